@@ -1,0 +1,38 @@
+"""Host ports. Two clash if number and protocol agree, and their addresses agree or either is the wildcard."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from msgspec.structs import replace
+
+from gangline.engine.rules import Limit, PodConstraint, Subject
+from gangline.engine.state.arrays import room_where
+from gangline.engine.state.view import Mark, View
+from gangline.model.needs import ANY_ADDRESS, HostPort
+from gangline.model.reasons import Cause, CauseKind
+
+
+class HostPorts(PodConstraint, frozen=True):
+    ports: tuple[HostPort, ...]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        return cls(subject.needs.ports) if subject.needs.ports else None
+
+    def marks(self) -> Iterator[Mark]:
+        for port in self.ports:
+            yield port
+            yield _on_some_address(port)
+
+    def limits(self, view: View) -> Iterator[Limit]:
+        for port in self.ports:
+            if port.address == ANY_ADDRESS:
+                taken = view.marked(_on_some_address(port))
+            else:
+                taken = view.marked(port) | view.marked(replace(port, address=ANY_ADDRESS))
+            cause = Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}")
+            yield Limit(cause, room_where(~taken, 1), name=port, exclusive=True)
+
+
+def _on_some_address(port: HostPort) -> Mark:
+    return replace(port, address="")

@@ -1,0 +1,118 @@
+"""What stops a gang, in numbers, and what would let it start."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.placement.bounds import most_that_fit
+from gangline.engine.placement.groups import Group
+from gangline.engine.placement.offer import allowed_room, guards_on, limits_on, room_under
+from gangline.engine.rules import Limit, closed
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import PLENTY, Ints, room_where
+from gangline.engine.transaction import Stage, Transaction
+from gangline.model.gangs import Minimum
+from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Unschedulable
+
+_MAX_FITS = 4
+_MAX_CAUSES = 62  # a node's causes are the bits of one integer
+_MAX_REMEDIES_TRIED = 12
+
+
+def feasible_nodes(ledger: Ledger, shape: Shape) -> list[str]:
+    """Where one such pod passes every hard constraint now: what kube-scheduler's filters would answer."""
+    limits = limits_on(Transaction(ledger), shape, Stage.BIND)
+    rows = np.flatnonzero(room_under(limits, allowed_room(ledger.nodes, shape)))
+    return sorted(ledger.nodes.names[row] for row in rows.tolist())
+
+
+def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum | None) -> Unschedulable:
+    """Why these members cannot be bound now. With no minimum they are spares."""
+    nodes = transaction.ledger.nodes
+    needed = minimum.total if minimum else sum(len(group.members) for group in groups)
+    wanted = {group: _usable(group, minimum) for group in groups}
+    room = {
+        group: most_that_fit(allowed_room(nodes, group.shape), limits_on(transaction, group.shape, Stage.BIND))
+        for group in groups
+    }
+    short_first = sorted((group for group in groups if wanted[group]), key=lambda group: room[group] >= wanted[group])
+    fits = tuple(_fit(transaction, group, wanted[group], room[group]) for group in short_first[:_MAX_FITS])
+    return Unschedulable(needed, nodes.count, fits, len(short_first) - len(fits), spares=minimum is None)
+
+
+def _usable(group: Group, minimum: Minimum | None) -> int:
+    if minimum is None:
+        return len(group.members)
+    return min(len(group.members), minimum.total - sum(count for role, count in minimum.roles if role != group.role))
+
+
+def _fit(transaction: Transaction, group: Group, members: int, room: int) -> Fit:
+    present = room_where(transaction.ledger.nodes.present)
+    limits = _itemise(transaction, group.shape)
+    open_nodes = room_under(limits, present)
+    obstacles = _obstacles(limits, present)
+    capped_by: tuple[Cause, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    if room < members:
+        capped_by = tuple(_caps(limits, room_where(open_nodes > 0)))
+        candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
+        remedies = tuple(_remedies(limits, present, candidates, members))
+    fitting = int(np.count_nonzero(open_nodes))
+    return Fit(members, group.role, group.shape.requests, fitting, min(room, members), capped_by, obstacles, remedies)
+
+
+def _itemise(transaction: Transaction, shape: Shape) -> list[Limit]:
+    ledger = transaction.ledger
+    limits = [closed(*refusal) for rule in shape.node_constraints for refusal in rule.refusals(ledger.nodes)]
+    limits += [limit for rule in shape.pod_constraints for limit in rule.itemised(ledger.now)]
+    # A hold is named only where it takes room that is free now.
+    plenty = np.full(ledger.nodes.size, PLENTY)
+    now, later = room_under(limits, plenty), room_under(guards_on(transaction, shape), plenty)
+    return [*limits, Limit(Cause(CauseKind.HELD), np.where(later < now, later, PLENTY))]
+
+
+def _obstacles(limits: list[Limit], present: Ints) -> tuple[Obstacle, ...]:
+    """Sorts the closed nodes by their whole set of causes. Those nearest to taking the pod come first."""
+    blocking = [limit for limit in limits if (limit.room[present > 0] == 0).any()]
+    causes = sorted({limit.cause for limit in blocking})
+    bits = np.zeros(len(present), np.int64)
+    for limit in blocking:
+        bits |= (limit.room == 0) * np.int64(1 << min(causes.index(limit.cause), _MAX_CAUSES - 1))
+    patterns, counts = np.unique(bits[(present > 0) & (bits > 0)], return_counts=True)
+    obstacles = (
+        Obstacle(tuple(cause for index, cause in enumerate(causes[:_MAX_CAUSES]) if pattern >> index & 1), count)
+        for pattern, count in zip(patterns.tolist(), counts.tolist(), strict=True)
+    )
+    return tuple(sorted(obstacles, key=lambda o: (_is_hopeless(o.causes), len(o.causes), -o.nodes, o.causes)))
+
+
+def _is_hopeless(causes: tuple[Cause, ...]) -> bool:
+    return any(cause.kind is CauseKind.TOO_SMALL for cause in causes)
+
+
+def _caps(limits: list[Limit], open_nodes: Ints) -> Iterator[Cause]:
+    """The rules among like members that keep the open nodes from taking as many as their resources would."""
+    among_members = [limit for limit in limits if limit.name is not None]
+    others = [limit for limit in limits if limit.name is None]
+    by_resources = most_that_fit(open_nodes, others)
+    for cause in sorted({limit.cause for limit in among_members}):
+        if most_that_fit(open_nodes, others + [x for x in among_members if x.cause == cause]) < by_resources:
+            yield cause
+
+
+def _remedies(
+    limits: list[Limit], present: Ints, candidates: list[tuple[Cause, ...]], members: int
+) -> Iterator[Remedy]:
+    def suffices(causes: set[Cause]) -> bool:
+        return most_that_fit(present, [limit for limit in limits if limit.cause not in causes]) >= members
+
+    in_use = {limit.cause for limit in limits if limit.cause.kind is CauseKind.IN_USE}
+    tries = [set(causes) for causes in candidates[:_MAX_REMEDIES_TRIED] if not _is_hopeless(causes)]
+    found: list[set[Cause]] = []
+    for causes in [*tries, in_use]:
+        if not any(known <= causes for known in found) and suffices(causes):
+            for cause in sorted(causes) if len(causes) > 1 else ():  # keep only those that matter
+                causes -= {cause} if suffices(causes - {cause}) else set()
+            found.append(causes)
+            yield Remedy(tuple(sorted(causes)))

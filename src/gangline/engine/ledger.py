@@ -1,0 +1,208 @@
+"""Everything that the engine knows of the cluster, kept up to date change by change.
+
+It holds two views. *Now* has every pod that is on a node. *Later* leaves out the pods that are terminating,
+unless they are stuck, and during a pass it also holds the nominees.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gangline.engine.roster import Roster
+from gangline.engine.rules import Subject
+from gangline.engine.shapes import Shape, Shapes, probes_of
+from gangline.engine.state.nodes import NodeTable
+from gangline.engine.state.probes import ProbeIndex
+from gangline.engine.state.view import View
+from gangline.model.cluster import ClusterObject, Job, Namespace
+from gangline.model.nodes import Node
+from gangline.model.pods import Pod
+from gangline.model.settings import Settings
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A pod that is on a node, or may be put on one."""
+
+    pod: Pod
+    shape: Shape
+    stuck: bool = False
+
+
+class Ledger:
+    def __init__(self, settings: Settings, objects: Iterable[ClusterObject] = ()) -> None:
+        self.settings = settings
+        self.nodes = NodeTable(settings)
+        self.now = View(self.nodes, settings.batching)
+        self.later = View(self.nodes, settings.batching)
+        self.roster = Roster()
+        self.pods: dict[str, Pod] = {}
+        self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
+        self.leaving = 0  # pods that are in the now view only, as of the last `advance`
+        self._entries: dict[str, _Entry] = {}
+        self._terminating: dict[str, float] = {}  # when each was due to be gone
+        self._residents: Counter[int] = Counter()
+        self._jobs: dict[str, Job] = {}
+        self._probes = ProbeIndex()
+        self._shapes = Shapes()
+        for item in objects:
+            self.put(item)
+
+    def put(self, item: ClusterObject) -> bool:
+        """Adds or replaces an object. Tells whether that changed anything."""
+        match item:
+            case Pod():
+                return self._set_pod(item.key, item)
+            case Node():
+                return self._set_node(item.key, item)
+            case Namespace():
+                return self._set_namespace(item.key, item)
+            case Job():
+                return self._set_job(item.key, item)
+
+    def remove(self, kind: type[ClusterObject], key: str) -> bool:
+        setters: dict[type, Callable[[str, None], bool]] = {
+            Pod: self._set_pod,
+            Node: self._set_node,
+            Namespace: self._set_namespace,
+            Job: self._set_job,
+        }
+        return setters[kind](key, None)
+
+    def advance(self, now: float) -> float | None:
+        """Moves the clock. Returns when the next terminating pod would count as stuck."""
+        deadlines = []
+        for key, due in self._terminating.items():
+            entry, deadline = self._entries[key], due + self.settings.stuck_after
+            if entry.stuck != (now >= deadline):
+                self._occupy(entry, -1)
+                entry.stuck = not entry.stuck
+                self._occupy(entry, +1)
+            if not entry.stuck:
+                deadlines.append(deadline)
+        self.leaving = len(deadlines)
+        return min(deadlines, default=None)
+
+    def shape_of(self, pod: Pod) -> Shape:
+        return self._entries[pod.key].shape
+
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.scheduler in self.settings.scheduler_names
+
+    def is_overcommitted(self, node: Node, resources: Iterable[str]) -> bool:
+        row = self.nodes.row_of[node.name]
+        return any(self.now.used.get(name, {}).get(row, 0) > node.allocatable.get(name, 0) for name in resources)
+
+    def _set_pod(self, key: str, pod: Pod | None) -> bool:
+        old = self.pods.get(key)
+        if old == pod:
+            return False
+        entry = self._drop_pod(old) if old else None
+        was = entry.pod if entry else None
+        # Finished pods, and pods that wait for another scheduler, have no part in any rule.
+        matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
+        reselected = self._reindex(was, matters)
+        if pod:
+            self._add_pod(pod, matters is not None)
+        self._sign_again(reselected - {key})
+        return True
+
+    def _drop_pod(self, pod: Pod) -> _Entry | None:
+        del self.pods[pod.key]
+        self.nominees.pop(pod.key, None)
+        self._terminating.pop(pod.key, None)
+        if self.is_ours(pod):
+            self.roster.remove(pod)
+        entry = self._entries.pop(pod.key, None)
+        if entry and pod.occupies:
+            self._occupy(entry, -1)
+            row = self.nodes.row_of[pod.node]
+            self._residents[row] -= 1
+            self._release_if_unused(row)
+        return entry
+
+    def _add_pod(self, pod: Pod, matters: bool) -> None:
+        self.pods[pod.key] = pod
+        if self.is_ours(pod):
+            self.roster.add(pod)
+        if not matters:
+            return
+        entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
+        if pod.occupies:
+            self._residents[self._claim_row(pod.node)] += 1
+            self._occupy(entry, +1)
+            if pod.deleted is not None:
+                self._terminating[pod.key] = pod.deleted
+        elif pod.nominated:
+            self.nominees[pod.key] = pod
+
+    def _reindex(self, old: Pod | None, new: Pod | None) -> set[str]:
+        """Returns the pods that other probes select than before."""
+        if old and new and old.needs == new.needs and old.labels == new.labels:
+            return set()
+        reselected: set[str] = set()
+        if old:
+            self._probes.remove_pod(old.key)
+        if new:
+            self._probes.add_pod(new)
+            reselected |= self._probes.acquire(probes_of(new.needs))
+        if old:
+            reselected |= self._probes.release(probes_of(old.needs))
+        return reselected
+
+    def _sign(self, pod: Pod) -> Shape:
+        return self._shapes.sign(Subject(pod.needs, self._probes.selecting(pod.key), pod.deleted is not None))
+
+    def _sign_again(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            entry = self._entries[key]
+            self._occupy(entry, -1)
+            entry.shape = self._sign(entry.pod)
+            self._occupy(entry, +1)
+
+    def _occupy(self, entry: _Entry, sign: int) -> None:
+        if entry.pod.occupies:
+            counts = {self.nodes.row_of[entry.pod.node]: 1}
+            self.now.add(entry.shape.footprint, counts, sign)
+            if entry.pod.deleted is None or entry.stuck:
+                self.later.add(entry.shape.footprint, counts, sign)
+
+    def _set_node(self, name: str, node: Node | None) -> bool:
+        if self.nodes.get(name) == node:
+            return False
+        row = self.nodes.claim_row(name)
+        self.nodes.set(row, node)
+        self.now.node_changed(row)
+        self.later.node_changed(row)
+        self._release_if_unused(row)
+        return True
+
+    def _claim_row(self, name: str) -> int:
+        """A pod may be seen before its node, or outlive it."""
+        row = self.nodes.row_of.get(name)
+        if row is None:
+            row = self.nodes.claim_row(name)
+            self.now.node_changed(row)
+            self.later.node_changed(row)
+        return row
+
+    def _release_if_unused(self, row: int) -> None:
+        if self.nodes.nodes[row] is None and not self._residents[row]:
+            self.nodes.release_row(row)
+
+    def _set_namespace(self, name: str, namespace: Namespace | None) -> bool:
+        labels = namespace.labels if namespace else None
+        if self._probes.namespace_labels.get(name) == labels:
+            return False
+        self._sign_again(self._probes.set_namespace(name, labels))
+        return True
+
+    def _set_job(self, key: str, job: Job | None) -> bool:
+        old = self._jobs.pop(key, None)
+        if job:
+            self._jobs[key] = job
+        if old and old != job:
+            self.roster.set_owner(old.uid, None)
+        if job and old != job:
+            self.roster.set_owner(job.uid, job.created)
+        return old != job

@@ -1,0 +1,166 @@
+"""Proofs that members cannot all be placed, whatever the order and the nodes.
+
+Every figure here is an upper bound, so a bound never refuses a gang that fits. For like members under one
+rule it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gangline.engine.placement.offer import room_under
+from gangline.engine.rules import DomainLimit, Limit
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import PLENTY, Ints, Mask, sum_by
+from gangline.engine.state.view import View
+
+_MAX_WEIGHT = 1024  # keeps weights times members below PLENTY; a lower weight only loosens the bound
+
+
+@dataclass(slots=True, eq=False)
+class Want:
+    """Like members that are still to be placed, and what limits them."""
+
+    shape: Shape
+    count: int
+    allowed: Ints
+    limits: list[Limit]
+
+
+@dataclass(slots=True)
+class Target:
+    """So many members must come from these wants."""
+
+    count: int
+    wants: list[Want]
+
+
+@dataclass(slots=True)
+class _Pool:
+    """Places that several wants compete for, by node or in all, and how many one member of each takes."""
+
+    weights: dict[Want, int]
+    places: Ints | int
+
+
+def most_that_fit(allowed: Ints, limits: list[Limit]) -> int:
+    """For one shape on its own."""
+    lasting = [limit for limit in limits if _lasts(limit)]
+    room = _potential_room(allowed, lasting)
+    most = int(room.sum())
+    for limit in lasting:
+        if isinstance(limit, DomainLimit):
+            most = min(most, _ceiling(limit, room))
+        elif limit.anchors is not None:
+            most = min(most, int(sum_by(limit.anchors, room, 1).max()))
+    return most
+
+
+def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -> dict[Want, Mask] | None:
+    """Where each want's next member could go in a placement that meets the targets. None if there is no such."""
+    sharing: dict[Hashable, dict[Want, Limit]] = {}
+    for want in wants:
+        for limit in want.limits:
+            if limit.name is not None:
+                sharing.setdefault(limit.name, {})[want] = limit
+    lasting = {want: list(_not_eased(want, wants, sharing)) for want in wants}
+    shared = [peers for peers in sharing.values() if _never_eased(peers, wants)]
+    # A domain limit that binds several wants is judged for them together, below.
+    alone = {
+        want: [x for x in lasting[want] if not isinstance(x, DomainLimit) or len(sharing[x.name]) == 1]
+        for want in wants
+    }
+    rooms = {want: np.minimum(_potential_room(want.allowed, alone[want]), want.count) for want in wants}
+    pools = [*_resource_pools(view, rooms), *_limit_pools(shared, rooms)]
+    anywhere = {want: np.array([min(want.count, int(room.sum()))]) for want, room in rooms.items()}
+
+    if not _meets(targets, anywhere, pools, np.zeros(view.nodes.size, np.int64))[0]:
+        return None
+    viable = {want: room > 0 for want, room in rooms.items()}
+    for peers in shared:
+        domains = next(iter(peers.values())).anchors
+        if domains is None:
+            continue
+        # These wants must all join one domain, so judge every domain at once as if it were the cluster.
+        size = int(domains.max()) + 1
+        inside = {want: np.minimum(sum_by(domains, rooms[want], size), want.count) for want in peers}
+        their_pools = [_Pool({w: n for w, n in pool.weights.items() if w in peers}, pool.places) for pool in pools]
+        fitting = _meets(targets, anywhere | inside, their_pools, domains)
+        if not fitting.any():
+            return None
+        for want in peers:
+            viable[want] &= np.broadcast_to(fitting, size)[domains]
+    return viable
+
+
+def _lasts(limit: Limit) -> bool:
+    return not limit.first_pod_only or limit.anchors is not None
+
+
+def _not_eased(want: Want, wants: Sequence[Want], sharing: dict[Hashable, dict[Want, Limit]]) -> Iterator[Limit]:
+    for limit in want.limits:
+        if _lasts(limit) and _never_eased(sharing.get(limit.name) or {want: limit}, wants):
+            yield limit
+
+
+def _never_eased(peers: dict[Want, Limit], wants: Sequence[Want]) -> bool:
+    """A member that is not bound by a limit, but is counted by it, can open nodes to those that are."""
+    mark = next(iter(peers.values())).eased_by
+    return mark is None or not any(mark in want.shape.footprint.marks for want in wants if want not in peers)
+
+
+def _potential_room(allowed: Ints, limits: list[Limit]) -> Ints:
+    """A domain that is closed now may open as the others fill, so domain limits count by their ceilings."""
+    room = room_under([limit for limit in limits if not isinstance(limit, DomainLimit)], allowed)
+    moving = [limit for limit in limits if isinstance(limit, DomainLimit)]
+    for _ in moving:  # each may tighten the others
+        ceilings = [limit.ceilings(sum_by(limit.domains, room, len(limit.counts)))[limit.domains] for limit in moving]
+        room = np.minimum(room, np.min(ceilings, axis=0))
+    return room
+
+
+def _ceiling(limit: DomainLimit, room: Ints) -> int:
+    return int(limit.ceilings(sum_by(limit.domains, room, len(limit.counts))).sum())
+
+
+def _resource_pools(view: View, rooms: dict[Want, Ints]) -> Iterator[_Pool]:
+    """Cuts a resource into places of one member's size. Smaller members stay out, and larger ones take several."""
+    asks: dict[str, dict[Want, int]] = {}
+    for want in rooms:
+        for resource, amount in want.shape.requests:
+            asks.setdefault(resource, {})[want] = amount
+    for resource, amounts in asks.items():
+        sizes = sorted(set(amounts.values()))
+        for size in {sizes[0], sizes[len(sizes) // 2], sizes[-1]}:
+            weights = {want: min(amount // size, _MAX_WEIGHT) for want, amount in amounts.items() if amount >= size}
+            if len(weights) > 1:
+                usable = sum(rooms[want] * weight for want, weight in weights.items())
+                yield _Pool(weights, np.minimum(view.free(resource) // size, usable))
+
+
+def _limit_pools(shared: list[dict[Want, Limit]], rooms: dict[Want, Ints]) -> Iterator[_Pool]:
+    for peers in shared:
+        limit, room = next(iter(peers.values())), np.sum([rooms[want] for want in peers], axis=0)
+        if isinstance(limit, DomainLimit):
+            yield _Pool(dict.fromkeys(peers, 1), _ceiling(limit, room))
+        elif limit.exclusive and len(peers) > 1:
+            yield _Pool(dict.fromkeys(peers, 1), np.minimum(room, np.where(limit.room < PLENTY, 1, PLENTY)))
+
+
+def _meets(targets: Sequence[Target], possible: dict[Want, Ints], pools: list[_Pool], regions: Ints) -> Mask:
+    """By region: whether the targets could be met, with `possible` members of each want there."""
+    size = int(regions.max(initial=0)) + 1
+    places = [pool.places if isinstance(pool.places, int) else sum_by(regions, pool.places, size) for pool in pools]
+    meets = np.ones(size, bool)
+    for target in targets:
+        total = sum(possible[want] for want in target.wants)
+        meets &= total >= target.count
+        for pool, left in zip(pools, places, strict=True):
+            reached = total
+            # The most members come from giving places to the lightest first.
+            for want in sorted((want for want in target.wants if want in pool.weights), key=pool.weights.__getitem__):
+                taken = np.minimum(possible[want], left // pool.weights[want])
+                left, reached = left - taken * pool.weights[want], reached - possible[want] + taken
+            meets &= reached >= target.count
+    return meets

@@ -1,0 +1,61 @@
+"""What the cluster offers one shape at this point of the transaction."""
+
+import numpy as np
+
+from gangline.engine.rules import Limit, Pull
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints, room_where
+from gangline.engine.state.nodes import NodeTable
+from gangline.engine.transaction import Stage, Transaction
+
+
+def allowed_room(nodes: NodeTable, shape: Shape) -> Ints:
+    """Plenty on the nodes that pass every constraint that reads nodes alone, and none elsewhere."""
+
+    def compute() -> Ints:
+        allowed = nodes.present.copy()
+        for constraint in shape.node_constraints:
+            allowed &= constraint.allowed(nodes)
+        return room_where(allowed)
+
+    return nodes.remember(("allowed", shape.node_constraints), compute)
+
+
+def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limit]:
+    """A nomination must be valid later. A bind must be valid now, and spoil no nomination later."""
+    ledger = transaction.ledger
+    view = ledger.now if stage is Stage.BIND else ledger.later
+    limits = [limit for constraint in shape.pod_constraints for limit in constraint.limits(view)]
+    if stage is Stage.BIND:
+        limits += guards_on(transaction, shape)
+    return limits
+
+
+def guards_on(transaction: Transaction, shape: Shape) -> list[Limit]:
+    if not transaction.nominees:
+        return []
+    return [limit for constraint in shape.pod_constraints for limit in constraint.guards(transaction.ledger.later)]
+
+
+def room_under(limits: list[Limit], room: Ints) -> Ints:
+    for limit in limits:
+        room = np.minimum(room, limit.room)
+    return room
+
+
+def node_points(nodes: NodeTable, shape: Shape) -> Ints | None:
+    """None where the shape likes all nodes equally."""
+
+    def compute() -> Ints | None:
+        total = np.zeros(nodes.size, np.int64)
+        for preference in shape.preferences:
+            if (points := preference.points(nodes)) is not None:
+                total += points
+        return total if total.any() else None
+
+    return nodes.remember(("points", shape.preferences), compute)
+
+
+def pulls_on(transaction: Transaction, shape: Shape) -> list[Pull]:
+    """Wishes and packing look at the later view, which is the one that the pod will live in."""
+    return [pull for preference in shape.preferences for pull in preference.pulls(transaction.ledger.later)]

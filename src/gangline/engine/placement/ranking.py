@@ -1,0 +1,167 @@
+"""Nodes for a batch of like pods: exactly those that placing them one by one, each on the best node, would give.
+
+Two facts make that possible without asking the rules again for each pod.
+
+While a pod changes only its own node, each node has a fixed series of costs for its first, second and further
+pod. Always taking the cheapest next step visits the steps in the order of each series' running maximum, so one
+sort gives the whole batch.
+
+Where a pod moves a whole domain (spread, anti-affinity across a zone), nodes that agree on all such domains form
+a *cell*. Inside a cell the order is still fixed, so each pod has only to choose among the cells.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gangline.engine.placement.offer import allowed_room, limits_on, node_points, pulls_on, room_under
+from gangline.engine.rules import DomainLimit, Limit, Pull
+from gangline.engine.scores import packing
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints
+from gangline.engine.transaction import Stage, Transaction
+
+_WORST = np.iinfo(np.int64).max
+
+
+@dataclass(slots=True)
+class Placer:
+    """Puts pods into a transaction, at one stage and under one outlook."""
+
+    transaction: Transaction
+    stage: Stage
+    bias: Ints
+
+    def fill(self, shape: Shape, count: int, within: Ints | None = None) -> list[int]:
+        """Adds up to `count` pods, at most `within[row]` on each node, and returns their rows in order."""
+        placed: list[int] = []
+        while len(placed) < count:
+            limits = limits_on(self.transaction, shape, self.stage)
+            singly = not self.transaction.ledger.settings.batching or any(limit.first_pod_only for limit in limits)
+            batch = 1 if singly else count - len(placed)
+            rows = _Ranking(self, shape, limits, within, batch).best()
+            if rows:
+                self.transaction.add(shape, Counter(rows), self.stage)
+            placed += rows
+            if len(rows) < batch:
+                break
+            if within is not None and len(placed) < count:
+                within = within - np.bincount(rows, minlength=len(within))
+        return placed
+
+    def in_order(self, shape: Shape, limits: list[Limit], within: Ints) -> Ints:
+        """Every node that takes one more pod, best first."""
+        return _Ranking(self, shape, limits, within, 1).everything()
+
+
+class _Ranking:
+    def __init__(self, placer: Placer, shape: Shape, limits: list[Limit], within: Ints | None, count: int) -> None:
+        ledger = placer.transaction.ledger
+        self._view, self._shape, self._bias, self._count = ledger.later, shape, placer.bias, count
+        # What the batch's own pods will move is followed cell by cell; all else is folded into room and points.
+        self._moving = [limit for limit in limits if isinstance(limit, DomainLimit)] if count > 1 else []
+        self._pulls: list[Pull] = []
+        fixed = [limit for limit in limits if count == 1 or not isinstance(limit, DomainLimit)]
+        self._room = room_under(fixed, allowed_room(ledger.nodes, shape))
+        if within is not None:
+            self._room = np.minimum(self._room, within)
+        self._rows = np.flatnonzero(self._room > 0)
+        if not len(self._rows):
+            return
+        self._cost = packing.cost(self._view, shape.requests) + self._bias
+        self._points = node_points(ledger.nodes, shape)
+        for pull in pulls_on(placer.transaction, shape):
+            if pull.own and count > 1:
+                self._pulls.append(pull)
+            else:
+                points = pull.points * pull.counts[pull.domains]
+                self._points = points if self._points is None else self._points + points
+
+    def best(self) -> list[int]:
+        if not len(self._rows):
+            return []
+        if self._moving or self._pulls:
+            return list(self._by_cells())
+        return self._line_up(self._rows)[0]
+
+    def everything(self) -> Ints:
+        return self._rows[self._order(self._rows, self._cost[self._rows])] if len(self._rows) else self._rows
+
+    def _line_up(self, rows: Ints) -> tuple[list[int], list[int]]:
+        """The batch's steps among these nodes, in order: each one's row, and its cost."""
+        rows = _best_few(rows, self._points, self._cost, self._count)
+        depth = min(self._count, int(self._room[rows].max())) if self._count > 1 else 1
+        if depth == 1:
+            costs = peaks = self._cost[rows]
+        else:
+            grid, earlier = rows[:, None], np.arange(depth)
+            series = packing.cost_after(self._view, self._shape.requests, grid, earlier) + self._bias[grid]
+            fits = earlier < self._room[grid]
+            costs, peaks = series[fits], np.maximum.accumulate(series, axis=1)[fits]
+            rows = np.broadcast_to(grid, fits.shape)[fits]
+        order = self._order(rows, peaks)[: self._count]
+        return rows[order].tolist(), costs[order].tolist()
+
+    def _order(self, rows: Ints, costs: Ints) -> Ints:
+        return costs.argsort(kind="stable") if self._points is None else np.lexsort((costs, -self._points[rows]))
+
+    def _by_cells(self) -> Iterator[int]:
+        rows, starts = self._sort_into_cells()
+        heads = rows[starts[:-1]]  # the next node of each cell
+        costs = self._cost[heads]
+        points = np.zeros(len(heads), np.int64) if self._points is None else self._points[heads]
+        stocked = np.ones(len(heads), bool)
+        limits = [(limit, limit.domains[heads]) for limit in self._moving]
+        pulls = [(pull, pull.domains[heads]) for pull in self._pulls]
+        tallies = [(tally.counts, tally.domains[heads]) for tally in self._tallies()]
+        steps: dict[int, Iterator[tuple[int, int]]] = {}
+        for _ in range(self._count):
+            candidates = stocked
+            for limit, domains in limits:
+                candidates = candidates & limit.open()[domains]
+            if pulls or self._points is not None:
+                total = points + sum(pull.points * pull.counts[domains] for pull, domains in pulls)
+                candidates = candidates & (total == np.where(candidates, total, -_WORST).max())
+            cell = int(np.where(candidates, costs, _WORST).argmin())
+            if not candidates[cell]:
+                return
+            yield int(heads[cell])
+            for counts, domains in tallies:
+                counts[domains[cell]] += domains[cell] > 0
+            if cell not in steps:
+                steps[cell] = zip(*self._line_up(rows[starts[cell] : starts[cell + 1]]), strict=True)
+                next(steps[cell])
+            step = next(steps[cell], None)
+            if step is None:
+                stocked[cell] = False
+            else:
+                heads[cell], costs[cell] = step
+                points[cell] = 0 if self._points is None else self._points[step[0]]
+
+    def _tallies(self) -> list[DomainLimit | Pull]:
+        return [*self._moving, *self._pulls]
+
+    def _sort_into_cells(self) -> tuple[Ints, Ints]:
+        """The usable rows by cell, best first within each, and the positions at which the cells start and end."""
+        rows = self.everything()
+        domains = np.array([tally.domains[rows] for tally in self._tallies()])
+        order = np.lexsort(domains)
+        changes = np.flatnonzero((np.diff(domains[:, order]) != 0).any(axis=0)) + 1
+        return rows[order], np.concatenate([[0], changes, [len(rows)]])
+
+
+def _best_few(rows: Ints, points: Ints | None, cost: Ints, count: int) -> Ints:
+    """The `count` best of these nodes, in no order. A batch of that size can reach no other."""
+    if len(rows) <= count:
+        return rows
+    if points is not None:
+        theirs = points[rows]
+        edge = theirs.max() if count == 1 else np.partition(theirs, -count)[-count]
+        better = rows[theirs > edge]
+        return np.concatenate([better, _best_few(rows[theirs == edge], None, cost, count - len(better))])
+    if count == 1:
+        best = cost[rows].argmin()
+        return rows[best : best + 1]
+    return rows[np.argpartition(cost[rows], count - 1)[:count]]

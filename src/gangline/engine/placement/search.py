@@ -1,0 +1,253 @@
+"""Finds nodes for a gang's minimum, or shows that there are none.
+
+Like members are filled in batches, the hardest shape first, and nearly always that is the end of it. If not,
+bounds may prove that nothing would work. Otherwise the search tries a few other orders, and then backtracks:
+it fixes one more member on each distinct node in turn, and tries to finish with batches from there. Given enough
+steps that finds a placement whenever one exists.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.groups import Group
+from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.state.arrays import Ints, Mask, room_where
+from gangline.engine.transaction import Savepoint, Stage
+from gangline.model.gangs import Minimum
+from gangline.model.resources import MAX_AMOUNT
+
+# A step stands for roughly equal time, whatever the size of the cluster or of a batch.
+_NODES_PER_STEP = 2500
+_PODS_PER_STEP = 8
+
+
+class Outcome(Enum):
+    PLACED = auto()
+    REFUSED = auto()
+    BUDGET_SPENT = auto()
+
+
+@dataclass(slots=True)
+class Budget:
+    """Steps left. They count the same with and without batching."""
+
+    steps: int
+
+
+@dataclass(slots=True)
+class Move:
+    group: Group
+    rows: list[int]
+    before: Savepoint
+
+
+@dataclass(slots=True)
+class _Fork:
+    depth: int
+    options: Iterator[tuple[Group, int]]
+
+
+class Search:
+    """On success the members stay in the transaction and `moves` says where; otherwise nothing is left of them."""
+
+    def __init__(self, placer: Placer, groups: Sequence[Group], minimum: Minimum, budget: Budget) -> None:
+        self.moves: list[Move] = []
+        self._placer, self._groups, self._budget = placer, groups, budget
+        self._ledger = placer.transaction.ledger
+        self._left = {group: len(group.members) for group in groups}
+        self._missing, self._missing_by_role = minimum.total, dict(minimum.roles)
+        self._step_cost = 1 + self._ledger.nodes.count // _NODES_PER_STEP
+
+    def run(self, hints: dict[Group, Ints]) -> Outcome:
+        """Members keep the nodes that they were nominated to, as long as the rest fit around them."""
+        if hints:
+            self._sweep([group for group in self._groups if group in hints], hints)
+            if self.moves and self._complete() is Outcome.PLACED:
+                return Outcome.PLACED
+            self._undo(0)
+        return self._complete()
+
+    def _complete(self) -> Outcome:
+        if self._finish(self._groups, {}):
+            return Outcome.PLACED
+        if len(self._groups) == 1 and not self._groups[0].shape.topology_keys:
+            return Outcome.REFUSED  # like members that only compete for their own nodes: the batch took all there is
+        viable = self._viable()
+        if viable is None:
+            return Outcome.REFUSED
+        if any(self._finish(order, within) for order, within in self._other_tries(viable)):
+            return Outcome.PLACED
+        return self._backtrack(viable)
+
+    def _other_tries(self, viable: dict[Group, Mask]) -> Iterator[tuple[Sequence[Group], dict[Group, Ints]]]:
+        within = _as_room(viable)
+        nodes = {group: max(int(mask.sum()), 1) for group, mask in viable.items()}
+        yield self._groups, within
+        if len(viable) > 1:
+            yield sorted(viable, key=lambda group: nodes[group]), within
+            yield sorted(viable, key=lambda group: self._left[group]), within
+            yield self._groups[::-1], within
+            # Spread thin, each shape leaves a part of every node to the others.
+            yield self._groups, {g: room_where(mask, -(-self._left[g] // nodes[g])) for g, mask in viable.items()}
+
+    def _backtrack(self, viable: dict[Group, Mask]) -> Outcome:
+        start = len(self.moves)
+        forks = [_Fork(start, self._options(viable))]
+        seen: set[frozenset[tuple[tuple[Group, int], int]]] = set()
+        while forks and self._budget.steps > 0:
+            self._undo(forks[-1].depth)
+            option = next(forks[-1].options, None)
+            if option is None:
+                forks.pop()
+                continue
+            state = frozenset(Counter([option, *((move.group, move.rows[0]) for move in self.moves[start:])]).items())
+            if state in seen:  # reached before, in another order
+                continue
+            seen.add(state)
+            self._place_one(*option)
+            if (narrowed := self._viable()) is not None:
+                if self._finish(self._groups, _as_room(narrowed)):
+                    return Outcome.PLACED
+                forks.append(_Fork(len(self.moves), self._options(narrowed)))
+        self._undo(start)
+        return Outcome.BUDGET_SPENT if forks else Outcome.REFUSED
+
+    def _options(self, viable: dict[Group, Mask]) -> Iterator[tuple[Group, int]]:
+        """The next member and its node. Of nodes that no rule of this gang can tell apart, only the best is tried."""
+        wants = self._wants()
+        traits = self._traits(wants)
+        for group in self._groups_to_try(wants):
+            self._spend(1)
+            limits = limits_on(self._placer.transaction, group.shape, self._placer.stage)
+            rows = self._placer.in_order(group.shape, limits, room_where(viable[group]))
+            while len(rows):
+                yield group, int(rows[0])
+                rows = rows[(traits[:, rows] != traits[:, rows[:1]]).any(axis=0)]
+
+    def _groups_to_try(self, wants: dict[Group, Want]) -> list[Group]:
+        # The largest group goes last, where one batch settles it.
+        groups = sorted(wants, key=self._left.__getitem__)
+        order_matters = any(
+            limit.eased_by in other.shape.footprint.marks
+            for group, want in wants.items()
+            for limit in want.limits
+            for other in groups
+            if limit.eased_by is not None and other is not group
+        )
+        if order_matters:
+            return groups
+        for group in groups:
+            for target in self._targets(wants):
+                if (
+                    wants[group] in target.wants
+                    and sum(w.count for w in target.wants) - self._left[group] < target.count
+                ):
+                    return [group]  # one of its members is in every placement, so it may as well be the next
+        return [group for group in groups if self._wanted(group)]
+
+    def _traits(self, wants: dict[Group, Want]) -> Ints:
+        """A column for each node, holding all that the rest of the search could come to depend on."""
+        nodes, asked = self._ledger.nodes, Counter[str]()
+        traits = []
+        for want in wants.values():
+            asked.update({resource: amount * want.count for resource, amount in want.shape.requests})
+            traits.append(want.allowed)
+            for limit in want.limits:
+                traits.append(np.minimum(limit.room, want.count))
+                traits += [] if limit.traits is None else [limit.traits]
+            for key in want.shape.topology_keys:
+                codes = nodes.label(key).codes
+                traits.append(np.minimum(codes, 1) if nodes.is_per_node(key) else codes)
+        for view in (self._ledger.now, self._ledger.later):
+            traits += [np.minimum(view.free(name), min(total, MAX_AMOUNT)) for name, total in asked.items()]
+        return np.array(traits)
+
+    def _finish(self, order: Sequence[Group], within: dict[Group, Ints]) -> bool:
+        depth = len(self.moves)
+        self._sweep(order, within)
+        if self._is_met():
+            return True
+        self._undo(depth)
+        return False
+
+    def _sweep(self, order: Sequence[Group], within: dict[Group, Ints]) -> None:
+        """Fills each group in turn, and again for as long as one group's members may have made room for another's."""
+        within = dict(within)
+        while True:
+            depth = len(self.moves)
+            for group in order:
+                if count := self._wanted(group):
+                    before = self._placer.transaction.savepoint()
+                    rows = self._placer.fill(group.shape, count, within.get(group))
+                    self._spend(1 + len(rows) // _PODS_PER_STEP)
+                    self._record(Move(group, rows, before))
+                    if group in within and rows:
+                        within[group] = within[group] - np.bincount(rows, minlength=len(within[group]))
+            order = [group for group in order if group.shape.is_sociable]
+            if len(self.moves) == depth or len(self._groups) == 1 or not order:
+                return
+
+    def _viable(self) -> dict[Group, Mask] | None:
+        wants = self._wants()
+        self._spend(2 * len(wants))
+        view = self._ledger.now if self._placer.stage is Stage.BIND else self._ledger.later
+        viable = viable_nodes(view, list(wants.values()), self._targets(wants))
+        return None if viable is None else {group: viable[want] for group, want in wants.items()}
+
+    def _wants(self) -> dict[Group, Want]:
+        transaction, stage = self._placer.transaction, self._placer.stage
+        return {
+            g: Want(g.shape, left, allowed_room(self._ledger.nodes, g.shape), limits_on(transaction, g.shape, stage))
+            for g, left in self._left.items()
+            if left
+        }
+
+    def _targets(self, wants: dict[Group, Want]) -> list[Target]:
+        by_role = [
+            Target(missing, [want for group, want in wants.items() if group.role == role])
+            for role, missing in self._missing_by_role.items()
+        ]
+        return [Target(self._missing, list(wants.values())), *by_role]
+
+    def _wanted(self, group: Group) -> int:
+        """How many more of this group bring the minimum nearer, leaving the other roles their places."""
+        others = sum(max(missing, 0) for role, missing in self._missing_by_role.items() if role != group.role)
+        return max(0, min(self._left[group], max(self._missing - others, self._missing_by_role.get(group.role, 0))))
+
+    def _is_met(self) -> bool:
+        return self._missing <= 0 and all(missing <= 0 for missing in self._missing_by_role.values())
+
+    def _place_one(self, group: Group, row: int) -> None:
+        before = self._placer.transaction.savepoint()
+        self._placer.transaction.add(group.shape, {row: 1}, self._placer.stage)
+        self._record(Move(group, [row], before))
+
+    def _record(self, move: Move) -> None:
+        if move.rows:
+            self.moves.append(move)
+            self._count(move.group, len(move.rows))
+
+    def _undo(self, depth: int) -> None:
+        while len(self.moves) > depth:
+            move = self.moves.pop()
+            move.before.roll_back()
+            self._count(move.group, -len(move.rows))
+
+    def _count(self, group: Group, placed: int) -> None:
+        self._left[group] -= placed
+        self._missing -= placed
+        if group.role in self._missing_by_role:
+            self._missing_by_role[group.role] -= placed
+
+    def _spend(self, steps: int) -> None:
+        self._budget.steps -= steps * self._step_cost
+
+
+def _as_room(viable: dict[Group, Mask]) -> dict[Group, Ints]:
+    return {group: room_where(mask) for group, mask in viable.items()}

@@ -1,0 +1,1 @@
+"""The columns and indexes that the ledger keeps, and that rules read."""

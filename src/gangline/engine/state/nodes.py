@@ -1,0 +1,186 @@
+"""Nodes as rows of columns.
+
+A row belongs to a node's name, for as long as the node exists or a pod is bound to that name. Row numbers
+and value codes depend on the order of events, so nothing may break a tie by them: use `name_ranks`.
+"""
+
+from collections.abc import Callable, Hashable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+
+from gangline.engine.state.arrays import Ints, Mask, grown
+from gangline.engine.state.memo import Memo
+from gangline.model.nodes import Node, Taint
+from gangline.model.selectors import NodeTerm, Operator, Requirement
+from gangline.model.settings import Settings
+
+T = TypeVar("T")
+Value = TypeVar("Value", bound=Hashable)
+
+_MAX_COLUMNS = 128
+
+
+class Column(Generic[Value]):
+    """One property of every node, as a code per row. Code 0 stands for no value, or no node."""
+
+    def __init__(self, read: Callable[[Node], Value | None], nodes: list[Node | None]) -> None:
+        self._read = read
+        self.code_of: dict[Value | None, int] = {None: 0}
+        self.codes: Ints = np.array([self._code(node) for node in nodes], np.int64)
+
+    @property
+    def size(self) -> int:
+        return len(self.code_of)
+
+    def where(self, accepts: Callable[[Value | None], bool]) -> Mask:
+        """Asks once per distinct value, not once per node."""
+        return np.array([accepts(value) for value in self.code_of], bool)[self.codes]
+
+    def values_in_use(self) -> list[Value]:
+        in_use = np.bincount(self.codes, minlength=self.size)
+        return [value for value, code in self.code_of.items() if value is not None and in_use[code]]
+
+    def among(self, values: tuple[Value, ...]) -> Mask:
+        wanted = np.zeros(self.size, bool)
+        wanted[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return wanted[self.codes]
+
+    def set(self, row: int, node: Node | None) -> None:
+        self.codes[row] = self._code(node)
+
+    def _code(self, node: Node | None) -> int:
+        return self.code_of.setdefault(self._read(node), len(self.code_of)) if node else 0
+
+
+class NodeTable:
+    def __init__(self, settings: Settings) -> None:
+        self.nodes: list[Node | None] = []
+        self.names: list[str] = []
+        self.row_of: dict[str, int] = {}
+        self.count = 0
+        self.present: Mask = np.zeros(0, bool)
+        self.allocatable: dict[str, Ints] = {}
+        self.gpu_resources: list[str] = []  # those that have a column
+        self._gpu_patterns = settings.gpu_resources
+        self._unused_rows: list[int] = []
+        self._columns: dict[Hashable, Column[Any]] = {}
+        self._name_ranks: Ints | None = None
+        self._memo = Memo(settings.batching)
+
+    @property
+    def size(self) -> int:
+        """The length of every column, unused rows included."""
+        return len(self.nodes)
+
+    def get(self, name: str) -> Node | None:
+        row = self.row_of.get(name)
+        return None if row is None else self.nodes[row]
+
+    def is_gpu(self, resource: str) -> bool:
+        return _matches_any(resource, self._gpu_patterns)
+
+    def claim_row(self, name: str) -> int:
+        if name not in self.row_of:
+            if not self._unused_rows:
+                self._grow()
+            row = self.row_of[name] = self._unused_rows.pop()
+            self.names[row] = name
+            self._name_ranks = None
+        return self.row_of[name]
+
+    def release_row(self, row: int) -> None:
+        del self.row_of[self.names[row]]
+        self._unused_rows.append(row)
+
+    def set(self, row: int, node: Node | None) -> None:
+        self.count += (node is not None) - (self.nodes[row] is not None)
+        self.nodes[row], self.present[row] = node, node is not None
+        amounts = node.allocatable if node else {}
+        for resource in amounts.keys() - self.allocatable.keys():
+            self.allocatable[resource] = np.zeros(self.size, np.int64)
+            if self.is_gpu(resource):
+                self.gpu_resources = sorted([*self.gpu_resources, resource])
+        for resource, allocatable in self.allocatable.items():
+            allocatable[row] = amounts.get(resource, 0)
+        for key, column in list(self._columns.items()):
+            column.set(row, node)
+            if column.size > 2 * self.size + 1:  # most of its values have gone with their nodes
+                del self._columns[key]
+        self._memo.clear()
+
+    def label(self, key: str) -> Column[str]:
+        return self._column(("label", key), lambda node: node.labels.get(key))
+
+    def taints(self) -> Column[tuple[Taint, ...]]:
+        return self._column("taints", lambda node: node.taints or None)
+
+    def cordons(self) -> Column[bool]:
+        return self._column("cordons", lambda node: node.cordoned or None)
+
+    def matching(self, term: NodeTerm) -> Mask:
+        mask = self.present & bool(term.labels or term.names)
+        for requirement in term.labels:
+            mask &= _meeting(requirement, self.label(requirement.key))
+        for requirement in term.names:
+            mask &= _meeting(requirement, self._column("names", lambda node: node.name))
+        return mask
+
+    def is_per_node(self, key: str) -> bool:
+        """Whether no two nodes share a value of this label, so that its domains are single nodes."""
+        return self.remember(("per node", key), lambda: bool((np.bincount(self.label(key).codes)[1:] <= 1).all()))
+
+    def name_ranks(self) -> Ints:
+        if self._name_ranks is None:
+            self._name_ranks = np.empty(self.size, np.int64)
+            self._name_ranks[sorted(range(self.size), key=self.names.__getitem__)] = np.arange(self.size)
+        return self._name_ranks
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A value that depends on the nodes alone, kept until one of them changes. Do not write to it."""
+        if key in self._memo:
+            return cast(T, self._memo.get(key))
+        value = compute()
+        self._memo.put(key, value, self.size)
+        return value
+
+    def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
+        if key not in self._columns:
+            if len(self._columns) >= _MAX_COLUMNS:
+                del self._columns[next(iter(self._columns))]
+                self._memo.clear()  # it may hold that column's codes, which a rebuilt one need not share
+            self._columns[key] = Column(read, self.nodes)
+        return self._columns[key]
+
+    def _grow(self) -> None:
+        # Unused rows slow every vector operation, so grow in small steps.
+        old, new = self.size, self.size + self.size // 8 + 4
+        self.nodes += [None] * (new - old)
+        self.names += [""] * (new - old)
+        self._unused_rows += range(new - 1, old - 1, -1)
+        self.present = grown(self.present, new)
+        self.allocatable = {resource: grown(amounts, new) for resource, amounts in self.allocatable.items()}
+        for column in self._columns.values():
+            column.codes = grown(column.codes, new)
+        self._memo.clear()
+
+
+@lru_cache(maxsize=1024)
+def _matches_any(resource: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(resource, pattern) for pattern in patterns)
+
+
+def _meeting(requirement: Requirement, column: Column[str]) -> Mask:
+    # A label may have as many values as there are nodes, so only comparisons go through them all.
+    match requirement.operator:
+        case Operator.IN:
+            return column.among(requirement.values)
+        case Operator.NOT_IN:
+            return ~column.among(requirement.values)
+        case Operator.EXISTS:
+            return column.codes > 0
+        case Operator.DOES_NOT_EXIST:
+            return column.codes < 1
+    return column.where(requirement.accepts)

@@ -1,0 +1,120 @@
+"""What the pods on each node occupy, at one point in time.
+
+A pod occupies resources and leaves *marks*: a port that it holds, a selector that it matches, an
+anti-affinity that it carries. The view counts marks without knowing what they mean, so a pod always enters
+and leaves as a whole.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeVar, cast
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.state.arrays import EVERY_ROW, Ints, Mask, Rows, grown, sum_by
+from gangline.engine.state.memo import Memo
+from gangline.engine.state.nodes import NodeTable
+from gangline.model.resources import Requests
+
+Key = TypeVar("Key")
+Mark = Hashable
+Counts = Mapping[int, int]  # pods by node row
+
+
+class Footprint(Struct, frozen=True):
+    requests: Requests
+    marks: frozenset[Mark]
+
+
+class View:
+    def __init__(self, nodes: NodeTable, batching: bool) -> None:
+        self.nodes = nodes
+        # Sparse, and in Python integers: exact however far a node is over-committed.
+        self.used: dict[str, dict[int, int]] = {}
+        self.marks: dict[Mark, dict[int, int]] = {}
+        self._free: dict[str, Ints] = {}
+        self._touched: list[int] = []
+        self._derived = Memo(batching)
+
+    def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
+        """Puts like pods on nodes or, with a negative sign, takes them off."""
+        for resource, amount in footprint.requests:
+            _tally(self.used, resource, counts, sign * amount)
+            self._refresh_free(resource, counts)
+        for mark in footprint.marks:
+            _tally(self.marks, mark, counts, sign)
+        self._touched += counts
+        if len(self._touched) > 4 * self.nodes.size + 1024:
+            self._forget_derived()
+
+    def node_changed(self, row: int) -> None:
+        """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
+        for resource in self.nodes.allocatable:
+            free = self._free.get(resource, np.zeros(0, np.int64))
+            self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
+            self._refresh_free(resource, {row: 0})
+        self._forget_derived()
+
+    def free(self, resource: str) -> Ints:
+        """Never negative. Do not write to it."""
+        return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
+
+    def marked(self, mark: Mark) -> Mask:
+        """The nodes where a pod has left this mark."""
+        mask = np.zeros(self.nodes.size, bool)
+        mask[list(self.marks.get(mark, ()))] = True
+        return mask
+
+    def count_by_domain(self, mark: Mark, domains: Ints, size: int) -> Ints:
+        """How many pods have left this mark in each domain. Domain 0, the nodes outside all, counts none."""
+        counts = self.marks.get(mark)
+        if not counts:
+            return np.zeros(size, np.int64)
+        rows, pods = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.int64)
+        totals = sum_by(domains[rows], pods, size)
+        totals[0] = 0
+        return totals
+
+    def derive(self, key: Hashable, compute: Callable[[Rows], Ints]) -> Ints:
+        """A value per node that depends on that node alone. Only nodes touched since the last call are redone.
+
+        The array is reused: it is good until the view next changes, and must not be written to.
+        """
+        if key in self._derived:
+            values, seen = cast(tuple[Ints, int], self._derived.get(key))
+            behind = len(self._touched) - seen
+            if behind > self.nodes.size // 8 + 8:
+                values = compute(EVERY_ROW)
+            elif behind:
+                rows = np.array(self._touched[seen:], np.int64)
+                values[rows] = compute(rows)
+        else:
+            values = compute(EVERY_ROW)
+        self._derived.put(key, (values, len(self._touched)), self.nodes.size)
+        return values
+
+    def _refresh_free(self, resource: str, rows: Counts) -> None:
+        if resource not in self._free:
+            return
+        free, used, nodes = self._free[resource], self.used.get(resource, {}), self.nodes.nodes
+        for row in rows:
+            node = nodes[row]
+            left = node.allocatable.get(resource, 0) - used.get(row, 0) if node else 0
+            free[row] = left if left > 0 else 0
+
+    def _forget_derived(self) -> None:
+        self._touched.clear()
+        self._derived.clear()
+
+
+def _tally(tallies: dict[Key, dict[int, int]], key: Key, counts: Counts, each: int) -> None:
+    """Keeps no zeros, so that taking a pod off leaves no trace of it."""
+    tally = tallies.setdefault(key, {})
+    for row, count in counts.items():
+        total = tally.get(row, 0) + count * each
+        if total:
+            tally[row] = total
+        else:
+            del tally[row]
+    if not tally:
+        del tallies[key]

@@ -1,0 +1,65 @@
+"""The one place where a pass changes the ledger. Everything that it does is undone when the pass ends."""
+
+from enum import Enum, auto
+from types import TracebackType
+from typing import Self
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.shapes import Shape
+from gangline.engine.state.view import Counts
+
+
+class Stage(Enum):
+    BIND = auto()  # the pod enters both views
+    NOMINATE = auto()  # the pod enters the later view only
+
+
+class Transaction:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.nominees = 0
+        self._log: list[tuple[Shape, Counts, Stage, int]] = []
+
+    def add(self, shape: Shape, counts: Counts, stage: Stage) -> None:
+        self._log.append((shape, counts, stage, +1))
+        self._apply(shape, counts, stage, +1)
+
+    def remove(self, shape: Shape, counts: Counts, stage: Stage) -> None:
+        self._log.append((shape, counts, stage, -1))
+        self._apply(shape, counts, stage, -1)
+
+    def savepoint(self) -> "Savepoint":
+        return Savepoint(self, len(self._log))
+
+    def undo_to(self, length: int) -> None:
+        while len(self._log) > length:
+            shape, counts, stage, sign = self._log.pop()
+            self._apply(shape, counts, stage, -sign)
+
+    def _apply(self, shape: Shape, counts: Counts, stage: Stage, sign: int) -> None:
+        if stage is Stage.BIND:
+            self.ledger.now.add(shape.footprint, counts, sign)
+            self.ledger.later.add(shape.footprint, counts, sign)
+        else:
+            self.ledger.later.add(shape.nominee_footprint, counts, sign)
+            self.nominees += sign * sum(counts.values())
+
+
+class Savepoint:
+    """As a context manager, it rolls back unless `keep` was called."""
+
+    def __init__(self, transaction: Transaction, length: int) -> None:
+        self._transaction, self._length, self._kept = transaction, length, False
+
+    def keep(self) -> None:
+        self._kept = True
+
+    def roll_back(self) -> None:
+        self._transaction.undo_to(self._length)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if not self._kept:
+            self.roll_back()

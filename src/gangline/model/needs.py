@@ -1,0 +1,45 @@
+"""What a pod asks of its node and its neighbours. Like pods share one `Needs` value."""
+
+from msgspec import Struct
+
+from gangline.model.nodes import Toleration
+from gangline.model.resources import Requests
+from gangline.model.selectors import NodeTerm, PodSelector, Selector
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(Struct, frozen=True, order=True):
+    number: int
+    protocol: str = "TCP"
+    address: str = ANY_ADDRESS
+
+
+class PodTerm(Struct, frozen=True):
+    """Some pods, and the node label whose value tells which nodes count as near them."""
+
+    pods: PodSelector
+    topology_key: str
+
+
+class Spread(Struct, frozen=True):
+    pods: PodSelector
+    topology_key: str
+    max_skew: int
+    required: bool
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class Needs(Struct, frozen=True, cache_hash=True):
+    requests: Requests  # the pod's slot on its node is one of them
+    tolerations: tuple[Toleration, ...] = ()
+    node_selector: Selector = ()
+    node_terms: tuple[NodeTerm, ...] | None = None  # any one must match; None asks for nothing
+    ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()
+    preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has negative weights

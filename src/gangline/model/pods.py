@@ -1,0 +1,73 @@
+"""Pods, reduced to what scheduling reads: probes passing and containers restarting leave the value equal."""
+
+import math
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from gangline.model.needs import Needs
+from gangline.model.reasons import Invalid, Unsupported
+from gangline.model.selectors import Labels
+
+# The name under which the API server records the fields that we write.
+FIELD_MANAGER = "gangline"
+
+
+class Phase(Enum):
+    ACTIVE = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):
+    namespace: str
+    name: str
+    # What ties the members together. It keeps a lone pod, a label and a Job of one name apart.
+    tie: str = ""
+
+    @property
+    def is_lone(self) -> bool:
+        return not self.tie
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Membership(Struct, frozen=True, gc=False):
+    """What one pod says about its gang."""
+
+    gang: GangId
+    minimum: int | None = None
+    role: str = ""
+    role_minimum: int = 0
+
+
+class Pod(Struct, frozen=True, gc=False):
+    key: str  # namespace/name
+    namespace: str
+    name: str
+    uid: str
+    labels: Labels
+    needs: Needs
+    membership: Membership
+    scheduler: str
+    priority: int = 0
+    created: float = math.inf  # a manifest that was never submitted is the newest
+    controller: str = ""  # its UID
+    node: str = ""
+    phase: Phase = Phase.ACTIVE
+    deleted: float | None = None
+    disrupted: bool = False
+    gates: tuple[str, ...] = ()
+    nominated: str = ""
+    nominated_by: str = ""  # the field's manager; kubectl leaves that out of its output
+    flaw: Invalid | Unsupported | None = None
+
+    @property
+    def occupies(self) -> bool:
+        """Whether it takes room on a node, as it still does while it terminates."""
+        return bool(self.node) and self.phase is Phase.ACTIVE
+
+    @property
+    def waits(self) -> bool:
+        return not self.node and self.phase is Phase.ACTIVE and self.deleted is None

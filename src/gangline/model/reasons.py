@@ -1,0 +1,99 @@
+"""Why pods wait, with the numbers. A reason's class name is its public code; text is made at the edge."""
+
+from enum import IntEnum, auto
+
+from msgspec import Struct
+
+from gangline.model.resources import Requests
+
+
+class CauseKind(IntEnum):
+    """What can keep a pod off a node, in the order that explanations list them."""
+
+    CORDON = auto()
+    TAINT = auto()
+    NODE_SELECTOR = auto()
+    NODE_AFFINITY = auto()
+    TOO_SMALL = auto()
+    IN_USE = auto()
+    HOST_PORT = auto()
+    MISSING_LABEL = auto()
+    SPREAD = auto()
+    POD_AFFINITY = auto()
+    ANTI_AFFINITY = auto()
+    OTHERS_ANTI_AFFINITY = auto()
+    HELD = auto()
+
+
+class Cause(Struct, frozen=True, order=True):
+    kind: CauseKind
+    subject: str = ""  # the taint, resource, port or topology key
+
+
+class Obstacle(Struct, frozen=True):
+    """The nodes that exactly these causes keep a member off."""
+
+    causes: tuple[Cause, ...]
+    nodes: int
+
+
+class Remedy(Struct, frozen=True):
+    """Without these causes there would be room for enough members."""
+
+    causes: tuple[Cause, ...]
+
+
+class Fit(Struct, frozen=True):
+    """How like members of a gang fit the cluster, leaving the other members aside."""
+
+    members: int  # how many of them the gang can use
+    role: str
+    requests: Requests
+    nodes: int  # the nodes that take at least one
+    room: int  # how many those take together, up to `members`
+    capped_by: tuple[Cause, ...]  # rules among the members that keep those nodes from taking more
+    obstacles: tuple[Obstacle, ...]
+    remedies: tuple[Remedy, ...]
+
+
+class Reason(Struct, frozen=True):
+    @property
+    def code(self) -> str:
+        return type(self).__name__
+
+
+class Unschedulable(Reason, frozen=True):
+    needed: int
+    cluster_nodes: int
+    fits: tuple[Fit, ...]  # those that are short of room first
+    unlisted_shapes: int = 0
+    spares: bool = False  # the gang has its minimum; these are members above it
+
+
+class SearchBudgetSpent(Reason, frozen=True):
+    steps: int
+
+
+class WaitingForRoom(Reason, frozen=True):
+    nodes: int
+
+
+class WaitingForMembers(Reason, frozen=True):
+    present: int
+    minimum: int
+    gated: int = 0
+    role: str = ""
+
+
+class SchedulingGated(Reason, frozen=True):
+    gates: tuple[str, ...]
+
+
+class Invalid(Reason, frozen=True):
+    problem: str
+    member: str = ""  # set where another member's flaw stops this one
+
+
+class Unsupported(Reason, frozen=True):
+    feature: str
+    member: str = ""

@@ -1,0 +1,11 @@
+"""Resource amounts. All are integers: cpu in millicores, everything else in whole units or bytes."""
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+
+# Kubernetes caps quantities here too, and it is what a ledger column can hold.
+MAX_AMOUNT = 2**63 - 1
+
+# Sorted by name, and without zeros, so that equal requests are equal values.
+Requests = tuple[tuple[str, int], ...]

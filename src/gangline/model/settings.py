@@ -1,0 +1,14 @@
+"""What an operator may tune. docs/settings.md describes each field."""
+
+from msgspec import Struct
+
+DEFAULT_SCHEDULER_NAME = "gangline"
+
+
+class Settings(Struct, frozen=True):
+    scheduler_names: frozenset[str] = frozenset({DEFAULT_SCHEDULER_NAME})
+    batching: bool = True
+    gpu_resources: tuple[str, ...] = ("*/gpu", "nvidia.com/gpu.*", "nvidia.com/mig-*", "gpu.intel.com/i915")
+    topology: tuple[str, ...] = ()
+    search_budget: int = 5000
+    stuck_after: float = 300.0
