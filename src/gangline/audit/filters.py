@@ -1,0 +1,136 @@
+"""The hard constraints, for one pod on one node."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gangline.model.cluster import ClusterObject, Namespace
+from gangline.model.needs import HostPort, PodTerm, Spread
+from gangline.model.nodes import Node, Toleration
+from gangline.model.pods import Pod
+from gangline.model.selectors import PodSelector, Selector
+
+Placed = Sequence[tuple[Pod, Node]]
+
+
+class Filters:
+    def __init__(self, objects: Iterable[ClusterObject]) -> None:
+        self.nodes: dict[str, Node] = {}
+        self._namespaces: dict[str, Namespace] = {}
+        for item in objects:
+            if isinstance(item, Node):
+                self.nodes[item.name] = item
+            elif isinstance(item, Namespace):
+                self._namespaces[item.name] = item
+
+    def broken(self, pod: Pod, node: Node, placed: Placed) -> list[str]:
+        """The rules that putting the pod on the node would break."""
+        here = [other for other, its_node in placed if its_node is node]
+        verdicts = {
+            "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
+            "taints": _tolerates_node(pod, node),
+            "node affinity": _selects_node(pod, node),
+            "resources": all(
+                amount + sum(dict(other.needs.requests).get(name, 0) for other in here) <= node.allocatable.get(name, 0)
+                for name, amount in pod.needs.requests
+            ),
+            "ports": not any(_clash(a, b) for a in pod.needs.ports for other in here for b in other.needs.ports),
+            "spread": all(self._spreads(pod, rule, node, placed) for rule in pod.needs.spread if rule.required),
+            "affinity": self._has_company(pod, node, placed),
+            "anti-affinity": not any(
+                self._repels(pod, other, node, its_node) or self._repels(other, pod, its_node, node)
+                for other, its_node in placed
+            ),
+        }
+        return [rule for rule, holds in verdicts.items() if not holds]
+
+    def _picks(self, selector: PodSelector, pod: Pod) -> bool:
+        known = self._namespaces.get(pod.namespace)
+        labels = known.labels if known else {"kubernetes.io/metadata.name": pod.namespace}
+        in_scope = pod.namespace in selector.namespaces or _match(selector.namespace_labels, labels)
+        return in_scope and _match(selector.labels, pod.labels)
+
+    def _repels(self, pod: Pod, other: Pod, node: Node, its_node: Node) -> bool:
+        return any(_near(term, node, its_node) and self._picks(term.pods, other) for term in pod.needs.anti_affinity)
+
+    def _has_company(self, pod: Pod, node: Node, placed: Placed) -> bool:
+        terms = pod.needs.affinity
+        if not terms or any(term.topology_key not in node.labels for term in terms):
+            return not terms
+        hosts = [
+            its_node
+            for other, its_node in placed
+            if all(self._picks(term.pods, other) for term in terms)
+            and any(term.topology_key in its_node.labels for term in terms)
+        ]
+        if not hosts:
+            return all(self._picks(term.pods, pod) for term in terms)
+        return all(any(_near(term, node, host) for host in hosts) for term in terms)
+
+    def _spreads(self, pod: Pod, rule: Spread, node: Node, placed: Placed) -> bool:
+        if rule.topology_key not in node.labels:
+            return False
+        eligible = {
+            name
+            for name, candidate in self.nodes.items()
+            if all(other.topology_key in candidate.labels for other in pod.needs.spread if other.required)
+            and (not rule.honours_affinity or _selects_node(pod, candidate))
+            and (not rule.honours_taints or _tolerates_node(pod, candidate))
+        }
+        counts = {self.nodes[name].labels[rule.topology_key]: 0 for name in eligible}
+        for other, its_node in placed:
+            if (
+                its_node.name in eligible
+                and other.deleted is None
+                and rule.pods.labels
+                and self._picks(rule.pods, other)
+            ):
+                counts[its_node.labels[rule.topology_key]] += 1
+        least = min(counts.values()) if len(counts) >= rule.min_domains else 0
+        return counts.get(node.labels[rule.topology_key], 0) + self._picks(rule.pods, pod) - least <= rule.max_skew
+
+
+def _match(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+    return selector is not None and all(_holds(r.operator, r.values, labels.get(r.key)) for r in selector)
+
+
+def _holds(operator: str, values: tuple[str, ...], value: str | None) -> bool:
+    if value is None:
+        return operator in ("NotIn", "DoesNotExist")
+    if operator in ("Gt", "Lt"):
+        if len(values) != 1 or not all(text.isdecimal() and int(text) < 2**63 for text in (value, values[0])):
+            return False
+        return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])
+    return {"In": value in values, "NotIn": value not in values, "Exists": True, "DoesNotExist": False}[operator]
+
+
+def _selects_node(pod: Pod, node: Node) -> bool:
+    terms = pod.needs.node_terms
+    return _match(pod.needs.node_selector, node.labels) and (
+        terms is None
+        or any(
+            (term.labels or term.names)
+            and _match(term.labels, node.labels)
+            and _match(term.names, {"metadata.name": node.name})
+            for term in terms
+        )
+    )
+
+
+def _tolerates_node(pod: Pod, node: Node) -> bool:
+    return all(t.effect == "PreferNoSchedule" or _tolerated(pod, t.key, t.value, t.effect) for t in node.taints)
+
+
+def _tolerated(pod: Pod, key: str, value: str, effect: str) -> bool:
+    def covers(toleration: Toleration) -> bool:
+        if (toleration.key and toleration.key != key) or (toleration.effect and toleration.effect != effect):
+            return False
+        return {"Exists": True, "Equal": toleration.value == value}.get(toleration.operator or "Equal", False)
+
+    return any(map(covers, pod.needs.tolerations))
+
+
+def _clash(a: HostPort, b: HostPort) -> bool:
+    return (a.number, a.protocol) == (b.number, b.protocol) and len({a.address, b.address} - {"0.0.0.0"}) <= 1
+
+
+def _near(term: PodTerm, a: Node, b: Node) -> bool:
+    return term.topology_key in a.labels and a.labels[term.topology_key] == b.labels.get(term.topology_key)

@@ -1,0 +1,1 @@
+"""Kubernetes objects and settings into the model, and reasons out into words."""

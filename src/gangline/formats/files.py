@@ -1,0 +1,142 @@
+"""A cluster from the files of `-f`: what `kubectl get -o json|yaml` prints, or manifests written by hand."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Raw, field
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.documents import split_documents
+from gangline.formats.errors import InputError
+from gangline.formats.objects import KINDS, POD
+from gangline.model.cluster import ClusterObject, Job
+from gangline.model.pods import Pod
+
+_EXTENSIONS = (".json", ".yaml", ".yml")
+_KINDS = {kind.name: kind for kind in KINDS}
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class _Name(wire.Wire):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Heading(wire.Wire):
+    kind: str = ""
+    api_version: str = ""
+    metadata: _Name = field(default_factory=_Name)
+    items: list[Raw] | None = None
+
+
+class ClusterFiles:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.warnings: list[str] = []
+        self._objects: dict[tuple[type, str], ClusterObject] = {}
+        self._priorities = dict(_BUILT_IN_PRIORITIES)  # the default class is under ""
+        self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
+        for name, data in _contents(paths):
+            try:
+                self._read_file(name, data)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            except RecursionError:
+                raise InputError(f"{name}: its lists are nested too deeply") from None
+        self._resolve_priorities()
+        self._warn_of_jobs_without_pods()
+
+    @property
+    def objects(self) -> list[ClusterObject]:
+        return list(self._objects.values())
+
+    def _read_file(self, name: str, data: bytes) -> None:
+        documents = split_documents(data)
+        if not documents:
+            self.warnings.append(f"{name} is empty")
+        for document in documents:
+            if memoryview(document)[0] == ord("["):
+                self._read_items(name, wire.decode(document, list[Raw]), "")
+            else:
+                self._read_items(name, [document], "")
+
+    def _read_items(self, file: str, items: list[Raw], implied_kind: str) -> None:
+        for number, item in enumerate(items, 1):
+            if memoryview(item)[0] != ord("{"):
+                raise InputError("it holds no Kubernetes objects; save them with `kubectl get -o yaml` or `-o json`")
+            heading = _heading(item, number)
+            kind = heading.kind or implied_kind
+            if kind.endswith("List") and heading.items is not None:
+                self._read_items(file, heading.items, kind.removesuffix("List"))
+                continue
+            name = "/".join(filter(None, (heading.metadata.namespace, heading.metadata.name))) or f"number {number}"
+            try:
+                self._read_object(file, kind, heading, item)
+            except InputError as error:
+                raise InputError(f"{kind or 'object'} {name}: {error}") from None
+
+    def _read_object(self, file: str, kind_name: str, heading: _Heading, item: Raw) -> None:
+        if not kind_name:
+            raise InputError("it has no `kind`")
+        if kind_name == "PriorityClass":
+            priority = wire.decode(item, wire.PriorityClass)
+            self._priorities[priority.metadata.name] = priority.value
+            self._priorities |= {"": priority.value} if priority.global_default else {}
+        kind = _KINDS.get(kind_name)
+        if kind is None and kind_name.title() in _KINDS:
+            raise InputError(f"the kind must be spelled {kind_name.title()}")
+        if kind is None or heading.api_version not in ("", kind.api_version):
+            return
+        if not heading.metadata.name:
+            raise InputError("it has no `metadata.name`")
+        wired = wire.decode(item, kind.schema)
+        value = kind.read(wired)
+        if self._objects.get((kind.model, value.key), value) != value:
+            self.warnings.append(f"{file}: {kind_name} {value.key} replaces an earlier one of that name")
+        self._objects[kind.model, value.key] = value
+        if kind is POD:
+            self._classes_of_pods.pop(value.key, None)
+            if wired.spec.priority is None:
+                self._classes_of_pods[value.key] = wired.spec.priority_class_name
+
+    def _resolve_priorities(self) -> None:
+        for key, name in self._classes_of_pods.items():
+            if self._priorities.get(name):
+                self._objects[Pod, key] = replace(self._objects[Pod, key], priority=self._priorities[name])
+        for name in sorted(set(self._classes_of_pods.values()) - set(self._priorities) - {""}):
+            self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
+
+    def _warn_of_jobs_without_pods(self) -> None:
+        for job in self._objects.values():
+            if isinstance(job, Job) and job.created == math.inf:
+                self.warnings.append(f"Job {job.key} was never submitted, and only pods that exist are planned")
+
+
+def _heading(item: Raw, number: int) -> _Heading:
+    try:
+        return wire.decode(item, _Heading)
+    except InputError as error:
+        raise InputError(f"object number {number}: {error}") from None
+
+
+def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    for name in paths:
+        if name == "-":
+            yield "standard input", sys.stdin.buffer.read()
+            continue
+        try:
+            for path in _files_at(Path(name)):
+                yield str(path), path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{error.filename or name}: {error.strerror}") from None
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _EXTENSIONS and file.name[0] != ".")
+    if not files:
+        raise InputError(f"{path}: the folder holds no .json, .yaml or .yml file")
+    return files

@@ -1,0 +1,64 @@
+"""Kubernetes quantities, such as `500m`, `1.5Gi` and `1e3`, and the durations and times that go with them."""
+
+import math
+import re
+from datetime import datetime
+from fractions import Fraction
+from functools import lru_cache
+
+from gangline.formats.errors import InputError
+from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
+
+_BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))", re.A
+)
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h)", re.A)
+
+
+@lru_cache(maxsize=4096)
+def parse_thousandths(text: str) -> int:
+    """The API server keeps a quantity to a thousandth, rounding up, so sums of these are exact."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if not match:
+        raise InputError(f"{text[:40]!r} is not a quantity (such as 8, 500m, 1.5Gi or 512G)")
+    number, exponent, suffix = match.groups()
+    scale = _BINARY.get(suffix) or Fraction(10) ** (_DECIMAL[suffix] if exponent is None else int(exponent))
+    if Fraction(number) < 0:
+        raise InputError(f"{text!r} is negative")
+    return math.ceil(Fraction(number) * scale * 1000)
+
+
+def to_amount(resource: str, thousandths: int) -> int:
+    return min(thousandths if resource == CPU else -(-thousandths // 1000), MAX_AMOUNT)
+
+
+def format_amount(resource: str, amount: int) -> str:
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+        units = _BINARY | {suffix: 10**power for suffix, power in _DECIMAL.items() if power > 0}
+        exact = [(amount // size, suffix) for suffix, size in units.items() if amount and amount % size == 0]
+        return "{}{}".format(*min(exact, default=(amount, "")))
+    return str(amount)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's notation."""
+    if not text or _DURATION_PART.sub("", text):
+        raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 5m or 1h30m)")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise InputError(f"{text[:40]!r} is not a time with a zone (such as 2026-06-01T12:00:00Z)")
+    return moment.timestamp()

@@ -1,0 +1,55 @@
+"""What a pod may ask for that gangline cannot honour. Such a pod waits; it is never placed as if it had not asked."""
+
+from gangline.formats import wire
+from gangline.formats.membership import PREFIX
+from gangline.model.needs import Needs
+from gangline.model.reasons import Unsupported
+
+# The volumes that kube-scheduler's filters read. Others, such as tokens and emptyDir, fit any node.
+_VOLUMES = frozenset(
+    {"persistentVolumeClaim", "ephemeral", "iscsi", "rbd"}
+    | {
+        "awsElasticBlockStore",
+        "azureDisk",
+        "azureFile",
+        "cinder",
+        "gcePersistentDisk",
+        "portworxVolume",
+        "vsphereVolume",
+    }
+)
+_LABELS = {
+    "scheduling.x-k8s.io/pod-group": "a PodGroup",
+    "pod-group.scheduling.sigs.k8s.io/name": "a PodGroup",
+}
+_ANNOTATIONS = {
+    "scheduling.k8s.io/group-name": "a PodGroup",
+    "pod-group-name": "a PodGroup",
+    "gpu-fraction": "a GPU fraction",
+    "gpu-memory": "a GPU fraction",
+    PREFIX + "topology-required": "a required topology",
+}
+_FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
+_QUEUE = PREFIX + "queue"
+
+
+def find_unsupported(pod: wire.Pod, needs: Needs) -> Unsupported | None:
+    spec, labels = pod.spec, pod.metadata.labels
+    if spec.resource_claims:
+        return Unsupported("a resource claim (spec.resourceClaims)")
+    if spec.scheduling_group or spec.workload_ref:
+        return Unsupported(f"a PodGroup (spec.{'schedulingGroup' if spec.scheduling_group else 'workloadRef'})")
+    for volume in spec.volumes:
+        for source in volume:
+            if source in _VOLUMES and bytes(volume[source]) != b"null":
+                return Unsupported(f"a volume of the kind {source}")
+    for marks, features, place in ((labels, _LABELS, "label"), (pod.metadata.annotations, _ANNOTATIONS, "annotation")):
+        for key, feature in features.items():
+            if key in marks:
+                return Unsupported(f"{feature} (the {place} {key})")
+    for resource, _ in needs.requests:
+        if resource.startswith(_FRACTION_RESOURCES):
+            return Unsupported(f"a GPU fraction (the resource {resource})")
+    if labels.get(_QUEUE, "default") != "default":
+        return Unsupported(f"a queue (the label {_QUEUE})")
+    return None

@@ -1,0 +1,281 @@
+"""Kubernetes objects as JSON has them, cut down to the fields that we read. The decoder skips the rest."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct, field
+
+from gangline.formats.errors import InputError
+from gangline.model.nodes import Effect
+from gangline.model.selectors import Operator
+
+T = TypeVar("T")
+Json = bytes | Raw
+Quantities = dict[str, str | int | float]
+
+
+def decode(data: Json, kind: type[T]) -> T:
+    try:
+        try:
+            return msgspec.json.decode(data, type=kind, strict=False)
+        except msgspec.ValidationError:
+            # To Kubernetes, null is the same as absent. It is rare, so it is kept off the fast path.
+            return msgspec.convert(_without_nulls(msgspec.json.decode(data)), kind, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(str(error).replace("`$.", "`")) from None
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Present(Wire):
+    """An object of which only its presence matters."""
+
+
+class OwnerReference(Wire):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ManagedFields(Wire):
+    manager: str = ""
+    fields_v1: Raw = Raw(b"{}")
+
+
+class Metadata(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[OwnerReference] = []
+    managed_fields: list[ManagedFields] = []
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace or 'default'}/{self.name}"
+
+
+class Object(Wire):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Expression(Wire):
+    key: str
+    operator: Operator
+    values: list[str] = []
+
+
+class LabelSelector(Wire):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Expression] = []
+
+
+class NodeSelectorTerm(Wire):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+class NodeSelector(Wire):
+    node_selector_terms: list[NodeSelectorTerm] = []
+
+
+class PreferredNodeTerm(Wire):
+    weight: Annotated[int, Meta(ge=1, le=100)]
+    preference: NodeSelectorTerm
+
+
+class PodAffinityTerm(Wire):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] = []
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
+
+
+class PreferredPodTerm(Wire):
+    weight: Annotated[int, Meta(ge=1, le=100)]
+    pod_affinity_term: PodAffinityTerm
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: list[PreferredNodeTerm] = field(default_factory=list, name=_PREFERRED)
+
+
+class PodAffinity(Wire):
+    required: list[PodAffinityTerm] = field(default_factory=list, name=_REQUIRED)
+    preferred: list[PreferredPodTerm] = field(default_factory=list, name=_PREFERRED)
+
+    def terms(self) -> list[PodAffinityTerm]:
+        return self.required + [preferred.pod_affinity_term for preferred in self.preferred]
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
+    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
+    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
+
+
+class SpreadConstraint(Wire):
+    max_skew: Annotated[int, Meta(ge=1, le=2**31)]
+    topology_key: str
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+    match_label_keys: list[str] = []
+
+
+class Toleration(Wire):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+
+
+class Resources(Wire):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Wire):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    ports: list[Port] = []
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Asked of init containers only."""
+        return self.restart_policy == "Always"
+
+
+class Named(Wire):
+    name: str = ""
+
+
+class PodSpec(Wire):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    resources: Resources | None = None
+    overhead: Quantities = {}
+    host_network: bool = False
+    tolerations: list[Toleration] = []
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    topology_spread_constraints: list[SpreadConstraint] = []
+    # The fields above make up the pod's needs.
+    node_name: str = ""
+    scheduler_name: str = ""
+    priority: int | None = None
+    priority_class_name: str = ""
+    scheduling_gates: list[Named] = []
+    volumes: list[dict[str, Raw]] = []
+    resource_claims: list[Present] = []
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+
+
+class PodStatus(Wire):
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+    phase: str = ""
+    conditions: list[Condition] = []
+    nominated_node_name: str = ""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Taint(Wire):
+    key: str
+    effect: Effect
+    value: str = ""
+
+
+class NodeSpec(Wire):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class NodeStatus(Wire):
+    allocatable: Quantities | None = None
+    capacity: Quantities = {}
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool = False
+
+
+def decode_outline(data: Json) -> Pod:
+    """The little that there is to go by when an object cannot be read whole: its identity, and a pod's whereabouts."""
+    whole = msgspec.json.decode(bytes(data).decode(errors="replace"))
+
+    def text(part: str, name: str) -> str:
+        value = whole[part].get(name) if isinstance(whole, dict) and isinstance(whole.get(part), dict) else None
+        return value if isinstance(value, str) else ""
+
+    name, namespace, uid, version = (text("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion"))
+    try:
+        conditions = msgspec.convert(whole["status"]["conditions"], list[Condition])
+    except (msgspec.ValidationError, KeyError, TypeError):
+        conditions = []
+    return Pod(
+        Metadata(name, namespace, uid, version),
+        PodSpec(node_name=text("spec", "nodeName"), scheduler_name=text("spec", "schedulerName")),
+        PodStatus(phase=text("status", "phase"), conditions=conditions),
+    )

@@ -1,0 +1,59 @@
+"""The search against trying everything."""
+
+from random import Random
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gangline.audit.plans import Audit
+from gangline.model.settings import Settings
+from tests.support.builders import NOW, gang, node
+from tests.support.planning import Planned
+from tests.support.random_clusters import RandomCluster
+
+
+def can_start(planned, view):
+    """Tries every member on every node, in every order."""
+    audit = Audit(planned.objects, Settings(), NOW)
+    members = [pod for pod in planned.ledger.pods.values() if pod.waits and not pod.gates]
+    seen = set()
+
+    def extend(chosen):
+        state = frozenset((pod.key, node.name) for pod, node in chosen)
+        if state in seen:
+            return False
+        seen.add(state)
+        keys = {key for key, _ in state}
+        if chosen and audit.is_whole(members[0].membership.gang, keys):
+            return True
+        return any(
+            extend([*chosen, (pod, node)])
+            for pod in members
+            if pod.key not in keys
+            for node in audit.filters.nodes.values()
+            if not audit.filters.broken(pod, node, getattr(audit, view) + chosen)
+        )
+
+    return extend([])
+
+
+@given(st.integers(0, 2**40))
+def test_a_gang_starts_whenever_it_can(seed):
+    rng = Random(seed)
+    cluster = RandomCluster(rng, spice=rng.choice([0.5, 1, 1.5]))
+    planned = Planned(cluster.whole(nodes=5, running=3, gangs=1, members=5, nominations=False))
+    assert bool(planned.binds) == can_start(planned, "now")
+    assert "SearchBudgetSpent" not in planned.reasons.values()
+
+
+@given(st.integers(0, 2**40))
+def test_members_of_many_sizes_fill_nodes_exactly(seed):
+    """Each node is cut into members, so a placement exists and leaves no slack for a lucky guess."""
+    rng = Random(seed)
+    sizes = [[rng.randint(2, 7) for _ in range(rng.randint(1, 3))] for _ in range(rng.randint(2, 4))]
+    cpus = [cpu for parts in sizes for cpu in parts]
+    members = [gang("g", 1, len(cpus), part=f"m{index}", cpu=cpu) for index, cpu in enumerate(cpus)]
+    for (member,) in members:
+        del member["metadata"]["labels"]["gangline.dev/role"]
+    planned = Planned([node(f"n{index}", cpu=sum(parts)) for index, parts in enumerate(sizes)], *members)
+    assert len(planned.binds) == len(cpus)

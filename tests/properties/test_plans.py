@@ -1,0 +1,96 @@
+"""On random clusters. `Planned` itself checks the audit, the rollback and the plan without batching."""
+
+from random import Random
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gangline.audit.plans import Audit
+from gangline.engine.ledger import Ledger
+from gangline.engine.scheduling_pass import decide
+from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.settings import Settings
+from tests.support.builders import NOW
+from tests.support.planning import Planned, audited_plan, contents, read
+from tests.support.random_clusters import RandomCluster
+
+seeds = st.integers(0, 2**40)
+
+
+def random_cluster(seed, **sizes):
+    rng = Random(seed)
+    return RandomCluster(rng, spice=rng.choice([0.3, 1, 1, 1.6])).whole(**sizes)
+
+
+@given(seeds)
+def test_plans_pass_the_audit_and_batching_changes_nothing(seed):
+    planned = Planned(random_cluster(seed), topology=("rack", "zone") if seed % 3 == 0 else ())
+    assert not planned.binds.keys() & planned.reasons.keys()
+
+
+@given(seeds)
+def test_batching_changes_nothing_for_large_gangs(seed):
+    objects = [read(manifest) for manifest in random_cluster(seed, nodes=30, running=20, gangs=3, members=25)]
+    batched, singly = (Ledger(Settings(batching=flag, search_budget=150), objects) for flag in (True, False))
+    assert audited_plan(batched, objects) == decide(singly, NOW)
+
+
+@given(seeds)
+def test_input_order_changes_nothing(seed):
+    objects = [read(manifest) for manifest in random_cluster(seed)]
+    settings = Settings(topology=("rack", "zone"))
+    shuffled = Random(seed).sample(objects, len(objects))
+    assert decide(Ledger(settings, shuffled), NOW) == decide(Ledger(settings, objects), NOW)
+
+
+@given(seeds)
+def test_feasible_nodes_are_those_of_the_audit(seed):
+    planned = Planned(random_cluster(seed, nodes=10, running=15, nominations=False))
+    audit = Audit(planned.objects, Settings(), NOW)
+    for pod in planned.ledger.pods.values():
+        if pod.waits:
+            fitting = [
+                name for name, node in audit.filters.nodes.items() if not audit.filters.broken(pod, node, audit.now)
+            ]
+            assert planned.feasible(pod.name) == sorted(fitting)
+
+
+@given(seeds)
+def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
+    rng, settings = Random(seed), Settings(topology=("zone",))
+    ledger, current = Ledger(settings), {}
+    for step in range(4):
+        # Two clusters use the same names for different things, so these changes alter every kind of field.
+        for item in map(read, random_cluster(seed + step)):
+            if rng.random() < 0.7:
+                current[type(item), item.key] = item
+                ledger.put(item)
+        for key in rng.sample(list(current), len(current) // 5):
+            del current[key]
+            ledger.remove(*key)
+        now, objects = NOW + rng.choice([0, 1000]), list(current.values())
+        fresh = Ledger(settings, objects)
+        assert audited_plan(ledger, objects, now) == decide(fresh, now)
+        assert contents(ledger) == contents(fresh)
+    for key in current:
+        ledger.remove(*key)
+    assert contents(ledger) == [{}] * 4
+    assert not ledger.nodes.row_of
+
+
+@given(seeds)
+def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
+    planned = Planned(random_cluster(seed))
+    first = planned.plan
+    after = {item.key: item for item in planned.objects if isinstance(item, Pod)}
+    held = {nomination.pod.key: nomination.node for nomination in first.nominations}
+    for key, pod in after.items():
+        if key in held and held[key] != pod.nominated:
+            after[key] = replace(pod, nominated=held[key], nominated_by=FIELD_MANAGER)
+        elif key not in held and pod.nominated_by == FIELD_MANAGER:
+            after[key] = replace(pod, nominated="", nominated_by="")
+    after |= {bind.pod.key: replace(bind.pod, node=bind.node, nominated="") for bind in first.binds}
+    objects = [item for item in planned.objects if not isinstance(item, Pod)] + list(after.values())
+    second = audited_plan(Ledger(Settings(), objects), objects)
+    assert second.binds == ()

@@ -1,0 +1,76 @@
+"""Plans a declared cluster. Every plan that a test sees has been audited, and made again without batching."""
+
+import copy
+import json
+
+from msgspec.structs import replace
+
+from gangline.audit.plans import Audit
+from gangline.engine.diagnosis import feasible_nodes
+from gangline.engine.ledger import Ledger
+from gangline.engine.scheduling_pass import decide
+from gangline.formats import wire
+from gangline.formats.messages import message
+from gangline.formats.objects import KINDS
+from gangline.model.settings import Settings
+from tests.support.builders import NOW, flatten
+
+_KINDS = {kind.name: kind for kind in KINDS}
+
+
+def read(manifest):
+    kind = _KINDS[manifest["kind"]]
+    return kind.read(wire.decode(json.dumps(manifest).encode(), kind.schema))
+
+
+def contents(ledger):
+    """All that the views hold, by node name, so that two ledgers can be compared."""
+    names = ledger.nodes.names
+    return [
+        {key: {names[row]: count for row, count in by_row.items()} for key, by_row in tallies.items()}
+        for view in (ledger.now, ledger.later)
+        for tallies in (view.used, view.marks)
+    ]
+
+
+def audited_plan(ledger, objects, now=NOW):
+    ledger.advance(now)
+    before = copy.deepcopy(contents(ledger))
+    plan = decide(ledger, now)
+    assert contents(ledger) == before, "the pass left something behind in the ledger"
+    audit = Audit(objects, ledger.settings, now)
+    rows = ledger.nodes.row_of
+    audit.check_free(
+        *(
+            {(name, r): int(view.free(r)[row]) for name, row in rows.items() for r in ledger.nodes.allocatable}
+            for view in (ledger.now, ledger.later)
+        )
+    )
+    audit.check_plan(plan)
+    return plan
+
+
+class Planned:
+    def __init__(self, *manifests, now=NOW, **settings):
+        self.objects = [read(manifest) for manifest in flatten(*manifests)]
+        self.ledger = Ledger(Settings(**settings), self.objects)
+        self.plan = audited_plan(self.ledger, self.objects, now)
+        assert decide(Ledger(replace(self.ledger.settings, batching=False), self.objects), now) == self.plan
+        self.binds = {bind.pod.name: bind.node for bind in self.plan.binds}
+        self.nominations = {nomination.pod.name: nomination.node for nomination in self.plan.nominations}
+        self.why = {pod.name: entry.reason for entry in self.plan.waiting for pod in entry.pods}
+        self.reasons = {name: reason.code for name, reason in self.why.items()}
+
+    def where(self, name):
+        """The nodes given to the pod, or to the pods name-0, name-1 and so on."""
+        return sorted(node for pod, node in self.binds.items() if name in (pod, pod.rsplit("-", 1)[0]))
+
+    def count(self, *names):
+        return [len(self.where(name)) for name in names]
+
+    def message(self, name):
+        return message(self.why[name])
+
+    def feasible(self, name):
+        pod = next(pod for pod in self.ledger.pods.values() if pod.name == name)
+        return feasible_nodes(self.ledger, self.ledger.shape_of(pod))
