@@ -1,0 +1,5 @@
+# For --config. Every key is optional; docs/settings.md has the defaults.
+topology: [rack, topology.kubernetes.io/zone]
+gpuResources: [nvidia.com/gpu, amd.com/gpu]
+searchBudget: 5000
+stuckAfter: 5m

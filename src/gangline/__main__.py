@@ -1,0 +1,3 @@
+from gangline.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Arguments and rendering. No decisions are made here."""

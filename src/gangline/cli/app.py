@@ -1,0 +1,123 @@
+"""The `gangline` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gangline.cli import options
+from gangline.formats.errors import InputError
+from gangline.formats.text import printable
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gangline {version('gangline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """A Kubernetes scheduler for shared GPU clusters: whole jobs start together, and every wait is explained."""
+
+
+@app.command()
+def plan(
+    files: options.Files = None,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    now: options.Now = None,
+    no_batching: options.NoBatching = False,
+) -> None:
+    """Print what one pass would do. Writes nothing."""
+    from gangline.cli import inputs, plan_output
+
+    settings = inputs.settings_from(config, scheduler_names, no_batching)
+    outcome = inputs.load_and_decide(files, kubeconfig, context, settings, now)
+    (plan_output.print_json if output is options.Format.JSON else plan_output.print_table)(outcome)
+
+
+@app.command()
+def explain(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[POD or GANG]", help="NAME or NAMESPACE/NAME. Default: all that wait.")
+    ] = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Look in this namespace only.")] = None,
+    files: options.Files = None,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    now: options.Now = None,
+    no_batching: options.NoBatching = False,
+) -> None:
+    """Say why a pod or gang waits, and what would let it start. Writes nothing."""
+    from gangline.cli import explain_output, inputs
+
+    settings = inputs.settings_from(config, scheduler_names, no_batching)
+    outcome = inputs.load_and_decide(files, kubeconfig, context, settings, now)
+    pods = explain_output.select(outcome.ledger, name, namespace)
+    (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods)
+
+
+@app.command()
+def run(
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Log what would be done, and write nothing.")] = False,
+    no_batching: options.NoBatching = False,
+) -> None:
+    """Schedule a live cluster, until SIGTERM or Ctrl-C."""
+    from gangline.cli import inputs, run_command
+
+    run_command.run(kubeconfig, context, inputs.settings_from(config, scheduler_names, no_batching), listen, dry_run)
+
+
+@app.command()
+def sandbox(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Run this against the sandbox, then exit with its status."),
+    ] = None,
+    nodes: Annotated[int, typer.Option(min=0, max=100_000, help="How many simulated nodes.")] = 4,
+    gpus: Annotated[int, typer.Option(min=0, max=1024, help="GPUs on each node.")] = 8,
+    no_scheduler: Annotated[bool, typer.Option("--no-scheduler", help="Leave scheduling to your own `run`.")] = False,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+) -> None:
+    """Start a real local control plane with simulated GPU nodes, to try with kubectl."""
+    from gangline.cli import inputs, sandbox_command
+
+    settings = inputs.settings_from(config, scheduler_names, no_batching=False)
+    raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command))
+
+
+def main() -> None:
+    try:
+        app(prog_name="gangline")
+    except InputError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,158 @@
+"""Why pods wait, as JSON and as text."""
+
+from collections.abc import Hashable, Iterator
+from difflib import get_close_matches
+from functools import cache
+
+import msgspec
+
+from gangline.cli.inputs import Outcome
+from gangline.cli.plan_output import name_of, row_of, waiting_as_json
+from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
+from gangline.engine.diagnosis import feasible_nodes
+from gangline.engine.ledger import Ledger
+from gangline.engine.shapes import Shape
+from gangline.formats import messages
+from gangline.formats.errors import InputError
+from gangline.formats.messages import counted
+from gangline.model import reasons
+from gangline.model.plans import Plan
+from gangline.model.pods import Phase, Pod
+from gangline.model.reasons import Fit, Reason, Unschedulable
+
+_MAX_OBSTACLES = 8
+
+
+def select(ledger: Ledger, name: str | None, namespace: str | None) -> list[Pod]:
+    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait."""
+    if name and "/" in name:
+        namespace, name = name.split("/", 1)
+    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace)]
+    if name is None:
+        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)]
+    named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
+    if not named:
+        known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
+        hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))
+        raise InputError(
+            f"there is no pod or gang named {name}{f' in namespace {namespace}' if namespace else ''}{hint}"
+        )
+    return named
+
+
+def print_json(outcome: Outcome, pods: list[Pod]) -> None:
+    ledger, plan = outcome.ledger, outcome.plan
+    binds, nominations = ({p.pod.key: p.node for p in placements} for placements in (plan.binds, plan.nominations))
+    reason_of, words = _reasons_by_pod(plan), cache(messages.message)
+
+    @cache
+    def feasible(shape: Shape) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(feasible_nodes(ledger, shape)))
+
+    waiting = {pod.key: pod for pod in pods if pod.waits and ledger.is_ours(pod)}
+    rows = [
+        {
+            "pod": key,
+            "gang": str(pod.membership.gang),
+            # We cannot tell where a pod fits that asks for what we do not understand.
+            "feasibleNodes": [] if _is_opaque(pod) else feasible(ledger.shape_of(pod)),
+            "node": binds.get(key),
+            "nominatedNode": nominations.get(key),
+            "reason": reason_of[key].code if key in reason_of else None,
+            "message": words(reason_of[key]) if key in reason_of else f"the next pass binds it to {binds[key]}",
+        }
+        for key, pod in waiting.items()
+    ]
+    gangs = [waiting_as_json(entry) for entry in plan.waiting if any(pod.key in waiting for pod in entry.pods)]
+    write_json({"pods": rows, "waiting": gangs})
+
+
+def print_text(outcome: Outcome, pods: list[Pod]) -> None:
+    plan = outcome.plan
+    reason_of = _reasons_by_pod(plan)
+    planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
+    alike: dict[Hashable, list[Pod]] = {}
+    for pod in pods:
+        alike.setdefault((row_of(pod), reason_of.get(pod.key), _state(outcome.ledger, pod)), []).append(pod)
+    if not pods:
+        say("No pod is waiting.")
+    for number, members in enumerate(alike.values()):
+        reason, state = reason_of.get(members[0].key), _state(outcome.ledger, members[0])
+        nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
+        subject = f"{name_of(members)}: {counted(len(members), 'pod')}"
+        if number:
+            say()
+        if reason:
+            say(f"{subject} waiting, {reason.code} ({some_of([pod.name for pod in members])})")
+            for line in [*_details(reason), *([f"Room is held on {nodes}."] if nodes else [])]:
+                say(f"  {line}" if line else "")
+        else:
+            say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
+
+
+def _is_opaque(pod: Pod) -> bool:
+    return isinstance(pod.flaw, reasons.Unsupported)
+
+
+def _reasons_by_pod(plan: Plan) -> dict[str, Reason]:
+    return {pod.key: waiting.reason for waiting in plan.waiting for pod in waiting.pods}
+
+
+def _state(ledger: Ledger, pod: Pod) -> str:
+    """Empty for a pod that waits for us."""
+    if pod.phase is not Phase.ACTIVE:
+        return pod.phase.name.lower()
+    if pod.deleted is not None:
+        return "being deleted"
+    if pod.node:
+        return "bound"
+    return "" if ledger.is_ours(pod) else f"waiting for another scheduler, {pod.scheduler}"
+
+
+def _details(reason: Reason) -> Iterator[str]:
+    if not isinstance(reason, Unschedulable) or not reason.cluster_nodes:
+        yield _sentence(messages.message(reason))
+        yield from _advice(reason)
+        return
+    short = [fit for fit in reason.fits if fit.room < fit.members]
+    if reason.spares:
+        yield "The gang has its minimum. These are spares, and each starts when there is room for it."
+    elif len(reason.fits) > 1:
+        each_fits = "" if short else " Each kind fits on its own, but not beside the others."
+        yield f"{reason.needed} members must start together.{each_fits}"
+    for fit in reason.fits:
+        yield from _fit_lines(fit, reason)
+    if reason.unlisted_shapes:
+        yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
+    if len(short) == 1 and (cures := list(messages.cures(short[0]))):
+        yield "It would have room if any one of these held:" if len(cures) > 1 else "It would have room if:"
+        yield from (f"  - {cure}" for cure in cures)
+    for fit in short if len(short) > 1 else ():
+        if cures := list(messages.cures(fit)):
+            yield f"Where {messages.need(fit, reason.spares)}, there would be room if {', or if '.join(cures)}."
+    if not short:
+        yield "It needs more nodes that suit these members, or other pods to free room on those that do."
+
+
+def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
+    yield f"{_sentence(messages.need(fit, reason.spares))} Of {counted(reason.cluster_nodes, 'node')}:"
+    yield f"  {messages.room(fit)}"
+    yield from (f"  {messages.but_for(obstacle, fit)}" for obstacle in fit.obstacles[:_MAX_OBSTACLES])
+    if rest := sum(obstacle.nodes for obstacle in fit.obstacles[_MAX_OBSTACLES:]):
+        yield f"  {counted(rest, 'is', 'are')} closed for other reasons"
+
+
+def _advice(reason: Reason) -> Iterator[str]:
+    match reason:
+        case reasons.WaitingForMembers(present, minimum, gated):
+            absent = minimum - present - gated
+            steps = [f"{counted(absent, 'more pod is', 'more pods are')} created"] * (absent > 0)
+            yield f"It can start once {' and '.join(steps + ['the gates are removed'] * (gated > 0))}."
+        case reasons.SchedulingGated():
+            yield "It can start once whatever set the gates removes them from spec.schedulingGates."
+        case reasons.Unsupported():
+            yield "It can start without that, or under another scheduler."
+
+
+def _sentence(text: str) -> str:
+    return text + "." if text.startswith("gangline") else f"{text[0].upper()}{text[1:]}."

@@ -1,0 +1,32 @@
+"""The flags that several commands share. They follow kubectl's."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Files = Annotated[
+    list[str] | None,
+    Option("--filename", "-f", metavar="FILE", help="Read a JSON or YAML file, a folder, or - for stdin. Repeats."),
+]
+Kubeconfig = Annotated[
+    Path | None, Option(metavar="FILE", help="The cluster to read. Default: $KUBECONFIG, ~/.kube/config, in-cluster.")
+]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context to use.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A settings file.")]
+SchedulerNames = Annotated[
+    list[str] | None,
+    Option(
+        "--scheduler-name", metavar="NAME", help="Take the pods with this schedulerName. Repeats. Default: gangline."
+    ),
+]
+Now = Annotated[str | None, Option(metavar="RFC3339", help="Plan as if this were the time.")]
+NoBatching = Annotated[bool, Option("--no-batching", help="Recompute everything for each pod: slower, same plan.")]
+Output = Annotated[Format, Option("--output", "-o", help="table is for people, json for programs.")]

@@ -1,0 +1,93 @@
+"""A plan as JSON, and as a table with a row for each gang."""
+
+from collections.abc import Hashable, Sequence
+
+from gangline.cli.inputs import Outcome
+from gangline.cli.terminal import nodes_with_counts, say, write_json, write_table
+from gangline.engine.scores.packing import gpus_in
+from gangline.formats.messages import counted, message
+from gangline.model.plans import Placement, Waiting
+from gangline.model.pods import Pod
+
+_MAX_ROWS = 40
+
+
+def print_json(outcome: Outcome) -> None:
+    plan = outcome.plan
+    write_json(
+        {
+            "binds": [{"pod": bind.pod.key, "node": bind.node} for bind in plan.binds],
+            "nominations": [{"pod": nomination.pod.key, "node": nomination.node} for nomination in plan.nominations],
+            "evictions": [],
+            "waiting": [waiting_as_json(waiting) for waiting in plan.waiting],
+            "stats": {
+                "loadSeconds": round(outcome.load_seconds, 6),
+                "decideSeconds": round(outcome.decide_seconds, 6),
+                "shapes": plan.shapes,
+            },
+        }
+    )
+
+
+def waiting_as_json(waiting: Waiting) -> dict[str, object]:
+    return {
+        "gang": str(waiting.gang),
+        "pods": [pod.key for pod in waiting.pods],
+        "reason": waiting.reason.code,
+        "message": message(waiting.reason),
+        "estimatedStart": None,
+    }
+
+
+def print_table(outcome: Outcome) -> None:
+    plan = outcome.plan
+    starting: dict[Hashable, list[Placement]] = {}
+    for bind in plan.binds:
+        starting.setdefault(row_of(bind.pod), []).append(bind)
+    waiting: dict[Hashable, list[Waiting]] = {}
+    for entry in plan.waiting:
+        waiting.setdefault((row_of(entry.pods[0]), entry.reason), []).append(entry)
+
+    def size(pods: list[Pod]) -> tuple[str, str, str]:
+        gpus = sum(gpus_in(pod.needs.requests, outcome.ledger.nodes) for pod in pods)
+        return name_of(pods), str(len(pods)), str(gpus)
+
+    _section(
+        ("STARTS", "PODS", "GPUS", "NODES"),
+        [(*size([b.pod for b in binds]), nodes_with_counts(b.node for b in binds)) for binds in starting.values()],
+    )
+    _section(
+        ("WAITS", "PODS", "GPUS", "REASON", "MESSAGE"),
+        [
+            (
+                *size([pod for entry in entries for pod in entry.pods]),
+                entries[0].reason.code,
+                message(entries[0].reason),
+            )
+            for entries in waiting.values()
+        ],
+    )
+    waiting_pods = sum(len(entry.pods) for entry in plan.waiting)
+    say(
+        f"{counted(len(plan.binds), 'pod')} would start and {waiting_pods} would wait,"
+        f" on a cluster of {counted(outcome.ledger.nodes.count, 'node')}."
+    )
+
+
+def row_of(pod: Pod) -> Hashable:
+    """A gang has a row, and so have the lone pods of one controller."""
+    gang = pod.membership.gang
+    return pod.controller if gang.is_lone and pod.controller else gang
+
+
+def name_of(pods: Sequence[Pod]) -> str:
+    others = len({pod.membership.gang for pod in pods}) - 1
+    return f"{pods[0].membership.gang} and {others} like it" if others else str(pods[0].membership.gang)
+
+
+def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        write_table(headings, rows[:_MAX_ROWS])
+        if len(rows) > _MAX_ROWS:
+            say(f"... and {len(rows) - _MAX_ROWS} more; -o json has them all")
+        say()

@@ -1,0 +1,1 @@
+"""The API server: watches in, outbox out."""

@@ -1,0 +1,162 @@
+"""HTTP to the API server. It knows of credentials, errors and `Retry-After`, and nothing of pods."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from http import HTTPStatus
+
+import aiohttp
+import msgspec
+
+from gangline.formats.errors import InputError
+from gangline.live.credentials import Credentials, CredentialSource
+from gangline.live.logs import log
+from gangline.live.metrics import API_ERRORS
+from gangline.model.pods import FIELD_MANAGER
+
+Query = Mapping[str, str | int]
+
+NO_ANSWER = 0
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
+_MAX_POLITE_RETRIES = 10
+_MAX_RETRY_AFTER = 30
+_RELOAD_AGAIN_SECONDS = 10
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        API_ERRORS.labels(status).inc()
+
+    @property
+    def is_transient(self) -> bool:
+        """The server did not judge the request, and a write may even have been carried out."""
+        return self.status in (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, source: CredentialSource, credentials: Credentials) -> None:
+        self.server = credentials.server
+        self._session, self._source, self._credentials = session, source, credentials
+        self._reloading = asyncio.Lock()
+
+    async def get(self, path: str, query: Query | None = None) -> bytes:
+        return await self._request("GET", path, query or {}, None)
+
+    async def post(self, path: str, body: object) -> bytes:
+        return await self._request("POST", path, {"fieldManager": FIELD_MANAGER}, body)
+
+    async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER) -> bytes:
+        """A strategic merge patch, which leaves other conditions in place."""
+        return await self._request("PATCH", path, {"fieldManager": manager}, body)
+
+    async def delete(self, path: str, body: object) -> bytes:
+        return await self._request("DELETE", path, {}, body)
+
+    async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[list[bytes], None]:
+        """The lines of a long response, as many at a time as have arrived."""
+        async with self._open("GET", path, query, None, aiohttp.ClientTimeout(total=seconds, connect=10)) as response:
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield lines
+
+    async def _request(self, method: str, path: str, query: Query, body: object) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        async with self._open(method, path, query, data, _REQUEST_TIMEOUT) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with await self._answer(method, path, query, data, timeout) as response:
+                yield response
+        except (aiohttp.ClientError, OSError, TimeoutError) as error:
+            cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+            raise ApiError(NO_ANSWER, str(cause) or "it did not answer in time") from None
+
+    async def _answer(
+        self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        refused: Credentials | None = None
+        retries = 0
+        while True:
+            credentials = await self._current(refused)
+            headers = {"Content-Type": content_type}
+            headers |= {"Authorization": credentials.authorization} if credentials.authorization else {}
+            response = await self._session.request(
+                method,
+                self.server + path,
+                params=query,
+                data=data,
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            error = ApiError(response.status, _message(response, await response.read()))
+            wait = response.headers.get("Retry-After", "")
+            if response.status == HTTPStatus.UNAUTHORIZED and refused is None:
+                refused = credentials
+            elif error.is_transient and wait.isdecimal() and retries < _MAX_POLITE_RETRIES:
+                retries += 1
+                await asyncio.sleep(min(int(wait), _MAX_RETRY_AFTER))
+            else:
+                raise error
+
+    async def _current(self, refused: Credentials | None) -> Credentials:
+        def is_stale() -> bool:
+            return self._credentials is refused or time.time() >= self._credentials.good_until
+
+        if is_stale():
+            async with self._reloading:
+                if is_stale():
+                    self._credentials = await self._reload()
+        return self._credentials
+
+    async def _reload(self) -> Credentials:
+        try:
+            credentials = await self._source.load()
+        except InputError as error:
+            problem = str(error)
+        else:
+            if credentials.server == self.server:
+                return credentials
+            problem = f"the kubeconfig now names another server, {credentials.server}"
+        # The file may be in the middle of being rewritten, and the old credentials may well be good still.
+        log.warning("cannot reload credentials", problem=problem)
+        return replace(self._credentials, good_until=time.time() + _RELOAD_AGAIN_SECONDS)
+
+
+@asynccontextmanager
+async def connect(source: CredentialSource) -> AsyncIterator[Api]:
+    credentials = await source.load()
+    headers = {"Accept": "application/json", "User-Agent": "gangline"}
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(
+        connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        yield Api(session, source, credentials)
+
+
+def _message(response: aiohttp.ClientResponse, body: bytes) -> str:
+    try:
+        message = msgspec.json.decode(body, type=Status).message
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        message = ""
+    return message or f"{response.status} {response.reason}"

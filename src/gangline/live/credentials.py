@@ -1,0 +1,81 @@
+"""Where the API server is and how to prove who we are: from a kubeconfig, or from inside a pod."""
+
+import logging
+import os
+import ssl
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client.configuration import Configuration
+
+from gangline.formats.errors import InputError
+
+_REREAD_SECONDS = 60  # the kubelet rotates a token well before it expires
+_EXPIRY_MARGIN = 10
+
+# The loader logs what it then raises.
+logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    server: str
+    authorization: str | None
+    tls: ssl.SSLContext
+    server_name: str | None
+    proxy: str | None
+    good_until: float
+
+
+class CredentialSource:
+    """Looks where kubectl does: the given file, then $KUBECONFIG, then ~/.kube/config, then the pod's account."""
+
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        default = Path.home() / ".kube" / "config"
+        self._files = str(kubeconfig or os.environ.get("KUBECONFIG") or (default if default.exists() else ""))
+        self._context = context
+        self._tls: tuple[object, ssl.SSLContext] | None = None
+
+    async def load(self) -> Credentials:
+        if not self._files and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise InputError("no cluster to read: pass --kubeconfig, set KUBECONFIG, or give files with -f")
+        if self._files and not any(Path(file).expanduser().exists() for file in self._files.split(os.pathsep) if file):
+            raise InputError(f"kubeconfig {self._files}: No such file or directory")
+        try:
+            return await self._load()
+        except Exception as error:  # on a malformed file the loader raises whatever its indexing happens to
+            source = f"kubeconfig {self._files}" if self._files else "the pod's service account"
+            raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
+
+    async def _load(self) -> Credentials:
+        loaded = Configuration()
+        good_until = time.time() + _REREAD_SECONDS
+        if self._files:
+            loader = await config.load_kube_config(self._files, self._context, loaded, persist_config=False)
+            if not hasattr(loader, "host"):
+                raise ValueError("its cluster has no server")
+            # A later `kubectl config use-context` must not move a running scheduler to another cluster.
+            self._context = loader.current_context["name"] if loader.current_context else None
+            if expiry := getattr(loader, "exec_plugin_expiry", None):
+                good_until = max(expiry.timestamp() - _EXPIRY_MARGIN, time.time() + 1)
+        else:
+            config.load_incluster_config(loaded, try_refresh_token=False)
+        authorization = loaded.api_key.get("BearerToken", "").strip() or None
+        tls = self._tls_context(loaded)
+        return Credentials(str(loaded.host), authorization, tls, loaded.tls_server_name, loaded.proxy, good_until)
+
+    def _tls_context(self, loaded: Configuration) -> ssl.SSLContext:
+        """Connections are pooled by context, so a new one is made only when a certificate has changed."""
+        files = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
+        material = loaded.verify_ssl, [Path(file).read_bytes() if file else None for file in files]
+        if self._tls is None or self._tls[0] != material:
+            context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # kubectl accepts the older clusters' certificates
+            if loaded.cert_file:
+                context.load_cert_chain(loaded.cert_file, loaded.key_file)
+            if not loaded.verify_ssl:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            self._tls = material, context
+        return self._tls[1]

@@ -1,0 +1,89 @@
+"""Carries each kind of object from the API server into the mirror. One bad object never stops a feed."""
+
+from http import HTTPStatus
+from typing import Any
+
+from msgspec import Raw
+
+from gangline.formats import wire
+from gangline.formats.errors import InputError
+from gangline.formats.objects import JOB, KINDS, POD, Kind, unreadable_pod
+from gangline.live.api import NO_ANSWER, Api, ApiError
+from gangline.live.logs import log
+from gangline.live.mirror import Mirror
+from gangline.live.watch import list_into
+from gangline.model.pods import Pod
+
+
+class Feed:
+    def __init__(self, kind: Kind[Any], mirror: Mirror) -> None:
+        self.kind, self._mirror = kind, mirror
+        self._keys: set[str] = set()
+        self._unconfirmed: set[str] = set()  # while listing: known before, and not seen again yet
+        self._unreadable: set[str] = set()
+
+    def begin_list(self) -> None:
+        self._unconfirmed = set(self._keys)
+        if self.kind is not JOB:  # Jobs only order gangs, which is no reason to hold passes up
+            self._mirror.listing.add(self.kind.name)
+
+    def end_list(self) -> None:
+        for key in list(self._unconfirmed):
+            self._remove(key)
+        self._mirror.listing.discard(self.kind.name)
+        self._mirror.changed.set()
+
+    def put(self, item: Raw) -> None:
+        try:
+            wired = wire.decode(item, self.kind.schema)
+            value = self.kind.read(wired)
+        except InputError as error:
+            self._put_unreadable(item, str(error))
+            return
+        self._seen(value.key)
+        if isinstance(value, Pod):
+            self._mirror.put_pod(value, wired)
+        else:
+            self._mirror.put(value)
+
+    def delete(self, item: Raw) -> None:
+        self._remove(self.kind.key_of(wire.decode_outline(item).metadata))
+
+    def _put_unreadable(self, item: Raw, problem: str) -> None:
+        outline = wire.decode_outline(item)
+        key = self.kind.key_of(outline.metadata)
+        if key not in self._unreadable:
+            log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)
+        self._seen(key)
+        if self.kind is POD and outline.metadata.name:
+            self._mirror.put_pod(unreadable_pod(outline, problem), outline)
+        else:
+            self._mirror.remove(self.kind.model, key)
+        self._unreadable.add(key)
+
+    def _seen(self, key: str) -> None:
+        self._keys.add(key)
+        self._unreadable.discard(key)
+        self._unconfirmed.discard(key)
+
+    def _remove(self, key: str) -> None:
+        self._keys.discard(key)
+        self._unreadable.discard(key)
+        self._unconfirmed.discard(key)
+        self._mirror.remove(self.kind.model, key)
+
+
+async def read_cluster(api: Api, mirror: Mirror) -> dict[Feed, str]:
+    """Lists everything once. Returns each feed with the version to watch it from."""
+    versions = {}
+    for kind in KINDS:
+        feed = Feed(kind, mirror)
+        try:
+            versions[feed] = await list_into(api, kind.path, feed)
+        except ApiError as error:
+            if error.status == NO_ANSWER:
+                raise InputError(f"cannot reach the API server at {api.server}: {error}") from None
+            if kind is not JOB or error.status != HTTPStatus.FORBIDDEN:
+                raise InputError(f"cannot list {kind.plural} at {api.server}: {error}") from None
+            log.warning("may not list jobs, so a gang's age is that of its oldest waiting member")
+    return versions

@@ -1,0 +1,42 @@
+"""Logs and counts what passes decide. A gang that goes on waiting for the same reason is logged once."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from gangline.formats.messages import message
+from gangline.live.logs import log
+from gangline.live.metrics import WAITING_PODS
+from gangline.model.plans import Plan
+from gangline.model.pods import GangId
+
+
+class Journal:
+    def __init__(self, dry_run: bool) -> None:
+        self._dry_run = dry_run
+        self._said: set[Hashable] = set()
+        self._reasons: set[str] = set()
+
+    def record(self, plan: Plan) -> None:
+        said: set[Hashable] = set()
+        waiting_pods: Counter[str] = Counter()
+        for waiting in plan.waiting:
+            code = waiting.reason.code
+            waiting_pods[code] += len(waiting.pods)
+            said.add((waiting.gang, code))
+            if (waiting.gang, code) not in self._said:
+                log.info("waiting", gang=str(waiting.gang), reason=code, message=message(waiting.reason))
+        for gang, nodes in _nodes_by_gang(plan).items() if self._dry_run else ():
+            said.add((gang, len(nodes)))
+            if (gang, len(nodes)) not in self._said:
+                log.info("would bind", gang=str(gang), pods=len(nodes), nodes=len(set(nodes)))
+        self._said = said
+        self._reasons.update(waiting_pods)
+        for code in self._reasons:
+            WAITING_PODS.labels(code).set(waiting_pods[code])
+
+
+def _nodes_by_gang(plan: Plan) -> dict[GangId, list[str]]:
+    nodes: dict[GangId, list[str]] = {}
+    for bind in plan.binds:
+        nodes.setdefault(bind.pod.membership.gang, []).append(bind.node)
+    return nodes

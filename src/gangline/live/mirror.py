@@ -1,0 +1,99 @@
+"""The ledger as a mirror of the cluster, with our own unfinished binds laid over it."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger import Ledger
+from gangline.formats import wire
+from gangline.formats.objects import pod_path
+from gangline.model.cluster import ClusterObject
+from gangline.model.pods import Pod
+
+
+class Report(NamedTuple):
+    """What a pod's status says about its scheduling."""
+
+    reason: str = ""
+    message: str = ""
+    nominated: str = ""
+
+
+@dataclass(slots=True)
+class WaitingPod:
+    """One of our pods that the API server last showed unbound."""
+
+    pod: Pod
+    version: str
+    reported: Report
+    wanted: Report | None = None
+    status_written: float = -math.inf
+    status_barred_until: float = 0
+    assumed_on: str = ""  # the node whose room it holds while its bind is under way
+    set_aside: bool = False  # kept from the engine, while its bind backs off
+    failed_binds: int = 0
+
+    @property
+    def path(self) -> str:
+        return pod_path(self.pod)
+
+
+class Mirror:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.waiting: dict[str, WaitingPod] = {}
+        self.changed = asyncio.Event()
+        self.listing: set[str] = set()  # kinds that are only partly read; no pass may run on such a picture
+
+    def put(self, item: ClusterObject) -> None:
+        if self.ledger.put(item):
+            self.changed.set()
+
+    def put_pod(self, pod: Pod, source: wire.Pod) -> None:
+        if not (pod.waits and self.ledger.is_ours(pod)):
+            self.waiting.pop(pod.key, None)
+            self.put(pod)
+            return
+        version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")
+        unscheduled = condition if condition and condition.status == "False" else wire.Condition()
+        reported = Report(unscheduled.reason, unscheduled.message, pod.nominated)
+        waiting = self.waiting.get(pod.key)
+        if waiting is None or waiting.pod.uid != pod.uid:
+            waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
+        waiting.pod, waiting.version, waiting.reported = pod, version, reported
+        self._show(waiting)
+
+    def remove(self, kind: type[ClusterObject], key: str) -> None:
+        if kind is Pod:
+            self.waiting.pop(key, None)
+        if self.ledger.remove(kind, key):
+            self.changed.set()
+
+    def is_current(self, waiting: WaitingPod) -> bool:
+        """False once the watch has shown the pod bound, deleted or made anew."""
+        return self.waiting.get(waiting.pod.key) is waiting
+
+    def assume(self, waiting: WaitingPod, node: str) -> None:
+        self._override(waiting, node, set_aside=False)
+
+    def set_aside(self, waiting: WaitingPod) -> None:
+        self._override(waiting, "", set_aside=True)
+
+    def restore(self, waiting: WaitingPod) -> None:
+        self._override(waiting, "", set_aside=False)
+
+    def _override(self, waiting: WaitingPod, node: str, set_aside: bool) -> None:
+        if self.is_current(waiting):
+            waiting.assumed_on, waiting.set_aside = node, set_aside
+            self._show(waiting)
+
+    def _show(self, waiting: WaitingPod) -> None:
+        if waiting.assumed_on:
+            self.put(replace(waiting.pod, node=waiting.assumed_on, nominated="", nominated_by=""))
+        elif not waiting.set_aside:
+            self.put(waiting.pod)
+        elif self.ledger.remove(Pod, waiting.pod.key):
+            self.changed.set()

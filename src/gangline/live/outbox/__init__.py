@@ -1,0 +1,39 @@
+"""Every write to the cluster leaves through here: binds first, then statuses and events, at a rate of their own."""
+
+import asyncio
+from contextlib import suppress
+
+from gangline.live.api import Api
+from gangline.live.mirror import Mirror
+from gangline.live.outbox.binds import Binds
+from gangline.live.outbox.events import Events
+from gangline.live.outbox.pacer import Pacer
+from gangline.live.outbox.statuses import Statuses
+from gangline.model.plans import Plan
+
+# Together these stay inside a pod's default grace period of 30 seconds.
+_FINISH_BINDS_SECONDS = 25
+_FINISH_EVENTS_SECONDS = 1
+
+
+class Outbox:
+    def __init__(self, api: Api, mirror: Mirror) -> None:
+        pacer = Pacer(lambda: self._binds.is_busy)
+        self._events = Events(api, pacer)
+        self._statuses = Statuses(api, mirror, self._events, pacer)
+        self._binds: Binds = Binds(api, mirror, self._statuses, self._events)
+
+    def submit(self, plan: Plan) -> None:
+        self._binds.submit(plan.binds)
+        self._statuses.submit(plan)
+
+    async def deliver(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self._binds, self._statuses, self._events):
+                tasks.create_task(part.deliver())
+
+    async def finish(self) -> None:
+        """Completes the gangs whose binds have begun, and begins no others."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._binds.finish(), _FINISH_BINDS_SECONDS)
+            await asyncio.wait_for(self._events.sent(), _FINISH_EVENTS_SECONDS)

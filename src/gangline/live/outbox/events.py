@@ -1,0 +1,83 @@
+"""Events, for `kubectl describe`. They are a courtesy: one that cannot be sent is dropped."""
+
+import asyncio
+import socket
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from gangline.formats.text import cut_to_bytes
+from gangline.live.api import Api, ApiError
+from gangline.live.logs import log
+from gangline.live.outbox.pacer import Pacer
+from gangline.model.pods import Pod
+
+_MAX_QUEUED = 20_000
+_MAX_NOTE_BYTES = 1024
+
+
+class _Event(NamedTuple):
+    pod: Pod
+    type: str
+    reason: str
+    action: str
+    note: str
+    nanoseconds: int
+
+
+class Events:
+    def __init__(self, api: Api, pacer: Pacer) -> None:
+        self._api, self._pacer = api, pacer
+        self._queue: asyncio.Queue[_Event] = asyncio.Queue(_MAX_QUEUED)
+        self._instance = cut_to_bytes(f"gangline-{socket.gethostname()}", 128)
+
+    def scheduled(self, pod: Pod, node: str) -> None:
+        self._add(pod, "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
+
+    def failed_scheduling(self, pod: Pod, note: str) -> None:
+        self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
+
+    async def deliver(self) -> None:
+        last_problem = None
+        while True:
+            event = await self._queue.get()
+            await self._pacer.wait()
+            try:
+                await self._api.post(
+                    f"/apis/events.k8s.io/v1/namespaces/{event.pod.namespace}/events", self._body(event)
+                )
+            except ApiError as error:
+                if error.status != last_problem:
+                    log.warning("cannot write events", pod=event.pod.key, problem=str(error))
+                last_problem = error.status
+            self._queue.task_done()
+
+    async def sent(self) -> None:
+        await self._queue.join()
+
+    def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str) -> None:
+        if not self._queue.full():
+            self._queue.put_nowait(_Event(pod, kind, reason, action, note, time.time_ns()))
+
+    def _body(self, event: _Event) -> object:
+        pod = event.pod
+        return {
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            # A name has at most 253 characters, and each of its parts ends in a letter or digit.
+            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{event.nanoseconds:x}", "namespace": pod.namespace},
+            "eventTime": datetime.fromtimestamp(event.nanoseconds / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "type": event.type,
+            "reason": event.reason,
+            "action": event.action,
+            "note": cut_to_bytes(event.note, _MAX_NOTE_BYTES),
+            "regarding": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "reportingController": "gangline.dev/scheduler",
+            "reportingInstance": self._instance,
+        }

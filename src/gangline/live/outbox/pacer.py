@@ -1,0 +1,20 @@
+"""The rate budget that statuses and events share."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+_WRITES_PER_SECOND = 200
+_WRITES_PER_SECOND_BESIDE_BINDS = 10
+
+
+class Pacer:
+    def __init__(self, binds_are_waiting: Callable[[], bool]) -> None:
+        self._binds_are_waiting = binds_are_waiting
+        self._next = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        turn = max(self._next, now)
+        self._next = turn + 1 / (_WRITES_PER_SECOND_BESIDE_BINDS if self._binds_are_waiting() else _WRITES_PER_SECOND)
+        await asyncio.sleep(turn - now)

@@ -1,0 +1,127 @@
+"""Keeps each waiting pod's `PodScheduled` condition and nomination true, writing only what has changed."""
+
+import asyncio
+import heapq
+import math
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+from gangline.formats.messages import message
+from gangline.formats.text import cut_to_bytes
+from gangline.live.api import Api, ApiError
+from gangline.live.logs import log
+from gangline.live.mirror import Mirror, Report, WaitingPod
+from gangline.live.outbox.events import Events
+from gangline.live.outbox.pacer import Pacer
+from gangline.model.plans import Plan
+from gangline.model.pods import FIELD_MANAGER
+from gangline.model.reasons import SchedulingGated, WaitingForMembers
+
+_MAX_MESSAGE_BYTES = 1024
+_GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
+_NEW_NUMBERS_SECONDS = 10  # in a busy cluster a message's numbers change with every pass
+_RETRY_SECONDS = 1
+_RETRY_REFUSED_SECONDS = 60
+
+
+class Statuses:
+    def __init__(self, api: Api, mirror: Mirror, events: Events, pacer: Pacer) -> None:
+        self._api, self._mirror, self._events, self._pacer = api, mirror, events, pacer
+        self._due: dict[str, float] = {}
+        self._agenda: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
+        self._woken = asyncio.Event()
+        self._last_problem: int | None = None
+
+    def submit(self, plan: Plan) -> None:
+        nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
+        for entry in plan.waiting:
+            text = cut_to_bytes(message(entry.reason), _MAX_MESSAGE_BYTES)
+            # The API server reports gates itself.
+            reason = "" if isinstance(entry.reason, SchedulingGated) else entry.reason.code
+            for pod in entry.pods:
+                self._want(self._mirror.waiting[pod.key], Report(reason, text, nominations.get(pod.key, "")))
+
+    def bind_failed(self, waiting: WaitingPod, problem: str) -> None:
+        self._want(waiting, Report("SchedulerError", cut_to_bytes(problem, _MAX_MESSAGE_BYTES), ""))
+
+    async def deliver(self) -> None:
+        while True:
+            wait = self._agenda[0][0] - time.monotonic() if self._agenda else None
+            if wait is None or wait > 0:
+                self._woken.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._woken.wait(), wait)
+                continue
+            due, key = heapq.heappop(self._agenda)
+            if self._due.get(key) == due:
+                del self._due[key]
+                waiting = self._mirror.waiting.get(key)
+                if waiting and _changes(waiting):
+                    await self._pacer.wait()
+                    await self._write(waiting)
+
+    def _want(self, waiting: WaitingPod, report: Report) -> None:
+        waiting.wanted = report
+        changes = _changes(waiting)
+        if not changes:
+            return
+        now = time.monotonic()
+        if "nominatedNodeName" in changes:
+            due = 0.0  # ahead of everything else: it is the only record of the room that is held
+        elif waiting.reported.reason == report.reason:
+            due = max(now, waiting.status_written + _NEW_NUMBERS_SECONDS)
+        else:
+            due = now + (_GATHERING_SECONDS if report.reason == WaitingForMembers.__name__ else 0)
+        self._schedule(waiting.pod.key, max(due, waiting.status_barred_until))
+
+    def _schedule(self, key: str, due: float) -> None:
+        if due < self._due.get(key, math.inf):
+            self._due[key] = due
+            heapq.heappush(self._agenda, (due, key))
+            self._woken.set()
+
+    async def _write(self, waiting: WaitingPod) -> None:
+        report, before, changes = waiting.wanted, waiting.reported, _changes(waiting)
+        if not (report and changes and self._mirror.is_current(waiting)):
+            return
+        # With the version, a patch that loses the race with a bind fails, instead of marking a bound pod unscheduled.
+        patch = {"metadata": {"uid": waiting.pod.uid, "resourceVersion": waiting.version}, "status": changes}
+        try:
+            await self._api.patch(f"{waiting.path}/status", patch)
+        except ApiError as error:
+            self._retry(waiting, error)
+            return
+        waiting.status_written = time.monotonic()
+        if waiting.reported is before:  # else the watch has been quicker
+            waiting.reported = report
+        if report.reason and report.reason != before.reason:
+            self._events.failed_scheduling(waiting.pod, report.message)
+
+    def _retry(self, waiting: WaitingPod, error: ApiError) -> None:
+        outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
+        if not outdated and error.status != self._last_problem:
+            log.warning("cannot write pod statuses", pod=waiting.pod.key, problem=str(error))
+            self._last_problem = error.status
+        wait = _RETRY_SECONDS if error.status == HTTPStatus.CONFLICT or error.is_transient else _RETRY_REFUSED_SECONDS
+        waiting.status_barred_until = time.monotonic() + wait
+        self._schedule(waiting.pod.key, waiting.status_barred_until)
+
+
+def _changes(waiting: WaitingPod) -> dict[str, Any]:
+    """The patch that would make the pod's status say what we want it to."""
+    wanted, reported = waiting.wanted, waiting.reported
+    changes: dict[str, Any] = {}
+    if wanted is None:
+        return changes
+    if wanted.reason and (wanted.reason, wanted.message) != (reported.reason, reported.message):
+        condition = {"type": "PodScheduled", "status": "False", "reason": wanted.reason, "message": wanted.message}
+        if not reported.reason:
+            condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        changes["conditions"] = [condition]
+    # We overwrite any nomination with our own, but clear only those that we wrote.
+    if wanted.nominated != reported.nominated and (wanted.nominated or waiting.pod.nominated_by == FIELD_MANAGER):
+        changes["nominatedNodeName"] = wanted.nominated or None
+    return changes

@@ -1,0 +1,65 @@
+"""Finds Kubernetes' programs: in $KUBEBUILDER_ASSETS, then on PATH, then in our cache, installing them there once."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from gangline.formats.errors import InputError
+
+KUBERNETES_VERSION = "1.34.3"
+_PACKAGES = [f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd"]
+
+
+def find_binary(name: str) -> Path:
+    """Call it outside an event loop, since it may have to install."""
+    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    found = (assets and shutil.which(name, path=assets)) or shutil.which(name)
+    return Path(found) if found else _installed(name) / "bin" / name
+
+
+def _installed(wanted: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
+    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    complete = prefix / "complete"
+    if complete.exists() and (prefix / "bin" / wanted).exists():
+        return prefix
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "install.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (complete.exists() and (prefix / "bin" / wanted).exists()):
+                shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
+                asyncio.run(_install(wanted, prefix, cache / "downloads"))
+                complete.touch()
+    except OSError as error:
+        raise InputError(f"cannot install {wanted} into {cache}: {error.strerror}") from None
+    return prefix
+
+
+async def _install(wanted: str, prefix: Path, downloads: Path) -> None:
+    elsewhere = "or put etcd and the Kubernetes binaries on PATH or in $KUBEBUILDER_ASSETS"
+    try:
+        import rattler
+    except ImportError:
+        raise InputError(f"{wanted} is not installed. Install gangline with its `sandbox` extra, {elsewhere}") from None
+    print(
+        f"Installing etcd and Kubernetes {KUBERNETES_VERSION} from conda-forge into {prefix}"
+        " (once: 160 MB to download, 700 MB on disk)",
+        file=sys.stderr,
+    )
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            _PACKAGES,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty())
+    except Exception as error:  # rattler's errors share no other base class
+        raise InputError(
+            f"cannot install from conda-forge: {str(error).splitlines()[0]}. Try again, {elsewhere}"
+        ) from None
+    shutil.rmtree(downloads, ignore_errors=True)

@@ -1,0 +1,35 @@
+"""Brings a control plane to life: nodes, the kubelet stand-in and gangline itself."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from gangline.formats.objects import NODE
+from gangline.live.api import connect
+from gangline.live.credentials import CredentialSource
+from gangline.live.scheduler import Scheduler
+from gangline.model.settings import Settings
+from gangline.sandbox.control_plane import ControlPlane
+from gangline.sandbox.kubelet import Kubelet
+from gangline.sandbox.nodes import gpu_node, post_all
+
+
+@asynccontextmanager
+async def simulated_cluster(
+    plane: ControlPlane, nodes: int, gpus: int, settings: Settings | None
+) -> AsyncIterator[None]:
+    """With no settings there is no scheduler, so that another can be run against the cluster."""
+    async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
+        await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
+        background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_watch_over(plane))]
+        if settings:
+            background.append(tasks.create_task(Scheduler(api, settings).run(stop=asyncio.Event())))
+        yield
+        for task in background:
+            task.cancel()
+
+
+async def _watch_over(plane: ControlPlane) -> None:
+    while True:
+        plane.check()
+        await asyncio.sleep(1)

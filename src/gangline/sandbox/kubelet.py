@@ -1,0 +1,144 @@
+"""A stand-in for every node's kubelet. It starts bound pods, fails those that do not fit and removes deleted ones.
+
+No container runs. A pod runs for ever, unless an annotation gives it a time. The stand-in keeps its own sums, so
+that a scheduler which over-commits a node is caught here, as on a real one.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Raw
+
+from gangline.formats import wire
+from gangline.formats.errors import InputError
+from gangline.formats.objects import NODE, POD, pod_path, read_node, read_pod
+from gangline.formats.quantities import parse_duration
+from gangline.live.api import Api, ApiError
+from gangline.live.logs import log
+from gangline.live.watch import follow
+from gangline.model.needs import ANY_ADDRESS
+from gangline.model.nodes import Node
+from gangline.model.pods import Pod
+
+RUN_FOR = "sandbox.gangline.dev/run-for"
+STOP_IN = "sandbox.gangline.dev/stop-in"
+
+_AT_ONCE = 8
+
+
+class Kubelet:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._tasks = asyncio.TaskGroup()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._lives: dict[str, asyncio.Task[None]] = {}  # by UID: what is next to happen to each bound pod
+        self._stopping: set[str] = set()
+        self._unconfirmed: set[str] = set()
+        self._admitted: dict[str, dict[str, Pod]] = {}  # by node, then by UID
+
+    async def run(self) -> None:
+        async with self._tasks:
+            await follow(self._api, POD.path, self, None)
+
+    def begin_list(self) -> None:
+        self._unconfirmed = set(self._lives)
+
+    def end_list(self) -> None:
+        for uid in self._unconfirmed:
+            self._forget(uid)
+
+    def put(self, item: Raw) -> None:
+        try:
+            source = wire.decode(item, wire.Pod)
+            pod = read_pod(source)
+        except InputError:
+            return
+        self._unconfirmed.discard(pod.uid)
+        if not pod.node:
+            return
+        if not pod.occupies:
+            self._admitted.get(pod.node, {}).pop(pod.uid, None)
+        if pod.deleted is not None and pod.uid not in self._stopping:
+            self._stopping.add(pod.uid)
+            self._next(pod, self._stop(pod, _seconds(source, STOP_IN) or 0))
+        elif pod.occupies and pod.uid not in self._lives:
+            self._next(pod, self._start(pod, _seconds(source, RUN_FOR)))
+
+    def delete(self, item: Raw) -> None:
+        outline = wire.decode_outline(item)
+        self._admitted.get(outline.spec.node_name, {}).pop(outline.metadata.uid, None)
+        self._forget(outline.metadata.uid)
+
+    def _forget(self, uid: str) -> None:
+        self._stopping.discard(uid)
+        if life := self._lives.pop(uid, None):
+            life.cancel()
+
+    def _next(self, pod: Pod, life: Coroutine[Any, Any, None]) -> None:
+        if pod.uid in self._lives:
+            self._lives[pod.uid].cancel()
+        self._lives[pod.uid] = self._tasks.create_task(life)
+
+    async def _start(self, pod: Pod, run_for: float | None) -> None:
+        found = await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
+        if found is None:  # no such node, so no kubelet to start it
+            return
+        neighbours = self._admitted.setdefault(pod.node, {})
+        others = [other for uid, other in neighbours.items() if uid in self._lives]
+        if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), others):
+            log.warning("the kubelet rejected a pod", pod=pod.key, node=pod.node, reason=refusal)
+            await self._report(pod, "Failed", reason=refusal, message=f"Pod was rejected: {refusal}")
+            return
+        neighbours[pod.uid] = pod
+        await self._report(pod, "Running", startTime=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        if run_for is not None:
+            await asyncio.sleep(run_for)
+            await self._report(pod, "Succeeded")
+
+    async def _stop(self, pod: Pod, seconds: float) -> None:
+        if pod.occupies:
+            await asyncio.sleep(seconds)
+            await self._report(pod, "Failed")
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        await self._insist(lambda: self._api.delete(pod_path(pod), options))
+
+    async def _report(self, pod: Pod, phase: str, **more: str) -> None:
+        ready = "True" if phase == "Running" else "False"
+        conditions = [{"type": kind, "status": ready} for kind in ("Ready", "ContainersReady")]
+        patch = {"metadata": {"uid": pod.uid}, "status": {"phase": phase, "conditions": conditions, **more}}
+        await self._insist(lambda: self._api.patch(f"{pod_path(pod)}/status", patch, manager="kubelet"))
+
+    async def _insist(self, request: Callable[[], Awaitable[bytes]]) -> bytes | None:
+        """None if the server refuses, as it does once the object is gone."""
+        while True:
+            try:
+                async with self._slots:
+                    return await request()
+            except ApiError as error:
+                if not error.is_transient:
+                    return None
+            await asyncio.sleep(1)
+
+
+def _refusal(pod: Pod, node: Node, others: list[Pod]) -> str | None:
+    for resource, amount in pod.needs.requests:
+        if amount + sum(dict(other.needs.requests).get(resource, 0) for other in others) > node.allocatable.get(
+            resource, 0
+        ):
+            return f"OutOf{resource}"
+    for port in pod.needs.ports:
+        for taken in (taken for other in others for taken in other.needs.ports):
+            same_address = port.address == taken.address or ANY_ADDRESS in (port.address, taken.address)
+            if same_address and (port.number, port.protocol) == (taken.number, taken.protocol):
+                return "NodePorts"
+    return None
+
+
+def _seconds(pod: wire.Pod, annotation: str) -> float | None:
+    try:
+        return parse_duration(pod.metadata.annotations[annotation]) if annotation in pod.metadata.annotations else None
+    except InputError as error:
+        log.warning("ignoring an annotation", pod=pod.metadata.key, annotation=annotation, problem=str(error))
+        return None

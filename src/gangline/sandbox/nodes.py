@@ -1,0 +1,39 @@
+"""Simulated nodes: objects in the API server with nothing behind them."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from gangline.live.api import Api
+
+_ZONES = "abc"
+_NODES_PER_RACK = 4
+_AT_ONCE = 16
+
+
+def gpu_node(index: int, gpus: int) -> dict[str, Any]:
+    name, rack = f"gpu-{index}", index // _NODES_PER_RACK
+    room = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "110", "nvidia.com/gpu": str(gpus)}
+    labels = {
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "topology.kubernetes.io/zone": _ZONES[rack % len(_ZONES)],
+        "rack": f"rack-{rack}",
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+async def post_all(api: Api, requests: Iterable[tuple[str, object]], at_once: int = _AT_ONCE) -> None:
+    """Each request is a path and a body."""
+    remaining = iter(requests)
+
+    async def post_some() -> None:
+        for path, body in remaining:
+            await api.post(path, body)
+
+    await asyncio.gather(*(post_some() for _ in range(at_once)))
