@@ -1,0 +1,189 @@
+"""Slow, lost and refused requests. The `run` fixture also checks that no node was over-committed."""
+
+import asyncio
+import json
+import signal
+from collections import Counter
+
+import pytest
+from aiohttp import web
+
+from tests.support.builders import gang, node, nodes, pod
+from tests.support.live import PODS, eventually
+from tests.support.proxy import refusal
+
+
+def on_binds(proxy, handler, name=""):
+    async def intercept(request, forward):
+        is_hit = request.path.endswith(f"{name}/binding")
+        return await (handler(request, forward) if is_hit else forward())
+
+    proxy.intercept = intercept
+
+
+def hold_binds(proxy, name=""):
+    """Binds hang until the returned coroutine function is called."""
+    gate = asyncio.Event()
+
+    async def wait(_, forward):
+        await gate.wait()
+        return await forward()
+
+    async def release():
+        gate.set()
+
+    on_binds(proxy, wait, name)
+    return release
+
+
+def test_binds_go_out_together_with_the_uid_and_hold_their_room(cluster, proxy, run):
+    cluster.create(node("n0", gpu=8), gang("g", 8, gpu=1))
+    release = hold_binds(proxy)
+    run()
+    eventually(lambda: len(proxy.writes("/binding")) == 8)
+    cluster.create(pod("late", gpu=1))
+    eventually(lambda: cluster.condition("late").get("reason") == "Unschedulable")
+    cluster.call(release())
+    eventually(lambda: len(cluster.running()) == 8)
+    uids = {pod["metadata"]["uid"] for name, pod in cluster.pods().items() if name != "late"}
+    assert {body["metadata"]["uid"] for _, body in proxy.writes("/binding")} == uids
+
+
+@pytest.mark.parametrize(("code", "headers", "times"), [(500, {}, 6), (429, {"Retry-After": "1"}, 1), (403, {}, 2)])
+def test_a_failed_bind_is_repaired_and_nobody_takes_its_room(cluster, proxy, run, code, headers, times):
+    cluster.create(node("n0", gpu=2), gang("g", 2, gpu=1), pod("rival", gpu=1))
+    failures = iter(range(1, times + 1))
+
+    async def fail(_, forward):
+        return refusal(code, "not now", **headers) if next(failures, None) else await forward()
+
+    on_binds(proxy, fail, "g-1")
+    run()
+    eventually(lambda: len(cluster.running()) == 2)
+    assert set(cluster.bound()) == {"g-0", "g-1"}
+    assert cluster.condition("g-1")["status"] == "True"
+
+
+def test_a_bind_whose_answer_is_lost_still_holds_its_room(cluster, proxy, run):
+    cluster.create(node("n0", gpu=1), pod("first", gpu=1), pod("second", gpu=1))
+    deaf = True
+
+    async def intercept(request, forward):
+        if deaf and "watch" in request.query:  # so that only reading the pod can tell
+            return refusal(503, "no watches")
+        response = await forward()
+        if request.path.endswith("/binding"):
+            request.transport.abort()
+        return response
+
+    proxy.intercept = intercept
+    scheduler = run()
+    eventually(lambda: "event=bound" in scheduler.log)
+    deaf = False
+    eventually(lambda: cluster.condition("second"))
+    assert cluster.bound() == {"first": "n0"}
+    assert {path for path, _ in proxy.writes("/binding")} == {f"{PODS}/first/binding"}
+
+
+def test_a_gang_that_is_always_refused_shows_why_and_frees_its_room(cluster, proxy, run):
+    cluster.create(node("n0", gpu=2), gang("denied", 2, gpu=1), pod("next", gpu=2))
+
+    async def deny(request, forward):
+        return refusal(403, "the policy says no") if "/denied" in request.path else await forward()
+
+    on_binds(proxy, deny)
+    scheduler = run()
+    eventually(lambda: cluster.running() == {"next"})
+    assert "the policy says no" in scheduler.log
+    eventually(lambda: any("the policy says no" in event["note"] for event in cluster.events("denied-0")))
+
+
+def test_a_pod_made_anew_in_mid_bind_is_planned_for_what_it_now_asks(cluster, proxy, run):
+    cluster.create(node("small", gpu=1), node("vast", gpu=8), pod("p", gpu=1))
+    release = hold_binds(proxy)
+    run()
+    eventually(lambda: proxy.writes("/binding"))
+    cluster.delete(f"{PODS}/p")
+    cluster.create(pod("p", gpu=8), pod("q", gpu=1))
+    cluster.call(release())
+    eventually(lambda: cluster.bound() == {"p": "vast", "q": "small"})
+
+
+def test_a_gang_still_in_line_is_planned_again_when_its_node_goes(cluster, proxy, run):
+    cluster.create(node("cpu"), nodes(2, gpu=8), gang("first", 40), gang("second", 2, gpu=4))
+    release = hold_binds(proxy)
+    run()
+    eventually(lambda: proxy.writes("/binding"))
+    cluster.delete("/api/v1/nodes/n0")
+    cluster.create(pod("witness", gpu=9))
+    eventually(lambda: cluster.condition("witness"))
+    cluster.call(release())
+    assert eventually(lambda: cluster.bound().get("second-1")) == "n1"
+
+
+def test_sigterm_finishes_the_gangs_begun_and_begins_no_others(cluster, proxy, run):
+    cluster.create(nodes(2), gang("a", 50), gang("b", 50))
+    release = hold_binds(proxy)
+    scheduler = run()
+    eventually(lambda: proxy.writes("/binding"))
+    scheduler.process.send_signal(signal.SIGTERM)
+    eventually(lambda: "event=stopping" in scheduler.log)
+    cluster.call(release())
+    assert scheduler.process.wait(30) == 0
+    assert Counter(name[0] for name in cluster.bound()) == {"a": 50}
+
+
+def test_after_a_crash_the_gang_left_in_part_goes_first(cluster, proxy, run):
+    cluster.create(node("n0", gpu=2), gang("z", 2, gpu=1))
+
+    async def swallow(*_):
+        return refusal(503, "lost")
+
+    on_binds(proxy, swallow, "z-1")
+    scheduler = run()
+    eventually(cluster.bound)
+    scheduler.process.kill()
+    scheduler.process.wait()
+    proxy.intercept = None
+    cluster.kubectl("create", "priorityclass", "urgent", "--value=100")
+    cluster.create(pod("a", gpu=1, priorityClassName="urgent"))
+    run()
+    eventually(lambda: cluster.running() == {"z-0", "z-1"})
+
+
+def test_a_watch_that_fell_behind_lists_again_and_sees_what_was_deleted(cluster, proxy, run):
+    cluster.create(node("n0", gpu=1), pod("old", gpu=1, on="n0"), pod("new", gpu=1))
+    run()
+    eventually(lambda: cluster.condition("new"))
+    state = "down"
+
+    async def intercept(request, forward):
+        nonlocal state
+        if request.path != "/api/v1/pods" or state == "up":
+            return await forward()
+        if state == "down":
+            return refusal(503, "down")
+        state = "up"
+        return web.Response(text=json.dumps({"type": "ERROR", "object": {"code": 410, "message": "too old"}}) + "\n")
+
+    proxy.intercept = intercept
+    cluster.call(proxy.drop_watches())
+    cluster.delete(f"{PODS}/old", gracePeriodSeconds=0)
+    state = "expired"
+    eventually(lambda: cluster.running() == {"new"})
+
+
+def test_an_object_that_cannot_be_read_stops_nothing_else(cluster, proxy, run):
+    cluster.create(nodes(2), pod("broken", memory=777), pod("lodger", memory=777, on="n0"), pod("fine"))
+
+    async def corrupt(request, forward):
+        response = await forward()
+        if request.path == "/api/v1/pods" and "watch" not in request.query:
+            return web.Response(body=response.body.replace(b'"memory":"777"', b'"memory":"lots"'))
+        return response
+
+    proxy.intercept = corrupt
+    eventually(lambda: "lodger" in cluster.running())
+    scheduler = run()
+    assert eventually(lambda: cluster.bound().get("fine")) == "n1"  # n0 holds a pod of unknown size
+    assert "gang=default/broken reason=Invalid" in scheduler.log

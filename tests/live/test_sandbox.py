@@ -1,0 +1,91 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gangline.sandbox.binaries import find_binary
+from tests.support.builders import node, pod
+from tests.support.live import GANGLINE, PODS, eventually, gangline, isolated_environment
+
+ROOT = Path(__file__).parents[2]
+
+
+def processes_naming(folder):
+    listing = subprocess.run(["ps", "-A", "-ww", "-o", "args="], capture_output=True, text=True, check=True).stdout
+    return [line for line in listing.splitlines() if str(folder) in line]
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    environment = isolated_environment(TMPDIR=str(tmp_path))
+    with subprocess.Popen([*GANGLINE, "sandbox"], stdout=subprocess.PIPE, text=True, env=environment) as process:
+        yield process
+        process.kill()
+
+
+def test_a_job_runs_in_the_sandbox_and_ctrl_c_leaves_nothing(sandbox, tmp_path):
+    export, _, kubeconfig = sandbox.stdout.readline().strip().partition("=")
+    assert export == "export KUBECONFIG"
+
+    def kubectl(*arguments):
+        command = [find_binary("kubectl"), f"--kubeconfig={kubeconfig}", f"--cache-dir={Path(kubeconfig).parent}/k"]
+        return subprocess.run([*command, *arguments], capture_output=True, text=True, check=True).stdout
+
+    kubectl("apply", "-f", ROOT / "examples" / "job.yaml")
+    eventually(
+        lambda: (
+            [p["status"]["phase"] for p in json.loads(kubectl("get", "pods", "-o", "json"))["items"]] == ["Running"] * 4
+        )
+    )
+    assert len(processes_naming(tmp_path)) == 3
+    sandbox.send_signal(signal.SIGINT)
+    assert sandbox.wait(30) == 0
+    assert processes_naming(tmp_path) == []
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ctrl_c_while_it_starts_leaves_nothing(sandbox, tmp_path):
+    eventually(lambda: len(processes_naming(tmp_path)) == 2)
+    sandbox.send_signal(signal.SIGINT)
+    assert sandbox.wait(30) == 130
+    assert processes_naming(tmp_path) == []
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(os.uname().sysname != "Linux", reason="only Linux ends children with their parent")
+def test_even_kill_9_leaves_nothing_running(sandbox, tmp_path):
+    eventually(lambda: processes_naming(tmp_path))
+    sandbox.kill()
+    eventually(lambda: not processes_naming(tmp_path))
+
+
+def test_a_command_runs_against_the_sandbox_and_gives_its_status():
+    done = gangline("sandbox", "--nodes", "2", "--", "sh", "-c", "kubectl get nodes -o name; exit 7")
+    assert (done.returncode, done.stdout) == (7, "node/gpu-0\nnode/gpu-1\n")
+
+
+def test_the_demo_runs():
+    path = f"{Path(GANGLINE[0]).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["sh", ROOT / "examples" / "demo.sh"], capture_output=True, text=True, env=isolated_environment(PATH=path)
+    )
+    assert done.returncode == 0, done.stderr
+    assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("pretrain-2 ")] == [
+        "Pending",
+        "Running",
+    ]
+
+
+def test_the_kubelet_stand_in_fails_what_does_not_fit_and_removes_what_is_deleted(cluster):
+    cluster.create(node("n0", gpu=1), pod("first", gpu=1, port=80, on="n0"))
+    eventually(lambda: cluster.running())
+    cluster.create(pod("second", gpu=1, on="n0"), pod("third", port=80, on="n0"))
+    expected = {"first": None, "second": "OutOfnvidia.com/gpu", "third": "NodePorts"}
+    eventually(lambda: {name: pod["status"].get("reason") for name, pod in cluster.pods().items()} == expected)
+    cluster.delete(f"{PODS}/first")
+    eventually(lambda: "first" not in cluster.pods())
+    cluster.create(pod("fourth", gpu=1, on="n0"))
+    eventually(lambda: cluster.running() == {"fourth"})

@@ -1,0 +1,148 @@
+"""A control plane as the tests drive it: plain calls, with the asynchronous parts on a thread of their own."""
+
+import asyncio
+import copy
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import AsyncExitStack, contextmanager
+
+from gangline.live.api import connect
+from gangline.live.credentials import CredentialSource
+from gangline.sandbox.binaries import find_binary
+from tests.support.builders import flatten
+
+GANGLINE = [sys.executable, "-m", "gangline"]
+PODS = "/api/v1/namespaces/default/pods"
+
+
+def isolated_environment(**more):
+    """No command of a test may find a cluster of the machine's."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("KUBERNETES_")}
+    return kept | {"KUBECONFIG": os.devnull} | more
+
+
+def gangline(*arguments, stdin=None, **environment):
+    command = [*GANGLINE, *map(str, arguments)]
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=120, env=isolated_environment(**environment)
+    )
+
+
+def eventually(probe, seconds=30):
+    """Polls until the probe returns something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s (line {probe.__code__.co_firstlineno})"
+        time.sleep(0.05)
+    return result
+
+
+class Cluster:
+    def __init__(self, plane):
+        self.plane = plane
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._stack = AsyncExitStack()
+        self._background = []
+        self.api = self.enter(connect(CredentialSource(plane.kubeconfig, None)))
+
+    def call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
+
+    def enter(self, context):
+        return self.call(self._stack.enter_async_context(context))
+
+    def spawn(self, coroutine):
+        self._background.append(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+
+    def close(self):
+        for future in self._background:
+            assert future.cancel(), future.result()
+        self.call(self._stack.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def get(self, path):
+        return json.loads(self.call(self.api.get(path)))
+
+    def patch(self, path, body, manager="test"):
+        self.call(self.api.patch(path, body, manager))
+
+    def delete(self, path, **options):
+        self.call(self.api.delete(path, options))
+
+    def create(self, *manifests):
+        """Takes the builders' manifests, less what only the server may set."""
+        for manifest in copy.deepcopy(flatten(*manifests)):
+            metadata = manifest["metadata"]
+            for field in ("uid", "creationTimestamp", "deletionTimestamp", "managedFields"):
+                metadata.pop(field, None)
+            manifest.get("spec", {}).pop("priority", None)
+            scope = f"namespaces/{metadata['namespace']}/" if "namespace" in metadata else ""
+            self.call(self.api.post(f"/api/v1/{scope}{manifest['kind'].lower()}s", manifest))
+
+    def kubectl(self, *arguments, stdin=None):
+        command = [find_binary("kubectl"), f"--kubeconfig={self.plane.kubeconfig}", *map(str, arguments)]
+        command += [f"--cache-dir={self.plane.folder / 'kubectl'}"]
+        return subprocess.run(command, input=stdin, check=True, stdout=subprocess.PIPE, text=True, timeout=60).stdout
+
+    def pods(self):
+        return {pod["metadata"]["name"]: pod for pod in self.get(PODS)["items"]}
+
+    def bound(self):
+        return {name: pod["spec"]["nodeName"] for name, pod in self.pods().items() if "nodeName" in pod["spec"]}
+
+    def running(self):
+        return {name for name, pod in self.pods().items() if pod["status"]["phase"] == "Running"}
+
+    def condition(self, name):
+        conditions = self.get(f"{PODS}/{name}")["status"].get("conditions", [])
+        return next((condition for condition in conditions if condition["type"] == "PodScheduled"), {})
+
+    def nomination(self, name):
+        return self.get(f"{PODS}/{name}")["status"].get("nominatedNodeName")
+
+    def events(self, name):
+        uid = self.get(f"{PODS}/{name}")["metadata"]["uid"]
+        events = self.get("/apis/events.k8s.io/v1/namespaces/default/events")["items"]
+        return [event for event in events if event["regarding"].get("uid") == uid]
+
+    def clear(self):
+        self.delete("/apis/batch/v1/namespaces/default/jobs", propagationPolicy="Background")
+        for namespace in {pod["metadata"]["namespace"] for pod in self.get("/api/v1/pods")["items"]}:
+            self.delete(f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
+        self.delete("/api/v1/nodes")
+        eventually(lambda: not self.get("/api/v1/pods")["items"])
+
+
+class Scheduler:
+    """`gangline run` as a process."""
+
+    def __init__(self, kubeconfig, log, *flags):
+        self._log = log
+        with log.open("w") as output:
+            command = [*GANGLINE, "run", f"--kubeconfig={kubeconfig}", *flags]
+            self.process = subprocess.Popen(command, stderr=output, env=isolated_environment())
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(40)
+
+
+@contextmanager
+def driving(plane):
+    cluster = Cluster(plane)
+    try:
+        yield cluster
+    finally:
+        cluster.close()
