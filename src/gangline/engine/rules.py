@@ -48,8 +48,8 @@ class Limit:
     eased_by: Mark = None
     # It holds for the next pod only; the limits must be asked again after that one.
     first_pod_only: bool = False
-    # With `first_pod_only`: each node's domain. All pods that follow must join the first one's.
-    anchors: Ints | None = None
+    # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
+    joins: Ints | None = None
     # Where `room` does not show it: what must be equal on two nodes for the limit to go on treating them alike.
     traits: Ints | None = None
 

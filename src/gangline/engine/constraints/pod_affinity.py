@@ -57,8 +57,7 @@ class PodAffinity(PodConstraint, frozen=True):
             for key, by_domain in counts.items():
                 cause, domains = Cause(CauseKind.POD_AFFINITY, key), view.nodes.label(key).codes
                 room = room_where(domains > 0 if first else (by_domain > 0)[domains])
-                name, anchors = (self.own, key, first), domains if first else None
-                yield Limit(cause, room, name, eased_by=self.own, first_pod_only=first, anchors=anchors)
+                yield Limit(cause, room, (self.own, key, first), eased_by=self.own, first_pod_only=first, joins=domains)
         yield from self._guards(view, skip=self.own)
 
     def guards(self, view: View) -> Iterator[Limit]:

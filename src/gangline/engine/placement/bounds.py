@@ -4,7 +4,7 @@ Every figure here is an upper bound, so a bound never refuses a gang that fits. 
 rule it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,9 @@ class Want:
     count: int
     allowed: Ints
     limits: list[Limit]
+
+
+_Peers = dict[Want, Limit]  # the wants whose limits have one name
 
 
 @dataclass(slots=True)
@@ -52,62 +55,66 @@ def most_that_fit(allowed: Ints, limits: list[Limit]) -> int:
     for limit in lasting:
         if isinstance(limit, DomainLimit):
             most = min(most, _ceiling(limit, room))
-        elif limit.anchors is not None:
-            most = min(most, int(sum_by(limit.anchors, room, 1).max()))
+        elif limit.first_pod_only and limit.joins is not None:
+            most = min(most, int(sum_by(limit.joins, room, 1).max()))
     return most
 
 
 def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -> dict[Want, Mask] | None:
     """Where each want's next member could go in a placement that meets the targets. None if there is no such."""
-    sharing: dict[Hashable, dict[Want, Limit]] = {}
+    sharing: dict[Hashable, _Peers] = {}
     for want in wants:
         for limit in want.limits:
             if limit.name is not None:
                 sharing.setdefault(limit.name, {})[want] = limit
-    lasting = {want: list(_not_eased(want, wants, sharing)) for want in wants}
-    shared = [peers for peers in sharing.values() if _never_eased(peers, wants)]
-    # A domain limit that binds several wants is judged for them together, below.
-    alone = {
-        want: [x for x in lasting[want] if not isinstance(x, DomainLimit) or len(sharing[x.name]) == 1]
-        for want in wants
-    }
-    rooms = {want: np.minimum(_potential_room(want.allowed, alone[want]), want.count) for want in wants}
-    pools = [*_resource_pools(view, rooms), *_limit_pools(shared, rooms)]
+    rooms = {want: _room_alone(want, wants, sharing) for want in wants}
+    firm = [peers for peers in sharing.values() if not _easers(peers, wants)]
+    pools = [*_resource_pools(view, rooms), *_limit_pools(firm, rooms)]
     anywhere = {want: np.array([min(want.count, int(room.sum()))]) for want, room in rooms.items()}
-
     if not _meets(targets, anywhere, pools, np.zeros(view.nodes.size, np.int64))[0]:
         return None
+
     viable = {want: room > 0 for want, room in rooms.items()}
-    for peers in shared:
-        domains = next(iter(peers.values())).anchors
-        if domains is None:
-            continue
-        # These wants must all join one domain, so judge every domain at once as if it were the cluster.
+    for together, domains in _confined_to_one_domain(sharing.values(), wants):
+        # Every domain is judged at once, as if it were the cluster.
         size = int(domains.max()) + 1
-        inside = {want: np.minimum(sum_by(domains, rooms[want], size), want.count) for want in peers}
-        their_pools = [_Pool({w: n for w, n in pool.weights.items() if w in peers}, pool.places) for pool in pools]
+        inside = {want: np.minimum(sum_by(domains, rooms[want], size), want.count) for want in together}
+        their_pools = [_Pool({w: n for w, n in pool.weights.items() if w in inside}, pool.places) for pool in pools]
         fitting = _meets(targets, anywhere | inside, their_pools, domains)
         if not fitting.any():
             return None
-        for want in peers:
-            viable[want] &= np.broadcast_to(fitting, size)[domains]
+        for want in together:
+            viable[want] &= fitting[domains]
     return viable
 
 
 def _lasts(limit: Limit) -> bool:
-    return not limit.first_pod_only or limit.anchors is not None
+    return not limit.first_pod_only or limit.joins is not None
 
 
-def _not_eased(want: Want, wants: Sequence[Want], sharing: dict[Hashable, dict[Want, Limit]]) -> Iterator[Limit]:
-    for limit in want.limits:
-        if _lasts(limit) and _never_eased(sharing.get(limit.name) or {want: limit}, wants):
-            yield limit
-
-
-def _never_eased(peers: dict[Want, Limit], wants: Sequence[Want]) -> bool:
-    """A member that is not bound by a limit, but is counted by it, can open nodes to those that are."""
+def _easers(peers: _Peers, wants: Sequence[Want]) -> list[Want]:
+    """Members that are not bound by a limit, but are counted by it, can open nodes to those that are."""
     mark = next(iter(peers.values())).eased_by
-    return mark is None or not any(mark in want.shape.footprint.marks for want in wants if want not in peers)
+    return [] if mark is None else [w for w in wants if w not in peers and mark in w.shape.footprint.marks]
+
+
+def _room_alone(want: Want, wants: Sequence[Want], sharing: dict[Hashable, _Peers]) -> Ints:
+    """By the limits that no other member can ease. A domain limit that binds several wants is left to their pool."""
+    limits = []
+    for limit in want.limits:
+        peers = sharing.get(limit.name) or {want: limit}
+        if _lasts(limit) and not _easers(peers, wants) and not (isinstance(limit, DomainLimit) and len(peers) > 1):
+            limits.append(limit)
+    return np.minimum(_potential_room(want.allowed, limits), want.count)
+
+
+def _confined_to_one_domain(sharing: Iterable[_Peers], wants: Sequence[Want]) -> Iterator[tuple[list[Want], Ints]]:
+    """Members that attract each other, and members that must all join one leader who is yet to be placed."""
+    for peers in sharing:
+        limit, easers = next(iter(peers.values())), _easers(peers, wants)
+        follow_a_leader = not limit.room.any() and sum(want.count for want in easers) == 1
+        if limit.joins is not None and (not easers if limit.first_pod_only else follow_a_leader):
+            yield [*peers, *easers], limit.joins
 
 
 def _potential_room(allowed: Ints, limits: list[Limit]) -> Ints:
@@ -139,7 +146,7 @@ def _resource_pools(view: View, rooms: dict[Want, Ints]) -> Iterator[_Pool]:
                 yield _Pool(weights, np.minimum(view.free(resource) // size, usable))
 
 
-def _limit_pools(shared: list[dict[Want, Limit]], rooms: dict[Want, Ints]) -> Iterator[_Pool]:
+def _limit_pools(shared: list[_Peers], rooms: dict[Want, Ints]) -> Iterator[_Pool]:
     for peers in shared:
         limit, room = next(iter(peers.values())), np.sum([rooms[want] for want in peers], axis=0)
         if isinstance(limit, DomainLimit):
