@@ -1,0 +1,106 @@
+"""The commands as a user runs them, from files."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.builders import gang, node, nodes, pod, pods, stamp
+from tests.support.live import gangline
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "cluster.yaml"
+
+
+def on(manifests, *arguments):
+    done = gangline(*arguments, "-f", "-", "--now", stamp(0), stdin=json.dumps(manifests))
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_plan_as_json():
+    cluster = [*nodes(2, gpu=1), pod("dying", gpu=1, on="n1", deleted=30), pod("a", gpu=1), pod("b", gpu=1)]
+    plan = json.loads(on(cluster, "plan", "-o", "json").stdout)
+    stats, message = plan.pop("stats"), plan["waiting"][0].pop("message")
+    assert plan == {
+        "binds": [{"pod": "default/a", "node": "n0"}],
+        "nominations": [{"pod": "default/b", "node": "n1"}],
+        "evictions": [],
+        "waiting": [{"gang": "default/b", "pods": ["default/b"], "reason": "WaitingForRoom", "estimatedStart": None}],
+    }
+    assert message.startswith("room is held on 1 node")
+    assert (stats["shapes"], set(stats)) == (1, {"loadSeconds", "decideSeconds", "shapes"})
+
+
+def test_the_table_has_a_row_for_each_gang_or_controller():
+    cluster = [*nodes(125, gpu=8), *gang("g", 1000, gpu=1), *pods("web", 300, gpu=9, owner=("ReplicaSet", "web"))]
+    lines = [re.split(r"\s{2,}", line) for line in on(cluster, "plan").stdout.splitlines()]
+    assert lines[1] == ["default/g", "1000", "1000", "n0 (8), n1 (8), n2 (8), n3 (8) and 121 more"]
+    assert lines[4][:4] == ["default/web-0 and 299 like it", "300", "2700", "Unschedulable"]
+    assert len(lines) == 7
+
+
+def test_the_readme_shows_what_explain_prints():
+    assert gangline("explain", "pretrain", "-f", EXAMPLE).stdout + "```" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ([], ["a/g-0", "a/g-1", "b/g"]),
+        (["g"], ["a/g-0", "a/g-1", "b/g"]),
+        (["a/g-1"], ["a/g-1"]),
+        (["g", "-n", "b"], ["b/g"]),
+    ],
+)
+def test_explain_by_name(name, expected):
+    cluster = [node("n0", gpu=1), *gang("g", 2, gpu=1, ns="a"), pod("g", ns="b"), pod("theirs", schedulerName="other")]
+    rows = json.loads(on(cluster, "explain", *name, "-o", "json").stdout)["pods"]
+    assert [(row["pod"], row["feasibleNodes"]) for row in rows] == [(key, ["n0"]) for key in expected]
+
+
+def test_explain_of_pods_that_do_not_wait_for_us():
+    cluster = [node("n0"), pod("here", on="n0"), pod("theirs", schedulerName="volcano")]
+    assert on(cluster, "explain", "here").stdout == "default/here: 1 pod bound, on n0\n"
+    assert "waiting for another scheduler, volcano" in on(cluster, "explain", "theirs").stdout
+    assert "try --scheduler-name volcano" in on(cluster, "plan").stderr
+    assert "1 pod would start" in on(cluster, "plan", "--scheduler-name", "volcano", "--scheduler-name", "x").stdout
+
+
+@pytest.mark.parametrize("command", ["plan", "explain"])
+def test_users_text_stays_text(command):
+    output = on([node("n0", taints=["\x1b[2J:NoSchedule"]), pod("[red]x[/red]\n")], command).stdout
+    assert "[red]x[/red]\\n" in output
+    assert "\\x1b[2J" in output
+    assert "\x1b" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (["plan", "-f", "absent.yaml"], "absent.yaml: No such file or directory"),
+        (["plan", "-f", ROOT / "LICENSE"], "LICENSE: line"),
+        (["plan", "-f", ROOT / "docs"], "holds no .json, .yaml or .yml file"),
+        (["plan", "-f", EXAMPLE, "--now", "noon"], "--now: 'noon' is not a time"),
+        (["plan", "-f", EXAMPLE, "--context", "x"], "not both"),
+        (["plan", "--kubeconfig", "absent"], "kubeconfig absent: No such file"),
+        (["plan", "--kubeconfig", EXAMPLE], "cannot be used"),
+        (["run", "--config", "absent.yaml"], "absent.yaml: No such file or directory"),
+        (["run", "--listen", "8080"], "not HOST:PORT"),
+        (["explain", "pretrian", "-f", EXAMPLE], "did you mean pretrain?"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_2(arguments, problem):
+    done = gangline(*arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert problem in done.stderr
+
+
+def test_planning_from_a_file_imports_nothing_of_the_live_side():
+    command = [sys.executable, "-X", "importtime", "-m", "gangline", "plan", "-f", EXAMPLE]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "gangline.engine" in imported
+    assert not re.search(r"gangline\.live|aiohttp|kubernetes_asyncio", imported)

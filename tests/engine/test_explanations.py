@@ -1,0 +1,61 @@
+from gangline.formats.messages import cures
+from tests.support.builders import apart, beside, gang, node, nodes, pod
+from tests.support.planning import Planned
+
+
+def cures_of(planned, name):
+    return list(cures(planned.why[name].fits[0]))
+
+
+def test_what_stops_a_gang_and_what_would_let_it_start():
+    planned = Planned(nodes(5, gpu=8), nodes(12, "t", gpu=8, taints=["team=a:NoSchedule"]), gang("g", 8, gpu=8))
+    assert planned.message("g-0") == (
+        "8 members need 8 nvidia.com/gpu each; 5 nodes fit; 12 more would but for taint team=a:NoSchedule"
+    )
+    assert cures_of(planned, "g-0") == [
+        "it tolerated team=a:NoSchedule",
+        "nodes that suit it were added, with room for 3 more",
+    ]
+
+
+def test_a_cure_that_would_not_be_enough_is_not_offered():
+    planned = Planned(node("n0", gpu=8), node("n1", gpu=8, cordoned=True), gang("g", 3, gpu=8))
+    assert cures_of(planned, "g-0") == ["nodes that suit it were added, with room for 2 more"]
+
+
+def test_each_node_is_counted_once_under_all_its_causes_and_busy_is_not_small():
+    cluster = [node("busy", gpu=8), node("both", gpu=8, cordoned=True), node("small", gpu=4)]
+    planned = Planned(cluster, pod("x", gpu=1, on="busy"), pod("y", gpu=1, on="both"), pod("p", gpu=8, memory="1Gi"))
+    assert planned.message("p") == (
+        "1 member needs 8 nvidia.com/gpu and 1Gi memory; no node fits; 1 would but for nvidia.com/gpu in use; "
+        "1 would but for a cordon and nvidia.com/gpu in use; 1 would but for having too little nvidia.com/gpu"
+    )
+
+
+def test_a_rule_among_the_members_is_named():
+    planned = Planned(nodes(3, gpu=8), gang("g", 4, gpu=1, affinity=apart(job="g")))
+    assert planned.message("g-0").endswith("3 nodes fit, with room for 3 under anti-affinity by kubernetes.io/hostname")
+
+
+def test_more_nodes_are_not_offered_to_a_pod_that_lacks_company():
+    planned = Planned(node("n0", zone="a"), pod("p", affinity=beside("zone", app="db")))
+    assert cures_of(planned, "p") == ["its pod affinity by zone were looser"]
+
+
+def test_members_that_fit_only_separately():
+    planned = Planned(node("n0", cpu=4), gang("g", 1, 2, part="a", cpu=3), gang("g", 1, 2, part="b", cpu=2))
+    assert planned.message("a-0").startswith("no placement takes 2 members together: 1 member of role a needs 3 cpu")
+
+
+def test_the_member_that_does_not_fit_is_the_one_named():
+    planned = Planned(
+        node("n0", gpu=8), gang("g", 2, 3, part="w", gpu=4), gang("g", 1, 3, part="l", nodeSelector={"a": "b"})
+    )
+    assert planned.message("w-0") == (
+        "of the 3 that must start together, 1 member of role l needs a pod slot; no node fits; "
+        "1 would but for node selector a=b"
+    )
+
+
+def test_an_empty_cluster():
+    assert Planned(pod("p")).message("p") == "the cluster has no nodes"
