@@ -78,11 +78,16 @@ def test_users_text_stays_text(command):
     assert "\x1b" not in output
 
 
+def test_a_name_beyond_the_terminals_encoding():
+    done = gangline("plan", "-f", "-", stdin=json.dumps([node("zürich"), pod("p")]), PYTHONIOENCODING="ascii")
+    assert "z\\xfcrich" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
         (["plan", "-f", "absent.yaml"], "absent.yaml: No such file or directory"),
-        (["plan", "-f", ROOT / "LICENSE"], "LICENSE: line"),
+        (["plan", "-f", ROOT / "LICENSE"], "LICENSE: broken YAML at line"),
         (["plan", "-f", ROOT / "docs"], "holds no .json, .yaml or .yml file"),
         (["plan", "-f", EXAMPLE, "--now", "noon"], "--now: 'noon' is not a time"),
         (["plan", "-f", EXAMPLE, "--context", "x"], "not both"),

@@ -63,6 +63,16 @@ def test_a_folder_and_a_later_object_of_the_same_name(tmp_path):
     assert files.warnings == [f"{tmp_path / 'b.json'}: Node n0 replaces an earlier one of that name"]
 
 
+def test_what_is_not_planned_is_named(load):
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}}
+    assert load(
+        json.dumps([job, job | {"apiVersion": "batch.volcano.sh/v1alpha1"}, {"kind": "Deployment"}])
+    ).warnings == [
+        "skipped 1 Deployment, 1 Job (batch.volcano.sh/v1alpha1): only nodes, and pods that exist, are planned",
+        "Job default/j was never submitted, and only pods that exist are planned",
+    ]
+
+
 def test_priority_classes_are_resolved_for_manifests(load):
     classes = [
         {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9},
@@ -90,7 +100,11 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("kind: Pod\nmetadata: {generateName: p}", "Pod number 1: it has no `metadata.name`"),
         ("metadata: {name: p}", "object p: it has no `kind`"),
         ("kind: pod\nmetadata: {name: p}", "pod p: the kind must be spelled Pod"),
-        ("kind: Pod\n  name: [p", "line 2: broken YAML"),
+        ("kind: Pod\n  name: [p", "broken YAML at line 2 ('  name: [p')"),
+        ("kind: Pod\nmetadata:\n\tname: p", "at line 3 ('\\tname: p')"),
+        ("kind: Pod\napiVersion: V1", "'V1' is not an apiVersion"),
+        ("kind: Pod.", "'Pod.' is not a kind"),
+        ("\n", "it is empty"),
         ("kind: !!int Pod", "broken YAML"),
         (AS_JSON[:500], "the JSON ends too early"),
         ('{"kind": "List",\n"items": [],}', "line 2: JSON is malformed"),
@@ -101,7 +115,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("&a [*a]", "broken YAML"),
         (BOMB, "aliases expand to more than"),
     ],
-    ids=range(17),
+    ids=range(21),
 )
 def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem):
     with pytest.raises(InputError) as caught:

@@ -1,5 +1,6 @@
 """The `gangline` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -116,6 +117,8 @@ def sandbox(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     try:
         app(prog_name="gangline")
     except InputError as error:

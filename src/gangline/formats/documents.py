@@ -68,12 +68,22 @@ def _yaml_documents(text: str) -> Iterator[Raw]:
             if document is not None:
                 yield Raw(msgspec.json.encode(document))
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        context = f" ({error.context})" if error.context else ""
-        raise InputError(f"{line}broken YAML: {error.problem}{context}") from None
+        raise InputError(_yaml_problem(text, error)) from None
     except (yaml.YAMLError, TypeError, ValueError, KeyError, AttributeError, RecursionError) as error:
         # PyYAML lets these through for a value that does not suit its tag, such as `!!int x`.
         raise InputError(f"broken YAML: {str(error).splitlines()[0]}") from None
+
+
+def _yaml_problem(text: str, error: yaml.MarkedYAMLError) -> str:
+    """Quotes the line, which shows up a tab or a no-break space that an editor hides."""
+    lines = text.split("\n")
+
+    def place(number: int) -> str:
+        return f"line {number + 1}" + (f" ({lines[number].rstrip()[:60]!r})" if number < len(lines) else "")
+
+    at, began = error.problem_mark, error.context_mark
+    context = f", {error.context} at {place(began.line)}" if at and began and began.line != at.line else ""
+    return f"broken YAML{f' at {place(at.line)}' if at else ''}: {error.problem}{context}"
 
 
 def _check_size(text: str) -> None:

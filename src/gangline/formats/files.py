@@ -1,7 +1,9 @@
 """A cluster from the files of `-f`: what `kubectl get -o json|yaml` prints, or manifests written by hand."""
 
 import math
+import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from gangline.model.cluster import ClusterObject, Job
 from gangline.model.pods import Pod
 
 _EXTENSIONS = (".json", ".yaml", ".yml")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
 _KINDS = {kind.name: kind for kind in KINDS}
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -38,6 +42,7 @@ class ClusterFiles:
         self._objects: dict[tuple[type, str], ClusterObject] = {}
         self._priorities = dict(_BUILT_IN_PRIORITIES)  # the default class is under ""
         self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
+        self._skipped: Counter[str] = Counter()
         for name, data in _contents(paths):
             try:
                 self._read_file(name, data)
@@ -46,17 +51,16 @@ class ClusterFiles:
             except RecursionError:
                 raise InputError(f"{name}: its lists are nested too deeply") from None
         self._resolve_priorities()
-        self._warn_of_jobs_without_pods()
+        self._warn_of_what_is_left_out()
 
     @property
     def objects(self) -> list[ClusterObject]:
         return list(self._objects.values())
 
     def _read_file(self, name: str, data: bytes) -> None:
-        documents = split_documents(data)
-        if not documents:
-            self.warnings.append(f"{name} is empty")
-        for document in documents:
+        if not data or data.isspace():
+            raise InputError("it is empty")
+        for document in split_documents(data):
             if memoryview(document)[0] == ord("["):
                 self._read_items(name, wire.decode(document, list[Raw]), "")
             else:
@@ -78,16 +82,15 @@ class ClusterFiles:
                 raise InputError(f"{kind or 'object'} {name}: {error}") from None
 
     def _read_object(self, file: str, kind_name: str, heading: _Heading, item: Raw) -> None:
-        if not kind_name:
-            raise InputError("it has no `kind`")
+        _check_type(kind_name, heading.api_version)
         if kind_name == "PriorityClass":
             priority = wire.decode(item, wire.PriorityClass)
             self._priorities[priority.metadata.name] = priority.value
             self._priorities |= {"": priority.value} if priority.global_default else {}
+            return
         kind = _KINDS.get(kind_name)
-        if kind is None and kind_name.title() in _KINDS:
-            raise InputError(f"the kind must be spelled {kind_name.title()}")
         if kind is None or heading.api_version not in ("", kind.api_version):
+            self._skipped[f"{kind_name} ({heading.api_version})" if kind else kind_name] += 1
             return
         if not heading.metadata.name:
             raise InputError("it has no `metadata.name`")
@@ -108,10 +111,25 @@ class ClusterFiles:
         for name in sorted(set(self._classes_of_pods.values()) - set(self._priorities) - {""}):
             self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
 
-    def _warn_of_jobs_without_pods(self) -> None:
+    def _warn_of_what_is_left_out(self) -> None:
+        if self._skipped:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self._skipped.items()))
+            self.warnings.append(f"skipped {kinds}: only nodes, and pods that exist, are planned")
         for job in self._objects.values():
             if isinstance(job, Job) and job.created == math.inf:
                 self.warnings.append(f"Job {job.key} was never submitted, and only pods that exist are planned")
+
+
+def _check_type(kind: str, api_version: str) -> None:
+    """A slip here would otherwise pass for some other kind of object, and be skipped."""
+    if not kind:
+        raise InputError("it has no `kind`")
+    if kind not in _KINDS and kind.title() in _KINDS:
+        raise InputError(f"the kind must be spelled {kind.title()}")
+    if not _KIND.fullmatch(kind):
+        raise InputError(f"{kind!r} is not a kind")
+    if api_version and not _API_VERSION.fullmatch(api_version):
+        raise InputError(f"{api_version!r} is not an apiVersion")
 
 
 def _heading(item: Raw, number: int) -> _Heading:
