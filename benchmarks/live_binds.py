@@ -9,6 +9,7 @@ import asyncio
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -18,7 +19,7 @@ from pathlib import Path
 from gangline.live import loop
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
-from gangline.sandbox.binaries import KUBERNETES_VERSION, find_binary
+from gangline.sandbox.binaries import find_binary
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.nodes import gpu_node, post_all
 from gangline.sandbox.processes import Child
@@ -84,7 +85,7 @@ def command_of(runner, plane, pods):
 
 
 async def post_bindings(kubeconfig, pods):
-    """The ceiling: it reads nothing and decides nothing."""
+    """It reads nothing and decides nothing."""
     bindings = (
         (
             f"{PODS}/{pod_name(i)}/binding",
@@ -107,7 +108,10 @@ async def measure(plane, command, nodes, pods):
         started = time.perf_counter()
         child = Child(command, plane.folder / "runner.log")
         try:
-            load = await watch_binds(api, version, pods, child)
+            watch = asyncio.create_task(watch_binds(api, version, pods))
+            while not (await asyncio.wait([watch], timeout=1))[0]:
+                child.check()
+            load = watch.result()
             seconds = time.perf_counter() - started
             process = Path(f"/proc/{child.process.pid}")
             peak = int(re.search(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())[1]) / 1024
@@ -118,7 +122,7 @@ async def measure(plane, command, nodes, pods):
     return seconds, peak, ticks / os.sysconf("SC_CLK_TCK")
 
 
-async def watch_binds(api, version, pods, child):
+async def watch_binds(api, version, pods):
     """Returns the pods on each node. With this selector a pod is ADDED exactly once, when it is bound."""
     load, bound = Counter(), 0
     query = {"watch": "true", "resourceVersion": version, "fieldSelector": "spec.nodeName!="}
@@ -130,7 +134,6 @@ async def watch_binds(api, version, pods, child):
                     bound += 1
             if bound == pods:
                 return load
-            child.check()
     sys.exit(f"the watch ended after {bound} of {pods} binds")
 
 
@@ -147,7 +150,8 @@ def main():
     if options.pods % GANG_SIZE or not 0 < options.pods <= options.nodes * GPUS_PER_NODE:
         parser.error(f"--pods must be a multiple of {GANG_SIZE} that the nodes have room for")
 
-    print(f"{options.nodes} nodes, {options.pods} pods, Kubernetes {KUBERNETES_VERSION}, {os.cpu_count()} cores")
+    version = subprocess.check_output([find_binary("kube-scheduler"), "--version"], text=True).strip()
+    print(f"{options.nodes} nodes, {options.pods} pods, {version}, {os.cpu_count()} cores")
     print(f"{'runner':16}{'seconds':>9}{'binds/s':>9}{'peak MiB':>10}{'CPU s':>8}", flush=True)
     rates = {}
     for runner in options.runner or RUNNERS:

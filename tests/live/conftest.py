@@ -4,7 +4,7 @@ import pytest
 
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
-from tests.support.live import Scheduler, driving
+from tests.support.live import Scheduler, driving, eventually
 from tests.support.proxy import Proxy
 
 
@@ -44,4 +44,13 @@ def run(cluster, proxy, tmp_path):
     print(logs)
     assert not any(statuses)
     assert "Traceback" not in logs
+    eventually(lambda: not starting(cluster))
     assert [name for name, pod in cluster.pods().items() if pod["status"].get("reason")] == []
+
+
+def starting(cluster):
+    """Pods on which the kubelet stand-in has yet to give its verdict."""
+    nodes = {node["metadata"]["name"] for node in cluster.get("/api/v1/nodes")["items"]}
+    return [
+        p for p in cluster.pods().values() if p["spec"].get("nodeName") in nodes and p["status"]["phase"] == "Pending"
+    ]

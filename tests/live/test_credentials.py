@@ -76,5 +76,6 @@ def test_a_server_that_cannot_be_used_gets_one_message(cluster, tmp_path, comman
         server = f"https://127.0.0.1:{deaf.getsockname()[1]}"
         assert error_with(server=server).startswith(f"error: cannot reach the API server at {server}: ")
     assert "Unauthorized" in error_with(user={"token": "wrong"})
+    assert "impersonates" in error_with(user={"token": cluster.plane.token, "as": "nobody"})
     plugin = {"apiVersion": "v1", "command": sys.executable, "args": ["-c", "exit('log in first')"]}
     assert "log in first" in error_with(user={"exec": plugin})

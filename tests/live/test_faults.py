@@ -3,13 +3,14 @@
 import asyncio
 import json
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
 from aiohttp import web
 
 from tests.support.builders import gang, node, nodes, pod
-from tests.support.live import PODS, eventually
+from tests.support.live import GANGLINE, PODS, eventually, isolated_environment
 from tests.support.proxy import refusal
 
 
@@ -109,16 +110,127 @@ def test_a_pod_made_anew_in_mid_bind_is_planned_for_what_it_now_asks(cluster, pr
     eventually(lambda: cluster.bound() == {"p": "vast", "q": "small"})
 
 
-def test_a_gang_still_in_line_is_planned_again_when_its_node_goes(cluster, proxy, run):
-    cluster.create(node("cpu"), nodes(2, gpu=8), gang("first", 40), gang("second", 2, gpu=4))
+def behind_a_full_line(cluster, proxy, run, *manifests):
+    """Plans these pods while 32 binds hang. The function returned lets them go, once the watches have caught up."""
+    cluster.create(node("cpu", pool="first"), gang("a", 32, nodeSelector={"pool": "first"}), *manifests)
     release = hold_binds(proxy)
     run()
-    eventually(lambda: proxy.writes("/binding"))
-    cluster.delete("/api/v1/nodes/n0")
-    cluster.create(pod("witness", gpu=9))
-    eventually(lambda: cluster.condition("witness"))
+    eventually(lambda: len(proxy.writes("/binding")) == 32)
+
+    def go_on():
+        cluster.create(pod("witness", gpu=99))
+        eventually(lambda: cluster.condition("witness"))
+        cluster.call(release())
+
+    return go_on
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "port taken"])
+def test_a_gang_still_in_line_is_planned_again_when_its_node_is_spoiled(cluster, proxy, run, mishap):
+    go_on = behind_a_full_line(cluster, proxy, run, nodes(2, gpu=8), pod("p", gpu=4, port=80))
+    if mishap == "deleted":
+        cluster.delete("/api/v1/nodes/n0")
+    else:
+        cluster.create(pod("theirs", port=80, on="n0", schedulerName="other"))
+    go_on()
+    assert eventually(lambda: cluster.bound().get("p")) == "n1"
+
+
+def test_a_spare_is_not_bound_when_its_minimum_falls_through(cluster, proxy, run):
+    *minimum, spare = gang("g", 3, 2, gpu=4)
+    go_on = behind_a_full_line(cluster, proxy, run, node("n0", gpu=8), minimum)
+    cluster.create(node("n1", gpu=4), spare, pod("first-witness", gpu=99))
+    eventually(lambda: cluster.condition("first-witness"))
+    cluster.patch("/api/v1/nodes/n0", {"spec": {"unschedulable": True}})
+    go_on()
+    eventually(lambda: cluster.condition("g-2").get("reason") == "Unschedulable")
+    assert not [name for name in cluster.bound() if name.startswith("g-")]
+
+
+def test_an_outage_does_not_find_every_gang_begun(cluster, proxy, run):
+    cluster.create(nodes(2), *(gang(f"g{index}", 20) for index in range(8)))
+
+    async def outage(request, forward):
+        return refusal(503, "down") if request.path.startswith(PODS) else await forward()
+
+    proxy.intercept = outage
+    run()
+    eventually(lambda: any(method == "GET" and path.startswith(PODS) for method, path, _ in proxy.requests))
+    assert len({path.split("/")[-2].split("-")[0] for path, _ in proxy.writes("/binding")}) <= 2
+    proxy.intercept = None
+    eventually(lambda: len(cluster.bound()) == 160)
+
+
+def test_nothing_is_planned_while_the_pod_watch_is_down(cluster, proxy, run):
+    cluster.create(pod("ours", gpu=1))
+    scheduler = run()
+    eventually(lambda: cluster.condition("ours"))
+
+    async def no_pods(request, forward):
+        return refusal(503, "down") if request.path == "/api/v1/pods" else await forward()
+
+    proxy.intercept = no_pods
+    cluster.call(proxy.drop_watches())
+    eventually(lambda: "path=/api/v1/pods" in scheduler.log)
+    cluster.create(pod("theirs", gpu=1, on="n0", schedulerName="other"), node("n0", gpu=1))
+    asked = len(proxy.requests)
+    eventually(lambda: [path for _, path, _ in proxy.requests[asked:]].count("/api/v1/pods") >= 2)
+    proxy.intercept = None
+    cluster.create(node("n1", gpu=1))
+    assert eventually(lambda: cluster.bound().get("ours")) == "n1"
+
+
+def test_sigterm_mends_a_gang_whose_bind_has_failed(cluster, proxy, run):
+    cluster.create(node("n0"), gang("g", 2))
+
+    async def refuse(_, forward):
+        return await forward() if "event=stopping" in scheduler.log else refusal(403, "not yet")
+
+    on_binds(proxy, refuse, "g-1")
+    scheduler = run()
+    eventually(lambda: "bind failed" in scheduler.log)
+    assert scheduler.stop() == 0
+    assert set(cluster.bound()) == {"g-0", "g-1"}
+
+
+def test_a_closed_log_does_not_leave_a_gang_in_part(cluster, proxy):
+    cluster.create(node("n0"), gang("g", 50))
+    release = hold_binds(proxy)
+    command = [*GANGLINE, "run", f"--kubeconfig={proxy.kubeconfig}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=isolated_environment()) as process:
+        process.stderr.close()
+        try:
+            eventually(lambda: proxy.writes("/binding"))
+        finally:
+            process.send_signal(signal.SIGINT)
+            cluster.call(release())
+    assert (process.returncode, len(cluster.bound())) == (0, 50)
+
+
+def test_a_condition_that_was_outdated_on_its_way_is_corrected(cluster, proxy, run):
+    first, second = gang("g", 2, gpu=1)
+    cluster.create(first)
+    scheduler = run()
+    eventually(lambda: cluster.condition("g-0"))
+    gate = asyncio.Event()
+
+    async def delay(request, forward):
+        if request.path.endswith("g-0/status"):
+            await gate.wait()
+        return await forward()
+
+    async def release():
+        gate.set()
+
+    proxy.intercept = delay
+    cluster.create(second)
+    eventually(lambda: len(proxy.writes("g-0/status")) == 2)
+    cluster.delete(f"{PODS}/g-1")
+    eventually(lambda: scheduler.log.count("reason=WaitingForMembers") == 2)
     cluster.call(release())
-    assert eventually(lambda: cluster.bound().get("second-1")) == "n1"
+    eventually(
+        lambda: len(proxy.writes("g-0/status")) >= 3 and cluster.condition("g-0")["reason"] == "WaitingForMembers"
+    )
 
 
 def test_sigterm_finishes_the_gangs_begun_and_begins_no_others(cluster, proxy, run):

@@ -67,6 +67,18 @@ def test_a_command_runs_against_the_sandbox_and_gives_its_status():
     assert (done.returncode, done.stdout) == (7, "node/gpu-0\nnode/gpu-1\n")
 
 
+def test_stopping_the_sandbox_stops_all_that_its_command_started(tmp_path):
+    marker = tmp_path / "marker"
+    marker.touch()
+    command = [*GANGLINE, "sandbox", "--", "sh", "-c", f"tail -f {marker} & echo started; wait"]
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=isolated_environment()
+    ) as process:
+        assert process.stdout.readline() == b"started\n"
+        process.terminate()
+    assert (process.returncode, processes_naming(marker)) == (130, [])
+
+
 def test_the_demo_runs():
     path = f"{Path(GANGLINE[0]).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.support.builders import gang, node, nodes, pod, pods
 from tests.support.live import PODS, eventually, gangline
+from tests.support.proxy import refusal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -104,11 +105,19 @@ def test_other_schedulers_pods_are_counted_and_left_alone(cluster, proxy, run):
     assert all("/waits" not in path and "/there" not in path for path, _ in proxy.writes())
 
 
-def test_lists_are_read_in_pages(cluster, proxy, run):
+def test_lists_are_read_in_pages_and_begin_again_if_one_expires(cluster, proxy, run):
+    expiries = [refusal(410, "the token is too old")]
+
+    async def expire_once(request, forward):
+        return expiries.pop() if expiries and request.query.get("continue") else await forward()
+
+    proxy.intercept = expire_once
     cluster.create(node("n0"), pods("a", 520, schedulerName="other"), pod("z"))
     run()
     eventually(lambda: cluster.bound() == {"z": "n0"})
-    assert len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 3  # two pages, then the watch
+    assert (
+        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 5
+    )  # two pages twice, then the watch
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run):

@@ -1,6 +1,5 @@
 """`gangline run`."""
 
-import asyncio
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -16,14 +15,14 @@ from gangline.model.settings import Settings
 def run(kubeconfig: Path | None, context: str | None, settings: Settings, listen: str | None, dry_run: bool) -> None:
     address = None if listen is None else _address(listen)
 
-    async def schedule(stop: asyncio.Event) -> None:
+    async def schedule() -> None:
         async with connect(CredentialSource(kubeconfig, context)) as api, AsyncExitStack() as stack:
             scheduler = Scheduler(api, settings, dry_run)
             if address:
                 await stack.enter_async_context(serve_health(*address, scheduler.is_ready))
-            await scheduler.run(stop)
+            await scheduler.run()
 
-    run_until_signalled(schedule)
+    run_until_signalled(schedule())
 
 
 def _address(text: str) -> tuple[str, int]:

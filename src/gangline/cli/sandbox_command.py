@@ -11,40 +11,41 @@ from pathlib import Path
 
 from gangline.formats.errors import InputError
 from gangline.formats.messages import counted
-from gangline.live.loop import run_until_signalled
+from gangline.live.loop import run_until_signalled, stop_signals
 from gangline.model.settings import Settings
 from gangline.sandbox.binaries import find_binary
 from gangline.sandbox.cluster import simulated_cluster
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 
 _INTERRUPTED = 130
+_GRACE_SECONDS = 3
 
 
 def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | None) -> int:
     """Returns the exit status."""
     # Until the event loop takes the signals over, each unwinds the stack, which stops what has been started.
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in stop_signals():
         signal.signal(number, signal.default_int_handler)
     try:
         kubectl = find_binary("kubectl")
         print("Starting etcd, kube-apiserver and kube-controller-manager on 127.0.0.1 ...", file=sys.stderr)
         with control_plane() as plane:
 
-            async def serve(stop: asyncio.Event) -> int:
+            async def serve() -> int:
                 async with simulated_cluster(plane, nodes, gpus, settings):
                     if command:
-                        return await _run_command(command, plane, kubectl, stop)
+                        return await _run_command(command, plane, kubectl)
                     _announce(plane, kubectl, f"{counted(nodes, 'node')} of {counted(gpus, 'GPU')}")
-                    await stop.wait()
-                    return 0
+                    return await asyncio.Future[int]()  # until a signal
 
-            return run_until_signalled(serve)
+            status = run_until_signalled(serve())
+            return status if status is not None else _INTERRUPTED if command else 0
     except KeyboardInterrupt:
         return _INTERRUPTED
 
 
 def _announce(plane: ControlPlane, kubectl: Path, size: str) -> None:
-    print(f"The sandbox is up, with {size}. Ctrl-C removes it. In another terminal:\n", file=sys.stderr)
+    print(f"The sandbox is up, with {size}. Ctrl-C removes it.\nIn another terminal:\n", file=sys.stderr)
     print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     if shutil.which("kubectl") is None:
         print(f'export PATH="$PATH":{shlex.quote(str(kubectl.parent))}')
@@ -52,20 +53,20 @@ def _announce(plane: ControlPlane, kubectl: Path, size: str) -> None:
     print(file=sys.stderr)
 
 
-async def _run_command(command: list[str], plane: ControlPlane, kubectl: Path, stop: asyncio.Event) -> int:
+async def _run_command(command: list[str], plane: ControlPlane, kubectl: Path) -> int:
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(kubectl.parent)])
     environment = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "PATH": path}
+    # On a terminal the command shares our process group, so that it can read keys and Ctrl-C reaches all of it.
+    has_own_group = not sys.stdin.isatty()
     try:
-        child = await asyncio.create_subprocess_exec(*command, env=environment)
+        child = await asyncio.create_subprocess_exec(*command, env=environment, start_new_session=has_own_group)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
-    exited, stopped = asyncio.create_task(child.wait()), asyncio.create_task(stop.wait())
     try:
-        await asyncio.wait([exited, stopped], return_when=asyncio.FIRST_COMPLETED)
+        status = await child.wait()
     finally:
-        stopped.cancel()
-        with suppress(ProcessLookupError):
-            child.terminate()
-    if stop.is_set():
-        return _INTERRUPTED
-    return exited.result() if exited.result() >= 0 else 128 - exited.result()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError, TimeoutError):
+                os.killpg(child.pid, number) if has_own_group else child.send_signal(number)
+                await asyncio.wait_for(child.wait(), _GRACE_SECONDS)
+    return status if status >= 0 else 128 - status

@@ -89,10 +89,6 @@ class Ledger:
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self.settings.scheduler_names
 
-    def is_overcommitted(self, node: Node, resources: Iterable[str]) -> bool:
-        row = self.nodes.row_of[node.name]
-        return any(self.now.used.get(name, {}).get(row, 0) > node.allocatable.get(name, 0) for name in resources)
-
     def _set_pod(self, key: str, pod: Pod | None) -> bool:
         old = self.pods.get(key)
         if old == pod:

@@ -263,7 +263,10 @@ class PriorityClass(Object):
 
 def decode_outline(data: Json) -> Pod:
     """The little that there is to go by when an object cannot be read whole: its identity, and a pod's whereabouts."""
-    whole = msgspec.json.decode(bytes(data).decode(errors="replace"))
+    try:
+        whole = msgspec.json.decode(bytes(data).decode(errors="replace"))
+    except (msgspec.DecodeError, RecursionError):
+        whole = None
 
     def text(part: str, name: str) -> str:
         value = whole[part].get(name) if isinstance(whole, dict) and isinstance(whole.get(part), dict) else None

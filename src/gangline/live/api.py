@@ -1,10 +1,11 @@
 """HTTP to the API server. It knows of credentials, errors and `Retry-After`, and nothing of pods."""
 
 import asyncio
+import math
+import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from http import HTTPStatus
 
 import aiohttp
@@ -12,7 +13,7 @@ import msgspec
 
 from gangline.formats.errors import InputError
 from gangline.live.credentials import Credentials, CredentialSource
-from gangline.live.logs import log
+from gangline.live.logs import Trouble
 from gangline.live.metrics import API_ERRORS
 from gangline.model.pods import FIELD_MANAGER
 
@@ -22,7 +23,7 @@ NO_ANSWER = 0
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
 _MAX_POLITE_RETRIES = 10
 _MAX_RETRY_AFTER = 30
-_RELOAD_AGAIN_SECONDS = 10
+_MIN_RELOAD_INTERVAL = 2
 
 
 class ApiError(Exception):
@@ -46,7 +47,9 @@ class Api:
     def __init__(self, session: aiohttp.ClientSession, source: CredentialSource, credentials: Credentials) -> None:
         self.server = credentials.server
         self._session, self._source, self._credentials = session, source, credentials
-        self._reloading = asyncio.Lock()
+        self._reloading: asyncio.Task[None] | None = None
+        self._reloaded = -math.inf
+        self._trouble = Trouble("cannot reload credentials")
 
     async def get(self, path: str, query: Query | None = None) -> bytes:
         return await self._request("GET", path, query or {}, None)
@@ -62,8 +65,9 @@ class Api:
         return await self._request("DELETE", path, {}, body)
 
     async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[list[bytes], None]:
-        """The lines of a long response, as many at a time as have arrived."""
+        """The lines of a long response, as many at a time as have arrived; none at first, once it is accepted."""
         async with self._open("GET", path, query, None, aiohttp.ClientTimeout(total=seconds, connect=10)) as response:
+            yield []
             unfinished = b""
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
@@ -82,8 +86,7 @@ class Api:
             async with await self._answer(method, path, query, data, timeout) as response:
                 yield response
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
-            cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
-            raise ApiError(NO_ANSWER, str(cause) or "it did not answer in time") from None
+            raise ApiError(NO_ANSWER, _cause(error)) from None
 
     async def _answer(
         self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
@@ -120,27 +123,27 @@ class Api:
                 raise error
 
     async def _current(self, refused: Credentials | None) -> Credentials:
-        def is_stale() -> bool:
-            return self._credentials is refused or time.time() >= self._credentials.good_until
-
-        if is_stale():
-            async with self._reloading:
-                if is_stale():
-                    self._credentials = await self._reload()
+        """Credentials are renewed in the background. Only a request that the server has refused waits for that."""
+        is_refused = self._credentials is refused
+        is_due = is_refused or time.time() >= self._credentials.good_until
+        if is_due and not self._reloading and time.monotonic() - self._reloaded >= _MIN_RELOAD_INTERVAL:
+            self._reloading = asyncio.create_task(self._reload())
+        if is_refused and self._reloading:
+            await asyncio.shield(self._reloading)
         return self._credentials
 
-    async def _reload(self) -> Credentials:
+    async def _reload(self) -> None:
+        """If it fails the old credentials stay: the file may be in the middle of being rewritten."""
         try:
             credentials = await self._source.load()
+            if credentials.server != self.server:
+                raise InputError(f"the kubeconfig now names another server, {credentials.server}")
+            self._credentials = credentials
+            self._trouble.over()
         except InputError as error:
-            problem = str(error)
-        else:
-            if credentials.server == self.server:
-                return credentials
-            problem = f"the kubeconfig now names another server, {credentials.server}"
-        # The file may be in the middle of being rewritten, and the old credentials may well be good still.
-        log.warning("cannot reload credentials", problem=problem)
-        return replace(self._credentials, good_until=time.time() + _RELOAD_AGAIN_SECONDS)
+            self._trouble.report(str(error))
+        finally:
+            self._reloading, self._reloaded = None, time.monotonic()
 
 
 @asynccontextmanager
@@ -160,3 +163,17 @@ def _message(response: aiohttp.ClientResponse, body: bytes) -> str:
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = ""
     return message or f"{response.status} {response.reason}"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return "the connection was closed"
+    return str(error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error) or "no answer in time"
+
+
+def growing_delays() -> Iterator[float]:
+    """Jittered, so that many clients do not return to a restarted server at once."""
+    delay = 0.2
+    while True:
+        yield delay * random.uniform(0.5, 1)
+        delay = min(2 * delay, 10)

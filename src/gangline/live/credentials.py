@@ -1,7 +1,9 @@
 """Where the API server is and how to prove who we are: from a kubeconfig, or from inside a pod."""
 
+import asyncio
 import logging
 import os
+import re
 import ssl
 import time
 from dataclasses import dataclass
@@ -14,6 +16,11 @@ from gangline.formats.errors import InputError
 
 _REREAD_SECONDS = 60  # the kubelet rotates a token well before it expires
 _EXPIRY_MARGIN = 10
+_PLUGIN_SECONDS = 60
+_PLAINER_WORDS = (
+    (r".*Expected object with name (\S+) in .*/(context|cluster|user)s list", r"it has no \2 named \1"),
+    (r"File does not exists: (.*)", r"it names the file \1, which does not exist"),
+)
 
 # The loader logs what it then raises.
 logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
@@ -44,10 +51,15 @@ class CredentialSource:
         if self._files and not any(Path(file).expanduser().exists() for file in self._files.split(os.pathsep) if file):
             raise InputError(f"kubeconfig {self._files}: No such file or directory")
         try:
-            return await self._load()
+            return await asyncio.wait_for(self._load(), _PLUGIN_SECONDS)
+        except TimeoutError:
+            problem = f"its credential plugin did not answer in {_PLUGIN_SECONDS} seconds"
         except Exception as error:  # on a malformed file the loader raises whatever its indexing happens to
-            source = f"kubeconfig {self._files}" if self._files else "the pod's service account"
-            raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
+            problem = " ".join(str(error).split())
+            for theirs, ours in _PLAINER_WORDS:
+                problem = re.sub(theirs, ours, problem)
+        source = f"kubeconfig {self._files}" if self._files else "the pod's service account"
+        raise InputError(f"{source} cannot be used: {problem}")
 
     async def _load(self) -> Credentials:
         loaded = Configuration()
@@ -56,6 +68,8 @@ class CredentialSource:
             loader = await config.load_kube_config(self._files, self._context, loaded, persist_config=False)
             if not hasattr(loader, "host"):
                 raise ValueError("its cluster has no server")
+            if any(key in (loader._user or ()) for key in ("as", "as-uid", "as-groups")):
+                raise ValueError("its user impersonates another (`as`), which gangline does not support")
             # A later `kubectl config use-context` must not move a running scheduler to another cluster.
             self._context = loader.current_context["name"] if loader.current_context else None
             if expiry := getattr(loader, "exec_plugin_expiry", None):

@@ -24,14 +24,16 @@ class Feed:
 
     def begin_list(self) -> None:
         self._unconfirmed = set(self._keys)
-        if self.kind is not JOB:  # Jobs only order gangs, which is no reason to hold passes up
-            self._mirror.listing.add(self.kind.name)
+        self.set_watching(False)
 
     def end_list(self) -> None:
         for key in list(self._unconfirmed):
             self._remove(key)
-        self._mirror.listing.discard(self.kind.name)
-        self._mirror.changed.set()
+        self.set_watching(True)
+
+    def set_watching(self, watching: bool) -> None:
+        if self.kind is not JOB:  # Jobs only order gangs, which is no reason to hold passes up
+            self._mirror.set_in_sync(self.kind.name, watching)
 
     def put(self, item: Raw) -> None:
         try:

@@ -9,6 +9,8 @@ from gangline.live.metrics import WAITING_PODS
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId
 
+_NODES_NAMED = 16
+
 
 class Journal:
     def __init__(self, dry_run: bool) -> None:
@@ -28,7 +30,9 @@ class Journal:
         for gang, nodes in _nodes_by_gang(plan).items() if self._dry_run else ():
             said.add((gang, len(nodes)))
             if (gang, len(nodes)) not in self._said:
-                log.info("would bind", gang=str(gang), pods=len(nodes), nodes=len(set(nodes)))
+                log.info(
+                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NODES_NAMED])
+                )
         self._said = said
         self._reasons.update(waiting_pods)
         for code in self._reasons:

@@ -1,6 +1,9 @@
 """The log: one `key=value` line per event, on standard error."""
 
-import sys
+import math
+import os
+import time
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
@@ -12,8 +15,18 @@ def _as_text(_logger: object, _level: str, event: EventDict) -> EventDict:
     return {key: printable(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
+class _StandardError:
+    """A closed terminal or pipe must not stop a scheduler in the middle of a gang."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode())
+
+    warning = error = info
+
+
 log: FilteringBoundLogger = structlog.wrap_logger(
-    structlog.PrintLogger(sys.stderr),
+    _StandardError(),
     processors=[
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ", key="time"),
@@ -21,3 +34,21 @@ log: FilteringBoundLogger = structlog.wrap_logger(
         structlog.processors.LogfmtRenderer(key_order=["time", "level", "event"]),
     ],
 )
+
+
+class Trouble:
+    """Logs a lasting problem when it begins and once a minute after that, however often it is met."""
+
+    def __init__(self, event: str) -> None:
+        self._event = event
+        self._logged = -math.inf
+        self._ongoing = False
+
+    def report(self, problem: str, **fields: str) -> None:
+        if time.monotonic() - self._logged >= (60 if self._ongoing else 5):
+            self._logged = time.monotonic()
+            log.warning(self._event, **fields, problem=problem)
+        self._ongoing = True
+
+    def over(self) -> None:
+        self._ongoing = False

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from gangline.formats.errors import InputError
@@ -27,14 +27,19 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         raise error or group from None
 
 
-def run_until_signalled(main: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> T:
-    """`main` gets an event that SIGTERM, Ctrl-C or a closed terminal sets."""
+def stop_signals() -> list[signal.Signals]:
+    """SIGTERM, Ctrl-C and, except under nohup, a closed terminal."""
+    return [signal.SIGTERM, signal.SIGINT] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
-    async def with_handlers() -> T:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        return await main(stop)
+
+def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
+    """The first signal cancels `main`, wherever it is, and the result is None. Others do not cut its clean-up short."""
+
+    async def with_handlers() -> T | None:
+        task = asyncio.create_task(main)
+        for number in stop_signals():
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
 
     return run(with_handlers())

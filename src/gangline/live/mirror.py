@@ -11,6 +11,7 @@ from gangline.engine.ledger import Ledger
 from gangline.formats import wire
 from gangline.formats.objects import pod_path
 from gangline.model.cluster import ClusterObject
+from gangline.model.nodes import Node
 from gangline.model.pods import Pod
 
 
@@ -46,14 +47,39 @@ class Mirror:
         self.ledger = ledger
         self.waiting: dict[str, WaitingPod] = {}
         self.changed = asyncio.Event()
-        self.listing: set[str] = set()  # kinds that are only partly read; no pass may run on such a picture
+        self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
+        self.disturbances = 0
+        self._disturbed: dict[str, int] = {}
+
+    def set_in_sync(self, kind: str, in_sync: bool) -> None:
+        if not in_sync:
+            self.out_of_sync.add(kind)
+        elif kind in self.out_of_sync:
+            self.out_of_sync.remove(kind)
+            self.changed.set()
 
     def put(self, item: ClusterObject) -> None:
         if self.ledger.put(item):
             self.changed.set()
+            if isinstance(item, Node):
+                self._disturb(item.name)
+
+    def disturbed_since(self, count: int, node: str) -> bool:
+        """Whether the node has changed, or has had room taken that we did not plan for."""
+        return self._disturbed.get(node, 0) > count
+
+    def forget_disturbances(self) -> None:
+        self._disturbed.clear()
+
+    def _disturb(self, node: str) -> None:
+        self.disturbances += 1
+        self._disturbed[node] = self.disturbances
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         if not (pod.waits and self.ledger.is_ours(pod)):
+            known = self.ledger.pods.get(pod.key)
+            if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
+                self._disturb(pod.node)
             self.waiting.pop(pod.key, None)
             self.put(pod)
             return
@@ -69,6 +95,8 @@ class Mirror:
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         if kind is Pod:
             self.waiting.pop(key, None)
+        elif kind is Node:
+            self._disturb(key)
         if self.ledger.remove(kind, key):
             self.changed.set()
 

@@ -26,38 +26,45 @@ class Scheduler:
         self._mirror = Mirror(Ledger(settings))
         self._outbox = None if dry_run else Outbox(api, self._mirror)
         self._journal = Journal(dry_run)
+        self._activity = "dry run" if dry_run else "scheduling"
         self._has_read = False
 
     def is_ready(self) -> bool:
-        return self._has_read and not self._mirror.listing
+        return self._has_read and not self._mirror.out_of_sync
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Schedules until `stop` is set. A cluster that cannot be read at the start is an error; later, we wait."""
-        async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(self._outbox.deliver())] if self._outbox else []
-            background.append(tasks.create_task(self._watch_and_decide(stop)))
-            await stop.wait()
+    async def run(self) -> None:
+        """Schedules until it is cancelled. A cluster that cannot be read at the start is an error; later, we wait."""
+        work = asyncio.create_task(self._work())
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
             log.info("stopping")
             if self._outbox:
                 await self._outbox.finish()
-            for task in background:
-                task.cancel()
+            raise
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
 
-    async def _watch_and_decide(self, stop: asyncio.Event) -> None:
+    async def _work(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._outbox:
+                tasks.create_task(self._outbox.deliver())
+            await self._watch_and_decide()
+
+    async def _watch_and_decide(self) -> None:
         ledger = self._mirror.ledger
         versions = await read_cluster(self._api, self._mirror)
         self._has_read = True
         names = ",".join(sorted(ledger.settings.scheduler_names))
-        log.info("scheduling", server=self._api.server, names=names, nodes=ledger.nodes.count, pods=len(ledger.pods))
+        log.info(self._activity, server=self._api.server, names=names, nodes=ledger.nodes.count, pods=len(ledger.pods))
         async with asyncio.TaskGroup() as tasks:
             for feed, version in versions.items():
                 tasks.create_task(follow(self._api, feed.kind.path, feed, version))
-            expires = None
-            while not stop.is_set():
+            while True:
                 self._mirror.changed.clear()
                 started = time.monotonic()
-                if not self._mirror.listing:
-                    expires = self._pass()
+                expires = None if self._mirror.out_of_sync else self._pass()
                 await asyncio.sleep(max(_MIN_REST_SECONDS, time.monotonic() - started))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._mirror.changed.wait(), expires and expires - time.time())

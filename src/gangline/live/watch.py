@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, Iterator
+import time
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Protocol
@@ -12,10 +12,12 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.live.api import NO_ANSWER, Api, ApiError, Query, Status
-from gangline.live.logs import log
+from gangline.live.api import NO_ANSWER, Api, ApiError, Query, Status, growing_delays
+from gangline.live.logs import Trouble
 
 _PAGE_SIZE = 500
+_WATCH = {"watch": "true", "allowWatchBookmarks": "true"}
+_HEALTHY_SECONDS = 2  # a watch that lasted this long starts the backoff afresh
 
 
 class Follower(Protocol):
@@ -23,6 +25,8 @@ class Follower(Protocol):
 
     def end_list(self) -> None:
         """Whatever was not put since `begin_list` is gone."""
+
+    def set_watching(self, watching: bool) -> None: ...
 
     def put(self, item: Raw) -> None: ...
 
@@ -68,36 +72,28 @@ async def list_into(api: Api, path: str, follower: Follower) -> str:
 
 async def follow(api: Api, path: str, follower: Follower, version: str | None) -> None:
     """Never returns. With no version it lists first."""
-    delays = _delays()
+    delays, trouble = growing_delays(), Trouble("the watch is broken")
     while True:
+        began = time.monotonic()
         try:
             version = version or await list_into(api, path, follower)
-            async with aclosing(_changes(api, path, version)) as changes:
-                async for event in changes:
-                    version = _apply(event, follower)
-                    delays = _delays()
-            await asyncio.sleep(0.1)  # a proxy that closes every watch at once must not make us spin
+            # A short watch bounds the time for which a dead connection can go unnoticed.
+            seconds = random.randint(45, 75)
+            query: Query = {**_WATCH, "resourceVersion": version, "timeoutSeconds": seconds}
+            async with aclosing(api.stream(path, query, seconds + 15)) as batches:
+                async for lines in batches:
+                    for line in filter(None, lines):
+                        version = _apply(_decode(line, _Event), follower)
+                    follower.set_watching(True)
         except ApiError as error:
+            follower.set_watching(False)
             if error.status == HTTPStatus.GONE or "Too large resource version" in str(error):
-                log.info("the watch has fallen behind; listing again", path=path)
                 version = None
-            else:
-                log.warning("the watch broke", path=path, problem=str(error))
-            await asyncio.sleep(next(delays))
-
-
-async def _changes(api: Api, path: str, version: str) -> AsyncGenerator[_Event, None]:
-    seconds = random.randint(300, 600)
-    query: Query = {
-        "watch": "true",
-        "resourceVersion": version,
-        "allowWatchBookmarks": "true",
-        "timeoutSeconds": seconds,
-    }
-    async with aclosing(api.stream(path, query, seconds + 30)) as batches:
-        async for lines in batches:
-            for line in filter(None, lines):
-                yield _decode(line, _Event)
+            trouble.report(str(error), path=path)
+        if time.monotonic() - began > _HEALTHY_SECONDS:
+            delays = growing_delays()
+            trouble.over()
+        await asyncio.sleep(next(delays))
 
 
 def _apply(event: _Event, follower: Follower) -> str:
@@ -116,11 +112,3 @@ def _decode(data: wire.Json, kind: type[wire.T]) -> wire.T:
         return wire.decode(data, kind)
     except InputError as error:
         raise ApiError(NO_ANSWER, f"its answer is not that of a Kubernetes API server: {error}") from None
-
-
-def _delays() -> Iterator[float]:
-    """Jittered, so that many clients do not return to a restarted server at once."""
-    delay = 0.2
-    while True:
-        yield delay * random.uniform(0.5, 1)
-        delay = min(2 * delay, 15)

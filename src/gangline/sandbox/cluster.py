@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from gangline.formats.errors import InputError
 from gangline.formats.objects import NODE
-from gangline.live.api import connect
+from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
@@ -20,10 +21,13 @@ async def simulated_cluster(
 ) -> AsyncIterator[None]:
     """With no settings there is no scheduler, so that another can be run against the cluster."""
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
-        await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
+        try:
+            await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
+        except ApiError as error:
+            raise InputError(f"cannot create the sandbox's nodes: {error}") from None
         background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_watch_over(plane))]
         if settings:
-            background.append(tasks.create_task(Scheduler(api, settings).run(stop=asyncio.Event())))
+            background.append(tasks.create_task(Scheduler(api, settings).run()))
         yield
         for task in background:
             task.cancel()

@@ -49,6 +49,9 @@ class Kubelet:
         for uid in self._unconfirmed:
             self._forget(uid)
 
+    def set_watching(self, watching: bool) -> None:
+        pass
+
     def put(self, item: Raw) -> None:
         try:
             source = wire.decode(item, wire.Pod)
@@ -64,7 +67,7 @@ class Kubelet:
             self._stopping.add(pod.uid)
             self._next(pod, self._stop(pod, _seconds(source, STOP_IN) or 0))
         elif pod.occupies and pod.uid not in self._lives:
-            self._next(pod, self._start(pod, _seconds(source, RUN_FOR)))
+            self._next(pod, self._start(pod, source))
 
     def delete(self, item: Raw) -> None:
         outline = wire.decode_outline(item)
@@ -81,7 +84,7 @@ class Kubelet:
             self._lives[pod.uid].cancel()
         self._lives[pod.uid] = self._tasks.create_task(life)
 
-    async def _start(self, pod: Pod, run_for: float | None) -> None:
+    async def _start(self, pod: Pod, source: wire.Pod) -> None:
         found = await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
         if found is None:  # no such node, so no kubelet to start it
             return
@@ -92,8 +95,17 @@ class Kubelet:
             await self._report(pod, "Failed", reason=refusal, message=f"Pod was rejected: {refusal}")
             return
         neighbours[pod.uid] = pod
-        await self._report(pod, "Running", startTime=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
-        if run_for is not None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        running = {
+            "ready": True,
+            "image": "",
+            "imageID": "",
+            "restartCount": 0,
+            "state": {"running": {"startedAt": now}},
+        }
+        containers = [running | {"name": container.name} for container in source.spec.containers]
+        await self._report(pod, "Running", startTime=now, containerStatuses=containers, nominatedNodeName=None)
+        if (run_for := _seconds(source, RUN_FOR)) is not None:
             await asyncio.sleep(run_for)
             await self._report(pod, "Succeeded")
 
@@ -104,10 +116,11 @@ class Kubelet:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
         await self._insist(lambda: self._api.delete(pod_path(pod), options))
 
-    async def _report(self, pod: Pod, phase: str, **more: str) -> None:
+    async def _report(self, pod: Pod, phase: str, **more: object) -> None:
         ready = "True" if phase == "Running" else "False"
         conditions = [{"type": kind, "status": ready} for kind in ("Ready", "ContainersReady")]
-        patch = {"metadata": {"uid": pod.uid}, "status": {"phase": phase, "conditions": conditions, **more}}
+        status = {"phase": phase, "conditions": conditions, "containerStatuses": None, **more}
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
         await self._insist(lambda: self._api.patch(f"{pod_path(pod)}/status", patch, manager="kubelet"))
 
     async def _insist(self, request: Callable[[], Awaitable[bytes]]) -> bytes | None:

@@ -1,111 +1,167 @@
 """Binds gangs, many pods at a time, and repairs what fails.
 
 A pod holds its room from the moment that it is planned until the watch shows it bound. Kubernetes binds one pod
-at a time and cannot unbind, so a gang is checked just before its first bind and then seen through.
+at a time and cannot unbind, so a gang is checked just before its first bind and then seen through. What is planned
+later may count on what was planned before, so whenever something falls through, the whole line is planned again.
 """
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 
 from gangline.formats import wire
-from gangline.live.api import Api, ApiError
+from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import log
 from gangline.live.metrics import BINDS
 from gangline.live.mirror import Mirror, WaitingPod
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.statuses import Statuses
-from gangline.model.nodes import Node
 from gangline.model.plans import Placement
 from gangline.model.pods import GangId
 
 _IN_FLIGHT = 32
 _RETRY_DELAYS = (0.1, 0.4, 1.6)  # on the same node, while the server does not judge the bind
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 30
+_LAST_REPAIR_SECONDS = 5
+_POLL_SECONDS = 0.02
 
 
 @dataclass(slots=True)
 class _Bind:
     waiting: WaitingPod
-    node: Node  # as the plan saw it
+    node: str
+    bound: bool = False
+    problem: str = ""  # a bind that is neither bound nor has a problem was never sent
+
+
+@dataclass(slots=True)
+class _Batch:
+    gang: GangId
+    binds: list[_Bind]
+    planned_at: int  # on the mirror's count of disturbances
+    any_bound: bool = False
     problem: str = ""
 
 
 class Binds:
     def __init__(self, api: Api, mirror: Mirror, statuses: Statuses, events: Events) -> None:
         self._api, self._mirror, self._statuses, self._events = api, mirror, statuses, events
-        self._gangs: asyncio.Queue[tuple[GangId, list[_Bind]]] = asyncio.Queue()
+        self._line: deque[_Batch] = deque()
+        self._submitted = asyncio.Event()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self._begun: set[GangId] = set()
+        self._in_trouble = 0  # binds that the server is failing to judge
+        self._in_part: dict[GangId, list[WaitingPod]] = {}  # gangs that we left in part, with the members they lack
         self._stopping = False
 
     @property
     def is_busy(self) -> bool:
-        return not self._gangs.empty() or self._slots.locked()
+        return bool(self._line) or self._slots.locked()
 
     def submit(self, placements: Iterable[Placement]) -> None:
+        if not self._line and not self._begun:
+            self._mirror.forget_disturbances()
         gangs: dict[GangId, list[_Bind]] = {}
         for placement in placements:
-            waiting, node = self._mirror.waiting[placement.pod.key], self._mirror.ledger.nodes.get(placement.node)
-            assert node
-            waiting.wanted = None
-            self._mirror.assume(waiting, node.name)
-            gangs.setdefault(placement.pod.membership.gang, []).append(_Bind(waiting, node))
-        for gang in gangs.items():
-            self._gangs.put_nowait(gang)
+            gang, waiting = placement.pod.membership.gang, self._mirror.waiting[placement.pod.key]
+            if not self._stopping or gang in self._in_part:
+                waiting.wanted = None
+                self._mirror.assume(waiting, placement.node)
+                gangs.setdefault(gang, []).append(_Bind(waiting, placement.node))
+        self._line += (_Batch(gang, binds, self._mirror.disturbances) for gang, binds in gangs.items())
+        self._submitted.set()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                gang, binds = await self._gangs.get()
-                if self._stopping or not all(map(self._still_stands, binds)):
-                    self._withdraw(binds)
-                    continue
-                sending = []
-                for bind in binds:
+                batch = await self._next_with_a_slot()
+                self._begun.add(batch.gang)
+                sending = [tasks.create_task(self._send(batch, batch.binds[0]))]
+                for bind in batch.binds[1:]:
                     await self._slots.acquire()
-                    sending.append(tasks.create_task(self._bind(bind)))
-                tasks.create_task(self._conclude(gang, binds, sending))
+                    sending.append(tasks.create_task(self._send(batch, bind)))
+                tasks.create_task(self._conclude(batch, sending))
 
     async def finish(self) -> None:
+        """From now on only gangs that we have begun are bound. Passes must go on, to mend those left in part."""
         self._stopping = True
-        await self._gangs.join()
+        self._withdraw_the_line()
+        for gang in self._in_part.keys() - self._begun:  # there is no time to wait out a backoff
+            self._restore(waiting for waiting in self._in_part[gang] if waiting.wanted)
+        while self._begun:
+            await asyncio.sleep(_POLL_SECONDS)
+        deadline = time.monotonic() + _LAST_REPAIR_SECONDS
+        while self._still_in_part() and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+        for gang in self._still_in_part():
+            log.warning("stopping with a gang bound in part", gang=str(gang))
 
-    def _still_stands(self, bind: _Bind) -> bool:
-        """A long line of binds takes seconds, in which a node can be cordoned or filled by another scheduler."""
-        ledger, pod = self._mirror.ledger, bind.waiting.pod
-        return (
-            self._mirror.is_current(bind.waiting)
-            and ledger.nodes.get(bind.node.name) == bind.node
-            and not ledger.is_overcommitted(bind.node, (resource for resource, _ in pod.needs.requests))
-        )
+    async def _next_with_a_slot(self) -> _Batch:
+        while True:
+            while not self._line:
+                self._submitted.clear()
+                await self._submitted.wait()
+            await self._slots.acquire()
+            # An outage must not find every gang begun, and a spare must not overtake its minimum.
+            if self._line and not self._in_trouble and self._line[0].gang not in self._begun:
+                if all(self._still_stands(self._line[0], bind) for bind in self._line[0].binds):
+                    return self._line.popleft()
+                self._withdraw_the_line()
+            self._slots.release()
+            await asyncio.sleep(_POLL_SECONDS)
 
-    def _withdraw(self, binds: list[_Bind]) -> None:
-        for bind in binds:
-            self._mirror.restore(bind.waiting)
-        self._gangs.task_done()
+    def _still_stands(self, batch: _Batch, bind: _Bind) -> bool:
+        """A long line takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it."""
+        return self._mirror.is_current(bind.waiting) and not self._mirror.disturbed_since(batch.planned_at, bind.node)
 
-    async def _bind(self, bind: _Bind) -> None:
-        """Starts with a slot, and gives it up while it waits to try again."""
+    def _withdraw_the_line(self) -> None:
+        self._restore(bind.waiting for batch in self._line for bind in batch.binds)
+        self._line.clear()
+
+    def _restore(self, pods: Iterable[WaitingPod]) -> None:
+        for waiting in pods:
+            self._mirror.restore(waiting)
+
+    async def _send(self, batch: _Batch, bind: _Bind) -> None:
+        """Starts with a slot, and keeps it through its retries, which is what throttles us in an outage."""
         try:
-            error = await self._post(bind)
+            if batch.problem and not batch.any_bound:  # more binds could only leave the gang in part
+                bind.problem = batch.problem
+            elif self._still_stands(batch, bind):
+                await self._bind(batch, bind)
         finally:
             self._slots.release()
-        # After a lost answer or a conflict, only the pod itself tells whether the room is taken.
-        in_doubt = error is not None and (error.is_transient or error.status == HTTPStatus.CONFLICT)
-        for delay in _RETRY_DELAYS:
-            if error and error.is_transient and self._mirror.is_current(bind.waiting):
-                await asyncio.sleep(delay)
-                async with self._slots:
-                    error = await self._post(bind)
-        node = bind.node.name if error is None else await self._node_of(bind.waiting) if in_doubt else ""
-        if node == bind.node.name:
+
+    async def _bind(self, batch: _Batch, bind: _Bind) -> None:
+        error = await self._post(bind)
+        node = await self._settle(batch, bind, error) if error else bind.node
+        if node == bind.node:
             BINDS.inc()
             self._events.scheduled(bind.waiting.pod, node)
-        elif node:
+        if node:
+            bind.bound = batch.any_bound = True
             self._mirror.assume(bind.waiting, node)
         else:
-            bind.problem = f"binding to {bind.node.name} failed: {error}"
+            bind.problem = batch.problem = f"binding to {bind.node} failed: {error}"
+
+    async def _settle(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
+        """The node that the pod is on after this error, if any."""
+        if not error.is_transient and error.status != HTTPStatus.CONFLICT:
+            return ""
+        self._in_trouble += 1
+        try:
+            last: ApiError | None = error
+            for delay in _RETRY_DELAYS:
+                if last and last.is_transient:
+                    await asyncio.sleep(delay)
+                    last = await self._post(bind) if self._still_stands(batch, bind) else last
+            # After a lost answer or a conflict, only the pod itself tells whether the room is taken.
+            return await self._node_of(bind.waiting) if last else bind.node
+        finally:
+            self._in_trouble -= 1
 
     async def _post(self, bind: _Bind) -> ApiError | None:
         pod = bind.waiting.pod
@@ -113,7 +169,7 @@ class Binds:
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {"name": pod.name, "uid": pod.uid},
-            "target": {"kind": "Node", "name": bind.node.name},
+            "target": {"kind": "Node", "name": bind.node},
         }
         try:
             await self._api.post(f"{bind.waiting.path}/binding", body)
@@ -123,44 +179,56 @@ class Binds:
 
     async def _node_of(self, waiting: WaitingPod) -> str:
         """Asks until the server, or the watch, has answered."""
+        delays = growing_delays()
         while self._mirror.is_current(waiting):
             try:
-                async with self._slots:
-                    pod = wire.decode_outline(await self._api.get(waiting.path))
-                return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
+                pod = wire.decode_outline(await self._api.get(waiting.path))
             except ApiError as error:
                 if not error.is_transient:
                     return ""
-            await asyncio.sleep(_RETRY_DELAYS[-1])
+            else:
+                if pod.metadata.uid:
+                    return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
+            await asyncio.sleep(next(delays))
         seen = self._mirror.ledger.pods.get(waiting.pod.key)
-        return seen.node if seen and seen.uid == waiting.pod.uid else ""
+        return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._mirror.waiting else ""
 
-    async def _conclude(self, gang: GangId, binds: list[_Bind], sending: list[asyncio.Task[None]]) -> None:
+    async def _conclude(self, batch: _Batch, sending: list[asyncio.Task[None]]) -> None:
         await asyncio.wait(sending)
-        failed = [bind for bind in binds if bind.problem]
-        if bound := [bind.node.name for bind in binds if not bind.problem]:
-            log.info("bound", gang=str(gang), pods=len(bound), nodes=len(set(bound)))
-        if failed:
-            log.warning("bind failed", gang=str(gang), pods=len(failed), problem=failed[0].problem)
-            self._back_off(gang, [bind for bind in failed if self._mirror.is_current(bind.waiting)])
-        self._gangs.task_done()
+        self._begun.remove(batch.gang)
+        if bound := [bind.node for bind in batch.binds if bind.bound]:
+            log.info("bound", gang=str(batch.gang), pods=len(bound), nodes=len(set(bound)))
+        if unbound := [bind for bind in batch.binds if not bind.bound]:
+            self._withdraw_the_line()
+            self._restore(bind.waiting for bind in unbound)
+            # With those members waiting again, the roster tells whether the gang can do without them.
+            gang = self._mirror.ledger.roster.waiting_gangs().get(batch.gang)
+            self._still_in_part()
+            if in_part := bool(gang and gang.part_bound):
+                self._in_part[batch.gang] = [bind.waiting for bind in unbound]
+            if failed := [bind for bind in unbound if bind.problem]:
+                log.warning("bind failed", gang=str(batch.gang), pods=len(failed), problem=batch.problem)
+                self._back_off([bind for bind in failed if self._mirror.is_current(bind.waiting)], keep_room=in_part)
 
-    def _back_off(self, gang: GangId, failed: list[_Bind]) -> None:
-        """The pods are planned afresh after a while. Until then their room is kept only if their gang needs it."""
+    def _back_off(self, failed: list[_Bind], keep_room: bool) -> None:
+        """The pods are planned afresh after a while."""
         for bind in failed:
-            self._mirror.restore(bind.waiting)
-        standing = self._mirror.ledger.roster.waiting_gangs().get(gang)
-        for bind in failed:
-            if standing and standing.part_bound:
-                self._mirror.assume(bind.waiting, bind.node.name)
+            if keep_room:
+                self._mirror.assume(bind.waiting, bind.node)
             else:
                 self._mirror.set_aside(bind.waiting)
             bind.waiting.failed_binds += 1
             self._statuses.bind_failed(bind.waiting, bind.problem)
+        failures = 1 if self._stopping else max((bind.waiting.failed_binds for bind in failed), default=1)
+        backoff = min(_FIRST_BACKOFF * 2 ** min(failures - 1, 10), _MAX_BACKOFF)
+        attempts = [(bind.waiting, bind.waiting.wanted) for bind in failed]
 
         def try_again() -> None:
-            for bind in failed:
-                self._mirror.restore(bind.waiting)
+            # A pod that has been planned since has lost this report, and its new bind must not be undone.
+            self._restore(waiting for waiting, report in attempts if waiting.wanted is report)
 
-        failures = max((bind.waiting.failed_binds for bind in failed), default=1)
-        asyncio.get_running_loop().call_later(min(_FIRST_BACKOFF * 2 ** min(failures - 1, 10), _MAX_BACKOFF), try_again)
+        asyncio.get_running_loop().call_later(backoff, try_again)
+
+    def _still_in_part(self) -> list[GangId]:
+        self._in_part = {gang: pods for gang, pods in self._in_part.items() if any(map(self._mirror.is_current, pods))}
+        return list(self._in_part)

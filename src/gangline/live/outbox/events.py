@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError
-from gangline.live.logs import log
+from gangline.live.logs import Trouble
 from gangline.live.outbox.pacer import Pacer
 from gangline.model.pods import Pod
 
@@ -38,7 +38,7 @@ class Events:
         self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
 
     async def deliver(self) -> None:
-        last_problem = None
+        trouble = Trouble("cannot write events")
         while True:
             event = await self._queue.get()
             await self._pacer.wait()
@@ -47,9 +47,9 @@ class Events:
                     f"/apis/events.k8s.io/v1/namespaces/{event.pod.namespace}/events", self._body(event)
                 )
             except ApiError as error:
-                if error.status != last_problem:
-                    log.warning("cannot write events", pod=event.pod.key, problem=str(error))
-                last_problem = error.status
+                trouble.report(str(error), pod=event.pod.key)
+            else:
+                trouble.over()
             self._queue.task_done()
 
     async def sent(self) -> None:

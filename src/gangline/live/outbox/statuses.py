@@ -11,8 +11,8 @@ from typing import Any
 
 from gangline.formats.messages import message
 from gangline.formats.text import cut_to_bytes
-from gangline.live.api import Api, ApiError
-from gangline.live.logs import log
+from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live.logs import Trouble
 from gangline.live.mirror import Mirror, Report, WaitingPod
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.pacer import Pacer
@@ -33,7 +33,8 @@ class Statuses:
         self._due: dict[str, float] = {}
         self._agenda: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
         self._woken = asyncio.Event()
-        self._last_problem: int | None = None
+        self._trouble = Trouble("cannot write pod statuses")
+        self._delays = growing_delays()
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
@@ -92,22 +93,27 @@ class Statuses:
         try:
             await self._api.patch(f"{waiting.path}/status", patch)
         except ApiError as error:
-            self._retry(waiting, error)
+            await self._retry(waiting, error)
             return
+        self._trouble.over()
+        self._delays = growing_delays()
         waiting.status_written = time.monotonic()
         if waiting.reported is before:  # else the watch has been quicker
             waiting.reported = report
         if report.reason and report.reason != before.reason:
             self._events.failed_scheduling(waiting.pod, report.message)
+        if waiting.wanted:  # it may have changed while the patch was on its way
+            self._want(waiting, waiting.wanted)
 
-    def _retry(self, waiting: WaitingPod, error: ApiError) -> None:
-        outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
-        if not outdated and error.status != self._last_problem:
-            log.warning("cannot write pod statuses", pod=waiting.pod.key, problem=str(error))
-            self._last_problem = error.status
-        wait = _RETRY_SECONDS if error.status == HTTPStatus.CONFLICT or error.is_transient else _RETRY_REFUSED_SECONDS
+    async def _retry(self, waiting: WaitingPod, error: ApiError) -> None:
+        outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or "metadata.uid" in str(error)
+        if not outdated:
+            self._trouble.report(str(error), pod=waiting.pod.key)
+        wait = _RETRY_SECONDS if outdated or error.is_transient else _RETRY_REFUSED_SECONDS
         waiting.status_barred_until = time.monotonic() + wait
         self._schedule(waiting.pod.key, waiting.status_barred_until)
+        if error.is_transient:  # the next pod's would fare no better
+            await asyncio.sleep(next(self._delays))
 
 
 def _changes(waiting: WaitingPod) -> dict[str, Any]:
