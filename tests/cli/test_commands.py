@@ -53,6 +53,7 @@ def test_the_readme_shows_what_explain_prints():
         ([], ["a/g-0", "a/g-1", "b/g"]),
         (["g"], ["a/g-0", "a/g-1", "b/g"]),
         (["a/g-1"], ["a/g-1"]),
+        (["pod/g-1"], ["a/g-1"]),
         (["g", "-n", "b"], ["b/g"]),
     ],
 )
@@ -66,7 +67,7 @@ def test_explain_of_pods_that_do_not_wait_for_us():
     cluster = [node("n0"), pod("here", on="n0"), pod("theirs", schedulerName="volcano")]
     assert on(cluster, "explain", "here").stdout == "default/here: 1 pod bound, on n0\n"
     assert "waiting for another scheduler, volcano" in on(cluster, "explain", "theirs").stdout
-    assert "try --scheduler-name volcano" in on(cluster, "plan").stderr
+    assert "1 pod waits for volcano" in on(cluster, "plan").stderr
     assert "1 pod would start" in on(cluster, "plan", "--scheduler-name", "volcano", "--scheduler-name", "x").stdout
 
 

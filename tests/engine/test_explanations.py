@@ -1,5 +1,5 @@
 from gangline.formats.messages import cures
-from tests.support.builders import apart, beside, gang, node, nodes, pod
+from tests.support.builders import apart, beside, gang, node, nodes, pod, spread
 from tests.support.planning import Planned
 
 
@@ -44,7 +44,29 @@ def test_more_nodes_are_not_offered_to_a_pod_that_lacks_company():
 
 def test_members_that_fit_only_separately():
     planned = Planned(node("n0", cpu=4), gang("g", 1, 2, part="a", cpu=3), gang("g", 1, 2, part="b", cpu=2))
-    assert planned.message("a-0").startswith("no placement takes 2 members together: 1 member of role a needs 3 cpu")
+    assert (
+        planned.message("a-0")
+        == "no placement takes 2 members together: they need 5 cpu in all, and 4 is free where they fit"
+    )
+
+
+def test_new_room_is_asked_for_where_the_gangs_rule_needs_it():
+    together = Planned(nodes(2, gpu=8), gang("g", 3, gpu=4, affinity=beside(job="g")))
+    assert cures_of(together, "g-0")[-1] == "one kubernetes.io/hostname domain had room for all 3"
+    zones = [node("a", gpu=8, zone="a"), node("b", gpu=1, zone="b")]
+    even = Planned(zones, gang("g", 8, gpu=1, topologySpreadConstraints=[spread("zone", job="g")]))
+    assert cures_of(even, "g-0")[-1] == "room were added in the zone domains that have the least"
+
+
+def test_affinity_to_the_gangs_own_leader_is_not_blamed():
+    leader = gang("g", 1, 3, part="leader", labels={"lead": "y"})
+    workers = gang("g", 2, 3, part="worker", gpu=8, affinity=beside("rack", lead="y"))
+    planned = Planned(nodes(2, gpu=8, rack="r"), pod("x", gpu=8, on="n0"), leader, workers)
+    assert cures_of(planned, "worker-0")[0] == "other pods freed nvidia.com/gpu"
+
+
+def test_a_resource_that_no_node_offers():
+    assert Planned(node("n0"), pod("p", gpu=1)).message("p").endswith("but for nvidia.com/gpu, which no node offers")
 
 
 def test_the_member_that_does_not_fit_is_the_one_named():

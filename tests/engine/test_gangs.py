@@ -123,3 +123,14 @@ def test_one_name_in_two_namespaces_or_on_a_lone_pod_is_not_one_gang():
 def test_a_waiting_pod_that_is_being_deleted_is_not_planned():
     planned = Planned(node("n0"), pod("p", deleted=30))
     assert (planned.binds, planned.reasons) == ({}, {})
+
+
+@pytest.mark.parametrize("ending", [{"deleted": 30}, {"phase": "Failed"}])
+def test_a_role_keeps_its_minimum_while_its_pod_is_replaced(ending):
+    server = gang("g", 1, 3, part="server", role_minimum=1, on="n0", **ending)
+    assert Planned(node("n0"), gang("g", 3, part="worker"), server).reasons["worker-0"] == "WaitingForMembers"
+
+
+def test_the_minimum_is_filled_with_the_members_of_higher_priority():
+    members = gang("g", 1, part="large", gpu=8) + gang("g", 1, part="urgent", gpu=1, priority=9)
+    assert Planned(node("n0", gpu=8), members).binds == {"urgent-0": "n0"}

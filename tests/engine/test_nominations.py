@@ -85,3 +85,28 @@ def test_a_bind_spoils_no_nomination(rule, zone):
     held = pod("held", nominated="b", labels={"app": "x"}, **rule, **GATED)
     planned = Planned(cluster, held, pod("p", cpu=1, labels={"app": "x"}))  # packing alone prefers the other zone
     assert (planned.binds, planned.nominations) == ({"p": zone}, {"held": "b"})
+
+
+def test_room_that_a_failed_plan_frees_goes_to_the_nomination_that_it_blocked():
+    failed = gang("big", 2, gpu=4, priority=5, nominated="n0", nominated_by="gangline")
+    planned = Planned(node("n0", gpu=4), failed, pod("held", gpu=4, nominated="n0", **GATED), pod("thief", gpu=4))
+    assert (planned.binds, planned.nominations) == ({}, {"held": "n0"})
+
+
+def test_a_pod_is_nominated_beside_a_nominee_and_loses_that_with_it():
+    cluster = [node("n0", gpu=1), pod("db", gpu=1, labels={"app": "db"}, nominated="n0", **GATED)]
+    assert Planned(cluster, pod("fan", affinity=beside(app="db"))).nominations == {"db": "n0", "fan": "n0"}
+    fan = pod("fan", affinity=beside(app="db"), nominated="n0", priority=9, **GATED)
+    planned = Planned(cluster, fan, pod("urgent", gpu=1, priority=5))
+    assert (planned.binds, planned.nominations) == ({"urgent": "n0"}, {})
+
+
+def test_held_room_has_its_gangs_priority():
+    members = gang("g", 1, 3, part="low", gpu=1, nominated="n0") + gang("g", 1, 3, part="high", priority=9)
+    assert Planned(node("n0", gpu=1), members, pod("p", gpu=1, priority=5)).binds == {}
+
+
+def test_room_held_for_a_gang_bound_in_part_is_not_taken_alone():
+    members = gang("g", 2, gpu=1, on=["n0", None], notes={"preemptible": "false"})
+    planned = Planned(nodes(2, gpu=1), pod("dying", gpu=1, on="n1", deleted=30), members, pod("p", gpu=1, priority=9))
+    assert planned.nominations == {"g-1": "n1"}

@@ -70,3 +70,10 @@ def test_soft_spread_alternates_for_as_long_as_there_is_room():
     cluster = [node("a", gpu=3, zone="a"), node("b", gpu=1, zone="b"), node("nowhere", gpu=1)]
     members = gang("g", 5, gpu=1, topologySpreadConstraints=[spread("zone", when="ScheduleAnyway", job="g")])
     assert list(Planned(cluster, members).binds.values()) == ["b", "a", "a", "a", "nowhere"]
+
+
+def test_work_that_cannot_start_steers_nobody():
+    cluster = [node("n0", gpu=8, pool="a"), node("n1", gpu=4), pod("x", gpu=7, on="n0")]
+    impossible = [pod("big", gpu=8), *gang("many", 9, gpu=1, nodeSelector={"pool": "a"})]
+    planned = Planned(cluster, impossible, pod("one", gpu=1, age=90), pod("four", gpu=4, age=80))
+    assert planned.binds == {"one": "n0", "four": "n1"}

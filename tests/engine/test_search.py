@@ -78,3 +78,16 @@ def test_a_spent_budget_is_not_called_impossible_and_holds_up_nobody():
 def test_a_gang_is_tried_again_once_its_company_is_placed():
     planned = Planned(nodes(2), pod("fan", age=90, affinity=beside(app="db")), pod("db", labels={"app": "db"}))
     assert list(planned.binds.items()) == [("db", "n0"), ("fan", "n0")]
+
+
+def test_that_second_try_comes_before_lower_priorities_and_spares():
+    fans = gang("fan", 2, gpu=1, priority=9, affinity=beside(app="db"))
+    planned = Planned(
+        node("n0", gpu=3), fans, gang("db", 3, 1, gpu=1, priority=5, labels={"app": "db"}), pod("z", gpu=1)
+    )
+    assert list(planned.binds) == ["db-0", "fan-0", "fan-1"]
+
+
+def test_two_shapes_that_must_share_most_nodes():
+    members = gang("g", 38, 90, part="a", gpu=2, cpu=8) + gang("g", 52, 90, part="b", gpu=1, cpu=16)
+    assert len(Planned(nodes(16, gpu=8, cpu=96), members, search_budget=0).binds) == 90

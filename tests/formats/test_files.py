@@ -69,7 +69,7 @@ def test_what_is_not_planned_is_named(load):
         json.dumps([job, job | {"apiVersion": "batch.volcano.sh/v1alpha1"}, {"kind": "Deployment"}])
     ).warnings == [
         "skipped 1 Deployment, 1 Job (batch.volcano.sh/v1alpha1): only nodes, and pods that exist, are planned",
-        "Job default/j was never submitted, and only pods that exist are planned",
+        "Job default/j is not expanded into pods: only pods that exist are planned",
     ]
 
 
@@ -103,6 +103,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("kind: Pod\n  name: [p", "broken YAML at line 2 ('  name: [p')"),
         ("kind: Pod\nmetadata:\n\tname: p", "at line 3 ('\\tname: p')"),
         ("kind: Pod\napiVersion: V1", "'V1' is not an apiVersion"),
+        (json.dumps(pod("p", gpu=0.5)), "0.5 is not a whole number"),
+        (json.dumps(pod("p", labels={"a": 1})), "put the value in quotes"),
         ("kind: Pod.", "'Pod.' is not a kind"),
         ("\n", "it is empty"),
         ("kind: !!int Pod", "broken YAML"),
@@ -115,7 +117,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("&a [*a]", "broken YAML"),
         (BOMB, "aliases expand to more than"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem):
     with pytest.raises(InputError) as caught:

@@ -102,7 +102,9 @@ def test_a_rolling_update_is_one_gang_and_look_alike_values_are_two():
     ("fields", "problem"),
     [
         *[({"notes": {"min-members": text}}, "whole number") for text in ("two", "0", "-1", "2.5", "", "9" * 5000)],
-        ({"notes": {"min-members": 2}}, "neither the label"),
+        ({"notes": {"min-members": 2}}, "add the label gangline.dev/gang"),
+        ({"notes": {"min-member": 2}, "owner": ("Job", "j")}, "did you mean gangline.dev/min-members?"),
+        ({"labels": {"gangline.io/gang": "g"}}, "did you mean gangline.dev/gang?"),
         ({"notes": {"gang-by": "absent"}}, "does not have"),
         ({"notes": {"gang": "g"}}, "must be a label"),
         ({"labels": {KEY + "min-members": "2"}, "owner": ("Job", "j")}, "must be an annotation"),
@@ -122,6 +124,7 @@ def test_marks_that_make_no_sense(fields, problem):
         ({"schedulingGroup": {"podGroupName": "g"}}, "PodGroup"),
         ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "PodGroup"),
         ({"labels": {KEY + "queue": "research"}}, "queue"),
+        ({"labels": {"kai.scheduler/queue": "research"}}, "queue"),
         ({"notes": {"topology-required": "rack"}}, "topology"),
         ({"containers": [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]}, "fraction"),
     ],

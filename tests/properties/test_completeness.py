@@ -43,6 +43,7 @@ def test_a_gang_starts_whenever_it_can(seed):
     cluster = RandomCluster(rng, spice=rng.choice([0.5, 1, 1.5]))
     planned = Planned(cluster.whole(nodes=5, running=3, gangs=1, members=5, nominations=False))
     assert bool(planned.binds) == can_start(planned, "now")
+    assert bool(planned.binds or planned.nominations) == (can_start(planned, "now") or can_start(planned, "later"))
     assert "SearchBudgetSpent" not in planned.reasons.values()
 
 

@@ -65,18 +65,13 @@ class Audit:
     def is_whole(self, gang: GangId, starting: Collection[str]) -> bool:
         """Whether the gang has its minimum once these pods have started."""
         live = [pod for pod in self._gangs[gang] if pod.phase is Phase.ACTIVE and pod.deleted is None]
-        done = [
-            pod
-            for pod in self._gangs[gang]
-            if pod.phase is Phase.SUCCEEDED
-            and not pod.disrupted
-            and (not pod.controller or any(other.controller == pod.controller for other in live))
-        ]
+        this_run = [p for p in self._gangs[gang] if not p.controller or any(o.controller == p.controller for o in live)]
+        done = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
         counted = done + [pod for pod in live if pod.node or pod.key in starting]
         of_role = Counter(pod.membership.role for pod in counted)
-        claims = [pod.membership for pod in live + done]
-        return any(claim.minimum for claim in claims) and all(
-            len(counted) >= (claim.minimum or 0) and of_role[claim.role] >= claim.role_minimum for claim in claims
+        minimum = max((pod.membership.minimum or 0 for pod in live + done), default=0)
+        return 0 < minimum <= len(counted) and all(
+            of_role[pod.membership.role] >= pod.membership.role_minimum for pod in this_run
         )
 
     def _node_that_takes(self, pod: Pod, name: str, placed: list[tuple[Pod, Node]]) -> Node:

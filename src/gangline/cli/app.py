@@ -101,15 +101,15 @@ def run(
 def sandbox(
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="Run this against the sandbox, then exit with its status."),
+        typer.Argument(metavar="-- COMMAND", help="Run this against the sandbox, then exit with its status."),
     ] = None,
-    nodes: Annotated[int, typer.Option(min=0, max=100_000, help="How many simulated nodes.")] = 4,
-    gpus: Annotated[int, typer.Option(min=0, max=1024, help="GPUs on each node.")] = 8,
+    nodes: Annotated[int, typer.Option(min=0, max=100_000, metavar="N", help="How many simulated nodes.")] = 4,
+    gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs on each node.")] = 8,
     no_scheduler: Annotated[bool, typer.Option("--no-scheduler", help="Leave scheduling to your own `run`.")] = False,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
 ) -> None:
-    """Start a real local control plane with simulated GPU nodes, to try with kubectl."""
+    """Start a real local control plane with simulated GPU nodes."""
     from gangline.cli import inputs, sandbox_command
 
     settings = inputs.settings_from(config, scheduler_names, no_batching=False)

@@ -21,12 +21,19 @@ from gangline.model.pods import Phase, Pod
 from gangline.model.reasons import Fit, Reason, Unschedulable
 
 _MAX_OBSTACLES = 8
+_CREATION_HINTS = {
+    "Job": "Its Job makes no more pods than its parallelism and completions allow.",
+    "StatefulSet": "A StatefulSet makes its pods all at once only with podManagementPolicy: Parallel.",
+}
+_KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
 
 
 def select(ledger: Ledger, name: str | None, namespace: str | None) -> list[Pod]:
     """The pod of that name, the members of the gang of that name, or with no name all of ours that wait."""
     if name and "/" in name:
-        namespace, name = name.split("/", 1)
+        prefix, name = name.split("/", 1)
+        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
+            namespace = prefix
     pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace)]
     if name is None:
         return [pod for pod in pods if pod.waits and ledger.is_ours(pod)]
@@ -75,7 +82,7 @@ def print_text(outcome: Outcome, pods: list[Pod]) -> None:
     for pod in pods:
         alike.setdefault((row_of(pod), reason_of.get(pod.key), _state(outcome.ledger, pod)), []).append(pod)
     if not pods:
-        say("No pod is waiting.")
+        say(f"No pod is waiting for {' or '.join(sorted(outcome.ledger.settings.scheduler_names))}.")
     for number, members in enumerate(alike.values()):
         reason, state = reason_of.get(members[0].key), _state(outcome.ledger, members[0])
         nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
@@ -83,11 +90,26 @@ def print_text(outcome: Outcome, pods: list[Pod]) -> None:
         if number:
             say()
         if reason:
-            say(f"{subject} waiting, {reason.code} ({some_of([pod.name for pod in members])})")
-            for line in [*_details(reason), *([f"Room is held on {nodes}."] if nodes else [])]:
+            say(f"{subject} waiting, {reason.code}")
+            for line in [*_details(reason), *_circumstances(outcome.ledger, members, planned)]:
                 say(f"  {line}" if line else "")
         else:
             say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
+
+
+def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:
+    if nodes := [planned[pod.key] for pod in members if pod.key in planned]:
+        held = set(nodes)
+        leaving = sorted(p.key for p in ledger.pods.values() if p.occupies and p.deleted is not None and p.node in held)
+        yield f"Nominated to {nodes_with_counts(nodes)}." + (
+            f" Terminating there: {some_of(leaving)}." if leaving else ""
+        )
+    gang = ledger.roster.waiting_gangs()[members[0].membership.gang]
+    if gang.part_bound:
+        yield f"The gang is bound in part, {gang.missing.total} below its minimum, so it is first in line."
+    is_short = any(isinstance(barred.reason, reasons.WaitingForMembers) for barred in gang.barred)
+    if is_short and (hint := _CREATION_HINTS.get(gang.id.tie.partition(" ")[0])):
+        yield hint
 
 
 def _is_opaque(pod: Pod) -> bool:
@@ -105,7 +127,7 @@ def _state(ledger: Ledger, pod: Pod) -> str:
     if pod.deleted is not None:
         return "being deleted"
     if pod.node:
-        return "bound"
+        return "bound" if ledger.nodes.get(pod.node) else "bound to a node that does not exist"
     return "" if ledger.is_ours(pod) else f"waiting for another scheduler, {pod.scheduler}"
 
 
@@ -117,9 +139,10 @@ def _details(reason: Reason) -> Iterator[str]:
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if reason.spares:
         yield "The gang has its minimum. These are spares, and each starts when there is room for it."
+    elif not short:
+        yield _sentence(messages.together(reason))
     elif len(reason.fits) > 1:
-        each_fits = "" if short else " Each kind fits on its own, but not beside the others."
-        yield f"{reason.needed} members must start together.{each_fits}"
+        yield f"{reason.needed} members must start together."
     for fit in reason.fits:
         yield from _fit_lines(fit, reason)
     if reason.unlisted_shapes:
@@ -131,7 +154,7 @@ def _details(reason: Reason) -> Iterator[str]:
         if cures := list(messages.cures(fit)):
             yield f"Where {messages.need(fit, reason.spares)}, there would be room if {', or if '.join(cures)}."
     if not short:
-        yield "It needs more nodes that suit these members, or other pods to free room on those that do."
+        yield "It needs more room on nodes that suit these members."
 
 
 def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:

@@ -68,6 +68,7 @@ def _from_cluster(kubeconfig: Path | None, context: str | None, settings: Settin
         ledger = Ledger(settings)
         async with api.connect(credentials.CredentialSource(kubeconfig, context)) as connection:
             await feeds.read_cluster(connection, mirror.Mirror(ledger))
+        ledger.sign_again()
         return ledger
 
     return loop.run(read())
@@ -78,4 +79,4 @@ def _warn_of_likely_mistakes(ledger: Ledger, plan: Plan) -> None:
         warn("there are no nodes; to save a cluster, use `kubectl get nodes,namespaces,jobs,pods -A -o json`")
     if not plan.binds and not plan.waiting:
         for name, count in sorted(Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits).items()):
-            warn(f"{counted(count, 'pod waits', 'pods wait')} for another scheduler; try --scheduler-name {name}")
+            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")

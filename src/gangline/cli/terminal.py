@@ -1,6 +1,8 @@
 """Writing for people and for programs. Names and messages are always shown as text, never as markup."""
 
+import shutil
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -17,7 +19,12 @@ def warn(text: str) -> None:
 
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    """On a terminal, long lines are folded between words and keep their indent."""
+    line = printable(text)
+    if sys.stdout.isatty() and line:
+        indent = " " * (len(line) - len(line.lstrip(" -")) + 2)
+        line = textwrap.fill(line, shutil.get_terminal_size().columns, subsequent_indent=indent, break_on_hyphens=False)
+    print(line)
 
 
 def write_json(document: object) -> None:

@@ -1,8 +1,10 @@
 """What stops a gang, in numbers, and what would let it start."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.placement.bounds import most_that_fit
@@ -13,7 +15,7 @@ from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import PLENTY, Ints, room_where
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.gangs import Minimum
-from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Unschedulable
+from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Shortage, Unschedulable
 
 _MAX_FITS = 4
 _MAX_CAUSES = 62  # a node's causes are the bits of one integer
@@ -31,25 +33,54 @@ def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum
     """Why these members cannot be bound now. With no minimum they are spares."""
     nodes = transaction.ledger.nodes
     needed = minimum.total if minimum else sum(len(group.members) for group in groups)
-    wanted = {group: _usable(group, minimum) for group in groups}
-    room = {
-        group: most_that_fit(allowed_room(nodes, group.shape), limits_on(transaction, group.shape, Stage.BIND))
-        for group in groups
-    }
-    short_first = sorted((group for group in groups if wanted[group]), key=lambda group: room[group] >= wanted[group])
-    fits = tuple(_fit(transaction, group, wanted[group], room[group]) for group in short_first[:_MAX_FITS])
-    return Unschedulable(needed, nodes.count, fits, len(short_first) - len(fits), spares=minimum is None)
+    limits = {g: _among(g, groups, limits_on(transaction, g.shape, Stage.BIND)) for g in groups}
+    room = {g: min(most_that_fit(allowed_room(nodes, g.shape), limits[g]), len(g.members)) for g in groups}
+    wanted = {group: _wanted(group, room, minimum) for group in groups}
+    short_first = sorted(groups, key=lambda group: room[group] >= wanted[group])
+    fits = tuple(_fit(transaction, group, groups, wanted[group], room[group]) for group in short_first[:_MAX_FITS])
+    reason = Unschedulable(needed, nodes.count, fits, len(groups) - len(fits), spares=minimum is None)
+    if any(room[group] < wanted[group] for group in groups):
+        return reason
+    shared = {limit.cause for theirs in limits.values() for limit in theirs if limit.name is not None}
+    shortages = _shortages(transaction.ledger, limits, needed)
+    return replace(reason, shortages=tuple(shortages), shared_rules=tuple(sorted(shared)))
 
 
-def _usable(group: Group, minimum: Minimum | None) -> int:
+def _among(group: Group, groups: Sequence[Group], limits: list[Limit]) -> list[Limit]:
+    """Affinity to a fellow member is no obstacle in itself: it only asks for room in one domain."""
+    fellows = [other.shape.footprint.marks for other in groups if other is not group]
+    return [
+        dataclasses.replace(limit, room=room_where(limit.joins > 0), first_pod_only=True)
+        if limit.joins is not None and not limit.room.any() and any(limit.eased_by in marks for marks in fellows)
+        else limit
+        for limit in limits
+    ]
+
+
+def _wanted(group: Group, room: Mapping[Group, int], minimum: Minimum | None) -> int:
+    """How many of these the gang needs, if its other members take all the room that they have."""
     if minimum is None:
         return len(group.members)
-    return min(len(group.members), minimum.total - sum(count for role, count in minimum.roles if role != group.role))
+    others = [other for other in room if other is not group]
+    of_role = dict(minimum.roles).get(group.role, 0) - sum(room[other] for other in others if other.role == group.role)
+    return min(len(group.members), max(minimum.total - sum(room[other] for other in others), of_role, 1))
 
 
-def _fit(transaction: Transaction, group: Group, members: int, room: int) -> Fit:
+def _shortages(ledger: Ledger, limits: Mapping[Group, list[Limit]], needed: int) -> Iterator[Shortage]:
+    usable = {
+        group: room_under(theirs, allowed_room(ledger.nodes, group.shape)) > 0 for group, theirs in limits.items()
+    }
+    for resource in sorted({resource for group in limits for resource, _ in group.shape.requests}):
+        asks = {group: dict(group.shape.requests).get(resource, 0) for group in limits}
+        least = sum(sorted(amount for group, amount in asks.items() for _ in group.members)[:needed])
+        where = np.any([usable[group] for group, amount in asks.items() if amount], axis=0)
+        if least > (free := sum(ledger.now.free(resource)[where].tolist())):
+            yield Shortage(resource, least, free)
+
+
+def _fit(transaction: Transaction, group: Group, groups: Sequence[Group], members: int, room: int) -> Fit:
     present = room_where(transaction.ledger.nodes.present)
-    limits = _itemise(transaction, group.shape)
+    limits = _among(group, groups, _itemise(transaction, group.shape))
     open_nodes = room_under(limits, present)
     obstacles = _obstacles(limits, present)
     capped_by: tuple[Cause, ...] = ()
@@ -88,7 +119,7 @@ def _obstacles(limits: list[Limit], present: Ints) -> tuple[Obstacle, ...]:
 
 
 def _is_hopeless(causes: tuple[Cause, ...]) -> bool:
-    return any(cause.kind is CauseKind.TOO_SMALL for cause in causes)
+    return any(cause.kind in (CauseKind.NOT_OFFERED, CauseKind.TOO_SMALL) for cause in causes)
 
 
 def _caps(limits: list[Limit], open_nodes: Ints) -> Iterator[Cause]:

@@ -43,22 +43,22 @@ class Holds:
         holds = (hold for _, hold in sorted(self.by_pod.items()) if self._ledger.is_ours(hold.pod) == ours)
         return tuple(Placement(hold.pod, self._ledger.nodes.names[hold.row]) for hold in holds)
 
-    def honour(self, claims: list[Hold]) -> int:
-        """Takes the room for each claim that fits, earlier ones first. Returns how many did not."""
+    def honour(self, claims: list[Hold]) -> list[Hold]:
+        """Takes the room for each claim that fits, earlier ones first. Returns those that did not."""
         while claims:
             runs = groupby(claims, key=lambda claim: self._ledger.shape_of(claim.pod))
             unfit = [claim for shape, run in runs for claim in self._honour_like(shape, list(run))]
             # One nominee may fit only beside another that came after it.
             if len(unfit) == len(claims) or not any(self._ledger.shape_of(claim.pod).is_sociable for claim in unfit):
-                return len(unfit)
+                return unfit
             claims = unfit
-        return 0
+        return []
 
-    def review(self) -> int:
-        """Checks every hold again, since one may have relied on another that is gone. Returns how many were lost."""
+    def review(self) -> list[Hold]:
+        """Checks every hold again, since one may have relied on another that is gone. Returns those lost."""
         holds = list(self.by_pod.values())
         if not any(self._ledger.shape_of(hold.pod).is_sociable for hold in holds):
-            return 0
+            return []
         self.release(holds)
         return self.honour(holds)
 

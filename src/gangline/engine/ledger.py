@@ -13,7 +13,7 @@ from gangline.engine.rules import Subject
 from gangline.engine.shapes import Shape, Shapes, probes_of
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import ProbeIndex
-from gangline.engine.state.view import View
+from gangline.engine.state.view import Footprint, View
 from gangline.model.cluster import ClusterObject, Job, Namespace
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
@@ -45,8 +45,10 @@ class Ledger:
         self._jobs: dict[str, Job] = {}
         self._probes = ProbeIndex()
         self._shapes = Shapes()
+        self._reselected: set[str] = set()  # pods that other probes select than when they were signed
         for item in objects:
             self.put(item)
+        self.sign_again()
 
     def put(self, item: ClusterObject) -> bool:
         """Adds or replaces an object. Tells whether that changed anything."""
@@ -71,6 +73,7 @@ class Ledger:
 
     def advance(self, now: float) -> float | None:
         """Moves the clock. Returns when the next terminating pod would count as stuck."""
+        self.sign_again()
         deadlines = []
         for key, due in self._terminating.items():
             entry, deadline = self._entries[key], due + self.settings.stuck_after
@@ -82,6 +85,16 @@ class Ledger:
                 deadlines.append(deadline)
         self.leaving = len(deadlines)
         return min(deadlines, default=None)
+
+    def sign_again(self) -> None:
+        """Brings shapes up to date with the probes. One new term may select every pod, so it is done once for many."""
+        for key in self._reselected:
+            entry = self._entries[key]
+            old, entry.shape = entry.shape.footprint.marks, self._sign(entry.pod)
+            new = entry.shape.footprint.marks
+            self._occupy(entry, -1, Footprint((), old - new))
+            self._occupy(entry, +1, Footprint((), new - old))
+        self._reselected.clear()
 
     def shape_of(self, pod: Pod) -> Shape:
         return self._entries[pod.key].shape
@@ -97,10 +110,10 @@ class Ledger:
         was = entry.pod if entry else None
         # Finished pods, and pods that wait for another scheduler, have no part in any rule.
         matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
-        reselected = self._reindex(was, matters)
+        self._reselected |= self._reindex(was, matters)
+        self._reselected.discard(key)
         if pod:
             self._add_pod(pod, matters is not None)
-        self._sign_again(reselected - {key})
         return True
 
     def _drop_pod(self, pod: Pod) -> _Entry | None:
@@ -149,19 +162,12 @@ class Ledger:
     def _sign(self, pod: Pod) -> Shape:
         return self._shapes.sign(Subject(pod.needs, self._probes.selecting(pod.key), pod.deleted is not None))
 
-    def _sign_again(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            entry = self._entries[key]
-            self._occupy(entry, -1)
-            entry.shape = self._sign(entry.pod)
-            self._occupy(entry, +1)
-
-    def _occupy(self, entry: _Entry, sign: int) -> None:
+    def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
         if entry.pod.occupies:
             counts = {self.nodes.row_of[entry.pod.node]: 1}
-            self.now.add(entry.shape.footprint, counts, sign)
+            self.now.add(part or entry.shape.footprint, counts, sign)
             if entry.pod.deleted is None or entry.stuck:
-                self.later.add(entry.shape.footprint, counts, sign)
+                self.later.add(part or entry.shape.footprint, counts, sign)
 
     def _set_node(self, name: str, node: Node | None) -> bool:
         if self.nodes.get(name) == node:
@@ -190,7 +196,7 @@ class Ledger:
         labels = namespace.labels if namespace else None
         if self._probes.namespace_labels.get(name) == labels:
             return False
-        self._sign_again(self._probes.set_namespace(name, labels))
+        self._reselected |= self._probes.set_namespace(name, labels)
         return True
 
     def _set_job(self, key: str, job: Job | None) -> bool:

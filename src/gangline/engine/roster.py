@@ -65,9 +65,10 @@ def _assemble(gang: GangId, members: list[Pod], owners_created: Mapping[str, flo
     waiting = sorted((pod for pod in members if pod.waits), key=_member_order)
     running = [pod for pod in members if pod.occupies and pod.deleted is None]
     live = waiting + running
-    started = running + _finished(members, live)
+    this_run = _of_this_run(members, live)
+    started = running + [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
     ready = [pod for pod in waiting if not pod.flaw and not pod.gates]
-    minimum = _minimum(waiting + started)
+    minimum = _minimum(waiting + started, this_run)
     missing = _missing(minimum, started) if minimum else Minimum()
     blocked = _what_blocks(minimum, started, ready, waiting) if minimum else _no_size(waiting)
 
@@ -92,20 +93,20 @@ def _member_order(pod: Pod) -> tuple[int, float, int, str]:
     return -pod.priority, pod.created, len(pod.name), pod.name
 
 
-def _finished(members: list[Pod], live: list[Pod]) -> list[Pod]:
-    """Members that did their work: neither evicted, nor left over from an earlier run."""
-    succeeded = [pod for pod in members if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
-    controllers = {pod.controller for pod in live} if succeeded else set()
-    return [pod for pod in succeeded if not pod.controller or pod.controller in controllers]
+def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:
+    """A member whose controller is no live member's is left over from an earlier run."""
+    if len(live) == len(members):
+        return members
+    controllers = {"", *(pod.controller for pod in live)}
+    return [pod for pod in members if pod.controller in controllers]
 
 
-def _minimum(members: list[Pod]) -> Minimum | None:
-    """Where members disagree, the largest figure holds."""
-    total = 0
+def _minimum(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
+    """Where members disagree, the largest figure holds. A role keeps its minimum while its pods are replaced."""
+    total = max(pod.membership.minimum or 0 for pod in counted)
     roles: dict[str, int] = {}
-    for pod in members:
+    for pod in this_run:
         membership = pod.membership
-        total = max(total, membership.minimum or 0)
         if membership.role_minimum:
             roles[membership.role] = max(roles.get(membership.role, 0), membership.role_minimum)
     return Minimum(total, tuple(sorted(roles.items()))) if total else None

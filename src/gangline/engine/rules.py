@@ -131,9 +131,9 @@ class PodConstraint(Rule, frozen=True):
     def topology_keys(self) -> Iterable[str]:
         return ()
 
-    def is_sociable(self) -> bool:
-        """Whether placing other pods can make room for such a pod."""
-        return False
+    def relies_on(self) -> Iterable[Mark]:
+        """The marks of other pods whose placing can open nodes to such a pod."""
+        return ()
 
 
 class Preference(Rule, frozen=True):

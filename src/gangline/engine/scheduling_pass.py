@@ -11,17 +11,17 @@ from gangline.model.plans import Plan
 def decide(ledger: Ledger, now: float) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
     expires = ledger.advance(now)
-    line = [Turn(ledger, gang) for gang in sorted(ledger.roster.waiting_gangs().values(), key=place_in_line)]
+    gangs = sorted(ledger.roster.waiting_gangs().values(), key=place_in_line)
+    line = [Turn(ledger, gang, place) for place, gang in enumerate(gangs)]
     transaction = Transaction(ledger)
     with transaction.savepoint():
         seating = Seating(transaction, line)
         seating.honour_nominations()
-        for _ in seating.rounds():
-            # A refusal skips that gang and no other, and every minimum comes before any spare.
-            for turn in line:
-                seating.start(turn)
-            for turn in line:
+        for turn, is_for_spares in seating.turns():  # a refusal skips that gang and no other
+            if is_for_spares:
                 seating.add_spares(turn)
+            else:
+                seating.start(turn)
         verdicts = Verdicts(transaction, seating.holds)
         return Plan(
             binds=tuple(seating.binds),

@@ -22,7 +22,8 @@ class Shape:
         self.node_constraints = tuple(rule for rule in rules if isinstance(rule, NodeConstraint))
         self.pod_constraints = tuple(rule for rule in rules if isinstance(rule, PodConstraint))
         self.preferences = tuple(rule for rule in rules if isinstance(rule, Preference))
-        self.is_sociable = any(rule.is_sociable() for rule in self.pod_constraints)
+        self.relies_on = frozenset(mark for rule in self.pod_constraints for mark in rule.relies_on())
+        self.is_sociable = bool(self.relies_on)
         self.topology_keys = frozenset(key for rule in self.pod_constraints for key in rule.topology_keys())
         self.footprint = Footprint(requests, frozenset(mark for rule in rules for mark in rule.marks()))
         awaited = [mark for rule in rules for mark in rule.nominee_marks()]

@@ -17,17 +17,20 @@ def place_in_line(gang: Gang) -> tuple[bool, int, float, GangId]:
 
 
 class Turn:
-    def __init__(self, ledger: Ledger, gang: Gang) -> None:
-        self.gang = gang
+    def __init__(self, ledger: Ledger, gang: Gang, place: int) -> None:
+        self.gang, self.place = gang, place
         self.groups = group_members(ledger, gang.ready)  # the members that this pass has not bound
         self.is_sociable = any(group.shape.is_sociable for group in self.groups)
-        # Room held for a gang that goes first whatever its priority must not be taken by one behind it.
-        self.rank = math.inf if gang.part_bound else gang.priority
         self.stage: Stage | None = None if gang.missing.total else Stage.BIND  # what its minimum has reached
         self.outcome: Outcome | None = None  # of the last search for its minimum
+        self.displaced = False  # some room that was held for it has been taken
         self.nominated_minimum: set[str] = set()
         self.minimum_tried: Hashable = None
         self.spares_tried: Hashable = None
+
+    def rank_of(self, pod: Pod) -> float:
+        """Room held for a gang that goes first, whatever its priority, must not be taken by one behind it."""
+        return math.inf if self.gang.part_bound and self.groups and not pod.gates else self.gang.priority
 
     def waiting(self) -> list[Pod]:
         return [pod for group in self.groups for pod in group.members]
@@ -42,9 +45,12 @@ class Turn:
 
     def demand(self) -> Hashable:
         """Equal for gangs that no placement can tell apart."""
-        return tuple((group.shape, group.role, len(group.members)) for group in self.groups), self.gang.missing
+        return outline(self.groups), self.gang.missing
+
+
+def outline(groups: Iterable[Group]) -> Hashable:
+    return tuple((group.shape, group.role, len(group.members)) for group in groups)
 
 
 def without(groups: Iterable[Group], keys: set[str]) -> list[Group]:
-    rest = (Group(g.shape, g.role, [pod for pod in g.members if pod.key not in keys]) for g in groups)
-    return [group for group in rest if group.members]
+    return [rest for group in groups if (rest := group.without(keys)).members]

@@ -10,7 +10,7 @@ from gangline.engine.holds import Holds
 from gangline.engine.placement.groups import Group
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Transaction
-from gangline.engine.turns import Turn, without
+from gangline.engine.turns import Turn, outline, without
 from gangline.model.gangs import Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import Pod
@@ -47,7 +47,7 @@ class Verdicts:
                 yield [pod for group in spares for pod in group.members], self._diagnose(spares, None)
 
     def _diagnose(self, groups: Sequence[Group], minimum: Minimum | None) -> Unschedulable:
-        like_gangs = tuple((group.shape, group.role, len(group.members)) for group in groups), minimum
+        like_gangs = outline(groups), minimum
         if like_gangs not in self._diagnoses:
             self._diagnoses[like_gangs] = diagnose(self._transaction, groups, minimum)
         return self._diagnoses[like_gangs]

@@ -117,7 +117,7 @@ class ClusterFiles:
             self.warnings.append(f"skipped {kinds}: only nodes, and pods that exist, are planned")
         for job in self._objects.values():
             if isinstance(job, Job) and job.created == math.inf:
-                self.warnings.append(f"Job {job.key} was never submitted, and only pods that exist are planned")
+                self.warnings.append(f"Job {job.key} is not expanded into pods: only pods that exist are planned")
 
 
 def _check_type(kind: str, api_version: str) -> None:

@@ -1,5 +1,8 @@
 """Which gang a pod belongs to, from its labels and annotations under `gangline.dev/`."""
 
+from difflib import get_close_matches
+from functools import lru_cache
+
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.model.pods import GangId, Membership
@@ -12,6 +15,11 @@ _MIN_MEMBERS = PREFIX + "min-members"
 _ROLE = PREFIX + "role"
 _ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
 
+_OTHER_KEYS = ("queue", "preemptible", "checkpointed-at", "max-runtime")
+_TOPOLOGY_KEYS = ("topology-required", "topology-preferred", "topology-segment")
+_KNOWN_KEYS = [_GANG, _GANG_BY, _MIN_MEMBERS, _ROLE, _ROLE_MIN_MEMBERS]
+_KNOWN_KEYS += [PREFIX + name for name in _OTHER_KEYS + _TOPOLOGY_KEYS]
+
 _TEMPLATE_HASH = "pod-template-hash"
 
 
@@ -22,7 +30,7 @@ def read_membership(metadata: wire.Metadata, owner: wire.OwnerReference | None) 
     try:
         gang = _gang(metadata, owner) or lone
         minimum, role_minimum = _count(metadata, _MIN_MEMBERS), _count(metadata, _ROLE_MIN_MEMBERS)
-        _check_placement(metadata, gang is lone, minimum, role, role_minimum)
+        _check_marks(metadata, gang is lone, minimum, role, role_minimum)
     except InputError as error:
         return Membership(gang, None, role), Invalid(str(error))
     return Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0), None
@@ -59,8 +67,11 @@ def _count(metadata: wire.Metadata, key: str) -> int | None:
     return int(text)
 
 
-def _check_placement(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
-    """A mark in the wrong place would otherwise let a gang start in part."""
+def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
+    """A mark that is misspelt or in the wrong place would otherwise let a gang start in part."""
+    for key in (*metadata.labels, *metadata.annotations):
+        if "gangl" in key and (meant := _meant_by(key)):
+            raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
     for key in (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY):
         if key in metadata.labels and key not in metadata.annotations:
             raise InputError(f"{key} is a label here, but must be an annotation")
@@ -68,6 +79,16 @@ def _check_placement(metadata: wire.Metadata, lone: bool, minimum: int | None, r
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
     if lone and max(minimum or 0, of_role or 0) > 1:
-        raise InputError(f"it has a minimum, but neither the label {_GANG} nor a controller with {_MIN_MEMBERS}")
+        raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {_GANG}")
     if of_role and not role:
         raise InputError(f"it has {_ROLE_MIN_MEMBERS}, but not the label {_ROLE}")
+
+
+@lru_cache(maxsize=1024)
+def _meant_by(key: str) -> str | None:
+    """The key of ours that this one is a slip for."""
+    prefix, _, name = key.partition("/")
+    if key in _KNOWN_KEYS or not prefix.startswith("gangl"):
+        return None
+    close = get_close_matches(name.lower(), [known.removeprefix(PREFIX) for known in _KNOWN_KEYS], n=1, cutoff=0.8)
+    return PREFIX + close[0] if close else None

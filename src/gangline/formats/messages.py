@@ -14,6 +14,7 @@ _CAUSES = {
     CauseKind.TAINT: "taint {}",
     CauseKind.NODE_SELECTOR: "node selector {}",
     CauseKind.NODE_AFFINITY: "node affinity on {}",
+    CauseKind.NOT_OFFERED: "{}, which no node offers",
     CauseKind.TOO_SMALL: "having too little {}",
     CauseKind.IN_USE: "{} in use",
     CauseKind.HOST_PORT: "host port {}",
@@ -45,7 +46,7 @@ def message(reason: Reason) -> str:
         case Unschedulable():
             return _unschedulable(reason)
         case reasons.WaitingForRoom(nodes):
-            return f"room is held on {counted(nodes, 'node')}, and it starts once other pods there have gone or started"
+            return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
         case reasons.WaitingForMembers(present, minimum, gated, role):
             held = f"; {counted(gated, 'more is', 'more are')} behind scheduling gates" if gated else ""
             return (
@@ -72,10 +73,10 @@ def room(fit: Fit) -> str:
     if not fit.nodes:
         return "no node fits"
     fitting = counted(fit.nodes, "node fits", "nodes fit")
-    if fit.room == fit.nodes < fit.members and not fit.capped_by:
+    if fit.room >= fit.members == 1 or (fit.room == fit.nodes < fit.members and not fit.capped_by):
         return fitting
     capped = f" under {causes_in_words(fit.capped_by)}" if fit.capped_by else ""
-    return f"{fitting}, with room for {'them' if fit.room >= fit.members > 1 else fit.room}{capped}"
+    return f"{fitting}, with room for {'them' if fit.room >= fit.members else fit.room}{capped}"
 
 
 def but_for(obstacle: Obstacle, fit: Fit) -> str:
@@ -86,10 +87,25 @@ def cures(fit: Fit) -> Iterator[str]:
     """Each of these alone would make room for these members."""
     for remedy in fit.remedies:
         yield _listed(_phrases(remedy.causes, _CURES))
-    causes = {cause.kind for obstacle in fit.obstacles for cause in obstacle.causes} | {c.kind for c in fit.capped_by}
-    # Without the company that it asks for, a new node would be closed to it as well.
-    if fit.room < fit.members and (fit.nodes or CauseKind.POD_AFFINITY not in causes):
-        yield f"nodes that suit it were added, with room for {fit.members - fit.room} more"
+    causes = {cause.kind for obstacle in fit.obstacles for cause in obstacle.causes}
+    if fit.room >= fit.members:
+        return
+    if CauseKind.POD_AFFINITY not in causes:
+        yield _more_nodes(fit)
+    elif fit.nodes:  # with none, it may lack the company that it asks for, and a new node would be closed too
+        yield f"room for {fit.members - fit.room} more were added beside the pods that it must be near"
+
+
+def together(reason: Unschedulable) -> str:
+    """For members that fit shape by shape."""
+    why = [
+        f"they need {format_amount(s.resource, s.needed)} {s.resource} in all,"
+        f" and {format_amount(s.resource, s.free)} is free where they fit"
+        for s in reason.shortages
+    ]
+    rules = f" under {causes_in_words(reason.shared_rules)}" if reason.shared_rules else ""
+    why = why or [f"the free room cannot be divided among them{rules}"]
+    return f"no placement takes {counted(reason.needed, 'member')} together: {'; '.join(why)}"
 
 
 def requests_in_words(requests: Requests) -> str:
@@ -111,14 +127,24 @@ def _unschedulable(reason: Unschedulable) -> str:
         return "the cluster has no nodes"
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if not short:
-        needs = "; ".join(f"{need(fit, reason.spares)}, and {room(fit)}" for fit in reason.fits)
-        return f"no placement takes {counted(reason.needed, 'member')} together: {needs}"
+        return together(reason)
     fit = short[0]
     parts = [need(fit, reason.spares), room(fit), *(but_for(o, fit) for o in fit.obstacles[:_OBSTACLES_IN_A_MESSAGE])]
     if rest := sum(obstacle.nodes for obstacle in fit.obstacles[_OBSTACLES_IN_A_MESSAGE:]):
         parts.append(f"{counted(rest, 'is', 'are')} closed for other reasons")
     of_gang = f"of the {reason.needed} that must start together, " if reason.needed > fit.members else ""
     return ("" if reason.spares else of_gang) + "; ".join(parts)
+
+
+def _more_nodes(fit: Fit) -> str:
+    """A rule among the members decides where new room would have to be."""
+    keys = {cause.kind: cause.subject for cause in fit.capped_by}
+    if CauseKind.POD_AFFINITY in keys:
+        return f"one {keys[CauseKind.POD_AFFINITY]} domain had room for all {fit.members}"
+    if CauseKind.SPREAD in keys:
+        return f"room were added in the {keys[CauseKind.SPREAD]} domains that have the least"
+    under = f" under {causes_in_words(fit.capped_by)}" if keys else ""
+    return f"nodes that suit it were added, with room for {fit.members - fit.room} more{under}"
 
 
 def _phrases(causes: Iterable[Cause], templates: dict[CauseKind, str]) -> list[str]:

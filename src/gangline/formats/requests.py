@@ -5,7 +5,7 @@ from collections import Counter
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_thousandths, to_amount
-from gangline.model.resources import CPU, MEMORY, PODS, Requests
+from gangline.model.resources import CPU, MEMORY, PODS, Requests, is_device
 
 # In thousandths. Counters add with `+`, and take the larger of each resource with `|`.
 _Amounts = Counter[str]
@@ -51,7 +51,11 @@ def _asked(container: wire.Container) -> _Amounts:
     """The server copies a limit to a missing request. A manifest has not been through that."""
     where = f"container {container.name}"
     limits = read_quantities(container.resources.limits, f"{where}, limits")
-    return Counter(limits | read_quantities(container.resources.requests, f"{where}, requests"))
+    asked = limits | read_quantities(container.resources.requests, f"{where}, requests")
+    for resource, amount in asked.items():
+        if amount % 1000 and is_device(resource):
+            raise InputError(f"{where}, {resource}: {amount / 1000} is not a whole number, as a device's must be")
+    return Counter(asked)
 
 
 def _resized(asked: _Amounts, actual: wire.ContainerStatus | wire.PodStatus | None, status: wire.PodStatus) -> _Amounts:

@@ -21,10 +21,16 @@ _VOLUMES = frozenset(
 _LABELS = {
     "scheduling.x-k8s.io/pod-group": "a PodGroup",
     "pod-group.scheduling.sigs.k8s.io/name": "a PodGroup",
+    "kai.scheduler/queue": "another scheduler's queue",
+    "runai/queue": "another scheduler's queue",
 }
 _ANNOTATIONS = {
     "scheduling.k8s.io/group-name": "a PodGroup",
     "pod-group-name": "a PodGroup",
+    "scheduling.volcano.sh/group-min-member": "another scheduler's minimum",
+    "kai.scheduler/batch-min-member": "another scheduler's minimum",
+    "scheduling.volcano.sh/queue-name": "another scheduler's queue",
+    "kai.scheduler/topology-required-placement": "a required topology",
     "gpu-fraction": "a GPU fraction",
     "gpu-memory": "a GPU fraction",
     PREFIX + "topology-required": "a required topology",

@@ -1,5 +1,6 @@
 """Kubernetes objects as JSON has them, cut down to the fields that we read. The decoder skips the rest."""
 
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -22,7 +23,8 @@ def decode(data: Json, kind: type[T]) -> T:
             # To Kubernetes, null is the same as absent. It is rare, so it is kept off the fast path.
             return msgspec.convert(_without_nulls(msgspec.json.decode(data)), kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(str(error).replace("`$.", "`")) from None
+        hint = "; put the value in quotes" if re.match("Expected `str`, got `(int|float|bool)`", str(error)) else ""
+        raise InputError(str(error).replace("`$.", "`") + hint) from None
     except RecursionError:
         raise InputError("it is nested too deeply") from None
 

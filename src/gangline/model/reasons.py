@@ -14,6 +14,7 @@ class CauseKind(IntEnum):
     TAINT = auto()
     NODE_SELECTOR = auto()
     NODE_AFFINITY = auto()
+    NOT_OFFERED = auto()
     TOO_SMALL = auto()
     IN_USE = auto()
     HOST_PORT = auto()
@@ -56,6 +57,14 @@ class Fit(Struct, frozen=True):
     remedies: tuple[Remedy, ...]
 
 
+class Shortage(Struct, frozen=True):
+    """Members of several shapes need more of a resource between them than is free where any of them fits."""
+
+    resource: str
+    needed: int
+    free: int
+
+
 class Reason(Struct, frozen=True):
     @property
     def code(self) -> str:
@@ -67,6 +76,9 @@ class Unschedulable(Reason, frozen=True):
     cluster_nodes: int
     fits: tuple[Fit, ...]  # those that are short of room first
     unlisted_shapes: int = 0
+    # Where each shape fits on its own:
+    shortages: tuple[Shortage, ...] = ()
+    shared_rules: tuple[Cause, ...] = ()
     spares: bool = False  # the gang has its minimum; these are members above it
 
 

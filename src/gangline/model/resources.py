@@ -9,3 +9,8 @@ MAX_AMOUNT = 2**63 - 1
 
 # Sorted by name, and without zeros, so that equal requests are equal values.
 Requests = tuple[tuple[str, int], ...]
+
+
+def is_device(resource: str) -> bool:
+    """What Kubernetes calls an extended resource: it comes in whole units."""
+    return "/" in resource and "kubernetes.io/" not in resource

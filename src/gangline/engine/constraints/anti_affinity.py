@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gangline.engine.rules import DomainLimit, Limit, PodConstraint, Subject, closed
 from gangline.engine.state.arrays import PLENTY, Ints, Mask
+from gangline.engine.state.nodes import Column
 from gangline.engine.state.probes import Probe
 from gangline.engine.state.view import Mark, View
 from gangline.model.needs import Needs
@@ -62,22 +63,30 @@ class AntiAffinity(PodConstraint, frozen=True):
         return {probe.topology_key for probe in self.own | self.selected_by}
 
     def limits(self, view: View) -> Iterator[Limit]:
-        for probe in self.own | self.selected_by:
-            key = probe.topology_key
-            column = view.nodes.label(key)
-            counts = np.zeros(column.size, np.int64)
-            if probe in self.own:
-                counts += view.count_by_domain(probe, column.codes, column.size)
-            if probe in self.selected_by:
-                counts += view.count_by_domain(Carried(probe), column.codes, column.size)
-            cause = Cause(CauseKind.ANTI_AFFINITY if probe in self.own else CauseKind.OTHERS_ANTI_AFFINITY, key)
-            if probe not in self.own or probe not in self.selected_by:
-                yield closed(cause, (counts > 0)[column.codes])
-                continue
-            # Such pods repel each other.
+        mutual = self.own & self.selected_by
+        # The other terms can only close domains, so one limit serves all that have the same key.
+        closing: dict[Cause, list[Mark]] = {}
+        for probe in self.own - mutual:
+            closing.setdefault(Cause(CauseKind.ANTI_AFFINITY, probe.topology_key), []).append(probe)
+        for probe in self.selected_by - mutual:
+            closing.setdefault(Cause(CauseKind.OTHERS_ANTI_AFFINITY, probe.topology_key), []).append(Carried(probe))
+        for cause, marks in closing.items():
+            column = view.nodes.label(cause.subject)
+            yield closed(cause, (_taken(view, column, marks) > 0)[column.codes])
+        for probe in mutual:
+            cause, column = Cause(CauseKind.ANTI_AFFINITY, probe.topology_key), view.nodes.label(probe.topology_key)
+            counts = _taken(view, column, [probe, Carried(probe)])
             room = (counts == 0).astype(np.int64)
             room[0] = PLENTY
-            if view.nodes.is_per_node(key):
+            if view.nodes.is_per_node(probe.topology_key):
                 yield Limit(cause, room[column.codes], name=probe, exclusive=True)
             else:
                 yield OnePerDomain(cause, room[column.codes], name=probe, domains=column.codes, counts=counts)
+
+
+def _taken(view: View, column: Column[str], marks: list[Mark]) -> Ints:
+    """By domain: 1 where a pod has left any of these marks."""
+    taken = np.zeros(column.size, np.int64)
+    taken[column.codes[[row for mark in marks for row in view.marks.get(mark, ())]]] = 1
+    taken[0] = 0
+    return taken

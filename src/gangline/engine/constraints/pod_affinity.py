@@ -44,11 +44,10 @@ class PodAffinity(PodConstraint, frozen=True):
             yield Awaited(self.own)
 
     def topology_keys(self) -> set[str]:
-        probes = self.selected_by | {self.own} if self.own else self.selected_by
-        return {key for probe in probes for key in probe.topology_keys}
+        return {key for probe in self.relies_on() for key in probe.topology_keys}
 
-    def is_sociable(self) -> bool:
-        return True
+    def relies_on(self) -> frozenset[Attraction]:
+        return self.selected_by | {self.own} if self.own else self.selected_by
 
     def limits(self, view: View) -> Iterator[Limit]:
         if self.own:

@@ -35,6 +35,8 @@ class Resources(PodConstraint, frozen=True):
         for resource, amount in self.requests:
             allocatable = view.nodes.allocatable.get(resource, np.zeros(view.nodes.size, np.int64))
             when_empty = np.minimum(allocatable // amount, PLENTY)
-            yield Limit(Cause(CauseKind.TOO_SMALL, resource), when_empty)
+            yield Limit(
+                Cause(CauseKind.TOO_SMALL if allocatable.any() else CauseKind.NOT_OFFERED, resource), when_empty
+            )
             room = np.minimum(view.free(resource) // amount, PLENTY)
             yield Limit(Cause(CauseKind.IN_USE, resource), np.where(when_empty > 0, room, PLENTY))

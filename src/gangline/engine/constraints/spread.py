@@ -102,10 +102,10 @@ class TopologySpread(PodConstraint, frozen=True):
         return map(Awaited, self.own)
 
     def topology_keys(self) -> set[str]:
-        return {key for probe in self.selected_by.union(self.own) for key in probe.required_keys}
+        return {key for probe in self.relies_on() for key in probe.required_keys}
 
-    def is_sociable(self) -> bool:
-        return True
+    def relies_on(self) -> frozenset[Balance]:
+        return self.selected_by.union(self.own)
 
     def limits(self, view: View) -> Iterator[Limit]:
         for probe in self.own:

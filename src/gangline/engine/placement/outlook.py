@@ -1,16 +1,20 @@
 """The parts of the packing cost that look beyond one node. They stay fixed while one gang is placed."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from gangline.engine.constraints.resources import Resources
 from gangline.engine.ledger import Ledger
-from gangline.engine.placement.offer import allowed_room
+from gangline.engine.placement.groups import Group
+from gangline.engine.placement.offer import allowed_room, room_under
 from gangline.engine.scores import packing
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, sum_by
 from gangline.engine.state.nodes import NodeTable
+from gangline.model.gangs import Minimum
 
 # Work that wants all the GPUs that it could use presses this hard on its nodes, and none presses over 4 times that.
 _FULL_PRESSURE = 16
@@ -21,7 +25,7 @@ _MAX_NICHES = 256
 
 @dataclass(slots=True)
 class _Niche:
-    """The GPU nodes, fewer than all, to which some waiting work is confined."""
+    """The nodes, fewer than all that have a free GPU, on which some waiting work fits."""
 
     rows: Ints
     free_gpus: int
@@ -33,25 +37,33 @@ class _Niche:
 
 
 class Outlook:
-    def __init__(self, ledger: Ledger, waiting: Iterable[tuple[Shape, int]]) -> None:
+    def __init__(self, ledger: Ledger, waiting: Mapping[Hashable, tuple[list[Group], Minimum]]) -> None:
         self._ledger = ledger
         self._niches: dict[bytes, _Niche] = {}
-        self._niche_of: dict[Shape, _Niche | None] = {}
+        self._claims: dict[Hashable, list[tuple[_Niche, int]]] = {}
         self._pressure = np.zeros(ledger.nodes.size, np.int64)
         self._contention: Ints | None = None
-        for shape, count in waiting:
-            if shape not in self._niche_of:
-                self._niche_of[shape] = self._find_niche(shape)
-            if niche := self._niche_of[shape]:
-                niche.wanted_gpus += count * packing.gpus_in(shape.requests, ledger.nodes)
+        prospects: dict[Shape, tuple[int, _Niche | None]] = {}
+        for gang, (groups, minimum) in waiting.items() if len(waiting) > 1 else ():
+            for group in groups:
+                if group.shape not in prospects:
+                    prospects[group.shape] = self._prospect(group.shape)
+            fitting = {group: min(prospects[group.shape][0], len(group.members)) for group in groups}
+            if sum(fitting.values()) < minimum.total:  # work that cannot start must steer nobody
+                continue
+            for group, count in fitting.items():
+                if niche := prospects[group.shape][1]:
+                    gpus = count * packing.gpus_in(group.shape.requests, ledger.nodes)
+                    self._claims.setdefault(gang, []).append((niche, gpus))
+                    niche.wanted_gpus += gpus
         for niche in self._niches.values():
             self._pressure[niche.rows] += niche.pressure
 
-    def bound(self, shape: Shape, count: int) -> None:
-        """These pods wait no longer."""
-        if niche := self._niche_of.get(shape):
+    def forget(self, gang: Hashable) -> None:
+        """This gang has had its turn."""
+        for niche, gpus in self._claims.pop(gang, ()):
             before = niche.pressure
-            niche.wanted_gpus -= count * packing.gpus_in(shape.requests, self._ledger.nodes)
+            niche.wanted_gpus -= gpus
             if niche.pressure != before:
                 self._pressure[niche.rows] += niche.pressure - before
                 self._contention = None
@@ -64,20 +76,21 @@ class Outlook:
             return self._contention
         return self._contention + packing.DOMAIN.holding(self._fullest_domain_first())
 
-    def _find_niche(self, shape: Shape) -> _Niche | None:
-        nodes = self._ledger.nodes
-        if not packing.gpus_in(shape.requests, nodes):
-            return None
-        usable = allowed_room(nodes, shape) > 0
-        for resource, amount in shape.requests:
-            usable &= nodes.allocatable[resource] >= amount if resource in nodes.allocatable else False
-        if not 0 < np.count_nonzero(usable) < np.count_nonzero(packing.installed_gpus(nodes)):
-            return None
-        key = np.packbits(usable).tobytes()
-        if key not in self._niches and len(self._niches) < _MAX_NICHES:
+    def _prospect(self, shape: Shape) -> tuple[int, _Niche | None]:
+        """How many such pods the free resources would take, and their niche if they have one."""
+        nodes, view = self._ledger.nodes, self._ledger.later
+        room = room_under(list(Resources(shape.requests).limits(view)), allowed_room(nodes, shape))
+        usable = room > 0
+        is_choosy = packing.gpus_in(shape.requests, nodes) and 0 < np.count_nonzero(usable) < self._nodes_with_free_gpus
+        key = np.packbits(usable).tobytes() if is_choosy else b""
+        if key and key not in self._niches and len(self._niches) < _MAX_NICHES:
             rows = np.flatnonzero(usable)
-            self._niches[key] = _Niche(rows, int(packing.free_gpus(self._ledger.later, rows).sum()))
-        return self._niches.get(key)
+            self._niches[key] = _Niche(rows, int(packing.free_gpus(view, rows).sum()))
+        return int(room.sum()), self._niches.get(key)
+
+    @cached_property
+    def _nodes_with_free_gpus(self) -> int:
+        return int(np.count_nonzero(packing.free_gpus(self._ledger.later)))
 
     def _fullest_domain_first(self) -> Ints:
         """Ranks nodes by the free GPUs of their domain at each level, narrowest first. Equal ones go by name."""

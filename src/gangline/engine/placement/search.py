@@ -83,6 +83,8 @@ class Search:
             return Outcome.REFUSED
         if any(self._finish(order, within) for order, within in self._other_tries(viable)):
             return Outcome.PLACED
+        if len(viable) > 1 and any(self._layer_and_finish(group, viable[group]) for group in list(viable)[:2]):
+            return Outcome.PLACED
         return self._backtrack(viable)
 
     def _other_tries(self, viable: dict[Group, Mask]) -> Iterator[tuple[Sequence[Group], dict[Group, Ints]]]:
@@ -95,6 +97,16 @@ class Search:
             yield self._groups[::-1], within
             # Spread thin, each shape leaves a part of every node to the others.
             yield self._groups, {g: room_where(mask, -(-self._left[g] // nodes[g])) for g, mask in viable.items()}
+
+    def _layer_and_finish(self, group: Group, viable: Mask) -> bool:
+        """Lays one shape evenly over its nodes, fills in the others, and leaves its remainder to the last."""
+        depth, each = len(self.moves), self._left[group] // max(int(viable.sum()), 1)
+        if each:
+            self._sweep([group], {group: room_where(viable, each)})
+            if self._finish([*(other for other in self._groups if other is not group), group], {}):
+                return True
+        self._undo(depth)
+        return False
 
     def _backtrack(self, viable: dict[Group, Mask]) -> Outcome:
         start = len(self.moves)

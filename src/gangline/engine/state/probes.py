@@ -30,14 +30,14 @@ class ProbeIndex:
         self.namespace_labels: dict[str, Labels] = {}
         self._owners: Counter[Probe] = Counter()
         self._selected: dict[Probe, set[str]] = {}
-        self._selecting: dict[str, frozenset[Probe]] = {}
+        self._selecting: dict[str, set[Probe]] = {}
         # A probe is filed under labels of which a selected pod must have one; failing that, under None.
         self._filed_under: dict[Probe, list[_Label | None]] = {}
         self._probes_by_label: dict[_Label | None, set[Probe]] = {}
         self._pods_by_label: dict[str, dict[str, set[str]]] = {}  # only for keys that a probe has asked about
 
     def selecting(self, key: str) -> frozenset[Probe]:
-        return self._selecting.get(key, frozenset())
+        return frozenset(self._selecting.get(key, ()))
 
     def add_pod(self, pod: Pod) -> None:
         self._pods[pod.key] = pod
@@ -46,7 +46,7 @@ class ProbeIndex:
             if key in self._pods_by_label:
                 self._pods_by_label[key].setdefault(value, set()).add(pod.key)
                 candidates.update(self._probes_by_label.get((key, value), ()))
-        if probes := frozenset(probe for probe in candidates if self._selects(probe, pod)):
+        if probes := {probe for probe in candidates if self._selects(probe, pod)}:
             self._selecting[pod.key] = probes
             for probe in probes:
                 self._selected[probe].add(pod.key)
@@ -101,7 +101,7 @@ class ProbeIndex:
             self._probes_by_label.setdefault(label, set()).add(probe)
         selected = self._selected[probe] = {key for key in candidates if self._selects(probe, self._pods[key])}
         for key in selected:
-            self._selecting[key] = self.selecting(key) | {probe}
+            self._selecting.setdefault(key, set()).add(probe)
         return selected
 
     def _unregister(self, probe: Probe) -> set[str]:
@@ -112,7 +112,7 @@ class ProbeIndex:
                 del self._probes_by_label[label]
         selected = self._selected.pop(probe)
         for key in selected:
-            self._selecting[key] -= {probe}
+            self._selecting[key].remove(probe)
         return selected
 
     def _crowding(self, requirement: Requirement) -> int:
