@@ -32,3 +32,9 @@ printf '\n3. Follow the explanation: lift the taint, and pretrain starts whole.\
 show kubectl taint nodes gpu-4 gpu-5 reserved-
 kubectl wait --for=condition=Ready --timeout=60s pod -l gangline.dev/gang=pretrain >/dev/null
 pods
+
+printf '\n4. The cluster is full of borrowers. A team with a quota takes a node back, at the least cost.\n'
+show kubectl apply -f examples/reclaim.yaml
+kubectl wait --for=condition=Ready --timeout=60s pod/detector >/dev/null
+pods
+show gangline queues

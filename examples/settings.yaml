@@ -3,3 +3,5 @@ topology: [rack, topology.kubernetes.io/zone]
 gpuResources: [nvidia.com/gpu, amd.com/gpu]
 searchBudget: 5000
 stuckAfter: 5m
+repairTimeout: 5m
+hardDisruptionBudgets: false

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.builders import gang, node, nodes, pod, pods, stamp
+from tests.support.builders import gang, node, nodes, pod, pods, queue, stamp
 from tests.support.live import gangline
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +29,7 @@ def test_a_plan_as_json():
         "binds": [{"pod": "default/a", "node": "n0"}],
         "nominations": [{"pod": "default/b", "node": "n1"}],
         "evictions": [],
+        "incomplete": [],
         "waiting": [{"gang": "default/b", "pods": ["default/b"], "reason": "WaitingForRoom", "estimatedStart": None}],
     }
     assert message.startswith("room is held on 1 node")
@@ -110,3 +111,54 @@ def test_planning_from_a_file_imports_nothing_of_the_live_side():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "gangline.engine" in imported
     assert not re.search(r"gangline\.live|aiohttp|kubernetes_asyncio", imported)
+
+
+@pytest.mark.parametrize(
+    ("name", "evicted", "nominated"),
+    [
+        ("anti-affinity", ["borrower-0", "borrower-1"], ["train-0", "train-1"]),
+        ("polite-job", ["borrower-0"], ["next"]),
+        ("returning-victim", [], ["taker"]),
+    ],
+)
+def test_the_three_failures_do_not_happen(name, evicted, nominated):
+    arguments = ["plan", "-f", ROOT / "examples" / "failures" / f"{name}.yaml", "-o", "json", "--now", stamp(0)]
+    plan, settled = (json.loads(gangline(*arguments, *more).stdout) for more in ([], ["--settle"]))
+
+    def names(rows):
+        return [row["pod"].removeprefix("default/") for row in rows]
+
+    assert (plan["binds"], names(plan["evictions"]), names(plan["nominations"])) == ([], evicted, nominated)
+    assert (names(settled["binds"]), names(settled["evictions"]), settled["nominations"]) == (nominated, evicted, [])
+
+
+def test_settling_brings_back_the_victims_that_have_a_controller():
+    cluster = [node("n0", gpu=2), pod("bare", gpu=1, on="n0"), pod("owned", gpu=1, on="n0", owner=("Job", "j"))]
+    plan = json.loads(on([*cluster, pod("p", gpu=2, priority=9)], "plan", "--settle", "-o", "json").stdout)
+    assert plan["evictions"][0] == {"pod": "default/bare", "node": "n0", "for": "default/p", "reason": "Preempted"}
+    assert (plan["binds"], plan["waiting"][0]["pods"]) == ([{"pod": "default/p", "node": "n0"}], ["default/owned"])
+
+
+def test_the_queue_tree_with_its_bars_and_faults():
+    queues = [queue("lab", 8), queue("team", 4, parent="lab"), queue("rest", 8, 12), queue("lost", parent="nowhere")]
+    cluster = [
+        node("n0", gpu=16),
+        *queues,
+        *pods("a", 6, gpu=1, on="n0", queue="team"),
+        *pods("b", 4, gpu=1, queue="rest"),
+    ]
+    assert [line.split() for line in on(cluster, "queues").stdout.splitlines()[1:5]] == [
+        ["lab", "nvidia.com/gpu", "6", "8", "6", "6", "-", "██████··········"],
+        ["team", "nvidia.com/gpu", "6", "4", "6", "6", "-", "████▒▒··········"],
+        ["rest", "nvidia.com/gpu", "0", "8", "4", "4", "12", "────············"],
+        ["lost", "!", "out", "of", "service"],
+    ]
+    rows = {row["name"]: row for row in json.loads(on(cluster, "queues", "-o", "json").stdout)["queues"]}
+    assert (rows["team"]["parent"], rows["team"]["fairShare"]["nvidia.com/gpu"]) == ("lab", "6")
+    assert rows["lost"]["problems"] == ["queue lost has the parent nowhere, which does not exist"]
+    assert rows["lost"]["problems"][0] in on(cluster, "plan").stderr
+
+
+def test_explain_says_why_nothing_is_evicted():
+    output = gangline("explain", "polite", "-f", ROOT / "examples" / "failures" / "polite-job.yaml").stdout
+    assert "1 pod stays, since a member of this gang has preemptionPolicy: Never" in output

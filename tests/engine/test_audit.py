@@ -16,7 +16,7 @@ def check(manifests, binds=(), nominations=()):
     by_name = {item.name: item for item in objects}
     bound, held = (tuple(Placement(by_name[name], "n0") for name in names) for names in (binds, nominations))
     waiting = tuple(Waiting(n.pod.membership.gang, (n.pod,), WaitingForRoom(1)) for n in held)
-    Audit(objects, Settings(), NOW).check_plan(Plan(bound, held, (), waiting, 0, None))
+    Audit(objects, Settings(), NOW).check_plan(Plan(bound, held, (), waiting))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,11 @@ def test_a_pod_has_its_jobs_age():
 
 
 def test_a_gang_bound_in_part_goes_first():
-    planned = Planned(nodes(2, gpu=1), gang("g", 2, gpu=1, on=["n0", None]), pod("urgent", gpu=1, priority=9))
+    planned = Planned(
+        nodes(2, gpu=1),
+        gang("g", 2, gpu=1, on=["n0", None]),
+        pod("urgent", gpu=1, priority=9, preemptionPolicy="Never"),
+    )
     assert planned.binds == {"g-1": "n1"}
 
 

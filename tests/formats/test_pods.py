@@ -123,7 +123,6 @@ def test_marks_that_make_no_sense(fields, problem):
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "PodGroup"),
         ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "PodGroup"),
-        ({"labels": {KEY + "queue": "research"}}, "queue"),
         ({"labels": {"kai.scheduler/queue": "research"}}, "queue"),
         ({"notes": {"topology-required": "rack"}}, "topology"),
         ({"containers": [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]}, "fraction"),

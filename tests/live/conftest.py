@@ -2,6 +2,7 @@
 
 import pytest
 
+from gangline.sandbox.cluster import install_queue_kind
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
 from tests.support.live import Scheduler, driving, eventually
@@ -11,6 +12,7 @@ from tests.support.proxy import Proxy
 @pytest.fixture(scope="session")
 def shared_cluster():
     with control_plane() as plane, driving(plane) as cluster:
+        cluster.call(install_queue_kind(cluster.api))
         cluster.spawn(Kubelet(cluster.api).run())
         yield cluster
 

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from tests.support.builders import gang, node, nodes, pod
+from tests.support.builders import gang, node, nodes, pod, queue
 from tests.support.live import GANGLINE, PODS, eventually, isolated_environment
 from tests.support.proxy import refusal
 
@@ -257,8 +257,7 @@ def test_after_a_crash_the_gang_left_in_part_goes_first(cluster, proxy, run):
     scheduler.process.kill()
     scheduler.process.wait()
     proxy.intercept = None
-    cluster.kubectl("create", "priorityclass", "urgent", "--value=100")
-    cluster.create(pod("a", gpu=1, priorityClassName="urgent"))
+    cluster.create(queue("default", 2), queue("other", 0, priority=9), pod("a", gpu=1, priority=100, queue="other"))
     run()
     eventually(lambda: cluster.running() == {"z-0", "z-1"})
 

@@ -88,7 +88,9 @@ def test_the_demo_runs():
     assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("pretrain-2 ")] == [
         "Pending",
         "Running",
+        "Running",
     ]
+    assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("detector ")] == ["Running"]
 
 
 def test_the_kubelet_stand_in_fails_what_does_not_fit_and_removes_what_is_deleted(cluster):

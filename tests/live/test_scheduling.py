@@ -136,7 +136,7 @@ def test_plan_and_explain_agree_between_the_cluster_and_kubectls_output(cluster,
     for command in ("plan", "explain"):
         answers = [gangline(command, "-o", "json", "--kubeconfig", proxy.kubeconfig).stdout]
         for form in ("json", "yaml"):
-            dump = cluster.kubectl("get", "nodes,namespaces,jobs,pods", "-A", "-o", form)
+            dump = cluster.kubectl("get", "nodes,ns,queues,jobs,pdb,pods", "-A", "-o", form)
             answers.append(gangline(command, "-o", "json", "-f", "-", stdin=dump).stdout)
         live, from_json, from_yaml = (json.loads(answer) | {"stats": None} for answer in answers)
         assert live == from_json == from_yaml

@@ -4,12 +4,12 @@ from random import Random
 
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from gangline.audit.plans import Audit
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.engine.settling import carry_out
+from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW
 from tests.support.planning import Planned, audited_plan, contents, read
@@ -83,14 +83,8 @@ def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
 def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     planned = Planned(random_cluster(seed))
     first = planned.plan
-    after = {item.key: item for item in planned.objects if isinstance(item, Pod)}
-    held = {nomination.pod.key: nomination.node for nomination in first.nominations}
-    for key, pod in after.items():
-        if key in held and held[key] != pod.nominated:
-            after[key] = replace(pod, nominated=held[key], nominated_by=FIELD_MANAGER)
-        elif key not in held and pod.nominated_by == FIELD_MANAGER:
-            after[key] = replace(pod, nominated="", nominated_by="")
-    after |= {bind.pod.key: replace(bind.pod, node=bind.node, nominated="") for bind in first.binds}
-    objects = [item for item in planned.objects if not isinstance(item, Pod)] + list(after.values())
-    second = audited_plan(Ledger(Settings(), objects), objects)
-    assert second.binds == ()
+    carry_out(planned.ledger, first, NOW)
+    objects = [item for item in planned.objects if not isinstance(item, Pod)] + list(planned.ledger.pods.values())
+    second = audited_plan(planned.ledger, objects)
+    assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
+    assert second.binds == () or first.evictions  # a terminating victim no longer counts for spread

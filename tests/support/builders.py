@@ -34,6 +34,20 @@ def namespace(name, **labels):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
+def queue(name, quota=None, limit=None, reserve=None, **spec):
+    """A number stands for so many GPUs."""
+    amounts = {"quota": quota, "limit": limit, "reserve": reserve}
+    spec |= {
+        key: value if isinstance(value, dict) else {GPU: value} for key, value in amounts.items() if value is not None
+    }
+    return {"apiVersion": "gangline.dev/v1alpha1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def budget(name, allowed, **labels):
+    spec, status = {"selector": {"matchLabels": labels}}, {"disruptionsAllowed": allowed}
+    return {"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec, "status": status}
+
+
 def container(name="main", gpu=0, cpu=0, memory=0, **fields):
     asked = {key: str(amount) for key, amount in ((GPU, gpu), ("cpu", cpu), ("memory", memory)) if amount}
     return {"name": name, "image": "app", "resources": {"requests": asked, "limits": dict(asked)}} | fields
@@ -57,11 +71,13 @@ def pod(
     nominated=None,
     nominated_by=None,
     owner=None,
+    queue=None,
     **spec,
 ):
     """`notes` are annotations under gangline.dev/, `owner` is (kind, name), and other keywords go in the spec."""
     metadata = {"name": name, "namespace": ns, "uid": f"uid-{ns}-{name}", "creationTimestamp": stamp(-age)}
     metadata |= {"labels": dict(labels or {}), "annotations": {KEY + k: str(v) for k, v in (notes or {}).items()}}
+    metadata["labels"] |= {KEY + "queue": queue} if queue else {}
     main = container(gpu=gpu, cpu=cpu, memory=memory, ports=[{"containerPort": 80, "hostPort": port}] if port else [])
     spec = {"schedulerName": "gangline", "containers": [main]} | ({"nodeName": on} if on else {}) | spec
     status = {"phase": phase or ("Running" if on else "Pending")}

@@ -9,14 +9,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 
-from gangline.live.api import connect
+from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.sandbox.binaries import find_binary
 from tests.support.builders import flatten
 
 GANGLINE = [sys.executable, "-m", "gangline"]
+QUEUES = "/apis/gangline.dev/v1alpha1/queues"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -83,9 +84,22 @@ class Cluster:
             metadata = manifest["metadata"]
             for field in ("uid", "creationTimestamp", "deletionTimestamp", "managedFields"):
                 metadata.pop(field, None)
-            manifest.get("spec", {}).pop("priority", None)
+            if manifest["kind"] == "Queue":
+                self.call(self.api.post(QUEUES, manifest))
+                continue
+            if priority := manifest.get("spec", {}).pop("priority", None):
+                manifest["spec"]["priorityClassName"] = self._priority_class(priority)
             scope = f"namespaces/{metadata['namespace']}/" if "namespace" in metadata else ""
             self.call(self.api.post(f"/api/v1/{scope}{manifest['kind'].lower()}s", manifest))
+
+    def _priority_class(self, value):
+        with suppress(ApiError):  # it exists already
+            self.call(
+                self.api.post(
+                    "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": f"p{value}"}, "value": value}
+                )
+            )
+        return f"p{value}"
 
     def kubectl(self, *arguments, stdin=None):
         command = [find_binary("kubectl"), f"--kubeconfig={self.plane.kubeconfig}", *map(str, arguments)]
@@ -118,6 +132,8 @@ class Cluster:
         for namespace in {pod["metadata"]["namespace"] for pod in self.get("/api/v1/pods")["items"]}:
             self.delete(f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
         self.delete("/api/v1/nodes")
+        with suppress(ApiError):  # the kind may not be installed
+            self.delete(QUEUES)
         eventually(lambda: not self.get("/api/v1/pods")["items"])
 
 

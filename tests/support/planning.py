@@ -9,11 +9,13 @@ from gangline.audit.plans import Audit
 from gangline.engine.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
+from gangline.engine.survey import survey
 from gangline.formats import wire
 from gangline.formats.messages import message
 from gangline.formats.objects import KINDS
+from gangline.formats.queue_messages import objection_in_words
 from gangline.model.settings import Settings
-from tests.support.builders import NOW, flatten
+from tests.support.builders import GPU, NOW, flatten
 
 _KINDS = {kind.name: kind for kind in KINDS}
 
@@ -58,6 +60,7 @@ class Planned:
         assert decide(Ledger(replace(self.ledger.settings, batching=False), self.objects), now) == self.plan
         self.binds = {bind.pod.name: bind.node for bind in self.plan.binds}
         self.nominations = {nomination.pod.name: nomination.node for nomination in self.plan.nominations}
+        self.evicted = sorted(eviction.pod.name for eviction in self.plan.evictions)
         self.why = {pod.name: entry.reason for entry in self.plan.waiting for pod in entry.pods}
         self.reasons = {name: reason.code for name, reason in self.why.items()}
 
@@ -70,6 +73,16 @@ class Planned:
 
     def message(self, name):
         return message(self.why[name])
+
+    def shares(self, resource=GPU):
+        return {
+            s.queue.name: s.share.get(resource, 0) for s in survey(self.ledger, NOW)[0] if s.queue.name != "default"
+        }
+
+    def objections(self, name):
+        plan = decide(self.ledger, NOW, explained=self.ledger.roster.waiting)
+        entry = next(entry for entry in plan.waiting if name in [pod.name for pod in entry.pods])
+        return [objection_in_words(*objection) for objection in entry.objections]
 
     def feasible(self, name):
         pod = next(pod for pod in self.ledger.pods.values() if pod.name == name)

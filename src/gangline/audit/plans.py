@@ -9,6 +9,7 @@ from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId, Phase, Pod
+from gangline.model.queues import Queue
 from gangline.model.settings import Settings
 
 Free = Mapping[tuple[str, str], int]  # by node and resource
@@ -21,6 +22,8 @@ class Audit:
         nodes = self.filters.nodes
         self.now = [(pod, nodes[pod.node]) for pod in pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
         self.later = [(p, node) for p, node in self.now if p.deleted is None or now - p.deleted >= settings.stuck_after]
+        # A victim may be in the way of a cap, which only `Law` judges.
+        self._has_caps = any(isinstance(item, Queue) and (item.limit or item.reserve) for item in objects)
         self._gangs: dict[GangId, list[Pod]] = {}
         for pod in pods:
             if pod.scheduler in settings.scheduler_names:
@@ -41,7 +44,8 @@ class Audit:
         unbound = Counter(pod.key for members in self._gangs.values() for pod in members if _is_unbound(pod))
         _require(listed == unbound, f"not listed exactly once: {sorted((listed - unbound) + (unbound - listed))}")
 
-        now, later = list(self.now), list(self.later)
+        evicted = {eviction.pod.key for eviction in plan.evictions}
+        now, later = list(self.now), [placed for placed in self.later if placed[0].key not in evicted]
         for bind in plan.binds:
             _require(not bind.pod.gates and not bind.pod.flaw, f"{bind.pod.key} may not be bound")
             node = self._node_that_takes(bind.pod, bind.node, now)
@@ -53,7 +57,7 @@ class Audit:
             self._node_that_takes(pod, node.name, later + [other for other in nominees if other[0] is not pod])
 
         for gang in {bind.pod.membership.gang for bind in plan.binds}:
-            _require(self.is_whole(gang, bound), f"gang {gang} is bound in part")
+            _require(self.is_whole(gang, bound, evicted), f"gang {gang} is bound in part")
         nominated = {nomination.pod.key for nomination in plan.nominations}
         for entry in plan.waiting:
             if entry.reason.code == "WaitingForRoom":
@@ -61,13 +65,44 @@ class Audit:
                     all(pod.key in nominated for pod in entry.pods), f"{entry.gang} waits for room it does not hold"
                 )
                 _require(self.is_whole(entry.gang, bound | nominated), f"gang {entry.gang} is nominated in part")
+        self._check_evictions(plan, later, nominees)
 
-    def is_whole(self, gang: GangId, starting: Collection[str]) -> bool:
+    def _check_evictions(self, plan: Plan, later: list[tuple[Pod, Node]], nominees: list[tuple[Pod, Node]]) -> None:
+        evicted = {eviction.pod.key for eviction in plan.evictions}
+        starting = {placement.pod.key for placement in plan.binds + plan.nominations}
+        _require(len(evicted) == len(plan.evictions), "a pod is evicted twice")
+        for eviction in plan.evictions:
+            pod, gang = eviction.pod, eviction.pod.membership.gang
+            running = [p for p in self._gangs.get(gang, ()) if p.node and p.phase is Phase.ACTIVE and p.deleted is None]
+            _require(pod in running and not any(p.terms.protection for p in running), f"{pod.key} may not be evicted")
+            goes_whole = all(member.key in evicted for member in running)
+            is_whole_after = self.is_whole(gang, {bind.pod.key for bind in plan.binds}, evicted)
+            _require(goes_whole or is_whole_after, f"gang {gang} is evicted in part")
+            if eviction.reason == "GangIncomplete":
+                _require(not self.is_whole(gang, ()), f"gang {gang} is not incomplete")
+                continue
+            takers = [p for p, _ in nominees if p.membership.gang == eviction.taker and p.key in starting]
+            _require(bool(takers) and self.is_whole(eviction.taker, starting, evicted), f"{pod.key} is evicted in vain")
+            _require(all(taker.terms.may_evict for taker in takers), f"gang {eviction.taker} may not evict")
+            back = [
+                (p, self.filters.nodes[p.node])
+                for p in (running if goes_whole else [pod])
+                if p.node in self.filters.nodes
+            ]
+            is_in_the_way = any(
+                self.filters.broken(
+                    nominee, node, later + back + [other for other in nominees if other[0] is not nominee]
+                )
+                for nominee, node in nominees
+            )
+            _require(is_in_the_way or self._has_caps, f"{pod.key} is in nobody's way")
+
+    def is_whole(self, gang: GangId, starting: Collection[str], evicted: Collection[str] = ()) -> bool:
         """Whether the gang has its minimum once these pods have started."""
         live = [pod for pod in self._gangs[gang] if pod.phase is Phase.ACTIVE and pod.deleted is None]
         this_run = [p for p in self._gangs[gang] if not p.controller or any(o.controller == p.controller for o in live)]
         done = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
-        counted = done + [pod for pod in live if pod.node or pod.key in starting]
+        counted = done + [pod for pod in live if (pod.node and pod.key not in evicted) or pod.key in starting]
         of_role = Counter(pod.membership.role for pod in counted)
         minimum = max((pod.membership.minimum or 0 for pod in live + done), default=0)
         return 0 < minimum <= len(counted) and all(

@@ -39,6 +39,7 @@ def _root(
 @app.command()
 def plan(
     files: options.Files = None,
+    settle: Annotated[bool, typer.Option("--settle", help="Go on, pass after pass, until nothing changes.")] = False,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -51,7 +52,7 @@ def plan(
     from gangline.cli import inputs, plan_output
 
     settings = inputs.settings_from(config, scheduler_names, no_batching)
-    outcome = inputs.load_and_decide(files, kubeconfig, context, settings, now)
+    outcome = inputs.plan_for(inputs.load(files, kubeconfig, context, settings, now), settled=settle)
     (plan_output.print_json if output is options.Format.JSON else plan_output.print_table)(outcome)
 
 
@@ -74,9 +75,28 @@ def explain(
     from gangline.cli import explain_output, inputs
 
     settings = inputs.settings_from(config, scheduler_names, no_batching)
-    outcome = inputs.load_and_decide(files, kubeconfig, context, settings, now)
-    pods = explain_output.select(outcome.ledger, name, namespace)
+    loaded = inputs.load(files, kubeconfig, context, settings, now)
+    pods = explain_output.select(loaded.ledger, name, namespace)
+    outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
     (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods)
+
+
+@app.command()
+def queues(
+    files: options.Files = None,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    now: options.Now = None,
+) -> None:
+    """Show the queue tree: quota, fair share, use and demand."""
+    from gangline.cli import inputs, queues_output
+
+    settings = inputs.settings_from(config, scheduler_names, no_batching=False)
+    loaded = inputs.load(files, kubeconfig, context, settings, now)
+    (queues_output.print_json if output is options.Format.JSON else queues_output.print_tree)(loaded)
 
 
 @app.command()
@@ -114,6 +134,14 @@ def sandbox(
 
     settings = inputs.settings_from(config, scheduler_names, no_batching=False)
     raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command))
+
+
+@app.command()
+def crd() -> None:
+    """Print the Queue kind's definition, for `kubectl apply -f -`."""
+    from gangline.formats.queue_crd import queue_crd
+
+    print(queue_crd(), end="")
 
 
 def main() -> None:

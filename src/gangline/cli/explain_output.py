@@ -15,12 +15,13 @@ from gangline.engine.shapes import Shape
 from gangline.formats import messages
 from gangline.formats.errors import InputError
 from gangline.formats.messages import counted
+from gangline.formats.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
 from gangline.model import reasons
-from gangline.model.plans import Plan
+from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
 from gangline.model.reasons import Fit, Reason, Unschedulable
 
-_MAX_OBSTACLES = 8
+_MAX_OBSTACLES = _MAX_OBJECTIONS = 8
 _CREATION_HINTS = {
     "Job": "Its Job makes no more pods than its parallelism and completions allow.",
     "StatefulSet": "A StatefulSet makes its pods all at once only with podManagementPolicy: Parallel.",
@@ -70,31 +71,45 @@ def print_json(outcome: Outcome, pods: list[Pod]) -> None:
         }
         for key, pod in waiting.items()
     ]
-    gangs = [waiting_as_json(entry) for entry in plan.waiting if any(pod.key in waiting for pod in entry.pods)]
+    gangs = [
+        waiting_as_json(entry) | {"notEvicted": [objection_in_words(*objection) for objection in entry.objections]}
+        for entry in plan.waiting
+        if any(pod.key in waiting for pod in entry.pods)
+    ]
     write_json({"pods": rows, "waiting": gangs})
 
 
 def print_text(outcome: Outcome, pods: list[Pod]) -> None:
-    plan = outcome.plan
-    reason_of = _reasons_by_pod(plan)
+    plan, ledger = outcome.plan, outcome.ledger
+    entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
     planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
-    alike: dict[Hashable, list[Pod]] = {}
+    fates = {eviction.pod.key: f"would be {eviction_in_words(eviction)}" for eviction in plan.evictions}
+    incomplete = {gang.gang: gang for gang in plan.incomplete}
+    alike: dict[tuple[Hashable, Reason | None, str], list[Pod]] = {}
     for pod in pods:
-        alike.setdefault((row_of(pod), reason_of.get(pod.key), _state(outcome.ledger, pod)), []).append(pod)
+        entry = entry_of.get(pod.key)
+        alike.setdefault(
+            (row_of(pod), entry.reason if entry else None, fates.get(pod.key) or _state(ledger, pod)), []
+        ).append(pod)
     if not pods:
-        say(f"No pod is waiting for {' or '.join(sorted(outcome.ledger.settings.scheduler_names))}.")
-    for number, members in enumerate(alike.values()):
-        reason, state = reason_of.get(members[0].key), _state(outcome.ledger, members[0])
-        nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
+        say(f"No pod is waiting for {' or '.join(sorted(ledger.settings.scheduler_names))}.")
+    for number, ((_, reason, state), members) in enumerate(alike.items()):
         subject = f"{name_of(members)}: {counted(len(members), 'pod')}"
         if number:
             say()
         if reason:
             say(f"{subject} waiting, {reason.code}")
-            for line in [*_details(reason), *_circumstances(outcome.ledger, members, planned)]:
-                say(f"  {line}" if line else "")
+            for line in (
+                *_details(reason),
+                *_circumstances(ledger, members, planned),
+                *_evictions(plan, entry_of[members[0].key]),
+            ):
+                say(f"  {line}")
         else:
+            nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
             say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
+        if gang := incomplete.pop(members[0].membership.gang, None):
+            say(f"  {_sentence(incomplete_in_words(gang))}")
 
 
 def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:
@@ -104,12 +119,21 @@ def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) 
         yield f"Nominated to {nodes_with_counts(nodes)}." + (
             f" Terminating there: {some_of(leaving)}." if leaving else ""
         )
-    gang = ledger.roster.waiting_gangs()[members[0].membership.gang]
-    if gang.part_bound:
-        yield f"The gang is bound in part, {gang.missing.total} below its minimum, so it is first in line."
+    gang = ledger.roster.waiting[members[0].membership.gang]
     is_short = any(isinstance(barred.reason, reasons.WaitingForMembers) for barred in gang.barred)
     if is_short and (hint := _CREATION_HINTS.get(gang.id.tie.partition(" ")[0])):
         yield hint
+
+
+def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
+    if isinstance(entry.reason, reasons.WaitingForRoom):
+        if victims := [eviction.pod.key for eviction in plan.evictions if eviction.taker == entry.gang]:
+            yield f"The next pass evicts {counted(len(victims), 'pod')} for it: {some_of(victims)}."
+    elif entry.objections:
+        yield "Nothing is evicted for it. On the nodes that are open to it and large enough:"
+        yield from (f"  - {objection_in_words(*objection)}" for objection in entry.objections[:_MAX_OBJECTIONS])
+        if rest := sum(count for _, count in entry.objections[_MAX_OBJECTIONS:]):
+            yield f"  - {counted(rest, 'more pod stays', 'more pods stay')} for other reasons"
 
 
 def _is_opaque(pod: Pod) -> bool:
@@ -167,7 +191,7 @@ def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
 
 def _advice(reason: Reason) -> Iterator[str]:
     match reason:
-        case reasons.WaitingForMembers(present, minimum, gated):
+        case reasons.WaitingForMembers(present, minimum, gated, evicted=False):
             absent = minimum - present - gated
             steps = [f"{counted(absent, 'more pod is', 'more pods are')} created"] * (absent > 0)
             yield f"It can start once {' and '.join(steps + ['the gates are removed'] * (gated > 0))}."

@@ -3,6 +3,7 @@
 import gc
 import time
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +11,25 @@ from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
 from gangline.engine.ledger import Ledger
+from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
+from gangline.engine.settling import MAX_PASSES, settle
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted
 from gangline.formats.quantities import parse_time
+from gangline.formats.queue_messages import fault_in_words
 from gangline.formats.settings import read_settings
 from gangline.model.plans import Plan
+from gangline.model.pods import GangId
 from gangline.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Loaded:
+    ledger: Ledger
+    now: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -34,9 +46,9 @@ def settings_from(config: Path | None, scheduler_names: list[str] | None, no_bat
     return replace(settings, scheduler_names=names, batching=not no_batching)
 
 
-def load_and_decide(
+def load(
     files: list[str] | None, kubeconfig: Path | None, context: str | None, settings: Settings, now: str | None
-) -> Outcome:
+) -> Loaded:
     if files and (kubeconfig or context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
     try:
@@ -46,12 +58,27 @@ def load_and_decide(
     gc.disable()  # nearly all that is allocated from here on lives until the command ends
     started = time.perf_counter()
     ledger = _from_files(files, settings) if files else _from_cluster(kubeconfig, context, settings)
-    loaded = time.perf_counter()
-    plan = decide(ledger, moment)
-    decided = time.perf_counter()
-    gc.enable()
-    _warn_of_likely_mistakes(ledger, plan)
-    return Outcome(ledger, plan, loaded - started, decided - loaded)
+    if not ledger.nodes.count:
+        warn("there are no nodes; to save a cluster, use `kubectl get nodes,ns,queues,jobs,pdb,pods -A -o json`")
+    return Loaded(ledger, moment, time.perf_counter() - started)
+
+
+def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId] = ()) -> Outcome:
+    ledger, started = loaded.ledger, time.perf_counter()
+    if settled:
+        gc.enable()
+    plan, is_at_rest = (
+        settle(ledger, loaded.now) if settled else (decide(ledger, loaded.now, explained=explained), True)
+    )
+    seconds = time.perf_counter() - started
+    if not is_at_rest:
+        warn(f"the plan was still changing after {MAX_PASSES} passes")
+    for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
+        warn(fault_in_words(fault))
+    if not plan.binds and not plan.waiting:
+        for name, count in sorted(Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits).items()):
+            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
+    return Outcome(ledger, plan, loaded.seconds, seconds)
 
 
 def _from_files(paths: list[str], settings: Settings) -> Ledger:
@@ -68,15 +95,7 @@ def _from_cluster(kubeconfig: Path | None, context: str | None, settings: Settin
         ledger = Ledger(settings)
         async with api.connect(credentials.CredentialSource(kubeconfig, context)) as connection:
             await feeds.read_cluster(connection, mirror.Mirror(ledger))
-        ledger.sign_again()
+        ledger.refresh()
         return ledger
 
     return loop.run(read())
-
-
-def _warn_of_likely_mistakes(ledger: Ledger, plan: Plan) -> None:
-    if not ledger.nodes.count:
-        warn("there are no nodes; to save a cluster, use `kubectl get nodes,namespaces,jobs,pods -A -o json`")
-    if not plan.binds and not plan.waiting:
-        for name, count in sorted(Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits).items()):
-            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")

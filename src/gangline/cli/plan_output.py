@@ -6,7 +6,8 @@ from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json, write_table
 from gangline.engine.scores.packing import gpus_in
 from gangline.formats.messages import counted, message
-from gangline.model.plans import Placement, Waiting
+from gangline.formats.queue_messages import incomplete_in_words, time_in_words
+from gangline.model.plans import Eviction, Placement, Waiting
 from gangline.model.pods import Pod
 
 _MAX_ROWS = 40
@@ -18,8 +19,19 @@ def print_json(outcome: Outcome) -> None:
         {
             "binds": [{"pod": bind.pod.key, "node": bind.node} for bind in plan.binds],
             "nominations": [{"pod": nomination.pod.key, "node": nomination.node} for nomination in plan.nominations],
-            "evictions": [],
+            "evictions": [
+                {"pod": e.pod.key, "node": e.pod.node, "for": str(e.taker), "reason": e.reason} for e in plan.evictions
+            ],
             "waiting": [waiting_as_json(waiting) for waiting in plan.waiting],
+            "incomplete": [
+                {
+                    "gang": str(gang.gang),
+                    "running": gang.running,
+                    "missing": gang.missing,
+                    "evictedAt": None if gang.evicted_at is None else time_in_words(gang.evicted_at),
+                }
+                for gang in plan.incomplete
+            ],
             "stats": {
                 "loadSeconds": round(outcome.load_seconds, 6),
                 "decideSeconds": round(outcome.decide_seconds, 6),
@@ -56,6 +68,22 @@ def print_table(outcome: Outcome) -> None:
         ("STARTS", "PODS", "GPUS", "NODES"),
         [(*size([b.pod for b in binds]), nodes_with_counts(b.node for b in binds)) for binds in starting.values()],
     )
+    evicted: dict[Hashable, list[Eviction]] = {}
+    for eviction in plan.evictions:
+        evicted.setdefault((row_of(eviction.pod), eviction.taker, eviction.reason), []).append(eviction)
+    _section(
+        ("EVICTED", "PODS", "GPUS", "REASON", "FOR", "NODES"),
+        [
+            (
+                *size([e.pod for e in rows]),
+                rows[0].reason,
+                str(rows[0].taker),
+                nodes_with_counts(e.pod.node for e in rows),
+            )
+            for rows in evicted.values()
+        ],
+    )
+    _section(("INCOMPLETE", "STATE"), [(str(gang.gang), incomplete_in_words(gang)) for gang in plan.incomplete])
     _section(
         ("WAITS", "PODS", "GPUS", "REASON", "MESSAGE"),
         [
@@ -67,9 +95,10 @@ def print_table(outcome: Outcome) -> None:
             for entries in waiting.values()
         ],
     )
+    evictions = f", {len(plan.evictions)} would be evicted" if plan.evictions else ""
     waiting_pods = sum(len(entry.pods) for entry in plan.waiting)
     say(
-        f"{counted(len(plan.binds), 'pod')} would start and {waiting_pods} would wait,"
+        f"{counted(len(plan.binds), 'pod')} would start{evictions} and {waiting_pods} would wait,"
         f" on a cluster of {counted(outcome.ledger.nodes.count, 'node')}."
     )
 

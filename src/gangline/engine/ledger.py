@@ -4,9 +4,10 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from gangline.engine.roster import Roster
 from gangline.engine.rules import Subject
@@ -14,10 +15,13 @@ from gangline.engine.shapes import Shape, Shapes, probes_of
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import ProbeIndex
 from gangline.engine.state.view import Footprint, View
-from gangline.model.cluster import ClusterObject, Job, Namespace
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Job, Namespace
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
+from gangline.model.queues import QUEUE_LABEL, Queue
 from gangline.model.settings import Settings
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -35,20 +39,24 @@ class Ledger:
         self.nodes = NodeTable(settings)
         self.now = View(self.nodes, settings.batching)
         self.later = View(self.nodes, settings.batching)
+        self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
+        self.empty = View(self.nodes, settings.batching)
         self.roster = Roster()
+        self.queues: dict[str, Queue] = {}
+        self.budgets: dict[str, DisruptionBudget] = {}
+        self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
         self.pods: dict[str, Pod] = {}
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
-        self._terminating: dict[str, float] = {}  # when each was due to be gone
-        self._residents: Counter[int] = Counter()
+        self.terminating: dict[str, float] = {}  # when each was due to be gone
         self._jobs: dict[str, Job] = {}
         self._probes = ProbeIndex()
         self._shapes = Shapes()
         self._reselected: set[str] = set()  # pods that other probes select than when they were signed
         for item in objects:
             self.put(item)
-        self.sign_again()
+        self.refresh()
 
     def put(self, item: ClusterObject) -> bool:
         """Adds or replaces an object. Tells whether that changed anything."""
@@ -61,6 +69,10 @@ class Ledger:
                 return self._set_namespace(item.key, item)
             case Job():
                 return self._set_job(item.key, item)
+            case Queue():
+                return _store(self.queues, item.key, item)
+            case DisruptionBudget():
+                return _store(self.budgets, item.key, item)
 
     def remove(self, kind: type[ClusterObject], key: str) -> bool:
         setters: dict[type, Callable[[str, None], bool]] = {
@@ -68,14 +80,16 @@ class Ledger:
             Node: self._set_node,
             Namespace: self._set_namespace,
             Job: self._set_job,
+            Queue: partial(_store, self.queues),
+            DisruptionBudget: partial(_store, self.budgets),
         }
         return setters[kind](key, None)
 
     def advance(self, now: float) -> float | None:
         """Moves the clock. Returns when the next terminating pod would count as stuck."""
-        self.sign_again()
+        self.refresh()
         deadlines = []
-        for key, due in self._terminating.items():
+        for key, due in self.terminating.items():
             entry, deadline = self._entries[key], due + self.settings.stuck_after
             if entry.stuck != (now >= deadline):
                 self._occupy(entry, -1)
@@ -86,8 +100,9 @@ class Ledger:
         self.leaving = len(deadlines)
         return min(deadlines, default=None)
 
-    def sign_again(self) -> None:
-        """Brings shapes up to date with the probes. One new term may select every pod, so it is done once for many."""
+    def refresh(self) -> None:
+        """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
+        self.roster.refresh()
         for key in self._reselected:
             entry = self._entries[key]
             old, entry.shape = entry.shape.footprint.marks, self._sign(entry.pod)
@@ -98,6 +113,9 @@ class Ledger:
 
     def shape_of(self, pod: Pod) -> Shape:
         return self._entries[pod.key].shape
+
+    def is_stuck(self, key: str) -> bool:
+        return self._entries[key].stuck
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self.settings.scheduler_names
@@ -119,14 +137,14 @@ class Ledger:
     def _drop_pod(self, pod: Pod) -> _Entry | None:
         del self.pods[pod.key]
         self.nominees.pop(pod.key, None)
-        self._terminating.pop(pod.key, None)
+        self.terminating.pop(pod.key, None)
         if self.is_ours(pod):
             self.roster.remove(pod)
         entry = self._entries.pop(pod.key, None)
         if entry and pod.occupies:
             self._occupy(entry, -1)
             row = self.nodes.row_of[pod.node]
-            self._residents[row] -= 1
+            del self.residents[row][pod.key]
             self._release_if_unused(row)
         return entry
 
@@ -138,10 +156,10 @@ class Ledger:
             return
         entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
         if pod.occupies:
-            self._residents[self._claim_row(pod.node)] += 1
+            self.residents.setdefault(self._claim_row(pod.node), {})[pod.key] = pod
             self._occupy(entry, +1)
             if pod.deleted is not None:
-                self._terminating[pod.key] = pod.deleted
+                self.terminating[pod.key] = pod.deleted
         elif pod.nominated:
             self.nominees[pod.key] = pod
 
@@ -168,14 +186,15 @@ class Ledger:
             self.now.add(part or entry.shape.footprint, counts, sign)
             if entry.pod.deleted is None or entry.stuck:
                 self.later.add(part or entry.shape.footprint, counts, sign)
+                if part is None and not self.is_ours(entry.pod):
+                    self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
     def _set_node(self, name: str, node: Node | None) -> bool:
         if self.nodes.get(name) == node:
             return False
         row = self.nodes.claim_row(name)
         self.nodes.set(row, node)
-        self.now.node_changed(row)
-        self.later.node_changed(row)
+        self._tell_views(row)
         self._release_if_unused(row)
         return True
 
@@ -184,12 +203,16 @@ class Ledger:
         row = self.nodes.row_of.get(name)
         if row is None:
             row = self.nodes.claim_row(name)
-            self.now.node_changed(row)
-            self.later.node_changed(row)
+            self._tell_views(row)
         return row
 
+    def _tell_views(self, row: int) -> None:
+        for view in (self.now, self.later, self.foreign, self.empty):
+            view.node_changed(row)
+
     def _release_if_unused(self, row: int) -> None:
-        if self.nodes.nodes[row] is None and not self._residents[row]:
+        if self.nodes.nodes[row] is None and not self.residents.get(row):
+            self.residents.pop(row, None)
             self.nodes.release_row(row)
 
     def _set_namespace(self, name: str, namespace: Namespace | None) -> bool:
@@ -197,6 +220,7 @@ class Ledger:
         if self._probes.namespace_labels.get(name) == labels:
             return False
         self._reselected |= self._probes.set_namespace(name, labels)
+        self.roster.set_home_queue(name, (labels or {}).get(QUEUE_LABEL, ""))
         return True
 
     def _set_job(self, key: str, job: Job | None) -> bool:
@@ -208,3 +232,10 @@ class Ledger:
         if job and old != job:
             self.roster.set_owner(job.uid, job.created)
         return old != job
+
+
+def _store(table: dict[str, T], key: str, item: T | None) -> bool:
+    old = table.pop(key, None)
+    if item is not None:
+        table[key] = item
+    return old != item

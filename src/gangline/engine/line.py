@@ -1,22 +1,109 @@
-"""Whose turn is next."""
+"""Whose turn is next.
+
+Gangs that are bound in part go first. Then, down the queue tree: a sibling that stays within its quota with its next
+gang, else one that stays within its fair share, and among equals the one that uses least of its share. In a queue,
+gangs go by their place, and every minimum comes before any spare.
+"""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from gangline.engine.draft import Draft
+from gangline.engine.queues.tree import Account
 from gangline.engine.turns import Turn
+from gangline.model.queues import Amounts
+from gangline.model.resources import add_to
+
+
+class _Next(NamedTuple):
+    """An account's claim to the next turn. The lowest wins."""
+
+    tier: int
+    ratio: float
+    spares: bool
+    place: int
 
 
 class Line:
-    """Every minimum comes before any spare. A gang that is called again keeps its place."""
+    def __init__(self, draft: Draft, turns: Sequence[Turn]) -> None:
+        self._draft, self._books, self._turns = draft, draft.books, turns
+        self._first: list[int] = []
+        self._due: dict[Account, list[tuple[bool, int]]] = {}  # by leaf, a heap of (for spares, place)
+        self._called: set[tuple[bool, int]] = set()
+        self._next: dict[Account, _Next | None] = {}
 
-    def __init__(self, turns: Sequence[Turn]) -> None:
-        self._turns = turns
-        self._due: list[tuple[bool, int]] = []  # a heap of (for spares, place)
+    @property
+    def queues_waiting(self) -> set[Account]:
+        return set(self._due)
 
     def call(self, turn: Turn, spares: bool = False) -> None:
-        heapq.heappush(self._due, (spares, turn.place))
+        """A gang that is called again keeps its place."""
+        if (spares, turn.place) in self._called:
+            return
+        self._called.add((spares, turn.place))
+        if turn.gang.part_bound and not spares:
+            heapq.heappush(self._first, turn.place)
+        else:
+            heapq.heappush(self._due.setdefault(turn.leaf, []), (spares, turn.place))
+            self._books.touched.update(turn.leaf.path)
 
     def __iter__(self) -> Iterator[tuple[Turn, bool]]:
-        while self._due:
-            spares, place = heapq.heappop(self._due)
+        while self._called:
+            if self._first:
+                spares, place = False, heapq.heappop(self._first)
+            else:
+                leaf = self._next_leaf()
+                spares, place = heapq.heappop(self._due[leaf])
+                self._books.touched.update(leaf.path)
+                if not self._due[leaf]:
+                    del self._due[leaf]
+            self._called.remove((spares, place))
             yield self._turns[place], spares
+
+    def _next_leaf(self) -> Account:
+        if len(self._due) == 1:
+            return next(iter(self._due))
+        for account in self._books.touched:
+            self._next.pop(account, None)
+        self._books.touched.clear()
+        best = self._best_of(self._books.tree.roots)
+        assert best
+        return self._turns[best.place].leaf
+
+    def _best_of(self, siblings: list[Account]) -> _Next | None:
+        for account in siblings:
+            if account not in self._next:
+                self._next[account] = self._judge(account)
+        return min(filter(None, map(self._next.__getitem__, siblings)), default=None)
+
+    def _judge(self, account: Account) -> _Next | None:
+        if account.children:
+            below = self._best_of(account.children)
+            head = below and (below.spares, below.place)
+        else:
+            head = self._due[account][0] if account in self._due else None
+        if head is None:
+            return None
+        ask, use = self._ask(self._turns[head[1]], head[0]), account.use
+
+        def stays_within(bounds: Amounts) -> bool:
+            return all(use.get(r, 0) + ask.get(r, 0) <= bounds.get(r, 0) for r in account.governed)
+
+        ratio = max(_ratio(use.get(r, 0), account.share.get(r, 0), ask.get(r, 0)) for r in account.governed)
+        return _Next(0 if stays_within(account.quota) else 1 if stays_within(account.share) else 2, ratio, *head)
+
+    def _ask(self, turn: Turn, spares: bool) -> Amounts:
+        if spares:
+            return next((group.shape.amounts for group in turn.spares()), {})
+        if not turn.groups or turn.stage:
+            return {}
+        ask = dict(turn.least_ask)
+        for hold in self._draft.holds_of(turn.gang.id):  # the books have those already
+            add_to(ask, hold.shape.requests, -1)
+        return ask
+
+
+def _ratio(use: int, share: int, asked: int) -> float:
+    return use / share if share else math.inf if use or asked else 0

@@ -1,27 +1,35 @@
 """Who belongs to which gang, and what each gang still lacks before it may start."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Phase, Pod
+from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
+from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
+from gangline.model.resources import PODS, add_to
 
 _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
 
 
+UseKey = tuple[str, int, Protection]  # a queue's name, and the priority and protection of some gangs in it
+
+
 class Roster:
-    """Holds our own pods only. A gang is assembled again only after one of its members has changed."""
+    """Holds our own pods only. After changes, `refresh` assembles again just the gangs that they touched."""
 
     def __init__(self) -> None:
+        self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
+        self.waiting: dict[GangId, Gang] = {}
+        self.in_part: dict[GangId, Gang] = {}
+        self.use: dict[UseKey, dict[str, int]] = {}  # by running members
+        self.home_queues: dict[str, str] = {}  # by namespace
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
         self._gangs_of_owner: dict[str, dict[str, GangId]] = {}  # by the owner's UID, then by pod
         self._outdated: set[GangId] = set()
-        self._waiting: dict[GangId, Gang] = {}
 
     def add(self, pod: Pod) -> None:
         gang = pod.membership.gang
@@ -48,43 +56,89 @@ class Roster:
             self._owners_created[uid] = created
         self._outdated.update(self._gangs_of_owner.get(uid, {}).values())
 
-    def members(self, gang: GangId) -> Iterable[Pod]:
-        return self._members.get(gang, {}).values()
+    def set_home_queue(self, namespace: str, queue: str) -> None:
+        if self.home_queues.pop(namespace, "") != queue:
+            self._outdated.update(gang for gang in self._members if gang.namespace == namespace)
+        if queue:
+            self.home_queues[namespace] = queue
 
-    def waiting_gangs(self) -> Mapping[GangId, Gang]:
-        for gang in self._outdated:
-            if any(pod.waits for pod in self.members(gang)):
-                self._waiting[gang] = _assemble(gang, list(self.members(gang)), self._owners_created)
-            else:
-                self._waiting.pop(gang, None)
+    def queue_of(self, pod: Pod) -> str:
+        return pod.terms.queue or self.home_queues.get(pod.namespace, DEFAULT_QUEUE)
+
+    def refresh(self) -> None:
+        for key in self._outdated:
+            self.waiting.pop(key, None)
+            self.in_part.pop(key, None)
+            if old := self.gangs.pop(key, None):
+                self._count(old, -1)
+            if gang := self._assemble(key, list(self._members.get(key, {}).values())):
+                self.gangs[key] = gang
+                self._count(gang, +1)
+                if gang.ready or gang.barred:
+                    self.waiting[key] = gang
+                if gang.part_bound:
+                    self.in_part[key] = gang
         self._outdated.clear()
-        return self._waiting
+
+    def _count(self, gang: Gang, sign: int) -> None:
+        if gang.running:
+            key = gang.queue, gang.priority, gang.terms.protection
+            use = self.use.setdefault(key, {})
+            for pod in gang.running:
+                add_to(use, pod.needs.requests, sign)
+            if not use[PODS]:
+                del self.use[key]
+
+    def _assemble(self, gang: GangId, members: list[Pod]) -> Gang | None:
+        members.sort(key=_member_order)
+        waiting = [pod for pod in members if pod.waits]
+        running = [pod for pod in members if pod.occupies and pod.deleted is None]
+        live = running + waiting
+        if not live:
+            return None
+        this_run = _of_this_run(members, live)
+        finished = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
+        ready = [pod for pod in waiting if not pod.flaw and not pod.gates]
+        queues = sorted({self.queue_of(pod) for pod in live})
+        minimum = _minimum(live + finished, this_run)
+        blocked: Reason | None = None
+        if waiting and len(queues) > 1:
+            blocked = Invalid(f"its members are in different queues, {queues[0]} and {queues[1]}")
+        elif waiting:
+            blocked = _what_blocks(minimum, running + finished, ready, waiting) if minimum else _no_size(waiting)
+        owners = [self._owners_created[pod.controller] for pod in live if pod.controller in self._owners_created]
+        return Gang(
+            gang,
+            priority=max(pod.priority for pod in live),
+            created=min(owners or [pod.created for pod in waiting or running]),
+            queue=self.queue_of(live[0]),
+            terms=_strictest(live),
+            floor=_missing(minimum, finished) if minimum else Minimum(len(running)),
+            missing=_missing(minimum, running + finished) if minimum else Minimum(),
+            running=tuple(running),
+            leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
+            ready=() if blocked else tuple(ready),
+            barred=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
+        )
 
 
-def _assemble(gang: GangId, members: list[Pod], owners_created: Mapping[str, float]) -> Gang:
-    waiting = sorted((pod for pod in members if pod.waits), key=_member_order)
-    running = [pod for pod in members if pod.occupies and pod.deleted is None]
-    live = waiting + running
-    this_run = _of_this_run(members, live)
-    started = running + [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
-    ready = [pod for pod in waiting if not pod.flaw and not pod.gates]
-    minimum = _minimum(waiting + started, this_run)
-    missing = _missing(minimum, started) if minimum else Minimum()
-    blocked = _what_blocks(minimum, started, ready, waiting) if minimum else _no_size(waiting)
-
+def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:
     barred: dict[Reason, list[Pod]] = {}
-    for pod in waiting if blocked or len(ready) < len(waiting) else ():
+    for pod in waiting:
         if reason := pod.flaw or (SchedulingGated(pod.gates) if pod.gates else blocked):
             barred.setdefault(reason, []).append(pod)
-    owners = [owners_created[pod.controller] for pod in live if pod.controller in owners_created]
-    return Gang(
-        gang,
-        priority=max(pod.priority for pod in live),
-        created=min(owners or [pod.created for pod in waiting]),
-        missing=missing,
-        part_bound=bool(running and missing.total),
-        ready=() if blocked else tuple(ready),
-        barred=tuple(Waiting(gang, tuple(pods), reason) for reason, pods in barred.items()),
+    return tuple(Waiting(gang, tuple(pods), reason) for reason, pods in barred.items())
+
+
+def _strictest(members: list[Pod]) -> Terms:
+    terms = {pod.terms for pod in members}
+    if len(terms) == 1:
+        return members[0].terms
+    return Terms(
+        max(each.queue for each in terms),
+        max(each.protection for each in terms),
+        all(each.may_evict for each in terms),
+        max(each.checkpointed for each in terms),
     )
 
 

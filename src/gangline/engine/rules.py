@@ -35,6 +35,15 @@ class Awaited(Struct, frozen=True, cache_hash=True):
 
 
 @dataclass(slots=True)
+class Blockers:
+    """The pods whose going would open a closed node: those in its domain that have left any of these marks."""
+
+    marks: frozenset[Mark]
+    domains: Ints | None = None  # None: the node is its own domain
+    excess: Ints | None = None  # by domain, how many must go; None: all of them
+
+
+@dataclass(slots=True)
 class Limit:
     """How many more pods of one shape each node takes, as far as one cause goes."""
 
@@ -50,6 +59,8 @@ class Limit:
     first_pod_only: bool = False
     # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
     joins: Ints | None = None
+    # None if no eviction would help.
+    blockers: Blockers | None = None
     # Where `room` does not show it: what must be equal on two nodes for the limit to go on treating them alike.
     traits: Ints | None = None
 
@@ -147,5 +158,5 @@ class Preference(Rule, frozen=True):
         return ()
 
 
-def closed(cause: Cause, refused: Mask) -> Limit:
-    return Limit(cause, room_where(~refused))
+def closed(cause: Cause, refused: Mask, blockers: Blockers | None = None) -> Limit:
+    return Limit(cause, room_where(~refused), blockers=blockers)

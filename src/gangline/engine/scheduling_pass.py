@@ -1,33 +1,56 @@
 """One pass over the waiting gangs."""
 
+import math
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
+from gangline.engine.queues.books import Books
 from gangline.engine.seating import Seating
 from gangline.engine.transaction import Transaction
-from gangline.engine.turns import Turn, place_in_line
 from gangline.engine.verdicts import Verdicts
-from gangline.model.plans import Plan
+from gangline.model.plans import Plan, Restraints
+from gangline.model.pods import GangId
+
+_UNRESTRAINED = Restraints()
 
 
-def decide(ledger: Ledger, now: float) -> Plan:
+def decide(
+    ledger: Ledger, now: float, restraints: Restraints = _UNRESTRAINED, explained: Container[GangId] = ()
+) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
-    expires = ledger.advance(now)
-    gangs = sorted(ledger.roster.waiting_gangs().values(), key=place_in_line)
-    line = [Turn(ledger, gang, place) for place, gang in enumerate(gangs)]
-    transaction = Transaction(ledger)
-    with transaction.savepoint():
-        seating = Seating(transaction, line)
-        seating.honour_nominations()
-        for turn, is_for_spares in seating.turns():  # a refusal skips that gang and no other
-            if is_for_spares:
-                seating.add_spares(turn)
-            else:
-                seating.start(turn)
-        verdicts = Verdicts(transaction, seating.holds)
-        return Plan(
-            binds=tuple(seating.binds),
-            nominations=seating.holds.nominations(ours=True),
-            foreign_nominations=seating.holds.nominations(ours=False),
-            waiting=tuple(waiting for turn in line for waiting in verdicts.on(turn)),
-            shapes=len({ledger.shape_of(pod) for turn in line for pod in turn.gang.waiting()}),
-            expires=expires,
-        )
+    stuck_at = ledger.advance(now)
+    while True:
+        transaction = Transaction(ledger)
+        with transaction.savepoint():
+            seating = Seating(Draft(transaction, Books(ledger)), now, restraints)
+            seating.honour_nominations()
+            seating.let_broken_gangs_go()
+            for turn, is_for_spares in seating.calls():  # a refusal skips that gang and no other
+                if is_for_spares:
+                    seating.add_spares(turn)
+                else:
+                    seating.start(turn)
+            in_vain = seating.evictions.in_vain()
+            if not in_vain:
+                return _plan_of(seating, explained, now, stuck_at)
+        # Another gang had a right to their room. Nothing is written yet, so begin again with no evictions for them.
+        restraints = replace(restraints, takers=restraints.takers | in_vain)
+
+
+def _plan_of(seating: Seating, explained: Container[GangId], now: float, stuck_at: float | None) -> Plan:
+    draft, verdicts = seating.draft, Verdicts(seating.victims, explained)
+    incomplete = tuple(verdicts.incomplete(seating.turns))
+    deadlines = [stuck_at, seating.victims.expires, *(gang.evicted_at for gang in incomplete)]
+    return Plan(
+        binds=draft.binds(),
+        nominations=draft.nominations(ours=True),
+        foreign_nominations=draft.nominations(ours=False),
+        waiting=tuple(waiting for turn in seating.turns.values() for waiting in verdicts.on(turn)),
+        evictions=seating.evictions.in_order(),
+        incomplete=incomplete,
+        shapes=len({draft.ledger.shape_of(pod) for turn in seating.turns.values() for pod in turn.gang.waiting()}),
+        expires=min((time for time in deadlines if time is not None and now < time < math.inf), default=None),
+    )

@@ -1,238 +1,278 @@
-"""One gang's turn in a pass: bind it if it can start now, else nominate it if it can start later.
+"""Each gang's turn in a pass, and what follows from it for the others.
 
-A turn can come again. Placing pods may open nodes to a gang that wants company or balance, and a hold that moves
-or ends frees room for anyone. Each try is stamped with how often those have happened, and is repeated only once
-its stamp is out of date. Like gangs share a refusal under the same stamp.
+A turn can come again. Placing pods may open nodes to a gang that wants company or balance, or give it a right to
+reclaim; a hold that moves or ends frees room for anyone. Each try is stamped with how often such things have
+happened, and is repeated only once its stamp is out of date. Like gangs share a refusal under the same stamp.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
 
-import numpy as np
-
-from gangline.engine.holds import Hold, Holds
+from gangline.engine import holds
+from gangline.engine.attempts import Attempts, Finding, Hints
+from gangline.engine.draft import Draft, Seat
+from gangline.engine.eviction.victims import Victim, Victims
+from gangline.engine.evictions import Evictions
 from gangline.engine.line import Line
-from gangline.engine.placement.groups import Group
+from gangline.engine.placement.groups import Group, outline, seats_for
 from gangline.engine.placement.outlook import Outlook
-from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Budget, Move, Outcome, Search
-from gangline.engine.state.arrays import Ints
+from gangline.engine.placement.search import Outcome
+from gangline.engine.repairs import give_up_at
 from gangline.engine.state.view import Mark
-from gangline.engine.transaction import Stage, Transaction
-from gangline.engine.turns import Turn, without
-from gangline.model.plans import Placement
+from gangline.engine.transaction import Stage
+from gangline.engine.turns import Turn, place_in_line, without
+from gangline.model.gangs import Gang
+from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.reasons import WaitingForMembers
 
-# Only a chain of gangs, each needing the company of one behind it in line, takes many. The next pass goes on with it.
+# Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
-
-_Hints = dict[str, int]  # the row that a pod is nominated to, whether or not that holds
-_Seats = list[tuple[Pod, int]]
 
 
 class Seating:
-    def __init__(self, transaction: Transaction, turns: Sequence[Turn]) -> None:
-        self.binds: list[Placement] = []
-        self.holds = Holds(transaction)
-        self._transaction, self._ledger = transaction, transaction.ledger
-        self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in turns})
-        self._turns = {turn.gang.id: turn for turn in turns}
-        self._line = Line(turns)
+    def __init__(self, draft: Draft, now: float, restraints: Restraints) -> None:
+        self.draft, self._ledger, self._now = draft, draft.ledger, now
+        gangs = sorted(self._ledger.roster.waiting.values(), key=place_in_line)
+        self.turns = {gang.id: Turn(draft, gang, place) for place, gang in enumerate(gangs)}
+        self.victims = Victims(draft, now, restraints)
+        self.evictions = Evictions(draft, self.victims)
+        self._attempts = Attempts(draft, self.victims, restraints.takers)
+        self._line = Line(draft, list(self.turns.values()))
+        self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
-        self._unfit: list[Hold] = []  # nominations that did not hold when the pass began
-        self._placings = self._freeings = 0
+        self._unfit: list[Seat] = []  # nominations that did not hold when the pass began
+        self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
+        self._placings = self._freeings = self._round = 0
         self._refusals: dict[Hashable, Outcome] = {}
 
     def honour_nominations(self) -> None:
-        claims = [
-            Hold(pod, row, self._turns[pod.membership.gang].rank_of(pod) if self._ledger.is_ours(pod) else pod.priority)
-            for pod in self._ledger.nominees.values()
-            if (row := self._row_named_by(pod)) is not None
-        ]
-        self._unfit = self.holds.honour(
-            sorted(claims, key=lambda claim: (-claim.rank, claim.pod.created, claim.pod.key))
-        )
+        claims = {}
+        for pod in self._ledger.nominees.values():
+            turn, row = self._turn_of(pod), self._row_named_by(pod)
+            if row is not None and not (turn and turn.refusal and pod.nominated_by == FIELD_MANAGER):
+                order = -(turn.gang.priority if turn else pod.priority), pod.created, pod.key
+                claims[order] = Seat(pod, self._ledger.shape_of(pod), row, Stage.NOMINATE)
+        self._unfit = holds.honour(self.draft, [claims[order] for order in sorted(claims)])
 
-    def turns(self) -> Iterator[tuple[Turn, bool]]:
+    def let_broken_gangs_go(self) -> None:
+        """Those that have no turn in which to mend themselves."""
+        for _, gang in sorted(self._ledger.roster.in_part.items()):
+            if gang.id not in self.turns or not self.turns[gang.id].groups:
+                self._evict_if_beyond_repair(gang)
+
+    def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
-        for _ in range(_MAX_ROUNDS):
-            placings, freeings = self._placings, self._freeings
-            for turn in self._turns.values():
-                if turn.groups and turn.stage is not Stage.BIND:
-                    self._line.call(turn)
-                if turn.groups and turn.stage:
-                    self._line.call(turn, spares=True)
+        for self._round in range(_MAX_ROUNDS):
+            placings, freeings, evicted = self._placings, self._freeings, len(self.draft.evictions)
+            for turn in self.turns.values():
+                self._call(turn)
             for due in self._line:
                 before = self._freeings
                 yield due
                 if self._unfit and before != self._freeings:
                     self._honour_late()
-            if freeings != self._freeings:
-                self._lose(self.holds.review())
+            if (freeings, evicted) != (self._freeings, len(self.draft.evictions)):
+                self._lose(holds.review(self.draft))
+                self._freeings += len(self.evictions.reprieve())
+                self._takers = {self.turns[gang] for gang in self.evictions.takers()}
             elif placings == self._placings:
                 return
 
     def start(self, turn: Turn) -> None:
         """Places the gang's minimum, whole or not at all."""
-        if turn.stage is Stage.BIND or not turn.groups or turn.minimum_tried == self._stamp(turn):
+        if (
+            turn.stage is Stage.BIND
+            or not turn.groups
+            or turn in self._takers
+            or turn.minimum_tried == self._stamp(turn)
+        ):
             return
-        own, hints = self.holds.of(turn.waiting()), self._hints(turn.groups)
-        like_gangs = None if hints else (turn.demand(), turn.gang.priority, self._stamp(turn))
-        turn.outcome = self._refusals.get(like_gangs) or self._search(turn, own, hints)
-        if turn.outcome is not Outcome.PLACED:
-            turn.stage, turn.nominated_minimum = None, set()
-            self._give_up(turn, own)
-            self._outlook.forget(turn)
-            for group in turn.groups:
-                for mark in group.shape.relies_on:
-                    self._hoping_for.setdefault(mark, {})[turn] = None
+        own = self._holds_of(turn.groups)
+        hints = self._hints(turn.groups, own)
+        like_gangs = None if hints else self._likeness(turn, outline(turn.groups), turn.gang.missing)
+        self.draft.release(own)
+        known = self._refusals.get(like_gangs)
+        finding = Finding(known) if known else self._attempts.for_minimum(turn, hints, self._outlook.bias())
+        turn.outcome, turn.nominated = finding.outcome, set()
+        if finding.outcome is Outcome.PLACED:
+            turn.stage = finding.stage
+            self._accept(turn, finding, hints, own)
+            if finding.toll and finding.toll.taken:
+                self._takers.add(turn)
+            self._call(turn, minimum=False)
+        else:
+            turn.stage = None
+            self._refuse(turn, own)
             if like_gangs:
-                self._refusals[like_gangs] = turn.outcome
-        turn.minimum_tried = self._stamp(turn)
-        if turn.stage and turn.groups:
-            self._line.call(turn, spares=True)
+                self._refusals[like_gangs] = finding.outcome
+        turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
 
     def add_spares(self, turn: Turn) -> None:
-        """Places members above the minimum, each on its own. They take no held room, and none starts early."""
-        if turn.stage is None or not turn.groups or turn.spares_tried == self._stamp(turn):
+        """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
+        if turn.stage is None or turn.spares_tried == self._stamp(turn):
             return
-        turn.spares_tried = self._stamp(turn)
         self._outlook.forget(turn)
         for group in turn.spares():
-            hints = self._hints([group])
-            like_spares = None if hints else (group.shape, turn.stage, self._stamp(turn))
-            if like_spares not in self._refusals and not self._place_spares(turn, group, hints) and like_spares:
-                self._refusals[like_spares] = Outcome.REFUSED
+            if self._line.queues_waiting - {turn.leaf}:
+                first = next(iter(self._holds_of([group])), None)
+                group = Group(group.shape, group.role, [first.pod] if first else group.members[:1])
+            own = self._holds_of([group])
+            hints = self._hints([group], own)
+            like_spares = None if hints else self._likeness(turn, group.shape, turn.stage)
+            if like_spares in self._refusals:
+                continue
+            self.draft.release(own)
+            finding = self._attempts.for_spares(turn, group, hints, self._outlook.bias())
+            if finding.outcome is Outcome.PLACED:
+                self._accept(turn, finding, hints, own)
+                self._call(turn, minimum=False)
+                return
+            self._give_up(turn, own)
+            if like_spares:
+                self._refusals[like_spares] = finding.outcome
+        turn.spares_tried = self._stamp(turn)
 
-    def _search(self, turn: Turn, own: list[Hold], hints: _Hints) -> Outcome:
-        """Starting now comes before starting later, and either is tried without taking held room first."""
-        budget, bias = Budget(self._ledger.settings.search_budget), self._outlook.bias()
-        hinted = {group: self._as_room(group, hints) for group in turn.groups} if hints else {}
-        verdict = Outcome.REFUSED
-        for stage in self._stages(turn):
-            for taken in self._takings(turn):
-                with self._transaction.savepoint() as savepoint:
-                    self.holds.lift(own + taken)
-                    search = Search(Placer(self._transaction, stage, bias), turn.groups, turn.gang.missing, budget)
-                    outcome = search.run(hinted)
-                    if outcome is Outcome.PLACED:
-                        savepoint.keep()
-                        self._accept(turn, _seats(search.moves, hints), stage, own + taken)
-                        return outcome
-                if outcome is Outcome.BUDGET_SPENT:
-                    verdict = outcome
-        return verdict
+    def _call(self, turn: Turn, minimum: bool = True) -> None:
+        if turn.groups and minimum and turn.stage is not Stage.BIND:
+            self._line.call(turn)
+        if turn.groups and turn.stage and sum(len(group.members) for group in turn.groups) > len(turn.nominated):
+            self._line.call(turn, spares=True)
 
-    def _stages(self, turn: Turn, earliest: Stage = Stage.BIND) -> Iterator[Stage]:
-        if earliest is Stage.BIND:
-            yield Stage.BIND
-        later_may_be_kinder = self._ledger.leaving or (turn.is_sociable and self._transaction.nominees)
-        if later_may_be_kinder or earliest is Stage.NOMINATE:
-            yield Stage.NOMINATE
-
-    def _takings(self, turn: Turn) -> Iterator[list[Hold]]:
-        yield []
-        if outranked := self.holds.outranked_by(turn.gang.priority):
-            yield outranked
-
-    def _accept(self, turn: Turn, seats: _Seats, stage: Stage, lifted: list[Hold]) -> None:
-        self.holds.forget(lifted)
-        turn.stage = stage
-        turn.nominated_minimum = {pod.key for pod, _ in seats} if stage is Stage.NOMINATE else set()
-        self._seat(turn, seats, stage, lifted)
-        if lifted:
-            seated = {pod.key for pod, _ in seats}
-            self._lose(self.holds.honour([hold for hold in lifted if hold.pod.key not in seated]))
-
-    def _place_spares(self, turn: Turn, group: Group, hints: _Hints) -> bool:
-        """Tells whether all of them found room."""
-        assert turn.stage
-        own, stages = self.holds.of(group.members), list(self._stages(turn, turn.stage))
-        self.holds.release(own)
-        for stage in stages:
-            placer = Placer(self._transaction, stage, self._outlook.bias())
-            rows = placer.fill(group.shape, len(group.members), self._as_room(group, hints)) if hints else []
-            rows += placer.fill(group.shape, len(group.members) - len(rows))
-            seats = list(zip(group.assign(rows, hints), rows, strict=True))
-            self._seat(turn, seats, stage, own)
-            group = group.without({pod.key for pod, _ in seats})
-        unseated = {pod.key for pod in group.members}
-        self._freeings += sum(hold.pod.key in unseated for hold in own)
-        return not unseated
-
-    def _seat(self, turn: Turn, seats: _Seats, stage: Stage, lifted: list[Hold]) -> None:
-        """Writes down pods that are in the transaction already."""
-        held_at = {hold.pod.key: hold.row for hold in lifted}
-        moved = sum(held_at.get(pod.key, row) != row for pod, row in seats) if held_at else 0
-        self._freeings += moved
-        if self._hoping_for:
-            for shape in {self._ledger.shape_of(pod) for pod, _ in seats}:
-                for hopeful in (t for mark in shape.footprint.marks for t in self._hoping_for.pop(mark, ())):
-                    self._line.call(hopeful)
-        if stage is Stage.NOMINATE:
-            self._placings += sum(pod.key not in held_at for pod, _ in seats)
-            for pod, row in seats:
-                self.holds.record(Hold(pod, row, turn.rank_of(pod), planned=True))
-            return
-        self._placings += len(seats)
-        names = self._ledger.nodes.names
-        self.binds += [Placement(pod, names[row]) for pod, row in seats]
-        turn.groups = without(turn.groups, {pod.key for pod, _ in seats})
+    def _accept(self, turn: Turn, finding: Finding, hints: Hints, own: list[Seat]) -> None:
+        shape_of = self._ledger.shape_of
+        seats = [
+            Seat(pod, shape_of(pod), row, finding.stage, planned=True) for pod, row in seats_for(finding.spots, hints)
+        ]
+        self.draft.record(seats)
+        seated = {seat.pod.key for seat in seats}
+        if finding.stage is Stage.BIND:
+            turn.groups = without(turn.groups, seated)
+        else:
+            turn.nominated |= seated
+        if finding.toll:
+            victims = list(finding.toll.taken)
+            self.evictions.record(finding.toll, seats)
+            self._displace(victims, turn)
+        held_at = {hold.pod.key: hold.row for hold in own}
+        self._freeings += sum(held_at.get(seat.pod.key, seat.row) != seat.row for seat in seats) if own else 0
+        self._placings += sum(seat.stage is Stage.BIND or seat.pod.key not in held_at for seat in seats)
+        self._freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
+        for mark in (
+            (mark for shape in {seat.shape for seat in seats} for mark in shape.footprint.marks)
+            if self._hoping_for
+            else ()
+        ):
+            for hopeful in self._hoping_for.pop(mark, ()):
+                self._line.call(hopeful)
         if not turn.groups:
             self._outlook.forget(turn)
 
-    def _give_up(self, turn: Turn, own: list[Hold]) -> None:
-        """Ends the nominations of a refused gang that we wrote. Someone else's may be a plan that we cannot see.
+    def _displace(self, victims: list[Victim], taker: Turn | None) -> None:
+        """Strikes out what the pass had planned for these victims. They are out of the views already."""
+        planned = [seat for victim in victims for seat in victim.seats if seat.stage is not Stage.RUN]
+        withdrawn = [seat for seat in planned if seat.stage is Stage.BIND]
+        self.draft.forget(planned)
+        withdrawn += self._withdraw_dependants(withdrawn, taker)
+        for victim in victims:
+            if victim.evicts and not victim.is_spare and victim.gang and (turn := self.turns.get(victim.gang.id)):
+                turn.refusal = WaitingForMembers(len(turn.gang.ready), turn.gang.floor.total, evicted=True)
+                turn.reconsider()
+        self._lose(holds.honour(self.draft, [s for victim in victims if victim.is_hold for s in victim.seats]))
+        for turn in {self.turns[seat.pod.membership.gang] for seat in withdrawn}:
+            turn.reconsider()
+            if turn.withdrawn_in != self._round:  # once a round, so that a round ends whatever happens
+                turn.withdrawn_in = self._round
+                self._call(turn)
+        self._freeings += len(withdrawn)
+
+    def _withdraw_dependants(self, withdrawn: list[Seat], taker: Turn | None) -> list[Seat]:
+        """A bind may be valid only after one that is withdrawn. Its gang starts over, and so on down the line."""
+        marks = {mark for seat in withdrawn for mark in seat.shape.footprint.marks}
+        dependants: list[Seat] = []
+        for seat in list(self.draft.seats.values()) if marks else ():
+            gang = seat.pod.membership.gang
+            # The taker was placed with the withdrawn gone already.
+            lost = (
+                {m for s in dependants for m in s.shape.footprint.marks} if taker and gang == taker.gang.id else marks
+            )
+            if seat.stage is Stage.BIND and seat.pod.key in self.draft.seats and seat.shape.relies_on & lost:
+                theirs = list(self.draft.by_gang[gang].values())
+                self.draft.release(theirs)
+                dependants += theirs
+                marks.update(mark for other in theirs for mark in other.shape.footprint.marks)
+        return dependants
+
+    def _refuse(self, turn: Turn, own: list[Seat]) -> None:
+        self._give_up(turn, own)
+        self._outlook.forget(turn)
+        for group in turn.groups:
+            for mark in group.shape.relies_on:
+                self._hoping_for.setdefault(mark, {})[turn] = None
+        if turn.gang.part_bound:
+            self._evict_if_beyond_repair(turn.gang)
+
+    def _give_up(self, turn: Turn, own: list[Seat]) -> None:
+        """Of these released holds, ends those that we wrote. Someone else's may be a plan that we cannot see.
 
         A file from kubectl does not name the writer. There, we end them if we ourselves have broken up that plan.
         """
         writers = (FIELD_MANAGER, "") if turn.displaced else (FIELD_MANAGER,)
-        ours = [hold for hold in own if hold.planned or hold.pod.nominated_by in writers]
-        self.holds.release(ours)
-        self._freeings += len(ours)
+        kept = [hold for hold in own if not hold.planned and hold.pod.nominated_by not in writers]
+        self.draft.restore(kept)
+        self._freeings += len(own) - len(kept)
 
-    def _lose(self, holds: list[Hold]) -> None:
-        self._freeings += len(holds)
-        for hold in holds:
-            if self._ledger.is_ours(hold.pod):
-                self._turns[hold.pod.membership.gang].displaced = True
+    def _evict_if_beyond_repair(self, gang: Gang) -> None:
+        if gang.id in self.victims.restraints.takers:
+            return
+        deadline, victim = give_up_at(self.draft, gang), self.victims.whole(gang)
+        if victim and deadline is not None and deadline <= self._now and not self.victims.is_undeletable(victim):
+            self.draft.enter(victim.seats, -1)
+            self.evictions.condemn(victim, gang.id, EvictionReason.GANG_INCOMPLETE)
+            self._displace([victim], None)
+
+    def _lose(self, lost: list[Seat]) -> None:
+        self._freeings += len(lost)
+        for hold in lost:
+            if turn := self._turn_of(hold.pod):
+                turn.displaced = True
+                turn.nominated.discard(hold.pod.key)
 
     def _honour_late(self) -> None:
         """Room that has just been freed goes first to the nominations that it kept from holding."""
 
         def is_open(pod: Pod) -> bool:
-            turn = self._turns[pod.membership.gang] if self._ledger.is_ours(pod) else None
+            turn = self._turn_of(pod)
             if turn is None or pod not in turn.gang.ready:
                 return True
-            if turn.stage is None:
-                return turn.minimum_tried is None or not (turn.displaced or pod.nominated_by == FIELD_MANAGER)
-            return False
+            is_given_up = turn.minimum_tried is not None and (turn.displaced or pod.nominated_by == FIELD_MANAGER)
+            return turn.stage is None and not is_given_up
 
-        claims = [claim for claim in self._unfit if claim.pod.key not in self.holds.by_pod and is_open(claim.pod)]
-        self._unfit = self.holds.honour(claims)
+        claims = [claim for claim in self._unfit if claim.pod.key not in self.draft.seats and is_open(claim.pod)]
+        self._unfit = holds.honour(self.draft, claims)
 
-    def _stamp(self, turn: Turn) -> tuple[int, int]:
-        return self._freeings, self._placings if turn.is_sociable else -1
+    def _stamp(self, turn: Turn) -> tuple[int, int, int]:
+        # Rights move with every placement and room with every eviction, so those are looked at once a round.
+        once_a_round = turn.stage is not Stage.NOMINATE and (self.draft.books.is_shared or self.draft.evictions)
+        return self._freeings, self._placings if turn.is_sociable else -1, self._round if once_a_round else -1
 
-    def _hints(self, groups: Sequence[Group]) -> _Hints:
-        if not self._ledger.nominees and not self.holds.by_pod:
-            return {}
-        pods = [pod for group in groups for pod in group.members]
+    def _likeness(self, turn: Turn, *wanted: Hashable) -> Hashable:
+        gang = turn.gang
+        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, self._attempts.may_evict(turn)
+        # A gang's own running pods are victims to any other, so it is like no other.
+        return wanted, turn.leaf, terms, gang.id if gang.running else None, self._stamp(turn)
+
+    def _holds_of(self, groups: Sequence[Group]) -> list[Seat]:
+        seats = self.draft.seats
+        return [seats[pod.key] for group in groups for pod in group.members if pod.key in seats]
+
+    def _hints(self, groups: Sequence[Group], own: list[Seat]) -> Hints:
+        pods = (pod for group in groups for pod in group.members if pod.nominated) if self._ledger.nominees else ()
         named = {pod.key: row for pod in pods if (row := self._row_named_by(pod)) is not None}
-        return named | {hold.pod.key: hold.row for hold in self.holds.of(pods)}
+        return named | {hold.pod.key: hold.row for hold in own}
+
+    def _turn_of(self, pod: Pod) -> Turn | None:
+        return self.turns[pod.membership.gang] if self._ledger.is_ours(pod) else None
 
     def _row_named_by(self, pod: Pod) -> int | None:
         nodes = self._ledger.nodes
         return nodes.row_of[pod.nominated] if nodes.get(pod.nominated) else None
-
-    def _as_room(self, group: Group, hints: _Hints) -> Ints:
-        rows = np.array([hints[pod.key] for pod in group.members if pod.key in hints], np.int64)
-        return np.bincount(rows, minlength=self._ledger.nodes.size)
-
-
-def _seats(moves: list[Move], hints: _Hints) -> _Seats:
-    """In the order of the moves, since a member may be valid only after another."""
-    rows: dict[Group, list[int]] = {}
-    for move in moves:
-        rows.setdefault(move.group, []).extend(move.rows)
-    members = {group: iter(group.assign(theirs, hints)) for group, theirs in rows.items()}
-    return [(next(members[move.group]), row) for move in moves for row in move.rows]

@@ -18,7 +18,7 @@ class Shape:
     """Interned, so two shapes are equal only if they are the same object."""
 
     def __init__(self, requests: Requests, rules: tuple[Rule, ...]) -> None:
-        self.requests = requests
+        self.requests, self.amounts = requests, dict(requests)
         self.node_constraints = tuple(rule for rule in rules if isinstance(rule, NodeConstraint))
         self.pod_constraints = tuple(rule for rule in rules if isinstance(rule, PodConstraint))
         self.preferences = tuple(rule for rule in rules if isinstance(rule, Preference))

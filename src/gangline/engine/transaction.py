@@ -1,5 +1,6 @@
 """The one place where a pass changes the ledger. Everything that it does is undone when the pass ends."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from types import TracebackType
 from typing import Self
@@ -12,34 +13,41 @@ from gangline.engine.state.view import Counts
 class Stage(Enum):
     BIND = auto()  # the pod enters both views
     NOMINATE = auto()  # the pod enters the later view only
+    RUN = auto()  # the pod is on its node already; as a victim it leaves the later view only
 
 
 class Transaction:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.nominees = 0
-        self._log: list[tuple[Shape, Counts, Stage, int]] = []
+        self.victims = 0
+        self._log: list[Callable[[], object]] = []
 
     def add(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self._log.append((shape, counts, stage, +1))
+        self.on_rollback(lambda: self._apply(shape, counts, stage, -1))
         self._apply(shape, counts, stage, +1)
 
     def remove(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self._log.append((shape, counts, stage, -1))
+        self.on_rollback(lambda: self._apply(shape, counts, stage, +1))
         self._apply(shape, counts, stage, -1)
+
+    def on_rollback(self, undo: Callable[[], object]) -> None:
+        self._log.append(undo)
 
     def savepoint(self) -> "Savepoint":
         return Savepoint(self, len(self._log))
 
     def undo_to(self, length: int) -> None:
         while len(self._log) > length:
-            shape, counts, stage, sign = self._log.pop()
-            self._apply(shape, counts, stage, -sign)
+            self._log.pop()()
 
     def _apply(self, shape: Shape, counts: Counts, stage: Stage, sign: int) -> None:
         if stage is Stage.BIND:
             self.ledger.now.add(shape.footprint, counts, sign)
             self.ledger.later.add(shape.footprint, counts, sign)
+        elif stage is Stage.RUN:
+            self.ledger.later.add(shape.footprint, counts, sign)
+            self.victims -= sign * sum(counts.values())
         else:
             self.ledger.later.add(shape.nominee_footprint, counts, sign)
             self.nominees += sign * sum(counts.values())

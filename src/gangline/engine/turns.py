@@ -1,10 +1,10 @@
 """A gang's place in line, and how far it has got in this pass."""
 
-import math
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 
-from gangline.engine.ledger import Ledger
-from gangline.engine.placement.groups import Group, group_members
+from gangline.engine.draft import Draft
+from gangline.engine.placement.groups import Group, group_members, selections, total_of
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Stage
 from gangline.model.gangs import Gang
@@ -17,39 +17,42 @@ def place_in_line(gang: Gang) -> tuple[bool, int, float, GangId]:
 
 
 class Turn:
-    def __init__(self, ledger: Ledger, gang: Gang, place: int) -> None:
-        self.gang, self.place = gang, place
-        self.groups = group_members(ledger, gang.ready)  # the members that this pass has not bound
-        self.is_sociable = any(group.shape.is_sociable for group in self.groups)
-        self.stage: Stage | None = None if gang.missing.total else Stage.BIND  # what its minimum has reached
+    def __init__(self, draft: Draft, gang: Gang, place: int) -> None:
+        self.gang, self.place, self.leaf = gang, place, draft.books.leaf_of(gang.queue)
+        self.refusal = draft.books.refusal(gang)  # what keeps its ready members out of the pass
+        self._draft = draft
         self.outcome: Outcome | None = None  # of the last search for its minimum
         self.displaced = False  # some room that was held for it has been taken
-        self.nominated_minimum: set[str] = set()
+        self.withdrawn_in = -1  # the last round in which some of its binds were struck out
+        self.reconsider()
+        self.is_sociable = any(group.shape.is_sociable for group in self.groups)
+
+    def reconsider(self) -> None:
+        """Sets it back to what the draft still has of it."""
+        seats = self._draft.by_gang.get(self.gang.id, {})
+        unbound = [pod for pod in self.gang.ready if pod.key not in seats or seats[pod.key].stage is not Stage.BIND]
+        self.groups = [] if self.refusal else group_members(self._draft.ledger, unbound)
+        has_started = not self.gang.missing.total or len(unbound) < len(self.gang.ready)
+        self.stage: Stage | None = Stage.BIND if has_started else None  # what its minimum has reached
+        self.nominated: set[str] = set()  # the members that this pass has nominated
         self.minimum_tried: Hashable = None
         self.spares_tried: Hashable = None
 
-    def rank_of(self, pod: Pod) -> float:
-        """Room held for a gang that goes first, whatever its priority, must not be taken by one behind it."""
-        return math.inf if self.gang.part_bound and self.groups and not pod.gates else self.gang.priority
+    @cached_property
+    def least_ask(self) -> dict[str, int]:
+        """What its minimum is charged, if it is made of the smallest members."""
+        return total_of(next(selections(self.groups, self.gang.missing, ())))
 
     def waiting(self) -> list[Pod]:
         return [pod for group in self.groups for pod in group.members]
 
     def spares(self) -> list[Group]:
         """In the order of their first members, not by size: no spare needs another."""
-        groups = without(self.groups, self.nominated_minimum)
+        groups = without(self.groups, self.nominated) if self.nominated else list(self.groups)
         if len(groups) > 1:
             position = {pod.key: index for index, pod in enumerate(self.gang.ready)}
             groups.sort(key=lambda group: position[group.members[0].key])
         return groups
-
-    def demand(self) -> Hashable:
-        """Equal for gangs that no placement can tell apart."""
-        return outline(self.groups), self.gang.missing
-
-
-def outline(groups: Iterable[Group]) -> Hashable:
-    return tuple((group.shape, group.role, len(group.members)) for group in groups)
 
 
 def without(groups: Iterable[Group], keys: set[str]) -> list[Group]:

@@ -3,51 +3,93 @@
 Refusals are explained once the pass is over, so the numbers are those that the next pass will find too.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 
 from gangline.engine.diagnosis import diagnose
-from gangline.engine.holds import Holds
-from gangline.engine.placement.groups import Group
+from gangline.engine.eviction.objections import objections_to_evicting
+from gangline.engine.eviction.toll import Toll
+from gangline.engine.eviction.victims import Victims
+from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.search import Outcome
-from gangline.engine.transaction import Transaction
-from gangline.engine.turns import Turn, outline, without
-from gangline.model.gangs import Minimum
-from gangline.model.plans import Waiting
-from gangline.model.pods import Pod
-from gangline.model.reasons import Reason, SearchBudgetSpent, Unschedulable, WaitingForRoom
+from gangline.engine.queues.rights import Claim
+from gangline.engine.repairs import give_up_at
+from gangline.engine.turns import Turn, without
+from gangline.model.plans import Incomplete, Waiting
+from gangline.model.pods import GangId, Pod
+from gangline.model.reasons import CapKind, Objection, Reason, SearchBudgetSpent, Unschedulable, WaitingForRoom
 
 
 class Verdicts:
-    def __init__(self, transaction: Transaction, holds: Holds) -> None:
-        self._transaction, self._holds = transaction, holds
+    def __init__(self, victims: Victims, explained: Container[GangId]) -> None:
+        self._victims, self._draft, self._explained = victims, victims.draft, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
+        self._objections: dict[Hashable, tuple[tuple[Objection, int], ...]] = {}
 
     def on(self, turn: Turn) -> Iterator[Waiting]:
-        if turn.groups:
-            for pods, reason in self._reasons(turn):
-                keys = {pod.key for pod in pods}
-                yield Waiting(turn.gang.id, tuple(pod for pod in turn.gang.ready if pod.key in keys), reason)
-        yield from turn.gang.barred
+        gang = turn.gang
+        if turn.refusal and gang.ready:
+            yield Waiting(gang.id, gang.ready, turn.refusal)
+        elif turn.groups:
+            held = [seat for seat in self._draft.holds_of(gang.id) if not seat.pod.gates and not seat.pod.flaw]
+            if turn.stage is None:
+                self._draft.release(held)  # a gang is not in its own way
+                yield self._refusal(turn, turn.groups, is_alike=not held)
+                self._draft.restore(held)
+            else:
+                if held:
+                    yield Waiting(
+                        gang.id, _in_order(turn, [s.pod for s in held]), WaitingForRoom(len({s.row for s in held}))
+                    )
+                if spares := without(turn.groups, {seat.pod.key for seat in held}):
+                    yield self._refusal(turn, spares, is_alike=True)
+        yield from gang.barred
 
-    def _reasons(self, turn: Turn) -> Iterator[tuple[list[Pod], Reason]]:
-        held = self._holds.of(turn.waiting())
-        if turn.outcome is Outcome.BUDGET_SPENT:
-            yield turn.waiting(), SearchBudgetSpent(self._transaction.ledger.settings.search_budget)
-        elif turn.stage is None and held:
-            with self._transaction.savepoint():
-                self._holds.lift(held)  # a gang is not in its own way
-                reason = diagnose(self._transaction, turn.groups, turn.gang.missing)
-            yield turn.waiting(), reason
-        elif turn.stage is None:
-            yield turn.waiting(), self._diagnose(turn.groups, turn.gang.missing)
+    def incomplete(self, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
+        for key, gang in sorted(self._draft.ledger.roster.in_part.items()):
+            stage = turns[key].stage if key in turns else None
+            if stage is None and gang.running[0].key not in self._draft.evictions:
+                yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(self._draft, gang))
+
+    def _refusal(self, turn: Turn, groups: Sequence[Group], is_alike: bool) -> Waiting:
+        are_spares = turn.stage is not None
+        minimum = None if are_spares else turn.gang.missing
+        claim = Claim(
+            self._draft.books, turn.gang, groups[-1].shape.amounts if are_spares else turn.least_ask, are_spares
+        )
+        excess = next(claim.excesses(), None)
+        reason: Reason
+        if turn.outcome is Outcome.BUDGET_SPENT and not are_spares:
+            reason = SearchBudgetSpent(self._draft.ledger.settings.search_budget)
+        elif excess and excess.kind is not CapKind.RESERVE:
+            reason = excess
         else:
-            if held:
-                yield [hold.pod for hold in held], WaitingForRoom(len({hold.row for hold in held}))
-            if spares := without(turn.groups, {hold.pod.key for hold in held}):
-                yield [pod for group in spares for pod in group.members], self._diagnose(spares, None)
+            like_gangs = outline(groups), minimum, None if is_alike else turn
+            if like_gangs not in self._diagnoses:
+                self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
+            reason = diagnosis = self._diagnoses[like_gangs]
+            # Others' reserve is the reason only where the gang would fit but for it.
+            if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
+                reason = excess
+        pods = _in_order(turn, [pod for group in groups for pod in group.members])
+        return Waiting(
+            turn.gang.id, pods, reason, self._why_not_evict(claim, groups) if turn.gang.id in self._explained else ()
+        )
 
-    def _diagnose(self, groups: Sequence[Group], minimum: Minimum | None) -> Unschedulable:
-        like_gangs = outline(groups), minimum
-        if like_gangs not in self._diagnoses:
-            self._diagnoses[like_gangs] = diagnose(self._transaction, groups, minimum)
-        return self._diagnoses[like_gangs]
+    def _why_not_evict(self, claim: Claim, groups: Sequence[Group]) -> tuple[tuple[Objection, int], ...]:
+        gang, may_evict = claim.gang, claim.gang.id not in self._victims.restraints.takers
+        like_gangs = (
+            outline(groups),
+            claim.leaf,
+            gang.priority,
+            gang.terms,
+            may_evict,
+            gang.id if gang.running else None,
+        )
+        if like_gangs not in self._objections:
+            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim, may_evict), groups)
+        return self._objections[like_gangs]
+
+
+def _in_order(turn: Turn, pods: list[Pod]) -> tuple[Pod, ...]:
+    keys = {pod.key for pod in pods}
+    return tuple(pod for pod in turn.gang.ready if pod.key in keys)

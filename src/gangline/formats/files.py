@@ -40,7 +40,7 @@ class ClusterFiles:
     def __init__(self, paths: Sequence[str]) -> None:
         self.warnings: list[str] = []
         self._objects: dict[tuple[type, str], ClusterObject] = {}
-        self._priorities = dict(_BUILT_IN_PRIORITIES)  # the default class is under ""
+        self._priorities = {name: wire.PriorityClass(value=value) for name, value in _BUILT_IN_PRIORITIES.items()}
         self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
         self._skipped: Counter[str] = Counter()
         for name, data in _contents(paths):
@@ -85,8 +85,8 @@ class ClusterFiles:
         _check_type(kind_name, heading.api_version)
         if kind_name == "PriorityClass":
             priority = wire.decode(item, wire.PriorityClass)
-            self._priorities[priority.metadata.name] = priority.value
-            self._priorities |= {"": priority.value} if priority.global_default else {}
+            self._priorities[priority.metadata.name] = priority
+            self._priorities |= {"": priority} if priority.global_default else {}
             return
         kind = _KINDS.get(kind_name)
         if kind is None or heading.api_version not in ("", kind.api_version):
@@ -106,8 +106,10 @@ class ClusterFiles:
 
     def _resolve_priorities(self) -> None:
         for key, name in self._classes_of_pods.items():
-            if self._priorities.get(name):
-                self._objects[Pod, key] = replace(self._objects[Pod, key], priority=self._priorities[name])
+            pod, found = self._objects[Pod, key], self._priorities.get(name)  # the default class is under ""
+            if found and isinstance(pod, Pod):
+                terms = replace(pod.terms, may_evict=False) if found.preemption_policy == "Never" else pod.terms
+                self._objects[Pod, key] = replace(pod, priority=found.value, terms=terms)
         for name in sorted(set(self._classes_of_pods.values()) - set(self._priorities) - {""}):
             self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
 

@@ -75,7 +75,7 @@ def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role:
     for key in (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY):
         if key in metadata.labels and key not in metadata.annotations:
             raise InputError(f"{key} is a label here, but must be an annotation")
-    for key in (_GANG, _ROLE):
+    for key in (_GANG, _ROLE, PREFIX + "queue"):
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
     if lone and max(minimum or 0, of_role or 0) > 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gangline.formats.quantities import format_amount
+from gangline.formats.queue_messages import queue_message
 from gangline.model import reasons
 from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
@@ -47,6 +48,8 @@ def message(reason: Reason) -> str:
             return _unschedulable(reason)
         case reasons.WaitingForRoom(nodes):
             return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
+        case reasons.WaitingForMembers(evicted=True):
+            return "its running members are being evicted"
         case reasons.WaitingForMembers(present, minimum, gated, role):
             held = f"; {counted(gated, 'more is', 'more are')} behind scheduling gates" if gated else ""
             return (
@@ -60,7 +63,7 @@ def message(reason: Reason) -> str:
             return f"{f'member {member}' if member else 'it'} uses {feature}, which gangline does not support"
         case reasons.SearchBudgetSpent(steps):
             return f"no placement found in {steps} search steps, though one may exist; raise the setting searchBudget"
-    raise AssertionError(reason)
+    return queue_message(reason)
 
 
 def need(fit: Fit, spares: bool = False) -> str:

@@ -61,7 +61,7 @@ def _needs_of(essence: bytes) -> Needs:
     return Needs(
         requests=pod_requests(spec, pod.status),
         tolerations=tuple(sorted({Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations})),
-        node_selector=_selector(wire.LabelSelector(spec.node_selector)),
+        node_selector=read_selector(wire.LabelSelector(spec.node_selector)),
         node_terms=tuple(map(_node_term, required_nodes.node_selector_terms)) if required_nodes else None,
         ports=tuple(sorted(set(_host_ports(spec)))),
         affinity=tuple(_pod_term(term, pod.metadata) for term in affinity.pod_affinity.required),
@@ -88,7 +88,7 @@ def _requirements(expressions: list[wire.Expression]) -> Selector:
     return tuple(sorted({Requirement(e.key, e.operator, tuple(sorted(set(e.values)))) for e in expressions}))
 
 
-def _selector(selector: wire.LabelSelector) -> Selector:
+def read_selector(selector: wire.LabelSelector) -> Selector:
     equalities = [wire.Expression(key, Operator.IN, [value]) for key, value in selector.match_labels.items()]
     return _requirements(equalities + selector.match_expressions)
 
@@ -102,13 +102,13 @@ def _like_own(keys: list[str], operator: Operator, labels: Labels) -> list[Requi
 
 
 def _narrowed(selector: wire.LabelSelector | None, further: list[Requirement]) -> Selector | None:
-    return None if selector is None else tuple(sorted({*_selector(selector), *further}))
+    return None if selector is None else tuple(sorted({*read_selector(selector), *further}))
 
 
 def _pod_term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> PodTerm:
     further = _like_own(term.match_label_keys, Operator.IN, owner.labels)
     further += _like_own(term.mismatch_label_keys, Operator.NOT_IN, owner.labels)
-    by_label = None if term.namespace_selector is None else _selector(term.namespace_selector)
+    by_label = None if term.namespace_selector is None else read_selector(term.namespace_selector)
     namespaces = term.namespaces if term.namespaces or by_label is not None else [owner.namespace]
     return PodTerm(
         PodSelector(_narrowed(term.label_selector, further), frozenset(namespaces), by_label), term.topology_key

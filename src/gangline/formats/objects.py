@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from gangline.formats import wire
 from gangline.formats.membership import read_membership
-from gangline.formats.needs import read_needs
-from gangline.formats.quantities import parse_time, to_amount
+from gangline.formats.needs import read_needs, read_selector
+from gangline.formats.quantities import parse_duration, parse_time, to_amount
 from gangline.formats.requests import read_quantities
+from gangline.formats.terms import read_terms
 from gangline.formats.unsupported import find_unsupported
-from gangline.model.cluster import NAMESPACE_NAME_LABEL, ClusterObject, Job, Namespace
+from gangline.model.cluster import NAMESPACE_NAME_LABEL, ClusterObject, DisruptionBudget, Job, Namespace
 from gangline.model.needs import Needs
 from gangline.model.nodes import Node, Taint
-from gangline.model.pods import Phase, Pod
+from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Terms
+from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
 
@@ -31,6 +33,8 @@ def read_pod(pod: wire.Pod) -> Pod:
     owner = next((owner for owner in metadata.owner_references if owner.controller), None)
     membership, invalid = read_membership(metadata, owner)
     needs, disruption = read_needs(pod), status.condition("DisruptionTarget")
+    terms, bad_terms = read_terms(pod, owner)
+    is_disrupted = disruption is not None and disruption.status == "True"
     return Pod(
         metadata.key,
         sys.intern(metadata.namespace or "default"),
@@ -40,18 +44,21 @@ def read_pod(pod: wire.Pod) -> Pod:
         needs,
         membership,
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
+        terms=terms,
         priority=spec.priority or 0,
         created=_created(metadata),
         controller=(owner.uid or f"{owner.kind} {metadata.namespace}/{owner.name}") if owner else "",
         node=spec.node_name,
+        started=_started(pod) if spec.node_name else math.inf,
         phase=_PHASES.get(status.phase, Phase.ACTIVE),
         deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
-        disrupted=disruption is not None and disruption.status == "True",
+        disrupted=is_disrupted,
+        condemned=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
-        flaw=invalid or find_unsupported(pod, needs),
+        flaw=invalid or bad_terms or find_unsupported(pod, needs),
     )
 
 
@@ -59,17 +66,18 @@ def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:
     """A pod of a live cluster that we cannot read. On a node it takes every slot, since it might need anything."""
     pod = read_pod(outline)
     needs = Needs(((PODS, MAX_AMOUNT if pod.node else 1),))
-    return replace(pod, needs=needs, flaw=Invalid(f"the pod cannot be read: {problem}"))
+    return replace(
+        pod, needs=needs, terms=Terms(protection=Protection.SYSTEM), flaw=Invalid(f"the pod cannot be read: {problem}")
+    )
 
 
 def read_node(node: wire.Node) -> Node:
     # The server copies the capacity to a missing allocatable. A manifest has not been through that.
     quantities = node.status.capacity if node.status.allocatable is None else node.status.allocatable
-    amounts = read_quantities(quantities, "allocatable")
     return Node(
         node.metadata.name,
         {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()},
-        {sys.intern(resource): to_amount(resource, amount) for resource, amount in amounts.items()},
+        _amounts(quantities, "allocatable"),
         tuple(sorted(Taint(taint.key, taint.effect, taint.value) for taint in node.spec.taints)),
         node.spec.unschedulable,
     )
@@ -82,6 +90,31 @@ def read_namespace(namespace: wire.Object) -> Namespace:
 
 def read_job(job: wire.Object) -> Job:
     return Job(job.metadata.key, job.metadata.uid or f"Job {job.metadata.key}", _created(job.metadata))
+
+
+def read_queue(queue: wire.Queue) -> Queue:
+    spec = queue.spec
+    return Queue(
+        queue.metadata.name,
+        spec.parent,
+        _amounts(spec.quota, "quota"),
+        _amounts(spec.limit, "limit"),
+        _amounts(spec.reserve, "reserve"),
+        spec.weight,
+        spec.priority,
+        spec.reclaimable,
+        None if spec.min_runtime is None else parse_duration(spec.min_runtime),
+        None if spec.repair_timeout is None else parse_duration(spec.repair_timeout),
+        None if spec.namespaces is None else frozenset(spec.namespaces),
+        spec.suspend,
+    )
+
+
+def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
+    metadata, selector, status = budget.metadata, budget.spec.selector, budget.status
+    pods = None if selector is None else read_selector(selector)
+    namespace = metadata.namespace or "default"
+    return DisruptionBudget(metadata.key, namespace, pods, status.disruptions_allowed, frozenset(status.disrupted_pods))
 
 
 @dataclass(frozen=True)
@@ -106,11 +139,32 @@ NAMESPACE = Kind("Namespace", "v1", "namespaces", False, wire.Object, Namespace,
 NODE = Kind("Node", "v1", "nodes", False, wire.Node, Node, read_node)
 JOB = Kind("Job", "batch/v1", "jobs", True, wire.Object, Job, read_job)
 POD = Kind("Pod", "v1", "pods", True, wire.Pod, Pod, read_pod)
-KINDS: tuple[Kind[Any], ...] = (NAMESPACE, NODE, JOB, POD)
+QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queue, read_queue)
+BUDGET = Kind(
+    "PodDisruptionBudget",
+    "policy/v1",
+    "poddisruptionbudgets",
+    True,
+    wire.DisruptionBudget,
+    DisruptionBudget,
+    read_budget,
+)
+KINDS: tuple[Kind[Any], ...] = (NAMESPACE, QUEUE, NODE, JOB, BUDGET, POD)
 
 
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _amounts(quantities: wire.Quantities, where: str) -> dict[str, int]:
+    return {sys.intern(name): to_amount(name, amount) for name, amount in read_quantities(quantities, where).items()}
+
+
+def _started(pod: wire.Pod) -> float:
+    """The kubelet's time, or until it has given one, that of the bind."""
+    scheduled = pod.status.condition("PodScheduled")
+    time = pod.status.start_time or (scheduled.last_transition_time if scheduled else None)
+    return parse_time(time) if time else _created(pod.metadata)
 
 
 def _created(metadata: wire.Metadata) -> float:

@@ -48,7 +48,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 def parse_duration(text: str) -> float:
     """Seconds, from Go's notation."""
-    if not text or _DURATION_PART.sub("", text):
+    if text != "0" and (not text or _DURATION_PART.sub("", text)):
         raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 5m or 1h30m)")
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 

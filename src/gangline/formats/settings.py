@@ -19,6 +19,8 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     topology: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.topology
     search_budget: Annotated[int, Meta(ge=0)] = _DEFAULTS.search_budget
     stuck_after: str | None = None
+    repair_timeout: str | None = None
+    hard_disruption_budgets: bool = False
 
 
 def read_settings(path: Path) -> Settings:
@@ -28,6 +30,7 @@ def read_settings(path: Path) -> Settings:
             raise InputError("it holds more than one document")
         file = wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile()
         stuck_after = _DEFAULTS.stuck_after if file.stuck_after is None else parse_duration(file.stuck_after)
+        repair = _DEFAULTS.repair_timeout if file.repair_timeout is None else parse_duration(file.repair_timeout)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:
@@ -37,4 +40,6 @@ def read_settings(path: Path) -> Settings:
         topology=file.topology,
         search_budget=file.search_budget,
         stuck_after=stuck_after,
+        repair_timeout=repair,
+        hard_disruption_budgets=file.hard_disruption_budgets,
     )

@@ -36,7 +36,6 @@ _ANNOTATIONS = {
     PREFIX + "topology-required": "a required topology",
 }
 _FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
-_QUEUE = PREFIX + "queue"
 
 
 def find_unsupported(pod: wire.Pod, needs: Needs) -> Unsupported | None:
@@ -56,6 +55,4 @@ def find_unsupported(pod: wire.Pod, needs: Needs) -> Unsupported | None:
     for resource, _ in needs.requests:
         if resource.startswith(_FRACTION_RESOURCES):
             return Unsupported(f"a GPU fraction (the resource {resource})")
-    if labels.get(_QUEUE, "default") != "default":
-        return Unsupported(f"a queue (the label {_QUEUE})")
     return None

@@ -199,6 +199,7 @@ class PodSpec(Wire):
     scheduler_name: str = ""
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     scheduling_gates: list[Named] = []
     volumes: list[dict[str, Raw]] = []
     resource_claims: list[Present] = []
@@ -211,6 +212,7 @@ class Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class ContainerStatus(Wire):
@@ -227,6 +229,7 @@ class PodStatus(Wire):
     phase: str = ""
     conditions: list[Condition] = []
     nominated_node_name: str = ""
+    start_time: str | None = None
 
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == kind), None)
@@ -261,6 +264,39 @@ class Node(Object):
 class PriorityClass(Object):
     value: int = 0
     global_default: bool = False
+    preemption_policy: str = ""
+
+
+class QueueSpec(Wire, forbid_unknown_fields=True):
+    parent: str = ""
+    quota: Quantities = {}
+    limit: Quantities = {}
+    reserve: Quantities = {}
+    weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 1
+    priority: int = 0
+    reclaimable: bool = True
+    min_runtime: str | None = None
+    repair_timeout: str | None = None
+    namespaces: list[str] | None = None
+    suspend: bool = False
+
+
+class Queue(Object):
+    spec: QueueSpec = field(default_factory=QueueSpec)
+
+
+class BudgetSpec(Wire):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Wire):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str | None] = {}
+
+
+class DisruptionBudget(Object):
+    spec: BudgetSpec = field(default_factory=BudgetSpec)
+    status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
 def decode_outline(data: Json) -> Pod:

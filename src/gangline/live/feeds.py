@@ -7,12 +7,13 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.objects import JOB, KINDS, POD, Kind, unreadable_pod
+from gangline.formats.objects import JOB, KINDS, POD, QUEUE, Kind, unreadable_pod
 from gangline.live.api import NO_ANSWER, Api, ApiError
 from gangline.live.logs import log
 from gangline.live.mirror import Mirror
 from gangline.live.watch import list_into
 from gangline.model.pods import Pod
+from gangline.model.queues import Queue
 
 
 class Feed:
@@ -24,7 +25,8 @@ class Feed:
 
     def begin_list(self) -> None:
         self._unconfirmed = set(self._keys)
-        self.set_watching(False)
+        if self._keys:  # an empty kind that is asked for again and again must wake nobody
+            self.set_watching(False)
 
     def end_list(self) -> None:
         for key in list(self._unconfirmed):
@@ -59,6 +61,8 @@ class Feed:
         self._seen(key)
         if self.kind is POD and outline.metadata.name:
             self._mirror.put_pod(unreadable_pod(outline, problem), outline)
+        elif self.kind is QUEUE:  # its work must wait, not fall to another queue
+            self._mirror.put(Queue(key, unreadable=problem))
         else:
             self._mirror.remove(self.kind.model, key)
         self._unreadable.add(key)
@@ -75,9 +79,9 @@ class Feed:
         self._mirror.remove(self.kind.model, key)
 
 
-async def read_cluster(api: Api, mirror: Mirror) -> dict[Feed, str]:
+async def read_cluster(api: Api, mirror: Mirror) -> dict[Feed, str | None]:
     """Lists everything once. Returns each feed with the version to watch it from."""
-    versions = {}
+    versions: dict[Feed, str | None] = {}
     for kind in KINDS:
         feed = Feed(kind, mirror)
         try:

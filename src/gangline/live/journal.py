@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Hashable
 
 from gangline.formats.messages import message
+from gangline.formats.queue_messages import fault_in_words, incomplete_in_words
 from gangline.live.logs import log
 from gangline.live.metrics import WAITING_PODS
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId
+from gangline.model.queues import Fault
 
-_NODES_NAMED = 16
+_NAMES_SHOWN = 16
 
 
 class Journal:
@@ -17,6 +19,12 @@ class Journal:
         self._dry_run = dry_run
         self._said: set[Hashable] = set()
         self._reasons: set[str] = set()
+        self._faults: set[Fault] = set()
+
+    def record_faults(self, faults: set[Fault]) -> None:
+        for text in sorted(map(fault_in_words, faults - self._faults)):
+            log.warning("faulty queue", problem=text)
+        self._faults = faults
 
     def record(self, plan: Plan) -> None:
         said: set[Hashable] = set()
@@ -31,8 +39,17 @@ class Journal:
             said.add((gang, len(nodes)))
             if (gang, len(nodes)) not in self._said:
                 log.info(
-                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NODES_NAMED])
+                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
                 )
+        for taker, pods in Counter(eviction.taker for eviction in plan.evictions).items() if self._dry_run else ():
+            said.add((taker, "evicts", pods))
+            if (taker, "evicts", pods) not in self._said:
+                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.taker == taker})
+                log.info("would evict", pods=pods, gangs=",".join(victims[:_NAMES_SHOWN]), taker=str(taker))
+        for broken in plan.incomplete:
+            said.add((broken.gang, "incomplete"))
+            if (broken.gang, "incomplete") not in self._said:
+                log.info("incomplete", gang=str(broken.gang), message=incomplete_in_words(broken))
         self._said = said
         self._reasons.update(waiting_pods)
         for code in self._reasons:

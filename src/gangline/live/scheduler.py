@@ -4,7 +4,10 @@ import asyncio
 import time
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from gangline.engine.ledger import Ledger
+from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
 from gangline.live.api import Api
 from gangline.live.feeds import read_cluster
@@ -14,6 +17,7 @@ from gangline.live.metrics import PASS_SECONDS
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
 from gangline.live.watch import follow
+from gangline.model.plans import Restraints
 from gangline.model.settings import Settings
 
 # Changes come in bursts. Resting at least as long as the last pass took leaves half the time to watches and writes.
@@ -70,8 +74,15 @@ class Scheduler:
                     await asyncio.wait_for(self._mirror.changed.wait(), expires and expires - time.time())
 
     def _pass(self) -> float | None:
+        ledger, now = self._mirror.ledger, time.time()
+        restraints = self._outbox.restraints() if self._outbox else Restraints()
         with PASS_SECONDS.time():
-            plan = decide(self._mirror.ledger, time.time())
+            plan = decide(ledger, now, restraints)
+            # A victim whose own bind is still on its way cannot be evicted yet, and no other should be in its place.
+            while early := {e.taker for e in plan.evictions if e.pod.key in self._mirror.waiting} - restraints.takers:
+                restraints = replace(restraints, takers=restraints.takers | early)
+                plan = decide(ledger, now, restraints)
+        self._journal.record_faults(set(Tree(ledger.queues, ()).faults()))
         self._journal.record(plan)
         if self._outbox:
             self._outbox.submit(plan)

@@ -17,6 +17,7 @@ from gangline.live.logs import Trouble
 
 _PAGE_SIZE = 500
 _WATCH = {"watch": "true", "allowWatchBookmarks": "true"}
+_ABSENT_KIND_SECONDS = 5
 _HEALTHY_SECONDS = 2  # a watch that lasted this long starts the backoff afresh
 
 
@@ -51,9 +52,8 @@ class _Event(wire.Wire):
     object: Raw
 
 
-async def list_into(api: Api, path: str, follower: Follower) -> str:
-    """Returns the version to watch from."""
-    follower.begin_list()
+async def list_into(api: Api, path: str, follower: Follower) -> str | None:
+    """Returns the version to watch from, or None if the server has no such kind."""
     page = _Page(_Version())
     while True:
         try:
@@ -61,7 +61,13 @@ async def list_into(api: Api, path: str, follower: Follower) -> str:
         except ApiError as error:
             if error.status == HTTPStatus.GONE and page.metadata.next_page:  # the list outlived its snapshot
                 return await list_into(api, path, follower)
+            if error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/"):  # its CRD is not installed
+                follower.begin_list()
+                follower.end_list()
+                return None
             raise
+        if not page.metadata.next_page:
+            follower.begin_list()
         page = _decode(body, _Page)
         for item in page.items or ():
             follower.put(item)
@@ -77,6 +83,9 @@ async def follow(api: Api, path: str, follower: Follower, version: str | None) -
         began = time.monotonic()
         try:
             version = version or await list_into(api, path, follower)
+            if version is None:
+                await asyncio.sleep(_ABSENT_KIND_SECONDS)
+                continue
             # A short watch bounds the time for which a dead connection can go unnoticed.
             seconds = random.randint(45, 75)
             query: Query = {**_WATCH, "resourceVersion": version, "timeoutSeconds": seconds}
@@ -87,7 +96,7 @@ async def follow(api: Api, path: str, follower: Follower, version: str | None) -
                     follower.set_watching(True)
         except ApiError as error:
             follower.set_watching(False)
-            if error.status == HTTPStatus.GONE or "Too large resource version" in str(error):
+            if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
                 version = None
             trouble.report(str(error), path=path)
         if time.monotonic() - began > _HEALTHY_SECONDS:

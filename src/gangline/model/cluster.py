@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
-from gangline.model.selectors import Labels
+from gangline.model.queues import Queue
+from gangline.model.selectors import Labels, Selector
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -26,4 +27,12 @@ class Job(Struct, frozen=True):
     created: float
 
 
-ClusterObject = Node | Pod | Namespace | Job
+class DisruptionBudget(Struct, frozen=True):
+    key: str
+    namespace: str
+    pods: Selector | None  # None selects nothing
+    allowed: int  # how many more of them may be disrupted now
+    disrupted: frozenset[str] = frozenset()  # pods that `allowed` has been lowered for already
+
+
+ClusterObject = Node | Pod | Namespace | Job | Queue | DisruptionBudget

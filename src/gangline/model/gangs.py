@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId, Pod, Terms
 
 
 class Minimum(Struct, frozen=True):
-    """How many more members must start together: in all, and of each role."""
+    """A number of members: in all, and of each role."""
 
     total: int = 0
     roles: tuple[tuple[str, int], ...] = ()
@@ -17,10 +17,18 @@ class Gang(Struct, frozen=True):
     id: GangId
     priority: int
     created: float
+    queue: str
+    terms: Terms  # the strictest among its members
+    floor: Minimum  # what must be running for it to be whole, now that some members may have finished
     missing: Minimum
-    part_bound: bool
+    running: tuple[Pod, ...]
+    leaving: tuple[Pod, ...]  # members that are terminating
     ready: tuple[Pod, ...]  # waiting members that the pass may place, those it should prefer first
     barred: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
+
+    @property
+    def part_bound(self) -> bool:
+        return bool(self.running and self.missing.total)
 
     def waiting(self) -> tuple[Pod, ...]:
         return self.ready + tuple(pod for barred in self.barred for pod in barred.pods)

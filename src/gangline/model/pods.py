@@ -1,7 +1,7 @@
 """Pods, reduced to what scheduling reads: probes passing and containers restarting leave the value equal."""
 
 import math
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
@@ -11,12 +11,29 @@ from gangline.model.selectors import Labels
 
 # The name under which the API server records the fields that we write.
 FIELD_MANAGER = "gangline"
+# Our DisruptionTarget conditions begin with this, so that we know them again after a restart.
+EVICTION_SIGNATURE = "gangline: "
 
 
 class Phase(Enum):
     ACTIVE = auto()
     SUCCEEDED = auto()
     FAILED = auto()
+
+
+class Protection(IntEnum):
+    NONE = 0
+    SYSTEM = auto()  # a DaemonSet's pod, a mirror pod or a system-critical one
+    NOT_PREEMPTIBLE = auto()
+
+
+class Terms(Struct, frozen=True, gc=False):
+    """The terms on which a pod shares the cluster."""
+
+    queue: str = ""  # as its own label names it
+    protection: Protection = Protection.NONE
+    may_evict: bool = True
+    checkpointed: float = -math.inf
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):
@@ -51,13 +68,16 @@ class Pod(Struct, frozen=True, gc=False):
     needs: Needs
     membership: Membership
     scheduler: str
+    terms: Terms = Terms()
     priority: int = 0
     created: float = math.inf  # a manifest that was never submitted is the newest
     controller: str = ""  # its UID
     node: str = ""
+    started: float = math.inf  # when it came to its node
     phase: Phase = Phase.ACTIVE
     deleted: float | None = None
     disrupted: bool = False
+    condemned: bool = False  # the disruption is an eviction of ours
     gates: tuple[str, ...] = ()
     nominated: str = ""
     nominated_by: str = ""  # the field's manager; kubectl leaves that out of its output

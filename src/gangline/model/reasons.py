@@ -1,9 +1,10 @@
 """Why pods wait, with the numbers. A reason's class name is its public code; text is made at the edge."""
 
-from enum import IntEnum, auto
+from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
+from gangline.model.queues import Fault
 from gangline.model.resources import Requests
 
 
@@ -95,10 +96,41 @@ class WaitingForMembers(Reason, frozen=True):
     minimum: int
     gated: int = 0
     role: str = ""
+    evicted: bool = False  # this plan evicts its running members
 
 
 class SchedulingGated(Reason, frozen=True):
     gates: tuple[str, ...]
+
+
+class CapKind(Enum):
+    LIMIT = auto()
+    PROTECTED_QUOTA = auto()  # work that cannot be evicted must fit in the quota
+    RESERVE = auto()  # what is left is reserved for other queues
+
+
+class OverLimit(Reason, frozen=True):
+    kind: CapKind
+    queue: str
+    resource: str
+    asked: int
+    left: int
+    cap: int
+
+
+class QueueNotFound(Reason, frozen=True):
+    queue: str
+    fault: Fault | None = None  # it exists, but is out of service
+
+
+class QueueForbidden(Reason, frozen=True):
+    queue: str
+    namespace: str = ""  # empty if the queue takes no work at all, because it has children
+    home: str = ""  # the queue that the namespace is tied to
+
+
+class QueueSuspended(Reason, frozen=True):
+    queue: str
 
 
 class Invalid(Reason, frozen=True):
@@ -109,3 +141,35 @@ class Invalid(Reason, frozen=True):
 class Unsupported(Reason, frozen=True):
     feature: str
     member: str = ""
+
+
+class ObjectionKind(IntEnum):
+    NONE = 0  # they could be evicted, but that would not be enough
+    NEVER_PREEMPTS = auto()
+    PAUSED = auto()
+    TAKER_ABOVE_SHARE = auto()
+    NOTHING_GOVERNED = auto()
+    WITHIN_QUOTA = auto()
+    AT_FAIR_SHARE = auto()
+    NOT_RECLAIMABLE = auto()
+    QUEUE_GONE = auto()
+    PRIORITY = auto()
+    SPARE = auto()
+    MIN_RUNTIME = auto()
+    NOT_PREEMPTIBLE = auto()
+    SYSTEM = auto()
+    DISRUPTION_BUDGET = auto()
+    DELETE_REFUSED = auto()
+    OTHER_SCHEDULER = auto()
+
+
+class Objection(Struct, frozen=True, order=True):
+    """Why some running work may not be evicted for a gang."""
+
+    kind: ObjectionKind
+    subject: str = ""  # a queue or a disruption budget
+    resource: str = ""
+    use: int = 0
+    quota: int = 0
+    share: int = 0
+    until: float = 0

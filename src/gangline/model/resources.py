@@ -1,5 +1,7 @@
 """Resource amounts. All are integers: cpu in millicores, everything else in whole units or bytes."""
 
+from collections.abc import Iterable
+
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
@@ -14,3 +16,8 @@ Requests = tuple[tuple[str, int], ...]
 def is_device(resource: str) -> bool:
     """What Kubernetes calls an extended resource: it comes in whole units."""
     return "/" in resource and "kubernetes.io/" not in resource
+
+
+def add_to(amounts: dict[str, int], requests: Iterable[tuple[str, int]], times: int = 1) -> None:
+    for resource, amount in requests:
+        amounts[resource] = amounts.get(resource, 0) + amount * times

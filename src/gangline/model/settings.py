@@ -12,3 +12,5 @@ class Settings(Struct, frozen=True):
     topology: tuple[str, ...] = ()
     search_budget: int = 5000
     stuck_after: float = 300.0
+    repair_timeout: float = 300.0
+    hard_disruption_budgets: bool = False

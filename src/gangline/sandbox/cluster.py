@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+
+import yaml
 
 from gangline.formats.errors import InputError
-from gangline.formats.objects import NODE
-from gangline.live.api import ApiError, connect
+from gangline.formats.objects import NODE, QUEUE
+from gangline.formats.queue_crd import queue_crd
+from gangline.live.api import Api, ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
@@ -22,15 +25,25 @@ async def simulated_cluster(
     """With no settings there is no scheduler, so that another can be run against the cluster."""
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
         try:
+            await install_queue_kind(api)
             await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
         except ApiError as error:
-            raise InputError(f"cannot create the sandbox's nodes: {error}") from None
+            raise InputError(f"cannot set the sandbox up: {error}") from None
         background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_watch_over(plane))]
         if settings:
             background.append(tasks.create_task(Scheduler(api, settings).run()))
         yield
         for task in background:
             task.cancel()
+
+
+async def install_queue_kind(api: Api) -> None:
+    await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(queue_crd()))
+    while True:
+        with suppress(ApiError):
+            await api.get(QUEUE.path)
+            return
+        await asyncio.sleep(0.05)
 
 
 async def _watch_over(plane: ControlPlane) -> None:

@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.rules import DomainLimit, Limit, PodConstraint, Subject, closed
+from gangline.engine.rules import Blockers, DomainLimit, Limit, PodConstraint, Subject, closed
 from gangline.engine.state.arrays import PLENTY, Ints, Mask
-from gangline.engine.state.nodes import Column
 from gangline.engine.state.probes import Probe
 from gangline.engine.state.view import Mark, View
 from gangline.model.needs import Needs
@@ -71,22 +70,23 @@ class AntiAffinity(PodConstraint, frozen=True):
         for probe in self.selected_by - mutual:
             closing.setdefault(Cause(CauseKind.OTHERS_ANTI_AFFINITY, probe.topology_key), []).append(Carried(probe))
         for cause, marks in closing.items():
-            column = view.nodes.label(cause.subject)
-            yield closed(cause, (_taken(view, column, marks) > 0)[column.codes])
+            codes, taken, blockers = _taken(view, cause.subject, marks)
+            yield closed(cause, (taken > 0)[codes], blockers)
         for probe in mutual:
-            cause, column = Cause(CauseKind.ANTI_AFFINITY, probe.topology_key), view.nodes.label(probe.topology_key)
-            counts = _taken(view, column, [probe, Carried(probe)])
-            room = (counts == 0).astype(np.int64)
+            cause = Cause(CauseKind.ANTI_AFFINITY, probe.topology_key)
+            codes, taken, blockers = _taken(view, probe.topology_key, [probe, Carried(probe)])
+            room = 1 - taken
             room[0] = PLENTY
-            if view.nodes.is_per_node(probe.topology_key):
-                yield Limit(cause, room[column.codes], name=probe, exclusive=True)
+            if blockers.domains is None:
+                yield Limit(cause, room[codes], name=probe, exclusive=True, blockers=blockers)
             else:
-                yield OnePerDomain(cause, room[column.codes], name=probe, domains=column.codes, counts=counts)
+                yield OnePerDomain(cause, room[codes], name=probe, blockers=blockers, domains=codes, counts=taken)
 
 
-def _taken(view: View, column: Column[str], marks: list[Mark]) -> Ints:
-    """By domain: 1 where a pod has left any of these marks."""
+def _taken(view: View, key: str, marks: list[Mark]) -> tuple[Ints, Ints, Blockers]:
+    """Each node's domain; by domain, 1 where a pod has left any of these marks; and those pods."""
+    column = view.nodes.label(key)
     taken = np.zeros(column.size, np.int64)
-    taken[column.codes[[row for mark in marks for row in view.marks.get(mark, ())]]] = 1
+    taken[column.codes[view.marked(marks)]] = 1
     taken[0] = 0
-    return taken
+    return column.codes, taken, Blockers(frozenset(marks), None if view.nodes.is_per_node(key) else column.codes)

@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from gangline.engine.rules import Limit, PodConstraint, Subject
+from gangline.engine.rules import Blockers, Limit, PodConstraint, Subject
 from gangline.engine.state.arrays import room_where
 from gangline.engine.state.view import Mark, View
 from gangline.model.needs import ANY_ADDRESS, HostPort
@@ -26,12 +26,14 @@ class HostPorts(PodConstraint, frozen=True):
 
     def limits(self, view: View) -> Iterator[Limit]:
         for port in self.ports:
-            if port.address == ANY_ADDRESS:
-                taken = view.marked(_on_some_address(port))
-            else:
-                taken = view.marked(port) | view.marked(replace(port, address=ANY_ADDRESS))
-            cause = Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}")
-            yield Limit(cause, room_where(~taken, 1), name=port, exclusive=True)
+            clashing = (
+                {_on_some_address(port)} if port.address == ANY_ADDRESS else {port, replace(port, address=ANY_ADDRESS)}
+            )
+            cause, room = (
+                Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}"),
+                room_where(~view.marked(clashing), 1),
+            )
+            yield Limit(cause, room, name=port, exclusive=True, blockers=Blockers(frozenset(clashing)))
 
 
 def _on_some_address(port: HostPort) -> Mark:

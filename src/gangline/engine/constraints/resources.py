@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.rules import Limit, PodConstraint, Subject
+from gangline.engine.rules import Blockers, Limit, PodConstraint, Subject
 from gangline.engine.state.arrays import PLENTY, Ints, Rows
 from gangline.engine.state.view import View
 from gangline.model.reasons import Cause, CauseKind
 from gangline.model.resources import Requests
 
 _ANY_IN_USE = Cause(CauseKind.IN_USE)
+_BY_REQUESTS = Blockers(frozenset())  # the victim search counts requests itself
 
 
 class Resources(PodConstraint, frozen=True):
@@ -28,7 +29,7 @@ class Resources(PodConstraint, frozen=True):
                 fewest = np.minimum(fewest, view.free(resource)[rows] // amount)
             return np.asarray(fewest)
 
-        yield Limit(_ANY_IN_USE, view.derive(self, room))
+        yield Limit(_ANY_IN_USE, view.derive(self, room), blockers=_BY_REQUESTS)
 
     def itemised(self, view: View) -> Iterator[Limit]:
         """Tells nodes that are too small from nodes that are busy: waiting helps only with the second."""

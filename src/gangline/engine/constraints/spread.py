@@ -12,7 +12,7 @@ import numpy as np
 
 from gangline.engine.constraints.node_affinity import NodeAffinity
 from gangline.engine.constraints.taints import Taints
-from gangline.engine.rules import Awaited, DomainLimit, Limit, NodeConstraint, PodConstraint, Subject, closed
+from gangline.engine.rules import Awaited, Blockers, DomainLimit, Limit, NodeConstraint, PodConstraint, Subject, closed
 from gangline.engine.state.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import Probe
@@ -55,7 +55,10 @@ class Skew(DomainLimit):
     bound: Mask  # by domain: those that must stay within the allowance
 
     def open(self) -> Mask:
-        return ~self.bound | (self.counts - self._floor(self.counts) <= self.allowance)
+        return ~self.bound | (self.excess() <= 0)
+
+    def excess(self) -> Ints:
+        return self.counts - self._floor(self.counts) - self.allowance
 
     def ceilings(self, capacity: Ints) -> Ints:
         most = self._floor(self.counts + capacity) + self.allowance + 1 - self.counts
@@ -140,7 +143,8 @@ class TopologySpread(PodConstraint, frozen=True):
             bound=exists if everywhere else view.count_by_domain(Awaited(probe), domains, size) > 0,
         )
         skew.room = room_where(skew.open()[domains])
+        skew.blockers = Blockers(frozenset({probe}), domains, skew.excess())
         skew.traits = np.where(domains > 0, 2 * skew.counts[domains] + skew.bound[domains], -1)
         if selects_itself and probe.counts_anything():
             return skew
-        return Limit(cause, skew.room, eased_by=probe, traits=skew.traits)
+        return Limit(cause, skew.room, eased_by=probe, blockers=skew.blockers, traits=skew.traits)

@@ -1,14 +1,18 @@
 """Members that are interchangeable, and the way back from nodes for a group to nodes for its pods."""
 
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.scores.packing import gpus_in
 from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints
+from gangline.model.gangs import Minimum
 from gangline.model.pods import Pod
-from gangline.model.resources import CPU, MEMORY
+from gangline.model.resources import CPU, MEMORY, add_to
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +39,62 @@ class Group:
             else:
                 others.append(pod)
         return [(claims.get(row) or others).popleft() for row in rows]
+
+
+Spots = list[tuple[Group, list[int]]]  # node rows for members of each group, in an order in which they are valid
+
+
+def seats_for(spots: Spots, hinted: Mapping[str, int]) -> list[tuple[Pod, int]]:
+    members = {group: iter(group.assign(theirs, hinted)) for group, theirs in _by_group(spots).items()}
+    return [(next(members[group]), row) for group, theirs in spots for row in theirs]
+
+
+def as_hints(spots: Spots, size: int) -> dict[Group, Ints]:
+    """For each group, how many members are meant for each node."""
+    return {group: np.bincount(np.array(rows, np.int64), minlength=size) for group, rows in _by_group(spots).items()}
+
+
+def _by_group(spots: Spots) -> dict[Group, list[int]]:
+    rows: dict[Group, list[int]] = {}
+    for group, theirs in spots:
+        rows.setdefault(group, []).extend(theirs)
+    return rows
+
+
+def outline(groups: Iterable[Group]) -> Hashable:
+    """Equal for members that no placement can tell apart."""
+    return tuple((group.shape, group.role, len(group.members)) for group in groups)
+
+
+def total_of(groups: Iterable[Group]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for group in groups:
+        add_to(total, group.shape.requests, len(group.members))
+    return total
+
+
+def selections(groups: Sequence[Group], minimum: Minimum, hinted: Container[str]) -> Iterator[list[Group]]:
+    """Each choice of just enough members for the minimum. Those with most of the smallest shapes come first."""
+    if sum(len(group.members) for group in groups) == minimum.total:
+        yield list(groups)
+        return
+    ordered = [sorted(group.members, key=lambda pod: pod.key not in hinted) for group in groups]
+    stack: list[tuple[int, ...]] = [()]  # counts, from the last group backwards
+    while stack:
+        counts = stack.pop()
+        rest, chosen = groups[: len(groups) - len(counts)], list(zip(groups[::-1], counts, strict=False))
+        left = minimum.total - sum(counts)
+        lacking = {role: count - sum(n for g, n in chosen if g.role == role) for role, count in minimum.roles}
+        if sum(max(count, 0) for count in lacking.values()) > left or sum(len(g.members) for g in rest) < left:
+            continue
+        if any(count > sum(len(g.members) for g in rest if g.role == role) for role, count in lacking.items()):
+            continue
+        if rest:
+            stack += [(*counts, count) for count in range(min(len(rest[-1].members), left) + 1)]
+        else:
+            yield [
+                Group(g.shape, g.role, pods[:n]) for g, pods, n in zip(groups, ordered, counts[::-1], strict=True) if n
+            ]
 
 
 def group_members(ledger: Ledger, members: Iterable[Pod]) -> list[Group]:

@@ -14,7 +14,7 @@ from enum import Enum, auto
 import numpy as np
 
 from gangline.engine.placement.bounds import Target, Want, viable_nodes
-from gangline.engine.placement.groups import Group
+from gangline.engine.placement.groups import Group, Spots
 from gangline.engine.placement.offer import allowed_room, limits_on
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.state.arrays import Ints, Mask, room_where
@@ -41,7 +41,7 @@ class Budget:
 
 
 @dataclass(slots=True)
-class Move:
+class _Move:
     group: Group
     rows: list[int]
     before: Savepoint
@@ -54,10 +54,10 @@ class _Fork:
 
 
 class Search:
-    """On success the members stay in the transaction and `moves` says where; otherwise nothing is left of them."""
+    """On success the members stay in the transaction and `spots` says where; otherwise nothing is left of them."""
 
     def __init__(self, placer: Placer, groups: Sequence[Group], minimum: Minimum, budget: Budget) -> None:
-        self.moves: list[Move] = []
+        self._moves: list[_Move] = []
         self._placer, self._groups, self._budget = placer, groups, budget
         self._ledger = placer.transaction.ledger
         self._left = {group: len(group.members) for group in groups}
@@ -68,10 +68,13 @@ class Search:
         """Members keep the nodes that they were nominated to, as long as the rest fit around them."""
         if hints:
             self._sweep([group for group in self._groups if group in hints], hints)
-            if self.moves and self._complete() is Outcome.PLACED:
+            if self._moves and self._complete() is Outcome.PLACED:
                 return Outcome.PLACED
             self._undo(0)
         return self._complete()
+
+    def spots(self) -> Spots:
+        return [(move.group, move.rows) for move in self._moves]
 
     def _complete(self) -> Outcome:
         if self._finish(self._groups, {}):
@@ -100,7 +103,7 @@ class Search:
 
     def _layer_and_finish(self, group: Group, viable: Mask) -> bool:
         """Lays one shape evenly over its nodes, fills in the others, and leaves its remainder to the last."""
-        depth, each = len(self.moves), self._left[group] // max(int(viable.sum()), 1)
+        depth, each = len(self._moves), self._left[group] // max(int(viable.sum()), 1)
         if each:
             self._sweep([group], {group: room_where(viable, each)})
             if self._finish([*(other for other in self._groups if other is not group), group], {}):
@@ -109,7 +112,7 @@ class Search:
         return False
 
     def _backtrack(self, viable: dict[Group, Mask]) -> Outcome:
-        start = len(self.moves)
+        start = len(self._moves)
         forks = [_Fork(start, self._options(viable))]
         seen: set[frozenset[tuple[tuple[Group, int], int]]] = set()
         while forks and self._budget.steps > 0:
@@ -118,7 +121,7 @@ class Search:
             if option is None:
                 forks.pop()
                 continue
-            state = frozenset(Counter([option, *((move.group, move.rows[0]) for move in self.moves[start:])]).items())
+            state = frozenset(Counter([option, *((move.group, move.rows[0]) for move in self._moves[start:])]).items())
             if state in seen:  # reached before, in another order
                 continue
             seen.add(state)
@@ -126,7 +129,7 @@ class Search:
             if (narrowed := self._viable()) is not None:
                 if self._finish(self._groups, _as_room(narrowed)):
                     return Outcome.PLACED
-                forks.append(_Fork(len(self.moves), self._options(narrowed)))
+                forks.append(_Fork(len(self._moves), self._options(narrowed)))
         self._undo(start)
         return Outcome.BUDGET_SPENT if forks else Outcome.REFUSED
 
@@ -181,7 +184,7 @@ class Search:
         return np.array(traits)
 
     def _finish(self, order: Sequence[Group], within: dict[Group, Ints]) -> bool:
-        depth = len(self.moves)
+        depth = len(self._moves)
         self._sweep(order, within)
         if self._is_met():
             return True
@@ -192,17 +195,17 @@ class Search:
         """Fills each group in turn, and again for as long as one group's members may have made room for another's."""
         within = dict(within)
         while True:
-            depth = len(self.moves)
+            depth = len(self._moves)
             for group in order:
                 if count := self._wanted(group):
                     before = self._placer.transaction.savepoint()
                     rows = self._placer.fill(group.shape, count, within.get(group))
                     self._spend(1 + len(rows) // _PODS_PER_STEP)
-                    self._record(Move(group, rows, before))
+                    self._record(_Move(group, rows, before))
                     if group in within and rows:
                         within[group] = within[group] - np.bincount(rows, minlength=len(within[group]))
             order = [group for group in order if group.shape.is_sociable]
-            if len(self.moves) == depth or len(self._groups) == 1 or not order:
+            if len(self._moves) == depth or len(self._groups) == 1 or not order:
                 return
 
     def _viable(self) -> dict[Group, Mask] | None:
@@ -238,16 +241,16 @@ class Search:
     def _place_one(self, group: Group, row: int) -> None:
         before = self._placer.transaction.savepoint()
         self._placer.transaction.add(group.shape, {row: 1}, self._placer.stage)
-        self._record(Move(group, [row], before))
+        self._record(_Move(group, [row], before))
 
-    def _record(self, move: Move) -> None:
+    def _record(self, move: _Move) -> None:
         if move.rows:
-            self.moves.append(move)
+            self._moves.append(move)
             self._count(move.group, len(move.rows))
 
     def _undo(self, depth: int) -> None:
-        while len(self.moves) > depth:
-            move = self.moves.pop()
+        while len(self._moves) > depth:
+            move = self._moves.pop()
             move.before.roll_back()
             self._count(move.group, -len(move.rows))
 

@@ -5,7 +5,7 @@ anti-affinity that it carries. The view counts marks without knowing what they m
 and leaves as a whole.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar, cast
 
 import numpy as np
@@ -59,10 +59,10 @@ class View:
         """Never negative. Do not write to it."""
         return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
 
-    def marked(self, mark: Mark) -> Mask:
-        """The nodes where a pod has left this mark."""
+    def marked(self, marks: Iterable[Mark]) -> Mask:
+        """The nodes where a pod has left any of these marks."""
         mask = np.zeros(self.nodes.size, bool)
-        mask[list(self.marks.get(mark, ()))] = True
+        mask[[row for mark in marks for row in self.marks.get(mark, ())]] = True
         return mask
 
     def count_by_domain(self, mark: Mark, domains: Ints, size: int) -> Ints:

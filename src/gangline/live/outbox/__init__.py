@@ -1,4 +1,4 @@
-"""Every write to the cluster leaves through here: binds first, then statuses and events, at a rate of their own."""
+"""Every write to the cluster leaves through here: binds, evictions, and at a rate of their own statuses and events."""
 
 import asyncio
 from contextlib import suppress
@@ -7,9 +7,10 @@ from gangline.live.api import Api
 from gangline.live.mirror import Mirror
 from gangline.live.outbox.binds import Binds
 from gangline.live.outbox.events import Events
+from gangline.live.outbox.evictions import Evictions
 from gangline.live.outbox.pacer import Pacer
 from gangline.live.outbox.statuses import Statuses
-from gangline.model.plans import Plan
+from gangline.model.plans import Plan, Restraints
 
 # Together these stay inside a pod's default grace period of 30 seconds.
 _FINISH_BINDS_SECONDS = 25
@@ -21,19 +22,26 @@ class Outbox:
         pacer = Pacer(lambda: self._binds.is_busy)
         self._events = Events(api, pacer)
         self._statuses = Statuses(api, mirror, self._events, pacer)
+        self._evictions = Evictions(api, mirror, self._statuses, self._events)
         self._binds: Binds = Binds(api, mirror, self._statuses, self._events)
 
     def submit(self, plan: Plan) -> None:
         self._binds.submit(plan.binds)
         self._statuses.submit(plan)
+        self._evictions.submit(plan)
+
+    def restraints(self) -> Restraints:
+        return self._evictions.restraints()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for part in (self._binds, self._statuses, self._events):
+            for part in (self._binds, self._evictions, self._statuses, self._events):
                 tasks.create_task(part.deliver())
 
     async def finish(self) -> None:
-        """Completes the gangs whose binds have begun, and begins no others."""
+        """Completes the gangs whose binds or evictions have begun, and begins no others."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._binds.finish(), _FINISH_BINDS_SECONDS)
+            await asyncio.wait_for(
+                asyncio.gather(self._binds.finish(), self._evictions.finish()), _FINISH_BINDS_SECONDS
+            )
             await asyncio.wait_for(self._events.sent(), _FINISH_EVENTS_SECONDS)

@@ -202,9 +202,9 @@ class Binds:
             self._withdraw_the_line()
             self._restore(bind.waiting for bind in unbound)
             # With those members waiting again, the roster tells whether the gang can do without them.
-            gang = self._mirror.ledger.roster.waiting_gangs().get(batch.gang)
+            self._mirror.ledger.refresh()
             self._still_in_part()
-            if in_part := bool(gang and gang.part_bound):
+            if in_part := batch.gang in self._mirror.ledger.roster.in_part:
                 self._in_part[batch.gang] = [bind.waiting for bind in unbound]
             if failed := [bind for bind in unbound if bind.problem]:
                 log.warning("bind failed", gang=str(batch.gang), pods=len(failed), problem=batch.problem)

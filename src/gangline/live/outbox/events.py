@@ -6,10 +6,12 @@ import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from gangline.formats.queue_messages import eviction_in_words
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import Trouble
 from gangline.live.outbox.pacer import Pacer
+from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
 
 _MAX_QUEUED = 20_000
@@ -23,6 +25,7 @@ class _Event(NamedTuple):
     action: str
     note: str
     nanoseconds: int
+    related: Pod | None
 
 
 class Events:
@@ -36,6 +39,16 @@ class Events:
 
     def failed_scheduling(self, pod: Pod, note: str) -> None:
         self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
+
+    def evicted(self, eviction: Eviction, taker: Pod | None) -> None:
+        note = f"{eviction_in_words(eviction)} on node {eviction.pod.node}"
+        self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, taker)
+
+    def evicting(self, taker: Pod, note: str) -> None:
+        self._add(taker, "Normal", "Evicting", "Preempting", note)
+
+    def eviction_loop(self, taker: Pod, note: str) -> None:
+        self._add(taker, "Warning", "EvictionLoop", "Preempting", note)
 
     async def deliver(self) -> None:
         trouble = Trouble("cannot write events")
@@ -55,9 +68,9 @@ class Events:
     async def sent(self) -> None:
         await self._queue.join()
 
-    def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str) -> None:
+    def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
         if not self._queue.full():
-            self._queue.put_nowait(_Event(pod, kind, reason, action, note, time.time_ns()))
+            self._queue.put_nowait(_Event(pod, kind, reason, action, note, time.time_ns(), related))
 
     def _body(self, event: _Event) -> object:
         pod = event.pod
@@ -71,13 +84,12 @@ class Events:
             "reason": event.reason,
             "action": event.action,
             "note": cut_to_bytes(event.note, _MAX_NOTE_BYTES),
-            "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
-            },
+            "regarding": _reference(pod),
+            "related": event.related and _reference(event.related),
             "reportingController": "gangline.dev/scheduler",
             "reportingInstance": self._instance,
         }
+
+
+def _reference(pod: Pod) -> object:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

@@ -48,6 +48,12 @@ class Statuses:
     def bind_failed(self, waiting: WaitingPod, problem: str) -> None:
         self._want(waiting, Report("SchedulerError", cut_to_bytes(problem, _MAX_MESSAGE_BYTES), ""))
 
+    async def write_nomination(self, waiting: WaitingPod) -> bool:
+        """At once, outside the rate budget. Tells whether the pod now has it."""
+        if "nominatedNodeName" in _changes(waiting):
+            await self._write(waiting)
+        return "nominatedNodeName" not in _changes(waiting)
+
     async def deliver(self) -> None:
         while True:
             wait = self._agenda[0][0] - time.monotonic() if self._agenda else None
@@ -65,7 +71,7 @@ class Statuses:
                     await self._write(waiting)
 
     def _want(self, waiting: WaitingPod, report: Report) -> None:
-        waiting.wanted = report
+        self._mirror.want(waiting, report)
         changes = _changes(waiting)
         if not changes:
             return

@@ -1,0 +1,37 @@
+# The scheduler has restarted in the middle of a reclaim. One victim is still terminating; the other has come back,
+# with a high priority, and half the node is free. A scheduler that forgot its plan would give that half to it.
+#
+#   gangline plan -f examples/failures/returning-victim.yaml --now 2026-06-01T12:00:00Z
+#
+# Here the taker's status.nominatedNodeName is the record: the room stays held, and nobody else is evicted.
+apiVersion: v1
+kind: List
+items:
+  - &node
+    apiVersion: v1
+    kind: Node
+    metadata: {name: gpu-0, labels: {kubernetes.io/hostname: gpu-0}}
+    status: {allocatable: {nvidia.com/gpu: "4", cpu: "64", memory: 512Gi, pods: "110"}}
+  - {apiVersion: gangline.dev/v1alpha1, kind: Queue, metadata: {name: owner}, spec: {quota: {nvidia.com/gpu: "4"}}}
+  - {apiVersion: gangline.dev/v1alpha1, kind: Queue, metadata: {name: borrower}, spec: {quota: {nvidia.com/gpu: "0"}}}
+
+  - &pod
+    apiVersion: v1
+    kind: Pod
+    metadata: {name: slow, labels: {gangline.dev/queue: borrower}, deletionTimestamp: "2026-06-01T12:00:20Z"}
+    spec:
+      schedulerName: gangline
+      nodeName: gpu-0
+      containers: [{name: main, image: trainer, resources: {limits: {nvidia.com/gpu: "2"}}}]
+  - <<: *pod
+    metadata: {name: back-already, labels: {gangline.dev/queue: borrower}}
+    spec:
+      schedulerName: gangline
+      priority: 1000
+      containers: [{name: main, image: trainer, resources: {limits: {nvidia.com/gpu: "2"}}}]
+  - <<: *pod
+    metadata: {name: taker, labels: {gangline.dev/queue: owner}}
+    spec:
+      schedulerName: gangline
+      containers: [{name: main, image: trainer, resources: {limits: {nvidia.com/gpu: "4"}}}]
+    status: {nominatedNodeName: gpu-0}

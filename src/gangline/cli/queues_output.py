@@ -1,0 +1,83 @@
+"""The queue tree, as JSON and with bars."""
+
+import sys
+from collections.abc import Iterator
+
+from gangline.cli.inputs import Loaded
+from gangline.cli.terminal import say, write_json, write_table
+from gangline.engine.survey import survey
+from gangline.formats.quantities import format_amount
+from gangline.formats.queue_messages import fault_in_words
+from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing
+from gangline.model.resources import CPU, PODS
+
+_BAR_WIDTH = 16
+# Use within the quota, use beyond it, fair share that is not used, and the rest of the cluster.
+_BLOCKS, _ASCII = "█▒─·", "#+-."
+
+
+def print_json(loaded: Loaded) -> None:
+    standings, capacity = survey(loaded.ledger, loaded.now)
+    rows = [
+        {
+            "name": standing.queue.name,
+            "parent": standing.queue.parent or None,
+            "inService": standing.in_service,
+            "governed": standing.governed,
+            "quota": _quantities(standing.queue.quota),
+            "limit": _quantities(standing.queue.limit),
+            "reserve": _quantities(standing.queue.reserve),
+            "fairShare": _quantities(standing.share),
+            "use": _quantities({resource: standing.use.get(resource, 0) for resource in standing.share}),
+            "demand": _quantities({resource: standing.demand.get(resource, 0) for resource in standing.share}),
+            "problems": [fault_in_words(fault) for fault in standing.faults],
+        }
+        for standing in standings
+    ]
+    write_json({"queues": rows, "capacity": _quantities(capacity)})
+
+
+def print_tree(loaded: Loaded) -> None:
+    standings, capacity = survey(loaded.ledger, loaded.now)
+    glyphs = _BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else _ASCII
+    if loaded.ledger.queues and DEFAULT_QUEUE not in loaded.ledger.queues:  # hidden if nobody made it or uses it
+        standings = [s for s in standings if s.queue.name != DEFAULT_QUEUE or s.demand.get(PODS)]
+    rows = [row for standing in standings for row in _rows(standing, capacity, glyphs)]
+    write_table(("QUEUE", "RESOURCE", "USE", "QUOTA", "SHARE", "DEMAND", "LIMIT", "OF THE CLUSTER"), rows)
+    say()
+    say(f"{glyphs[0]} use within quota  {glyphs[1]} borrowed  {glyphs[2]} fair share not in use")
+    for fault in dict.fromkeys(fault for standing in standings for fault in standing.faults):
+        say(f"! {fault_in_words(fault)}")
+
+
+def _rows(standing: Standing, capacity: Amounts, glyphs: str) -> Iterator[tuple[str, ...]]:
+    queue = standing.queue
+    name = "  " * standing.depth + queue.name + " (suspended)" * queue.suspend + " !" * bool(standing.faults)
+    if not standing.in_service:
+        yield name, "", "", "", "", "", "", "out of service"
+        return
+    for resource in dict.fromkeys([*standing.governed, *queue.limit]):
+        use, quota, share, demand = (
+            a.get(resource, 0) for a in (standing.use, queue.quota, standing.share, standing.demand)
+        )
+        limit = _rounded(resource, queue.limit[resource]) if resource in queue.limit else "-"
+        numbers = (_rounded(resource, amount) for amount in (use, quota, share, demand))
+        yield name, resource, *numbers, limit, _bar(use, quota, share, capacity.get(resource, 0), glyphs)
+        name = ""
+
+
+def _bar(use: int, quota: int, share: int, capacity: int, glyphs: str) -> str:
+    bar = ""
+    for glyph, amount in zip(glyphs, (min(use, quota), use, share, capacity or 1), strict=True):
+        bar = bar.ljust(min(-(-amount * _BAR_WIDTH // max(capacity, 1)), _BAR_WIDTH), glyph)
+    return bar
+
+
+def _rounded(resource: str, amount: int) -> str:
+    """A share of memory is seldom a round number of bytes."""
+    text = format_amount(resource, amount)
+    return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and resource != CPU else text
+
+
+def _quantities(amounts: Amounts) -> dict[str, str]:
+    return {resource: format_amount(resource, amount) for resource, amount in sorted(amounts.items())}

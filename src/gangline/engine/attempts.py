@@ -1,0 +1,126 @@
+"""Looks for room for some members of one gang: now, else later, else at others' cost."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from gangline.engine.draft import Draft
+from gangline.engine.eviction.search import PriceList, VictimSearch
+from gangline.engine.eviction.toll import Toll
+from gangline.engine.eviction.victims import Victims
+from gangline.engine.placement.groups import Group, Spots, as_hints, selections, total_of
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.queues.rights import Claim
+from gangline.engine.state.arrays import Ints
+from gangline.engine.transaction import Stage
+from gangline.engine.turns import Turn
+from gangline.model.gangs import Minimum
+from gangline.model.pods import GangId
+
+# A gang with spares of several shapes can make its minimum in many ways. Caps and victims are judged for this many.
+_MAX_SELECTIONS = 16
+
+Hints = dict[str, int]  # the row that a pod is nominated to, whether or not that holds
+
+
+@dataclass(slots=True)
+class Finding:
+    """If it is placed, the members are in the views and the victims out of them, but nothing is written down."""
+
+    outcome: Outcome
+    stage: Stage = Stage.BIND
+    spots: Spots = field(default_factory=list)
+    toll: Toll | None = None
+
+
+class Attempts:
+    def __init__(self, draft: Draft, victims: Victims, restrained: frozenset[GangId]) -> None:
+        self._draft, self._transaction, self._victims, self._restrained = draft, draft.transaction, victims, restrained
+        self._prices: dict[Hashable, PriceList] = {}
+
+    def for_minimum(self, turn: Turn, hints: Hints, bias: Ints) -> Finding:
+        budget = Budget(self._draft.ledger.settings.search_budget)
+        outcomes = set()
+        for finding in self._for_minimum(turn, hints, bias, budget):
+            if finding.outcome is Outcome.PLACED:
+                return finding
+            outcomes.add(finding.outcome)
+        return Finding(Outcome.BUDGET_SPENT if Outcome.BUDGET_SPENT in outcomes else Outcome.REFUSED)
+
+    def for_spares(self, turn: Turn, group: Group, hints: Hints, bias: Ints) -> Finding:
+        """Places as many of these as it can at one stage. Only for want of any does it reclaim, for one."""
+        assert turn.stage
+        count = self._most_within_caps(turn, group)
+        for stage in self._stages(turn, turn.stage) if count else ():
+            placer = Placer(self._transaction, stage, bias)
+            rows = placer.fill(group.shape, count, self._as_room([group], hints)[group]) if hints else []
+            if rows := rows + placer.fill(group.shape, count - len(rows)):
+                return Finding(Outcome.PLACED, stage, [(group, rows)])
+        if turn.stage is not Stage.BIND or not self._draft.books.is_shared:
+            return Finding(Outcome.REFUSED)
+        one = [Group(group.shape, group.role, group.members[:1])]
+        return self._evicting(turn, one, hints, bias, Budget(self._draft.ledger.settings.search_budget), is_spare=True)
+
+    def may_evict(self, turn: Turn) -> bool:
+        return turn.gang.id not in self._restrained
+
+    def _for_minimum(self, turn: Turn, hints: Hints, bias: Ints, budget: Budget) -> Iterator[Finding]:
+        def choices() -> Iterator[list[Group]]:
+            return islice(selections(turn.groups, turn.gang.missing, hints), _MAX_SELECTIONS)
+
+        # If all its members together break no cap, the search may choose among them freely.
+        within_caps = [(turn.groups, turn.gang.missing)]
+        if self._breaks_a_cap(turn, turn.groups):
+            within_caps = [(groups, _all_of(groups)) for groups in choices() if not self._breaks_a_cap(turn, groups)]
+        for stage in self._stages(turn):
+            for groups, minimum in within_caps:
+                search = Search(Placer(self._transaction, stage, bias), groups, minimum, budget)
+                yield Finding(search.run(self._as_room(groups, hints) if hints else {}), stage, search.spots())
+        for groups in choices():
+            yield self._evicting(turn, groups, hints, bias, budget, is_spare=False)
+
+    def _evicting(
+        self, turn: Turn, groups: Sequence[Group], hints: Hints, bias: Ints, budget: Budget, is_spare: bool
+    ) -> Finding:
+        toll = Toll(
+            self._victims, Claim(self._draft.books, turn.gang, total_of(groups), is_spare), self.may_evict(turn)
+        )
+        search = VictimSearch(Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, self._prices)
+        outcome = search.run(self._as_room(groups, hints) if hints else {})
+        if outcome is not Outcome.PLACED:
+            return Finding(outcome)
+        if not any(victim.evicts for victim in toll.taken):  # room that was only planned away is free at once
+            now = Search(Placer(self._transaction, Stage.BIND, bias), groups, _all_of(groups), budget)
+            if now.run(as_hints(search.spots, self._draft.ledger.nodes.size)) is Outcome.PLACED:
+                return Finding(outcome, Stage.BIND, now.spots(), toll)
+        for group, rows in search.spots:
+            self._transaction.add(group.shape, Counter(rows), Stage.NOMINATE)
+        return Finding(outcome, Stage.NOMINATE, search.spots, toll)
+
+    def _stages(self, turn: Turn, earliest: Stage = Stage.BIND) -> Iterator[Stage]:
+        if earliest is Stage.BIND:
+            yield Stage.BIND
+        room_is_being_freed = self._draft.ledger.leaving or self._transaction.victims
+        if room_is_being_freed or (turn.is_sociable and self._transaction.nominees) or earliest is Stage.NOMINATE:
+            yield Stage.NOMINATE
+
+    def _breaks_a_cap(self, turn: Turn, groups: Sequence[Group]) -> bool:
+        books = self._draft.books
+        return books.is_shared and any(Claim(books, turn.gang, total_of(groups)).excesses())
+
+    def _most_within_caps(self, turn: Turn, group: Group) -> int:
+        def is_too_many(count: int) -> bool:
+            return self._breaks_a_cap(turn, [Group(group.shape, group.role, group.members[:count])])
+
+        return bisect_left(range(1, len(group.members) + 1), True, key=is_too_many)
+
+    def _as_room(self, groups: Sequence[Group], hints: Hints) -> dict[Group, Ints]:
+        spots = [(group, [hints[pod.key] for pod in group.members if pod.key in hints]) for group in groups]
+        return as_hints(spots, self._draft.ledger.nodes.size)
+
+
+def _all_of(groups: Sequence[Group]) -> Minimum:
+    return Minimum(sum(len(group.members) for group in groups))

@@ -1,0 +1,93 @@
+"""The plan while it is being made: who has been given a seat, who is to be evicted, and the books that follow."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gangline.engine.queues.books import Books
+from gangline.engine.shapes import Shape
+from gangline.engine.transaction import Stage, Transaction
+from gangline.model.plans import Eviction, Placement
+from gangline.model.pods import GangId, Pod
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    """A pod on a node in the later view: running there, bound by this pass, or nominated."""
+
+    pod: Pod
+    shape: Shape
+    row: int
+    stage: Stage
+    planned: bool = False  # this pass chose or confirmed it
+
+
+class Draft:
+    def __init__(self, transaction: Transaction, books: Books) -> None:
+        self.transaction, self.ledger, self.books = transaction, transaction.ledger, books
+        self.seats: dict[str, Seat] = {}  # binds and holds, in the order in which they were made
+        self.evictions: dict[str, Eviction] = {}
+        self.by_row: dict[int, dict[str, Seat]] = {}
+        self.by_gang: dict[GangId, dict[str, Seat]] = {}  # our own only
+        self.edits: Counter[GangId] = Counter()  # tells when what was worked out about a gang is out of date
+        self.foreign_holds = 0
+
+    def enter(self, seats: Iterable[Seat], sign: int = 1) -> None:
+        """Puts pods into the views or, with a negative sign, takes them out. It writes nothing down."""
+        alike: dict[tuple[Shape, Stage], Counter[int]] = {}
+        for seat in seats:
+            alike.setdefault((seat.shape, seat.stage), Counter())[seat.row] += 1
+        for (shape, stage), counts in alike.items():
+            (self.transaction.add if sign > 0 else self.transaction.remove)(shape, counts, stage)
+
+    def record(self, seats: list[Seat]) -> None:
+        """Writes down binds and holds whose pods are in the views already."""
+        for seat in seats:
+            key = seat.pod.key
+            self.seats[key] = self.by_row.setdefault(seat.row, {})[key] = seat
+            if self.ledger.is_ours(seat.pod):
+                self.by_gang.setdefault(seat.pod.membership.gang, {})[key] = seat
+        self.charge(seats, +1)
+
+    def forget(self, seats: list[Seat]) -> None:
+        for seat in seats:
+            key = seat.pod.key
+            del self.seats[key], self.by_row[seat.row][key]
+            if self.ledger.is_ours(seat.pod):
+                del self.by_gang[seat.pod.membership.gang][key]
+        self.charge(seats, -1)
+
+    def release(self, seats: list[Seat]) -> None:
+        self.enter(seats, -1)
+        self.forget(seats)
+
+    def restore(self, seats: list[Seat]) -> None:
+        self.enter(seats)
+        self.record(seats)
+
+    def charge(self, seats: Iterable[Seat], sign: int) -> None:
+        ours: Counter[tuple[GangId, Shape]] = Counter()
+        for seat in seats:
+            if self.ledger.is_ours(seat.pod):
+                ours[seat.pod.membership.gang, seat.shape] += sign
+            else:
+                self.foreign_holds += sign
+        for (key, shape), times in ours.items():
+            gang = self.ledger.roster.gangs[key]
+            self.books.charge(
+                self.books.leaf_of(gang.queue), gang.priority, gang.terms.protection, shape.requests, times
+            )
+            self.edits[key] += 1
+
+    def holds_of(self, gang: GangId) -> list[Seat]:
+        return [seat for seat in self.by_gang.get(gang, {}).values() if seat.stage is Stage.NOMINATE]
+
+    def binds(self) -> tuple[Placement, ...]:
+        return self._placements(seat for seat in self.seats.values() if seat.stage is Stage.BIND)
+
+    def nominations(self, ours: bool) -> tuple[Placement, ...]:
+        holds = (s for s in self.seats.values() if s.stage is Stage.NOMINATE and self.ledger.is_ours(s.pod) == ours)
+        return self._placements(sorted(holds, key=lambda seat: seat.pod.key))
+
+    def _placements(self, seats: Iterable[Seat]) -> tuple[Placement, ...]:
+        return tuple(Placement(seat.pod, self.ledger.nodes.names[seat.row]) for seat in seats)

@@ -1,0 +1,170 @@
+"""The sets of victims that remove some obstacles: what closes one node to a shape, or what breaks a queue's cap."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gangline.engine.draft import Seat
+from gangline.engine.eviction.toll import Toll
+from gangline.engine.eviction.victims import Victim
+from gangline.engine.placement.search import Budget
+from gangline.engine.rules import Blockers, Limit
+from gangline.engine.shapes import Shape
+from gangline.engine.state.view import View
+from gangline.model.reasons import CapKind, OverLimit
+
+Cover = tuple[Victim, ...]
+
+
+@dataclass(slots=True)
+class Obstacle:
+    """So much of something must go, and this is how much of it each pod has."""
+
+    amount: int
+    rows: Sequence[int]  # where such pods are
+    share_of: Callable[[Seat], int]
+
+
+def obstacles_at(view: View, shape: Shape, limits: list[Limit], row: int) -> list[Obstacle] | None:
+    """None if the node is closed for a cause that no eviction removes."""
+    node, obstacles = view.nodes.nodes[row], []
+    assert node
+    for resource, amount in shape.requests:
+        lacking = view.used.get(resource, {}).get(row, 0) + amount - node.allocatable.get(resource, 0)
+        if lacking > 0:
+            obstacles.append(Obstacle(lacking, (row,), _requested(resource, row)))
+    for limit in limits:
+        if not limit.room[row]:
+            if limit.blockers is None:
+                return None
+            if limit.blockers.marks:
+                obstacles.append(_marked(view, limit.blockers, row))
+    return obstacles
+
+
+def obstacle_of(excess: OverLimit, toll: Toll) -> Obstacle:
+    books, ledger = toll.claim.books, toll.victims.draft.ledger
+    scope = None if excess.kind is CapKind.RESERVE else books.tree.accounts[excess.queue]
+
+    def share_of(seat: Seat) -> int:
+        if not ledger.is_ours(seat.pod):
+            return 0
+        leaf = books.leaf_of(ledger.roster.gangs[seat.pod.membership.gang].queue)
+        return seat.shape.amounts.get(excess.resource, 0) if scope is None or scope in leaf.path else 0
+
+    return Obstacle(excess.asked - excess.left, list(ledger.later.used.get(excess.resource, ())), share_of)
+
+
+def covers(obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget) -> Iterator[Cover]:
+    """The lawful sets that have no needless member, beginning with that of the cheapest victims."""
+    rows = {row for obstacle in obstacles for row in obstacle.rows}
+    shares = {
+        victim: share
+        for victim in {victim for row in rows for victim in toll.victims.at(row)}
+        if not toll.objection_to(victim)
+        and any(share := tuple(sum(map(o.share_of, toll.remaining(victim))) for o in obstacles))
+    }
+    order = sorted(
+        shares,
+        key=lambda victim: (
+            toll.price([victim]) if victim.budgets else (0, victim.harm),
+            victim.name,
+            len(victim.seats),
+        ),
+    )
+    amounts = tuple(obstacle.amount for obstacle in obstacles)
+    if len({victim.gang and victim.gang.id for victim in order}) == len(order) and _are_all_needed(shares, amounts):
+        # Most often a node must be cleared, and then there is one set to judge.
+        if not toll.refuses(order, hopeful):
+            yield tuple(order)
+        return
+    found = _sufficient_sets(order, shares, amounts, toll, hopeful, budget)
+    yield from dict.fromkeys(_without_the_needless(chosen, shares, amounts) for chosen in found)
+
+
+def _are_all_needed(shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...]) -> bool:
+    over = [sum(share[i] for share in shares.values()) - amount for i, amount in enumerate(amounts)]
+    return min(over) >= 0 and all(any(map(operator.gt, share, over)) for share in shares.values())
+
+
+def _sufficient_sets(
+    order: list[Victim],
+    shares: dict[Victim, tuple[int, ...]],
+    amounts: tuple[int, ...],
+    toll: Toll,
+    hopeful: bool,
+    budget: Budget,
+) -> list[Cover]:
+    """Depth first, with each victim counted in the toll for as long as it is chosen."""
+    within_reach = [(0,) * len(amounts)]  # from the end: what the last so many victims have between them
+    for victim in reversed(order):
+        within_reach.append(tuple(map(sum, zip(within_reach[-1], shares[victim], strict=True))))
+    found: list[Cover] = []
+    path: list[tuple[int, list[Victim], tuple[int, ...], set[Hashable]]] = []
+    index, lacking, tried = 0, amounts, set[Hashable]()
+    while True:
+        is_hopeless = any(need > reach for need, reach in zip(lacking, within_reach[len(order) - index], strict=True))
+        if max(lacking) <= 0:
+            found.append(tuple(order[step[0]] for step in path))
+        if max(lacking) <= 0 or is_hopeless or (budget.steps <= 0 and found) or budget.steps < -len(order):
+            if not path:
+                return found
+            budget.steps -= 1
+            index, absorbed, lacking, tried = path.pop()
+            toll.uncount(order[index], absorbed)
+        elif _is_worth_trying(
+            order[index], shares[order[index]], lacking, tried, [order[step[0]] for step in path[-64:]]
+        ):
+            victim = order[index]
+            absorbed = toll.count(victim)
+            if toll.allows([victim], hopeful):
+                path.append((index, absorbed, lacking, tried))
+                lacking, tried = tuple(need - share for need, share in zip(lacking, shares[victim], strict=True)), set()
+            else:
+                toll.uncount(victim, absorbed)
+        index += 1
+
+
+def _is_worth_trying(
+    victim: Victim, share: tuple[int, ...], lacking: tuple[int, ...], tried: set[Hashable], chosen: list[Victim]
+) -> bool:
+    if not any(has and need > 0 for has, need in zip(share, lacking, strict=True)):
+        return False
+    gang = victim.gang
+    if gang and any(other.gang is gang and max(len(other.seats), len(victim.seats)) > 1 for other in chosen):
+        return False  # a whole gang, and a part of it
+    # Of victims that nothing but their price tells apart, the cheaper is as good as the dearer.
+    role = (gang.id, victim.seats[0].pod.membership.role) if gang and victim.is_spare else None
+    places = tuple((seat.row, seat.shape) for seat in victim.seats)
+    likeness = victim.leaf, gang and gang.priority, places, victim.budgets, victim.evicts, role
+    is_new = likeness not in tried
+    tried.add(likeness)
+    return is_new
+
+
+def _without_the_needless(chosen: Cover, shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...]) -> Cover:
+    spare = [sum(shares[victim][i] for victim in chosen) - amount for i, amount in enumerate(amounts)]
+    kept = []
+    for victim in reversed(chosen):
+        if all(has <= over for has, over in zip(shares[victim], spare, strict=True)):
+            spare = [over - has for has, over in zip(shares[victim], spare, strict=True)]
+        else:
+            kept.append(victim)
+    return tuple(reversed(kept))
+
+
+def _requested(resource: str, row: int) -> Callable[[Seat], int]:
+    return lambda seat: seat.shape.amounts.get(resource, 0) if seat.row == row else 0
+
+
+def _marked(view: View, blockers: Blockers, row: int) -> Obstacle:
+    domains = blockers.domains
+    counts: dict[int, int] = {}
+    for mark in blockers.marks:
+        by_row = view.marks.get(mark, {})
+        for other in [row] if domains is None else [r for r in by_row if domains[r] == domains[row]]:
+            counts[other] = counts.get(other, 0) + by_row.get(other, 0)
+    amount = sum(counts.values()) if domains is None or blockers.excess is None else int(blockers.excess[domains[row]])
+    return Obstacle(
+        amount, list(counts), lambda seat: len(seat.shape.footprint.marks & blockers.marks) * (seat.row in counts)
+    )

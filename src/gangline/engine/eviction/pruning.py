@@ -1,0 +1,87 @@
+"""Gives back every victim that the gang can do without, on whichever nodes. The dearest is offered first."""
+
+from collections.abc import Callable, Sequence
+
+from gangline.engine.eviction.toll import Toll
+from gangline.engine.eviction.victims import Victim
+from gangline.engine.placement.groups import Group, Spots, as_hints
+from gangline.engine.placement.offer import allowed_room, limits_on, room_under
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.state.arrays import Ints
+from gangline.engine.transaction import Stage
+from gangline.model.gangs import Minimum
+from gangline.model.resources import add_to
+
+
+def prune(
+    placer: Placer,
+    toll: Toll,
+    groups: Sequence[Group],
+    spots: Spots,
+    may_return: Callable[[Victim], bool],
+    on_return: Callable[[Victim], None] = lambda _: None,
+) -> Spots:
+    """The members must be out of the transaction, and stay out. Returns where they fit beside those given back."""
+    transaction, size = placer.transaction, placer.transaction.ledger.nodes.size
+    budget = Budget(transaction.ledger.settings.search_budget)
+    minimum = Minimum(sum(len(group.members) for group in groups))
+    gauges = [_Gauge(placer, group) for group in groups]
+    hints = as_hints(spots, size)
+    for victim in sorted(toll.taken, key=lambda victim: (len(victim.budgets), victim.harm, victim.name), reverse=True):
+        if any(gauge.would_fall_short(victim) for gauge in gauges):
+            continue
+        # Past the budget it is enough that it is in the way where the members are now.
+        if (budget.steps <= 0 and _overfills(placer, victim, hints)) or not may_return(victim):
+            continue
+        with transaction.savepoint() as savepoint:
+            toll.give_back(victim)
+            with transaction.savepoint():
+                search = Search(placer, groups, minimum, budget)
+                fits = search.run(hints) is Outcome.PLACED
+            if fits:
+                savepoint.keep()
+                on_return(victim)
+                spots = search.spots()
+                gauges, hints = [_Gauge(placer, group) for group in groups], as_hints(spots, size)
+    return spots
+
+
+class _Gauge:
+    """An upper bound on the room for one group. It settles most victims by a look at their own nodes."""
+
+    def __init__(self, placer: Placer, group: Group) -> None:
+        self._view, self._shape = placer.transaction.ledger.later, group.shape
+        limits = limits_on(placer.transaction, group.shape, Stage.NOMINATE)
+        firm = [limit for limit in limits if limit.eased_by is None]
+        self._room = room_under(firm, allowed_room(self._view.nodes, group.shape))
+        self._slack = int(self._room.sum()) - len(group.members)
+        self._blockers = [(x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None]
+
+    def would_fall_short(self, victim: Victim) -> bool:
+        returning: dict[int, dict[str, int]] = {}
+        closed = set()
+        for seat in victim.seats:
+            add_to(returning.setdefault(seat.row, {}), seat.shape.requests)
+            if any(
+                room[seat.row] == 1 and blockers.marks & seat.shape.footprint.marks for blockers, room in self._blockers
+            ):
+                closed.add(seat.row)
+        lost = 0
+        for row, amounts in returning.items():
+            left = min((int(self._view.free(r)[row]) - amounts.get(r, 0)) // ask for r, ask in self._shape.requests)
+            lost += max(int(self._room[row]) - (0 if row in closed else max(left, 0)), 0)
+        return lost > self._slack
+
+
+def _overfills(placer: Placer, victim: Victim, hints: dict[Group, Ints]) -> bool:
+    view = placer.transaction.ledger.later
+    for row in {seat.row for seat in victim.seats}:
+        asked: dict[str, int] = {}
+        for group, counts in hints.items():
+            add_to(asked, group.shape.requests if counts[row] else (), int(counts[row]))
+        for resource, amount in asked.items():
+            returning = sum(seat.shape.amounts.get(resource, 0) for seat in victim.seats if seat.row == row)
+            if amount + returning > view.free(resource)[row]:
+                return True
+    return False

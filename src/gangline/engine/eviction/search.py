@@ -1,0 +1,223 @@
+"""One search for victims, whether they are preempted or reclaimed and whatever they block.
+
+It works from the nodes that could take the gang. Each has a price, that of the cheapest lawful set of victims that
+opens it; the search opens the cheapest, fills it, and goes on until every member has a place. Victims really leave
+the later view, so what the members are then checked against is the truth. If that fails, and bounds do not prove
+that it had to, it backtracks over every node and set, within a budget.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from gangline.engine.eviction.covers import Cover, covers, obstacle_of, obstacles_at
+from gangline.engine.eviction.pruning import prune
+from gangline.engine.eviction.reach import big_enough, within_reach
+from gangline.engine.eviction.toll import Price, Toll
+from gangline.engine.eviction.victims import Harm, Victim
+from gangline.engine.placement.groups import Group, Spots
+from gangline.engine.placement.offer import limits_on
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.search import Budget, Outcome
+from gangline.engine.rules import Limit
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints, Mask
+from gangline.engine.transaction import Stage
+from gangline.model.reasons import CapKind, OverLimit
+
+_STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
+_BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
+_MAX_MEMBERS_TO_BACKTRACK = 100
+_UNPRICED: Price = (-1, Harm())
+
+# Nodes by their last known price, then by name. It is kept from one like gang to the next, and checked on use.
+PriceList = list[tuple[Price, int, int]]
+
+
+class VictimSearch:
+    """On success the victims are out of the views and in `toll`, and `spots` says where the members fit."""
+
+    def __init__(
+        self, placer: Placer, toll: Toll, groups: Sequence[Group], budget: Budget, prices: dict[Hashable, PriceList]
+    ) -> None:
+        self.spots: Spots = []
+        self._placer, self._toll, self._groups, self._budget, self._prices = placer, toll, groups, budget, prices
+        self._transaction, self._ledger = placer.transaction, placer.transaction.ledger
+        self._members = sum(len(group.members) for group in groups)
+        self._seen: set[Hashable] = set()
+
+    def run(self, hints: dict[Group, Ints]) -> Outcome:
+        claim = self._toll.claim
+        if any(map(_is_beyond_help, claim.excesses())) or not self._toll.has_anyone_to_ask():
+            return Outcome.REFUSED
+        anywhere = {group: big_enough(self._ledger, group.shape) for group in self._groups}
+        if not all(mask.any() for mask in anywhere.values()):
+            return Outcome.REFUSED
+        if self._members <= _BOUNDS_FIRST_ABOVE and self._try(self._groups, anywhere, hints, self._prices, False):
+            return Outcome.PLACED
+        self._prices.clear()  # prices that were taken on trust may be why that failed
+        viable = within_reach(self._toll, self._groups)
+        if viable is None:
+            return Outcome.REFUSED
+        tries = [(self._groups, False), (self._groups, True)] + [(self._groups[::-1], True)] * (len(self._groups) > 1)
+        if any(self._try(order, viable, hints, {}, hopeful) for order, hopeful in tries):
+            return Outcome.PLACED
+        if self._members > _MAX_MEMBERS_TO_BACKTRACK:
+            return Outcome.BUDGET_SPENT
+        if self._explore([], {group: len(group.members) for group in self._groups}, viable):
+            return Outcome.PLACED
+        return Outcome.BUDGET_SPENT if self._budget.steps <= 0 else Outcome.REFUSED
+
+    def _try(
+        self,
+        order: Sequence[Group],
+        viable: dict[Group, Mask],
+        hints: dict[Group, Ints],
+        prices: dict[Hashable, PriceList],
+        hopeful: bool,
+    ) -> bool:
+        """Always takes the cheapest next step."""
+        with self._transaction.savepoint() as savepoint:
+            # Caps first: victims that must go anyway may free the room as well.
+            caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
+            if caps is None:
+                return False
+            self._take(caps)
+            spots: Spots = []
+            left = {group: len(group.members) for group in order}
+            for _ in range(2 if len(order) > 1 else 1):  # one shape may fit only beside another
+                for group in order:
+                    rows = self._open_nodes(group, left[group], viable[group], hints.get(group), prices, hopeful)
+                    left[group] -= len(rows)
+                    spots += [(group, rows)] if rows else []
+            if not any(left.values()) and self._conclude(spots):
+                savepoint.keep()
+                return True
+        return False
+
+    def _open_nodes(
+        self,
+        group: Group,
+        count: int,
+        viable: Mask,
+        hinted: Ints | None,
+        prices: dict[Hashable, PriceList],
+        hopeful: bool,
+    ) -> list[int]:
+        shape, within = group.shape, viable * np.int64(count)
+        rows = [] if hinted is None else self._placer.fill(shape, count, np.minimum(hinted, within))
+        rows += self._placer.fill(shape, count - len(rows), within)
+        if len(rows) == count:
+            return rows
+        claim, ranks = self._toll.claim, self._ledger.nodes.name_ranks()
+        like_gangs = shape, claim.leaf, claim.gang.priority, claim.gang.terms.may_evict, claim.is_spare
+        if like_gangs not in prices:
+            prices[like_gangs] = sorted((_UNPRICED, int(ranks[row]), row) for row in np.flatnonzero(viable).tolist())
+        nodes = prices[like_gangs]
+        limits = limits_on(self._transaction, shape, Stage.NOMINATE)
+        while nodes and len(rows) < count:
+            _, rank, row = heapq.heappop(nodes)
+            options = self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE))
+            cover = min(options, key=self._toll.price, default=None)
+            if cover is None:
+                continue
+            entry = self._toll.price(cover), rank, row
+            if nodes and nodes[0] < entry:
+                heapq.heappush(nodes, entry)
+            elif self._open(shape, cover, row):
+                rows += [row, *self._placer.fill(shape, count - len(rows) - 1, within)]
+                heapq.heappush(nodes, entry)
+                for other in {seat.row for victim in cover for seat in victim.seats if viable[seat.row]} - {row}:
+                    heapq.heappush(nodes, (_UNPRICED, int(ranks[other]), other))
+                limits = limits_on(self._transaction, shape, Stage.NOMINATE)
+            else:  # the views are as they were, but the limits' arrays are shared with the failed try
+                limits = limits_on(self._transaction, shape, Stage.NOMINATE)
+        return rows
+
+    def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
+        """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""
+        with self._transaction.savepoint() as savepoint:
+            self._take(cover)
+            if all(limit.room[row] for limit in limits_on(self._transaction, shape, Stage.NOMINATE)):
+                self._transaction.add(shape, {row: 1}, Stage.NOMINATE)
+                savepoint.keep()
+                return True
+        return False
+
+    def _explore(self, spots: Spots, left: dict[Group, int], viable: dict[Group, Mask]) -> bool:
+        """Tries every next member, node and set of victims, the cheapest first."""
+        state = frozenset(Counter((group, rows[0]) for group, rows in spots).items()), frozenset(self._toll.taken)
+        if state in self._seen:
+            return False
+        self._seen.add(state)
+        if not any(left.values()):
+            return any(self._conclude_with(caps, spots) for caps in list(self._cap_covers(self._budget)))
+        for _, _, row, group, cover in sorted(self._options(left, viable), key=lambda option: option[:2]):
+            if self._budget.steps <= 0:
+                break
+            self._budget.steps -= 1
+            with self._transaction.savepoint() as savepoint:
+                if self._open(group.shape, cover, row) and self._explore(
+                    [*spots, (group, [row])], left | {group: left[group] - 1}, viable
+                ):
+                    savepoint.keep()
+                    return True
+        return False
+
+    def _options(
+        self, left: dict[Group, int], viable: dict[Group, Mask]
+    ) -> Iterator[tuple[Price, int, int, Group, Cover]]:
+        groups = [group for group in self._groups if left[group]]
+        ranks = self._ledger.nodes.name_ranks()
+        for group in groups if any(group.shape.is_sociable for group in groups) else groups[:1]:
+            limits = limits_on(self._transaction, group.shape, Stage.NOMINATE)
+            for row in sorted(np.flatnonzero(viable[group]).tolist(), key=ranks.__getitem__):
+                self._budget.steps -= 1
+                if self._budget.steps <= 0:
+                    return
+                for cover in self._covers(group.shape, limits, row, True, self._budget):
+                    yield self._toll.price(cover), int(ranks[row]), row, group, cover
+
+    def _covers(self, shape: Shape, limits: list[Limit], row: int, hopeful: bool, budget: Budget) -> Iterator[Cover]:
+        obstacles = obstacles_at(self._ledger.later, shape, limits, row)
+        if obstacles:
+            yield from covers(obstacles, self._toll, hopeful, budget)
+        elif obstacles is not None:
+            yield ()
+
+    def _cap_covers(self, budget: Budget) -> Iterator[Cover]:
+        obstacles = [obstacle_of(excess, self._toll) for excess in self._toll.claim.excesses(self._toll.losses)]
+        return covers(obstacles, self._toll, True, budget) if obstacles else iter([()])
+
+    def _take(self, cover: Cover) -> None:
+        for victim in cover:
+            self._toll.take(victim)
+
+    def _conclude_with(self, caps: Cover, spots: Spots) -> bool:
+        self._budget.steps -= 1 + len(self._toll.taken)
+        with self._transaction.savepoint() as savepoint:
+            self._take(caps)
+            if self._conclude(spots):
+                savepoint.keep()
+                return True
+        return False
+
+    def _caps_hold_without(self, victim: Victim) -> bool:
+        self._toll.uncount(victim)
+        hold = not any(self._toll.claim.excesses(self._toll.losses))
+        self._toll.count(victim)
+        return hold
+
+    def _conclude(self, spots: Spots) -> bool:
+        """The law is judged on the victims that remain after pruning, so none goes only to satisfy it."""
+        toll = self._toll
+        for group, rows in spots:
+            self._transaction.remove(group.shape, Counter(rows), Stage.NOMINATE)
+        self.spots = prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
+        return not any(toll.claim.excesses(toll.losses)) and not toll.claim.objection_to(toll.losses)
+
+
+def _is_beyond_help(excess: OverLimit) -> bool:
+    return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)

@@ -1,0 +1,156 @@
+"""A tentative set of victims for one claim: what it costs, and whether the law allows it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gangline.engine.draft import Seat
+from gangline.engine.eviction.victims import Harm, Victim, Victims
+from gangline.engine.queues.losses import Losses
+from gangline.engine.queues.rights import Claim
+from gangline.engine.queues.tree import Account
+from gangline.model.pods import GangId
+from gangline.model.reasons import Objection, ObjectionKind
+from gangline.model.resources import PODS, Requests
+
+Price = tuple[int, Harm]  # disruptions beyond a budget come before all else
+
+
+class Toll:
+    def __init__(self, victims: Victims, claim: Claim, may_evict: bool) -> None:
+        self.victims, self.claim = victims, claim
+        self.taken: dict[Victim, None] = {}
+        self.losses = Losses()
+        self._may_evict = may_evict
+        self._of_gang: dict[GangId, list[Victim]] = {}
+        self._gone: set[str] = set()  # pods
+        self._disruptions: Counter[str] = Counter()
+        self._objections: dict[tuple[Account, int, Requests], Objection | None] = {}
+
+    def has_anyone_to_ask(self) -> bool:
+        """A look at the books alone, which spares most refused gangs the look at every node."""
+        return bool(self.victims.draft.foreign_holds) or any(
+            use.get(PODS) and not all(self._by_law(leaf, priority, size) for size in (((PODS, 1),), _least(use)))
+            for leaf in self.claim.books.leaves
+            for priority, use in leaf.use_by_priority.items()
+        )
+
+    def objection_to(self, victim: Victim) -> Objection | None:
+        """What rules it out whoever else goes."""
+        gang, claim = victim.gang, self.claim
+        if gang is None or victim.leaf is None:
+            outranks = victim.seats[0].pod.priority < claim.gang.priority and not claim.is_spare
+            return None if outranks else Objection(ObjectionKind.OTHER_SCHEDULER)
+        if gang is claim.gang:
+            return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
+        if not victim.is_hold and not claim.gang.terms.may_evict:
+            return Objection(ObjectionKind.NEVER_PREEMPTS)
+        if victim.evicts and not self._may_evict:
+            return Objection(ObjectionKind.PAUSED)
+        if self.victims.is_undeletable(victim):
+            return Objection(ObjectionKind.DELETE_REFUSED)
+        return (
+            self._by_law(victim.leaf, gang.priority, victim.size) or victim.protected_by or self._broken_budget(victim)
+        )
+
+    def remaining(self, victim: Victim) -> Iterable[Seat]:
+        """Its pods that no other victim has taken away already."""
+        return [seat for seat in victim.seats if seat.pod.key not in self._gone] if self._gone else victim.seats
+
+    def price(self, victims: Iterable[Victim]) -> Price:
+        harm, asked = Harm(), Counter[str]()
+        for victim in victims:
+            harm = harm.plus(victim.harm)
+            if victim.budgets:
+                asked.update(victim.budgets)
+        left = self.victims.disruptions_left
+        return sum(max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in asked.items()), harm
+
+    def allows(self, latest: Iterable[Victim], hopeful: bool) -> bool:
+        """Whether the set is still lawful, now that these have been counted too."""
+        for victim in latest:
+            if victim.is_spare and victim.gang:
+                spares = [other for other in self._of_gang[victim.gang.id] if other.is_spare]
+                if not self.victims.can_spare(victim.gang, spares):
+                    return False
+        return not self._broken_budget(None) and not self.claim.objection_to(self.losses, hopeful, is_final=False)
+
+    def refuses(self, victims: list[Victim], hopeful: bool) -> bool:
+        """Whether the set would be unlawful with these."""
+        counted = [(victim, self.count(victim)) for victim in victims]
+        is_allowed = self.allows(victims, hopeful)
+        for victim, absorbed in reversed(counted):
+            self.uncount(victim, absorbed)
+        return not is_allowed
+
+    def count(self, victim: Victim) -> list[Victim]:
+        """Enters it in the sums, not in the views. Returns the victims that it takes in, as a whole gang does."""
+        absorbed = []
+        if victim.gang and len(victim.seats) > 1:
+            keys = {seat.pod.key for seat in victim.seats}
+            absorbed = [other for other in self._of_gang.get(victim.gang.id, ()) if other.name in keys]
+        for other in absorbed:
+            self._tally(other, -1)
+        self._tally(victim, +1)
+        return absorbed
+
+    def uncount(self, victim: Victim, absorbed: Iterable[Victim] = ()) -> None:
+        self._tally(victim, -1)
+        for other in absorbed:
+            self._tally(other, +1)
+
+    def take(self, victim: Victim) -> None:
+        """Takes it out of the views as well, until the transaction rolls that back."""
+        draft = self.victims.draft
+        draft.enter(self.remaining(victim), -1)
+        before = {seat.pod.key for seat in victim.seats if seat.pod.key in self._gone}
+        absorbed = self.count(victim)
+        self._gone.update(seat.pod.key for seat in victim.seats)
+
+        def undo() -> None:
+            self._gone.difference_update(seat.pod.key for seat in victim.seats if seat.pod.key not in before)
+            self.uncount(victim, absorbed)
+
+        draft.transaction.on_rollback(undo)
+
+    def give_back(self, victim: Victim) -> None:
+        draft, keys = self.victims.draft, [seat.pod.key for seat in victim.seats]
+        draft.enter(victim.seats)
+        self.strike(victim)
+        self._gone.difference_update(keys)
+        draft.transaction.on_rollback(lambda: self._gone.update(keys))
+
+    def strike(self, victim: Victim) -> None:
+        """Takes it out of the sums only."""
+        self._tally(victim, -1)
+        self.victims.draft.transaction.on_rollback(lambda: self._tally(victim, +1))
+
+    def _tally(self, victim: Victim, sign: int) -> None:
+        if sign > 0:
+            self.taken[victim] = None
+        else:
+            del self.taken[victim]
+        if victim.gang and victim.leaf:
+            fellows = self._of_gang.setdefault(victim.gang.id, [])
+            fellows.append(victim) if sign > 0 else fellows.remove(victim)
+            self.losses.add(victim.leaf, victim.gang.priority, victim.size, sign)
+        for key in victim.budgets:
+            self._disruptions[key] += sign
+
+    def _by_law(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
+        key = leaf, priority, size
+        if key not in self._objections:
+            self._objections[key] = self.claim.objection_to_one(*key)
+        return self._objections[key]
+
+    def _broken_budget(self, alone: Victim | None) -> Objection | None:
+        """By one victim alone, or by the whole set. Only a setting makes budgets binding."""
+        if not self.victims.draft.ledger.settings.hard_disruption_budgets:
+            return None
+        counts, left = Counter(alone.budgets) if alone else self._disruptions, self.victims.disruptions_left
+        broken = min((key for key, count in counts.items() if count > max(left[key], 0)), default=None)
+        return Objection(ObjectionKind.DISRUPTION_BUDGET, broken) if broken else None
+
+
+def _least(use: dict[str, int]) -> Requests:
+    """Smaller than any victim that uses the same resources, and so at least as lawful."""
+    return tuple(sorted((resource, 1) for resource, amount in use.items() if amount))

@@ -1,0 +1,193 @@
+"""Who could be made to give up room, and what protects them.
+
+A victim is one spare or a whole gang. It may include pods that this pass has only planned to bind or nominate:
+those are withdrawn, not evicted, which costs nothing.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gangline.engine.draft import Draft, Seat
+from gangline.engine.queues.tree import Account
+from gangline.engine.scores.packing import gpus_in
+from gangline.engine.transaction import Stage
+from gangline.model.gangs import Gang
+from gangline.model.plans import Restraints
+from gangline.model.pods import GangId, Pod, Protection
+from gangline.model.reasons import Objection, ObjectionKind
+from gangline.model.resources import Requests, add_to
+from gangline.model.selectors import matches
+
+_PROTECTIONS = {Protection.SYSTEM: ObjectionKind.SYSTEM, Protection.NOT_PREEMPTIBLE: ObjectionKind.NOT_PREEMPTIBLE}
+
+
+class Harm(NamedTuple):
+    """Compared in this order: the less, the better a victim."""
+
+    priority: float = -math.inf
+    is_whole: bool = False
+    work_lost: float = 0  # GPU-seconds
+    pods: int = 0
+    time_lost: float = 0
+
+    def plus(self, other: "Harm") -> "Harm":
+        return Harm(
+            max(self.priority, other.priority),
+            self.is_whole or other.is_whole,
+            self.work_lost + other.work_lost,
+            self.pods + other.pods,
+            self.time_lost + other.time_lost,
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Victim:
+    seats: tuple[Seat, ...]
+    size: Requests
+    gang: Gang | None  # None for another scheduler's nominee
+    leaf: Account | None
+    is_spare: bool
+    harm: Harm
+    protected_by: Objection | None
+    budgets: tuple[str, ...]  # a disruption budget, once for each of its pods that would be evicted
+
+    @property
+    def evicts(self) -> bool:
+        return self.seats[0].stage is Stage.RUN
+
+    @property
+    def is_hold(self) -> bool:
+        return self.seats[0].stage is Stage.NOMINATE
+
+    @property
+    def name(self) -> str:
+        return self.seats[0].pod.key
+
+
+class Victims:
+    def __init__(self, draft: Draft, now: float, restraints: Restraints) -> None:
+        self.draft, self.restraints = draft, restraints
+        self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.ledger.budgets.items()})
+        self.expires = math.inf  # when the first protection that was met runs out
+        self._ledger, self._now = draft.ledger, now
+        self._of_gang: dict[GangId, tuple[int, dict[int, list[Victim]]]] = {}
+        self._foreign: dict[Seat, Victim] = {}
+
+    def at(self, row: int) -> list[Victim]:
+        """All that have a pod on this node."""
+        pods = [*self._ledger.residents.get(row, {}).values()]
+        found = []
+        for seat in self.draft.by_row.get(row, {}).values():
+            if self._ledger.is_ours(seat.pod):
+                pods.append(seat.pod)
+            else:
+                found.append(
+                    self._foreign.setdefault(
+                        seat, Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
+                    )
+                )
+        for gang in {pod.membership.gang for pod in pods if self._ledger.is_ours(pod)}:
+            found += self._by_row(gang).get(row, ())
+        return found
+
+    def whole(self, gang: Gang) -> Victim | None:
+        """None if none of its pods runs any more."""
+        seats = self._seats(gang)
+        return self._victim(gang, seats, False, None) if seats and seats[0].stage is Stage.RUN else None
+
+    def is_undeletable(self, victim: Victim) -> bool:
+        return bool(self.restraints.victims) and any(seat.pod.key in self.restraints.victims for seat in victim.seats)
+
+    def can_spare(self, gang: Gang, spares: list[Victim]) -> bool:
+        """Whether the gang keeps its minimum without these."""
+        roles = Counter(seat.pod.membership.role for seat in self._seats(gang) if seat.stage is not Stage.NOMINATE)
+        roles.subtract(spare.seats[0].pod.membership.role for spare in spares)
+        return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
+
+    def _by_row(self, key: GangId) -> dict[int, list[Victim]]:
+        if key not in self._of_gang or self._of_gang[key][0] != self.draft.edits[key]:
+            by_row: dict[int, list[Victim]] = {}
+            gang = self._ledger.roster.gangs.get(key)
+            for victim in self._all_of(gang) if gang else ():
+                # A running gang is in the way only where it runs.
+                for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
+                    by_row.setdefault(row, []).append(victim)
+            self._of_gang[key] = self.draft.edits[key], by_row
+        return self._of_gang[key][1]
+
+    def _all_of(self, gang: Gang) -> list[Victim]:
+        seats = self._seats(gang)
+        running = [seat for seat in seats if seat.stage is Stage.RUN]
+        bound = [seat for seat in seats if seat.stage is Stage.BIND]
+        held = seats[len(running) + len(bound) :]
+        shield = self._protection(gang) if running or bound else None
+        parts = [(seats, False)] if running else []
+        # What is planned toward a minimum is of no use in part. Without it, a gang bound in part is as it was.
+        is_starting = bool(gang.missing.total and gang.ready)
+        if is_starting and (bound or held):
+            parts.append((bound + held, False))
+        if not is_starting or bound:
+            parts += [([seat], False) for seat in held]
+        if len(running) + len(bound) > gang.floor.total and (len(seats) > 1 or not parts):
+            parts += [([seat], True) for seat in (bound if is_starting else running + bound)]
+        return [
+            self._victim(
+                gang, part, is_spare, shield if part[0].stage is not Stage.NOMINATE or gang.part_bound else None
+            )
+            for part, is_spare in parts
+        ]
+
+    def _seats(self, gang: Gang) -> list[Seat]:
+        """Running ones first, held ones last."""
+        rows, shape_of = self._ledger.nodes.row_of, self._ledger.shape_of
+        running = [
+            Seat(p, shape_of(p), rows[p.node], Stage.RUN) for p in gang.running if p.key not in self.draft.evictions
+        ]
+        planned = self.draft.by_gang.get(gang.id)
+        return running + sorted(planned.values(), key=lambda seat: seat.stage is Stage.NOMINATE) if planned else running
+
+    def _victim(self, gang: Gang, seats: list[Seat], is_spare: bool, protected_by: Objection | None) -> Victim:
+        size: dict[str, int] = {}
+        for seat in seats:
+            add_to(size, seat.shape.requests)
+        running = [seat.pod for seat in seats if seat.stage is Stage.RUN]
+        leaf = self.draft.books.leaf_of(gang.queue)
+        budgets = tuple(key for pod in running for key in self._budgets_of(pod)) if self._ledger.budgets else ()
+        harm = self._harm(gang, running, is_spare)
+        return Victim(tuple(seats), tuple(sorted(size.items())), gang, leaf, is_spare, harm, protected_by, budgets)
+
+    def _harm(self, gang: Gang, running: list[Pod], is_spare: bool) -> Harm:
+        # An eviction that we began before a restart is finished, in preference to beginning another.
+        if all(pod.condemned for pod in running):
+            return Harm(pods=len(running))
+        seconds = [max(self._now - max(pod.started, gang.terms.checkpointed), 0) for pod in running]
+        work = sum(
+            lost * gpus_in(pod.needs.requests, self._ledger.nodes) for pod, lost in zip(running, seconds, strict=True)
+        )
+        return Harm(gang.priority, not is_spare, work, len(running), sum(seconds))
+
+    def _protection(self, gang: Gang) -> Objection | None:
+        leaf = self.draft.books.leaf_of(gang.queue)
+        if gang.terms.protection:
+            return Objection(_PROTECTIONS[gang.terms.protection])
+        if leaf.name != gang.queue:
+            return Objection(ObjectionKind.QUEUE_GONE, gang.queue)
+        if min_runtime := leaf.min_runtime:
+            # It is as old as its minimum, so that neither spares nor their absence keep it young.
+            starts = sorted(min(pod.started, self._now) for pod in gang.running)[: max(gang.floor.total, 1)]
+            if (until := (starts[-1] if starts else self._now) + min_runtime) > self._now:
+                self.expires = min(self.expires, until)
+                return Objection(ObjectionKind.MIN_RUNTIME, leaf.name, until=until)
+        return None
+
+    def _budgets_of(self, pod: Pod) -> list[str]:
+        return [
+            key
+            for key, budget in self._ledger.budgets.items()
+            if budget.namespace == pod.namespace
+            and budget.pods is not None
+            and matches(budget.pods, pod.labels)
+            and pod.name not in budget.disrupted
+        ]

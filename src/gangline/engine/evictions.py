@@ -1,0 +1,156 @@
+"""The evictions of a pass: written down, looked at again when more room has come free, and put in order."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from gangline.engine.draft import Draft, Seat
+from gangline.engine.eviction.pruning import prune
+from gangline.engine.eviction.toll import Toll
+from gangline.engine.eviction.victims import Victim, Victims
+from gangline.engine.placement.groups import Group, Spots, seats_for
+from gangline.engine.placement.offer import allowed_room, guards_on, limits_on, room_under
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.queues.tree import Account
+from gangline.engine.shapes import Shape
+from gangline.engine.transaction import Stage
+from gangline.model.plans import Eviction, EvictionReason
+from gangline.model.pods import GangId
+
+
+@dataclass(slots=True)
+class _Case:
+    """The victims of one search, and the members that they make room for."""
+
+    toll: Toll
+    seats: list[Seat]
+
+
+class Evictions:
+    def __init__(self, draft: Draft, victims: Victims) -> None:
+        self._draft, self._victims, self._books = draft, victims, draft.books
+        self._cases: list[_Case] = []
+        self._order: dict[str, tuple[int, int, int]] = {}
+        # Rights that were granted rest on these accounts' use staying at or below this.
+        self._ceilings: dict[tuple[Account, str], int] = {}
+
+    def record(self, toll: Toll, seats: list[Seat]) -> None:
+        claim = toll.claim
+        for victim in [victim for victim in toll.taken if not victim.evicts]:
+            toll.strike(victim)  # the case is about running pods, which alone can be given back
+        for victim in toll.taken:
+            reason = EvictionReason.PREEMPTED if victim.leaf is claim.leaf else EvictionReason.RECLAIMED
+            self.condemn(victim, claim.gang.id, reason)
+        if toll.taken:
+            self._cases.append(_Case(toll, seats))
+        reclaims = any(victim.leaf is not claim.leaf for victim in toll.taken)
+        for account in claim.leaf.path if self._books.is_shared and toll.taken else ():
+            for r in account.governed:
+                allowed = (min if reclaims else max)(account.quota.get(r, 0), account.share.get(r, 0))
+                ceiling = max(account.use.get(r, 0), allowed)
+                self._ceilings[account, r] = min(ceiling, self._ceilings.get((account, r), ceiling))
+
+    def condemn(self, victim: Victim, taker: GangId, reason: EvictionReason) -> None:
+        """For a victim that is out of the views already."""
+        running = _running(victim)
+        self._draft.charge(running, -1)
+        self._victims.disruptions_left.subtract(victim.budgets)
+        # A queue is above its quota until its most important and largest victim goes, so that one goes last.
+        governed = sum(amount for resource, amount in victim.size if victim.leaf and resource in victim.leaf.governed)
+        for seat in running:
+            self._draft.evictions[seat.pod.key] = Eviction(seat.pod, taker, reason)
+            self._order[seat.pod.key] = len(self._cases), victim.gang.priority if victim.gang else 0, governed
+
+    def in_order(self) -> tuple[Eviction, ...]:
+        def place(eviction: Eviction) -> tuple[object, ...]:
+            return *self._order[eviction.pod.key], eviction.pod.membership.gang, eviction.pod.key
+
+        return tuple(sorted(self._draft.evictions.values(), key=place))
+
+    def takers(self) -> set[GangId]:
+        return {case.toll.claim.gang.id for case in self._cases if case.toll.taken}
+
+    def in_vain(self) -> set[GangId]:
+        """The gangs that have lost some of the room that others are to be evicted for."""
+        return {case.toll.claim.gang.id for case in self._cases if case.toll.taken and not self._stands(case)}
+
+    def reprieve(self) -> list[GangId]:
+        """Gives back the victims that room freed since has made needless. Returns their takers."""
+        has_room: dict[Shape, bool] = {}
+        helped = []
+        for case in self._cases:
+            if not case.toll.taken or not self._stands(case):
+                continue
+            for shape in {seat.shape for seat in case.seats} - has_room.keys():
+                has_room[shape] = self._has_room(shape)
+            could_move = any(has_room[seat.shape] for seat in case.seats)
+            if (could_move or any(map(self._may_return, case.toll.taken))) and self._prune(case):
+                helped.append(case.toll.claim.gang.id)
+                has_room.clear()
+        return helped
+
+    def _stands(self, case: _Case) -> bool:
+        return all(self._draft.seats.get(seat.pod.key) is seat for seat in case.seats)
+
+    def _has_room(self, shape: Shape) -> bool:
+        limits = limits_on(self._draft.transaction, shape, Stage.NOMINATE)
+        return bool(room_under(limits, allowed_room(self._draft.ledger.nodes, shape)).any())
+
+    def _prune(self, case: _Case) -> bool:
+        draft, toll = self._draft, case.toll
+        by_shape: dict[Shape, list[Seat]] = {}
+        for seat in case.seats:
+            by_shape.setdefault(seat.shape, []).append(seat)
+        spots: Spots = [
+            (Group(shape, "", [s.pod for s in seats]), [s.row for s in seats]) for shape, seats in by_shape.items()
+        ]
+        draft.enter(case.seats, -1)
+        placer = Placer(draft.transaction, Stage.NOMINATE, np.zeros(draft.ledger.nodes.size, np.int64))
+        before = len(toll.taken)
+        spots = prune(placer, toll, [group for group, _ in spots], spots, self._may_return, self._pardon)
+        seats = {seat.pod.key: seat for seat in case.seats}
+        draft.forget(case.seats)
+        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}):
+            seats[pod.key].row = row
+        draft.restore(case.seats)
+        return len(toll.taken) < before
+
+    def _may_return(self, victim: Victim) -> bool:
+        """Whether it could stay without harm to any nomination, cap or right."""
+        draft, view = self._draft, self._draft.ledger.later
+        if len(_running(victim)) < len(victim.seats) or not victim.leaf or not victim.gang:
+            return False
+        if victim.is_spare and all(pod.key in draft.evictions for pod in victim.gang.running):
+            return False  # the rest of its gang has gone to another taker since
+        asked: Counter[tuple[int, str]] = Counter()
+        for seat in victim.seats:
+            asked.update({(seat.row, resource): amount for resource, amount in seat.shape.requests})
+        if any(amount > view.free(resource)[row] for (row, resource), amount in asked.items()):
+            return False
+        for resource, amount in victim.size:
+            total = self._books.reservable.get(resource)
+            if total is not None and self._books.spoken_for(resource, {victim.leaf: amount}) > total:
+                return False
+            for account in victim.leaf.path:
+                use = account.use.get(resource, 0) + amount
+                if use > min(account.queue.limit.get(resource, use), self._ceilings.get((account, resource), use)):
+                    return False
+        with draft.transaction.savepoint():
+            for seat in victim.seats:
+                if seat.shape.footprint.marks and not all(
+                    x.room[seat.row] for x in guards_on(draft.transaction, seat.shape)
+                ):
+                    return False
+                draft.enter([seat])
+        return True
+
+    def _pardon(self, victim: Victim) -> None:
+        self._draft.charge(victim.seats, +1)
+        self._victims.disruptions_left.update(victim.budgets)
+        for seat in victim.seats:
+            del self._draft.evictions[seat.pod.key]
+
+
+def _running(victim: Victim) -> list[Seat]:
+    return [seat for seat in victim.seats if seat.stage is Stage.RUN]

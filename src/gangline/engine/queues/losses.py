@@ -1,0 +1,32 @@
+"""What a set of victims takes off the books, summed so that the law can be judged without visiting each."""
+
+from collections import Counter
+
+from gangline.engine.queues.tree import Account
+from gangline.model.resources import Requests, add_to
+
+Rank = tuple[Account, int]  # a leaf, and a priority in it
+
+
+class Losses:
+    def __init__(self) -> None:
+        self.sizes: dict[Rank, Counter[Requests]] = {}  # how many victims there are of each size
+        self.by_rank: dict[Rank, dict[str, int]] = {}
+        self._by_account: dict[Account, dict[str, int]] = {}
+
+    def add(self, leaf: Account, priority: int, size: Requests, sign: int) -> None:
+        rank = leaf, priority
+        if rank not in self.sizes:
+            self.sizes[rank], self.by_rank[rank] = Counter(), {}
+        sizes = self.sizes[rank]
+        sizes[size] += sign
+        add_to(self.by_rank[rank], size, sign)
+        if not sizes[size]:
+            del sizes[size]
+        if not sizes:
+            del self.sizes[rank], self.by_rank[rank]
+        for account in leaf.path:
+            add_to(self._by_account.setdefault(account, {}), size, sign)
+
+    def of(self, account: Account, resource: str) -> int:
+        return self._by_account[account].get(resource, 0) if account in self._by_account else 0

@@ -1,0 +1,210 @@
+"""The law: how much a gang may take, and from whom. docs/queues.md states it for users.
+
+Most clauses close a loop in which queues evict each other for ever. Loosen none without the hunt for loops in
+tests/properties. Everything is judged on a whole set of victims, against books that do not include it yet.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gangline.engine.queues.books import Books
+from gangline.engine.queues.losses import Losses, Rank
+from gangline.engine.queues.tree import Account
+from gangline.model.gangs import Gang
+from gangline.model.pods import Protection
+from gangline.model.queues import Amounts
+from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit
+from gangline.model.resources import Requests, add_to
+
+NO_LOSSES = Losses()
+
+
+class Ground(Enum):
+    QUOTA = auto()  # the taker's side ends within its quota
+    SHARE = auto()  # it ends within its fair share, and the giver's at or above its own
+
+
+class Sides(NamedTuple):
+    """Where two leaves' paths in the tree part."""
+
+    taker: Account
+    giver: Account
+    compared: tuple[str, ...]  # the governed resources that the gang asks for
+
+
+class Claim:
+    """One gang's wish to be charged `ask`."""
+
+    def __init__(self, books: Books, gang: Gang, ask: Amounts, is_spare: bool = False) -> None:
+        self.books, self.gang, self.ask, self.is_spare = books, gang, ask, is_spare
+        self.leaf = books.leaf_of(gang.queue)
+        self._sides: dict[Account, Sides] = {}
+        self._lower: dict[Rank, dict[str, int]] = {}
+
+    def excesses(self, losses: Losses = NO_LOSSES) -> Iterator[OverLimit]:
+        """The caps that it would break."""
+        is_protected = self.gang.terms.protection is Protection.NOT_PREEMPTIBLE
+        for account in self.leaf.path:
+            for resource in account.governed if is_protected and account.has_quotas else ():
+                quota, asked = account.quota.get(resource, 0), self.ask.get(resource, 0)
+                if asked > (left := quota - account.protected_use.get(resource, 0)) and asked:
+                    yield OverLimit(CapKind.PROTECTED_QUOTA, account.name, resource, asked, left, quota)
+        for account in self.leaf.path:
+            for resource, limit in account.queue.limit.items():
+                asked = self.ask.get(resource, 0)
+                if asked and (over := self.ends_at(account, resource, losses) - limit) > 0:
+                    yield OverLimit(CapKind.LIMIT, account.name, resource, asked, asked - over, limit)
+        for resource, total in sorted(self.books.reservable.items()):
+            if asked := self.ask.get(resource, 0):
+                change = {leaf: -losses.of(leaf, resource) for leaf, _ in losses.sizes}
+                change[self.leaf] = change.get(self.leaf, 0) + asked
+                before = self.books.spoken_for(resource, {})
+                if (over := self.books.spoken_for(resource, change) - max(total, before)) > 0:
+                    idle = before - sum(root.use.get(resource, 0) for root in self.books.tree.roots)
+                    yield OverLimit(CapKind.RESERVE, "", resource, asked, asked - over, idle)
+
+    def ends_at(self, account: Account, resource: str, losses: Losses) -> int:
+        """The use of one of the gang's own accounts, with the gang and without the victims."""
+        return account.use.get(resource, 0) + self.ask.get(resource, 0) - losses.of(account, resource)
+
+    def objection_to(self, losses: Losses, hopeful: bool = False, is_final: bool = True) -> Objection | None:
+        """Why these victims may not go together.
+
+        A set that is not final can be judged `hopeful`ly, which grants the taker whatever further victims
+        on its own side could earn it. An objection to that holds for every larger set too.
+        """
+        by_giver: dict[Account, list[Rank]] = {}
+        for leaf, priority in losses.sizes:
+            if leaf is not self.leaf:
+                by_giver.setdefault(self.sides(leaf).giver, []).append((leaf, priority))
+            elif self.is_spare or priority >= self.gang.priority:
+                return Objection(ObjectionKind.SPARE if self.is_spare else ObjectionKind.PRIORITY, leaf.name)
+        if is_final and any(leaf is self.leaf for leaf, _ in losses.sizes) and (objection := self._raise(losses)):
+            return objection
+        return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
+
+    def objection_to_one(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
+        losses = Losses()
+        losses.add(leaf, priority, size, +1)
+        return self.objection_to(losses, hopeful=True, is_final=False)
+
+    def sides(self, giver: Account) -> Sides:
+        if giver not in self._sides:
+            pairs = zip(reversed(self.leaf.path), reversed(giver.path), strict=False)
+            ours, theirs = next(pair for pair in pairs if pair[0] is not pair[1])
+            self._sides[giver] = Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
+        return self._sides[giver]
+
+    def ground(self, sides: Sides, losses: Losses, hopeful: bool) -> Ground | None:
+        def within(account: Account, bounds: Amounts) -> bool:
+            return all(
+                self.ends_at(account, r, losses) - (self._most_credit(account, r, losses) if hopeful else 0)
+                <= bounds.get(r, 0)
+                for r in sides.compared
+            )
+
+        side, leaf = sides.taker, self.leaf
+        if within(side, side.quota) and (within(leaf, leaf.quota) or within(leaf, leaf.share)):
+            return Ground.QUOTA
+        return Ground.SHARE if within(side, side.share) and within(leaf, leaf.share) else None
+
+    def _most_credit(self, account: Account, resource: str, losses: Losses) -> int:
+        """An upper bound on what further victims could take off one of the gang's own accounts."""
+        own = 0 if self.is_spare else self._below((self.leaf, self.gang.priority)).get(resource, 0)
+        return own + account.use.get(resource, 0) - self.leaf.use.get(resource, 0) - losses.of(account, resource)
+
+    def _raise(self, losses: Losses) -> Objection | None:
+        """Preempting may raise the use of a queue only up to its quota or fair share."""
+        for account in self.leaf.path if self.books.is_shared else ():
+            for r in account.governed:
+                most = max(account.use.get(r, 0), account.quota.get(r, 0), account.share.get(r, 0))
+                if self.ends_at(account, r, losses) > most:
+                    return _figures(ObjectionKind.TAKER_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
+        return None
+
+    def _reclaim(self, ranks: list[Rank], losses: Losses, hopeful: bool) -> Objection | None:
+        """For the victims on one giver's side."""
+        sides = self.sides(ranks[0][0])
+        for leaf, _ in ranks:
+            for account in leaf.path[: leaf.path.index(sides.giver) + 1]:
+                if not account.queue.reclaimable:
+                    return Objection(ObjectionKind.NOT_RECLAIMABLE, account.name)
+        if not sides.compared:
+            return Objection(ObjectionKind.NOTHING_GOVERNED, sides.taker.name, ", ".join(sides.taker.governed))
+        ground = self.ground(sides, losses, hopeful)
+        if ground is None:
+            over = [(a, r) for a in (sides.taker, self.leaf) for r in sides.compared]
+            account, r = max(
+                over, key=lambda pair: self.ends_at(pair[0], pair[1], losses) > pair[0].share.get(pair[1], 0)
+            )
+            return _figures(ObjectionKind.TAKER_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
+        objection = self._above_quota_before_each(sides, ranks, losses, ground)
+        return objection or (self._ends_at_share(sides, ranks, losses) if ground is Ground.SHARE else None)
+
+    def _above_quota_before_each(
+        self, sides: Sides, ranks: list[Rank], losses: Losses, ground: Ground
+    ) -> Objection | None:
+        """Seeks an order from the end: whoever can go last does no harm to the others' chances by doing so."""
+        gone = {rank: dict(losses.by_rank[rank]) for rank in ranks}
+        governed = sides.giver.governed
+        pending = [
+            (rank, size)
+            for rank in ranks
+            for size in losses.sizes[rank]
+            # Work that uses nothing governed must not strand what is.
+            if ground is Ground.SHARE or any(resource in governed for resource, _ in size)
+        ]
+        while pending:
+            stuck = []
+            for rank, size in pending:
+                if self._within_quota(sides, rank, dict(size), gone):
+                    stuck.append((rank, size))
+                else:
+                    add_to(gone[rank], size, -losses.sizes[rank][size])
+            if len(stuck) == len(pending):
+                return self._within_quota(sides, stuck[0][0], dict(stuck[0][1]), gone)
+            pending = stuck
+        return None
+
+    def _within_quota(
+        self, sides: Sides, rank: Rank, victim: Amounts, gone: Mapping[Rank, Amounts]
+    ) -> Objection | None:
+        for account in (rank[0], sides.giver):
+            before = {r: self._judged(account, rank, r, gone) + victim.get(r, 0) for r in sides.compared}
+            if all(use <= account.quota.get(r, 0) for r, use in before.items()):
+                r = max(before, key=lambda resource: bool(victim.get(resource)))
+                return _figures(ObjectionKind.WITHIN_QUOTA, account, r, before[r])
+        return None
+
+    def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: Losses) -> Objection | None:
+        for rank in ranks:
+            # A resource that the victims do not touch would meet the share for nothing.
+            used = [r for r in sides.compared if losses.by_rank[rank].get(r)] or sides.compared
+            for account in (rank[0], sides.giver):
+                after = {r: self._judged(account, rank, r, losses.by_rank) for r in used}
+                if all(use < account.share.get(r, 0) for r, use in after.items()):
+                    return _figures(
+                        ObjectionKind.AT_FAIR_SHARE, account, used[0], self._judged(account, rank, used[0], {})
+                    )
+        return None
+
+    def _judged(self, account: Account, rank: Rank, resource: str, gone: Mapping[Rank, Amounts]) -> int:
+        """The giver's use as it counts against a victim: without its leaf's less important work."""
+        use = account.use.get(resource, 0) - self._below(rank).get(resource, 0)
+        for (leaf, priority), amounts in gone.items():
+            if account in leaf.path and not (leaf is rank[0] and priority < rank[1]):
+                use -= amounts.get(resource, 0)
+        return use
+
+    def _below(self, rank: Rank) -> dict[str, int]:
+        if rank not in self._lower:
+            total = self._lower[rank] = {}
+            for priority, use in rank[0].use_by_priority.items():
+                if priority < rank[1]:
+                    add_to(total, use.items())
+        return self._lower[rank]
+
+
+def _figures(kind: ObjectionKind, account: Account, resource: str, use: int) -> Objection:
+    return Objection(kind, account.name, resource, use, account.quota.get(resource, 0), account.share.get(resource, 0))

@@ -1,0 +1,108 @@
+"""The queues as a tree of accounts. A faulty queue is named and left out, and harms no other."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from gangline.model.queues import DEFAULT_QUEUE, Fault, FaultKind, Queue
+
+MAX_DEPTH = 32
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """A queue in one pass. Every amount covers the queues below it too."""
+
+    queue: Queue
+    path: tuple["Account", ...] = ()  # itself, then its ancestors
+    children: list["Account"] = field(default_factory=list)
+    quota: dict[str, int] = field(default_factory=dict)  # no higher than its limit
+    reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
+    governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
+    has_quotas: bool = False  # whether it or a sibling has one
+    share: dict[str, int] = field(default_factory=dict)
+    demand: dict[str, int] = field(default_factory=dict)
+    use: dict[str, int] = field(default_factory=dict)
+    protected_use: dict[str, int] = field(default_factory=dict)
+    use_by_priority: dict[int, dict[str, int]] = field(default_factory=dict)  # on leaves only
+
+    @property
+    def name(self) -> str:
+        return self.queue.name
+
+    @property
+    def min_runtime(self) -> float:
+        return next((a.queue.min_runtime for a in self.path if a.queue.min_runtime is not None), 0)
+
+    @property
+    def repair_timeout(self) -> float | None:
+        return next((a.queue.repair_timeout for a in self.path if a.queue.repair_timeout is not None), None)
+
+
+class Tree:
+    def __init__(self, declared: Mapping[str, Queue], ungoverned: tuple[str, ...]) -> None:
+        """`ungoverned` is what siblings are compared on when none of them has a quota."""
+        self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **declared}
+        self.broken = {name: fault for name in sorted(self.queues) if (fault := _out_of_service(name, self.queues))}
+        self.accounts = {name: Account(queue) for name, queue in sorted(self.queues.items()) if name not in self.broken}
+        self.roots: list[Account] = []
+        for account in self.accounts.values():
+            parent = account.queue.parent
+            (self.accounts[parent].children if parent else self.roots).append(account)
+        default = self.accounts.get(DEFAULT_QUEUE)
+        if default is None or default.children:  # running work whose queue is gone must be counted somewhere
+            default = Account(Queue(""))
+            self.roots.append(default)
+        self.default = default
+        self._settle(self.roots, (), ungoverned)
+
+    def walk(self, siblings: list[Account] | None = None) -> Iterator[Account]:
+        """Parents before their children."""
+        for account in self.roots if siblings is None else siblings:
+            yield account
+            yield from self.walk(account.children)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from self.broken.values()
+        for account in self.walk():
+            yield from warnings_on(account)
+
+    def _settle(self, siblings: list[Account], above: tuple[Account, ...], ungoverned: tuple[str, ...]) -> None:
+        named = tuple(sorted({resource for account in siblings for resource in account.queue.quota}))
+        for account in siblings:
+            queue = account.queue
+            account.path, account.governed, account.has_quotas = (account, *above), named or ungoverned, bool(named)
+            account.quota = {r: min(amount, queue.limit.get(r, amount)) for r, amount in queue.quota.items()}
+            account.reserve = {r: min(amount, account.quota.get(r, 0)) for r, amount in queue.reserve.items()}
+            self._settle(account.children, account.path, ungoverned)
+
+
+def warnings_on(account: Account) -> Iterator[Fault]:
+    queue = account.queue
+    for resource, amount in sorted(queue.quota.items()):
+        if amount > queue.limit.get(resource, amount):
+            yield Fault(FaultKind.QUOTA_ABOVE_LIMIT, queue.name, resource, amount, queue.limit[resource])
+    for resource, amount in sorted(queue.reserve.items()):
+        if amount > account.reserve[resource]:
+            yield Fault(FaultKind.RESERVE_ABOVE_QUOTA, queue.name, resource, amount, account.reserve[resource])
+    for resource in account.governed if account.has_quotas else ():
+        promised, own = sum(child.quota.get(resource, 0) for child in account.children), account.quota.get(resource, 0)
+        if promised > own:
+            yield Fault(FaultKind.CHILDREN_PROMISED_MORE, queue.name, resource, promised, own)
+        if queue.quota and resource not in queue.quota:
+            yield Fault(FaultKind.QUOTA_LEAVES_OUT, queue.name, resource)
+
+
+def _out_of_service(name: str, queues: Mapping[str, Queue]) -> Fault | None:
+    path = [name]
+    while len(path) <= MAX_DEPTH:
+        queue = queues[path[-1]]
+        if queue.unreadable:
+            return Fault(FaultKind.UNREADABLE, queue.name, queue.unreadable)
+        if not queue.parent:
+            return None
+        if queue.parent not in queues:
+            return Fault(FaultKind.MISSING_PARENT, queue.name, queue.parent)
+        if queue.parent in path:
+            return Fault(FaultKind.CYCLE, queue.parent, " -> ".join([*path[path.index(queue.parent) :], queue.parent]))
+        path.append(queue.parent)
+    return Fault(FaultKind.TOO_DEEP, name, bound=MAX_DEPTH)

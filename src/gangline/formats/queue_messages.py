@@ -1,0 +1,104 @@
+"""What concerns queues and evictions, in words."""
+
+from datetime import UTC, datetime
+
+from gangline.formats.quantities import format_amount
+from gangline.model import reasons
+from gangline.model.plans import Eviction, EvictionReason, Incomplete
+from gangline.model.queues import Fault, FaultKind
+from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit, Reason
+
+_FAULTS = {
+    FaultKind.UNREADABLE: "queue {queue} cannot be read: {subject}",
+    FaultKind.CYCLE: "the parents of queue {queue} form a cycle: {subject}",
+    FaultKind.MISSING_PARENT: "queue {queue} has the parent {subject}, which does not exist",
+    FaultKind.TOO_DEEP: "queue {queue} is more than {bound} levels deep",
+    FaultKind.QUOTA_ABOVE_LIMIT: "queue {queue} has a quota of {amount} {subject}, above its limit; {bound} counts",
+    FaultKind.RESERVE_ABOVE_QUOTA: "queue {queue} reserves {amount} {subject}, above its quota; {bound} counts",
+    FaultKind.CHILDREN_PROMISED_MORE: "the children of queue {queue} are promised {amount} {subject} of its {bound}",
+    FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, which a sibling's names, so it is 0",
+}
+_OBJECTIONS = {
+    ObjectionKind.NONE: "of queue {subject} could go, but no lawful set of victims makes room",
+    ObjectionKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
+    ObjectionKind.PAUSED: "stay, since room freed for this gang would be taken from it again",
+    ObjectionKind.TAKER_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
+    ObjectionKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
+    ObjectionKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
+    ObjectionKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
+    ObjectionKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
+    ObjectionKind.QUEUE_GONE: "are in queue {subject}, which takes no work now; they are not evicted for that",
+    ObjectionKind.PRIORITY: "in its own queue {subject} have no lower priority than this gang",
+    ObjectionKind.SPARE: "are in its own queue {subject}, and a spare never preempts",
+    ObjectionKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
+    ObjectionKind.NOT_PREEMPTIBLE: "are not preemptible",
+    ObjectionKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
+    ObjectionKind.DISRUPTION_BUDGET: "are kept by the PodDisruptionBudget {subject}",
+    ObjectionKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
+    ObjectionKind.OTHER_SCHEDULER: "belong to another scheduler",
+}
+_SINGULAR = {"stay,": "stays,", "are": "is", "have": "has", "belong": "belongs", "they": "it"}
+
+
+def queue_message(reason: Reason) -> str:
+    match reason:
+        case OverLimit():
+            return _over_limit(reason)
+        case reasons.QueueNotFound(queue, fault):
+            return (
+                f"queue {queue} is out of service: {fault_in_words(fault)}" if fault else f"there is no queue {queue}"
+            )
+        case reasons.QueueForbidden(queue, ""):
+            return f"queue {queue} has children, and only leaves take work"
+        case reasons.QueueForbidden(queue, namespace, home):
+            tie = f", which is tied to queue {home}" if home else ""
+            return f"queue {queue} does not list the namespace {namespace}{tie}"
+        case reasons.QueueSuspended(queue):
+            return f"queue {queue} is suspended"
+    raise AssertionError(reason)
+
+
+def fault_in_words(fault: Fault) -> str:
+    amount, bound = (format_amount(fault.subject, number) for number in (fault.amount, fault.bound))
+    return _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
+
+
+def objection_in_words(objection: Objection, pods: int) -> str:
+    use, quota, share = (
+        format_amount(objection.resource, n) for n in (objection.use, objection.quota, objection.share)
+    )
+    figures = f"{use} {objection.resource} (quota {quota}, fair share {share})"
+    template = _OBJECTIONS[objection.kind]
+    if pods == 1:
+        template = " ".join(_SINGULAR.get(word, word) for word in template.split())
+    if objection.kind is ObjectionKind.NONE and objection.resource:
+        template += ": the queue uses {figures}"
+    fields = {"subject": objection.subject, "resource": objection.resource, "until": time_in_words(objection.until)}
+    return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
+
+
+def eviction_in_words(eviction: Eviction) -> str:
+    if eviction.reason is EvictionReason.GANG_INCOMPLETE:
+        return f"evicted because gang {eviction.taker} could not get back to its minimum"
+    return f"{eviction.reason.lower()} for gang {eviction.taker}"
+
+
+def incomplete_in_words(gang: Incomplete) -> str:
+    state = f"it runs {gang.running} of the {gang.running + gang.missing} members that it needs"
+    if gang.evicted_at is None:
+        return f"{state}; it is left running, being protected or perhaps just finishing"
+    return f"{state}; unless it is mended, it is evicted at {time_in_words(gang.evicted_at)}"
+
+
+def time_in_words(seconds: float) -> str:
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _over_limit(reason: OverLimit) -> str:
+    asked, left, cap = (format_amount(reason.resource, max(n, 0)) for n in (reason.asked, reason.left, reason.cap))
+    need = f"it needs {asked} {reason.resource}"
+    if reason.kind is CapKind.RESERVE:
+        return f"{need}, and {left} can be lent: queues reserve {cap} that they do not use"
+    if reason.kind is CapKind.LIMIT:
+        return f"{need}, and queue {reason.queue} has {left} left of its limit of {cap}"
+    return f"{need} and is not preemptible, and queue {reason.queue} has {left} of its quota of {cap} left for that"

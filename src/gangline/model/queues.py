@@ -1,0 +1,65 @@
+"""Queues, as declared and as they stand."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from msgspec import Struct
+
+DEFAULT_QUEUE = "default"
+QUEUE_LABEL = "gangline.dev/queue"
+
+Amounts = Mapping[str, int]
+
+
+class Queue(Struct, frozen=True):
+    name: str
+    parent: str = ""
+    quota: Amounts = {}
+    limit: Amounts = {}
+    reserve: Amounts = {}
+    weight: int = 1
+    priority: int = 0
+    reclaimable: bool = True
+    min_runtime: float | None = None  # None follows the parent
+    repair_timeout: float | None = None
+    namespaces: frozenset[str] | None = None  # None admits all
+    suspend: bool = False
+    unreadable: str = ""  # why a live cluster's Queue could not be read
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class FaultKind(Enum):
+    # These take a queue, and all below it, out of service.
+    UNREADABLE = auto()
+    CYCLE = auto()
+    MISSING_PARENT = auto()
+    TOO_DEEP = auto()
+    # These are warnings.
+    QUOTA_ABOVE_LIMIT = auto()
+    RESERVE_ABOVE_QUOTA = auto()
+    CHILDREN_PROMISED_MORE = auto()
+    QUOTA_LEAVES_OUT = auto()
+
+
+class Fault(Struct, frozen=True):
+    kind: FaultKind
+    queue: str  # where it lies, which may be above the queue that suffers from it
+    subject: str = ""  # a resource, a parent's name, or the path of a cycle
+    amount: int = 0
+    bound: int = 0
+
+
+class Standing(Struct, frozen=True):
+    """One row of `gangline queues`."""
+
+    queue: Queue
+    depth: int
+    faults: tuple[Fault, ...]
+    in_service: bool = True
+    governed: tuple[str, ...] = ()
+    share: Amounts = {}
+    use: Amounts = {}
+    demand: Amounts = {}

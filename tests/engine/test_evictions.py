@@ -1,0 +1,226 @@
+"""Who is evicted, who never is, and what `explain` says about it."""
+
+import pytest
+
+from gangline.model.plans import EvictionReason
+from tests.support.builders import HOST, NOW, apart, beside, budget, gang, node, nodes, pod, pods, queue, spread, stamp
+from tests.support.planning import Planned
+
+URGENT = {"priority": 10}
+QUEUES = [queue("owner", 8), queue("borrower", 0)]
+TEN_MINUTES_OLD = "2026-06-01T12:09:00Z"
+
+
+def test_the_gang_is_nominated_whole_and_binds_nothing_yet():
+    planned = Planned(nodes(2, gpu=4), pod("low", gpu=4, on="n1"), gang("g", 2, gpu=4, **URGENT))
+    assert (planned.binds, planned.evicted, planned.nominations) == ({}, ["low"], {"g-0": "n0", "g-1": "n1"})
+    assert (str(planned.plan.evictions[0].taker), planned.plan.evictions[0].reason) == ("default/g", "Preempted")
+
+
+@pytest.mark.parametrize(
+    ("blocker", "taker"),
+    [
+        ({"port": 80}, {"port": 80}),
+        ({"labels": {"a": "b"}}, {"affinity": apart("zone", a="b")}),
+        ({"affinity": apart("zone", a="b")}, {"labels": {"a": "b"}}),
+        ({"labels": {"a": "b"}}, {"labels": {"a": "b"}, "topologySpreadConstraints": [spread("zone", a="b")]}),
+    ],
+)
+def test_every_kind_of_blocker_can_be_the_victim(blocker, taker):
+    cluster = [
+        node("n0", zone="a", gpu=1),
+        node("n1", zone="a"),
+        node("n2", zone="b"),
+        pod("bystander", on="n0", age=1),
+    ]
+    blocking = pod("blocker", on="n0" if "port" in blocker else "n1", **blocker)
+    assert Planned(cluster, blocking, pod("p", gpu=1, **URGENT, **taker)).evicted == ["blocker"]
+
+
+def test_a_pod_slot_can_be_won():
+    assert Planned(node("n0", slots=1), pod("low", on="n0"), pod("p", **URGENT)).evicted == ["low"]
+
+
+def test_the_company_that_a_gang_needs_is_not_evicted():
+    running = [pod("db", gpu=1, on="n0", age=1, labels={"app": "db"}), pod("other", gpu=1, on="n0")]
+    assert Planned(node("n0", gpu=2), running, pod("p", gpu=1, affinity=beside(app="db"), **URGENT)).evicted == [
+        "other"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "objection"),
+    [
+        ({"schedulerName": "other"}, "belongs to another scheduler"),
+        ({"owner": ("DaemonSet", "d")}, "is run by a DaemonSet, mirrored or system-critical"),
+        ({"priority": 2_000_000_000}, "is run by a DaemonSet, mirrored or system-critical"),
+        ({"notes": {"preemptible": "false"}}, "is not preemptible"),
+        ({"queue": "young"}, f"is within the minRuntime of queue young until {TEN_MINUTES_OLD} or later"),
+        ({"queue": "closed"}, "is in queue closed, which is not reclaimable"),
+        ({"queue": "deleted"}, "is in queue deleted, which takes no work now; it is not evicted for that"),
+        ({"queue": "owner"}, "in its own queue owner has no lower priority than this gang"),
+        (
+            {"queue": "entitled"},
+            "is within the quota of queue entitled: at that priority and above it uses 8 nvidia.com/gpu"
+            " (quota 8, fair share 4)",
+        ),
+    ],
+)
+def test_what_protects_a_pod(fields, objection):
+    queues = [*QUEUES, queue("young", 0, minRuntime="10m"), queue("closed", 0, reclaimable=False), queue("entitled", 8)]
+    running = pod("x", gpu=8, on="n0", **{"queue": "borrower"} | fields)
+    planned = Planned(node("n0", gpu=8), queues, running, pod("p", gpu=8, queue="owner"))
+    assert (planned.evicted, planned.objections("p")) == ([], [f"1 pod {objection}"])
+
+
+def test_a_protection_that_runs_out_is_a_deadline():
+    cluster = [
+        node("n0", gpu=1),
+        queue("default", minRuntime="10m"),
+        pod("x", gpu=1, on="n0"),
+        pod("p", gpu=1, **URGENT),
+    ]
+    assert (Planned(cluster).plan.expires, Planned(cluster, now=NOW + 540).evicted) == (NOW + 540, ["x"])
+
+
+def test_a_queue_above_its_share_reclaims_nothing():
+    running = pods("x", 4, gpu=1, on="n0", queue="borrower")
+    planned = Planned(node("n0", gpu=4), queue("a", 0), queue("borrower", 0), running, pod("p", gpu=3, queue="a"))
+    assert planned.objections("p") == [
+        "4 pods stay, since with this gang queue a would use 3 nvidia.com/gpu (quota 0, fair share 2)"
+    ]
+
+
+def test_a_queues_most_important_work_is_never_reclaimed():
+    running = [pod("major", gpu=2, on="n0", queue="b", priority=9), pod("minor", gpu=1, on="n1", queue="b")]
+    planned = Planned(
+        node("n0", gpu=2), node("n1", gpu=1), queue("a", 2), queue("b", 2), running, pod("p", gpu=2, queue="a")
+    )
+    assert planned.evicted == []
+
+
+def test_victims_are_listed_in_an_order_in_which_each_is_lawful():
+    running = [pod("large", gpu=3, on="n0", queue="b", age=1), pod("small", gpu=1, on="n0", queue="b")]
+    plan = Planned(node("n0", gpu=4), queue("a", 4), queue("b", 2), running, pod("p", gpu=4, queue="a")).plan
+    assert [eviction.pod.name for eviction in plan.evictions] == ["small", "large"]
+
+
+def test_preempting_gets_a_queue_under_its_limit_and_needs_no_second_victim_for_room():
+    running = [pod("own", gpu=4, on="n0", queue="owner"), pod("other", gpu=4, on="n1", queue="borrower", age=1)]
+    cluster = [*nodes(2, gpu=4), queue("owner", 4, limit=4), queue("borrower", 0), *running]
+    assert Planned(cluster, pod("p", gpu=4, queue="owner", **URGENT)).evicted == ["own"]
+
+
+def test_reclaiming_gets_a_parent_under_its_limit():
+    queues = [queue("top", 2, limit=2), queue("a", 2, parent="top"), queue("b", 0, parent="top")]
+    planned = Planned(node("n0", gpu=8), queues, pod("x", gpu=2, on="n0", queue="b"), pod("p", gpu=2, queue="a"))
+    assert planned.evicted == ["x"]
+
+
+def test_a_spare_may_reclaim_but_never_preempts():
+    elastic = gang("g", 2, 1, gpu=1, on=["n0", None], queue="owner", **URGENT)
+    assert Planned(node("n0", gpu=2), QUEUES, elastic, pod("x", gpu=1, on="n0", queue="borrower")).evicted == ["x"]
+    assert Planned(node("n0", gpu=2), QUEUES, elastic, pod("x", gpu=1, on="n0", queue="owner")).evicted == []
+
+
+def test_whichever_members_are_in_the_way_can_be_the_spares_until_there_are_none():
+    def evicted(taken):
+        elastic = gang("e", 4, 2, gpu=1, on=["n0", "n1", "n2", "n3"])
+        takers = [gang("g", 1, len(taken), part=f"m{n}", gpu=1, nodeSelector={HOST: n}, **URGENT)[0] for n in taken]
+        return Planned(nodes(4, gpu=1), elastic, takers).evicted
+
+    assert evicted(["n0", "n2"]) == ["e-0", "e-2"]
+    assert evicted(["n0", "n1", "n2"]) == ["e-0", "e-1", "e-2", "e-3"]
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        ([pod("good", gpu=2, priority=5)], [pod("bad", gpu=2, labels={"app": "web"})]),
+        ([pod("good", gpu=2, age=9000)], [pod("bad", gpu=2, priority=1)]),
+        (gang("good", 2, 1, gpu=2, age=9000), [pod("bad", gpu=2)]),
+        ([pod("good", gpu=2, age=9000, notes={"checkpointed-at": stamp(-1)})], [pod("bad", gpu=2)]),
+        ([pod("good", gpu=2)], pods("bad", 2, gpu=1)),
+    ],
+    ids=["no broken budget", "lower priority", "spares", "least work lost", "fewest pods"],
+)
+def test_the_order_of_preference(better, worse):
+    for name, members in (("n0", worse), ("n1", better)):
+        for member in members:
+            member["spec"]["nodeName"] = name
+    cluster = [node("n0", gpu=2), node("n1", gpu=2 * len(better)), budget("web", 0, app="web")]
+    assert [name[:4] for name in Planned(cluster, better, worse, pod("p", gpu=2, **URGENT)).evicted] == ["good"]
+
+
+def test_a_disruption_budget_binds_only_by_a_setting():
+    cluster = [node("n0", gpu=2), budget("web", 1, app="web"), *pods("web", 2, gpu=1, on="n0", labels={"app": "web"})]
+    assert Planned(cluster, pod("p", gpu=2, **URGENT)).evicted == ["web-0", "web-1"]
+    assert Planned(cluster, pod("p", gpu=2, **URGENT), hard_disruption_budgets=True).evicted == []
+
+
+def test_cheap_victims_are_given_back_when_a_dear_one_frees_room_for_all():
+    running = [pod("cheap", gpu=1, on="n0", age=1), pod("dear", gpu=4, on="n1")]
+    assert Planned(node("n0", gpu=1), node("n1", gpu=4), running, gang("g", 3, gpu=1, **URGENT)).evicted == ["dear"]
+
+
+def test_a_victim_is_given_back_when_a_later_taker_frees_room_for_both():
+    running = [pod("cheap", gpu=1, on="n0", age=1), pod("dear", gpu=4, on="n1")]
+    planned = Planned(
+        node("n0", gpu=1), node("n1", gpu=4), running, pod("first", gpu=1, priority=9), pod("second", gpu=3, priority=5)
+    )
+    assert (planned.evicted, planned.nominations) == (["dear"], {"first": "n1", "second": "n1"})
+
+
+def test_a_gang_whose_room_is_being_freed_evicts_nobody_else():
+    running = [pod("dying", gpu=1, on="n0", deleted=30), pod("low", gpu=1, on="n1")]
+    planned = Planned(nodes(2, gpu=1), running, pod("p", gpu=1, **URGENT))
+    assert (planned.evicted, planned.nominations) == ([], {"p": "n0"})
+
+
+def test_a_bind_that_the_next_pass_would_evict_is_withdrawn():
+    planned = Planned(nodes(2, gpu=1), gang("g", 2, gpu=1, on=["n0", None]), pod("p", gpu=1, **URGENT))
+    assert (planned.binds, planned.evicted) == ({"p": "n1"}, [])
+
+
+def test_a_later_placement_can_give_a_refused_gang_a_right():
+    cluster = [node("n0", gpu=2, pool="a"), node("n1", gpu=2), queue("a", 2), queue("b", 2)]
+    borrower = [pod("old", gpu=2, on="n0", queue="b"), pod("new", gpu=2, queue="b")]
+    planned = Planned(cluster, borrower, pod("p", gpu=2, queue="a", nodeSelector={"pool": "a"}))
+    assert (planned.binds, planned.evicted) == ({"new": "n1"}, ["old"])
+
+
+def test_a_spent_budget_is_reported_as_such():
+    # Each member could have a node, but the borrower may lose only one of its three pods.
+    running = pods("x", 3, gpu=2, on=["n0", "n1", "n2"], queue="b") + pods(
+        "y", 2, gpu=1, on=["n0", "n1"], schedulerName="other"
+    )
+    cluster = [
+        *nodes(2, gpu=4),
+        node("n2", gpu=3),
+        queue("a", 8),
+        queue("b", 5),
+        *running,
+        *gang("g", 2, gpu=2, queue="a"),
+    ]
+    assert set(Planned(cluster).reasons.values()) == {"Unschedulable"}
+    assert set(Planned(cluster, search_budget=0).reasons.values()) == {"SearchBudgetSpent"}
+
+
+@pytest.mark.parametrize(
+    ("others", "protected", "deadline"),
+    [
+        (gang("g", 1, 2, part="new", gpu=9, age=100), False, 200),
+        (gang("g", 1, 2, part="stuck", on="n0", deleted=-100), False, 200),
+        (gang("g", 1, 2, part="new", gpu=9, age=100), True, None),
+        ([], False, None),
+    ],
+)
+def test_a_gang_below_its_minimum_lets_go_only_if_it_cannot_be_mended(others, protected, deadline):
+    cluster = [
+        node("n0", gpu=1),
+        *others,
+        *gang("g", 1, 2, gpu=1, on="n0", age=900, notes={"preemptible": not protected}),
+    ]
+    assert [gang.evicted_at for gang in Planned(cluster).plan.incomplete] == [deadline and NOW + deadline]
+    later = Planned(cluster, now=NOW + 200).plan
+    assert [eviction.reason for eviction in later.evictions] == [EvictionReason.GANG_INCOMPLETE] * bool(deadline)

@@ -1,0 +1,144 @@
+"""Fair share, order, caps, and who may use which queue."""
+
+import pytest
+
+from gangline.engine.queues.shares import Bid, divide
+from gangline.engine.queues.tree import Tree
+from gangline.formats.queue_messages import fault_in_words
+from tests.support.builders import GPU, KEY, beside, gang, namespace, node, nodes, pod, pods, queue
+from tests.support.planning import Planned, read
+
+PROTECTED = {"notes": {"preemptible": "false"}}
+
+
+@pytest.mark.parametrize(
+    ("total", "bids", "shares"),
+    [
+        (100, [(100, 40, 1, 0), (100, 20, 3, 0), (10, 20, 1, 0)], [48, 42, 10]),  # equal remainders: the first
+        (100, [(50, 10, 1, 1), (100, 10, 1, 0), (25, 10, 3, 0)], [50, 25, 25]),  # a tier first; the rest spills over
+        (12, [(8, 8, 1, 0), (8, 16, 9, 0), (8, 0, 1, 9)], [6, 6, 0]),  # quotas are scaled down
+        (10, [(9, 2, 0, 0), (3, 0, 1, 0)], [2, 3]),  # no weight, no surplus
+        (2, [(5, 0, 1, 0)] * 3, [1, 1, 0]),
+    ],
+)
+def test_dividing_one_resource(total, bids, shares):
+    assert divide(total, [Bid(*bid) for bid in bids]) == shares
+
+
+def test_capacity_leaves_out_cordoned_nodes_and_other_schedulers_pods():
+    cluster = [node("n0", gpu=8), node("n1", gpu=8, cordoned=True), pod("x", gpu=2, on="n0", schedulerName="other")]
+    assert Planned(cluster, queue("a", 1), pods("p", 20, gpu=1, queue="a")).shares() == {"a": 6}
+
+
+@pytest.mark.parametrize(
+    ("work", "share"),
+    [
+        (pods("w", 2, gpu=1), 2),
+        (pods("w", 2, gpu=1, on="n0", deleted=30), 2),
+        (gang("w", 2, 3, gpu=1), 2),
+        (pods("w", 2, gpu=1, affinity=beside(app="db")), 2),
+        (gang("w", 9, gpu=1), 0),
+        (pods("w", 2, gpu=1, nodeSelector={"no": "where"}), 0),
+        (pods("w", 2, gpu=1, schedulingGates=[{"name": "hold"}]), 0),
+    ],
+)
+def test_what_counts_as_demand(work, share):
+    for member in work:
+        member["metadata"]["labels"][KEY + "queue"] = "a"
+    planned = Planned(node("n0", gpu=8), queue("a", 4), queue("b", 4), work, pods("p", 8, gpu=1, queue="b"))
+    assert planned.shares() == {"a": share, "b": 8 - share}
+
+
+def test_quota_comes_first_then_share_and_spares_take_turns():
+    queues = [queue("owner", 2), queue("x", 0), queue("y", 0)]
+    work = (
+        gang("x", 8, 1, gpu=1, queue="x", priority=99)
+        + gang("y", 8, 1, gpu=1, queue="y")
+        + pods("o", 2, gpu=1, queue="owner")
+    )
+    assert "".join(name[0] for name in Planned(node("n0", gpu=6), queues, work).binds) == "ooxyxy"
+
+
+def test_a_limit_binds_at_every_level_and_spares_stop_at_it():
+    queues = [queue("top", limit=3), queue("a", parent="top"), queue("b", parent="top")]
+    planned = Planned(node("n0", gpu=8), queues, pod("x", gpu=1, on="n0", queue="b"), gang("g", 4, 1, gpu=1, queue="a"))
+    assert planned.count("g") == [2]
+    assert planned.message("g-3") == "it needs 1 nvidia.com/gpu, and queue top has 0 left of its limit of 3"
+
+
+def test_a_minimum_is_made_of_the_members_that_fit_under_the_limit():
+    members = gang("g", 2, 2, part="big", gpu=4, queue="a") + gang("g", 2, 2, part="small", gpu=1, queue="a")
+    assert Planned(node("n0", gpu=16), queue("a", limit=2), members).count("big", "small") == [0, 2]
+
+
+def test_a_reserve_is_kept_for_its_owner_alone():
+    cluster = [node("n0", gpu=4), queue("owner", 3, reserve=3), queue("other", 1)]
+    planned = Planned(cluster, pods("x", 2, gpu=1, queue="other"), pod("mine", gpu=2, queue="owner"))
+    assert planned.count("x", "mine") == [1, 1]
+    assert (
+        planned.message("x-1") == "it needs 1 nvidia.com/gpu, and 0 can be lent: queues reserve 1 that they do not use"
+    )
+
+
+def test_protected_work_must_fit_in_the_quota_only_where_there_are_quotas():
+    assert Planned(node("n0", gpu=8), queue("a"), pods("p", 3, gpu=1, queue="a", **PROTECTED)).count("p") == [3]
+    planned = Planned(node("n0", gpu=8), queue("a", 2), pods("p", 3, gpu=1, queue="a", **PROTECTED))
+    assert planned.reasons == {"p-2": "OverLimit"}
+
+
+@pytest.mark.parametrize(
+    ("ns", "named", "reason"),
+    [
+        ("tied", None, None),
+        ("tied", "open", "QueueForbidden"),
+        ("tied", "listing", None),
+        ("free", "listing", "QueueForbidden"),
+        ("free", "open", None),
+        ("free", "parent", "QueueForbidden"),
+        ("free", "child", "QueueSuspended"),
+        ("free", "absent", "QueueNotFound"),
+    ],
+)
+def test_who_may_submit_where(ns, named, reason):
+    queues = [queue("home"), queue("open"), queue("listing", namespaces=["tied"])]
+    queues += [queue("parent", suspend=True), queue("child", parent="parent")]
+    planned = Planned(node("n0"), queues, namespace("tied", **{KEY + "queue": "home"}), pod("p", ns=ns, queue=named))
+    assert planned.reasons.get("p") == reason
+
+
+def test_members_in_different_queues_are_invalid():
+    members = gang("g", 1, 2, part="x", queue="a") + gang("g", 1, 2, part="y")
+    assert (
+        Planned(node("n0"), queue("a"), members).message("x-0") == "its members are in different queues, a and default"
+    )
+
+
+FAULTY = [
+    *(queue("ring1", parent="ring2"), queue("ring2", parent="ring1"), queue("tail", 99, parent="ring1")),
+    *(queue("orphan", 99, parent="gone"), queue("greedy", 9, limit=2), queue("mixed", {"cpu": 4, GPU: 1}, reserve=2)),
+    *(queue("parent", 1), queue("child", 5, parent="parent")),
+]
+
+
+def test_faults_in_the_tree_are_named():
+    faults = Tree({item.name: item for item in map(read, FAULTY)}, ()).faults()
+    assert sorted(set(map(fault_in_words, faults))) == [
+        "queue greedy has a quota of 9 nvidia.com/gpu, above its limit; 2 counts",
+        "queue mixed reserves 2 nvidia.com/gpu, above its quota; 1 counts",
+        "queue orphan has the parent gone, which does not exist",
+        "the children of queue parent are promised 5 nvidia.com/gpu of its 1",
+        "the parents of queue ring1 form a cycle: ring1 -> ring2 -> ring1",
+        "the parents of queue ring2 form a cycle: ring2 -> ring1 -> ring2",
+        "the quota of queue greedy leaves out cpu, which a sibling's names, so it is 0",
+        "the quota of queue parent leaves out cpu, which a sibling's names, so it is 0",
+    ]
+
+
+def test_faulty_queues_harm_no_other():
+    work = [pod(name, gpu=1, queue=name) for name in ("tail", "orphan", "child")]
+    planned = Planned(nodes(1, gpu=5), FAULTY, queue("sound", 4), work, pods("ok", 4, gpu=1, on="n0", queue="sound"))
+    assert (planned.evicted, planned.reasons["tail"], planned.reasons["orphan"]) == (
+        [],
+        "QueueNotFound",
+        "QueueNotFound",
+    )

@@ -1,0 +1,122 @@
+"""Evictions on tiny, crowded clusters. The audit also checks that every victim is in some nominee's way."""
+
+import math
+from functools import cache
+from itertools import chain, combinations, product
+from random import Random
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gangline.audit.law import Law
+from gangline.audit.plans import Audit
+from gangline.engine.ledger import Ledger
+from gangline.engine.scheduling_pass import decide
+from gangline.engine.settling import carry_out
+from gangline.engine.survey import survey
+from gangline.model.queues import Queue
+from gangline.model.settings import Settings
+from tests.support.builders import GPU, NOW
+from tests.support.planning import Planned, audited_plan, read
+from tests.support.tiny_clusters import TinyCluster
+
+seeds = st.integers(0, 2**40)
+
+
+def crowded(seed):
+    return [read(manifest) for manifest in TinyCluster(Random(seed)).crowded()]
+
+
+def objects_of(ledger):
+    return [*filter(None, ledger.nodes.nodes), *ledger.queues.values(), *ledger.pods.values()]
+
+
+def come_back(ledger, pod, now):
+    ledger.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, condemned=False))
+
+
+@given(seeds)
+def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
+    planned = Planned(TinyCluster(Random(seed)).crowded())
+    assert decide(Ledger(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW) == planned.plan
+
+
+@given(seeds)
+def test_a_plan_is_stable_and_every_taker_then_starts(seed):
+    ledger = Ledger(Settings(), crowded(seed))
+    first = decide(ledger, NOW)
+    carry_out(ledger, first, NOW)
+    second = audited_plan(ledger, objects_of(ledger))
+    assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
+    carry_out(ledger, second, NOW)
+    for eviction in first.evictions + second.evictions:
+        come_back(ledger, ledger.pods[eviction.pod.key], NOW)
+    third = audited_plan(ledger, objects_of(ledger))
+    assert third == decide(Ledger(Settings(), objects_of(ledger)), NOW)
+    started = {bind.pod.membership.gang for bind in second.binds + third.binds}
+    # A victim that has come back may have a better right to the room, and that alone may keep a taker waiting.
+    placed = {placement.pod.key for placement in third.binds + third.nominations}
+    assert {e.taker for e in first.evictions} <= started or any(e.pod.key in placed for e in first.evictions)
+
+
+@given(seeds)
+def test_with_steady_demand_evictions_end(seed):
+    """Victims linger for a pass or two, and then come back as waiting pods."""
+    ledger, rng = Ledger(Settings(), crowded(seed)), Random(seed)
+    for second in range(60):
+        plan = decide(ledger, NOW + second)
+        if not (plan.binds or plan.evictions or ledger.terminating):
+            return
+        leaving = sorted(ledger.terminating)
+        carry_out(ledger, plan, NOW + second)
+        for key in leaving:
+            if rng.random() < 0.7:
+                come_back(ledger, ledger.pods[key], NOW + second)
+    raise AssertionError("evictions never end")
+
+
+def lawful_victim_sets(planned, takers):
+    """Every set of victims that makes room, has no member to spare, and is allowed."""
+    audit = Audit(planned.objects, Settings(), NOW)
+    running = [pod for pod, _ in audit.later]
+    shares = {standing.queue.name: standing.share for standing in survey(planned.ledger, NOW)[0]}
+    law = Law([item for item in planned.objects if isinstance(item, Queue)], shares, running, {GPU, "cpu", "memory"})
+
+    @cache
+    def makes_room(victims):
+        staying = [(pod, node) for pod, node in audit.later if not any(pod.key in victim for victim in victims)]
+        return law.within_limits(takers, as_pods(victims)) and any(
+            not any(
+                audit.filters.broken(takers[i], node, staying + list(zip(takers, nodes[:i], strict=False)))
+                for i, node in enumerate(nodes)
+            )
+            for nodes in product(audit.filters.nodes.values(), repeat=len(takers))
+        )
+
+    def as_pods(victims):
+        return [[planned.ledger.pods[key] for key in victim] for victim in victims]
+
+    def ways_to_go(gang):
+        keys = [pod.key for pod in gang.running]
+        spares = range(len(keys) - gang.floor.total + 1)
+        return [(tuple(keys),), *(tuple((key,) for key in some) for n in spares for some in combinations(keys, n))]
+
+    for ways in product(*(ways_to_go(gang) for gang in planned.ledger.roster.gangs.values() if gang.running)):
+        victims = frozenset(chain(*ways))
+        is_least = makes_room(victims) and not any(makes_room(victims - {victim}) for victim in victims)
+        if is_least and law.allows(takers, as_pods(victims)):
+            yield {key for victim in victims for key in victim}
+
+
+@given(seeds)
+def test_a_lawful_plan_is_found_whenever_there_is_one_and_no_other(seed):
+    rng = Random(seed)
+    cluster = TinyCluster(rng)
+    for _ in range(rng.randint(2, 6)):
+        cluster.job(running=True)
+    cluster.job(running=False, priority=rng.choice([1, 9]), spares=False)
+    planned = Planned(cluster.manifests)
+    lawful = list(lawful_victim_sets(planned, [pod for pod in planned.ledger.pods.values() if pod.waits]))
+    assert bool(planned.binds or planned.nominations) == bool(lawful)
+    assert not lawful or {eviction.pod.key for eviction in planned.plan.evictions} in lawful
