@@ -28,6 +28,7 @@ format: install
 	$(VENV)/bin/ruff check --fix .
 
 benchmark: install
+	$(VENV)/bin/python benchmarks/reclaim.py
 	$(VENV)/bin/python benchmarks/live_binds.py
 
 clean:
