@@ -224,3 +224,15 @@ def test_a_gang_below_its_minimum_lets_go_only_if_it_cannot_be_mended(others, pr
     assert [gang.evicted_at for gang in Planned(cluster).plan.incomplete] == [deadline and NOW + deadline]
     later = Planned(cluster, now=NOW + 200).plan
     assert [eviction.reason for eviction in later.evictions] == [EvictionReason.GANG_INCOMPLETE] * bool(deadline)
+
+
+def test_a_nomination_that_is_taken_for_a_limit_does_not_come_back():
+    held = pod("held", gpu=1, nominated="n0", schedulingGates=[{"name": "hold"}])
+    planned = Planned(node("n0", gpu=8), queue("default", limit=1), held, pod("p", gpu=1, **URGENT))
+    assert (planned.binds, planned.nominations) == ({"p": "n0"}, {})
+
+
+def test_a_victim_gangs_waiting_members_may_start_afresh_in_the_same_pass():
+    cluster = [node("n0", gpu=1, pool="a"), node("n1", gpu=1), pod("p", gpu=1, nodeSelector={"pool": "a"}, **URGENT)]
+    assert Planned(cluster, gang("e", 2, 1, gpu=1, on=["n0", None])).binds == {"e-1": "n1"}
+    assert Planned(cluster, gang("e", 3, 2, gpu=1, on=["n0", "n0", None])).reasons["e-2"] == "WaitingForMembers"

@@ -28,8 +28,12 @@ def crowded(seed):
     return [read(manifest) for manifest in TinyCluster(Random(seed)).crowded()]
 
 
+def eventful(seed):
+    return [read(manifest) for manifest in TinyCluster(Random(seed)).eventful()]
+
+
 def objects_of(ledger):
-    return [*filter(None, ledger.nodes.nodes), *ledger.queues.values(), *ledger.pods.values()]
+    return [*filter(None, ledger.nodes.nodes), *ledger.queues.values(), *ledger.budgets.values(), *ledger.pods.values()]
 
 
 def come_back(ledger, pod, now):
@@ -38,7 +42,7 @@ def come_back(ledger, pod, now):
 
 @given(seeds)
 def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
-    planned = Planned(TinyCluster(Random(seed)).crowded())
+    planned = Planned(TinyCluster(Random(seed)).eventful())
     assert decide(Ledger(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW) == planned.plan
 
 
@@ -61,9 +65,18 @@ def test_a_plan_is_stable_and_every_taker_then_starts(seed):
 
 
 @given(seeds)
+def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
+    ledger = Ledger(Settings(), eventful(seed))
+    first = decide(ledger, NOW)
+    carry_out(ledger, first, NOW)
+    second = audited_plan(ledger, objects_of(ledger))
+    assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
+
+
+@given(seeds)
 def test_with_steady_demand_evictions_end(seed):
     """Victims linger for a pass or two, and then come back as waiting pods."""
-    ledger, rng = Ledger(Settings(), crowded(seed)), Random(seed)
+    ledger, rng = Ledger(Settings(), crowded(seed) if seed % 2 else eventful(seed)), Random(seed)
     for second in range(60):
         plan = decide(ledger, NOW + second)
         if not (plan.binds or plan.evictions or ledger.terminating):

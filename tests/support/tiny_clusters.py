@@ -1,6 +1,6 @@
 """Tiny, crowded clusters with queues: where eviction loops live."""
 
-from tests.support.builders import GPU, HOST, apart, gang, node, queue, spread
+from tests.support.builders import GPU, HOST, KEY, apart, budget, gang, node, queue, spread, stamp
 
 
 class TinyCluster:
@@ -68,6 +68,26 @@ class TinyCluster:
         for _ in range(self.rng.randint(2, 7)):
             self.job(running=self.rng.random() < 0.6)
         return self.manifests
+
+    def eventful(self):
+        """Crowded, and with all that can be under way: hints, deletions, broken gangs, reserves and protections."""
+        rng = self.rng
+        for manifest in self.crowded():
+            spec, metadata = manifest["spec"], manifest["metadata"]
+            if manifest["kind"] == "Queue":
+                spec |= {"reserve": {GPU: 1}} if rng.random() < 0.1 else {}
+                spec |= {"minRuntime": "80s"} if rng.random() < 0.1 else {}
+            elif manifest["kind"] == "Pod" and rng.random() < 0.3:
+                if "nodeName" not in spec:
+                    manifest["status"]["nominatedNodeName"] = rng.choice(sorted(self.room))
+                    spec |= {"schedulingGates": [{"name": "hold"}]} if rng.random() < 0.2 else {}
+                elif rng.random() < 0.4:
+                    metadata["deletionTimestamp"] = stamp(10)
+                elif rng.random() < 0.3:
+                    metadata["annotations"][KEY + "preemptible"] = "false"
+                else:
+                    del spec["nodeName"]
+        return [*self.manifests, budget("x", rng.randint(0, 1), kind="x")]
 
     def _seats(self, count, size):
         room, seats = {name: list(left) for name, left in self.room.items()}, []

@@ -64,7 +64,9 @@ class Audit:
                 _require(
                     all(pod.key in nominated for pod in entry.pods), f"{entry.gang} waits for room it does not hold"
                 )
-                _require(self.is_whole(entry.gang, bound | nominated), f"gang {entry.gang} is nominated in part")
+                _require(
+                    self.is_whole(entry.gang, bound | nominated, evicted), f"gang {entry.gang} is nominated in part"
+                )
         self._check_evictions(plan, later, nominees)
 
     def _check_evictions(self, plan: Plan, later: list[tuple[Pod, Node]], nominees: list[tuple[Pod, Node]]) -> None:

@@ -20,10 +20,10 @@ from gangline.engine.repairs import give_up_at
 from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn, place_in_line, without
+from gangline.engine.withdrawals import withdraw_dependants
 from gangline.model.gangs import Gang
 from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
-from gangline.model.reasons import WaitingForMembers
 
 # Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
@@ -106,6 +106,8 @@ class Seating:
             if like_gangs:
                 self._refusals[like_gangs] = finding.outcome
         turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
+        if turn.stage is None and turn.gang.part_bound:
+            self._evict_if_beyond_repair(turn.gang)
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
@@ -152,7 +154,7 @@ class Seating:
         if finding.toll:
             victims = list(finding.toll.taken)
             self.evictions.record(finding.toll, seats)
-            self._displace(victims, turn)
+            self._displace(victims)
         held_at = {hold.pod.key: hold.row for hold in own}
         self._freeings += sum(held_at.get(seat.pod.key, seat.row) != seat.row for seat in seats) if own else 0
         self._placings += sum(seat.stage is Stage.BIND or seat.pod.key not in held_at for seat in seats)
@@ -167,17 +169,17 @@ class Seating:
         if not turn.groups:
             self._outlook.forget(turn)
 
-    def _displace(self, victims: list[Victim], taker: Turn | None) -> None:
+    def _displace(self, victims: list[Victim]) -> None:
         """Strikes out what the pass had planned for these victims. They are out of the views already."""
         planned = [seat for victim in victims for seat in victim.seats if seat.stage is not Stage.RUN]
         withdrawn = [seat for seat in planned if seat.stage is Stage.BIND]
         self.draft.forget(planned)
-        withdrawn += self._withdraw_dependants(withdrawn, taker)
+        withdrawn += withdraw_dependants(self.draft, withdrawn)
         for victim in victims:
             if victim.evicts and not victim.is_spare and victim.gang and (turn := self.turns.get(victim.gang.id)):
-                turn.refusal = WaitingForMembers(len(turn.gang.ready), turn.gang.floor.total, evicted=True)
-                turn.reconsider()
-        self._lose(holds.honour(self.draft, [s for victim in victims if victim.is_hold for s in victim.seats]))
+                turn.begin_again()
+                self._call(turn)
+        self._lose([seat for seat in planned if seat.stage is Stage.NOMINATE])
         for turn in {self.turns[seat.pod.membership.gang] for seat in withdrawn}:
             turn.reconsider()
             if turn.withdrawn_in != self._round:  # once a round, so that a round ends whatever happens
@@ -185,31 +187,12 @@ class Seating:
                 self._call(turn)
         self._freeings += len(withdrawn)
 
-    def _withdraw_dependants(self, withdrawn: list[Seat], taker: Turn | None) -> list[Seat]:
-        """A bind may be valid only after one that is withdrawn. Its gang starts over, and so on down the line."""
-        marks = {mark for seat in withdrawn for mark in seat.shape.footprint.marks}
-        dependants: list[Seat] = []
-        for seat in list(self.draft.seats.values()) if marks else ():
-            gang = seat.pod.membership.gang
-            # The taker was placed with the withdrawn gone already.
-            lost = (
-                {m for s in dependants for m in s.shape.footprint.marks} if taker and gang == taker.gang.id else marks
-            )
-            if seat.stage is Stage.BIND and seat.pod.key in self.draft.seats and seat.shape.relies_on & lost:
-                theirs = list(self.draft.by_gang[gang].values())
-                self.draft.release(theirs)
-                dependants += theirs
-                marks.update(mark for other in theirs for mark in other.shape.footprint.marks)
-        return dependants
-
     def _refuse(self, turn: Turn, own: list[Seat]) -> None:
         self._give_up(turn, own)
         self._outlook.forget(turn)
         for group in turn.groups:
             for mark in group.shape.relies_on:
                 self._hoping_for.setdefault(mark, {})[turn] = None
-        if turn.gang.part_bound:
-            self._evict_if_beyond_repair(turn.gang)
 
     def _give_up(self, turn: Turn, own: list[Seat]) -> None:
         """Of these released holds, ends those that we wrote. Someone else's may be a plan that we cannot see.
@@ -228,7 +211,7 @@ class Seating:
         if victim and deadline is not None and deadline <= self._now and not self.victims.is_undeletable(victim):
             self.draft.enter(victim.seats, -1)
             self.evictions.condemn(victim, gang.id, EvictionReason.GANG_INCOMPLETE)
-            self._displace([victim], None)
+            self._displace([victim])
 
     def _lose(self, lost: list[Seat]) -> None:
         self._freeings += len(lost)

@@ -3,12 +3,15 @@
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gangline.engine.draft import Draft
 from gangline.engine.placement.groups import Group, group_members, selections, total_of
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Stage
 from gangline.model.gangs import Gang
 from gangline.model.pods import GangId, Pod
+from gangline.model.reasons import WaitingForMembers
 
 
 def place_in_line(gang: Gang) -> tuple[bool, int, float, GangId]:
@@ -37,6 +40,14 @@ class Turn:
         self.nominated: set[str] = set()  # the members that this pass has nominated
         self.minimum_tried: Hashable = None
         self.spares_tried: Hashable = None
+
+    def begin_again(self) -> None:
+        """Its running members are to be evicted, so those that wait must make the minimum on their own."""
+        gang = self.gang = replace(self.gang, running=(), missing=self.gang.floor)
+        self.reconsider()
+        self.__dict__.pop("least_ask", None)
+        if self.groups and next(selections(self.groups, gang.missing, ()), None) is None:
+            self.refusal, self.groups = WaitingForMembers(len(gang.ready), gang.floor.total, evicted=True), []
 
     @cached_property
     def least_ask(self) -> dict[str, int]:

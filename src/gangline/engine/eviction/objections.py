@@ -22,7 +22,7 @@ def objections_to_evicting(toll: Toll, groups: Sequence[Group]) -> tuple[tuple[O
                 verdicts[pod.key] = Objection(ObjectionKind.OTHER_SCHEDULER)
         # A pod that could go as a spare is judged as one.
         for victim in sorted(toll.victims.at(row), key=lambda victim: (victim.is_spare, victim.name)):
-            if victim.evicts and victim.gang and victim.leaf and victim.gang is not claim.gang:
+            if victim.evicts and victim.gang and victim.leaf and victim.gang.id != claim.gang.id:
                 objection = toll.objection_to(victim) or Objection(ObjectionKind.NONE, victim.leaf.name)
                 verdicts |= {s.pod.key: objection for s in victim.seats if s.row == row and s.stage is Stage.RUN}
     counts = Counter(verdicts.values())

@@ -40,7 +40,7 @@ class Toll:
         if gang is None or victim.leaf is None:
             outranks = victim.seats[0].pod.priority < claim.gang.priority and not claim.is_spare
             return None if outranks else Objection(ObjectionKind.OTHER_SCHEDULER)
-        if gang is claim.gang:
+        if gang.id == claim.gang.id:
             return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
         if not victim.is_hold and not claim.gang.terms.may_evict:
             return Objection(ObjectionKind.NEVER_PREEMPTS)

@@ -125,7 +125,7 @@ class Victims:
         shield = self._protection(gang) if running or bound else None
         parts = [(seats, False)] if running else []
         # What is planned toward a minimum is of no use in part. Without it, a gang bound in part is as it was.
-        is_starting = bool(gang.missing.total and gang.ready)
+        is_starting = bool(gang.ready and (gang.missing.total if running or not gang.running else gang.floor.total))
         if is_starting and (bound or held):
             parts.append((bound + held, False))
         if not is_starting or bound:
