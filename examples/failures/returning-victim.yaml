@@ -1,7 +1,8 @@
 # The scheduler has restarted in the middle of a reclaim. One victim is still terminating; the other has come back,
 # with a high priority, and half the node is free. A scheduler that forgot its plan would give that half to it.
+# (The deletion is dated far ahead, so that the victim never counts as stuck.)
 #
-#   gangline plan -f examples/failures/returning-victim.yaml --now 2026-06-01T12:00:00Z
+#   gangline plan -f examples/failures/returning-victim.yaml
 #
 # Here the taker's status.nominatedNodeName is the record: the room stays held, and nobody else is evicted.
 apiVersion: v1
@@ -18,7 +19,7 @@ items:
   - &pod
     apiVersion: v1
     kind: Pod
-    metadata: {name: slow, labels: {gangline.dev/queue: borrower}, deletionTimestamp: "2026-06-01T12:00:20Z"}
+    metadata: {name: slow, labels: {gangline.dev/queue: borrower}, deletionTimestamp: "2099-01-01T00:00:00Z"}
     spec:
       schedulerName: gangline
       nodeName: gpu-0

@@ -57,8 +57,8 @@ def test_the_company_that_a_gang_needs_is_not_evicted():
         ({"notes": {"preemptible": "false"}}, "is not preemptible"),
         ({"queue": "young"}, f"is within the minRuntime of queue young until {TEN_MINUTES_OLD} or later"),
         ({"queue": "closed"}, "is in queue closed, which is not reclaimable"),
-        ({"queue": "deleted"}, "is in queue deleted, which takes no work now; it is not evicted for that"),
-        ({"queue": "owner"}, "in its own queue owner has no lower priority than this gang"),
+        ({"queue": "deleted"}, "is left alone, since queue deleted is gone or takes no work"),
+        ({"queue": "owner"}, "is in its own queue owner, at the same or a higher priority"),
         (
             {"queue": "entitled"},
             "is within the quota of queue entitled: at that priority and above it uses 8 nvidia.com/gpu"
@@ -236,3 +236,29 @@ def test_a_victim_gangs_waiting_members_may_start_afresh_in_the_same_pass():
     cluster = [node("n0", gpu=1, pool="a"), node("n1", gpu=1), pod("p", gpu=1, nodeSelector={"pool": "a"}, **URGENT)]
     assert Planned(cluster, gang("e", 2, 1, gpu=1, on=["n0", None])).binds == {"e-1": "n1"}
     assert Planned(cluster, gang("e", 3, 2, gpu=1, on=["n0", "n0", None])).reasons["e-2"] == "WaitingForMembers"
+
+
+def test_work_within_its_quota_is_not_preempted_where_a_borrower_can_go_instead():
+    running = [pod("own", gpu=4, on="n0", queue="owner"), pod("other", gpu=4, on="n1", queue="borrower", priority=5)]
+    assert Planned(nodes(2, gpu=4), QUEUES, running, pod("p", gpu=4, queue="owner", **URGENT)).evicted == ["other"]
+
+
+def test_a_reserve_that_is_lent_out_is_settled_in_one_pass():
+    queues = [queue("idle", 2, reserve=2), queue("owner", 2), queue("borrower", 0)]
+    running = pods("x", 4, gpu=1, on="n0", queue="borrower")
+    assert len(Planned(node("n0", gpu=4), queues, running, pod("p", gpu=1, queue="owner")).evicted) == 3
+    assert len(Planned(node("n0", gpu=4), queues, running, pod("p", gpu=1, queue="idle")).evicted) == 1
+
+
+def test_a_broken_gang_is_not_evicted_if_the_pass_frees_room_for_it():
+    broken = gang("g", 2, gpu=1, on=["n0", None], age=900, nodeSelector={"pool": "a"})
+    failed = gang("f", 9, gpu=1, nominated="n1", nominated_by="gangline")
+    planned = Planned(nodes(2, gpu=1, pool="a"), broken, failed)
+    assert (planned.binds, planned.evicted) == ({"g-1": "n1"}, [])
+
+
+def test_queues_do_not_trade_a_pod_slot_between_work_that_uses_different_resources():
+    cluster = [node("n0", gpu=1, cpu=1, slots=1), node("n1", gpu=1, cpu=1), queue("a"), queue("b")]
+    settled = [pod("a-cpu", cpu=1, on="n1", queue="a"), pod("b-gpu", gpu=1, on="n1", queue="b")]
+    planned = Planned(cluster, settled, pod("a-gpu", gpu=1, on="n0", queue="a"), pod("b-cpu", cpu=1, queue="b"))
+    assert planned.evicted == []

@@ -110,3 +110,13 @@ def test_room_held_for_a_gang_bound_in_part_is_not_taken_alone():
     members = gang("g", 2, gpu=1, on=["n0", None], notes={"preemptible": "false"})
     planned = Planned(nodes(2, gpu=1), pod("dying", gpu=1, on="n1", deleted=30), members, pod("p", gpu=1, priority=9))
     assert planned.nominations == {"g-1": "n1"}
+
+
+def test_a_hint_does_not_push_out_a_nomination_of_ours():
+    ours, hinted = (
+        pod("ours", gpu=1, nominated="n0", nominated_by="gangline"),
+        pod("hinted", gpu=1, age=90, nominated="n0"),
+    )
+    assert Planned(node("n0", gpu=1), pod("dying", gpu=1, on="n0", deleted=30), ours, hinted).nominations == {
+        "ours": "n0"
+    }

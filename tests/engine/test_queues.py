@@ -75,9 +75,7 @@ def test_a_reserve_is_kept_for_its_owner_alone():
     cluster = [node("n0", gpu=4), queue("owner", 3, reserve=3), queue("other", 1)]
     planned = Planned(cluster, pods("x", 2, gpu=1, queue="other"), pod("mine", gpu=2, queue="owner"))
     assert planned.count("x", "mine") == [1, 1]
-    assert (
-        planned.message("x-1") == "it needs 1 nvidia.com/gpu, and 0 can be lent: queues reserve 1 that they do not use"
-    )
+    assert planned.message("x-1") == "it needs 1 nvidia.com/gpu, and 0 can be lent: 1 is reserved and idle (owner)"
 
 
 def test_protected_work_must_fit_in_the_quota_only_where_there_are_quotas():
@@ -129,8 +127,8 @@ def test_faults_in_the_tree_are_named():
         "the children of queue parent are promised 5 nvidia.com/gpu of its 1",
         "the parents of queue ring1 form a cycle: ring1 -> ring2 -> ring1",
         "the parents of queue ring2 form a cycle: ring2 -> ring1 -> ring2",
-        "the quota of queue greedy leaves out cpu, which a sibling's names, so it is 0",
-        "the quota of queue parent leaves out cpu, which a sibling's names, so it is 0",
+        "the quota of queue greedy leaves out cpu, so all its use of that is borrowed",
+        "the quota of queue parent leaves out cpu, so all its use of that is borrowed",
     ]
 
 
@@ -142,3 +140,14 @@ def test_faulty_queues_harm_no_other():
         "QueueNotFound",
         "QueueNotFound",
     )
+
+
+def test_hints_hold_nothing_beyond_a_limit_or_in_a_queue_that_refuses_the_pod():
+    hinted = [pod(f"p-{index}", gpu=4, nominated=f"n{index}", queue="a") for index in range(2)]
+    assert Planned(nodes(2, gpu=4), queue("a", limit=4), hinted).binds == {"p-0": "n0"}
+    assert Planned(nodes(2, gpu=4), queue("a", namespaces=["other"]), hinted).nominations == {}
+
+
+def test_a_suspended_queue_mends_its_gangs_but_starts_no_spares():
+    planned = Planned(node("n0"), queue("a", suspend=True), gang("g", 3, 2, on=["n0", None, None], queue="a"))
+    assert (planned.binds, planned.reasons) == ({"g-1": "n0"}, {"g-2": "QueueSuspended"})

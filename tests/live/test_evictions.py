@@ -241,3 +241,31 @@ def test_run_works_without_the_queue_kind_and_notices_when_it_comes(tmp_path):
         finally:
             assert scheduler.stop() == 0
         assert "level=warning" not in scheduler.log
+
+
+@pytest.mark.usefixtures("three_full_nodes")
+def test_marks_that_a_crash_left_behind_are_withdrawn(cluster, proxy, run):
+    seen, release = hold(proxy, is_trial)
+    scheduler = run()
+    eventually(lambda: len(seen) == 2)
+    scheduler.process.kill()
+    scheduler.process.wait()
+    cluster.call(release())
+    cluster.delete(f"{PODS}/g-0")
+    assert len(marked(cluster)) == 2
+    run()
+    eventually(lambda: not marked(cluster))
+    assert deletes(proxy) == []
+
+
+@pytest.mark.usefixtures("three_full_nodes")
+def test_a_taker_that_must_move_does_not_get_two_sets_of_victims(cluster, proxy, run):
+    seen, release = hold(proxy, is_trial)
+    run()
+    eventually(lambda: len(seen) == 2)
+    first = min(marked(cluster))
+    cluster.patch(f"/api/v1/nodes/{cluster.bound()[first]}", {"spec": {"unschedulable": True}})
+    eventually(lambda: len(marked(cluster)) == 3)
+    cluster.call(release())
+    eventually(lambda: cluster.running() == {first, "g-0", "g-1"})
+    assert len(deletes(proxy)) == 2

@@ -15,6 +15,7 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out
 from gangline.engine.survey import survey
+from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW
@@ -54,14 +55,14 @@ def test_a_plan_is_stable_and_every_taker_then_starts(seed):
     second = audited_plan(ledger, objects_of(ledger))
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
     carry_out(ledger, second, NOW)
+    # The victims come back, so the shares stay, but in gangs that cannot start: those might have a better right.
     for eviction in first.evictions + second.evictions:
-        come_back(ledger, ledger.pods[eviction.pod.key], NOW)
+        gathering = Membership(GangId("default", eviction.pod.name, "gathering"), minimum=2)
+        come_back(ledger, replace(eviction.pod, membership=gathering), NOW)
     third = audited_plan(ledger, objects_of(ledger))
     assert third == decide(Ledger(Settings(), objects_of(ledger)), NOW)
     started = {bind.pod.membership.gang for bind in second.binds + third.binds}
-    # A victim that has come back may have a better right to the room, and that alone may keep a taker waiting.
-    placed = {placement.pod.key for placement in third.binds + third.nominations}
-    assert {e.taker for e in first.evictions} <= started or any(e.pod.key in placed for e in first.evictions)
+    assert {eviction.taker for eviction in first.evictions} <= started
 
 
 @given(seeds)

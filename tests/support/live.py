@@ -14,9 +14,10 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.sandbox.binaries import find_binary
-from tests.support.builders import flatten
+from tests.support.builders import container, flatten
 
 GANGLINE = [sys.executable, "-m", "gangline"]
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 QUEUES = "/apis/gangline.dev/v1alpha1/queues"
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -93,13 +94,18 @@ class Cluster:
             self.call(self.api.post(f"/api/v1/{scope}{manifest['kind'].lower()}s", manifest))
 
     def _priority_class(self, value):
+        """Returns once admission, which reads from a cache, knows it."""
+        name = f"p{value}"
+        trial = {"metadata": {"name": "trial"}, "spec": {"priorityClassName": name, "containers": [container()]}}
         with suppress(ApiError):  # it exists already
-            self.call(
-                self.api.post(
-                    "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": f"p{value}"}, "value": value}
-                )
-            )
-        return f"p{value}"
+            self.call(self.api.post(PRIORITY_CLASSES, {"metadata": {"name": name}, "value": value}))
+
+        def is_known():
+            with suppress(ApiError):
+                return self.call(self.api.post(f"{PODS}?dryRun=All", trial))
+
+        eventually(is_known)
+        return name
 
     def kubectl(self, *arguments, stdin=None):
         command = [find_binary("kubectl"), f"--kubeconfig={self.plane.kubeconfig}", *map(str, arguments)]

@@ -1,6 +1,5 @@
 """Looks for room for some members of one gang: now, else later, else at others' cost."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from gangline.engine.eviction.victims import Victims
 from gangline.engine.placement.groups import Group, Spots, as_hints, selections, total_of
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Budget, Outcome, Search
-from gangline.engine.queues.rights import Claim
+from gangline.engine.queues.rights import Claim, most_within_caps
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn
@@ -53,7 +52,7 @@ class Attempts:
     def for_spares(self, turn: Turn, group: Group, hints: Hints, bias: Ints) -> Finding:
         """Places as many of these as it can at one stage. Only for want of any does it reclaim, for one."""
         assert turn.stage
-        count = self._most_within_caps(turn, group)
+        count = most_within_caps(self._draft.books, turn.gang, group.shape.amounts, len(group.members))
         for stage in self._stages(turn, turn.stage) if count else ():
             placer = Placer(self._transaction, stage, bias)
             rows = placer.fill(group.shape, count, self._as_room([group], hints)[group]) if hints else []
@@ -92,10 +91,18 @@ class Attempts:
         outcome = search.run(self._as_room(groups, hints) if hints else {})
         if outcome is not Outcome.PLACED:
             return Finding(outcome)
-        if not any(victim.evicts for victim in toll.taken):  # room that was only planned away is free at once
-            now = Search(Placer(self._transaction, Stage.BIND, bias), groups, _all_of(groups), budget)
-            if now.run(as_hints(search.spots, self._draft.ledger.nodes.size)) is Outcome.PLACED:
-                return Finding(outcome, Stage.BIND, now.spots(), toll)
+        spots, size, evicts = search.spots, self._draft.ledger.nodes.size, any(victim.evicts for victim in toll.taken)
+        if not evicts or any(toll.claim.excesses()):  # the room itself may be free now
+            with self._transaction.savepoint() as savepoint:
+                now = Search(Placer(self._transaction, Stage.BIND, bias), groups, _all_of(groups), budget)
+                fits_now = now.run(as_hints(spots, size)) is Outcome.PLACED
+                if fits_now and not evicts:
+                    savepoint.keep()
+                    return Finding(outcome, Stage.BIND, now.spots(), toll)
+            # It waits only for a cap, so it is nominated to where it will bind.
+            later = Search(Placer(self._transaction, Stage.NOMINATE, bias), groups, _all_of(groups), budget)
+            if fits_now and later.run(as_hints(now.spots(), size)) is Outcome.PLACED:
+                return Finding(outcome, Stage.NOMINATE, later.spots(), toll)
         for group, rows in search.spots:
             self._transaction.add(group.shape, Counter(rows), Stage.NOMINATE)
         return Finding(outcome, Stage.NOMINATE, search.spots, toll)
@@ -110,12 +117,6 @@ class Attempts:
     def _breaks_a_cap(self, turn: Turn, groups: Sequence[Group]) -> bool:
         books = self._draft.books
         return books.is_shared and any(Claim(books, turn.gang, total_of(groups)).excesses())
-
-    def _most_within_caps(self, turn: Turn, group: Group) -> int:
-        def is_too_many(count: int) -> bool:
-            return self._breaks_a_cap(turn, [Group(group.shape, group.role, group.members[:count])])
-
-        return bisect_left(range(1, len(group.members) + 1), True, key=is_too_many)
 
     def _as_room(self, groups: Sequence[Group], hints: Hints) -> dict[Group, Ints]:
         spots = [(group, [hints[pod.key] for pod in group.members if pod.key in hints]) for group in groups]

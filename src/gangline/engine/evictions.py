@@ -1,6 +1,6 @@
 """The evictions of a pass: written down, looked at again when more room has come free, and put in order."""
 
-from collections import Counter
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from gangline.engine.shapes import Shape
 from gangline.engine.transaction import Stage
 from gangline.model.plans import Eviction, EvictionReason
 from gangline.model.pods import GangId
+from gangline.model.resources import add_to
 
 
 @dataclass(slots=True)
@@ -72,8 +73,12 @@ class Evictions:
         return {case.toll.claim.gang.id for case in self._cases if case.toll.taken}
 
     def in_vain(self) -> set[GangId]:
-        """The gangs that have lost some of the room that others are to be evicted for."""
-        return {case.toll.claim.gang.id for case in self._cases if case.toll.taken and not self._stands(case)}
+        """The takers that have lost some of their room, or have a victim in nobody's way that cannot be given back."""
+        return {
+            case.toll.claim.gang.id
+            for case in self._cases
+            if case.toll.taken and (not self._stands(case) or any(map(self._could_stay, case.toll.taken)))
+        }
 
     def reprieve(self) -> list[GangId]:
         """Gives back the victims that room freed since has made needless. Returns their takers."""
@@ -117,30 +122,40 @@ class Evictions:
         return len(toll.taken) < before
 
     def _may_return(self, victim: Victim) -> bool:
-        """Whether it could stay without harm to any nomination, cap or right."""
-        draft, view = self._draft, self._draft.ledger.later
-        if len(_running(victim)) < len(victim.seats) or not victim.leaf or not victim.gang:
+        """Whether it can be given back, with no harm to a right that was granted since."""
+        if len(_running(victim)) < len(victim.seats) or not victim.leaf or not self._could_stay(victim):
             return False
+        return all(
+            account.use.get(resource, 0) + amount <= self._ceilings.get((account, resource), math.inf)
+            for resource, amount in victim.size
+            for account in victim.leaf.path
+        )
+
+    def _could_stay(self, victim: Victim) -> bool:
+        """Whether its running pods are in the way of no nomination and no cap."""
+        draft, view, seats = self._draft, self._draft.ledger.later, _running(victim)
+        assert victim.leaf
+        assert victim.gang
         if victim.is_spare and all(pod.key in draft.evictions for pod in victim.gang.running):
             return False  # the rest of its gang has gone to another taker since
-        asked: Counter[tuple[int, str]] = Counter()
-        for seat in victim.seats:
-            asked.update({(seat.row, resource): amount for resource, amount in seat.shape.requests})
-        if any(amount > view.free(resource)[row] for (row, resource), amount in asked.items()):
+        asked: dict[int, dict[str, int]] = {}
+        for seat in seats:
+            add_to(asked.setdefault(seat.row, {}), seat.shape.requests)
+        if any(amount > view.free(r)[row] for row, amounts in asked.items() for r, amount in amounts.items()):
             return False
-        for resource, amount in victim.size:
+        size: dict[str, int] = {}
+        for amounts in asked.values():
+            add_to(size, amounts.items())
+        for resource, amount in size.items():
             total = self._books.reservable.get(resource)
             if total is not None and self._books.spoken_for(resource, {victim.leaf: amount}) > total:
                 return False
-            for account in victim.leaf.path:
-                use = account.use.get(resource, 0) + amount
-                if use > min(account.queue.limit.get(resource, use), self._ceilings.get((account, resource), use)):
-                    return False
+            if any(a.use.get(resource, 0) + amount > a.queue.limit.get(resource, math.inf) for a in victim.leaf.path):
+                return False
         with draft.transaction.savepoint():
-            for seat in victim.seats:
-                if seat.shape.footprint.marks and not all(
-                    x.room[seat.row] for x in guards_on(draft.transaction, seat.shape)
-                ):
+            for seat in seats:
+                guards = guards_on(draft.transaction, seat.shape) if seat.shape.footprint.marks else ()
+                if not all(limit.room[seat.row] for limit in guards):
                     return False
                 draft.enter([seat])
         return True

@@ -11,13 +11,16 @@ import numpy as np
 from gangline.engine.draft import Draft, Seat
 from gangline.engine.placement.groups import Group
 from gangline.engine.placement.ranking import Placer
+from gangline.engine.queues.rights import most_within_caps
 from gangline.engine.transaction import Stage
+from gangline.model.pods import GangId
 
 
 def honour(draft: Draft, claims: list[Seat]) -> list[Seat]:
     """Takes the room for each claim that fits, earlier ones first. Returns those that did not."""
     while claims:
-        unfit = [claim for _, run in groupby(claims, key=lambda c: c.shape) for claim in _honour_like(draft, list(run))]
+        runs = groupby(claims, key=lambda claim: (claim.shape, _capped_gang(draft, claim)))
+        unfit = [claim for _, run in runs for claim in _honour_like(draft, list(run))]
         # One nominee may fit only beside another that came after it.
         if len(unfit) == len(claims) or not any(claim.shape.is_sociable for claim in unfit):
             return unfit
@@ -32,10 +35,21 @@ def review(draft: Draft) -> list[Seat]:
     return honour(draft, holds)
 
 
+def _capped_gang(draft: Draft, claim: Seat) -> GangId | None:
+    """A hold is charged to its queue, so it must not break a cap, or it would count against that queue's real work."""
+    if not draft.books.is_shared or not draft.ledger.is_ours(claim.pod):
+        return None
+    gang = claim.pod.membership.gang
+    return gang if draft.books.has_caps or draft.ledger.roster.gangs[gang].terms.protection else None
+
+
 def _honour_like(draft: Draft, claims: list[Seat]) -> list[Seat]:
     shape, size = claims[0].shape, draft.ledger.nodes.size
     placer = Placer(draft.transaction, Stage.NOMINATE, np.zeros(size, np.int64))
-    rows = placer.fill(shape, len(claims), np.bincount([claim.row for claim in claims], minlength=size))
+    count = len(claims)
+    if gang := _capped_gang(draft, claims[0]):
+        count = most_within_caps(draft.books, draft.ledger.roster.gangs[gang], shape.amounts, count)
+    rows = placer.fill(shape, count, np.bincount([claim.row for claim in claims], minlength=size))
     by_pod = {claim.pod.key: claim for claim in claims}
     fitting = Group(shape, "", [claim.pod for claim in claims]).assign(rows, {key: c.row for key, c in by_pod.items()})
     draft.record([by_pod.pop(pod.key) for pod in fitting])

@@ -8,7 +8,7 @@ def give_up_at(draft: Draft, gang: Gang) -> float | None:
     """None if never: it is protected or, with no waiting or stuck member, it may just be finishing."""
     if gang.terms.protection:
         return None
-    if any(pod.condemned for pod in gang.running):  # we were stopped in the middle of evicting it
+    if all(pod.condemned for pod in gang.running):  # we were stopped in the middle of evicting it
         return -float("inf")
     settings, timeout = draft.ledger.settings, draft.books.leaf_of(gang.queue).repair_timeout
     timeout = settings.repair_timeout if timeout is None else timeout

@@ -27,7 +27,6 @@ def decide(
         with transaction.savepoint():
             seating = Seating(Draft(transaction, Books(ledger)), now, restraints)
             seating.honour_nominations()
-            seating.let_broken_gangs_go()
             for turn, is_for_spares in seating.calls():  # a refusal skips that gang and no other
                 if is_for_spares:
                     seating.add_spares(turn)
@@ -36,7 +35,7 @@ def decide(
             in_vain = seating.evictions.in_vain()
             if not in_vain:
                 return _plan_of(seating, explained, now, stuck_at)
-        # Another gang had a right to their room. Nothing is written yet, so begin again with no evictions for them.
+        # Nothing is written yet, so begin again, with no evictions for those gangs.
         restraints = replace(restraints, takers=restraints.takers | in_vain)
 
 

@@ -21,7 +21,6 @@ from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn, place_in_line, without
 from gangline.engine.withdrawals import withdraw_dependants
-from gangline.model.gangs import Gang
 from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
 
@@ -46,19 +45,12 @@ class Seating:
         self._refusals: dict[Hashable, Outcome] = {}
 
     def honour_nominations(self) -> None:
-        claims = {}
-        for pod in self._ledger.nominees.values():
-            turn, row = self._turn_of(pod), self._row_named_by(pod)
-            if row is not None and not (turn and turn.refusal and pod.nominated_by == FIELD_MANAGER):
-                order = -(turn.gang.priority if turn else pod.priority), pod.created, pod.key
-                claims[order] = Seat(pod, self._ledger.shape_of(pod), row, Stage.NOMINATE)
+        claims = {
+            _precedence(pod, turn): Seat(pod, self._ledger.shape_of(pod), row, Stage.NOMINATE)
+            for pod in self._ledger.nominees.values()
+            if (row := self._row_named_by(pod)) is not None and not ((turn := self._turn_of(pod)) and turn.refusal)
+        }
         self._unfit = holds.honour(self.draft, [claims[order] for order in sorted(claims)])
-
-    def let_broken_gangs_go(self) -> None:
-        """Those that have no turn in which to mend themselves."""
-        for _, gang in sorted(self._ledger.roster.in_part.items()):
-            if gang.id not in self.turns or not self.turns[gang.id].groups:
-                self._evict_if_beyond_repair(gang)
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
@@ -72,10 +64,8 @@ class Seating:
                 if self._unfit and before != self._freeings:
                     self._honour_late()
             if (freeings, evicted) != (self._freeings, len(self.draft.evictions)):
-                self._lose(holds.review(self.draft))
-                self._freeings += len(self.evictions.reprieve())
-                self._takers = {self.turns[gang] for gang in self.evictions.takers()}
-            elif placings == self._placings:
+                self._reconsider_the_plan()
+            elif placings == self._placings and not self._let_a_broken_gang_go():
                 return
 
     def start(self, turn: Turn) -> None:
@@ -106,12 +96,10 @@ class Seating:
             if like_gangs:
                 self._refusals[like_gangs] = finding.outcome
         turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
-        if turn.stage is None and turn.gang.part_bound:
-            self._evict_if_beyond_repair(turn.gang)
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
-        if turn.stage is None or turn.spares_tried == self._stamp(turn):
+        if turn.stage is None or turn.leaf.suspended_by or turn.spares_tried == self._stamp(turn):
             return
         self._outlook.forget(turn)
         for group in turn.spares():
@@ -204,14 +192,26 @@ class Seating:
         self.draft.restore(kept)
         self._freeings += len(own) - len(kept)
 
-    def _evict_if_beyond_repair(self, gang: Gang) -> None:
-        if gang.id in self.victims.restraints.takers:
-            return
-        deadline, victim = give_up_at(self.draft, gang), self.victims.whole(gang)
-        if victim and deadline is not None and deadline <= self._now and not self.victims.is_undeletable(victim):
-            self.draft.enter(victim.seats, -1)
-            self.evictions.condemn(victim, gang.id, EvictionReason.GANG_INCOMPLETE)
-            self._displace([victim])
+    def _let_a_broken_gang_go(self) -> bool:
+        """Only once all else is at rest, and one at a time: room that is freed may mend the next."""
+        for key, gang in sorted(self._ledger.roster.in_part.items()):
+            if (key in self.turns and self.turns[key].stage) or key in self.victims.restraints.takers:
+                continue
+            deadline = give_up_at(self.draft, gang)
+            victim = self.victims.whole(gang) if deadline is not None and deadline <= self._now else None
+            if victim and not self.victims.is_undeletable(victim):
+                self.draft.enter(victim.seats, -1)
+                self.evictions.condemn(victim, key, EvictionReason.GANG_INCOMPLETE)
+                self._displace([victim])
+                self._reconsider_the_plan()
+                return True
+        return False
+
+    def _reconsider_the_plan(self) -> None:
+        """After room has been freed."""
+        self._lose(holds.review(self.draft))
+        self._freeings += len(self.evictions.reprieve())
+        self._takers = {self.turns[gang] for gang in self.evictions.takers()}
 
     def _lose(self, lost: list[Seat]) -> None:
         self._freeings += len(lost)
@@ -259,3 +259,15 @@ class Seating:
     def _row_named_by(self, pod: Pod) -> int | None:
         nodes = self._ledger.nodes
         return nodes.row_of[pod.nominated] if nodes.get(pod.nominated) else None
+
+
+def _precedence(pod: Pod, turn: Turn | None) -> tuple[bool, int, bool, float, str]:
+    """Victims may have gone for a nomination of ours, so a hint on another of our pods must not push it out.
+
+    Where no writer is named, a pod that cannot start yet is taken to have a hint.
+    """
+    if turn is None:
+        return False, -pod.priority, True, pod.created, pod.key
+    is_known = pod.nominated_by == FIELD_MANAGER
+    is_hint = not is_known and bool(pod.nominated_by or pod.gates or not turn.groups)
+    return is_hint, -turn.gang.priority, not is_known, pod.created, pod.key

@@ -13,10 +13,19 @@ from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.search import Outcome
 from gangline.engine.queues.rights import Claim
 from gangline.engine.repairs import give_up_at
+from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn, without
 from gangline.model.plans import Incomplete, Waiting
 from gangline.model.pods import GangId, Pod
-from gangline.model.reasons import CapKind, Objection, Reason, SearchBudgetSpent, Unschedulable, WaitingForRoom
+from gangline.model.reasons import (
+    CapKind,
+    Objection,
+    QueueSuspended,
+    Reason,
+    SearchBudgetSpent,
+    Unschedulable,
+    WaitingForRoom,
+)
 
 
 class Verdicts:
@@ -58,7 +67,9 @@ class Verdicts:
         )
         excess = next(claim.excesses(), None)
         reason: Reason
-        if turn.outcome is Outcome.BUDGET_SPENT and not are_spares:
+        if are_spares and turn.leaf.suspended_by:
+            reason = QueueSuspended(turn.leaf.suspended_by)
+        elif turn.outcome is Outcome.BUDGET_SPENT and not are_spares:
             reason = SearchBudgetSpent(self._draft.ledger.settings.search_budget)
         elif excess and excess.kind is not CapKind.RESERVE:
             reason = excess
@@ -70,10 +81,12 @@ class Verdicts:
             # Others' reserve is the reason only where the gang would fit but for it.
             if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
                 reason = excess
-        pods = _in_order(turn, [pod for group in groups for pod in group.members])
-        return Waiting(
-            turn.gang.id, pods, reason, self._why_not_evict(claim, groups) if turn.gang.id in self._explained else ()
+        # Spares reclaim only once their minimum has started, and a suspended queue's not at all.
+        is_explained = (
+            turn.gang.id in self._explained and turn.stage is not Stage.NOMINATE and not turn.leaf.suspended_by
         )
+        pods = _in_order(turn, [pod for group in groups for pod in group.members])
+        return Waiting(turn.gang.id, pods, reason, self._why_not_evict(claim, groups) if is_explained else ())
 
     def _why_not_evict(self, claim: Claim, groups: Sequence[Group]) -> tuple[tuple[Objection, int], ...]:
         gang, may_evict = claim.gang, claim.gang.id not in self._victims.restraints.takers

@@ -16,7 +16,7 @@ _FAULTS = {
     FaultKind.QUOTA_ABOVE_LIMIT: "queue {queue} has a quota of {amount} {subject}, above its limit; {bound} counts",
     FaultKind.RESERVE_ABOVE_QUOTA: "queue {queue} reserves {amount} {subject}, above its quota; {bound} counts",
     FaultKind.CHILDREN_PROMISED_MORE: "the children of queue {queue} are promised {amount} {subject} of its {bound}",
-    FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, which a sibling's names, so it is 0",
+    FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, so all its use of that is borrowed",
 }
 _OBJECTIONS = {
     ObjectionKind.NONE: "of queue {subject} could go, but no lawful set of victims makes room",
@@ -26,9 +26,10 @@ _OBJECTIONS = {
     ObjectionKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
     ObjectionKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
     ObjectionKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
+    ObjectionKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, the share in dispute",
     ObjectionKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
-    ObjectionKind.QUEUE_GONE: "are in queue {subject}, which takes no work now; they are not evicted for that",
-    ObjectionKind.PRIORITY: "in its own queue {subject} have no lower priority than this gang",
+    ObjectionKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
+    ObjectionKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
     ObjectionKind.SPARE: "are in its own queue {subject}, and a spare never preempts",
     ObjectionKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
     ObjectionKind.NOT_PREEMPTIBLE: "are not preemptible",
@@ -37,7 +38,7 @@ _OBJECTIONS = {
     ObjectionKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
     ObjectionKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
-_SINGULAR = {"stay,": "stays,", "are": "is", "have": "has", "belong": "belongs", "they": "it"}
+_SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
 
 
 def queue_message(reason: Reason) -> str:
@@ -98,7 +99,7 @@ def _over_limit(reason: OverLimit) -> str:
     asked, left, cap = (format_amount(reason.resource, max(n, 0)) for n in (reason.asked, reason.left, reason.cap))
     need = f"it needs {asked} {reason.resource}"
     if reason.kind is CapKind.RESERVE:
-        return f"{need}, and {left} can be lent: queues reserve {cap} that they do not use"
+        return f"{need}, and {left} can be lent: {cap} is reserved and idle ({reason.queue})"
     if reason.kind is CapKind.LIMIT:
         return f"{need}, and queue {reason.queue} has {left} left of its limit of {cap}"
     return f"{need} and is not preemptible, and queue {reason.queue} has {left} of its quota of {cap} left for that"

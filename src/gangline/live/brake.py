@@ -6,6 +6,7 @@ pods' priority each time, can still make a loop.
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import takewhile
 
 from gangline.model.gangs import Gang
 from gangline.model.plans import Eviction
@@ -32,7 +33,13 @@ class Brake:
         while self._evictions and self._evictions[0][0] < now - WINDOW_SECONDS:
             self._evictions.popleft()
         ours = identity(taker)
-        self._evictions += ((now, ours, victim) for victim in {identity(e.pod) for e in evictions} - {ours})
+        # Evicting the same gang again is a new round only if the taker has itself been evicted in between.
+        this_round = {
+            b for _, a, b in takewhile(lambda entry: entry[2] != ours, reversed(self._evictions)) if a == ours
+        }
+        self._evictions += (
+            (now, ours, victim) for victim in {identity(e.pod) for e in evictions} - this_round - {ours}
+        )
         if not any(victim == ours for _, _, victim in self._evictions):
             return False
         habits = [pair for pair, count in Counter((a, b) for _, a, b in self._evictions).items() if count >= _ROUNDS]

@@ -51,6 +51,7 @@ class Mirror:
         self.changed = asyncio.Event()
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self._condemned: dict[str, tuple[Pod, float]] = {}  # victims as the server last showed them, and since when
+        self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
         self.disturbances = 0
         self._disturbed: dict[str, int] = {}
 
@@ -79,6 +80,10 @@ class Mirror:
         self._disturbed[node] = self.disturbances
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
+        self.marked.pop(pod.key, None)
+        if pod.condemned and pod.occupies and pod.deleted is None and self.ledger.is_ours(pod):
+            self.marked[pod.key] = source.metadata.resource_version
+            self.changed.set()
         if not (pod.waits and self.ledger.is_ours(pod)):
             known = self.ledger.pods.get(pod.key)
             if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
@@ -104,6 +109,7 @@ class Mirror:
         if kind is Pod:
             self.waiting.pop(key, None)
             self._condemned.pop(key, None)
+            self.marked.pop(key, None)
         elif kind is Node:
             self._disturb(key)
         if self.ledger.remove(kind, key):
@@ -124,7 +130,7 @@ class Mirror:
 
     def pardon(self, pod: Pod) -> None:
         if self.is_condemned(pod):
-            self.put(replace(self._condemned.pop(pod.key)[0], condemned=False))
+            self.put(self._condemned.pop(pod.key)[0])
 
     def want(self, waiting: WaitingPod, report: Report) -> None:
         """A nomination holds from when it is planned, not from when it has been written."""

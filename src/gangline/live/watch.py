@@ -61,7 +61,7 @@ async def list_into(api: Api, path: str, follower: Follower) -> str | None:
         except ApiError as error:
             if error.status == HTTPStatus.GONE and page.metadata.next_page:  # the list outlived its snapshot
                 return await list_into(api, path, follower)
-            if error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/"):  # its CRD is not installed
+            if await _is_not_installed(api, path, error):
                 follower.begin_list()
                 follower.end_list()
                 return None
@@ -74,6 +74,16 @@ async def list_into(api: Api, path: str, follower: Follower) -> str | None:
         if not page.metadata.next_page:
             follower.end_list()
             return page.metadata.resource_version
+
+
+async def _is_not_installed(api: Api, path: str, error: ApiError) -> bool:
+    """The server refuses before it looks, so to an account with no rule for a kind, an absent one is forbidden."""
+    if error.status == HTTPStatus.FORBIDDEN and path.startswith("/apis/"):
+        try:
+            await api.get(path.rpartition("/")[0])
+        except ApiError as discovery:
+            error = discovery
+    return error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/")
 
 
 async def follow(api: Api, path: str, follower: Follower, version: str | None) -> None:

@@ -151,6 +151,7 @@ class ObjectionKind(IntEnum):
     NOTHING_GOVERNED = auto()
     WITHIN_QUOTA = auto()
     AT_FAIR_SHARE = auto()
+    USES_NOTHING_COMPARED = auto()
     NOT_RECLAIMABLE = auto()
     QUEUE_GONE = auto()
     PRIORITY = auto()

@@ -67,7 +67,7 @@ def covers(obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget)
     order = sorted(
         shares,
         key=lambda victim: (
-            toll.price([victim]) if victim.budgets else (0, victim.harm),
+            toll.price([victim]),
             victim.name,
             len(victim.seats),
         ),

@@ -28,7 +28,7 @@ def prune(
     minimum = Minimum(sum(len(group.members) for group in groups))
     gauges = [_Gauge(placer, group) for group in groups]
     hints = as_hints(spots, size)
-    for victim in sorted(toll.taken, key=lambda victim: (len(victim.budgets), victim.harm, victim.name), reverse=True):
+    for victim in sorted(toll.taken, key=lambda victim: (toll.price([victim]), victim.name), reverse=True):
         if any(gauge.would_fall_short(victim) for gauge in gauges):
             continue
         # Past the budget it is enough that it is in the way where the members are now.

@@ -10,7 +10,7 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.placement.bounds import Target, Want, viable_nodes
 from gangline.engine.placement.groups import Group
 from gangline.engine.placement.offer import allowed_room, limits_on
-from gangline.engine.queues.rights import NO_LOSSES, Ground
+from gangline.engine.queues.rights import NO_LOSSES, Ground, Sides
 from gangline.engine.queues.tree import Account
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Mask
@@ -60,12 +60,17 @@ def _enough_may_go(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -
         for leaf, victims in by_leaf.items():
             sizes = [dict(victim.size).get(resource, 0) for victim in victims]
             may_go = sum(sizes)
-            if leaf and leaf is not claim.leaf and (sides := claim.sides(leaf)).compared == (resource,):
+            if leaf and leaf is not claim.leaf and _is_above_only_on(leaf, resource, sides := claim.sides(leaf)):
                 use = leaf.use.get(resource, 0)
                 may_go = min(may_go, max(use - leaf.quota.get(resource, 0) - 1, 0) + max(sizes))
-                if claim.ground(sides, NO_LOSSES, hopeful=True) is not Ground.QUOTA:
+                if len(sides.compared) == 1 and claim.ground(sides, NO_LOSSES, hopeful=True) is not Ground.QUOTA:
                     may_go = min(may_go, max(use - leaf.share.get(resource, 0), 0))
             most += may_go
         if most < asked:
             return False
     return True
+
+
+def _is_above_only_on(leaf: Account, resource: str, sides: Sides) -> bool:
+    others = (other for other in sides.compared if other != resource)
+    return resource in sides.compared and all(leaf.use.get(r, 0) <= leaf.quota.get(r, 0) for r in others)

@@ -17,20 +17,21 @@ from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.reach import big_enough, within_reach
 from gangline.engine.eviction.toll import Price, Toll
 from gangline.engine.eviction.victims import Harm, Victim
-from gangline.engine.placement.groups import Group, Spots
+from gangline.engine.placement.groups import Group, Spots, as_hints
 from gangline.engine.placement.offer import limits_on
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Budget, Outcome
+from gangline.engine.placement.search import Budget, Outcome, Search
 from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, Mask
 from gangline.engine.transaction import Stage
+from gangline.model.gangs import Minimum
 from gangline.model.reasons import CapKind, OverLimit
 
 _STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
 _BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
-_UNPRICED: Price = (-1, Harm())
+_UNPRICED: Price = (-1, False, Harm())
 
 # Nodes by their last known price, then by name. It is kept from one like gang to the next, and checked on use.
 PriceList = list[tuple[Price, int, int]]
@@ -216,7 +217,26 @@ class VictimSearch:
         for group, rows in spots:
             self._transaction.remove(group.shape, Counter(rows), Stage.NOMINATE)
         self.spots = prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
-        return not any(toll.claim.excesses(toll.losses)) and not toll.claim.objection_to(toll.losses)
+        if any(toll.claim.excesses(toll.losses)) or toll.claim.objection_to(toll.losses):
+            return False
+        for victim in list(toll.taken):
+            self._spare_what_runs(victim)
+        return True
+
+    def _spare_what_runs(self, victim: Victim) -> None:
+        """Where a gang may go whole but only what this pass planned for it is in the way, just that is withdrawn."""
+        planned = self._toll.victims.planned_part(victim)
+        if planned is None:
+            return
+        with self._transaction.savepoint() as savepoint:
+            self._toll.give_back(victim)
+            self._toll.take(planned)
+            with self._transaction.savepoint():
+                search = Search(self._placer, self._groups, Minimum(self._members), self._budget)
+                fits = search.run(as_hints(self.spots, self._ledger.nodes.size)) is Outcome.PLACED
+            if fits and not any(self._toll.claim.excesses(self._toll.losses)):
+                self.spots = search.spots()
+                savepoint.keep()
 
 
 def _is_beyond_help(excess: OverLimit) -> bool:

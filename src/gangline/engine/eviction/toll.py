@@ -12,7 +12,8 @@ from gangline.model.pods import GangId
 from gangline.model.reasons import Objection, ObjectionKind
 from gangline.model.resources import PODS, Requests
 
-Price = tuple[int, Harm]  # disruptions beyond a budget come before all else
+# Disruptions beyond a budget; whether it preempts work within its quota, which would come back and reclaim; the harm.
+Price = tuple[int, bool, Harm]
 
 
 class Toll:
@@ -57,13 +58,16 @@ class Toll:
         return [seat for seat in victim.seats if seat.pod.key not in self._gone] if self._gone else victim.seats
 
     def price(self, victims: Iterable[Victim]) -> Price:
-        harm, asked = Harm(), Counter[str]()
+        harm, preempts = Harm(), False
+        asked: dict[str, int] = {}
         for victim in victims:
             harm = harm.plus(victim.harm)
-            if victim.budgets:
-                asked.update(victim.budgets)
+            preempts = preempts or (victim.leaf is self.claim.leaf and victim.evicts and self.claim.is_within_quota)
+            for key in victim.budgets:
+                asked[key] = asked.get(key, 0) + 1
         left = self.victims.disruptions_left
-        return sum(max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in asked.items()), harm
+        broken = sum(max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in asked.items())
+        return broken, preempts, harm
 
     def allows(self, latest: Iterable[Victim], hopeful: bool) -> bool:
         """Whether the set is still lawful, now that these have been counted too."""

@@ -73,6 +73,7 @@ class Victims:
         self.expires = math.inf  # when the first protection that was met runs out
         self._ledger, self._now = draft.ledger, now
         self._of_gang: dict[GangId, tuple[int, dict[int, list[Victim]]]] = {}
+        self._roles: dict[tuple[GangId, int], Counter[str]] = {}
         self._foreign: dict[Seat, Victim] = {}
 
     def at(self, row: int) -> list[Victim]:
@@ -97,12 +98,23 @@ class Victims:
         seats = self._seats(gang)
         return self._victim(gang, seats, False, None) if seats and seats[0].stage is Stage.RUN else None
 
+    def planned_part(self, victim: Victim) -> Victim | None:
+        """Of a victim that has both running pods and pods that this pass has placed: the latter alone."""
+        planned = [seat for seat in victim.seats if seat.stage is not Stage.RUN]
+        return self._victim(victim.gang, planned, False, None) if victim.gang and victim.evicts and planned else None
+
     def is_undeletable(self, victim: Victim) -> bool:
         return bool(self.restraints.victims) and any(seat.pod.key in self.restraints.victims for seat in victim.seats)
 
     def can_spare(self, gang: Gang, spares: list[Victim]) -> bool:
         """Whether the gang keeps its minimum without these."""
-        roles = Counter(seat.pod.membership.role for seat in self._seats(gang) if seat.stage is not Stage.NOMINATE)
+        key = gang.id, self.draft.edits[gang.id]
+        if key not in self._roles:
+            active = (seat for seat in self._seats(gang) if seat.stage is not Stage.NOMINATE)
+            self._roles[key] = Counter(seat.pod.membership.role for seat in active)
+        if not gang.floor.roles:
+            return self._roles[key].total() - len(spares) >= gang.floor.total
+        roles = self._roles[key].copy()
         roles.subtract(spare.seats[0].pod.membership.role for spare in spares)
         return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
 

@@ -23,6 +23,7 @@ class Books:
         self.leaves = [account for account in self.tree.walk() if not account.children]
         # With no Queue at all there is nobody to share with, and no pass needs the shares.
         self.is_shared = bool(ledger.queues)
+        self.has_caps = any(queue.limit or queue.reserve for queue in ledger.queues.values())
         self.touched: set[Account] = set()  # accounts whose use has changed since the line last looked
         for (queue, priority, protection), use in ledger.roster.use.items():
             self.charge(self.leaf_of(queue), priority, protection, use.items())
@@ -71,8 +72,11 @@ class Books:
         home = self._ledger.roster.home_queues.get(namespace, gang.queue)
         if home != gang.queue and account.queue.namespaces is None:
             return QueueForbidden(gang.queue, namespace, home)
-        suspended = next((a.name for a in account.path if a.queue.suspend), None)
-        return QueueSuspended(suspended) if suspended and not gang.part_bound else None
+        return QueueSuspended(account.suspended_by) if account.suspended_by and not gang.part_bound else None
+
+    def reservers(self, resource: str) -> str:
+        """The first few queues that do not use all their reserve."""
+        return ", ".join([a.name for a in self.tree.walk() if a.reserve.get(resource, 0) > a.use.get(resource, 0)][:3])
 
     def spoken_for(self, resource: str, change: Mapping[Account, int]) -> int:
         """All use of a resource, plus what is reserved and idle, after these changes to some leaves' use."""

@@ -4,8 +4,10 @@ Most clauses close a loop in which queues evict each other for ever. Loosen none
 tests/properties. Everything is judged on a whole set of victims, against books that do not include it yet.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from gangline.engine.queues.books import Books
@@ -58,11 +60,26 @@ class Claim:
         for resource, total in sorted(self.books.reservable.items()):
             if asked := self.ask.get(resource, 0):
                 change = {leaf: -losses.of(leaf, resource) for leaf, _ in losses.sizes}
+                without = self.books.spoken_for(resource, change)
                 change[self.leaf] = change.get(self.leaf, 0) + asked
-                before = self.books.spoken_for(resource, {})
-                if (over := self.books.spoken_for(resource, change) - max(total, before)) > 0:
-                    idle = before - sum(root.use.get(resource, 0) for root in self.books.tree.roots)
-                    yield OverLimit(CapKind.RESERVE, "", resource, asked, asked - over, idle)
+                # A gang that its own reserve covers takes nothing from others, however much is spoken for.
+                if (after := self.books.spoken_for(resource, change)) > max(total, without):
+                    idle = self.books.spoken_for(resource, {}) - sum(
+                        a.use.get(resource, 0) for a in self.books.tree.roots
+                    )
+                    yield OverLimit(
+                        CapKind.RESERVE, self.books.reservers(resource), resource, asked, asked - after + total, idle
+                    )
+
+    @cached_property
+    def is_within_quota(self) -> bool:
+        """With the gang, and without any victim."""
+        return self.leaf.has_quotas and all(
+            self.ends_at(account, r, NO_LOSSES) <= account.quota.get(r, 0)
+            for account in self.leaf.path
+            for r in account.governed
+            if self.ask.get(r)
+        )
 
     def ends_at(self, account: Account, resource: str, losses: Losses) -> int:
         """The use of one of the gang's own accounts, with the gang and without the victims."""
@@ -80,7 +97,7 @@ class Claim:
                 by_giver.setdefault(self.sides(leaf).giver, []).append((leaf, priority))
             elif self.is_spare or priority >= self.gang.priority:
                 return Objection(ObjectionKind.SPARE if self.is_spare else ObjectionKind.PRIORITY, leaf.name)
-        if is_final and any(leaf is self.leaf for leaf, _ in losses.sizes) and (objection := self._raise(losses)):
+        if any(leaf is self.leaf for leaf, _ in losses.sizes) and (objection := self._raise(losses, is_final)):
             return objection
         return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
 
@@ -114,12 +131,12 @@ class Claim:
         own = 0 if self.is_spare else self._below((self.leaf, self.gang.priority)).get(resource, 0)
         return own + account.use.get(resource, 0) - self.leaf.use.get(resource, 0) - losses.of(account, resource)
 
-    def _raise(self, losses: Losses) -> Objection | None:
+    def _raise(self, losses: Losses, is_final: bool) -> Objection | None:
         """Preempting may raise the use of a queue only up to its quota or fair share."""
         for account in self.leaf.path if self.books.is_shared else ():
             for r in account.governed:
                 most = max(account.use.get(r, 0), account.quota.get(r, 0), account.share.get(r, 0))
-                if self.ends_at(account, r, losses) > most:
+                if self.ends_at(account, r, losses) - (0 if is_final else self._most_credit(account, r, losses)) > most:
                     return _figures(ObjectionKind.TAKER_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
         return None
 
@@ -178,12 +195,14 @@ class Claim:
         return None
 
     def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: Losses) -> Objection | None:
-        for rank in ranks:
-            # A resource that the victims do not touch would meet the share for nothing.
-            used = [r for r in sides.compared if losses.by_rank[rank].get(r)] or sides.compared
+        for rank, size in [(each, size) for each in ranks for size in losses.sizes[each]]:
+            # On a resource that the victim does not use, the giver would keep its share whatever it lost, and two
+            # queues could trade a pod slot for ever.
+            used = [resource for resource, _ in size if resource in sides.compared]
+            if not used:
+                return Objection(ObjectionKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
             for account in (rank[0], sides.giver):
-                after = {r: self._judged(account, rank, r, losses.by_rank) for r in used}
-                if all(use < account.share.get(r, 0) for r, use in after.items()):
+                if all(self._judged(account, rank, r, losses.by_rank) < account.share.get(r, 0) for r in used):
                     return _figures(
                         ObjectionKind.AT_FAIR_SHARE, account, used[0], self._judged(account, rank, used[0], {})
                     )
@@ -204,6 +223,15 @@ class Claim:
                 if priority < rank[1]:
                     add_to(total, use.items())
         return self._lower[rank]
+
+
+def most_within_caps(books: Books, gang: Gang, each: Amounts, count: int) -> int:
+    """How many of so many like members could be charged."""
+
+    def is_too_many(members: int) -> bool:
+        return any(Claim(books, gang, {resource: amount * members for resource, amount in each.items()}).excesses())
+
+    return bisect_left(range(1, count + 1), True, key=is_too_many) if books.is_shared else count
 
 
 def _figures(kind: ObjectionKind, account: Account, resource: str, use: int) -> Objection:

@@ -30,6 +30,10 @@ class Account:
         return self.queue.name
 
     @property
+    def suspended_by(self) -> str:
+        return next((account.name for account in self.path if account.queue.suspend), "")
+
+    @property
     def min_runtime(self) -> float:
         return next((a.queue.min_runtime for a in self.path if a.queue.min_runtime is not None), 0)
 

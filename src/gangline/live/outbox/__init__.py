@@ -20,6 +20,7 @@ _FINISH_EVENTS_SECONDS = 1
 class Outbox:
     def __init__(self, api: Api, mirror: Mirror) -> None:
         pacer = Pacer(lambda: self._binds.is_busy)
+        self._stopping = False
         self._events = Events(api, pacer)
         self._statuses = Statuses(api, mirror, self._events, pacer)
         self._evictions = Evictions(api, mirror, self._statuses, self._events)
@@ -27,7 +28,8 @@ class Outbox:
 
     def submit(self, plan: Plan) -> None:
         self._binds.submit(plan.binds)
-        self._statuses.submit(plan)
+        if not self._stopping:
+            self._statuses.submit(plan)
         self._evictions.submit(plan)
 
     def restraints(self) -> Restraints:
@@ -40,6 +42,7 @@ class Outbox:
 
     async def finish(self) -> None:
         """Completes the gangs whose binds or evictions have begun, and begins no others."""
+        self._stopping = True
         with suppress(TimeoutError):
             await asyncio.wait_for(
                 asyncio.gather(self._binds.finish(), self._evictions.finish()), _FINISH_BINDS_SECONDS

@@ -10,24 +10,25 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from http import HTTPStatus
-from itertools import groupby
+from itertools import groupby, islice
 
 from gangline.formats.objects import pod_path
-from gangline.formats.queue_messages import eviction_in_words
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.brake import WINDOW_SECONDS, Brake
 from gangline.live.logs import log
 from gangline.live.metrics import BRAKED_GANGS, EVICTIONS
 from gangline.live.mirror import Mirror, WaitingPod
+from gangline.live.outbox.backoffs import Backoffs
 from gangline.live.outbox.events import Events
+from gangline.live.outbox.marks import Marks
 from gangline.live.outbox.statuses import Statuses
 from gangline.model.plans import Eviction, Plan, Restraints
-from gangline.model.pods import EVICTION_SIGNATURE, GangId, Pod
+from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 16
-_FIRST_REFUSAL_SECONDS, _MAX_REFUSAL_SECONDS = 2, 300
+_NOMINATION_TRIES = 6
+_PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.02
 _VICTIMS_NAMED = 10
 
@@ -36,48 +37,45 @@ _VICTIMS_NAMED = 10
 class _Case:
     taker: GangId
     evictions: list[Eviction]
-    nominees: list[WaitingPod]  # none for a gang that is evicted as incomplete
+    nominees: list[tuple[WaitingPod, str]]  # with the nodes planned; none for a gang that is evicted as incomplete
 
 
 class Evictions:
     def __init__(self, api: Api, mirror: Mirror, statuses: Statuses, events: Events) -> None:
-        self._brake = Brake()
         self._api, self._mirror, self._statuses, self._events = api, mirror, statuses, events
+        self._brake = Brake()
+        self._marks = Marks(api, mirror)
         self._cases: asyncio.Queue[_Case] = asyncio.Queue()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
-        self._refused: dict[str, tuple[int, float]] = {}  # by pod: how often, and until when it is left alone
+        self._victims: Backoffs[str] = Backoffs(mirror.changed.set)
+        self._takers: Backoffs[GangId] = Backoffs(mirror.changed.set)
         self._begun = 0
         self._stopping = False
 
     def restraints(self) -> Restraints:
-        ledger, now = self._mirror.ledger, time.monotonic()
+        ledger = self._mirror.ledger
         ledger.refresh()
-        takers = (
-            frozenset(ledger.roster.waiting)
-            if self._stopping
-            else self._brake.restrained(ledger.roster.waiting.values(), now)
-        )
+        braked = self._brake.restrained(ledger.roster.waiting.values(), time.monotonic())
         BRAKED_GANGS.set(self._brake.gangs)
-        self._refused = {key: entry for key, entry in self._refused.items() if key in self._mirror.ledger.pods}
-        return Restraints(takers, frozenset(key for key, (_, until) in self._refused.items() if until > now))
+        return Restraints(braked | self._takers.current(ledger.roster.gangs), self._victims.current(ledger.pods))
 
     def submit(self, plan: Plan) -> None:
         cases: dict[GangId, _Case] = {}
-        for eviction in plan.evictions:
+        for eviction in plan.evictions if not self._stopping else ():
             cases.setdefault(eviction.taker, _Case(eviction.taker, [], [])).evictions.append(eviction)
             self._mirror.condemn(eviction.pod)
         for nomination in plan.nominations:
             if case := cases.get(nomination.pod.membership.gang):
-                case.nominees.append(self._mirror.waiting[nomination.pod.key])
+                case.nominees.append((self._mirror.waiting[nomination.pod.key], nomination.node))
         for case in cases.values():
             self._cases.put_nowait(case)
+        self._marks.withdraw_stale()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._marks.deliver())
             while True:
                 case = await self._cases.get()
-                while self._begun >= _IN_FLIGHT:
-                    await asyncio.sleep(_POLL_SECONDS)
                 self._begun += 1
                 tasks.create_task(self._carry_out(case))
 
@@ -85,85 +83,85 @@ class Evictions:
         self._stopping = True
         while self._begun:
             await asyncio.sleep(_POLL_SECONDS)
+        await self._marks.finish()
 
     async def _carry_out(self, case: _Case) -> None:
-        pods = [eviction.pod for eviction in case.evictions]
-        marked: list[Pod] = []
-        deleted: list[Eviction] = []
-        if await self._prepare(case, marked):
+        begun: list[tuple[Eviction, asyncio.Task[bool]]] = []
+        if await self._prepare(case):
             # Gang by gang, in the plan's order: a gang is never left in part, and what remains is lawful.
             for _, of_a_gang in groupby(case.evictions, key=lambda eviction: eviction.pod.membership.gang):
-                evictions = list(of_a_gang)
-                if deleted and not self._is_wanted(case):
+                if not self._is_wanted(case):
                     break
-                await asyncio.gather(*(self._delete(eviction) for eviction in evictions))
-                deleted += evictions
+                tasks = [(eviction, asyncio.create_task(self._delete(eviction))) for eviction in of_a_gang]
+                begun += tasks
+                await asyncio.wait([task for _, task in tasks], timeout=_PATIENCE_SECONDS)
+        deleted = [eviction for eviction, task in begun if await task]
+        if deleted:
             self._report(case, deleted)
-        spared = {pod.key for pod in pods} - {eviction.pod.key for eviction in deleted}
-        # The mark goes before the pod is in play again, or it could overwrite that of a new eviction.
-        await asyncio.gather(
-            *(self._mark(pod, "False", "it is no longer needed") for pod in marked if pod.key in spared)
-        )
-        for pod in pods:
-            if pod.key in spared:
-                self._mirror.pardon(pod)
+        gone = {eviction.pod.key for eviction in deleted}
+        for eviction in case.evictions:
+            if eviction.pod.key not in gone:
+                self._mirror.pardon(eviction.pod)
         self._begun -= 1
 
-    async def _prepare(self, case: _Case, marked: list[Pod]) -> bool:
+    async def _prepare(self, case: _Case) -> bool:
         pods = [eviction.pod for eviction in case.evictions]
 
         def still_stands() -> bool:
             return not self._stopping and self._is_wanted(case) and all(map(self._mirror.is_condemned, pods))
 
-        async def record(waiting: WaitingPod) -> None:
-            delays = growing_delays()
-            while still_stands() and not await self._limited(lambda: self._statuses.write_nomination(waiting)):
-                await asyncio.sleep(next(delays))
+        async def record(waiting: WaitingPod) -> bool:
+            for delay in islice(growing_delays(), _NOMINATION_TRIES):
+                async with self._slots:
+                    if not still_stands() or await self._statuses.write_nomination(waiting):
+                        return True
+                await asyncio.sleep(delay)
+            return False
 
-        await asyncio.gather(*map(record, case.nominees))
+        if not all(await asyncio.gather(*(record(waiting) for waiting, _ in case.nominees))):
+            self._takers.add(case.taker)
+            return False
         if not still_stands():
             return False
-        marked += pods
-        errors = await asyncio.gather(*(self._mark(e.pod, "True", eviction_in_words(e)) for e in case.evictions))
+        errors = await asyncio.gather(*map(self._mark, case.evictions))
         if not any(errors):
             errors = await asyncio.gather(*(self._send_delete(pod, dry_run=True) for pod in pods))
-        for pod, error in zip(pods, errors, strict=True):
-            if error:
-                self._leave_alone(pod, error)
+        refusals = [(pod, error) for pod, error in zip(pods, errors, strict=True) if error and not _is_gone(error)]
+        for pod, error in refusals:
+            self._leave_alone(pod, error)
+        if refusals:  # else it would go through every other pod in the cluster at once
+            self._takers.add(case.taker)
         return not any(errors) and still_stands()
 
     def _is_wanted(self, case: _Case) -> bool:
-        """Not once the taker has been deleted, has started elsewhere or has lost its room."""
-        return all(self._mirror.is_current(w) and w.wanted and w.wanted.nominated for w in case.nominees)
+        """Not once the taker has been deleted, or has started or been nominated elsewhere, nor while we cannot tell."""
+        return not self._mirror.out_of_sync and all(
+            self._mirror.is_current(waiting) and waiting.wanted and waiting.wanted.nominated == node
+            for waiting, node in case.nominees
+        )
 
-    async def _mark(self, pod: Pod, status: str, why: str) -> ApiError | None:
-        condition = {
-            "type": "DisruptionTarget",
-            "status": status,
-            "reason": "PreemptionByScheduler",
-            "message": EVICTION_SIGNATURE + why,
-            "lastTransitionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        }
-        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-        return await self._insist(lambda: self._api.patch(f"{pod_path(pod)}/status", patch))
+    async def _mark(self, eviction: Eviction) -> ApiError | None:
+        return await self._insist(lambda: self._marks.mark(eviction))
 
     async def _send_delete(self, pod: Pod, dry_run: bool = False) -> ApiError | None:
         options = {"preconditions": {"uid": pod.uid}} | ({"dryRun": ["All"]} if dry_run else {})
         return await self._insist(lambda: self._api.delete(pod_path(pod), options))
 
-    async def _delete(self, eviction: Eviction) -> None:
+    async def _delete(self, eviction: Eviction) -> bool:
         """Others are going already, so a refusal is not taken for an answer until the pod would count as stuck."""
         pod, delays = eviction.pod, growing_delays()
         deadline = time.monotonic() + self._mirror.ledger.settings.stuck_after
         while self._mirror.is_condemned(pod):
             error = await self._send_delete(pod)
-            if error is None or error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                return
+            if error is None or _is_gone(error):
+                return error is None
             if self._stopping or time.monotonic() > deadline:
                 self._leave_alone(pod, error)
-                self._mirror.pardon(pod)
-                return
+                return False
             await asyncio.sleep(next(delays))
+            if self._mirror.is_condemned(pod) and pod.key not in self._mirror.marked:
+                await self._mark(eviction)  # Kubernetes takes a mark off after two minutes
+        return False
 
     async def _insist(self, request: Callable[[], Awaitable[object]]) -> ApiError | None:
         """Repeats a request until the server has judged it."""
@@ -174,33 +172,25 @@ class Evictions:
                     await request()
                 except ApiError as error:
                     wait = next(delays)
-                    if not error.is_transient or wait > _FIRST_REFUSAL_SECONDS:
+                    if not error.is_transient or wait > _PATIENCE_SECONDS:
                         return error
                     await asyncio.sleep(wait)
                 else:
                     return None
 
-    async def _limited(self, request: Callable[[], Awaitable[bool]]) -> bool:
-        async with self._slots:
-            return await request()
-
     def _leave_alone(self, pod: Pod, error: ApiError) -> None:
-        times = self._refused.get(pod.key, (0, 0))[0]
-        seconds = min(_FIRST_REFUSAL_SECONDS * 2 ** min(times, 10), _MAX_REFUSAL_SECONDS)
-        self._refused[pod.key] = times + 1, time.monotonic() + seconds
-        asyncio.get_running_loop().call_later(seconds + _POLL_SECONDS, self._mirror.changed.set)
-        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-            log.warning("cannot evict", pod=pod.key, problem=str(error))
+        self._victims.add(pod.key)
+        log.warning("cannot evict", pod=pod.key, problem=str(error))
 
     def _report(self, case: _Case, evictions: list[Eviction]) -> None:
-        taker = case.nominees[0].pod if case.nominees else None
+        taker = case.nominees[0][0].pod if case.nominees else None
         for eviction in evictions:
             EVICTIONS.labels(eviction.reason).inc()
             self._events.evicted(eviction, taker)
         victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
         reasons = ",".join(sorted({eviction.reason for eviction in evictions}))
         log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(case.taker))
-        for waiting in case.nominees:
+        for waiting, _ in case.nominees:
             self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {case.taker}")
         if taker and self._brake.record(taker, evictions, time.monotonic()):
             loop = f"gang {case.taker} and {victims} keep evicting each other"
@@ -208,6 +198,10 @@ class Evictions:
             log.error("EVICTION LOOP", problem=note)
             self._events.eviction_loop(taker, note)
             asyncio.get_running_loop().call_later(WINDOW_SECONDS + 1, self._mirror.changed.set)
+
+
+def _is_gone(error: ApiError) -> bool:
+    return error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) or "metadata.uid" in str(error)
 
 
 def _named(gangs: Iterable[str]) -> str:
