@@ -3,7 +3,22 @@
 import pytest
 
 from gangline.model.plans import EvictionReason
-from tests.support.builders import HOST, NOW, apart, beside, budget, gang, node, nodes, pod, pods, queue, spread, stamp
+from tests.support.builders import (
+    GPU,
+    HOST,
+    NOW,
+    apart,
+    beside,
+    budget,
+    gang,
+    node,
+    nodes,
+    pod,
+    pods,
+    queue,
+    spread,
+    stamp,
+)
 from tests.support.planning import Planned
 
 URGENT = {"priority": 10}
@@ -262,3 +277,13 @@ def test_queues_do_not_trade_a_pod_slot_between_work_that_uses_different_resourc
     settled = [pod("a-cpu", cpu=1, on="n1", queue="a"), pod("b-gpu", gpu=1, on="n1", queue="b")]
     planned = Planned(cluster, settled, pod("a-gpu", gpu=1, on="n0", queue="a"), pod("b-cpu", cpu=1, queue="b"))
     assert planned.evicted == []
+
+
+def test_nor_an_anti_affinity_when_each_is_above_its_quota_on_the_others_resource():
+    queues = [queue("a", {GPU: 1, "cpu": 0}), queue("b", {GPU: 0, "cpu": 1})]
+    settled = [pod("a-cpu", cpu=1, on="n0", queue="a"), pod("b-gpu", gpu=1, on="n0", queue="b")]
+    rivals = [
+        pod("b-cpu", cpu=1, on="n0", queue="b", labels={"k": "v"}),
+        pod("a-gpu", gpu=1, queue="a", affinity=apart(k="v")),
+    ]
+    assert Planned(node("n0", gpu=2), queues, settled, rivals).evicted == []

@@ -65,10 +65,10 @@ class Law:
             return all(self._use(name, r, after) <= self._share(name, r) for r in compared)
 
         before = important(self._after([], earlier))
-        was_above = not in_quota(giver, before) and not in_quota(theirs[0], before)
+        used = [r for r in compared if self._use(giver, r, victim)]
+        was_above = bool(used) and not in_quota(giver, before) and not in_quota(theirs[0], before)
         if in_quota(side, after) and (in_quota(ours[0], after) or in_share(ours[0])):
             return was_above or not any(self._use(giver, r, victim) for r in self._governed(side))
-        used = [r for r in compared if self._use(giver, r, victim)]
         keeps_share = all(
             any(self._use(name, r, important(after)) >= self._share(name, r) for r in used)
             for name in (giver, theirs[0])

@@ -26,7 +26,7 @@ _OBJECTIONS = {
     ObjectionKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
     ObjectionKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
     ObjectionKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
-    ObjectionKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, the share in dispute",
+    ObjectionKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",
     ObjectionKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
     ObjectionKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     ObjectionKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",

@@ -172,6 +172,10 @@ class Claim:
             # Work that uses nothing governed must not strand what is.
             if ground is Ground.SHARE or any(resource in governed for resource, _ in size)
         ]
+        # A victim that uses other resources than the gang's could come back with as good a right to those, and the
+        # two would trade a pod slot or an anti-affinity for ever.
+        if any(not any(resource in sides.compared for resource, _ in size) for _, size in pending):
+            return Objection(ObjectionKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
         while pending:
             stuck = []
             for rank, size in pending:
@@ -196,11 +200,7 @@ class Claim:
 
     def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: Losses) -> Objection | None:
         for rank, size in [(each, size) for each in ranks for size in losses.sizes[each]]:
-            # On a resource that the victim does not use, the giver would keep its share whatever it lost, and two
-            # queues could trade a pod slot for ever.
-            used = [resource for resource, _ in size if resource in sides.compared]
-            if not used:
-                return Objection(ObjectionKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
+            used = [resource for resource, _ in size if resource in sides.compared]  # on others it loses nothing
             for account in (rank[0], sides.giver):
                 if all(self._judged(account, rank, r, losses.by_rank) < account.share.get(r, 0) for r in used):
                     return _figures(
