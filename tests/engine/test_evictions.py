@@ -287,3 +287,11 @@ def test_nor_an_anti_affinity_when_each_is_above_its_quota_on_the_others_resourc
         pod("a-gpu", gpu=1, queue="a", affinity=apart(k="v")),
     ]
     assert Planned(node("n0", gpu=2), queues, settled, rivals).evicted == []
+
+
+def test_members_are_placed_again_when_a_victim_kept_their_spread_in_balance():
+    web = {"labels": {"app": "web"}}
+    running = pods("stays", 2, on="a", priority=99, **web) + gang("goes", 2, gpu=1, on="b", **web)
+    members = gang("g", 2, gpu=1, topologySpreadConstraints=[spread("zone", app="web")], **web, **URGENT)
+    planned = Planned(node("a", gpu=2, zone="a"), node("b", gpu=2, zone="b"), running, members)
+    assert planned.nominations == {"g-0": "b", "g-1": "b"}

@@ -48,12 +48,11 @@ def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
 
 
 @given(seeds)
-def test_a_plan_is_stable_and_every_taker_then_starts(seed):
+def test_every_taker_then_starts(seed):
     ledger = Ledger(Settings(), crowded(seed))
     first = decide(ledger, NOW)
     carry_out(ledger, first, NOW)
     second = audited_plan(ledger, objects_of(ledger))
-    assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
     carry_out(ledger, second, NOW)
     # The victims come back, so the shares stay, but in gangs that cannot start: those might have a better right.
     for eviction in first.evictions + second.evictions:
@@ -67,7 +66,7 @@ def test_a_plan_is_stable_and_every_taker_then_starts(seed):
 
 @given(seeds)
 def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
-    ledger = Ledger(Settings(), eventful(seed))
+    ledger = Ledger(Settings(), crowded(seed) if seed % 2 else eventful(seed))
     first = decide(ledger, NOW)
     carry_out(ledger, first, NOW)
     second = audited_plan(ledger, objects_of(ledger))

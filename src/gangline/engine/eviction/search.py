@@ -216,6 +216,11 @@ class VictimSearch:
         toll = self._toll
         for group, rows in spots:
             self._transaction.remove(group.shape, Counter(rows), Stage.NOMINATE)
+        if any(group.shape.is_sociable for group in self._groups):
+            # A later victim may have been company for an earlier member, or have kept its domain in balance.
+            spots = self._place_again(spots)
+            if not spots:
+                return False
         self.spots = prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
         if any(toll.claim.excesses(toll.losses)) or toll.claim.objection_to(toll.losses):
             return False
@@ -231,12 +236,15 @@ class VictimSearch:
         with self._transaction.savepoint() as savepoint:
             self._toll.give_back(victim)
             self._toll.take(planned)
-            with self._transaction.savepoint():
-                search = Search(self._placer, self._groups, Minimum(self._members), self._budget)
-                fits = search.run(as_hints(self.spots, self._ledger.nodes.size)) is Outcome.PLACED
-            if fits and not any(self._toll.claim.excesses(self._toll.losses)):
-                self.spots = search.spots()
+            if (spots := self._place_again(self.spots)) and not any(self._toll.claim.excesses(self._toll.losses)):
+                self.spots = spots
                 savepoint.keep()
+
+    def _place_again(self, spots: Spots) -> Spots:
+        """Where the members fit as the views are now, on the same nodes if they can. Empty if they do not."""
+        with self._transaction.savepoint():
+            search = Search(self._placer, self._groups, Minimum(self._members), self._budget)
+            return search.spots() if search.run(as_hints(spots, self._ledger.nodes.size)) is Outcome.PLACED else []
 
 
 def _is_beyond_help(excess: OverLimit) -> bool:
