@@ -85,9 +85,8 @@ class Kubelet:
         self._lives[pod.uid] = self._tasks.create_task(life)
 
     async def _start(self, pod: Pod, source: wire.Pod) -> None:
-        found = await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
-        if found is None:  # no such node, so no kubelet to start it
-            return
+        while (found := await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))) is None:
+            await asyncio.sleep(1)  # a pod may be bound to a node that is yet to be made
         neighbours = self._admitted.setdefault(pod.node, {})
         others = [other for uid, other in neighbours.items() if uid in self._lives]
         if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), others):
