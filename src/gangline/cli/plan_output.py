@@ -6,7 +6,8 @@ from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json, write_table
 from gangline.engine.scores.packing import gpus_in
 from gangline.formats.messages import counted, message
-from gangline.formats.queue_messages import incomplete_in_words, time_in_words
+from gangline.formats.quantities import format_time
+from gangline.formats.queue_messages import incomplete_in_words
 from gangline.model.plans import Eviction, Placement, Waiting
 from gangline.model.pods import Pod
 
@@ -28,7 +29,7 @@ def print_json(outcome: Outcome) -> None:
                     "gang": str(gang.gang),
                     "running": gang.running,
                     "missing": gang.missing,
-                    "evictedAt": None if gang.evicted_at is None else time_in_words(gang.evicted_at),
+                    "evictedAt": None if gang.evicted_at is None else format_time(gang.evicted_at),
                 }
                 for gang in plan.incomplete
             ],

@@ -9,15 +9,13 @@ from gangline.engine.draft import Draft
 from gangline.engine.eviction.search import PriceList, VictimSearch
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
-from gangline.engine.placement.groups import Group, Spots, as_hints, selections, total_of
+from gangline.engine.placement.groups import Group, Spots, all_of, as_hints, selections, total_of
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Budget, Outcome, Search
 from gangline.engine.queues.rights import Claim, most_within_caps
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn
-from gangline.model.gangs import Minimum
-from gangline.model.pods import GangId
 
 # A gang with spares of several shapes can make its minimum in many ways. Caps and victims are judged for this many.
 _MAX_SELECTIONS = 16
@@ -36,8 +34,8 @@ class Finding:
 
 
 class Attempts:
-    def __init__(self, draft: Draft, victims: Victims, restrained: frozenset[GangId]) -> None:
-        self._draft, self._transaction, self._victims, self._restrained = draft, draft.transaction, victims, restrained
+    def __init__(self, draft: Draft, victims: Victims) -> None:
+        self._draft, self._transaction, self._victims = draft, draft.transaction, victims
         self._prices: dict[Hashable, PriceList] = {}
 
     def for_minimum(self, turn: Turn, hints: Hints, bias: Ints) -> Finding:
@@ -64,7 +62,7 @@ class Attempts:
         return self._evicting(turn, one, hints, bias, Budget(self._draft.ledger.settings.search_budget), is_spare=True)
 
     def may_evict(self, turn: Turn) -> bool:
-        return turn.gang.id not in self._restrained
+        return turn.gang.id not in self._victims.restraints.takers
 
     def _for_minimum(self, turn: Turn, hints: Hints, bias: Ints, budget: Budget) -> Iterator[Finding]:
         def choices() -> Iterator[list[Group]]:
@@ -73,7 +71,7 @@ class Attempts:
         # If all its members together break no cap, the search may choose among them freely.
         within_caps = [(turn.groups, turn.gang.missing)]
         if self._breaks_a_cap(turn, turn.groups):
-            within_caps = [(groups, _all_of(groups)) for groups in choices() if not self._breaks_a_cap(turn, groups)]
+            within_caps = [(groups, all_of(groups)) for groups in choices() if not self._breaks_a_cap(turn, groups)]
         for stage in self._stages(turn):
             for groups, minimum in within_caps:
                 search = Search(Placer(self._transaction, stage, bias), groups, minimum, budget)
@@ -94,13 +92,13 @@ class Attempts:
         spots, size, evicts = search.spots, self._draft.ledger.nodes.size, any(victim.evicts for victim in toll.taken)
         if not evicts or any(toll.claim.excesses()):  # the room itself may be free now
             with self._transaction.savepoint() as savepoint:
-                now = Search(Placer(self._transaction, Stage.BIND, bias), groups, _all_of(groups), budget)
+                now = Search(Placer(self._transaction, Stage.BIND, bias), groups, all_of(groups), budget)
                 fits_now = now.run(as_hints(spots, size)) is Outcome.PLACED
                 if fits_now and not evicts:
                     savepoint.keep()
                     return Finding(outcome, Stage.BIND, now.spots(), toll)
             # It waits only for a cap, so it is nominated to where it will bind.
-            later = Search(Placer(self._transaction, Stage.NOMINATE, bias), groups, _all_of(groups), budget)
+            later = Search(Placer(self._transaction, Stage.NOMINATE, bias), groups, all_of(groups), budget)
             if fits_now and later.run(as_hints(now.spots(), size)) is Outcome.PLACED:
                 return Finding(outcome, Stage.NOMINATE, later.spots(), toll)
         for group, rows in search.spots:
@@ -121,7 +119,3 @@ class Attempts:
     def _as_room(self, groups: Sequence[Group], hints: Hints) -> dict[Group, Ints]:
         spots = [(group, [hints[pod.key] for pod in group.members if pod.key in hints]) for group in groups]
         return as_hints(spots, self._draft.ledger.nodes.size)
-
-
-def _all_of(groups: Sequence[Group]) -> Minimum:
-    return Minimum(sum(len(group.members) for group in groups))

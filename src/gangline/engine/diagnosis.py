@@ -71,7 +71,7 @@ def _shortages(ledger: Ledger, limits: Mapping[Group, list[Limit]], needed: int)
         group: room_under(theirs, allowed_room(ledger.nodes, group.shape)) > 0 for group, theirs in limits.items()
     }
     for resource in sorted({resource for group in limits for resource, _ in group.shape.requests}):
-        asks = {group: dict(group.shape.requests).get(resource, 0) for group in limits}
+        asks = {group: group.shape.amounts.get(resource, 0) for group in limits}
         least = sum(sorted(amount for group, amount in asks.items() for _ in group.members)[:needed])
         where = np.any([usable[group] for group, amount in asks.items() if amount], axis=0)
         if least > (free := sum(ledger.now.free(resource)[where].tolist())):

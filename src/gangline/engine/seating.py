@@ -35,7 +35,7 @@ class Seating:
         self.turns = {gang.id: Turn(draft, gang, place) for place, gang in enumerate(gangs)}
         self.victims = Victims(draft, now, restraints)
         self.evictions = Evictions(draft, self.victims)
-        self._attempts = Attempts(draft, self.victims, restraints.takers)
+        self._attempts = Attempts(draft, self.victims)
         self._line = Line(draft, list(self.turns.values()))
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them

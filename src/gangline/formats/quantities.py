@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 
@@ -62,3 +62,7 @@ def parse_time(text: str) -> float:
     if moment is None or moment.tzinfo is None:
         raise InputError(f"{text[:40]!r} is not a time with a zone (such as 2026-06-01T12:00:00Z)")
     return moment.timestamp()
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,8 +1,6 @@
 """What concerns queues and evictions, in words."""
 
-from datetime import UTC, datetime
-
-from gangline.formats.quantities import format_amount
+from gangline.formats.quantities import format_amount, format_time
 from gangline.model import reasons
 from gangline.model.plans import Eviction, EvictionReason, Incomplete
 from gangline.model.queues import Fault, FaultKind
@@ -74,7 +72,7 @@ def objection_in_words(objection: Objection, pods: int) -> str:
         template = " ".join(_SINGULAR.get(word, word) for word in template.split())
     if objection.kind is ObjectionKind.NONE and objection.resource:
         template += ": the queue uses {figures}"
-    fields = {"subject": objection.subject, "resource": objection.resource, "until": time_in_words(objection.until)}
+    fields = {"subject": objection.subject, "resource": objection.resource, "until": format_time(objection.until)}
     return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
 
 
@@ -88,11 +86,7 @@ def incomplete_in_words(gang: Incomplete) -> str:
     state = f"it runs {gang.running} of the {gang.running + gang.missing} members that it needs"
     if gang.evicted_at is None:
         return f"{state}; it is left running, being protected or perhaps just finishing"
-    return f"{state}; unless it is mended, it is evicted at {time_in_words(gang.evicted_at)}"
-
-
-def time_in_words(seconds: float) -> str:
-    return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"{state}; unless it is mended, it is evicted at {format_time(gang.evicted_at)}"
 
 
 def _over_limit(reason: OverLimit) -> str:

@@ -5,8 +5,8 @@ that a scheduler which over-commits a node is caught here, as on a real one.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Raw
@@ -14,7 +14,7 @@ from msgspec import Raw
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.objects import NODE, POD, pod_path, read_node, read_pod
-from gangline.formats.quantities import parse_duration
+from gangline.formats.quantities import format_time, parse_duration
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import log
 from gangline.live.watch import follow
@@ -94,7 +94,7 @@ class Kubelet:
             await self._report(pod, "Failed", reason=refusal, message=f"Pod was rejected: {refusal}")
             return
         neighbours[pod.uid] = pod
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = format_time(time.time())
         running = {
             "ready": True,
             "image": "",

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
-from gangline.engine.placement.groups import Group, Spots, as_hints
+from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Budget, Outcome, Search
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
-from gangline.model.gangs import Minimum
 from gangline.model.resources import add_to
 
 
@@ -25,7 +24,7 @@ def prune(
     """The members must be out of the transaction, and stay out. Returns where they fit beside those given back."""
     transaction, size = placer.transaction, placer.transaction.ledger.nodes.size
     budget = Budget(transaction.ledger.settings.search_budget)
-    minimum = Minimum(sum(len(group.members) for group in groups))
+    minimum = all_of(groups)
     gauges = [_Gauge(placer, group) for group in groups]
     hints = as_hints(spots, size)
     for victim in sorted(toll.taken, key=lambda victim: (toll.price([victim]), victim.name), reverse=True):

@@ -17,7 +17,7 @@ from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.reach import big_enough, within_reach
 from gangline.engine.eviction.toll import Price, Toll
 from gangline.engine.eviction.victims import Harm, Victim
-from gangline.engine.placement.groups import Group, Spots, as_hints
+from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import limits_on
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Budget, Outcome, Search
@@ -25,7 +25,6 @@ from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, Mask
 from gangline.engine.transaction import Stage
-from gangline.model.gangs import Minimum
 from gangline.model.reasons import CapKind, OverLimit
 
 _STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
@@ -243,7 +242,7 @@ class VictimSearch:
     def _place_again(self, spots: Spots) -> Spots:
         """Where the members fit as the views are now, on the same nodes if they can. Empty if they do not."""
         with self._transaction.savepoint():
-            search = Search(self._placer, self._groups, Minimum(self._members), self._budget)
+            search = Search(self._placer, self._groups, all_of(self._groups), self._budget)
             return search.spots() if search.run(as_hints(spots, self._ledger.nodes.size)) is Outcome.PLACED else []
 
 

@@ -66,6 +66,10 @@ def outline(groups: Iterable[Group]) -> Hashable:
     return tuple((group.shape, group.role, len(group.members)) for group in groups)
 
 
+def all_of(groups: Iterable[Group]) -> Minimum:
+    return Minimum(sum(len(group.members) for group in groups))
+
+
 def total_of(groups: Iterable[Group]) -> dict[str, int]:
     total: dict[str, int] = {}
     for group in groups:
@@ -105,7 +109,7 @@ def group_members(ledger: Ledger, members: Iterable[Pod]) -> list[Group]:
     groups = [Group(shape, role, pods) for (shape, role), pods in by_kind.items()]
 
     def size(group: Group) -> tuple[int, ...]:
-        asked = dict(group.shape.requests)
+        asked = group.shape.amounts
         gpus = gpus_in(group.shape.requests, ledger.nodes)
         return group.members[0].priority, gpus, asked.get(CPU, 0), asked.get(MEMORY, 0)
 

@@ -5,10 +5,11 @@ succeeded with it would not count toward its gang's minimum.
 """
 
 import asyncio
-from datetime import UTC, datetime
+import time
 from http import HTTPStatus
 
 from gangline.formats.objects import pod_path
+from gangline.formats.quantities import format_time
 from gangline.formats.queue_messages import eviction_in_words
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import Trouble
@@ -77,7 +78,7 @@ class Marks:
             "status": status,
             "reason": "PreemptionByScheduler",
             "message": EVICTION_SIGNATURE + why,
-            "lastTransitionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "lastTransitionTime": format_time(time.time()),
         }
         patch = {"metadata": {"uid": pod.uid, **preconditions}, "status": {"conditions": [condition]}}
         await self._api.patch(f"{pod_path(pod)}/status", patch)

@@ -5,11 +5,11 @@ import heapq
 import math
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
 from gangline.formats.messages import message
+from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import Trouble
@@ -131,7 +131,7 @@ def _changes(waiting: WaitingPod) -> dict[str, Any]:
     if wanted.reason and (wanted.reason, wanted.message) != (reported.reason, reported.message):
         condition = {"type": "PodScheduled", "status": "False", "reason": wanted.reason, "message": wanted.message}
         if not reported.reason:
-            condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            condition["lastTransitionTime"] = format_time(time.time())
         changes["conditions"] = [condition]
     # We overwrite any nomination with our own, but clear only those that we wrote.
     if wanted.nominated != reported.nominated and (wanted.nominated or waiting.pod.nominated_by == FIELD_MANAGER):
