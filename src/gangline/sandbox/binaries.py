@@ -5,12 +5,37 @@ import fcntl
 import os
 import shutil
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from gangline.formats.errors import InputError
 
 KUBERNETES_VERSION = "1.34.3"
-_PACKAGES = [f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd"]
+_HELM_VERSION = "4.2.0"
+
+
+@dataclass(frozen=True)
+class _Bundle:
+    """Packages that are installed together, in a folder of their own, when one of their programs is first wanted."""
+
+    title: str
+    folder: str
+    packages: tuple[str, ...]
+    size: str
+
+
+_CONTROL_PLANE = _Bundle(
+    f"etcd and Kubernetes {KUBERNETES_VERSION}",
+    f"kubernetes-{KUBERNETES_VERSION}",
+    (f"kubernetes-server=={KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}", "etcd"),
+    "160 MB to download, 700 MB on disk",
+)
+_HELM = _Bundle(
+    f"Helm {_HELM_VERSION}",
+    f"helm-{_HELM_VERSION}",
+    (f"kubernetes-helm=={_HELM_VERSION}",),
+    "15 MB to download, 60 MB on disk",
+)
 
 
 def find_binary(name: str) -> Path:
@@ -21,8 +46,9 @@ def find_binary(name: str) -> Path:
 
 
 def _installed(wanted: str) -> Path:
+    bundle = _HELM if wanted == "helm" else _CONTROL_PLANE
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
-    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    prefix = cache / bundle.folder
     complete = prefix / "complete"
     if complete.exists() and (prefix / "bin" / wanted).exists():
         return prefix
@@ -32,28 +58,24 @@ def _installed(wanted: str) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (complete.exists() and (prefix / "bin" / wanted).exists()):
                 shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
-                asyncio.run(_install(wanted, prefix, cache / "downloads"))
+                asyncio.run(_install(wanted, bundle, prefix, cache / "downloads"))
                 complete.touch()
     except OSError as error:
         raise InputError(f"cannot install {wanted} into {cache}: {error.strerror}") from None
     return prefix
 
 
-async def _install(wanted: str, prefix: Path, downloads: Path) -> None:
-    elsewhere = "or put etcd and the Kubernetes binaries on PATH or in $KUBEBUILDER_ASSETS"
+async def _install(wanted: str, bundle: _Bundle, prefix: Path, downloads: Path) -> None:
+    elsewhere = f"or put {bundle.title} on PATH or in $KUBEBUILDER_ASSETS"
     try:
         import rattler
     except ImportError:
         raise InputError(f"{wanted} is not installed. Install gangline with its `sandbox` extra, {elsewhere}") from None
-    print(
-        f"Installing etcd and Kubernetes {KUBERNETES_VERSION} from conda-forge into {prefix}"
-        " (once: 160 MB to download, 700 MB on disk)",
-        file=sys.stderr,
-    )
+    print(f"Installing {bundle.title} from conda-forge into {prefix} (once: {bundle.size})", file=sys.stderr)
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            bundle.packages,
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
