@@ -1,0 +1,72 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queues.gangline.dev
+spec:
+  group: gangline.dev
+  scope: Cluster
+  names: {kind: Queue, listKind: QueueList, plural: queues, singular: queue, shortNames: [glq]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Parent, type: string, jsonPath: .spec.parent}
+        - {name: Quota, type: string, jsonPath: .spec.quota}
+        - {name: Limit, type: string, jsonPath: .spec.limit}
+        - {name: Weight, type: integer, jsonPath: .spec.weight}
+        - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
+        - {name: Suspended, type: boolean, jsonPath: .spec.suspend, priority: 1}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: A share of the cluster, for the pods that name it with the label gangline.dev/queue.
+          type: object
+          x-kubernetes-validations:
+            - rule: "!has(self.spec) || !has(self.spec.parent) || self.spec.parent != self.metadata.name"
+              message: a queue cannot be its own parent
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63}  # pods name it in a label
+            spec:
+              type: object
+              default: {}
+              properties:
+                parent: {type: string, maxLength: 63, description: The queue above it. Only leaves take work.}
+                quota:
+                  description: Its own when it wants it, and lent when it does not.
+                  type: object
+                  additionalProperties: &quantity
+                    x-kubernetes-int-or-string: true
+                    anyOf: [{type: integer}, {type: string}]
+                    minimum: 0
+                    pattern: '^\+?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$'
+                limit:
+                  description: A hard cap. A resource that is left out has none.
+                  type: object
+                  additionalProperties: *quantity
+                reserve:
+                  description: The part of its quota that is never lent.
+                  type: object
+                  additionalProperties: *quantity
+                weight: {type: integer, minimum: 0, maximum: 1000000, default: 1, description: Its part of the surplus.}
+                priority: {type: integer, format: int32, default: 0, description: Higher tiers get the surplus first.}
+                reclaimable: {type: boolean, default: true, description: Whether other queues may evict its work.}
+                minRuntime:
+                  description: Younger gangs are not evicted. The default is the parent's, else 0.
+                  type: string
+                  pattern: &duration '^(0|([0-9]{1,12}(\.[0-9]{1,12})?(ms|s|m|h))+)$'
+                repairTimeout:
+                  description: How long a gang below its minimum keeps its nodes. The default is the parent's, else 5m.
+                  type: string
+                  pattern: *duration
+                namespaces:
+                  description: Who may submit. The default is all.
+                  type: array
+                  items: {type: string}
+                  x-kubernetes-list-type: set
+                suspend: {type: boolean, description: Start nothing new here or below.}

@@ -1,0 +1,44 @@
+{{/* The name of the release's objects in its namespace. It is also a valid name for a Service. */}}
+{{- define "gangline.name" -}}
+{{- if not (hasPrefix "gangline" .Release.Name) }}gangline-{{ end }}{{ .Release.Name | replace "." "-" }}
+{{- end }}
+
+{{/* The name of its cluster-scoped objects. Releases in two namespaces may have the same name. */}}
+{{- define "gangline.clusterName" -}}
+gangline.{{ .Release.Namespace }}.{{ .Release.Name }}
+{{- end }}
+
+{{- define "gangline.selectorLabels" -}}
+app.kubernetes.io/name: gangline
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "gangline.labels" -}}
+{{ include "gangline.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace. It ends with the labels, so that more can follow. */}}
+{{- define "gangline.metadata" -}}
+name: {{ include "gangline.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "gangline.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "gangline.clusterMetadata" -}}
+name: {{ include "gangline.clusterName" . }}
+labels:
+  {{- include "gangline.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Without a lease, a second replica would only repeat the first. */}}
+{{- define "gangline.replicas" -}}
+{{ ternary (min 1 .Values.replicas) (int .Values.replicas) .Values.dryRun }}
+{{- end }}
+
+{{/* The PromQL matchers for this release's series, as its ServiceMonitor labels them. */}}
+{{- define "gangline.series" -}}
+namespace="{{ .Release.Namespace }}", job="{{ include "gangline.name" . }}"
+{{- end }}

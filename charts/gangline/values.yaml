@@ -1,0 +1,70 @@
+# docs/install.md explains these.
+
+# The values of spec.schedulerName that this release takes. No two releases may share one.
+schedulerNames: [gangline]
+# A label selector for the nodes that it manages, such as "pool=training". Empty: all nodes.
+pool: ""
+# Log what would be done: one replica, no lease, no right to write, no admission policy and no alerts.
+dryRun: false
+# The settings file (docs/settings.md). A change takes effect without a restart.
+settings: {}
+
+image:
+  repository: gangline  # none is published: build it from the Containerfile
+  tag: ""  # empty: the chart's appVersion
+  digest: ""  # if set, it is used in place of the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names of Secrets
+
+replicas: 2
+port: 8080
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+# Empty: the chart makes a class with the highest priority that is not reserved for the system.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Unless it has a podAntiAffinity, the replicas prefer different nodes.
+affinity: {}
+podAnnotations: {}
+
+rbac:
+  # Further rules for the ClusterRole.
+  extraRules: []
+
+admission:
+  # Keeps tenants from changing the terms on which a pod was placed, and from passing it off as a system pod.
+  protectPods:
+    enabled: true
+    # Where pods may have a system-critical priority.
+    systemNamespaces: [kube-system]
+    # The users who may make a DaemonSet a pod's controller.
+    daemonSetControllers:
+      - system:serviceaccount:kube-system:daemon-set-controller
+      - system:kube-controller-manager
+  # Refuses pods that ask for GPUs and would bypass gangline.
+  requireScheduler:
+    enabled: false
+    # "*" matches anything.
+    resources: ["*/gpu", "nvidia.com/gpu.*", "nvidia.com/mig-*", "gpu.intel.com/i915"]
+    exemptNamespaces: [kube-system]
+    # Accepted beside schedulerNames, such as another release's.
+    otherSchedulerNames: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your copy of the runbook is. Each alert adds its own anchor.
+  runbookUrl: docs/runbook.md
+  # Names of alerts to leave out.
+  without: []
+
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
