@@ -1,0 +1,142 @@
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from gangline.formats.settings import read_settings
+from gangline.model.settings import Settings
+from tests.support.chart import CHART, HelmError, helm, render
+
+ON = {"enabled": True}
+EVERYTHING = {"serviceMonitor": ON, "prometheusRule": ON, "dashboard": ON, "admission": {"requireScheduler": ON}}
+
+
+def only(manifests, kind):
+    [found] = [manifest for manifest in manifests if manifest["kind"] == kind]
+    return found
+
+
+def pod_spec(manifests):
+    return only(manifests, "Deployment")["spec"]["template"]["spec"]
+
+
+@pytest.fixture(scope="module")
+def default():
+    return render()
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(**EVERYTHING)
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING, EVERYTHING | {"dryRun": True}])
+def test_helm_finds_no_fault(values):
+    helm("lint", "--strict", CHART, values=values)
+
+
+def test_the_chart_keeps_in_step_with_the_package():
+    version = tomllib.loads((CHART.parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    assert tuple(values["admission"]["requireScheduler"]["resources"]) == Settings().gpu_resources
+
+
+def test_by_default_two_replicas_share_a_lease(default):
+    assert only(default, "Deployment")["spec"]["replicas"] == 2
+    assert only(default, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+    assert only(default, "ValidatingAdmissionPolicy")["metadata"]["name"].endswith("protect-pods")
+    assert pod_spec(default)["containers"][0]["args"] == [
+        "run",
+        "--listen=0.0.0.0:8080",
+        "--config=/etc/gangline/settings.yaml",
+        "--lease=gangline/gangline",
+        "--scheduler-name=gangline",
+    ]
+
+
+def test_values_reach_the_pod():
+    pool, digest = "pool in (a, b),example.com/tier!=spot", "sha256:" + "0" * 64
+    placing = {"nodeSelector": {"role": "system"}, "tolerations": [{"operator": "Exists"}], "priorityClassName": "own"}
+    image = {"repository": "example.com/gangline", "digest": digest, "pullSecrets": ["key"]}
+    manifests = render(schedulerNames=["a", "b"], pool=pool, image=image, affinity={"nodeAffinity": {}}, **placing)
+    spec = pod_spec(manifests)
+    assert spec["containers"][0]["args"][-3:] == ["--scheduler-name=a", "--scheduler-name=b", f"--node-selector={pool}"]
+    assert spec["containers"][0]["image"] == f"example.com/gangline@{digest}"
+    assert spec["imagePullSecrets"] == [{"name": "key"}]
+    assert {key: spec[key] for key in placing} == placing
+    assert set(spec["affinity"]) == {"nodeAffinity", "podAntiAffinity"}
+    assert "PriorityClass" not in {manifest["kind"] for manifest in manifests}
+
+
+def test_settings_reach_gangline_without_a_restart(default, tmp_path):
+    def settings_of(manifests):
+        (tmp_path / "settings.yaml").write_text(only(manifests, "ConfigMap")["data"]["settings.yaml"])
+        return read_settings(tmp_path / "settings.yaml")
+
+    changed = render(settings={"searchBudget": 20_000_000, "gpuResources": ["*/tpu"]})
+    assert settings_of(default) == Settings()
+    assert settings_of(changed) == Settings(search_budget=20_000_000, gpu_resources=("*/tpu",))
+    assert only(changed, "Deployment") == only(default, "Deployment")
+    assert "subPath" not in json.dumps(pod_spec(default))
+
+
+def test_a_dry_run_can_change_nothing():
+    manifests = render(dryRun=True, schedulerNames=["default-scheduler"], **EVERYTHING)
+    arguments = pod_spec(manifests)["containers"][0]["args"]
+    absent = {"Role", "PodDisruptionBudget", "ValidatingAdmissionPolicy", "PrometheusRule"}
+    assert only(manifests, "Deployment")["spec"]["replicas"] == 1
+    assert "--dry-run" in arguments
+    assert "--lease" not in " ".join(arguments)
+    assert {verb for rule in only(manifests, "ClusterRole")["rules"] for verb in rule["verbs"]} == {"list", "watch"}
+    assert not absent & {manifest["kind"] for manifest in manifests}
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"schedulerName": "a"}, "schedulerName"),
+        ({"schedulerNames": []}, "schedulerNames"),
+        ({"schedulerNames": ["Not A Name"]}, "schedulerNames"),
+        ({"schedulerNames": ["default-scheduler"]}, "only with dryRun"),
+        ({"dryRun": "false"}, "dryRun"),
+        ({"dryRun": True, "rbac": {"extraRules": [{"verbs": ["list", "*"]}]}}, "only the verbs"),
+        ({"prometheusRule": ON | {"without": ["GanglineTypo"]}}, "GanglineTypo"),
+    ],
+)
+def test_bad_values_are_named(values, named):
+    with pytest.raises(HelmError, match=named):
+        render(**values)
+
+
+def test_releases_share_no_object(everything):
+    def identities(manifests):
+        return [(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]) for each in manifests]
+
+    others = render(namespace="other", **EVERYTHING) + render(name="1.second", **EVERYTHING)
+    assert len(set(identities(everything + others))) == 3 * len(everything)
+
+
+def test_each_alert_has_its_runbook_and_only_its_releases_series():
+    rule = ON | {"runbookUrl": "https://example.com/runbook", "without": ["GanglineLongWait"]}
+    [group] = only(render("b", "ml", prometheusRule=rule), "PrometheusRule")["spec"]["groups"]
+    declared = yaml.safe_load((CHART / "monitoring" / "alerts.yaml").read_text())
+    assert {alert["alert"] for alert in group["rules"]} == set(declared) - {"GanglineLongWait"}
+    for alert in group["rules"]:
+        assert alert["annotations"]["runbook_url"] == f"https://example.com/runbook#{alert['alert'].lower()}"
+        assert set(re.findall(r'gangline_\w+(\{namespace="ml", job="gangline-b")?', alert["expr"])) == {
+            '{namespace="ml", job="gangline-b"'
+        }
+
+
+def test_the_dashboards_panels_do_not_overlap(everything):
+    [found] = [manifest for manifest in everything if "grafana_dashboard" in manifest["metadata"]["labels"]]
+    [text] = found["data"].values()
+    panels = json.loads(text)["panels"]
+    places = [panel["gridPos"] for panel in panels]
+    cells = [(at["x"] + x, at["y"] + y) for at in places for x in range(at["w"]) for y in range(at["h"])]
+    assert len(cells) == len(set(cells)) > 0
+    assert len({panel["id"] for panel in panels}) == len(panels)
+    assert not re.search("RELEASE|QUEUES", text)
