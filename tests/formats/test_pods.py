@@ -118,8 +118,6 @@ def test_marks_that_make_no_sense(fields, problem):
 @pytest.mark.parametrize(
     ("fields", "feature"),
     [
-        ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}, "persistentVolumeClaim"),
-        ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral"),
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "PodGroup"),
         ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "PodGroup"),

@@ -1,7 +1,7 @@
 """Our hard constraints against the real kube-scheduler's, on random clusters.
 
 kube-scheduler passes the nodes that its filters accept to an extender. Ours notes them and accepts none.
-ORACLE_SEEDS=100-160 compares on other clusters than the usual three.
+ORACLE_SEEDS=100-160 compares on other clusters than the usual four. Odd seeds have volumes.
 """
 
 import json
@@ -13,10 +13,11 @@ from aiohttp import web
 
 from gangline.sandbox.control_plane import control_plane
 from tests.support.builders import namespace, pod
-from tests.support.live import driving, eventually, gangline
+from tests.support.live import driving, eventually, gangline, path_of
 from tests.support.random_clusters import RandomCluster
+from tests.support.storage import with_random_storage
 
-SEEDS = range(*map(int, os.environ.get("ORACLE_SEEDS", "0-3").split("-")))
+SEEDS = range(*map(int, os.environ.get("ORACLE_SEEDS", "0-4").split("-")))
 
 
 class Oracle:
@@ -81,8 +82,10 @@ def submit(cluster, manifests):
             cluster.patch(f"/api/v1/namespaces/{metadata['name']}", {"metadata": {"labels": metadata["labels"]}})
             continue
         cluster.create(manifest)
-        if "nodeName" in manifest["spec"]:
-            path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+        if manifest["kind"] == "PersistentVolume":  # no controller runs here
+            cluster.patch(f"{path_of(manifest)}/status", {"status": {"phase": "Available"}})
+        if manifest["kind"] == "Pod" and "nodeName" in manifest["spec"]:
+            path = path_of(manifest)
             if "deletionTimestamp" in metadata:
                 cluster.delete(path)  # with no kubelet, it stays terminating
             cluster.patch(f"{path}/status", {"status": manifest["status"]})
@@ -91,12 +94,13 @@ def submit(cluster, manifests):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_feasible_nodes_are_kube_schedulers(oracle, seed):
     rng = Random(seed)
-    random = RandomCluster(rng, spice=rng.choice([1, 1.5, 2]))
+    random = RandomCluster(rng, spice=0.3 if seed % 2 else rng.choice([1, 1.5, 2]))
     manifests = random.namespaces() + random.nodes(rng.choice([6, 20]))
     manifests += [random.running(f"run-{index}") for index in range(rng.choice([8, 30]))]
     for index in range(150):
         labels, scope = random.labels() | {"job": "g"}, rng.choice(["default", "vision"])
         manifests.append(pod(f"wait-{index}", ns=scope, labels=labels, **random.spec("g")))
+    manifests = with_random_storage(rng, manifests) if seed % 2 else manifests
     oracle.cluster.clear()
     submit(oracle.cluster, manifests)
 

@@ -11,16 +11,20 @@ from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
+from gangline.model.volumes import StorageObject
 from tests.support.builders import NOW
 from tests.support.planning import Planned, audited_plan, contents, read
 from tests.support.random_clusters import RandomCluster
+from tests.support.storage import with_random_storage
 
 seeds = st.integers(0, 2**40)
 
 
 def random_cluster(seed, **sizes):
     rng = Random(seed)
-    return RandomCluster(rng, spice=rng.choice([0.3, 1, 1, 1.6])).whole(**sizes)
+    has_storage = seed % 5 < 2
+    manifests = RandomCluster(rng, spice=rng.choice([0, 0.3] if has_storage else [0.3, 1, 1, 1.6])).whole(**sizes)
+    return with_random_storage(rng, manifests) if has_storage else manifests
 
 
 @given(seeds)
@@ -75,7 +79,9 @@ def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
         assert contents(ledger) == contents(fresh)
     for key in current:
         ledger.remove(*key)
+    ledger.refresh()
     assert contents(ledger) == [{}] * 4
+    assert not ledger.storage.resolved
     assert not ledger.nodes.row_of
 
 
@@ -84,7 +90,8 @@ def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     planned = Planned(random_cluster(seed))
     first = planned.plan
     carry_out(planned.ledger, first, NOW)
-    objects = [item for item in planned.objects if not isinstance(item, Pod)] + list(planned.ledger.pods.values())
+    objects = [item for item in planned.objects if not isinstance(item, Pod | StorageObject)]
+    objects += [*planned.ledger.pods.values(), *planned.ledger.storage.objects.values()]
     second = audited_plan(planned.ledger, objects)
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
-    assert second.binds == () or first.evictions  # a terminating victim no longer counts for spread
+    assert second.binds == () or first.evictions or first.volumes  # spread and shared claims have moved

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import AsyncExitStack, contextmanager, suppress
 
+from gangline.formats.kinds import KINDS, STORAGE_KINDS
 from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.sandbox.binaries import find_binary
@@ -33,6 +34,12 @@ def gangline(*arguments, stdin=None, **environment):
     return subprocess.run(
         command, input=stdin, capture_output=True, text=True, timeout=120, env=isolated_environment(**environment)
     )
+
+
+def path_of(manifest):
+    metadata = manifest["metadata"]
+    kind = next(kind for kind in KINDS if kind.name == manifest["kind"])
+    return kind.path_of(f"{metadata.get('namespace')}/{metadata['name']}")
 
 
 def eventually(probe, seconds=30):
@@ -85,13 +92,9 @@ class Cluster:
             metadata = manifest["metadata"]
             for field in ("uid", "creationTimestamp", "deletionTimestamp", "managedFields"):
                 metadata.pop(field, None)
-            if manifest["kind"] == "Queue":
-                self.call(self.api.post(QUEUES, manifest))
-                continue
             if priority := manifest.get("spec", {}).pop("priority", None):
                 manifest["spec"]["priorityClassName"] = self._priority_class(priority)
-            scope = f"namespaces/{metadata['namespace']}/" if "namespace" in metadata else ""
-            self.call(self.api.post(f"/api/v1/{scope}{manifest['kind'].lower()}s", manifest))
+            self.call(self.api.post(path_of(manifest).rpartition("/")[0], manifest))
 
     def _priority_class(self, value):
         """Returns once admission, which reads from a cache, knows it."""
@@ -141,6 +144,11 @@ class Cluster:
         with suppress(ApiError):  # the kind may not be installed
             self.delete(QUEUES)
         eventually(lambda: not self.get("/api/v1/pods")["items"])
+        for kind in STORAGE_KINDS[::-1]:
+            for item in self.get(kind.path)["items"]:
+                with suppress(ApiError):  # a controller was quicker
+                    self.delete(path := path_of(item | {"kind": kind.name}))
+                    self.patch(path, {"metadata": {"finalizers": None}})
 
 
 class Scheduler:

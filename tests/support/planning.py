@@ -11,8 +11,8 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.survey import survey
 from gangline.formats import wire
+from gangline.formats.kinds import KINDS
 from gangline.formats.messages import message
-from gangline.formats.objects import KINDS
 from gangline.formats.queue_messages import objection_in_words
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW, flatten

@@ -1,7 +1,8 @@
 """The hard constraints, for one pod on one node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from gangline.audit.volumes import Volumes
 from gangline.model.cluster import ClusterObject, Namespace
 from gangline.model.needs import HostPort, PodTerm, Spread
 from gangline.model.nodes import Node, Toleration
@@ -12,7 +13,8 @@ Placed = Sequence[tuple[Pod, Node]]
 
 
 class Filters:
-    def __init__(self, objects: Iterable[ClusterObject]) -> None:
+    def __init__(self, objects: Sequence[ClusterObject], pool: Selector = ()) -> None:
+        self.volumes, self._pool = Volumes(objects, _match), pool
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
         for item in objects:
@@ -21,10 +23,12 @@ class Filters:
             elif isinstance(item, Namespace):
                 self._namespaces[item.name] = item
 
-    def broken(self, pod: Pod, node: Node, placed: Placed) -> list[str]:
+    def broken(self, pod: Pod, node: Node, placed: Placed, is_now: bool = True) -> list[str]:
         """The rules that putting the pod on the node would break."""
         here = [other for other, its_node in placed if its_node is node]
         verdicts = {
+            "pool": _match(self._pool, node.labels),
+            **self.volumes.verdicts(pod, node, placed, is_now),
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
             "taints": _tolerates_node(pod, node),
             "node affinity": _selects_node(pod, node),

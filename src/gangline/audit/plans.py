@@ -17,7 +17,7 @@ Free = Mapping[tuple[str, str], int]  # by node and resource
 
 class Audit:
     def __init__(self, objects: Sequence[ClusterObject], settings: Settings, now: float) -> None:
-        self.filters = Filters(objects)
+        self.filters = Filters(objects, settings.pool)
         pods = [item for item in objects if isinstance(item, Pod)]
         nodes = self.filters.nodes
         self.now = [(pod, nodes[pod.node]) for pod in pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
@@ -51,10 +51,15 @@ class Audit:
             node = self._node_that_takes(bind.pod, bind.node, now)
             now.append((bind.pod, node))
             later.append((bind.pod, node))
+        for fault in self.filters.volumes.faults(now[len(self.now) :], plan.volumes):
+            raise AuditError(fault)
+
         nominees = [(n.pod, self.filters.nodes[n.node]) for n in plan.nominations + plan.foreign_nominations]
         for pod, node in nominees:
             _require(pod.key not in bound, f"{pod.key} is both bound and nominated")
-            self._node_that_takes(pod, node.name, later + [other for other in nominees if other[0] is not pod])
+            self._node_that_takes(
+                pod, node.name, later + [other for other in nominees if other[0] is not pod], is_now=False
+            )
 
         for gang in {bind.pod.membership.gang for bind in plan.binds}:
             _require(self.is_whole(gang, bound, evicted), f"gang {gang} is bound in part")
@@ -111,9 +116,9 @@ class Audit:
             of_role[pod.membership.role] >= pod.membership.role_minimum for pod in this_run
         )
 
-    def _node_that_takes(self, pod: Pod, name: str, placed: list[tuple[Pod, Node]]) -> Node:
+    def _node_that_takes(self, pod: Pod, name: str, placed: list[tuple[Pod, Node]], is_now: bool = True) -> Node:
         _require(name in self.filters.nodes, f"{pod.key} is sent to {name}, which does not exist")
-        broken = self.filters.broken(pod, self.filters.nodes[name], placed)
+        broken = self.filters.broken(pod, self.filters.nodes[name], placed, is_now)
         _require(not broken, f"{pod.key} on {name} breaks {', '.join(broken)}")
         return self.filters.nodes[name]
 

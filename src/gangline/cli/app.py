@@ -45,13 +45,14 @@ def plan(
     context: options.Context = None,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
     now: options.Now = None,
     no_batching: options.NoBatching = False,
 ) -> None:
     """Print what one pass would do. Writes nothing."""
     from gangline.cli import inputs, plan_output
 
-    settings = inputs.settings_from(config, scheduler_names, no_batching)
+    settings = inputs.settings_from(config, scheduler_names, node_selector, no_batching)
     outcome = inputs.plan_for(inputs.load(files, kubeconfig, context, settings, now), settled=settle)
     (plan_output.print_json if output is options.Format.JSON else plan_output.print_table)(outcome)
 
@@ -68,13 +69,14 @@ def explain(
     context: options.Context = None,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
     now: options.Now = None,
     no_batching: options.NoBatching = False,
 ) -> None:
     """Say why a pod or gang waits, and what would let it start. Writes nothing."""
     from gangline.cli import explain_output, inputs
 
-    settings = inputs.settings_from(config, scheduler_names, no_batching)
+    settings = inputs.settings_from(config, scheduler_names, node_selector, no_batching)
     loaded = inputs.load(files, kubeconfig, context, settings, now)
     pods = explain_output.select(loaded.ledger, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
@@ -89,12 +91,13 @@ def queues(
     context: options.Context = None,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
     now: options.Now = None,
 ) -> None:
     """Show the queue tree: quota, fair share, use and demand."""
     from gangline.cli import inputs, queues_output
 
-    settings = inputs.settings_from(config, scheduler_names, no_batching=False)
+    settings = inputs.settings_from(config, scheduler_names, node_selector)
     loaded = inputs.load(files, kubeconfig, context, settings, now)
     (queues_output.print_json if output is options.Format.JSON else queues_output.print_tree)(loaded)
 
@@ -105,6 +108,7 @@ def run(
     context: options.Context = None,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
     ] = None,
@@ -114,7 +118,9 @@ def run(
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
-    run_command.run(kubeconfig, context, inputs.settings_from(config, scheduler_names, no_batching), listen, dry_run)
+    run_command.run(
+        kubeconfig, context, inputs.settings_from(config, scheduler_names, node_selector, no_batching), listen, dry_run
+    )
 
 
 @app.command()
@@ -128,11 +134,12 @@ def sandbox(
     no_scheduler: Annotated[bool, typer.Option("--no-scheduler", help="Leave scheduling to your own `run`.")] = False,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
 ) -> None:
     """Start a real local control plane with simulated GPU nodes."""
     from gangline.cli import inputs, sandbox_command
 
-    settings = inputs.settings_from(config, scheduler_names, no_batching=False)
+    settings = inputs.settings_from(config, scheduler_names, node_selector)
     raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command))
 
 

@@ -156,7 +156,7 @@ def _state(ledger: Ledger, pod: Pod) -> str:
 
 
 def _details(reason: Reason) -> Iterator[str]:
-    if not isinstance(reason, Unschedulable) or not reason.cluster_nodes:
+    if not isinstance(reason, Unschedulable) or not reason.cluster_nodes or reason.blocked:
         yield _sentence(messages.message(reason))
         yield from _advice(reason)
         return

@@ -7,8 +7,6 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from gangline.cli.terminal import warn
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.tree import Tree
@@ -19,10 +17,13 @@ from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted
 from gangline.formats.quantities import parse_time
 from gangline.formats.queue_messages import fault_in_words
+from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_settings
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId
-from gangline.model.settings import Settings
+from gangline.model.settings import DEFAULT_SCHEDULER_NAME, Settings
+
+_SAVED_KINDS = "nodes,ns,queues,jobs,pdb,pods,pv,pvc,sc,csinodes,csidrivers,csistoragecapacities,volumeattachments"
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,15 @@ class Outcome:
     decide_seconds: float
 
 
-def settings_from(config: Path | None, scheduler_names: list[str] | None, no_batching: bool) -> Settings:
-    settings = read_settings(config) if config else Settings()
-    names = frozenset(scheduler_names or settings.scheduler_names)
-    return replace(settings, scheduler_names=names, batching=not no_batching)
+def settings_from(
+    config: Path | None, scheduler_names: list[str] | None, node_selector: str | None, no_batching: bool = False
+) -> Settings:
+    try:
+        pool = () if node_selector is None else parse_selector(node_selector)
+    except InputError as error:
+        raise InputError(f"--node-selector: {error}") from None
+    flags = Settings(frozenset(scheduler_names or [DEFAULT_SCHEDULER_NAME]), pool, batching=not no_batching)
+    return read_settings(config, flags) if config else flags
 
 
 def load(
@@ -59,7 +65,9 @@ def load(
     started = time.perf_counter()
     ledger = _from_files(files, settings) if files else _from_cluster(kubeconfig, context, settings)
     if not ledger.nodes.count:
-        warn("there are no nodes; to save a cluster, use `kubectl get nodes,ns,queues,jobs,pdb,pods -A -o json`")
+        warn(f"there are no nodes; to save a cluster, use `kubectl get {_SAVED_KINDS} -A -o json`")
+    elif not ledger.nodes.in_pool().any():
+        warn("no node matches --node-selector")
     return Loaded(ledger, moment, time.perf_counter() - started)
 
 

@@ -24,6 +24,9 @@ def print_json(outcome: Outcome) -> None:
                 {"pod": e.pod.key, "node": e.pod.node, "for": str(e.taker), "reason": e.reason} for e in plan.evictions
             ],
             "waiting": [waiting_as_json(waiting) for waiting in plan.waiting],
+            "volumes": [
+                {"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.volumes
+            ],
             "incomplete": [
                 {
                     "gang": str(gang.gang),

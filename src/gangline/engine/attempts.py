@@ -16,6 +16,7 @@ from gangline.engine.queues.rights import Claim, most_within_caps
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn
+from gangline.model.gangs import Minimum
 
 # A gang with spares of several shapes can make its minimum in many ways. Caps and victims are judged for this many.
 _MAX_SELECTIONS = 16
@@ -61,8 +62,11 @@ class Attempts:
         one = [Group(group.shape, group.role, group.members[:1])]
         return self._evicting(turn, one, hints, bias, Budget(self._draft.ledger.settings.search_budget), is_spare=True)
 
-    def may_evict(self, turn: Turn) -> bool:
-        return turn.gang.id not in self._victims.restraints.takers
+    def claims(self, turn: Turn, groups: Sequence[Group], are_spares: bool) -> Iterator[Claim]:
+        """Each that a search for victims would make."""
+        minimum = Minimum(1) if are_spares else turn.gang.missing
+        for chosen in islice(selections(groups, minimum, ()), _MAX_SELECTIONS):
+            yield Claim(self._draft.books, turn.gang, total_of(chosen), are_spares)
 
     def _for_minimum(self, turn: Turn, hints: Hints, bias: Ints, budget: Budget) -> Iterator[Finding]:
         def choices() -> Iterator[list[Group]]:
@@ -82,9 +86,7 @@ class Attempts:
     def _evicting(
         self, turn: Turn, groups: Sequence[Group], hints: Hints, bias: Ints, budget: Budget, is_spare: bool
     ) -> Finding:
-        toll = Toll(
-            self._victims, Claim(self._draft.books, turn.gang, total_of(groups), is_spare), self.may_evict(turn)
-        )
+        toll = Toll(self._victims, Claim(self._draft.books, turn.gang, total_of(groups), is_spare))
         search = VictimSearch(Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, self._prices)
         outcome = search.run(self._as_room(groups, hints) if hints else {})
         if outcome is not Outcome.PLACED:

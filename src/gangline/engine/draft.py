@@ -66,17 +66,16 @@ class Draft:
         self.record(seats)
 
     def charge(self, seats: Iterable[Seat], sign: int) -> None:
-        ours: Counter[tuple[GangId, Shape]] = Counter()
+        ours: Counter[tuple[GangId, Shape, bool]] = Counter()
         for seat in seats:
             if self.ledger.is_ours(seat.pod):
-                ours[seat.pod.membership.gang, seat.shape] += sign
+                ours[seat.pod.membership.gang, seat.shape, seat.stage is Stage.RUN] += sign
             else:
                 self.foreign_holds += sign
-        for (key, shape), times in ours.items():
+        for (key, shape, runs), times in ours.items():
             gang = self.ledger.roster.gangs[key]
-            self.books.charge(
-                self.books.leaf_of(gang.queue), gang.priority, gang.terms.protection, shape.requests, times
-            )
+            protection = gang.shield if runs else gang.terms.protection
+            self.books.charge(self.books.leaf_of(gang.queue), gang.priority, protection, shape.requests, times)
             self.edits[key] += 1
 
     def holds_of(self, gang: GangId) -> list[Seat]:

@@ -1,9 +1,13 @@
 """The evictions of a pass: written down, looked at again when more room has come free, and put in order."""
 
 import math
+from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate, islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine.draft import Draft, Seat
 from gangline.engine.eviction.pruning import prune
@@ -15,7 +19,7 @@ from gangline.engine.placement.ranking import Placer
 from gangline.engine.queues.tree import Account
 from gangline.engine.shapes import Shape
 from gangline.engine.transaction import Stage
-from gangline.model.plans import Eviction, EvictionReason
+from gangline.model.plans import Eviction, EvictionReason, Restraints
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
@@ -69,10 +73,30 @@ class Evictions:
 
         return tuple(sorted(self._draft.evictions.values(), key=place))
 
+    def restrained(self, restraints: Restraints) -> Restraints:
+        """The same if these evictions may stand; else the stricter ones under which to begin the pass again."""
+        if (
+            takers := (self._in_vain() | {eviction.taker for eviction in self.too_early(restraints)})
+            - restraints.takers
+        ):
+            return replace(restraints, takers=restraints.takers | takers)
+        cap = self._draft.ledger.settings.max_evictions_per_minute
+        if cap is None or len(self._draft.evictions) <= cap - restraints.evicted_lately:
+            return restraints
+        # No taker's victims are cut in two. The first in a quiet minute goes whatever its size, or it never would.
+        counts = Counter(eviction.taker for eviction in self.in_order())
+        within = bisect_right(list(accumulate(counts.values())), cap - restraints.evicted_lately)
+        within = max(within, not restraints.evicted_lately)
+        return restraints if within == len(counts) else replace(restraints, only=frozenset(islice(counts, within)))
+
+    def too_early(self, restraints: Restraints) -> list[Eviction]:
+        """A pod cannot be evicted before its bind has arrived, and no other should be in its place."""
+        return [eviction for key, eviction in self._draft.evictions.items() if key in restraints.binding]
+
     def takers(self) -> set[GangId]:
         return {case.toll.claim.gang.id for case in self._cases if case.toll.taken}
 
-    def in_vain(self) -> set[GangId]:
+    def _in_vain(self) -> set[GangId]:
         """The takers that have lost some of their room, or have a victim in nobody's way that cannot be given back."""
         return {
             case.toll.claim.gang.id

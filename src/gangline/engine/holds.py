@@ -13,7 +13,23 @@ from gangline.engine.placement.groups import Group
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.queues.rights import most_within_caps
 from gangline.engine.transaction import Stage
-from gangline.model.pods import GangId
+from gangline.model.gangs import Gang
+from gangline.model.pods import FIELD_MANAGER, GangId, Pod
+
+
+def honour_nominations(draft: Draft) -> list[Seat]:
+    """At the start of a pass. Returns those that do not hold."""
+    ledger, claims = draft.ledger, {}
+    for pod in ledger.nominees.values():
+        gang = ledger.roster.waiting[pod.membership.gang] if ledger.is_ours(pod) else None
+        if (row := row_named_by(draft, pod)) is not None and not (gang and draft.books.refusal(gang)):
+            claims[_precedence(pod, gang)] = Seat(pod, ledger.shape_of(pod), row, Stage.NOMINATE)
+    return honour(draft, [claims[order] for order in sorted(claims)])
+
+
+def row_named_by(draft: Draft, pod: Pod) -> int | None:
+    nodes = draft.ledger.nodes
+    return nodes.row_of[pod.nominated] if nodes.get(pod.nominated) else None
 
 
 def honour(draft: Draft, claims: list[Seat]) -> list[Seat]:
@@ -54,3 +70,15 @@ def _honour_like(draft: Draft, claims: list[Seat]) -> list[Seat]:
     fitting = Group(shape, "", [claim.pod for claim in claims]).assign(rows, {key: c.row for key, c in by_pod.items()})
     draft.record([by_pod.pop(pod.key) for pod in fitting])
     return list(by_pod.values())
+
+
+def _precedence(pod: Pod, gang: Gang | None) -> tuple[bool, int, bool, float, str]:
+    """Victims may have gone for a nomination of ours, so a hint on another of our pods must not push it out.
+
+    Where no writer is named, a pod that cannot start yet is taken to have a hint.
+    """
+    if gang is None:
+        return False, -pod.priority, True, pod.created, pod.key
+    is_known = pod.nominated_by == FIELD_MANAGER
+    is_hint = not is_known and bool(pod.nominated_by or pod.gates or not gang.ready)
+    return is_hint, -gang.priority, not is_known, pod.created, pod.key

@@ -4,22 +4,26 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 from gangline.engine.roster import Roster
 from gangline.engine.rules import Subject
 from gangline.engine.shapes import Shape, Shapes, probes_of
+from gangline.engine.state.changes import Changes
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import ProbeIndex
+from gangline.engine.state.storage import Storage
 from gangline.engine.state.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Job, Namespace
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
 from gangline.model.queues import QUEUE_LABEL, Queue
+from gangline.model.selectors import matches
 from gangline.model.settings import Settings
+from gangline.model.volumes import Attachment, StorageObject, Volume
 
 T = TypeVar("T")
 
@@ -42,6 +46,8 @@ class Ledger:
         self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
         self.empty = View(self.nodes, settings.batching)
         self.roster = Roster()
+        self.storage = Storage(self.nodes.supply)
+        self.changes = Changes()  # since they were last taken
         self.queues: dict[str, Queue] = {}
         self.budgets: dict[str, DisruptionBudget] = {}
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
@@ -53,7 +59,8 @@ class Ledger:
         self._jobs: dict[str, Job] = {}
         self._probes = ProbeIndex()
         self._shapes = Shapes()
-        self._reselected: set[str] = set()  # pods that other probes select than when they were signed
+        self._reselected: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
+        self._reattached: set[str] = set()  # nodes whose leftover attachments must be counted again
         for item in objects:
             self.put(item)
         self.refresh()
@@ -70,9 +77,10 @@ class Ledger:
             case Job():
                 return self._set_job(item.key, item)
             case Queue():
-                return _store(self.queues, item.key, item)
+                return self._set_queue(item.key, item)
             case DisruptionBudget():
-                return _store(self.budgets, item.key, item)
+                return self._set_budget(item.key, item)
+        return self._set_storage(type(item), item.key, item)
 
     def remove(self, kind: type[ClusterObject], key: str) -> bool:
         setters: dict[type, Callable[[str, None], bool]] = {
@@ -80,10 +88,22 @@ class Ledger:
             Node: self._set_node,
             Namespace: self._set_namespace,
             Job: self._set_job,
-            Queue: partial(_store, self.queues),
-            DisruptionBudget: partial(_store, self.budgets),
+            Queue: self._set_queue,
+            DisruptionBudget: self._set_budget,
         }
-        return setters[kind](key, None)
+        return setters[kind](key, None) if kind in setters else self._set_storage(kind, key, None)
+
+    def objects(self) -> Iterator[ClusterObject]:
+        """All that it has been given."""
+        yield from (Namespace(name, labels) for name, labels in self._probes.namespace_labels.items())
+        yield from filter(None, self.nodes.nodes)
+        for table in (self.queues, self._jobs, self.budgets, self.storage.objects, self.pods):
+            yield from table.values()
+
+    def take_changes(self) -> Changes:
+        self.refresh()
+        changes, self.changes = self.changes, Changes()
+        return changes
 
     def advance(self, now: float) -> float | None:
         """Moves the clock. Returns when the next terminating pod would count as stuck."""
@@ -92,7 +112,7 @@ class Ledger:
         for key, due in self.terminating.items():
             entry, deadline = self._entries[key], due + self.settings.stuck_after
             if entry.stuck != (now >= deadline):
-                self._occupy(entry, -1)
+                self._vacate(entry)
                 entry.stuck = not entry.stuck
                 self._occupy(entry, +1)
             if not entry.stuck:
@@ -102,14 +122,16 @@ class Ledger:
 
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
-        self.roster.refresh()
+        self.roster.refresh(self.changes)
+        for key in self.storage.refresh() & self._entries.keys():
+            self._reselected.add(key)
+            self._reattached.add(self._entries[key].pod.node)
         for key in self._reselected:
-            entry = self._entries[key]
-            old, entry.shape = entry.shape.footprint.marks, self._sign(entry.pod)
-            new = entry.shape.footprint.marks
-            self._occupy(entry, -1, Footprint((), old - new))
-            self._occupy(entry, +1, Footprint((), new - old))
+            self._sign_again(self._entries[key])
         self._reselected.clear()
+        for name in self._reattached:
+            self._count_leftovers(name)
+        self._reattached.clear()
 
     def shape_of(self, pod: Pod) -> Shape:
         return self._entries[pod.key].shape
@@ -124,17 +146,20 @@ class Ledger:
         old = self.pods.get(key)
         if old == pod:
             return False
-        entry = self._drop_pod(old) if old else None
+        entry = self._drop_pod(old, frees=pod is None or _seat(old) != _seat(pod)) if old else None
         was = entry.pod if entry else None
         # Finished pods, and pods that wait for another scheduler, have no part in any rule.
         matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
         self._reselected |= self._reindex(was, matters)
         self._reselected.discard(key)
+        self.storage.set_pod(key, matters)
+        if self.storage.has_attachments:
+            self._reattached.update(each.node or each.nominated for each in (old, pod) if each)
         if pod:
             self._add_pod(pod, matters is not None)
         return True
 
-    def _drop_pod(self, pod: Pod) -> _Entry | None:
+    def _drop_pod(self, pod: Pod, frees: bool) -> _Entry | None:
         del self.pods[pod.key]
         self.nominees.pop(pod.key, None)
         self.terminating.pop(pod.key, None)
@@ -142,7 +167,7 @@ class Ledger:
             self.roster.remove(pod)
         entry = self._entries.pop(pod.key, None)
         if entry and pod.occupies:
-            self._occupy(entry, -1)
+            self._vacate(entry) if frees else self._occupy(entry, -1)
             row = self.nodes.row_of[pod.node]
             del self.residents[row][pod.key]
             self._release_if_unused(row)
@@ -178,7 +203,23 @@ class Ledger:
         return reselected
 
     def _sign(self, pod: Pod) -> Shape:
-        return self._shapes.sign(Subject(pod.needs, self._probes.selecting(pod.key), pod.deleted is not None))
+        selected_by, mounts = self._probes.selecting(pod.key), self.storage.mounts_of(pod.key)
+        return self._shapes.sign(Subject(pod.needs, selected_by, pod.deleted is not None, mounts))
+
+    def _sign_again(self, entry: _Entry) -> None:
+        old, entry.shape = entry.shape, self._sign(entry.pod)
+        if entry.pod.waits and old is not entry.shape:
+            self.changes.gangs.add(entry.pod.membership.gang)
+        if lost := old.footprint.marks - entry.shape.footprint.marks:
+            self._vacate(entry, Footprint((), lost))
+        if gained := entry.shape.footprint.marks - old.footprint.marks:
+            self._occupy(entry, +1, Footprint((), gained))
+
+    def _vacate(self, entry: _Entry, part: Footprint | None = None) -> None:
+        if entry.pod.occupies:
+            self._occupy(entry, -1, part)
+            self.changes.freed.add(self.nodes.row_of[entry.pod.node])
+            self.changes.foreign_freed |= not self.is_ours(entry.pod)
 
     def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
         if entry.pod.occupies:
@@ -187,6 +228,7 @@ class Ledger:
             if entry.pod.deleted is None or entry.stuck:
                 self.later.add(part or entry.shape.footprint, counts, sign)
                 if part is None and not self.is_ours(entry.pod):
+                    self.changes.foreign_added |= sign > 0
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
     def _set_node(self, name: str, node: Node | None) -> bool:
@@ -195,7 +237,10 @@ class Ledger:
         row = self.nodes.claim_row(name)
         self.nodes.set(row, node)
         self._tell_views(row)
+        is_outside = node is not None and not matches(self.settings.pool, node.labels)
+        self.roster.set_outside(name, is_outside, self.residents.get(row, {}).values())
         self._release_if_unused(row)
+        self.changes.layout = True
         return True
 
     def _claim_row(self, name: str) -> int:
@@ -223,6 +268,37 @@ class Ledger:
         self.roster.set_home_queue(name, (labels or {}).get(QUEUE_LABEL, ""))
         return True
 
+    def _set_queue(self, name: str, queue: Queue | None) -> bool:
+        is_changed = _store(self.queues, name, queue)
+        self.changes.layout |= is_changed
+        return is_changed
+
+    def _set_budget(self, key: str, budget: DisruptionBudget | None) -> bool:
+        is_changed = _store(self.budgets, key, budget)
+        self.changes.budgets |= is_changed
+        return is_changed
+
+    def _set_storage(self, kind: type, key: str, item: StorageObject | None) -> bool:
+        old = self.storage.objects.get((kind, key))
+        if old == item:
+            return False
+        if self.storage.store(kind, key, item):
+            self.nodes.forget()
+            self.changes.layout = True
+        self._reattached.update(each.node for each in (old, item) if isinstance(each, Attachment))
+        self._reattached.update(self.storage.nodes_attaching(key) if kind is Volume else ())
+        return True
+
+    def _count_leftovers(self, name: str) -> None:
+        """A victim's devices outlast it. Where a pod is nominated they count as going, or it would evict again."""
+        row = self.nodes.row_of.get(name, -1)
+        leftovers = self.storage.leftovers_on(name, self.residents.get(row, ()))
+        is_awaited = bool(leftovers) and any(pod.nominated == name for pod in self.nominees.values())
+        lasting = [attachment for attachment in leftovers if attachment.is_stuck or not is_awaited]
+        for view, attachments in ((self.now, leftovers), (self.later, lasting)):
+            if view.set_leftovers(name, Counter(attachment.driver for attachment in attachments)) and row >= 0:
+                self.changes.freed.add(row)
+
     def _set_job(self, key: str, job: Job | None) -> bool:
         old = self._jobs.pop(key, None)
         if job:
@@ -232,6 +308,10 @@ class Ledger:
         if job and old != job:
             self.roster.set_owner(job.uid, job.created)
         return old != job
+
+
+def _seat(pod: Pod) -> tuple[object, ...]:
+    return pod.node, pod.occupies, pod.deleted, pod.needs, pod.labels, pod.scheduler
 
 
 def _store(table: dict[str, T], key: str, item: T | None) -> bool:

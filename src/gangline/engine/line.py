@@ -7,12 +7,12 @@ gangs go by their place, and every minimum comes before any spare.
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gangline.engine.draft import Draft
 from gangline.engine.queues.tree import Account
-from gangline.engine.turns import Turn
+from gangline.engine.turns import Place, Turn
 from gangline.model.queues import Amounts
 from gangline.model.resources import add_to
 
@@ -23,15 +23,16 @@ class _Next(NamedTuple):
     tier: int
     ratio: float
     spares: bool
-    place: int
+    place: Place
 
 
 class Line:
-    def __init__(self, draft: Draft, turns: Sequence[Turn]) -> None:
-        self._draft, self._books, self._turns = draft, draft.books, turns
-        self._first: list[int] = []
-        self._due: dict[Account, list[tuple[bool, int]]] = {}  # by leaf, a heap of (for spares, place)
-        self._called: set[tuple[bool, int]] = set()
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._books = draft, draft.books
+        self._turns: dict[Place, Turn] = {}
+        self._first: list[Place] = []
+        self._due: dict[Account, list[tuple[bool, Place]]] = {}  # by leaf, a heap of (for spares, place)
+        self._called: set[tuple[bool, Place]] = set()
         self._next: dict[Account, _Next | None] = {}
 
     @property
@@ -43,6 +44,7 @@ class Line:
         if (spares, turn.place) in self._called:
             return
         self._called.add((spares, turn.place))
+        self._turns[turn.place] = turn
         if turn.gang.part_bound and not spares:
             heapq.heappush(self._first, turn.place)
         else:

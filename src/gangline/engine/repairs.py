@@ -6,7 +6,7 @@ from gangline.model.gangs import Gang
 
 def give_up_at(draft: Draft, gang: Gang) -> float | None:
     """None if never: it is protected or, with no waiting or stuck member, it may just be finishing."""
-    if gang.terms.protection:
+    if gang.shield:
         return None
     if all(pod.condemned for pod in gang.running):  # we were stopped in the middle of evicting it
         return -float("inf")

@@ -1,9 +1,11 @@
 """Who belongs to which gang, and what each gang still lacks before it may start."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from gangline.engine.state.changes import Changes
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
@@ -26,6 +28,8 @@ class Roster:
         self.in_part: dict[GangId, Gang] = {}
         self.use: dict[UseKey, dict[str, int]] = {}  # by running members
         self.home_queues: dict[str, str] = {}  # by namespace
+        self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
+        self._charged: dict[GangId, list[Pod]] = {}
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
         self._gangs_of_owner: dict[str, dict[str, GangId]] = {}  # by the owner's UID, then by pod
@@ -62,29 +66,38 @@ class Roster:
         if queue:
             self.home_queues[namespace] = queue
 
+    def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
+        if is_outside != (node in self.outside):
+            self.outside ^= {node}
+            self._outdated.update(pod.membership.gang for pod in residents)
+
     def queue_of(self, pod: Pod) -> str:
         return pod.terms.queue or self.home_queues.get(pod.namespace, DEFAULT_QUEUE)
 
-    def refresh(self) -> None:
+    def refresh(self, changes: Changes) -> None:
         for key in self._outdated:
-            self.waiting.pop(key, None)
+            if self.waiting.pop(key, None):
+                changes.gangs.add(key)
             self.in_part.pop(key, None)
             if old := self.gangs.pop(key, None):
-                self._count(old, -1)
+                self._count(old, self._charged.pop(key), -1)
             if gang := self._assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
-                self._count(gang, +1)
+                self._charged[key] = [pod for pod in gang.running if pod.node not in self.outside]
+                self._count(gang, self._charged[key], +1)
                 if gang.ready or gang.barred:
                     self.waiting[key] = gang
+                    changes.gangs.add(key)
                 if gang.part_bound:
                     self.in_part[key] = gang
+            changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
 
-    def _count(self, gang: Gang, sign: int) -> None:
-        if gang.running:
-            key = gang.queue, gang.priority, gang.terms.protection
+    def _count(self, gang: Gang, pods: list[Pod], sign: int) -> None:
+        if pods:
+            key = gang.queue, gang.priority, gang.shield
             use = self.use.setdefault(key, {})
-            for pod in gang.running:
+            for pod in pods:
                 add_to(use, pod.needs.requests, sign)
             if not use[PODS]:
                 del self.use[key]
@@ -119,7 +132,13 @@ class Roster:
             leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
             ready=() if blocked else tuple(ready),
             barred=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
+            shield=self._shield(running or waiting),
         )
+
+    def _shield(self, members: list[Pod]) -> Protection:
+        shield = max(pod.terms.protection for pod in members)
+        is_outside = bool(self.outside) and any(pod.node in self.outside for pod in members)
+        return max(shield, Protection.OUTSIDE) if is_outside else shield
 
 
 def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:

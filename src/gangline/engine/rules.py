@@ -10,12 +10,14 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 from msgspec import Struct
 
-from gangline.engine.state.arrays import Ints, Mask, room_where
+from gangline.engine.state.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import Probe
-from gangline.engine.state.view import Mark, View
+from gangline.engine.state.storage import Mounts
+from gangline.engine.state.view import Mark, Pooled, View
 from gangline.model.needs import Needs
 from gangline.model.reasons import Cause
 
@@ -26,6 +28,17 @@ class Subject(Struct, frozen=True):
     needs: Needs
     selected_by: frozenset[Probe]
     terminating: bool
+    mounts: Mounts
+
+
+class Slot(Pooled, frozen=True):
+    """Places that a pod takes on its node. All the pods there that give the same name take one between them."""
+
+    name: str
+    count: int = 1
+
+    def taken_by(self, pods: int) -> int:
+        return 1 if self.name else self.count * pods
 
 
 class Awaited(Struct, frozen=True, cache_hash=True):
@@ -41,6 +54,7 @@ class Blockers:
     marks: frozenset[Mark]
     domains: Ints | None = None  # None: the node is its own domain
     excess: Ints | None = None  # by domain, how many must go; None: all of them
+    pool: Hashable = None  # then it is the pods with any mark of this pool but `marks`; `Slot`s count as places
 
 
 @dataclass(slots=True)
@@ -79,6 +93,27 @@ class DomainLimit(Limit):
     def ceilings(self, capacity: Ints) -> Ints:
         """By domain: the most that it can ever take, if its nodes have room for `capacity`."""
         raise NotImplementedError
+
+
+@dataclass(slots=True, kw_only=True)
+class Stock(DomainLimit):
+    """Each domain takes so many more."""
+
+    left: Ints  # by domain
+
+    @classmethod
+    def of(cls, cause: Cause, domains: Ints, left: Ints, name: Hashable, blockers: Blockers) -> Self:
+        left[0] = PLENTY
+        counts = np.zeros(len(left), np.int64)
+        return cls(cause, left[domains], name=name, blockers=blockers, domains=domains, counts=counts, left=left)
+
+    def open(self) -> Mask:
+        return self.counts < self.left
+
+    def ceilings(self, capacity: Ints) -> Ints:
+        ceilings: Ints = np.minimum(capacity, self.left - self.counts)
+        ceilings[0] = capacity[0]
+        return ceilings
 
 
 @dataclass(slots=True)

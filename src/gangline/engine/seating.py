@@ -5,7 +5,8 @@ reclaim; a hold that moves or ends frees room for anyone. Each try is stamped wi
 happened, and is repeated only once its stamp is out of date. Like gangs share a refusal under the same stamp.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
 from gangline.engine import holds
 from gangline.engine.attempts import Attempts, Finding, Hints
@@ -13,14 +14,17 @@ from gangline.engine.draft import Draft, Seat
 from gangline.engine.eviction.victims import Victim, Victims
 from gangline.engine.evictions import Evictions
 from gangline.engine.line import Line
+from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.groups import Group, outline, seats_for
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
 from gangline.engine.repairs import give_up_at
+from gangline.engine.state.arrays import Ints
 from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn, place_in_line, without
 from gangline.engine.withdrawals import withdraw_dependants
+from gangline.model.gangs import Gang
 from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
 
@@ -29,28 +33,20 @@ _MAX_ROUNDS = 64
 
 
 class Seating:
-    def __init__(self, draft: Draft, now: float, restraints: Restraints) -> None:
-        self.draft, self._ledger, self._now = draft, draft.ledger, now
-        gangs = sorted(self._ledger.roster.waiting.values(), key=place_in_line)
-        self.turns = {gang.id: Turn(draft, gang, place) for place, gang in enumerate(gangs)}
+    def __init__(self, draft: Draft, now: float, restraints: Restraints, parking: Parking) -> None:
+        self.draft, self._ledger, self._now, self._parking = draft, draft.ledger, now, parking
+        self._unfit = holds.honour_nominations(draft)
+        self.turns = {gang.id: Turn(draft, gang) for gang in sorted(parking.screen(draft), key=place_in_line)}
         self.victims = Victims(draft, now, restraints)
         self.evictions = Evictions(draft, self.victims)
         self._attempts = Attempts(draft, self.victims)
-        self._line = Line(draft, list(self.turns.values()))
+        self._line = Line(draft)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
-        self._unfit: list[Seat] = []  # nominations that did not hold when the pass began
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
         self._placings = self._freeings = self._round = 0
+        self._has_freed = False
         self._refusals: dict[Hashable, Outcome] = {}
-
-    def honour_nominations(self) -> None:
-        claims = {
-            _precedence(pod, turn): Seat(pod, self._ledger.shape_of(pod), row, Stage.NOMINATE)
-            for pod in self._ledger.nominees.values()
-            if (row := self._row_named_by(pod)) is not None and not ((turn := self._turn_of(pod)) and turn.refusal)
-        }
-        self._unfit = holds.honour(self.draft, [claims[order] for order in sorted(claims)])
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
@@ -61,12 +57,16 @@ class Seating:
             for due in self._line:
                 before = self._freeings
                 yield due
+                self._note_freeings()
                 if self._unfit and before != self._freeings:
                     self._honour_late()
             if (freeings, evicted) != (self._freeings, len(self.draft.evictions)):
                 self._reconsider_the_plan()
-            elif placings == self._placings and not self._let_a_broken_gang_go():
+            elif placings != self._placings:
+                self._wake(self._parking.wake_for_rights(self.draft))
+            elif not self._let_a_broken_gang_go():
                 return
+            self._note_freeings()
 
     def start(self, turn: Turn) -> None:
         """Places the gang's minimum, whole or not at all."""
@@ -79,10 +79,9 @@ class Seating:
             return
         own = self._holds_of(turn.groups)
         hints = self._hints(turn.groups, own)
-        like_gangs = None if hints else self._likeness(turn, outline(turn.groups), turn.gang.missing)
         self.draft.release(own)
-        known = self._refusals.get(like_gangs)
-        finding = Finding(known) if known else self._attempts.for_minimum(turn, hints, self._outlook.bias())
+        attempt = partial(self._attempts.for_minimum, turn, hints)
+        finding = attempt(self._outlook.bias()) if hints else self._unless_known(turn, turn.groups, attempt)
         turn.outcome, turn.nominated = finding.outcome, set()
         if finding.outcome is Outcome.PLACED:
             turn.stage = finding.stage
@@ -93,8 +92,6 @@ class Seating:
         else:
             turn.stage = None
             self._refuse(turn, own)
-            if like_gangs:
-                self._refusals[like_gangs] = finding.outcome
         turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
 
     def add_spares(self, turn: Turn) -> None:
@@ -108,19 +105,47 @@ class Seating:
                 group = Group(group.shape, group.role, [first.pod] if first else group.members[:1])
             own = self._holds_of([group])
             hints = self._hints([group], own)
-            like_spares = None if hints else self._likeness(turn, group.shape, turn.stage)
-            if like_spares in self._refusals:
-                continue
             self.draft.release(own)
-            finding = self._attempts.for_spares(turn, group, hints, self._outlook.bias())
+            attempt = partial(self._attempts.for_spares, turn, group, hints)
+            finding = attempt(self._outlook.bias()) if hints else self._unless_known(turn, [group], attempt, True)
             if finding.outcome is Outcome.PLACED:
                 self._accept(turn, finding, hints, own)
                 self._call(turn, minimum=False)
                 return
             self._give_up(turn, own)
-            if like_spares:
-                self._refusals[like_spares] = finding.outcome
         turn.spares_tried = self._stamp(turn)
+
+    def _unless_known(
+        self, turn: Turn, groups: Sequence[Group], attempt: Callable[[Ints], Finding], are_spares: bool = False
+    ) -> Finding:
+        """Like gangs share a refusal, in this pass and in later ones."""
+        gang, refusals = turn.gang, self._parking.refusals
+        wanted = (groups[0].shape, turn.stage) if are_spares else (outline(groups), gang.missing)
+        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self.victims.bar_on(gang)
+        # A gang's own running pods are victims to any other, so it is like no other.
+        like_gangs = wanted, turn.leaf.name, terms, gang.id if gang.running else None
+        stamped = like_gangs, self._stamp(turn)
+        known = self._refusals.get(stamped)
+        if not known and not self._has_freed:
+            known = refusals.recall(like_gangs, self.victims, self._attempts.claims(turn, groups, are_spares))
+        finding = Finding(known) if known else attempt(self._outlook.bias())
+        if finding.outcome is not Outcome.PLACED:
+            self._refusals[stamped] = finding.outcome
+            if not known and not self._has_freed:
+                claims = self._attempts.claims(turn, groups, are_spares)
+                refusals.keep(like_gangs, finding.outcome, [g.shape for g in groups], self.victims, claims)
+        return finding
+
+    def _note_freeings(self) -> None:
+        if not self._has_freed and (self._freeings or self.draft.evictions):
+            self._has_freed = True
+            self._parking.refusals.forget()
+            self._wake(self._parking.wake_for_room())
+
+    def _wake(self, gangs: list[Gang]) -> None:
+        for gang in gangs:
+            turn = self.turns[gang.id] = Turn(self.draft, gang)
+            self._call(turn)
 
     def _call(self, turn: Turn, minimum: bool = True) -> None:
         if turn.groups and minimum and turn.stage is not Stage.BIND:
@@ -195,7 +220,7 @@ class Seating:
     def _let_a_broken_gang_go(self) -> bool:
         """Only once all else is at rest, and one at a time: room that is freed may mend the next."""
         for key, gang in sorted(self._ledger.roster.in_part.items()):
-            if (key in self.turns and self.turns[key].stage) or key in self.victims.restraints.takers:
+            if (key in self.turns and self.turns[key].stage) or self.victims.bar_on_all(key):
                 continue
             deadline = give_up_at(self.draft, gang)
             victim = self.victims.whole(gang) if deadline is not None and deadline <= self._now else None
@@ -238,36 +263,14 @@ class Seating:
         once_a_round = turn.stage is not Stage.NOMINATE and (self.draft.books.is_shared or self.draft.evictions)
         return self._freeings, self._placings if turn.is_sociable else -1, self._round if once_a_round else -1
 
-    def _likeness(self, turn: Turn, *wanted: Hashable) -> Hashable:
-        gang = turn.gang
-        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, self._attempts.may_evict(turn)
-        # A gang's own running pods are victims to any other, so it is like no other.
-        return wanted, turn.leaf, terms, gang.id if gang.running else None, self._stamp(turn)
-
     def _holds_of(self, groups: Sequence[Group]) -> list[Seat]:
         seats = self.draft.seats
         return [seats[pod.key] for group in groups for pod in group.members if pod.key in seats]
 
     def _hints(self, groups: Sequence[Group], own: list[Seat]) -> Hints:
         pods = (pod for group in groups for pod in group.members if pod.nominated) if self._ledger.nominees else ()
-        named = {pod.key: row for pod in pods if (row := self._row_named_by(pod)) is not None}
+        named = {pod.key: row for pod in pods if (row := holds.row_named_by(self.draft, pod)) is not None}
         return named | {hold.pod.key: hold.row for hold in own}
 
     def _turn_of(self, pod: Pod) -> Turn | None:
         return self.turns[pod.membership.gang] if self._ledger.is_ours(pod) else None
-
-    def _row_named_by(self, pod: Pod) -> int | None:
-        nodes = self._ledger.nodes
-        return nodes.row_of[pod.nominated] if nodes.get(pod.nominated) else None
-
-
-def _precedence(pod: Pod, turn: Turn | None) -> tuple[bool, int, bool, float, str]:
-    """Victims may have gone for a nomination of ours, so a hint on another of our pods must not push it out.
-
-    Where no writer is named, a pod that cannot start yet is taken to have a hint.
-    """
-    if turn is None:
-        return False, -pod.priority, True, pod.created, pod.key
-    is_known = pod.nominated_by == FIELD_MANAGER
-    is_hint = not is_known and bool(pod.nominated_by or pod.gates or not turn.groups)
-    return is_hint, -turn.gang.priority, not is_known, pod.created, pod.key

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.model.plans import Eviction, Placement, Plan
+from gangline.model.plans import Eviction, Placement, Plan, VolumeChoice
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
@@ -17,15 +17,17 @@ def settle(ledger: Ledger, now: float) -> tuple[Plan, bool]:
     """The binds that last, all evictions and who waits at the end; and whether it came to rest. Changes the ledger."""
     binds: dict[str, Placement] = {}
     evictions: list[Eviction] = []
+    volumes: list[VolumeChoice] = []
     for _ in range(MAX_PASSES):
         plan = decide(ledger, now)
         evictions += plan.evictions
+        volumes += plan.volumes
         victims = {eviction.pod.key for eviction in plan.evictions}
         binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
         carry_out(ledger, plan, now)
-        if not _let_terminating_pods_go(ledger, victims, now) and not plan.binds:
-            return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions)), True
-    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions)), False
+        if is_at_rest := not _let_terminating_pods_go(ledger, victims, now) and not plan.binds:
+            break
+    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), volumes=tuple(volumes)), is_at_rest
 
 
 def carry_out(ledger: Ledger, plan: Plan, now: float) -> None:
@@ -36,10 +38,22 @@ def carry_out(ledger: Ledger, plan: Plan, now: float) -> None:
             ledger.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
         elif pod.key not in held and pod.nominated_by == FIELD_MANAGER:
             ledger.put(replace(pod, nominated="", nominated_by=""))
+    for choice in plan.volumes:
+        _bind_claim(ledger, choice)
     for bind in plan.binds:
         ledger.put(replace(bind.pod, node=bind.node, started=now, nominated="", nominated_by=""))
     for eviction in plan.evictions:
         ledger.put(replace(eviction.pod, deleted=now, disrupted=True, condemned=True))
+
+
+def _bind_claim(ledger: Ledger, choice: VolumeChoice) -> None:
+    """What a provisioner would make is not known, so such a claim just stays with its node."""
+    claim, volume = choice.claim, choice.volume
+    if volume:
+        ledger.put(replace(volume, claim=claim.key, claim_uid=claim.uid))
+    ledger.put(
+        replace(claim, volume=volume.key, is_bound=True) if volume else replace(claim, selected_node=choice.node)
+    )
 
 
 def _let_terminating_pods_go(ledger: Ledger, victims: Container[str], now: float) -> bool:

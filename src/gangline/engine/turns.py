@@ -10,18 +10,20 @@ from gangline.engine.placement.groups import Group, group_members, selections, t
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Stage
 from gangline.model.gangs import Gang
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import Pod
 from gangline.model.reasons import WaitingForMembers
 
+Place = tuple[bool, int, float, str, str, str]
 
-def place_in_line(gang: Gang) -> tuple[bool, int, float, GangId]:
+
+def place_in_line(gang: Gang) -> Place:
     """A gang that is bound in part wastes what it holds, so it goes first. Then priority, age and name."""
-    return not gang.part_bound, -gang.priority, gang.created, gang.id
+    return not gang.part_bound, -gang.priority, gang.created, gang.id.namespace, gang.id.name, gang.id.tie
 
 
 class Turn:
-    def __init__(self, draft: Draft, gang: Gang, place: int) -> None:
-        self.gang, self.place, self.leaf = gang, place, draft.books.leaf_of(gang.queue)
+    def __init__(self, draft: Draft, gang: Gang) -> None:
+        self.gang, self.place, self.leaf = gang, place_in_line(gang), draft.books.leaf_of(gang.queue)
         self.refusal = draft.books.refusal(gang)  # what keeps its ready members out of the pass
         self._draft = draft
         self.outcome: Outcome | None = None  # of the last search for its minimum

@@ -5,6 +5,8 @@ Refusals are explained once the pass is over, so the numbers are those that the 
 
 from collections.abc import Container, Hashable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gangline.engine.diagnosis import diagnose
 from gangline.engine.eviction.objections import objections_to_evicting
 from gangline.engine.eviction.toll import Toll
@@ -77,7 +79,7 @@ class Verdicts:
             like_gangs = outline(groups), minimum, None if is_alike else turn
             if like_gangs not in self._diagnoses:
                 self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
-            reason = diagnosis = self._diagnoses[like_gangs]
+            reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], groups)
             # Others' reserve is the reason only where the gang would fit but for it.
             if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
                 reason = excess
@@ -88,18 +90,30 @@ class Verdicts:
         pods = _in_order(turn, [pod for group in groups for pod in group.members])
         return Waiting(turn.gang.id, pods, reason, self._why_not_evict(claim, groups) if is_explained else ())
 
+    def _naming_a_claim(self, diagnosis: Unschedulable, groups: Sequence[Group]) -> Unschedulable:
+        """Like gangs share a diagnosis, so it has no names in it."""
+        resolved = self._draft.ledger.storage.resolved
+        blocked = [
+            (found.blocked, len(g.members))
+            for g in groups
+            if (found := resolved.get(g.members[0].key)) and found.blocked
+        ]
+        others = sum(len(group.members) for group in groups) - sum(count for _, count in blocked)
+        is_needed = others < (1 if diagnosis.spares else diagnosis.needed)
+        return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
+
     def _why_not_evict(self, claim: Claim, groups: Sequence[Group]) -> tuple[tuple[Objection, int], ...]:
-        gang, may_evict = claim.gang, claim.gang.id not in self._victims.restraints.takers
+        gang = claim.gang
         like_gangs = (
             outline(groups),
             claim.leaf,
             gang.priority,
             gang.terms,
-            may_evict,
+            self._victims.bar_on(gang),
             gang.id if gang.running else None,
         )
         if like_gangs not in self._objections:
-            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim, may_evict), groups)
+            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), groups)
         return self._objections[like_gangs]
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gangline.formats import wire
 from gangline.formats.documents import split_documents
 from gangline.formats.errors import InputError
-from gangline.formats.objects import KINDS, POD
+from gangline.formats.kinds import KINDS, POD
 from gangline.model.cluster import ClusterObject, Job
 from gangline.model.pods import Pod
 
@@ -21,6 +21,7 @@ _EXTENSIONS = (".json", ".yaml", ".yml")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
 _KINDS = {kind.name: kind for kind in KINDS}
+_SPELLINGS = {name.lower(): name for name in _KINDS}
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
@@ -126,8 +127,8 @@ def _check_type(kind: str, api_version: str) -> None:
     """A slip here would otherwise pass for some other kind of object, and be skipped."""
     if not kind:
         raise InputError("it has no `kind`")
-    if kind not in _KINDS and kind.title() in _KINDS:
-        raise InputError(f"the kind must be spelled {kind.title()}")
+    if (spelling := _SPELLINGS.get(kind.lower(), kind)) != kind:
+        raise InputError(f"the kind must be spelled {spelling}")
     if not _KIND.fullmatch(kind):
         raise InputError(f"{kind!r} is not a kind")
     if api_version and not _API_VERSION.fullmatch(api_version):

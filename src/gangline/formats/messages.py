@@ -5,20 +5,30 @@ from collections.abc import Iterable, Iterator
 from gangline.formats.quantities import format_amount
 from gangline.formats.queue_messages import queue_message
 from gangline.model import reasons
-from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Reason, Unschedulable
+from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Obstacle, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 
 _OBSTACLES_IN_A_MESSAGE = 3
 
 _CAUSES = {
+    CauseKind.POOL: "being outside this scheduler's pool",
     CauseKind.CORDON: "a cordon",
     CauseKind.TAINT: "taint {}",
     CauseKind.NODE_SELECTOR: "node selector {}",
     CauseKind.NODE_AFFINITY: "node affinity on {}",
+    CauseKind.CLAIM: "a claim that is not ready",
+    CauseKind.VOLUME_AFFINITY: "its volumes' node affinity on {}",
+    CauseKind.VOLUME_ZONE: "its volumes' label {}",
+    CauseKind.NO_VOLUME: "having no volume of class {} to bind or provision",
     CauseKind.NOT_OFFERED: "{}, which no node offers",
     CauseKind.TOO_SMALL: "having too little {}",
     CauseKind.IN_USE: "{} in use",
     CauseKind.HOST_PORT: "host port {}",
+    CauseKind.DISK: "disk {} in use",
+    CauseKind.CLAIM_IN_USE: "claim {}, which one pod at a time may use",
+    CauseKind.VOLUME_LIMIT: "the volume limit of {}",
+    CauseKind.VOLUMES_TAKEN: "the number of free volumes of class {}",
+    CauseKind.SHARED_CLAIM: "the reach of the shared claim {}",
     CauseKind.MISSING_LABEL: "lacking the label {}",
     CauseKind.SPREAD: "topology spread over {}",
     CauseKind.POD_AFFINITY: "pod affinity by {}",
@@ -27,10 +37,20 @@ _CAUSES = {
     CauseKind.HELD: "room held for nominated pods",
 }
 _CURES = {
+    CauseKind.POOL: "this scheduler's pool were wider",
     CauseKind.CORDON: "nodes were uncordoned",
     CauseKind.TAINT: "it tolerated {}",
     CauseKind.NODE_SELECTOR: "it did not select {}",
     CauseKind.NODE_AFFINITY: "its node affinity were wider",
+    CauseKind.CLAIM: "its claims were ready",
+    CauseKind.VOLUME_AFFINITY: "its volumes could be reached from more nodes, by {}",
+    CauseKind.VOLUME_ZONE: "its volumes were in another {}",
+    CauseKind.NO_VOLUME: "more nodes had volumes of class {} that suit its claims",
+    CauseKind.DISK: "no other pod wrote to disk {}",
+    CauseKind.CLAIM_IN_USE: "no other pod used claim {}",
+    CauseKind.VOLUME_LIMIT: "fewer volumes of {} were attached",
+    CauseKind.VOLUMES_TAKEN: "there were more free volumes of class {}",
+    CauseKind.SHARED_CLAIM: "claim {} could be reached from more nodes",
     CauseKind.IN_USE: "other pods freed {}",
     CauseKind.HOST_PORT: "it did not need host port {}",
     CauseKind.MISSING_LABEL: "more nodes had the label {}",
@@ -39,6 +59,15 @@ _CURES = {
     CauseKind.ANTI_AFFINITY: "its anti-affinity by {} were looser",
     CauseKind.OTHERS_ANTI_AFFINITY: "the pods that repel it by {} ended",
     CauseKind.HELD: "room were not held for nominated pods",
+}
+
+
+_CLAIM_TROUBLES = {
+    ClaimTrouble.MISSING: "does not exist",
+    ClaimTrouble.NOT_ITS_OWN: "is not owned by the pod whose ephemeral volume it is named after",
+    ClaimTrouble.DELETED: "is being deleted",
+    ClaimTrouble.LOST: "is bound to a volume that does not exist",
+    ClaimTrouble.UNBOUND: "is not bound yet, and does not wait for its first pod",
 }
 
 
@@ -57,7 +86,7 @@ def message(reason: Reason) -> str:
             )
         case reasons.SchedulingGated(gates):
             return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {_listed(gates)}"
-        case reasons.Invalid(problem, member):
+        case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):
             return f"member {member}: {problem}" if member else problem
         case reasons.Unsupported(feature, member):
             return f"{f'member {member}' if member else 'it'} uses {feature}, which gangline does not support"
@@ -128,6 +157,8 @@ def counted(number: int, one: str, many: str = "") -> str:
 def _unschedulable(reason: Unschedulable) -> str:
     if not reason.cluster_nodes:
         return "the cluster has no nodes"
+    if reason.blocked:
+        return f"the PersistentVolumeClaim {reason.blocked.claim} {_CLAIM_TROUBLES[reason.blocked.trouble]}"
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if not short:
         return together(reason)

@@ -2,28 +2,23 @@
 
 import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
-from gangline.formats import wire
+from gangline.formats import volumes, wire
 from gangline.formats.membership import read_membership
 from gangline.formats.needs import read_needs, read_selector
 from gangline.formats.quantities import parse_duration, parse_time, to_amount
 from gangline.formats.requests import read_quantities
 from gangline.formats.terms import read_terms
 from gangline.formats.unsupported import find_unsupported
-from gangline.model.cluster import NAMESPACE_NAME_LABEL, ClusterObject, DisruptionBudget, Job, Namespace
+from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Job, Namespace
 from gangline.model.needs import Needs
 from gangline.model.nodes import Node, Taint
 from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Terms
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
-
-Wired = TypeVar("Wired", bound=wire.Object)
 
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
@@ -34,6 +29,7 @@ def read_pod(pod: wire.Pod) -> Pod:
     membership, invalid = read_membership(metadata, owner)
     needs, disruption = read_needs(pod), status.condition("DisruptionTarget")
     terms, bad_terms = read_terms(pod, owner)
+    mounts, devices, disks = volumes.read_pod_volumes(pod) or ((), (), ())
     is_disrupted = disruption is not None and disruption.status == "True"
     return Pod(
         metadata.key,
@@ -41,7 +37,7 @@ def read_pod(pod: wire.Pod) -> Pod:
         metadata.name,
         metadata.uid,
         metadata.labels,
-        needs,
+        replace(needs, disks=disks) if disks else needs,
         membership,
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
         terms=terms,
@@ -59,6 +55,8 @@ def read_pod(pod: wire.Pod) -> Pod:
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
         flaw=invalid or bad_terms or find_unsupported(pod, needs),
+        mounts=mounts,
+        devices=devices,
     )
 
 
@@ -115,45 +113,6 @@ def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
     pods = None if selector is None else read_selector(selector)
     namespace = metadata.namespace or "default"
     return DisruptionBudget(metadata.key, namespace, pods, status.disruptions_allowed, frozenset(status.disrupted_pods))
-
-
-@dataclass(frozen=True)
-class Kind(Generic[Wired]):
-    name: str
-    api_version: str
-    plural: str
-    namespaced: bool
-    schema: type[Wired]
-    model: type[ClusterObject]
-    read: Callable[[Wired], ClusterObject]
-
-    @property
-    def path(self) -> str:
-        return f"/{'apis' if '/' in self.api_version else 'api'}/{self.api_version}/{self.plural}"
-
-    def key_of(self, metadata: wire.Metadata) -> str:
-        return metadata.key if self.namespaced else metadata.name
-
-
-NAMESPACE = Kind("Namespace", "v1", "namespaces", False, wire.Object, Namespace, read_namespace)
-NODE = Kind("Node", "v1", "nodes", False, wire.Node, Node, read_node)
-JOB = Kind("Job", "batch/v1", "jobs", True, wire.Object, Job, read_job)
-POD = Kind("Pod", "v1", "pods", True, wire.Pod, Pod, read_pod)
-QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queue, read_queue)
-BUDGET = Kind(
-    "PodDisruptionBudget",
-    "policy/v1",
-    "poddisruptionbudgets",
-    True,
-    wire.DisruptionBudget,
-    DisruptionBudget,
-    read_budget,
-)
-KINDS: tuple[Kind[Any], ...] = (NAMESPACE, QUEUE, NODE, JOB, BUDGET, POD)
-
-
-def pod_path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
 def _amounts(quantities: wire.Quantities, where: str) -> dict[str, int]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
 from gangline.formats.documents import split_documents
@@ -12,6 +13,8 @@ from gangline.formats.quantities import parse_duration
 from gangline.model.settings import Settings
 
 _DEFAULTS = Settings()
+# Each duration, and the least that it may be, in seconds.
+_DURATIONS = {"stuck_after": 0, "repair_timeout": 0, "eviction_delay": 0, "resync_every": 1, "stall_after": 5}
 
 
 class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
@@ -21,25 +24,33 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     stuck_after: str | None = None
     repair_timeout: str | None = None
     hard_disruption_budgets: bool = False
+    pause_evictions: bool = False
+    max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
+    eviction_delay: str | None = None
+    resync_every: str | None = None
+    stall_after: str | None = None
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
+    """`flags` has what the command line sets."""
     try:
         documents = split_documents(path.read_bytes())
         if len(documents) > 1:
             raise InputError("it holds more than one document")
-        file = wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile()
-        stuck_after = _DEFAULTS.stuck_after if file.stuck_after is None else parse_duration(file.stuck_after)
-        repair = _DEFAULTS.repair_timeout if file.repair_timeout is None else parse_duration(file.repair_timeout)
+        values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
+        return replace(flags, **values | {name: _duration(name, values[name]) for name in _DURATIONS})
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return Settings(
-        gpu_resources=file.gpu_resources,
-        topology=file.topology,
-        search_budget=file.search_budget,
-        stuck_after=stuck_after,
-        repair_timeout=repair,
-        hard_disruption_budgets=file.hard_disruption_budgets,
-    )
+
+
+def _duration(name: str, text: str | None) -> float:
+    key = next(field.encode_name for field in fields(_SettingsFile) if field.name == name)
+    try:
+        seconds: float = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    if seconds < _DURATIONS[name]:
+        raise InputError(f"{key} must be at least {_DURATIONS[name]}s")
+    return seconds

@@ -5,19 +5,6 @@ from gangline.formats.membership import PREFIX
 from gangline.model.needs import Needs
 from gangline.model.reasons import Unsupported
 
-# The volumes that kube-scheduler's filters read. Others, such as tokens and emptyDir, fit any node.
-_VOLUMES = frozenset(
-    {"persistentVolumeClaim", "ephemeral", "iscsi", "rbd"}
-    | {
-        "awsElasticBlockStore",
-        "azureDisk",
-        "azureFile",
-        "cinder",
-        "gcePersistentDisk",
-        "portworxVolume",
-        "vsphereVolume",
-    }
-)
 _LABELS = {
     "scheduling.x-k8s.io/pod-group": "a PodGroup",
     "pod-group.scheduling.sigs.k8s.io/name": "a PodGroup",
@@ -44,10 +31,6 @@ def find_unsupported(pod: wire.Pod, needs: Needs) -> Unsupported | None:
         return Unsupported("a resource claim (spec.resourceClaims)")
     if spec.scheduling_group or spec.workload_ref:
         return Unsupported(f"a PodGroup (spec.{'schedulingGroup' if spec.scheduling_group else 'workloadRef'})")
-    for volume in spec.volumes:
-        for source in volume:
-            if source in _VOLUMES and bytes(volume[source]) != b"null":
-                return Unsupported(f"a volume of the kind {source}")
     for marks, features, place in ((labels, _LABELS, "label"), (pod.metadata.annotations, _ANNOTATIONS, "annotation")):
         for key, feature in features.items():
             if key in marks:

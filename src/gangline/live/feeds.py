@@ -7,7 +7,8 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.objects import JOB, KINDS, POD, QUEUE, Kind, unreadable_pod
+from gangline.formats.kinds import JOB, KINDS, POD, QUEUE, Kind
+from gangline.formats.objects import unreadable_pod
 from gangline.live.api import NO_ANSWER, Api, ApiError
 from gangline.live.logs import log
 from gangline.live.mirror import Mirror

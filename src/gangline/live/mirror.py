@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger import Ledger
 from gangline.formats import wire
-from gangline.formats.objects import pod_path
+from gangline.formats.kinds import pod_path
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.pods import FIELD_MANAGER, Pod

@@ -6,6 +6,7 @@ from gangline.model.nodes import Node
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
 from gangline.model.selectors import Labels, Selector
+from gangline.model.volumes import StorageObject
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -35,4 +36,4 @@ class DisruptionBudget(Struct, frozen=True):
     disrupted: frozenset[str] = frozenset()  # pods that `allowed` has been lowered for already
 
 
-ClusterObject = Node | Pod | Namespace | Job | Queue | DisruptionBudget
+ClusterObject = Node | Pod | Namespace | Job | Queue | DisruptionBudget | StorageObject

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Pod, Terms
+from gangline.model.pods import GangId, Pod, Protection, Terms
 
 
 class Minimum(Struct, frozen=True):
@@ -25,6 +25,7 @@ class Gang(Struct, frozen=True):
     leaving: tuple[Pod, ...]  # members that are terminating
     ready: tuple[Pod, ...]  # waiting members that the pass may place, those it should prefer first
     barred: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
+    shield: Protection  # of its running members: one that only waits cannot protect them
 
     @property
     def part_bound(self) -> bool:

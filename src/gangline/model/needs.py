@@ -5,6 +5,7 @@ from msgspec import Struct
 from gangline.model.nodes import Toleration
 from gangline.model.resources import Requests
 from gangline.model.selectors import NodeTerm, PodSelector, Selector
+from gangline.model.volumes import Disk
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -38,6 +39,7 @@ class Needs(Struct, frozen=True, cache_hash=True):
     node_selector: Selector = ()
     node_terms: tuple[NodeTerm, ...] | None = None  # any one must match; None asks for nothing
     ports: tuple[HostPort, ...] = ()
+    disks: tuple[Disk, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()

@@ -1,11 +1,13 @@
 """What a pass decides."""
 
+from collections.abc import Container
 from enum import StrEnum
 
 from msgspec import Struct
 
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Objection, Reason
+from gangline.model.volumes import Volume, VolumeClaim
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -42,11 +44,23 @@ class Incomplete(Struct, frozen=True):
     evicted_at: float | None  # None if it is protected, or may just be finishing
 
 
+class VolumeChoice(Struct, frozen=True):
+    """How a claim that waits for its first pod is to get a volume."""
+
+    claim: VolumeClaim
+    node: str
+    volume: Volume | None  # None: one is provisioned for that node
+
+
 class Restraints(Struct, frozen=True):
     """What a live scheduler has learnt that no object shows."""
 
     takers: frozenset[GangId] = frozenset()  # gangs for which nobody is to be evicted
     victims: frozenset[str] = frozenset()  # pods whose deletion the server refuses
+    nodes: frozenset[str] = frozenset()  # those whose kubelet keeps rejecting pods
+    binding: Container[str] = ()  # pods that count as bound, though their binds are still on their way
+    evicted_lately: int = 0  # pods, in the last minute
+    only: frozenset[GangId] | None = None  # the takers that the cap on evictions leaves; None is all
 
 
 class Plan(Struct, frozen=True):
@@ -56,5 +70,13 @@ class Plan(Struct, frozen=True):
     waiting: tuple[Waiting, ...]
     evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is lawful when its time comes
     incomplete: tuple[Incomplete, ...] = ()
+    volumes: tuple[VolumeChoice, ...] = ()  # to be settled before their pods' gangs bind
     shapes: int = 0
+    in_the_way: frozenset[GangId] = frozenset()  # gangs that would be evicted if their binds had arrived
+    parked: int = 0  # gangs that were not tried; in `waiting` only if there is something new to say
     expires: float | None = None  # when the plan could differ although no object has changed
+
+    @property
+    def deeds(self) -> tuple[object, ...]:
+        """What it would have done, leaving aside what it says."""
+        return self.binds, self.nominations, self.evictions, self.volumes

@@ -6,8 +6,9 @@ from enum import Enum, IntEnum, auto
 from msgspec import Struct
 
 from gangline.model.needs import Needs
-from gangline.model.reasons import Invalid, Unsupported
+from gangline.model.reasons import Flaw
 from gangline.model.selectors import Labels
+from gangline.model.volumes import Device, Mount
 
 # The name under which the API server records the fields that we write.
 FIELD_MANAGER = "gangline"
@@ -23,6 +24,7 @@ class Phase(Enum):
 
 class Protection(IntEnum):
     NONE = 0
+    OUTSIDE = auto()  # a member runs outside the pool
     SYSTEM = auto()  # a DaemonSet's pod, a mirror pod or a system-critical one
     NOT_PREEMPTIBLE = auto()
 
@@ -81,7 +83,9 @@ class Pod(Struct, frozen=True, gc=False):
     gates: tuple[str, ...] = ()
     nominated: str = ""
     nominated_by: str = ""  # the field's manager; kubectl leaves that out of its output
-    flaw: Invalid | Unsupported | None = None
+    flaw: Flaw | None = None
+    mounts: tuple[Mount, ...] = ()
+    devices: tuple[Device, ...] = ()  # those that it names itself, with no claim
 
     @property
     def occupies(self) -> bool:

@@ -11,14 +11,24 @@ from gangline.model.resources import Requests
 class CauseKind(IntEnum):
     """What can keep a pod off a node, in the order that explanations list them."""
 
+    POOL = auto()
     CORDON = auto()
     TAINT = auto()
     NODE_SELECTOR = auto()
     NODE_AFFINITY = auto()
+    CLAIM = auto()
+    VOLUME_AFFINITY = auto()
+    VOLUME_ZONE = auto()
+    NO_VOLUME = auto()
     NOT_OFFERED = auto()
     TOO_SMALL = auto()
     IN_USE = auto()
     HOST_PORT = auto()
+    DISK = auto()
+    CLAIM_IN_USE = auto()
+    VOLUME_LIMIT = auto()
+    VOLUMES_TAKEN = auto()
+    SHARED_CLAIM = auto()
     MISSING_LABEL = auto()
     SPREAD = auto()
     POD_AFFINITY = auto()
@@ -66,6 +76,21 @@ class Shortage(Struct, frozen=True):
     free: int
 
 
+class ClaimTrouble(Enum):
+    MISSING = auto()
+    NOT_ITS_OWN = auto()  # an ephemeral volume's claim that another owns
+    DELETED = auto()
+    LOST = auto()
+    UNBOUND = auto()  # and does not wait for a pod
+
+
+class BlockedClaim(Struct, frozen=True):
+    """A claim that keeps its pod off every node."""
+
+    claim: str
+    trouble: ClaimTrouble
+
+
 class Reason(Struct, frozen=True):
     @property
     def code(self) -> str:
@@ -81,6 +106,7 @@ class Unschedulable(Reason, frozen=True):
     shortages: tuple[Shortage, ...] = ()
     shared_rules: tuple[Cause, ...] = ()
     spares: bool = False  # the gang has its minimum; these are members above it
+    blocked: BlockedClaim | None = None  # no further node would help
 
 
 class SearchBudgetSpent(Reason, frozen=True):
@@ -143,10 +169,23 @@ class Unsupported(Reason, frozen=True):
     member: str = ""
 
 
+class SchedulerError(Reason, frozen=True):
+    """Carrying out the plan for it has failed, and it backs off."""
+
+    problem: str
+    member: str = ""
+
+
+Flaw = Invalid | Unsupported | SchedulerError
+
+
 class ObjectionKind(IntEnum):
     NONE = 0  # they could be evicted, but that would not be enough
     NEVER_PREEMPTS = auto()
+    WOULD_LOSE_ROOM = auto()
     PAUSED = auto()
+    RATIONED = auto()
+    DELAYED = auto()
     TAKER_ABOVE_SHARE = auto()
     NOTHING_GOVERNED = auto()
     WITHIN_QUOTA = auto()
@@ -159,6 +198,7 @@ class ObjectionKind(IntEnum):
     MIN_RUNTIME = auto()
     NOT_PREEMPTIBLE = auto()
     SYSTEM = auto()
+    OUTSIDE = auto()
     DISRUPTION_BUDGET = auto()
     DELETE_REFUSED = auto()
     OTHER_SCHEDULER = auto()

@@ -2,11 +2,14 @@
 
 from msgspec import Struct
 
+from gangline.model.selectors import Selector
+
 DEFAULT_SCHEDULER_NAME = "gangline"
 
 
 class Settings(Struct, frozen=True):
     scheduler_names: frozenset[str] = frozenset({DEFAULT_SCHEDULER_NAME})
+    pool: Selector = ()  # the nodes to manage
     batching: bool = True
     gpu_resources: tuple[str, ...] = ("*/gpu", "nvidia.com/gpu.*", "nvidia.com/mig-*", "gpu.intel.com/i915")
     topology: tuple[str, ...] = ()
@@ -14,3 +17,8 @@ class Settings(Struct, frozen=True):
     stuck_after: float = 300.0
     repair_timeout: float = 300.0
     hard_disruption_budgets: bool = False
+    pause_evictions: bool = False
+    max_evictions_per_minute: int | None = None
+    eviction_delay: float = 0.0
+    resync_every: float = 300.0
+    stall_after: float = 120.0

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import yaml
 
 from gangline.formats.errors import InputError
-from gangline.formats.objects import NODE, QUEUE
+from gangline.formats.kinds import NODE, QUEUE
 from gangline.formats.queue_crd import queue_crd
 from gangline.live.api import Api, ApiError, connect
 from gangline.live.credentials import CredentialSource

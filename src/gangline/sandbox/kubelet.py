@@ -13,7 +13,8 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.objects import NODE, POD, pod_path, read_node, read_pod
+from gangline.formats.kinds import NODE, POD, pod_path
+from gangline.formats.objects import read_node, read_pod
 from gangline.formats.quantities import format_time, parse_duration
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import log

@@ -1,14 +1,13 @@
 """Required pod anti-affinity, in both directions: a pod's own terms, and those of pods that select it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.rules import Blockers, DomainLimit, Limit, PodConstraint, Subject, closed
-from gangline.engine.state.arrays import PLENTY, Ints, Mask
+from gangline.engine.rules import Blockers, Limit, PodConstraint, Stock, Subject, closed
+from gangline.engine.state.arrays import PLENTY, Ints
 from gangline.engine.state.probes import Probe
 from gangline.engine.state.view import Mark, View
 from gangline.model.needs import Needs
@@ -25,19 +24,6 @@ class Carried(Struct, frozen=True, cache_hash=True):
     """The mark of the pods that have the term."""
 
     probe: Repulsion
-
-
-@dataclass(slots=True, kw_only=True)
-class OnePerDomain(DomainLimit):
-    def open(self) -> Mask:
-        empty: Mask = self.counts == 0
-        empty[0] = True
-        return empty
-
-    def ceilings(self, capacity: Ints) -> Ints:
-        ceilings: Ints = np.minimum(capacity, self.counts == 0)
-        ceilings[0] = capacity[0]
-        return ceilings
 
 
 class AntiAffinity(PodConstraint, frozen=True):
@@ -80,7 +66,7 @@ class AntiAffinity(PodConstraint, frozen=True):
             if blockers.domains is None:
                 yield Limit(cause, room[codes], name=probe, exclusive=True, blockers=blockers)
             else:
-                yield OnePerDomain(cause, room[codes], name=probe, blockers=blockers, domains=codes, counts=taken)
+                yield Stock.of(cause, codes, room, probe, blockers)
 
 
 def _taken(view: View, key: str, marks: list[Mark]) -> tuple[Ints, Ints, Blockers]:

@@ -1,5 +1,6 @@
 """The sets of victims that remove some obstacles: what closes one node to a shape, or what breaks a queue's cap."""
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from gangline.engine.draft import Seat
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.search import Budget
-from gangline.engine.rules import Blockers, Limit
+from gangline.engine.rules import Blockers, Limit, Slot
 from gangline.engine.shapes import Shape
-from gangline.engine.state.view import View
+from gangline.engine.state.view import Mark, View
 from gangline.model.reasons import CapKind, OverLimit
 
 Cover = tuple[Victim, ...]
@@ -37,7 +38,9 @@ def obstacles_at(view: View, shape: Shape, limits: list[Limit], row: int) -> lis
         if not limit.room[row]:
             if limit.blockers is None:
                 return None
-            if limit.blockers.marks:
+            if limit.blockers.pool is not None:
+                obstacles.append(_pooled(view, limit.blockers, row))
+            elif limit.blockers.marks:
                 obstacles.append(_marked(view, limit.blockers, row))
     return obstacles
 
@@ -168,3 +171,23 @@ def _marked(view: View, blockers: Blockers, row: int) -> Obstacle:
     return Obstacle(
         amount, list(counts), lambda seat: len(seat.shape.footprint.marks & blockers.marks) * (seat.row in counts)
     )
+
+
+def _pooled(view: View, blockers: Blockers, row: int) -> Obstacle:
+    """A place that several pods share is freed only by all of them, so each counts for its part of it."""
+    domains, by_row = blockers.domains, view.pools.get(blockers.pool, {})
+    assert blockers.excess is not None
+    rows = {row} if domains is None else {other for other in by_row if domains[other] == domains[row]}
+    sharers = {mark: pods for mark, pods in by_row.get(row, {}).items() if isinstance(mark, Slot) and mark.name}
+    whole = math.lcm(*sharers.values())
+
+    def part(mark: Mark) -> int:
+        if isinstance(mark, Slot):
+            return whole // sharers.get(mark, 1) if mark.name else whole * mark.count
+        return whole
+
+    def share_of(seat: Seat) -> int:
+        marks = by_row.get(seat.row, {}).keys() & seat.shape.footprint.marks if seat.row in rows else ()
+        return sum(part(mark) for mark in marks if mark not in blockers.marks)
+
+    return Obstacle(whole * int(blockers.excess[row if domains is None else domains[row]]), list(rows), share_of)

@@ -27,8 +27,10 @@ def objections_to_evicting(toll: Toll, groups: Sequence[Group]) -> tuple[tuple[O
                 verdicts |= {s.pod.key: objection for s in victim.seats if s.row == row and s.stage is Stage.RUN}
     counts = Counter(verdicts.values())
     # Work that is young ages pod by pod; the soonest time is the one to tell.
-    for young in sorted((objection for objection in counts if objection.until), reverse=True):
-        soonest = min(other for other in counts if other.until and other.subject == young.subject)
+    for young in sorted(
+        (objection for objection in counts if objection.kind is ObjectionKind.MIN_RUNTIME), reverse=True
+    ):
+        soonest = min(other for other in counts if other.kind is young.kind and other.subject == young.subject)
         if soonest != young:
             counts[soonest] += counts.pop(young)
     return tuple(sorted(((_with_figures(toll, objection), count) for objection, count in counts.items())))

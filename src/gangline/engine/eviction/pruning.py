@@ -55,7 +55,9 @@ class _Gauge:
         firm = [limit for limit in limits if limit.eased_by is None]
         self._room = room_under(firm, allowed_room(self._view.nodes, group.shape))
         self._slack = int(self._room.sum()) - len(group.members)
-        self._blockers = [(x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None]
+        self._blockers = [
+            (x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None and x.blockers.pool is None
+        ]
 
     def would_fall_short(self, victim: Victim) -> bool:
         returning: dict[int, dict[str, int]] = {}

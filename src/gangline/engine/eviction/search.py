@@ -21,15 +21,16 @@ from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import limits_on
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.queues.rights import is_beyond_help
 from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, Mask
 from gangline.engine.transaction import Stage
-from gangline.model.reasons import CapKind, OverLimit
 
 _STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
 _BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
+_SHUNNED = 10**9
 _UNPRICED: Price = (-1, False, Harm())
 
 # Nodes by their last known price, then by name. It is kept from one like gang to the next, and checked on use.
@@ -50,7 +51,7 @@ class VictimSearch:
 
     def run(self, hints: dict[Group, Ints]) -> Outcome:
         claim = self._toll.claim
-        if any(map(_is_beyond_help, claim.excesses())) or not self._toll.has_anyone_to_ask():
+        if any(map(is_beyond_help, claim.excesses())) or not self._toll.has_anyone_to_ask():
             return Outcome.REFUSED
         anywhere = {group: big_enough(self._ledger, group.shape) for group in self._groups}
         if not all(mask.any() for mask in anywhere.values()):
@@ -123,7 +124,7 @@ class VictimSearch:
             cover = min(options, key=self._toll.price, default=None)
             if cover is None:
                 continue
-            entry = self._toll.price(cover), rank, row
+            entry = self._price(cover, row), rank, row
             if nodes and nodes[0] < entry:
                 heapq.heappush(nodes, entry)
             elif self._open(shape, cover, row):
@@ -178,7 +179,7 @@ class VictimSearch:
                 if self._budget.steps <= 0:
                     return
                 for cover in self._covers(group.shape, limits, row, True, self._budget):
-                    yield self._toll.price(cover), int(ranks[row]), row, group, cover
+                    yield self._price(cover, row), int(ranks[row]), row, group, cover
 
     def _covers(self, shape: Shape, limits: list[Limit], row: int, hopeful: bool, budget: Budget) -> Iterator[Cover]:
         obstacles = obstacles_at(self._ledger.later, shape, limits, row)
@@ -186,6 +187,11 @@ class VictimSearch:
             yield from covers(obstacles, self._toll, hopeful, budget)
         elif obstacles is not None:
             yield ()
+
+    def _price(self, cover: Cover, row: int) -> Price:
+        """Victims would most likely go in vain on a node whose kubelet rejects pods."""
+        price, nodes = self._toll.price(cover), self._ledger.nodes
+        return (price[0] + _SHUNNED, *price[1:]) if nodes.names[row] in nodes.shunned else price
 
     def _cap_covers(self, budget: Budget) -> Iterator[Cover]:
         obstacles = [obstacle_of(excess, self._toll) for excess in self._toll.claim.excesses(self._toll.losses)]
@@ -244,7 +250,3 @@ class VictimSearch:
         with self._transaction.savepoint():
             search = Search(self._placer, self._groups, all_of(self._groups), self._budget)
             return search.spots() if search.run(as_hints(spots, self._ledger.nodes.size)) is Outcome.PLACED else []
-
-
-def _is_beyond_help(excess: OverLimit) -> bool:
-    return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)

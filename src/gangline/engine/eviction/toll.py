@@ -10,18 +10,18 @@ from gangline.engine.queues.rights import Claim
 from gangline.engine.queues.tree import Account
 from gangline.model.pods import GangId
 from gangline.model.reasons import Objection, ObjectionKind
-from gangline.model.resources import PODS, Requests
+from gangline.model.resources import Requests
 
 # Disruptions beyond a budget; whether it preempts work within its quota, which would come back and reclaim; the harm.
 Price = tuple[int, bool, Harm]
 
 
 class Toll:
-    def __init__(self, victims: Victims, claim: Claim, may_evict: bool) -> None:
+    def __init__(self, victims: Victims, claim: Claim) -> None:
         self.victims, self.claim = victims, claim
         self.taken: dict[Victim, None] = {}
         self.losses = Losses()
-        self._may_evict = may_evict
+        self._bar = victims.bar_on(claim.gang)
         self._of_gang: dict[GangId, list[Victim]] = {}
         self._gone: set[str] = set()  # pods
         self._disruptions: Counter[str] = Counter()
@@ -29,11 +29,7 @@ class Toll:
 
     def has_anyone_to_ask(self) -> bool:
         """A look at the books alone, which spares most refused gangs the look at every node."""
-        return bool(self.victims.draft.foreign_holds) or any(
-            use.get(PODS) and not all(self._by_law(leaf, priority, size) for size in (((PODS, 1),), _least(use)))
-            for leaf in self.claim.books.leaves
-            for priority, use in leaf.use_by_priority.items()
-        )
+        return bool(self.victims.draft.foreign_holds) or any(self.claim.givers())
 
     def objection_to(self, victim: Victim) -> Objection | None:
         """What rules it out whoever else goes."""
@@ -45,13 +41,10 @@ class Toll:
             return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
         if not victim.is_hold and not claim.gang.terms.may_evict:
             return Objection(ObjectionKind.NEVER_PREEMPTS)
-        if victim.evicts and not self._may_evict:
-            return Objection(ObjectionKind.PAUSED)
         if self.victims.is_undeletable(victim):
             return Objection(ObjectionKind.DELETE_REFUSED)
-        return (
-            self._by_law(victim.leaf, gang.priority, victim.size) or victim.protected_by or self._broken_budget(victim)
-        )
+        lasting = self._by_law(victim.leaf, gang.priority, victim.size) or victim.protected_by
+        return lasting or self._broken_budget(victim) or (self._bar if victim.evicts else None)
 
     def remaining(self, victim: Victim) -> Iterable[Seat]:
         """Its pods that no other victim has taken away already."""
@@ -153,8 +146,3 @@ class Toll:
         counts, left = Counter(alone.budgets) if alone else self._disruptions, self.victims.disruptions_left
         broken = min((key for key, count in counts.items() if count > max(left[key], 0)), default=None)
         return Objection(ObjectionKind.DISRUPTION_BUDGET, broken) if broken else None
-
-
-def _least(use: dict[str, int]) -> Requests:
-    """Smaller than any victim that uses the same resources, and so at least as lawful."""
-    return tuple(sorted((resource, 1) for resource, amount in use.items() if amount))

@@ -20,7 +20,11 @@ from gangline.model.reasons import Objection, ObjectionKind
 from gangline.model.resources import Requests, add_to
 from gangline.model.selectors import matches
 
-_PROTECTIONS = {Protection.SYSTEM: ObjectionKind.SYSTEM, Protection.NOT_PREEMPTIBLE: ObjectionKind.NOT_PREEMPTIBLE}
+_PROTECTIONS = {
+    Protection.OUTSIDE: ObjectionKind.OUTSIDE,
+    Protection.SYSTEM: ObjectionKind.SYSTEM,
+    Protection.NOT_PREEMPTIBLE: ObjectionKind.NOT_PREEMPTIBLE,
+}
 
 
 class Harm(NamedTuple):
@@ -71,7 +75,7 @@ class Victims:
         self.draft, self.restraints = draft, restraints
         self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.ledger.budgets.items()})
         self.expires = math.inf  # when the first protection that was met runs out
-        self._ledger, self._now = draft.ledger, now
+        self._ledger, self.now = draft.ledger, now
         self._of_gang: dict[GangId, tuple[int, dict[int, list[Victim]]]] = {}
         self._roles: dict[tuple[GangId, int], Counter[str]] = {}
         self._foreign: dict[Seat, Victim] = {}
@@ -102,6 +106,28 @@ class Victims:
         """Of a victim that has both running pods and pods that this pass has placed: the latter alone."""
         planned = [seat for seat in victim.seats if seat.stage is not Stage.RUN]
         return self._victim(victim.gang, planned, False, None) if victim.gang and victim.evicts and planned else None
+
+    def bar_on(self, gang: Gang) -> Objection | None:
+        """Why no running pod may be evicted for this gang just now, whatever its rights."""
+        settings = self._ledger.settings
+        if bar := self.bar_on_all(gang.id):
+            return bar
+        if settings.eviction_delay and gang.ready:
+            # It has waited for room since it has had the members that it needs.
+            created = sorted(min(pod.created, self.now) for pod in gang.ready)[: max(gang.missing.total, 1)]
+            if (until := created[-1] + settings.eviction_delay) > self.now:
+                self.expires = min(self.expires, until)
+                return Objection(ObjectionKind.DELAYED, until=until)
+        return None
+
+    def bar_on_all(self, taker: GangId) -> Objection | None:
+        """The bars that keep an incomplete gang on its nodes as well."""
+        if self._ledger.settings.pause_evictions:
+            return Objection(ObjectionKind.PAUSED)
+        if taker in self.restraints.takers:
+            return Objection(ObjectionKind.WOULD_LOSE_ROOM)
+        is_rationed = self.restraints.only is not None and taker not in self.restraints.only
+        return Objection(ObjectionKind.RATIONED) if is_rationed else None
 
     def is_undeletable(self, victim: Victim) -> bool:
         return bool(self.restraints.victims) and any(seat.pod.key in self.restraints.victims for seat in victim.seats)
@@ -134,7 +160,7 @@ class Victims:
         running = [seat for seat in seats if seat.stage is Stage.RUN]
         bound = [seat for seat in seats if seat.stage is Stage.BIND]
         held = seats[len(running) + len(bound) :]
-        shield = self._protection(gang) if running or bound else None
+        shield = self._protection(gang, bound) if running or bound else None
         parts = [(seats, False)] if running else []
         # What is planned toward a minimum is of no use in part. Without it, a gang bound in part is as it was.
         is_starting = bool(gang.ready and (gang.missing.total if running or not gang.running else gang.floor.total))
@@ -174,22 +200,22 @@ class Victims:
         # An eviction that we began before a restart is finished, in preference to beginning another.
         if all(pod.condemned for pod in running):
             return Harm(pods=len(running))
-        seconds = [max(self._now - max(pod.started, gang.terms.checkpointed), 0) for pod in running]
+        seconds = [max(self.now - max(pod.started, gang.terms.checkpointed), 0) for pod in running]
         work = sum(
             lost * gpus_in(pod.needs.requests, self._ledger.nodes) for pod, lost in zip(running, seconds, strict=True)
         )
         return Harm(gang.priority, not is_spare, work, len(running), sum(seconds))
 
-    def _protection(self, gang: Gang) -> Objection | None:
+    def _protection(self, gang: Gang, bound: list[Seat]) -> Objection | None:
         leaf = self.draft.books.leaf_of(gang.queue)
-        if gang.terms.protection:
-            return Objection(_PROTECTIONS[gang.terms.protection])
+        if protection := max([gang.shield, *(seat.pod.terms.protection for seat in bound)]):
+            return Objection(_PROTECTIONS[protection])
         if leaf.name != gang.queue:
             return Objection(ObjectionKind.QUEUE_GONE, gang.queue)
         if min_runtime := leaf.min_runtime:
             # It is as old as its minimum, so that neither spares nor their absence keep it young.
-            starts = sorted(min(pod.started, self._now) for pod in gang.running)[: max(gang.floor.total, 1)]
-            if (until := (starts[-1] if starts else self._now) + min_runtime) > self._now:
+            starts = sorted(min(pod.started, self.now) for pod in gang.running)[: max(gang.floor.total, 1)]
+            if (until := (starts[-1] if starts else self.now) + min_runtime) > self.now:
                 self.expires = min(self.expires, until)
                 return Objection(ObjectionKind.MIN_RUNTIME, leaf.name, until=until)
         return None

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from gangline.engine.ledger import Ledger
-from gangline.engine.placement.groups import group_members
-from gangline.engine.queues.demand import free_in, waiting_demand
+from gangline.engine.queues.demand import free_in
+from gangline.engine.queues.lots import Lots
 from gangline.engine.queues.shares import Bid, divide
 from gangline.engine.queues.tree import Account, Tree
 from gangline.model.gangs import Gang
 from gangline.model.pods import Protection
-from gangline.model.reasons import QueueForbidden, QueueNotFound, QueueSuspended, Reason, WaitingForMembers
+from gangline.model.reasons import QueueForbidden, QueueNotFound, QueueSuspended, Reason
 from gangline.model.resources import CPU, MEMORY, add_to, is_device
 
 
 class Books:
-    def __init__(self, ledger: Ledger, with_shares: bool = False) -> None:
+    def __init__(self, ledger: Ledger, lots: Lots, with_shares: bool = False) -> None:
         self._ledger = ledger
         offered = (r for r, amounts in ledger.nodes.allocatable.items() if is_device(r) and amounts.any())
         self._basics = tuple(sorted({CPU, MEMORY, *offered}))
@@ -33,7 +33,7 @@ class Books:
             r: free_in(ledger.later, r) + sum(a.use.get(r, 0) for a in self.tree.roots) for r in reserved
         }
         if self.is_shared or with_shares:
-            self._count_demand()
+            self._count_demand(lots)
             self._divide(self.tree.roots, self.capacity)
 
     @cached_property
@@ -91,18 +91,18 @@ class Books:
         """They count as demand, since their controllers will bring them back. The stuck ones count as use."""
         ledger = self._ledger
         for pod in filter(ledger.is_ours, map(ledger.pods.__getitem__, ledger.terminating)):
+            if pod.node in ledger.roster.outside:
+                continue
             leaf = self.leaf_of(ledger.roster.queue_of(pod))
             if ledger.is_stuck(pod.key):
                 self.charge(leaf, pod.priority, Protection.NONE, pod.needs.requests)
             else:
                 add_to(leaf.demand, pod.needs.requests)
 
-    def _count_demand(self) -> None:
-        for gang in self._ledger.roster.waiting.values():
-            if not self.refusal(gang):
-                gathering = [pod for b in gang.barred if isinstance(b.reason, WaitingForMembers) for pod in b.pods]
-                groups = group_members(self._ledger, gang.ready or gathering)
-                add_to(self.leaf_of(gang.queue).demand, waiting_demand(self._ledger, groups, gang.missing).items())
+    def _count_demand(self, lots: Lots) -> None:
+        for lot in lots.all.values():
+            if not self.refusal(lot.sample):
+                add_to(self.leaf_of(lot.sample.queue).demand, lots.demand_of(lot).items(), len(lot.gangs))
         for account in reversed(list(self.tree.walk())):
             if not account.children:
                 add_to(account.demand, account.use.items())

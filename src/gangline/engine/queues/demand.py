@@ -53,6 +53,6 @@ def _on_the_empty_cluster(ledger: Ledger, group: Group) -> Want:
 def _schedulable(nodes: NodeTable) -> Mask:
     def compute() -> Mask:
         is_down = nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
-        return nodes.present & (nodes.cordons().codes < 1) & ~is_down
+        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down
 
     return nodes.remember("schedulable", compute)

@@ -17,9 +17,10 @@ from gangline.model.gangs import Gang
 from gangline.model.pods import Protection
 from gangline.model.queues import Amounts
 from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit
-from gangline.model.resources import Requests, add_to
+from gangline.model.resources import PODS, Requests, add_to
 
 NO_LOSSES = Losses()
+_SLOT: Requests = ((PODS, 1),)
 
 
 class Ground(Enum):
@@ -49,7 +50,7 @@ class Claim:
         is_protected = self.gang.terms.protection is Protection.NOT_PREEMPTIBLE
         for account in self.leaf.path:
             for resource in account.governed if is_protected and account.has_quotas else ():
-                quota, asked = account.quota.get(resource, 0), self.ask.get(resource, 0)
+                quota, asked = account.quota.get(resource, 0), self._newly_protected.get(resource, 0)
                 if asked > (left := quota - account.protected_use.get(resource, 0)) and asked:
                     yield OverLimit(CapKind.PROTECTED_QUOTA, account.name, resource, asked, left, quota)
         for account in self.leaf.path:
@@ -70,6 +71,14 @@ class Claim:
                     yield OverLimit(
                         CapKind.RESERVE, self.books.reservers(resource), resource, asked, asked - after + total, idle
                     )
+
+    @cached_property
+    def _newly_protected(self) -> Amounts:
+        """Once a protected member is bound, it protects those that run already."""
+        total = dict(self.ask)
+        for pod in self.gang.running if self.gang.shield is not Protection.NOT_PREEMPTIBLE else ():
+            add_to(total, pod.needs.requests)
+        return total
 
     @cached_property
     def is_within_quota(self) -> bool:
@@ -106,11 +115,27 @@ class Claim:
         losses.add(leaf, priority, size, +1)
         return self.objection_to(losses, hopeful=True, is_final=False)
 
+    def givers(self) -> Iterator[Account]:
+        """The leaves that the law could let it take something from, by the books alone."""
+        leaves = [self.leaf]
+        for side in self.leaf.path:
+            siblings = side.path[1].children if len(side.path) > 1 else self.books.tree.roots
+            others = [account for account in siblings if account is not side]
+            # Its ground is the same against all of these, so having none spares the look at each.
+            if others and self.ground(self._sides_at(side, others[0]), NO_LOSSES, hopeful=True):
+                leaves += (account for account in self.books.tree.walk(others) if not account.children)
+        for leaf in leaves:
+            ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
+            if not all(self.objection_to_one(leaf, p, size) for p, use in ranks for size in (_SLOT, _least(use))):
+                yield leaf
+
+    def _sides_at(self, ours: Account, theirs: Account) -> Sides:
+        return Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
+
     def sides(self, giver: Account) -> Sides:
         if giver not in self._sides:
             pairs = zip(reversed(self.leaf.path), reversed(giver.path), strict=False)
-            ours, theirs = next(pair for pair in pairs if pair[0] is not pair[1])
-            self._sides[giver] = Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
+            self._sides[giver] = self._sides_at(*next(pair for pair in pairs if pair[0] is not pair[1]))
         return self._sides[giver]
 
     def ground(self, sides: Sides, losses: Losses, hopeful: bool) -> Ground | None:
@@ -232,6 +257,16 @@ def most_within_caps(books: Books, gang: Gang, each: Amounts, count: int) -> int
         return any(Claim(books, gang, {resource: amount * members for resource, amount in each.items()}).excesses())
 
     return bisect_left(range(1, count + 1), True, key=is_too_many) if books.is_shared else count
+
+
+def is_beyond_help(excess: OverLimit) -> bool:
+    """Whether it stands whoever is evicted."""
+    return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)
+
+
+def _least(use: Amounts) -> Requests:
+    """Smaller than any victim that uses the same resources, and so at least as lawful."""
+    return tuple(sorted((resource, 1) for resource, amount in use.items() if amount))
 
 
 def _figures(kind: ObjectionKind, account: Account, resource: str, use: int) -> Objection:

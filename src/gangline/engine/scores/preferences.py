@@ -23,6 +23,18 @@ _TAINT_POINTS = 150
 _SPREAD_POINTS = 100
 # A node outside every domain would otherwise always look the emptiest.
 _OUTSIDE_SPREAD_POINTS = 10**9
+_SHUNNED_POINTS = 10**12
+
+
+class Rejections(Preference, frozen=True):
+    """No wish of a pod's outweighs a kubelet that would fail it."""
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self:
+        return cls()
+
+    def points(self, nodes: NodeTable) -> Ints | None:
+        return nodes.named(nodes.shunned) * np.int64(-_SHUNNED_POINTS) if nodes.shunned else None
 
 
 class SoftTaints(Preference, frozen=True):

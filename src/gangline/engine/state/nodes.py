@@ -4,7 +4,7 @@ A row belongs to a node's name, for as long as the node exists or a pod is bound
 and value codes depend on the order of events, so nothing may break a tie by them: use `name_ranks`.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
@@ -13,9 +13,11 @@ import numpy as np
 
 from gangline.engine.state.arrays import Ints, Mask, grown
 from gangline.engine.state.memo import Memo
+from gangline.engine.state.supply import Supply
 from gangline.model.nodes import Node, Taint
 from gangline.model.selectors import NodeTerm, Operator, Requirement
 from gangline.model.settings import Settings
+from gangline.model.volumes import Reach
 
 T = TypeVar("T")
 Value = TypeVar("Value", bound=Hashable)
@@ -64,6 +66,9 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
+        self.supply = Supply()  # call `forget` after changing it
+        self.shunned: frozenset[str] = frozenset()
+        self._pool = settings.pool
         self._gpu_patterns = settings.gpu_resources
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
@@ -128,6 +133,20 @@ class NodeTable:
             mask &= _meeting(requirement, self._column("names", lambda node: node.name))
         return mask
 
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, bool)
+        mask[[self.row_of[name] for name in names if name in self.row_of]] = True
+        return mask
+
+    def in_pool(self) -> Mask:
+        return self.remember("pool", lambda: self.within((self._pool,)))
+
+    def within(self, reach: Reach) -> Mask:
+        mask = np.zeros(self.size, bool)
+        for selector in reach:
+            mask |= self.matching(NodeTerm(selector)) if selector else self.present
+        return mask
+
     def is_per_node(self, key: str) -> bool:
         """Whether no two nodes share a value of this label, so that its domains are single nodes."""
         return self.remember(("per node", key), lambda: bool((np.bincount(self.label(key).codes)[1:] <= 1).all()))
@@ -145,6 +164,14 @@ class NodeTable:
         value = compute()
         self._memo.put(key, value, self.size)
         return value
+
+    def shun(self, names: frozenset[str]) -> None:
+        if names != self.shunned:
+            self.shunned = names
+            self.forget()
+
+    def forget(self) -> None:
+        self._memo.clear()
 
     def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
         if key not in self._columns:

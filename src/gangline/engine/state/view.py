@@ -17,8 +17,15 @@ from gangline.engine.state.nodes import NodeTable
 from gangline.model.resources import Requests
 
 Key = TypeVar("Key")
+Part = TypeVar("Part")
 Mark = Hashable
 Counts = Mapping[int, int]  # pods by node row
+
+
+class Pooled(Struct, frozen=True, cache_hash=True):
+    """A mark of a family that a rule reads node by node, not knowing beforehand which of them are there."""
+
+    pool: Hashable
 
 
 class Footprint(Struct, frozen=True):
@@ -32,6 +39,8 @@ class View:
         # Sparse, and in Python integers: exact however far a node is over-committed.
         self.used: dict[str, dict[int, int]] = {}
         self.marks: dict[Mark, dict[int, int]] = {}
+        self.pools: dict[Hashable, dict[int, dict[Pooled, int]]] = {}  # then by row
+        self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
         self._free: dict[str, Ints] = {}
         self._touched: list[int] = []
         self._derived = Memo(batching)
@@ -43,6 +52,8 @@ class View:
             self._refresh_free(resource, counts)
         for mark in footprint.marks:
             _tally(self.marks, mark, counts, sign)
+            if isinstance(mark, Pooled):
+                self._pool(mark, counts, sign)
         self._touched += counts
         if len(self._touched) > 4 * self.nodes.size + 1024:
             self._forget_derived()
@@ -54,6 +65,13 @@ class View:
             self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
             self._refresh_free(resource, {row: 0})
         self._forget_derived()
+
+    def set_leftovers(self, node: str, counts: Mapping[str, int]) -> bool:
+        """Tells whether some have gone."""
+        before = {driver: by_node.pop(node) for driver, by_node in self.leftovers.items() if node in by_node}
+        for driver, count in counts.items():
+            self.leftovers.setdefault(driver, {})[node] = count
+        return any(counts.get(driver, 0) < count for driver, count in before.items())
 
     def free(self, resource: str) -> Ints:
         """Never negative. Do not write to it."""
@@ -93,6 +111,18 @@ class View:
         self._derived.put(key, (values, len(self._touched)), self.nodes.size)
         return values
 
+    def derive_by_row(self, key: Hashable, compute: Callable[[int], int]) -> Ints:
+        """As `derive`, for what no vector operation gives."""
+        every = np.arange(self.nodes.size)
+        return self.derive(key, lambda rows: np.fromiter(map(compute, every[rows].tolist()), np.int64))
+
+    def _pool(self, mark: Pooled, counts: Counts, sign: int) -> None:
+        by_row = self.pools.setdefault(mark.pool, {})
+        for row, count in counts.items():
+            _tally(by_row, row, {mark: count}, sign)
+        if not by_row:
+            del self.pools[mark.pool]
+
     def _refresh_free(self, resource: str, rows: Counts) -> None:
         if resource not in self._free:
             return
@@ -107,7 +137,7 @@ class View:
         self._derived.clear()
 
 
-def _tally(tallies: dict[Key, dict[int, int]], key: Key, counts: Counts, each: int) -> None:
+def _tally(tallies: dict[Key, dict[Part, int]], key: Key, counts: Mapping[Part, int], each: int) -> None:
     """Keeps no zeros, so that taking a pod off leaves no trace of it."""
     tally = tallies.setdefault(key, {})
     for row, count in counts.items():

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from itertools import groupby, islice
 
-from gangline.formats.objects import pod_path
+from gangline.formats.kinds import pod_path
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.brake import WINDOW_SECONDS, Brake
 from gangline.live.logs import log

@@ -8,7 +8,7 @@ import asyncio
 import time
 from http import HTTPStatus
 
-from gangline.formats.objects import pod_path
+from gangline.formats.kinds import pod_path
 from gangline.formats.quantities import format_time
 from gangline.formats.queue_messages import eviction_in_words
 from gangline.live.api import Api, ApiError, growing_delays

@@ -1,0 +1,82 @@
+"""Searches that were lost, each with all that it rested on. One may have cost its whole budget."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gangline.engine.eviction.victims import Victims
+from gangline.engine.parking.proofs import could_use
+from gangline.engine.placement.search import Outcome
+from gangline.engine.queues.rights import Claim
+from gangline.engine.queues.tree import Account
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints
+from gangline.engine.state.changes import Changes
+from gangline.engine.state.nodes import NodeTable
+
+
+@dataclass(slots=True)
+class _Refusal:
+    outcome: Outcome
+    shapes: Sequence[Shape]
+    circumstances: object
+    until: float  # when a protection that the search met runs out
+
+
+class Refusals:
+    """They hold only while the pass has freed nothing, which is for the caller to see to."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, _Refusal] = {}
+        self._earlier: dict[Hashable, _Refusal] = {}  # dropped, unless this pass asks for them
+        self._revisions: Counter[str] = Counter()  # of the running gangs of each queue
+        self._budgets = 0
+
+    def begin_pass(self, nodes: NodeTable, changes: Changes, freed: Ints) -> None:
+        kept = {} if changes.layout else self._kept
+        self._earlier = {key: refusal for key, refusal in kept.items() if not could_use(nodes, refusal.shapes, freed)}
+        self._kept = {}
+        self._revisions.update(changes.queues)
+        self._budgets += changes.budgets
+        if not self._earlier:
+            self._revisions.clear()
+
+    def recall(self, wanted: Hashable, victims: Victims, claims: Iterable[Claim]) -> Outcome | None:
+        refusal = self._kept.get(wanted) or self._earlier.get(wanted)
+        if refusal is None or victims.now >= refusal.until:
+            return None
+        if refusal.circumstances != self._circumstances(victims, refusal.shapes, claims):
+            return None
+        victims.expires = min(victims.expires, refusal.until)
+        self._kept[wanted] = refusal
+        return refusal.outcome
+
+    def keep(
+        self, wanted: Hashable, outcome: Outcome, shapes: Sequence[Shape], victims: Victims, claims: Iterable[Claim]
+    ) -> None:
+        self._kept[wanted] = _Refusal(outcome, shapes, self._circumstances(victims, shapes, claims), victims.expires)
+
+    def forget(self) -> None:
+        self._kept.clear()
+        self._earlier.clear()
+
+    def _circumstances(self, victims: Victims, shapes: Sequence[Shape], claims: Iterable[Claim]) -> object:
+        """What can help a gang with no pod leaving: company, and rights."""
+        draft, ledger = victims.draft, victims.draft.ledger
+        marks = {mark for shape in shapes for mark in shape.relies_on}
+        company = {mark: [dict(view.marks.get(mark, {})) for view in (ledger.now, ledger.later)] for mark in marks}
+        givers, accounts = set[Account](), set[Account]()
+        for claim in claims:
+            givers.update(claim.givers())
+            if givers or draft.foreign_holds or draft.books.has_caps or claim.gang.terms.protection:
+                accounts.update(draft.books.tree.walk() if draft.books.reservable else claim.leaf.path)
+        accounts.update(account for giver in givers for account in giver.path)
+        standings = {account.name: _standing(account) for account in accounts}
+        revisions = {queue: count for queue, count in self._revisions.items() if draft.books.leaf_of(queue) in givers}
+        victims_are = (revisions, self._budgets, victims.restraints.victims) if givers else None
+        return company, standings, draft.books.reservable, draft.foreign_holds, victims_are
+
+
+def _standing(account: Account) -> object:
+    by_priority = {priority: dict(use) for priority, use in account.use_by_priority.items()}
+    return dict(account.use), dict(account.protected_use), by_priority, account.share

@@ -1,0 +1,109 @@
+"""Storage, reduced to what scheduling reads."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from gangline.model.selectors import Labels, Selector
+
+ONE_POD = "ReadWriteOncePod"
+MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
+
+# Nodes whose labels match any of these selectors.
+Reach = tuple[Selector, ...]
+EVERYWHERE: Reach = ((),)
+
+
+class Device(Struct, frozen=True, order=True):
+    """What a node attaches. Several volumes can name the same one."""
+
+    driver: str
+    handle: str
+
+
+class Disk(Struct, frozen=True, order=True):
+    """A disk that a pod names itself, with no claim. Two pods on a node share one only if both just read it."""
+
+    name: str
+    read_only: bool
+
+
+class Mount(Struct, frozen=True, order=True):
+    claim: str  # namespace/name
+    is_ephemeral: bool = False
+
+
+class VolumeRequest(Struct, frozen=True, cache_hash=True):
+    """What a claim asks for. Like claims share the value."""
+
+    storage_class: str
+    size: int
+    modes: frozenset[str]
+    is_block: bool = False
+    attributes_class: str = ""
+    selector: Selector = ()
+
+
+class VolumeClaim(Struct, frozen=True):
+    key: str
+    uid: str
+    request: VolumeRequest
+    volume: str = ""
+    is_bound: bool = False
+    is_lost: bool = False
+    is_deleted: bool = False
+    controller: str = ""  # its UID
+    selected_node: str = ""  # where it is being provisioned
+
+
+class Volume(Struct, frozen=True):
+    key: str
+    storage_class: str
+    size: int
+    modes: frozenset[str]
+    labels: Labels
+    is_block: bool = False
+    attributes_class: str = ""
+    reach: Reach = EVERYWHERE
+    device: Device | None = None
+    claim: str = ""  # the key of the claim that it is bound or promised to
+    claim_uid: str = ""
+    is_available: bool = True
+    is_deleted: bool = False
+
+
+class StorageClass(Struct, frozen=True):
+    key: str
+    provisioner: str  # the driver; empty if its volumes are all made by hand
+    waits_for_pod: bool
+    reach: Reach = EVERYWHERE
+
+
+class StorageDriver(Struct, frozen=True):
+    key: str
+    reports_capacity: bool
+
+
+class StorageCapacity(Struct, frozen=True):
+    key: str
+    storage_class: str
+    reach: Reach
+    largest: int  # the largest volume that can be provisioned there
+
+
+class VolumeLimits(Struct, frozen=True):
+    """How many devices of each driver one node can attach."""
+
+    key: str
+    limits: Mapping[str, int]
+
+
+class Attachment(Struct, frozen=True):
+    key: str
+    node: str
+    driver: str
+    volume: str
+    is_stuck: bool = False  # detaching it has failed
+
+
+StorageObject = VolumeClaim | Volume | StorageClass | StorageDriver | StorageCapacity | VolumeLimits | Attachment

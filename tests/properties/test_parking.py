@@ -1,0 +1,69 @@
+"""No wake-up is missed: a long-lived engine plans as one that has just started, after every small change."""
+
+from random import Random
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.parking.parked import Parking
+from gangline.engine.scheduling_pass import decide
+from gangline.engine.settling import carry_out
+from gangline.engine.survey import survey
+from gangline.model.plans import Restraints
+from gangline.model.pods import Pod
+from gangline.model.settings import Settings
+from tests.support.builders import NOW
+from tests.support.planning import read
+from tests.support.random_clusters import RandomCluster
+from tests.support.storage import with_random_storage
+from tests.support.tiny_clusters import TinyCluster
+
+
+def world(kind, rng):
+    if kind == "queues":
+        return TinyCluster(rng).eventful()
+    manifests = RandomCluster(rng, spice=1 if kind == "constraints" else 0.2).whole(nodes=3, gangs=7)
+    return with_random_storage(rng, manifests) if kind == "storage" else manifests
+
+
+def change_something(rng, ledger, others, now):
+    running = [pod for pod in ledger.pods.values() if pod.occupies]
+    choice = rng.random()
+    if choice < 0.3 and running:
+        pod = rng.choice(running)
+        ledger.remove(Pod, pod.key) if pod.deleted or choice < 0.15 else ledger.put(replace(pod, deleted=now))
+    elif choice < 0.4:
+        item = rng.choice(list(ledger.objects()))
+        ledger.remove(type(item), item.key)
+    elif choice < 0.9:  # two worlds use the same names for different things
+        pods = [item for item in others if isinstance(item, Pod)]
+        ledger.put(rng.choice(pods if choice < 0.7 else others))
+
+
+@given(st.integers(0, 2**40), st.sampled_from(["queues", "queues", "constraints", "storage"]))
+def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
+    rng, now = Random(seed), NOW
+    settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
+    ledger = Ledger(settings, map(read, world(kind, rng)))
+    others = [read(manifest) for manifest in world(kind, rng)]
+    parking, told = Parking(ledger, lasting=True), {}
+    for _ in range(12):
+        restraints = Restraints(
+            victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods)))
+        )
+        plan = decide(ledger, now, restraints, parking=parking)
+        fresh = decide(Ledger(settings, ledger.objects()), now, restraints)
+        assert plan.deeds == fresh.deeds
+        assert (plan.parked, plan.incomplete) == (fresh.parked, fresh.incomplete)
+        told |= {pod.key: entry.reason.code for entry in plan.waiting for pod in entry.pods}
+        for entry in fresh.waiting:
+            assert {told[pod.key] for pod in entry.pods} == {entry.reason.code}
+        if rng.random() < 0.8:
+            carry_out(ledger, plan, now)
+        if rng.random() < 0.7:
+            change_something(rng, ledger, others, now)
+        if rng.random() < 0.3:
+            assert survey(ledger, now, parking) == survey(Ledger(settings, ledger.objects()), now)
+        now += rng.choice([0, 1, 1, 150])
