@@ -30,6 +30,7 @@ format: install
 benchmark: install
 	$(VENV)/bin/python benchmarks/reclaim.py
 	$(VENV)/bin/python benchmarks/live_binds.py
+	$(VENV)/bin/python -m benchmarks.stuck_gangs
 
 clean:
 	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,4 +1,4 @@
-# An account with all that `gangline run` needs, and no more.
+# An account with all that `gangline run` needs, and no more. The Helm chart makes its own.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: gangline, namespace: kube-system}
@@ -7,11 +7,19 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gangline}
 rules:
-  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [gangline.dev], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update]}
+  - {apiGroups: [gangline.dev], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -20,4 +28,17 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: gangline}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gangline}
+subjects: [{kind: ServiceAccount, name: gangline, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gangline, namespace: kube-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gangline], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gangline, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gangline}
 subjects: [{kind: ServiceAccount, name: gangline, namespace: kube-system}]

@@ -60,7 +60,12 @@ def test_gangline_schedules_with_the_accounts_token(cluster, release, tmp_path):
     config["users"][0]["user"] = {"token": account_token(cluster, release)}
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     cluster.create(node("roomy"), pod("fits", schedulerName="trial"), pod("big", gpu=99, schedulerName="trial"))
-    scheduler = Scheduler(tmp_path / "kubeconfig", tmp_path / "log", "--scheduler-name=trial")
+    deployment = cluster.get(f"/apis/apps/v1/namespaces/{release.namespace}/deployments/{release.account}")
+    command, *flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert command == "run"
+    (tmp_path / "settings.yaml").write_text("{}")
+    local = ["--listen=127.0.0.1:0", f"--config={tmp_path / 'settings.yaml'}"]  # the last of a flag holds
+    scheduler = Scheduler(tmp_path / "kubeconfig", tmp_path / "log", *flags, *local)
     try:
         eventually(lambda: cluster.events("fits") and cluster.events("big"))
     finally:

@@ -1,10 +1,15 @@
-"""One real control plane for these tests, emptied after each. A binary that cannot be had fails them."""
+"""One real control plane for these tests, emptied after each. A binary that cannot be had fails them.
+
+The chart is installed in it, and gangline runs under the chart's service account.
+"""
+
+from contextlib import ExitStack
 
 import pytest
 
-from gangline.sandbox.cluster import install_queue_kind
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
+from tests.support.chart import account_token, install_chart
 from tests.support.live import Scheduler, driving, eventually
 from tests.support.proxy import Proxy
 
@@ -12,7 +17,8 @@ from tests.support.proxy import Proxy
 @pytest.fixture(scope="session")
 def shared_cluster():
     with control_plane() as plane, driving(plane) as cluster:
-        cluster.call(install_queue_kind(cluster.api))
+        cluster.release = install_chart(cluster)
+        cluster.account_token = account_token(cluster, cluster.release)
         cluster.spawn(Kubelet(cluster.api).run())
         yield cluster
 
@@ -24,11 +30,20 @@ def cluster(shared_cluster):
 
 
 @pytest.fixture
-def proxy(cluster):
-    proxy = Proxy(cluster.plane)
-    cluster.call(proxy.start())
-    yield proxy
-    cluster.call(proxy.stop())
+def new_proxy(cluster):
+    def start():
+        proxy = Proxy(cluster.plane, cluster.account_token)
+        cluster.call(proxy.start())
+        cleanup.callback(lambda: cluster.call(proxy.stop()))
+        return proxy
+
+    with ExitStack() as cleanup:
+        yield start
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy()
 
 
 @pytest.fixture
@@ -37,7 +52,12 @@ def run(cluster, proxy, tmp_path):
     schedulers = []
 
     def start(*flags, kubeconfig=proxy.kubeconfig):
-        schedulers.append(Scheduler(kubeconfig, tmp_path / f"log-{len(schedulers)}", *flags))
+        if schedulers and all(scheduler.process.returncode is not None for scheduler in schedulers):
+            cluster.end_leases()
+        lease = (
+            ["--lease", cluster.release.lease] if kubeconfig == proxy.kubeconfig and "--no-lease" not in flags else []
+        )
+        schedulers.append(Scheduler(kubeconfig, tmp_path / f"log-{len(schedulers)}", *lease, *flags))
         return schedulers[-1]
 
     yield start
@@ -45,7 +65,8 @@ def run(cluster, proxy, tmp_path):
     logs = "".join(scheduler.log for scheduler in schedulers)
     print(logs)
     assert not any(statuses)
-    assert "Traceback" not in logs
+    for alarm in ("Traceback", "never retrieved", "repaired the ledger", "should not have been parked", "cannot patch"):
+        assert alarm not in logs
     eventually(lambda: not starting(cluster))
     assert [name for name, pod in cluster.pods().items() if pod["status"].get("reason")] == []
 

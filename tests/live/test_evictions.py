@@ -221,13 +221,6 @@ def test_the_schema_refuses_a_bad_queue(cluster, spec):
         cluster.kubectl("create", "-f", "-", stdin=json.dumps(queue("q") | {"spec": spec}))
 
 
-def test_kubectl_shows_a_queues_columns(cluster):
-    cluster.create(queue("q", 32, 64, parent="research", minRuntime="1h30m"))
-    header, row = (line.split() for line in cluster.kubectl("get", "queues").splitlines())
-    assert header == ["NAME", "PARENT", "QUOTA", "LIMIT", "WEIGHT", "AGE"]
-    assert row[:5] == ["q", "research", '{"nvidia.com/gpu":32}', '{"nvidia.com/gpu":64}', "1"]
-
-
 def test_run_works_without_the_queue_kind_and_notices_when_it_comes(tmp_path):
     with control_plane(controllers=False) as plane, driving(plane) as cluster:
         cluster.create(node("n0"), pod("plain"), pod("queued", queue="q"))

@@ -9,32 +9,11 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from tests.support.builders import gang, node, nodes, pod, queue
+from tests.support.builders import gang, node, nodes, pod, pods, queue
+from tests.support.chart import account_token
+from tests.support.chart import refusal as refused
 from tests.support.live import GANGLINE, PODS, eventually, isolated_environment
-from tests.support.proxy import refusal
-
-
-def on_binds(proxy, handler, name=""):
-    async def intercept(request, forward):
-        is_hit = request.path.endswith(f"{name}/binding")
-        return await (handler(request, forward) if is_hit else forward())
-
-    proxy.intercept = intercept
-
-
-def hold_binds(proxy, name=""):
-    """Binds hang until the returned coroutine function is called."""
-    gate = asyncio.Event()
-
-    async def wait(_, forward):
-        await gate.wait()
-        return await forward()
-
-    async def release():
-        gate.set()
-
-    on_binds(proxy, wait, name)
-    return release
+from tests.support.proxy import hold_binds, on_binds, refusal
 
 
 def test_binds_go_out_together_with_the_uid_and_hold_their_room(cluster, proxy, run):
@@ -78,7 +57,7 @@ def test_a_bind_whose_answer_is_lost_still_holds_its_room(cluster, proxy, run):
         return response
 
     proxy.intercept = intercept
-    scheduler = run()
+    scheduler = run("--no-lease")
     eventually(lambda: "event=bound" in scheduler.log)
     deaf = False
     eventually(lambda: cluster.condition("second"))
@@ -151,7 +130,8 @@ def test_an_outage_does_not_find_every_gang_begun(cluster, proxy, run):
     cluster.create(nodes(2), *(gang(f"g{index}", 20) for index in range(8)))
 
     async def outage(request, forward):
-        return refusal(503, "down") if request.path.startswith(PODS) else await forward()
+        is_down = request.path.startswith(PODS) and "dryRun" not in request.query
+        return refusal(503, "down") if is_down else await forward()
 
     proxy.intercept = outage
     run()
@@ -196,7 +176,7 @@ def test_sigterm_mends_a_gang_whose_bind_has_failed(cluster, proxy, run):
 def test_a_closed_log_does_not_leave_a_gang_in_part(cluster, proxy):
     cluster.create(node("n0"), gang("g", 50))
     release = hold_binds(proxy)
-    command = [*GANGLINE, "run", f"--kubeconfig={proxy.kubeconfig}"]
+    command = [*GANGLINE, "run", f"--kubeconfig={proxy.kubeconfig}", "--no-lease"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=isolated_environment()) as process:
         process.stderr.close()
         try:
@@ -298,3 +278,104 @@ def test_an_object_that_cannot_be_read_stops_nothing_else(cluster, proxy, run):
     scheduler = run()
     assert eventually(lambda: cluster.bound().get("fine")) == "n1"  # n0 holds a pod of unknown size
     assert "gang=default/broken reason=Invalid" in scheduler.log
+
+
+@pytest.fixture
+def policy(cluster):
+    """An admission policy that refuses the bind of every pod named *-1."""
+    path = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    check = {"expression": "!request.name.endsWith('-1')", "message": "rank 1 may not run"}
+    specs = {"ies": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}}
+    specs["ybindings"] = {"policyName": "no-rank-1", "validationActions": ["Deny"]}
+    for plural, spec in specs.items():
+        cluster.call(cluster.api.post(path + plural, {"metadata": {"name": "no-rank-1"}, "spec": spec}))
+    binding = {"metadata": {"name": "trial-1"}, "target": {"name": "n0"}}
+
+    def holds():
+        return "may not run" in refused(cluster, cluster.api.post(f"{PODS}/trial-1/binding", binding, dry_run=True))
+
+    def lift():
+        for plural in specs:
+            refused(cluster, cluster.api.delete(f"{path}{plural}/no-rank-1", {}))
+        eventually(lambda: not holds())
+
+    eventually(holds)
+    yield lift
+    lift()
+
+
+def test_a_policy_that_rejects_one_member_leaves_none_bound(cluster, proxy, run, policy):
+    cluster.create(node("n0", gpu=4), gang("a", 4, gpu=1), pod("next", gpu=4))
+    run()
+    eventually(lambda: cluster.running() == {"next"})
+    cluster.delete(f"{PODS}/next")
+    eventually(lambda: all("rank 1 may not run" in cluster.condition(f"a-{i}").get("message", "") for i in range(4)))
+    assert [path for path, _ in proxy.writes("/binding")] == [f"{PODS}/next/binding"]
+    policy()
+    eventually(lambda: len(cluster.running()) == 4 and "next" not in cluster.pods(), seconds=45)
+
+
+def test_nobody_is_evicted_for_a_gang_whose_bind_would_be_refused(cluster, proxy, run, policy):
+    cluster.create(node("n0", gpu=2), pod("low", gpu=2, on="n0"), gang("a", 2, gpu=1, priority=9))
+    scheduler = run()
+    eventually(lambda: scheduler.log.count("bind failed") >= 2)
+    assert [path for path, _ in proxy.writes() if "/low" in path] == []
+
+
+def test_a_gang_left_in_part_by_a_refusal_lets_go_after_its_repair_timeout(cluster, proxy, run):
+    cluster.create(node("n0", gpu=2), queue("default", repairTimeout="2s"), gang("g", 2, gpu=1), pod("next", gpu=2))
+
+    async def refuse(*_):
+        return refusal(403, "only the real bind is refused")
+
+    on_binds(proxy, refuse, "g-1")
+    scheduler = run()
+    eventually(lambda: cluster.running() == {"next"})
+    assert "reason=GangIncomplete" in scheduler.log
+
+
+def test_members_meant_for_a_node_that_is_deleted_in_mid_bind_go_elsewhere(cluster, proxy, run):
+    cluster.create(node("n0", gpu=32), node("n1", gpu=40), node("n2", gpu=48), gang("g", 40, gpu=1))
+    release = hold_binds(proxy)
+    run()
+    eventually(lambda: len(proxy.writes("/binding")) == 32)
+    cluster.delete("/api/v1/nodes/n1")
+    cluster.create(pod("witness", gpu=99))
+    eventually(lambda: cluster.condition("witness"))
+    cluster.call(release())
+    eventually(lambda: len(cluster.running()) == 40)
+    assert "n1" not in cluster.bound().values()
+
+
+def test_a_node_whose_kubelet_keeps_rejecting_pods_is_tried_last(cluster, run):
+    cluster.create(node("n0", gpu=1), node("n1", gpu=2))
+    scheduler = run("--listen=127.0.0.1:0")
+    for name in ("first", "second"):
+        cluster.create(pod(name, gpu=1))
+        eventually(lambda name=name: name in cluster.running())
+        assert cluster.bound()[name] == "n0"
+        cluster.patch(f"{PODS}/{name}/status", {"status": {"phase": "Failed", "reason": "UnexpectedAdmissionError"}})
+        cluster.delete(f"{PODS}/{name}", gracePeriodSeconds=0)
+    cluster.create(pods("later", 3, gpu=1))
+    eventually(lambda: cluster.bound() == {"later-0": "n1", "later-1": "n1", "later-2": "n0"})
+    eventually(lambda: scheduler.metric("shunned_nodes") == 1)
+
+
+def test_a_token_that_is_rotated_and_revoked_loses_no_gang(cluster, proxy, run, tmp_path):
+    config, token = json.loads(proxy.kubeconfig.read_text()), tmp_path / "token"
+    config["users"][0]["user"] = {"tokenFile": str(token)}
+    proxy.kubeconfig.write_text(json.dumps(config))
+    token.write_text(cluster.account_token)
+    cluster.create(node("n0"), gang("g", 40))
+    fresh = account_token(cluster, cluster.release)
+
+    async def revoke_at_the_first_bind(request, forward):
+        if proxy.writes("/binding") and cluster.account_token in request.headers["Authorization"]:
+            token.write_text(fresh)
+            return refusal(401, "Unauthorized")
+        return await forward()
+
+    proxy.intercept = revoke_at_the_first_bind
+    run()
+    eventually(lambda: len(cluster.running()) == 40)

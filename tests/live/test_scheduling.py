@@ -1,7 +1,5 @@
 import json
-import re
 import time
-import urllib.request
 from pathlib import Path
 
 from tests.support.builders import gang, node, nodes, pod, pods
@@ -46,7 +44,12 @@ def test_conditions_and_events_say_why_and_are_written_once(cluster, proxy, run)
     cluster.create(node("n0", gpu=8), pod("big", gpu=9), gang("few", 1, 2), pod("gated", **gate), pod("disk", **claim))
     cluster.create(pod(long_name, nodeSelector={f"key-{index}": "v" * 60 for index in range(30)}), pod("fits"))
     scheduler = run()
-    expected = {"big": "Unschedulable", "few-0": "WaitingForMembers", "disk": "Unsupported", long_name: "Unschedulable"}
+    expected = {
+        "big": "Unschedulable",
+        "few-0": "WaitingForMembers",
+        "disk": "WaitingForVolumes",
+        long_name: "Unschedulable",
+    }
     for name, reason in expected.items():
         (event,) = eventually(lambda name=name: cluster.events(name))
         condition = cluster.condition(name)
@@ -116,8 +119,8 @@ def test_lists_are_read_in_pages_and_begin_again_if_one_expires(cluster, proxy, 
     run()
     eventually(lambda: cluster.bound() == {"z": "n0"})
     assert (
-        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 5
-    )  # two pages twice, then the watch
+        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 7
+    )  # two pages twice, the watch, and two for a new leader's look at the unbound pods
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run):
@@ -127,7 +130,7 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run)
     cluster.create(pod("late"))
     eventually(lambda: "gang=default/late" in scheduler.log)
     assert scheduler.stop() == 0
-    assert proxy.writes() == []
+    assert {method for method, _, _ in proxy.requests} == {"GET"}
     assert scheduler.log.count("gang=default/g ") == scheduler.log.count("gang=default/big ") == 1
 
 
@@ -147,10 +150,6 @@ def test_plan_and_explain_agree_between_the_cluster_and_kubectls_output(cluster,
 def test_one_port_serves_health_and_metrics(cluster, run):
     cluster.create(node("n0"), pod("fits"), pod("big", gpu=1))
     scheduler = run("--listen", "127.0.0.1:0")
-    address = eventually(lambda: re.search(r"address=(\S+)", scheduler.log))[1]
-    eventually(lambda: "event=bound" in scheduler.log)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    pages = {page: opener.open(f"http://{address}/{page}").read().decode() for page in ("healthz", "readyz", "metrics")}
-    assert pages["healthz"] == pages["readyz"] == "ok\n"
-    assert "gangline_binds_total 1.0" in pages["metrics"]
-    assert 'gangline_waiting_pods{reason="Unschedulable"} 1.0' in pages["metrics"]
+    eventually(lambda: scheduler.metric("binds_total") == 1)
+    assert scheduler.page("healthz") == scheduler.page("readyz") == "ok\n"
+    eventually(lambda: scheduler.metric('waiting_pods{queue="default",reason="Unschedulable"}') == 1)

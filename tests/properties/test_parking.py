@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gangline.engine.differences import differences
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
@@ -54,8 +55,10 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
             victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods)))
         )
         plan = decide(ledger, now, restraints, parking=parking)
-        fresh = decide(Ledger(settings, ledger.objects()), now, restraints)
+        rebuilt = Ledger(settings, ledger.objects())
+        fresh = decide(rebuilt, now, restraints)
         assert plan.deeds == fresh.deeds
+        assert not list(differences(ledger, rebuilt, now))
         assert (plan.parked, plan.incomplete) == (fresh.parked, fresh.incomplete)
         told |= {pod.key: entry.reason.code for entry in plan.waiting for pod in entry.pods}
         for entry in fresh.waiting:

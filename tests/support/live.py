@@ -4,11 +4,14 @@ import asyncio
 import copy
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
 from gangline.formats.kinds import KINDS, STORAGE_KINDS
@@ -20,6 +23,7 @@ from tests.support.builders import container, flatten
 GANGLINE = [sys.executable, "-m", "gangline"]
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 QUEUES = "/apis/gangline.dev/v1alpha1/queues"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -93,10 +97,10 @@ class Cluster:
             for field in ("uid", "creationTimestamp", "deletionTimestamp", "managedFields"):
                 metadata.pop(field, None)
             if priority := manifest.get("spec", {}).pop("priority", None):
-                manifest["spec"]["priorityClassName"] = self._priority_class(priority)
+                manifest["spec"]["priorityClassName"] = self.priority_class(priority)
             self.call(self.api.post(path_of(manifest).rpartition("/")[0], manifest))
 
-    def _priority_class(self, value):
+    def priority_class(self, value):
         """Returns once admission, which reads from a cache, knows it."""
         name = f"p{value}"
         trial = {"metadata": {"name": "trial"}, "spec": {"priorityClassName": name, "containers": [container()]}}
@@ -136,7 +140,15 @@ class Cluster:
         events = self.get("/apis/events.k8s.io/v1/namespaces/default/events")["items"]
         return [event for event in events if event["regarding"].get("uid") == uid]
 
+    def end_leases(self):
+        """So that a test need not wait for a killed leader's to run out."""
+        for namespace in ("gangline", "kube-system"):
+            self.call(
+                self.api.delete(f"{LEASES.format(namespace)}?labelSelector=!apiserver.kubernetes.io/identity", {})
+            )
+
     def clear(self):
+        self.end_leases()
         self.delete("/apis/batch/v1/namespaces/default/jobs", propagationPolicy="Background")
         for namespace in {pod["metadata"]["namespace"] for pod in self.get("/api/v1/pods")["items"]}:
             self.delete(f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
@@ -163,6 +175,27 @@ class Scheduler:
     @property
     def log(self):
         return self._log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def page(self, name):
+        """Needs --listen."""
+        address = eventually(lambda: re.search(r"address=(\S+)", self.log))[1]
+        try:
+            return (
+                urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                .open(f"http://{address}/{name}")
+                .read()
+                .decode()
+            )
+        except urllib.error.HTTPError as error:
+            return f"{error.code} {error.read().decode()}"
+
+    def metric(self, series):
+        found = re.search(rf"^gangline_{re.escape(series)} (\S+)$", self.page("metrics"), re.MULTILINE)
+        return found and float(found[1])
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

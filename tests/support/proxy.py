@@ -14,12 +14,13 @@ def refusal(code, message, **headers):
 
 
 class Proxy:
-    def __init__(self, plane):
-        self.requests = []  # (method, path, body)
+    def __init__(self, plane, token=None):
+        self.requests = []  # (method, path, body); a dry run's path ends in ?dryRun
         # Set to `async def (request, forward)`: it returns a response, its own or that of `await forward()`.
         self.intercept = None
-        self._plane = plane
+        self._plane, self._token = plane, token or plane.token
         self._watches = set()
+        self._lagging = None
 
     async def start(self):
         tls = ssl.create_default_context(cafile=self._plane.certificate)
@@ -30,7 +31,8 @@ class Proxy:
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         config = json.loads(self._plane.kubeconfig.read_text())
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self._runner.addresses[0][1]}"}
-        self.kubeconfig = self._plane.folder / "kubeconfig-through-proxy"
+        config["users"][0]["user"] = {"token": self._token}
+        self.kubeconfig = self._plane.folder / f"kubeconfig-through-{self._runner.addresses[0][1]}"
         self.kubeconfig.write_text(json.dumps(config))
 
     async def stop(self):
@@ -43,14 +45,28 @@ class Proxy:
             watch.close()
         await asyncio.sleep(0)
 
+    def lag(self, path):
+        """Holds back the events of this kind's watch, until it is called with None."""
+        self._lagging = path
+
     def writes(self, suffix=""):
-        return [(path, body) for method, path, body in self.requests if method != "GET" and path.endswith(suffix)]
+        """Leaves the lease out."""
+        written = [(path, body) for method, path, body in self.requests if method != "GET" and "/leases" not in path]
+        return [(path, body) for path, body in written if path.endswith(suffix)]
 
     async def _handle(self, request):
         body = await request.read()
-        self.requests.append((request.method, request.path, json.loads(body) if body else None))
+        self.requests.append(
+            (request.method, request.path + "?dryRun" * ("dryRun" in request.query), json.loads(body) if body else None)
+        )
 
         async def forward():
+            try:
+                return await ask()
+            except aiohttp.ClientError:
+                return refusal(502, "the API server is down")
+
+        async def ask():
             url = f"https://127.0.0.1:{self._plane.port}{request.path_qs}"
             headers = {key: request.headers[key] for key in ("Authorization", "Content-Type")}
             async with self._session.request(request.method, url, data=body, headers=headers) as upstream:
@@ -66,6 +82,31 @@ class Proxy:
         with suppress(aiohttp.ClientError, ConnectionError):
             await response.prepare(request)
             async for chunk in upstream.content.iter_any():
+                while self._lagging == request.path:
+                    await asyncio.sleep(0.02)
                 await response.write(chunk)
         self._watches.discard(upstream)
         return response
+
+
+def on_binds(proxy, handler, name=""):
+    async def intercept(request, forward):
+        is_hit = request.path.endswith(f"{name}/binding") and "dryRun" not in request.query
+        return await (handler(request, forward) if is_hit else forward())
+
+    proxy.intercept = intercept
+
+
+def hold_binds(proxy, name=""):
+    """Binds hang until the returned coroutine function is called."""
+    gate = asyncio.Event()
+
+    async def wait(_, forward):
+        await gate.wait()
+        return await forward()
+
+    async def release():
+        gate.set()
+
+    on_binds(proxy, wait, name)
+    return release

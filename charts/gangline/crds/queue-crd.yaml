@@ -10,13 +10,19 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources: {status: {}}
       additionalPrinterColumns:
         - {name: Parent, type: string, jsonPath: .spec.parent}
-        - {name: Quota, type: string, jsonPath: .spec.quota}
-        - {name: Limit, type: string, jsonPath: .spec.limit}
-        - {name: Weight, type: integer, jsonPath: .spec.weight}
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Quota, type: string, jsonPath: .status.summary.quota}
+        - {name: Share, type: string, jsonPath: .status.summary.fairShare}
+        - {name: Use, type: string, jsonPath: .status.summary.use}
+        - {name: Waiting, type: integer, jsonPath: .status.waitingPods}
+        - {name: Demand, type: string, jsonPath: .status.summary.demand, priority: 1}
+        - {name: Limit, type: string, jsonPath: .spec.limit, priority: 1}
+        - {name: Weight, type: integer, jsonPath: .spec.weight, priority: 1}
         - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
-        - {name: Suspended, type: boolean, jsonPath: .spec.suspend, priority: 1}
+        - {name: Problem, type: string, jsonPath: ".status.problems[0]", priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -70,3 +76,15 @@ spec:
                   items: {type: string}
                   x-kubernetes-list-type: set
                 suspend: {type: boolean, description: Start nothing new here or below.}
+            status:
+              description: Written by the scheduler. The amounts cover the queues below it too.
+              type: object
+              properties:
+                state: {type: string, description: "Open, Suspended or OutOfService."}
+                scheduler: {type: string, description: The scheduler names of the instance that wrote this.}
+                waitingPods: {type: integer}
+                use: &amounts {type: object, additionalProperties: {type: string}}
+                fairShare: *amounts
+                demand: *amounts
+                summary: {type: object, additionalProperties: {type: string}, description: The same in a line each.}
+                problems: {type: array, items: {type: string}}

@@ -112,15 +112,23 @@ def run(
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Log what would be done, and write nothing.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Write nothing; log what would be done, and where the real scheduler differs."),
+    ] = False,
+    lease: Annotated[
+        str | None,
+        typer.Option(metavar="NAMESPACE/NAME", help="The Lease that replicas share. Default: one in kube-system."),
+    ] = None,
+    no_lease: Annotated[bool, typer.Option("--no-lease", help="Schedule at once, as the only replica.")] = False,
+    lease_seconds: Annotated[int, typer.Option(min=2, max=600, metavar="N", help="How long a lease lasts.")] = 15,
     no_batching: options.NoBatching = False,
 ) -> None:
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
-    run_command.run(
-        kubeconfig, context, inputs.settings_from(config, scheduler_names, node_selector, no_batching), listen, dry_run
-    )
+    flags = run_command.Flags(kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds)
+    run_command.run(flags, inputs.settings_from(config, scheduler_names, node_selector, no_batching))
 
 
 @app.command()

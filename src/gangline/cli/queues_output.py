@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, write_json, write_table
 from gangline.engine.survey import survey
-from gangline.formats.quantities import format_amount
+from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.formats.queue_messages import fault_in_words
 from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing
-from gangline.model.resources import CPU, PODS
+from gangline.model.resources import PODS
 
 _BAR_WIDTH = 16
 # Use within the quota, use beyond it, fair share that is not used, and the rest of the cluster.
@@ -24,17 +24,17 @@ def print_json(loaded: Loaded) -> None:
             "parent": standing.queue.parent or None,
             "inService": standing.in_service,
             "governed": standing.governed,
-            "quota": _quantities(standing.queue.quota),
-            "limit": _quantities(standing.queue.limit),
-            "reserve": _quantities(standing.queue.reserve),
-            "fairShare": _quantities(standing.share),
-            "use": _quantities({resource: standing.use.get(resource, 0) for resource in standing.share}),
-            "demand": _quantities({resource: standing.demand.get(resource, 0) for resource in standing.share}),
+            "quota": format_amounts(standing.queue.quota),
+            "limit": format_amounts(standing.queue.limit),
+            "reserve": format_amounts(standing.queue.reserve),
+            "fairShare": format_amounts(standing.share),
+            "use": format_amounts({resource: standing.use.get(resource, 0) for resource in standing.share}),
+            "demand": format_amounts({resource: standing.demand.get(resource, 0) for resource in standing.share}),
             "problems": [fault_in_words(fault) for fault in standing.faults],
         }
         for standing in standings
     ]
-    write_json({"queues": rows, "capacity": _quantities(capacity)})
+    write_json({"queues": rows, "capacity": format_amounts(capacity)})
 
 
 def print_tree(loaded: Loaded) -> None:
@@ -60,8 +60,8 @@ def _rows(standing: Standing, capacity: Amounts, glyphs: str) -> Iterator[tuple[
         use, quota, share, demand = (
             a.get(resource, 0) for a in (standing.use, queue.quota, standing.share, standing.demand)
         )
-        limit = _rounded(resource, queue.limit[resource]) if resource in queue.limit else "-"
-        numbers = (_rounded(resource, amount) for amount in (use, quota, share, demand))
+        limit = format_roughly(resource, queue.limit[resource]) if resource in queue.limit else "-"
+        numbers = (format_roughly(resource, amount) for amount in (use, quota, share, demand))
         yield name, resource, *numbers, limit, _bar(use, quota, share, capacity.get(resource, 0), glyphs)
         name = ""
 
@@ -71,13 +71,3 @@ def _bar(use: int, quota: int, share: int, capacity: int, glyphs: str) -> str:
     for glyph, amount in zip(glyphs, (min(use, quota), use, share, capacity or 1), strict=True):
         bar = bar.ljust(min(-(-amount * _BAR_WIDTH // max(capacity, 1)), _BAR_WIDTH), glyph)
     return bar
-
-
-def _rounded(resource: str, amount: int) -> str:
-    """A share of memory is seldom a round number of bytes."""
-    text = format_amount(resource, amount)
-    return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and resource != CPU else text
-
-
-def _quantities(amounts: Amounts) -> dict[str, str]:
-    return {resource: format_amount(resource, amount) for resource, amount in sorted(amounts.items())}

@@ -1,28 +1,73 @@
 """`gangline run`."""
 
+import asyncio
+import re
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from gangline.formats.errors import InputError
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.health import serve_health
-from gangline.live.loop import run_until_signalled
+from gangline.live.lease import Lease, default_lease
+from gangline.live.loop import on_own_thread, run_until_signalled
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 
+_LEASE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
-def run(kubeconfig: Path | None, context: str | None, settings: Settings, listen: str | None, dry_run: bool) -> None:
-    address = None if listen is None else _address(listen)
+
+@dataclass(frozen=True)
+class Flags:
+    kubeconfig: Path | None
+    context: str | None
+    config: Path | None
+    listen: str | None
+    dry_run: bool
+    lease: str | None
+    no_lease: bool
+    lease_seconds: int
+
+
+def run(flags: Flags, settings: Settings) -> None:
+    address, lease = None if flags.listen is None else _address(flags.listen), _lease(flags, settings)
+    source = CredentialSource(flags.kubeconfig, flags.context)
+
+    async def stand_guard(scheduler: Scheduler) -> None:
+        """Health and the lease must answer through the longest pass."""
+        async with AsyncExitStack() as stack:
+            if address:
+                await stack.enter_async_context(serve_health(*address, scheduler.is_ready, scheduler.is_alive))
+            if lease:
+                await lease.keep(
+                    await stack.enter_async_context(connect(source)), scheduler.is_ready, scheduler.is_alive
+                )
+            await asyncio.Future[None]()
 
     async def schedule() -> None:
-        async with connect(CredentialSource(kubeconfig, context)) as api, AsyncExitStack() as stack:
-            scheduler = Scheduler(api, settings, dry_run)
-            if address:
-                await stack.enter_async_context(serve_health(*address, scheduler.is_ready))
-            await scheduler.run()
+        async with connect(source) as api:
+            scheduler = Scheduler(api, settings, flags.dry_run, lease, flags.config)
+            tasks = [asyncio.create_task(job) for job in (scheduler.run(), on_own_thread(stand_guard(scheduler)))]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for task in tasks:  # in this order: the lease is held until the last write is done
+                    task.cancel()
+                    await asyncio.wait([task])
 
     run_until_signalled(schedule())
+
+
+def _lease(flags: Flags, settings: Settings) -> Lease | None:
+    if flags.lease is not None and flags.no_lease:
+        raise InputError("give either --lease or --no-lease, not both")
+    if flags.lease is not None and not _LEASE.fullmatch(flags.lease):
+        raise InputError(f"--lease: {flags.lease!r} is not NAMESPACE/NAME (such as kube-system/gangline)")
+    return (
+        None if flags.dry_run or flags.no_lease else Lease(flags.lease or default_lease(settings), flags.lease_seconds)
+    )
 
 
 def _address(text: str) -> tuple[str, int]:

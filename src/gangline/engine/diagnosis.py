@@ -29,6 +29,11 @@ def feasible_nodes(ledger: Ledger, shape: Shape) -> list[str]:
     return sorted(ledger.nodes.names[row] for row in rows.tolist())
 
 
+def causes_at(ledger: Ledger, shape: Shape, row: int) -> list[Cause]:
+    """The hard constraints that one such pod would break on this node now."""
+    return sorted({limit.cause for limit in _itemise(Transaction(ledger), shape) if not limit.room[row]})
+
+
 def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum | None) -> Unschedulable:
     """Why these members cannot be bound now. With no minimum they are spares."""
     nodes = transaction.ledger.nodes

@@ -64,7 +64,9 @@ class Evictions:
         # A queue is above its quota until its most important and largest victim goes, so that one goes last.
         governed = sum(amount for resource, amount in victim.size if victim.leaf and resource in victim.leaf.governed)
         for seat in running:
-            self._draft.evictions[seat.pod.key] = Eviction(seat.pod, taker, reason)
+            self._draft.evictions[seat.pod.key] = Eviction(
+                seat.pod, taker, reason, victim.harm.work_lost / len(running)
+            )
             self._order[seat.pod.key] = len(self._cases), victim.gang.priority if victim.gang else 0, governed
 
     def in_order(self) -> tuple[Eviction, ...]:

@@ -105,6 +105,7 @@ def read_queue(queue: wire.Queue) -> Queue:
         None if spec.repair_timeout is None else parse_duration(spec.repair_timeout),
         None if spec.namespaces is None else frozenset(spec.namespaces),
         spec.suspend,
+        uid=queue.metadata.uid,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -46,6 +47,16 @@ def format_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
+def format_roughly(resource: str, amount: int) -> str:
+    """A share of memory is seldom a round number of bytes."""
+    text = format_amount(resource, amount)
+    return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and resource != CPU else text
+
+
+def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {resource: format_amount(resource, amount) for resource, amount in sorted(amounts.items())}
+
+
 def parse_duration(text: str) -> float:
     """Seconds, from Go's notation."""
     if text != "0" and (not text or _DURATION_PART.sub("", text)):
@@ -66,3 +77,8 @@ def parse_time(text: str) -> float:
 
 def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_microseconds(seconds: float) -> str:
+    """Events and Leases take a time with exactly six decimals."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -14,7 +14,14 @@ from gangline.model.settings import Settings
 
 _DEFAULTS = Settings()
 # Each duration, and the least that it may be, in seconds.
-_DURATIONS = {"stuck_after": 0, "repair_timeout": 0, "eviction_delay": 0, "resync_every": 1, "stall_after": 5}
+_DURATIONS = {
+    "stuck_after": 0,
+    "repair_timeout": 0,
+    "eviction_delay": 0,
+    "volume_timeout": 1,
+    "resync_every": 1,
+    "stall_after": 5,
+}
 
 
 class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
@@ -27,6 +34,7 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     pause_evictions: bool = False
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_delay: str | None = None
+    volume_timeout: str | None = None
     resync_every: str | None = None
     stall_after: str | None = None
 
@@ -34,15 +42,19 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
 def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
     """`flags` has what the command line sets."""
     try:
-        documents = split_documents(path.read_bytes())
-        if len(documents) > 1:
-            raise InputError("it holds more than one document")
-        values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
-        return replace(flags, **values | {name: _duration(name, values[name]) for name in _DURATIONS})
+        return parse_settings(path.read_bytes(), flags)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def parse_settings(data: bytes, flags: Settings) -> Settings:
+    documents = split_documents(data)
+    if len(documents) > 1:
+        raise InputError("it holds more than one document")
+    values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
+    return replace(flags, **values | {name: _duration(name, values[name]) for name in _DURATIONS})
 
 
 def _duration(name: str, text: str | None) -> float:

@@ -227,6 +227,8 @@ class PodStatus(Wire):
     resources: Resources | None = None
     allocated_resources: Quantities = {}
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     conditions: list[Condition] = []
     nominated_node_name: str = ""
     start_time: str | None = None

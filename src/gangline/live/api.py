@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 
@@ -46,6 +46,7 @@ class Status(msgspec.Struct):
 class Api:
     def __init__(self, session: aiohttp.ClientSession, source: CredentialSource, credentials: Credentials) -> None:
         self.server = credentials.server
+        self.may_write: Callable[[], bool] = lambda: True  # asked before every try of every write
         self._session, self._source, self._credentials = session, source, credentials
         self._reloading: asyncio.Task[None] | None = None
         self._reloaded = -math.inf
@@ -54,11 +55,16 @@ class Api:
     async def get(self, path: str, query: Query | None = None) -> bytes:
         return await self._request("GET", path, query or {}, None)
 
-    async def post(self, path: str, body: object) -> bytes:
-        return await self._request("POST", path, {"fieldManager": FIELD_MANAGER}, body)
+    async def post(self, path: str, body: object, dry_run: bool = False) -> bytes:
+        return await self._request(
+            "POST", path, {"dryRun": "All"} if dry_run else {"fieldManager": FIELD_MANAGER}, body
+        )
+
+    async def put(self, path: str, body: object) -> bytes:
+        return await self._request("PUT", path, {"fieldManager": FIELD_MANAGER}, body)
 
     async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER) -> bytes:
-        """A strategic merge patch, which leaves other conditions in place."""
+        """A list is a JSON patch. Anything else is a strategic merge patch, which leaves other conditions in place."""
         return await self._request("PATCH", path, {"fieldManager": manager}, body)
 
     async def delete(self, path: str, body: object) -> bytes:
@@ -91,11 +97,14 @@ class Api:
     async def _answer(
         self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        patch_type = "json-patch" if data and data.startswith(b"[") else "strategic-merge-patch"
+        content_type = f"application/{patch_type}+json" if method == "PATCH" else "application/json"
         refused: Credentials | None = None
         retries = 0
         while True:
             credentials = await self._current(refused)
+            if method != "GET" and not self.may_write():
+                raise ApiError(NO_ANSWER, "not sent: the lease has run out")
             headers = {"Content-Type": content_type}
             headers |= {"Authorization": credentials.authorization} if credentials.authorization else {}
             response = await self._session.request(

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import JOB, KINDS, POD, QUEUE, Kind
+from gangline.formats.kinds import JOB, KINDS, POD, QUEUE, STORAGE_KINDS, Kind
 from gangline.formats.objects import unreadable_pod
 from gangline.live.api import NO_ANSWER, Api, ApiError
 from gangline.live.logs import log
@@ -63,7 +63,7 @@ class Feed:
         if self.kind is POD and outline.metadata.name:
             self._mirror.put_pod(unreadable_pod(outline, problem), outline)
         elif self.kind is QUEUE:  # its work must wait, not fall to another queue
-            self._mirror.put(Queue(key, unreadable=problem))
+            self._mirror.put(Queue(key, unreadable=problem, uid=outline.metadata.uid))
         else:
             self._mirror.remove(self.kind.model, key)
         self._unreadable.add(key)
@@ -83,14 +83,21 @@ class Feed:
 async def read_cluster(api: Api, mirror: Mirror) -> dict[Feed, str | None]:
     """Lists everything once. Returns each feed with the version to watch it from."""
     versions: dict[Feed, str | None] = {}
+    skipped: tuple[Kind[Any], ...] = ()
     for kind in KINDS:
+        if kind in skipped:  # claims come last of these, and must not be judged by half the facts
+            continue
         feed = Feed(kind, mirror)
         try:
             versions[feed] = await list_into(api, kind.path, feed)
         except ApiError as error:
             if error.status == NO_ANSWER:
                 raise InputError(f"cannot reach the API server at {api.server}: {error}") from None
-            if kind is not JOB or error.status != HTTPStatus.FORBIDDEN:
+            if (kind is not JOB and kind not in STORAGE_KINDS) or error.status != HTTPStatus.FORBIDDEN:
                 raise InputError(f"cannot list {kind.plural} at {api.server}: {error}") from None
-            log.warning("may not list jobs, so a gang's age is that of its oldest waiting member")
+            if kind is JOB:
+                log.warning("may not list jobs, so a gang's age is that of its oldest waiting member")
+            else:
+                log.warning(f"may not list {kind.plural}, so every pod with a claim waits as if that did not exist")
+                skipped = STORAGE_KINDS
     return versions

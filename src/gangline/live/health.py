@@ -11,12 +11,14 @@ from gangline.live.logs import log
 
 
 @asynccontextmanager
-async def serve_health(host: str, port: int, is_ready: Callable[[], bool]) -> AsyncIterator[None]:
+async def serve_health(
+    host: str, port: int, is_ready: Callable[[], bool], is_alive: Callable[[], bool]
+) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return web.Response(text="ok\n") if is_alive() else web.Response(text="passes have stalled\n", status=503)
 
     async def ready(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if is_ready() else web.Response(text="reading the cluster\n", status=503)

@@ -1,13 +1,12 @@
-"""Logs and counts what passes decide. A gang that goes on waiting for the same reason is logged once."""
+"""Logs what passes decide. A gang that goes on waiting for the same reason is logged once."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 from gangline.formats.messages import message
 from gangline.formats.queue_messages import fault_in_words, incomplete_in_words
 from gangline.live.logs import log
-from gangline.live.metrics import WAITING_PODS
-from gangline.model.plans import Plan
+from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import GangId
 from gangline.model.queues import Fault
 
@@ -16,9 +15,9 @@ _NAMES_SHOWN = 16
 
 class Journal:
     def __init__(self, dry_run: bool) -> None:
+        self.waiting: dict[GangId, list[Waiting]] = {}  # the last word on each gang; a plan leaves the parked out
         self._dry_run = dry_run
         self._said: set[Hashable] = set()
-        self._reasons: set[str] = set()
         self._faults: set[Fault] = set()
 
     def record_faults(self, faults: set[Fault]) -> None:
@@ -28,13 +27,7 @@ class Journal:
 
     def record(self, plan: Plan) -> None:
         said: set[Hashable] = set()
-        waiting_pods: Counter[str] = Counter()
-        for waiting in plan.waiting:
-            code = waiting.reason.code
-            waiting_pods[code] += len(waiting.pods)
-            said.add((waiting.gang, code))
-            if (waiting.gang, code) not in self._said:
-                log.info("waiting", gang=str(waiting.gang), reason=code, message=message(waiting.reason))
+        self._record_waiting(plan)
         for gang, nodes in _nodes_by_gang(plan).items() if self._dry_run else ():
             said.add((gang, len(nodes)))
             if (gang, len(nodes)) not in self._said:
@@ -51,9 +44,20 @@ class Journal:
             if (broken.gang, "incomplete") not in self._said:
                 log.info("incomplete", gang=str(broken.gang), message=incomplete_in_words(broken))
         self._said = said
-        self._reasons.update(waiting_pods)
-        for code in self._reasons:
-            WAITING_PODS.labels(code).set(waiting_pods[code])
+
+    def forget_all_but(self, gangs: Container[GangId]) -> None:
+        self.waiting = {gang: entries for gang, entries in self.waiting.items() if gang in gangs}
+
+    def _record_waiting(self, plan: Plan) -> None:
+        news: dict[GangId, list[Waiting]] = {}
+        for entry in plan.waiting:
+            known = (*self.waiting.get(entry.gang, ()), *news.setdefault(entry.gang, []))
+            news[entry.gang].append(entry)
+            if all(type(other.reason) is not type(entry.reason) for other in known):
+                log.info("waiting", gang=str(entry.gang), reason=entry.reason.code, message=message(entry.reason))
+        for bind in plan.binds:
+            self.waiting.pop(bind.pod.membership.gang, None)
+        self.waiting |= news
 
 
 def _nodes_by_gang(plan: Plan) -> dict[GangId, list[str]]:

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
+from contextlib import closing
 from typing import Any, TypeVar
 
 from gangline.formats.errors import InputError
@@ -43,3 +44,16 @@ def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
         return None if task.cancelled() else task.result()
 
     return run(with_handlers())
+
+
+async def on_own_thread(main: Coroutine[Any, Any, None]) -> None:
+    """So that it goes on while a long pass has this loop. Cancelling this waits for its clean-up."""
+    with closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(main)
+        thread = asyncio.create_task(asyncio.to_thread(loop.run_until_complete, asyncio.wait([task])))
+        try:
+            await asyncio.shield(thread)
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            await asyncio.wait([thread])
+    task.result()

@@ -1,10 +1,90 @@
-"""What `/metrics` serves. No metric has a label per pod, gang or node."""
+"""What `/metrics` serves; docs/metrics.md describes it. No metric has a label per pod, gang or node."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from collections.abc import Iterable, Mapping, Sequence
 
-PASS_SECONDS = Histogram("gangline_pass_seconds", "Time to decide one pass")
-BINDS = Counter("gangline_binds", "Pods bound")
-WAITING_PODS = Gauge("gangline_waiting_pods", "Pods that the last pass left waiting", ["reason"])
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gangline.engine.ledger import Ledger
+from gangline.model.queues import DEFAULT_QUEUE
+
+Samples = Mapping[tuple[str, ...], float]  # by label values
+
+
+class Table(Collector):
+    """A gauge whose series are replaced all at once, since a scrape on another thread must not see it half filled."""
+
+    def __init__(self, name: str, documentation: str, labels: Sequence[str]) -> None:
+        self.samples: Samples = {}
+        self._name, self._documentation, self._labels = name, documentation, labels
+        REGISTRY.register(self)
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
+        for labels, value in self.samples.items():
+            family.add_metric(labels, value)
+        return [family]
+
+
+def _counter(name: str, documentation: str, label: str, values: Iterable[str]) -> Counter:
+    """Each series starts at 0, or an alert on its increase would miss the first event."""
+    counter = Counter(name, documentation, [label])
+    for value in values:
+        counter.labels(value)
+    return counter
+
+
+DISAGREEMENT_KINDS = ("infeasible", "would-wait", "other-node", "would-start", "in-part", "would-evict", "would-keep")
+
+_PASS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)
+_BY_RESOURCE = ["queue", "resource"]
+
+LEADER = Gauge("gangline_leader", "1 while this process schedules, or dry-runs")
+IN_SYNC = Gauge("gangline_in_sync", "1 while the cluster is read and watched")
+SETTINGS_VALID = Gauge("gangline_settings_valid", "0 while the settings file cannot be used")
 API_ERRORS = Counter("gangline_api_errors", "Failed requests to the API server; code 0 is no answer", ["code"])
-EVICTIONS = Counter("gangline_evictions", "Pods evicted", ["reason"])
+REPAIRS = _counter("gangline_repairs", "Errors that a resync found in our own state", "kind", ("ledger", "wakeup"))
+DISAGREEMENTS = _counter("gangline_disagreements", "Gangs on which a dry run disagrees", "kind", DISAGREEMENT_KINDS)
+
+PASS_SECONDS = Histogram("gangline_pass_seconds", "Time to decide one pass", buckets=_PASS_BUCKETS)
+BINDS = Counter("gangline_binds", "Pods bound")
+BIND_FAILURES = _counter("gangline_bind_failures", "Pods that had to back off", "cause", ("refused", "volumes", "lost"))
+SHUNNED_NODES = Gauge("gangline_shunned_nodes", "Nodes that are tried last, because pods keep failing there")
+
+WAIT_SECONDS = Histogram("gangline_wait_seconds", "From a pod's creation to its bind", ["queue"], buckets=_WAIT_BUCKETS)
+WAITING_PODS = Table("gangline_waiting_pods", "Pods that wait", ["queue", "reason"])
+LONGEST_WAIT = Table("gangline_longest_wait_seconds", "The age of the oldest pod that waits, gates aside", ["queue"])
+PARKED_GANGS = Gauge("gangline_parked_gangs", "Waiting gangs that passes leave out until something could help them")
+
+QUEUE_QUOTA = Table("gangline_queue_quota", "Quota, in cores, bytes or devices", _BY_RESOURCE)
+QUEUE_SHARE = Table("gangline_queue_fair_share", "Fair share, in cores, bytes or devices", _BY_RESOURCE)
+QUEUE_USE = Table("gangline_queue_use", "Use, in cores, bytes or devices", _BY_RESOURCE)
+QUEUE_DEMAND = Table("gangline_queue_demand", "Demand, in cores, bytes or devices", _BY_RESOURCE)
+QUEUE_FAULTS = Table("gangline_queue_faults", "Problems in a queue's definition", ["queue"])
+GPU_SECONDS = Counter("gangline_gpu_seconds", "GPU time held by running pods", ["queue"])
+STALLED_GPUS = Table(
+    "gangline_stalled_gpus", "GPUs held by gangs with a failed or unstarted member", ["queue", "cause"]
+)
+
+EVICTIONS = Counter("gangline_evictions", "Pods evicted, by their queue", ["queue", "reason"])
+LOST_GPU_SECONDS = Counter("gangline_lost_gpu_seconds", "Victims' GPU time since their start or checkpoint", ["queue"])
 BRAKED_GANGS = Gauge("gangline_braked_gangs", "Gangs that may not evict, because they kept evicting each other")
+EVICTIONS_PAUSED = Gauge("gangline_evictions_paused", "1 while the setting pauseEvictions is on")
+
+OF_THE_LEADER = (
+    WAITING_PODS,
+    LONGEST_WAIT,
+    QUEUE_QUOTA,
+    QUEUE_SHARE,
+    QUEUE_USE,
+    QUEUE_DEMAND,
+    QUEUE_FAULTS,
+    STALLED_GPUS,
+)
+
+
+def queue_label(ledger: Ledger, queue: str) -> str:
+    """Anyone can label a pod, so a name that is no Queue's must not make a series."""
+    return queue if queue in ledger.queues or queue == DEFAULT_QUEUE else "(unknown)"

@@ -1,8 +1,9 @@
-"""The ledger as a mirror of the cluster, with our own unfinished binds laid over it."""
+"""The cluster as the watches have shown it, and the ledger as a mirror of that with our unfinished writes laid over."""
 
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +12,14 @@ from msgspec.structs import replace
 from gangline.engine.ledger import Ledger
 from gangline.formats import wire
 from gangline.formats.kinds import pod_path
+from gangline.live.kubelets import Kubelets
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.reasons import SchedulerError
+from gangline.model.settings import Settings
+
+Key = tuple[type, str]
 
 
 class Report(NamedTuple):
@@ -24,7 +30,7 @@ class Report(NamedTuple):
     nominated: str = ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class WaitingPod:
     """One of our pods that the API server last showed unbound."""
 
@@ -33,27 +39,42 @@ class WaitingPod:
     reported: Report
     wanted: Report | None = None
     status_written: float = -math.inf
+    status_rewrites: int = 0  # for new numbers, since its reason last changed
     status_barred_until: float = 0
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
-    set_aside: bool = False  # kept from the engine, while its bind backs off
-    failed_binds: int = 0
+    setback: SchedulerError | None = None  # while it backs off
+    setbacks: int = 0
 
     @property
     def path(self) -> str:
         return pod_path(self.pod)
 
+    def as_planned(self) -> Pod:
+        """A nomination holds, or ends, from when that is planned, not from when it has been written."""
+        pod = self.pod
+        if self.assumed_on:
+            return replace(pod, node=self.assumed_on, started=self.assumed_at, nominated="", nominated_by="")
+        node = self.wanted.nominated if self.wanted else pod.nominated
+        if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
+            pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
+        return replace(pod, flaw=self.setback) if self.setback and not pod.flaw else pod
+
 
 class Mirror:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
+        self.seen: dict[Key, ClusterObject] = {}
         self.waiting: dict[str, WaitingPod] = {}
+        self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
+        self.kubelets = Kubelets()
+        self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # is shown each of ours before the ledger is
         self.changed = asyncio.Event()
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
-        self._condemned: dict[str, tuple[Pod, float]] = {}  # victims as the server last showed them, and since when
-        self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
         self.disturbances = 0
         self._disturbed: dict[str, int] = {}
+        self._condemned: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
+        self._pledges: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
 
     def set_in_sync(self, kind: str, in_sync: bool) -> None:
         if not in_sync:
@@ -63,10 +84,57 @@ class Mirror:
             self.changed.set()
 
     def put(self, item: ClusterObject) -> None:
-        if self.ledger.put(item):
+        key = type(item), item.key
+        self.seen[key] = item
+        if key in self._pledges and all(getattr(item, field) for field in self._pledges[key]):
+            del self._pledges[key]  # it shows ours, or someone else's
+        if self._show(key) and isinstance(item, Node):
+            self._disturb(item.name)
+
+    def put_pod(self, pod: Pod, source: wire.Pod) -> None:
+        is_ours = self.ledger.is_ours(pod)
+        if is_ours:
+            self.kubelets.observe(pod, source.status)
+            if self.before_pod:
+                self.before_pod(pod, source)
+        self.marked.pop(pod.key, None)
+        if is_ours and pod.condemned and pod.occupies and pod.deleted is None:
+            self.marked[pod.key] = source.metadata.resource_version
             self.changed.set()
-            if isinstance(item, Node):
-                self._disturb(item.name)
+        if not (self.is_condemned(pod) and pod.occupies and pod.deleted is None):
+            self._condemned.pop(pod.key, None)
+        if is_ours and pod.waits:
+            self._note_waiting(pod, source)
+        else:
+            known = self.ledger.pods.get(pod.key)
+            if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
+                self._disturb(pod.node)
+            self.waiting.pop(pod.key, None)
+        self.put(pod)
+
+    def remove(self, kind: type[ClusterObject], key: str) -> None:
+        self.seen.pop((kind, key), None)
+        self._pledges.pop((kind, key), None)
+        if kind is Pod:
+            for table in (self.waiting, self._condemned, self.marked):
+                table.pop(key, None)
+            self.kubelets.unstarted.discard(key)
+        elif kind is Node:
+            self._disturb(key)
+        if self.ledger.remove(kind, key):
+            self.changed.set()
+
+    def rebuilt(self, settings: Settings) -> Ledger:
+        return Ledger(settings, map(self._overlaid, self.seen))
+
+    def drop_overlays(self) -> None:
+        """Another process may lead now, so nothing that we were about to write counts any more."""
+        keys: list[Key] = [*self._pledges, *((Pod, key) for key in (*self.waiting, *self._condemned))]
+        self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
+        self._condemned.clear()
+        self._pledges.clear()
+        for key in keys:
+            self._show(key)
 
     def disturbed_since(self, count: int, node: str) -> bool:
         """Whether the node has changed, or has had room taken that we did not plan for."""
@@ -75,91 +143,73 @@ class Mirror:
     def forget_disturbances(self) -> None:
         self._disturbed.clear()
 
-    def _disturb(self, node: str) -> None:
-        self.disturbances += 1
-        self._disturbed[node] = self.disturbances
-
-    def put_pod(self, pod: Pod, source: wire.Pod) -> None:
-        self.marked.pop(pod.key, None)
-        if pod.condemned and pod.occupies and pod.deleted is None and self.ledger.is_ours(pod):
-            self.marked[pod.key] = source.metadata.resource_version
-            self.changed.set()
-        if not (pod.waits and self.ledger.is_ours(pod)):
-            known = self.ledger.pods.get(pod.key)
-            if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
-                self._disturb(pod.node)
-            self.waiting.pop(pod.key, None)
-            victim, since = self._condemned.pop(pod.key, (None, 0))
-            if victim and victim.uid == pod.uid and pod.occupies and pod.deleted is None:
-                self.condemn(pod, since)
-            else:
-                self.put(pod)
-            return
-        version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")
-        unscheduled = condition if condition and condition.status == "False" else wire.Condition()
-        reported = Report(unscheduled.reason, unscheduled.message, pod.nominated)
-        self._condemned.pop(pod.key, None)
-        waiting = self.waiting.get(pod.key)
-        if waiting is None or waiting.pod.uid != pod.uid:
-            waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
-        waiting.pod, waiting.version, waiting.reported = pod, version, reported
-        self._show(waiting)
-
-    def remove(self, kind: type[ClusterObject], key: str) -> None:
-        if kind is Pod:
-            self.waiting.pop(key, None)
-            self._condemned.pop(key, None)
-            self.marked.pop(key, None)
-        elif kind is Node:
-            self._disturb(key)
-        if self.ledger.remove(kind, key):
-            self.changed.set()
-
     def is_current(self, waiting: WaitingPod) -> bool:
         """False once the watch has shown the pod bound, deleted or made anew."""
         return self.waiting.get(waiting.pod.key) is waiting
 
-    def condemn(self, pod: Pod, since: float | None = None) -> None:
+    def want(self, waiting: WaitingPod, report: Report) -> None:
+        before, waiting.wanted = waiting.wanted, report
+        if report.nominated != (before.nominated if before else waiting.pod.nominated):
+            self._show((Pod, waiting.pod.key))
+
+    def assume(self, waiting: WaitingPod, node: str) -> None:
+        self._override(waiting, node, None)
+
+    def set_back(self, waiting: WaitingPod, setback: SchedulerError) -> None:
+        self._override(waiting, "", setback)
+
+    def restore(self, waiting: WaitingPod) -> None:
+        self._override(waiting, "", None)
+
+    def condemn(self, pod: Pod) -> None:
         """Counts a victim as terminating, until the watch shows that it is."""
-        since = since or time.time()
-        self._condemned[pod.key] = pod, since
-        self.put(replace(pod, deleted=since))
+        self._condemned[pod.key] = pod.uid, time.time()
+        self._show((Pod, pod.key))
 
     def is_condemned(self, pod: Pod) -> bool:
-        return pod.key in self._condemned and self._condemned[pod.key][0].uid == pod.uid
+        return pod.key in self._condemned and self._condemned[pod.key][0] == pod.uid
 
     def pardon(self, pod: Pod) -> None:
         if self.is_condemned(pod):
-            self.put(self._condemned.pop(pod.key)[0])
+            del self._condemned[pod.key]
+            self._show((Pod, pod.key))
 
-    def want(self, waiting: WaitingPod, report: Report) -> None:
-        """A nomination holds from when it is planned, not from when it has been written."""
-        before, waiting.wanted = waiting.wanted, report
-        if report.nominated != (before.nominated if before else waiting.pod.nominated):
-            self._show(waiting)
+    def pledge(self, key: Key, fields: dict[str, str]) -> None:
+        """Counts these fields as set, until the watch shows them or they are taken back with no fields."""
+        if fields:
+            self._pledges[key] = fields
+        else:
+            self._pledges.pop(key, None)
+        self._show(key)
 
-    def assume(self, waiting: WaitingPod, node: str) -> None:
-        self._override(waiting, node, set_aside=False)
+    def _note_waiting(self, pod: Pod, source: wire.Pod) -> None:
+        version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")
+        unscheduled = condition if condition and condition.status == "False" else wire.Condition()
+        reported = Report(unscheduled.reason, unscheduled.message, pod.nominated)
+        waiting = self.waiting.get(pod.key)
+        if waiting is None or waiting.pod.uid != pod.uid:
+            waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
+        waiting.pod, waiting.version, waiting.reported = pod, version, reported
 
-    def set_aside(self, waiting: WaitingPod) -> None:
-        self._override(waiting, "", set_aside=True)
+    def _disturb(self, node: str) -> None:
+        self.disturbances += 1
+        self._disturbed[node] = self.disturbances
 
-    def restore(self, waiting: WaitingPod) -> None:
-        self._override(waiting, "", set_aside=False)
-
-    def _override(self, waiting: WaitingPod, node: str, set_aside: bool) -> None:
+    def _override(self, waiting: WaitingPod, node: str, setback: SchedulerError | None) -> None:
         if self.is_current(waiting):
-            waiting.assumed_on, waiting.assumed_at, waiting.set_aside = node, time.time(), set_aside
-            self._show(waiting)
+            waiting.assumed_on, waiting.assumed_at, waiting.setback = node, time.time(), setback
+            self._show((Pod, waiting.pod.key))
 
-    def _show(self, waiting: WaitingPod) -> None:
-        if waiting.assumed_on:
-            self.put(
-                replace(waiting.pod, node=waiting.assumed_on, started=waiting.assumed_at, nominated="", nominated_by="")
-            )
-        elif not waiting.set_aside:
-            node = waiting.wanted.nominated if waiting.wanted else ""
-            is_unwritten = node and node != waiting.pod.nominated
-            self.put(replace(waiting.pod, nominated=node, nominated_by=FIELD_MANAGER) if is_unwritten else waiting.pod)
-        elif self.ledger.remove(Pod, waiting.pod.key):
+    def _show(self, key: Key) -> bool:
+        is_changed = key in self.seen and self.ledger.put(self._overlaid(key))
+        if is_changed:
             self.changed.set()
+        return is_changed
+
+    def _overlaid(self, key: Key) -> ClusterObject:
+        item = self.seen[key]
+        if not isinstance(item, Pod):
+            return replace(item, **self._pledges[key]) if key in self._pledges else item
+        if item.key in self.waiting:
+            return self.waiting[item.key].as_planned()
+        return replace(item, deleted=self._condemned[item.key][1]) if item.key in self._condemned else item

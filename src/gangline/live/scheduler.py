@@ -1,40 +1,58 @@
-"""The live scheduler: a pass whenever the cluster has changed."""
+"""The live scheduler: it watches the cluster all the time, and schedules while it leads."""
 
 import asyncio
 import time
 from contextlib import suppress
-
-from msgspec.structs import replace
+from pathlib import Path
 
 from gangline.engine.ledger import Ledger
-from gangline.engine.queues.tree import Tree
-from gangline.engine.scheduling_pass import decide
-from gangline.live.api import Api
+from gangline.formats.kinds import POD
+from gangline.live import metrics
+from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.feeds import read_cluster
-from gangline.live.journal import Journal
-from gangline.live.logs import log
-from gangline.live.metrics import PASS_SECONDS
+from gangline.live.lease import Lease
+from gangline.live.logs import Trouble, log
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
-from gangline.live.watch import follow
-from gangline.model.plans import Restraints
+from gangline.live.settings_file import follow_settings
+from gangline.live.term import Term
+from gangline.live.watch import follow, uids_listed
 from gangline.model.settings import Settings
 
 # Changes come in bursts. Resting at least as long as the last pass took leaves half the time to watches and writes.
 _MIN_REST_SECONDS = 0.01
+_MAX_REST_SECONDS = 0.5
+_STANDBY_POLL_SECONDS = 0.05
 
 
 class Scheduler:
-    def __init__(self, api: Api, settings: Settings, dry_run: bool = False) -> None:
-        self._api = api
+    def __init__(
+        self,
+        api: Api,
+        settings: Settings,
+        dry_run: bool = False,
+        lease: Lease | None = None,
+        config: Path | None = None,
+    ) -> None:
+        self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
         self._mirror = Mirror(Ledger(settings))
-        self._outbox = None if dry_run else Outbox(api, self._mirror)
-        self._journal = Journal(dry_run)
-        self._activity = "dry run" if dry_run else "scheduling"
-        self._has_read = False
+        self._term: Term | None = None
+        self._heartbeat: float | None = None  # none until the cluster has been read
+        self._stopping = False
+        self._leads_in = -1  # the lease's term
+        if lease or dry_run:
+            api.may_write = lambda: not dry_run and self._still_leads()
+        metrics.SETTINGS_VALID.set(1)
+        metrics.IN_SYNC.set_function(self.is_ready)
+        metrics.LEADER.set_function(lambda: self._term is not None and self._still_leads())
+        metrics.EVICTIONS_PAUSED.set_function(lambda: self._mirror.ledger.settings.pause_evictions)
 
     def is_ready(self) -> bool:
-        return self._has_read and not self._mirror.out_of_sync
+        return self._heartbeat is not None and not self._mirror.out_of_sync
+
+    def is_alive(self) -> bool:
+        """A restart would not bring the API server back, so waiting for that is no stall."""
+        return self._heartbeat is None or time.monotonic() - self._heartbeat < self._mirror.ledger.settings.stall_after
 
     async def run(self) -> None:
         """Schedules until it is cancelled. A cluster that cannot be read at the start is an error; later, we wait."""
@@ -43,47 +61,90 @@ class Scheduler:
             await asyncio.shield(work)
         except asyncio.CancelledError:
             log.info("stopping")
-            if self._outbox:
-                await self._outbox.finish()
+            self._stopping = True
+            if self._term and self._term.outbox:
+                await self._term.outbox.finish()
             raise
         finally:
             work.cancel()
             await asyncio.wait([work])
 
     async def _work(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            if self._outbox:
-                tasks.create_task(self._outbox.deliver())
-            await self._watch_and_decide()
-
-    async def _watch_and_decide(self) -> None:
-        ledger = self._mirror.ledger
         versions = await read_cluster(self._api, self._mirror)
-        self._has_read = True
-        names = ",".join(sorted(ledger.settings.scheduler_names))
-        log.info(self._activity, server=self._api.server, names=names, nodes=ledger.nodes.count, pods=len(ledger.pods))
+        self._heartbeat = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             for feed, version in versions.items():
                 tasks.create_task(follow(self._api, feed.kind.path, feed, version))
+            if self._config:
+                tasks.create_task(follow_settings(self._config, self._mirror.ledger.settings, self._apply))
             while True:
-                self._mirror.changed.clear()
-                started = time.monotonic()
-                expires = None if self._mirror.out_of_sync else self._pass()
-                await asyncio.sleep(max(_MIN_REST_SECONDS, time.monotonic() - started))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._mirror.changed.wait(), expires and expires - time.time())
+                await self._stand_by()
+                await self._lead()
 
-    def _pass(self) -> float | None:
-        ledger, now = self._mirror.ledger, time.time()
-        restraints = self._outbox.restraints() if self._outbox else Restraints()
-        with PASS_SECONDS.time():
-            plan = decide(ledger, now, restraints)
-            # A victim whose own bind is still on its way cannot be evicted yet, and no other should be in its place.
-            while early := {e.taker for e in plan.evictions if e.pod.key in self._mirror.waiting} - restraints.takers:
-                restraints = replace(restraints, takers=restraints.takers | early)
-                plan = decide(ledger, now, restraints)
-        self._journal.record_faults(set(Tree(ledger.queues, ()).faults()))
-        self._journal.record(plan)
-        if self._outbox:
-            self._outbox.submit(plan)
-        return plan.expires
+    async def _stand_by(self) -> None:
+        while self._stopping or not self._lease_term():
+            self._heartbeat = time.monotonic()
+            self._mirror.ledger.take_changes()  # which keeps the gangs assembled
+            self._mirror.forget_disturbances()
+            await asyncio.sleep(_STANDBY_POLL_SECONDS)
+        self._leads_in = self._lease_term()
+        if self._lease:
+            await self._catch_up_with_the_last_leader()
+
+    async def _catch_up_with_the_last_leader(self) -> None:
+        """Our watch may not yet have shown its last binds, and their room would be given away again."""
+        doubtful, delays, trouble = list(self._mirror.waiting.values()), growing_delays(), Trouble("cannot list pods")
+        while doubtful and self._still_leads():
+            self._heartbeat = time.monotonic()
+            try:
+                unbound = await uids_listed(self._api, POD.path, "spec.nodeName=")
+            except ApiError as error:
+                trouble.report(str(error))
+                unbound = set()
+            if doubtful := [w for w in doubtful if w.pod.uid not in unbound and self._mirror.is_current(w)]:
+                await asyncio.sleep(next(delays))
+
+    async def _lead(self) -> None:
+        mirror = self._mirror
+        self._announce()
+        term = self._term = Term(mirror, None if self._dry_run else Outbox(self._api, mirror))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                delivering = tasks.create_task(term.outbox.deliver()) if term.outbox else None
+                await self._pass_after_pass(term)
+                if delivering:
+                    delivering.cancel()
+        finally:
+            self._term = None
+            term.end()
+        log.error("lost the lease, and stopped writing")
+        mirror.drop_overlays()
+
+    async def _pass_after_pass(self, term: Term) -> None:
+        mirror = self._mirror
+        while self._still_leads():
+            started = self._heartbeat = time.monotonic()
+            if mirror.out_of_sync:
+                mirror.changed.clear()  # it is set again when the last watch is back
+            else:
+                term.step()
+            await asyncio.sleep(max(_MIN_REST_SECONDS, time.monotonic() - started))
+            with suppress(TimeoutError):
+                rest = _MAX_REST_SECONDS if mirror.out_of_sync else min(term.expires - time.time(), _MAX_REST_SECONDS)
+                await asyncio.wait_for(mirror.changed.wait(), rest)
+
+    def _announce(self) -> None:
+        ledger = self._mirror.ledger
+        names, nodes = ",".join(sorted(ledger.settings.scheduler_names)), int(ledger.nodes.in_pool().sum())
+        activity = "dry run" if self._dry_run else "scheduling"
+        log.info(activity, server=self._api.server, names=names, nodes=nodes, pods=len(ledger.pods))
+
+    def _still_leads(self) -> bool:
+        return self._leads_in == self._lease_term()
+
+    def _lease_term(self) -> int:
+        return self._lease.term if self._lease else 1
+
+    def _apply(self, settings: Settings) -> None:
+        self._mirror.ledger = self._mirror.rebuilt(settings)
+        self._mirror.changed.set()

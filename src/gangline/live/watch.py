@@ -35,6 +35,7 @@ class Follower(Protocol):
 
 
 class _Version(wire.Wire):
+    uid: str = ""
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
@@ -74,6 +75,17 @@ async def list_into(api: Api, path: str, follower: Follower) -> str | None:
         if not page.metadata.next_page:
             follower.end_list()
             return page.metadata.resource_version
+
+
+async def uids_listed(api: Api, path: str, field_selector: str) -> set[str]:
+    uids: set[str] = set()
+    page = _Page(_Version())
+    while True:
+        query: Query = {"limit": _PAGE_SIZE, "fieldSelector": field_selector, "continue": page.metadata.next_page}
+        page = _decode(await api.get(path, query), _Page)
+        uids.update(_decode(item, _Versioned).metadata.uid for item in page.items or ())
+        if not page.metadata.next_page:
+            return uids
 
 
 async def _is_not_installed(api: Api, path: str, error: ApiError) -> bool:

@@ -33,6 +33,7 @@ class Eviction(Struct, frozen=True):
     pod: Pod
     taker: GangId  # for an incomplete gang, itself
     reason: EvictionReason
+    work_lost: float = 0  # its part of its gang's GPU-seconds since their start or checkpoint
 
 
 class Incomplete(Struct, frozen=True):

@@ -25,6 +25,7 @@ class Queue(Struct, frozen=True):
     namespaces: frozenset[str] | None = None  # None admits all
     suspend: bool = False
     unreadable: str = ""  # why a live cluster's Queue could not be read
+    uid: str = ""
 
     @property
     def key(self) -> str:

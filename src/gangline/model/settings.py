@@ -20,5 +20,6 @@ class Settings(Struct, frozen=True):
     pause_evictions: bool = False
     max_evictions_per_minute: int | None = None
     eviction_delay: float = 0.0
+    volume_timeout: float = 600.0
     resync_every: float = 300.0
     stall_after: float = 120.0

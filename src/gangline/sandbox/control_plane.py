@@ -30,6 +30,7 @@ class ControlPlane:
         self._etcd_port, self._peer_port, self.port = free_ports(3)
         self._children: list[Child] = []
         self._cleanup = cleanup
+        self._api_server: Child | None = None
 
     def launch(self, program: str, flags: Sequence[str]) -> Child:
         """Starts a Kubernetes program, which is stopped with the control plane."""
@@ -42,7 +43,7 @@ class ControlPlane:
         for child in self._children:
             child.check()
 
-    def start_api_server(self) -> None:
+    def start_etcd(self) -> None:
         clients, peers = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
         self.launch(
             "etcd",
@@ -55,16 +56,24 @@ class ControlPlane:
                 f"--initial-cluster=default={peers}",
             ],
         )
+
+    def stop_api_server(self) -> None:
+        """At once, as in a crash. It can be started again, and finds its data."""
+        if self._api_server:
+            self._api_server.stop()
+            self._children.remove(self._api_server)
+
+    def start_api_server(self) -> None:
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         key = self.certificate.with_suffix(".key")  # the server makes it before it reads it
-        self.launch(
+        self._api_server = self.launch(
             "kube-apiserver",
             [
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
                 f"--secure-port={self.port}",
                 "--endpoint-reconciler-type=none",
-                f"--etcd-servers={clients}",
+                f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
                 f"--cert-dir={self.certificate.parent}",
                 f"--token-auth-file={self.folder / 'tokens.csv'}",
                 "--authorization-mode=RBAC",
@@ -131,6 +140,7 @@ def control_plane(controllers: bool = True) -> Iterator[ControlPlane]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gangline-sandbox-")))
         plane = ControlPlane(folder, cleanup)
+        plane.start_etcd()
         plane.start_api_server()
         if controllers:
             plane.start_controllers()

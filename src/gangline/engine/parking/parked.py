@@ -33,7 +33,7 @@ class Parking:
     """One that is `lasting` follows its ledger from pass to pass, and takes its changes. A ledger can have only one."""
 
     def __init__(self, ledger: Ledger, lasting: bool = False) -> None:
-        self._ledger, self._is_lasting = ledger, lasting
+        self.ledger, self._is_lasting = ledger, lasting
         ledger.take_changes() if lasting else ledger.refresh()
         self.lots, self.refusals = Lots(ledger), Refusals()
         self.parked: dict[Lot, Why] = {}
@@ -50,7 +50,7 @@ class Parking:
 
     def catch_up(self) -> None:
         """Before the books are drawn up."""
-        changes = self._ledger.take_changes() if self._is_lasting else Changes()
+        changes = self.ledger.take_changes() if self._is_lasting else Changes()
         self._changes.absorb(changes)
         self.lots.revise(changes.gangs)
         self._untold = {key for key in self._untold | changes.gangs if key in self.lots.of}
@@ -71,9 +71,9 @@ class Parking:
         self._roomless = {
             lot
             for lot in self._roomless
-            if lot.gangs and not could_use(self._ledger.nodes, (group.shape for group in lot.groups), freed)
+            if lot.gangs and not could_use(self.ledger.nodes, (group.shape for group in lot.groups), freed)
         }
-        self.refusals.begin_pass(self._ledger.nodes, self._changes, freed)
+        self.refusals.begin_pass(self.ledger.nodes, self._changes, freed)
         self._changes = Changes()
         self.parked = {lot: why for lot in self.lots.all.values() if (why := self._why(draft, lot))}
         self.note_seats(draft)
@@ -112,8 +112,8 @@ class Parking:
         for key, (shape, row) in seats.items():
             seat = draft.seats.get(key)
             is_held = seat and (seat.shape, seat.row, seat.stage) == (shape, row, Stage.NOMINATE)
-            pod = self._ledger.residents.get(row, {}).get(key)
-            if not is_held and not (pod and pod.deleted is None and self._ledger.shape_of(pod) is shape):
+            pod = self.ledger.residents.get(row, {}).get(key)
+            if not is_held and not (pod and pod.deleted is None and self.ledger.shape_of(pod) is shape):
                 yield row
 
     def _why(self, draft: Draft, lot: Lot) -> Why | None:
@@ -123,11 +123,11 @@ class Parking:
             return Why.BARRED
         if not lot.sample.missing.total:  # its other members have finished, and these are spares
             return None
-        if lot not in self._roomless and cannot_fit(self._ledger.later, lot.groups, lot.sample.missing):
+        if lot not in self._roomless and cannot_fit(self.ledger.later, lot.groups, lot.sample.missing):
             self._roomless.add(lot)
         if lot in self._roomless:
             if lot not in self._never_fit:
-                self._never_fit[lot] = cannot_fit(self._ledger.foreign, lot.groups, lot.sample.missing)
+                self._never_fit[lot] = cannot_fit(self.ledger.foreign, lot.groups, lot.sample.missing)
             if self._never_fit[lot]:
                 return Why.NEVER_FITS
         elif not draft.books.is_shared or not any(_claim(draft, lot).excesses()):

@@ -9,7 +9,11 @@ from gangline.live.outbox.binds import Binds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.evictions import Evictions
 from gangline.live.outbox.pacer import Pacer
+from gangline.live.outbox.queue_statuses import QueueStatuses
+from gangline.live.outbox.setbacks import Setbacks
 from gangline.live.outbox.statuses import Statuses
+from gangline.live.outbox.trials import Trials
+from gangline.live.outbox.volumes import Volumes
 from gangline.model.plans import Plan, Restraints
 
 # Together these stay inside a pod's default grace period of 30 seconds.
@@ -23,11 +27,14 @@ class Outbox:
         self._stopping = False
         self._events = Events(api, pacer)
         self._statuses = Statuses(api, mirror, self._events, pacer)
-        self._evictions = Evictions(api, mirror, self._statuses, self._events)
-        self._binds: Binds = Binds(api, mirror, self._statuses, self._events)
+        trials, setbacks = Trials(api), Setbacks(mirror, self._statuses)
+        self._evictions = Evictions(api, mirror, self._statuses, self._events, trials, setbacks)
+        self._volumes = Volumes(api, mirror, self._statuses, trials, setbacks)
+        self._binds: Binds = Binds(api, mirror, self._events, trials, setbacks)
+        self.queue_statuses = QueueStatuses(api, pacer)
 
     def submit(self, plan: Plan) -> None:
-        self._binds.submit(plan.binds)
+        self._binds.submit(self._volumes.submit(plan))
         if not self._stopping:
             self._statuses.submit(plan)
         self._evictions.submit(plan)
@@ -37,7 +44,14 @@ class Outbox:
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for part in (self._binds, self._evictions, self._statuses, self._events):
+            for part in (
+                self._binds,
+                self._volumes,
+                self._evictions,
+                self._statuses,
+                self.queue_statuses,
+                self._events,
+            ):
                 tasks.create_task(part.deliver())
 
     async def finish(self) -> None:

@@ -9,22 +9,24 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from http import HTTPStatus
 
 from gangline.formats import wire
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import log
-from gangline.live.metrics import BINDS
+from gangline.live.metrics import BINDS, WAIT_SECONDS, queue_label
 from gangline.live.mirror import Mirror, WaitingPod
 from gangline.live.outbox.events import Events
-from gangline.live.outbox.statuses import Statuses
+from gangline.live.outbox.setbacks import Problems, Setbacks
+from gangline.live.outbox.trials import RETRY_DELAYS, Trials, post_binding
 from gangline.model.plans import Placement
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 32
-_RETRY_DELAYS = (0.1, 0.4, 1.6)  # on the same node, while the server does not judge the bind
-_FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 30
+# Trials double a bind's cost. With more pods than this in line they are made only if there is cause.
+_ALWAYS_TRIED = 1000
 _LAST_REPAIR_SECONDS = 5
 _POLL_SECONDS = 0.02
 
@@ -42,13 +44,19 @@ class _Batch:
     gang: GangId
     binds: list[_Bind]
     planned_at: int  # on the mirror's count of disturbances
+    trial: asyncio.Task[Problems] | None = None
     any_bound: bool = False
     problem: str = ""
+    is_refused: bool = False
+
+    def seats(self) -> dict[WaitingPod, str]:
+        """Of the pods that are not bound."""
+        return {bind.waiting: bind.node for bind in self.binds if not bind.bound}
 
 
 class Binds:
-    def __init__(self, api: Api, mirror: Mirror, statuses: Statuses, events: Events) -> None:
-        self._api, self._mirror, self._statuses, self._events = api, mirror, statuses, events
+    def __init__(self, api: Api, mirror: Mirror, events: Events, trials: Trials, setbacks: Setbacks) -> None:
+        self._api, self._mirror, self._events, self._trials, self._setbacks = api, mirror, events, trials, setbacks
         self._line: deque[_Batch] = deque()
         self._submitted = asyncio.Event()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
@@ -71,11 +79,17 @@ class Binds:
                 waiting.wanted = None
                 self._mirror.assume(waiting, placement.node)
                 gangs.setdefault(gang, []).append(_Bind(waiting, placement.node))
-        self._line += (_Batch(gang, binds, self._mirror.disturbances) for gang, binds in gangs.items())
+        batches = [_Batch(gang, binds, self._mirror.disturbances) for gang, binds in gangs.items()]
+        self._line += batches
+        is_long = bool(batches) and sum(len(batch.binds) for batch in self._line) > _ALWAYS_TRIED
+        for batch in batches:
+            if len(batch.binds) > 1:
+                batch.trial = asyncio.create_task(self._try(batch, is_long))
         self._submitted.set()
 
     async def deliver(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
+        async with asyncio.TaskGroup() as tasks, AsyncExitStack() as cleanup:
+            cleanup.callback(self._withdraw_the_line)
             while True:
                 batch = await self._next_with_a_slot()
                 self._begun.add(batch.gang)
@@ -87,10 +101,10 @@ class Binds:
 
     async def finish(self) -> None:
         """From now on only gangs that we have begun are bound. Passes must go on, to mend those left in part."""
-        self._stopping = True
+        self._stopping = self._setbacks.are_brief = True
         self._withdraw_the_line()
         for gang in self._in_part.keys() - self._begun:  # there is no time to wait out a backoff
-            self._restore(waiting for waiting in self._in_part[gang] if waiting.wanted)
+            self._restore(waiting for waiting in self._in_part[gang] if waiting.setback)
         while self._begun:
             await asyncio.sleep(_POLL_SECONDS)
         deadline = time.monotonic() + _LAST_REPAIR_SECONDS
@@ -104,10 +118,14 @@ class Binds:
             while not self._line:
                 self._submitted.clear()
                 await self._submitted.wait()
+            if (trial := self._line[0].trial) and not trial.done():
+                await asyncio.wait([trial])
+                continue
             await self._slots.acquire()
             # An outage must not find every gang begun, and a spare must not overtake its minimum.
             if self._line and not self._in_trouble and self._line[0].gang not in self._begun:
-                if all(self._still_stands(self._line[0], bind) for bind in self._line[0].binds):
+                batch = self._line[0]
+                if _trials_verdict(batch) == {} and all(self._still_stands(batch, bind) for bind in batch.binds):
                     return self._line.popleft()
                 self._withdraw_the_line()
             self._slots.release()
@@ -118,8 +136,17 @@ class Binds:
         return self._mirror.is_current(bind.waiting) and not self._mirror.disturbed_since(batch.planned_at, bind.node)
 
     def _withdraw_the_line(self) -> None:
-        self._restore(bind.waiting for batch in self._line for bind in batch.binds)
-        self._line.clear()
+        batches, self._line = self._line, deque()
+        self._restore(bind.waiting for batch in batches for bind in batch.binds)
+        for batch in batches:
+            if batch.trial:
+                batch.trial.cancel()
+            problems = _trials_verdict(batch) or {}
+            if problems := {waiting: text for waiting, text in problems.items() if self._mirror.is_current(waiting)}:
+                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused")
+
+    async def _try(self, batch: _Batch, is_long: bool) -> Problems:
+        return {} if is_long and not await self._trials.are_needed() else await self._trials.problems(batch.seats())
 
     def _restore(self, pods: Iterable[WaitingPod]) -> None:
         for waiting in pods:
@@ -136,16 +163,22 @@ class Binds:
             self._slots.release()
 
     async def _bind(self, batch: _Batch, bind: _Bind) -> None:
-        error = await self._post(bind)
+        error = await post_binding(self._api, bind.waiting, bind.node)
         node = await self._settle(batch, bind, error) if error else bind.node
         if node == bind.node:
             BINDS.inc()
+            self._count_wait(bind.waiting.pod)
             self._events.scheduled(bind.waiting.pod, node)
         if node:
             bind.bound = batch.any_bound = True
             self._mirror.assume(bind.waiting, node)
         else:
-            bind.problem = batch.problem = f"binding to {bind.node} failed: {error}"
+            bind.problem = batch.problem = f"binding failed: {error}"
+            batch.is_refused |= bool(error and not error.is_transient)
+
+    def _count_wait(self, pod: Pod) -> None:
+        ledger = self._mirror.ledger
+        WAIT_SECONDS.labels(queue_label(ledger, ledger.roster.queue_of(pod))).observe(max(time.time() - pod.created, 0))
 
     async def _settle(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
         """The node that the pod is on after this error, if any."""
@@ -154,28 +187,15 @@ class Binds:
         self._in_trouble += 1
         try:
             last: ApiError | None = error
-            for delay in _RETRY_DELAYS:
+            for delay in RETRY_DELAYS:
                 if last and last.is_transient:
                     await asyncio.sleep(delay)
-                    last = await self._post(bind) if self._still_stands(batch, bind) else last
+                    if self._still_stands(batch, bind):
+                        last = await post_binding(self._api, bind.waiting, bind.node)
             # After a lost answer or a conflict, only the pod itself tells whether the room is taken.
             return await self._node_of(bind.waiting) if last else bind.node
         finally:
             self._in_trouble -= 1
-
-    async def _post(self, bind: _Bind) -> ApiError | None:
-        pod = bind.waiting.pod
-        body = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": pod.name, "uid": pod.uid},
-            "target": {"kind": "Node", "name": bind.node},
-        }
-        try:
-            await self._api.post(f"{bind.waiting.path}/binding", body)
-        except ApiError as error:
-            return error
-        return None
 
     async def _node_of(self, waiting: WaitingPod) -> str:
         """Asks until the server, or the watch, has answered."""
@@ -204,31 +224,19 @@ class Binds:
             # With those members waiting again, the roster tells whether the gang can do without them.
             self._mirror.ledger.refresh()
             self._still_in_part()
-            if in_part := batch.gang in self._mirror.ledger.roster.in_part:
+            if batch.gang in self._mirror.ledger.roster.in_part:
                 self._in_part[batch.gang] = [bind.waiting for bind in unbound]
-            if failed := [bind for bind in unbound if bind.problem]:
-                log.warning("bind failed", gang=str(batch.gang), pods=len(failed), problem=batch.problem)
-                self._back_off([bind for bind in failed if self._mirror.is_current(bind.waiting)], keep_room=in_part)
-
-    def _back_off(self, failed: list[_Bind], keep_room: bool) -> None:
-        """The pods are planned afresh after a while."""
-        for bind in failed:
-            if keep_room:
-                self._mirror.assume(bind.waiting, bind.node)
-            else:
-                self._mirror.set_aside(bind.waiting)
-            bind.waiting.failed_binds += 1
-            self._statuses.bind_failed(bind.waiting, bind.problem)
-        failures = 1 if self._stopping else max((bind.waiting.failed_binds for bind in failed), default=1)
-        backoff = min(_FIRST_BACKOFF * 2 ** min(failures - 1, 10), _MAX_BACKOFF)
-        attempts = [(bind.waiting, bind.waiting.wanted) for bind in failed]
-
-        def try_again() -> None:
-            # A pod that has been planned since has lost this report, and its new bind must not be undone.
-            self._restore(waiting for waiting, report in attempts if waiting.wanted is report)
-
-        asyncio.get_running_loop().call_later(backoff, try_again)
+            if problems := {b.waiting: b.problem for b in unbound if b.problem and self._mirror.is_current(b.waiting)}:
+                self._trials.note_refusal()
+                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused" if batch.is_refused else "lost")
 
     def _still_in_part(self) -> list[GangId]:
         self._in_part = {gang: pods for gang, pods in self._in_part.items() if any(map(self._mirror.is_current, pods))}
         return list(self._in_part)
+
+
+def _trials_verdict(batch: _Batch) -> Problems | None:
+    """None while it is not known."""
+    if batch.trial is None:
+        return {}
+    return batch.trial.result() if batch.trial.done() and not batch.trial.cancelled() else None

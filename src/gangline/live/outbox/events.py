@@ -3,9 +3,9 @@
 import asyncio
 import socket
 import time
-from datetime import UTC, datetime
 from typing import NamedTuple
 
+from gangline.formats.quantities import format_microseconds
 from gangline.formats.queue_messages import eviction_in_words
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError
@@ -79,7 +79,7 @@ class Events:
             "kind": "Event",
             # A name has at most 253 characters, and each of its parts ends in a letter or digit.
             "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{event.nanoseconds:x}", "namespace": pod.namespace},
-            "eventTime": datetime.fromtimestamp(event.nanoseconds / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "eventTime": format_microseconds(event.nanoseconds / 1e9),
             "type": event.type,
             "reason": event.reason,
             "action": event.action,

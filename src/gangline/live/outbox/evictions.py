@@ -1,9 +1,9 @@
 """Carries out evictions, so that no mishap costs a further victim.
 
 From the moment that they are planned, victims count as terminating, so later passes choose no others. Then, for
-each taker: its nominations are written, so that a restart finds the room held; every victim is marked; the server is
-asked whether it would allow every delete; and only then are they deleted. Until the first delete, anything unexpected
-calls the whole thing off, and the next pass plans afresh.
+each taker: its binds are tried; its nominations are written, so that a restart finds the room held; every victim is
+marked; the server is asked whether it would allow every delete; and only then are they deleted. Until the first
+delete, anything unexpected calls the whole thing off, and the next pass plans afresh.
 """
 
 import asyncio
@@ -17,12 +17,14 @@ from gangline.formats.kinds import pod_path
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.brake import WINDOW_SECONDS, Brake
 from gangline.live.logs import log
-from gangline.live.metrics import BRAKED_GANGS, EVICTIONS
+from gangline.live.metrics import BRAKED_GANGS, EVICTIONS, LOST_GPU_SECONDS, queue_label
 from gangline.live.mirror import Mirror, WaitingPod
 from gangline.live.outbox.backoffs import Backoffs
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.marks import Marks
+from gangline.live.outbox.setbacks import Setbacks
 from gangline.live.outbox.statuses import Statuses
+from gangline.live.outbox.trials import Trials
 from gangline.model.plans import Eviction, Plan, Restraints
 from gangline.model.pods import GangId, Pod
 
@@ -31,6 +33,7 @@ _NOMINATION_TRIES = 6
 _PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.02
 _VICTIMS_NAMED = 10
+_CAP_SECONDS = 60
 
 
 @dataclass(slots=True)
@@ -41,8 +44,12 @@ class _Case:
 
 
 class Evictions:
-    def __init__(self, api: Api, mirror: Mirror, statuses: Statuses, events: Events) -> None:
+    def __init__(
+        self, api: Api, mirror: Mirror, statuses: Statuses, events: Events, trials: Trials, setbacks: Setbacks
+    ) -> None:
         self._api, self._mirror, self._statuses, self._events = api, mirror, statuses, events
+        self._trials, self._setbacks = trials, setbacks
+        self._lately = 0  # victims that count against the cap: those planned, and those deleted in the last minute
         self._brake = Brake()
         self._marks = Marks(api, mirror)
         self._cases: asyncio.Queue[_Case] = asyncio.Queue()
@@ -57,13 +64,15 @@ class Evictions:
         ledger.refresh()
         braked = self._brake.restrained(ledger.roster.waiting.values(), time.monotonic())
         BRAKED_GANGS.set(self._brake.gangs)
-        return Restraints(braked | self._takers.current(ledger.roster.gangs), self._victims.current(ledger.pods))
+        takers, victims = braked | self._takers.current(ledger.roster.gangs), self._victims.current(ledger.pods)
+        return Restraints(takers, victims, binding=self._mirror.waiting, evicted_lately=self._lately)
 
     def submit(self, plan: Plan) -> None:
         cases: dict[GangId, _Case] = {}
         for eviction in plan.evictions if not self._stopping else ():
             cases.setdefault(eviction.taker, _Case(eviction.taker, [], [])).evictions.append(eviction)
             self._mirror.condemn(eviction.pod)
+            self._lately += 1
         for nomination in plan.nominations:
             if case := cases.get(nomination.pod.membership.gang):
                 case.nominees.append((self._mirror.waiting[nomination.pod.key], nomination.node))
@@ -87,28 +96,37 @@ class Evictions:
 
     async def _carry_out(self, case: _Case) -> None:
         begun: list[tuple[Eviction, asyncio.Task[bool]]] = []
-        if await self._prepare(case):
+        in_order = case.evictions if await self._prepare(case) else []
+        async with asyncio.TaskGroup() as deletes:
             # Gang by gang, in the plan's order: a gang is never left in part, and what remains is lawful.
-            for _, of_a_gang in groupby(case.evictions, key=lambda eviction: eviction.pod.membership.gang):
+            for _, of_a_gang in groupby(in_order, key=lambda eviction: eviction.pod.membership.gang):
                 if not self._is_wanted(case):
                     break
-                tasks = [(eviction, asyncio.create_task(self._delete(eviction))) for eviction in of_a_gang]
+                tasks = [(eviction, deletes.create_task(self._delete(eviction))) for eviction in of_a_gang]
                 begun += tasks
                 await asyncio.wait([task for _, task in tasks], timeout=_PATIENCE_SECONDS)
-        deleted = [eviction for eviction, task in begun if await task]
+        deleted = [eviction for eviction, task in begun if task.result()]
         if deleted:
             self._report(case, deleted)
         gone = {eviction.pod.key for eviction in deleted}
         for eviction in case.evictions:
             if eviction.pod.key not in gone:
                 self._mirror.pardon(eviction.pod)
+        self._lately -= len(case.evictions) - len(deleted)
+        asyncio.get_running_loop().call_later(_CAP_SECONDS, self._forget, len(deleted))
         self._begun -= 1
+
+    def _forget(self, deleted: int) -> None:
+        self._lately -= deleted
+        if self._mirror.ledger.settings.max_evictions_per_minute:
+            self._mirror.changed.set()
 
     async def _prepare(self, case: _Case) -> bool:
         pods = [eviction.pod for eviction in case.evictions]
 
         def still_stands() -> bool:
-            return not self._stopping and self._is_wanted(case) and all(map(self._mirror.is_condemned, pods))
+            is_allowed = not self._stopping and not self._mirror.ledger.settings.pause_evictions
+            return is_allowed and self._is_wanted(case) and all(map(self._mirror.is_condemned, pods))
 
         async def record(waiting: WaitingPod) -> bool:
             for delay in islice(growing_delays(), _NOMINATION_TRIES):
@@ -118,6 +136,10 @@ class Evictions:
                 await asyncio.sleep(delay)
             return False
 
+        if problems := await self._trials.problems(dict(case.nominees)):
+            if still_stands():
+                self._setbacks.impose(case.taker, dict(case.nominees), problems, "refused")
+            return False
         if not all(await asyncio.gather(*(record(waiting) for waiting, _ in case.nominees))):
             self._takers.add(case.taker)
             return False
@@ -184,8 +206,11 @@ class Evictions:
 
     def _report(self, case: _Case, evictions: list[Eviction]) -> None:
         taker = case.nominees[0][0].pod if case.nominees else None
+        ledger = self._mirror.ledger
         for eviction in evictions:
-            EVICTIONS.labels(eviction.reason).inc()
+            queue = queue_label(ledger, ledger.roster.queue_of(eviction.pod))
+            EVICTIONS.labels(queue, eviction.reason).inc()
+            LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
             self._events.evicted(eviction, taker)
         victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
         reasons = ",".join(sorted({eviction.reason for eviction in evictions}))

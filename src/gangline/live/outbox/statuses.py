@@ -18,11 +18,14 @@ from gangline.live.outbox.events import Events
 from gangline.live.outbox.pacer import Pacer
 from gangline.model.plans import Plan
 from gangline.model.pods import FIELD_MANAGER
-from gangline.model.reasons import SchedulingGated, WaitingForMembers
+from gangline.model.reasons import Reason, SchedulingGated, Unschedulable, WaitingForMembers
+
+WAITING_FOR_VOLUMES = "WaitingForVolumes"
 
 _MAX_MESSAGE_BYTES = 1024
 _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
-_NEW_NUMBERS_SECONDS = 10  # in a busy cluster a message's numbers change with every pass
+# In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
+_NEW_NUMBERS_SECONDS, _MAX_NEW_NUMBERS_SECONDS = 10, 300
 _RETRY_SECONDS = 1
 _RETRY_REFUSED_SECONDS = 60
 
@@ -38,15 +41,18 @@ class Statuses:
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
+        outside = self._mirror.ledger.roster.outside
         for entry in plan.waiting:
             text = cut_to_bytes(message(entry.reason), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself.
-            reason = "" if isinstance(entry.reason, SchedulingGated) else entry.reason.code
+            reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
             for pod in entry.pods:
-                self._want(self._mirror.waiting[pod.key], Report(reason, text, nominations.get(pod.key, "")))
+                # A nomination to a node outside the pool is some other instance's.
+                node = nominations.get(pod.key) or pod.nominated * (pod.nominated in outside)
+                self._want(self._mirror.waiting[pod.key], Report(reason, text, node))
 
-    def bind_failed(self, waiting: WaitingPod, problem: str) -> None:
-        self._want(waiting, Report("SchedulerError", cut_to_bytes(problem, _MAX_MESSAGE_BYTES), ""))
+    def report(self, waiting: WaitingPod, reason: str, text: str, node: str) -> None:
+        self._want(waiting, Report(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
 
     async def write_nomination(self, waiting: WaitingPod) -> bool:
         """At once, outside the rate budget. Tells whether the pod now has it."""
@@ -79,7 +85,8 @@ class Statuses:
         if "nominatedNodeName" in changes:
             due = 0.0  # ahead of everything else: it is the only record of the room that is held
         elif waiting.reported.reason == report.reason:
-            due = max(now, waiting.status_written + _NEW_NUMBERS_SECONDS)
+            wait = min(_NEW_NUMBERS_SECONDS * 2 ** min(waiting.status_rewrites, 10), _MAX_NEW_NUMBERS_SECONDS)
+            due = max(now, waiting.status_written + wait)
         else:
             due = now + (_GATHERING_SECONDS if report.reason == WaitingForMembers.__name__ else 0)
         self._schedule(waiting.pod.key, max(due, waiting.status_barred_until))
@@ -104,9 +111,10 @@ class Statuses:
         self._trouble.over()
         self._delays = growing_delays()
         waiting.status_written = time.monotonic()
+        waiting.status_rewrites = waiting.status_rewrites + 1 if report.reason == before.reason else 0
         if waiting.reported is before:  # else the watch has been quicker
             waiting.reported = report
-        if report.reason and report.reason != before.reason:
+        if report.reason not in ("", before.reason) and not waiting.assumed_on:
             self._events.failed_scheduling(waiting.pod, report.message)
         if waiting.wanted:  # it may have changed while the patch was on its way
             self._want(waiting, waiting.wanted)
@@ -120,6 +128,11 @@ class Statuses:
         self._schedule(waiting.pod.key, waiting.status_barred_until)
         if error.is_transient:  # the next pod's would fare no better
             await asyncio.sleep(next(self._delays))
+
+
+def condition_reason(reason: Reason) -> str:
+    """`Unschedulable` makes autoscalers add nodes, so it is not given where none would help."""
+    return WAITING_FOR_VOLUMES if isinstance(reason, Unschedulable) and reason.blocked else reason.code
 
 
 def _changes(waiting: WaitingPod) -> dict[str, Any]:

@@ -1,0 +1,77 @@
+"""How queues stand and who waits, as metrics. It is worked out between passes, never during a scrape."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.scores.packing import gpus_in
+from gangline.live import metrics
+from gangline.live.metrics import Samples, queue_label
+from gangline.live.outbox.statuses import condition_reason
+from gangline.model.plans import Waiting
+from gangline.model.pods import GangId
+from gangline.model.queues import Amounts, Standing
+from gangline.model.reasons import SchedulingGated
+from gangline.model.resources import CPU
+
+_UNSTARTED_AFTER_SECONDS = 60
+
+
+class Gauges:
+    def __init__(self) -> None:
+        self._gpus: Counter[str] = Counter()  # by queue, since then
+        self._since = time.monotonic()
+
+    def count_gpu_seconds(self, ledger: Ledger) -> None:
+        now = time.monotonic()
+        for queue, gpus in self._gpus.items():
+            metrics.GPU_SECONDS.labels(queue).inc(gpus * (now - self._since))
+        self._gpus, self._since = Counter(), now
+        for (queue, _, _), use in ledger.roster.use.items():
+            self._gpus[queue_label(ledger, queue)] += gpus_in(tuple(use.items()), ledger.nodes)
+
+
+def show_queues(standings: Iterable[Standing]) -> None:
+    named = {standing.queue.name: standing for standing in standings}
+
+    def samples(amounts: Mapping[str, Amounts]) -> Samples:
+        return {
+            (name, resource): theirs.get(resource, 0) / (1000 if resource == CPU else 1)
+            for name, theirs in amounts.items()
+            for resource in named[name].share
+        }
+
+    metrics.QUEUE_QUOTA.samples = samples({name: standing.queue.quota for name, standing in named.items()})
+    metrics.QUEUE_SHARE.samples = samples({name: standing.share for name, standing in named.items()})
+    metrics.QUEUE_USE.samples = samples({name: standing.use for name, standing in named.items()})
+    metrics.QUEUE_DEMAND.samples = samples({name: standing.demand for name, standing in named.items()})
+    metrics.QUEUE_FAULTS.samples = {(name,): len(standing.faults) for name, standing in named.items()}
+
+
+def show_waits(ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], now: float) -> Counter[str]:
+    """Returns how many pods wait in each queue."""
+    pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
+    for gang, entries in waiting.items():
+        queue = queue_label(ledger, ledger.roster.waiting[gang].queue)
+        for entry in entries:
+            pods[queue, condition_reason(entry.reason)] += len(entry.pods)
+            if not isinstance(entry.reason, SchedulingGated):
+                longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
+    metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
+    by_queue: Counter[str] = Counter()
+    for (queue, _), count in pods.items():
+        by_queue[queue] += count
+    return by_queue
+
+
+def show_stalled(ledger: Ledger, unstarted: Iterable[str], now: float) -> None:
+    pods = (ledger.pods[key] for key in unstarted)
+    causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
+    gpus: Counter[tuple[str, ...]] = Counter()
+    for key, cause in (causes | dict.fromkeys(ledger.roster.in_part, "failed")).items():
+        if gang := ledger.roster.gangs.get(key):
+            gpus[queue_label(ledger, gang.queue), cause] += sum(
+                gpus_in(p.needs.requests, ledger.nodes) for p in gang.running
+            )
+    metrics.STALLED_GPUS.samples = gpus

@@ -1,0 +1,40 @@
+"""What kubelets make of the pods that we bind. The engine is not told of it pod by pod, so it wakes nobody."""
+
+import time
+
+from gangline.formats import wire
+from gangline.model.pods import Pod
+
+_WINDOW_SECONDS = 1800
+_FAILURES_TO_SHUN = 2
+_REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "TopologyAffinityError", "NodeAffinity", "NodePorts")
+
+
+class Kubelets:
+    def __init__(self) -> None:
+        self.unstarted: set[str] = set()  # bound pods that are still pending
+        self._failures: dict[str, dict[object, float]] = {}  # by node: when each happened
+
+    def observe(self, pod: Pod, status: wire.PodStatus) -> None:
+        self.unstarted.discard(pod.key)
+        if pod.node and status.phase == "Pending":
+            self.unstarted.add(pod.key)
+        is_rejected = status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected")
+        if pod.node and status.phase == "Failed" and is_rejected:
+            self.blame(pod.node, pod.uid, min(pod.started, time.time()))
+
+    def blame(self, node: str, failure: object, when: float) -> None:
+        """It is remembered after the pod has gone, since a controller deletes that at once."""
+        failures = self._failures.setdefault(node, {})
+        failures.setdefault(failure, when)
+        if len(failures) > _FAILURES_TO_SHUN:
+            del failures[min(failures, key=failures.__getitem__)]
+
+    def shunned(self, now: float) -> frozenset[str]:
+        since = now - _WINDOW_SECONDS
+        self._failures = {node: failures for node, failures in self._failures.items() if max(failures.values()) > since}
+        return frozenset(
+            node
+            for node, failures in self._failures.items()
+            if len(failures) == _FAILURES_TO_SHUN and min(failures.values()) > since
+        )

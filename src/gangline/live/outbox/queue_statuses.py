@@ -1,0 +1,83 @@
+"""Keeps each Queue's status true, for `kubectl get queues`."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from gangline.formats.kinds import QUEUE
+from gangline.formats.quantities import format_amounts, format_roughly
+from gangline.formats.queue_messages import fault_in_words
+from gangline.live.api import Api, ApiError
+from gangline.live.logs import Trouble
+from gangline.live.outbox.pacer import Pacer
+from gangline.model.queues import Amounts, Standing
+
+_BETWEEN_ROUNDS_SECONDS = 2
+_AFTER_A_FAILURE_SECONDS = 15
+
+_Identity = tuple[str, str]  # name and UID
+
+
+class QueueStatuses:
+    """It compares with what it last wrote, not with what is there, so two instances do not answer each other."""
+
+    def __init__(self, api: Api, pacer: Pacer) -> None:
+        self._api, self._pacer = api, pacer
+        self._wanted: dict[_Identity, object] = {}
+        self._written: dict[_Identity, object] = {}
+        self._woken = asyncio.Event()
+
+    def submit(self, standings: Iterable[Standing], waiting_pods: Mapping[str, int], schedulers: str) -> None:
+        """Parents come before their children."""
+        standings, waiting, suspended = list(standings), dict(waiting_pods), set()
+        for standing in reversed(standings):
+            queue = standing.queue
+            waiting[queue.parent] = waiting.get(queue.parent, 0) + waiting.get(queue.name, 0) * standing.in_service
+        self._wanted = {}
+        for standing in standings:
+            queue = standing.queue
+            if queue.suspend or queue.parent in suspended:
+                suspended.add(queue.name)
+            state = "OutOfService" if not standing.in_service else "Suspended" if queue.name in suspended else "Open"
+            if queue.uid:  # the default queue need not exist
+                facts = {"state": state, "waitingPods": waiting.get(queue.name, 0), "scheduler": schedulers}
+                self._wanted[queue.name, queue.uid] = facts | _figures(standing)
+        self._written = {key: status for key, status in self._written.items() if key in self._wanted}
+        self._woken.set()
+
+    async def deliver(self) -> None:
+        trouble = Trouble("cannot write queue statuses")
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            rest = 0
+            for key in list(self._wanted):
+                if (status := self._wanted.get(key)) is None or status == self._written.get(key):
+                    continue
+                await self._pacer.wait()
+                try:
+                    await self._api.patch(
+                        f"{QUEUE.path_of(key[0])}/status", [{"op": "add", "path": "/status", "value": status}]
+                    )
+                except ApiError as error:
+                    self._woken.set()
+                    if key in self._wanted:
+                        trouble.report(str(error), queue=key[0])
+                    rest = max(rest, _BETWEEN_ROUNDS_SECONDS if error.is_transient else _AFTER_A_FAILURE_SECONDS)
+                else:
+                    trouble.over()
+                    self._written[key], rest = status, max(rest, _BETWEEN_ROUNDS_SECONDS)
+            await asyncio.sleep(rest)
+
+
+def _figures(standing: Standing) -> dict[str, object]:
+    def in_short(amounts: Amounts) -> str:
+        return ",".join(f"{r}={format_roughly(r, amounts.get(r, 0))}" for r in standing.governed)
+
+    figures = {"use": standing.use, "fairShare": standing.share, "demand": standing.demand}
+    return {
+        **{
+            name: format_amounts({r: amounts.get(r, 0) for r in standing.governed}) for name, amounts in figures.items()
+        },
+        "summary": {name: in_short(amounts) for name, amounts in (figures | {"quota": standing.queue.quota}).items()},
+        "problems": [fault_in_words(fault) for fault in standing.faults],
+    }

@@ -1,0 +1,107 @@
+"""Tries a gang's binds as dry runs. There is no unbind, so one refused member must be found before any is bound."""
+
+import asyncio
+import math
+import time
+
+from msgspec import field
+
+from gangline.formats import wire
+from gangline.formats.errors import InputError
+from gangline.live.api import Api, ApiError
+from gangline.live.mirror import WaitingPod
+from gangline.live.outbox.setbacks import Problems, Seats
+
+RETRY_DELAYS = (0.1, 0.4, 1.6)  # while the server does not judge a bind
+
+_IN_FLIGHT = 32
+_WARY_SECONDS = 3600
+_ADMISSION_SECONDS = 10
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1/"
+_ADMISSION_KINDS = ("validatingadmissionpolicies", "validatingwebhookconfigurations", "mutatingwebhookconfigurations")
+_MATCHING_BINDS = frozenset({"pods/binding", "pods/*", "*/binding", "*/*", "bindings"})
+
+
+class _Rule(wire.Wire):
+    resources: list[str] = []
+
+
+class _Rules(wire.Wire):
+    rules: list[_Rule] = []
+    resource_rules: list[_Rule] = []
+
+
+class _PolicySpec(wire.Wire):
+    match_constraints: _Rules = field(default_factory=_Rules)
+
+
+class _Admission(wire.Wire):
+    webhooks: list[_Rules] = []
+    spec: _PolicySpec = field(default_factory=_PolicySpec)
+
+
+class _AdmissionList(wire.Wire):
+    items: list[_Admission] = []
+
+
+async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> ApiError | None:
+    body = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": waiting.pod.name, "uid": waiting.pod.uid},
+        "target": {"kind": "Node", "name": node},
+    }
+    try:
+        await api.post(f"{waiting.path}/binding", body, dry_run)
+    except ApiError as error:
+        return error
+    return None
+
+
+class Trials:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self._refused_at = self._looked_at = -math.inf
+        self._looking = asyncio.Lock()
+        self._is_guarded = True
+
+    def note_refusal(self) -> None:
+        self._refused_at = time.monotonic()
+
+    async def are_needed(self) -> bool:
+        """Whether there is any sign that the server might refuse some binds and not others."""
+        async with self._looking:
+            if time.monotonic() - self._looked_at > _ADMISSION_SECONDS:
+                self._is_guarded, self._looked_at = await self._admission_sees_binds(), time.monotonic()
+        return self._is_guarded or time.monotonic() - self._refused_at < _WARY_SECONDS
+
+    async def problems(self, seats: Seats) -> Problems:
+        errors = await asyncio.gather(*(self._try(waiting, node) for waiting, node in seats.items()))
+        if any(errors):
+            self.note_refusal()
+        # No node is named: it may be another each time, and the pod's status would be written again.
+        return {waiting: f"binding failed: {error}" for waiting, error in zip(seats, errors, strict=True) if error}
+
+    async def _try(self, waiting: WaitingPod, node: str) -> ApiError | None:
+        for delay in (*RETRY_DELAYS, None):
+            async with self._slots:
+                error = await post_binding(self._api, waiting, node, dry_run=True)
+            if error is None or not error.is_transient or delay is None:
+                break
+            await asyncio.sleep(delay)
+        return error
+
+    async def _admission_sees_binds(self) -> bool:
+        try:
+            lists = [wire.decode(await self._api.get(_ADMISSION + kind), _AdmissionList) for kind in _ADMISSION_KINDS]
+        except (ApiError, InputError):
+            return True
+        matchers = (
+            rules for found in lists for item in found.items for rules in (*item.webhooks, item.spec.match_constraints)
+        )
+        return any(
+            _MATCHING_BINDS.intersection(rule.resources)
+            for each in matchers
+            for rule in each.rules + each.resource_rules
+        )

@@ -1,0 +1,112 @@
+"""One term as the leader: a pass whenever the cluster has changed. A dry run has one term, and no outbox."""
+
+import math
+import time
+
+from msgspec.structs import replace
+
+from gangline.engine.differences import differences
+from gangline.engine.parking.parked import Parking
+from gangline.engine.scheduling_pass import decide
+from gangline.engine.survey import survey
+from gangline.live import gauges, metrics
+from gangline.live.journal import Journal
+from gangline.live.logs import log
+from gangline.live.mirror import Mirror
+from gangline.live.outbox import Outbox
+from gangline.live.shadow import Shadow
+from gangline.model.plans import Plan, Restraints
+
+_MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
+
+
+class Term:
+    def __init__(self, mirror: Mirror, outbox: Outbox | None) -> None:
+        self.outbox = outbox
+        self.expires = 0.0  # when a pass is due though nothing has changed
+        self._mirror = mirror
+        self._parking = Parking(mirror.ledger, lasting=True)
+        self._journal, self._gauges = Journal(dry_run=outbox is None), gauges.Gauges()
+        self._shadow = None if outbox else Shadow(mirror, self._journal, self._pass)
+        mirror.before_pod = self._shadow.before_pod if self._shadow else None
+        self._resynced = time.monotonic()
+        self._report_at = self._report_by = 0.0
+        self._has_news = False
+
+    def step(self) -> None:
+        """Does whatever is due."""
+        if time.monotonic() - self._resynced >= self._mirror.ledger.settings.resync_every:
+            self._resync()
+        elif self._mirror.changed.is_set() or time.time() >= self.expires:
+            self._pass()
+        if time.monotonic() >= (self._report_at if self._has_news else self._report_by):
+            self._report()
+        if self._shadow:
+            self._shadow.review()
+
+    def end(self) -> None:
+        self._gauges.count_gpu_seconds(self._mirror.ledger)
+        for table in metrics.OF_THE_LEADER:
+            table.samples = {}
+        if self._shadow:
+            self._shadow.sum_up()
+
+    def _pass(self) -> None:
+        ledger, now = self._mirror.ledger, time.time()
+        if self._parking.ledger is not ledger:  # the settings have changed
+            self._parking = Parking(ledger, lasting=True)
+        self._mirror.changed.clear()
+        with metrics.PASS_SECONDS.time():
+            plan = decide(ledger, now, self._restraints(now), parking=self._parking)
+        self._act_on(plan)
+
+    def _resync(self) -> None:
+        """Starts afresh from what the watches have shown, and counts it as a fault if that makes any difference."""
+        mirror, now = self._mirror, time.time()
+        kept, restraints = mirror.ledger, self._restraints(now)
+        mirror.changed.clear()
+        before = decide(kept, now, restraints, parking=self._parking if self._parking.ledger is kept else None)
+        mirror.ledger = mirror.rebuilt(kept.settings)
+        self._parking = Parking(mirror.ledger, lasting=True)
+        plan = decide(mirror.ledger, now, restraints, parking=self._parking)
+        if parts := list(differences(kept, mirror.ledger, now)):
+            metrics.REPAIRS.labels("ledger").inc()
+            log.error("repaired the ledger", parts=",".join(parts))
+        elif plan.deeds != before.deeds:
+            metrics.REPAIRS.labels("wakeup").inc()
+            log.error("woke gangs that should not have been parked", binds=len(plan.binds) - len(before.binds))
+        self._act_on(plan)
+        self._resynced = time.monotonic()
+
+    def _restraints(self, now: float) -> Restraints:
+        restraints = self.outbox.restraints() if self.outbox else Restraints()
+        return replace(restraints, nodes=self._mirror.kubelets.shunned(now))
+
+    def _act_on(self, plan: Plan) -> None:
+        self.expires, self._has_news = plan.expires or math.inf, True
+        metrics.PARKED_GANGS.set(plan.parked)
+        self._journal.record(plan)
+        if self.outbox:
+            self.outbox.submit(plan)
+        elif self._shadow:
+            self._mirror.forget_disturbances()
+            self._shadow.record(plan)
+
+    def _report(self) -> None:
+        """Metrics and Queue statuses. They get at most a tenth of the time."""
+        ledger, kubelets, started, now = self._mirror.ledger, self._mirror.kubelets, time.monotonic(), time.time()
+        standings, _ = survey(ledger, now, self._parking)
+        self._journal.forget_all_but(ledger.roster.waiting)
+        self._journal.record_faults({fault for standing in standings for fault in standing.faults})
+        self._gauges.count_gpu_seconds(ledger)
+        gauges.show_queues(standings)
+        gauges.show_stalled(ledger, kubelets.unstarted, now)
+        waiting_pods = gauges.show_waits(ledger, self._journal.waiting, now)
+        metrics.SHUNNED_NODES.set(len(kubelets.shunned(now)))
+        if self.outbox:
+            self.outbox.queue_statuses.submit(
+                standings, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names))
+            )
+        done = time.monotonic()
+        self._report_at = done + max(_MIN_REPORT_SECONDS, 10 * (done - started))
+        self._report_by, self._has_news = max(done + _MAX_REPORT_SECONDS, self._report_at), False

@@ -1,0 +1,106 @@
+"""Two replicas, each behind its own proxy."""
+
+import signal
+
+import pytest
+
+from tests.support.builders import gang, node, pod
+from tests.support.live import LEASES, eventually, gangline
+from tests.support.proxy import hold_binds, refusal
+
+SHORT = "--lease-seconds=4"
+
+
+@pytest.fixture
+def pair(cluster, proxy, new_proxy, run):
+    def start(*flags):
+        leader = run("--listen=127.0.0.1:0", *flags)
+        eventually(lambda: "event=scheduling" in leader.log)
+        its_proxy = new_proxy()
+        standby = run(
+            "--listen=127.0.0.1:0", f"--lease={cluster.release.lease}", *flags, kubeconfig=its_proxy.kubeconfig
+        )
+        eventually(lambda: "standing by" in standby.log)
+        return leader, standby, its_proxy
+
+    return start
+
+
+def test_the_standby_is_warm_writes_nothing_and_takes_over_from_a_killed_leader(cluster, pair):
+    cluster.create(node("n0"))
+    leader, standby, its_proxy = pair(SHORT)
+    cluster.create(pod("first"), pod("big", gpu=1))
+    eventually(lambda: cluster.bound() and cluster.condition("big"))
+    assert (leader.metric("leader"), standby.metric("leader"), standby.page("readyz")) == (1, 0, "ok\n")
+    assert {method for method, _, _ in its_proxy.requests} == {"GET"}
+    node_lists = [path for _, path, _ in its_proxy.requests].count("/api/v1/nodes")
+    leader.kill()
+    cluster.create(pod("second"))
+    eventually(lambda: len(cluster.bound()) == 2)
+    assert [path for _, path, _ in its_proxy.requests].count("/api/v1/nodes") == node_lists
+    assert its_proxy.writes("big/status") == []
+
+
+def test_a_leader_that_stops_hands_the_lease_over(cluster, pair):
+    leader, standby, _ = pair("--lease-seconds=60")
+    assert leader.stop() == 0
+    eventually(lambda: "event=scheduling" in standby.log)
+    assert cluster.get(f"{LEASES.format('gangline')}/gangline")["spec"]["leaseTransitions"] == 1
+
+
+def test_a_leader_that_cannot_renew_stops_writing_and_leads_again_later(cluster, proxy, pair):
+    cluster.create(node("n0"))
+    leader, standby, _ = pair(SHORT)
+
+    async def no_leases(request, forward):
+        return refusal(503, "cut off") if "/leases" in request.path else await forward()
+
+    proxy.intercept = no_leases
+    eventually(lambda: "event=scheduling" in standby.log)
+    assert "lost the lease" in leader.log
+    cluster.create(pod("first"), pod("big", gpu=1))
+    eventually(lambda: cluster.bound() and cluster.events("big"))
+    assert proxy.writes() == []
+    proxy.intercept = None
+    standby.stop()
+    cluster.create(pod("second"))
+    eventually(lambda: len(cluster.bound()) == 2)
+
+
+def test_a_leader_that_was_frozen_in_mid_bind_sends_no_more(cluster, proxy, pair):
+    cluster.create(node("n0"))
+    leader, standby, _ = pair(SHORT)
+    release = hold_binds(proxy)
+    cluster.create(gang("g", 60))
+    eventually(lambda: len(proxy.writes("/binding")) == 32)
+    leader.process.send_signal(signal.SIGSTOP)
+    try:
+        cluster.call(release())
+        eventually(lambda: "event=bound" in standby.log)
+    finally:
+        leader.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "standing by" in leader.log and len(cluster.running()) == 60)
+    assert len(proxy.writes("/binding")) == 32
+
+
+def test_a_new_leader_waits_until_its_watch_has_shown_the_last_binds(cluster, pair):
+    cluster.create(
+        pod("first", gpu=1), pod("urgent", gpu=1, priority=9, preemptionPolicy="Never", nodeSelector={"a": "b"})
+    )
+    leader, standby, its_proxy = pair("--lease-seconds=60")
+    its_proxy.lag("/api/v1/pods")
+    cluster.create(node("n0", gpu=1))
+    eventually(cluster.bound)
+    cluster.patch("/api/v1/nodes/n0", {"metadata": {"labels": {"a": "b"}}})
+    looks = [path for _, path, _ in its_proxy.requests].count("/api/v1/pods")
+    leader.stop()
+    eventually(lambda: [path for _, path, _ in its_proxy.requests].count("/api/v1/pods") >= looks + 2)
+    its_proxy.lag(None)
+    eventually(lambda: "gang=default/urgent" in standby.log)
+    assert cluster.bound() == {"first": "n0"}
+
+
+def test_a_lease_that_the_account_may_not_use_gets_one_message(proxy):
+    done = gangline("run", f"--kubeconfig={proxy.kubeconfig}")
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("error: cannot use the lease kube-system/gangline")
