@@ -5,3 +5,9 @@ searchBudget: 5000
 stuckAfter: 5m
 repairTimeout: 5m
 hardDisruptionBudgets: false
+pauseEvictions: false
+maxEvictionsPerMinute: 500
+evictionDelay: 0s
+volumeTimeout: 10m
+resyncEvery: 5m
+stallAfter: 2m

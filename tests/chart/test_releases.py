@@ -59,7 +59,7 @@ def test_gangline_schedules_with_the_accounts_token(cluster, release, tmp_path):
     config = json.loads(cluster.plane.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": account_token(cluster, release)}
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
-    cluster.create(node("roomy"), pod("fits", schedulerName="trial"), pod("big", gpu=99, schedulerName="trial"))
+    cluster.create(node("roomy"), pod("fits"), pod("big", gpu=99))
     deployment = cluster.get(f"/apis/apps/v1/namespaces/{release.namespace}/deployments/{release.account}")
     command, *flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
     assert command == "run"

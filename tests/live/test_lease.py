@@ -84,9 +84,7 @@ def test_a_leader_that_was_frozen_in_mid_bind_sends_no_more(cluster, proxy, pair
 
 
 def test_a_new_leader_waits_until_its_watch_has_shown_the_last_binds(cluster, pair):
-    cluster.create(
-        pod("first", gpu=1), pod("urgent", gpu=1, priority=9, preemptionPolicy="Never", nodeSelector={"a": "b"})
-    )
+    cluster.create(pod("first", gpu=1), pod("second", gpu=1, nodeSelector={"a": "b"}))
     leader, standby, its_proxy = pair("--lease-seconds=60")
     its_proxy.lag("/api/v1/pods")
     cluster.create(node("n0", gpu=1))
@@ -96,7 +94,7 @@ def test_a_new_leader_waits_until_its_watch_has_shown_the_last_binds(cluster, pa
     leader.stop()
     eventually(lambda: [path for _, path, _ in its_proxy.requests].count("/api/v1/pods") >= looks + 2)
     its_proxy.lag(None)
-    eventually(lambda: "gang=default/urgent" in standby.log)
+    eventually(lambda: "gang=default/second" in standby.log)
     assert cluster.bound() == {"first": "n0"}
 
 

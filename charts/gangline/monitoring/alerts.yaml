@@ -71,12 +71,8 @@ GanglineNodesShunned:
   severity: warning
   for: 15m
   expr: max(gangline_shunned_nodes{RELEASE}) > 0
-  summary: "{{ $value }} nodes are shunned, and get no new pods."
+  summary: "{{ $value }} nodes keep failing pods, and are tried last."
 GanglineStateRepaired:
   severity: warning
   expr: sum by (kind) (increase(gangline_repairs_total{RELEASE}[1h])) > 0
   summary: gangline found an error of the kind "{{ $labels.kind }}" in its own state, and repaired it.
-GanglineDisagreement:
-  severity: warning
-  expr: sum by (kind) (increase(gangline_disagreements_total{RELEASE}[1h])) > 0
-  summary: gangline counted a disagreement of the kind "{{ $labels.kind }}" in the last hour.

@@ -68,5 +68,6 @@ async def _run_command(command: list[str], plane: ControlPlane, kubectl: Path) -
         for number in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError, TimeoutError):
                 os.killpg(child.pid, number) if has_own_group else child.send_signal(number)
-                await asyncio.wait_for(child.wait(), _GRACE_SECONDS)
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    await child.wait()
     return status if status >= 0 else 128 - status

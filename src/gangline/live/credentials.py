@@ -51,7 +51,8 @@ class CredentialSource:
         if self._files and not any(Path(file).expanduser().exists() for file in self._files.split(os.pathsep) if file):
             raise InputError(f"kubeconfig {self._files}: No such file or directory")
         try:
-            return await asyncio.wait_for(self._load(), _PLUGIN_SECONDS)
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                return await self._load()
         except TimeoutError:
             problem = f"its credential plugin did not answer in {_PLUGIN_SECONDS} seconds"
         except Exception as error:  # on a malformed file the loader raises whatever its indexing happens to

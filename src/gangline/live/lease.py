@@ -62,7 +62,8 @@ class Lease:
             while True:
                 try:
                     if is_alive() and (self.term or is_ready()):
-                        await asyncio.wait_for(self._try(api), self._seconds / 3)
+                        async with asyncio.timeout(self._seconds / 3):
+                            await self._try(api)
                         has_answered = True
                         trouble.over()
                 except (ApiError, TimeoutError) as error:

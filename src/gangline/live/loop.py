@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from gangline.formats.errors import InputError
@@ -57,3 +57,9 @@ async def on_own_thread(main: Coroutine[Any, Any, None]) -> None:
             loop.call_soon_threadsafe(task.cancel)
             await asyncio.wait([thread])
     task.result()
+
+
+async def until_set(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,8 +1,8 @@
 """The live scheduler: it watches the cluster all the time, and schedules while it leads."""
 
 import asyncio
+import math
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from gangline.engine.ledger import Ledger
@@ -12,6 +12,7 @@ from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.feeds import read_cluster
 from gangline.live.lease import Lease
 from gangline.live.logs import Trouble, log
+from gangline.live.loop import until_set
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
 from gangline.live.settings_file import follow_settings
@@ -129,9 +130,8 @@ class Scheduler:
             else:
                 term.step()
             await asyncio.sleep(max(_MIN_REST_SECONDS, time.monotonic() - started))
-            with suppress(TimeoutError):
-                rest = _MAX_REST_SECONDS if mirror.out_of_sync else min(term.expires - time.time(), _MAX_REST_SECONDS)
-                await asyncio.wait_for(mirror.changed.wait(), rest)
+            due = math.inf if mirror.out_of_sync else term.expires - time.time()
+            await until_set(mirror.changed, min(due, _MAX_REST_SECONDS))
 
     def _announce(self) -> None:
         ledger = self._mirror.ledger

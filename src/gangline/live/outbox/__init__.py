@@ -34,7 +34,7 @@ class Outbox:
         self.queue_statuses = QueueStatuses(api, pacer)
 
     def submit(self, plan: Plan) -> None:
-        self._binds.submit(self._volumes.submit(plan))
+        self._binds.submit(self._volumes.submit(plan, may_begin=not self._stopping))
         if not self._stopping:
             self._statuses.submit(plan)
         self._evictions.submit(plan)
@@ -58,7 +58,7 @@ class Outbox:
         """Completes the gangs whose binds or evictions have begun, and begins no others."""
         self._stopping = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(
-                asyncio.gather(self._binds.finish(), self._evictions.finish()), _FINISH_BINDS_SECONDS
-            )
-            await asyncio.wait_for(self._events.sent(), _FINISH_EVENTS_SECONDS)
+            async with asyncio.timeout(_FINISH_BINDS_SECONDS):
+                await asyncio.gather(self._binds.finish(), self._evictions.finish())
+            async with asyncio.timeout(_FINISH_EVENTS_SECONDS):
+                await self._events.sent()

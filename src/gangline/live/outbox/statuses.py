@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import math
 import time
-from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +12,7 @@ from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import Trouble
+from gangline.live.loop import until_set
 from gangline.live.mirror import Mirror, Report, WaitingPod
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.pacer import Pacer
@@ -65,8 +65,7 @@ class Statuses:
             wait = self._agenda[0][0] - time.monotonic() if self._agenda else None
             if wait is None or wait > 0:
                 self._woken.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._woken.wait(), wait)
+                await until_set(self._woken, wait)
                 continue
             due, key = heapq.heappop(self._agenda)
             if self._due.get(key) == due:

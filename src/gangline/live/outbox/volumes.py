@@ -48,7 +48,7 @@ class Volumes:
         self._new: asyncio.Queue[_Settlement] = asyncio.Queue()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
 
-    def submit(self, plan: Plan) -> list[Placement]:
+    def submit(self, plan: Plan, may_begin: bool) -> list[Placement]:
         """Returns the binds that need not wait."""
         resolved = self._mirror.ledger.storage.resolved
         unsettled = {b.pod.membership.gang for b in plan.binds if b.pod.key in resolved and resolved[b.pod.key].unbound}
@@ -56,10 +56,10 @@ class Volumes:
         free = []
         for bind in plan.binds:
             gang = bind.pod.membership.gang
-            if gang in unsettled or gang in self._settlements:  # a spare must not overtake its minimum
-                self._join(bind, [choices.pop(mount.claim) for mount in bind.pod.mounts if mount.claim in choices])
-            else:
+            if gang not in unsettled and gang not in self._settlements:  # a spare must not overtake its minimum
                 free.append(bind)
+            elif may_begin:
+                self._join(bind, [choices.pop(mount.claim) for mount in bind.pod.mounts if mount.claim in choices])
         for gang in plan.in_the_way & self._settlements.keys():
             self._end(self._settlements[gang])  # as a nominee, it can be displaced
         return free
