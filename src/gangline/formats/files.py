@@ -2,39 +2,23 @@
 
 import math
 import re
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from msgspec import Raw, field
 from msgspec.structs import replace
 
 from gangline.formats import wire
-from gangline.formats.documents import split_documents
 from gangline.formats.errors import InputError
 from gangline.formats.kinds import KINDS, POD
+from gangline.formats.sources import Item, read_items
 from gangline.model.cluster import ClusterObject, Job
 from gangline.model.pods import Pod
 
-_EXTENSIONS = (".json", ".yaml", ".yml")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
 _KINDS = {kind.name: kind for kind in KINDS}
 _SPELLINGS = {name.lower(): name for name in _KINDS}
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-
-
-class _Name(wire.Wire):
-    name: str = ""
-    namespace: str = ""
-
-
-class _Heading(wire.Wire):
-    kind: str = ""
-    api_version: str = ""
-    metadata: _Name = field(default_factory=_Name)
-    items: list[Raw] | None = None
 
 
 class ClusterFiles:
@@ -44,13 +28,11 @@ class ClusterFiles:
         self._priorities = {name: wire.PriorityClass(value=value) for name, value in _BUILT_IN_PRIORITIES.items()}
         self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
         self._skipped: Counter[str] = Counter()
-        for name, data in _contents(paths):
+        for item in read_items(paths, self.warnings.append):
             try:
-                self._read_file(name, data)
+                self._read_object(item)
             except InputError as error:
-                raise InputError(f"{name}: {error}") from None
-            except RecursionError:
-                raise InputError(f"{name}: its lists are nested too deeply") from None
+                raise InputError(f"{item.file}: {item.kind} {item.name or 'with no name'}: {error}") from None
         self._resolve_priorities()
         self._warn_of_what_is_left_out()
 
@@ -58,42 +40,19 @@ class ClusterFiles:
     def objects(self) -> list[ClusterObject]:
         return list(self._objects.values())
 
-    def _read_file(self, name: str, data: bytes) -> None:
-        if not data or data.isspace():
-            raise InputError("it is empty")
-        for document in split_documents(data):
-            if memoryview(document)[0] == ord("["):
-                self._read_items(name, wire.decode(document, list[Raw]), "")
-            else:
-                self._read_items(name, [document], "")
-
-    def _read_items(self, file: str, items: list[Raw], implied_kind: str) -> None:
-        for number, item in enumerate(items, 1):
-            if memoryview(item)[0] != ord("{"):
-                raise InputError("it holds no Kubernetes objects; save them with `kubectl get -o yaml` or `-o json`")
-            heading = _heading(item, number)
-            kind = heading.kind or implied_kind
-            if kind.endswith("List") and heading.items is not None:
-                self._read_items(file, heading.items, kind.removesuffix("List"))
-                continue
-            name = "/".join(filter(None, (heading.metadata.namespace, heading.metadata.name))) or f"number {number}"
-            try:
-                self._read_object(file, kind, heading, item)
-            except InputError as error:
-                raise InputError(f"{kind or 'object'} {name}: {error}") from None
-
-    def _read_object(self, file: str, kind_name: str, heading: _Heading, item: Raw) -> None:
-        _check_type(kind_name, heading.api_version)
+    def _read_object(self, found: Item) -> None:
+        file, kind_name, api_version, name, item = found
+        _check_type(kind_name, api_version)
         if kind_name == "PriorityClass":
             priority = wire.decode(item, wire.PriorityClass)
             self._priorities[priority.metadata.name] = priority
             self._priorities |= {"": priority} if priority.global_default else {}
             return
         kind = _KINDS.get(kind_name)
-        if kind is None or heading.api_version not in ("", kind.api_version):
-            self._skipped[f"{kind_name} ({heading.api_version})" if kind else kind_name] += 1
+        if kind is None or api_version not in ("", kind.api_version):
+            self._skipped[f"{kind_name} ({api_version})" if kind else kind_name] += 1
             return
-        if not heading.metadata.name:
+        if not name:
             raise InputError("it has no `metadata.name`")
         wired = wire.decode(item, kind.schema)
         value = kind.read(wired)
@@ -133,31 +92,3 @@ def _check_type(kind: str, api_version: str) -> None:
         raise InputError(f"{kind!r} is not a kind")
     if api_version and not _API_VERSION.fullmatch(api_version):
         raise InputError(f"{api_version!r} is not an apiVersion")
-
-
-def _heading(item: Raw, number: int) -> _Heading:
-    try:
-        return wire.decode(item, _Heading)
-    except InputError as error:
-        raise InputError(f"object number {number}: {error}") from None
-
-
-def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    for name in paths:
-        if name == "-":
-            yield "standard input", sys.stdin.buffer.read()
-            continue
-        try:
-            for path in _files_at(Path(name)):
-                yield str(path), path.read_bytes()
-        except OSError as error:
-            raise InputError(f"{error.filename or name}: {error.strerror}") from None
-
-
-def _files_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _EXTENSIONS and file.name[0] != ".")
-    if not files:
-        raise InputError(f"{path}: the folder holds no .json, .yaml or .yml file")
-    return files

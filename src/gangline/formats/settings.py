@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
-from gangline.formats.documents import split_documents
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_duration
+from gangline.formats.sources import split_documents
 from gangline.model.settings import Settings
 
 _DEFAULTS = Settings()

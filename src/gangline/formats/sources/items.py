@@ -1,0 +1,178 @@
+"""Documents into single objects. Only the heading of each is decoded here."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gangline.formats.errors import InputError
+from gangline.formats.sources import limits
+
+T = TypeVar("T")
+ABSENT = Raw(b"")
+TOO_MANY = f"it holds more than {limits.MAX_OBJECTS:,} objects"
+_NO_OBJECTS = "it holds no Kubernetes objects; save them with `kubectl get -o yaml` or `-o json`"
+
+
+class Item(NamedTuple):
+    """One object. `raw` may lack the kind and apiVersion, and keeps the whole text of its file alive."""
+
+    file: str
+    kind: str
+    api_version: str
+    name: str
+    raw: Raw
+
+
+class _Name(Struct, gc=False):
+    name: str | None = None
+    namespace: str | None = None
+
+
+class Heading(Struct, rename="camel", gc=False):
+    kind: str | None = None
+    api_version: str | None = None
+    metadata: _Name | None = None
+    items: Raw = ABSENT
+    raw_objects: Raw = ABSENT  # these two mark KAI's snapshot
+    scheduler_params: Raw = ABSENT
+
+    @property
+    def name(self) -> str:
+        if not self.metadata or not self.metadata.name:
+            return ""
+        return f"{self.metadata.namespace}/{self.metadata.name}" if self.metadata.namespace else self.metadata.name
+
+
+def decode(raw: Raw, shape: type[T]) -> T:
+    """Unlike `wire.decode` it never builds the whole value, which here may be a whole cluster."""
+    try:
+        return msgspec.json.decode(raw, type=shape, strict=False)
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 or UTF-16 text") from None
+    except msgspec.DecodeError as error:
+        hint = "; put the value in quotes" if str(error).startswith("Expected `str | null`, got `int`") else ""
+        raise InputError(str(error).replace("`$.", "`").replace(" | null", "") + hint) from None
+
+
+def _first_byte(raw: Raw) -> bytes:
+    return bytes(memoryview(raw)[:1])
+
+
+def is_object(raw: Raw) -> bool:
+    return _first_byte(raw) == b"{"
+
+
+def is_array(raw: Raw) -> bool:
+    return _first_byte(raw) == b"["
+
+
+def is_null(raw: Raw) -> bool:
+    return _first_byte(raw) in (b"", b"n")
+
+
+def entries(raw: Raw) -> list[Raw]:
+    """The objects in an array, or under the keys of a map. Go writes an empty one of either as null."""
+    if is_null(raw):
+        return []
+    if len(raw) > 2 * limits.MAX_OBJECTS:
+        _check_count(raw)
+    return list(decode(raw, dict[str, Raw]).values()) if is_object(raw) else decode(raw, list[Raw])
+
+
+def _check_count(raw: Raw) -> None:
+    """An entry of two bytes takes fifty once decoded, and the decoder checks a length only when it has them all."""
+    counter = count(1)
+
+    class Counted(Struct, gc=False):
+        def __post_init__(self) -> None:
+            if next(counter) > limits.MAX_OBJECTS:
+                raise InputError(TOO_MANY)
+
+    shape: Any = dict[str, Counted] if is_object(raw) else list[Counted]
+    decode(raw, shape)
+
+
+def read_heading(raw: Raw, number: int) -> Heading:
+    if not is_object(raw):
+        raise InputError(_NO_OBJECTS if number == 1 else f"entry number {number} is not a Kubernetes object")
+    try:
+        return decode(raw, Heading)
+    except InputError as error:
+        raise InputError(f"object number {number}: {error}") from None
+
+
+def make_item(file: str, kind: str, api_version: str, name: str, raw: Raw) -> Item:
+    _check_size(f"{kind} {name}", len(raw))
+    return Item(file, kind, api_version, name, raw)
+
+
+def typed_item(file: str, kind: str, api_version: str, raw: Raw) -> Item:
+    """For a dump, in which the place of an object says what it is."""
+    if not is_object(raw):
+        raise InputError(f"a {kind} in it is not an object")
+    return make_item(file, kind, api_version, decode(raw, Heading).name, raw)
+
+
+def put_on_node(pod: Item, node: str) -> Item:
+    """For a pod whose bind was under way. One that has a node stays there."""
+    fields = decode(pod.raw, dict[str, Raw])
+    spec = {} if is_null(fields.get("spec", ABSENT)) else decode(fields["spec"], dict[str, Raw])
+    if bytes(spec.get("nodeName", b"null")) not in (b"null", b'""'):
+        return pod
+    return pod._replace(raw=Raw(msgspec.json.encode({**fields, "spec": {**spec, "nodeName": node}})))
+
+
+class Flattener:
+    """Takes the lists of one file apart."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._count = 0
+
+    def array(self, raw: Raw, kind: str = "", api_version: str = "", depth: int = 1) -> Iterator[Item]:
+        """`kind` and `api_version` are for entries that give none."""
+        if depth > limits.MAX_LIST_DEPTH:
+            raise InputError(f"its lists are nested more than {limits.MAX_LIST_DEPTH} levels deep")
+        if not is_array(raw) and not is_null(raw):
+            raise InputError("`items` is not a list")
+        for number, entry in enumerate(entries(raw), 1):
+            heading = read_heading(entry, number)
+            if kind and heading.kind in (None, "", kind):
+                heading.kind, heading.api_version = kind, heading.api_version or api_version
+            yield from self.object(entry, heading, number, depth)
+
+    def object(self, raw: Raw, heading: Heading, number: int, depth: int = 0) -> Iterator[Item]:
+        self.count()
+        kind, api_version = heading.kind or "", heading.api_version or ""
+        if kind == "List" or (heading.items and kind.endswith("List")):
+            yield from self.array(heading.items, kind.removesuffix("List"), api_version, depth + 1)
+        elif heading.items and kind == "Snapshot" and api_version.startswith("gangline.dev/"):
+            yield Item(self._file, kind, api_version, heading.name, _without_items(raw, heading))
+            yield from self.array(heading.items, depth=depth + 1)
+        elif heading.items and not heading.name:
+            # kubectl's YAML gives the kind after the items, so this is how a cut shows.
+            raise InputError("it has `items` but no `kind: List`: the file may be cut off")
+        elif not kind:
+            raise InputError(f"object {heading.name or f'number {number}'}: it has no `kind`")
+        else:
+            yield make_item(self._file, kind, api_version, heading.name, raw)
+
+    def count(self) -> None:
+        self._count += 1
+        if self._count > limits.MAX_OBJECTS:
+            raise InputError(TOO_MANY)
+
+
+def _without_items(raw: Raw, heading: Heading) -> Raw:
+    _check_size("the Snapshot's heading", len(raw) - len(heading.items))
+    fields = decode(raw, dict[str, Raw])
+    return Raw(msgspec.json.encode({key: value for key, value in fields.items() if key != "items"}))
+
+
+def _check_size(what: str, size: int) -> None:
+    if size > limits.MAX_OBJECT_BYTES:
+        limit = limits.in_words(limits.MAX_OBJECT_BYTES)
+        raise InputError(f"{what.strip()[:300]} is longer than {limit}, the limit for one object")
