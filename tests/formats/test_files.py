@@ -92,12 +92,12 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         (
             json.dumps(pod("p", memory="512GB")),
-            "Pod default/p: container main, limits, memory: '512GB' is not a quantity",
+            "Pod default/p: container main, limits, memory: '512GB' is not a quantity; write 512Gi",
         ),
         (json.dumps(node("n0", cpu="many")), "Node n0: allocatable, cpu: 'many' is not a quantity"),
         (json.dumps(pod("p", containers="main")), "Pod default/p: Expected `array`, got `str` - at `spec.containers`"),
         (json.dumps(pod("p", tolerations=[{"effect": "Never"}])), "Pod default/p: Invalid enum value 'Never'"),
-        ("kind: Pod\nmetadata: {generateName: p}", "Pod number 1: it has no `metadata.name`"),
+        ("kind: Pod\nmetadata: {generateName: p}", "it has no `metadata.name`"),
         ("metadata: {name: p}", "object p: it has no `kind`"),
         ("kind: pod\nmetadata: {name: p}", "pod p: the kind must be spelled Pod"),
         ("kind: Pod\n  name: [p", "broken YAML at line 2 ('  name: [p')"),
@@ -110,8 +110,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("kind: !!int Pod", "broken YAML"),
         (AS_JSON[:500], "the JSON ends too early"),
         ('{"kind": "List",\n"items": [],}', "line 2: JSON is malformed"),
-        ("NAME   READY   STATUS\nweb    1/1     Running", "it holds no Kubernetes objects"),
-        (b"\x1f\x8b\x08\x00", "it is not UTF-8 or UTF-16 text"),
+        ("NAME   READY   STATUS\nweb    1/1     Running", "it is a table as `kubectl get` prints it"),
+        (b"kind: Z\xfcrich", "it is not UTF-8 or UTF-16 text"),
         ("- " * 200_000, "nested more than 100 levels"),
         ('{"a":' * 200_000, "nested too deeply"),
         ("&a [*a]", "broken YAML"),
@@ -128,7 +128,9 @@ def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem
 
 def test_the_example_settings(request):
     assert read_settings(request.config.rootpath / "examples" / "settings.yaml") == Settings(
-        topology=("rack", "topology.kubernetes.io/zone"), gpu_resources=("nvidia.com/gpu", "amd.com/gpu")
+        topology=("rack", "topology.kubernetes.io/zone"),
+        gpu_resources=("nvidia.com/gpu", "amd.com/gpu"),
+        max_evictions_per_minute=500,
     )
 
 

@@ -15,9 +15,12 @@ _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "
 _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))", re.A
 )
+# A lone `m` is left out, since it may be meant as a thousandth.
+_MISSPELLED_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?!(?-i:m)$)([KMGTPE])(i?)B?", re.A | re.I)
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h)", re.A)
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(rf"(\d{{1,12}}(?:\.\d{{0,12}})?|\.\d{{1,12}})({'|'.join(_SECONDS)})", re.A)
+_DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
 
 
 @lru_cache(maxsize=4096)
@@ -25,12 +28,22 @@ def parse_thousandths(text: str) -> int:
     """The API server keeps a quantity to a thousandth, rounding up, so sums of these are exact."""
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
-        raise InputError(f"{text[:40]!r} is not a quantity (such as 8, 500m, 1.5Gi or 512G)")
+        raise InputError(f"{text[:40]!r} is not a quantity{_advice(text.strip())}")
     number, exponent, suffix = match.groups()
     scale = _BINARY.get(suffix) or Fraction(10) ** (_DECIMAL[suffix] if exponent is None else int(exponent))
     if Fraction(number) < 0:
-        raise InputError(f"{text!r} is negative")
+        raise InputError(f"{text.strip()!r} is negative")
     return math.ceil(Fraction(number) * scale * 1000)
+
+
+def _advice(text: str) -> str:
+    size = _MISSPELLED_SIZE.fullmatch(text)
+    if not size:
+        return " (such as 8, 500m, 1.5Gi or 512G)"
+    number, letter = size[1], size[2].upper()
+    if size[3]:
+        return f"; write {number}{letter}i"
+    return f"; write {number}{letter}i (powers of 1024) or {number}{letter.replace('K', 'k')} (powers of 1000)"
 
 
 def to_amount(resource: str, thousandths: int) -> int:
@@ -59,7 +72,7 @@ def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
 
 def parse_duration(text: str) -> float:
     """Seconds, from Go's notation."""
-    if text != "0" and (not text or _DURATION_PART.sub("", text)):
+    if not _DURATION.fullmatch(text):
         raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 5m or 1h30m)")
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 
