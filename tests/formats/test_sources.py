@@ -146,6 +146,7 @@ BAD = {
     "cut second value": (AS_JSON + AS_JSON[:99], "cut off"),
     "cut logs": (AS_JSON + b"\n" + logs(b"text\n")[:-20], "cut off in the middle of a pod's logs"),
     "joined YAML": (AS_YAML * 2, "`apiVersion` is given twice; put `---` between documents"),
+    "misspelled list": (AS_YAML.replace(b"List", b"list"), "its kind must be List, not 'list'"),
     "wide table": (b"NAMESPACE   NAME   READY\nml   a   1/1\n", "it is a table"),
     "described": (b"Name:         n0\nRoles:        <none>\n", "kubectl describe"),
     "names": (b"pod/a\npod/b\n", "it holds no Kubernetes objects"),
@@ -165,7 +166,7 @@ def test_bad_files(file, content, problem):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped(snapshot=data)], ids=["gzip", "zip"])
 def test_a_bomb_is_not_unpacked(file, pack):
-    assert "unpacks to more than 64 MiB" in problem_of(file(pack(b'{"a": "' + b"x" * 65 * 2**20)))
+    assert "unpacks to more than 300 times its size" in problem_of(file(pack(b'{"a": "' + b"x" * 65 * 2**20)))
 
 
 @pytest.mark.parametrize(

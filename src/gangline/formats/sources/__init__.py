@@ -57,10 +57,9 @@ def _items_in(file: str, text: bytearray, dumps: volcano.Dumps, warn: Callable[[
             continue
         heading = read_heading(document, number)
         if kai.is_snapshot(heading):
-            flattener.count()
-            yield from kai.read_snapshot(file, heading, warn)
+            yield from flattener.counted(kai.read_snapshot(file, heading, warn))
         # An object with no kind is refused next, so looking ahead loses nothing.
         elif not heading.kind and volcano.is_dump(maps := [document, *islice(documents, volcano.MAX_MAPS)]):
-            yield from dumps.read(file, maps)
+            yield from flattener.counted(dumps.read(file, maps))
         else:
             yield from flattener.object(document, heading, number)

@@ -64,22 +64,31 @@ def _read(stream: IO[bytes], size: int | None) -> bytearray:
 
 
 def _unpack(packed: bytes) -> bytearray:
-    limit = min(max(len(packed) * limits.MAX_PACKING_RATIO, 64 * limits.MIB), limits.MAX_STREAM_BYTES)
-    too_long = f"it unpacks to more than {in_words(limit)}, the limit for an archive of its size; unpack it first"
-    form = "gzip" if packed.startswith(_GZIP) else "zip"
+    too_long = f"it unpacks to more than {in_words(limits.MAX_STREAM_BYTES)}, the limit for an archive; unpack it first"
+    form, source = "gzip" if packed.startswith(_GZIP) else "zip", BytesIO(packed)
     try:
-        with gzip.open(BytesIO(packed)) if form == "gzip" else _kai_member(packed) as stream:
-            return _text(_chunks(stream), limit, too_long)
+        with gzip.open(source) if form == "gzip" else _kai_member(source) as stream:
+            return _text(_in_proportion(_chunks(stream), source), limits.MAX_STREAM_BYTES, too_long)
     # zipfile raises the last three for a password, a feature that it lacks, and offsets that lead nowhere.
     except (EOFError, OSError, zlib.error, zipfile.BadZipFile, RuntimeError, ValueError, OverflowError) as error:
         raise InputError(f"the {form} archive is cut off or damaged ({str(error) or 'it ends too early'})") from None
 
 
-def _kai_member(packed: bytes) -> IO[bytes]:
+def _in_proportion(chunks: Iterator[bytes], source: BytesIO) -> Iterator[bytes]:
+    """Compares as it goes, so that a bomb is stopped long before it reaches the limit on size."""
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > max(source.tell() * limits.MAX_PACKING_RATIO, limits.FREELY_UNPACKED_BYTES):
+            raise InputError(f"it unpacks to more than {limits.MAX_PACKING_RATIO} times its size, as a bomb would")
+        yield chunk
+
+
+def _kai_member(source: BytesIO) -> IO[bytes]:
     # zipfile builds the whole directory before it can be asked how long that is.
-    if packed.count(_ZIP_MEMBER) > limits.MAX_ZIP_MEMBERS:
+    if source.getvalue().count(_ZIP_MEMBER) > limits.MAX_ZIP_MEMBERS:
         raise InputError(f"the zip archive has more than {limits.MAX_ZIP_MEMBERS:,} members")
-    archive = zipfile.ZipFile(BytesIO(packed))
+    archive = zipfile.ZipFile(source)
     if _KAI_MEMBER not in archive.namelist():
         raise InputError(f"the zip archive has no {_KAI_MEMBER}, as KAI's has; unpack it and give the folder")
     member = archive.getinfo(_KAI_MEMBER)

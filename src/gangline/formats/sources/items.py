@@ -105,7 +105,8 @@ def read_heading(raw: Raw, number: int) -> Heading:
 
 
 def make_item(file: str, kind: str, api_version: str, name: str, raw: Raw) -> Item:
-    _check_size(f"{kind} {name}", len(raw))
+    if len(raw) > limits.MAX_OBJECT_BYTES:
+        raise _too_long(f"{kind} {name}")
     return Item(file, kind, api_version, name, raw)
 
 
@@ -152,6 +153,8 @@ class Flattener:
         elif heading.items and kind == "Snapshot" and api_version.startswith("gangline.dev/"):
             yield Item(self._file, kind, api_version, heading.name, _without_items(raw, heading))
             yield from self.array(heading.items, depth=depth + 1)
+        elif heading.items and not heading.name and not "List".startswith(kind):
+            raise InputError(f"it has `items`, so its kind must be List, not {kind[:60]!r}")
         elif heading.items and not heading.name:
             # kubectl's YAML gives the kind after the items, so this is how a cut shows.
             raise InputError("it has `items` but no `kind: List`: the file may be cut off")
@@ -160,6 +163,12 @@ class Flattener:
         else:
             yield make_item(self._file, kind, api_version, heading.name, raw)
 
+    def counted(self, items: Iterator[Item]) -> Iterator[Item]:
+        self.count()
+        for item in items:
+            self.count()
+            yield item
+
     def count(self) -> None:
         self._count += 1
         if self._count > limits.MAX_OBJECTS:
@@ -167,12 +176,12 @@ class Flattener:
 
 
 def _without_items(raw: Raw, heading: Heading) -> Raw:
-    _check_size("the Snapshot's heading", len(raw) - len(heading.items))
+    if len(raw) - len(heading.items) > limits.MAX_OBJECT_BYTES:
+        raise _too_long("the Snapshot's heading")
     fields = decode(raw, dict[str, Raw])
     return Raw(msgspec.json.encode({key: value for key, value in fields.items() if key != "items"}))
 
 
-def _check_size(what: str, size: int) -> None:
-    if size > limits.MAX_OBJECT_BYTES:
-        limit = limits.in_words(limits.MAX_OBJECT_BYTES)
-        raise InputError(f"{what.strip()[:300]} is longer than {limit}, the limit for one object")
+def _too_long(what: str) -> InputError:
+    limit = limits.in_words(limits.MAX_OBJECT_BYTES)
+    return InputError(f"{what.strip()[:300]} is longer than {limit}, the limit for one object")

@@ -6,6 +6,7 @@ MAX_FILE_BYTES = 8 * GIB
 MAX_STREAM_BYTES = 3 * GIB  # of a pipe or an archive, whose size is known only once it has been read
 MAX_PACKED_BYTES = 256 * MIB
 MAX_PACKING_RATIO = 300  # objects differ in name and UID, which keeps even the dullest dump under this
+FREELY_UNPACKED_BYTES = 64 * MIB  # up to here the ratio is not looked at
 MAX_ZIP_MEMBERS = 1_000
 
 MAX_YAML_BYTES = 32 * MIB
