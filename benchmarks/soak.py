@@ -9,6 +9,7 @@ import time
 from tests.support.soak import soaking
 
 ROWS = 6
+MAX_GROWTH = 1.05  # after the second row, by when the caches are warm
 
 
 def main():
@@ -18,13 +19,16 @@ def main():
     options = parser.parse_args()
     print(f"{'minutes':>8}{'jobs':>8}{'gangs bound':>13}{'evictions':>11}{'MiB':>8}{'MiB':>8}")
     with soaking(options.seed) as soak:
-        started = time.monotonic()
+        started, totals = time.monotonic(), []
         for row in range(1, ROWS + 1):
             soak.run(started + options.minutes * 60 * row / ROWS - time.monotonic(), crashes=False)
             soak.check()
             counts = f"{soak.done['jobs']:8}{soak.logged('bound'):13}{soak.logged('evicted'):11}"
             memory = "".join(f"{mib:8.1f}" for mib in soak.resident_mib())
             print(f"{(time.monotonic() - started) / 60:8.1f}{counts}{memory}", flush=True)
+            totals.append(sum(soak.resident_mib()))
+    if totals[-1] > totals[1] * MAX_GROWTH:
+        raise SystemExit("memory has grown")
 
 
 if __name__ == "__main__":

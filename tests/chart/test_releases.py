@@ -2,12 +2,16 @@ import json
 
 import pytest
 
+from gangline.formats.kinds import kinds_for
 from tests.support.builders import node, pod
 from tests.support.chart import CHART, account_token, creation_refusal, install_chart, refusal, uninstall_chart
 from tests.support.live import QUEUES, Scheduler, eventually
 
 READ = "list watch"
 RIGHTS = {
+    **{f"{kind.group}/{kind.plural}": READ for kind in kinds_for() if kind.is_optional},
+    "scheduling.volcano.sh/podgroups": f"{READ} patch",
+    "scheduling.k8s.io/priorityclasses": READ,
     "pods": f"{READ} get delete",
     "pods/binding": "create",
     "pods/status": "patch",

@@ -91,7 +91,7 @@ def test_a_name_beyond_the_terminals_encoding():
     [
         (["plan", "-f", "absent.yaml"], "absent.yaml: No such file or directory"),
         (["plan", "-f", ROOT / "LICENSE"], "LICENSE: broken YAML at line"),
-        (["plan", "-f", ROOT / "docs"], "holds no .json, .yaml or .yml file"),
+        (["plan", "-f", ROOT / "docs"], "the folder holds no .json"),
         (["plan", "-f", EXAMPLE, "--now", "noon"], "--now: 'noon' is not a time"),
         (["plan", "-f", EXAMPLE, "--context", "x"], "not both"),
         (["plan", "--kubeconfig", "absent"], "kubeconfig absent: No such file"),

@@ -3,8 +3,11 @@
 import pytest
 
 from gangline.engine.scheduling_pass import decide
+from gangline.formats.errors import InputError
 from gangline.formats.selectors import parse_selector
+from gangline.formats.settings import parse_settings
 from gangline.model.plans import Restraints
+from gangline.model.settings import Settings
 from tests.support.builders import NOW, PREFERRED, apart, expression, gang, node, nodes, pod, pods, queue
 from tests.support.planning import Planned
 
@@ -80,3 +83,29 @@ def test_a_waiting_member_cannot_protect_a_gang_that_runs():
     cluster = [*nodes(1, gpu=2), queue("a", 1), queue("b", 2), *gang("g", 1, gpu=2, on="n0", queue="a"), *shield]
     assert Planned(cluster).reasons == {"shield-0": "OverLimit"}
     assert Planned(cluster, pod("p", gpu=2, queue="b")).evicted == ["g-0"]
+
+
+@pytest.mark.parametrize(("lately", "in_the_way"), [(0, ["settling"]), (5, [])])
+def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_taker_that_may_evict(lately, in_the_way):
+    cluster = [
+        *nodes(1, gpu=2),
+        pod("runs", gpu=1, on="n0"),
+        pod("settling", gpu=1, on="n0"),
+        pod("p", gpu=2, priority=9),
+    ]
+    restraints = Restraints(binding={"default/settling"}, evicted_lately=lately)
+    plan = decide(Planned(cluster, max_evictions_per_minute=5).ledger, NOW, restraints)
+    assert (plan.evictions, [gang.name for gang in plan.in_the_way]) == ((), in_the_way)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("pauseEvictions: true\npauseEvictions: false", "line 2: pauseEvictions is given twice"),
+        ("pauseEvictions:", "line 1: pauseEvictions has no value"),
+        ("pauseEvictions:true", "a space after each colon"),
+    ],
+)
+def test_a_slip_in_the_settings_does_not_end_a_pause(text, problem):
+    with pytest.raises(InputError, match=problem):
+        parse_settings(text.encode(), Settings())

@@ -63,13 +63,10 @@ def test_a_folder_and_a_later_object_of_the_same_name(tmp_path):
     assert files.warnings == [f"{tmp_path / 'b.json'}: Node n0 replaces an earlier one of that name"]
 
 
-def test_what_is_not_planned_is_named(load):
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}}
-    assert load(
-        json.dumps([job, job | {"apiVersion": "batch.volcano.sh/v1alpha1"}, {"kind": "Deployment"}])
-    ).warnings == [
-        "skipped 1 Deployment, 1 Job (batch.volcano.sh/v1alpha1): only nodes, and pods that exist, are planned",
-        "Job default/j is not expanded into pods: only pods that exist are planned",
+def test_what_is_not_read_is_named(load):
+    job = {"apiVersion": "example.com/v1", "kind": "Job", "metadata": {"name": "j"}}
+    assert load(json.dumps([job, {"kind": "Service"}])).warnings == [
+        "skipped 1 Job (example.com/v1), 1 Service, which gangline does not read"
     ]
 
 
@@ -80,7 +77,7 @@ def test_priority_classes_are_resolved_for_manifests(load):
     ]
     made = [pod("a", priorityClassName="high"), pod("b"), pod("c", priority=0), pod("d", priorityClassName="absent")]
     files = load(json.dumps(made + classes))
-    assert [item.priority for item in files.objects] == [9, 5, 0, 0]
+    assert [item.priority for item in files.objects[:4]] == [9, 5, 0, 0]
     assert files.warnings == ["PriorityClass absent is not in the files, so its pods count as priority 0"]
 
 

@@ -119,10 +119,7 @@ def test_marks_that_make_no_sense(fields, problem):
     ("fields", "feature"),
     [
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
-        ({"schedulingGroup": {"podGroupName": "g"}}, "PodGroup"),
-        ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "PodGroup"),
-        ({"labels": {"kai.scheduler/queue": "research"}}, "queue"),
-        ({"notes": {"topology-required": "rack"}}, "topology"),
+        ({"notes": {"topology-required": "rack", "topology-segment": 4}}, "topology"),
         ({"containers": [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]}, "fraction"),
     ],
 )

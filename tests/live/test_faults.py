@@ -379,3 +379,34 @@ def test_a_token_that_is_rotated_and_revoked_loses_no_gang(cluster, proxy, run, 
     proxy.intercept = revoke_at_the_first_bind
     run()
     eventually(lambda: len(cluster.running()) == 40)
+
+
+def test_a_trial_that_hangs_holds_up_no_other_bind(cluster, proxy, run):
+    cluster.create(node("n0"), gang("a", 40))
+    gate = asyncio.Event()
+
+    async def dead_webhook(request, forward):
+        if "/a-" in request.path and request.path.endswith("/binding"):
+            await gate.wait()
+        return await forward()
+
+    async def release():
+        gate.set()
+
+    proxy.intercept = dead_webhook
+    run()
+    eventually(lambda: proxy.writes("?dryRun"))
+    cluster.create(pod("lone"), gang("b", 2))
+    eventually(lambda: len(cluster.bound()) == 3)
+    cluster.call(release())
+
+
+def test_a_pod_that_is_refused_on_one_node_is_tried_on_another(cluster, proxy, run):
+    cluster.create(nodes(2), pod("p"))
+
+    async def not_there(request, forward):
+        return refusal(403, "not on n0") if '"n0"' in await request.text() else await forward()
+
+    on_binds(proxy, not_there)
+    run()
+    eventually(lambda: cluster.bound() == {"p": "n1"})

@@ -83,17 +83,14 @@ def test_a_leader_that_was_frozen_in_mid_bind_sends_no_more(cluster, proxy, pair
     assert len(proxy.writes("/binding")) == 32
 
 
-def test_a_new_leader_waits_until_its_watch_has_shown_the_last_binds(cluster, pair):
-    cluster.create(pod("first", gpu=1), pod("second", gpu=1, nodeSelector={"a": "b"}))
+def test_a_new_leader_does_not_trust_a_watch_that_lags(cluster, pair):
+    cluster.create(pod("second", gpu=1, nodeSelector={"a": "b"}))
     leader, standby, its_proxy = pair("--lease-seconds=60")
     its_proxy.lag("/api/v1/pods")
-    cluster.create(node("n0", gpu=1))
+    cluster.create(node("n0", gpu=1), pod("first", gpu=1))
     eventually(cluster.bound)
     cluster.patch("/api/v1/nodes/n0", {"metadata": {"labels": {"a": "b"}}})
-    looks = [path for _, path, _ in its_proxy.requests].count("/api/v1/pods")
     leader.stop()
-    eventually(lambda: [path for _, path, _ in its_proxy.requests].count("/api/v1/pods") >= looks + 2)
-    its_proxy.lag(None)
     eventually(lambda: "gang=default/second" in standby.log)
     assert cluster.bound() == {"first": "n0"}
 

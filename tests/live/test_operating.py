@@ -26,9 +26,11 @@ def test_settings_are_reloaded_and_a_bad_file_changes_nothing(cluster, run, tmp_
     cluster.create(node("n0", gpu=1), pod("low", gpu=1, on="n0"), pod("high", gpu=1, priority=9))
     scheduler = run(LISTEN, f"--config={settings}")
     eventually(lambda: cluster.condition("high").get("reason") == "Unschedulable")
+    settings.write_text("")
+    eventually(lambda: "it is empty" in scheduler.log)
     settings.write_text("pauseEviction: false")
-    eventually(lambda: scheduler.metric("settings_valid") == 0)
-    assert "unknown field `pauseEviction`" in scheduler.log
+    eventually(lambda: "unknown field `pauseEviction`" in scheduler.log)
+    assert scheduler.metric("settings_valid") == 0
     assert (scheduler.metric("evictions_paused"), cluster.running()) == (1, {"low"})
     settings.write_text("pauseEvictions: false")
     eventually(lambda: cluster.running() == {"high"})
@@ -41,7 +43,7 @@ def test_the_cap_counts_what_earlier_passes_evicted(cluster, run, tmp_path):
     scheduler = run(LISTEN, f"--config={tmp_path / 'settings'}")
     eventually(lambda: "a" in cluster.running())
     cluster.create(pod("b", gpu=2, priority=9))
-    eventually(lambda: cluster.condition("b").get("reason") == "Unschedulable")
+    assert "maxEvictionsPerMinute allows no more" in eventually(lambda: cluster.condition("b"))["message"]
     assert scheduler.metric('evictions_total{queue="default",reason="Preempted"}') == 2
 
 

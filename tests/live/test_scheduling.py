@@ -119,8 +119,8 @@ def test_lists_are_read_in_pages_and_begin_again_if_one_expires(cluster, proxy, 
     run()
     eventually(lambda: cluster.bound() == {"z": "n0"})
     assert (
-        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 7
-    )  # two pages twice, the watch, and two for a new leader's look at the unbound pods
+        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 5
+    )  # two pages twice, then the watch
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run):

@@ -1,8 +1,8 @@
 """Claims that wait for their first pod, with the real volume controller. The tests play the provisioner."""
 
-from tests.support.builders import gang, node, nodes, pod
+from tests.support.builders import beside, gang, node, nodes, pod
 from tests.support.live import eventually, path_of
-from tests.support.storage import DRIVER, SELECTED_NODE, claim, mounting, storage_class, volume, with_own_claims
+from tests.support.storage import DRIVER, MANY, SELECTED_NODE, claim, mounting, storage_class, volume, with_own_claims
 
 DYNAMIC = storage_class("dynamic", DRIVER)
 
@@ -106,3 +106,39 @@ def test_a_claim_that_appears_wakes_its_pod(cluster, run):
     eventually(lambda: cluster.condition("p").get("reason") == "WaitingForVolumes")
     cluster.create(volume("pv", "manual"), claim("data", "manual"))
     eventually(lambda: cluster.running() == {"p"})
+
+
+def test_a_gang_whose_provisioning_failed_evicts_nobody_else(cluster, run):
+    cluster.create(node("n0", gpu=1), DYNAMIC, pod("first", gpu=1, on="n0"))
+    submit(cluster, [pod("p", gpu=1, priority=9)], storage_class="dynamic")
+    scheduler = run()
+    eventually(lambda: selected(cluster, "p"))
+    cluster.create(pod("second", gpu=1))
+    eventually(lambda: cluster.condition("second"))
+    cluster.patch(path_of(claim("p")), {"metadata": {"annotations": {SELECTED_NODE: None}}})
+    eventually(lambda: cluster.running() == {"second"} and cluster.condition("p")["reason"] == "Unschedulable")
+    assert scheduler.log.count("event=evicted") == 1
+
+
+def test_a_pod_that_must_be_near_a_settling_one_waits_and_follows_it(cluster, run):
+    cluster.create(nodes(2), DYNAMIC)
+    submit(cluster, [pod("db", labels={"app": "db"})], storage_class="dynamic")
+    cluster.create(pod("web", affinity=beside(app="db")))
+    run()
+    eventually(
+        lambda: selected(cluster, "db") == "n0" and cluster.condition("web").get("reason") == "WaitingForVolumes"
+    )
+    provision(cluster, "db", on="n1")
+    eventually(lambda: cluster.bound() == {"db": "n1", "web": "n1"})
+
+
+def test_members_that_share_a_claim_keep_their_room_through_a_restart(cluster, run):
+    cluster.create(
+        nodes(2, gpu=1), DYNAMIC, claim("common", "dynamic", mode=MANY), gang("g", 2, gpu=1, volumes=mounting("common"))
+    )
+    scheduler = run()
+    eventually(lambda: selected(cluster, "common") and cluster.nomination("g-0") and cluster.nomination("g-1"))
+    scheduler.kill()
+    cluster.create(pod("rival", gpu=1))
+    run()
+    eventually(lambda: cluster.condition("rival").get("reason") == "Unschedulable")

@@ -30,13 +30,13 @@ def world(kind, rng):
 
 
 def change_something(rng, ledger, others, now):
-    running = [pod for pod in ledger.pods.values() if pod.occupies]
+    running = [ledger.as_given(pod) for pod in ledger.pods.values() if pod.occupies]
     choice = rng.random()
     if choice < 0.3 and running:
         pod = rng.choice(running)
         ledger.remove(Pod, pod.key) if pod.deleted or choice < 0.15 else ledger.put(replace(pod, deleted=now))
     elif choice < 0.4:
-        item = rng.choice(list(ledger.objects()))
+        item = rng.choice(list(ledger.given.values()))
         ledger.remove(type(item), item.key)
     elif choice < 0.9:  # two worlds use the same names for different things
         pods = [item for item in others if isinstance(item, Pod)]
@@ -55,7 +55,7 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
             victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods)))
         )
         plan = decide(ledger, now, restraints, parking=parking)
-        rebuilt = Ledger(settings, ledger.objects())
+        rebuilt = Ledger(settings, ledger.given.values())
         fresh = decide(rebuilt, now, restraints)
         assert plan.deeds == fresh.deeds
         assert not list(differences(ledger, rebuilt, now))
@@ -68,5 +68,5 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
         if rng.random() < 0.7:
             change_something(rng, ledger, others, now)
         if rng.random() < 0.3:
-            assert survey(ledger, now, parking) == survey(Ledger(settings, ledger.objects()), now)
+            assert survey(ledger, now, parking) == survey(Ledger(settings, ledger.given.values()), now)
         now += rng.choice([0, 1, 1, 150])

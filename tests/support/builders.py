@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from gangline.formats.kinds import kinds_for
+
 GPU, HOST, KEY = "nvidia.com/gpu", "kubernetes.io/hostname", "gangline.dev/"
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 REQUIRED, PREFERRED = (
@@ -133,3 +135,8 @@ def expression(key, operator, *values):
 
 def flatten(*parts):
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
+
+
+def kind_of(manifest):
+    named = (kind for kind in kinds_for() if kind.name == manifest["kind"])
+    return next(kind for kind in named if manifest.get("apiVersion", kind.api_version) == kind.api_version)

@@ -14,11 +14,11 @@ import urllib.error
 import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
-from gangline.formats.kinds import KINDS, STORAGE_KINDS
+from gangline.formats.kinds import STORAGE_KINDS
 from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.sandbox.binaries import find_binary
-from tests.support.builders import container, flatten
+from tests.support.builders import container, flatten, kind_of
 
 GANGLINE = [sys.executable, "-m", "gangline"]
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
@@ -42,8 +42,7 @@ def gangline(*arguments, stdin=None, **environment):
 
 def path_of(manifest):
     metadata = manifest["metadata"]
-    kind = next(kind for kind in KINDS if kind.name == manifest["kind"])
-    return kind.path_of(f"{metadata.get('namespace')}/{metadata['name']}")
+    return kind_of(manifest).path_of(f"{metadata.get('namespace')}/{metadata['name']}")
 
 
 def eventually(probe, seconds=30):

@@ -10,19 +10,16 @@ from gangline.engine.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.survey import survey
-from gangline.formats import wire
-from gangline.formats.kinds import KINDS
 from gangline.formats.messages import message
 from gangline.formats.queue_messages import objection_in_words
+from gangline.model.pods import Pod
 from gangline.model.settings import Settings
-from tests.support.builders import GPU, NOW, flatten
-
-_KINDS = {kind.name: kind for kind in KINDS}
+from tests.support.builders import GPU, NOW, flatten, kind_of
 
 
 def read(manifest):
-    kind = _KINDS[manifest["kind"]]
-    return kind.read(wire.decode(json.dumps(manifest).encode(), kind.schema))
+    kind = kind_of(manifest)
+    return kind.read(kind.decode(json.dumps(manifest).encode()))
 
 
 def contents(ledger):
@@ -40,6 +37,12 @@ def audited_plan(ledger, objects, now=NOW):
     before = copy.deepcopy(contents(ledger))
     plan = decide(ledger, now)
     assert contents(ledger) == before, "the pass left something behind in the ledger"
+    if ledger.intake.families.members or ledger.intake.foreign_queues:  # the audit knows only pods as they are cast
+        objects = [
+            *(item for item in objects if not isinstance(item, Pod)),
+            *ledger.pods.values(),
+            *ledger.queues.values(),
+        ]
     audit = Audit(objects, ledger.settings, now)
     rows = ledger.nodes.row_of
     audit.check_free(

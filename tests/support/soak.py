@@ -14,8 +14,9 @@ from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import RUN_FOR, Kubelet
 from tests.support.builders import KEY, container, gang, node, nodes, queue
 from tests.support.chart import account_token, install_chart
-from tests.support.live import PODS, Scheduler, driving, eventually, gangline
+from tests.support.live import PODS, Scheduler, driving, eventually, gangline, path_of
 from tests.support.proxy import Proxy, refusal
+from tests.support.storage import storage_class, volume, with_own_claims
 
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 NODES, GPUS, MAX_JOBS = 6, 4, 14
@@ -37,7 +38,10 @@ class Soak:
         self._release = install_chart(cluster)
         self._kubelet = StrictKubelet(cluster.api)
         cluster.spawn(self._kubelet.run())
-        cluster.create(nodes(NODES, gpu=GPUS), [queue(name, 12, repairTimeout="3s") for name in "ab"])
+        cluster.create(
+            nodes(NODES, gpu=GPUS), [queue(name, 12, repairTimeout="3s") for name in "ab"], storage_class("local")
+        )
+        self._storage = []
         self._priorities = ["", cluster.priority_class(5)]
         self._folder, self._jobs, self._trouble = cluster.plane.folder, [], None
         (self._folder / "settings").write_text("resyncEvery: 3s")
@@ -57,7 +61,7 @@ class Soak:
             self.expired_watches,
             self.bad_objects,
         ]
-        faults += [self.node_replaced, self.pod_made_anew, self.token_rotated]
+        faults += [self.node_replaced, self.pod_made_anew, self.token_rotated, self.volumes_claimed]
         faults += [self.leader_killed, self.api_server_restarted] * crashes
         deadline = time.monotonic() + seconds
         while True:
@@ -148,6 +152,15 @@ class Soak:
         self.cluster.create(members)
         self.cluster.delete(f"{PODS}/bare-1", gracePeriodSeconds=0)
         self.cluster.create(members[1])
+
+    def volumes_claimed(self):
+        self.cluster.delete(f"{PODS}?labelSelector=disks", gracePeriodSeconds=0)
+        for used in self._storage:
+            self.cluster.delete(path_of(used))
+        name = f"disks{self.done['jobs']}"
+        members = with_own_claims(gang(name, 2, gpu=1, queue="b", priority=5, labels={"disks": "yes"}))
+        self._storage = members[2:] + [volume(f"{name}-{index}", on=f"n{index}") for index in range(3)]
+        self.cluster.create(self._storage, members[:2])
 
     def token_rotated(self):
         old = self._token.read_text()

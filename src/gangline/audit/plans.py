@@ -54,7 +54,9 @@ class Audit:
         for fault in self.filters.volumes.faults(now[len(self.now) :], plan.volumes):
             raise AuditError(fault)
 
-        nominees = [(n.pod, self.filters.nodes[n.node]) for n in plan.nominations + plan.foreign_nominations]
+        nominees = [
+            (n.pod, self.filters.nodes[n.node]) for n in plan.nominations + plan.foreign_nominations + plan.expected
+        ]
         for pod, node in nominees:
             _require(pod.key not in bound, f"{pod.key} is both bound and nominated")
             self._node_that_takes(
@@ -106,14 +108,22 @@ class Audit:
 
     def is_whole(self, gang: GangId, starting: Collection[str], evicted: Collection[str] = ()) -> bool:
         """Whether the gang has its minimum once these pods have started."""
-        live = [pod for pod in self._gangs[gang] if pod.phase is Phase.ACTIVE and pod.deleted is None]
-        this_run = [p for p in self._gangs[gang] if not p.controller or any(o.controller == p.controller for o in live)]
+        real = [pod for pod in self._gangs[gang] if not pod.is_expected]
+        live = [pod for pod in real if pod.phase is Phase.ACTIVE and pod.deleted is None]
+        this_run = [
+            p
+            for p in real
+            if not p.controller or p.membership.is_of_this_run or any(o.controller == p.controller for o in live)
+        ]
         done = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
         counted = done + [pod for pod in live if (pod.node and pod.key not in evicted) or pod.key in starting]
         of_role = Counter(pod.membership.role for pod in counted)
         minimum = max((pod.membership.minimum or 0 for pod in live + done), default=0)
-        return 0 < minimum <= len(counted) and all(
-            of_role[pod.membership.role] >= pod.membership.role_minimum for pod in this_run
+        has_roles = all(of_role[role] >= count for pod in live for role, count in pod.membership.roles)
+        return (
+            0 < minimum <= len(counted)
+            and has_roles
+            and all(of_role[pod.membership.role] >= pod.membership.role_minimum for pod in this_run)
         )
 
     def _node_that_takes(self, pod: Pod, name: str, placed: list[tuple[Pod, Node]], is_now: bool = True) -> Node:
@@ -124,7 +134,7 @@ class Audit:
 
 
 def _is_unbound(pod: Pod) -> bool:
-    return not pod.node and pod.phase is Phase.ACTIVE and pod.deleted is None
+    return not pod.is_expected and not pod.node and pod.phase is Phase.ACTIVE and pod.deleted is None
 
 
 def _require(holds: bool, problem: str) -> None:

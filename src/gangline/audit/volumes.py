@@ -1,5 +1,6 @@
 """The constraints on volumes, for one pod on one node, and the volumes that a plan picks."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -33,6 +34,8 @@ class Volumes:
         self._match = match
         self._claims, self._volumes, self._classes = of(VolumeClaim), of(Volume), of(StorageClass)
         self._drivers, self._capacities, self._limits = of(StorageDriver), of(StorageCapacity), of(VolumeLimits)
+        active = [p for p in of(Pod).values() if p.phase.name == "ACTIVE" and (p.node or p.deleted is None)]
+        self._users = Counter(claim for pod in active for claim in {mount.claim for mount in pod.mounts})
         on_nodes = {(p.node, d) for p in of(Pod).values() if p.phase.name == "ACTIVE" for d in self._devices(p)}
         self._leftovers = {
             (a.node, (a.driver, volume.device.handle))
@@ -54,7 +57,7 @@ class Volumes:
             "volume limits": self._within_limits(pod, node, here, is_now),
             "claims": is_ready,
             "bound volumes": not is_ready or self._reaches_bound(pod, node),
-            "unbound claims": not is_ready or self._can_bind(claims, node),
+            "unbound claims": not is_ready or self._can_bind(pod, claims, node),
         }
 
     def faults(self, binds: Iterable[tuple[Pod, Node]], choices: Sequence[VolumeChoice]) -> Iterator[str]:
@@ -113,11 +116,12 @@ class Volumes:
                     return False
         return True
 
-    def _can_bind(self, claims: list[VolumeClaim], node: Node) -> bool:
+    def _can_bind(self, pod: Pod, claims: list[VolumeClaim], node: Node) -> bool:
         free = sorted(self._volumes.values(), key=lambda volume: (volume.size, volume.key))
         for claim in sorted((claim for claim in claims if not claim.is_bound), key=lambda claim: claim.request.size):
             if claim.selected_node:
-                if claim.selected_node != node.name or not self._provisions(claim, node):
+                is_kept = (pod.nominated, pod.nominated_by) == (node.name, "gangline") and self._users[claim.key] > 1
+                if not (claim.selected_node == node.name or is_kept) or not self._provisions(claim, node):
                     return False
             elif promised := self._promised(claim):
                 if not (self._reaches(promised.reach, node) or self._provisions(claim, node)):

@@ -78,9 +78,10 @@ def explain(
 
     settings = inputs.settings_from(config, scheduler_names, node_selector, no_batching)
     loaded = inputs.load(files, kubeconfig, context, settings, now)
-    pods = explain_output.select(loaded.ledger, name, namespace)
+    loaded.ledger.advance(loaded.now)
+    pods, groups = explain_output.select(loaded.ledger, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
-    (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods)
+    (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods, groups)
 
 
 @app.command()
@@ -100,6 +101,22 @@ def queues(
     settings = inputs.settings_from(config, scheduler_names, node_selector)
     loaded = inputs.load(files, kubeconfig, context, settings, now)
     (queues_output.print_json if output is options.Format.JSON else queues_output.print_tree)(loaded)
+
+
+@app.command()
+def convert(
+    files: options.Files = None,
+    output: Annotated[
+        options.Manifests, typer.Option("--output", "-o", help="The form to print.")
+    ] = options.Manifests.YAML,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Print gangline Queues for Volcano's or KAI's queues, or ElasticQuotas, with what does not carry over."""
+    from gangline.cli import convert_output, inputs
+
+    ledger = inputs.read(files, kubeconfig, context, inputs.settings_from(None, None, None))
+    (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(ledger)
 
 
 @app.command()

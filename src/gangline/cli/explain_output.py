@@ -17,6 +17,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.messages import counted
 from gangline.formats.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
 from gangline.model import reasons
+from gangline.model.owners import Dialect, Job, PodGroup
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
 from gangline.model.reasons import Fit, Reason, Unschedulable
@@ -29,26 +30,35 @@ _CREATION_HINTS = {
 _KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
 
 
-def select(ledger: Ledger, name: str | None, namespace: str | None) -> list[Pod]:
-    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait."""
+def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
+    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
+
+    Also the PodGroups, of those, that have no pods.
+    """
     if name and "/" in name:
         prefix, name = name.split("/", 1)
         if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
             namespace = prefix
-    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace)]
+    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_expected]
+    linked = {pod.link.group for pod in pods if pod.link}
+    empty = [
+        group
+        for key, group in sorted(ledger.intake.groups.items())
+        if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
+    ]
     if name is None:
-        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)]
+        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
     named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
-    if not named:
+    if not named and not empty:
         known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
         hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))
         raise InputError(
             f"there is no pod or gang named {name}{f' in namespace {namespace}' if namespace else ''}{hint}"
         )
-    return named
+    return named, empty
 
 
-def print_json(outcome: Outcome, pods: list[Pod]) -> None:
+def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     ledger, plan = outcome.ledger, outcome.plan
     binds, nominations = ({p.pod.key: p.node for p in placements} for placements in (plan.binds, plan.nominations))
     reason_of, words = _reasons_by_pod(plan), cache(messages.message)
@@ -76,10 +86,11 @@ def print_json(outcome: Outcome, pods: list[Pod]) -> None:
         for entry in plan.waiting
         if any(pod.key in waiting for pod in entry.pods)
     ]
-    write_json({"pods": rows, "waiting": gangs})
+    empty = [{"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(ledger, g)} for g in groups]
+    write_json({"pods": rows, "waiting": gangs, "emptyGroups": empty})
 
 
-def print_text(outcome: Outcome, pods: list[Pod]) -> None:
+def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     plan, ledger = outcome.plan, outcome.ledger
     entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
     planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
@@ -91,11 +102,13 @@ def print_text(outcome: Outcome, pods: list[Pod]) -> None:
         alike.setdefault(
             (row_of(pod), entry.reason if entry else None, fates.get(pod.key) or _state(ledger, pod)), []
         ).append(pod)
-    if not pods:
+    for group in groups:
+        say(f"{group.gang}: {_emptiness(ledger, group)}.")
+    if not pods and not groups:
         say(f"No pod is waiting for {' or '.join(sorted(ledger.settings.scheduler_names))}.")
     for number, ((_, reason, state), members) in enumerate(alike.items()):
         subject = f"{name_of(members)}: {counted(len(members), 'pod')}"
-        if number:
+        if number or groups:
             say()
         if reason:
             say(f"{subject} waiting, {reason.code}")
@@ -110,6 +123,32 @@ def print_text(outcome: Outcome, pods: list[Pod]) -> None:
             say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
         if gang := incomplete.pop(members[0].membership.gang, None):
             say(f"  {_sentence(incomplete_in_words(gang))}")
+        for line in _asides(outcome, members[0]):
+            say(f"  {line}")
+
+
+def _emptiness(ledger: Ledger, group: PodGroup) -> str:
+    words = f"a {group.gang.tie} PodGroup with no pods, and a minimum of {group.minimum}"
+    if group.gang.tie != Dialect.VOLCANO or group.phase not in ("", "Pending"):
+        return words
+    admits = "" if ledger.intake.is_ours(group) else " --scheduler-name volcano"
+    return f"{words}; its controller makes none until it is Inqueue, which `gangline run{admits}` writes"
+
+
+def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
+    gang, resolved = pod.membership.gang, outcome.ledger.storage.resolved.get(pod.key)
+    if pod.waits and pod.trouble:
+        yield f"The running scheduler has tried, and backs off: {pod.trouble}"
+    if pod.waits and resolved and resolved.unbound and not resolved.blocked:
+        yield f"Its claims must be bound first, such as {resolved.unbound[0][0].key}."
+    if outcome.ledger.settings.max_evictions_per_minute and any(e.taker == gang for e in outcome.plan.evictions):
+        yield "That is as if nothing had been evicted in the last minute; maxEvictionsPerMinute may hold it back."
+    if nodes := [seat.node for seat in outcome.plan.expected if seat.pod.membership.gang == gang]:
+        yield f"Room is held on {nodes_with_counts(nodes)} for pods of it that are yet to be created."
+    job = outcome.ledger.intake.families.directory.find(Job, pod.controller)
+    standing = outcome.ledger.roster.gangs.get(gang)
+    if job and job.counts_evictions and standing and not standing.shield:
+        yield "Its Job would count an eviction against backoffLimit: have its podFailurePolicy ignore DisruptionTarget."
 
 
 def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:

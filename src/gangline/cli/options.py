@@ -12,6 +12,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Manifests(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
 Files = Annotated[
     list[str] | None,
     Option("--filename", "-f", metavar="FILE", help="Read a JSON or YAML file, a folder, or - for stdin. Repeats."),

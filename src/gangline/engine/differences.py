@@ -16,7 +16,7 @@ def _parts(ledger: Ledger, now: float) -> dict[str, object]:
     ledger.advance(now)
     roster = ledger.roster
     return {
-        "objects": {(type(item), item.key): item for item in ledger.objects()},
+        "objects": (ledger.given, ledger.pods, ledger.queues),
         "gangs": (roster.gangs, roster.waiting.keys(), roster.in_part.keys()),
         "use": {
             key: {resource: amount for resource, amount in use.items() if amount} for key, use in roster.use.items()

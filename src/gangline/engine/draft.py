@@ -82,11 +82,17 @@ class Draft:
         return [seat for seat in self.by_gang.get(gang, {}).values() if seat.stage is Stage.NOMINATE]
 
     def binds(self) -> tuple[Placement, ...]:
-        return self._placements(seat for seat in self.seats.values() if seat.stage is Stage.BIND)
+        return self._placements(seat for seat in self._real() if seat.stage is Stage.BIND)
 
     def nominations(self, ours: bool) -> tuple[Placement, ...]:
-        holds = (s for s in self.seats.values() if s.stage is Stage.NOMINATE and self.ledger.is_ours(s.pod) == ours)
+        holds = (s for s in self._real() if s.stage is Stage.NOMINATE and self.ledger.is_ours(s.pod) == ours)
         return self._placements(sorted(holds, key=lambda seat: seat.pod.key))
+
+    def expected(self) -> tuple[Placement, ...]:
+        return self._placements(seat for seat in self.seats.values() if seat.pod.is_expected)
+
+    def _real(self) -> Iterable[Seat]:
+        return (seat for seat in self.seats.values() if not seat.pod.is_expected)
 
     def _placements(self, seats: Iterable[Seat]) -> tuple[Placement, ...]:
         return tuple(Placement(seat.pod, self.ledger.nodes.names[seat.row]) for seat in seats)

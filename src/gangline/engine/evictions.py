@@ -77,23 +77,23 @@ class Evictions:
 
     def restrained(self, restraints: Restraints) -> Restraints:
         """The same if these evictions may stand; else the stricter ones under which to begin the pass again."""
-        if (
-            takers := (self._in_vain() | {eviction.taker for eviction in self.too_early(restraints)})
-            - restraints.takers
-        ):
+        if takers := self._in_vain():
             return replace(restraints, takers=restraints.takers | takers)
-        cap = self._draft.ledger.settings.max_evictions_per_minute
-        if cap is None or len(self._draft.evictions) <= cap - restraints.evicted_lately:
-            return restraints
-        # No taker's victims are cut in two. The first in a quiet minute goes whatever its size, or it never would.
-        counts = Counter(eviction.taker for eviction in self.in_order())
-        within = bisect_right(list(accumulate(counts.values())), cap - restraints.evicted_lately)
-        within = max(within, not restraints.evicted_lately)
-        return restraints if within == len(counts) else replace(restraints, only=frozenset(islice(counts, within)))
+        if (only := self._within_the_cap(restraints.evicted_lately)) is not None:
+            return replace(restraints, only=only)
+        # A pod cannot be evicted before its bind has arrived, and no other should be in its place.
+        early = [eviction for key, eviction in self._draft.evictions.items() if key in restraints.binding]
+        takers, in_the_way = {eviction.taker for eviction in early}, {e.pod.membership.gang for e in early}
+        return replace(restraints, takers=restraints.takers | takers, in_the_way=restraints.in_the_way | in_the_way)
 
-    def too_early(self, restraints: Restraints) -> list[Eviction]:
-        """A pod cannot be evicted before its bind has arrived, and no other should be in its place."""
-        return [eviction for key, eviction in self._draft.evictions.items() if key in restraints.binding]
+    def _within_the_cap(self, lately: int) -> frozenset[GangId] | None:
+        """None if all takers are. The first in a quiet minute goes whatever its size, or it never would."""
+        cap = self._draft.ledger.settings.max_evictions_per_minute
+        if cap is None or len(self._draft.evictions) <= cap - lately:
+            return None
+        counts = Counter(eviction.taker for eviction in self.in_order())
+        within = max(bisect_right(list(accumulate(counts.values())), cap - lately), not lately)
+        return None if within == len(counts) else frozenset(islice(counts, within))
 
     def takers(self) -> set[GangId]:
         return {case.toll.claim.gang.id for case in self._cases if case.toll.taken}

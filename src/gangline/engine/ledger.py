@@ -5,10 +5,11 @@ unless they are stuck, and during a pass it also holds the nominees.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
+from gangline.engine.casting.intake import Intake
 from gangline.engine.roster import Roster
 from gangline.engine.rules import Subject
 from gangline.engine.shapes import Shape, Shapes, probes_of
@@ -17,15 +18,15 @@ from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import ProbeIndex
 from gangline.engine.state.storage import Storage
 from gangline.engine.state.view import Footprint, View
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Job, Namespace
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
+from gangline.model.owners import Job
 from gangline.model.pods import Pod
-from gangline.model.queues import QUEUE_LABEL, Queue
+from gangline.model.queues import Queue
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
+from gangline.model.topologies import HyperNode
 from gangline.model.volumes import Attachment, StorageObject, Volume
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -48,15 +49,15 @@ class Ledger:
         self.roster = Roster()
         self.storage = Storage(self.nodes.supply)
         self.changes = Changes()  # since they were last taken
-        self.queues: dict[str, Queue] = {}
+        self.intake = Intake(settings)
+        self.given: dict[tuple[type, str], ClusterObject] = {}
         self.budgets: dict[str, DisruptionBudget] = {}
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
-        self.pods: dict[str, Pod] = {}
+        self.pods: dict[str, Pod] = {}  # as cast, with the expected ones
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
-        self._jobs: dict[str, Job] = {}
         self._probes = ProbeIndex()
         self._shapes = Shapes()
         self._reselected: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
@@ -65,40 +66,29 @@ class Ledger:
             self.put(item)
         self.refresh()
 
+    @property
+    def queues(self) -> dict[str, Queue]:
+        return self.intake.queues
+
     def put(self, item: ClusterObject) -> bool:
         """Adds or replaces an object. Tells whether that changed anything."""
-        match item:
-            case Pod():
-                return self._set_pod(item.key, item)
-            case Node():
-                return self._set_node(item.key, item)
-            case Namespace():
-                return self._set_namespace(item.key, item)
-            case Job():
-                return self._set_job(item.key, item)
-            case Queue():
-                return self._set_queue(item.key, item)
-            case DisruptionBudget():
-                return self._set_budget(item.key, item)
-        return self._set_storage(type(item), item.key, item)
+        old = self.given.get((type(item), item.key))
+        if old == item:
+            return False
+        self.given[type(item), item.key] = item
+        self._replace(old, item)
+        return True
 
     def remove(self, kind: type[ClusterObject], key: str) -> bool:
-        setters: dict[type, Callable[[str, None], bool]] = {
-            Pod: self._set_pod,
-            Node: self._set_node,
-            Namespace: self._set_namespace,
-            Job: self._set_job,
-            Queue: self._set_queue,
-            DisruptionBudget: self._set_budget,
-        }
-        return setters[kind](key, None) if kind in setters else self._set_storage(kind, key, None)
+        old = self.given.pop((kind, key), None)
+        if old:
+            self._replace(old, None)
+        return old is not None
 
-    def objects(self) -> Iterator[ClusterObject]:
-        """All that it has been given."""
-        yield from (Namespace(name, labels) for name, labels in self._probes.namespace_labels.items())
-        yield from filter(None, self.nodes.nodes)
-        for table in (self.queues, self._jobs, self.budgets, self.storage.objects, self.pods):
-            yield from table.values()
+    def as_given(self, pod: Pod) -> Pod:
+        given = self.given[Pod, pod.key]
+        assert isinstance(given, Pod)
+        return given
 
     def take_changes(self) -> Changes:
         self.refresh()
@@ -106,7 +96,8 @@ class Ledger:
         return changes
 
     def advance(self, now: float) -> float | None:
-        """Moves the clock. Returns when the next terminating pod would count as stuck."""
+        """Moves the clock. Returns when it next matters: a pod would count as stuck, or room cease to be held."""
+        self.intake.families.advance(now)
         self.refresh()
         deadlines = []
         for key, due in self.terminating.items():
@@ -118,10 +109,15 @@ class Ledger:
             if not entry.stuck:
                 deadlines.append(deadline)
         self.leaving = len(deadlines)
-        return min(deadlines, default=None)
+        return min(filter(None, [*deadlines, self.intake.families.next_deadline]), default=None)
 
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
+        if self.intake.merge_queues():
+            self.roster.set_usual_queues(self.intake.usual_queues)
+            self.changes.layout = True
+        for key, pod in self.intake.families.refresh():
+            self._set_pod(key, pod)
         self.roster.refresh(self.changes)
         for key in self.storage.refresh() & self._entries.keys():
             self._reselected.add(key)
@@ -142,10 +138,39 @@ class Ledger:
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self.settings.scheduler_names
 
-    def _set_pod(self, key: str, pod: Pod | None) -> bool:
+    def _replace(self, old: Any, new: Any) -> None:
+        """Two values of one object. One may be None."""
+        item: ClusterObject = new or old
+        counted = [(each, sign) for each, sign in ((old, -1), (new, +1)) if each]
+        match item:
+            case Pod():
+                for pod, sign in counted:
+                    if self.is_ours(pod):
+                        self.intake.count_pod(pod, sign)
+                self._set_pod(item.key, new)
+            case Node():
+                self._set_node(item.key, new)
+            case HyperNode():
+                self.nodes.set_hypernode(item.key, new)
+                self.changes.layout = True
+            case DisruptionBudget():
+                self.budgets.pop(item.key, None)
+                self.budgets |= {item.key: new} if new else {}
+                self.changes.budgets = True
+            case _ if isinstance(item, StorageObject):
+                self._set_storage(old, new)
+            case _:
+                for each, sign in counted:
+                    self.intake.count(each, sign)
+                    if isinstance(each, Job):
+                        self.roster.set_owner(each.uid, each.created if sign > 0 else None)
+                if isinstance(item, Namespace):
+                    self._reselected |= self._probes.set_namespace(item.key, new and new.labels)
+
+    def _set_pod(self, key: str, pod: Pod | None) -> None:
         old = self.pods.get(key)
         if old == pod:
-            return False
+            return
         entry = self._drop_pod(old, frees=pod is None or _seat(old) != _seat(pod)) if old else None
         was = entry.pod if entry else None
         # Finished pods, and pods that wait for another scheduler, have no part in any rule.
@@ -157,7 +182,6 @@ class Ledger:
             self._reattached.update(each.node or each.nominated for each in (old, pod) if each)
         if pod:
             self._add_pod(pod, matters is not None)
-        return True
 
     def _drop_pod(self, pod: Pod, frees: bool) -> _Entry | None:
         del self.pods[pod.key]
@@ -231,9 +255,7 @@ class Ledger:
                     self.changes.foreign_added |= sign > 0
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
-    def _set_node(self, name: str, node: Node | None) -> bool:
-        if self.nodes.get(name) == node:
-            return False
+    def _set_node(self, name: str, node: Node | None) -> None:
         row = self.nodes.claim_row(name)
         self.nodes.set(row, node)
         self._tell_views(row)
@@ -241,7 +263,6 @@ class Ledger:
         self.roster.set_outside(name, is_outside, self.residents.get(row, {}).values())
         self._release_if_unused(row)
         self.changes.layout = True
-        return True
 
     def _claim_row(self, name: str) -> int:
         """A pod may be seen before its node, or outlive it."""
@@ -260,34 +281,14 @@ class Ledger:
             self.residents.pop(row, None)
             self.nodes.release_row(row)
 
-    def _set_namespace(self, name: str, namespace: Namespace | None) -> bool:
-        labels = namespace.labels if namespace else None
-        if self._probes.namespace_labels.get(name) == labels:
-            return False
-        self._reselected |= self._probes.set_namespace(name, labels)
-        self.roster.set_home_queue(name, (labels or {}).get(QUEUE_LABEL, ""))
-        return True
-
-    def _set_queue(self, name: str, queue: Queue | None) -> bool:
-        is_changed = _store(self.queues, name, queue)
-        self.changes.layout |= is_changed
-        return is_changed
-
-    def _set_budget(self, key: str, budget: DisruptionBudget | None) -> bool:
-        is_changed = _store(self.budgets, key, budget)
-        self.changes.budgets |= is_changed
-        return is_changed
-
-    def _set_storage(self, kind: type, key: str, item: StorageObject | None) -> bool:
-        old = self.storage.objects.get((kind, key))
-        if old == item:
-            return False
-        if self.storage.store(kind, key, item):
+    def _set_storage(self, old: StorageObject | None, new: StorageObject | None) -> None:
+        item = new or old
+        assert item
+        if self.storage.store(type(item), item.key, new):
             self.nodes.forget()
-            self.changes.layout = True
-        self._reattached.update(each.node for each in (old, item) if isinstance(each, Attachment))
-        self._reattached.update(self.storage.nodes_attaching(key) if kind is Volume else ())
-        return True
+            self.changes.layout |= any(self.storage.is_wanted(each) for each in (old, new) if each)
+        self._reattached.update(each.node for each in (old, new) if isinstance(each, Attachment))
+        self._reattached.update(self.storage.nodes_attaching(item.key) if isinstance(item, Volume) else ())
 
     def _count_leftovers(self, name: str) -> None:
         """A victim's devices outlast it. Where a pod is nominated they count as going, or it would evict again."""
@@ -299,23 +300,6 @@ class Ledger:
             if view.set_leftovers(name, Counter(attachment.driver for attachment in attachments)) and row >= 0:
                 self.changes.freed.add(row)
 
-    def _set_job(self, key: str, job: Job | None) -> bool:
-        old = self._jobs.pop(key, None)
-        if job:
-            self._jobs[key] = job
-        if old and old != job:
-            self.roster.set_owner(old.uid, None)
-        if job and old != job:
-            self.roster.set_owner(job.uid, job.created)
-        return old != job
-
 
 def _seat(pod: Pod) -> tuple[object, ...]:
     return pod.node, pod.occupies, pod.deleted, pod.needs, pod.labels, pod.scheduler
-
-
-def _store(table: dict[str, T], key: str, item: T | None) -> bool:
-    old = table.pop(key, None)
-    if item is not None:
-        table[key] = item
-    return old != item

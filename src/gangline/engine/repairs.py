@@ -13,7 +13,7 @@ def give_up_at(draft: Draft, gang: Gang) -> float | None:
     settings, timeout = draft.ledger.settings, draft.books.leaf_of(gang.queue).repair_timeout
     timeout = settings.repair_timeout if timeout is None else timeout
     deadlines = []
-    if waiting := gang.waiting():
+    if waiting := [pod for pod in gang.waiting() if not pod.is_expected]:
         deadlines.append(max(*(pod.started for pod in gang.running), *(pod.created for pod in waiting)) + timeout)
     if len(gang.ready) < gang.missing.total:  # else it does not need those that are terminating
         deadlines += [

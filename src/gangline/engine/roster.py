@@ -27,7 +27,7 @@ class Roster:
         self.waiting: dict[GangId, Gang] = {}
         self.in_part: dict[GangId, Gang] = {}
         self.use: dict[UseKey, dict[str, int]] = {}  # by running members
-        self.home_queues: dict[str, str] = {}  # by namespace
+        self._usual_queues = {"": DEFAULT_QUEUE}
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._charged: dict[GangId, list[Pod]] = {}
         self._members: dict[GangId, dict[str, Pod]] = {}
@@ -60,11 +60,11 @@ class Roster:
             self._owners_created[uid] = created
         self._outdated.update(self._gangs_of_owner.get(uid, {}).values())
 
-    def set_home_queue(self, namespace: str, queue: str) -> None:
-        if self.home_queues.pop(namespace, "") != queue:
-            self._outdated.update(gang for gang in self._members if gang.namespace == namespace)
-        if queue:
-            self.home_queues[namespace] = queue
+    def set_usual_queues(self, queues: dict[str, str]) -> None:
+        """By namespace, for pods that name none."""
+        before, self._usual_queues = self._usual_queues, queues
+        moved = {namespace for namespace, _ in before.items() ^ queues.items()}
+        self._outdated.update(gang for gang in self._members if moved and ("" in moved or gang.namespace in moved))
 
     def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
         if is_outside != (node in self.outside):
@@ -72,7 +72,7 @@ class Roster:
             self._outdated.update(pod.membership.gang for pod in residents)
 
     def queue_of(self, pod: Pod) -> str:
-        return pod.terms.queue or self.home_queues.get(pod.namespace, DEFAULT_QUEUE)
+        return pod.terms.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
 
     def refresh(self, changes: Changes) -> None:
         for key in self._outdated:
@@ -88,7 +88,7 @@ class Roster:
                 if gang.ready or gang.barred:
                     self.waiting[key] = gang
                     changes.gangs.add(key)
-                if gang.part_bound:
+                if gang.is_incomplete:
                     self.in_part[key] = gang
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
@@ -120,10 +120,11 @@ class Roster:
         elif waiting:
             blocked = _what_blocks(minimum, running + finished, ready, waiting) if minimum else _no_size(waiting)
         owners = [self._owners_created[pod.controller] for pod in live if pod.controller in self._owners_created]
+        dated = [pod.membership.created for pod in live if pod.membership.created is not None]
         return Gang(
             gang,
             priority=max(pod.priority for pod in live),
-            created=min(owners or [pod.created for pod in waiting or running]),
+            created=min(dated or owners or [pod.created for pod in waiting or running]),
             queue=self.queue_of(live[0]),
             terms=_strictest(live),
             floor=_missing(minimum, finished) if minimum else Minimum(len(running)),
@@ -171,13 +172,13 @@ def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:
     if len(live) == len(members):
         return members
     controllers = {"", *(pod.controller for pod in live)}
-    return [pod for pod in members if pod.controller in controllers]
+    return [pod for pod in members if pod.controller in controllers or pod.membership.is_of_this_run]
 
 
 def _minimum(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
     """Where members disagree, the largest figure holds. A role keeps its minimum while its pods are replaced."""
     total = max(pod.membership.minimum or 0 for pod in counted)
-    roles: dict[str, int] = {}
+    roles = dict(counted[0].membership.roles)
     for pod in this_run:
         membership = pod.membership
         if membership.role_minimum:

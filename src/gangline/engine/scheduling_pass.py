@@ -3,8 +3,6 @@
 import math
 from collections.abc import Container
 
-from msgspec.structs import replace
-
 from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
@@ -28,11 +26,10 @@ def decide(
     parking: Parking | None = None,
 ) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
-    stuck_at = ledger.advance(now)
+    due = ledger.advance(now)
     ledger.nodes.shun(restraints.nodes)
     parking = parking or Parking(ledger)
     parking.catch_up()
-    in_the_way: set[GangId] = set()
     while True:
         transaction = Transaction(ledger)
         with transaction.savepoint():
@@ -44,20 +41,17 @@ def decide(
                     seating.start(turn)
             stricter = seating.evictions.restrained(restraints)
             if stricter == restraints:
-                return replace(_plan_of(seating, parking, explained, now, stuck_at), in_the_way=frozenset(in_the_way))
-            in_the_way.update(eviction.pod.membership.gang for eviction in seating.evictions.too_early(restraints))
+                return _plan_of(seating, parking, explained, now, due)
         restraints = stricter  # nothing is written yet, so begin again
 
 
-def _plan_of(
-    seating: Seating, parking: Parking, explained: Container[GangId], now: float, stuck_at: float | None
-) -> Plan:
+def _plan_of(seating: Seating, parking: Parking, explained: Container[GangId], now: float, due: float | None) -> Plan:
     draft, verdicts = seating.draft, Verdicts(seating.victims, explained)
     parking.note_seats(draft)
     turns = [*seating.turns.values(), *(Turn(draft, gang) for gang in parking.news(draft))]
     turns.sort(key=lambda turn: turn.place)
     incomplete = tuple(verdicts.incomplete(seating.turns))
-    deadlines = [stuck_at, seating.victims.expires, *(gang.evicted_at for gang in incomplete)]
+    deadlines = [due, seating.victims.expires, *(gang.evicted_at for gang in incomplete)]
     return Plan(
         binds=draft.binds(),
         nominations=draft.nominations(ours=True),
@@ -66,7 +60,9 @@ def _plan_of(
         evictions=seating.evictions.in_order(),
         incomplete=incomplete,
         volumes=tuple(choose_volumes(draft)),
+        expected=draft.expected(),
         shapes=len({draft.ledger.shape_of(pod) for turn in turns for pod in turn.gang.waiting()}),
+        in_the_way=seating.victims.restraints.in_the_way,
         parked=parking.gangs,
         expires=min((time for time in deadlines if time is not None and now < time < math.inf), default=None),
     )

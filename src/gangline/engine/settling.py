@@ -33,7 +33,7 @@ def settle(ledger: Ledger, now: float) -> tuple[Plan, bool]:
 def carry_out(ledger: Ledger, plan: Plan, now: float) -> None:
     """What `run` would write."""
     held = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-    for pod in (pod for waiting in plan.waiting for pod in waiting.pods):
+    for pod in (ledger.as_given(pod) for waiting in plan.waiting for pod in waiting.pods):
         if pod.key in held and held[pod.key] != pod.nominated:
             ledger.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
         elif pod.key not in held and pod.nominated_by == FIELD_MANAGER:
@@ -41,9 +41,9 @@ def carry_out(ledger: Ledger, plan: Plan, now: float) -> None:
     for choice in plan.volumes:
         _bind_claim(ledger, choice)
     for bind in plan.binds:
-        ledger.put(replace(bind.pod, node=bind.node, started=now, nominated="", nominated_by=""))
+        ledger.put(replace(ledger.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
     for eviction in plan.evictions:
-        ledger.put(replace(eviction.pod, deleted=now, disrupted=True, condemned=True))
+        ledger.put(replace(ledger.as_given(eviction.pod), deleted=now, disrupted=True, condemned=True))
 
 
 def _bind_claim(ledger: Ledger, choice: VolumeChoice) -> None:
@@ -59,7 +59,11 @@ def _bind_claim(ledger: Ledger, choice: VolumeChoice) -> None:
 def _let_terminating_pods_go(ledger: Ledger, victims: Container[str], now: float) -> bool:
     """A victim that has a controller comes back as a waiting pod. Stuck pods stay."""
     patience = ledger.settings.stuck_after
-    leaving = [ledger.pods[key] for key, due in ledger.terminating.items() if now < due + patience or key in victims]
+    leaving = [
+        ledger.as_given(ledger.pods[key])
+        for key, due in ledger.terminating.items()
+        if now < due + patience or key in victims
+    ]
     for pod in leaving:
         if pod.key in victims and pod.controller:
             ledger.put(

@@ -22,6 +22,7 @@ from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import (
     CapKind,
     Objection,
+    ObjectionKind,
     QueueSuspended,
     Reason,
     SearchBudgetSpent,
@@ -37,6 +38,11 @@ class Verdicts:
         self._objections: dict[Hashable, tuple[tuple[Objection, int], ...]] = {}
 
     def on(self, turn: Turn) -> Iterator[Waiting]:
+        for entry in self._on_all(turn):
+            if real := tuple(pod for pod in entry.pods if not pod.is_expected):
+                yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
+
+    def _on_all(self, turn: Turn) -> Iterator[Waiting]:
         gang = turn.gang
         if turn.refusal and gang.ready:
             yield Waiting(gang.id, gang.ready, turn.refusal)
@@ -80,6 +86,9 @@ class Verdicts:
             if like_gangs not in self._diagnoses:
                 self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
             reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], groups)
+            bar = self._victims.bar_on(turn.gang) if turn.outcome else None
+            if bar and bar.kind is not ObjectionKind.WOULD_LOSE_ROOM and any(claim.givers()):
+                reason = replace(diagnosis, held_back=bar)
             # Others' reserve is the reason only where the gang would fit but for it.
             if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
                 reason = excess

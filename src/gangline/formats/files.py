@@ -1,94 +1,178 @@
 """A cluster from the files of `-f`: what `kubectl get -o json|yaml` prints, or manifests written by hand."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from gangline.formats import wire
+from gangline.formats import expansion, volumes, wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import KINDS, POD
+from gangline.formats.expansion import Manifest
+from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
 from gangline.formats.sources import Item, read_items
-from gangline.model.cluster import ClusterObject, Job
+from gangline.formats.workloads.outlines import Outline
+from gangline.formats.workloads.table import table_of
+from gangline.model.cluster import ClusterObject
+from gangline.model.owners import Job, PriorityClass, Workload
 from gangline.model.pods import Pod
+from gangline.model.volumes import StorageClass, VolumeClaim
+
+MAX_EXPANDED_PODS = 100_000
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
-_KINDS = {kind.name: kind for kind in KINDS}
-_SPELLINGS = {name.lower(): name for name in _KINDS}
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_SKIPPED_KINDS_SHOWN = 12
 
 
 class ClusterFiles:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], workloads: str = "[]", base: Iterable[ClusterObject] = ()) -> None:
+        """The files go on top of `base`. `workloads` is the setting."""
         self.warnings: list[str] = []
-        self._objects: dict[tuple[type, str], ClusterObject] = {}
-        self._priorities = {name: wire.PriorityClass(value=value) for name, value in _BUILT_IN_PRIORITIES.items()}
+        self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
+        self._rows = {row.name: row for row in reversed(table_of(workloads).rows)}
+        kinds = (*kinds_for(workloads), OUTLINE)
+        self._kinds = {(kind.group, kind.name): kind for kind in kinds}
+        self._by_name = {name: next(kind for kind in kinds if kind.name == name) for _, name in self._kinds}
+        self._spellings = {name.lower(): name for _, name in (*self._kinds, *expansion.BUILT_IN_KINDS)}
+        self._manifests: dict[tuple[str, str], tuple[str, Manifest]] = {}  # each with its file
         self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
+        self._classless_claims: set[str] = set()
         self._skipped: Counter[str] = Counter()
         for item in read_items(paths, self.warnings.append):
             try:
-                self._read_object(item)
+                self._read(item)
             except InputError as error:
                 raise InputError(f"{item.file}: {item.kind} {item.name or 'with no name'}: {error}") from None
+        self._expand()
         self._resolve_priorities()
-        self._warn_of_what_is_left_out()
+        self._resolve_storage_classes()
+        self._warn_of_what_is_skipped()
 
     @property
     def objects(self) -> list[ClusterObject]:
         return list(self._objects.values())
 
-    def _read_object(self, found: Item) -> None:
-        file, kind_name, api_version, name, item = found
-        _check_type(kind_name, api_version)
-        if kind_name == "PriorityClass":
-            priority = wire.decode(item, wire.PriorityClass)
-            self._priorities[priority.metadata.name] = priority
-            self._priorities |= {"": priority} if priority.global_default else {}
+    def _read(self, item: Item) -> None:
+        self._check_type(item.kind, item.api_version)
+        group = item.api_version.rpartition("/")[0]
+        kind = self._kinds.get((group, item.kind)) if item.api_version else self._by_name.get(item.kind)
+        group = kind.group if kind else group if item.api_version else "apps"
+        makes_pods = (group, item.kind) in expansion.BUILT_IN_KINDS
+        if kind is None and not makes_pods:
+            self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._by_name else item.kind] += 1
             return
-        kind = _KINDS.get(kind_name)
-        if kind is None or api_version not in ("", kind.api_version):
-            self._skipped[f"{kind_name} ({api_version})" if kind else kind_name] += 1
-            return
-        if not name:
+        if not item.name:
             raise InputError("it has no `metadata.name`")
-        wired = wire.decode(item, kind.schema)
+        manifest = expansion.built_in_manifest(item.kind, item.raw) if makes_pods else None
+        if kind:
+            wired = kind.decode(item.raw)
+            self._add(item.file, kind, wired)
+            if isinstance(wired, Outline) and kind is not OUTLINE:
+                manifest = expansion.operators_manifest(wired, self._rows[wired.row])
+        if manifest:
+            self._manifests[item.kind, manifest.metadata.key] = item.file, manifest
+
+    def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
         value = kind.read(wired)
         if self._objects.get((kind.model, value.key), value) != value:
-            self.warnings.append(f"{file}: {kind_name} {value.key} replaces an earlier one of that name")
+            self.warnings.append(
+                f"{file}: {kind.name} {value.key.removeprefix(kind.prefix)} replaces an earlier one of that name"
+            )
         self._objects[kind.model, value.key] = value
-        if kind is POD:
+        if isinstance(wired, wire.Pod):
             self._classes_of_pods.pop(value.key, None)
             if wired.spec.priority is None:
                 self._classes_of_pods[value.key] = wired.spec.priority_class_name
+        elif isinstance(wired, volumes.VolumeClaim) and wired.takes_default_class:
+            self._classless_claims.add(value.key)
+
+    def _expand(self) -> None:
+        with_pods, left = self._owners_with_pods() if self._manifests else set(), MAX_EXPANDED_PODS
+        for (kind, key), (file, manifest) in self._manifests.items():
+            if with_pods.intersection(_names_of(manifest, self._objects.get((Workload, f"{kind} {key}")))):
+                continue
+            if manifest.is_suspended:
+                self.warnings.append(f"{file}: {kind} {key} is suspended, so it has no pods to plan")
+                continue
+            try:
+                if (left := left - manifest.size) < 0:
+                    raise InputError(
+                        f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
+                    )
+                self._add_pods(file, manifest)
+            except InputError as error:
+                raise InputError(f"{file}: {kind} {key}: {error}") from None
+
+    def _add_pods(self, file: str, manifest: Manifest) -> None:
+        for pod, claims in expansion.pods_of(manifest):
+            for claim in (CLAIM.decode(msgspec.json.encode(claim)) for claim in claims):
+                if (VolumeClaim, claim.metadata.key) not in self._objects:
+                    self._add(file, CLAIM, claim)
+            while (Pod, pod.metadata.key) in self._objects:
+                pod.metadata.name += "-new"
+            self._add(file, self._by_name["Pod"], pod)
+
+    def _owners_with_pods(self) -> set[str]:
+        names = set()
+        for item in self._objects.values():
+            if isinstance(item, Pod):
+                names |= {item.controller, item.link.workload if item.link else ""}
+                names.add(f"{item.namespace}/{_maker(item)}")
+        return names | {job.controller for job in self._objects.values() if isinstance(job, Job) and job.uid in names}
 
     def _resolve_priorities(self) -> None:
+        classes = {name: PriorityClass(name, value) for name, value in _BUILT_IN_PRIORITIES.items()}
+        for item in self._objects.values() if self._classes_of_pods else ():
+            if isinstance(item, PriorityClass):
+                classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
         for key, name in self._classes_of_pods.items():
-            pod, found = self._objects[Pod, key], self._priorities.get(name)  # the default class is under ""
+            pod, found = self._objects[Pod, key], classes.get(name)
             if found and isinstance(pod, Pod):
-                terms = replace(pod.terms, may_evict=False) if found.preemption_policy == "Never" else pod.terms
+                terms = pod.terms if found.may_evict else replace(pod.terms, may_evict=False)
                 self._objects[Pod, key] = replace(pod, priority=found.value, terms=terms)
-        for name in sorted(set(self._classes_of_pods.values()) - set(self._priorities) - {""}):
+        for name in sorted(set(self._classes_of_pods.values()) - set(classes) - {""}):
             self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
 
-    def _warn_of_what_is_left_out(self) -> None:
+    def _resolve_storage_classes(self) -> None:
+        objects = self._objects.values() if self._classless_claims else ()
+        default = min((item.key for item in objects if isinstance(item, StorageClass) and item.is_default), default="")
+        for key in self._classless_claims:
+            if isinstance(claim := self._objects[VolumeClaim, key], VolumeClaim):
+                self._objects[VolumeClaim, key] = replace(claim, request=replace(claim.request, storage_class=default))
+
+    def _warn_of_what_is_skipped(self) -> None:
         if self._skipped:
-            kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self._skipped.items()))
-            self.warnings.append(f"skipped {kinds}: only nodes, and pods that exist, are planned")
-        for job in self._objects.values():
-            if isinstance(job, Job) and job.created == math.inf:
-                self.warnings.append(f"Job {job.key} is not expanded into pods: only pods that exist are planned")
+            kinds = [f"{count} {kind}" for kind, count in sorted(self._skipped.items())]
+            more = f" and {len(kinds) - _SKIPPED_KINDS_SHOWN} more kinds" * (len(kinds) > _SKIPPED_KINDS_SHOWN)
+            self.warnings.append(
+                f"skipped {', '.join(kinds[:_SKIPPED_KINDS_SHOWN])}{more}, which gangline does not read"
+            )
+
+    def _check_type(self, kind: str, api_version: str) -> None:
+        """A slip here would otherwise pass for some other kind of object, and be skipped."""
+        if (spelling := self._spellings.get(kind.lower(), kind)) != kind:
+            raise InputError(f"the kind must be spelled {spelling}")
+        if not _KIND.fullmatch(kind):
+            raise InputError(f"{kind!r} is not a kind")
+        if api_version and not _API_VERSION.fullmatch(api_version):
+            raise InputError(f"{api_version!r} is not an apiVersion")
 
 
-def _check_type(kind: str, api_version: str) -> None:
-    """A slip here would otherwise pass for some other kind of object, and be skipped."""
-    if not kind:
-        raise InputError("it has no `kind`")
-    if (spelling := _SPELLINGS.get(kind.lower(), kind)) != kind:
-        raise InputError(f"the kind must be spelled {spelling}")
-    if not _KIND.fullmatch(kind):
-        raise InputError(f"{kind!r} is not a kind")
-    if api_version and not _API_VERSION.fullmatch(api_version):
-        raise InputError(f"{api_version!r} is not an apiVersion")
+def _maker(pod: Pod) -> str:
+    """The name of a pod's Job, Deployment or StatefulSet. A manifest has no UID to go by."""
+    labels = pod.labels
+    if "pod-template-hash" in labels:
+        return pod.name.rpartition(f"-{labels['pod-template-hash']}-")[0]
+    is_of_a_set = "statefulset.kubernetes.io/pod-name" in labels
+    return labels.get("batch.kubernetes.io/job-name") or (pod.name.rpartition("-")[0] if is_of_a_set else "")
+
+
+def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:
+    """By which pods that exist would show that they are its own."""
+    metadata = manifest.metadata
+    names = [metadata.uid or f"{manifest.kind} {metadata.key}", metadata.key]
+    return [*names, workload.alias] if isinstance(workload, Workload) else names

@@ -1,11 +1,17 @@
-"""Which gang a pod belongs to, from its labels and annotations under `gangline.dev/`."""
+"""Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
 
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gangline.formats import wire
+from gangline.formats.dialects.marks import Marks
 from gangline.formats.errors import InputError
-from gangline.model.pods import GangId, Membership
+from gangline.formats.workloads.table import Match, Table
+from gangline.model.owners import group_key
+from gangline.model.pods import GangId, Link, Membership, Topology
 from gangline.model.reasons import Invalid
 
 PREFIX = "gangline.dev/"
@@ -15,28 +21,81 @@ _MIN_MEMBERS = PREFIX + "min-members"
 _ROLE = PREFIX + "role"
 _ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
 
-_OTHER_KEYS = ("queue", "preemptible", "checkpointed-at", "max-runtime")
-_TOPOLOGY_KEYS = ("topology-required", "topology-preferred", "topology-segment")
-_KNOWN_KEYS = [_GANG, _GANG_BY, _MIN_MEMBERS, _ROLE, _ROLE_MIN_MEMBERS]
-_KNOWN_KEYS += [PREFIX + name for name in _OTHER_KEYS + _TOPOLOGY_KEYS]
+_OTHER_KEYS = ("queue", "preemptible", "checkpointed-at", "max-runtime", "topology-segment")
+_TOPOLOGY_REQUIRED, _TOPOLOGY_PREFERRED = PREFIX + "topology-required", PREFIX + "topology-preferred"
+_KNOWN_KEYS = [_GANG, _GANG_BY, _MIN_MEMBERS, _ROLE, _ROLE_MIN_MEMBERS, _TOPOLOGY_REQUIRED, _TOPOLOGY_PREFERRED]
+_KNOWN_KEYS += [PREFIX + name for name in _OTHER_KEYS]
 
 _TEMPLATE_HASH = "pod-template-hash"
 
 
-def read_membership(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> tuple[Membership, Invalid | None]:
+class Belonging(NamedTuple):
+    membership: Membership
+    link: Link | None
+    flaw: Invalid | None
+
+
+def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
     """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
     lone = gang = GangId(metadata.namespace or "default", metadata.name)
-    role = metadata.labels.get(_ROLE, "")
+    role, match = metadata.labels.get(_ROLE, ""), None
     try:
-        gang = _gang(metadata, owner) or lone
-        minimum, role_minimum = _count(metadata, _MIN_MEMBERS), _count(metadata, _ROLE_MIN_MEMBERS)
+        if marks and (marks.group or marks.gang):
+            gang = GangId(lone.namespace, marks.group or marks.gang, marks.dialect if marks.group else "label")
+        elif named := _named_gang(metadata):
+            gang = named
+        elif match := table.match(metadata):
+            gang = match.gang
+        elif _MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
+            gang = _controllers_gang(metadata) or lone
+        role = role or (match.role if match else marks.role if marks else "")
+        minimum, role_minimum = (
+            read_minimum(metadata, marks and marks.minimum),
+            _count(metadata.annotations.get(_ROLE_MIN_MEMBERS), _ROLE_MIN_MEMBERS, 0),
+        )
         _check_marks(metadata, gang is lone, minimum, role, role_minimum)
     except InputError as error:
-        return Membership(gang, None, role), Invalid(str(error))
-    return Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0), None
+        return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
+    membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
+    return Belonging(membership, _link(metadata, gang, marks, match), None)
 
 
-def _gang(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> GangId | None:
+def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
+    """None for `all`, too: only its owner knows how many that is."""
+    if _MIN_MEMBERS not in metadata.annotations:
+        return _count(otherwise, "its minimum", 0) or None
+    return None if wants_all(metadata) else _count(metadata.annotations[_MIN_MEMBERS], _MIN_MEMBERS, 1)
+
+
+def wants_all(metadata: wire.Metadata) -> bool:
+    return metadata.annotations.get(_MIN_MEMBERS, "").strip().lower() == "all"
+
+
+def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None) -> Link | None:
+    owner, notes = metadata.controller, metadata.annotations
+    has_job, level = owner is not None and owner.kind == "Job", notes.get(_TOPOLOGY_REQUIRED, "").strip()
+    if not (marks or match or has_job or level or _TOPOLOGY_PREFERRED in notes or wants_all(metadata)):
+        return None
+    # A Job's lone pods are cast together, since the Job itself may make a gang of them.
+    family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
+    link = Link(family, wants_all=wants_all(metadata), ignored=(_TOPOLOGY_PREFERRED,) * (_TOPOLOGY_PREFERRED in notes))
+    if match:
+        link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
+    if marks:
+        link = replace(
+            link,
+            group=group_key(marks.dialect, gang.namespace, marks.group) if marks.group else "",
+            dialect=marks.dialect,
+            queue=marks.queue,
+            priority_class=marks.priority_class,
+            protection=marks.protection,
+            topology=marks.topology,
+            ignored=link.ignored + marks.ignored,
+        )
+    return replace(link, topology=Topology(level)) if level else link
+
+
+def _named_gang(metadata: wire.Metadata) -> GangId | None:
     namespace, labels = metadata.namespace or "default", metadata.labels
     if name := labels.get(_GANG):
         return GangId(namespace, name, "label")
@@ -48,7 +107,12 @@ def _gang(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> GangId 
             raise InputError(f"{_GANG_BY} names no label")
         tie = ",".join(f"{key}={labels[key]}" for key in keys)
         return GangId(namespace, "-".join(labels[key] for key in keys), tie)
-    if owner is None or _MIN_MEMBERS not in metadata.annotations:
+    return None
+
+
+def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
+    namespace, labels, owner = metadata.namespace or "default", metadata.labels, metadata.controller
+    if owner is None:
         return None
     suffix = "-" + labels.get(_TEMPLATE_HASH, "")
     if owner.kind == "ReplicaSet" and _TEMPLATE_HASH in labels and owner.name.endswith(suffix):
@@ -57,11 +121,10 @@ def _gang(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> GangId 
     return GangId(namespace, owner.name, f"{owner.kind} {owner.uid}")
 
 
-def _count(metadata: wire.Metadata, key: str) -> int | None:
-    if key not in metadata.annotations:
+def _count(text: str | None, key: str, least: int) -> int | None:
+    if text is None:
         return None
-    text = metadata.annotations[key].strip()
-    least = 1 if key == _MIN_MEMBERS else 0
+    text = text.strip()
     if not (text.isascii() and text.isdigit() and len(text) <= 9 and int(text) >= least):
         raise InputError(f"{key} is {text[:40]!r}, but must be a whole number from {least} to 999999999")
     return int(text)
@@ -72,13 +135,13 @@ def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role:
     for key in (*metadata.labels, *metadata.annotations):
         if "gangl" in key and (meant := _meant_by(key)):
             raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
-    for key in (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY):
+    for key in (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, _TOPOLOGY_REQUIRED):
         if key in metadata.labels and key not in metadata.annotations:
             raise InputError(f"{key} is a label here, but must be an annotation")
     for key in (_GANG, _ROLE, PREFIX + "queue"):
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
-    if lone and max(minimum or 0, of_role or 0) > 1:
+    if lone and (max(minimum or 0, of_role or 0) > 1 or wants_all(metadata)):
         raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {_GANG}")
     if of_role and not role:
         raise InputError(f"it has {_ROLE_MIN_MEMBERS}, but not the label {_ROLE}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gangline.formats.quantities import format_amount
-from gangline.formats.queue_messages import queue_message
+from gangline.formats.queue_messages import held_back_in_words, queue_message
 from gangline.model import reasons
 from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Obstacle, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
@@ -30,6 +30,7 @@ _CAUSES = {
     CauseKind.VOLUMES_TAKEN: "the number of free volumes of class {}",
     CauseKind.SHARED_CLAIM: "the reach of the shared claim {}",
     CauseKind.MISSING_LABEL: "lacking the label {}",
+    CauseKind.TOPOLOGY: "the required topology {}",
     CauseKind.SPREAD: "topology spread over {}",
     CauseKind.POD_AFFINITY: "pod affinity by {}",
     CauseKind.ANTI_AFFINITY: "anti-affinity by {}",
@@ -54,6 +55,7 @@ _CURES = {
     CauseKind.IN_USE: "other pods freed {}",
     CauseKind.HOST_PORT: "it did not need host port {}",
     CauseKind.MISSING_LABEL: "more nodes had the label {}",
+    CauseKind.TOPOLOGY: "it did not require one domain of {}",
     CauseKind.SPREAD: "its spread over {} were looser",
     CauseKind.POD_AFFINITY: "its pod affinity by {} were looser",
     CauseKind.ANTI_AFFINITY: "its anti-affinity by {} were looser",
@@ -74,7 +76,7 @@ _CLAIM_TROUBLES = {
 def message(reason: Reason) -> str:
     match reason:
         case Unschedulable():
-            return _unschedulable(reason)
+            return _unschedulable(reason) + (f"; {held_back_in_words(reason.held_back)}" if reason.held_back else "")
         case reasons.WaitingForRoom(nodes):
             return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
         case reasons.WaitingForMembers(evicted=True):
@@ -84,6 +86,10 @@ def message(reason: Reason) -> str:
             return (
                 f"{present} of the {counted(minimum, 'member')}{_of_role(role)} that it needs {_be(present)} here{held}"
             )
+        case reasons.WaitingForCluster(gang):
+            return f"it is beyond the minimum of {gang}, which has to start first"
+        case reasons.WaitingForGroup():
+            return "its scheduler's controller may be about to put it in a PodGroup"
         case reasons.SchedulingGated(gates):
             return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {_listed(gates)}"
         case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):
@@ -150,6 +156,15 @@ def causes_in_words(causes: Iterable[Cause]) -> str:
     return _listed(_phrases(causes, _CAUSES))
 
 
+def ignored_in_words(ignored: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """One line for each field, however many objects have it."""
+    owners: dict[str, list[str]] = {}
+    for owner, field in sorted(ignored):
+        owners.setdefault(field, []).append(owner)
+    for field, (first, *others) in sorted(owners.items()):
+        yield f"{first}{f' and {len(others)} more' * bool(others)}: gangline does not honour {field}"
+
+
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
 
@@ -173,8 +188,8 @@ def _unschedulable(reason: Unschedulable) -> str:
 def _more_nodes(fit: Fit) -> str:
     """A rule among the members decides where new room would have to be."""
     keys = {cause.kind: cause.subject for cause in fit.capped_by}
-    if CauseKind.POD_AFFINITY in keys:
-        return f"one {keys[CauseKind.POD_AFFINITY]} domain had room for all {fit.members}"
+    if key := keys.get(CauseKind.TOPOLOGY) or keys.get(CauseKind.POD_AFFINITY):
+        return f"one {key} domain had room for all {fit.members}"
     if CauseKind.SPREAD in keys:
         return f"room were added in the {keys[CauseKind.SPREAD]} domains that have the least"
     under = f" under {causes_in_words(fit.capped_by)}" if keys else ""

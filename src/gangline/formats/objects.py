@@ -5,16 +5,19 @@ import sys
 
 from msgspec.structs import replace
 
-from gangline.formats import volumes, wire
-from gangline.formats.membership import read_membership
+from gangline.formats import dialects, volumes, wire
+from gangline.formats.dialects import volcano
+from gangline.formats.membership import read_membership, read_minimum, wants_all
 from gangline.formats.needs import read_needs, read_selector
-from gangline.formats.quantities import parse_duration, parse_time, to_amount
-from gangline.formats.requests import read_quantities
+from gangline.formats.quantities import parse_duration, parse_time
+from gangline.formats.requests import amounts
 from gangline.formats.terms import read_terms
 from gangline.formats.unsupported import find_unsupported
-from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Job, Namespace
+from gangline.formats.workloads.table import Table, table_of
+from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Namespace
 from gangline.model.needs import Needs
 from gangline.model.nodes import Node, Taint
+from gangline.model.owners import Job, PriorityClass
 from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Terms
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
@@ -23,10 +26,10 @@ from gangline.model.resources import MAX_AMOUNT, PODS
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 
-def read_pod(pod: wire.Pod) -> Pod:
+def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    owner = next((owner for owner in metadata.owner_references if owner.controller), None)
-    membership, invalid = read_membership(metadata, owner)
+    owner, marks = metadata.controller, dialects.read_marks(pod)
+    membership, link, invalid = read_membership(metadata, marks, table or table_of())
     needs, disruption = read_needs(pod), status.condition("DisruptionTarget")
     terms, bad_terms = read_terms(pod, owner)
     mounts, devices, disks = volumes.read_pod_volumes(pod) or ((), (), ())
@@ -42,8 +45,8 @@ def read_pod(pod: wire.Pod) -> Pod:
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
         terms=terms,
         priority=spec.priority or 0,
-        created=_created(metadata),
-        controller=(owner.uid or f"{owner.kind} {metadata.namespace}/{owner.name}") if owner else "",
+        created=metadata.created,
+        controller=metadata.controller_uid,
         node=spec.node_name,
         started=_started(pod) if spec.node_name else math.inf,
         phase=_PHASES.get(status.phase, Phase.ACTIVE),
@@ -54,7 +57,9 @@ def read_pod(pod: wire.Pod) -> Pod:
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
-        flaw=invalid or bad_terms or find_unsupported(pod, needs),
+        flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
+        link=link,
+        trouble=_trouble(status),
         mounts=mounts,
         devices=devices,
     )
@@ -62,7 +67,7 @@ def read_pod(pod: wire.Pod) -> Pod:
 
 def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:
     """A pod of a live cluster that we cannot read. On a node it takes every slot, since it might need anything."""
-    pod = read_pod(outline)
+    pod = replace(read_pod(outline), link=None)
     needs = Needs(((PODS, MAX_AMOUNT if pod.node else 1),))
     return replace(
         pod, needs=needs, terms=Terms(protection=Protection.SYSTEM), flaw=Invalid(f"the pod cannot be read: {problem}")
@@ -75,19 +80,37 @@ def read_node(node: wire.Node) -> Node:
     return Node(
         node.metadata.name,
         {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()},
-        _amounts(quantities, "allocatable"),
+        amounts(quantities, "allocatable"),
         tuple(sorted(Taint(taint.key, taint.effect, taint.value) for taint in node.spec.taints)),
         node.spec.unschedulable,
     )
 
 
 def read_namespace(namespace: wire.Object) -> Namespace:
-    name = namespace.metadata.name
-    return Namespace(name, namespace.metadata.labels | {NAMESPACE_NAME_LABEL: name})
+    metadata = namespace.metadata
+    labels = metadata.labels | {NAMESPACE_NAME_LABEL: metadata.name}
+    return Namespace(metadata.name, labels, metadata.annotations.get(volcano.QUEUE_NAME, ""))
 
 
-def read_job(job: wire.Object) -> Job:
-    return Job(job.metadata.key, job.metadata.uid or f"Job {job.metadata.key}", _created(job.metadata))
+def read_job(job: wire.Job) -> Job:
+    metadata, rules = job.metadata, job.spec.pod_failure_policy.rules
+    foreign = next(filter(None, map(metadata.annotations.get, dialects.MINIMUM_KEYS)), None)
+    ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
+    return Job(
+        metadata.key,
+        metadata.uid or f"Job {metadata.key}",
+        metadata.created,
+        metadata.controller_uid,
+        job.spec.size,
+        job.status.succeeded,
+        (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign),
+        dialects.queue_of_owner(metadata),
+        counts_evictions="DisruptionTarget" not in ignored,
+    )
+
+
+def read_priority_class(source: wire.PriorityClass) -> PriorityClass:
+    return PriorityClass(source.metadata.name, source.value, source.global_default, source.preemption_policy != "Never")
 
 
 def read_queue(queue: wire.Queue) -> Queue:
@@ -95,9 +118,9 @@ def read_queue(queue: wire.Queue) -> Queue:
     return Queue(
         queue.metadata.name,
         spec.parent,
-        _amounts(spec.quota, "quota"),
-        _amounts(spec.limit, "limit"),
-        _amounts(spec.reserve, "reserve"),
+        amounts(spec.quota, "quota"),
+        amounts(spec.limit, "limit"),
+        amounts(spec.reserve, "reserve"),
         spec.weight,
         spec.priority,
         spec.reclaimable,
@@ -116,19 +139,18 @@ def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
     return DisruptionBudget(metadata.key, namespace, pods, status.disruptions_allowed, frozenset(status.disrupted_pods))
 
 
-def _amounts(quantities: wire.Quantities, where: str) -> dict[str, int]:
-    return {sys.intern(name): to_amount(name, amount) for name, amount in read_quantities(quantities, where).items()}
-
-
 def _started(pod: wire.Pod) -> float:
     """The kubelet's time, or until it has given one, that of the bind."""
     scheduled = pod.status.condition("PodScheduled")
     time = pod.status.start_time or (scheduled.last_transition_time if scheduled else None)
-    return parse_time(time) if time else _created(pod.metadata)
+    return parse_time(time) if time else pod.metadata.created
 
 
-def _created(metadata: wire.Metadata) -> float:
-    return parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else math.inf
+def _trouble(status: wire.PodStatus) -> str:
+    scheduled = status.condition("PodScheduled")
+    return (
+        scheduled.message if scheduled and scheduled.reason == "SchedulerError" and scheduled.status == "False" else ""
+    )
 
 
 def _nominator(metadata: wire.Metadata) -> str:

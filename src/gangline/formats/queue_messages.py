@@ -80,6 +80,10 @@ def objection_in_words(objection: Objection, pods: int) -> str:
     return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
 
 
+def held_back_in_words(bar: Objection) -> str:
+    return _OBJECTIONS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
+
+
 def eviction_in_words(eviction: Eviction) -> str:
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
         return f"evicted because gang {eviction.taker} could not get back to its minimum"

@@ -1,5 +1,6 @@
 """What a pod costs its node, counted as Kubernetes counts it."""
 
+import sys
 from collections import Counter
 
 from gangline.formats import wire
@@ -20,6 +21,10 @@ def read_quantities(quantities: wire.Quantities, where: str) -> dict[str, int]:
         except InputError as error:
             raise InputError(f"{where}, {resource}: {error}") from None
     return amounts
+
+
+def amounts(quantities: wire.Quantities, where: str) -> dict[str, int]:
+    return {sys.intern(name): to_amount(name, amount) for name, amount in read_quantities(quantities, where).items()}
 
 
 def pod_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Requests:

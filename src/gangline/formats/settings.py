@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+import yaml
+from msgspec import Meta, Struct, json
 from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_duration
 from gangline.formats.sources import split_documents
+from gangline.formats.workloads.rows import Row
 from gangline.model.settings import Settings
 
 _DEFAULTS = Settings()
@@ -37,6 +39,7 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     volume_timeout: str | None = None
     resync_every: str | None = None
     stall_after: str | None = None
+    workloads: list[Row] = []
 
 
 def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
@@ -53,8 +56,31 @@ def parse_settings(data: bytes, flags: Settings) -> Settings:
     documents = split_documents(data)
     if len(documents) > 1:
         raise InputError("it holds more than one document")
+    _check_keys(data)
     values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
+    for row in values["workloads"]:
+        try:
+            row.check()
+        except InputError as error:
+            raise InputError(f"workloads, {row.name}: {error}") from None
+    values["workloads"] = json.encode(values["workloads"]).decode()
     return replace(flags, **values | {name: _duration(name, values[name]) for name in _DURATIONS})
+
+
+def _check_keys(data: bytes) -> None:
+    """Either slip would silently undo a setting, such as a pause."""
+    try:
+        top = yaml.compose(data, yaml.CSafeLoader)
+    except yaml.YAMLError:  # what YAML cannot read has been read as JSON
+        return
+    if top is not None and not isinstance(top, yaml.MappingNode):
+        raise InputError("it must be lines of `key: value`, with a space after each colon")
+    seen = set()
+    for key, value in top.value if top else ():
+        if str(key.value) in seen or value.value == "":
+            problem = "has no value" if value.value == "" else "is given twice"
+            raise InputError(f"line {key.start_mark.line + 1}: {str(key.value)[:60]} {problem}")
+        seen.add(str(key.value))
 
 
 def _duration(name: str, text: str | None) -> float:

@@ -15,6 +15,7 @@ from gangline.model.selectors import Operator
 from gangline.model.volumes import EVERYWHERE, Device, Disk, Mount, Reach
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"  # it wins over the field
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -60,7 +61,7 @@ class _Source(wire.Wire):
 
 
 class _Common(wire.Wire):
-    storage_class_name: str = ""
+    storage_class_name: str | None = None
     access_modes: list[str] = []
     volume_mode: str = ""
     volume_attributes_class_name: str = ""
@@ -79,6 +80,15 @@ class _Status(wire.Wire):
 class VolumeClaim(wire.Object):
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
     status: _Status = field(default_factory=_Status)
+
+    @property
+    def takes_default_class(self) -> bool:
+        """The server fills that in. A manifest has not been through it."""
+        return (
+            self.spec.storage_class_name is None
+            and _OLD_CLASS not in self.metadata.annotations
+            and not self.spec.volume_name
+        )
 
 
 class _VolumeAffinity(wire.Wire):
@@ -198,7 +208,7 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
 def read_claim(claim: VolumeClaim) -> volumes.VolumeClaim:
     metadata, spec = claim.metadata, claim.spec
     request = _shared_request(
-        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
+        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name or ""),
         _size(spec.resources.requests, "requests"),
         frozenset(spec.access_modes),
         spec.volume_mode == "Block",
@@ -213,7 +223,7 @@ def read_claim(claim: VolumeClaim) -> volumes.VolumeClaim:
         is_bound=bool(spec.volume_name) and _BIND_COMPLETED in metadata.annotations,
         is_lost=claim.status.phase == "Lost",
         is_deleted=metadata.deletion_timestamp is not None,
-        controller=next((owner.uid for owner in metadata.owner_references if owner.controller), ""),
+        controller=metadata.controller.uid if metadata.controller else "",
         selected_node=metadata.annotations.get(SELECTED_NODE, ""),
     )
 
@@ -222,7 +232,7 @@ def read_volume(volume: Volume) -> volumes.Volume:
     metadata, spec = volume.metadata, volume.spec
     return volumes.Volume(
         metadata.name,
-        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
+        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name or ""),
         _size(spec.capacity, "capacity"),
         frozenset(spec.access_modes),
         metadata.labels,
@@ -247,6 +257,7 @@ def read_storage_class(source: StorageClass) -> volumes.StorageClass:
         _DRIVERS.get(source.provisioner, source.provisioner),
         source.volume_binding_mode == "WaitForFirstConsumer",
         tuple(read_selector(wire.LabelSelector({}, term)) for term in terms if term) if terms else EVERYWHERE,
+        source.metadata.annotations.get(DEFAULT_CLASS) == "true",
     )
 
 

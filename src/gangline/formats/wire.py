@@ -1,5 +1,6 @@
 """Kubernetes objects as JSON has them, cut down to the fields that we read. The decoder skips the rest."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from gangline.formats.errors import InputError
+from gangline.formats.quantities import parse_time
 from gangline.model.nodes import Effect
 from gangline.model.selectors import Operator
 
@@ -71,6 +73,21 @@ class Metadata(Wire):
     def key(self) -> str:
         return f"{self.namespace or 'default'}/{self.name}"
 
+    @property
+    def created(self) -> float:
+        """A manifest that was never submitted is the newest."""
+        return parse_time(self.creation_timestamp) if self.creation_timestamp else math.inf
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+    @property
+    def controller_uid(self) -> str:
+        """Manifests that are written by hand have no UIDs."""
+        owner = self.controller
+        return (owner.uid or f"{owner.kind} {self.namespace or 'default'}/{owner.name}") if owner else ""
+
 
 class Object(Wire):
     metadata: Metadata = field(default_factory=Metadata)
@@ -115,18 +132,18 @@ class PreferredPodTerm(Wire):
     pod_affinity_term: PodAffinityTerm
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Wire):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: list[PreferredNodeTerm] = field(default_factory=list, name=_PREFERRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: list[PreferredNodeTerm] = field(default_factory=list, name=PREFERRED)
 
 
 class PodAffinity(Wire):
-    required: list[PodAffinityTerm] = field(default_factory=list, name=_REQUIRED)
-    preferred: list[PreferredPodTerm] = field(default_factory=list, name=_PREFERRED)
+    required: list[PodAffinityTerm] = field(default_factory=list, name=REQUIRED)
+    preferred: list[PreferredPodTerm] = field(default_factory=list, name=PREFERRED)
 
     def terms(self) -> list[PodAffinityTerm]:
         return self.required + [preferred.pod_affinity_term for preferred in self.preferred]
@@ -184,6 +201,10 @@ class Named(Wire):
     name: str = ""
 
 
+class SchedulingGroup(Wire):
+    pod_group_name: str = ""
+
+
 class PodSpec(Wire):
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -203,7 +224,7 @@ class PodSpec(Wire):
     scheduling_gates: list[Named] = []
     volumes: list[dict[str, Raw]] = []
     resource_claims: list[Present] = []
-    scheduling_group: Present | None = None
+    scheduling_group: SchedulingGroup | None = None
     workload_ref: Present | None = None
 
 
@@ -267,6 +288,35 @@ class PriorityClass(Object):
     value: int = 0
     global_default: bool = False
     preemption_policy: str = ""
+
+
+class FailureRule(Wire):
+    action: str = ""
+    on_pod_conditions: list[Condition] = []
+
+
+class FailurePolicy(Wire):
+    rules: list[FailureRule] = []
+
+
+class JobSpec(Wire):
+    parallelism: Annotated[int, Meta(ge=0)] | None = None
+    completions: Annotated[int, Meta(ge=0)] | None = None
+    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
+
+    @property
+    def size(self) -> int:
+        at_once = 1 if self.parallelism is None else self.parallelism
+        return at_once if self.completions is None else min(at_once, self.completions)
+
+
+class JobStatus(Wire):
+    succeeded: int = 0
+
+
+class Job(Object):
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = field(default_factory=JobStatus)
 
 
 class QueueSpec(Wire, forbid_unknown_fields=True):

@@ -64,7 +64,7 @@ class Api:
         return await self._request("PUT", path, {"fieldManager": FIELD_MANAGER}, body)
 
     async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER) -> bytes:
-        """A list is a JSON patch. Anything else is a strategic merge patch, which leaves other conditions in place."""
+        """A list is a JSON patch. Else it is merged: into a core object strategically, which keeps other conditions."""
         return await self._request("PATCH", path, {"fieldManager": manager}, body)
 
     async def delete(self, path: str, body: object) -> bytes:
@@ -97,7 +97,13 @@ class Api:
     async def _answer(
         self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        patch_type = "json-patch" if data and data.startswith(b"[") else "strategic-merge-patch"
+        patch_type = (
+            "json-patch"
+            if data and data.startswith(b"[")
+            else "strategic-merge-patch"
+            if path.startswith("/api/")
+            else "merge-patch"
+        )
         content_type = f"application/{patch_type}+json" if method == "PATCH" else "application/json"
         refused: Credentials | None = None
         retries = 0

@@ -1,5 +1,7 @@
 """Carries each kind of object from the API server into the mirror. One bad object never stops a feed."""
 
+import asyncio
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -7,14 +9,22 @@ from msgspec import Raw
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import JOB, KINDS, POD, QUEUE, STORAGE_KINDS, Kind
+from gangline.formats.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
 from gangline.formats.objects import unreadable_pod
 from gangline.live.api import NO_ANSWER, Api, ApiError
+from gangline.live.catalogue import Catalogue
 from gangline.live.logs import log
 from gangline.live.mirror import Mirror
-from gangline.live.watch import list_into
-from gangline.model.pods import Pod
+from gangline.live.watch import follow, list_into
+from gangline.model.owners import Job, PodGroup, PriorityClass, Workload
+from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.queues import Queue
+
+_WITHOUT_ACCESS: dict[Kind[Any], str] = {
+    JOB: "a gang's age is that of its oldest waiting member",
+    PRIORITY_CLASS: "a PodGroup has its members' priority",
+    **dict.fromkeys(STORAGE_KINDS, "every pod with a claim waits as if that did not exist"),
+}
 
 
 class Feed:
@@ -35,12 +45,13 @@ class Feed:
         self.set_watching(True)
 
     def set_watching(self, watching: bool) -> None:
-        if self.kind is not JOB:  # Jobs only order gangs, which is no reason to hold passes up
-            self._mirror.set_in_sync(self.kind.name, watching)
+        """Owners only size and order gangs, and a kind that has no objects may be one that we cannot read."""
+        holds_up = self.kind.model not in (Job, Workload, PriorityClass) and (self._keys or not self.kind.is_optional)
+        self._mirror.set_in_sync(self.kind.path, watching or not holds_up)
 
     def put(self, item: Raw) -> None:
         try:
-            wired = wire.decode(item, self.kind.schema)
+            wired = self.kind.decode(item)
             value = self.kind.read(wired)
         except InputError as error:
             self._put_unreadable(item, str(error))
@@ -56,14 +67,20 @@ class Feed:
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
         outline = wire.decode_outline(item)
-        key = self.kind.key_of(outline.metadata)
+        metadata, key = outline.metadata, self.kind.key_of(outline.metadata)
         if key not in self._unreadable:
             log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)
         self._seen(key)
-        if self.kind is POD and outline.metadata.name:
+        if self.kind.model is Pod and metadata.name:
             self._mirror.put_pod(unreadable_pod(outline, problem), outline)
-        elif self.kind is QUEUE:  # its work must wait, not fall to another queue
-            self._mirror.put(Queue(key, unreadable=problem, uid=outline.metadata.uid))
+        elif self.kind.model is Queue:  # its work must wait, not fall to another queue
+            self._mirror.put(Queue(key, unreadable=problem, uid=metadata.uid))
+        elif self.kind.model is PodGroup:  # it may be what protects its running pods
+            gang, field = (
+                GangId(metadata.namespace, metadata.name, key.split()[0]),
+                f"a field that cannot be read, {problem}",
+            )
+            self._mirror.put(PodGroup(key, gang, 1, metadata.uid, protection=Protection.SYSTEM, unsupported=field))
         else:
             self._mirror.remove(self.kind.model, key)
         self._unreadable.add(key)
@@ -80,24 +97,65 @@ class Feed:
         self._mirror.remove(self.kind.model, key)
 
 
-async def read_cluster(api: Api, mirror: Mirror) -> dict[Feed, str | None]:
-    """Lists everything once. Returns each feed with the version to watch it from."""
-    versions: dict[Feed, str | None] = {}
-    skipped: tuple[Kind[Any], ...] = ()
-    for kind in KINDS:
-        if kind in skipped:  # claims come last of these, and must not be judged by half the facts
-            continue
-        feed = Feed(kind, mirror)
+class Feeds:
+    def __init__(self, api: Api, mirror: Mirror) -> None:
+        self._api, self._mirror, self._catalogue = api, mirror, Catalogue(api)
+        self._versions: dict[Feed, str | None] = {}  # to watch from
+        self._absent: set[Feed] = set()
+        self._watches: dict[Feed, asyncio.Task[None]] = {}
+        self._tasks = asyncio.TaskGroup()
+
+    async def read(self) -> None:
+        """Lists everything once."""
+        kinds, skipped = kinds_for(self._mirror.ledger.settings.workloads), tuple[Kind[Any], ...]()
         try:
-            versions[feed] = await list_into(api, kind.path, feed)
+            served = await self._catalogue.served(kind for kind in kinds if kind.is_optional)
         except ApiError as error:
-            if error.status == NO_ANSWER:
-                raise InputError(f"cannot reach the API server at {api.server}: {error}") from None
-            if (kind is not JOB and kind not in STORAGE_KINDS) or error.status != HTTPStatus.FORBIDDEN:
-                raise InputError(f"cannot list {kind.plural} at {api.server}: {error}") from None
-            if kind is JOB:
-                log.warning("may not list jobs, so a gang's age is that of its oldest waiting member")
-            else:
-                log.warning(f"may not list {kind.plural}, so every pod with a claim waits as if that did not exist")
-                skipped = STORAGE_KINDS
-    return versions
+            raise self._refusal("kinds", error) from None
+        for kind in kinds:
+            feed = Feed(kind, self._mirror)
+            if kind.is_optional and kind not in served:
+                self._versions[feed] = None
+                self._absent.add(feed)
+            elif kind not in skipped and not await self._list(feed):
+                # Claims come last of these, and must not be judged by half the facts.
+                skipped = STORAGE_KINDS if kind in STORAGE_KINDS else skipped
+
+    async def follow(self) -> None:
+        async with self._tasks:
+            self._tasks.create_task(self._catalogue.keep())
+            for feed, version in self._versions.items():
+                self._watches[feed] = self._tasks.create_task(self._follow(feed, version))
+
+    def list_pods_again(self) -> None:
+        """Passes are held up until that is done."""
+        feed = next(feed for feed in self._watches if feed.kind.model is Pod)
+        self._watches[feed].cancel()
+        feed.set_watching(False)
+        self._watches[feed] = self._tasks.create_task(self._follow(feed, None))
+
+    async def _list(self, feed: Feed) -> bool:
+        """False if we may not, and can do without."""
+        kind = feed.kind
+        try:
+            self._versions[feed] = await list_into(self._api, kind.path, feed)
+        except ApiError as error:
+            is_dispensable = kind in _WITHOUT_ACCESS or (kind.is_optional and kind.model is not Queue)
+            if not is_dispensable or error.status != HTTPStatus.FORBIDDEN:
+                raise self._refusal(kind.plural, error) from None
+            effect = _WITHOUT_ACCESS.get(kind, "pods that need them wait")
+            log.warning(f"may not list {kind.plural} of {kind.api_version}, so {effect}")
+            self._versions |= {feed: None} if kind.is_optional else {}
+            return False
+        return True
+
+    async def _follow(self, feed: Feed, version: str | None) -> None:
+        until_served = partial(self._catalogue.until_served, feed.kind)
+        if feed in self._absent:
+            await until_served()
+        await follow(self._api, feed.kind.path, feed, version, until_served)
+
+    def _refusal(self, what: str, error: ApiError) -> InputError:
+        if error.status == NO_ANSWER:
+            return InputError(f"cannot reach the API server at {self._api.server}: {error}")
+        return InputError(f"cannot list {what} at {self._api.server}: {error}")

@@ -8,9 +8,9 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.scores.packing import gpus_in
 from gangline.live import metrics
 from gangline.live.metrics import Samples, queue_label
-from gangline.live.outbox.statuses import condition_reason
+from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Amounts, Standing
 from gangline.model.reasons import SchedulingGated
 from gangline.model.resources import CPU
@@ -49,7 +49,9 @@ def show_queues(standings: Iterable[Standing]) -> None:
     metrics.QUEUE_FAULTS.samples = {(name,): len(standing.faults) for name, standing in named.items()}
 
 
-def show_waits(ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], now: float) -> Counter[str]:
+def show_waits(
+    ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], settling: Iterable[Pod], now: float
+) -> Counter[str]:
     """Returns how many pods wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
     for gang, entries in waiting.items():
@@ -58,6 +60,10 @@ def show_waits(ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], now: flo
             pods[queue, condition_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
+    for pod in settling:
+        queue = queue_label(ledger, ledger.roster.queue_of(ledger.pods.get(pod.key, pod)))
+        pods[queue, WAITING_FOR_VOLUMES] += 1
+        longest[queue,] = max(longest.get((queue,), 0), now - pod.created)
     metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
     by_queue: Counter[str] = Counter()
     for (queue, _), count in pods.items():

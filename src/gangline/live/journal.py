@@ -1,9 +1,9 @@
 """Logs what passes decide. A gang that goes on waiting for the same reason is logged once."""
 
 from collections import Counter
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterable
 
-from gangline.formats.messages import message
+from gangline.formats.messages import ignored_in_words, message
 from gangline.formats.queue_messages import fault_in_words, incomplete_in_words
 from gangline.live.logs import log
 from gangline.model.plans import Plan, Waiting
@@ -18,12 +18,18 @@ class Journal:
         self.waiting: dict[GangId, list[Waiting]] = {}  # the last word on each gang; a plan leaves the parked out
         self._dry_run = dry_run
         self._said: set[Hashable] = set()
+        self._ignored: set[tuple[str, str]] = set()
         self._faults: set[Fault] = set()
 
     def record_faults(self, faults: set[Fault]) -> None:
         for text in sorted(map(fault_in_words, faults - self._faults)):
             log.warning("faulty queue", problem=text)
         self._faults = faults
+
+    def record_ignored(self, ignored: Iterable[tuple[str, str]]) -> None:
+        before, self._ignored = self._ignored, set(ignored)
+        for text in ignored_in_words(self._ignored - before):
+            log.warning("field not honoured", problem=text)
 
     def record(self, plan: Plan) -> None:
         said: set[Hashable] = set()
@@ -37,8 +43,11 @@ class Journal:
         for taker, pods in Counter(eviction.taker for eviction in plan.evictions).items() if self._dry_run else ():
             said.add((taker, "evicts", pods))
             if (taker, "evicts", pods) not in self._said:
+                reason = next(eviction.reason for eviction in plan.evictions if eviction.taker == taker)
                 victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.taker == taker})
-                log.info("would evict", pods=pods, gangs=",".join(victims[:_NAMES_SHOWN]), taker=str(taker))
+                log.info(
+                    "would evict", pods=pods, gangs=",".join(victims[:_NAMES_SHOWN]), reason=reason, taker=str(taker)
+                )
         for broken in plan.incomplete:
             said.add((broken.gang, "incomplete"))
             if (broken.gang, "incomplete") not in self._said:

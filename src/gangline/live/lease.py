@@ -48,6 +48,7 @@ class Lease:
         self._record: dict[str, Any] | None = None
         self._seen_at = 0.0  # when that was first seen as it is
         self._holder = ""
+        self.follows_another = False  # some other process has held it
 
     @property
     def term(self) -> int:
@@ -104,6 +105,7 @@ class Lease:
             self._record, self._seen_at = record, time.monotonic()
         holder = record["spec"].get("holderIdentity") or ""
         if holder != self.identity:
+            self.follows_another = True
             self._held = self._held[0], -math.inf
             if holder and holder != self._holder:
                 log.info("standing by", lease=self.key, leader=holder)

@@ -15,10 +15,14 @@ from gangline.formats.kinds import pod_path
 from gangline.live.kubelets import Kubelets
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
+from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import FIELD_MANAGER, Pod
-from gangline.model.reasons import SchedulerError
+from gangline.model.reasons import Flaw, WaitingForGroup
+from gangline.model.selectors import NodeTerm, Operator, Requirement
 from gangline.model.settings import Settings
 
+_GROUPING_SECONDS = 3
+_AVOIDING = 10**10  # points, above any wish of the pod's own
 Key = tuple[type, str]
 
 
@@ -43,8 +47,9 @@ class WaitingPod:
     status_barred_until: float = 0
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
-    setback: SchedulerError | None = None  # while it backs off
+    setback: Flaw | None = None  # while it backs off
     setbacks: int = 0
+    refused_on: tuple[str, ...] = ()  # a policy may be about the node, so others are tried first
 
     @property
     def path(self) -> str:
@@ -58,6 +63,11 @@ class WaitingPod:
         node = self.wanted.nominated if self.wanted else pod.nominated
         if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
             pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
+        if self.refused_on:
+            elsewhere = NodeTerm(names=(Requirement("metadata.name", Operator.NOT_IN, self.refused_on),))
+            pod = replace(
+                pod, needs=replace(pod.needs, preferred_nodes=(*pod.needs.preferred_nodes, (_AVOIDING, elsewhere)))
+            )
         return replace(pod, flaw=self.setback) if self.setback and not pod.flaw else pod
 
 
@@ -69,6 +79,7 @@ class Mirror:
         self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
         self.kubelets = Kubelets()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # is shown each of ours before the ledger is
+        self.awaits_groups = False
         self.changed = asyncio.Event()
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self.disturbances = 0
@@ -155,7 +166,7 @@ class Mirror:
     def assume(self, waiting: WaitingPod, node: str) -> None:
         self._override(waiting, node, None)
 
-    def set_back(self, waiting: WaitingPod, setback: SchedulerError) -> None:
+    def set_back(self, waiting: WaitingPod, setback: Flaw) -> None:
         self._override(waiting, "", setback)
 
     def restore(self, waiting: WaitingPod) -> None:
@@ -189,13 +200,22 @@ class Mirror:
         waiting = self.waiting.get(pod.key)
         if waiting is None or waiting.pod.uid != pod.uid:
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
+            if self.awaits_groups and _may_get_a_group(pod):
+                waiting.setback = WaitingForGroup()
+                asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported
+        if isinstance(waiting.setback, WaitingForGroup) and pod.link and pod.link.group:
+            waiting.setback = None
+
+    def _stop_awaiting_group(self, waiting: WaitingPod) -> None:
+        if isinstance(waiting.setback, WaitingForGroup):
+            self.restore(waiting)
 
     def _disturb(self, node: str) -> None:
         self.disturbances += 1
         self._disturbed[node] = self.disturbances
 
-    def _override(self, waiting: WaitingPod, node: str, setback: SchedulerError | None) -> None:
+    def _override(self, waiting: WaitingPod, node: str, setback: Flaw | None) -> None:
         if self.is_current(waiting):
             waiting.assumed_on, waiting.assumed_at, waiting.setback = node, time.time(), setback
             self._show((Pod, waiting.pod.key))
@@ -213,3 +233,15 @@ class Mirror:
         if item.key in self.waiting:
             return self.waiting[item.key].as_planned()
         return replace(item, deleted=self._condemned[item.key][1]) if item.key in self._condemned else item
+
+
+def _may_get_a_group(pod: Pod) -> bool:
+    """From an owner that we do not read, such as a Deployment with a minimum, or a SparkApplication."""
+    link, is_new = pod.link, time.time() - pod.created < 4 * _GROUPING_SECONDS
+    is_unknown = link is not None and not link.group and pod.membership.gang.is_lone
+    return (
+        is_new
+        and is_unknown
+        and bool(pod.controller)
+        and pod.scheduler in (SCHEDULER_NAMES[Dialect.VOLCANO], SCHEDULER_NAMES[Dialect.KAI])
+    )

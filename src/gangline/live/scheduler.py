@@ -5,19 +5,19 @@ import math
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gangline.engine.ledger import Ledger
-from gangline.formats.kinds import POD
 from gangline.live import metrics
-from gangline.live.api import Api, ApiError, growing_delays
-from gangline.live.feeds import read_cluster
+from gangline.live.api import Api
+from gangline.live.feeds import Feeds
 from gangline.live.lease import Lease
-from gangline.live.logs import Trouble, log
+from gangline.live.logs import log
 from gangline.live.loop import until_set
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
 from gangline.live.settings_file import follow_settings
 from gangline.live.term import Term
-from gangline.live.watch import follow, uids_listed
 from gangline.model.settings import Settings
 
 # Changes come in bursts. Resting at least as long as the last pass took leaves half the time to watches and writes.
@@ -37,6 +37,8 @@ class Scheduler:
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
         self._mirror = Mirror(Ledger(settings))
+        self._mirror.awaits_groups = True
+        self._feeds = Feeds(api, self._mirror)
         self._term: Term | None = None
         self._heartbeat: float | None = None  # none until the cluster has been read
         self._stopping = False
@@ -71,11 +73,10 @@ class Scheduler:
             await asyncio.wait([work])
 
     async def _work(self) -> None:
-        versions = await read_cluster(self._api, self._mirror)
+        await self._feeds.read()
         self._heartbeat = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
-            for feed, version in versions.items():
-                tasks.create_task(follow(self._api, feed.kind.path, feed, version))
+            tasks.create_task(self._feeds.follow())
             if self._config:
                 tasks.create_task(follow_settings(self._config, self._mirror.ledger.settings, self._apply))
             while True:
@@ -89,21 +90,9 @@ class Scheduler:
             self._mirror.forget_disturbances()
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         self._leads_in = self._lease_term()
-        if self._lease:
-            await self._catch_up_with_the_last_leader()
-
-    async def _catch_up_with_the_last_leader(self) -> None:
-        """Our watch may not yet have shown its last binds, and their room would be given away again."""
-        doubtful, delays, trouble = list(self._mirror.waiting.values()), growing_delays(), Trouble("cannot list pods")
-        while doubtful and self._still_leads():
-            self._heartbeat = time.monotonic()
-            try:
-                unbound = await uids_listed(self._api, POD.path, "spec.nodeName=")
-            except ApiError as error:
-                trouble.report(str(error))
-                unbound = set()
-            if doubtful := [w for w in doubtful if w.pod.uid not in unbound and self._mirror.is_current(w)]:
-                await asyncio.sleep(next(delays))
+        if self._lease and (self._lease.follows_another or self._leads_in > 1):
+            # Our watch may not yet have shown the last leader's binds, and their room would be given away again.
+            self._feeds.list_pods_again()
 
     async def _lead(self) -> None:
         mirror = self._mirror
@@ -146,5 +135,8 @@ class Scheduler:
         return self._lease.term if self._lease else 1
 
     def _apply(self, settings: Settings) -> None:
-        self._mirror.ledger = self._mirror.rebuilt(settings)
+        workloads = self._mirror.ledger.settings.workloads
+        if settings.workloads != workloads:
+            log.warning("a change to the setting workloads takes effect at the next start")
+        self._mirror.ledger = self._mirror.rebuilt(replace(settings, workloads=workloads))
         self._mirror.changed.set()

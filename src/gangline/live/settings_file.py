@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from gangline.formats.errors import InputError
 from gangline.formats.settings import parse_settings
 from gangline.live.logs import log
@@ -20,20 +22,24 @@ async def follow_settings(path: Path, settings: Settings, apply: Callable[[Setti
     while is_a_file:
         await asyncio.sleep(_POLL_SECONDS)
         data = await asyncio.to_thread(_read, path)
-        # An editor empties a file before it writes it, and an empty file would end a pause on evictions.
+        # A file that is being written must not end a pause on evictions.
         if data == before and data != judged:
-            judged = data
+            judged, is_first = data, judged is None
             try:
                 if isinstance(data, str):
                     raise InputError(data)
+                if not data.strip() and settings != parse_settings(data, settings):
+                    raise InputError("it is empty; for the defaults, write {}")
                 read = parse_settings(data, settings)
             except InputError as error:
                 SETTINGS_VALID.set(0)
                 log.error("keeping the settings as they were", file=str(path), problem=str(error))
             else:
                 SETTINGS_VALID.set(1)
-                if read != settings:
-                    log.info("settings changed", file=str(path))
+                changed = {name: str(value) for name, value in asdict(read).items() if value != getattr(settings, name)}
+                if changed or not is_first:
+                    log.info("settings read", file=str(path), changed=" ".join(f"{k}={v}" for k, v in changed.items()))
+                if changed:
                     apply(settings := read)
         before = data
 

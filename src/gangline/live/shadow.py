@@ -41,7 +41,7 @@ class Shadow:
         for key, gang in self._mirror.ledger.roster.in_part.items():
             if gang.ready or gang.barred:
                 expected["in-part", key] = (
-                    f"it holds nodes for {len(gang.running)} members, and lacks {gang.missing.total}"
+                    f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"
                 )
         now = time.monotonic()
         self._expected = {key: (self._expected.get(key, (now, ""))[0], words) for key, words in expected.items()}

@@ -101,9 +101,13 @@ class Term:
         self._gauges.count_gpu_seconds(ledger)
         gauges.show_queues(standings)
         gauges.show_stalled(ledger, kubelets.unstarted, now)
-        waiting_pods = gauges.show_waits(ledger, self._journal.waiting, now)
+        waiting_pods = gauges.show_waits(
+            ledger, self._journal.waiting, self.outbox.settling() if self.outbox else (), now
+        )
         metrics.SHUNNED_NODES.set(len(kubelets.shunned(now)))
+        self._journal.record_ignored(ledger.intake.ignored())
         if self.outbox:
+            self.outbox.group_statuses.submit(ledger.intake)
             self.outbox.queue_statuses.submit(
                 standings, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names))
             )

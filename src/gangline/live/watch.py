@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Protocol
@@ -35,7 +36,6 @@ class Follower(Protocol):
 
 
 class _Version(wire.Wire):
-    uid: str = ""
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
@@ -62,7 +62,7 @@ async def list_into(api: Api, path: str, follower: Follower) -> str | None:
         except ApiError as error:
             if error.status == HTTPStatus.GONE and page.metadata.next_page:  # the list outlived its snapshot
                 return await list_into(api, path, follower)
-            if await _is_not_installed(api, path, error):
+            if error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/"):
                 follower.begin_list()
                 follower.end_list()
                 return None
@@ -77,28 +77,13 @@ async def list_into(api: Api, path: str, follower: Follower) -> str | None:
             return page.metadata.resource_version
 
 
-async def uids_listed(api: Api, path: str, field_selector: str) -> set[str]:
-    uids: set[str] = set()
-    page = _Page(_Version())
-    while True:
-        query: Query = {"limit": _PAGE_SIZE, "fieldSelector": field_selector, "continue": page.metadata.next_page}
-        page = _decode(await api.get(path, query), _Page)
-        uids.update(_decode(item, _Versioned).metadata.uid for item in page.items or ())
-        if not page.metadata.next_page:
-            return uids
-
-
-async def _is_not_installed(api: Api, path: str, error: ApiError) -> bool:
-    """The server refuses before it looks, so to an account with no rule for a kind, an absent one is forbidden."""
-    if error.status == HTTPStatus.FORBIDDEN and path.startswith("/apis/"):
-        try:
-            await api.get(path.rpartition("/")[0])
-        except ApiError as discovery:
-            error = discovery
-    return error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/")
-
-
-async def follow(api: Api, path: str, follower: Follower, version: str | None) -> None:
+async def follow(
+    api: Api,
+    path: str,
+    follower: Follower,
+    version: str | None,
+    until_served: Callable[[], Awaitable[None]] | None = None,
+) -> None:
     """Never returns. With no version it lists first."""
     delays, trouble = growing_delays(), Trouble("the watch is broken")
     while True:
@@ -106,7 +91,7 @@ async def follow(api: Api, path: str, follower: Follower, version: str | None) -
         try:
             version = version or await list_into(api, path, follower)
             if version is None:
-                await asyncio.sleep(_ABSENT_KIND_SECONDS)
+                await (until_served() if until_served else asyncio.sleep(_ABSENT_KIND_SECONDS))
                 continue
             # A short watch bounds the time for which a dead connection can go unnoticed.
             seconds = random.randint(45, 75)

@@ -3,9 +3,11 @@
 from msgspec import Struct
 
 from gangline.model.nodes import Node
+from gangline.model.owners import Owner, PriorityClass
 from gangline.model.pods import Pod
-from gangline.model.queues import Queue
+from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.selectors import Labels, Selector
+from gangline.model.topologies import HyperNode, Levels
 from gangline.model.volumes import StorageObject
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
@@ -14,18 +16,11 @@ NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 class Namespace(Struct, frozen=True):
     name: str
     labels: Labels
+    queue: str = ""  # where its pods go that name none, as another scheduler has it
 
     @property
     def key(self) -> str:
         return self.name
-
-
-class Job(Struct, frozen=True):
-    """A Job lends its age to its pods, so a replaced pod keeps its place in line."""
-
-    key: str
-    uid: str
-    created: float
 
 
 class DisruptionBudget(Struct, frozen=True):
@@ -36,4 +31,16 @@ class DisruptionBudget(Struct, frozen=True):
     disrupted: frozenset[str] = frozenset()  # pods that `allowed` has been lowered for already
 
 
-ClusterObject = Node | Pod | Namespace | Job | Queue | DisruptionBudget | StorageObject
+ClusterObject = (
+    Node
+    | Pod
+    | Namespace
+    | Queue
+    | ForeignQueue
+    | DisruptionBudget
+    | Owner
+    | PriorityClass
+    | Levels
+    | HyperNode
+    | StorageObject
+)

@@ -31,5 +31,10 @@ class Gang(Struct, frozen=True):
     def part_bound(self) -> bool:
         return bool(self.running and self.missing.total)
 
+    @property
+    def is_incomplete(self) -> bool:
+        """Bound in part, even leaving aside the pods that are only expected."""
+        return self.part_bound and self.missing.total > sum(pod.is_expected for pod in self.waiting())
+
     def waiting(self) -> tuple[Pod, ...]:
         return self.ready + tuple(pod for barred in self.barred for pod in barred.pods)

@@ -41,6 +41,7 @@ class Needs(Struct, frozen=True, cache_hash=True):
     ports: tuple[HostPort, ...] = ()
     disks: tuple[Disk, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
+    together: tuple[str, str] | None = None  # a gang, and the topology key on which its members' nodes agree
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()

@@ -62,6 +62,7 @@ class Restraints(Struct, frozen=True):
     binding: Container[str] = ()  # pods that count as bound, though their binds are still on their way
     evicted_lately: int = 0  # pods, in the last minute
     only: frozenset[GangId] | None = None  # the takers that the cap on evictions leaves; None is all
+    in_the_way: frozenset[GangId] = frozenset()  # the gangs, among `binding`, for whose sake takers are restrained
 
 
 class Plan(Struct, frozen=True):
@@ -73,6 +74,7 @@ class Plan(Struct, frozen=True):
     incomplete: tuple[Incomplete, ...] = ()
     volumes: tuple[VolumeChoice, ...] = ()  # to be settled before their pods' gangs bind
     shapes: int = 0
+    expected: tuple[Placement, ...] = ()  # room that is held for pods which are yet to be made
     in_the_way: frozenset[GangId] = frozenset()  # gangs that would be evicted if their binds had arrived
     parked: int = 0  # gangs that were not tried; in `waiting` only if there is something new to say
     expires: float | None = None  # when the plan could differ although no object has changed

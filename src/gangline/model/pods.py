@@ -59,6 +59,34 @@ class Membership(Struct, frozen=True, gc=False):
     minimum: int | None = None
     role: str = ""
     role_minimum: int = 0
+    # From its owners:
+    roles: tuple[tuple[str, int], ...] = ()  # every role's minimum, whether or not such pods exist
+    created: float | None = None
+    is_of_this_run: bool = False  # whatever its controller
+
+
+class Topology(Struct, frozen=True):
+    """A gang's members must all be in one domain of this."""
+
+    level: str  # a node label, or an alias for one
+    source: str = ""  # the object that has the aliases
+
+
+class Link(Struct, frozen=True, gc=False):
+    """Where to find what a pod does not say itself. The engine's `casting` follows it."""
+
+    family: GangId  # the pods that are cast together
+    group: str = ""  # a PodGroup's key
+    workload: str = ""  # a Workload's alias
+    size: int | None = None  # of its gang, as its operator has noted it
+    bundle: str = ""
+    wants_all: bool = False  # its minimum is all that its owner runs at once
+    dialect: str = ""
+    queue: str = ""  # as another scheduler's mark names it
+    priority_class: str = ""
+    protection: Protection | None = None
+    topology: Topology | None = None
+    ignored: tuple[str, ...] = ()  # marks that only lose some of their effect
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -86,6 +114,9 @@ class Pod(Struct, frozen=True, gc=False):
     flaw: Flaw | None = None
     mounts: tuple[Mount, ...] = ()
     devices: tuple[Device, ...] = ()  # those that it names itself, with no claim
+    link: Link | None = None
+    trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it
+    is_expected: bool = False  # it does not exist, but stands in for one that its operator will make
 
     @property
     def occupies(self) -> bool:

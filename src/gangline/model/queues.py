@@ -8,6 +8,8 @@ from msgspec import Struct
 DEFAULT_QUEUE = "default"
 QUEUE_LABEL = "gangline.dev/queue"
 
+UNLIMITED = 2**60  # a quota with no end
+
 Amounts = Mapping[str, int]
 
 
@@ -30,6 +32,17 @@ class Queue(Struct, frozen=True):
     @property
     def key(self) -> str:
         return self.name
+
+
+class ForeignQueue(Struct, frozen=True):
+    """Another scheduler's queue, in our terms."""
+
+    key: str
+    dialect: str
+    queue: Queue | None  # None for one that only stands for the top of the tree
+    unlimited: frozenset[str] = frozenset()  # resources of which its quota has no end
+    home_of: str = ""  # the namespace whose pods it takes
+    ignored: tuple[str, ...] = ()
 
 
 class FaultKind(Enum):

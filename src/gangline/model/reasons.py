@@ -30,6 +30,7 @@ class CauseKind(IntEnum):
     VOLUMES_TAKEN = auto()
     SHARED_CLAIM = auto()
     MISSING_LABEL = auto()
+    TOPOLOGY = auto()
     SPREAD = auto()
     POD_AFFINITY = auto()
     ANTI_AFFINITY = auto()
@@ -107,6 +108,7 @@ class Unschedulable(Reason, frozen=True):
     shared_rules: tuple[Cause, ...] = ()
     spares: bool = False  # the gang has its minimum; these are members above it
     blocked: BlockedClaim | None = None  # no further node would help
+    held_back: "Objection | None" = None  # a setting keeps it from evicting
 
 
 class SearchBudgetSpent(Reason, frozen=True):
@@ -176,7 +178,28 @@ class SchedulerError(Reason, frozen=True):
     member: str = ""
 
 
-Flaw = Invalid | Unsupported | SchedulerError
+class WaitingForCluster(Reason, frozen=True):
+    """Hosts beyond a cluster's minimum are a gang of their own, which is of no use before that has started."""
+
+    gang: str
+    member: str = ""
+
+    @property
+    def code(self) -> str:
+        return WaitingForMembers.__name__
+
+
+class WaitingForGroup(Reason, frozen=True):
+    """Volcano's and KAI's controllers link a pod to its PodGroup just after it has been created."""
+
+    member: str = ""
+
+    @property
+    def code(self) -> str:
+        return WaitingForMembers.__name__
+
+
+Flaw = Invalid | Unsupported | SchedulerError | WaitingForCluster | WaitingForGroup
 
 
 class ObjectionKind(IntEnum):

@@ -23,3 +23,4 @@ class Settings(Struct, frozen=True):
     volume_timeout: float = 600.0
     resync_every: float = 300.0
     stall_after: float = 120.0
+    workloads: str = "[]"  # further rows for the table of workloads, as JSON

@@ -77,6 +77,7 @@ class StorageClass(Struct, frozen=True):
     provisioner: str  # the driver; empty if its volumes are all made by hand
     waits_for_pod: bool
     reach: Reach = EVERYWHERE
+    is_default: bool = False
 
 
 class StorageDriver(Struct, frozen=True):

@@ -8,6 +8,7 @@ from gangline.engine.constraints.ports import HostPorts
 from gangline.engine.constraints.resources import Resources
 from gangline.engine.constraints.spread import TopologySpread
 from gangline.engine.constraints.taints import Cordon, Taints
+from gangline.engine.constraints.topology import OneDomain
 from gangline.engine.constraints.volumes.binding import VolumeBinding
 from gangline.engine.constraints.volumes.sharing import DeviceLimits, ExclusiveClaims, InlineDisks
 from gangline.engine.constraints.volumes.sites import BoundVolumes, ClaimsNotReady, UnboundClaims
@@ -27,6 +28,7 @@ CONSTRAINTS: tuple[type[Rule], ...] = (
     ExclusiveClaims,
     DeviceLimits,
     VolumeBinding,
+    OneDomain,
     TopologySpread,
     PodAffinity,
     AntiAffinity,

@@ -69,7 +69,7 @@ class Books:
         namespace = gang.id.namespace
         if any(a.queue.namespaces is not None and namespace not in a.queue.namespaces for a in account.path):
             return QueueForbidden(gang.queue, namespace)
-        home = self._ledger.roster.home_queues.get(namespace, gang.queue)
+        home = self._ledger.intake.home_queues.get(namespace, gang.queue)
         if home != gang.queue and account.queue.namespaces is None:
             return QueueForbidden(gang.queue, namespace, home)
         return QueueSuspended(account.suspended_by) if account.suspended_by and not gang.part_bound else None

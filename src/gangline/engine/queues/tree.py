@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gangline.model.queues import DEFAULT_QUEUE, Fault, FaultKind, Queue
+from gangline.model.queues import DEFAULT_QUEUE, UNLIMITED, Fault, FaultKind, Queue
 
 MAX_DEPTH = 32
 
@@ -90,7 +90,7 @@ def warnings_on(account: Account) -> Iterator[Fault]:
             yield Fault(FaultKind.RESERVE_ABOVE_QUOTA, queue.name, resource, amount, account.reserve[resource])
     for resource in account.governed if account.has_quotas else ():
         promised, own = sum(child.quota.get(resource, 0) for child in account.children), account.quota.get(resource, 0)
-        if promised > own:
+        if UNLIMITED > promised > own:
             yield Fault(FaultKind.CHILDREN_PROMISED_MORE, queue.name, resource, promised, own)
         if queue.quota and resource not in queue.quota:
             yield Fault(FaultKind.QUOTA_LEAVES_OUT, queue.name, resource)

@@ -12,11 +12,13 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from gangline.engine.state.arrays import Ints, Mask, grown
+from gangline.engine.state.fabric import domains_at
 from gangline.engine.state.memo import Memo
 from gangline.engine.state.supply import Supply
 from gangline.model.nodes import Node, Taint
 from gangline.model.selectors import NodeTerm, Operator, Requirement
 from gangline.model.settings import Settings
+from gangline.model.topologies import HYPERNODE_TIER, HyperNode
 from gangline.model.volumes import Reach
 
 T = TypeVar("T")
@@ -68,6 +70,7 @@ class NodeTable:
         self.gpu_resources: list[str] = []  # those that have a column
         self.supply = Supply()  # call `forget` after changing it
         self.shunned: frozenset[str] = frozenset()
+        self._hypernodes: dict[str, HyperNode] = {}
         self._pool = settings.pool
         self._gpu_patterns = settings.gpu_resources
         self._unused_rows: list[int] = []
@@ -117,6 +120,8 @@ class NodeTable:
         self._memo.clear()
 
     def label(self, key: str) -> Column[str]:
+        if key.startswith(HYPERNODE_TIER) and ("label", key) not in self._columns:
+            self._column(("label", key), domains_at([*self._hypernodes.values()], key.removeprefix(HYPERNODE_TIER)))
         return self._column(("label", key), lambda node: node.labels.get(key))
 
     def taints(self) -> Column[tuple[Taint, ...]]:
@@ -164,6 +169,12 @@ class NodeTable:
         value = compute()
         self._memo.put(key, value, self.size)
         return value
+
+    def set_hypernode(self, name: str, hypernode: HyperNode | None) -> None:
+        self._hypernodes.pop(name, None)
+        self._hypernodes |= {name: hypernode} if hypernode else {}
+        self._columns.clear()
+        self.forget()
 
     def shun(self, names: frozenset[str]) -> None:
         if names != self.shunned:

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from msgspec import Struct
 
 from gangline.engine.state.supply import Supply
-from gangline.model.pods import Pod
+from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import BlockedClaim, ClaimTrouble
 from gangline.model.volumes import (
     ONE_POD,
@@ -19,6 +19,7 @@ from gangline.model.volumes import (
     Device,
     Mount,
     Reach,
+    StorageCapacity,
     StorageClass,
     StorageObject,
     Volume,
@@ -50,7 +51,7 @@ class Pledge(Struct, frozen=True):
     """A claim that is not bound yet, but is being provisioned on a node or has a volume promised to it."""
 
     request: VolumeRequest
-    node: str = ""
+    nodes: frozenset[str] = frozenset()
     reach: Reach = ()
 
 
@@ -121,6 +122,10 @@ class Storage:
             self._outdate((VolumeLimits, "of", driver))
         return any(is_supply)
 
+    def is_wanted(self, item: StorageObject) -> bool:
+        """Whether a change to this part of the supply could matter to a pod that there is."""
+        return not isinstance(item, Volume | StorageCapacity) or (StorageClass, item.storage_class) in self._readers
+
     def set_pod(self, key: str, pod: Pod | None) -> None:
         if pod and (pod.mounts or pod.devices):
             self._outdated[key] = pod
@@ -157,7 +162,7 @@ class Storage:
             # kube-scheduler reads no zone labels for an ephemeral volume.
             frozenset(zone for mount, volume in found.volumes if not mount.is_ephemeral for zone in _zones(volume)),
             frozenset(
-                Pledge(claim.request, claim.selected_node, promised.reach if promised else ())
+                Pledge(claim.request, self._nodes_for(claim, found.pod), promised.reach if promised else ())
                 for claim, promised in found.unbound
                 if promised or claim.selected_node
             ),
@@ -166,6 +171,11 @@ class Storage:
             own,
             shared,
         )
+
+    def _nodes_for(self, claim: VolumeClaim, pod: Pod) -> frozenset[str]:
+        """Only one sharer's node can be selected. The others keep the room that we planned for them beside it."""
+        is_planned = claim.selected_node and pod.nominated_by == FIELD_MANAGER and self._is_shared(claim.key)
+        return frozenset(filter(None, (claim.selected_node, pod.nominated if is_planned else "")))
 
     def want_of(self, claim: VolumeClaim) -> Want:
         return Want(claim.request, claim.key if self._is_shared(claim.key) else "")

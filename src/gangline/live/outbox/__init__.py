@@ -1,6 +1,7 @@
 """Every write to the cluster leaves through here: binds, evictions, and at a rate of their own statuses and events."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gangline.live.api import Api
@@ -8,6 +9,7 @@ from gangline.live.mirror import Mirror
 from gangline.live.outbox.binds import Binds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.evictions import Evictions
+from gangline.live.outbox.group_statuses import GroupStatuses
 from gangline.live.outbox.pacer import Pacer
 from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.setbacks import Setbacks
@@ -15,6 +17,7 @@ from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.trials import Trials
 from gangline.live.outbox.volumes import Volumes
 from gangline.model.plans import Plan, Restraints
+from gangline.model.pods import Pod
 
 # Together these stay inside a pod's default grace period of 30 seconds.
 _FINISH_BINDS_SECONDS = 25
@@ -31,13 +34,16 @@ class Outbox:
         self._evictions = Evictions(api, mirror, self._statuses, self._events, trials, setbacks)
         self._volumes = Volumes(api, mirror, self._statuses, trials, setbacks)
         self._binds: Binds = Binds(api, mirror, self._events, trials, setbacks)
-        self.queue_statuses = QueueStatuses(api, pacer)
+        self.queue_statuses, self.group_statuses = QueueStatuses(api, pacer), GroupStatuses(api, pacer)
 
     def submit(self, plan: Plan) -> None:
         self._binds.submit(self._volumes.submit(plan, may_begin=not self._stopping))
         if not self._stopping:
             self._statuses.submit(plan)
         self._evictions.submit(plan)
+
+    def settling(self) -> Iterable[Pod]:
+        return self._volumes.pods()
 
     def restraints(self) -> Restraints:
         return self._evictions.restraints()
@@ -50,6 +56,7 @@ class Outbox:
                 self._evictions,
                 self._statuses,
                 self.queue_statuses,
+                self.group_statuses,
                 self._events,
             ):
                 tasks.create_task(part.deliver())

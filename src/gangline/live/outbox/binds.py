@@ -39,7 +39,7 @@ class _Bind:
     problem: str = ""  # a bind that is neither bound nor has a problem was never sent
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Batch:
     gang: GangId
     binds: list[_Bind]
@@ -48,6 +48,10 @@ class _Batch:
     any_bound: bool = False
     problem: str = ""
     is_refused: bool = False
+
+    @property
+    def is_sociable(self) -> bool:
+        return any(bind.waiting.pod.needs.affinity or bind.waiting.pod.needs.spread for bind in self.binds)
 
     def seats(self) -> dict[WaitingPod, str]:
         """Of the pods that are not bound."""
@@ -83,8 +87,9 @@ class Binds:
         self._line += batches
         is_long = bool(batches) and sum(len(batch.binds) for batch in self._line) > _ALWAYS_TRIED
         for batch in batches:
-            if len(batch.binds) > 1:
+            if len(batch.binds) > 1 or batch.binds[0].waiting.setbacks:
                 batch.trial = asyncio.create_task(self._try(batch, is_long))
+                batch.trial.add_done_callback(lambda _: self._submitted.set())
         self._submitted.set()
 
     async def deliver(self) -> None:
@@ -115,21 +120,28 @@ class Binds:
 
     async def _next_with_a_slot(self) -> _Batch:
         while True:
-            while not self._line:
+            while self._first_that_is_tried() is None:
                 self._submitted.clear()
                 await self._submitted.wait()
-            if (trial := self._line[0].trial) and not trial.done():
-                await asyncio.wait([trial])
-                continue
             await self._slots.acquire()
             # An outage must not find every gang begun, and a spare must not overtake its minimum.
-            if self._line and not self._in_trouble and self._line[0].gang not in self._begun:
-                batch = self._line[0]
+            if (batch := self._first_that_is_tried()) and not self._in_trouble and batch.gang not in self._begun:
                 if _trials_verdict(batch) == {} and all(self._still_stands(batch, bind) for bind in batch.binds):
-                    return self._line.popleft()
+                    self._line.remove(batch)
+                    return batch
                 self._withdraw_the_line()
             self._slots.release()
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _first_that_is_tried(self) -> _Batch | None:
+        """A trial can hang on a dead webhook. Those behind it go ahead, unless they may count on its pods."""
+        passed: set[GangId] = set()
+        for batch in self._line:
+            is_tried = batch.trial is None or batch.trial.done()
+            if is_tried and not (passed and (batch.gang in passed or batch.is_sociable)):
+                return batch
+            passed.add(batch.gang)
+        return None
 
     def _still_stands(self, batch: _Batch, bind: _Bind) -> bool:
         """A long line takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it."""
@@ -143,7 +155,7 @@ class Binds:
                 batch.trial.cancel()
             problems = _trials_verdict(batch) or {}
             if problems := {waiting: text for waiting, text in problems.items() if self._mirror.is_current(waiting)}:
-                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused")
+                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused", is_trial=True)
 
     async def _try(self, batch: _Batch, is_long: bool) -> Problems:
         return {} if is_long and not await self._trials.are_needed() else await self._trials.problems(batch.seats())

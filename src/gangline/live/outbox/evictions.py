@@ -64,7 +64,10 @@ class Evictions:
         ledger.refresh()
         braked = self._brake.restrained(ledger.roster.waiting.values(), time.monotonic())
         BRAKED_GANGS.set(self._brake.gangs)
-        takers, victims = braked | self._takers.current(ledger.roster.gangs), self._victims.current(ledger.pods)
+        takers, victims = (
+            braked | self._takers.current(ledger.roster.gangs) | self._setbacks.barred_takers(),
+            self._victims.current(ledger.pods),
+        )
         return Restraints(takers, victims, binding=self._mirror.waiting, evicted_lately=self._lately)
 
     def submit(self, plan: Plan) -> None:
@@ -138,7 +141,7 @@ class Evictions:
 
         if problems := await self._trials.problems(dict(case.nominees)):
             if still_stands():
-                self._setbacks.impose(case.taker, dict(case.nominees), problems, "refused")
+                self._setbacks.impose(case.taker, dict(case.nominees), problems, "refused", is_trial=True)
             return False
         if not all(await asyncio.gather(*(record(waiting) for waiting, _ in case.nominees))):
             self._takers.add(case.taker)
@@ -158,7 +161,10 @@ class Evictions:
     def _is_wanted(self, case: _Case) -> bool:
         """Not once the taker has been deleted, or has started or been nominated elsewhere, nor while we cannot tell."""
         return not self._mirror.out_of_sync and all(
-            self._mirror.is_current(waiting) and waiting.wanted and waiting.wanted.nominated == node
+            self._mirror.is_current(waiting)
+            and not waiting.assumed_on
+            and waiting.wanted
+            and waiting.wanted.nominated == node
             for waiting, node in case.nominees
         )
 

@@ -18,7 +18,7 @@ from gangline.live.outbox.events import Events
 from gangline.live.outbox.pacer import Pacer
 from gangline.model.plans import Plan
 from gangline.model.pods import FIELD_MANAGER
-from gangline.model.reasons import Reason, SchedulingGated, Unschedulable, WaitingForMembers
+from gangline.model.reasons import Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
 
@@ -26,6 +26,7 @@ _MAX_MESSAGE_BYTES = 1024
 _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
 # In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
 _NEW_NUMBERS_SECONDS, _MAX_NEW_NUMBERS_SECONDS = 10, 300
+_SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__)  # a pod may also be seen just before its owner
 _RETRY_SECONDS = 1
 _RETRY_REFUSED_SECONDS = 60
 
@@ -87,7 +88,7 @@ class Statuses:
             wait = min(_NEW_NUMBERS_SECONDS * 2 ** min(waiting.status_rewrites, 10), _MAX_NEW_NUMBERS_SECONDS)
             due = max(now, waiting.status_written + wait)
         else:
-            due = now + (_GATHERING_SECONDS if report.reason == WaitingForMembers.__name__ else 0)
+            due = now + (_GATHERING_SECONDS if report.reason in _SOON_OVER else 0)
         self._schedule(waiting.pod.key, max(due, waiting.status_barred_until))
 
     def _schedule(self, key: str, due: float) -> None:

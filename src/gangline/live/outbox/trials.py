@@ -14,7 +14,7 @@ from gangline.live.outbox.setbacks import Problems, Seats
 
 RETRY_DELAYS = (0.1, 0.4, 1.6)  # while the server does not judge a bind
 
-_IN_FLIGHT = 32
+_IN_FLIGHT, _IN_FLIGHT_FOR_A_GANG = 128, 8
 _WARY_SECONDS = 3600
 _ADMISSION_SECONDS = 10
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1/"
@@ -77,11 +77,20 @@ class Trials:
         return self._is_guarded or time.monotonic() - self._refused_at < _WARY_SECONDS
 
     async def problems(self, seats: Seats) -> Problems:
-        errors = await asyncio.gather(*(self._try(waiting, node) for waiting, node in seats.items()))
-        if any(errors):
-            self.note_refusal()
-        # No node is named: it may be another each time, and the pod's status would be written again.
-        return {waiting: f"binding failed: {error}" for waiting, error in zip(seats, errors, strict=True) if error}
+        """It stops at the first. Each gang has only a few on their way, so that slow ones leave others their turn."""
+        untried, found = iter(seats.items()), dict[WaitingPod, str]()
+
+        async def try_some() -> None:
+            for waiting, node in untried:
+                if error := await self._try(waiting, node):
+                    # No node is named: it may be another each time, and the pod's status would be written again.
+                    found[waiting] = f"binding failed: {error}"
+                    self.note_refusal()
+                if found:
+                    return
+
+        await asyncio.gather(*(try_some() for _ in range(min(len(seats), _IN_FLIGHT_FOR_A_GANG))))
+        return found
 
     async def _try(self, waiting: WaitingPod, node: str) -> ApiError | None:
         for delay in (*RETRY_DELAYS, None):

@@ -6,13 +6,14 @@ gang is planned again, which checks its nodes against the volumes that it really
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
+from gangline.engine.state.view import Mark
 from gangline.formats.kinds import CLAIM, VOLUME
 from gangline.formats.volumes import SELECTED_NODE
 from gangline.live.api import Api, ApiError, growing_delays
@@ -22,7 +23,7 @@ from gangline.live.outbox.setbacks import Problems, Setbacks
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, Statuses
 from gangline.live.outbox.trials import Trials
 from gangline.model.plans import Placement, Plan, VolumeChoice
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import ClaimTrouble
 from gangline.model.volumes import Volume, VolumeClaim
 
@@ -38,6 +39,8 @@ class _Settlement:
     seats: dict[WaitingPod, str] = field(default_factory=dict)
     choices: dict[Key, tuple[WaitingPod, VolumeChoice]] = field(default_factory=dict)  # by the object to write
     unwritten: list[Key] = field(default_factory=list)
+    marks: set[Mark] = field(default_factory=set)  # of its pods
+    awaited: set["_Settlement"] = field(default_factory=set)  # if it has no claims of its own to settle
     task: asyncio.Task[None] | None = None
 
 
@@ -50,19 +53,30 @@ class Volumes:
 
     def submit(self, plan: Plan, may_begin: bool) -> list[Placement]:
         """Returns the binds that need not wait."""
-        resolved = self._mirror.ledger.storage.resolved
-        unsettled = {b.pod.membership.gang for b in plan.binds if b.pod.key in resolved and resolved[b.pod.key].unbound}
-        choices = {choice.claim.key: choice for choice in plan.volumes}
-        free = []
-        for bind in plan.binds:
-            gang = bind.pod.membership.gang
-            if gang not in unsettled and gang not in self._settlements:  # a spare must not overtake its minimum
-                free.append(bind)
-            elif may_begin:
-                self._join(bind, [choices.pop(mount.claim) for mount in bind.pod.mounts if mount.claim in choices])
+        ledger, by_gang = self._mirror.ledger, dict[GangId, list[Placement]]()
+        resolved, choices = ledger.storage.resolved, {choice.claim.key: choice for choice in plan.volumes}
+        for bind in plan.binds if resolved else ():
+            by_gang.setdefault(bind.pod.membership.gang, []).append(bind)
+        held = set()
+        for gang, binds in by_gang.items():
+            is_unsettled = any(bind.pod.key in resolved and resolved[bind.pod.key].unbound for bind in binds)
+            awaited = set() if is_unsettled else self._company_of(binds)
+            if is_unsettled or awaited or gang in self._settlements:  # a spare must not overtake its minimum
+                held.add(gang)
+                for bind in binds if may_begin else ():
+                    self._join(bind, [choices.pop(m.claim) for m in bind.pod.mounts if m.claim in choices], awaited)
         for gang in plan.in_the_way & self._settlements.keys():
             self._end(self._settlements[gang])  # as a nominee, it can be displaced
-        return free
+        return [bind for bind in plan.binds if bind.pod.membership.gang not in held]
+
+    def pods(self) -> Iterator[Pod]:
+        return (waiting.pod for settlement in self._settlements.values() for waiting in settlement.seats)
+
+    def _company_of(self, binds: list[Placement]) -> set["_Settlement"]:
+        """The settlements whose pods these must be near. Those may yet end up elsewhere."""
+        wanted = {mark for b in binds if b.pod.needs.affinity for mark in self._mirror.ledger.shape_of(b.pod).relies_on}
+        found = (settlement for settlement in self._settlements.values() if wanted and wanted & settlement.marks)
+        return {awaited for settlement in found for awaited in settlement.awaited or [settlement]}
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -71,13 +85,15 @@ class Volumes:
                 if self._settlements.get(settlement.gang) is settlement:
                     settlement.task = tasks.create_task(self._settle(settlement))
 
-    def _join(self, bind: Placement, choices: Iterable[VolumeChoice]) -> None:
+    def _join(self, bind: Placement, choices: Iterable[VolumeChoice], awaited: set[_Settlement]) -> None:
         gang, waiting = bind.pod.membership.gang, self._mirror.waiting[bind.pod.key]
         if gang not in self._settlements:
             self._settlements[gang] = _Settlement(gang)
             self._new.put_nowait(self._settlements[gang])
         settlement = self._settlements[gang]
         settlement.seats[waiting] = bind.node
+        settlement.marks |= self._mirror.ledger.shape_of(bind.pod).footprint.marks
+        settlement.awaited |= awaited - {settlement} if len(settlement.seats) == 1 else set()
         self._mirror.assume(waiting, bind.node)
         for choice in choices:
             key: Key = (Volume, choice.volume.key) if choice.volume else (VolumeClaim, choice.claim.key)
@@ -95,7 +111,7 @@ class Volumes:
         settlement.task = None
         self._end(settlement)
         if problems := {waiting: problem for waiting, problem in problems.items() if mirror.is_current(waiting)}:
-            self._setbacks.impose(settlement.gang, seats, problems, cause)
+            self._setbacks.impose(settlement.gang, seats, problems, cause, is_trial=cause == "refused")
 
     async def _see_through(self, settlement: _Settlement) -> Problems:
         """Ends with no problem, too, when the gang must be planned again because a member or a node has gone."""
@@ -103,7 +119,7 @@ class Volumes:
         reported: set[WaitingPod] = set()
         while all(mirror.is_current(pod) and mirror.ledger.nodes.get(node) for pod, node in settlement.seats.items()):
             for waiting in settlement.seats.keys() - reported:
-                words = "room is held for it while its gang's claims get their volumes"
+                words = "room is held for it while the claims of its gang, or of pods that it must be near, are bound"
                 self._statuses.report(waiting, WAITING_FOR_VOLUMES, words, settlement.seats[waiting])
                 reported.add(waiting)
             if problems := await self._write_all(settlement):
@@ -111,7 +127,8 @@ class Volumes:
             is_late = time.monotonic() - started > mirror.ledger.settings.volume_timeout
             mirror.ledger.refresh()
             states = {waiting: self._state(waiting, node, is_late) for waiting, node in settlement.seats.items()}
-            if any(states.values()) or all(state is None for state in states.values()):
+            is_alone = all(self._settlements.get(other.gang) is not other for other in settlement.awaited)
+            if any(states.values()) or (is_alone and all(state is None for state in states.values())):
                 return {waiting: problem for waiting, problem in states.items() if problem}
             await asyncio.sleep(poll := min(poll * 1.2, _MAX_POLL_SECONDS))
         return {}

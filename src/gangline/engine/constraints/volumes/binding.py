@@ -12,7 +12,7 @@ import numpy as np
 
 from gangline.engine.constraints.volumes.shelf import Need, Shelf, shelf_of, wants_by_class
 from gangline.engine.rules import Blockers, Limit, PodConstraint, Stock, Subject
-from gangline.engine.state.arrays import PLENTY, Ints, room_where
+from gangline.engine.state.arrays import PLENTY, Ints, Rows, room_where
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.storage import ZONE, Want
 from gangline.engine.state.view import Pooled, View
@@ -71,7 +71,7 @@ class _Count:
     def limits(self) -> Iterator[Limit]:
         shelf = self._shelf
         if shelf.is_per_node:
-            room = self._view.derive_by_row((shelf, self._wants, self._shared), self._room_on)
+            room = self._view.derive((shelf, self._wants, self._shared), self._room_on)
             yield Limit(self._cause, room, self._wants, blockers=self._blockers)
             return
         stock = Stock.of(self._cause, shelf.cells, self._room_by_cell(), self._wants, self._blockers)
@@ -80,22 +80,26 @@ class _Count:
         if shelf.overlaps:  # a pod in one cell can lower the room in any other
             yield Limit(self._cause, room_where(stock.room > 0), first_pod_only=True, blockers=self._blockers)
 
-    def _room_on(self, row: int) -> int:
-        cell = int(self._shelf.cells[row])
-        return self._room(cell, self._needs_by_cell({row: self._takers.get(row, {})}).get(cell, Counter()))
+    def _room_on(self, rows: Rows) -> Ints:
+        shelf, asked = self._shelf, np.arange(self._view.nodes.size)[rows].tolist()
+        room = shelf.by_cell(lambda cell: self._room(cell, Counter()), self._wants)
+        for cell, needs in self._needs_by_cell(
+            {row: self._takers[row] for row in asked if row in self._takers}
+        ).items():
+            room[cell] = self._room(cell, needs)
+        return room[shelf.cells[rows]]
 
     def _room_by_cell(self) -> Ints:
-        taken = self._needs_by_cell(self._takers)
-        everywhere = sum(taken.values(), Counter[Need]()) if self._shelf.overlaps else Counter[Need]()
-        known: dict[Hashable, int] = {}
-
-        def room(cell: int) -> int:
-            like = cell if cell in taken or not self._shelf.overlaps else self._shelf.likeness(cell, self._wants)
-            if like not in known:
-                known[like] = self._room(cell, everywhere or taken.get(cell, Counter()))
-            return known[like]
-
-        return np.fromiter(map(room, range(self._shelf.size)), np.int64)
+        shelf, taken = self._shelf, self._needs_by_cell(self._takers)
+        # A cell that can serve its pods from volumes of its own is in no other's way.
+        drawing = {
+            cell: needs for cell, needs in taken.items() if shelf.overlaps and not shelf.room(needs, {}, own_only=True)
+        }
+        others = sum(drawing.values(), Counter[Need]())
+        room = shelf.by_cell(lambda cell: self._room(cell, others), self._wants, but=drawing)
+        for cell, needs in taken.items():
+            room[cell] = self._room(cell, others if cell in drawing else others + needs)
+        return room
 
     def _room(self, cell: int, taken: Counter[Need]) -> int:
         once, each = self._shelf.needs(cell, self._shared), self._shelf.needs(cell, self._own)

@@ -5,8 +5,8 @@ Nodes that reach the same volumes, and can provision the same, form a *cell*. Ce
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gangline.model.resources import MAX_AMOUNT
 from gangline.model.selectors import Operator, matches
 from gangline.model.volumes import Reach, Volume, VolumeRequest
 
-_MAX_COUNTS = 256
+_MAX_KEPT = 4096
 
 Need = tuple[int, VolumeRequest]  # a claim in a cell that cannot provision it
 
@@ -47,13 +47,16 @@ class Shelf:
         self._cells, self.size = list(numbers), len(numbers)
         self._cells_reaching = Counter(reach for cell in numbers for reach in cell.reaches)
         self.overlaps = any(count > 1 for count in self._cells_reaching.values())  # cells compete for volumes
+        self._own = {v.key for reach, cells in self._cells_reaching.items() if cells == 1 for v in self._volumes[reach]}
         self.is_per_node = len(reaches) == self.size - 1 and not self.overlaps
         self._suiting: dict[tuple[int, VolumeRequest], list[Volume]] = {}
-        self._counts: dict[frozenset[Need], list[tuple[frozenset[Need], int]]] = {}
+        self._rooms: dict[Hashable, int] = {}
+        self._twins: dict[bool, tuple[Ints, list[int]]] = {}
 
     def volumes_for(self, cell: int, request: VolumeRequest) -> list[Volume]:
         """The smallest first."""
         if (cell, request) not in self._suiting:
+            self._bound(self._suiting)
             reached = (volume for reach in self._cells[cell].reaches for volume in self._volumes[reach])
             self._suiting[cell, request] = sorted((v for v in reached if _suits(v, request)), key=smallest_first)
         return self._suiting[cell, request]
@@ -73,7 +76,7 @@ class Shelf:
                     largest = want.request.size
             return largest
 
-        return np.fromiter(map(largest_unserved, range(self.size)), np.int64)[self.cells] <= self.largest
+        return self.by_cell(largest_unserved, wants)[self.cells] <= self.largest
 
     def stock(self, needs: Iterable[Need]) -> dict[frozenset[Need], list[Volume]]:
         """Volumes by the needs that they could serve, the smallest first."""
@@ -86,28 +89,51 @@ class Shelf:
             kinds.setdefault(frozenset(theirs), []).append(volume)
         return kinds
 
-    def room(self, once: Mapping[Need, int], each: Mapping[Need, int]) -> int:
+    def room(self, once: Mapping[Need, int], each: Mapping[Need, int], own_only: bool = False) -> int:
         """For how many pods that need `each` there are volumes, beside those needed `once`."""
-        needs = frozenset({*once, *each})
-        if needs not in self._counts:
-            if len(self._counts) > 2 * self.size + _MAX_COUNTS:
-                self._counts.clear()
-            self._counts[needs] = [(kind, len(volumes)) for kind, volumes in self.stock(needs).items()]
-        stock = self._counts[needs]
+        key = frozenset(once.items()), frozenset(each.items()), own_only
+        if key not in self._rooms:
+            self._bound(self._rooms)
+            needs = {*once, *each}
+            kinds = self.stock(needs).items()
+            stock = [(kind, sum(not own_only or v.key in self._own for v in volumes)) for kind, volumes in kinds]
 
-        def is_too_many(pods: int) -> bool:
-            return match(stock, {need: once.get(need, 0) + pods * each.get(need, 0) for need in needs}) is None
+            def is_too_many(pods: int) -> bool:
+                return match(stock, {need: once.get(need, 0) + pods * each.get(need, 0) for need in needs}) is None
 
-        if not each:
-            return 0 if is_too_many(0) else PLENTY
-        return bisect_left(range(1, sum(count for _, count in stock) + 1), True, key=is_too_many)
+            pods = range(1, sum(count for _, count in stock) + 1)
+            self._rooms[key] = bisect_left(pods, True, key=is_too_many) if each else 0 if is_too_many(0) else PLENTY
+        return self._rooms[key]
 
-    def likeness(self, cell: int, wants: Sequence[Want]) -> Hashable:
-        """Equal for cells that have the same room for such pods, as long as neither has a pod that needs a volume."""
-        reaches, largest = self._cells[cell]
-        own = [volume for reach in reaches if self._cells_reaching[reach] == 1 for volume in self._volumes[reach]]
-        suited = tuple(tuple(_suits(volume, want.request) for want in wants) for volume in own)
-        return largest, tuple(reach for reach in reaches if self._cells_reaching[reach] > 1), suited
+    def by_cell(self, judge: Callable[[int], int], wants: Sequence[Want], but: Collection[int] = ()) -> Ints:
+        """Asks once for all the cells whose own volumes are alike, and that reach the same others, `but` these."""
+        by_labels = any(want.request.selector for want in wants)
+        if by_labels not in self._twins:
+            numbers: dict[Hashable, int] = {}
+            kinds = np.array(
+                [numbers.setdefault(self._likeness(cell, by_labels), len(numbers)) for cell in self._cells]
+            )
+            self._twins[by_labels] = kinds, np.unique(kinds, return_index=True)[1].tolist()
+        kinds, samples = self._twins[by_labels]
+        if not set(samples).isdisjoint(but):
+            samples = [
+                next((c for c in np.flatnonzero(kinds == kinds[first]).tolist() if c not in but), first)
+                for first in samples
+            ]
+        judged: Ints = np.fromiter(map(judge, samples), np.int64)[kinds]
+        return judged
+
+    def _likeness(self, cell: _Cell, by_labels: bool) -> Hashable:
+        volumes = [v for reach in cell.reaches if self._cells_reaching[reach] == 1 for v in self._volumes[reach]]
+        own = tuple(
+            (v.size, v.modes, v.is_block, v.attributes_class, frozenset(v.labels.items()) if by_labels else None)
+            for v in sorted(volumes, key=smallest_first)
+        )
+        return cell.largest, tuple(reach for reach in cell.reaches if self._cells_reaching[reach] > 1), own
+
+    def _bound(self, kept: dict[Any, Any]) -> None:
+        if len(kept) > 4 * self.size + _MAX_KEPT:
+            kept.clear()
 
 
 def shelf_of(nodes: NodeTable, storage_class: str) -> Shelf:

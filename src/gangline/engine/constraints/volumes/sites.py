@@ -56,8 +56,8 @@ class UnboundClaims(NodeConstraint, frozen=True):
         for pledge in self.pledges:
             request = pledge.request
             can_be_had = provisionable(nodes, request.storage_class) >= request.size
-            if pledge.node:
-                can_be_had &= nodes.named([pledge.node])
+            if pledge.nodes:
+                can_be_had &= nodes.named(pledge.nodes)
             yield Cause(CauseKind.NO_VOLUME, request.storage_class), ~(can_be_had | nodes.within(pledge.reach))
         for name, wants in wants_by_class(self.wants).items():
             yield Cause(CauseKind.NO_VOLUME, name), ~shelf_of(nodes, name).serves_alone(wants)

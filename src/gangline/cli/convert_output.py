@@ -1,0 +1,37 @@
+"""Converted queues, as YAML with comments or as a JSON list."""
+
+import yaml
+
+from gangline.cli.terminal import warn, write_json
+from gangline.engine.casting.queue_sources import merge
+from gangline.engine.ledger import Ledger
+from gangline.formats.conversion import Converted, convert
+from gangline.formats.errors import InputError
+from gangline.formats.text import printable
+
+
+def print_json(ledger: Ledger) -> None:
+    write_json({"apiVersion": "v1", "kind": "List", "items": [each.manifest for each in _converted(ledger)]})
+
+
+def print_yaml(ledger: Ledger) -> None:
+    for each in _converted(ledger):
+        print("---")
+        for line in (f"From {each.source}", *each.losses):
+            print(f"# {printable(line)}")
+        print(yaml.safe_dump(each.manifest, sort_keys=False), end="")
+
+
+def _converted(ledger: Ledger) -> list[Converted]:
+    sources = ledger.intake.foreign_queues.values()
+    converted = list(convert(sources, merge({}, sources)))
+    if not converted:
+        raise InputError("there is no Queue of Volcano's or KAI's to convert, and no ElasticQuota")
+    used = {each.source for each in converted}
+    for source in sources:
+        if source.queue and source.key not in used:
+            warn(f"{source.key} is left out, since another queue has its name")
+    for each in converted:
+        for loss in each.losses:
+            warn(f"{each.source}: {loss}")
+    return converted

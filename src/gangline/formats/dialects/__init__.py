@@ -1,0 +1,35 @@
+"""Other schedulers' objects and marks, in our terms: one module for each. What cannot be honoured is named."""
+
+from gangline.formats import wire
+from gangline.formats.dialects import coscheduling, kai, upstream, volcano
+from gangline.formats.dialects.marks import Marks
+from gangline.model.owners import SCHEDULER_NAMES
+from gangline.model.queues import QUEUE_LABEL
+
+MINIMUM_KEYS = (volcano.MINIMUM, kai.MINIMUM)
+
+_KEYS = coscheduling.KEYS | volcano.KEYS | kai.KEYS
+_NAMES = frozenset(SCHEDULER_NAMES.values())
+
+
+def read_marks(pod: wire.Pod) -> Marks | None:
+    """Of several, the one that has a group; then the one whose scheduler it names."""
+    metadata, spec = pod.metadata, pod.spec
+    is_marked = spec.scheduler_name in _NAMES or spec.scheduling_group or spec.workload_ref
+    if not is_marked and _KEYS.isdisjoint(metadata.labels) and _KEYS.isdisjoint(metadata.annotations):
+        return None
+    found = filter(None, (dialect.read_marks(pod) for dialect in (upstream, volcano, kai, coscheduling)))
+    return max(
+        found,
+        key=lambda marks: (
+            bool(marks.unsupported),
+            bool(marks.group or marks.gang),
+            SCHEDULER_NAMES.get(marks.dialect) == spec.scheduler_name,
+        ),
+        default=None,
+    )
+
+
+def queue_of_owner(metadata: wire.Metadata) -> str:
+    labelled = (metadata.labels.get(key) for key in (QUEUE_LABEL, *kai.QUEUE_LABELS, "volcano.sh/queue-name"))
+    return next(filter(None, labelled), metadata.annotations.get(volcano.QUEUE_NAME, ""))

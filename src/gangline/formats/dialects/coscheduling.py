@@ -1,0 +1,70 @@
+"""scheduler-plugins: PodGroups and ElasticQuotas. Its own controller writes their status, and nothing waits for it."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
+from gangline.formats.requests import amounts
+from gangline.model import owners
+from gangline.model.owners import Dialect
+from gangline.model.queues import ForeignQueue, Queue
+
+API_VERSION = "scheduling.x-k8s.io/v1alpha1"
+QUOTA_PREFIX = "ElasticQuota "
+
+_GROUP = "scheduling.x-k8s.io/pod-group"
+_OLD_GROUP, _OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
+_OLDER_GROUP = "pod-group.scheduling.sigs.k8s.io"
+
+KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP})
+
+
+class _GroupSpec(wire.Wire):
+    min_member: Annotated[int, Meta(ge=0)] = 1
+    min_resources: wire.Quantities = {}
+    schedule_timeout_seconds: int = 0
+
+
+class PodGroup(wire.Object):
+    spec: _GroupSpec = field(default_factory=_GroupSpec)
+
+
+class _QuotaSpec(wire.Wire):
+    min: wire.Quantities = {}
+    max: wire.Quantities = {}
+
+
+class ElasticQuota(wire.Object):
+    spec: _QuotaSpec = field(default_factory=_QuotaSpec)
+
+
+def read_marks(pod: wire.Pod) -> Marks | None:
+    labels = pod.metadata.labels
+    if _OLD_GROUP in labels and _OLD_MINIMUM in labels and _GROUP not in labels:
+        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[_OLD_MINIMUM])
+    name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
+    return Marks(Dialect.COSCHEDULING, name) if name else None
+
+
+def read_group(group: PodGroup) -> owners.PodGroup:
+    spec = group.spec
+    return replace(
+        plain_group(Dialect.COSCHEDULING, group.metadata, spec.min_member),
+        resources=least_resources(spec.min_resources),
+        ignored=those_set(
+            [("scheduleTimeoutSeconds (a gang holds nothing while it waits)", spec.schedule_timeout_seconds)]
+        ),
+    )
+
+
+def read_quota(quota: ElasticQuota) -> ForeignQueue:
+    """A namespace has one, so the queue is named after the namespace."""
+    namespace = quota.metadata.namespace or "default"
+    queue = Queue(namespace, quota=amounts(quota.spec.min, "min"), limit=amounts(quota.spec.max, "max"))
+    ignored = ("the sum of every min as a cap on all use (idle room is lent)",)
+    return ForeignQueue(
+        QUOTA_PREFIX + quota.metadata.key, Dialect.COSCHEDULING, queue, home_of=namespace, ignored=ignored
+    )

@@ -1,0 +1,213 @@
+"""KAI: PodGroups, Queues and Topologies. Nothing waits for a status."""
+
+import math
+from typing import Annotated
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.dialects.marks import Marks, plain_group, those_set
+from gangline.formats.quantities import parse_duration
+from gangline.model import owners, pods, queues
+from gangline.model.owners import SCHEDULER_NAMES, Dialect
+from gangline.model.pods import Protection
+from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
+from gangline.model.topologies import Levels
+
+GROUP_API_VERSION, QUEUE_API_VERSION = "scheduling.run.ai/v2alpha2", "scheduling.run.ai/v2"
+TOPOLOGY_API_VERSION = "kai.scheduler/v1alpha1"
+QUEUE_PREFIX = "KAI Queue "
+
+_KAI = "kai.scheduler/"
+QUEUE_LABELS, MINIMUM = (_KAI + "queue", "runai/queue"), _KAI + "batch-min-member"
+_GROUP, _PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
+_TOPOLOGY, _REQUIRED = _KAI + "topology", _KAI + "topology-required-placement"
+_REQUIRED_OF_SEGMENTS = _KAI + "segment-topology-required-placement"
+_IGNORED = tuple(
+    _KAI + name
+    for name in (
+        "preemption-delay",
+        "staleness-grace-period",
+        "topology-preferred-placement",
+        "segment-topology-preferred-placement",
+        "node-pool",
+    )
+)
+_PROTECTIONS = {"preemptible": Protection.NONE, "non-preemptible": Protection.NOT_PREEMPTIBLE}
+_GPU = "nvidia.com/gpu"
+_DEFAULT_PRIORITY = 100
+_MAX_WEIGHT = 1_000_000
+
+KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, _PREEMPTIBILITY, _REQUIRED, _REQUIRED_OF_SEGMENTS, *_IGNORED})
+
+_Count = Annotated[int, Meta(ge=0)]
+_Amount = Annotated[float, Meta(ge=-1, le=1e30)]
+
+
+class _Constraint(wire.Wire):
+    topology: str = ""
+    required_topology_level: str = ""
+    preferred_topology_level: str = ""
+
+
+class _Subgroup(wire.Wire):
+    name: str = ""
+    parent: str = ""
+    min_member: _Count | None = None
+    min_sub_group: _Count | None = None
+    topology_constraint: _Constraint = field(default_factory=_Constraint)
+
+
+class _GroupSpec(_Subgroup):
+    queue: str = ""
+    priority_class_name: str = ""
+    preemptibility: str = ""
+    sub_groups: list[_Subgroup] = []
+    preemption_delay: str = ""
+    staleness_grace_period: str = ""
+
+
+class PodGroup(wire.Object):
+    spec: _GroupSpec = field(default_factory=_GroupSpec)
+
+
+class _Allowance(wire.Wire):
+    """A number that is left out is 0, even a limit. -1 has no end."""
+
+    quota: _Amount = 0
+    limit: _Amount = 0
+    over_quota_weight: _Amount = 0
+
+
+class _Allowances(wire.Wire):
+    gpu: _Allowance = field(default_factory=_Allowance)
+    cpu: _Allowance = field(default_factory=_Allowance)
+    memory: _Allowance = field(default_factory=_Allowance)
+
+
+class _QueueSpec(wire.Wire):
+    parent_queue: str = ""
+    priority: int = _DEFAULT_PRIORITY
+    preempt_min_runtime: str | None = None
+    reclaim_min_runtime: str | None = None
+    resources: _Allowances = field(default_factory=_Allowances)
+
+
+class Queue(wire.Object):
+    spec: _QueueSpec = field(default_factory=_QueueSpec)
+
+
+class _Level(wire.Wire):
+    node_label: str = ""
+    alias: str = ""
+
+
+class _TopologySpec(wire.Wire):
+    levels: list[_Level] = []
+
+
+class Topology(wire.Object):
+    spec: _TopologySpec = field(default_factory=_TopologySpec)
+
+
+def read_marks(pod: wire.Pod) -> Marks | None:
+    labels, notes = pod.metadata.labels, pod.metadata.annotations
+    is_named = pod.spec.scheduler_name == SCHEDULER_NAMES[Dialect.KAI]
+    if not is_named and KEYS.isdisjoint(notes) and KEYS.isdisjoint(labels):
+        return None
+    queue = next(filter(None, map(labels.get, QUEUE_LABELS)), "")
+    if is_named and not queue and "project" in labels:
+        queue = "-".join(filter(None, (labels["project"], labels.get(_KAI + "node-pool"))))
+    return Marks(
+        Dialect.KAI,
+        notes.get(_GROUP, ""),
+        minimum=notes.get(MINIMUM),
+        role=labels.get(_KAI + "subgroup-name", ""),
+        queue=queue,
+        priority_class=labels.get("priorityClassName", ""),
+        protection=_PROTECTIONS.get(labels.get(_PREEMPTIBILITY, "")),
+        topology=pods.Topology(notes[_REQUIRED], notes.get(_TOPOLOGY, "")) if notes.get(_REQUIRED) else None,
+        unsupported=f"a topology for each segment (the annotation {_REQUIRED_OF_SEGMENTS})"
+        * (_REQUIRED_OF_SEGMENTS in notes),
+        ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
+    )
+
+
+def read_group(group: PodGroup) -> owners.PodGroup:
+    spec, constraint = group.spec, group.spec.topology_constraint
+    parents = [subgroup.parent for subgroup in spec.sub_groups]
+    roles = {each.name: each.min_member or 0 for each in spec.sub_groups if each.name not in parents}
+    some_only = (
+        each.min_sub_group is not None and each.min_sub_group < parents.count(each.name)
+        for each in (spec, *spec.sub_groups)
+    )
+    unsupported = [
+        ("a minSubGroup that leaves some subgroups out", any(some_only)),
+        (
+            "a subgroup's required topology",
+            any(each.topology_constraint.required_topology_level for each in spec.sub_groups),
+        ),
+    ]
+    ignored = [
+        (
+            "preferredTopologyLevel",
+            any(each.topology_constraint.preferred_topology_level for each in (spec, *spec.sub_groups)),
+        ),
+        ("preemptionDelay (see the setting evictionDelay)", spec.preemption_delay),
+        ("stalenessGracePeriod (see a Queue's repairTimeout)", spec.staleness_grace_period),
+    ]
+    level = constraint.required_topology_level
+    minimum = max(1 if spec.min_member is None else spec.min_member, sum(roles.values()), bool(level))
+    return replace(
+        plain_group(Dialect.KAI, group.metadata, int(minimum)),
+        roles=tuple(sorted(roles.items())),
+        queue=spec.queue,
+        priority_class=spec.priority_class_name,
+        protection=_PROTECTIONS.get(spec.preemptibility),
+        topology=pods.Topology(level, constraint.topology) if level else None,
+        unsupported=" and ".join(those_set(unsupported)),
+        ignored=those_set(ignored),
+    )
+
+
+def read_queue(source: Queue) -> queues.ForeignQueue:
+    spec, given = source.spec, source.spec.resources
+    allowances = {_GPU: (given.gpu, 1), CPU: (given.cpu, 1), MEMORY: (given.memory, 10**6)}
+    runtimes = {parse_duration(text) for text in (spec.preempt_min_runtime, spec.reclaim_min_runtime) if text}
+    weight = max(given.gpu.over_quota_weight, 0)
+
+    def whole(amount: float, unit: int) -> int:
+        return min(math.floor(amount * unit), MAX_AMOUNT)
+
+    queue = queues.Queue(
+        source.metadata.name,
+        spec.parent_queue,
+        # Naming a resource makes siblings be compared on it, which a cpu quota that was merely left out does not ask.
+        {r: whole(a.quota, unit) for r, (a, unit) in allowances.items() if a.quota > 0 or (r == _GPU and a.quota == 0)},
+        {r: whole(a.limit, unit) for r, (a, unit) in allowances.items() if a.limit >= 0},
+        weight=min(math.ceil(weight), _MAX_WEIGHT),
+        priority=spec.priority - _DEFAULT_PRIORITY,
+        min_runtime=max(runtimes, default=None),
+    )
+    ignored = those_set(
+        [
+            ("a part of a GPU in its quota or limit (rounded down)", given.gpu.quota % 1 or given.gpu.limit % 1),
+            ("a fraction in overQuotaWeight (rounded up)", weight % 1),
+            (
+                "overQuotaWeight for cpu or memory (that of gpu holds for all)",
+                {given.cpu.over_quota_weight, given.memory.over_quota_weight} - {0, weight},
+            ),
+            (
+                "separate runtimes for preempting and reclaiming (the longer holds for both)",
+                runtimes and spec.preempt_min_runtime != spec.reclaim_min_runtime,
+            ),
+        ]
+    )
+    unlimited = frozenset(resource for resource, (allowance, _) in allowances.items() if allowance.quota < 0)
+    return queues.ForeignQueue(QUEUE_PREFIX + queue.name, Dialect.KAI, queue, unlimited, ignored=ignored)
+
+
+def read_topology(topology: Topology) -> Levels:
+    aliases = tuple((level.alias, level.node_label) for level in topology.spec.levels if level.alias)
+    return Levels(topology.metadata.name, aliases)

@@ -1,0 +1,216 @@
+"""Volcano: PodGroups, Queues and HyperNodes."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
+from gangline.formats.errors import InputError
+from gangline.formats.needs import read_selector
+from gangline.formats.requests import amounts
+from gangline.model import owners, queues, topologies
+from gangline.model.owners import SCHEDULER_NAMES, Dialect
+from gangline.model.pods import Protection, Topology
+from gangline.model.resources import CPU, MEMORY
+from gangline.model.topologies import HYPERNODE_TIER, Members
+
+API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.volcano.sh/v1alpha1"
+QUEUE_PREFIX = "Volcano Queue "
+QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
+
+_GROUP, _ROLE, _PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
+_IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+_ROOT = "root"
+
+KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, _PREEMPTABLE, *_IGNORED})
+
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class _Network(wire.Wire):
+    mode: Literal["hard", "soft"] = "hard"
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
+class _GroupSpec(wire.Wire):
+    min_member: _Count = 0
+    min_task_member: dict[str, _Count] = {}
+    queue: str = ""
+    priority_class_name: str = ""
+    min_resources: wire.Quantities = {}
+    network_topology: _Network | None = None
+    sub_group_policy: list[wire.Present] = []
+
+
+class _GroupStatus(wire.Wire):
+    phase: str = ""
+
+
+class PodGroup(wire.Object):
+    spec: _GroupSpec = field(default_factory=_GroupSpec)
+    status: _GroupStatus = field(default_factory=_GroupStatus)
+
+
+class _Guarantee(wire.Wire):
+    resource: wire.Quantities = {}
+
+
+class _NodeGroups(wire.Wire):
+    required: list[str] = field(default_factory=list, name=wire.REQUIRED)
+    preferred: list[str] = field(default_factory=list, name=wire.PREFERRED)
+
+
+class _Affinity(wire.Wire):
+    node_group_affinity: _NodeGroups = field(default_factory=_NodeGroups)
+    node_group_anti_affinity: _NodeGroups = field(default_factory=_NodeGroups)
+
+
+class _QueueSpec(wire.Wire):
+    weight: Annotated[int, Meta(ge=0, le=65535)] = 1
+    capability: wire.Quantities = {}
+    deserved: wire.Quantities = {}
+    guarantee: _Guarantee = field(default_factory=_Guarantee)
+    reclaimable: bool = True
+    parent: str = ""
+    priority: int = 0
+    affinity: _Affinity = field(default_factory=_Affinity)
+    dequeue_strategy: str = ""
+    extend_clusters: list[wire.Present] = []
+
+
+class _QueueStatus(wire.Wire):
+    state: str = ""
+
+
+class Queue(wire.Object):
+    spec: _QueueSpec = field(default_factory=_QueueSpec)
+    status: _QueueStatus = field(default_factory=_QueueStatus)
+
+
+class _Pattern(wire.Wire):
+    pattern: Annotated[str, Meta(max_length=1000)] = ""
+
+
+class _MemberSelector(wire.Wire):
+    exact_match: wire.Named | None = None
+    regex_match: _Pattern | None = None
+    label_match: wire.LabelSelector | None = None
+
+
+class _Member(wire.Wire):
+    type: Literal["Node", "HyperNode"]
+    selector: _MemberSelector = field(default_factory=_MemberSelector)
+
+
+class _HyperNodeSpec(wire.Wire):
+    tier: int = 0
+    tier_name: str = ""
+    members: list[_Member] = []
+
+
+class HyperNode(wire.Object):
+    spec: _HyperNodeSpec = field(default_factory=_HyperNodeSpec)
+
+
+def read_marks(pod: wire.Pod) -> Marks | None:
+    labels, notes = pod.metadata.labels, pod.metadata.annotations
+    if (
+        KEYS.isdisjoint(notes)
+        and KEYS.isdisjoint(labels)
+        and pod.spec.scheduler_name != SCHEDULER_NAMES[Dialect.VOLCANO]
+    ):
+        return None
+    return Marks(
+        Dialect.VOLCANO,
+        notes.get(_GROUP, ""),
+        minimum=notes.get(MINIMUM),
+        role=notes.get(_ROLE) or labels.get(_ROLE, ""),
+        queue=notes.get(QUEUE_NAME, ""),
+        protection=_protection(pod.metadata),
+        ignored=tuple(key for key in _IGNORED if key in notes),
+    )
+
+
+def read_group(group: PodGroup) -> owners.PodGroup:
+    spec, network = group.spec, group.spec.network_topology
+    tier = network and (
+        network.highest_tier_name or ("" if network.highest_tier_allowed is None else str(network.highest_tier_allowed))
+    )
+    is_hard = bool(tier and network and network.mode == "hard")
+    # Volcano heeds the roles' minimums only where they add up to no more than the group's.
+    roles = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
+    ignored = [("networkTopology in soft mode", network and network.mode == "soft")]
+    return replace(
+        plain_group(Dialect.VOLCANO, group.metadata, spec.min_member or int(is_hard)),
+        roles=tuple(sorted(roles.items())),
+        queue=spec.queue,
+        priority_class=spec.priority_class_name,
+        protection=_protection(group.metadata),
+        resources=least_resources(spec.min_resources),
+        topology=Topology(f"{HYPERNODE_TIER}{tier}") if is_hard else None,
+        phase=group.status.phase,
+        unsupported="subGroupPolicy" * bool(spec.sub_group_policy),
+        ignored=those_set([*ignored, *((key, key in group.metadata.annotations) for key in _IGNORED)]),
+    )
+
+
+def read_queue(source: Queue) -> queues.ForeignQueue:
+    spec, name = source.spec, source.metadata.name
+    quota, reserve = amounts(spec.deserved, "deserved"), amounts(spec.guarantee.resource, "guarantee")
+    limit = {
+        r: amount for r, amount in amounts(spec.capability, "capability").items() if amount or r not in (CPU, MEMORY)
+    }
+    affinities = spec.affinity.node_group_affinity, spec.affinity.node_group_anti_affinity
+    queue = queues.Queue(
+        name,
+        "" if spec.parent == _ROOT else spec.parent,
+        {r: max(quota.get(r, 0), reserve.get(r, 0)) for r in sorted(quota | reserve)},
+        limit,
+        reserve,
+        spec.weight or 1,
+        spec.priority,
+        spec.reclaimable,
+        suspend=source.status.state not in ("", "Open"),
+        unreadable="gangline cannot honour its required node-group affinity"
+        * any(each.required for each in affinities),
+    )
+    ignored = those_set(
+        [
+            ("its preferred node-group affinity", any(each.preferred for each in affinities)),
+            ("dequeueStrategy: fifo (a refused job never holds up its queue)", spec.dequeue_strategy == "fifo"),
+            ("extendClusters", spec.extend_clusters),
+            ("priority as an order alone (a higher one also gets the surplus first)", spec.priority),
+        ]
+    )
+    return queues.ForeignQueue(QUEUE_PREFIX + name, Dialect.VOLCANO, None if name == _ROOT else queue, ignored=ignored)
+
+
+def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:
+    spec = hypernode.spec
+    nodes, children = (_members([m.selector for m in spec.members if m.type == kind]) for kind in ("Node", "HyperNode"))
+    return topologies.HyperNode(hypernode.metadata.name, spec.tier, spec.tier_name, nodes, children)
+
+
+def _members(selectors: list[_MemberSelector]) -> Members:
+    patterns = tuple(each.regex_match.pattern for each in selectors if each.regex_match)
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"the pattern {pattern[:40]!r} cannot be read: {error}") from None
+    return Members(
+        frozenset(each.exact_match.name for each in selectors if each.exact_match),
+        patterns,
+        tuple(read_selector(each.label_match) for each in selectors if each.label_match),
+    )
+
+
+def _protection(metadata: wire.Metadata) -> Protection | None:
+    """To Volcano, a value that is no truth value means false."""
+    value = metadata.annotations.get(_PREEMPTABLE, metadata.labels.get(_PREEMPTABLE))
+    return None if value is None else Protection.NONE if value in _TRUE else Protection.NOT_PREEMPTIBLE

@@ -1,0 +1,150 @@
+"""An operator's object, by way of the table, into an *outline*: the same few facts for every kind."""
+
+from collections import ChainMap
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from gangline.formats import dialects, wire
+from gangline.formats.errors import InputError
+from gangline.formats.needs import read_needs
+from gangline.formats.workloads.expressions import Scope, as_text, compile_expression
+from gangline.formats.workloads.rows import PartRow, Row
+from gangline.formats.workloads.table import alias
+from gangline.model.owners import Part, Workload
+
+MAX_PARTS = 1000
+
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class PartOutline(wire.Wire):
+    role: str
+    count: _Count
+    minimum: _Count
+    template: wire.Pod = field(default_factory=wire.Pod)
+    after_ready: list[str] = []
+    after_complete: list[str] = []
+    near: bool = False
+    followers: _Count = 0
+    done: _Count = 0
+    bundle: _Count = 1
+
+
+class Outline(wire.Object):
+    source: str = ""  # its kind
+    row: str = ""
+    called: str = ""
+    parts: list[PartOutline] = []
+    minimum: _Count = 0
+    queue: str = ""
+    gangs: _Count = 1
+    is_suspended: bool = False
+    is_begun: bool = False  # its operator has written a status
+
+
+def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
+    whole = wire.decode(data, dict[str, Any])
+    metadata, scope = wire.decode(data, wire.Object).metadata, _let(row.let, whole | {"kind": kind})
+    called, minimum, queue, gangs, suspended, scheduler = (
+        compile_expression(text)(scope)
+        for text in (row.called, row.minimum, row.queue, row.gangs, row.suspended, row.scheduler)
+    )
+    facts = {"parts": list(_parts(row, scope)), "minimum": minimum or 0, "gangs": gangs}
+    outline = wire.decode(msgspec.json.encode(facts), Outline)
+    outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
+    outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
+    outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
+    for part in outline.parts:
+        part.template.spec.scheduler_name = part.template.spec.scheduler_name or as_text(scheduler)
+    return outline
+
+
+def read_outline(outline: Outline) -> Workload:
+    metadata = outline.metadata
+    parts = {
+        part.role: Part(
+            part.role,
+            part.count,
+            min(part.minimum, part.count),
+            read_needs(wire.Pod(wire.Metadata(namespace=metadata.namespace, labels=labels), part.template.spec)),
+            labels,
+            tuple(part.after_ready),
+            tuple(part.after_complete),
+            part.near,
+            part.followers,
+            part.done,
+            part.bundle,
+        )
+        for part in outline.parts
+        for labels in [part.template.metadata.labels]
+    }
+    return Workload(
+        f"{outline.source} {metadata.key}",
+        metadata.uid or f"{outline.source} {metadata.key}",
+        alias(outline.row, metadata.namespace or "default", outline.called),
+        metadata.created,
+        _in_stages(parts),
+        outline.minimum or None,
+        outline.queue,
+        frozenset(part.template.spec.scheduler_name or "default-scheduler" for part in outline.parts),
+    )
+
+
+def is_begun(status: Any) -> bool:
+    """Tools write an empty status, or one of zeros, into a manifest."""
+    return isinstance(status, dict) and any(value not in (None, 0, "0", "", {}, []) for value in status.values())
+
+
+def _let(names: dict[str, str], scope: Scope) -> Scope:
+    local: ChainMap[str, Any] = ChainMap({}, dict(scope))
+    for name, text in names.items():
+        local[name] = compile_expression(text)(local)
+    return local
+
+
+def _parts(row: Row, scope: Scope) -> Iterator[dict[str, Any]]:
+    previous = None
+    for part in row.parts:
+        items = compile_expression(part.each)(scope) or []
+        if not isinstance(items, dict | list) or len(items) > MAX_PARTS:
+            raise InputError(f"`{part.each[:80]}` must be a list or a map of at most {MAX_PARTS:,} entries")
+        for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+            facts = _part(part, _let(part.let, {**scope, "key": key, "it": item, "previous": previous}))
+            previous = facts["role"]
+            yield facts
+
+
+def _part(part: PartRow, scope: Scope) -> dict[str, Any]:
+    scope = _let({"role": f"lower(first({part.role}, ''))", "count": part.count}, scope)
+
+    def value(text: str) -> Any:
+        return compile_expression(text)(scope)
+
+    def roles(text: str) -> list[str]:
+        named = value(text)
+        return [as_text(role).lower() for role in (named if isinstance(named, list) else [named]) if role is not None]
+
+    return {
+        "role": scope["role"],
+        "count": scope["count"],
+        **{name: value(getattr(part, name)) for name in ("minimum", "followers", "done", "bundle")},
+        "template": value(part.template) or {},
+        "afterReady": roles(part.after_ready),
+        "afterComplete": roles(part.after_complete),
+        "near": bool(value(part.near)),
+    }
+
+
+def _in_stages(parts: dict[str, Part]) -> tuple[Part, ...]:
+    """Each after those that it waits for."""
+    waits_for = {
+        role: [r for r in (*part.after_ready, *part.after_complete) if r in parts] for role, part in parts.items()
+    }
+    try:
+        return tuple(parts[role] for role in TopologicalSorter(waits_for).static_order())
+    except CycleError as error:
+        raise InputError(f"its parts wait for each other: {', '.join(error.args[1])}") from None

@@ -1,0 +1,61 @@
+"""The table of workloads, applied to a pod."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from gangline.formats import wire
+from gangline.formats.errors import InputError
+from gangline.formats.selectors import parse_selector
+from gangline.formats.workloads.expressions import as_text, compile_expression
+from gangline.formats.workloads.rows import rows
+from gangline.model.pods import GangId
+from gangline.model.selectors import Operator, matches
+
+
+class Match(NamedTuple):
+    gang: GangId
+    alias: str
+    role: str
+    size: int | None
+    bundle: str
+
+
+class Table:
+    def __init__(self, further: str) -> None:
+        self.rows = rows(further)
+        self._selectors = [(parse_selector(text), row) for row in self.rows for text in row.pods]
+        # A pod that has none of these labels matches no row, and most have none.
+        needed = [
+            next((r.key for r in selector if r.operator in (Operator.IN, Operator.EXISTS)), None)
+            for selector, _ in self._selectors
+        ]
+        self._keys = None if None in needed else frozenset(needed)
+
+    def match(self, metadata: wire.Metadata) -> Match | None:
+        labels = metadata.labels
+        if self._keys is not None and self._keys.isdisjoint(labels):
+            return None
+        row = next((row for selector, row in self._selectors if matches(selector, labels)), None)
+        if row is None:
+            return None
+        scope = {"labels": labels, "annotations": metadata.annotations}
+        owner, gang, role, size, bundle = (
+            compile_expression(text)(scope) for text in (row.owner, row.gang, row.role, row.size, row.bundle)
+        )
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise InputError(f"its {row.name} gives the size {as_text(size)[:40]!r}, which is no whole number above 0")
+        namespace, tie = (
+            metadata.namespace or "default",
+            " ".join([row.name, *(labels.get(key, "") for key in row.gang_by)]),
+        )
+        gang_id = GangId(namespace, as_text(owner if gang is None else gang), tie)
+        return Match(gang_id, alias(row.name, namespace, as_text(owner)), as_text(role).lower(), size, as_text(bundle))
+
+
+@lru_cache(maxsize=4)
+def table_of(further: str = "[]") -> Table:
+    return Table(further)
+
+
+def alias(row: str, namespace: str, name: str) -> str:
+    return f"{row} {namespace}/{name}"

@@ -1,0 +1,141 @@
+# Which pods are one gang, and how many of them must start together. docs/workloads.md describes the fields.
+- name: Kubeflow job
+  pods: [training.kubeflow.org/job-name]
+  owner: labels['training.kubeflow.org/job-name']
+  role: first(labels['training.kubeflow.org/replica-type'], labels['training.kubeflow.org/job-role'])
+  kinds:
+    - {kind: PyTorchJob, apiVersion: kubeflow.org/v1, plural: pytorchjobs}
+    - {kind: TFJob, apiVersion: kubeflow.org/v1, plural: tfjobs}
+    - {kind: XGBoostJob, apiVersion: kubeflow.org/v1, plural: xgboostjobs}
+    - {kind: PaddleJob, apiVersion: kubeflow.org/v1, plural: paddlejobs}
+    - {kind: JAXJob, apiVersion: kubeflow.org/v1, plural: jaxjobs}
+    - {kind: MXJob, apiVersion: kubeflow.org/v1, plural: mxjobs}
+    - {kind: MPIJob, apiVersion: kubeflow.org/v2beta1, plural: mpijobs}
+    - {kind: MPIJob, apiVersion: kubeflow.org/v1, plural: mpijobs}
+  minimum: spec.runPolicy.schedulingPolicy.minAvailable
+  queue: spec.runPolicy.schedulingPolicy.queue
+  suspended: spec.runPolicy.suspend
+  parts:
+    - each: >-
+        first(spec.pytorchReplicaSpecs, spec.tfReplicaSpecs, spec.xgbReplicaSpecs, spec.paddleReplicaSpecs,
+              spec.jaxReplicaSpecs, spec.mxReplicaSpecs, spec.mpiReplicaSpecs)
+      role: key
+      count: first(it.replicas, 0 if kind == 'MPIJob' and role == 'worker' else 1)
+      minimum: >-
+        first(spec.elasticPolicy.minReplicas, spec.elasticPolicy.maxReplicas, count) if role == 'worker' else count
+      template: it.template
+      afterReady: "'worker' if role == 'launcher' and spec.launcherCreationPolicy == 'WaitForWorkersReady' else None"
+  labels:
+    training.kubeflow.org/job-name: name
+    training.kubeflow.org/replica-type: role
+    training.kubeflow.org/replica-index: index
+
+- name: JobSet
+  pods: [jobset.sigs.k8s.io/jobset-uid, jobset.sigs.k8s.io/jobset-name]
+  owner: first(labels['jobset.sigs.k8s.io/jobset-name'], labels['jobset.sigs.k8s.io/jobset-uid'])
+  gangBy: [jobset.sigs.k8s.io/jobset-uid, jobset.sigs.k8s.io/restart-attempt]
+  role: labels['jobset.sigs.k8s.io/replicatedjob-name']
+  kinds:
+    - {kind: JobSet, apiVersion: jobset.x-k8s.io/v1alpha2, plural: jobsets}
+  suspended: spec.suspend
+  parts:
+    - each: spec.replicatedJobs
+      let:
+        job: it.template.spec
+        perJob: min(first(job.parallelism, 1), first(job.completions, job.parallelism, 1))
+        isExclusive: >-
+          first(it.template.metadata.annotations['alpha.jobset.sigs.k8s.io/exclusive-topology'],
+                metadata.annotations['alpha.jobset.sigs.k8s.io/exclusive-topology'])
+          and not metadata.annotations['alpha.jobset.sigs.k8s.io/node-selector']
+      role: it.name
+      count: first(it.replicas, 1) * perJob
+      template: job.template
+      afterReady: >-
+        pick(it.dependsOn, 'status', 'Ready', 'name')
+        + ([previous] if spec.startupPolicy.startupPolicyOrder == 'InOrder' else [])
+      afterComplete: pick(it.dependsOn, 'status', 'Complete', 'name')
+      followers: max(perJob - 1, 0) if isExclusive else 0
+      done: sum(pick(status.replicatedJobsStatus, 'name', it.name, 'succeeded')) * perJob
+  labels:
+    jobset.sigs.k8s.io/jobset-name: name
+    jobset.sigs.k8s.io/replicatedjob-name: role
+
+- name: LeaderWorkerSet
+  pods: [leaderworkerset.sigs.k8s.io/group-key]
+  owner: labels['leaderworkerset.sigs.k8s.io/name']
+  gang: >-
+    f"{labels['leaderworkerset.sigs.k8s.io/name']}-{labels['leaderworkerset.sigs.k8s.io/group-index']}"
+    if labels['leaderworkerset.sigs.k8s.io/name'] else labels['leaderworkerset.sigs.k8s.io/group-key']
+  gangBy: [leaderworkerset.sigs.k8s.io/group-key, leaderworkerset.sigs.k8s.io/template-revision-hash]
+  role: "'leader' if labels['leaderworkerset.sigs.k8s.io/worker-index'] == 0 else 'worker'"
+  size: annotations['leaderworkerset.sigs.k8s.io/size']
+  kinds:
+    - {kind: LeaderWorkerSet, apiVersion: leaderworkerset.x-k8s.io/v1, plural: leaderworkersets}
+  gangs: first(spec.replicas, 1)
+  let:
+    group: spec.leaderWorkerTemplate
+    isExclusive: metadata.annotations['leaderworkerset.sigs.k8s.io/exclusive-topology']
+  parts:
+    - role: "'leader'"
+      template: first(group.leaderTemplate, group.workerTemplate)
+    - role: "'worker'"
+      count: first(group.size, 1) - 1
+      template: group.workerTemplate
+      afterReady: "'leader' if spec.startupPolicy == 'LeaderReady' or isExclusive else None"
+      near: isExclusive
+  labels:
+    leaderworkerset.sigs.k8s.io/name: name
+    leaderworkerset.sigs.k8s.io/group-index: gang
+    leaderworkerset.sigs.k8s.io/group-key: f"{name}-{gang}"
+    leaderworkerset.sigs.k8s.io/worker-index: 0 if role == 'leader' else index + 1
+
+- name: RayCluster
+  pods: ["ray.io/cluster, ray.io/node-type in (head, worker)"]
+  owner: labels['ray.io/cluster']
+  role: "'headgroup' if labels['ray.io/node-type'] == 'head' else labels['ray.io/group']"
+  bundle: labels['ray.io/worker-group-replica-name']
+  kinds:
+    - {kind: RayCluster, apiVersion: ray.io/v1, plural: rayclusters}
+    - {kind: RayJob, apiVersion: ray.io/v1, plural: rayjobs}
+  called: first(status.rayClusterName, metadata.name)
+  suspended: spec.suspend
+  let:
+    cluster: spec.rayClusterSpec if kind == 'RayJob' else spec
+  parts:
+    - role: "'headgroup'"
+      count: 1 if cluster else 0
+      template: cluster.headGroupSpec.template
+    - each: cluster.workerGroupSpecs
+      let:
+        hosts: 0 if it.suspend else first(it.numOfHosts, 1)
+        least: first(it.minReplicas, 0)
+      role: it.groupName
+      count: min(max(first(it.replicas, 0), least), first(it.maxReplicas, 2147483647)) * hosts
+      minimum: least * hosts if cluster.enableInTreeAutoscaling else count
+      template: it.template
+      bundle: hosts
+  labels:
+    ray.io/cluster: name
+    ray.io/group: role
+    ray.io/node-type: "'head' if role == 'headgroup' else 'worker'"
+
+# Its pods link to a PodGroup, which comes first. The row tells whose that group is, and what pods it will have.
+- name: Volcano Job
+  pods: [volcano.sh/job-name]
+  owner: labels['volcano.sh/job-name']
+  role: labels['volcano.sh/task-spec']
+  kinds:
+    - {kind: Job, apiVersion: batch.volcano.sh/v1alpha1, plural: jobs}
+  minimum: spec.minAvailable
+  queue: spec.queue
+  scheduler: first(spec.schedulerName, 'volcano')
+  parts:
+    - each: spec.tasks
+      role: first(it.name, f"default{key}")
+      count: first(it.replicas, 0)
+      minimum: first(it.minAvailable, count)
+      template: it.template
+      afterReady: it.dependsOn.name
+  labels:
+    volcano.sh/job-name: name
+    volcano.sh/task-spec: role

@@ -1,0 +1,66 @@
+"""The phase of Volcano's PodGroups. Its controllers make no pods until the scheduler has moved that on from Pending."""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+from gangline.engine.casting.intake import Intake
+from gangline.formats.errors import InputError
+from gangline.formats.kinds import VOLCANO_GROUP
+from gangline.live.api import Api, ApiError
+from gangline.live.logs import Trouble
+from gangline.live.outbox.pacer import Pacer
+from gangline.model.owners import Dialect, PodGroup
+from gangline.model.pods import Phase, Pod
+
+_ECHO_SECONDS = 2
+_RETRY_SECONDS = 2
+
+
+class GroupStatuses:
+    def __init__(self, api: Api, pacer: Pacer) -> None:
+        self._api, self._pacer = api, pacer
+        self._wanted: dict[str, tuple[str, str]] = {}  # the UID and the phase
+        self._written: dict[str, tuple[tuple[str, str], float]] = {}  # and when
+        self._woken = asyncio.Event()
+
+    def submit(self, intake: Intake) -> None:
+        ours = (g for g in intake.groups.values() if g.gang.tie == Dialect.VOLCANO and intake.is_ours(g))
+        phases = ((group, _phase(group, intake.families.members.get(group.gang, {}).values())) for group in ours)
+        self._wanted = {group.key: (group.uid, phase) for group, phase in phases if phase != group.phase}
+        self._written = {key: written for key, written in self._written.items() if key in self._wanted}
+        self._woken.set()
+
+    async def deliver(self) -> None:
+        trouble = Trouble("cannot write the phase of a PodGroup")
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            for key in list(self._wanted):
+                last, at = self._written.get(key, (None, 0))
+                if (wanted := self._wanted.get(key)) is None or (
+                    last == wanted and time.monotonic() < at + _ECHO_SECONDS
+                ):
+                    continue
+                await self._pacer.wait()
+                try:
+                    await self._write(key, *wanted)
+                    self._written[key] = wanted, time.monotonic()
+                except (ApiError, InputError) as error:
+                    trouble.report(str(error), group=key)
+                    asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._woken.set)
+                    self._written[key] = wanted, time.monotonic() - _ECHO_SECONDS / 2
+
+    async def _write(self, key: str, uid: str, phase: str) -> None:
+        """Volcano's own definition has no status subresource. One that has drops the status from this patch."""
+        path, patch = VOLCANO_GROUP.path_of(key), {"metadata": {"uid": uid}, "status": {"phase": phase}}
+        if VOLCANO_GROUP.decode(await self._api.patch(path, patch)).status.phase != phase:
+            await self._api.patch(f"{path}/status", patch)
+
+
+def _phase(group: PodGroup, members: Collection[Pod]) -> str:
+    """Never Pending again, which would stop pods being replaced, nor Unknown, on which a Job may restart."""
+    scheduled = [pod for pod in members if pod.node]
+    if not scheduled or len(scheduled) < group.minimum:
+        return "Completed" if group.phase == "Completed" and not members else "Inqueue"
+    return "Running" if any(pod.phase is Phase.ACTIVE for pod in members) else "Completed"

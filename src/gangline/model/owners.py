@@ -1,0 +1,100 @@
+"""Objects other than pods that have a say in a gang: who made its pods, or a group that they link to."""
+
+import math
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gangline.model.needs import Needs
+from gangline.model.pods import GangId, Protection, Topology
+from gangline.model.resources import Requests
+from gangline.model.selectors import Labels
+
+
+class Job(Struct, frozen=True):
+    key: str
+    uid: str
+    created: float
+    controller: str = ""  # its UID
+    size: int = 1  # how many of its pods run at once
+    succeeded: int = 0
+    minimum: int | None = None  # as its own annotations give it
+    queue: str = ""
+    counts_evictions: bool = False  # as failures, against its backoffLimit
+
+
+class Part(Struct, frozen=True):
+    """The pods of one role in a workload."""
+
+    role: str
+    count: int
+    minimum: int
+    needs: Needs
+    labels: Labels
+    after_ready: tuple[str, ...] = ()  # roles that must be running before its pods are made
+    after_complete: tuple[str, ...] = ()
+    is_near: bool = False  # it is made in the domain that the part before it has gone to
+    followers: int = 0  # each of its controllers makes one pod, and this many more once that is bound
+    done: int = 0  # pods that have succeeded, as the owner counts them
+    bundle: int = 1  # so many pods start and go together
+
+
+class Workload(Struct, frozen=True):
+    """What an operator makes pods for, such as a PyTorchJob."""
+
+    key: str
+    uid: str
+    alias: str  # how its pods' labels name it
+    created: float
+    parts: tuple[Part, ...]
+    minimum: int | None = None  # in all, where it says so itself
+    queue: str = ""
+    schedulers: frozenset[str] = frozenset()
+
+
+class Dialect(StrEnum):
+    COSCHEDULING = "coscheduling"
+    VOLCANO = "Volcano"
+    KAI = "KAI"
+    UPSTREAM = "Kubernetes"
+
+
+SCHEDULER_NAMES = {
+    Dialect.COSCHEDULING: "scheduler-plugins-scheduler",
+    Dialect.VOLCANO: "volcano",
+    Dialect.KAI: "kai-scheduler",
+}
+
+
+class PodGroup(Struct, frozen=True):
+    key: str
+    gang: GangId  # tied by its dialect
+    minimum: int  # 0: its pods are no gang
+    uid: str = ""
+    created: float = math.inf
+    controller: str = ""
+    roles: tuple[tuple[str, int], ...] = ()
+    queue: str = ""
+    priority: int | None = None
+    priority_class: str = ""
+    protection: Protection | None = None
+    may_evict: bool = True
+    resources: Requests = ()  # what it needs in all, perhaps for pods that are yet to be made
+    topology: Topology | None = None
+    phase: str = ""
+    unsupported: str = ""  # a field without which its pods must not be placed
+    ignored: tuple[str, ...] = ()  # fields that only lose some of their effect
+
+
+class PriorityClass(Struct, frozen=True):
+    key: str
+    value: int
+    is_default: bool = False
+    may_evict: bool = True
+
+
+Owner = Job | Workload | PodGroup
+
+
+def group_key(dialect: str, namespace: str, name: str) -> str:
+    return f"{dialect} PodGroup {namespace}/{name}"
