@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from gangline.audit.plans import Audit
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.settling import carry_out
+from gangline.engine.settling import carry_out, settle
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.model.volumes import StorageObject
 from tests.support.builders import NOW
+from tests.support.operators import random_workloads
 from tests.support.planning import Planned, audited_plan, contents, read
 from tests.support.random_clusters import RandomCluster
 from tests.support.storage import with_random_storage
@@ -95,3 +96,11 @@ def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     second = audited_plan(planned.ledger, objects)
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
     assert second.binds == () or first.evictions or first.volumes  # spread and shared claims have moved
+
+
+@given(seeds)
+def test_plans_for_operators_and_dialects_pass_the_audit_in_any_order_and_come_to_rest(seed):
+    planned = Planned(random_workloads(Random(seed)))
+    shuffled = Random(seed).sample(planned.objects, len(planned.objects))
+    assert decide(Ledger(Settings(), shuffled), NOW) == planned.plan
+    assert settle(planned.ledger, NOW)[1]

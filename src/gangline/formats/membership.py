@@ -78,7 +78,12 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
         return None
     # A Job's lone pods are cast together, since the Job itself may make a gang of them.
     family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(family, wants_all=wants_all(metadata), ignored=(_TOPOLOGY_PREFERRED,) * (_TOPOLOGY_PREFERRED in notes))
+    link = Link(
+        family,
+        owner.kind if owner else "",
+        wants_all=wants_all(metadata),
+        ignored=(_TOPOLOGY_PREFERRED,) * (_TOPOLOGY_PREFERRED in notes),
+    )
     if match:
         link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
     if marks:

@@ -76,6 +76,7 @@ class Link(Struct, frozen=True, gc=False):
     """Where to find what a pod does not say itself. The engine's `casting` follows it."""
 
     family: GangId  # the pods that are cast together
+    controller_kind: str = ""
     group: str = ""  # a PodGroup's key
     workload: str = ""  # a Workload's alias
     size: int | None = None  # of its gang, as its operator has noted it

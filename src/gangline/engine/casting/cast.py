@@ -49,7 +49,9 @@ class Cast:
         self._link = link = _link_of(members[0])
         self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
         script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
-        if script != _Script() or any(_link_of(pod) != Link(link.family) for pod in members):
+        if script != _Script() or any(
+            _link_of(pod).dialect or _link_of(pod).topology or _link_of(pod).ignored for pod in members
+        ):
             self.pods = {pod.key: self._cast(pod, script) for pod in members}
             self._add_expected(script)
 
@@ -149,16 +151,20 @@ class Cast:
 
     def _set_earlier_runs_aside(self, workload: Workload) -> None:
         """A workload that is made anew has its old name, and its old pods may still be there."""
-        owners = {pod.key: self._top_owner(pod) for pod in self._members}
-        if workload.uid in owners.values():
-            for pod in self._members:
-                # A Job that is not known yet is taken to be this run's.
-                if owners[pod.key] not in (workload.uid, "") and not (
-                    _has_job(pod) and owners[pod.key] == pod.controller
-                ):
-                    gang = replace(self._link.family, tie=f"{self._link.family.tie} {owners[pod.key]}")
-                    flaw = Invalid(f"it is left from an earlier {workload.key}")
-                    self._asides[pod.key] = Membership(gang, None, pod.membership.role), flaw
+        kind, family = workload.key.partition(" ")[0], self._link.family
+        # Only where the chain of controllers can be followed: directly, or through a Job that is known.
+        owners = {
+            pod.key: self._top_owner(pod)
+            for pod in self._members
+            if _link_of(pod).controller_kind == kind or self._lookups.find(Job, pod.controller)
+        }
+        for pod in self._members if workload.uid in owners.values() else ():
+            if owners.get(pod.key, "") not in (workload.uid, ""):
+                gang, flaw = (
+                    replace(family, tie=f"{family.tie} {owners[pod.key]}"),
+                    Invalid(f"it is left from an earlier {kind}"),
+                )
+                self._asides[pod.key] = Membership(gang, None, pod.membership.role), flaw
 
     def _set_extra_bundles_aside(self, parts: Sequence[Part]) -> None:
         """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
@@ -258,10 +264,6 @@ def _stand_ins(sample: Pod, expected: list[Expected], count: int, may_evict: boo
 def _link_of(pod: Pod) -> Link:
     assert pod.link
     return pod.link
-
-
-def _has_job(pod: Pod) -> bool:
-    return "batch.kubernetes.io/job-name" in pod.labels or "batch.kubernetes.io/controller-uid" in pod.labels
 
 
 def _resized(parts: tuple[Part, ...], size: int | None) -> tuple[Part, ...]:

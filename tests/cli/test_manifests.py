@@ -1,0 +1,186 @@
+"""Manifests that have no pods yet, the table in the settings, `convert`, and groups with no pods."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support.builders import GPU, KEY, flatten, node, pod, pods
+from tests.support.live import gangline
+from tests.support.operators import (
+    custom,
+    job,
+    job_pods,
+    jobset,
+    kai_queue,
+    kubeflow,
+    leader_worker_set,
+    ray_cluster,
+    replicated,
+    template,
+    volcano_group,
+    volcano_queue,
+)
+from tests.support.storage import DRIVER, storage_class
+
+
+def on(manifests, *arguments):
+    return gangline(*arguments, "-f", "-", stdin=yaml.safe_dump_all(flatten(*manifests)))
+
+
+def planned(*manifests, flags=()):
+    done = on(manifests, "plan", "-o", "json", *flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def apps(kind, replicas=3, pods=None, **spec):
+    return custom("apps/v1", kind, "w", {"replicas": replicas, "template": pods or template()} | spec)
+
+
+RAY_JOB = custom("ray.io/v1", "RayJob", "w", {"rayClusterSpec": ray_cluster("w", replicas=3)["spec"]})
+VOLCANO_JOB = custom("batch.volcano.sh/v1alpha1", "Job", "w", {"tasks": [{"replicas": 3, "template": template()}]})
+
+
+@pytest.mark.parametrize(
+    ("manifest", "with_two_gpus", "with_three"),
+    [
+        (job("w", 5, 3, pods=template()), 2, 3),
+        (job("w", 3, pods=template(notes={KEY + "min-members": "all"})), 0, 3),
+        (apps("Deployment"), 2, 3),
+        (apps("Deployment", pods=template(notes={KEY + "min-members": "3"})), 0, 3),
+        (apps("StatefulSet"), 2, 3),
+        (kubeflow("PyTorchJob", "w", "pytorchReplicaSpecs", Master=None, Worker=2), 0, 3),
+        (
+            kubeflow(
+                "MPIJob",
+                "w",
+                "mpiReplicaSpecs",
+                "v2beta1",
+                {"launcherCreationPolicy": "WaitForWorkersReady"},
+                Launcher=1,
+                Worker=2,
+            ),
+            0,
+            2,
+        ),
+        (jobset("w", replicated("a"), replicated("b", 2)), 0, 3),
+        (leader_worker_set("w", 3, replicas=2), 0, 3),
+        (ray_cluster("w", replicas=3), 0, 4),
+        (RAY_JOB, 0, 4),
+        (VOLCANO_JOB, 0, 3),
+    ],
+)
+def test_a_manifest_is_planned_as_its_pods_would_be(manifest, with_two_gpus, with_three):
+    assert [len(planned(node("n0", gpu=gpus), manifest)["binds"]) for gpus in (2, 3)] == [with_two_gpus, with_three]
+
+
+def test_it_gets_the_servers_defaults_and_says_whom_it_would_evict():
+    limits_only = template(
+        priorityClassName="high", volumes=[{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]
+    )
+    del limits_only["spec"]["containers"][0]["resources"]["requests"]
+    usual = storage_class("usual", DRIVER)
+    usual["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
+    classes = [usual, {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}]
+    plan = planned(node("n0", gpu=1), classes, pod("low", gpu=1, on="n0"), job("mine", pods=limits_only))
+    assert [(e["pod"], e["for"]) for e in plan["evictions"]] == [("default/low", "default/mine-0")]
+
+
+def test_what_has_pods_has_ended_or_is_suspended_is_not_expanded():
+    suspended = job("c", pods=template())
+    suspended["spec"]["suspend"] = True
+    manifests = [job("a", 3, pods=template()), job_pods("a", 1), job("b", pods=template(), succeeded=1), suspended]
+    done = on([node("n0", gpu=8), *manifests], "plan", "-o", "json")
+    assert [bind["pod"] for bind in json.loads(done.stdout)["binds"]] == ["default/a-0"]
+    assert "Job default/c is suspended" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("manifest", "problem"),
+    [
+        (apps("Deployment", 2 * 10**9), "Deployment default/w: it has 2,000,000,000 pods, and at most 100,000"),
+        (leader_worker_set("w", 2, replicas=2 * 10**9), "it has 4,000,000,000 pods"),
+        (jobset("w", replicated("a", "many")), "JobSet default/w: 'many' is not a whole number"),
+        (job("w", pods=template(overhead={"memory": "512GB"})), "Job default/w: overhead, memory: '512GB'"),
+        (jobset("w", replicated("a", dependsOn=[{"name": "a", "status": "Ready"}])), "its parts wait for each other"),
+    ],
+)
+def test_a_manifest_that_cannot_be_expanded_gets_one_message(manifest, problem):
+    done = on([manifest], "plan")
+    assert (done.returncode, done.stderr.startswith("error: standard input: "), problem in done.stderr) == (
+        2,
+        True,
+        True,
+    )
+
+
+SPARK = """
+workloads:
+  - name: SparkApplication
+    pods: [sparkoperator.k8s.io/app-name]
+    owner: labels['sparkoperator.k8s.io/app-name']
+    role: labels['spark-role']
+    kinds: [{kind: SparkApplication, apiVersion: sparkoperator.k8s.io/v1beta2, plural: sparkapplications}]
+    parts:
+      - {role: "'driver'", template: spec.driver.template}
+      - {role: "'executor'", count: spec.executor.instances, template: spec.executor.template, afterReady: "'driver'"}
+"""
+
+
+def test_the_settings_can_add_a_row(tmp_path):
+    (tmp_path / "settings").write_text(SPARK)
+    owner = custom(
+        "sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", {"executor": {"instances": 2, "template": template()}}
+    )
+    driver = pod("pi-driver", labels={"sparkoperator.k8s.io/app-name": "pi", "spark-role": "driver"})
+    flags = ["--config", tmp_path / "settings"]
+    assert [len(planned(node("n0", gpu=gpus), owner, driver, flags=flags)["binds"]) for gpus in (1, 2)] == [0, 1]
+
+
+@pytest.mark.parametrize("text", ["__import__('os')", "labels.get('a')", "2 ** 99999", "[x for x in labels]", "a +"])
+def test_an_expression_can_do_nothing_but_read(tmp_path, text):
+    (tmp_path / "settings").write_text(json.dumps({"workloads": [{"name": "Mine", "pods": ["a"], "owner": text}]}))
+    done = on([node("n0")], "plan", "--config", tmp_path / "settings")
+    assert (done.returncode, "workloads, Mine:" in done.stderr, "is not an expression" in done.stderr) == (
+        2,
+        True,
+        True,
+    )
+
+
+THEIR_QUEUES = [
+    volcano_queue("a", weight=3, deserved={GPU: "4"}, guarantee={"resource": {GPU: "1"}}, dequeueStrategy="fifo"),
+    kai_queue("b", 2.5, 6, reclaimMinRuntime="90s"),
+    custom("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "q", {"min": {GPU: "2"}}, ns="c"),
+]
+
+
+def test_convert_prints_queues_that_give_the_same_shares_and_names_what_is_lost():
+    done = on(THEIR_QUEUES, "convert")
+    converted = list(yaml.safe_load_all(done.stdout))
+    assert {each["metadata"]["name"]: each["spec"] for each in converted if each["kind"] == "Queue"} == {
+        "a": {"quota": {GPU: "4"}, "reserve": {GPU: "1"}, "weight": 3},
+        "b": {"quota": {GPU: "2"}, "limit": {GPU: "6"}, "minRuntime": "90s"},
+        "c": {"quota": {GPU: "2"}},
+    }
+    for loss in ("dequeueStrategy", "a part of a GPU", "the sum of every min"):
+        assert f"# does not carry over: {loss}" in done.stdout
+    work = [
+        node("n0", gpu=16),
+        *pods("a", 20, gpu=1, queue="a", labels={"volcano.sh/preemptable": "true"}),
+        *pods("b", 20, gpu=1, labels={"kai.scheduler/queue": "b"}),
+        *pods("c", 20, gpu=1, ns="c"),
+    ]
+    assert planned(work, THEIR_QUEUES)["binds"] == planned(work, converted)["binds"]
+    assert json.loads(on(THEIR_QUEUES, "convert", "-o", "json").stdout)["items"] == converted
+
+
+def test_explain_lists_groups_with_no_pods_and_warns_of_a_jobs_backoff_limit():
+    cluster = [node("n0"), volcano_group("empty", 4), job("j"), job_pods("j", 1)]
+    text = on(cluster, "explain").stdout
+    assert "default/empty: a Volcano PodGroup with no pods, and a minimum of 4; its controller makes none until" in text
+    assert "against backoffLimit" in text
+    assert [g["gang"] for g in json.loads(on(cluster, "explain", "empty", "-o", "json").stdout)["emptyGroups"]] == [
+        "default/empty"
+    ]
