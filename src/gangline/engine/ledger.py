@@ -46,6 +46,7 @@ class Ledger:
         self.later = View(self.nodes, settings.batching)
         self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
         self.empty = View(self.nodes, settings.batching)
+        self._views = self.now, self.later, self.foreign, self.empty
         self.roster = Roster()
         self.storage = Storage(self.nodes.supply)
         self.changes = Changes()  # since they were last taken
@@ -64,6 +65,8 @@ class Ledger:
         self._reattached: set[str] = set()  # nodes whose leftover attachments must be counted again
         for item in objects:
             self.put(item)
+        for view in self._views:
+            view.open()
         self.refresh()
 
     @property
@@ -273,7 +276,7 @@ class Ledger:
         return row
 
     def _tell_views(self, row: int) -> None:
-        for view in (self.now, self.later, self.foreign, self.empty):
+        for view in self._views:
             view.node_changed(row)
 
     def _release_if_unused(self, row: int) -> None:

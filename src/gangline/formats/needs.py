@@ -27,9 +27,10 @@ def _essence(pod: wire.Pod) -> wire.Pod:
             if metadata.resource_version:  # the server has merged these keys into the selector already
                 term.match_label_keys, term.mismatch_label_keys = [], []
             keys += term.match_label_keys + term.mismatch_label_keys
+    selects_pods = spec.affinity or spec.topology_spread_constraints
     labels = {key: metadata.labels[key] for key in keys if key in metadata.labels}
     return wire.Pod(
-        wire.Metadata(namespace=metadata.namespace or "default", labels=labels),
+        wire.Metadata(namespace=(metadata.namespace or "default") if selects_pods else "", labels=labels),
         wire.PodSpec(
             spec.containers,
             spec.init_containers,

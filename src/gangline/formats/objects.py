@@ -59,7 +59,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
         flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
         link=link,
-        trouble=_trouble(status),
+        trouble="" if spec.node_name else _trouble(status),
         mounts=mounts,
         devices=devices,
     )

@@ -80,7 +80,10 @@ class Metadata(Wire):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
     @property
     def controller_uid(self) -> str:
@@ -255,7 +258,10 @@ class PodStatus(Wire):
     start_time: str | None = None
 
     def condition(self, kind: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == kind), None)
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return None
 
 
 class Pod(Object):

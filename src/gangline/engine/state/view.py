@@ -42,6 +42,7 @@ class View:
         self.pools: dict[Hashable, dict[int, dict[Pooled, int]]] = {}  # then by row
         self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
         self._free: dict[str, Ints] = {}
+        self._is_open = False
         self._touched: list[int] = []
         self._derived = Memo(batching)
 
@@ -49,7 +50,8 @@ class View:
         """Puts like pods on nodes or, with a negative sign, takes them off."""
         for resource, amount in footprint.requests:
             _tally(self.used, resource, counts, sign * amount)
-            self._refresh_free(resource, counts)
+            if resource in self._free:
+                self._refresh_free(resource, counts)
         for mark in footprint.marks:
             _tally(self.marks, mark, counts, sign)
             if isinstance(mark, Pooled):
@@ -58,9 +60,16 @@ class View:
         if len(self._touched) > 4 * self.nodes.size + 1024:
             self._forget_derived()
 
+    def open(self) -> None:
+        """Ends the first load, during which what is free is not worked out pod by pod."""
+        self._is_open = True
+        for resource, allocatable in self.nodes.allocatable.items():
+            self._free[resource] = allocatable.copy()
+            self._refresh_free(resource, self.used.get(resource, {}))
+
     def node_changed(self, row: int) -> None:
         """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
-        for resource in self.nodes.allocatable:
+        for resource in self.nodes.allocatable if self._is_open else ():
             free = self._free.get(resource, np.zeros(0, np.int64))
             self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
             self._refresh_free(resource, {row: 0})
@@ -124,8 +133,6 @@ class View:
             del self.pools[mark.pool]
 
     def _refresh_free(self, resource: str, rows: Counts) -> None:
-        if resource not in self._free:
-            return
         free, used, nodes = self._free[resource], self.used.get(resource, {}), self.nodes.nodes
         for row in rows:
             node = nodes[row]

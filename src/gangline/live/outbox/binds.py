@@ -10,12 +10,13 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from gangline.formats import wire
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.logs import log
+from gangline.live.loop import until_set
 from gangline.live.metrics import BINDS, WAIT_SECONDS, queue_label
 from gangline.live.mirror import Mirror, WaitingPod
 from gangline.live.outbox.events import Events
@@ -27,6 +28,7 @@ from gangline.model.pods import GangId, Pod
 _IN_FLIGHT = 32
 # Trials double a bind's cost. With more pods than this in line they are made only if there is cause.
 _ALWAYS_TRIED = 1000
+_TRIAL_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
 _POLL_SECONDS = 0.02
 
@@ -45,6 +47,7 @@ class _Batch:
     binds: list[_Bind]
     planned_at: int  # on the mirror's count of disturbances
     trial: asyncio.Task[Problems] | None = None
+    since: float = field(default_factory=time.monotonic)
     any_bound: bool = False
     problem: str = ""
     is_refused: bool = False
@@ -122,7 +125,7 @@ class Binds:
         while True:
             while self._first_that_is_tried() is None:
                 self._submitted.clear()
-                await self._submitted.wait()
+                await until_set(self._submitted, _TRIAL_PATIENCE_SECONDS / 10 if self._line else None)
             await self._slots.acquire()
             # An outage must not find every gang begun, and a spare must not overtake its minimum.
             if (batch := self._first_that_is_tried()) and not self._in_trouble and batch.gang not in self._begun:
@@ -134,12 +137,14 @@ class Binds:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _first_that_is_tried(self) -> _Batch | None:
-        """A trial can hang on a dead webhook. Those behind it go ahead, unless they may count on its pods."""
+        """A trial can hang on a dead webhook. Those behind it then go ahead, unless they may count on its pods."""
         passed: set[GangId] = set()
         for batch in self._line:
             is_tried = batch.trial is None or batch.trial.done()
             if is_tried and not (passed and (batch.gang in passed or batch.is_sociable)):
                 return batch
+            if not is_tried and time.monotonic() - batch.since < _TRIAL_PATIENCE_SECONDS:
+                break
             passed.add(batch.gang)
         return None
 
