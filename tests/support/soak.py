@@ -22,6 +22,9 @@ JOBS = "/apis/batch/v1/namespaces/default/jobs"
 NODES, GPUS, MAX_JOBS = 6, 4, 14
 
 
+_ALARMS = ("Traceback", "never retrieved", "repaired the ledger", "should not have been parked", "forbidden")
+
+
 class StrictKubelet(Kubelet):
     def __init__(self, api):
         super().__init__(api)
@@ -82,14 +85,9 @@ class Soak:
         eventually(self._is_at_rest, seconds=120)
         assert self._kubelet.rejected == []
         assert [replica.process.poll() for replica in self.replicas] == [None, None]
-        for alarm in (
-            "Traceback",
-            "never retrieved",
-            "repaired the ledger",
-            "should not have been parked",
-            "forbidden",
-        ):
-            assert not [line for replica in self._all for line in replica.log.splitlines() if alarm in line]
+        lines = [line for replica in self._all for line in replica.log.splitlines()]
+        alarms = [line for line in lines if any(alarm in line for alarm in _ALARMS)]
+        assert not alarms, "\n".join(alarms[:10])
 
     def logged(self, event):
         return sum(replica.log.count(f"event={event}") for replica in self._all)
