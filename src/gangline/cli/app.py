@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -39,7 +40,8 @@ def _root(
 @app.command()
 def plan(
     files: options.Files = None,
-    settle: Annotated[bool, typer.Option("--settle", help="Go on, pass after pass, until nothing changes.")] = False,
+    with_files: options.With = None,
+    settle: options.Settle = False,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -52,8 +54,9 @@ def plan(
     """Print what one pass would do. Writes nothing."""
     from gangline.cli import inputs, plan_output
 
-    settings = inputs.settings_from(config, scheduler_names, node_selector, no_batching)
-    outcome = inputs.plan_for(inputs.load(files, kubeconfig, context, settings, now), settled=settle)
+    choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
+    outcome = inputs.plan_for(loaded, settled=settle)
     (plan_output.print_json if output is options.Format.JSON else plan_output.print_table)(outcome)
 
 
@@ -64,6 +67,7 @@ def explain(
     ] = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Look in this namespace only.")] = None,
     files: options.Files = None,
+    with_files: options.With = None,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -76,8 +80,8 @@ def explain(
     """Say why a pod or gang waits, and what would let it start. Writes nothing."""
     from gangline.cli import explain_output, inputs
 
-    settings = inputs.settings_from(config, scheduler_names, node_selector, no_batching)
-    loaded = inputs.load(files, kubeconfig, context, settings, now)
+    choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
     loaded.ledger.advance(loaded.now)
     pods, groups = explain_output.select(loaded.ledger, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
@@ -87,6 +91,7 @@ def explain(
 @app.command()
 def queues(
     files: options.Files = None,
+    with_files: options.With = None,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -98,9 +103,68 @@ def queues(
     """Show the queue tree: quota, fair share, use and demand."""
     from gangline.cli import inputs, queues_output
 
-    settings = inputs.settings_from(config, scheduler_names, node_selector)
-    loaded = inputs.load(files, kubeconfig, context, settings, now)
+    choices = inputs.choices_from(config, scheduler_names, node_selector)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
     (queues_output.print_json if output is options.Format.JSON else queues_output.print_tree)(loaded)
+
+
+@app.command()
+def snapshot(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Where to save it; - is stdout, and .gz compresses.")],
+    redact: Annotated[bool, typer.Option("--redact", help="Replace names and labels, for a public report.")] = False,
+    files: options.Files = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
+    now: options.Now = None,
+) -> None:
+    """Save what the scheduler reads, with the time and settings, to replay with -f."""
+    from gangline.cli import inputs, snapshot_command
+
+    choices = inputs.choices_from(config, scheduler_names, node_selector)
+    snapshot_command.run(file, redact, inputs.Source(files, kubeconfig, context), choices, now)
+
+
+@app.command()
+def diff(
+    files: options.Files = None,
+    with_files: Annotated[
+        list[str] | None, typer.Option("--with", metavar="FILE", help="Add or change these objects. Repeats.")
+    ] = None,
+    with_config: Annotated[Path | None, typer.Option(metavar="FILE", help="Change these settings.")] = None,
+    drain: Annotated[list[str] | None, typer.Option(metavar="NODE", help="Drain this node. Repeats.")] = None,
+    drain_selector: Annotated[
+        str | None, typer.Option(metavar="SELECTOR", help="Drain the nodes with these labels.")
+    ] = None,
+    add_nodes: Annotated[
+        int | None, typer.Option(min=1, max=100_000, metavar="N", help="Add this many copies of the node --like.")
+    ] = None,
+    like: Annotated[str | None, typer.Option(metavar="NODE", help="The node that --add-nodes copies.")] = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help="Switch off a kind of constraint, such as taints or spread. Repeats."),
+    ] = None,
+    settle: options.Settle = False,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
+    now: options.Now = None,
+) -> None:
+    """Show what a change of queues, settings, nodes or constraints would alter. Writes nothing."""
+    from gangline.cli import diff_command, diff_output, inputs
+
+    change = diff_command.Change(
+        with_files or [], with_config, drain or [], drain_selector, add_nodes or 0, like, without or []
+    )
+    choices = inputs.choices_from(config, scheduler_names, node_selector)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context), choices, now)
+    difference = diff_command.difference(loaded, change, settle)
+    (diff_output.print_json if output is options.Format.JSON else diff_output.print_table)(difference)
 
 
 @app.command()
@@ -115,7 +179,7 @@ def convert(
     """Print gangline Queues for Volcano's or KAI's queues, or ElasticQuotas, with what does not carry over."""
     from gangline.cli import convert_output, inputs
 
-    ledger = inputs.read(files, kubeconfig, context, inputs.settings_from(None, None, None))
+    ledger, _ = inputs.read(inputs.Source(files, kubeconfig, context), {})
     (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(ledger)
 
 
@@ -139,12 +203,20 @@ def run(
     ] = None,
     no_lease: Annotated[bool, typer.Option("--no-lease", help="Schedule at once, as the only replica.")] = False,
     lease_seconds: Annotated[int, typer.Option(min=2, max=600, metavar="N", help="How long a lease lasts.")] = 15,
+    snapshots: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a snapshot here before each eviction, for `plan -f`.")
+    ] = None,
+    keep_snapshots: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many of those to keep. Default: 5.")
+    ] = None,
     no_batching: options.NoBatching = False,
 ) -> None:
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
-    flags = run_command.Flags(kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds)
+    flags = run_command.Flags(
+        kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds, snapshots, keep_snapshots
+    )
     run_command.run(flags, inputs.settings_from(config, scheduler_names, node_selector, no_batching))
 
 

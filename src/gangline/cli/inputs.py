@@ -3,9 +3,11 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
 from gangline.engine.ledger import Ledger
@@ -18,21 +20,36 @@ from gangline.formats.messages import counted, ignored_in_words
 from gangline.formats.quantities import parse_time
 from gangline.formats.queue_messages import fault_in_words
 from gangline.formats.selectors import parse_selector
-from gangline.formats.settings import read_settings
+from gangline.formats.settings import read_changes
+from gangline.formats.snapshots.document import Heading
+from gangline.formats.snapshots.memory import Memory
+from gangline.formats.snapshots.records import Records
+from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId
-from gangline.model.settings import DEFAULT_SCHEDULER_NAME, Settings
+from gangline.model.settings import Settings
 
 _SAVED_KINDS = (
     "nodes,ns,queues,priorityclasses,jobs,pdb,pods,pv,pvc,sc,csinodes,csidrivers,csistoragecapacities,volumeattachments"
 )
+
+Choices = dict[str, object]  # the settings that flags and --config give, by field; they override a snapshot's
+
+
+@dataclass(frozen=True)
+class Source:
+    files: list[str] | None
+    kubeconfig: Path | None
+    context: str | None
+    on_top: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class Loaded:
     ledger: Ledger
     now: float
-    seconds: float
+    seconds: float = 0
+    memory: Memory = field(default_factory=Memory)
 
 
 @dataclass(frozen=True)
@@ -43,76 +60,110 @@ class Outcome:
     decide_seconds: float
 
 
+def choices_from(
+    config: Path | None, scheduler_names: list[str] | None, node_selector: str | None, no_batching: bool = False
+) -> Choices:
+    choices: Choices = {"batching": not no_batching}
+    if scheduler_names:
+        choices["scheduler_names"] = frozenset(scheduler_names)
+    try:
+        choices |= {} if node_selector is None else {"pool": parse_selector(node_selector)}
+    except InputError as error:
+        raise InputError(f"--node-selector: {error}") from None
+    return choices | (read_changes(config) if config else {})
+
+
 def settings_from(
     config: Path | None, scheduler_names: list[str] | None, node_selector: str | None, no_batching: bool = False
 ) -> Settings:
-    try:
-        pool = () if node_selector is None else parse_selector(node_selector)
-    except InputError as error:
-        raise InputError(f"--node-selector: {error}") from None
-    flags = Settings(frozenset(scheduler_names or [DEFAULT_SCHEDULER_NAME]), pool, batching=not no_batching)
-    return read_settings(config, flags) if config else flags
+    return replace(Settings(), **choices_from(config, scheduler_names, node_selector, no_batching))
 
 
-def load(
-    files: list[str] | None, kubeconfig: Path | None, context: str | None, settings: Settings, now: str | None
-) -> Loaded:
+def load(source: Source, choices: Choices, now: str | None, records: Records | None = None) -> Loaded:
+    """`records` is filled with the objects as a snapshot would hold them."""
     try:
-        moment = parse_time(now) if now else time.time()
+        moment = parse_time(now) if now else None
     except InputError as error:
         raise InputError(f"--now: {error}") from None
     gc.disable()  # nearly all that is allocated from here on lives until the command ends
     started = time.perf_counter()
-    ledger = read(files, kubeconfig, context, settings)
+    ledger, snapshot = read(source, choices, records)
+    if source.on_top:
+        for item in with_files(ledger, source.on_top):
+            ledger.put(item)
+        ledger.refresh()
     if not ledger.nodes.count:
         warn(f"there are no nodes; to save a cluster, use `kubectl get {_SAVED_KINDS} -A -o json`")
     elif not ledger.nodes.in_pool().any():
         warn("no node matches --node-selector")
-    return Loaded(ledger, moment, time.perf_counter() - started)
+    if moment is None:
+        moment = snapshot.captured if snapshot else time.time()
+    memory = snapshot.memory if snapshot else Memory()
+    ledger.nodes.shun(frozenset(memory.shunned_nodes))
+    return Loaded(ledger, moment, time.perf_counter() - started, memory)
 
 
-def read(files: list[str] | None, kubeconfig: Path | None, context: str | None, settings: Settings) -> Ledger:
-    if files and (kubeconfig or context):
+def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[Ledger, Heading | None]:
+    if source.files and (source.kubeconfig or source.context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
-    return _from_files(files, settings) if files else _from_cluster(kubeconfig, context, settings)
+    settings = replace(Settings(), **choices)
+    if not source.files:
+        return _from_cluster(source, settings, records), None
+    files = ClusterFiles(source.files, settings.workloads if "workloads" in choices else None, records=records)
+    for warning in files.warnings:
+        warn(warning)
+    if files.snapshot:
+        settings = replace(files.snapshot.settings, **choices)
+    return Ledger(settings, files.objects), files.snapshot
+
+
+def with_files(ledger: Ledger, paths: Sequence[str]) -> list[ClusterObject]:
+    files = ClusterFiles(paths, ledger.settings.workloads, ledger.given.values())
+    for warning in files.warnings:
+        warn(warning)
+    return files.objects
 
 
 def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId] = ()) -> Outcome:
-    ledger, started = loaded.ledger, time.perf_counter()
-    if settled:
-        gc.enable()
-    plan, is_at_rest = (
-        settle(ledger, loaded.now) if settled else (decide(ledger, loaded.now, explained=explained), True)
-    )
+    started = time.perf_counter()
+    plan = plan_of(loaded, settled, explained)
     seconds = time.perf_counter() - started
+    for line in warnings_on(loaded.ledger, plan):
+        warn(line)
+    return Outcome(loaded.ledger, plan, loaded.seconds, seconds)
+
+
+def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] = ()) -> Plan:
+    ledger, now = loaded.ledger, loaded.now
+    ledger.advance(now)
+    if not settled:
+        return decide(ledger, now, loaded.memory.restraints(ledger.pods), explained)
+    gc.enable()
+    plan, is_at_rest = settle(ledger, now, loaded.memory.settled().restraints(ledger.pods))
     if not is_at_rest:
         warn(f"the plan was still changing after {MAX_PASSES} passes")
-    for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
-        warn(fault_in_words(fault))
-    for line in ignored_in_words(ledger.intake.ignored()):
-        warn(line)
+    return plan
+
+
+def warnings_on(ledger: Ledger, plan: Plan) -> list[str]:
+    lines = [fault_in_words(fault) for fault in dict.fromkeys(Tree(ledger.queues, ()).faults())]
+    lines += ignored_in_words(ledger.intake.ignored())
     if not plan.binds and not plan.waiting:
-        for name, count in sorted(
-            Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod)).items()
-        ):
-            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
-    return Outcome(ledger, plan, loaded.seconds, seconds)
+        others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
+        lines += [
+            f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name"
+            for name, count in sorted(others.items())
+        ]
+    return lines
 
 
-def _from_files(paths: list[str], settings: Settings) -> Ledger:
-    files = ClusterFiles(paths, settings.workloads)
-    for warning in files.warnings:
-        warn(warning)
-    return Ledger(settings, files.objects)
-
-
-def _from_cluster(kubeconfig: Path | None, context: str | None, settings: Settings) -> Ledger:
+def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Ledger:
     from gangline.live import api, credentials, feeds, loop, mirror
 
     async def listed() -> Ledger:
         ledger = Ledger(settings)
-        async with api.connect(credentials.CredentialSource(kubeconfig, context)) as connection:
-            await feeds.Feeds(connection, mirror.Mirror(ledger)).read()
+        async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
+            await feeds.Feeds(connection, mirror.Mirror(ledger, records)).read()
         ledger.refresh()
         return ledger
 

@@ -21,6 +21,11 @@ Files = Annotated[
     list[str] | None,
     Option("--filename", "-f", metavar="FILE", help="Read a JSON or YAML file, a folder, or - for stdin. Repeats."),
 ]
+With = Annotated[
+    list[str] | None,
+    Option("--with", metavar="FILE", help="Add these objects to the cluster, or to -f, in memory only. Repeats."),
+]
+Settle = Annotated[bool, Option("--settle", help="Go on, pass after pass, until nothing changes.")]
 Kubeconfig = Annotated[
     Path | None, Option(metavar="FILE", help="The cluster to read. Default: $KUBECONFIG, ~/.kube/config, in-cluster.")
 ]

@@ -68,14 +68,14 @@ def print_table(outcome: Outcome) -> None:
         gpus = sum(gpus_in(pod.needs.requests, outcome.ledger.nodes) for pod in pods)
         return name_of(pods), str(len(pods)), str(gpus)
 
-    _section(
+    section(
         ("STARTS", "PODS", "GPUS", "NODES"),
         [(*size([b.pod for b in binds]), nodes_with_counts(b.node for b in binds)) for binds in starting.values()],
     )
     evicted: dict[Hashable, list[Eviction]] = {}
     for eviction in plan.evictions:
         evicted.setdefault((row_of(eviction.pod), eviction.taker, eviction.reason), []).append(eviction)
-    _section(
+    section(
         ("EVICTED", "PODS", "GPUS", "REASON", "FOR", "NODES"),
         [
             (
@@ -87,8 +87,8 @@ def print_table(outcome: Outcome) -> None:
             for rows in evicted.values()
         ],
     )
-    _section(("INCOMPLETE", "STATE"), [(str(gang.gang), incomplete_in_words(gang)) for gang in plan.incomplete])
-    _section(
+    section(("INCOMPLETE", "STATE"), [(str(gang.gang), incomplete_in_words(gang)) for gang in plan.incomplete])
+    section(
         ("WAITS", "PODS", "GPUS", "REASON", "MESSAGE"),
         [
             (
@@ -118,7 +118,7 @@ def name_of(pods: Sequence[Pod]) -> str:
     return f"{pods[0].membership.gang} and {others} like it" if others else str(pods[0].membership.gang)
 
 
-def _section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if rows:
         write_table(headings, rows[:_MAX_ROWS])
         if len(rows) > _MAX_ROWS:

@@ -12,9 +12,11 @@ from gangline.live.credentials import CredentialSource
 from gangline.live.health import serve_health
 from gangline.live.lease import Lease, default_lease
 from gangline.live.loop import on_own_thread, run_until_signalled
+from gangline.live.recorder import Recorder
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 
+_SNAPSHOTS_KEPT = 5
 _LEASE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -28,10 +30,13 @@ class Flags:
     lease: str | None
     no_lease: bool
     lease_seconds: int
+    snapshots: Path | None
+    keep_snapshots: int | None
 
 
 def run(flags: Flags, settings: Settings) -> None:
     address, lease = None if flags.listen is None else _address(flags.listen), _lease(flags, settings)
+    recorder = _recorder(flags)
     source = CredentialSource(flags.kubeconfig, flags.context)
 
     async def stand_guard(scheduler: Scheduler) -> None:
@@ -47,7 +52,7 @@ def run(flags: Flags, settings: Settings) -> None:
 
     async def schedule() -> None:
         async with connect(source) as api:
-            scheduler = Scheduler(api, settings, flags.dry_run, lease, flags.config)
+            scheduler = Scheduler(api, settings, flags.dry_run, lease, flags.config, recorder)
             tasks = [asyncio.create_task(job) for job in (scheduler.run(), on_own_thread(stand_guard(scheduler)))]
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -68,6 +73,14 @@ def _lease(flags: Flags, settings: Settings) -> Lease | None:
     return (
         None if flags.dry_run or flags.no_lease else Lease(flags.lease or default_lease(settings), flags.lease_seconds)
     )
+
+
+def _recorder(flags: Flags) -> Recorder | None:
+    if flags.keep_snapshots and not flags.snapshots:
+        raise InputError("--keep-snapshots needs --snapshots DIR")
+    if flags.snapshots and flags.dry_run:
+        raise InputError("a dry run evicts nobody, so --snapshots would save nothing; use `gangline snapshot`")
+    return Recorder(flags.snapshots, flags.keep_snapshots or _SNAPSHOTS_KEPT) if flags.snapshots else None
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.model.plans import Eviction, Placement, Plan, VolumeChoice
+from gangline.model.plans import Eviction, Placement, Plan, Restraints, VolumeChoice
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
 
 
-def settle(ledger: Ledger, now: float) -> tuple[Plan, bool]:
+def settle(ledger: Ledger, now: float, restraints: Restraints | None = None) -> tuple[Plan, bool]:
     """The binds that last, all evictions and who waits at the end; and whether it came to rest. Changes the ledger."""
     binds: dict[str, Placement] = {}
     evictions: list[Eviction] = []
     volumes: list[VolumeChoice] = []
     for _ in range(MAX_PASSES):
-        plan = decide(ledger, now)
+        plan = decide(ledger, now, restraints or Restraints())
         evictions += plan.evictions
         volumes += plan.volumes
         victims = {eviction.pod.key for eviction in plan.evictions}

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,7 +13,10 @@ from gangline.formats import expansion, volumes, wire
 from gangline.formats.errors import InputError
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
+from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
+from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
+from gangline.formats.unreadable import UNREADABLE
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
@@ -29,32 +33,61 @@ _SKIPPED_KINDS_SHOWN = 12
 
 
 class ClusterFiles:
-    def __init__(self, paths: Sequence[str], workloads: str = "[]", base: Iterable[ClusterObject] = ()) -> None:
-        """The files go on top of `base`. `workloads` is the setting."""
+    def __init__(
+        self,
+        paths: Sequence[str],
+        workloads: str | None = None,
+        base: Iterable[ClusterObject] = (),
+        records: Records | None = None,
+        saved: Snapshot | None = None,
+    ) -> None:
+        """The files go on top of `base`, and of `saved`. `workloads` is the setting, and None leaves it to a snapshot.
+
+        `records` is filled with the files' objects as a snapshot would hold them.
+        """
         self.warnings: list[str] = []
+        self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
-        self._rows = {row.name: row for row in reversed(table_of(workloads).rows)}
-        kinds = (*kinds_for(workloads), OUTLINE)
-        self._kinds = {(kind.group, kind.name): kind for kind in kinds}
-        self._by_name = {name: next(kind for kind in kinds if kind.name == name) for _, name in self._kinds}
-        self._spellings = {name.lower(): name for _, name in (*self._kinds, *expansion.BUILT_IN_KINDS)}
+        self._of_the_base = set(self._objects)  # which files are meant to replace
+        self._records, self._adopts_workloads = records, workloads is None
+        self._use_workloads(workloads or "[]")
         self._manifests: dict[tuple[str, str], tuple[str, Manifest]] = {}  # each with its file
         self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
         self._classless_claims: set[str] = set()
         self._skipped: Counter[str] = Counter()
-        for item in read_items(paths, self.warnings.append):
+        for item in chain(map(Record.as_item, saved.records if saved else ()), read_items(paths, self.warnings.append)):
             try:
-                self._read(item)
+                self._read_heading(item) if is_heading(item) else self._read(item)
             except InputError as error:
-                raise InputError(f"{item.file}: {item.kind} {item.name or 'with no name'}: {error}") from None
+                what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
+                raise InputError(f"{item.file}: {what}: {error}") from None
         self._expand()
         self._resolve_priorities()
         self._resolve_storage_classes()
+        for pod in self.snapshot.memory.pods_set_back(self._objects) if self.snapshot else ():
+            self._objects[Pod, pod.key] = pod
         self._warn_of_what_is_skipped()
 
     @property
     def objects(self) -> list[ClusterObject]:
         return list(self._objects.values())
+
+    def _use_workloads(self, workloads: str) -> None:
+        self._workloads = workloads
+        self._rows = {row.name: row for row in reversed(table_of(workloads).rows)}
+        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
+        self._kinds = {(kind.group, kind.name): kind for kind in kinds}
+        self._by_name = {name: next(kind for kind in kinds if kind.name == name) for _, name in self._kinds}
+        self._spellings = {name.lower(): name for _, name in (*self._kinds, *expansion.BUILT_IN_KINDS)}
+
+    def _read_heading(self, item: Item) -> None:
+        if self.snapshot:
+            self.warnings.append(f"{item.file}: its time and settings replace those of an earlier snapshot")
+        self.snapshot = read_heading(item)
+        if self._adopts_workloads and self.snapshot.settings.workloads != self._workloads:
+            if self._objects or self._skipped:
+                raise InputError("its settings add workloads, by which other files are read, so give it first")
+            self._use_workloads(self.snapshot.settings.workloads)
 
     def _read(self, item: Item) -> None:
         self._check_type(item.kind, item.api_version)
@@ -78,12 +111,16 @@ class ClusterFiles:
 
     def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
         value = kind.read(wired)
-        if self._objects.get((kind.model, value.key), value) != value:
+        key = type(value), value.key
+        if self._objects.get(key, value) != value and key not in self._of_the_base:
             self.warnings.append(
                 f"{file}: {kind.name} {value.key.removeprefix(kind.prefix)} replaces an earlier one of that name"
             )
-        self._objects[kind.model, value.key] = value
-        if isinstance(wired, wire.Pod):
+        self._objects[key] = value
+        self._of_the_base.discard(key)
+        if self._records is not None:
+            self._records[key] = record_of(kind, wired, self._workloads)
+        if isinstance(wired, wire.Pod) and kind is not UNREADABLE:
             self._classes_of_pods.pop(value.key, None)
             if wired.spec.priority is None:
                 self._classes_of_pods[value.key] = wired.spec.priority_class_name

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import yaml
-from msgspec import Meta, Struct, json
+from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
@@ -42,10 +42,21 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     workloads: list[Row] = []
 
 
+_FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
+
+
 def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
     """`flags` has what the command line sets."""
+    return replace(flags, **_values_in(b"{}") | read_changes(path))
+
+
+def read_changes(path: Path) -> dict[str, object]:
+    """Only the settings that the file gives, by field."""
     try:
-        return parse_settings(path.read_bytes(), flags)
+        data = path.read_bytes()
+        values, documents = _values_in(data), split_documents(data)
+        given = wire.decode(documents[0], dict[str, Raw]) if documents else {}
+        return {_FIELDS[key]: values[_FIELDS[key]] for key in given if key in _FIELDS}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:
@@ -53,6 +64,23 @@ def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
 
 
 def parse_settings(data: bytes, flags: Settings) -> Settings:
+    return replace(flags, **_values_in(data))
+
+
+def to_fields(settings: Settings) -> dict[str, object]:
+    """As a settings file would give them."""
+    values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
+    for name in _DURATIONS:
+        values[name] = f"{min(getattr(settings, name), 1e11):.9f}".rstrip("0").rstrip(".") + "s"
+    return {key: values[name] for key, name in _FIELDS.items()}
+
+
+def from_fields(given: dict[str, object], flags: Settings) -> Settings:
+    """A snapshot may have settings that this release lacks."""
+    return parse_settings(json.encode({key: value for key, value in given.items() if key in _FIELDS}), flags)
+
+
+def _values_in(data: bytes) -> dict[str, object]:
     documents = split_documents(data)
     if len(documents) > 1:
         raise InputError("it holds more than one document")
@@ -64,7 +92,7 @@ def parse_settings(data: bytes, flags: Settings) -> Settings:
         except InputError as error:
             raise InputError(f"workloads, {row.name}: {error}") from None
     values["workloads"] = json.encode(values["workloads"]).decode()
-    return replace(flags, **values | {name: _duration(name, values[name]) for name in _DURATIONS})
+    return values | {name: _duration(name, values[name]) for name in _DURATIONS}
 
 
 def _check_keys(data: bytes) -> None:

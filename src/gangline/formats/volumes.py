@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, field
+from msgspec import Meta, Raw, field
 
 from gangline.formats import wire
 from gangline.formats.needs import read_selector
@@ -203,6 +203,12 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
                 devices.add(Device(_MIGRATED[kind].driver, source.handle))
             disks.update(_disks(kind, source))
     return PodVolumes(tuple(sorted(mounts)), tuple(sorted(devices)), tuple(sorted(disks)))
+
+
+def sources_in(volume: dict[str, Raw]) -> dict[str, _Source]:
+    """All that `read_pod_volumes` takes from one of a pod's volumes, but for its name."""
+    kinds = (kind for kind in volume if kind in _READ_BY_FILTERS and bytes(volume[kind]) != b"null")
+    return {kind: wire.decode(volume[kind], _Source) for kind in kinds}
 
 
 def read_claim(claim: VolumeClaim) -> volumes.VolumeClaim:

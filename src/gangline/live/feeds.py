@@ -10,14 +10,16 @@ from msgspec import Raw
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
-from gangline.formats.objects import unreadable_pod
+from gangline.formats.snapshots.records import live_record_of
+from gangline.formats.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.live.api import NO_ANSWER, Api, ApiError
 from gangline.live.catalogue import Catalogue
 from gangline.live.logs import log
 from gangline.live.mirror import Mirror
 from gangline.live.watch import follow, list_into
-from gangline.model.owners import Job, PodGroup, PriorityClass, Workload
-from gangline.model.pods import GangId, Pod, Protection
+from gangline.model.cluster import ClusterObject
+from gangline.model.owners import Job, PriorityClass, Workload
+from gangline.model.pods import Pod
 from gangline.model.queues import Queue
 
 _WITHOUT_ACCESS: dict[Kind[Any], str] = {
@@ -57,30 +59,29 @@ class Feed:
             self._put_unreadable(item, str(error))
             return
         self._seen(value.key)
-        if isinstance(value, Pod):
-            self._mirror.put_pod(value, wired)
-        else:
-            self._mirror.put(value)
+        self._put(value, self.kind, wired)
 
     def delete(self, item: Raw) -> None:
         self._remove(self.kind.key_of(wire.decode_outline(item).metadata))
 
+    def _put(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
+        mirror = self._mirror
+        if isinstance(value, Pod):
+            mirror.put_pod(value, wired)
+        else:
+            mirror.put(value)
+        if mirror.records is not None:
+            mirror.records[type(value), value.key] = live_record_of(kind, wired, mirror.ledger.settings.workloads)
+
     def _put_unreadable(self, item: Raw, problem: str) -> None:
         outline = wire.decode_outline(item)
-        metadata, key = outline.metadata, self.kind.key_of(outline.metadata)
+        key = self.kind.key_of(outline.metadata)
         if key not in self._unreadable:
             log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)
         self._seen(key)
-        if self.kind.model is Pod and metadata.name:
-            self._mirror.put_pod(unreadable_pod(outline, problem), outline)
-        elif self.kind.model is Queue:  # its work must wait, not fall to another queue
-            self._mirror.put(Queue(key, unreadable=problem, uid=metadata.uid))
-        elif self.kind.model is PodGroup:  # it may be what protects its running pods
-            gang, field = (
-                GangId(metadata.namespace, metadata.name, key.split()[0]),
-                f"a field that cannot be read, {problem}",
-            )
-            self._mirror.put(PodGroup(key, gang, 1, metadata.uid, protection=Protection.SYSTEM, unsupported=field))
+        if value := stand_in(self.kind, outline, problem):
+            saved = Unreadable(outline.metadata, outline.spec, outline.status, self.kind.name, self.kind.api_version)
+            self._put(value, UNREADABLE, saved)
         else:
             self._mirror.remove(self.kind.model, key)
         self._unreadable.add(key)

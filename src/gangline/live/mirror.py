@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,17 +12,17 @@ from msgspec.structs import replace
 from gangline.engine.ledger import Ledger
 from gangline.formats import wire
 from gangline.formats.kinds import pod_path
+from gangline.formats.snapshots.records import Records
 from gangline.live.kubelets import Kubelets
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import Flaw, WaitingForGroup
-from gangline.model.selectors import NodeTerm, Operator, Requirement
+from gangline.model.setbacks import set_back
 from gangline.model.settings import Settings
 
 _GROUPING_SECONDS = 3
-_AVOIDING = 10**10  # points, above any wish of the pod's own
 Key = tuple[type, str]
 
 
@@ -63,17 +63,13 @@ class WaitingPod:
         node = self.wanted.nominated if self.wanted else pod.nominated
         if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
             pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
-        if self.refused_on:
-            elsewhere = NodeTerm(names=(Requirement("metadata.name", Operator.NOT_IN, self.refused_on),))
-            pod = replace(
-                pod, needs=replace(pod.needs, preferred_nodes=(*pod.needs.preferred_nodes, (_AVOIDING, elsewhere)))
-            )
-        return replace(pod, flaw=self.setback) if self.setback and not pod.flaw else pod
+        return set_back(pod, self.setback, self.refused_on)
 
 
 class Mirror:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, records: Records | None = None) -> None:
         self.ledger = ledger
+        self.records = records  # what `seen` was read from, if snapshots are wanted
         self.seen: dict[Key, ClusterObject] = {}
         self.waiting: dict[str, WaitingPod] = {}
         self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
@@ -126,6 +122,8 @@ class Mirror:
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         self.seen.pop((kind, key), None)
         self._pledges.pop((kind, key), None)
+        if self.records:
+            self.records.pop((kind, key), None)
         if kind is Pod:
             for table in (self.waiting, self._condemned, self.marked):
                 table.pop(key, None)
@@ -138,9 +136,15 @@ class Mirror:
     def rebuilt(self, settings: Settings) -> Ledger:
         return Ledger(settings, map(self._overlaid, self.seen))
 
+    def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
+        """The objects that a pass sees otherwise than the watches do: as shown, and as planned."""
+        for key in self._overlaid_keys():
+            if key in self.seen and (planned := self._overlaid(key)) is not self.seen[key]:
+                yield key, self.seen[key], planned
+
     def drop_overlays(self) -> None:
         """Another process may lead now, so nothing that we were about to write counts any more."""
-        keys: list[Key] = [*self._pledges, *((Pod, key) for key in (*self.waiting, *self._condemned))]
+        keys = self._overlaid_keys()
         self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
         self._condemned.clear()
         self._pledges.clear()
@@ -225,6 +229,9 @@ class Mirror:
         if is_changed:
             self.changed.set()
         return is_changed
+
+    def _overlaid_keys(self) -> list[Key]:
+        return [*self._pledges, *((Pod, key) for key in (*self.waiting, *self._condemned))]
 
     def _overlaid(self, key: Key) -> ClusterObject:
         item = self.seen[key]

@@ -16,6 +16,7 @@ from gangline.live.logs import log
 from gangline.live.loop import until_set
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
+from gangline.live.recorder import Recorder
 from gangline.live.settings_file import follow_settings
 from gangline.live.term import Term
 from gangline.model.settings import Settings
@@ -34,9 +35,11 @@ class Scheduler:
         dry_run: bool = False,
         lease: Lease | None = None,
         config: Path | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
-        self._mirror = Mirror(Ledger(settings))
+        self._mirror = Mirror(Ledger(settings), {} if recorder else None)
+        self._recorder = recorder
         self._mirror.awaits_groups = True
         self._feeds = Feeds(api, self._mirror)
         self._term: Term | None = None
@@ -97,7 +100,7 @@ class Scheduler:
     async def _lead(self) -> None:
         mirror = self._mirror
         self._announce()
-        term = self._term = Term(mirror, None if self._dry_run else Outbox(self._api, mirror))
+        term = self._term = Term(mirror, None if self._dry_run else Outbox(self._api, mirror), self._recorder)
         try:
             async with asyncio.TaskGroup() as tasks:
                 delivering = tasks.create_task(term.outbox.deliver()) if term.outbox else None

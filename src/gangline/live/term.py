@@ -14,6 +14,7 @@ from gangline.live.journal import Journal
 from gangline.live.logs import log
 from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
+from gangline.live.recorder import Recorder
 from gangline.live.shadow import Shadow
 from gangline.model.plans import Plan, Restraints
 
@@ -21,10 +22,10 @@ _MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
 
 
 class Term:
-    def __init__(self, mirror: Mirror, outbox: Outbox | None) -> None:
+    def __init__(self, mirror: Mirror, outbox: Outbox | None, recorder: Recorder | None = None) -> None:
         self.outbox = outbox
         self.expires = 0.0  # when a pass is due though nothing has changed
-        self._mirror = mirror
+        self._mirror, self._recorder = mirror, recorder
         self._parking = Parking(mirror.ledger, lasting=True)
         self._journal, self._gauges = Journal(dry_run=outbox is None), gauges.Gauges()
         self._shadow = None if outbox else Shadow(mirror, self._journal, self._pass)
@@ -57,8 +58,9 @@ class Term:
             self._parking = Parking(ledger, lasting=True)
         self._mirror.changed.clear()
         with metrics.PASS_SECONDS.time():
-            plan = decide(ledger, now, self._restraints(now), parking=self._parking)
-        self._act_on(plan)
+            restraints = self._restraints(now)
+            plan = decide(ledger, now, restraints, parking=self._parking)
+        self._act_on(plan, now, restraints)
 
     def _resync(self) -> None:
         """Starts afresh from what the watches have shown, and counts it as a fault if that makes any difference."""
@@ -75,19 +77,20 @@ class Term:
         elif plan.deeds != before.deeds:
             metrics.REPAIRS.labels("wakeup").inc()
             log.error("woke gangs that should not have been parked", binds=len(plan.binds) - len(before.binds))
-        self._act_on(plan)
+        self._act_on(plan, now, restraints)
         self._resynced = time.monotonic()
 
     def _restraints(self, now: float) -> Restraints:
         restraints = self.outbox.restraints() if self.outbox else Restraints()
         return replace(restraints, nodes=self._mirror.kubelets.shunned(now))
 
-    def _act_on(self, plan: Plan) -> None:
+    def _act_on(self, plan: Plan, now: float, restraints: Restraints) -> None:
         self.expires, self._has_news = plan.expires or math.inf, True
         metrics.PARKED_GANGS.set(plan.parked)
         self._journal.record(plan)
         if self.outbox:
-            self.outbox.submit(plan)
+            recorder = self._recorder if plan.evictions else None
+            self.outbox.submit(plan, recorder.capture(self._mirror, now, restraints, plan) if recorder else None)
         elif self._shadow:
             self._mirror.forget_disturbances()
             self._shadow.record(plan)

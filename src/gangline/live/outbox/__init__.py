@@ -8,7 +8,7 @@ from gangline.live.api import Api
 from gangline.live.mirror import Mirror
 from gangline.live.outbox.binds import Binds
 from gangline.live.outbox.events import Events
-from gangline.live.outbox.evictions import Evictions
+from gangline.live.outbox.evictions import Evictions, Hook
 from gangline.live.outbox.group_statuses import GroupStatuses
 from gangline.live.outbox.pacer import Pacer
 from gangline.live.outbox.queue_statuses import QueueStatuses
@@ -36,11 +36,11 @@ class Outbox:
         self._binds: Binds = Binds(api, mirror, self._events, trials, setbacks)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, pacer), GroupStatuses(api, pacer)
 
-    def submit(self, plan: Plan) -> None:
+    def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         self._binds.submit(self._volumes.submit(plan, may_begin=not self._stopping))
         if not self._stopping:
             self._statuses.submit(plan)
-        self._evictions.submit(plan)
+        self._evictions.submit(plan, before_deleting)
 
     def settling(self) -> Iterable[Pod]:
         return self._volumes.pods()

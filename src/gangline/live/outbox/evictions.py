@@ -35,12 +35,15 @@ _POLL_SECONDS = 0.02
 _VICTIMS_NAMED = 10
 _CAP_SECONDS = 60
 
+Hook = Callable[[], Awaitable[None]]
+
 
 @dataclass(slots=True)
 class _Case:
     taker: GangId
     evictions: list[Eviction]
     nominees: list[tuple[WaitingPod, str]]  # with the nodes planned; none for a gang that is evicted as incomplete
+    before_deleting: Hook | None
 
 
 class Evictions:
@@ -70,10 +73,10 @@ class Evictions:
         )
         return Restraints(takers, victims, binding=self._mirror.waiting, evicted_lately=self._lately)
 
-    def submit(self, plan: Plan) -> None:
+    def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         cases: dict[GangId, _Case] = {}
         for eviction in plan.evictions if not self._stopping else ():
-            cases.setdefault(eviction.taker, _Case(eviction.taker, [], [])).evictions.append(eviction)
+            cases.setdefault(eviction.taker, _Case(eviction.taker, [], [], before_deleting)).evictions.append(eviction)
             self._mirror.condemn(eviction.pod)
             self._lately += 1
         for nomination in plan.nominations:
@@ -156,7 +159,12 @@ class Evictions:
             self._leave_alone(pod, error)
         if refusals:  # else it would go through every other pod in the cluster at once
             self._takers.add(case.taker)
-        return not any(errors) and still_stands()
+        return not any(errors) and still_stands() and await self._after_the_hook(case, still_stands)
+
+    async def _after_the_hook(self, case: _Case, still_stands: Callable[[], bool]) -> bool:
+        if case.before_deleting:
+            await case.before_deleting()
+        return still_stands()
 
     def _is_wanted(self, case: _Case) -> bool:
         """Not once the taker has been deleted, or has started or been nominated elsewhere, nor while we cannot tell."""

@@ -1,0 +1,99 @@
+"""`gangline diff`: from flags to the cluster as it would be, and a comparison of the two plans."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.cli import inputs
+from gangline.cli.inputs import Loaded
+from gangline.cli.terminal import warn
+from gangline.engine import what_if
+from gangline.engine.comparison import Comparison, compare
+from gangline.engine.ledger import Ledger
+from gangline.engine.survey import survey
+from gangline.formats.errors import InputError
+from gangline.formats.selectors import parse_selector
+from gangline.formats.settings import read_changes
+from gangline.model.cluster import ClusterObject
+from gangline.model.nodes import Node
+from gangline.model.pods import Pod
+from gangline.model.selectors import matches
+from gangline.model.settings import Settings
+
+_NO_CHANGE = (
+    "give a change to compare: --with FILE, --with-config FILE, --drain NODE, --drain-selector SELECTOR,"
+    " --add-nodes N --like NODE, or --without KIND"
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    files: list[str]
+    config: Path | None
+    drain: list[str]
+    drain_selector: str | None
+    add_nodes: int
+    like: str | None
+    without: list[str]
+
+    def __post_init__(self) -> None:
+        if bool(self.add_nodes) != (self.like is not None):
+            raise InputError("--add-nodes N and --like NODE go together")
+        if not any(vars(self).values()) and self.drain_selector is None:
+            raise InputError(_NO_CHANGE)
+        for kind in self.without:
+            if kind not in what_if.WITHOUT:
+                raise InputError(f"--without: {kind[:60]!r} is not one of {', '.join(what_if.WITHOUT)}")
+
+
+class Difference(NamedTuple):
+    comparison: Comparison
+    drained: list[Pod]  # as they were
+    ledger: Ledger  # after the change
+
+
+def difference(before: Loaded, change: Change, settled: bool) -> Difference:
+    objects = inputs.with_files(before.ledger, change.files)
+    nodes = {item.name: item for item in objects if isinstance(item, Node)}
+    if change.like is not None:
+        objects += what_if.copies(objects, _node("--like", change.like, nodes), change.add_nodes)
+    for kind in change.without:
+        objects = list(map(what_if.WITHOUT[kind], objects))
+    emptied = _to_drain(change, nodes)
+    drained = [item for item in objects if isinstance(item, Pod) and what_if.is_drained(item, emptied)]
+    after = _loaded(before, list(what_if.drained(objects, emptied, before.now)), change.config)
+    stood, stands = (survey(side.ledger, side.now)[0] for side in (before, after))  # settling changes the ledgers
+    old, new = (inputs.plan_of(side, settled) for side in (before, after))
+    for line in inputs.warnings_on(after.ledger, new):
+        warn(line)
+    return Difference(compare(old, new, stood, stands), drained, after.ledger)
+
+
+def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -> Loaded:
+    settings: Settings = replace(before.ledger.settings, **read_changes(config) if config else {})
+    if settings.workloads != before.ledger.settings.workloads:
+        raise InputError(f"{config}: diff cannot compare a change of workloads; run `plan --config` with each file")
+    ledger = Ledger(settings, objects)
+    ledger.nodes.shun(before.ledger.nodes.shunned)
+    return Loaded(ledger, before.now, memory=before.memory)
+
+
+def _to_drain(change: Change, nodes: dict[str, Node]) -> set[str]:
+    names = {_node("--drain", name, nodes).name for name in change.drain}
+    if change.drain_selector is None:
+        return names
+    try:
+        selector = parse_selector(change.drain_selector)
+    except InputError as error:
+        raise InputError(f"--drain-selector: {error}") from None
+    if selected := {name for name, node in nodes.items() if matches(selector, node.labels)}:
+        return names | selected
+    raise InputError("--drain-selector: no node matches it")
+
+
+def _node(flag: str, name: str, nodes: dict[str, Node]) -> Node:
+    if name not in nodes:
+        raise InputError(f"{flag}: there is no node {name[:253]!r}")
+    return nodes[name]

@@ -1,0 +1,87 @@
+"""The snapshot as JSON: a heading, and an item on each line.
+
+Fields may be added within a version, so readers skip those that they do not know. The version goes up only when
+skipping something would mislead.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, field
+
+from gangline.formats import wire
+from gangline.formats.errors import InputError
+from gangline.formats.needs import read_selector
+from gangline.formats.quantities import format_microseconds, parse_time
+from gangline.formats.settings import from_fields, to_fields
+from gangline.formats.snapshots.memory import Memory
+from gangline.formats.snapshots.records import Record
+from gangline.formats.sources import Item
+from gangline.model.settings import DEFAULT_SCHEDULER_NAME, Settings
+
+API_VERSION, KIND, VERSION = "gangline.dev/v1", "Snapshot", 1
+
+_ITEMS_IN_A_CHUNK = 1000
+
+
+class Heading(NamedTuple):
+    captured: float
+    settings: Settings
+    memory: Memory
+
+
+class Snapshot(NamedTuple):
+    heading: Heading
+    records: Sequence[Record]
+
+
+class _Version(wire.Wire):
+    version: Annotated[int, Meta(ge=1)]
+
+
+class _Fields(wire.Wire):
+    captured_at: str
+    settings: dict[str, Any] = {}
+    memory: Memory = field(default_factory=Memory)
+
+
+class _Flags(wire.Wire):
+    scheduler_names: list[str] = []
+    pool: list[wire.Expression] = []
+
+
+def is_heading(item: Item) -> bool:
+    return item.kind == KIND and item.api_version.startswith("gangline.dev/")
+
+
+def read_heading(item: Item) -> Heading:
+    version = wire.decode(item.raw, _Version).version
+    if version > VERSION or item.api_version != API_VERSION:
+        raise InputError(
+            f"it is of version {version} ({item.api_version}), and this gangline reads up to version {VERSION}"
+            f" ({API_VERSION}); upgrade gangline"
+        )
+    fields = wire.decode(item.raw, _Fields)
+    flags = wire.decode(msgspec.json.encode(fields.settings), _Flags)
+    names, pool = flags.scheduler_names or [DEFAULT_SCHEDULER_NAME], read_selector(wire.LabelSelector({}, flags.pool))
+    settings = from_fields(fields.settings, Settings(frozenset(names), pool))
+    return Heading(parse_time(fields.captured_at), settings, fields.memory)
+
+
+def encoded(snapshot: Snapshot) -> Iterator[bytes]:
+    (captured, settings, memory), records = snapshot
+    pool = [wire.Expression(each.key, each.operator, list(each.values)) for each in settings.pool]
+    heading = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "version": VERSION,
+        "capturedAt": format_microseconds(captured),
+        "settings": {"schedulerNames": sorted(settings.scheduler_names), "pool": pool, **to_fields(settings)},
+        "memory": memory,
+    }
+    yield msgspec.json.encode(heading)[:-1] + b',"items":['
+    for start in range(0, len(records), _ITEMS_IN_A_CHUNK):
+        lines = (record.as_json() for record in records[start : start + _ITEMS_IN_A_CHUNK])
+        yield (b",\n" if start else b"\n") + b",\n".join(lines)
+    yield b"\n]}\n"

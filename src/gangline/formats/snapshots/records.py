@@ -1,0 +1,70 @@
+"""Objects as a snapshot holds them."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from gangline.formats import volumes, wire
+from gangline.formats.kinds import OUTLINE, Kind
+from gangline.formats.quantities import format_microseconds
+from gangline.formats.snapshots.marks import annotations_read
+from gangline.formats.snapshots.trimming import nominated_by, trimmed
+from gangline.formats.sources import Item
+from gangline.formats.workloads.outlines import Outline
+from gangline.model.cluster import ClusterObject
+from gangline.model.pods import Pod
+from gangline.model.volumes import Volume, VolumeClaim
+
+
+class Record(NamedTuple):
+    kind: Kind[Any]
+    fields: bytes  # JSON, without the kind
+
+    def decoded(self) -> Any:
+        return self.kind.decode(self.fields)
+
+    def holding(self, item: wire.Object) -> "Record":
+        return Record(self.kind, msgspec.json.encode(item))
+
+    def as_json(self) -> bytes:
+        return f'{{"apiVersion":"{self.kind.api_version}","kind":"{self.kind.name}",'.encode() + self.fields[1:]
+
+    def as_item(self) -> Item:
+        return Item("the snapshot", self.kind.name, self.kind.api_version, "in it", Raw(self.fields))
+
+
+# Under the model's type and key.
+Records = dict[tuple[type, str], Record]
+
+
+def record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
+    fields = msgspec.json.encode(trimmed(item, annotations_read(workloads)))
+    return Record(OUTLINE if isinstance(item, Outline) else kind, fields)
+
+
+def live_record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
+    """What a live object leaves out must not get a manifest's defaults when it is read from the file."""
+    if isinstance(item, wire.Pod):
+        item.spec.priority = item.spec.priority or 0
+    elif isinstance(item, volumes.VolumeClaim) and item.takes_default_class:
+        item.spec.storage_class_name = ""
+    return record_of(kind, item, workloads)
+
+
+def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Record:
+    """As it will be once the writes that turn `seen` into `planned` have arrived."""
+    item = record.decoded()
+    if isinstance(seen, Pod) and isinstance(planned, Pod):
+        if planned.node != seen.node:
+            item.spec.node_name, item.status.start_time = planned.node, format_microseconds(planned.started)
+        if planned.deleted is not None and planned.deleted != seen.deleted:
+            item.metadata.deletion_timestamp = format_microseconds(planned.deleted)
+        item.status.nominated_node_name = planned.nominated
+        item.metadata.managed_fields = nominated_by(planned.nominated_by)
+    elif isinstance(planned, VolumeClaim):
+        item.metadata.annotations[volumes.SELECTED_NODE] = planned.selected_node
+    elif isinstance(planned, Volume):
+        namespace, _, name = planned.claim.partition("/")
+        item.spec.claim_ref = wire.Metadata(name, namespace, planned.claim_uid)
+    return record.holding(item)

@@ -1,0 +1,118 @@
+"""An object with its names replaced. A text that nothing here lists counts as a name, so a new field cannot leak."""
+
+from collections.abc import Callable, Iterable
+from enum import Enum
+from functools import cache
+from typing import Any, Literal, get_origin
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import fields, replace
+
+from gangline.formats import volumes, wire
+from gangline.formats.dialects import volcano
+from gangline.formats.snapshots.renaming import Renaming
+from gangline.formats.snapshots.trimming import NOT_KEPT
+from gangline.formats.workloads.rows import rows
+from gangline.model.pods import EVICTION_SIGNATURE
+
+Rename = Callable[[str], str]
+
+# Fields, by what they hold.
+_MARKS = {"labels", "annotations", "match_labels", "node_selector"}
+_KEYS = {
+    *("key", "topology_key", "match_label_keys", "mismatch_label_keys", "node_label", "alias", "scheduling_gates"),
+    *("required_topology_level", "preferred_topology_level", "driver", "drivers", "provisioner", "attacher"),
+}
+_LITERALS = {
+    *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
+    *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
+    *("staleness_grace_period", "capacity", "maximum_volume_size"),
+}
+_NODES = {"node_name", "nominated_node_name"}
+
+
+class ObjectRedactor:
+    def __init__(self, renaming: Renaming) -> None:
+        self._renaming = renaming
+        self._built_in_rows = {row.name for row in rows("[]")}
+        self._by_field: dict[str, Rename] = {
+            **dict.fromkeys(_KEYS, renaming.key),
+            **dict.fromkeys(_LITERALS, renaming.literal),
+            **dict.fromkeys(_NODES, renaming.node),
+            "uid": renaming.uid,
+            "message": lambda text: text if text == EVICTION_SIGNATURE else NOT_KEPT,
+            "row": self.row_name,
+            "source_api_version": str,  # one of ours, or it could not have been read
+        }
+
+    def __call__(self, item: wire.Object) -> wire.Object:
+        renaming, name, metadata = self._renaming, item.metadata.name, item.metadata
+        new: wire.Object = self._struct(replace(item, metadata=replace(metadata, name="")), renaming.name)
+        if isinstance(item, wire.Node | volumes.VolumeLimits):
+            new.metadata.name = renaming.node(name)
+        else:
+            new.metadata.name = (renaming.key if isinstance(item, volumes.StorageDriver) else renaming.name)(name)
+        if isinstance(item, volcano.HyperNode) and isinstance(new, volcano.HyperNode):
+            for old, member in zip(item.spec.members, new.spec.members, strict=True):
+                if old.type == "Node" and old.selector.exact_match:
+                    member.selector.exact_match = wire.Named(renaming.node(old.selector.exact_match.name))
+        return new
+
+    def row_name(self, name: str) -> str:
+        return name if name in self._built_in_rows else self._renaming.name(name)
+
+    def _struct(self, item: Any, rename: Rename) -> Any:
+        if isinstance(item, wire.Expression):
+            return self._renaming.expression(item)
+        if hasattr(item, "key") and hasattr(item, "values"):  # a StorageClass's topology
+            values = [self._renaming.value(item.key, value) for value in item.values]
+            return replace(item, key=self._renaming.key(item.key), values=values)
+        kind: Any = type(item)
+        changed = {
+            name: self._field(name, value, holds_amounts, rename)
+            for name, holds_amounts in _open_fields(kind)
+            if (value := getattr(item, name))
+        }
+        return replace(item, **changed)
+
+    def _field(self, name: str, value: Any, holds_amounts: bool, rename: Rename) -> Any:
+        renaming = self._renaming
+        if holds_amounts:
+            return {renaming.resource(key): renaming.literal(str(amount)) for key, amount in value.items()}
+        if name in _MARKS:
+            return renaming.marks(value)
+        if name == "volumes":
+            return list(map(self._volume, value))
+        if name == "disrupted_pods":
+            return dict.fromkeys(map(renaming.name, value))
+        return self._any(value, self._by_field.get(name, rename))
+
+    def _any(self, value: Any, rename: Rename) -> Any:
+        match value:
+            case Enum():
+                return value
+            case str():
+                return rename(value)
+            case Struct():
+                return self._struct(value, rename)
+            case list():
+                return [self._any(each, rename) for each in value]
+            case dict():
+                return {rename(key): self._any(each, rename) for key, each in value.items()}
+        return value
+
+    def _volume(self, volume: dict[str, Raw]) -> dict[str, Raw]:
+        parts: dict[str, object] = {**volumes.sources_in(volume)}
+        parts |= {"name": wire.decode(volume["name"], str)} if "name" in volume else {}
+        return {key: Raw(msgspec.json.encode(self._any(part, self._renaming.name))) for key, part in parts.items()}
+
+
+@cache
+def _open_fields(kind: type[Struct]) -> Iterable[tuple[str, bool]]:
+    """Those that can hold more than a few fixed words, each with whether it maps resources to amounts."""
+    return [
+        (field.name, field.type in (wire.Quantities, wire.Quantities | None))
+        for field in fields(kind)
+        if get_origin(field.type) is not Literal
+    ]

@@ -1,0 +1,79 @@
+"""A snapshot that can be shown in public, and still leads to the same plan."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from random import Random
+
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.dialects import volcano
+from gangline.formats.snapshots.document import Heading, Snapshot
+from gangline.formats.snapshots.memory import Memory
+from gangline.formats.snapshots.pseudonyms import words_in
+from gangline.formats.snapshots.redacted_objects import ObjectRedactor
+from gangline.formats.snapshots.redacted_settings import redacted_settings
+from gangline.formats.snapshots.renaming import Renaming
+from gangline.model.pods import GangId, Pod
+
+
+def redacted(snapshot: Snapshot, pods: Iterable[Pod], chance: Random) -> tuple[Snapshot, Renaming]:
+    """`pods` are those in it, as read."""
+    (captured, settings, memory), records = snapshot
+    renaming, items = Renaming(settings.workloads), [record.decoded() for record in records]
+    redact = ObjectRedactor(renaming)
+    _resolve_patterns(items)
+
+    def heading() -> Heading:
+        return Heading(captured, redacted_settings(settings, renaming, redact.row_name), _memory(memory, renaming))
+
+    for item in items:
+        redact(item)
+    heading()
+    for word in _words_that_order_members(pods):
+        renaming.name.keep_length(word)
+    renaming.fix(chance)
+    return Snapshot(heading(), [r.holding(redact(item)) for r, item in zip(records, items, strict=True)]), renaming
+
+
+def _words_that_order_members(pods: Iterable[Pod]) -> Iterator[str]:
+    """A gang's members go by the length of their names, so the words in which those differ keep their length."""
+    first_of: dict[GangId, Counter[str]] = {}
+    for pod in pods:
+        words = Counter(words_in(pod.name))
+        first = first_of.setdefault(pod.link.family if pod.link else pod.membership.gang, words)
+        yield from (words - first) + (first - words)
+
+
+def _resolve_patterns(items: Sequence[wire.Object]) -> None:
+    """A HyperNode's pattern would match none of the new names."""
+    hypernodes = [item for item in items if isinstance(item, volcano.HyperNode)]
+    names = {
+        "Node": [item.metadata.name for item in items if isinstance(item, wire.Node)],
+        "HyperNode": [item.metadata.name for item in hypernodes],
+    }
+    for hypernode in hypernodes:
+        for member in list(hypernode.spec.members):
+            if regex := member.selector.regex_match:
+                member.selector.regex_match = None
+                hypernode.spec.members += [
+                    replace(member, selector=type(member.selector)(wire.Named(name)))
+                    for name in filter(re.compile(regex.pattern).search, names[member.type])
+                ]
+
+
+def _memory(memory: Memory, renaming: Renaming) -> Memory:
+    def pods(keys: list[str]) -> list[str]:
+        return list(map(renaming.name, keys))
+
+    return Memory(
+        pods(memory.barred_takers),
+        pods(memory.refused_victims),
+        list(map(renaming.node, memory.shunned_nodes)),
+        pods(memory.binding),
+        memory.evicted_lately,
+        pods(memory.backing_off),
+        pods(memory.awaiting_group),
+        {renaming.name(key): list(map(renaming.node, nodes)) for key, nodes in memory.refused_on.items()},
+    )

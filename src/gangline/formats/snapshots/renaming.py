@@ -1,0 +1,88 @@
+"""Which stand-in a text gets, by what it is."""
+
+import re
+from random import Random
+
+from gangline.formats import wire
+from gangline.formats.membership import read_membership
+from gangline.formats.snapshots import marks
+from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
+from gangline.formats.snapshots.vocabulary import words_of_keys, words_of_names
+from gangline.formats.workloads.rows import rows
+from gangline.formats.workloads.table import table_of
+from gangline.model.selectors import Operator
+
+_LITERAL = re.compile(
+    r"\s*(|all|true|false|t|f"
+    r"|[+-]?([\d.]{1,82}(e[+-]?\d+|[kmgtpe]i|[nuµμm]s|[numkgtpesh])?){1,16}+"
+    r"|\d{4}[\d:.,+TWZ -]{4,40})\s*",
+    re.IGNORECASE,
+)
+_SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_MIG_PROFILE = re.compile(r"nvidia\.com/mig-\d+g\.\d+gb")
+
+
+class Renaming:
+    """Every text goes through twice: before `fix`, to be seen, and after it, to be replaced."""
+
+    def __init__(self, workloads: str) -> None:
+        self.name, self._key = WordByWord(words_of_names()), WordByWord(words_of_keys())
+        self.node, self.uid = Numbered("node-"), Numbered("uid-")
+        self.name.keep("default")  # it is implied where it is not written
+        self._key.keep("cpu memory pods")
+        self.resources: set[str] = set()
+        table = rows(workloads)
+        own_rows = table[: len(table) - len(rows("[]"))]
+        self._computed_with = {key for row in table for _, key in marks.marks_in(row.size)}
+        self._computed_with.update(*map(marks.keys_of, own_rows))
+        self._roles = {key for row in table for _, key in marks.marks_in(row.role)}
+        self._compared: set[str] = set()
+        self._numbers: set[tuple[str, str]] = set()
+
+    def fix(self, chance: Random) -> None:
+        for key, number in self._numbers:
+            if key in self._compared or (key in self._computed_with and _SMALL_NUMBER.fullmatch(number)):
+                self.name.keep(number)
+        self.name.fix(chance)
+        self._key.fix(chance)
+        self.node.fix()
+        self.uid.fix()
+
+    def key(self, key: str) -> str:
+        if _MIG_PROFILE.fullmatch(key) or (key.startswith("gangl") and _is_a_slip(key)):
+            self._key.keep(key)
+        return self._key(key)
+
+    def resource(self, resource: str) -> str:
+        self.resources.add(resource)
+        return self.key(resource)
+
+    def value(self, key: str, value: str) -> str:
+        """Of a label or an annotation."""
+        if key in marks.LITERALS:
+            return self.literal(value)
+        if key in marks.LABEL_KEYS:
+            return self.key(value)
+        if key in marks.NODE_NAMES:
+            return self.node(value)
+        if value.isdigit():
+            self._numbers.add((key, value))
+        return self.name(value.lower() if key in self._roles else value)  # the table reads roles in lower case
+
+    def marks(self, given: dict[str, str]) -> dict[str, str]:
+        return {self.key(key): self.value(key, value) for key, value in given.items()}
+
+    def expression(self, given: wire.Expression) -> wire.Expression:
+        if given.operator in (Operator.GREATER, Operator.LESS):
+            self._compared.add(given.key)
+        return wire.Expression(self.key(given.key), given.operator, [self.value(given.key, v) for v in given.values])
+
+    @staticmethod
+    def literal(text: str) -> str:
+        """A number, a quantity, a time or a truth value. Anything else is as wrong afterwards as it was before."""
+        return text if _LITERAL.fullmatch(text) else "redacted"
+
+
+def _is_a_slip(key: str) -> bool:
+    """For one of our keys. It makes its pod invalid, and must go on doing so."""
+    return read_membership(wire.Metadata(labels={key: ""}), None, table_of()).flaw is not None

@@ -1,0 +1,94 @@
+"""Cuts an object down to what the readers use.
+
+Decoding has dropped the environment, commands and images already. They can still hide in annotations, volume sources,
+managed fields and messages, so of those only what is listed is kept.
+"""
+
+from collections.abc import Container, Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from gangline.formats import volumes, wire
+from gangline.formats.errors import InputError
+from gangline.formats.workloads.outlines import Outline
+from gangline.model.pods import EVICTION_SIGNATURE
+
+NOT_KEPT = "the snapshot does not keep the message"
+
+_NOMINATION = b'"f:nominatedNodeName"'
+_NOMINATED = Raw(b'{"f:status":{' + _NOMINATION + b":{}}}")
+
+
+def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
+    if isinstance(item, wire.Pod):
+        return _pod(item, annotations)
+    item = replace(item, metadata=_metadata(item.metadata, annotations))
+    if isinstance(item, Outline):
+        item.parts = [replace(part, template=_pod(part.template, annotations)) for part in item.parts]
+    elif isinstance(item, volumes.Volume) and (claim := item.spec.claim_ref):
+        item.spec = replace(item.spec, claim_ref=wire.Metadata(claim.name, claim.namespace, claim.uid))
+    elif isinstance(item, wire.Job):
+        rules = [
+            wire.FailureRule(rule.action, [wire.Condition(each.type) for each in rule.on_pod_conditions])
+            for rule in item.spec.pod_failure_policy.rules
+        ]
+        item.spec = replace(item.spec, pod_failure_policy=wire.FailurePolicy(rules))
+    return item
+
+
+def nominated_by(manager: str) -> list[wire.ManagedFields]:
+    return [wire.ManagedFields(manager, _NOMINATED)] if manager else []
+
+
+def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Metadata:
+    nominators = (entry.manager for entry in metadata.managed_fields if _NOMINATION in bytes(entry.fields_v1))
+    return replace(
+        metadata,
+        resource_version="1" * bool(metadata.resource_version),  # it only tells that a server has seen the object
+        annotations={
+            key: value if key in annotations else ""
+            for key, value in metadata.annotations.items()
+            if key in annotations or key.startswith("gangl")  # a slip for one of our keys makes a pod invalid
+        },
+        owner_references=[owner] if (owner := metadata.controller) else [],
+        managed_fields=nominated_by(next(nominators, "")),
+    )
+
+
+def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
+    status = replace(
+        pod.status,
+        container_statuses=[each for each in pod.status.container_statuses if each.resources],
+        init_container_statuses=[each for each in pod.status.init_container_statuses if each.resources],
+        reason="",
+        message="",
+        conditions=list(filter(None, map(_condition, pod.status.conditions))),
+    )
+    spec = replace(pod.spec, volumes=list(_volumes(pod.spec)))
+    return replace(pod, metadata=_metadata(pod.metadata, annotations), spec=spec, status=status)
+
+
+def _condition(condition: wire.Condition) -> wire.Condition | None:
+    match condition.type:
+        case "DisruptionTarget":
+            is_ours = condition.message.startswith(EVICTION_SIGNATURE)
+            return wire.Condition(condition.type, condition.status, message=EVICTION_SIGNATURE * is_ours)
+        case "PodScheduled":
+            has_failed = condition.reason == "SchedulerError" and bool(condition.message)
+            return replace(condition, reason=condition.reason * has_failed, message=NOT_KEPT * has_failed)
+        case "PodResizePending":
+            return wire.Condition(condition.type, condition.status, condition.reason)
+    return None
+
+
+def _volumes(spec: wire.PodSpec) -> Iterator[dict[str, Raw]]:
+    for volume in spec.volumes:
+        with suppress(InputError):  # in a template, whose volumes nothing has read
+            kept: dict[str, object] = {**volumes.sources_in(volume)}
+            if "ephemeral" in kept and "name" in volume:
+                kept["name"] = wire.decode(volume["name"], str)
+            if kept:
+                yield {key: Raw(msgspec.json.encode(value)) for key, value in kept.items()}

@@ -1,0 +1,41 @@
+"""The words that redaction leaves alone: the readers and the engine act on them, or they are everybody's."""
+
+from gangline.formats.kinds import kinds_for
+from gangline.formats.snapshots.marks import annotations_read, keys_of
+from gangline.formats.snapshots.pseudonyms import words_in
+from gangline.formats.workloads.rows import rows
+from gangline.model.owners import SCHEDULER_NAMES
+from gangline.model.settings import Settings
+
+# Word by word, not by domain: anyone can put a team's name under node-role.kubernetes.io.
+_KEYS = """
+    gangline.dev/gang role queue project priorityClassName kai.scheduler/subgroup-name pod-template-hash
+    batch.kubernetes.io/job-name controller-uid job-completion-index statefulset.kubernetes.io/pod-name apps pod-index
+    topology.kubernetes.io/zone region failure-domain.beta os arch instance-type node-role control-plane
+    node.kubernetes.io/not-ready unreachable unschedulable memory-pressure disk-pressure pid-pressure
+    network-unavailable app.kubernetes.io/name component kueue.x-k8s.io/admission
+    cpu memory pods storage ephemeral-storage hugepages-2Mi 1Gi count requests limits volcano.sh/vgpu-number cores
+    nvidia.com/gpu.product present shared amd.com/gpu google.com/tpu habana.ai/gaudi aws.amazon.com/neuron efa rdma
+    kubernetes.io/no-provisioner aws-ebs azure-disk cinder gce-pd portworx-volume ebs.csi.aws.com disk.csi.azure.com
+    cinder.csi.openstack.org pd.csi.storage.gke.io pxd.portworx.com
+"""
+_VALUES = """
+    0 default default-scheduler default-queue gangline root true false rbd fifo hard soft all
+    worker leader launcher master chief head headgroup
+    system-cluster-critical system-node-critical train build inference non-preemptible
+    True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore FailJob FailIndex Count
+    Pending Running Succeeded Failed Inqueue Completed Open Closed Closing Available Bound Released Lost
+    DisruptionTarget PodScheduled PodResizePending SchedulerError Infeasible Deferred
+    ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate
+    DaemonSet Deployment ReplicaSet StatefulSet CronJob
+"""
+
+
+def words_of_keys() -> frozenset[str]:
+    """For label and taint keys, resources and drivers."""
+    table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.labels, *keys_of(row)))
+    return frozenset(words_in(" ".join([_KEYS, *annotations_read(), *table, *Settings().gpu_resources])))
+
+
+def words_of_names() -> frozenset[str]:
+    return frozenset(words_in(" ".join([_VALUES, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())])))

@@ -1,0 +1,115 @@
+"""`run --snapshots`: keeps what a pass saw, and saves it before the first of that pass's victims is deleted."""
+
+import asyncio
+import os
+import re
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from gangline.formats.errors import InputError
+from gangline.formats.quantities import format_microseconds
+from gangline.formats.snapshots.document import Heading, Snapshot, encoded
+from gangline.formats.snapshots.memory import Memory
+from gangline.formats.snapshots.records import overlaid
+from gangline.formats.snapshots.saving import save
+from gangline.live.logs import log
+from gangline.live.mirror import Mirror
+from gangline.model.plans import Plan, Restraints
+from gangline.model.reasons import WaitingForGroup
+
+_PATIENCE_SECONDS = 3
+_MAX_UNWRITTEN = 4  # a disk that hangs must not fill the memory
+_TAKERS_NAMED = 10
+_NAME = r"eviction-\d{8}T\d{6}\.\d{6}Z\.json\.gz"
+_SAVED, _ABANDONED = re.compile(_NAME), re.compile(rf"\.{_NAME}\.\w+\.tmp")
+
+
+class Recorder:
+    def __init__(self, folder: Path, keep: int) -> None:
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            problem = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"--snapshots: {folder}: {problem}") from None
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"--snapshots: {folder}: it cannot be written to")
+        self._folder, self._keep = folder, keep
+        self._places, self._turn = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
+
+    def capture(self, mirror: Mirror, now: float, restraints: Restraints, plan: Plan) -> Callable[[], Awaitable[None]]:
+        """Call it before the plan has changed the mirror. Nothing is written until the result is called.
+
+        So evictions that are called off push no real one's snapshot out.
+        """
+        assert mirror.records is not None
+        heading = Heading(now, mirror.ledger.settings, _memory(mirror, restraints))
+        records, overlays = dict(mirror.records), list(mirror.overlays())
+        takers = list(dict.fromkeys(str(eviction.taker) for eviction in plan.evictions))
+        named = ",".join(takers[:_TAKERS_NAMED]) + ",..." * (len(takers) > _TAKERS_NAMED)
+
+        def snapshot() -> Snapshot:
+            for key, seen, planned in overlays:
+                records[key] = overlaid(records[key], seen, planned)
+            return Snapshot(heading, list(records.values()))
+
+        begin = cache(lambda: asyncio.wrap_future(self._begin(snapshot, named)))
+
+        async def saved() -> None:
+            _, pending = await asyncio.wait([begin()], timeout=_PATIENCE_SECONDS)
+            if pending:
+                log.warning("evicting before the snapshot is saved", takers=named)
+
+        return saved
+
+    def _begin(self, snapshot: Callable[[], Snapshot], takers: str) -> Future[None]:
+        done = Future[None]()
+
+        def work() -> None:
+            try:
+                with self._turn:
+                    self._save(snapshot(), takers)
+            finally:
+                self._places.release()
+                done.set_result(None)
+
+        if self._places.acquire(blocking=False):
+            threading.Thread(target=work, daemon=True).start()  # nor may that disk keep us from stopping
+        else:
+            log.error("cannot save a snapshot", takers=takers, problem="earlier ones are still being written")
+            done.set_result(None)
+        return done
+
+    def _save(self, snapshot: Snapshot, takers: str) -> None:
+        stamp = re.sub("[-:]", "", format_microseconds(snapshot.heading.captured))
+        path = self._folder / f"eviction-{stamp}.json.gz"
+        try:
+            save(path, encoded(snapshot))
+        except OSError as error:
+            log.error("cannot save a snapshot", file=str(path), takers=takers, problem=error.strerror or str(error))
+            return
+        log.info("saved a snapshot", file=str(path), takers=takers)
+        with suppress(OSError):  # the next one tries again
+            others = sorted(set(self._folder.iterdir()) - {path}, reverse=True)
+            old = [each for each in others if _SAVED.fullmatch(each.name)][self._keep - 1 :]
+            for each in old + [each for each in others if _ABANDONED.fullmatch(each.name)]:
+                each.unlink(missing_ok=True)
+
+
+def _memory(mirror: Mirror, restraints: Restraints) -> Memory:
+    gangs, waiting = mirror.ledger.roster.gangs, mirror.waiting
+    members = ([*gangs[key].waiting(), *gangs[key].running] for key in restraints.takers if key in gangs)
+    setbacks = {key: isinstance(each.setback, WaitingForGroup) for key, each in waiting.items() if each.setback}
+    return Memory(
+        sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_expected][:1]),
+        sorted(restraints.victims),
+        sorted(restraints.nodes),
+        [key for key, each in waiting.items() if each.assumed_on],
+        restraints.evicted_lately,
+        [key for key, awaits_group in setbacks.items() if not awaits_group],
+        [key for key, awaits_group in setbacks.items() if awaits_group],
+        {key: list(each.refused_on) for key, each in waiting.items() if each.refused_on},
+    )

@@ -1,0 +1,118 @@
+"""Snapshots of a real API server, and trying things out on one."""
+
+import asyncio
+import json
+import re
+import threading
+import time
+
+from gangline.cli import inputs
+from gangline.engine.ledger import Ledger
+from gangline.engine.scheduling_pass import decide
+from gangline.formats.kinds import CLAIM
+from gangline.live import recorder
+from gangline.live.feeds import Feed
+from gangline.live.mirror import Mirror, Report
+from gangline.model.plans import Restraints
+from gangline.model.reasons import WaitingForGroup
+from gangline.model.settings import Settings
+from gangline.model.volumes import Volume
+from tests.support.builders import NOW, flatten, gang, kind_of, nodes, pod, pods, queue
+from tests.support.live import eventually, gangline
+from tests.support.replay import custom, template
+from tests.support.storage import claim, volume
+
+
+def plan(*flags):
+    done = gangline("plan", "-o", "json", *flags)
+    assert done.returncode == 0, done.stderr
+    return {key: value for key, value in json.loads(done.stdout).items() if key != "stats"}
+
+
+def test_a_snapshot_has_the_live_plan_and_nothing_writes(cluster, proxy, tmp_path):
+    cluster.create(nodes(2, gpu=2), queue("a", 2), pods("low", 3, gpu=1, on=["n0", "n0", "n1"]))
+    eventually(lambda: len(cluster.running()) == 3)
+    cluster.create(gang("g", 2, gpu=1, queue="a"))
+    live, saved, job = f"--kubeconfig={proxy.kubeconfig}", tmp_path / "s.json", tmp_path / "job.json"
+    assert gangline("snapshot", saved, live).returncode == 0
+    assert plan("-f", saved) == plan(live)
+    assert len(plan("-f", saved)["evictions"]) == 1
+    job.write_text(json.dumps(custom("batch/v1", "Job", "j", template=template(pod("x", cpu=1)))))
+    assert [bind["pod"] for bind in plan(live, "--with", job)["binds"]] == ["default/j-0"]
+    for command in ("explain", "queues", "diff"):
+        assert gangline(command, live, "--with", job).returncode == 0
+    assert {method for method, _, _ in proxy.requests} == {"GET"}
+
+
+def test_each_eviction_can_be_replayed(cluster, proxy, run, tmp_path):
+    folder, saved_at_deletes = tmp_path / "snapshots", []
+
+    async def intercept(request, forward):
+        if request.method == "DELETE" and "dryRun" not in await request.text():
+            saved_at_deletes.append(max(folder.glob("eviction-*")))
+        return await forward()
+
+    folder.mkdir()
+    (folder / "notes.json.gz").write_text("not gangline's")
+    proxy.intercept = intercept
+    cluster.create(nodes(3, gpu=1), pods("low", 3, gpu=1, on=["n0", "n1", "n2"]))
+    eventually(lambda: len(cluster.running()) == 3)
+    scheduler = run("--snapshots", folder, "--keep-snapshots", "2")
+    for name in "abc":
+        before = cluster.running()
+        cluster.create(pod(name, gpu=1, priority=10))
+        eventually(lambda name=name: name in cluster.running())
+        path = re.search(rf'event="saved a snapshot" file=(\S+) takers=default/{name}', scheduler.log)[1]
+        replayed = [(each["pod"], each["for"]) for each in plan("-f", path)["evictions"]]
+        assert replayed == [(f"default/{victim}", f"default/{name}") for victim in before - cluster.running()]
+        assert str(saved_at_deletes[-1]) == path
+    assert sorted(folder.iterdir()) == [*saved_at_deletes[1:], folder / "notes.json.gz"]
+
+
+def test_an_eviction_goes_ahead_when_its_snapshot_cannot_be_saved(cluster, run, tmp_path):
+    cluster.create(nodes(1, gpu=1), pod("low", gpu=1, on="n0"))
+    scheduler = run("--snapshots", tmp_path / "gone")
+    eventually(lambda: "event=scheduling" in scheduler.log)
+    (tmp_path / "gone").rmdir()
+    cluster.create(pod("high", gpu=1, priority=10))
+    eventually(lambda: cluster.running() == {"high"})
+    assert "cannot save a snapshot" in scheduler.log
+
+
+def mirrored(*manifests):
+    mirror = Mirror(Ledger(Settings()), {})
+    for manifest in flatten(*manifests):
+        Feed(kind_of(manifest), mirror).put(json.dumps(manifest).encode())
+    return mirror
+
+
+async def record(mirror, folder):
+    await recorder.Recorder(folder, 1).capture(mirror, NOW, Restraints(), decide(mirror.ledger, NOW))()
+
+
+def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: NOW - 0.25)
+    waiting = pod("assumed"), pod("nominee"), pod("cleared", nominated="n0", nominated_by="gangline"), pod("set-back")
+    mirror = mirrored(nodes(2), pod("victim", on="n0"), *waiting, claim("c"), volume("v"), pod("odd", gpu="much"))
+    mirror.assume(mirror.waiting["default/assumed"], "n1")
+    mirror.want(mirror.waiting["default/nominee"], Report(nominated="n0"))
+    mirror.want(mirror.waiting["default/cleared"], Report())
+    mirror.waiting["default/set-back"].refused_on = ("n0",)
+    mirror.set_back(mirror.waiting["default/set-back"], WaitingForGroup())
+    mirror.condemn(mirror.ledger.pods["default/victim"])
+    mirror.pledge((CLAIM.model, "default/c"), {"selected_node": "n1"})
+    mirror.pledge((Volume, "v"), {"claim": "default/c"})
+    asyncio.run(record(mirror, tmp_path))
+    ledger, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
+    assert ledger.given.keys() == mirror.ledger.given.keys()
+    assert [key for (_, key), item in ledger.given.items() if item != mirror.ledger.given[_, key]] == ["default/odd"]
+    assert (ledger.pods["default/odd"].flaw.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
+
+
+def test_a_disk_that_hangs_holds_an_eviction_only_briefly(tmp_path, monkeypatch):
+    is_back, started = threading.Event(), time.monotonic()
+    monkeypatch.setattr(recorder, "save", lambda *_: is_back.wait(20))
+    monkeypatch.setattr(recorder, "_PATIENCE_SECONDS", 0.05)
+    asyncio.run(record(mirrored(nodes(1)), tmp_path))
+    assert time.monotonic() - started < 10
+    is_back.set()
