@@ -29,6 +29,7 @@ format: install
 
 benchmark: install
 	$(VENV)/bin/python benchmarks/reclaim.py
+	$(VENV)/bin/python benchmarks/load.py
 	$(VENV)/bin/python benchmarks/live_binds.py
 	$(VENV)/bin/python -m benchmarks.stuck_gangs
 

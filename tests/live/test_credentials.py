@@ -5,7 +5,7 @@ import sys
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from gangline.live.api import connect
+from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from tests.support.builders import node, pod
 from tests.support.live import eventually, gangline
@@ -43,6 +43,14 @@ def test_a_token_file_is_read_again_when_the_server_refuses_the_old_token(cluste
     token.write_text("expired\n")
     source = CredentialSource(kubeconfig_with(cluster.plane, tmp_path, {"tokenFile": str(token)}), None)
     assert cluster.call(names_of_nodes(source, lambda: token.write_text(cluster.plane.token + "\n"))) == ["n0"]
+
+
+def test_a_token_file_that_is_read_while_empty_does_not_make_us_anonymous(cluster, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("expired")
+    source = CredentialSource(kubeconfig_with(cluster.plane, tmp_path, {"tokenFile": str(token)}), None)
+    with pytest.raises(ApiError, match="Unauthorized"):  # an anonymous client would be forbidden
+        cluster.call(names_of_nodes(source, lambda: token.write_text("")))
 
 
 def test_an_exec_plugin_gives_the_token(cluster, tmp_path):

@@ -10,6 +10,7 @@ from random import Random
 
 from aiohttp import web
 
+from gangline.formats.quantities import parse_time
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import RUN_FOR, Kubelet
 from tests.support.builders import KEY, container, gang, node, nodes, queue
@@ -22,7 +23,7 @@ JOBS = "/apis/batch/v1/namespaces/default/jobs"
 NODES, GPUS, MAX_JOBS = 6, 4, 14
 
 
-_ALARMS = ("Traceback", "never retrieved", "repaired the ledger", "should not have been parked", "forbidden")
+_ALARMS = ("Traceback", "never retrieved", "repaired the ledger", "should not have been parked")
 
 
 class StrictKubelet(Kubelet):
@@ -38,7 +39,7 @@ class StrictKubelet(Kubelet):
 class Soak:
     def __init__(self, cluster, seed, cleanup):
         self.cluster, self.rng, self.done = cluster, Random(seed), Counter()
-        self._release = install_chart(cluster)
+        self._release, self._restarts = install_chart(cluster), []
         self._kubelet = StrictKubelet(cluster.api)
         cluster.spawn(self._kubelet.run())
         cluster.create(
@@ -87,7 +88,13 @@ class Soak:
         assert [replica.process.poll() for replica in self.replicas] == [None, None]
         lines = [line for replica in self._all for line in replica.log.splitlines()]
         alarms = [line for line in lines if any(alarm in line for alarm in _ALARMS)]
+        alarms += [line for line in lines if "forbidden" in line and not self._is_from_a_restart(line)]
         assert not alarms, "\n".join(alarms[:10])
+
+    def _is_from_a_restart(self, line):
+        """An API server forbids everything until it has loaded its roles."""
+        logged = parse_time(line.split()[0].removeprefix("time="))
+        return any(began - 1 <= logged <= ended + 5 for began, ended in self._restarts)
 
     def logged(self, event):
         return sum(replica.log.count(f"event={event}") for replica in self._all)
@@ -173,8 +180,10 @@ class Soak:
         self.replicas[index] = self._start(index)
 
     def api_server_restarted(self):
+        began = time.time()
         self.cluster.plane.stop_api_server()
         self.cluster.plane.start_api_server()
+        self._restarts.append((began, time.time()))
 
     def _churn(self):
         rng, name = self.rng, f"job{self.done['jobs']}"

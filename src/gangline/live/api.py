@@ -153,6 +153,12 @@ class Api:
             credentials = await self._source.load()
             if credentials.server != self.server:
                 raise InputError(f"the kubeconfig now names another server, {credentials.server}")
+            if (
+                self._credentials.authorization
+                and not credentials.authorization
+                and credentials.tls is self._credentials.tls
+            ):
+                raise InputError("the token is empty")
             self._credentials = credentials
             self._trouble.over()
         except InputError as error:
