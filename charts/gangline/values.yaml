@@ -8,6 +8,10 @@ pool: ""
 dryRun: false
 # The settings file (docs/settings.md). A change takes effect without a restart.
 settings: {}
+# Save a snapshot before each eviction (docs/replay.md), in an emptyDir at /var/lib/gangline/snapshots.
+snapshots:
+  enabled: false
+  keep: 5
 
 image:
   repository: gangline  # none is published: build it from the Containerfile

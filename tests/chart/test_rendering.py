@@ -83,6 +83,16 @@ def test_settings_reach_gangline_without_a_restart(default, tmp_path):
     assert "subPath" not in json.dumps(pod_spec(default))
 
 
+def test_snapshots_go_to_an_empty_dir(default):
+    spec = pod_spec(render(snapshots=ON | {"keep": 3}))
+    [container], folder = spec["containers"], "/var/lib/gangline/snapshots"
+    assert {f"--snapshots={folder}", "--keep-snapshots=3"} <= set(container["args"])
+    assert {"name": "snapshots", "mountPath": folder} in container["volumeMounts"]
+    assert {"name": "snapshots", "emptyDir": {}} in spec["volumes"]
+    for without in (default, render(snapshots=ON, dryRun=True)):  # a dry run refuses the flag
+        assert "snapshots" not in json.dumps(pod_spec(without))
+
+
 def test_a_dry_run_can_change_nothing():
     manifests = render(dryRun=True, schedulerNames=["default-scheduler"], **EVERYTHING)
     arguments = pod_spec(manifests)["containers"][0]["args"]
@@ -102,6 +112,7 @@ def test_a_dry_run_can_change_nothing():
         ({"schedulerNames": ["Not A Name"]}, "schedulerNames"),
         ({"schedulerNames": ["default-scheduler"]}, "only with dryRun"),
         ({"dryRun": "false"}, "dryRun"),
+        ({"snapshots": ON | {"keep": 0}}, "keep"),
         ({"dryRun": True, "rbac": {"extraRules": [{"verbs": ["list", "*"]}]}}, "only the verbs"),
         ({"prometheusRule": ON | {"without": ["GanglineTypo"]}}, "GanglineTypo"),
     ],

@@ -2,6 +2,7 @@
 {{- fail "schedulerNames may have default-scheduler only with dryRun: that scheduler places gangline's own pods" }}
 {{- end }}
 {{- $name := include "gangline.name" . }}
+{{- $saves := and (.Values.snapshots).enabled (not .Values.dryRun) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -56,6 +57,10 @@ spec:
             {{- else }}
             - --lease={{ .Release.Namespace }}/{{ $name }}
             {{- end }}
+            {{- if $saves }}
+            - --snapshots=/var/lib/gangline/snapshots
+            - --keep-snapshots={{ int .Values.snapshots.keep }}
+            {{- end }}
             {{- range .Values.schedulerNames }}
             - --scheduler-name={{ . }}
             {{- end }}
@@ -84,9 +89,16 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:  # the whole folder: the kubelet never updates a file mounted with subPath
             - {name: settings, mountPath: /etc/gangline, readOnly: true}
+            {{- if $saves }}
+            - {name: snapshots, mountPath: /var/lib/gangline/snapshots}
+            {{- end }}
       volumes:
         - name: settings
           configMap: {name: {{ $name }}}
+        {{- if $saves }}
+        - name: snapshots
+          emptyDir: {}  # no sizeLimit: the kubelet would enforce it by evicting the scheduler
+        {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
