@@ -11,3 +11,12 @@ evictionDelay: 0s
 volumeTimeout: 10m
 resyncEvery: 5m
 stallAfter: 2m
+workloads:  # docs/workloads.md describes a row
+  - name: SparkApplication
+    pods: [sparkoperator.k8s.io/app-name]
+    owner: labels['sparkoperator.k8s.io/app-name']
+    role: labels['spark-role']
+    kinds: [{kind: SparkApplication, apiVersion: sparkoperator.k8s.io/v1beta2, plural: sparkapplications}]
+    parts:
+      - {role: "'driver'", template: spec.driver.template}
+      - {role: "'executor'", count: spec.executor.instances, template: spec.executor.template, afterReady: "'driver'"}

@@ -33,8 +33,9 @@ from tests.support.planning import read
 from tests.support.replay import custom, template
 from tests.support.storage import mounting
 
-# Every release must read this file as it is. Add another beside it; do not edit it.
+# Every release must read these files as they are. Add another beside them; do not edit them.
 VERSION_1 = Path(__file__).with_name("snapshot-version-1.json")
+EVERY_KIND = Path(__file__).with_name("snapshot-version-1-every-kind.json")
 
 
 @pytest.fixture
@@ -57,6 +58,30 @@ def test_version_1_is_read_with_its_time_settings_and_memory():
     assert plan["evictions"] == [{"pod": "ml/low-1", "node": "n0", "for": "ml/s", "reason": "Reclaimed"}]
     reasons = {entry["gang"]: entry["reason"] for entry in plan["waiting"]}
     assert reasons == {"ml/s": "WaitingForRoom", "ml/odd": "Invalid", "ml/refused": "SchedulerError"}
+
+
+def test_version_1_is_read_with_every_kind_that_it_can_hold():
+    ledger, _ = inputs.read(inputs.Source([str(EVERY_KIND)], None, None), {})
+    assert len(ledger.given) == len(json.loads(EVERY_KIND.read_text())["items"])
+    assert as_json("plan", "-f", EVERY_KIND)["binds"]
+
+
+def test_a_later_releases_setting_is_skipped_with_a_warning(file):
+    later = file("later", VERSION_1.read_text().replace('"searchBudget"', '"aLaterSetting": 1, "searchBudget"'))
+    done = gangline("plan", "-f", later)
+    assert (done.returncode, "ml/low-1" in done.stdout) == (0, True)
+    assert "lacks the snapshot's settings aLaterSetting, so its plan may differ" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["s.json", "s.json.gz"])
+def test_a_snapshot_that_is_cut_off_is_refused(tmp_path, name):
+    path = tmp_path / name
+    assert gangline("snapshot", path, "-f", VERSION_1).returncode == 0
+    whole = path.read_bytes()
+    for length in (len(whole) // 2, len(whole) - 3):  # the second is just after the last item
+        path.write_bytes(whole[:length])
+        done = gangline("plan", "-f", path)
+        assert (done.returncode, done.stdout, "cut off" in done.stderr) == (2, "", True), done.stderr
 
 
 def test_flags_and_given_settings_override_a_snapshots(file):
@@ -175,6 +200,9 @@ def test_each_kind_of_constraint_can_be_switched_off(kind):
         ("diff -f V --drain-selector a=b", "no node matches"),
         ("diff -f V --add-nodes 2", "go together"),
         ("snapshot NOWHERE -f V", "cannot write"),
+        ("snapshot / -f V", "cannot write /: Is a directory"),
+        ("snapshot /dev/full -f V", "No space left"),
+        ("plan -f V --with NOWHERE", "No such file"),
         ("plan -f NEWER", "reads up to version 1 (gangline.dev/v1); upgrade gangline"),
         ("plan -f NODE -f V", "give it first"),
         ("run --keep-snapshots 3", "needs --snapshots"),

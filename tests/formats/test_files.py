@@ -1,11 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
 
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
-from gangline.formats.settings import read_settings
+from gangline.formats.settings import read_changes, read_settings
 from gangline.model.settings import Settings
 from tests.support.builders import gang, node, pod
 from tests.support.planning import read
@@ -124,11 +125,21 @@ def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem
 
 
 def test_the_example_settings(request):
-    assert read_settings(request.config.rootpath / "examples" / "settings.yaml") == Settings(
+    path = request.config.rootpath / "examples" / "settings.yaml"
+    settings = read_settings(path)
+    assert set(read_changes(path)) == set(Settings.__struct_fields__) - {"scheduler_names", "pool", "batching"}
+    assert [row["name"] for row in json.loads(settings.workloads)] == ["SparkApplication"]
+    assert settings == Settings(
         topology=("rack", "topology.kubernetes.io/zone"),
         gpu_resources=("nvidia.com/gpu", "amd.com/gpu"),
         max_evictions_per_minute=500,
+        workloads=settings.workloads,
     )
+
+
+def test_endless_settings_are_refused():
+    with pytest.raises(InputError, match="longer than 1 MiB, the limit for settings"):
+        read_settings(Path("/dev/zero"))
 
 
 @pytest.mark.parametrize(

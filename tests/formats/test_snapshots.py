@@ -37,6 +37,7 @@ VOLCANO, KAI = "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"
 
 def test_no_environment_command_image_or_message_is_kept(tmp_path):
     main = container(gpu=1, image="SECRET", command=["SECRET"], args=["SECRET"], env=[{"name": "A", "value": "SECRET"}])
+    main["envFrom"] = [{"secretRef": {"name": "SECRET"}}]
     volumes = [
         {"name": "a", "secret": {"secretName": "SECRET"}},
         {"name": "b", "csi": {"driver": "d", "volumeAttributes": {"password": "SECRET"}}},
@@ -44,7 +45,7 @@ def test_no_environment_command_image_or_message_is_kept(tmp_path):
         {"name": "d", "ephemeral": {"volumeClaimTemplate": {"metadata": {"annotations": {"a": "SECRET"}}}}},
     ]
     notes = {"kubectl.kubernetes.io/last-applied-configuration": "SECRET", KEY + "remark": "SECRET"}
-    one = noted(pod("a", containers=[main], volumes=volumes), notes)
+    one = noted(pod("a", containers=[main], volumes=volumes, imagePullSecrets=[{"name": "SECRET"}]), notes)
     job = custom("kubeflow.org/v1", "PyTorchJob", "t", pytorchReplicaSpecs={"Master": {"template": template(one)}})
     other = pod("b", on="n0", containers=[main])
     other["metadata"]["managedFields"] = [{"manager": "SECRET", "fieldsV1": {'k:{"name":"SECRET"}': {}}}]
@@ -52,7 +53,10 @@ def test_no_environment_command_image_or_message_is_kept(tmp_path):
     other["status"] |= {"message": "SECRET", "conditions": conditions}
     disk = storage.volume("v", claimed="c")
     disk["spec"]["claimRef"]["annotations"] = notes
-    replay = Replay(tmp_path, noted([node("n0", gpu=8), job, disk], notes), one, other)
+    disk["spec"]["csi"]["nodeStageSecretRef"] = {"name": "SECRET"}
+    disks = storage.storage_class("local") | {"parameters": {"csi.storage.k8s.io/provisioner-secret-name": "SECRET"}}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "SECRET"}, "stringData": {"a": "SECRET"}}
+    replay = Replay(tmp_path, noted([node("n0", gpu=8), job, disk, disks], notes), one, other, secret)
     assert "SECRET" not in replay.plain
     assert [item["kind"] for item in json.loads(replay.plain)["items"]].count("Pod") == 3
 

@@ -28,6 +28,8 @@ def test_settings_are_reloaded_and_a_bad_file_changes_nothing(cluster, run, tmp_
     eventually(lambda: cluster.condition("high").get("reason") == "Unschedulable")
     settings.write_text("")
     eventually(lambda: "it is empty" in scheduler.log)
+    settings.write_text("pauseEvictions: false\n" + "#" * 2**20)
+    eventually(lambda: "the limit for settings" in scheduler.log)
     settings.write_text("pauseEviction: false")
     eventually(lambda: "unknown field `pauseEviction`" in scheduler.log)
     assert scheduler.metric("settings_valid") == 0

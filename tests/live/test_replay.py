@@ -1,10 +1,13 @@
 """Snapshots of a real API server, and trying things out on one."""
 
 import asyncio
+import errno
 import json
 import re
+import resource
 import threading
 import time
+from random import Random
 
 from gangline.cli import inputs
 from gangline.engine.ledger import Ledger
@@ -79,6 +82,19 @@ def test_an_eviction_goes_ahead_when_its_snapshot_cannot_be_saved(cluster, run, 
     assert "cannot save a snapshot" in scheduler.log
 
 
+def test_a_write_that_fails_halfway_leaves_nothing_and_stops_nothing(cluster, run, tmp_path):
+    """The kernel's limit on a file's size stands in for a full disk. The log fits in it, and these labels do not."""
+    noise = {f"noise-{index}": Random(index).randbytes(30).hex() for index in range(1500)}
+    cluster.create(nodes(1, gpu=1, **noise), pod("low", gpu=1, on="n0"))
+    scheduler = run("--snapshots", tmp_path / "full")
+    eventually(lambda: "event=scheduling" in scheduler.log)
+    resource.prlimit(scheduler.process.pid, resource.RLIMIT_FSIZE, (2**15, 2**15))
+    for priority, name in enumerate(("high", "higher"), 1):
+        cluster.create(pod(name, gpu=1, priority=10 * priority))
+        eventually(lambda name=name: cluster.running() == {name})
+    assert (scheduler.log.count("cannot save a snapshot"), list((tmp_path / "full").iterdir())) == (2, [])
+
+
 def mirrored(*manifests):
     mirror = Mirror(Ledger(Settings()), {})
     for manifest in flatten(*manifests):
@@ -107,6 +123,18 @@ def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
     assert ledger.given.keys() == mirror.ledger.given.keys()
     assert [key for (_, key), item in ledger.given.items() if item != mirror.ledger.given[_, key]] == ["default/odd"]
     assert (ledger.pods["default/odd"].flaw.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
+
+
+def test_on_a_full_disk_the_oldest_makes_room(tmp_path, monkeypatch):
+    def save_if_there_is_room(path, chunks):
+        if any(tmp_path.iterdir()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        path.write_bytes(b"".join(chunks))
+
+    (tmp_path / "eviction-20200101T000000.000000Z.json.gz").touch()
+    monkeypatch.setattr(recorder, "save", save_if_there_is_room)
+    asyncio.run(record(mirrored(nodes(1)), tmp_path))
+    assert [path.name for path in tmp_path.iterdir()] == ["eviction-20260601T120000.000000Z.json.gz"]
 
 
 def test_a_disk_that_hangs_holds_an_eviction_only_briefly(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A snapshot, redacted or not, gives the plan of the cluster that it was taken from."""
 
+import json
 from random import Random
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gangline.formats.snapshots.pseudonyms import WordByWord, words_in
+from gangline.formats.snapshots.vocabulary import words_of_names
+from tests.support.operators import random_workloads
 from tests.support.random_clusters import RandomCluster
 from tests.support.replay import Replay
 from tests.support.storage import with_random_storage
@@ -20,17 +23,43 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("snapshots")
 
 
+def texts_in(value):
+    if isinstance(value, dict | list):
+        return {text for each in (value.values() if isinstance(value, dict) else value) for text in texts_in(each)}
+    return {value} if isinstance(value, str) else set()
+
+
+def leaked(folder, manifests, **choices):
+    """The names and label values that outlive redaction.
+
+    A number, a lone letter, or a word with which another begins keeps its length, so it can be its own stand-in.
+    """
+    replay, places = Replay(folder, manifests, **choices), ("name", "namespace", "uid", "labels")
+    given = texts_in([each["metadata"].get(place) for each in manifests for place in places])
+    words = set(words_in(" ".join(given)))
+    beginnings = {word[:length] for word in words | words_of_names() for length in range(len(word))}
+    telling = {word for word in words - beginnings - words_of_names() if len(word) > 1 and not word.isdigit()}
+    private = {text for text in given if telling.intersection(words_in(text))}
+    assert private & texts_in(json.loads(replay.plain))
+    return private & texts_in(json.loads(replay.redacted))
+
+
 @given(seeds)
 def test_with_constraints_and_storage(folder, seed):
     rng = Random(seed)
     manifests = RandomCluster(rng).whole(nodes=rng.choice([4, 12]), members=rng.choice([3, 3, 12]))
     manifests = with_random_storage(rng, manifests) if rng.random() < 0.5 else manifests
-    Replay(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
+    assert not leaked(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
 
 
 @given(seeds)
 def test_with_queues_and_evictions(folder, seed):
-    Replay(folder, TinyCluster(Random(seed)).eventful(), seed=seed)
+    assert not leaked(folder, TinyCluster(Random(seed)).eventful(), seed=seed)
+
+
+@given(seeds)
+def test_with_workloads_and_dialects(folder, seed):
+    assert not leaked(folder, random_workloads(Random(seed)), seed=seed)
 
 
 @given(seeds)

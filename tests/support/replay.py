@@ -1,4 +1,4 @@
-"""Snapshots made and replayed in memory, and a cluster with a user's word wherever one can go."""
+"""Snapshots made, redacted and replayed without a subprocess."""
 
 import copy
 import json
@@ -25,13 +25,14 @@ class Replay:
         objects = ClusterFiles([str(self._path)], settings.workloads, records=records).objects
         snapshot = Snapshot(Heading(NOW, settings, memory or Memory()), list(records.values()))
         self.plain, loaded = self._through_a_file(snapshot)
-        self.plan = inputs.plan_of(loaded)
+        self.plan, self.settings = inputs.plan_of(loaded), loaded.ledger.settings
         if memory is None:
             assert (loaded.ledger.settings, list(loaded.ledger.given.values())) == (settings, objects)
             assert self.plan == inputs.plan_of(inputs.Loaded(Ledger(settings, objects), NOW))
         public, renaming = redacted(snapshot, [item for item in objects if isinstance(item, Pod)], Random(seed))
         self.redacted, loaded = self._through_a_file(public)
         assert outcome(inputs.plan_of(loaded)) == outcome(self.plan, renaming.name, renaming.node)
+        self.redacted_settings = loaded.ledger.settings
         self.started = sorted(bind.pod.name for bind in self.plan.binds)
 
     def _through_a_file(self, snapshot):

@@ -83,7 +83,7 @@ class ClusterFiles:
     def _read_heading(self, item: Item) -> None:
         if self.snapshot:
             self.warnings.append(f"{item.file}: its time and settings replace those of an earlier snapshot")
-        self.snapshot = read_heading(item)
+        self.snapshot = read_heading(item, self.warnings.append)
         if self._adopts_workloads and self.snapshot.settings.workloads != self._workloads:
             if self._objects or self._skipped:
                 raise InputError("its settings add workloads, by which other files are read, so give it first")

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, fields, replace
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_duration
-from gangline.formats.sources import split_documents
+from gangline.formats.sources import limits, split_documents
 from gangline.formats.workloads.rows import Row
 from gangline.model.settings import Settings
 
@@ -53,14 +53,23 @@ def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
 def read_changes(path: Path) -> dict[str, object]:
     """Only the settings that the file gives, by field."""
     try:
-        data = path.read_bytes()
+        data = read_contents(path)
         values, documents = _values_in(data), split_documents(data)
         given = wire.decode(documents[0], dict[str, Raw]) if documents else {}
         return {_FIELDS[key]: values[_FIELDS[key]] for key in given if key in _FIELDS}
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def read_contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limits.MAX_SETTINGS_BYTES + 1)
+    except OSError as error:
+        raise InputError(error.strerror or str(error)) from None
+    if len(data) > limits.MAX_SETTINGS_BYTES:
+        raise InputError(f"it is longer than {limits.in_words(limits.MAX_SETTINGS_BYTES)}, the limit for settings")
+    return data
 
 
 def parse_settings(data: bytes, flags: Settings) -> Settings:
@@ -75,9 +84,10 @@ def to_fields(settings: Settings) -> dict[str, object]:
     return {key: values[name] for key, name in _FIELDS.items()}
 
 
-def from_fields(given: dict[str, object], flags: Settings) -> Settings:
-    """A snapshot may have settings that this release lacks."""
-    return parse_settings(json.encode({key: value for key, value in given.items() if key in _FIELDS}), flags)
+def from_fields(given: dict[str, object], flags: Settings) -> tuple[Settings, list[str]]:
+    """With the keys that this release lacks, which a later one's snapshot may have."""
+    known = {key: value for key, value in given.items() if key in _FIELDS}
+    return parse_settings(json.encode(known), flags), [key for key in given if key not in known]
 
 
 def _values_in(data: bytes) -> dict[str, object]:

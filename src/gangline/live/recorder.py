@@ -1,6 +1,7 @@
 """`run --snapshots`: keeps what a pass saw, and saves it before the first of that pass's victims is deleted."""
 
 import asyncio
+import errno
 import os
 import re
 import threading
@@ -87,13 +88,25 @@ class Recorder:
         stamp = re.sub("[-:]", "", format_microseconds(snapshot.heading.captured))
         path = self._folder / f"eviction-{stamp}.json.gz"
         try:
-            save(path, encoded(snapshot))
+            self._write(path, snapshot)
         except OSError as error:
             log.error("cannot save a snapshot", file=str(path), takers=takers, problem=error.strerror or str(error))
             return
         log.info("saved a snapshot", file=str(path), takers=takers)
+        self._prune(path)
+
+    def _write(self, path: Path, snapshot: Snapshot) -> None:
+        try:
+            save(path, encoded(snapshot))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._prune(path)  # else a disk that is full of old ones would never take a new one
+            save(path, encoded(snapshot))
+
+    def _prune(self, newest: Path) -> None:
         with suppress(OSError):  # the next one tries again
-            others = sorted(set(self._folder.iterdir()) - {path}, reverse=True)
+            others = sorted(set(self._folder.iterdir()) - {newest}, reverse=True)
             old = [each for each in others if _SAVED.fullmatch(each.name)][self._keep - 1 :]
             for each in old + [each for each in others if _ABANDONED.fullmatch(each.name)]:
                 each.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from gangline.formats.errors import InputError
-from gangline.formats.settings import parse_settings
+from gangline.formats.settings import parse_settings, read_contents
 from gangline.live.logs import log
 from gangline.live.metrics import SETTINGS_VALID
 from gangline.model.settings import Settings
@@ -47,6 +47,6 @@ async def follow_settings(path: Path, settings: Settings, apply: Callable[[Setti
 def _read(path: Path) -> bytes | str:
     """The contents, or the problem."""
     try:
-        return path.read_bytes()
-    except OSError as error:
-        return str(error.strerror)
+        return read_contents(path)
+    except InputError as error:
+        return str(error)

@@ -4,7 +4,7 @@ Fields may be added within a version, so readers skip those that they do not kno
 skipping something would mislead.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -55,7 +55,7 @@ def is_heading(item: Item) -> bool:
     return item.kind == KIND and item.api_version.startswith("gangline.dev/")
 
 
-def read_heading(item: Item) -> Heading:
+def read_heading(item: Item, warn: Callable[[str], None]) -> Heading:
     version = wire.decode(item.raw, _Version).version
     if version > VERSION or item.api_version != API_VERSION:
         raise InputError(
@@ -65,7 +65,9 @@ def read_heading(item: Item) -> Heading:
     fields = wire.decode(item.raw, _Fields)
     flags = wire.decode(msgspec.json.encode(fields.settings), _Flags)
     names, pool = flags.scheduler_names or [DEFAULT_SCHEDULER_NAME], read_selector(wire.LabelSelector({}, flags.pool))
-    settings = from_fields(fields.settings, Settings(frozenset(names), pool))
+    settings, others = from_fields(fields.settings, Settings(frozenset(names), pool))
+    if unknown := ", ".join(key for key in others if key not in _Flags.__struct_encode_fields__):
+        warn(f"{item.file}: this gangline lacks the snapshot's settings {unknown[:200]}, so its plan may differ")
     return Heading(parse_time(fields.captured_at), settings, fields.memory)
 
 

@@ -13,6 +13,8 @@ MAX_YAML_BYTES = 32 * MIB
 MAX_YAML_VALUES = 3_000_000
 MAX_YAML_DEPTH = 100
 
+MAX_SETTINGS_BYTES = MIB  # what a ConfigMap holds
+
 MAX_OBJECTS = 2_000_000
 MAX_OBJECT_BYTES = 16 * MIB  # ten times what etcd takes, to allow for indentation
 MAX_LIST_DEPTH = 8
