@@ -101,7 +101,7 @@ def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_taker_t
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("pauseEvictions: true\npauseEvictions: false", "line 2: pauseEvictions is given twice"),
+        ("pauseEvictions: true\npauseEvictions: false", "line 2: `pauseEvictions` is given twice$"),
         ("pauseEvictions:", "line 1: pauseEvictions has no value"),
         ("pauseEvictions:true", "a space after each colon"),
     ],

@@ -11,6 +11,7 @@ from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_duration
 from gangline.formats.sources import limits, split_documents
+from gangline.formats.sources.yaml_documents import SEPARATE_THEM
 from gangline.formats.workloads.rows import Row
 from gangline.model.settings import Settings
 
@@ -91,7 +92,10 @@ def from_fields(given: dict[str, object], flags: Settings) -> tuple[Settings, li
 
 
 def _values_in(data: bytes) -> dict[str, object]:
-    documents = split_documents(data)
+    try:
+        documents = split_documents(data)
+    except InputError as error:  # settings are one document, so that advice would mislead
+        raise InputError(str(error).removesuffix(SEPARATE_THEM)) from None
     if len(documents) > 1:
         raise InputError("it holds more than one document")
     _check_keys(data)

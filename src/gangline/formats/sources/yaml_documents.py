@@ -13,6 +13,8 @@ from gangline.formats.sources import limits
 
 _PRINTOUT = re.compile(r"\s*+(?:(?P<table>(?:NAMESPACE|NAME|LAST SEEN)(?:  |\t| [A-Z]))|Name:   )")
 
+SEPARATE_THEM = "; put `---` between documents"
+
 
 class _Loader(yaml.CSafeLoader):
     """Leaves plain scalars as typed. The field says what they are: a label's `no` or `1.10` must stay text."""
@@ -24,7 +26,7 @@ class _Loader(yaml.CSafeLoader):
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     line = key.start_mark.line + 1
-                    raise InputError(f"line {line}: `{key.value[:60]}` is given twice; put `---` between documents")
+                    raise InputError(f"line {line}: `{key.value[:60]}` is given twice{SEPARATE_THEM}")
                 seen.add(key.value)
         return super().construct_document(node)
 
