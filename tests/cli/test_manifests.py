@@ -184,3 +184,38 @@ def test_explain_lists_groups_with_no_pods_and_warns_of_a_jobs_backoff_limit():
     assert [g["gang"] for g in json.loads(on(cluster, "explain", "empty", "-o", "json").stdout)["emptyGroups"]] == [
         "default/empty"
     ]
+
+
+def plain_job(**fields):
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": "w"},
+        "spec": {"template": template()},
+    } | fields
+
+
+def test_a_job_may_have_a_generated_name_or_that_of_a_running_deployment():
+    served = pod("w-abc-x1", on="n0", labels={"pod-template-hash": "abc"}, owner=("ReplicaSet", "w-abc"))
+    plan = planned(node("n0", gpu=2), served, plain_job(), plain_job(metadata={"generateName": "run-"}))
+    assert sorted(bind["pod"].split("-")[0] for bind in plan["binds"]) == ["default/run", "default/w"]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "words"),
+    [
+        ([plain_job(status={"active": 1})], "has a status"),
+        ([plain_job(), pod("w-x", on="n0", labels={"batch.kubernetes.io/job-name": "w"})], "has pods already"),
+        ([kubeflow("PyTorchJob", "t", "replicaSpecs", Worker=2)], "has no pod template"),
+    ],
+)
+def test_a_manifest_that_gets_no_pods_is_named(manifests, words):
+    done = on([node("n0", gpu=2), *manifests], "plan")
+    assert (done.returncode, words in done.stderr) == (0, True), done.stderr
+
+
+def test_a_snapshot_never_replaces_its_own_input(tmp_path):
+    saved = tmp_path / "cluster.json"
+    saved.write_text(json.dumps(node("n0")))
+    done = gangline("snapshot", saved, "-f", saved)
+    assert (done.returncode, json.loads(saved.read_text())) == (2, node("n0"))

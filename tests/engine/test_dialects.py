@@ -14,6 +14,8 @@ from tests.support.operators import (
     job_pods,
     kai_group,
     kai_queue,
+    kubeflow,
+    kubeflow_pods,
     volcano_group,
     volcano_queue,
 )
@@ -278,3 +280,65 @@ def test_any_other_field_that_we_do_not_honour_is_named(dialect, spec, field):
     (line,) = ignored(planned)
     assert line.startswith(f"{dialect} PodGroup default/g: gangline does not honour {field}")
     assert planned.binds
+
+
+def test_a_group_is_ours_though_its_operator_leaves_the_templates_without_a_scheduler():
+    owner = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=2)
+    del owner["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["schedulerName"]
+    group = custom("scheduling.volcano.sh/v1beta1", "PodGroup", "t", {"minMember": 2}, owner=("PyTorchJob", "t"))
+    intake = Planned(node("n0"), owner, group, scheduler_names=frozenset({"volcano"})).ledger.intake
+    assert [intake.is_ours(each) for each in intake.groups.values()] == [True]
+
+
+@pytest.mark.parametrize("least", [{"cpu": "17", "memory": "260Gi"}, {"cpu": "101", GPU: "1"}])
+def test_least_resources_never_refuse_a_group_that_could_fit(least):
+    driver = in_volcano_group("g", [pod("driver", cpu=1, memory="4Gi")])
+    assert list(Planned(nodes(2, gpu=1), volcano_group("g", 1, minResources=least), driver).binds) == ["driver"]
+
+
+def test_least_resources_do_not_make_a_minimum_of_pods_that_ask_for_none_of_them():
+    members = in_volcano_group("g", [*pods("a", 6, cpu=4), *pods("b", 2, gpu=1)])
+    planned = Planned(node("n0", gpu=2, cpu=8), volcano_group("g", 2, minResources={GPU: "2"}), members)
+    assert planned.count("a", "b") == [2, 2]
+
+
+def test_a_groups_priority_class_may_forbid_evicting():
+    def evicted(policy):
+        named = {"kind": "PriorityClass", "metadata": {"name": "c"}, "value": 90, "preemptionPolicy": policy}
+        group = [volcano_group("g", 1, priorityClassName="c"), *in_volcano_group("g", pods("g", 1, gpu=1))]
+        return Planned(node("n0", gpu=1), pod("low", gpu=1, on="n0"), named, group).evicted
+
+    assert (evicted("PreemptLowerPriority"), evicted("Never")) == (["low"], [])
+
+
+def test_a_group_does_not_wait_for_pods_that_its_owner_makes_later():
+    owner = kubeflow(
+        "MPIJob",
+        "pi",
+        "mpiReplicaSpecs",
+        "v2beta1",
+        {"launcherCreationPolicy": "WaitForWorkersReady"},
+        Launcher=1,
+        Worker=2,
+    )
+    group = custom("scheduling.volcano.sh/v1beta1", "PodGroup", "pi", {"minMember": 3}, owner=("MPIJob", "pi"))
+    workers = in_volcano_group("pi", kubeflow_pods("MPIJob", "pi", "worker", 2, "job-role"))
+    assert [len(Planned(node("n0", gpu=gpus), owner, group, workers).binds) for gpus in (1, 3)] == [0, 2]
+
+
+def test_kais_protection_on_a_job_covers_its_pods():
+    owner = job("j", 2, labels={"kai.scheduler/preemptibility": "non-preemptible"})
+    running = job_pods("j", 2, on="n0", schedulerName="kai-scheduler")
+    urgent = pod("urgent", gpu=2, priority=90)
+    names = frozenset({"gangline", "kai-scheduler"})
+    assert Planned(node("n0", gpu=2), owner, running, urgent, scheduler_names=names).evicted == []
+    assert Planned(node("n0", gpu=2), job("j", 2), running, urgent, scheduler_names=names).evicted == ["j-0", "j-1"]
+
+
+def test_a_hypernodes_pattern_is_read_as_go_reads_it():
+    """Python's own engine would not finish on the first name."""
+    member = {"type": "Node", "selector": {"regexMatch": {"pattern": "^([[:alnum:]]+-?)+-gpu$"}}}
+    rack = custom("topology.volcano.sh/v1alpha1", "HyperNode", "rack", {"tier": 1, "members": [member]})
+    group = volcano_group("g", 1, networkTopology={"highestTierAllowed": 1})
+    cluster = [node("a" * 50 + "-cpu"), node("b-gpu")]
+    assert Planned(cluster, rack, group, in_volcano_group("g", pods("g", 1))).where("g") == ["b-gpu"]

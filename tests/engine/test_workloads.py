@@ -232,3 +232,52 @@ def test_kueues_gates_hold_a_gang_back_until_all_are_lifted():
 def test_a_later_stage_of_absurd_size_is_refused_at_once():
     owner = jobset("js", replicated("a"), replicated("b", 2 * 10**9, dependsOn=[{"name": "a", "status": "Ready"}]))
     assert Planned(nodes(1, gpu=8), owner, jobset_pods("js", "a", 0, 1)).reasons == {"js-a-0-0": "Unsupported"}
+
+
+def test_a_role_of_our_own_does_not_hide_a_stage():
+    stages = jobset("js", replicated("a"), replicated("b", 1, 4, dependsOn=[{"name": "a", "status": "Complete"}]))
+    second = jobset_pods("js", "b", 0, 4)
+    for member in second:
+        member["metadata"]["labels"][KEY + "role"] = "trainer"
+    first = jobset_pods("js", "a", 0, 1, on="n0", phase="Succeeded")
+    assert [started(gpus, stages, first, second) for gpus in (3, 4)] == [0, 4]
+
+
+def test_a_later_stage_is_expected_with_the_tolerations_and_labels_that_its_pods_will_get():
+    tolerations = [{"key": "gpus", "operator": "Exists"}]
+    leader = lws_pods("l", 0, 3, [0], tolerations=tolerations)
+    tainted = node("n0", gpu=3, taints=["gpus=yes:NoSchedule"])
+    assert list(Planned(tainted, leader_worker_set("l", 3, startupPolicy="LeaderReady"), leader).binds) == ["l-0-0"]
+    second = replicated("b", 1, 2, dependsOn=[{"name": "a", "status": "Ready"}])
+    second["template"]["spec"]["template"]["spec"]["affinity"] = beside(**{JOBSET + "replicatedjob-name": "b"})
+    assert started(3, jobset("js", replicated("a"), second), jobset_pods("js", "a", 0, 1)) == 1
+
+
+def test_a_role_that_is_left_to_another_scheduler_is_named_and_not_waited_for():
+    owner = kubeflow("MPIJob", "pi", "mpiReplicaSpecs", "v2beta1", Launcher=1, Worker=2)
+    del owner["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["schedulerName"]
+    workers = kubeflow_pods("MPIJob", "pi", "worker", 2, "job-role")
+    planned = Planned(node("n0", gpu=2), owner, workers)
+    assert (len(planned.binds), started(1, owner, workers)) == (2, 0)
+    assert "role launcher" in next(planned.ledger.intake.ignored())[1]
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"notes": {KEY + "min-members": "4.0"}},
+        {"notes": {KEY + "min-member": "4"}},
+        {"labels": {KEY + "min-members": "4"}},
+    ],
+)
+def test_a_slip_in_a_jobs_marks_does_not_start_its_pods_singly(marks):
+    planned = Planned(node("n0", gpu=2), job("j", 4, **marks), job_pods("j", 4))
+    assert set(planned.reasons.values()) == {"Invalid"}
+    assert planned.message("j-0").startswith("its Job: gangline.dev/min-member")
+
+
+def test_protection_on_an_owner_is_named_since_it_could_be_added_at_any_time():
+    owner = job("j", 2, notes={KEY + "preemptible": "false"})
+    planned = Planned(node("n0", gpu=2), owner, job_pods("j", 2, on="n0"), pod("urgent", gpu=2, priority=9))
+    assert planned.evicted == ["j-0", "j-1"]
+    assert "owner's protection" in next(planned.ledger.intake.ignored())[1]

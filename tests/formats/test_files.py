@@ -95,7 +95,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (json.dumps(node("n0", cpu="many")), "Node n0: allocatable, cpu: 'many' is not a quantity"),
         (json.dumps(pod("p", containers="main")), "Pod default/p: Expected `array`, got `str` - at `spec.containers`"),
         (json.dumps(pod("p", tolerations=[{"effect": "Never"}])), "Pod default/p: Invalid enum value 'Never'"),
-        ("kind: Pod\nmetadata: {generateName: p}", "it has no `metadata.name`"),
+        ("kind: Pod\nmetadata: {namespace: p}", "it has no `metadata.name`"),
         ("metadata: {name: p}", "object p: it has no `kind`"),
         ("kind: pod\nmetadata: {name: p}", "pod p: the kind must be spelled Pod"),
         ("kind: Pod\n  name: [p", "broken YAML at line 2 ('  name: [p')"),

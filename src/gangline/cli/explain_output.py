@@ -20,6 +20,7 @@ from gangline.model import reasons
 from gangline.model.owners import Dialect, Job, PodGroup
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
+from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Fit, Reason, Unschedulable
 
 _MAX_OBSTACLES = _MAX_OBJECTIONS = 8
@@ -129,6 +130,8 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
 
 def _emptiness(ledger: Ledger, group: PodGroup) -> str:
     words = f"a {group.gang.tie} PodGroup with no pods, and a minimum of {group.minimum}"
+    if group.queue and group.queue not in (*ledger.queues, DEFAULT_QUEUE):
+        words += f"; its queue {group.queue} does not exist"
     if group.gang.tie != Dialect.VOLCANO or group.phase not in ("", "Pending"):
         return words
     admits = "" if ledger.intake.is_ours(group) else " --scheduler-name volcano"

@@ -22,6 +22,8 @@ from gangline.model.pods import Pod
 
 
 def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices, now: str | None) -> None:
+    if file != "-" and Path(file).resolve() in {Path(given).resolve() for given in source.files or ()}:
+        raise InputError(f"{file} is read with -f, and would be lost; save the snapshot under another name")
     records: Records = {}
     loaded = inputs.load(source, choices, now, records)
     snapshot = Snapshot(Heading(loaded.now, loaded.ledger.settings, loaded.memory), list(records.values()))

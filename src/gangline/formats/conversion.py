@@ -45,10 +45,13 @@ def _spec(queue: Queue) -> dict[str, Any]:
         "parent": (queue.parent, plain.parent),
         **{name: (format_amounts(getattr(queue, name)), {}) for name in ("quota", "limit", "reserve")},
         **{name: (getattr(queue, name), getattr(plain, name)) for name in ("weight", "priority", "reclaimable")},
-        "minRuntime": (
-            None if queue.min_runtime is None else f"{queue.min_runtime:.3f}".rstrip("0").rstrip(".") + "s",
-            None,
-        ),
+        "minRuntime": (_duration(queue.min_runtime), None),
+        "repairTimeout": (_duration(queue.repair_timeout), None),
+        "namespaces": (None if queue.namespaces is None else sorted(queue.namespaces), None),
         "suspend": (queue.suspend or bool(queue.unreadable), False),
     }
     return {name: value for name, (value, default) in fields.items() if value != default}
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"

@@ -52,6 +52,7 @@ class Manifest(NamedTuple):
     controller: wire.OwnerReference  # that its pods would have
     is_suspended: bool
     batches: list[Batch]
+    is_begun: bool  # its controller has written a status
     gangs: int = 1
 
     @property
@@ -60,10 +61,10 @@ class Manifest(NamedTuple):
 
 
 def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
-    """None if its controller has seen it, or it has no template."""
+    """None if it has no template."""
     source = wire.decode(data, _BuiltIn)
     metadata, spec = source.metadata, source.spec
-    if spec.template is None or is_begun(source.status):
+    if spec.template is None:
         return None
     controller = wire.OwnerReference(kind, metadata.name, metadata.uid, controller=True)
     labels: dict[str, str] = {}
@@ -77,14 +78,12 @@ def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
         labels = {"statefulset.kubernetes.io/pod-name": "f'{name}-{index}'", "apps.kubernetes.io/pod-index": "index"}
     count, claims = spec.size if kind == "Job" else spec.replicas, tuple(spec.volume_claim_templates)
     batch = Batch(metadata.name, count, spec.template, labels, {"name": metadata.name}, claims)
-    return Manifest(kind, metadata, controller, spec.suspend, [batch])
+    return Manifest(kind, metadata, controller, spec.suspend, [batch], is_begun(source.status))
 
 
-def operators_manifest(outline: Outline, row: Row) -> Manifest | None:
+def operators_manifest(outline: Outline, row: Row) -> Manifest:
     """Has only the pods that can exist at first. The engine holds room for the later stages, as it would live."""
     metadata = outline.metadata
-    if outline.is_begun:
-        return None
 
     def batch(part: PartOutline) -> Batch:
         scope = {"name": outline.called, "role": part.role}
@@ -96,7 +95,15 @@ def operators_manifest(outline: Outline, row: Row) -> Manifest | None:
         if part.template.spec.containers and not (part.after_ready or part.after_complete)
     ]
     controller = wire.OwnerReference(outline.source, metadata.name, metadata.uid, controller=True)
-    return Manifest(outline.source, metadata, controller, outline.is_suspended, list(map(batch, first)), outline.gangs)
+    return Manifest(
+        outline.source,
+        metadata,
+        controller,
+        outline.is_suspended,
+        list(map(batch, first)),
+        outline.is_begun,
+        outline.gangs,
+    )
 
 
 def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]]]:

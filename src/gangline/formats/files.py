@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
@@ -49,6 +50,7 @@ class ClusterFiles:
         self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
         self._of_the_base = set(self._objects)  # which files are meant to replace
+        self._is_on_top = bool(self._objects)
         self._records, self._adopts_workloads = records, workloads is None
         self._use_workloads(workloads or "[]")
         self._manifests: dict[tuple[str, str], tuple[str, Manifest]] = {}  # each with its file
@@ -98,6 +100,7 @@ class ClusterFiles:
         if kind is None and not makes_pods:
             self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._by_name else item.kind] += 1
             return
+        item = item if item.name else _with_a_generated_name(item)
         if not item.name:
             raise InputError("it has no `metadata.name`")
         manifest = expansion.built_in_manifest(item.kind, item.raw) if makes_pods else None
@@ -106,7 +109,7 @@ class ClusterFiles:
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
                 manifest = expansion.operators_manifest(wired, self._rows[wired.row])
-        if manifest:
+        if manifest and (not manifest.is_begun or self._is_proposed(manifest)):
             self._manifests[item.kind, manifest.metadata.key] = item.file, manifest
 
     def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
@@ -130,10 +133,10 @@ class ClusterFiles:
     def _expand(self) -> None:
         with_pods, left = self._owners_with_pods() if self._manifests else set(), MAX_EXPANDED_PODS
         for (kind, key), (file, manifest) in self._manifests.items():
-            if with_pods.intersection(_names_of(manifest, self._objects.get((Workload, f"{kind} {key}")))):
-                continue
-            if manifest.is_suspended:
-                self.warnings.append(f"{file}: {kind} {key} is suspended, so it has no pods to plan")
+            has_pods = with_pods.intersection(_names_of(manifest, self._objects.get((Workload, f"{kind} {key}"))))
+            if why_not := _why_not_expanded(manifest, bool(has_pods)):
+                if self._is_proposed(manifest) or not has_pods:
+                    self.warnings.append(f"{file}: {kind} {key} {why_not}")
                 continue
             try:
                 if (left := left - manifest.size) < 0:
@@ -143,6 +146,10 @@ class ClusterFiles:
                 self._add_pods(file, manifest)
             except InputError as error:
                 raise InputError(f"{file}: {kind} {key}: {error}") from None
+
+    def _is_proposed(self, manifest: Manifest) -> bool:
+        """Whether someone is asking about it, as against its being part of a dump."""
+        return self._is_on_top or not manifest.metadata.uid
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
         for pod, claims in expansion.pods_of(manifest):
@@ -158,7 +165,7 @@ class ClusterFiles:
         for item in self._objects.values():
             if isinstance(item, Pod):
                 names |= {item.controller, item.link.workload if item.link else ""}
-                names.add(f"{item.namespace}/{_maker(item)}")
+                names.add(_maker(item))
         return names | {job.controller for job in self._objects.values() if isinstance(job, Job) and job.uid in names}
 
     def _resolve_priorities(self) -> None:
@@ -199,17 +206,36 @@ class ClusterFiles:
             raise InputError(f"{api_version!r} is not an apiVersion")
 
 
+def _with_a_generated_name(item: Item) -> Item:
+    whole = wire.decode(item.raw, dict[str, Any])
+    metadata = whole.get("metadata")
+    if not isinstance(metadata, dict) or not isinstance(prefix := metadata.get("generateName"), str):
+        return item
+    metadata["name"] = f"{prefix}{crc32(bytes(item.raw)):08x}"[: len(prefix) + 5]
+    return item._replace(name=metadata["name"], raw=msgspec.Raw(msgspec.json.encode(whole)))
+
+
+def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
+    if has_pods:
+        return "has pods already, so no more are made from it; to plan a new one, rename it"
+    if manifest.is_begun:
+        return "has a status, so its pods are taken to exist; to plan a new one, remove its status and uid"
+    if manifest.is_suspended:
+        return "is suspended, so it has no pods to plan"
+    return "" if manifest.batches else "has no pod template where its kind keeps them, so it has no pods to plan"
+
+
 def _maker(pod: Pod) -> str:
-    """The name of a pod's Job, Deployment or StatefulSet. A manifest has no UID to go by."""
+    """A pod's Job, Deployment or StatefulSet, by kind and name. A manifest has no UID to go by."""
     labels = pod.labels
     if "pod-template-hash" in labels:
-        return pod.name.rpartition(f"-{labels['pod-template-hash']}-")[0]
-    is_of_a_set = "statefulset.kubernetes.io/pod-name" in labels
-    return labels.get("batch.kubernetes.io/job-name") or (pod.name.rpartition("-")[0] if is_of_a_set else "")
+        return f"Deployment {pod.namespace}/" + pod.name.rpartition(f"-{labels['pod-template-hash']}-")[0]
+    if "statefulset.kubernetes.io/pod-name" in labels:
+        return f"StatefulSet {pod.namespace}/{pod.name.rpartition('-')[0]}"
+    return f"Job {pod.namespace}/{labels.get('batch.kubernetes.io/job-name', '')}"
 
 
 def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:
     """By which pods that exist would show that they are its own."""
-    metadata = manifest.metadata
-    names = [metadata.uid or f"{manifest.kind} {metadata.key}", metadata.key]
-    return [*names, workload.alias] if isinstance(workload, Workload) else names
+    names = [f"{manifest.kind} {manifest.metadata.key}", manifest.metadata.uid]
+    return [name for name in (*names, workload.alias if isinstance(workload, Workload) else "") if name]

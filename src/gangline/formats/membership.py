@@ -38,14 +38,15 @@ class Belonging(NamedTuple):
 def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
     """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
     lone = gang = GangId(metadata.namespace or "default", metadata.name)
-    role, match = metadata.labels.get(_ROLE, ""), None
+    role, match, part = metadata.labels.get(_ROLE, ""), None, ""
     try:
         if marks and (marks.group or marks.gang):
             gang = GangId(lone.namespace, marks.group or marks.gang, marks.dialect if marks.group else "label")
+            part = found.role if (found := table.match(metadata)) else ""
         elif named := _named_gang(metadata):
             gang = named
         elif match := table.match(metadata):
-            gang = match.gang
+            gang, part = match.gang, match.role
         elif _MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
             gang = _controllers_gang(metadata) or lone
         role = role or (match.role if match else marks.role if marks else "")
@@ -57,7 +58,7 @@ def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) 
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
     membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
-    return Belonging(membership, _link(metadata, gang, marks, match), None)
+    return Belonging(membership, _link(metadata, gang, marks, match, part), None)
 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
@@ -71,7 +72,7 @@ def wants_all(metadata: wire.Metadata) -> bool:
     return metadata.annotations.get(_MIN_MEMBERS, "").strip().lower() == "all"
 
 
-def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None) -> Link | None:
+def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
     owner, notes = metadata.controller, metadata.annotations
     has_job, level = owner is not None and owner.kind == "Job", notes.get(_TOPOLOGY_REQUIRED, "").strip()
     if not (marks or match or has_job or level or _TOPOLOGY_PREFERRED in notes or wants_all(metadata)):
@@ -81,6 +82,7 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
     link = Link(
         family,
         owner.kind if owner else "",
+        part=part,
         wants_all=wants_all(metadata),
         ignored=(_TOPOLOGY_PREFERRED,) * (_TOPOLOGY_PREFERRED in notes),
     )
@@ -135,7 +137,7 @@ def _count(text: str | None, key: str, least: int) -> int | None:
     return int(text)
 
 
-def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
+def check_keys(metadata: wire.Metadata) -> None:
     """A mark that is misspelt or in the wrong place would otherwise let a gang start in part."""
     for key in (*metadata.labels, *metadata.annotations):
         if "gangl" in key and (meant := _meant_by(key)):
@@ -146,6 +148,10 @@ def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role:
     for key in (_GANG, _ROLE, PREFIX + "queue"):
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
+
+
+def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
+    check_keys(metadata)
     if lone and (max(minimum or 0, of_role or 0) > 1 or wants_all(metadata)):
         raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {_GANG}")
     if of_role and not role:

@@ -89,7 +89,7 @@ def message(reason: Reason) -> str:
         case reasons.WaitingForCluster(gang):
             return f"it is beyond the minimum of {gang}, which has to start first"
         case reasons.WaitingForGroup():
-            return "its scheduler's controller may be about to put it in a PodGroup"
+            return "its Job or PodGroup may be about to appear"
         case reasons.SchedulingGated(gates):
             return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {_listed(gates)}"
         case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from gangline.formats import dialects, volumes, wire
 from gangline.formats.dialects import volcano
-from gangline.formats.membership import read_membership, read_minimum, wants_all
+from gangline.formats.errors import InputError
+from gangline.formats.membership import check_keys, read_membership, read_minimum, wants_all
 from gangline.formats.needs import read_needs, read_selector
 from gangline.formats.quantities import parse_duration, parse_time
 from gangline.formats.requests import amounts
@@ -96,6 +97,11 @@ def read_job(job: wire.Job) -> Job:
     metadata, rules = job.metadata, job.spec.pod_failure_policy.rules
     foreign = next(filter(None, map(metadata.annotations.get, dialects.MINIMUM_KEYS)), None)
     ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
+    try:
+        check_keys(metadata)
+        minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
+    except InputError as error:  # without the Job its pods would start singly
+        minimum, problem = None, str(error)
     return Job(
         metadata.key,
         metadata.uid or f"Job {metadata.key}",
@@ -103,9 +109,12 @@ def read_job(job: wire.Job) -> Job:
         metadata.controller_uid,
         job.spec.size,
         job.status.succeeded,
-        (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign),
+        minimum,
         dialects.queue_of_owner(metadata),
         counts_evictions="DisruptionTarget" not in ignored,
+        protection=dialects.protection_of_owner(metadata),
+        priority_class=dialects.class_of_owner(metadata),
+        problem=problem,
     )
 
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from gangline.formats.errors import InputError
+from gangline.model.queues import UNLIMITED
 from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
 
 _BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
@@ -53,7 +54,7 @@ def to_amount(resource: str, thousandths: int) -> int:
 def format_amount(resource: str, amount: int) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+    if _is_bytes(resource):
         units = _BINARY | {suffix: 10**power for suffix, power in _DECIMAL.items() if power > 0}
         exact = [(amount // size, suffix) for suffix, size in units.items() if amount and amount % size == 0]
         return "{}{}".format(*min(exact, default=(amount, "")))
@@ -62,8 +63,12 @@ def format_amount(resource: str, amount: int) -> str:
 
 def format_roughly(resource: str, amount: int) -> str:
     """A share of memory is seldom a round number of bytes."""
-    text = format_amount(resource, amount)
-    return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and resource != CPU else text
+    text = "unlimited" if amount >= UNLIMITED else format_amount(resource, amount)
+    return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and amount < UNLIMITED and _is_bytes(resource) else text
+
+
+def _is_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from gangline.formats.snapshots.records import Records
 from gangline.live.kubelets import Kubelets
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
-from gangline.model.owners import SCHEDULER_NAMES, Dialect
+from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import Flaw, WaitingForGroup
 from gangline.model.setbacks import set_back
@@ -204,7 +204,9 @@ class Mirror:
         waiting = self.waiting.get(pod.key)
         if waiting is None or waiting.pod.uid != pod.uid:
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
-            if self.awaits_groups and _may_get_a_group(pod):
+            if self.awaits_groups and _may_get_a_group(
+                pod, self.ledger.intake.families.directory.find(Job, pod.controller)
+            ):
                 waiting.setback = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported
@@ -242,13 +244,10 @@ class Mirror:
         return replace(item, deleted=self._condemned[item.key][1]) if item.key in self._condemned else item
 
 
-def _may_get_a_group(pod: Pod) -> bool:
-    """From an owner that we do not read, such as a Deployment with a minimum, or a SparkApplication."""
+def _may_get_a_group(pod: Pod, job: Job | None) -> bool:
+    """From a controller that links it to a PodGroup, or from a Job that its own watch has yet to show."""
     link, is_new = pod.link, time.time() - pod.created < 4 * _GROUPING_SECONDS
-    is_unknown = link is not None and not link.group and pod.membership.gang.is_lone
-    return (
-        is_new
-        and is_unknown
-        and bool(pod.controller)
-        and pod.scheduler in (SCHEDULER_NAMES[Dialect.VOLCANO], SCHEDULER_NAMES[Dialect.KAI])
-    )
+    if not (is_new and link and not link.group and pod.membership.gang.is_lone and pod.controller):
+        return False
+    is_linked_late = pod.scheduler in (SCHEDULER_NAMES[Dialect.VOLCANO], SCHEDULER_NAMES[Dialect.KAI])
+    return is_linked_late or (link.controller_kind == "Job" and job is None)

@@ -21,6 +21,9 @@ class Job(Struct, frozen=True):
     minimum: int | None = None  # as its own annotations give it
     queue: str = ""
     counts_evictions: bool = False  # as failures, against its backoffLimit
+    protection: Protection = Protection.NONE
+    priority_class: str = ""
+    problem: str = ""  # with its marks
 
 
 class Part(Struct, frozen=True):
@@ -37,6 +40,7 @@ class Part(Struct, frozen=True):
     followers: int = 0  # each of its controllers makes one pod, and this many more once that is bound
     done: int = 0  # pods that have succeeded, as the owner counts them
     bundle: int = 1  # so many pods start and go together
+    scheduler: str = ""  # as its template names it
 
 
 class Workload(Struct, frozen=True):
@@ -50,6 +54,8 @@ class Workload(Struct, frozen=True):
     minimum: int | None = None  # in all, where it says so itself
     queue: str = ""
     schedulers: frozenset[str] = frozenset()
+    protection: Protection = Protection.NONE
+    priority_class: str = ""
 
 
 class Dialect(StrEnum):

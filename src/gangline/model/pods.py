@@ -81,6 +81,7 @@ class Link(Struct, frozen=True, gc=False):
     workload: str = ""  # a Workload's alias
     size: int | None = None  # of its gang, as its operator has noted it
     bundle: str = ""
+    part: str = ""  # its role as its operator gives it, whatever other marks say
     wants_all: bool = False  # its minimum is all that its owner runs at once
     dialect: str = ""
     queue: str = ""  # as another scheduler's mark names it

@@ -190,7 +190,7 @@ class WaitingForCluster(Reason, frozen=True):
 
 
 class WaitingForGroup(Reason, frozen=True):
-    """Volcano's and KAI's controllers link a pod to its PodGroup just after it has been created."""
+    """Volcano's and KAI's controllers link a pod to its PodGroup just after it is made. A Job can be seen late."""
 
     member: str = ""
 

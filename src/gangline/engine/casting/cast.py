@@ -33,6 +33,8 @@ class _Script:
     flaw: Flaw | None = None
     group: PodGroup | None = None
     is_one_run: bool = False
+    protection: Protection = Protection.NONE
+    priority_class: str = ""
 
 
 class Cast:
@@ -49,6 +51,7 @@ class Cast:
         self._link = link = _link_of(members[0])
         self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
         script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
+        self._heed_the_owner(script)
         if script != _Script() or any(
             _link_of(pod).dialect or _link_of(pod).topology or _link_of(pod).ignored for pod in members
         ):
@@ -63,12 +66,64 @@ class Cast:
         minimum = max(group.minimum, self._own_minimum() or 0)
         script = _Script(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
         script.flaw = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
-        if minimum:
-            self._allow_for_deleted(script, self._deleted_by_jobs())
+        if not minimum:
+            return script
+        self._allow_for_deleted(script, self._deleted_by_jobs(lambda pod: pod.membership.role))
+        if not self._allow_for_stages(script, group):
             covered, rest = stages.rest_of(group.resources, self._members)
             if (rest or covered > minimum) and self._is_holding(script, min):
-                script.minimum, script.expected = max(script.minimum or 0, covered), [rest] if rest else []
+                script.minimum, script.expected = max(script.minimum or 0, covered), rest
         return script
+
+    def _allow_for_stages(self, script: _Script, group: PodGroup) -> bool:
+        """A group counts pods that its owner makes only once the others run. Tells whether there are any."""
+        workload = self._lookups.find(Workload, group.controller)
+        parts = workload.parts if workload else ()
+        if not {stages.part_of(pod) for pod in self._members} <= {part.role for part in parts}:
+            return False
+        quorum = self._quorum(script, parts, self._members)
+        if quorum.later:
+            script.minimum, script.expected = min(script.minimum or 1, sum(quorum.roles.values()) or 1), quorum.expected
+            script.roles = {
+                role: min(count, quorum.roles.get(role.lower(), count)) for role, count in script.roles.items()
+            }
+        return bool(quorum.later)
+
+    def _quorum(self, script: _Script, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
+        quorum = stages.quorum_of(parts, members, is_holding=True)
+        is_over = quorum.is_timed and not self._is_holding(script, max)
+        return stages.quorum_of(parts, members, is_holding=False) if is_over else quorum
+
+    def _heed_the_owner(self, script: _Script) -> None:
+        """An owner can be edited while its pods run, so only another scheduler's pods take their standing from it."""
+        job = self._lookups.find(Job, self._members[0].controller)
+        owners: list[Job | Workload | None] = [
+            job,
+            self._workload() if self._link.part or self._link.workload else None,
+        ]
+        for owner in filter(None, owners):
+            if self._link.dialect:
+                script.protection = max(script.protection, owner.protection)
+                script.priority_class = script.priority_class or owner.priority_class
+                continue
+            lacks_protection = owner.protection > max(pod.terms.protection for pod in self._members)
+            lacks_priority = owner.priority_class and not any(pod.priority for pod in self._members)
+            for field_name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
+                self.ignored.add(
+                    (f"gang {self._link.family}", f"its owner's {field_name} (put it in the pod template)")
+                )
+        if job and job.problem:
+            script.flaw = script.flaw or Invalid(f"its Job: {job.problem}")
+
+    def _of_other_schedulers(self, parts: Sequence[Part]) -> list[Part]:
+        """Where only some templates name us, as with a launcher that is left to the default scheduler."""
+        ours, roles = {pod.scheduler for pod in self._members}, {stages.part_of(pod) for pod in self._members}
+        if ours.isdisjoint(part.scheduler for part in parts):
+            return []
+        others = [part for part in parts if part.minimum and part.scheduler not in ours and part.role not in roles]
+        words = "the minimum of role {}, whose template does not name this scheduler"
+        self.ignored.update((f"gang {self._link.family}", words.format(part.role)) for part in others)
+        return others
 
     def _by_workload(self) -> _Script:
         link, own = self._link, self._own_minimum()
@@ -81,20 +136,20 @@ class Cast:
             return script
         script = _Script(created=workload.created, queue=workload.queue, is_one_run=True)
         parts = _resized(workload.parts, link.size)
+        others = self._of_other_schedulers(parts)
+        parts = tuple(part for part in parts if part not in others)
         self._set_earlier_runs_aside(workload)
         self._set_extra_bundles_aside(parts)
         members = [pod for pod in self._members if pod.key not in self._asides]
-        quorum = stages.quorum_of(parts, members, is_holding=True)
-        if quorum.is_timed and not self._is_holding(script, max):
-            quorum = stages.quorum_of(parts, members, is_holding=False)
+        quorum = self._quorum(script, parts, members)
         script.minimum, script.expected = sum(quorum.roles.values()), quorum.expected
         if own:
             script.minimum = min(own, script.minimum) if quorum.later else own
         elif workload.minimum:
-            script.minimum = workload.minimum - quorum.later
+            script.minimum = workload.minimum - quorum.later - sum(part.minimum for part in others)
         elif all(pod.membership.role in quorum.roles for pod in members):
             script.roles = quorum.roles
-        seen = Counter(pod.membership.role for pod in members if stages.has_succeeded(pod))
+        seen = Counter(stages.part_of(pod) for pod in members if stages.has_succeeded(pod))
         self._allow_for_deleted(script, (stages.finished(parts, members) - seen) | self._deleted_by_jobs())
         return script
 
@@ -135,11 +190,11 @@ class Cast:
         self.holds_until = pick(starts) + self._repair_timeout(self._cast(self._members[0], script))
         return self._now < self.holds_until
 
-    def _deleted_by_jobs(self) -> Counter[str]:
+    def _deleted_by_jobs(self, role_of: Callable[[Pod], str] = stages.part_of) -> Counter[str]:
         """By role: the members that have succeeded, by their Jobs' count, and are gone."""
         seen = Counter(pod.controller for pod in self._members if stages.has_succeeded(pod))
         deleted: Counter[str] = Counter()
-        for controller, role in {pod.controller: pod.membership.role for pod in self._live()}.items():
+        for controller, role in {pod.controller: role_of(pod) for pod in self._live()}.items():
             if job := self._lookups.find(Job, controller):
                 deleted[role] += max(job.succeeded - seen[controller], 0)
         return deleted
@@ -170,7 +225,7 @@ class Cast:
         """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
         family = self._link.family
         for part in (part for part in parts if part.bundle > 1):
-            pods = [pod for pod in self._live() if pod.membership.role == part.role and _link_of(pod).bundle]
+            pods = [pod for pod in self._live() if stages.part_of(pod) == part.role and _link_of(pod).bundle]
             in_order = sorted(pods, key=lambda pod: (not pod.node, pod.created, _link_of(pod).bundle))
             extra = list(dict.fromkeys(_link_of(pod).bundle for pod in in_order))[part.minimum // part.bundle :]
             has_started = any(pod.node for pod in self._live())
@@ -184,15 +239,16 @@ class Cast:
         link, group = _link_of(pod), script.group
         self.ignored.update((f"gang {link.family}", name) for name in link.ignored)
         membership, flaw = self._asides.get(pod.key) or (self._membership(pod, script), script.flaw)
-        priority = self._priority(pod, link, group)
+        name = (group.priority_class if group else "") or script.priority_class or link.priority_class
+        priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
         protection = group.protection if group and group.protection is not None else link.protection
         if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
             protection = Protection.NOT_PREEMPTIBLE
         terms = replace(
             pod.terms,
             queue=pod.terms.queue or script.queue or link.queue,
-            protection=max(pod.terms.protection, protection or Protection.NONE),
-            may_evict=pod.terms.may_evict and (group is None or group.may_evict),
+            protection=max(pod.terms.protection, protection or Protection.NONE, script.protection),
+            may_evict=pod.terms.may_evict and all(each.may_evict for each in (group, named) if each),
         )
         needs = pod.needs
         if topology := (group and group.topology) or link.topology:
@@ -215,10 +271,9 @@ class Cast:
             is_of_this_run=script.is_one_run,
         )
 
-    def _priority(self, pod: Pod, link: Link, group: PodGroup | None) -> int:
+    def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
         if group and group.priority is not None:
             return group.priority
-        name = (group.priority_class if group else "") or link.priority_class
         if found := self._lookups.find(PriorityClass, name):
             return found.value
         if link.dialect != Dialect.KAI or (pod.priority and not name):

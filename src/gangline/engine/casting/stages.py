@@ -16,7 +16,7 @@ from gangline.model.needs import Needs
 from gangline.model.nodes import Toleration
 from gangline.model.owners import Part
 from gangline.model.pods import Phase, Pod
-from gangline.model.resources import CPU, MEMORY, PODS, Requests, add_to, is_device
+from gangline.model.resources import CPU, MEMORY, Requests, add_to, is_device
 from gangline.model.selectors import Labels
 
 _MAX_SLICES = 512
@@ -41,7 +41,7 @@ class Quorum:
 def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -> Quorum:
     by_role: dict[str, list[Pod]] = {part.role: [] for part in parts}
     for pod in filter(counts, members):
-        by_role.setdefault(pod.membership.role, []).append(pod)
+        by_role.setdefault(part_of(pod), []).append(pod)
     done = finished(parts, members)
     quorum, not_yet = Quorum(), set[str]()
     for part in parts:
@@ -68,8 +68,8 @@ def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -
 def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
     """By role, also where the pods have been deleted. A part that has pods shows that those it waited for are done."""
     members = list(members)
-    done = Counter(pod.membership.role for pod in members if has_succeeded(pod))
-    begun = {pod.membership.role for pod in members}
+    done = Counter(part_of(pod) for pod in members if has_succeeded(pod))
+    begun = {part_of(pod) for pod in members}
     for part in reversed(parts):
         is_awaited = any(part.role in other.after_complete for other in parts if other.role in begun)
         done[part.role] = part.count if is_awaited else max(done[part.role], part.done)
@@ -77,21 +77,19 @@ def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
     return done
 
 
-def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, Expected | None]:
+def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Expected]]:
     """For a group's `minResources`: how many members those cover, and what they leave over, in slices."""
     left, covered = dict(resources), 0
     for pod in sorted(filter(counts, members), key=lambda pod: (not pod.node, pod.created, pod.key)):
-        if any(amount > 0 for amount in left.values()) and not pod.gates and not pod.flaw:
+        if any(left.get(resource, 0) > 0 for resource, _ in pod.needs.requests) and not pod.gates and not pod.flaw:
             add_to(left, (request for request in pod.needs.requests if request[0] in left), -1)
             covered += 1
-    left = {resource: amount for resource, amount in left.items() if amount > 0}
-    if not left:
-        return covered, None
-    slices = min(_slices(left), _MAX_SLICES)
-    each = {resource: amount // slices for resource, amount in left.items() if amount >= slices}
-    # Nothing says where those pods may run, so they are taken to run anywhere.
-    needs = Needs(tuple(sorted((each | {PODS: 1}).items())), (Toleration(operator="Exists"),))
-    return covered, Expected("", slices, needs, {})
+    kinds = ({r: n for r, n in left.items() if n > 0 and is_device(r) == devices} for devices in (True, False))
+    return covered, [_sliced(amounts) for amounts in kinds if amounts]
+
+
+def part_of(pod: Pod) -> str:
+    return (pod.link and pod.link.part) or pod.membership.role
 
 
 def counts(pod: Pod) -> bool:
@@ -102,10 +100,20 @@ def has_succeeded(pod: Pod) -> bool:
     return pod.phase is Phase.SUCCEEDED and not pod.disrupted
 
 
-def _slices(left: Mapping[str, int]) -> int:
-    """One for each device. Small ones fit wherever the real pods could, so they never refuse a group that fits."""
-    devices = [amount for resource, amount in left.items() if is_device(resource)]
-    return max(devices or [math.ceil(amount / _LEAST_SLICE.get(resource, 2**30)) for resource, amount in left.items()])
+def _sliced(left: Mapping[str, int]) -> Expected:
+    """Small slices, with no pod slot, fit wherever the real pods could, so they never refuse a group that fits."""
+    least = {r: 1 if is_device(r) else _LEAST_SLICE.get(r, 2**30) for r in left}
+    slices = min(max(math.ceil(amount / least[resource]) for resource, amount in left.items()), _MAX_SLICES)
+    each = tuple(sorted((resource, amount // slices) for resource, amount in left.items() if amount >= slices))
+    # Nothing says where those pods may run, so they are taken to run anywhere.
+    return Expected("", slices, Needs(each, (Toleration(operator="Exists"),)), {})
+
+
+def _as_admitted(needs: Needs, members: Sequence[Pod]) -> Needs:
+    """Admission adds tolerations that a template lacks: for its devices, and whatever the pods so far have got."""
+    devices = (Toleration(key=resource, operator="Exists") for resource, _ in needs.requests if is_device(resource))
+    added = (toleration for pod in members for toleration in pod.needs.tolerations)
+    return replace(needs, tolerations=tuple(dict.fromkeys((*needs.tolerations, *devices, *added))))
 
 
 def _by_controller(pods: Iterable[Pod]) -> list[list[Pod]]:
@@ -126,7 +134,7 @@ def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[
         return min(max(len(have), leaders), part.minimum)
     if part.followers and not part.after_ready:
         return part.minimum // (part.followers + 1)
-    needs, labels = (have[0].needs, have[0].labels) if have else (part.needs, part.labels)
+    needs, labels = (have[0].needs, have[0].labels) if have else (_as_admitted(part.needs, members), part.labels)
     if part.is_near and not have:
         leader = members[0]
         needs = replace(needs, affinity=leader.needs.affinity, anti_affinity=leader.needs.anti_affinity)

@@ -1,7 +1,8 @@
 """Volcano's HyperNodes, as if each tier were a label on the nodes."""
 
-import re
 from collections.abc import Callable
+
+import re2  # Volcano's patterns are Go's, and Python's own engine can take for ever on some
 
 from gangline.model.nodes import Node
 from gangline.model.selectors import Labels, matches
@@ -30,6 +31,6 @@ def domains_at(hypernodes: list[HyperNode], tier: str) -> Callable[[Node], str |
 def _has(members: Members, name: str, labels: Labels) -> bool:
     return (
         name in members.names
-        or any(re.search(pattern, name) for pattern in members.patterns)
+        or any(re2.search(pattern, name) for pattern in members.patterns)
         or any(matches(selector, labels) for selector in members.selectors)
     )

@@ -4,6 +4,7 @@ from gangline.formats import wire
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.dialects.marks import Marks
 from gangline.model.owners import SCHEDULER_NAMES
+from gangline.model.pods import Protection
 from gangline.model.queues import QUEUE_LABEL
 
 MINIMUM_KEYS = (volcano.MINIMUM, kai.MINIMUM)
@@ -33,3 +34,14 @@ def read_marks(pod: wire.Pod) -> Marks | None:
 def queue_of_owner(metadata: wire.Metadata) -> str:
     labelled = (metadata.labels.get(key) for key in (QUEUE_LABEL, *kai.QUEUE_LABELS, "volcano.sh/queue-name"))
     return next(filter(None, labelled), metadata.annotations.get(volcano.QUEUE_NAME, ""))
+
+
+def protection_of_owner(metadata: wire.Metadata) -> Protection:
+    """It covers all its pods. Only a clear yes leaves them open to eviction."""
+    own = metadata.annotations.get("gangline.dev/preemptible", metadata.labels.get("gangline.dev/preemptible", "true"))
+    is_protected = own.strip().lower() != "true" or metadata.labels.get(kai.PREEMPTIBILITY) == "non-preemptible"
+    return Protection.NOT_PREEMPTIBLE if is_protected else Protection.NONE
+
+
+def class_of_owner(metadata: wire.Metadata) -> str:
+    return metadata.labels.get(kai.PRIORITY_CLASS, "")

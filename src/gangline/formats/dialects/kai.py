@@ -21,7 +21,8 @@ QUEUE_PREFIX = "KAI Queue "
 
 _KAI = "kai.scheduler/"
 QUEUE_LABELS, MINIMUM = (_KAI + "queue", "runai/queue"), _KAI + "batch-min-member"
-_GROUP, _PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
+_GROUP, PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
+PRIORITY_CLASS = "priorityClassName"
 _TOPOLOGY, _REQUIRED = _KAI + "topology", _KAI + "topology-required-placement"
 _REQUIRED_OF_SEGMENTS = _KAI + "segment-topology-required-placement"
 _IGNORED = tuple(
@@ -39,7 +40,7 @@ _GPU = "nvidia.com/gpu"
 _DEFAULT_PRIORITY = 100
 _MAX_WEIGHT = 1_000_000
 
-KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, _PREEMPTIBILITY, _REQUIRED, _REQUIRED_OF_SEGMENTS, *_IGNORED})
+KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, _REQUIRED, _REQUIRED_OF_SEGMENTS, *_IGNORED})
 
 _Count = Annotated[int, Meta(ge=0)]
 _Amount = Annotated[float, Meta(ge=-1, le=1e30)]
@@ -125,8 +126,8 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         minimum=notes.get(MINIMUM),
         role=labels.get(_KAI + "subgroup-name", ""),
         queue=queue,
-        priority_class=labels.get("priorityClassName", ""),
-        protection=_PROTECTIONS.get(labels.get(_PREEMPTIBILITY, "")),
+        priority_class=labels.get(PRIORITY_CLASS, ""),
+        protection=_PROTECTIONS.get(labels.get(PREEMPTIBILITY, "")),
         topology=pods.Topology(notes[_REQUIRED], notes.get(_TOPOLOGY, "")) if notes.get(_REQUIRED) else None,
         unsupported=f"a topology for each segment (the annotation {_REQUIRED_OF_SEGMENTS})"
         * (_REQUIRED_OF_SEGMENTS in notes),

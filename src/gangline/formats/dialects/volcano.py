@@ -1,8 +1,8 @@
 """Volcano: PodGroups, Queues and HyperNodes."""
 
-import re
 from typing import Annotated, Literal
 
+import re2
 from msgspec import Meta, field
 from msgspec.structs import replace
 
@@ -23,6 +23,8 @@ QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh
 
 _GROUP, _ROLE, _PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
 _IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
+_QUIET = re2.Options()
+_QUIET.log_errors = False
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _ROOT = "root"
 
@@ -184,6 +186,7 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
             ("its preferred node-group affinity", any(each.preferred for each in affinities)),
             ("dequeueStrategy: fifo (a refused job never holds up its queue)", spec.dequeue_strategy == "fifo"),
             ("extendClusters", spec.extend_clusters),
+            ("the root queue's capability (give the queues below it limits)", name == _ROOT and limit),
             ("priority as an order alone (a higher one also gets the surplus first)", spec.priority),
         ]
     )
@@ -200,9 +203,9 @@ def _members(selectors: list[_MemberSelector]) -> Members:
     patterns = tuple(each.regex_match.pattern for each in selectors if each.regex_match)
     for pattern in patterns:
         try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"the pattern {pattern[:40]!r} cannot be read: {error}") from None
+            re2.compile(pattern, _QUIET)
+        except re2.error:
+            raise InputError(f"the pattern {pattern[:40]!r} cannot be read as a Go regular expression") from None
     return Members(
         frozenset(each.exact_match.name for each in selectors if each.exact_match),
         patterns,

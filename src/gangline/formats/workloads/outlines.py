@@ -41,6 +41,7 @@ class Outline(wire.Object):
     parts: list[PartOutline] = []
     minimum: _Count = 0
     queue: str = ""
+    priority_class: str = ""
     gangs: _Count = 1
     is_suspended: bool = False
     is_begun: bool = False  # its operator has written a status
@@ -57,9 +58,11 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
     outline = wire.decode(msgspec.json.encode(facts), Outline)
     outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
     outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
+    outline.priority_class = dialects.class_of_owner(metadata) or as_text(compile_expression(row.priority_class)(scope))
     outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
     for part in outline.parts:
         part.template.spec.scheduler_name = part.template.spec.scheduler_name or as_text(scheduler)
+        part.template.metadata.labels = part.template.metadata.labels | _common_labels(row, outline.called, part.role)
     return outline
 
 
@@ -78,6 +81,7 @@ def read_outline(outline: Outline) -> Workload:
             part.followers,
             part.done,
             part.bundle,
+            part.template.spec.scheduler_name,
         )
         for part in outline.parts
         for labels in [part.template.metadata.labels]
@@ -90,13 +94,21 @@ def read_outline(outline: Outline) -> Workload:
         _in_stages(parts),
         outline.minimum or None,
         outline.queue,
-        frozenset(part.template.spec.scheduler_name or "default-scheduler" for part in outline.parts),
+        frozenset(part.scheduler for part in parts.values()) - {""},  # an operator may fill in the rest
+        dialects.protection_of_owner(metadata),
+        outline.priority_class,
     )
 
 
 def is_begun(status: Any) -> bool:
     """Tools write an empty status, or one of zeros, into a manifest."""
     return isinstance(status, dict) and any(value not in (None, 0, "0", "", {}, []) for value in status.values())
+
+
+def _common_labels(row: Row, name: str, role: str) -> dict[str, str]:
+    """Those that the operator gives all the pods of a part. Their affinities may count on them."""
+    texts = {key: text for key, text in row.labels.items() if text in ("name", "role")}
+    return {key: name if text == "name" else role for key, text in texts.items()}
 
 
 def _let(names: dict[str, str], scope: Scope) -> Scope:

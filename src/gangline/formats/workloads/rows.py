@@ -62,6 +62,7 @@ class Row(_Entry, kw_only=True):
     called: str = "metadata.name"
     minimum: str = "None"
     queue: str = "None"
+    priority_class: str = "None"
     scheduler: str = "None"
     suspended: str = "False"
     gangs: str = "1"

@@ -14,6 +14,7 @@
     - {kind: MPIJob, apiVersion: kubeflow.org/v1, plural: mpijobs}
   minimum: spec.runPolicy.schedulingPolicy.minAvailable
   queue: spec.runPolicy.schedulingPolicy.queue
+  priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
   suspended: spec.runPolicy.suspend
   parts:
     - each: >-
@@ -128,6 +129,7 @@
     - {kind: Job, apiVersion: batch.volcano.sh/v1alpha1, plural: jobs}
   minimum: spec.minAvailable
   queue: spec.queue
+  priorityClass: spec.priorityClassName
   scheduler: first(spec.schedulerName, 'volcano')
   parts:
     - each: spec.tasks
