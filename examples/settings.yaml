@@ -8,6 +8,8 @@ hardDisruptionBudgets: false
 pauseEvictions: false
 maxEvictionsPerMinute: 500
 evictionDelay: 0s
+reserveAfter: 10m
+reserveHorizon: 12h
 volumeTimeout: 10m
 resyncEvery: 5m
 stallAfter: 2m

@@ -29,6 +29,8 @@ UNUSUAL = {
     "pause_evictions": True,
     "max_evictions_per_minute": 3,
     "eviction_delay": 0.001,
+    "reserve_after": 30.0,
+    "reserve_horizon": 60.0,
     "volume_timeout": 86400.0,
     "resync_every": 7.0,
     "stall_after": 9.0,

@@ -32,6 +32,11 @@ def world(kind, rng):
     return with_random_storage(rng, manifests) if kind == "storage" else manifests
 
 
+def timed(rng, item):
+    is_timed = isinstance(item, Pod) and rng.random() < 0.6
+    return replace(item, terms=replace(item.terms, runtime=rng.choice([20, 100, 5000]))) if is_timed else item
+
+
 def change_something(rng, ledger, others, now):
     running = [ledger.as_given(pod) for pod in ledger.pods.values() if pod.occupies]
     choice = rng.random()
@@ -50,8 +55,9 @@ def change_something(rng, ledger, others, now):
 def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
     rng, now = Random(seed), NOW
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
-    ledger = Ledger(settings, map(read, world(kind, rng)))
-    others = [read(manifest) for manifest in world(kind, rng)]
+    settings = replace(settings, reserve_after=rng.choice([600, 0, 100]))
+    ledger = Ledger(settings, (timed(rng, read(manifest)) for manifest in world(kind, rng)))
+    others = [timed(rng, read(manifest)) for manifest in world(kind, rng)]
     parking, told = Parking(ledger, lasting=True), {}
     for _ in range(12):
         restraints = Restraints(
@@ -63,9 +69,9 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
         assert plan.deeds == fresh.deeds
         assert not list(differences(ledger, rebuilt, now))
         assert (plan.parked, plan.incomplete) == (fresh.parked, fresh.incomplete)
-        told |= {pod.key: entry.reason.code for entry in plan.waiting for pod in entry.pods}
+        told |= {pod.key: (entry.reason.code, entry.reserved) for entry in plan.waiting for pod in entry.pods}
         for entry in fresh.waiting:
-            assert {told[pod.key] for pod in entry.pods} == {entry.reason.code}
+            assert {told[pod.key] for pod in entry.pods} == {(entry.reason.code, entry.reserved)}
         if rng.random() < 0.8:
             carry_out(ledger, plan, now)
         if rng.random() < 0.7:

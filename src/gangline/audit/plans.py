@@ -17,7 +17,7 @@ Free = Mapping[tuple[str, str], int]  # by node and resource
 
 class Audit:
     def __init__(self, objects: Sequence[ClusterObject], settings: Settings, now: float) -> None:
-        self.filters = Filters(objects, settings.pool)
+        self.filters, self._time = Filters(objects, settings.pool), now
         pods = [item for item in objects if isinstance(item, Pod)]
         nodes = self.filters.nodes
         self.now = [(pod, nodes[pod.node]) for pod in pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
@@ -90,6 +90,10 @@ class Audit:
             if eviction.reason == "GangIncomplete":
                 _require(not self.is_whole(gang, ()), f"gang {gang} is not incomplete")
                 continue
+            if eviction.reason == "Overran":
+                _require(pod.started + pod.terms.runtime < self._time, f"{pod.key} has not overrun")
+                since = min(p.created for p in self._gangs[eviction.taker] if _is_unbound(p))
+                _require(since <= pod.started, f"gang {eviction.taker} was not waiting when {pod.key} started")
             takers = [p for p, _ in nominees if p.membership.gang == eviction.taker and p.key in starting]
             _require(bool(takers) and self.is_whole(eviction.taker, starting, evicted), f"{pod.key} is evicted in vain")
             _require(all(taker.terms.may_evict for taker in takers), f"gang {eviction.taker} may not evict")

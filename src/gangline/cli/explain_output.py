@@ -7,7 +7,7 @@ from functools import cache
 import msgspec
 
 from gangline.cli.inputs import Outcome
-from gangline.cli.plan_output import name_of, row_of, waiting_as_json
+from gangline.cli.plan_output import estimated_start, name_of, row_of, waiting_as_json
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
@@ -62,7 +62,7 @@ def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[lis
 def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     ledger, plan = outcome.ledger, outcome.plan
     binds, nominations = ({p.pod.key: p.node for p in placements} for placements in (plan.binds, plan.nominations))
-    reason_of, words = _reasons_by_pod(plan), cache(messages.message)
+    verdicts = {pod.key: verdict for entry in plan.waiting for verdict in [_verdict(entry)] for pod in entry.pods}
 
     @cache
     def feasible(shape: Shape) -> msgspec.Raw:
@@ -77,9 +77,11 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
             "feasibleNodes": [] if _is_opaque(pod) else feasible(ledger.shape_of(pod)),
             "node": binds.get(key),
             "nominatedNode": nominations.get(key),
-            "reason": reason_of[key].code if key in reason_of else None,
-            "message": words(reason_of[key]) if key in reason_of else f"the next pass binds it to {binds[key]}",
         }
+        | (
+            verdicts.get(key)
+            or {"reason": None, "message": f"the next pass binds it to {binds[key]}", "estimatedStart": None}
+        )
         for key, pod in waiting.items()
     ]
     gangs = [
@@ -89,6 +91,14 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     ]
     empty = [{"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(ledger, g)} for g in groups]
     write_json({"pods": rows, "waiting": gangs, "emptyGroups": empty})
+
+
+def _verdict(entry: Waiting) -> dict[str, str | None]:
+    return {
+        "reason": entry.reason.code,
+        "message": messages.waiting_message(entry),
+        "estimatedStart": estimated_start(entry),
+    }
 
 
 def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
@@ -116,6 +126,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
             for line in (
                 *_details(reason),
                 *_circumstances(ledger, members, planned),
+                *_reservation(members, entry_of),
                 *_evictions(plan, entry_of[members[0].key]),
             ):
                 say(f"  {line}")
@@ -167,6 +178,13 @@ def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) 
         yield hint
 
 
+def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:
+    reserving = {entry.gang: entry.reserved for pod in members if (entry := entry_of[pod.key]).reserved}
+    for gang, reserved in reserving.items():
+        words = messages.reserved_in_words(reserved)
+        yield _sentence(words) if len(entry_of[members[0].key].pods) == len(members) else f"{gang}: {words}."
+
+
 def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
     if isinstance(entry.reason, reasons.WaitingForRoom):
         if victims := [eviction.pod.key for eviction in plan.evictions if eviction.taker == entry.gang]:
@@ -180,10 +198,6 @@ def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
 
 def _is_opaque(pod: Pod) -> bool:
     return isinstance(pod.flaw, reasons.Unsupported)
-
-
-def _reasons_by_pod(plan: Plan) -> dict[str, Reason]:
-    return {pod.key: waiting.reason for waiting in plan.waiting for pod in waiting.pods}
 
 
 def _state(ledger: Ledger, pod: Pod) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json, write_table
 from gangline.engine.scores.packing import gpus_in
-from gangline.formats.messages import counted, message
+from gangline.formats.messages import counted, waiting_message
 from gangline.formats.quantities import format_time
 from gangline.formats.queue_messages import incomplete_in_words
 from gangline.model.plans import Eviction, Placement, Waiting
@@ -50,9 +50,13 @@ def waiting_as_json(waiting: Waiting) -> dict[str, object]:
         "gang": str(waiting.gang),
         "pods": [pod.key for pod in waiting.pods],
         "reason": waiting.reason.code,
-        "message": message(waiting.reason),
-        "estimatedStart": None,
+        "message": waiting_message(waiting),
+        "estimatedStart": estimated_start(waiting),
     }
+
+
+def estimated_start(waiting: Waiting) -> str | None:
+    return None if waiting.reserved is None or waiting.reserved.start is None else format_time(waiting.reserved.start)
 
 
 def print_table(outcome: Outcome) -> None:
@@ -62,7 +66,7 @@ def print_table(outcome: Outcome) -> None:
         starting.setdefault(row_of(bind.pod), []).append(bind)
     waiting: dict[Hashable, list[Waiting]] = {}
     for entry in plan.waiting:
-        waiting.setdefault((row_of(entry.pods[0]), entry.reason), []).append(entry)
+        waiting.setdefault((row_of(entry.pods[0]), entry.reason, entry.reserved), []).append(entry)
 
     def size(pods: list[Pod]) -> tuple[str, str, str]:
         gpus = sum(gpus_in(pod.needs.requests, outcome.ledger.nodes) for pod in pods)
@@ -94,7 +98,7 @@ def print_table(outcome: Outcome) -> None:
             (
                 *size([pod for entry in entries for pod in entry.pods]),
                 entries[0].reason.code,
-                message(entries[0].reason),
+                waiting_message(entries[0]),
             )
             for entries in waiting.values()
         ],

@@ -86,8 +86,13 @@ class Attempts:
     def _evicting(
         self, turn: Turn, groups: Sequence[Group], hints: Hints, bias: Ints, budget: Budget, is_spare: bool
     ) -> Finding:
-        toll = Toll(self._victims, Claim(self._draft.books, turn.gang, total_of(groups), is_spare))
-        search = VictimSearch(Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, self._prices)
+        toll = Toll(
+            self._victims,
+            Claim(self._draft.books, turn.gang, total_of(groups), is_spare),
+            turn.takes_overruns and not is_spare,
+        )
+        prices = {} if toll.takes_overruns or self._transaction.behind else self._prices  # no like gang's are the same
+        search = VictimSearch(Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, prices)
         outcome = search.run(self._as_room(groups, hints) if hints else {})
         if outcome is not Outcome.PLACED:
             return Finding(outcome)

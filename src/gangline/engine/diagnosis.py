@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger import Ledger
 from gangline.engine.placement.bounds import most_that_fit
 from gangline.engine.placement.groups import Group
-from gangline.engine.placement.offer import allowed_room, guards_on, limits_on, room_under
+from gangline.engine.placement.offer import allowed_room, fences_on, guards_on, limits_on, room_under
 from gangline.engine.rules import Limit, closed
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import PLENTY, Ints, room_where
@@ -102,10 +102,11 @@ def _itemise(transaction: Transaction, shape: Shape) -> list[Limit]:
     ledger = transaction.ledger
     limits = [closed(*refusal) for rule in shape.node_constraints for refusal in rule.refusals(ledger.nodes)]
     limits += [limit for rule in shape.pod_constraints for limit in rule.itemised(ledger.now)]
-    # A hold is named only where it takes room that is free now.
+    # A hold or a reservation is named only where it takes room that is free now.
     plenty = np.full(ledger.nodes.size, PLENTY)
     now, later = room_under(limits, plenty), room_under(guards_on(transaction, shape), plenty)
-    return [*limits, Limit(Cause(CauseKind.HELD), np.where(later < now, later, PLENTY))]
+    kept = [Limit(Cause(CauseKind.HELD), later), *fences_on(transaction, shape)]
+    return limits + [Limit(limit.cause, np.where(limit.room < now, limit.room, PLENTY)) for limit in kept]
 
 
 def _obstacles(limits: list[Limit], present: Ints) -> tuple[Obstacle, ...]:

@@ -46,7 +46,7 @@ class Evictions:
             toll.strike(victim)  # the case is about running pods, which alone can be given back
         for victim in toll.taken:
             reason = EvictionReason.PREEMPTED if victim.leaf is claim.leaf else EvictionReason.RECLAIMED
-            self.condemn(victim, claim.gang.id, reason)
+            self.condemn(victim, claim.gang.id, EvictionReason.OVERRAN if toll.is_overrun(victim) else reason)
         if toll.taken:
             self._cases.append(_Case(toll, seats))
         reclaims = any(victim.leaf is not claim.leaf for victim in toll.taken)

@@ -4,6 +4,7 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,11 +18,12 @@ from gangline.engine.state.changes import Changes
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.probes import ProbeIndex
 from gangline.engine.state.storage import Storage
+from gangline.engine.state.timetable import Stay, Timetable
 from gangline.engine.state.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
-from gangline.model.pods import Pod
+from gangline.model.pods import Pod, Protection
 from gangline.model.queues import Queue
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
@@ -63,6 +65,8 @@ class Ledger:
         self._shapes = Shapes()
         self._reselected: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
         self._reattached: set[str] = set()  # nodes whose leftover attachments must be counted again
+        self._timetable: Timetable | None = None  # made when a gang first reserves
+        self._untimed: set[str] = set()  # pods that it has yet to learn of
         for item in objects:
             self.put(item)
         for view in self._views:
@@ -121,7 +125,8 @@ class Ledger:
             self.changes.layout = True
         for key, pod in self.intake.families.refresh():
             self._set_pod(key, pod)
-        self.roster.refresh(self.changes)
+        for gang in self.roster.refresh(self.changes):
+            self._retime(pod.key for pod in gang.running)
         for key in self.storage.refresh() & self._entries.keys():
             self._reselected.add(key)
             self._reattached.add(self._entries[key].pod.node)
@@ -131,6 +136,38 @@ class Ledger:
         for name in self._reattached:
             self._count_leftovers(name)
         self._reattached.clear()
+
+    def timetable(self) -> Timetable:
+        if self._timetable is None:
+            self._timetable, self._untimed = Timetable(), set(self._entries)
+        for key in self._untimed:
+            entry = self._entries.get(key)
+            runs = entry and entry.pod.occupies and entry.pod.deleted is None
+            self._timetable.set(
+                key, self.stay_of(entry.pod, self.nodes.row_of[entry.pod.node]) if entry and runs else None
+            )
+        self._untimed = set()
+        return self._timetable
+
+    def stay_of(self, pod: Pod, row: int) -> Stay:
+        gang = self.roster.gangs[pod.membership.gang] if self.is_ours(pod) else None
+        shield = max(pod.terms.protection, gang.shield if gang else Protection.NONE)
+        return Stay(
+            self.shape_of(pod).footprint,
+            row,
+            pod.started,
+            pod.terms.runtime,
+            endless=pod.terms.is_service or shield > Protection.OUTSIDE,
+            evictable=gang is not None and not shield,
+            queue=gang.queue if gang and pod.node not in self.roster.outside else None,
+            priority=gang.priority if gang else pod.priority,
+        )
+
+    def seen_through(self, view: View) -> "Ledger":
+        """For placing pods in that view, as if it were both of ours."""
+        ledger = copy.copy(self)
+        ledger.now = ledger.later = view
+        return ledger
 
     def shape_of(self, pod: Pod) -> Shape:
         return self._entries[pod.key].shape
@@ -251,6 +288,7 @@ class Ledger:
     def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
         if entry.pod.occupies:
             counts = {self.nodes.row_of[entry.pod.node]: 1}
+            self._retime((entry.pod.key,))
             self.now.add(part or entry.shape.footprint, counts, sign)
             if entry.pod.deleted is None or entry.stuck:
                 self.later.add(part or entry.shape.footprint, counts, sign)
@@ -258,12 +296,19 @@ class Ledger:
                     self.changes.foreign_added |= sign > 0
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
+    def _retime(self, keys: Iterable[str]) -> None:
+        if self._timetable is not None:
+            self._untimed.update(keys)
+            if len(self._untimed) > len(self._entries) + 1024:  # nobody has asked for it in a long while
+                self._timetable, self._untimed = None, set()
+
     def _set_node(self, name: str, node: Node | None) -> None:
         row = self.nodes.claim_row(name)
         self.nodes.set(row, node)
         self._tell_views(row)
         is_outside = node is not None and not matches(self.settings.pool, node.labels)
         self.roster.set_outside(name, is_outside, self.residents.get(row, {}).values())
+        self._retime(self.residents.get(row, ()))
         self._release_if_unused(row)
         self.changes.layout = True
 

@@ -2,19 +2,24 @@
 
 Gangs that are bound in part go first. Then, down the queue tree: a sibling that stays within its quota with its next
 gang, else one that stays within its fair share, and among equals the one that uses least of its share. In a queue,
-gangs go by their place, and every minimum comes before any spare.
+gangs go by their place, and every minimum comes before any spare. Behind a reservation, short work may go first.
 """
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gangline.engine.draft import Draft
 from gangline.engine.queues.tree import Account
-from gangline.engine.turns import Place, Turn
+from gangline.engine.scores.packing import gpus_in
+from gangline.engine.turns import Turn
+from gangline.model.gangs import Place
 from gangline.model.queues import Amounts
 from gangline.model.resources import add_to
+
+# A place, with a declared runtime and a size after the priority. They count only once the gang has been hurried.
+_Key = tuple[bool, int, float, int, Place]
 
 
 class _Next(NamedTuple):
@@ -23,7 +28,7 @@ class _Next(NamedTuple):
     tier: int
     ratio: float
     spares: bool
-    place: Place
+    key: _Key
 
 
 class Line:
@@ -31,8 +36,9 @@ class Line:
         self._draft, self._books = draft, draft.books
         self._turns: dict[Place, Turn] = {}
         self._first: list[Place] = []
-        self._due: dict[Account, list[tuple[bool, Place]]] = {}  # by leaf, a heap of (for spares, place)
+        self._due: dict[Account, list[tuple[bool, _Key]]] = {}  # by leaf, a heap of (for spares, key)
         self._called: set[tuple[bool, Place]] = set()
+        self._hurried: set[Place] = set()
         self._next: dict[Account, _Next | None] = {}
 
     @property
@@ -41,15 +47,22 @@ class Line:
 
     def call(self, turn: Turn, spares: bool = False) -> None:
         """A gang that is called again keeps its place."""
+        self._turns[turn.place] = turn
         if (spares, turn.place) in self._called:
             return
         self._called.add((spares, turn.place))
-        self._turns[turn.place] = turn
         if turn.gang.part_bound and not spares:
             heapq.heappush(self._first, turn.place)
         else:
-            heapq.heappush(self._due.setdefault(turn.leaf, []), (spares, turn.place))
+            heapq.heappush(self._due.setdefault(turn.leaf, []), (spares, self._key(turn.place)))
             self._books.touched.update(turn.leaf.path)
+
+    def hurry(self, turns: Iterable[Turn]) -> None:
+        """Within their priority these go first: the shortest, and of those the largest."""
+        self._hurried = {turn.place for turn in turns}
+        for leaf in {self._turns[place].leaf for place in self._hurried} & self._due.keys():
+            self._due[leaf] = sorted((spares, self._key(key[-1])) for spares, key in self._due[leaf])
+            self._books.touched.update(leaf.path)
 
     def __iter__(self) -> Iterator[tuple[Turn, bool]]:
         while self._called:
@@ -57,12 +70,19 @@ class Line:
                 spares, place = False, heapq.heappop(self._first)
             else:
                 leaf = self._next_leaf()
-                spares, place = heapq.heappop(self._due[leaf])
+                spares, (*_, place) = heapq.heappop(self._due[leaf])
                 self._books.touched.update(leaf.path)
                 if not self._due[leaf]:
                     del self._due[leaf]
             self._called.remove((spares, place))
             yield self._turns[place], spares
+
+    def _key(self, place: Place) -> _Key:
+        if place not in self._hurried:
+            return place[0], place[1], math.inf, 0, place
+        turn = self._turns[place]
+        gpus = gpus_in(tuple(turn.least_ask.items()), self._draft.ledger.nodes) if turn.groups else 0
+        return place[0], place[1], turn.gang.terms.runtime, -gpus, place
 
     def _next_leaf(self) -> Account:
         if len(self._due) == 1:
@@ -72,7 +92,7 @@ class Line:
         self._books.touched.clear()
         best = self._best_of(self._books.tree.roots)
         assert best
-        return self._turns[best.place].leaf
+        return self._turns[best.key[-1]].leaf
 
     def _best_of(self, siblings: list[Account]) -> _Next | None:
         for account in siblings:
@@ -83,12 +103,12 @@ class Line:
     def _judge(self, account: Account) -> _Next | None:
         if account.children:
             below = self._best_of(account.children)
-            head = below and (below.spares, below.place)
+            head = below and (below.spares, below.key)
         else:
             head = self._due[account][0] if account in self._due else None
         if head is None:
             return None
-        ask, use = self._ask(self._turns[head[1]], head[0]), account.use
+        ask, use = self._ask(self._turns[head[1][-1]], head[0]), account.use
 
         def stays_within(bounds: Amounts) -> bool:
             return all(use.get(r, 0) + ask.get(r, 0) <= bounds.get(r, 0) for r in account.governed)

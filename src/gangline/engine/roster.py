@@ -1,5 +1,6 @@
 """Who belongs to which gang, and what each gang still lacks before it may start."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -74,7 +75,9 @@ class Roster:
     def queue_of(self, pod: Pod) -> str:
         return pod.terms.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
 
-    def refresh(self, changes: Changes) -> None:
+    def refresh(self, changes: Changes) -> list[Gang]:
+        """Returns the gangs that have come to another queue, priority or protection."""
+        moved = []
         for key in self._outdated:
             if self.waiting.pop(key, None):
                 changes.gangs.add(key)
@@ -90,8 +93,11 @@ class Roster:
                     changes.gangs.add(key)
                 if gang.is_incomplete:
                     self.in_part[key] = gang
+                if old and (old.queue, old.priority, old.shield) != (gang.queue, gang.priority, gang.shield):
+                    moved.append(gang)
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
+        return moved
 
     def _count(self, gang: Gang, pods: list[Pod], sign: int) -> None:
         if pods:
@@ -121,6 +127,7 @@ class Roster:
             blocked = _what_blocks(minimum, running + finished, ready, waiting) if minimum else _no_size(waiting)
         owners = [self._owners_created[pod.controller] for pod in live if pod.controller in self._owners_created]
         dated = [pod.membership.created for pod in live if pod.membership.created is not None]
+        missing = _missing(minimum, running + finished) if minimum else Minimum()
         return Gang(
             gang,
             priority=max(pod.priority for pod in live),
@@ -128,12 +135,13 @@ class Roster:
             queue=self.queue_of(live[0]),
             terms=_strictest(live),
             floor=_missing(minimum, finished) if minimum else Minimum(len(running)),
-            missing=_missing(minimum, running + finished) if minimum else Minimum(),
+            missing=missing,
             running=tuple(running),
             leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
             ready=() if blocked else tuple(ready),
             barred=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
             shield=self._shield(running or waiting),
+            waits_since=sorted(pod.created for pod in ready)[: missing.total or 1][-1] if ready else math.inf,
         )
 
     def _shield(self, members: list[Pod]) -> Protection:
@@ -159,6 +167,8 @@ def _strictest(members: list[Pod]) -> Terms:
         max(each.protection for each in terms),
         all(each.may_evict for each in terms),
         max(each.checkpointed for each in terms),
+        max(each.runtime for each in terms),
+        any(each.is_service for each in terms),
     )
 
 

@@ -39,6 +39,7 @@ def decide(
                     seating.add_spares(turn)
                 else:
                     seating.start(turn)
+                    seating.reserve(turn)
             stricter = seating.evictions.restrained(restraints)
             if stricter == restraints:
                 return _plan_of(seating, parking, explained, now, due)
@@ -46,12 +47,12 @@ def decide(
 
 
 def _plan_of(seating: Seating, parking: Parking, explained: Container[GangId], now: float, due: float | None) -> Plan:
-    draft, verdicts = seating.draft, Verdicts(seating.victims, explained)
+    draft, verdicts = seating.draft, Verdicts(seating.victims, seating.reservations, explained)
     parking.note_seats(draft)
-    turns = [*seating.turns.values(), *(Turn(draft, gang) for gang in parking.news(draft))]
+    turns = [*seating.turns.values(), *(Turn(draft, gang) for gang in parking.news(draft, verdicts.reserved))]
     turns.sort(key=lambda turn: turn.place)
     incomplete = tuple(verdicts.incomplete(seating.turns))
-    deadlines = [due, seating.victims.expires, *(gang.evicted_at for gang in incomplete)]
+    deadlines = [due, seating.expires(), *(gang.evicted_at for gang in incomplete)]
     return Plan(
         binds=draft.binds(),
         nominations=draft.nominations(ours=True),

@@ -5,31 +5,46 @@ reclaim; a hold that moves or ends frees room for anyone. Each try is stamped wi
 happened, and is repeated only once its stamp is out of date. Like gangs share a refusal under the same stamp.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from gangline.engine import holds
 from gangline.engine.attempts import Attempts, Finding, Hints
 from gangline.engine.draft import Draft, Seat
 from gangline.engine.eviction.victims import Victim, Victims
 from gangline.engine.evictions import Evictions
+from gangline.engine.fences import Fence
 from gangline.engine.line import Line
 from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.groups import Group, outline, seats_for
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
+from gangline.engine.queues.tree import Account
 from gangline.engine.repairs import give_up_at
+from gangline.engine.reservation.hopefuls import Hopefuls
+from gangline.engine.reservation.reservations import Reservation, Reservations
 from gangline.engine.state.arrays import Ints
 from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
-from gangline.engine.turns import Turn, place_in_line, without
+from gangline.engine.turns import Turn, without
 from gangline.engine.withdrawals import withdraw_dependants
-from gangline.model.gangs import Gang
+from gangline.model.gangs import Gang, place_in_line
 from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 # Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
+
+
+class _Try(NamedTuple):
+    turn: Turn
+    groups: Sequence[Group]
+    attempt: Callable[[Ints], Finding]
+    fences: tuple[Fence, ...]
+    is_alike: bool  # it can only fare as like gangs do
+    are_spares: bool
 
 
 class Seating:
@@ -41,6 +56,8 @@ class Seating:
         self.evictions = Evictions(draft, self.victims)
         self._attempts = Attempts(draft, self.victims)
         self._line = Line(draft)
+        self.reservations = Reservations(self.victims)
+        self._hopefuls = Hopefuls(draft, self.turns.values(), parking.short_of_room(), now)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
@@ -50,6 +67,8 @@ class Seating:
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
+        for leaf in self._hopefuls.leaves():
+            self._call_a_hopeful(leaf)
         for self._round in range(_MAX_ROUNDS):
             placings, freeings, evicted = self._placings, self._freeings, len(self.draft.evictions)
             for turn in self.turns.values():
@@ -72,27 +91,50 @@ class Seating:
         """Places the gang's minimum, whole or not at all."""
         if (
             turn.stage is Stage.BIND
+            or turn.gang.id not in self.turns  # it is parked, and in line only to reserve
             or not turn.groups
             or turn in self._takers
             or turn.minimum_tried == self._stamp(turn)
         ):
             return
-        own = self._holds_of(turn.groups)
+        own, fences = self._holds_of(turn.groups), self.reservations.fences_for(turn, turn.groups)
         hints = self._hints(turn.groups, own)
         self.draft.release(own)
         attempt = partial(self._attempts.for_minimum, turn, hints)
-        finding = attempt(self._outlook.bias()) if hints else self._unless_known(turn, turn.groups, attempt)
+        is_alike = not hints and not turn.takes_overruns
+        finding = self._find(_Try(turn, turn.groups, attempt, fences, is_alike, are_spares=False))
         turn.outcome, turn.nominated = finding.outcome, set()
         if finding.outcome is Outcome.PLACED:
             turn.stage = finding.stage
             self._accept(turn, finding, hints, own)
             if finding.toll and finding.toll.taken:
                 self._takers.add(turn)
+            self._freeings += self.reservations.end(turn.gang.id)
             self._call(turn, minimum=False)
         else:
             turn.stage = None
             self._refuse(turn, own)
         turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
+
+    def reserve(self, turn: Turn) -> None:
+        """If the gang has not started and has waited long, keeps the room that frees soonest from those behind it."""
+        if not self._hopefuls.take(turn):
+            return
+        reservation = self.reservations.make(turn) if turn.stage is None and turn.groups else None
+        if reservation and reservation.awaits_overruns:
+            reservation = self._evict_overruns(turn.gang)
+        if reservation:
+            self._hopefuls.drop(self.reservations.touch)
+        for leaf in self._hopefuls.leaves() if reservation else [turn.leaf]:
+            self._call_a_hopeful(leaf)
+        if self.reservations.made and not self._hopefuls:  # no sooner, or short work would overtake a hopeful
+            timed = (other for other in self.turns.values() if other.gang.terms.runtime < math.inf)
+            self._line.hurry(other for other in timed if other.stage is None and self.reservations.touch(other.groups))
+
+    def expires(self) -> float:
+        """When the time alone could next change the plan."""
+        reservations = self.reservations
+        return min(self.victims.expires, reservations.expires, reservations.next_to_come_of_age(self._hopefuls.young))
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
@@ -103,11 +145,11 @@ class Seating:
             if self._line.queues_waiting - {turn.leaf}:
                 first = next(iter(self._holds_of([group])), None)
                 group = Group(group.shape, group.role, [first.pod] if first else group.members[:1])
-            own = self._holds_of([group])
+            own, fences = self._holds_of([group]), self.reservations.fences_for(turn, [group], True)
             hints = self._hints([group], own)
             self.draft.release(own)
             attempt = partial(self._attempts.for_spares, turn, group, hints)
-            finding = attempt(self._outlook.bias()) if hints else self._unless_known(turn, [group], attempt, True)
+            finding = self._find(_Try(turn, [group], attempt, fences, not hints, are_spares=True))
             if finding.outcome is Outcome.PLACED:
                 self._accept(turn, finding, hints, own)
                 self._call(turn, minimum=False)
@@ -115,26 +157,60 @@ class Seating:
             self._give_up(turn, own)
         turn.spares_tried = self._stamp(turn)
 
-    def _unless_known(
-        self, turn: Turn, groups: Sequence[Group], attempt: Callable[[Ints], Finding], are_spares: bool = False
-    ) -> Finding:
+    def _find(self, trying: _Try) -> Finding:
+        turn, groups, attempt, fences, is_alike, are_spares = trying
+        if not fences:
+            return self._unless_known(trying) if is_alike else attempt(self._outlook.bias())
+        stamped = self._likeness(trying), self._stamp(turn), fences
+        if is_alike and stamped in self._refusals:
+            return Finding(self._refusals[stamped])
+        # Fences move from pass to pass, so a costly refusal can be kept only if it would stand without them.
+        is_costly = len(groups) > 1 or any(any(c.givers()) for c in self._attempts.claims(turn, groups, are_spares))
+        with self.draft.transaction.savepoint():
+            finding = self._unless_known(trying) if is_alike and is_costly else None
+        if finding is None or finding.outcome is Outcome.PLACED:
+            with self.draft.transaction.kept_behind(fences):
+                finding = attempt(self._outlook.bias())
+            if finding.outcome is not Outcome.PLACED:
+                self.reservations.note_kept_out(fences)
+        if is_alike and finding.outcome is not Outcome.PLACED:
+            self._refusals[stamped] = finding.outcome
+        return finding
+
+    def _unless_known(self, trying: _Try) -> Finding:
         """Like gangs share a refusal, in this pass and in later ones."""
-        gang, refusals = turn.gang, self._parking.refusals
-        wanted = (groups[0].shape, turn.stage) if are_spares else (outline(groups), gang.missing)
-        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self.victims.bar_on(gang)
-        # A gang's own running pods are victims to any other, so it is like no other.
-        like_gangs = wanted, turn.leaf.name, terms, gang.id if gang.running else None
+        turn, groups, refusals = trying.turn, trying.groups, self._parking.refusals
+        like_gangs, claims = self._likeness(trying), partial(self._attempts.claims, turn, groups, trying.are_spares)
         stamped = like_gangs, self._stamp(turn)
         known = self._refusals.get(stamped)
         if not known and not self._has_freed:
-            known = refusals.recall(like_gangs, self.victims, self._attempts.claims(turn, groups, are_spares))
-        finding = Finding(known) if known else attempt(self._outlook.bias())
+            known = refusals.recall(like_gangs, self.victims, claims())
+        finding = Finding(known) if known else trying.attempt(self._outlook.bias())
         if finding.outcome is not Outcome.PLACED:
             self._refusals[stamped] = finding.outcome
             if not known and not self._has_freed:
-                claims = self._attempts.claims(turn, groups, are_spares)
-                refusals.keep(like_gangs, finding.outcome, [g.shape for g in groups], self.victims, claims)
+                refusals.keep(like_gangs, finding.outcome, [g.shape for g in groups], self.victims, claims())
         return finding
+
+    def _likeness(self, trying: _Try) -> Hashable:
+        turn, gang = trying.turn, trying.turn.gang
+        wanted = (trying.groups[0].shape, turn.stage) if trying.are_spares else (outline(trying.groups), gang.missing)
+        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self.victims.bar_on(gang)
+        # A gang's own running pods are victims to any other, so it is like no other.
+        return wanted, turn.leaf.name, terms, gang.id if gang.running else None
+
+    def _call_a_hopeful(self, leaf: Account) -> None:
+        if (gang := self._hopefuls.first_in(leaf)) and gang.id not in self.turns:
+            self._line.call(Turn(self.draft, gang))
+
+    def _evict_overruns(self, gang: Gang) -> Reservation | None:
+        """Returns what it reserves if that fails."""
+        self.reservations.end(gang.id)
+        self._wake(self._parking.wake_lot_of(gang.id))
+        turn = self.turns[gang.id]
+        turn.takes_overruns, turn.minimum_tried = True, None
+        self.start(turn)
+        return None if turn.stage else self.reservations.make(turn, counts_evictions=False)
 
     def _note_freeings(self) -> None:
         if not self._has_freed and (self._freeings or self.draft.evictions):
@@ -158,6 +234,9 @@ class Seating:
         seats = [
             Seat(pod, shape_of(pod), row, finding.stage, planned=True) for pod, row in seats_for(finding.spots, hints)
         ]
+        self.reservations.admit(
+            turn, [Group(g.shape, g.role, g.members[: len(rows)]) for g, rows in finding.spots], seats
+        )
         self.draft.record(seats)
         seated = {seat.pod.key for seat in seats}
         if finding.stage is Stage.BIND:

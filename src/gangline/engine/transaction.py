@@ -1,10 +1,12 @@
 """The one place where a pass changes the ledger. Everything that it does is undone when the pass ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum, auto
 from types import TracebackType
 from typing import Self
 
+from gangline.engine.fences import Fence
 from gangline.engine.ledger import Ledger
 from gangline.engine.shapes import Shape
 from gangline.engine.state.view import Counts
@@ -21,6 +23,8 @@ class Transaction:
         self.ledger = ledger
         self.nominees = 0
         self.victims = 0
+        self.fences: list[Fence] = []
+        self.behind: Sequence[Fence] = ()  # those that hold for the gang that is being placed
         self._log: list[Callable[[], object]] = []
 
     def add(self, shape: Shape, counts: Counts, stage: Stage) -> None:
@@ -33,6 +37,14 @@ class Transaction:
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
         self._log.append(undo)
+
+    @contextmanager
+    def kept_behind(self, fences: Sequence[Fence]) -> Iterator[None]:
+        self.behind = fences
+        try:
+            yield
+        finally:
+            self.behind = ()
 
     def savepoint(self) -> "Savepoint":
         return Savepoint(self, len(self._log))
@@ -48,6 +60,8 @@ class Transaction:
         elif stage is Stage.RUN:
             self.ledger.later.add(shape.footprint, counts, sign)
             self.victims -= sign * sum(counts.values())
+            for fence in self.fences:  # a victim's room may be the very room that is reserved
+                fence.discount(shape, counts, sign)
         else:
             self.ledger.later.add(shape.nominee_footprint, counts, sign)
             self.nominees += sign * sum(counts.values())

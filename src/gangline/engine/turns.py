@@ -9,16 +9,9 @@ from gangline.engine.draft import Draft
 from gangline.engine.placement.groups import Group, group_members, selections, total_of
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Stage
-from gangline.model.gangs import Gang
+from gangline.model.gangs import Gang, place_in_line
 from gangline.model.pods import Pod
 from gangline.model.reasons import WaitingForMembers
-
-Place = tuple[bool, int, float, str, str, str]
-
-
-def place_in_line(gang: Gang) -> Place:
-    """A gang that is bound in part wastes what it holds, so it goes first. Then priority, age and name."""
-    return not gang.part_bound, -gang.priority, gang.created, gang.id.namespace, gang.id.name, gang.id.tie
 
 
 class Turn:
@@ -29,6 +22,7 @@ class Turn:
         self.outcome: Outcome | None = None  # of the last search for its minimum
         self.displaced = False  # some room that was held for it has been taken
         self.withdrawn_in = -1  # the last round in which some of its binds were struck out
+        self.takes_overruns = False  # it reserves, and work that has overrun is all that it waits for
         self.reconsider()
         self.is_sociable = any(group.shape.is_sociable for group in self.groups)
 

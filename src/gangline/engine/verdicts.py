@@ -15,6 +15,7 @@ from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.search import Outcome
 from gangline.engine.queues.rights import Claim
 from gangline.engine.repairs import give_up_at
+from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.transaction import Stage
 from gangline.engine.turns import Turn, without
 from gangline.model.plans import Incomplete, Waiting
@@ -32,7 +33,8 @@ from gangline.model.reasons import (
 
 
 class Verdicts:
-    def __init__(self, victims: Victims, explained: Container[GangId]) -> None:
+    def __init__(self, victims: Victims, reservations: Reservations, explained: Container[GangId]) -> None:
+        self.reserved, self._reservations = reservations.told(), reservations
         self._victims, self._draft, self._explained = victims, victims.draft, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
         self._objections: dict[Hashable, tuple[tuple[Objection, int], ...]] = {}
@@ -50,7 +52,7 @@ class Verdicts:
             held = [seat for seat in self._draft.holds_of(gang.id) if not seat.pod.gates and not seat.pod.flaw]
             if turn.stage is None:
                 self._draft.release(held)  # a gang is not in its own way
-                yield self._refusal(turn, turn.groups, is_alike=not held)
+                yield replace(self._refusal(turn, turn.groups, is_alike=not held), reserved=self.reserved.get(gang.id))
                 self._draft.restore(held)
             else:
                 if held:
@@ -82,9 +84,12 @@ class Verdicts:
         elif excess and excess.kind is not CapKind.RESERVE:
             reason = excess
         else:
-            like_gangs = outline(groups), minimum, None if is_alike else turn
+            # A gang that is parked has no room with or without them.
+            fences = self._reservations.fences_for(turn, groups, are_spares) if turn.outcome or are_spares else ()
+            like_gangs = outline(groups), minimum, None if is_alike else turn, fences
             if like_gangs not in self._diagnoses:
-                self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
+                with self._draft.transaction.kept_behind(fences):
+                    self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
             reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], groups)
             bar = self._victims.bar_on(turn.gang) if turn.outcome else None
             if bar and bar.kind is not ObjectionKind.WOULD_LOSE_ROOM and any(claim.givers()):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from gangline.formats.quantities import format_amount
+from gangline.formats.quantities import format_amount, format_time
 from gangline.formats.queue_messages import held_back_in_words, queue_message
 from gangline.model import reasons
+from gangline.model.plans import Reserved, Waiting
 from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Obstacle, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 
@@ -36,6 +37,7 @@ _CAUSES = {
     CauseKind.ANTI_AFFINITY: "anti-affinity by {}",
     CauseKind.OTHERS_ANTI_AFFINITY: "other pods' anti-affinity by {}",
     CauseKind.HELD: "room held for nominated pods",
+    CauseKind.RESERVED: "room reserved for {}",
 }
 _CURES = {
     CauseKind.POOL: "this scheduler's pool were wider",
@@ -61,6 +63,7 @@ _CURES = {
     CauseKind.ANTI_AFFINITY: "its anti-affinity by {} were looser",
     CauseKind.OTHERS_ANTI_AFFINITY: "the pods that repel it by {} ended",
     CauseKind.HELD: "room were not held for nominated pods",
+    CauseKind.RESERVED: "it declared a gangline.dev/max-runtime that ends before the start of {}",
 }
 
 
@@ -71,6 +74,16 @@ _CLAIM_TROUBLES = {
     ClaimTrouble.LOST: "is bound to a volume that does not exist",
     ClaimTrouble.UNBOUND: "is not bound yet, and does not wait for its first pod",
 }
+
+
+def waiting_message(entry: Waiting) -> str:
+    """The reservation comes first, since a long message is cut short on a pod."""
+    return (f"{reserved_in_words(entry.reserved)}; " if entry.reserved else "") + message(entry.reason)
+
+
+def reserved_in_words(reserved: Reserved) -> str:
+    start = "" if reserved.start is None else f", and it should start by {format_time(reserved.start)}"
+    return f"room on {counted(reserved.nodes, 'node')} is reserved for it as it frees{start}"
 
 
 def message(reason: Reason) -> str:

@@ -87,6 +87,8 @@ def held_back_in_words(bar: Objection) -> str:
 def eviction_in_words(eviction: Eviction) -> str:
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
         return f"evicted because gang {eviction.taker} could not get back to its minimum"
+    if eviction.reason is EvictionReason.OVERRAN:
+        return f"evicted for gang {eviction.taker}, because it has overrun its declared runtime"
     return f"{eviction.reason.lower()} for gang {eviction.taker}"
 
 

@@ -21,6 +21,8 @@ _DURATIONS = {
     "stuck_after": 0,
     "repair_timeout": 0,
     "eviction_delay": 0,
+    "reserve_after": 0,
+    "reserve_horizon": 0,
     "volume_timeout": 1,
     "resync_every": 1,
     "stall_after": 5,
@@ -37,6 +39,8 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     pause_evictions: bool = False
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_delay: str | None = None
+    reserve_after: str | None = None
+    reserve_horizon: str | None = None
     volume_timeout: str | None = None
     resync_every: str | None = None
     stall_after: str | None = None

@@ -1,4 +1,4 @@
-"""The terms on which a pod shares the cluster: its queue, its protection, and whether it may evict."""
+"""The terms on which a pod shares the cluster: its queue, its protection, its runtime, and whether it may evict."""
 
 import math
 from functools import lru_cache
@@ -6,13 +6,15 @@ from functools import lru_cache
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.membership import PREFIX
-from gangline.formats.quantities import parse_time
+from gangline.formats.quantities import parse_duration, parse_time
 from gangline.model.pods import Protection, Terms
 from gangline.model.queues import QUEUE_LABEL
 from gangline.model.reasons import Invalid
 
 _PREEMPTIBLE = PREFIX + "preemptible"
 _CHECKPOINTED_AT = PREFIX + "checkpointed-at"
+_MAX_RUNTIME = PREFIX + "max-runtime"
+_SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 _MIRROR = "kubernetes.io/config.mirror"
 _SYSTEM_PRIORITY = 2_000_000_000
 _SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -36,13 +38,30 @@ def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms,
     )
     # A running pod whose wish cannot be read is given the benefit of the doubt.
     protection = Protection.NOT_PREEMPTIBLE if invalid or preemptible == "false" else Protection.NONE
+    runtime, bad_runtime = _runtime(pod)
     terms = _shared(
         metadata.labels.get(QUEUE_LABEL, ""),
         Protection.SYSTEM if is_system else protection,
         spec.preemption_policy != "Never",
         _checkpoint(metadata.annotations.get(_CHECKPOINTED_AT)),
+        runtime,
+        owner is not None and owner.kind in _SERVICES,
     )
-    return terms, invalid
+    return terms, invalid or bad_runtime
+
+
+def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:
+    """One that cannot be read counts as none, so that a running pod is never evicted for it."""
+    text = pod.metadata.annotations.get(_MAX_RUNTIME)
+    if text is None:
+        if _MAX_RUNTIME in pod.metadata.labels:
+            return math.inf, Invalid(f"{_MAX_RUNTIME} is a label here, but must be an annotation")
+        return pod.spec.active_deadline_seconds or math.inf, None
+    try:
+        seconds = parse_duration(text.strip())
+    except InputError as error:
+        return math.inf, Invalid(f"{_MAX_RUNTIME}: {error}")
+    return (seconds, None) if seconds else (math.inf, Invalid(f"{_MAX_RUNTIME} must be more than 0"))
 
 
 def _checkpoint(text: str | None) -> float:

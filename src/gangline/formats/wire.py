@@ -224,6 +224,7 @@ class PodSpec(Wire):
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
+    active_deadline_seconds: Annotated[int, Meta(ge=0, le=2**62)] | None = None
     scheduling_gates: list[Named] = []
     volumes: list[dict[str, Raw]] = []
     resource_claims: list[Present] = []

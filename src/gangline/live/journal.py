@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
 
-from gangline.formats.messages import ignored_in_words, message
+from gangline.formats.messages import ignored_in_words, waiting_message
 from gangline.formats.queue_messages import fault_in_words, incomplete_in_words
 from gangline.live.logs import log
 from gangline.model.plans import Plan, Waiting
@@ -63,7 +63,7 @@ class Journal:
             known = (*self.waiting.get(entry.gang, ()), *news.setdefault(entry.gang, []))
             news[entry.gang].append(entry)
             if all(type(other.reason) is not type(entry.reason) for other in known):
-                log.info("waiting", gang=str(entry.gang), reason=entry.reason.code, message=message(entry.reason))
+                log.info("waiting", gang=str(entry.gang), reason=entry.reason.code, message=waiting_message(entry))
         for bind in plan.binds:
             self.waiting.pop(bind.pod.membership.gang, None)
         self.waiting |= news

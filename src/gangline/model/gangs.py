@@ -26,6 +26,7 @@ class Gang(Struct, frozen=True):
     ready: tuple[Pod, ...]  # waiting members that the pass may place, those it should prefer first
     barred: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
     shield: Protection  # of its running members: one that only waits cannot protect them
+    waits_since: float  # since when it has had the members that it needs
 
     @property
     def part_bound(self) -> bool:
@@ -38,3 +39,11 @@ class Gang(Struct, frozen=True):
 
     def waiting(self) -> tuple[Pod, ...]:
         return self.ready + tuple(pod for barred in self.barred for pod in barred.pods)
+
+
+Place = tuple[bool, int, float, str, str, str]
+
+
+def place_in_line(gang: Gang) -> Place:
+    """A gang that is bound in part wastes what it holds, so it goes first. Then priority, age and name."""
+    return not gang.part_bound, -gang.priority, gang.created, gang.id.namespace, gang.id.name, gang.id.tie

@@ -15,18 +15,27 @@ class Placement(Struct, frozen=True, gc=False):
     node: str
 
 
+class Reserved(Struct, frozen=True):
+    """Room that is kept for a gang as it frees."""
+
+    nodes: int
+    start: float | None  # None where it rests on a guess
+
+
 class Waiting(Struct, frozen=True):
     gang: GangId
     pods: tuple[Pod, ...]
     reason: Reason
     # Why running pods are not evicted for it, with how many each objection covers. Worked out only on request.
     objections: tuple[tuple[Objection, int], ...] = ()
+    reserved: Reserved | None = None
 
 
 class EvictionReason(StrEnum):
     PREEMPTED = "Preempted"
     RECLAIMED = "Reclaimed"
     GANG_INCOMPLETE = "GangIncomplete"
+    OVERRAN = "Overran"
 
 
 class Eviction(Struct, frozen=True):

@@ -36,6 +36,8 @@ class Terms(Struct, frozen=True, gc=False):
     protection: Protection = Protection.NONE
     may_evict: bool = True
     checkpointed: float = -math.inf
+    runtime: float = math.inf  # as declared
+    is_service: bool = False  # its controller keeps it running for ever
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):

@@ -36,11 +36,12 @@ class CauseKind(IntEnum):
     ANTI_AFFINITY = auto()
     OTHERS_ANTI_AFFINITY = auto()
     HELD = auto()
+    RESERVED = auto()
 
 
 class Cause(Struct, frozen=True, order=True):
     kind: CauseKind
-    subject: str = ""  # the taint, resource, port or topology key
+    subject: str = ""  # the taint, resource, port, topology key or gang
 
 
 class Obstacle(Struct, frozen=True):

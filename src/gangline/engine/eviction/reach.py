@@ -54,7 +54,7 @@ def _enough_may_go(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -
     usable = np.any([allowed_room(ledger.nodes, group.shape) > 0 for group in groups], axis=0)
     by_leaf: dict[Account | None, list[Victim]] = {}
     for victim in askable:
-        by_leaf.setdefault(victim.leaf, []).append(victim)
+        by_leaf.setdefault(None if toll.is_overrun(victim) else victim.leaf, []).append(victim)
     for resource, asked in claim.ask.items():
         most = sum(ledger.later.free(resource)[usable].tolist())
         for leaf, victims in by_leaf.items():

@@ -17,8 +17,8 @@ Price = tuple[int, bool, Harm]
 
 
 class Toll:
-    def __init__(self, victims: Victims, claim: Claim) -> None:
-        self.victims, self.claim = victims, claim
+    def __init__(self, victims: Victims, claim: Claim, takes_overruns: bool = False) -> None:
+        self.victims, self.claim, self.takes_overruns = victims, claim, takes_overruns
         self.taken: dict[Victim, None] = {}
         self.losses = Losses()
         self._bar = victims.bar_on(claim.gang)
@@ -29,7 +29,15 @@ class Toll:
 
     def has_anyone_to_ask(self) -> bool:
         """A look at the books alone, which spares most refused gangs the look at every node."""
-        return bool(self.victims.draft.foreign_holds) or any(self.claim.givers())
+        return self.takes_overruns or bool(self.victims.draft.foreign_holds) or any(self.claim.givers())
+
+    def is_overrun(self, victim: Victim) -> bool:
+        """Then it goes whatever its queue's rights. More important work of the gang's own queue owed it nothing."""
+        if not self.takes_overruns or victim.gang is None:
+            return False
+        gang = self.claim.gang
+        outranks = victim.leaf is self.claim.leaf and victim.gang.priority > gang.priority
+        return not outranks and self.victims.has_overrun(victim, gang.waits_since)
 
     def objection_to(self, victim: Victim) -> Objection | None:
         """What rules it out whoever else goes."""
@@ -43,7 +51,8 @@ class Toll:
             return Objection(ObjectionKind.NEVER_PREEMPTS)
         if self.victims.is_undeletable(victim):
             return Objection(ObjectionKind.DELETE_REFUSED)
-        lasting = self._by_law(victim.leaf, gang.priority, victim.size) or victim.protected_by
+        unlawful = None if self.is_overrun(victim) else self._by_law(victim.leaf, gang.priority, victim.size)
+        lasting = unlawful or victim.protected_by
         return lasting or self._broken_budget(victim) or (self._bar if victim.evicts else None)
 
     def remaining(self, victim: Victim) -> Iterable[Seat]:
@@ -129,7 +138,7 @@ class Toll:
         if victim.gang and victim.leaf:
             fellows = self._of_gang.setdefault(victim.gang.id, [])
             fellows.append(victim) if sign > 0 else fellows.remove(victim)
-            self.losses.add(victim.leaf, victim.gang.priority, victim.size, sign)
+            self.losses.add(victim.leaf, victim.gang.priority, victim.size, sign, not self.is_overrun(victim))
         for key in victim.budgets:
             self._disruptions[key] += sign
 

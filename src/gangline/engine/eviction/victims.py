@@ -112,12 +112,9 @@ class Victims:
         settings = self._ledger.settings
         if bar := self.bar_on_all(gang.id):
             return bar
-        if settings.eviction_delay and gang.ready:
-            # It has waited for room since it has had the members that it needs.
-            created = sorted(min(pod.created, self.now) for pod in gang.ready)[: max(gang.missing.total, 1)]
-            if (until := created[-1] + settings.eviction_delay) > self.now:
-                self.expires = min(self.expires, until)
-                return Objection(ObjectionKind.DELAYED, until=until)
+        if gang.ready and (until := min(gang.waits_since, self.now) + settings.eviction_delay) > self.now:
+            self.expires = min(self.expires, until)
+            return Objection(ObjectionKind.DELAYED, until=until)
         return None
 
     def bar_on_all(self, taker: GangId) -> Objection | None:
@@ -128,6 +125,11 @@ class Victims:
             return Objection(ObjectionKind.WOULD_LOSE_ROOM)
         is_rationed = self.restraints.only is not None and taker not in self.restraints.only
         return Objection(ObjectionKind.RATIONED) if is_rationed else None
+
+    def has_overrun(self, victim: Victim, since: float) -> bool:
+        """Whether it started no earlier than this, and is past its declared runtime."""
+        running = [seat.pod for seat in victim.seats if seat.stage is Stage.RUN]
+        return bool(running) and all(since <= pod.started < self.now - pod.terms.runtime for pod in running)
 
     def is_undeletable(self, victim: Victim) -> bool:
         return bool(self.restraints.victims) and any(seat.pod.key in self.restraints.victims for seat in victim.seats)

@@ -15,6 +15,7 @@ from gangline.engine.shapes import Shape
 from gangline.engine.state.changes import Changes
 from gangline.engine.transaction import Stage
 from gangline.model.gangs import Gang
+from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import CapKind
 
@@ -41,6 +42,7 @@ class Parking:
         self._roomless: set[Lot] = set()
         self._told: dict[Lot, tuple[Why, object]] = {}  # as the last plan had them
         self._untold: set[GangId] = set()  # gangs that have changed since
+        self._reserved: dict[GangId, Reserved] = {}  # as the last plan had it
         self._seats: dict[str, tuple[Shape, int]] = {}  # of the last pass, on which what we keep may rest
         self._changes = Changes()
 
@@ -87,18 +89,26 @@ class Parking:
         """The pass has placed pods, which may be there to be taken."""
         return self._wake([lot for lot, why in self.parked.items() if why in _CURABLE and _may_ask(draft, lot)])
 
+    def wake_lot_of(self, gang: GangId) -> list[Gang]:
+        return self._wake([self.lots.of[gang]] if self.lots.of[gang] in self.parked else [])
+
+    def short_of_room(self) -> list[Lot]:
+        """Other schedulers' pods end too, so only what could not fit the empty cluster is left out."""
+        roomless = (lot for lot, why in self.parked.items() if why in (Why.NO_ROOM, Why.NEVER_FITS))
+        return [lot for lot in roomless if self.lots.demand_of(lot)]
+
     def note_seats(self, draft: Draft) -> None:
         self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
 
-    def news(self, draft: Draft) -> list[Gang]:
+    def news(self, draft: Draft, reserved: dict[GangId, Reserved]) -> list[Gang]:
         """The parked gangs of which the last plan did not say the same, numbers aside."""
         told = {lot: (why, _cap(draft, lot) if why is not Why.BARRED else None) for lot, why in self.parked.items()}
         lots = {lot for lot, said in told.items() if self._told.get(lot) != said}
         gangs = [gang for lot in lots for gang in lot.gangs.values()]
-        for key in self._untold:
+        for key in self._untold | {key for key, _ in reserved.items() ^ self._reserved.items()}:
             if (lot := self.lots.of.get(key)) and lot in self.parked and lot not in lots:
                 gangs.append(lot.gangs[key])
-        self._told, self._untold = told, set()
+        self._told, self._untold, self._reserved = told, set(), reserved
         return gangs
 
     def _wake(self, lots: list[Lot]) -> list[Gang]:

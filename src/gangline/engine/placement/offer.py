@@ -28,7 +28,11 @@ def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limi
     limits = [limit for constraint in shape.pod_constraints for limit in constraint.limits(view)]
     if stage is Stage.BIND:
         limits += guards_on(transaction, shape)
-    return limits
+    return limits + fences_on(transaction, shape) if transaction.behind else limits
+
+
+def fences_on(transaction: Transaction, shape: Shape) -> list[Limit]:
+    return [fence.limit(transaction.ledger.later, shape) for fence in transaction.behind]
 
 
 def guards_on(transaction: Transaction, shape: Shape) -> list[Limit]:

@@ -14,7 +14,11 @@ class Losses:
         self.by_rank: dict[Rank, dict[str, int]] = {}
         self._by_account: dict[Account, dict[str, int]] = {}
 
-    def add(self, leaf: Account, priority: int, size: Requests, sign: int) -> None:
+    def add(self, leaf: Account, priority: int, size: Requests, sign: int, needs_a_right: bool = True) -> None:
+        for account in leaf.path:
+            add_to(self._by_account.setdefault(account, {}), size, sign)
+        if not needs_a_right:
+            return
         rank = leaf, priority
         if rank not in self.sizes:
             self.sizes[rank], self.by_rank[rank] = Counter(), {}
@@ -25,8 +29,9 @@ class Losses:
             del sizes[size]
         if not sizes:
             del self.sizes[rank], self.by_rank[rank]
-        for account in leaf.path:
-            add_to(self._by_account.setdefault(account, {}), size, sign)
+
+    def leaves(self) -> list[Account]:
+        return [account for account in self._by_account if not account.children]
 
     def of(self, account: Account, resource: str) -> int:
         return self._by_account[account].get(resource, 0) if account in self._by_account else 0

@@ -7,7 +7,7 @@ from functools import cached_property
 from gangline.engine.ledger import Ledger
 from gangline.engine.placement.groups import Group, all_of, group_members, outline, selections, total_of
 from gangline.engine.queues.demand import waiting_demand
-from gangline.model.gangs import Gang
+from gangline.model.gangs import Gang, place_in_line
 from gangline.model.pods import GangId
 from gangline.model.reasons import WaitingForMembers
 
@@ -26,6 +26,20 @@ class Lot:
         return total_of(next(selections(self.groups, self.sample.missing, ())))
 
     @cached_property
+    def in_order(self) -> list[Gang]:
+        return sorted(self.gangs.values(), key=place_in_line)
+
+    @cached_property
+    def waits_since(self) -> float:
+        return min(gang.waits_since for gang in self.gangs.values())
+
+    def set(self, key: GangId, gang: Gang | None) -> None:
+        self.gangs.pop(key, None)
+        self.gangs |= {key: gang} if gang else {}
+        for name in ("in_order", "waits_since"):
+            self.__dict__.pop(name, None)
+
+    @cached_property
     def has_one_ask(self) -> bool:
         """Whether every way to make the minimum is charged the same."""
         return len(self.groups) == 1 or all_of(self.groups).total == self.sample.missing.total
@@ -41,12 +55,12 @@ class Lots:
     def revise(self, gangs: Iterable[GangId]) -> None:
         for key in gangs:
             if lot := self.of.pop(key, None):
-                del lot.gangs[key]
+                lot.set(key, None)
                 if not lot.gangs:
                     del self.all[lot.key]
             if gang := self._ledger.roster.waiting.get(key):
                 self.of[key] = lot = self._lot_for(gang)
-                lot.gangs[key] = gang
+                lot.set(key, gang)
 
     def demand_of(self, lot: Lot) -> dict[str, int]:
         if lot.demand is None:

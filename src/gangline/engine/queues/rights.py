@@ -60,7 +60,7 @@ class Claim:
                     yield OverLimit(CapKind.LIMIT, account.name, resource, asked, asked - over, limit)
         for resource, total in sorted(self.books.reservable.items()):
             if asked := self.ask.get(resource, 0):
-                change = {leaf: -losses.of(leaf, resource) for leaf, _ in losses.sizes}
+                change = {leaf: -losses.of(leaf, resource) for leaf in losses.leaves()}
                 without = self.books.spoken_for(resource, change)
                 change[self.leaf] = change.get(self.leaf, 0) + asked
                 # A gang that its own reserve covers takes nothing from others, however much is spoken for.

@@ -7,7 +7,7 @@ import time
 from http import HTTPStatus
 from typing import Any
 
-from gangline.formats.messages import message
+from gangline.formats.messages import waiting_message
 from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError, growing_delays
@@ -44,7 +44,7 @@ class Statuses:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
         outside = self._mirror.ledger.roster.outside
         for entry in plan.waiting:
-            text = cut_to_bytes(message(entry.reason), _MAX_MESSAGE_BYTES)
+            text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself.
             reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
             for pod in entry.pods:

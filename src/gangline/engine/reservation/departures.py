@@ -1,0 +1,140 @@
+"""When each pod in the later view will be out of one gang's way: by its word, by a guess, or by eviction."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+import numpy as np
+
+from gangline.engine.draft import Draft
+from gangline.engine.queues.losses import Losses
+from gangline.engine.queues.rights import NO_LOSSES, Claim, Ground
+from gangline.engine.queues.tree import Account
+from gangline.engine.rules import Blockers
+from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Ints, Mask
+from gangline.engine.state.forecast import Forecast
+from gangline.engine.state.timetable import Floats, Timetable
+from gangline.engine.state.view import Footprint, Pooled
+from gangline.model.resources import is_device
+
+
+@contextmanager
+def with_planned_pods(draft: Draft, now: float) -> Iterator[Timetable]:
+    """The timetable, with this pass's binds and holds starting now."""
+    ledger = draft.ledger
+    timetable = ledger.timetable()
+    for key, seat in draft.seats.items():
+        timetable.set(key, ledger.stay_of(seat.pod, seat.row)._replace(started=now))
+    try:
+        yield timetable
+    finally:
+        for key in draft.seats:
+            timetable.set(key, None)
+
+
+class Departures:
+    def __init__(self, draft: Draft, timetable: Timetable, claim: Claim, shapes: Iterable[Shape], now: float) -> None:
+        self._draft, self._timetable, self._claim, self._now = draft, timetable, claim, now
+        columns, gang = timetable.columns, claim.gang
+        self._rows = columns["row"]
+        self._counts = columns["used"].copy()
+        own = (pod.key for pod in (*gang.running, *gang.waiting()))
+        self._counts[timetable.slots(chain(own, draft.evictions))] = False
+        self._started = np.minimum(columns["started"], now)
+        self._declared = np.where(self._counts, self._started + columns["runtime"], math.inf)
+        self.is_known: Mask = (self._declared >= now) & (self._declared < math.inf)
+        so_far = np.maximum(now - self._started, 1)
+        has_a_guess = self._counts & ~columns["endless"] & (so_far <= draft.ledger.settings.reserve_horizon)
+        self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, now + so_far, math.inf))
+        self.has_overruns = False
+        self._blocking = self._leaving_marks_against(shapes)
+
+    def next_overrun(self) -> float:
+        return float(self._declared.min(where=self._declared >= self._now, initial=math.inf)) + 1
+
+    def count_evictions(self) -> bool:
+        """Brings forward what the gang could evict, and tells whether there is any. It is an estimate."""
+        claim, columns, books = self._claim, self._timetable.columns, self._draft.books
+        givers, is_late = set(claim.givers()), self._declared < self._now
+        if not givers and not is_late.any():
+            return False
+        queues, priorities = columns["queue"], columns["priority"]
+        leaves = [None if name is None else books.leaf_of(name) for name in self._timetable.queue_codes]
+        is_own = np.array([leaf is claim.leaf for leaf in leaves])[queues]
+        is_open = self._counts & columns["evictable"]
+        overruns = is_open & is_late & (self._started >= claim.gang.waits_since)
+        overruns &= ~(is_own & (priorities > claim.gang.priority))
+        may_go = overruns | (is_own & (priorities < claim.gang.priority) & (claim.leaf in givers))
+        for code, leaf in enumerate(leaves):
+            if leaf in givers and leaf is not claim.leaf:
+                may_go[self._borrowed(np.flatnonzero(self._counts & (queues == code)), leaf)] = True
+        shelter = np.array([leaf.min_runtime if leaf else 0 for leaf in leaves])[queues]
+        when = np.where(may_go & is_open, np.maximum(self._started + shelter, self._now), math.inf)
+        sooner = when < self.times
+        self.times, self.is_known = np.minimum(self.times, when), self.is_known | sooner
+        self.has_overruns = bool((overruns & sooner).any())
+        return bool(sooner.any())
+
+    @contextmanager
+    def forecast(self, gone: Mask) -> Iterator[Forecast]:
+        later, rows = self._draft.ledger.later, self._rows[gone]
+        amounts = self._timetable.amounts
+        view = Forecast(later, {r: np.bincount(rows, amounts[r][gone], later.nodes.size) for r in amounts})
+        marks: dict[Footprint, Counter[int]] = {}
+        for slot, footprint in self._blocking:
+            if gone[slot]:
+                marks.setdefault(footprint, Counter())[int(self._rows[slot])] += 1
+        for footprint, counts in marks.items():
+            view.add(footprint, counts, -1)
+        try:
+            yield view
+        finally:
+            for footprint, counts in marks.items():
+                view.add(footprint, counts, +1)
+
+    def losses(self, gone: Mask) -> Losses:
+        """What the queues will no longer be charged."""
+        losses, timetable = Losses(), self._timetable
+        queues, size = timetable.columns["queue"][gone], len(timetable.queue_codes)
+        sums = {r: np.bincount(queues, amounts[gone], size) for r, amounts in timetable.amounts.items()}
+        for name, code in timetable.queue_codes.items():
+            if name is not None:
+                total = tuple((resource, int(by_queue[code])) for resource, by_queue in sums.items())
+                losses.add(self._draft.books.leaf_of(name), 0, total, +1, needs_a_right=False)
+        return losses
+
+    def _borrowed(self, slots: Ints, leaf: Account) -> Ints:
+        """A giver keeps its most important and longest work, so that the rest can be counted on at any time."""
+        sides = self._claim.sides(leaf)
+        ground, resource = self._claim.ground(sides, NO_LOSSES, False), max(sides.compared, key=is_device)
+        if ground is None or resource not in self._timetable.amounts:
+            return slots[:0]
+        columns, sizes = self._timetable.columns[slots], self._timetable.amounts[resource][slots]
+        ranks = self._draft.ledger.nodes.name_ranks()[columns["row"]]
+        order = np.lexsort((sizes, ranks, -self.times[slots], -columns["priority"], columns["evictable"]))
+        with_it = np.cumsum(sizes[order])
+        may_go = with_it > leaf.quota.get(resource, 0)
+        if ground is Ground.SHARE:
+            may_go &= with_it - sizes[order] >= leaf.share.get(resource, 0)
+        borrowed: Ints = slots[order][may_go]
+        return borrowed
+
+    def _leaving_marks_against(self, shapes: Iterable[Shape]) -> list[tuple[int, Footprint]]:
+        """The pods whose marks can close a node to these shapes. The others' need not be taken off."""
+        later = self._draft.ledger.later
+        limits = (
+            x for s in shapes if len(s.pod_constraints) > 1 for rule in s.pod_constraints for x in rule.limits(later)
+        )
+        blockers: list[Blockers] = [limit.blockers for limit in limits if limit.blockers]
+        marks = {mark for each in blockers for mark in each.marks}
+        pools = {each.pool for each in blockers} - {None}
+        footprints = self._timetable.footprints if marks or pools else []
+        blocking = {
+            each: Footprint((), each.marks)
+            for each in set(footprints)
+            if each and (each.marks & marks or any(isinstance(m, Pooled) and m.pool in pools for m in each.marks))
+        }
+        return [(slot, blocking[each]) for slot, each in enumerate(footprints) if each in blocking]

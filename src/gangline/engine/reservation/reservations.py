@@ -1,0 +1,169 @@
+"""Who has reserved what in this pass, and whom that keeps out."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gangline.engine.draft import Seat
+from gangline.engine.eviction.reach import big_enough
+from gangline.engine.eviction.victims import Victims
+from gangline.engine.fences import Fence
+from gangline.engine.parking.proofs import cannot_fit
+from gangline.engine.placement.groups import Group, outline, total_of
+from gangline.engine.queues.losses import Losses
+from gangline.engine.queues.rights import Claim, is_beyond_help
+from gangline.engine.reservation.departures import Departures, with_planned_pods
+from gangline.engine.reservation.hopefuls import Hopeful
+from gangline.engine.reservation.openings import Opening, Openings
+from gangline.engine.shapes import Shape
+from gangline.engine.turns import Turn
+from gangline.model.plans import Reserved
+from gangline.model.pods import GangId
+from gangline.model.reasons import Cause, CauseKind
+
+_GUESS_LASTS_SECONDS = 60
+# A gang that has waited so many times `reserveAfter` has seen the guesses fail.
+_DISTRUST_AFTER = 6
+
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    turn: Turn
+    claim: Claim
+    start: float
+    is_known: bool
+    fence: Fence
+    number: int
+    awaits_overruns: bool  # and nothing else
+
+
+class Reservations:
+    def __init__(self, victims: Victims) -> None:
+        self.made: dict[GangId, Reservation] = {}
+        self.expires = math.inf
+        self._victims, self._draft, self._now = victims, victims.draft, victims.now
+        self._count = 0
+        self._made_before: dict[tuple[GangId, bool], int] = {}  # each gang's first turn, and its spares'
+        self._failed: set[Hashable] = set()
+        self._reaches: dict[tuple[Shape, Reservation], bool] = {}
+
+    def make(self, turn: Turn, counts_evictions: bool = True) -> Reservation | None:
+        """For a gang that has been refused."""
+        gang, ledger = turn.gang, self._draft.ledger
+        claim = Claim(self._draft.books, gang, turn.least_ask)
+        may_evict = counts_evictions and self._may_evict(turn)
+        own = gang.id if gang.running else None
+        like_gangs = outline(turn.groups), gang.missing, turn.leaf, gang.priority, gang.terms, may_evict, own
+        if like_gangs in self._failed or any(map(is_beyond_help, claim.excesses())):
+            return None
+        self._failed.add(like_gangs)
+        if any(claim.excesses()) and not cannot_fit(ledger.later, turn.groups, gang.missing):
+            return None  # it waits for a cap, not for room
+        with with_planned_pods(self._draft, self._now) as timetable:
+            departures = Departures(self._draft, timetable, claim, [group.shape for group in turn.groups], self._now)
+            self.expires = min(self.expires, departures.next_overrun())
+            evicts = may_evict and departures.count_evictions()
+            distrusts = self._now - gang.waits_since >= _DISTRUST_AFTER * ledger.settings.reserve_after
+            opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
+            if opening is None or not self._is_entitled(claim, departures, opening):
+                return None
+        is_due = evicts and opening.is_known and opening.start <= self._now
+        if is_due and not departures.has_overruns:  # the victim search has just said otherwise
+            return self.make(turn, counts_evictions=False)
+        self._failed.remove(like_gangs)
+        fence = Fence(Cause(CauseKind.RESERVED, str(gang.id)), opening.nodes, opening.withheld, opening.members)
+        self._draft.transaction.fences.append(fence)
+        self.made[gang.id] = Reservation(turn, claim, opening.start, opening.is_known, fence, self._count, is_due)
+        self._count += 1
+        return self.made[gang.id]
+
+    def end(self, gang: GangId) -> bool:
+        if reservation := self.made.pop(gang, None):
+            self._draft.transaction.fences.remove(reservation.fence)
+        return reservation is not None
+
+    def touch(self, groups: Sequence[Group]) -> bool:
+        """Whether these could use any node that is reserved."""
+        return any(self._reach(groups, reservation) for reservation in self.made.values())
+
+    def fences_for(self, turn: Turn, groups: Sequence[Group], are_spares: bool = False) -> tuple[Fence, ...]:
+        """Of the gangs ahead of it, for which it would be in the way."""
+        ahead = self._made_before.setdefault((turn.gang.id, are_spares), self._count)
+        if not ahead or self._draft.holds_of(turn.gang.id):  # room held by a nomination is never taken
+            return ()
+        return tuple(
+            reservation.fence
+            for reservation in self.made.values()
+            if reservation.number < ahead
+            and (are_spares or turn.leaf is not reservation.turn.leaf or turn.place > reservation.turn.place)
+            and (reservation.fence.members.marks or self._reach(groups, reservation))
+            and not self._makes_way(turn, groups, reservation)
+        )
+
+    def note_kept_out(self, fences: Sequence[Fence]) -> None:
+        if any(not each.is_known and each.fence in fences for each in self.made.values()):
+            self.expires = min(self.expires, self._now + _GUESS_LASTS_SECONDS)
+
+    def admit(self, turn: Turn, groups: Sequence[Group], seats: list[Seat]) -> None:
+        """Call it before these are charged. Work that will be gone in time uses up none of the room beside a gang."""
+        for reservation in self.made.values():
+            if self._makes_way(turn, groups, reservation):
+                for (shape, row), count in Counter((seat.shape, seat.row) for seat in seats).items():
+                    reservation.fence.discount(shape, {row: count}, +1)
+
+    def next_to_come_of_age(self, young: Iterable[Hopeful]) -> float:
+        def is_ruled_out(hopeful: Hopeful) -> bool:
+            leaf = self._draft.books.leaf_of(hopeful.gang.queue)
+            ahead = (r for r in self.made.values() if r.turn.leaf is leaf and r.turn.place < hopeful.place)
+            return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(self._reach(hopeful.groups, r) for r in ahead)
+
+        since = min((hopeful.since for hopeful in young if not is_ruled_out(hopeful)), default=math.inf)
+        return since + self._draft.ledger.settings.reserve_after
+
+    def told(self) -> dict[GangId, Reserved]:
+        return {
+            gang: Reserved(int(each.fence.nodes.sum()), each.start if each.is_known else None)
+            for gang, each in self.made.items()
+        }
+
+    def _is_entitled(self, claim: Claim, departures: Departures, opening: Opening) -> bool:
+        """Then within its limits; and then within its fair share, or below it now."""
+        if not self._draft.books.is_shared:
+            return True
+        losses = departures.losses(opening.gone)
+        for account in claim.leaf.path:
+            shares = {r: account.share.get(r, 0) for r in account.governed if claim.ask.get(r)}
+            is_below = all(account.use.get(r, 0) < share for r, share in shares.items())
+            if not is_below and any(claim.ends_at(account, r, losses) > share for r, share in shares.items()):
+                return False
+        return not any(claim.excesses(losses))
+
+    def _reach(self, groups: Sequence[Group], reservation: Reservation) -> bool:
+        for group in groups:
+            key = group.shape, reservation
+            if key not in self._reaches:
+                self._reaches[key] = bool((big_enough(self._draft.ledger, group.shape) & reservation.fence.nodes).any())
+            if self._reaches[key]:
+                return True
+        return False
+
+    def _may_evict(self, turn: Turn) -> bool:
+        return turn.gang.terms.may_evict and not self._victims.bar_on(turn.gang)
+
+    def _makes_way(self, turn: Turn, groups: Sequence[Group], reservation: Reservation) -> bool:
+        """Whether it will have ended by the start, or could be evicted then."""
+        gang, books, taker = turn.gang, self._draft.books, reservation.claim
+        if self._now + gang.terms.runtime <= reservation.start:
+            return True
+        if turn.leaf is taker.leaf and gang.priority >= taker.gang.priority:
+            return False
+        is_sheltered = gang.terms.protection or self._now + turn.leaf.min_runtime > reservation.start
+        if is_sheltered or not self._may_evict(reservation.turn):
+            return False
+        size, losses = tuple(total_of(groups).items()), Losses()
+        losses.add(turn.leaf, gang.priority, size, +1)
+        books.charge(turn.leaf, gang.priority, gang.terms.protection, size)
+        objection = Claim(books, taker.gang, taker.ask).objection_to(losses)
+        books.charge(turn.leaf, gang.priority, gang.terms.protection, size, -1)
+        return objection is None

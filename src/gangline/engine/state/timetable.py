@@ -1,0 +1,80 @@
+"""The running pods as columns, for asking what will have ended by some time.
+
+Slots depend on the order of events, so nothing may break a tie by them.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.state.arrays import grown
+from gangline.engine.state.view import Footprint
+
+Floats = NDArray[np.float64]
+
+_COLUMNS = np.dtype(
+    [
+        ("used", bool),
+        ("row", np.int64),
+        ("started", np.float64),
+        ("runtime", np.float64),
+        ("endless", bool),
+        ("evictable", bool),
+        ("queue", np.int64),
+        ("priority", np.int64),
+    ]
+)
+
+
+class Stay(NamedTuple):
+    """One pod on its node."""
+
+    footprint: Footprint
+    row: int
+    started: float
+    runtime: float  # as declared
+    endless: bool  # for want of that, it is guessed never to end
+    evictable: bool
+    queue: str | None  # None if no queue is charged for it
+    priority: int
+
+
+class Timetable:
+    def __init__(self) -> None:
+        self.columns = np.zeros(0, _COLUMNS)
+        self.amounts: dict[str, Floats] = {}
+        self.footprints: list[Footprint | None] = []
+        self.queue_codes: dict[str | None, int] = {None: 0}
+        self.slot_of: dict[str, int] = {}
+        self._unused: list[int] = []
+
+    def set(self, key: str, stay: Stay | None) -> None:
+        if (slot := self.slot_of.pop(key, None)) is not None:
+            self._unused.append(slot)
+            self.columns["used"][slot], self.footprints[slot] = False, None
+            for amounts in self.amounts.values():
+                amounts[slot] = 0
+        if stay is None:
+            return
+        if not self._unused:
+            self._grow()
+        slot = self.slot_of[key] = self._unused.pop()
+        queue = self.queue_codes.setdefault(stay.queue, len(self.queue_codes))
+        self.columns[slot] = True, *stay[1:-2], queue, stay.priority
+        self.footprints[slot] = stay.footprint
+        for resource, amount in stay.footprint.requests:
+            if resource not in self.amounts:
+                self.amounts[resource] = np.zeros(len(self.columns))
+            self.amounts[resource][slot] = amount
+
+    def slots(self, keys: Iterable[str]) -> list[int]:
+        return [self.slot_of[key] for key in keys if key in self.slot_of]
+
+    def _grow(self) -> None:
+        old, new = len(self.columns), len(self.columns) * 5 // 4 + 8
+        self.columns = grown(self.columns, new)
+        self.amounts = {resource: grown(amounts, new) for resource, amounts in self.amounts.items()}
+        self.footprints += [None] * (new - old)
+        self._unused += range(new - 1, old - 1, -1)
