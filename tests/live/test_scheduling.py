@@ -153,3 +153,15 @@ def test_one_port_serves_health_and_metrics(cluster, run):
     eventually(lambda: scheduler.metric("binds_total") == 1)
     assert scheduler.page("healthz") == scheduler.page("readyz") == "ok\n"
     eventually(lambda: scheduler.metric('waiting_pods{queue="default",reason="Unschedulable"}') == 1)
+
+
+def test_a_gang_that_has_waited_reserves_and_evicts_work_that_overruns(cluster, run, tmp_path):
+    (tmp_path / "settings.yaml").write_text("reserveAfter: 1s")
+    cluster.create(node("n0", gpu=2), pod("first", gpu=1, on="n0", notes={"max-runtime": "1h"}), pod("big", gpu=2))
+    run("--config", tmp_path / "settings.yaml")
+    eventually(lambda: "it should start by" in cluster.condition("big").get("message", ""))
+    cluster.create(pod("long", gpu=1), pod("short", gpu=1, notes={"max-runtime": "1s"}))
+    eventually(lambda: cluster.running() == {"first", "short"})
+    cluster.patch(f"{PODS}/first/status", {"status": {"phase": "Succeeded"}})
+    eventually(lambda: cluster.running() == {"big"})
+    assert "short" not in cluster.pods()

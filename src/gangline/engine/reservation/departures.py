@@ -21,18 +21,25 @@ from gangline.engine.state.view import Footprint, Pooled
 from gangline.model.resources import is_device
 
 
-@contextmanager
-def with_planned_pods(draft: Draft, now: float) -> Iterator[Timetable]:
-    """The timetable, with this pass's binds and holds starting now."""
-    ledger = draft.ledger
-    timetable = ledger.timetable()
-    for key, seat in draft.seats.items():
-        timetable.set(key, ledger.stay_of(seat.pod, seat.row)._replace(started=now))
-    try:
-        yield timetable
-    finally:
-        for key in draft.seats:
-            timetable.set(key, None)
+class PlannedPods:
+    """Keeps this pass's binds and holds in the timetable, as starting now, until the pass is rolled back."""
+
+    def __init__(self, draft: Draft, now: float) -> None:
+        self._draft, self._now = draft, now
+        self._rows: dict[str, int] = {}
+        draft.transaction.on_rollback(lambda: self._show({}) if self._rows else None)
+
+    def timetable(self) -> Timetable:
+        return self._show({key: seat.row for key, seat in self._draft.seats.items()})
+
+    def _show(self, rows: dict[str, int]) -> Timetable:
+        ledger = self._draft.ledger
+        timetable = ledger.timetable()
+        for key in {key for key, _ in rows.items() ^ self._rows.items()}:
+            stay = ledger.stay_of(ledger.pods[key], rows[key])._replace(started=self._now) if key in rows else None
+            timetable.set(key, stay)
+        self._rows = rows
+        return timetable
 
 
 class Departures:

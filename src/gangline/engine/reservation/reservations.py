@@ -13,7 +13,7 @@ from gangline.engine.parking.proofs import cannot_fit
 from gangline.engine.placement.groups import Group, outline, total_of
 from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim, is_beyond_help
-from gangline.engine.reservation.departures import Departures, with_planned_pods
+from gangline.engine.reservation.departures import Departures, PlannedPods
 from gangline.engine.reservation.hopefuls import Hopeful
 from gangline.engine.reservation.openings import Opening, Openings
 from gangline.engine.shapes import Shape
@@ -43,7 +43,7 @@ class Reservations:
         self.made: dict[GangId, Reservation] = {}
         self.expires = math.inf
         self._victims, self._draft, self._now = victims, victims.draft, victims.now
-        self._count = 0
+        self._planned, self._count = PlannedPods(self._draft, self._now), 0
         self._made_before: dict[tuple[GangId, bool], int] = {}  # each gang's first turn, and its spares'
         self._failed: set[Hashable] = set()
         self._reaches: dict[tuple[Shape, Reservation], bool] = {}
@@ -60,14 +60,14 @@ class Reservations:
         self._failed.add(like_gangs)
         if any(claim.excesses()) and not cannot_fit(ledger.later, turn.groups, gang.missing):
             return None  # it waits for a cap, not for room
-        with with_planned_pods(self._draft, self._now) as timetable:
-            departures = Departures(self._draft, timetable, claim, [group.shape for group in turn.groups], self._now)
-            self.expires = min(self.expires, departures.next_overrun())
-            evicts = may_evict and departures.count_evictions()
-            distrusts = self._now - gang.waits_since >= _DISTRUST_AFTER * ledger.settings.reserve_after
-            opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
-            if opening is None or not self._is_entitled(claim, departures, opening):
-                return None
+        shapes = [group.shape for group in turn.groups]
+        departures = Departures(self._draft, self._planned.timetable(), claim, shapes, self._now)
+        self.expires = min(self.expires, departures.next_overrun())
+        evicts = may_evict and departures.count_evictions()
+        distrusts = self._now - gang.waits_since >= _DISTRUST_AFTER * ledger.settings.reserve_after
+        opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
+        if opening is None or not self._is_entitled(claim, departures, opening):
+            return None
         is_due = evicts and opening.is_known and opening.start <= self._now
         if is_due and not departures.has_overruns:  # the victim search has just said otherwise
             return self.make(turn, counts_evictions=False)

@@ -18,7 +18,7 @@ class Forecast(View):
         for resource, allocatable in later.nodes.allocatable.items():
             free = self._free[resource] = later.free(resource).copy()
             if resource in freed:
-                free += np.minimum(freed[resource], allocatable - free).astype(np.int64)
+                free += np.minimum(np.minimum(freed[resource], 2**62).astype(np.int64), allocatable - free)
 
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
         for resource, amount in footprint.requests:

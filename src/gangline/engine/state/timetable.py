@@ -23,7 +23,7 @@ _COLUMNS = np.dtype(
         ("endless", bool),
         ("evictable", bool),
         ("queue", np.int64),
-        ("priority", np.int64),
+        ("priority", np.float64),
     ]
 )
 

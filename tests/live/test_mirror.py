@@ -1,0 +1,28 @@
+"""What depends on the order in which two watches deliver, which a real server does not let a test choose."""
+
+import asyncio
+import json
+import time
+
+from msgspec import Raw
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.scheduling_pass import decide
+from gangline.live.feeds import Feed
+from gangline.live.mirror import Mirror
+from gangline.model.settings import Settings
+from tests.support.builders import NOW, flatten, kind_of, node
+from tests.support.operators import job, job_pods
+
+
+def test_new_pods_that_are_seen_before_their_job_wait_for_it():
+    async def binds(*manifests):
+        mirror = Mirror(Ledger(Settings()))
+        mirror.awaits_groups = True
+        for manifest in flatten(*manifests):
+            Feed(kind_of(manifest), mirror).put(Raw(json.dumps(manifest).encode()))
+        return len(decide(mirror.ledger, time.time()).binds)
+
+    new = job_pods("j", 2, age=NOW - time.time())
+    assert asyncio.run(binds(node("n0", gpu=2), new)) == 0
+    assert asyncio.run(binds(node("n0", gpu=2), job("j", 2), new)) == 2
