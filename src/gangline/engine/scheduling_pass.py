@@ -3,6 +3,8 @@
 import math
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
@@ -10,7 +12,7 @@ from gangline.engine.queues.books import Books
 from gangline.engine.seating import Seating
 from gangline.engine.transaction import Transaction
 from gangline.engine.turns import Turn
-from gangline.engine.verdicts import Verdicts
+from gangline.engine.verdicts import Verdicts, left_incomplete
 from gangline.engine.volume_choices import choose_volumes
 from gangline.model.plans import Plan, Restraints
 from gangline.model.pods import GangId
@@ -24,6 +26,7 @@ def decide(
     restraints: Restraints = _UNRESTRAINED,
     explained: Container[GangId] = (),
     parking: Parking | None = None,
+    gives_reasons: bool = True,
 ) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
     due = ledger.advance(now)
@@ -42,28 +45,37 @@ def decide(
                     seating.reserve(turn)
             stricter = seating.evictions.restrained(restraints)
             if stricter == restraints:
-                return _plan_of(seating, parking, explained, now, due)
+                plan = _plan_of(seating, parking, now, due)
+                return _with_reasons(plan, seating, parking, explained) if gives_reasons else plan
         restraints = stricter  # nothing is written yet, so begin again
 
 
-def _plan_of(seating: Seating, parking: Parking, explained: Container[GangId], now: float, due: float | None) -> Plan:
-    draft, verdicts = seating.draft, Verdicts(seating.victims, seating.reservations, explained)
+def _plan_of(seating: Seating, parking: Parking, now: float, due: float | None) -> Plan:
+    draft = seating.draft
     parking.note_seats(draft)
-    turns = [*seating.turns.values(), *(Turn(draft, gang) for gang in parking.news(draft, verdicts.reserved))]
-    turns.sort(key=lambda turn: turn.place)
-    incomplete = tuple(verdicts.incomplete(seating.turns))
+    incomplete = tuple(left_incomplete(draft, seating.turns))
     deadlines = [due, seating.expires(), *(gang.evicted_at for gang in incomplete)]
     return Plan(
         binds=draft.binds(),
         nominations=draft.nominations(ours=True),
         foreign_nominations=draft.nominations(ours=False),
-        waiting=tuple(waiting for turn in turns for waiting in verdicts.on(turn)),
+        waiting=(),
         evictions=seating.evictions.in_order(),
         incomplete=incomplete,
         volumes=tuple(choose_volumes(draft)),
         expected=draft.expected(),
-        shapes=len({draft.ledger.shape_of(pod) for turn in turns for pod in turn.gang.waiting()}),
         in_the_way=seating.victims.restraints.in_the_way,
         parked=parking.gangs,
         expires=min((time for time in deadlines if time is not None and now < time < math.inf), default=None),
+    )
+
+
+def _with_reasons(plan: Plan, seating: Seating, parking: Parking, explained: Container[GangId]) -> Plan:
+    draft, verdicts = seating.draft, Verdicts(seating.victims, seating.reservations, explained)
+    turns = [*seating.turns.values(), *(Turn(draft, gang) for gang in parking.news(draft, verdicts.reserved))]
+    turns.sort(key=lambda turn: turn.place)
+    return replace(
+        plan,
+        waiting=tuple(waiting for turn in turns for waiting in verdicts.on(turn)),
+        shapes=len({draft.ledger.shape_of(pod) for turn in turns for pod in turn.gang.waiting()}),
     )

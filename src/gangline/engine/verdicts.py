@@ -8,6 +8,7 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from gangline.engine.diagnosis import diagnose
+from gangline.engine.draft import Draft
 from gangline.engine.eviction.objections import objections_to_evicting
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
@@ -62,12 +63,6 @@ class Verdicts:
                 if spares := without(turn.groups, {seat.pod.key for seat in held}):
                     yield self._refusal(turn, spares, is_alike=True)
         yield from gang.barred
-
-    def incomplete(self, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
-        for key, gang in sorted(self._draft.ledger.roster.in_part.items()):
-            stage = turns[key].stage if key in turns else None
-            if stage is None and gang.running[0].key not in self._draft.evictions:
-                yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(self._draft, gang))
 
     def _refusal(self, turn: Turn, groups: Sequence[Group], is_alike: bool) -> Waiting:
         are_spares = turn.stage is not None
@@ -129,6 +124,13 @@ class Verdicts:
         if like_gangs not in self._objections:
             self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), groups)
         return self._objections[like_gangs]
+
+
+def left_incomplete(draft: Draft, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
+    for key, gang in sorted(draft.ledger.roster.in_part.items()):
+        stage = turns[key].stage if key in turns else None
+        if stage is None and gang.running[0].key not in draft.evictions:
+            yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(draft, gang))
 
 
 def _in_order(turn: Turn, pods: list[Pod]) -> tuple[Pod, ...]:
