@@ -120,7 +120,7 @@ def test_a_pod_is_given_time_to_be_put_in_its_group(cluster, submit, run):
             {"apiVersion": "v1", "kind": "Node", "name": "n0", "uid": uid, "controller": True}
         ]
     cluster.create(owned[0])
-    eventually(lambda: "about to put it in a PodGroup" in scheduler.log)
+    eventually(lambda: "may be about to appear" in scheduler.log)
     cluster.patch(f"{PODS}/p-0", {"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}})
     cluster.create(owned[1])
     eventually(lambda: cluster.running() == {"p-1"})
