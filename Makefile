@@ -28,7 +28,7 @@ format: install
 	$(VENV)/bin/ruff check --fix .
 
 benchmark: install
-	$(VENV)/bin/python benchmarks/reclaim.py
+	$(VENV)/bin/python -m benchmarks.decisions
 	$(VENV)/bin/python benchmarks/load.py
 	$(VENV)/bin/python benchmarks/live_binds.py
 	$(VENV)/bin/python -m benchmarks.stuck_gangs
