@@ -184,6 +184,40 @@ def convert(
 
 
 @app.command()
+def simulate(
+    trace: Annotated[
+        str, typer.Argument(metavar="TRACE", help="SWF, `sacct --parsable2` or CSV; may be gzipped, or - for stdin.")
+    ],
+    files: Annotated[
+        list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="Nodes and queues. Repeats.")
+    ] = None,
+    configs: Annotated[
+        list[Path] | None, typer.Option("--config", metavar="FILE", help="A settings file. Repeat it to compare.")
+    ] = None,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=1, max=10_000_000, metavar="N", help="One pool of this size. Default: the trace's own."),
+    ] = None,
+    node_selector: options.NodeSelector = None,
+    queue_from: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The trace's field that names a job's queue.")
+    ] = None,
+    grace: Annotated[str, typer.Option(metavar="DURATION", help="How long an evicted job takes to stop.")] = "30s",
+    jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each job.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts.")] = None,
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Replay a job history on a virtual clock, and print utilisation, waits and evictions."""
+    from gangline.cli import simulate_command, simulate_output
+
+    flags = simulate_command.Flags(
+        trace, files or [], configs or [], gpus, node_selector, queue_from, grace, jobs, report
+    )
+    show = simulate_output.print_json if output is options.Format.JSON else simulate_output.print_tables
+    simulate_command.run(flags, show)
+
+
+@app.command()
 def run(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

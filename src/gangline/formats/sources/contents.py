@@ -35,6 +35,21 @@ def read_text(path: Path | None) -> bytearray:
         raise InputError(error.strerror or str(error)) from None
 
 
+def read_up_to(path: Path | None, limit: int, too_long: str) -> bytearray:
+    """Text of any kind, which may be gzipped. With no path, of standard input."""
+    if path is None and sys.stdin is None:
+        raise InputError("it is closed")
+    try:
+        with path.open("rb") if path else sys.stdin.buffer as stream:
+            data = BytesIO(_gather(_chunks(stream), limit, too_long))
+        with gzip.open(data) if data.getbuffer()[:2] == _GZIP else data as unpacked:
+            return _gather(to_utf8(_chunks(unpacked)), limit, too_long)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"the gzip archive is cut off or damaged ({error})") from None
+    except OSError as error:
+        raise InputError(error.strerror or str(error)) from None
+
+
 def to_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
     encoding = json.detect_encoding(first)

@@ -1,0 +1,2 @@
+# The default settings, to compare with.
+{}

@@ -1,0 +1,2 @@
+# Queues wait for borrowed GPUs to come back.
+pauseEvictions: true

@@ -1,0 +1,143 @@
+"""`gangline simulate`: from flags to a machine, a replay for each settings file, and the files that were asked for."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gangline.cli import inputs
+from gangline.cli.simulate_output import Progress
+from gangline.cli.terminal import some_of, warn
+from gangline.engine.ledger import Ledger
+from gangline.engine.queues.tree import Tree
+from gangline.formats.errors import InputError
+from gangline.formats.quantities import parse_duration
+from gangline.formats.queue_messages import fault_in_words
+from gangline.formats.settings import read_changes
+from gangline.formats.traces import read_trace
+from gangline.formats.traces.rows import MAX_SECONDS, skipped_in_words
+from gangline.model.queues import DEFAULT_QUEUE
+from gangline.model.settings import Settings
+from gangline.model.traces import Trace
+from gangline.simulate.job_table import job_table
+from gangline.simulate.machine import Machine, recorded_peak
+from gangline.simulate.replay import Replay
+from gangline.simulate.statistics import summarise
+from gangline.simulate.study import Run, Study
+
+Render = Callable[[Study], str]
+
+
+@dataclass(frozen=True)
+class Flags:
+    trace: str
+    files: list[str]
+    configs: list[Path]
+    gpus: int | None
+    node_selector: str | None
+    queue_from: str | None
+    grace: str
+    jobs: Path | None
+    report: Path | None
+
+
+def run(flags: Flags, show: Callable[[Study], None]) -> None:
+    """All that could be refused is looked at first, since a replay can take minutes."""
+    outputs = _outputs(flags)
+    grace, changes = _grace(flags.grace), {str(path): read_changes(path) for path in flags.configs} or {"defaults": {}}
+    if flags.trace == "-" and "-" in flags.files:
+        raise InputError("standard input can give the trace or -f, not both")
+    trace = read_trace(flags.trace, flags.queue_from)
+    for note in trace.notes:
+        warn(note)
+    choices = inputs.choices_from(None, None, flags.node_selector)
+    source = inputs.Source(flags.files, None, None)
+    files = inputs.read(source, choices)[0] if flags.files else Ledger(Settings())
+    base = files.settings
+    machine = _machine(flags, trace, Ledger(replace(base, **next(iter(changes.values()))), files.given.values()))
+    runs = [_replay(name, trace, machine, replace(base, **changed), grace) for name, changed in changes.items()]
+    study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, machine, runs)
+    for path, render in outputs:
+        try:
+            path.write_text(render(study), "utf-8", "backslashreplace", newline="")
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+    show(study)
+
+
+def _replay(config: str, trace: Trace, machine: Machine, settings: Settings, grace: float) -> Run:
+    progress = Progress(config, len(trace.jobs))
+    history = Replay(trace.jobs, machine, settings, grace).run(progress)
+    progress.finish(len(history.lives))
+    if not history.lives:
+        raise InputError("; ".join(["no job could start", *map(skipped_in_words, history.unplayed)]))
+    return Run(config, history, summarise(history.lives, machine.gpus))
+
+
+def _machine(flags: Flags, trace: Trace, files: Ledger) -> Machine:
+    if files.pods:
+        warn("the pods in -f are left out: a replay begins with an empty cluster")
+    for fault in dict.fromkeys(Tree(files.queues, ()).faults()):
+        warn(fault_in_words(fault))
+    if files.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *files.queues}):
+        warn(f"-f has no Queue for {some_of(sorted(unknown))}, so those jobs go to the default queue")
+    if files.nodes.count:
+        if flags.gpus:
+            raise InputError("give either --gpus or nodes with -f, not both")
+        return Machine.of_nodes(files)
+    if flags.node_selector is not None:
+        raise InputError("--node-selector needs nodes from -f")
+    if gpus := flags.gpus or trace.gpus:
+        return Machine.pool(gpus, files)
+    if not (peak := recorded_peak(trace.jobs)):
+        raise InputError("the trace does not give the machine's size; pass --gpus N, or nodes with -f")
+    warn(f"the machine's size is taken from the most GPUs that the trace had in use, {peak:,}; --gpus or -f sets it")
+    return Machine.pool(peak, files)
+
+
+def _grace(text: str) -> float:
+    try:
+        return min(parse_duration(text), MAX_SECONDS)
+    except InputError as error:
+        raise InputError(f"--grace: {error}") from None
+
+
+def _outputs(flags: Flags) -> list[tuple[Path, Render]]:
+    taken = [*map(Path, (flags.trace, *flags.files)), *flags.configs]
+    outputs: list[tuple[Path, Render]] = []
+    for flag, path in (("--jobs", flags.jobs), ("--report", flags.report)):
+        if path:
+            try:
+                _check_target(path, taken)
+            except (InputError, OSError) as error:
+                raise InputError(f"{flag}: {path}: {getattr(error, 'strerror', error)}") from None
+            taken.append(path)
+            outputs.append((path, job_table if flag == "--jobs" else _report()))
+    return outputs
+
+
+def _check_target(path: Path, taken: list[Path]) -> None:
+    real = Path(os.path.realpath(path))
+    for other in taken:
+        if real == Path(os.path.realpath(other)) or (path.is_file() and other.is_file() and path.samefile(other)):
+            raise InputError("this command reads or writes that file already; choose another name")
+        if path.is_file() and real.suffix.lower() not in (".csv", ".html") and real.is_relative_to(other.resolve()):
+            raise InputError("it is in a folder that -f reads; choose another name")
+    if path.is_dir() or str(path) == "-":
+        raise InputError("give the name of a file")
+    if not real.parent.is_dir():
+        raise InputError("its folder does not exist")
+    if not os.access(path if path.exists() else real.parent, os.W_OK):
+        raise InputError("it may not be written")
+
+
+def _report() -> Render:
+    try:
+        from gangline.simulate.report import page
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"--report needs {error.name}: install the extra, as in pip install 'gangline[report]'"
+        ) from None
+    return page

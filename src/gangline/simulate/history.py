@@ -1,0 +1,38 @@
+"""What happened in one replay."""
+
+from msgspec import Struct
+
+from gangline.model.plans import EvictionReason
+from gangline.model.traces import Skipped, TraceJob
+
+
+class LostRun(Struct, frozen=True, gc=False):
+    start: float
+    end: float  # with the grace period
+    reason: EvictionReason
+
+
+class Life(Struct, frozen=True, gc=False):
+    """A job that finished."""
+
+    job: TraceJob
+    start: float  # of the run that finished
+    lost: tuple[LostRun, ...] = ()
+
+    @property
+    def end(self) -> float:
+        return self.start + self.job.runtime
+
+    @property
+    def wait(self) -> float:
+        return self.start - self.job.submit
+
+    @property
+    def gpu_seconds_lost(self) -> float:
+        return self.job.gpus * sum(run.end - run.start for run in self.lost)
+
+
+class History(Struct, frozen=True):
+    lives: tuple[Life, ...]  # in the trace's order
+    unplayed: tuple[Skipped, ...]  # the jobs that could never start
+    passes: int

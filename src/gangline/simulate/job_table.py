@@ -1,0 +1,35 @@
+"""The CSV of `--jobs`: a row for each job that ran, in the trace's own ids and seconds."""
+
+import csv
+import io
+
+from gangline.formats.text import printable
+from gangline.simulate.statistics import HOUR, queue_of
+from gangline.simulate.study import Study
+
+_COLUMNS = ("job", "submit", "start", "end", "wait", "gpus", "queue", "evictions", "gpu_hours_lost", "config")
+_BEGINS_A_FORMULA = ("=", "+", "-", "@")
+
+
+def job_table(study: Study) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for run in study.runs:
+        for life in run.history.lives:
+            times = map(_number, (life.job.submit, life.start, life.end, life.wait))
+            lost = len(life.lost), _number(life.gpu_seconds_lost / HOUR)
+            writer.writerow(
+                [_text(life.job.id), *times, life.job.gpus, _text(queue_of(life)), *lost, _text(run.config)]
+            )
+    return text.getvalue()
+
+
+def _number(value: float) -> str:
+    return f"{value:.6f}".rstrip("0").rstrip(".")
+
+
+def _text(text: str) -> str:
+    """A spreadsheet shows a cell that begins with an apostrophe, and does not run it."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(_BEGINS_A_FORMULA) else text

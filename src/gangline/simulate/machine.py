@@ -1,0 +1,108 @@
+"""The cluster on which a trace is replayed, and the pods that stand for a job on it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger import Ledger
+from gangline.formats.errors import InputError
+from gangline.model.needs import Needs
+from gangline.model.nodes import Node
+from gangline.model.pods import GangId, Membership, Pod, Protection, Terms
+from gangline.model.queues import DEFAULT_QUEUE, Queue
+from gangline.model.resources import PODS
+from gangline.model.selectors import matches
+from gangline.model.traces import TraceJob
+
+MAX_PODS = 100_000  # of one job
+
+_USUAL_GPU = "nvidia.com/gpu"
+_NAMESPACE = "trace"
+
+
+class Machine:
+    """Some nodes or, with none, one pool of GPUs in which a job is a single pod and nothing is fragmented."""
+
+    def __init__(self, nodes: Sequence[Node], queues: Mapping[str, Queue], resource: str, is_pool: bool) -> None:
+        self.nodes, self.resource, self.is_pool = nodes, resource, is_pool
+        self.queues = {name: replace(queue, namespaces=None) for name, queue in queues.items()}  # traces have none
+        self._sizes = Counter(node.allocatable[resource] for node in nodes)
+        self.gpus = sum(size * count for size, count in self._sizes.items())
+
+    @classmethod
+    def pool(cls, gpus: int, files: Ledger) -> "Machine":
+        named = Counter(r for q in files.queues.values() for r in (*q.quota, *q.limit) if files.nodes.is_gpu(r))
+        resource = max(sorted(named), key=named.__getitem__, default=_USUAL_GPU)
+        return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], files.queues, resource, is_pool=True)
+
+    @classmethod
+    def of_nodes(cls, files: Ledger) -> "Machine":
+        """With the kind of GPU that they have most of. A trace tells nothing of tolerations, so taints are dropped."""
+        nodes = [n for n in files.nodes.nodes if n and not n.cordoned and matches(files.settings.pool, n.labels)]
+        offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in files.nodes.gpu_resources}
+        if not any(offered.values()):
+            raise InputError("-f: no node that takes pods has a GPU in status.allocatable")
+        resource = max(offered, key=offered.__getitem__)
+        with_gpus = [replace(node, taints=()) for node in nodes if node.allocatable.get(resource)]
+        return cls(with_gpus, files.queues, resource, is_pool=False)
+
+    def queue_of(self, job: TraceJob) -> str:
+        return job.queue if job.queue in self.queues else DEFAULT_QUEUE
+
+    def why_unfit(self, job: TraceJob) -> str:
+        if job.gpus > self.gpus:
+            return f"larger than the machine's {self.gpus:,} GPUs"
+        sizes = self._split(job)
+        if max(sizes) > max(self._sizes):
+            return f"a pod larger than any node's {max(self._sizes):,} GPUs"
+        return f"more than {MAX_PODS:,} pods" if sizes.total() > MAX_PODS else ""
+
+    def pods_for(self, job: TraceJob, name: str, scheduler: str, now: float) -> list[Pod]:
+        """The gang is as old as the job, so an eviction does not cost it its place in line."""
+        sizes = self._split(job)
+        membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
+        protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
+        terms = Terms(self.queue_of(job), protection, runtime=job.declared)
+        return [
+            Pod(
+                key=f"{_NAMESPACE}/{name}-{rank}",
+                namespace=_NAMESPACE,
+                name=f"{name}-{rank}",
+                uid=f"{name}-{rank}",
+                labels={},
+                needs=_needs(self.resource, gpus),
+                membership=membership,
+                scheduler=scheduler,
+                terms=terms,
+                priority=job.priority,
+                created=now,
+            )
+            for rank, gpus in enumerate(sizes.elements())
+        ]
+
+    def _split(self, job: TraceJob) -> Counter[int]:
+        """How many pods it has of each size. Where it does not say, the fewest that the nodes can take."""
+        if self.is_pool:
+            return Counter({job.gpus: 1})
+        for pods in [job.pods] if job.pods else (-(-job.gpus // size) for size in sorted(self._sizes, reverse=True)):
+            each, larger = divmod(job.gpus, pods)
+            if job.pods or sum(size // (each + bool(larger)) * count for size, count in self._sizes.items()) >= pods:
+                return +Counter({each + 1: larger, each: pods - larger})
+        return Counter({1: job.gpus})
+
+
+def recorded_peak(jobs: Iterable[TraceJob]) -> int | None:
+    """The most GPUs that were in use at once when the jobs really ran."""
+    changes: list[tuple[float, int]] = []
+    for job in jobs:
+        if job.recorded_start is not None:
+            changes += (job.recorded_start, job.gpus), (job.recorded_start + max(job.runtime, 0.001), -job.gpus)
+    return max(accumulate(change for _, change in sorted(changes)), default=None)
+
+
+@cache
+def _needs(resource: str, gpus: int) -> Needs:
+    return Needs(tuple(sorted({resource: gpus, PODS: 1}.items())))

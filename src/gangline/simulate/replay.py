@@ -1,0 +1,153 @@
+"""The virtual clock. Between passes it does what controllers and kubelets would: pods arrive, end and are evicted."""
+
+import heapq
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.parking.parked import Parking
+from gangline.engine.scheduling_pass import decide
+from gangline.formats.messages import message
+from gangline.formats.traces.rows import Skips
+from gangline.model.plans import EvictionReason, Plan, Restraints
+from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.settings import Settings
+from gangline.model.traces import TraceJob
+from gangline.simulate.history import History, Life, LostRun
+from gangline.simulate.machine import Machine
+
+_MINUTE = 60
+
+
+@dataclass(slots=True)
+class _Active:
+    """A job from its arrival until it has finished."""
+
+    job: TraceJob
+    pods: list[str] = field(default_factory=list)
+    start: float | None = None
+    leaves: float = math.inf
+    evicted_as: EvictionReason | None = None
+    lost: list[LostRun] = field(default_factory=list)
+
+
+class Replay:
+    def __init__(self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float) -> None:
+        self._machine, self._grace = machine, grace
+        self._ledger = Ledger(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
+        self._parking = Parking(self._ledger, lasting=True)
+        self._skips = Skips()
+        self._coming: deque[tuple[str, TraceJob]] = deque()
+        for index, job in enumerate(jobs):
+            if reason := machine.why_unfit(job):
+                self._skips.add(job.line, reason)
+            else:
+                self._coming.append((f"{index:08}", job))  # names break ties, so they sort as the jobs arrived
+        self._active: dict[str, _Active] = {}
+        self._lives: dict[str, Life] = {}
+        self._departures: list[tuple[float, str]] = []
+        self._waiting_sizes: Counter[int] = Counter()
+        self._idle = machine.gpus
+        self._evicted_at: deque[float] = deque()  # for each pod of the last minute
+        self._could_evict = _could_evict(jobs, machine)
+        self._now, self._next_pass, self._passes = 0.0, math.inf, 0
+
+    def run(self, on_progress: Callable[[int], object] = lambda finished: None) -> History:
+        while (now := min(self._next_event(), self._next_pass)) < math.inf:
+            self._now, self._next_pass = now, math.inf
+            while self._departures and self._departures[0][0] <= now:
+                self._depart(*heapq.heappop(self._departures))
+            while self._coming and self._coming[0][1].submit <= now:
+                name, job = self._coming.popleft()
+                self._active[name] = _Active(job)
+                self._submit(name)
+            if self._is_worth_a_pass():
+                self._pass()
+            on_progress(len(self._lives))
+        self._explain_the_rest()
+        return History(tuple(self._lives[name] for name in sorted(self._lives)), self._skips.all(), self._passes)
+
+    def _next_event(self) -> float:
+        arrival = self._coming[0][1].submit if self._coming else math.inf
+        return min(arrival, self._departures[0][0]) if self._departures else arrival
+
+    def _is_worth_a_pass(self) -> bool:
+        """With no eviction, a pass can only start a job that the idle GPUs would hold."""
+        return bool(self._waiting_sizes) and (self._could_evict or min(self._waiting_sizes) <= self._idle)
+
+    def _pass(self) -> None:
+        while self._evicted_at and self._evicted_at[0] + _MINUTE <= self._now:
+            self._evicted_at.popleft()
+        restraints = Restraints(evicted_lately=len(self._evicted_at))
+        plan = decide(self._ledger, self._now, restraints, parking=self._parking, gives_reasons=False)
+        self._passes += 1
+        self._nominate(plan)
+        self._bind(plan)
+        self._evict(plan)
+        self._next_pass = self._now if plan.evictions else plan.expires or math.inf
+        if self._evicted_at and self._ledger.settings.max_evictions_per_minute:
+            self._next_pass = min(self._next_pass, self._evicted_at[0] + _MINUTE)
+
+    def _nominate(self, plan: Plan) -> None:
+        held = dict.fromkeys(self._ledger.nominees, "") | {each.pod.key: each.node for each in plan.nominations}
+        for key, node in held.items():
+            self._ledger.put(replace(self._ledger.pods[key], nominated=node, nominated_by=node and FIELD_MANAGER))
+
+    def _bind(self, plan: Plan) -> None:
+        for bind in plan.binds:
+            self._ledger.put(replace(bind.pod, node=bind.node, started=self._now, nominated="", nominated_by=""))
+        for name in dict.fromkeys(bind.pod.membership.gang.name for bind in plan.binds):
+            active = self._active[name]
+            active.start = self._now
+            self._idle -= active.job.gpus
+            self._waiting_sizes -= Counter([active.job.gpus])
+            self._leave_in(name, active.job.runtime)
+
+    def _evict(self, plan: Plan) -> None:
+        for eviction in plan.evictions:
+            self._ledger.put(replace(eviction.pod, deleted=self._now + self._grace, disrupted=True, condemned=True))
+            self._evicted_at.append(self._now)
+        for name, reason in {each.pod.membership.gang.name: each.reason for each in plan.evictions}.items():
+            self._active[name].evicted_as = reason
+            self._leave_in(name, self._grace)
+
+    def _leave_in(self, name: str, seconds: float) -> None:
+        self._active[name].leaves = self._now + seconds
+        heapq.heappush(self._departures, (self._now + seconds, name))
+
+    def _submit(self, name: str) -> None:
+        active = self._active[name]
+        pods = self._machine.pods_for(active.job, name, min(self._ledger.settings.scheduler_names), self._now)
+        active.pods, active.start, active.leaves, active.evicted_as = [pod.key for pod in pods], None, math.inf, None
+        self._waiting_sizes[active.job.gpus] += 1
+        for pod in pods:
+            self._ledger.put(pod)
+
+    def _depart(self, when: float, name: str) -> None:
+        active = self._active.get(name)
+        if active is None or active.leaves != when:  # the end of a run that was cut short
+            return
+        assert active.start is not None
+        self._idle += active.job.gpus
+        for key in active.pods:
+            self._ledger.remove(Pod, key)
+        if active.evicted_as:
+            active.lost.append(LostRun(active.start, when, active.evicted_as))
+            self._submit(name)
+        else:
+            self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost))
+
+    def _explain_the_rest(self) -> None:
+        """These still wait, though the cluster is empty."""
+        for waiting in decide(self._ledger, self._now).waiting if self._active else ():
+            line = self._active[waiting.gang.name].job.line
+            self._skips.add(line, f"it could never start, as {waiting.reason.code}", message(waiting.reason))
+
+
+def _could_evict(jobs: Sequence[TraceJob], machine: Machine) -> bool:
+    """Reclaiming takes queues, preempting takes priorities, and the only other cause is an overrun."""
+    return bool(machine.queues) or any(job.priority != jobs[0].priority or job.runtime > job.declared for job in jobs)

@@ -1,0 +1,93 @@
+"""The figures by which replays are compared. Their names are the keys of `simulate -o json`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.model.queues import DEFAULT_QUEUE
+from gangline.simulate.history import Life
+
+Key = TypeVar("Key", int, tuple[bool, int, str])
+
+HOUR = 3600
+SLOWDOWN_BOUND = 10  # seconds; without it, the shortest jobs would make up the whole mean
+
+
+class Waits(Struct, frozen=True):
+    mean: float
+    median: float
+    p95: float
+    longest: float
+
+
+class Figures(Struct, frozen=True, rename="camel"):
+    jobs: int
+    gpu_hours: float  # of the runs that finished
+    wait_seconds: Waits
+    mean_bounded_slowdown: float
+    evictions: int
+    gpu_hours_lost: float
+
+
+class Summary(Struct, frozen=True, rename="camel"):
+    span_seconds: float  # from the first submission to the last end
+    utilisation: float
+    overall: Figures
+    evictions_by_reason: dict[str, int]
+    by_queue: dict[str, Figures]
+    by_size: dict[str, Figures]
+
+
+def summarise(lives: Sequence[Life], gpus: int) -> Summary:
+    overall = figures_of(lives)
+    span = max(life.end for life in lives) - min(life.job.submit for life in lives)
+    return Summary(
+        span,
+        (overall.gpu_hours + overall.gpu_hours_lost) * HOUR / (gpus * span) if span else 0,
+        overall,
+        dict(Counter(run.reason.value for life in lives for run in life.lost)),
+        {queue: figures_of(theirs) for queue, theirs in by_queue(lives).items()},
+        {size: figures_of(theirs) for size, theirs in by_size(lives).items()},
+    )
+
+
+def figures_of(lives: Sequence[Life]) -> Figures:
+    waits, runtimes = np.array([(life.wait, life.job.runtime) for life in lives], float).T
+    slowdowns = np.maximum((waits + runtimes) / np.maximum(runtimes, SLOWDOWN_BOUND), 1)
+    return Figures(
+        len(lives),
+        sum(life.job.gpus * life.job.runtime for life in lives) / HOUR,
+        Waits(float(waits.mean()), *np.percentile(waits, [50, 95, 100]).tolist()),
+        float(slowdowns.mean()),
+        sum(len(life.lost) for life in lives),
+        sum(life.gpu_seconds_lost for life in lives) / HOUR,
+    )
+
+
+def queue_of(life: Life) -> str:
+    """As the trace names it, whether or not there is such a Queue."""
+    return life.job.queue or DEFAULT_QUEUE
+
+
+def by_queue(lives: Sequence[Life]) -> dict[str, list[Life]]:
+    def numbers_in_order(life: Life) -> tuple[bool, int, str]:
+        name = queue_of(life)
+        return not name.isdecimal(), len(name) * name.isdecimal(), name
+
+    return {name: theirs for (*_, name), theirs in _grouped(lives, numbers_in_order)}
+
+
+def by_size(lives: Sequence[Life]) -> dict[str, list[Life]]:
+    """In classes of GPUs that end at powers of two."""
+    classes = _grouped(lives, lambda life: 1 << (life.job.gpus - 1).bit_length())
+    return {f"{top // 2 + 1}-{top}" if top > 2 else str(top): theirs for top, theirs in classes}
+
+
+def _grouped(lives: Sequence[Life], key: Callable[[Life], Key]) -> list[tuple[Key, list[Life]]]:
+    groups: dict[Key, list[Life]] = {}
+    for life in lives:
+        groups.setdefault(key(life), []).append(life)
+    return [(each, groups[each]) for each in sorted(groups)]
