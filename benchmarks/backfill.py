@@ -1,0 +1,97 @@
+"""gangline against textbook EASY backfilling, on a trace in the Standard Workload Format.
+
+Both get the same jobs, the same declared runtimes and one pool of the header's size. EASY is written out here.
+"""
+
+import argparse
+import math
+import os
+import time
+from collections import deque
+from contextlib import nullcontext
+from itertools import product
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger import Ledger
+from gangline.engine.line import Line
+from gangline.formats.quantities import parse_duration
+from gangline.formats.traces import read_trace
+from gangline.model.settings import Settings
+from gangline.simulate.history import Life
+from gangline.simulate.machine import Machine
+from gangline.simulate.replay import Replay
+from gangline.simulate.statistics import HOUR, figures_of
+
+
+def easy(jobs, size):
+    """First come, first served. A later job may go ahead if it cannot delay the first in line (Lifka, 1995)."""
+    coming, waiting, running, lives = deque(jobs), [], [], []
+    while coming or waiting:
+        now = min([life.end for life in running] + ([coming[0].submit] if coming else []))
+        running = [life for life in running if life.end > now]
+        while coming and coming[0].submit <= now:
+            waiting.append(coming.popleft())
+        free = size - sum(life.job.gpus for life in running)
+        shadow, extra, left = math.inf, 0, []
+        for job in waiting:
+            is_in_time = now + job.declared <= shadow
+            if job.gpus <= free and (is_in_time or job.gpus <= extra):
+                running.append(Life(job, now))
+                lives.append(running[-1])
+                free -= job.gpus
+                extra -= 0 if is_in_time else job.gpus
+                continue
+            if not left:
+                shadow, extra = reservation(job, running, free)
+            left.append(job)
+        waiting = left
+    return lives
+
+
+def reservation(job, running, free):
+    """When the job will fit, by the declared runtimes, and how many GPUs it will leave over."""
+    ends = [(life.start + life.job.declared, life.job.gpus) for life in running]
+    for when, _ in sorted(ends):
+        if (extra := free + sum(gpus for end, gpus in ends if end <= when) - job.gpus) >= 0:
+            return when, extra
+    raise AssertionError("the job is larger than the machine")
+
+
+def gangline(jobs, size, patience, order):
+    """The order of filling gaps is no setting, so the other one is had by never hurrying the line."""
+    settings = Settings() if patience == "default" else Settings(reserve_after=parse_duration(patience))
+    with patch.object(Line, "hurry") if order == "oldest" else nullcontext():
+        return Replay(jobs, Machine.pool(size, Ledger(settings)), settings, grace=0).run().lives
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trace")
+    parser.add_argument("--arrivals", type=float, nargs="+", default=[0.9, 1, 1.1], help="factors for submit times")
+    parser.add_argument("--patience", nargs="+", default=["default"], help="values of reserveAfter")
+    parser.add_argument("--order", nargs="+", default=["shortest"], choices=["shortest", "oldest"])
+    options = parser.parse_args()
+    trace = read_trace(options.trace)
+    fitting = [job for job in trace.jobs if job.gpus <= trace.gpus]
+    print(f"{len(fitting)} jobs, {trace.gpus} GPUs, {os.cpu_count()} cores")
+    print(f"{'arrivals':9}{'scheduler':20}{'slowdown':>9}{'of EASY':>9}{'longest h':>11}{'of EASY':>9}{'seconds':>9}")
+    for factor in options.arrivals:
+        jobs = [replace(job, submit=round(job.submit * factor)) for job in fitting]
+        base = figures_of(easy(jobs, trace.gpus))
+        print(f"{factor:<9}{'EASY':20}{base.mean_bounded_slowdown:9.1f}{base.wait_seconds.longest / HOUR:20.1f}")
+        for patience, order in product(options.patience, options.order):
+            started = time.perf_counter()
+            ours = figures_of(gangline(jobs, trace.gpus, patience, order))
+            slowdown, longest = ours.mean_bounded_slowdown, ours.wait_seconds.longest
+            assert ours.jobs == base.jobs
+            print(
+                f"{factor:<9}{f'{patience}, {order}':20}{slowdown:9.1f}{slowdown / base.mean_bounded_slowdown:9.3f}"
+                f"{longest / HOUR:11.1f}{longest / base.wait_seconds.longest:9.3f}{time.perf_counter() - started:9.1f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
