@@ -1,11 +1,11 @@
-"""The queue tree, as JSON and with bars."""
+"""The queue tree and the idle GPUs, as JSON and with bars."""
 
 import sys
 from collections.abc import Iterator
 
 from gangline.cli.inputs import Loaded
-from gangline.cli.terminal import say, write_json, write_table
-from gangline.engine.survey import survey
+from gangline.cli.terminal import say, some_of, write_json, write_table
+from gangline.engine.survey import IdleGpus, idle_gpus, survey
 from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.formats.queue_messages import fault_in_words
 from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing
@@ -34,7 +34,16 @@ def print_json(loaded: Loaded) -> None:
         }
         for standing in standings
     ]
-    write_json({"queues": rows, "capacity": format_amounts(capacity)})
+    idle = {
+        resource: {
+            "idle": gpus.count,
+            "waitingPods": gpus.waiting_pods,
+            "unusable": sum(gpus.unusable.values()),
+            "unusableByNode": gpus.unusable,
+        }
+        for resource, gpus in idle_gpus(loaded.ledger, loaded.now).items()
+    }
+    write_json({"queues": rows, "capacity": format_amounts(capacity), "idleGpus": idle})
 
 
 def print_tree(loaded: Loaded) -> None:
@@ -48,6 +57,22 @@ def print_tree(loaded: Loaded) -> None:
     say(f"{glyphs[0]} use within quota  {glyphs[1]} borrowed  {glyphs[2]} fair share not in use")
     for fault in dict.fromkeys(fault for standing in standings for fault in standing.faults):
         say(f"! {fault_in_words(fault)}")
+    if idle := idle_gpus(loaded.ledger, loaded.now):
+        say()
+    for resource, gpus in idle.items():
+        say(f"{resource}: {_idle_in_words(gpus)}")
+
+
+def _idle_in_words(gpus: IdleGpus) -> str:
+    if not gpus.count:
+        return "none idle"
+    if not gpus.waiting_pods:
+        return f"{gpus.count} idle, and no pod waits for one"
+    if not gpus.unusable:
+        return f"{gpus.count} idle, all on nodes where a waiting pod fits"
+    most_first = sorted(gpus.unusable.items(), key=lambda item: -item[1])
+    nodes = some_of([f"{node} ({count})" for node, count in most_first])
+    return f"{gpus.count} idle, of which no waiting pod can use {sum(gpus.unusable.values())}, on {nodes}"
 
 
 def _rows(standing: Standing, capacity: Amounts, glyphs: str) -> Iterator[tuple[str, ...]]:

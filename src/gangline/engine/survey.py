@@ -1,13 +1,29 @@
-"""How each queue stands, before any pass."""
+"""How each queue stands, and which GPUs lie idle, before any pass."""
+
+from collections import Counter
+
+import numpy as np
+from msgspec import Struct
 
 from gangline.engine.draft import Draft
 from gangline.engine.holds import honour_nominations
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
+from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.queues.books import Books
+from gangline.engine.queues.demand import _schedulable
 from gangline.engine.queues.tree import warnings_on
-from gangline.engine.transaction import Transaction
+from gangline.engine.shapes import Shape
+from gangline.engine.transaction import Stage, Transaction
 from gangline.model.queues import Standing
+
+
+class IdleGpus(Struct, frozen=True):
+    """Of one kind."""
+
+    count: int
+    waiting_pods: int  # that ask for this kind, and have no room held
+    unusable: dict[str, int]  # by node: those where none of the waiting pods fits. Empty if nothing waits.
 
 
 def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[list[Standing], dict[str, int]]:
@@ -34,6 +50,32 @@ def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[
     ]
     broken = [Standing(books.tree.queues[name], 0, (fault,), False) for name, fault in books.tree.broken.items()]
     return standings + broken, books.capacity
+
+
+def idle_gpus(ledger: Ledger, now: float) -> dict[str, IdleGpus]:
+    """By resource. Each pod is judged alone, by its hard constraints: gangs and queues are left aside."""
+    ledger.advance(now)
+    lots, transaction = Parking(ledger).lots, Transaction(ledger)
+    with transaction.savepoint():
+        draft = Draft(transaction, Books(ledger, lots, with_shares=True))
+        honour_nominations(draft)
+        shapes: Counter[Shape] = Counter()
+        for lot in lots.all.values():
+            for group in lot.groups:
+                shapes[group.shape] += len(lot.gangs) * len(group.without(draft.seats).members)
+        kinds = (resource for resource in ledger.nodes.gpu_resources if ledger.nodes.allocatable[resource].any())
+        return {resource: _idle(transaction, resource, +shapes) for resource in kinds}
+
+
+def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:
+    ledger, nodes = transaction.ledger, transaction.ledger.nodes
+    idle = np.minimum(ledger.now.free(resource), ledger.later.free(resource)) * _schedulable(nodes)
+    asking = [shape for shape in shapes if resource in shape.amounts]
+    is_unusable = (idle > 0) & bool(asking)
+    for shape in asking:
+        is_unusable &= room_under(limits_on(transaction, shape, Stage.BIND), allowed_room(nodes, shape)) <= 0
+    unusable = sorted((nodes.names[row], int(idle[row])) for row in np.flatnonzero(is_unusable).tolist())
+    return IdleGpus(sum(idle.tolist()), sum(shapes[shape] for shape in asking), dict(unusable))
 
 
 def _nonzero(amounts: dict[str, int]) -> dict[str, int]:
