@@ -28,10 +28,7 @@ format: install
 	$(VENV)/bin/ruff check --fix .
 
 benchmark: install
-	$(VENV)/bin/python -m benchmarks.decisions
-	$(VENV)/bin/python benchmarks/load.py
-	$(VENV)/bin/python benchmarks/live_binds.py
-	$(VENV)/bin/python -m benchmarks.stuck_gangs
+	$(VENV)/bin/python -m benchmarks $(ARGS)
 
 clean:
 	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -162,7 +162,8 @@ def main() -> None:
         spread = f"{duration(min(deciding))} to {duration(max(deciding))}" if len(deciding) > 1 else "one run"
         sizes = f"{case.nodes:,}", f"{case.pods:,}"
         figures.print_row(name, *sizes, duration(decide), spread, duration(process), f"{peak:,.0f}")
-        figures.save(options.save, f"decisions/{name}", pods=case.pods, decide=decide, process=process, peak_mib=peak)
+        result = {"decide": decide, "decide_per_pod": decide / case.pods, "process": process, "peak_mib": peak}
+        figures.save(options.save, f"decisions/{name}", **result)
 
 
 if __name__ == "__main__":

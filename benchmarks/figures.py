@@ -30,6 +30,12 @@ def save(path: Path | None, subject: str, **figures: float) -> None:
         path.write_text(json.dumps(read(path) | named, indent=1) + "\n")
 
 
+def forget(path: Path, part: str) -> None:
+    """So that a part that fails leaves no old figure to pass for a new one."""
+    kept = {name: figure for name, figure in read(path).items() if name.partition("/")[0] != part}
+    path.write_text(json.dumps(kept, indent=1) + "\n")
+
+
 def print_heading(*columns: str) -> None:
     print_row(*columns)
     print("|---" * len(columns) + "|", flush=True)

@@ -1,167 +1,95 @@
-"""Binds a second on a real API server: gangline, kube-scheduler, and a client that only posts bindings.
+"""Binds a second on a real API server, and kube-scheduler's time to decide.
 
 Each runner gets a fresh control plane that already holds the nodes and the waiting pods. The clock runs from the
-start of the runner's process to the moment that a watch has seen every pod bound. It needs Linux, for /proc.
+start of its process until a watch has seen the last bind. The steady rate leaves out the time to the first bind.
+
+Without anti-affinity kube-scheduler is stopped after a fifth of the pods, and only has a steady rate. With it, each
+pod costs more than the last, so it binds them all.
 """
 
-import argparse
-import asyncio
-import json
-import os
 import re
-import subprocess
-import sys
+import tempfile
 import time
-from collections import Counter
-from contextlib import aclosing
+from itertools import chain
 from pathlib import Path
 
+from benchmarks import clusters, figures, planes, runners
+from benchmarks.checks import check_workload
+from benchmarks.clusters import GANG_SIZE, Workload
+from benchmarks.figures import Figures, duration
 from gangline.live import loop
-from gangline.live.api import connect
-from gangline.live.credentials import CredentialSource
-from gangline.sandbox.binaries import find_binary
-from gangline.sandbox.control_plane import control_plane
-from gangline.sandbox.nodes import gpu_node, post_all
-from gangline.sandbox.processes import Child
+from gangline.live.api import Api
+from gangline.sandbox.control_plane import ControlPlane
 
-PODS = "/api/v1/namespaces/default/pods"
-GPUS_PER_NODE, GANG_SIZE = 8, 100
-TIME_LIMIT = 1200
-RUNNERS = ("gangline", "kube-scheduler", "bindings-only")
-
-
-def pod_name(index):
-    return f"job-{index // GANG_SIZE}-{index % GANG_SIZE}"
+_RUNS = {
+    Workload.PLAIN: ("gangline", "bare-client", "kube-scheduler"),
+    Workload.ANTI_AFFINITY: ("gangline", "kube-scheduler"),
+    Workload.UNLIKE: ("kube-scheduler",),
+}
+_ALGORITHM = "scheduler_scheduling_algorithm_duration_seconds"
+_BOUND = re.compile(rb'\{"type":"ADDED".*?"name":"([^"]+)".*"nodeName":"([^"]+)"')
 
 
-def waiting_pod(index):
-    """As an Indexed Job's pod is after admission: its own index label, and a token volume with a name of its own."""
-    rank, volume = str(index % GANG_SIZE), f"kube-api-access-{index:05x}"
-    size = {"nvidia.com/gpu": "1", "cpu": "4", "memory": "32Gi"}
-    sources = [
-        {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-    ]
-    container = {
-        "name": "main",
-        "image": "trainer",
-        "env": [{"name": "RANK", "value": rank}],
-        "resources": {"requests": size, "limits": size},
-        "volumeMounts": [{"name": volume, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}],
-    }
-    return {
-        "metadata": {
-            "name": pod_name(index),
-            "labels": {
-                "gangline.dev/gang": f"job-{index // GANG_SIZE}",
-                "batch.kubernetes.io/job-completion-index": rank,
-            },
-            "annotations": {"gangline.dev/min-members": str(GANG_SIZE)},
-        },
-        "spec": {
-            "schedulerName": "gangline",
-            "serviceAccountName": "default",
-            "containers": [container],
-            "volumes": [{"name": volume, "projected": {"sources": sources}}],
-        },
-    }
+async def watch_binds(api: Api, version: str, pods: int) -> tuple[dict[str, str], float]:
+    """Each pod's node, and the time of the first bind. With this selector a pod is ADDED when it is bound."""
+    node_of: dict[str, str] = {}
+    first = 0.0
+    async for line in planes.events(api, planes.PODS, version, fieldSelector="spec.nodeName!="):
+        if match := _BOUND.match(line):
+            node_of[match[1].decode()], first = match[2].decode(), first or time.perf_counter()
+        if len(node_of) == pods:
+            break
+    return node_of, first
 
 
-def command_of(runner, plane, pods):
-    if runner == "gangline":
-        return [sys.executable, "-m", "gangline", "run", f"--kubeconfig={plane.kubeconfig}"]
-    if runner == "bindings-only":
-        return [sys.executable, __file__, f"--post-bindings={plane.kubeconfig}", f"--pods={pods}"]
-    config = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": 100_000, "burst": 100_000},
-        "leaderElection": {"leaderElect": False},
-        "profiles": [{"schedulerName": "gangline"}],
-    }
-    (plane.folder / "kube-scheduler.json").write_text(json.dumps(config))
-    return [find_binary("kube-scheduler"), f"--config={plane.folder / 'kube-scheduler.json'}", "--secure-port=0"]
+def start(name: str, plane: ControlPlane, pods: int) -> runners.Runner:
+    if name == "bare-client":
+        return runners.bare_client(plane, pods)
+    return runners.gangline(plane) if name == "gangline" else runners.kube_scheduler(plane)
 
 
-async def post_bindings(kubeconfig, pods):
-    """It reads nothing and decides nothing."""
-    bindings = (
-        (
-            f"{PODS}/{pod_name(i)}/binding",
-            {"metadata": {"name": pod_name(i)}, "target": {"name": f"gpu-{i // GPUS_PER_NODE}"}},
-        )
-        for i in range(pods)
-    )
-    async with connect(CredentialSource(kubeconfig, None)) as api:
-        await post_all(api, bindings, at_once=32)
-    await asyncio.sleep(TIME_LIMIT)  # until its memory has been read
+async def measure(plane: ControlPlane, name: str, workload: Workload, pods: int) -> Figures:
+    awaited = pods // 5 if name == "kube-scheduler" and not workload.is_apart else pods
+    async with planes.api_of(plane) as api:
+        version, started = await planes.settled_version(api), time.perf_counter()
+        with start(name, plane, pods) as runner:
+            node_of, first = await runner.during(watch_binds(api, version, awaited))
+            ended = time.perf_counter()
+            result = {"pods": awaited, "first_bind": first - started, "steady_rate": awaited / (ended - first)}
+            result |= {"peak_mib": runner.peak_mib(), "cpu": runner.cpu_seconds()}
+            if name == "kube-scheduler":
+                metrics = await runner.metrics()
+                result["decide_per_pod"] = metrics[f"{_ALGORITHM}_sum"] / metrics[f"{_ALGORITHM}_count"]
+    check_workload(node_of, awaited, workload)
+    return result | ({"rate": pods / (ended - started)} if awaited == pods else {})
 
 
-async def measure(plane, command, nodes, pods):
-    """Returns seconds, peak MiB and CPU seconds."""
-    async with connect(CredentialSource(plane.kubeconfig, None)) as api:
-        await post_all(api, (("/api/v1/nodes", gpu_node(index, GPUS_PER_NODE)) for index in range(nodes)))
-        await post_all(api, ((PODS, waiting_pod(index)) for index in range(pods)))
-        version = json.loads(await api.get(PODS, {"limit": 1}))["metadata"]["resourceVersion"]
-        await asyncio.sleep(5)  # lets the server finish with the creations
-        started = time.perf_counter()
-        child = Child(command, plane.folder / "runner.log")
-        try:
-            watch = asyncio.create_task(watch_binds(api, version, pods))
-            while not (await asyncio.wait([watch], timeout=1))[0]:
-                child.check()
-            load = watch.result()
-            seconds = time.perf_counter() - started
-            process = Path(f"/proc/{child.process.pid}")
-            peak = int(re.search(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())[1]) / 1024
-            ticks = sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
-        finally:
-            child.stop()
-    assert max(load.values()) <= GPUS_PER_NODE, "a node was over-committed"
-    return seconds, peak, ticks / os.sysconf("SC_CLK_TCK")
+def print_result(workload: Workload, name: str, result: Figures) -> None:
+    counts = (f"{result[key]:,.0f}" if key in result else "" for key in ("pods", "rate", "steady_rate", "peak_mib"))
+    times = (duration(result[key]) if key in result else "" for key in ("first_bind", "cpu", "decide_per_pod"))
+    figures.print_row(workload, name, *counts, *times)
 
 
-async def watch_binds(api, version, pods):
-    """Returns the pods on each node. With this selector a pod is ADDED exactly once, when it is bound."""
-    load, bound = Counter(), 0
-    query = {"watch": "true", "resourceVersion": version, "fieldSelector": "spec.nodeName!="}
-    async with aclosing(api.stream(PODS, query, TIME_LIMIT)) as batches:
-        async for lines in batches:
-            for line in lines:
-                if line.startswith(b'{"type":"ADDED"'):
-                    load[re.search(rb'"nodeName":"([^"]+)"', line)[1]] += 1
-                    bound += 1
-            if bound == pods:
-                return load
-    sys.exit(f"the watch ended after {bound} of {pods} binds")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=10_000)
-    parser.add_argument("--runner", action="append", choices=RUNNERS, help="repeats; default: all")
-    parser.add_argument("--post-bindings", type=Path, help=argparse.SUPPRESS)
+def main() -> None:
+    parser = figures.parser_for(__doc__)
+    parser.add_argument("--gangs", type=figures.positive, default=100, help="each brings 50 nodes and 100 pods")
+    parser.add_argument("--workload", action="append", choices=list(map(str, _RUNS)), help="repeats; default: all")
+    parser.add_argument("--runner", action="append", choices=_RUNS[Workload.PLAIN], help="repeats; default: all")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the clusters here, and use them again")
     options = parser.parse_args()
-    if options.post_bindings:
-        loop.run(post_bindings(options.post_bindings, options.pods))
-        return
-    if options.pods % GANG_SIZE or not 0 < options.pods <= options.nodes * GPUS_PER_NODE:
-        parser.error(f"--pods must be a multiple of {GANG_SIZE} that the nodes have room for")
-
-    version = subprocess.check_output([find_binary("kube-scheduler"), "--version"], text=True).strip()
-    print(f"{options.nodes} nodes, {options.pods} pods, {version}, {os.cpu_count()} cores")
-    print(f"{'runner':16}{'seconds':>9}{'binds/s':>9}{'peak MiB':>10}{'CPU s':>8}", flush=True)
-    rates = {}
-    for runner in options.runner or RUNNERS:
-        with control_plane(controllers=False) as plane:
-            command = command_of(runner, plane, options.pods)
-            seconds, peak, cpu = loop.run(measure(plane, command, options.nodes, options.pods))
-        rates[runner] = options.pods / seconds
-        print(f"{runner:16}{seconds:9.1f}{rates[runner]:9.0f}{peak:10.0f}{cpu:8.1f}", flush=True)
-    for peer in sorted(rates.keys() - {"gangline"}) if "gangline" in rates else ():
-        print(f"gangline binds {rates['gangline'] / rates[peer]:.2f} times as fast as {peer}")
+    pods = options.gangs * GANG_SIZE
+    figures.print_heading(
+        "Workload", "Runner", "Pods", "Binds a second", "Steady", "Peak MiB", "First bind", "CPU", "To decide a pod"
+    )
+    for workload in map(Workload, options.workload or _RUNS):
+        with tempfile.TemporaryDirectory() as scratch:
+            data = (options.keep or Path(scratch)) / f"{workload}-{pods}"
+            for name in (name for name in _RUNS[workload] if name in (options.runner or [name])):
+                manifests = chain(clusters.nodes(pods // 2), clusters.waiting_pods(pods, workload))
+                with planes.restored(planes.saved(data, manifests)) as plane:
+                    result = loop.run(measure(plane, name, workload, pods))
+                print_result(workload, name, result)
+                figures.save(options.save, f"live_binds/{workload}/{name}", **result)
 
 
 if __name__ == "__main__":

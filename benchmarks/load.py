@@ -1,44 +1,45 @@
 """How long a large `kubectl get -o json` dump takes to load, beside Python's json.load of the same file.
 
-It writes dumps of 5,000 nodes with 50,000 pods and of ten times that, and needs 3 GB of disk and, for json.load,
-12 GB of memory. It needs Linux, for the unit of peak memory.
+A dump has ten pods to a node. With --nodes 50000 it needs 3 GB of disk and, for json.load, 12 GB of memory.
 """
 
-import argparse
 import hashlib
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import textwrap
-import time
 import uuid
 from pathlib import Path
+from typing import Any
+
+from benchmarks import figures
+from benchmarks.checks import require
+from benchmarks.clusters import Manifest
+from benchmarks.figures import duration
+from benchmarks.processes import run_python
 
 PODS_PER_NODE, MEMBERS, WAITING_PODS = 10, 8, 400
 TIME = "2026-06-01T11:00:00Z"
 PEER = "import gc, json, os, sys; gc.disable(); dump = json.load(open(sys.argv[1], 'rb')); os._exit(0)"
 
 
-def digest(text):
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def uid(text):
+def uid(text: str) -> str:
     return str(uuid.UUID(digest(text)[:32]))
 
 
-def metadata(name, **fields):
+def metadata(name: str, **fields: Any) -> Manifest:
     version = str(int(digest(name)[:7], 16))
     return {"creationTimestamp": TIME, "name": name, "resourceVersion": version, "uid": uid(name)} | fields
 
 
-def condition(kind, status="True", **fields):
+def condition(kind: str, status: str = "True", **fields: str) -> Manifest:
     return {"lastTransitionTime": TIME, "status": status, "type": kind} | fields
 
 
-def node(index):
+def node(index: int) -> Manifest:
     name = f"gpu-{index}"
     room = {"cpu": "96", "ephemeral-storage": "3500Gi", "memory": "1024Gi", "nvidia.com/gpu": "8", "pods": "110"}
     labels = {
@@ -63,7 +64,7 @@ def node(index):
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata(name, labels=labels), "spec": {}, "status": status}
 
 
-def pod(index, nodes):
+def pod(index: int, nodes: int) -> Manifest:
     """A member of a Job of eight. Every other Job takes GPUs, and the last few wait."""
     number, rank = divmod(index, MEMBERS)
     job, token = f"train-{number}", f"kube-api-access-{digest(str(index))[:5]}"
@@ -88,7 +89,7 @@ def pod(index, nodes):
         ],
         "volumes": [{"name": token, "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}],
     }
-    status = {"phase": "Pending"}
+    status: Manifest = {"phase": "Pending"}
     if index < nodes * PODS_PER_NODE - WAITING_PODS:
         spec["nodeName"] = f"gpu-{index // PODS_PER_NODE}"
         running = {"containerID": f"containerd://{digest(token + job)}", "image": image, "name": "main", "ready": True}
@@ -108,7 +109,7 @@ def pod(index, nodes):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": marks, "spec": spec, "status": status}
 
 
-def write_dump(path, nodes):
+def write_dump(path: Path, nodes: int) -> None:
     """Laid out as kubectl does it, an object at a time: a child's peak memory starts from that of this process."""
     with path.open("w") as file:
         file.write('{\n    "apiVersion": "v1",\n    "items": [\n')
@@ -118,40 +119,24 @@ def write_dump(path, nodes):
         file.write('\n    ],\n    "kind": "List"\n}\n')
 
 
-def measure(*arguments):
-    """Seconds, peak MiB and the output of one Python process."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"python {' '.join(map(str, arguments))} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024, output
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[5_000, 50_000])
+def main() -> None:
+    parser = figures.parser_for(__doc__)
+    parser.add_argument("--nodes", type=figures.positive, nargs="+", default=[5_000])
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the dumps here, and use them again")
     options = parser.parse_args()
-    print("| Nodes | Pods | File | Load | Whole `plan` | Peak memory | json.load | Its peak memory |")
-    print("|---|---|---|---|---|---|---|---|")
+    figures.print_heading("Nodes", "Pods", "File MiB", "Load", "Whole `plan`", "`json.load`", "Peak MiB", "Its peak")
     for nodes in options.nodes:
         with tempfile.TemporaryDirectory() as scratch:
             path = (options.keep or Path(scratch)) / f"cluster-{nodes}.json"
             if not path.exists():
                 write_dump(path, nodes)
-            seconds, peak, output = measure("-m", "gangline", "plan", "-o", "json", "--now", TIME, "-f", path)
-            plan = json.loads(output)
-            if not plan["binds"]:
-                raise SystemExit("the plan binds nothing, so the dump was misread")
-            peer_seconds, peer_peak, _ = measure("-c", PEER, path)
-            print(
-                f"| {nodes:,} | {nodes * PODS_PER_NODE:,} | {path.stat().st_size / 2**20:,.0f} MiB "
-                f"| {plan['stats']['loadSeconds']:.1f} s | {seconds:.1f} s | {peak:,.0f} MiB "
-                f"| {peer_seconds:.1f} s | {peer_peak:,.0f} MiB |",
-                flush=True,
-            )
+            ours = run_python("-m", "gangline", "plan", "-o", "json", "--now", TIME, "-f", path)
+            peer, plan = run_python("-c", PEER, path), ours.json()
+            require(plan["binds"], "the plan binds nothing, so the dump was misread")
+            sizes = (f"{count:,}" for count in (nodes, nodes * PODS_PER_NODE, path.stat().st_size // 2**20))
+            times = {"load": plan["stats"]["loadSeconds"], "process": ours.seconds, "peer": peer.seconds}
+            figures.print_row(*sizes, *map(duration, times.values()), f"{ours.peak_mib:,.0f}", f"{peer.peak_mib:,.0f}")
+            figures.save(options.save, f"load/{nodes}", **times, peak_mib=ours.peak_mib)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ ROWS = 6
 MAX_GROWTH = 1.05  # after the second row, by when the caches are warm
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)

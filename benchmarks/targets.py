@@ -1,0 +1,94 @@
+"""What the project sets out to reach, and how the saved figures stand against that."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from benchmarks.figures import Figures, duration, print_heading, print_row, rounded
+
+_COMPARISONS = {"at least": operator.ge, "under": operator.lt}
+
+
+def _times(ratio: float) -> str:
+    return f"{rounded(ratio)} times"
+
+
+def _percent(number: float) -> str:
+    return f"{number:.1f}%"
+
+
+def _mib(number: float) -> str:
+    return f"{number:,.0f} MiB"
+
+
+@dataclass(frozen=True)
+class Target:
+    case: str
+    figure: str  # the name of a saved figure, or two with " over " between
+    comparison: str
+    bound: float
+    in_words: Callable[[float], str] = duration
+
+    def value(self, figures: Figures) -> float | None:
+        above, _, below = self.figure.partition(" over ")
+        with suppress(KeyError):
+            return figures[above] / (figures[below] if below else 1)
+        return None
+
+
+def _decisions() -> Iterator[Target]:
+    for case, ours, theirs, bound in (
+        ("plain", "plain", "plain", 200),
+        ("anti-affinity", "anti-affinity", "anti-affinity", 200),
+        ("no two alike", "unlike", "unlike", 10),
+        ("no two alike, anti-affinity", "unlike-anti-affinity", "anti-affinity", 10),
+    ):
+        figure = f"live_binds/{theirs}/kube-scheduler/decide_per_pod over decisions/{ours}/decide_per_pod"
+        yield Target(f"decide, {case}: speed against kube-scheduler", figure, "at least", bound, _times)
+
+
+def _rates(workload: str, peer: str) -> str:
+    return f"live_binds/{workload}/gangline/rate over live_binds/{workload}/{peer}/rate"
+
+
+def _growth(large: str, small: str) -> str:
+    return f"decisions/{large}/decide over decisions/{small}/decide"
+
+
+TARGETS = (
+    *_decisions(),
+    Target(
+        "live binds, anti-affinity: against kube-scheduler",
+        _rates("anti-affinity", "kube-scheduler"),
+        "at least",
+        8,
+        _times,
+    ),
+    Target("live binds, plain: against the bare client", _rates("plain", "bare-client"), "at least", 0.7, _times),
+    Target("a gang of 10,000 on 100,000 nodes", "decisions/huge-gang/decide", "under", 1),
+    Target("... its peak memory", "decisions/huge-gang/peak_mib", "under", 1024, _mib),
+    Target("... its cost against a tenth of it", _growth("huge-gang", "huge-gang-tenth"), "under", 15, _times),
+    Target("reclaim 4,000 victims for a gang of 500", "decisions/reclaim/decide", "under", 0.5),
+    Target("... the cost of ten times that", _growth("reclaim-tenfold", "reclaim"), "under", 15, _times),
+    Target("4,000 jobs each reclaim", "decisions/many-reclaims/decide", "under", 2),
+    Target("refuse a gang that is one GPU short", "decisions/one-short/decide", "under", 0.05),
+    Target("one new pod beside 10,000 parked ones", "new_pod/young/median", "under", 0.005),
+    Target("... that are old enough to reserve", "new_pod/reserving/median", "under", 0.005),
+    # After this long a kubelet's probe gives up by default, and a leader stops writing.
+    Target("during a big reclaim: the slowest health check", "responsiveness/longest_health_check", "under", 1),
+    Target("... the longest gap between renewals of the lease", "responsiveness/longest_lease_gap", "under", 10),
+    Target("Alibaba's trace: GPUs in use", "packing/original/gangline/percent", "at least", 99.3, _percent),
+    Target("... multi-GPU tasks placed", "packing/original/gangline/multi_gpu", "at least", 60, "{:.0f}".format),
+)
+
+
+def print_targets(figures: Figures) -> None:
+    print_heading("Case", "Figure", "Target", "Met")
+    for target in TARGETS:
+        value, goal = target.value(figures), f"{target.comparison} {target.in_words(target.bound)}"
+        if value is None:
+            print_row(target.case, "not measured", goal, "")
+        else:
+            is_met = _COMPARISONS[target.comparison](value, target.bound)
+            print_row(target.case, target.in_words(value), goal, "yes" if is_met else "**no**")
