@@ -249,13 +249,7 @@ def test_under_a_required_topology_a_replacement_and_victims_keep_to_one_domain(
 @pytest.mark.parametrize(
     ("dialect", "spec", "field"),
     [
-        ("Volcano", {"subGroupPolicy": [{"name": "s"}]}, "subGroupPolicy"),
         ("KAI", {"minSubGroup": 1, "subGroups": [{"name": "a"}, {"name": "b"}]}, "minSubGroup"),
-        (
-            "KAI",
-            {"subGroups": [{"name": "a", "topologyConstraint": {"requiredTopologyLevel": "x"}}]},
-            "subgroup's required",
-        ),
         ("Kubernetes", {"parentCompositePodGroupName": "p"}, "parentCompositePodGroupName"),
     ],
 )
@@ -269,7 +263,7 @@ def test_a_field_that_must_hold_and_cannot_keeps_its_pods_waiting(dialect, spec,
     ("dialect", "spec", "field"),
     [
         ("coscheduling", {"scheduleTimeoutSeconds": 10}, "scheduleTimeoutSeconds"),
-        ("Volcano", {"networkTopology": {"mode": "soft", "highestTierAllowed": 1}}, "networkTopology"),
+        ("Volcano", {"subGroupPolicy": [{"name": "s", "subGroupSize": 2}]}, "subGroupSize"),
         ("KAI", {"preemptionDelay": "1m"}, "preemptionDelay"),
         ("Kubernetes", {"disruptionMode": {"all": {}}}, "disruptionMode"),
     ],

@@ -119,7 +119,6 @@ def test_marks_that_make_no_sense(fields, problem):
     ("fields", "feature"),
     [
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
-        ({"notes": {"topology-required": "rack", "topology-segment": 4}}, "topology"),
         ({"containers": [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]}, "fraction"),
     ],
 )

@@ -5,16 +5,15 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gangline.audit.plans import Audit
-from gangline.model.settings import Settings
-from tests.support.builders import NOW, gang, node
+from tests.support.builders import gang, node
+from tests.support.networks import with_random_topology
 from tests.support.planning import Planned
 from tests.support.random_clusters import RandomCluster
 
 
 def can_start(planned, view):
     """Tries every member on every node, in every order."""
-    audit = Audit(planned.objects, Settings(), NOW)
+    audit = planned.audit()
     members = [pod for pod in planned.ledger.pods.values() if pod.waits and not pod.gates]
     seen = set()
 
@@ -44,7 +43,7 @@ def test_a_gang_starts_whenever_it_can(seed):
     manifests = cluster.whole(nodes=5, running=3, gangs=1, members=5, nominations=False)
     for manifest in manifests:
         manifest.get("spec", {}).pop("priority", None)  # evictions have tests of their own
-    planned = Planned(manifests)
+    planned = Planned(with_random_topology(rng, manifests) if seed % 2 else manifests)
     assert bool(planned.binds) == can_start(planned, "now")
     # Nominees must each be valid beside all the others, which is stricter than in some order where order matters.
     if not planned.binds and not any(

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gangline.audit.law import Law
-from gangline.audit.plans import Audit
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out
@@ -19,6 +18,7 @@ from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW
+from tests.support.networks import with_random_topology
 from tests.support.planning import Planned, audited_plan, read
 from tests.support.tiny_clusters import TinyCluster
 
@@ -43,7 +43,8 @@ def come_back(ledger, pod, now):
 
 @given(seeds)
 def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
-    planned = Planned(TinyCluster(Random(seed)).eventful())
+    manifests = TinyCluster(Random(seed)).eventful()
+    planned = Planned(with_random_topology(Random(seed), manifests) if seed % 2 else manifests)
     assert decide(Ledger(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW) == planned.plan
 
 
@@ -91,7 +92,7 @@ def test_with_steady_demand_evictions_end(seed):
 
 def lawful_victim_sets(planned, takers):
     """Every set of victims that makes room, has no member to spare, and is allowed."""
-    audit = Audit(planned.objects, Settings(), NOW)
+    audit = planned.audit()
     running = [pod for pod, _ in audit.later]
     shares = {standing.queue.name: standing.share for standing in survey(planned.ledger, NOW)[0]}
     law = Law([item for item in planned.objects if isinstance(item, Queue)], shares, running, {GPU, "cpu", "memory"})
@@ -129,7 +130,7 @@ def test_a_lawful_plan_is_found_whenever_there_is_one_and_no_other(seed):
     for _ in range(rng.randint(2, 6)):
         cluster.job(running=True)
     cluster.job(running=False, priority=rng.choice([1, 9]), spares=False)
-    planned = Planned(cluster.manifests)
+    planned = Planned(with_random_topology(rng, cluster.manifests) if seed % 2 else cluster.manifests)
     lawful = list(lawful_victim_sets(planned, [pod for pod in planned.ledger.pods.values() if pod.waits]))
     assert bool(planned.binds or planned.nominations) == bool(lawful)
     assert not lawful or {eviction.pod.key for eviction in planned.plan.evictions} in lawful

@@ -16,6 +16,7 @@ from gangline.model.plans import Restraints
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW
+from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.planning import read
 from tests.support.random_clusters import RandomCluster
@@ -26,6 +27,8 @@ from tests.support.tiny_clusters import TinyCluster
 def world(kind, rng):
     if kind == "workloads":
         return random_workloads(rng)
+    if kind == "topology":
+        return with_random_topology(rng, world(rng.choice(["queues", "plain"]), rng))
     if kind == "queues":
         return TinyCluster(rng).eventful()
     manifests = RandomCluster(rng, spice=1 if kind == "constraints" else 0.2).whole(nodes=3, gangs=7)
@@ -51,7 +54,7 @@ def change_something(rng, ledger, others, now):
         ledger.put(rng.choice(pods if choice < 0.7 else others))
 
 
-@given(st.integers(0, 2**40), st.sampled_from(["queues", "queues", "constraints", "storage", "workloads"]))
+@given(st.integers(0, 2**40), st.sampled_from(["queues", "queues", "constraints", "storage", "workloads", "topology"]))
 def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
     rng, now = Random(seed), NOW
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))

@@ -5,7 +5,6 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gangline.audit.plans import Audit
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out, settle
@@ -13,6 +12,7 @@ from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.model.volumes import StorageObject
 from tests.support.builders import NOW
+from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.planning import Planned, audited_plan, contents, read
 from tests.support.random_clusters import RandomCluster
@@ -25,6 +25,7 @@ def random_cluster(seed, **sizes):
     rng = Random(seed)
     has_storage = seed % 5 < 2
     manifests = RandomCluster(rng, spice=rng.choice([0, 0.3] if has_storage else [0.3, 1, 1, 1.6])).whole(**sizes)
+    manifests = with_random_topology(rng, manifests) if seed % 7 < 3 else manifests
     return with_random_storage(rng, manifests) if has_storage else manifests
 
 
@@ -52,7 +53,7 @@ def test_input_order_changes_nothing(seed):
 @given(seeds)
 def test_feasible_nodes_are_those_of_the_audit(seed):
     planned = Planned(random_cluster(seed, nodes=10, running=15, nominations=False))
-    audit = Audit(planned.objects, Settings(), NOW)
+    audit = planned.audit()
     for pod in planned.ledger.pods.values():
         if pod.waits:
             fitting = [

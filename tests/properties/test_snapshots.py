@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gangline.formats.snapshots.pseudonyms import WordByWord, words_in
 from gangline.formats.snapshots.vocabulary import words_of_names
+from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.random_clusters import RandomCluster
 from tests.support.replay import Replay
@@ -49,6 +50,7 @@ def test_with_constraints_and_storage(folder, seed):
     rng = Random(seed)
     manifests = RandomCluster(rng).whole(nodes=rng.choice([4, 12]), members=rng.choice([3, 3, 12]))
     manifests = with_random_storage(rng, manifests) if rng.random() < 0.5 else manifests
+    manifests = with_random_topology(rng, manifests) if seed % 2 else manifests
     assert not leaked(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
 
 

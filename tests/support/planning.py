@@ -32,18 +32,19 @@ def contents(ledger):
     ]
 
 
+def as_cast(ledger, objects):
+    """The audit knows only pods as they are cast, and our own Queues."""
+    if not ledger.intake.families.members and not ledger.intake.foreign_queues:
+        return objects
+    return [*(item for item in objects if not isinstance(item, Pod)), *ledger.pods.values(), *ledger.queues.values()]
+
+
 def audited_plan(ledger, objects, now=NOW):
     ledger.advance(now)
     before = copy.deepcopy(contents(ledger))
     plan = decide(ledger, now)
     assert contents(ledger) == before, "the pass left something behind in the ledger"
-    if ledger.intake.families.members or ledger.intake.foreign_queues:  # the audit knows only pods as they are cast
-        objects = [
-            *(item for item in objects if not isinstance(item, Pod)),
-            *ledger.pods.values(),
-            *ledger.queues.values(),
-        ]
-    audit = Audit(objects, ledger.settings, now)
+    audit = Audit(as_cast(ledger, objects), ledger.settings, now)
     rows = ledger.nodes.row_of
     audit.check_free(
         *(
@@ -66,6 +67,9 @@ class Planned:
         self.evicted = sorted(eviction.pod.name for eviction in self.plan.evictions)
         self.why = {pod.name: entry.reason for entry in self.plan.waiting for pod in entry.pods}
         self.reasons = {name: reason.code for name, reason in self.why.items()}
+
+    def audit(self):
+        return Audit(as_cast(self.ledger, self.objects), self.ledger.settings, NOW)
 
     def where(self, name):
         """The nodes given to the pod, or to the pods name-0, name-1 and so on."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+import re2
+
 from gangline.audit.volumes import Volumes
 from gangline.model.cluster import ClusterObject, Namespace
 from gangline.model.needs import HostPort, PodTerm, Spread
 from gangline.model.nodes import Node, Toleration
 from gangline.model.pods import Pod
 from gangline.model.selectors import PodSelector, Selector
+from gangline.model.topologies import HYPERNODE_TIER, WITHIN, Bond, HyperNode, Members
 
 Placed = Sequence[tuple[Pod, Node]]
 
@@ -17,6 +20,7 @@ class Filters:
         self.volumes, self._pool = Volumes(objects, _match), pool
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
+        self._hypernodes = [item for item in objects if isinstance(item, HyperNode)]
         for item in objects:
             if isinstance(item, Node):
                 self.nodes[item.name] = item
@@ -37,6 +41,7 @@ class Filters:
                 for name, amount in pod.needs.requests
             ),
             "ports": not any(_clash(a, b) for a in pod.needs.ports for other in here for b in other.needs.ports),
+            "topology": all(self._keeps(bond, node, placed) for bond in pod.needs.bonds if bond.required),
             "spread": all(self._spreads(pod, rule, node, placed) for rule in pod.needs.spread if rule.required),
             "affinity": self._has_company(pod, node, placed),
             "anti-affinity": not any(
@@ -45,6 +50,31 @@ class Filters:
             ),
         }
         return [rule for rule, holds in verdicts.items() if not holds]
+
+    def _keeps(self, bond: Bond, node: Node, placed: Placed) -> bool:
+        fellows = {
+            self._domain(its_node, bond.required)
+            for other, its_node in placed
+            if other.deleted is None
+            and any((b.name, b.required) == (bond.name, bond.required) for b in other.needs.bonds)
+        } - {None}
+        domain = self._domain(node, bond.required)
+        return domain is not None and (not fellows or domain in fellows)
+
+    def _domain(self, node: Node, key: str) -> object:
+        if not key.startswith(HYPERNODE_TIER):
+            path = key.split(WITHIN)
+            return tuple(node.labels.get(label, "") for label in path) if path[-1] in node.labels else None
+        tier = key.removeprefix(HYPERNODE_TIER)
+        named = [each.tier for each in self._hypernodes if each.tier_name == tier]
+        top = int(tier) if tier.isdecimal() else max(named, default=-1)
+        found = None
+        for each in sorted((h for h in self._hypernodes if h.tier <= top), key=lambda h: (h.tier, h.key)):
+            if found is None:
+                found = each if _is_among(each.nodes, node.name, node.labels) else None
+            elif each.tier > found.tier and _is_among(each.children, found.key, {}):
+                found = each
+        return found and found.key
 
     def _picks(self, selector: PodSelector, pod: Pod) -> bool:
         known = self._namespaces.get(pod.namespace)
@@ -94,6 +124,11 @@ class Filters:
 
 def _match(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(_holds(r.operator, r.values, labels.get(r.key)) for r in selector)
+
+
+def _is_among(members: Members, name: str, labels: Mapping[str, str]) -> bool:
+    by_pattern = any(re2.search(pattern, name) for pattern in members.patterns)
+    return name in members.names or by_pattern or any(_match(selector, labels) for selector in members.selectors)
 
 
 def _holds(operator: str, values: tuple[str, ...], value: str | None) -> bool:

@@ -9,9 +9,13 @@ from gangline.engine.draft import Draft
 from gangline.engine.eviction.search import PriceList, VictimSearch
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
+from gangline.engine.placement.bounds import most_that_fit
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints, selections, total_of
+from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.placement.search import Outcome, Search
+from gangline.engine.placement.siting import site
 from gangline.engine.queues.rights import Claim, most_within_caps
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
@@ -55,6 +59,7 @@ class Attempts:
         for stage in self._stages(turn, turn.stage) if count else ():
             placer = Placer(self._transaction, stage, bias)
             rows = placer.fill(group.shape, count, self._as_room([group], hints)[group]) if hints else []
+            rows += self._near_its_fellows(turn, placer, group, count - len(rows)) if group.shape.bonds else []
             if rows := rows + placer.fill(group.shape, count - len(rows)):
                 return Finding(Outcome.PLACED, stage, [(group, rows)])
         if turn.stage is not Stage.BIND or not self._draft.books.is_shared:
@@ -67,6 +72,14 @@ class Attempts:
         minimum = Minimum(1) if are_spares else turn.gang.missing
         for chosen in islice(selections(groups, minimum, ()), _MAX_SELECTIONS):
             yield Claim(self._draft.books, turn.gang, total_of(chosen), are_spares)
+
+    def _near_its_fellows(self, turn: Turn, placer: Placer, group: Group, count: int) -> list[int]:
+        """Spares come singly, but the first of a segment must choose a domain that has room for the others."""
+        whole = next(each for each in turn.groups if each.shape is group.shape and each.role == group.role)
+        limits = limits_on(self._transaction, group.shape, placer.stage)
+        count = min(count, most_that_fit(allowed_room(self._draft.ledger.nodes, group.shape), limits))
+        progress = Progress(placer, [whole], Minimum(count), Budget(self._draft.ledger.settings.search_budget))
+        return [row for move in progress.moves for row in move.rows] if site(progress, [whole]) else []
 
     def _for_minimum(self, turn: Turn, hints: Hints, bias: Ints, budget: Budget) -> Iterator[Finding]:
         def choices() -> Iterator[list[Group]]:

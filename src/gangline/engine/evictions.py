@@ -142,7 +142,7 @@ class Evictions:
         spots = prune(placer, toll, [group for group, _ in spots], spots, self._may_return, self._pardon)
         seats = {seat.pod.key: seat for seat in case.seats}
         draft.forget(case.seats)
-        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}):
+        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}, draft.ledger):
             seats[pod.key].row = row
         draft.restore(case.seats)
         return len(toll.taken) < before

@@ -13,6 +13,7 @@ from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
 from gangline.model.resources import PODS, add_to
+from gangline.model.topologies import Rank
 
 _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
 
@@ -172,9 +173,9 @@ def _strictest(members: list[Pod]) -> Terms:
     )
 
 
-def _member_order(pod: Pod) -> tuple[int, float, int, str]:
+def _member_order(pod: Pod) -> tuple[int, Rank, float, int, str]:
     # Shorter names first, so that worker-2 comes before worker-10.
-    return -pod.priority, pod.created, len(pod.name), pod.name
+    return -pod.priority, pod.rank or ("", -1), pod.created, len(pod.name), pod.name
 
 
 def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:

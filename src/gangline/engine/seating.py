@@ -232,7 +232,8 @@ class Seating:
     def _accept(self, turn: Turn, finding: Finding, hints: Hints, own: list[Seat]) -> None:
         shape_of = self._ledger.shape_of
         seats = [
-            Seat(pod, shape_of(pod), row, finding.stage, planned=True) for pod, row in seats_for(finding.spots, hints)
+            Seat(pod, shape_of(pod), row, finding.stage, planned=True)
+            for pod, row in seats_for(finding.spots, hints, self._ledger)
         ]
         self.reservations.admit(
             turn, [Group(g.shape, g.role, g.members[: len(rows)]) for g, rows in finding.spots], seats

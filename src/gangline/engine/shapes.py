@@ -4,6 +4,7 @@ from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from gangline.engine.constraints import CONSTRAINTS
+from gangline.engine.constraints.topology import OneDomain
 from gangline.engine.rules import NodeConstraint, PodConstraint, Preference, Rule, Subject
 from gangline.engine.scores import PREFERENCES
 from gangline.engine.state.probes import Probe
@@ -25,6 +26,8 @@ class Shape:
         self.relies_on = frozenset(mark for rule in self.pod_constraints for mark in rule.relies_on())
         self.is_sociable = bool(self.relies_on)
         self.topology_keys = frozenset(key for rule in self.pod_constraints for key in rule.topology_keys())
+        self.bonds = next((rule.bonds for rule in rules if isinstance(rule, OneDomain)), ())
+        self.kin = tuple(rule for rule in rules if not isinstance(rule, OneDomain))  # equal if only bonds differ
         self.footprint = Footprint(requests, frozenset(mark for rule in rules for mark in rule.marks()))
         awaited = [mark for rule in rules for mark in rule.nominee_marks()]
         self.nominee_footprint = Footprint(requests, self.footprint.marks.union(awaited)) if awaited else self.footprint

@@ -12,6 +12,7 @@ from gangline.model.nodes import Node
 from gangline.model.owners import PodGroup, Workload
 from gangline.model.pods import GangId, Membership, Pod, Protection
 from gangline.model.queues import ForeignQueue, Queue
+from gangline.model.topologies import Topology
 from gangline.model.volumes import VolumeLimits
 
 Rewrite = Callable[[ClusterObject], ClusterObject]
@@ -87,8 +88,8 @@ def _uncordoned(item: ClusterObject) -> ClusterObject:
 
 def _without_topology(item: ClusterObject) -> ClusterObject:
     if isinstance(item, Pod) and item.link:
-        return replace(item, link=replace(item.link, topology=None))
-    return replace(item, topology=None) if isinstance(item, PodGroup) else item
+        return replace(item, link=replace(item.link, topology=Topology(), segments=None))
+    return replace(item, topology=Topology(), subgroups=()) if isinstance(item, PodGroup) else item
 
 
 def _without_volumes(item: ClusterObject) -> ClusterObject:

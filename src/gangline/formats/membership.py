@@ -1,5 +1,6 @@
 """Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
 
+import re
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,8 +12,10 @@ from gangline.formats.dialects.marks import Marks
 from gangline.formats.errors import InputError
 from gangline.formats.workloads.table import Match, Table
 from gangline.model.owners import group_key
-from gangline.model.pods import GangId, Link, Membership, Topology
+from gangline.model.pods import GangId, Link, Membership
 from gangline.model.reasons import Invalid
+from gangline.model.selectors import Labels
+from gangline.model.topologies import Segments, Topology
 
 PREFIX = "gangline.dev/"
 _GANG = PREFIX + "gang"
@@ -21,11 +24,13 @@ _MIN_MEMBERS = PREFIX + "min-members"
 _ROLE = PREFIX + "role"
 _ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
 
-_OTHER_KEYS = ("queue", "preemptible", "checkpointed-at", "max-runtime", "topology-segment")
-_TOPOLOGY_REQUIRED, _TOPOLOGY_PREFERRED = PREFIX + "topology-required", PREFIX + "topology-preferred"
-_KNOWN_KEYS = [_GANG, _GANG_BY, _MIN_MEMBERS, _ROLE, _ROLE_MIN_MEMBERS, _TOPOLOGY_REQUIRED, _TOPOLOGY_PREFERRED]
-_KNOWN_KEYS += [PREFIX + name for name in _OTHER_KEYS]
+_REQUIRED, _PREFERRED, _SEGMENT = (f"{PREFIX}topology-{name}" for name in ("required", "preferred", "segment"))
+_ANNOTATIONS = (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, _REQUIRED, _PREFERRED, _SEGMENT)
+_LABELS = (_GANG, _ROLE, PREFIX + "queue")
+_KNOWN_KEYS = [*_ANNOTATIONS, *_LABELS, *(PREFIX + name for name in ("preemptible", "checkpointed-at", "max-runtime"))]
 
+_MAX_LEVELS = 16
+_LABEL_KEY = re.compile(r"([\w.-]{1,253}/)?[\w.-]{1,63}", re.ASCII)
 _TEMPLATE_HASH = "pod-template-hash"
 
 
@@ -55,10 +60,11 @@ def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) 
             _count(metadata.annotations.get(_ROLE_MIN_MEMBERS), _ROLE_MIN_MEMBERS, 0),
         )
         _check_marks(metadata, gang is lone, minimum, role, role_minimum)
+        link = _link(metadata, gang, marks, match, part)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
     membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
-    return Belonging(membership, _link(metadata, gang, marks, match, part), None)
+    return Belonging(membership, link, None)
 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
@@ -74,18 +80,12 @@ def wants_all(metadata: wire.Metadata) -> bool:
 
 def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
     owner, notes = metadata.controller, metadata.annotations
-    has_job, level = owner is not None and owner.kind == "Job", notes.get(_TOPOLOGY_REQUIRED, "").strip()
-    if not (marks or match or has_job or level or _TOPOLOGY_PREFERRED in notes or wants_all(metadata)):
+    has_job, has_topology = owner is not None and owner.kind == "Job", _REQUIRED in notes or _PREFERRED in notes
+    if not (marks or match or has_job or has_topology or _SEGMENT in notes or wants_all(metadata)):
         return None
     # A Job's lone pods are cast together, since the Job itself may make a gang of them.
     family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(
-        family,
-        owner.kind if owner else "",
-        part=part,
-        wants_all=wants_all(metadata),
-        ignored=(_TOPOLOGY_PREFERRED,) * (_TOPOLOGY_PREFERRED in notes),
-    )
+    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata))
     if match:
         link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
     if marks:
@@ -97,9 +97,32 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
             priority_class=marks.priority_class,
             protection=marks.protection,
             topology=marks.topology,
-            ignored=link.ignored + marks.ignored,
+            segments=_segments(marks.segment_size, "its segment size", marks.of_segments),
+            ignored=marks.ignored,
         )
-    return replace(link, topology=Topology(level)) if level else link
+    topology = _topology(notes) if has_topology else Topology()
+    if _SEGMENT in notes and not topology:
+        raise InputError(f"it has {_SEGMENT}, but neither {_REQUIRED} nor {_PREFERRED}")
+    if _SEGMENT in notes:
+        return replace(link, segments=_segments(notes[_SEGMENT], _SEGMENT, topology))
+    return replace(link, topology=topology) if topology else link
+
+
+def _topology(notes: Labels) -> Topology:
+    required = notes.get(_REQUIRED, "").strip()
+    preferred = tuple(dict.fromkeys(filter(None, map(str.strip, notes.get(_PREFERRED, "").split(",")))))
+    if required and not _LABEL_KEY.fullmatch(required):
+        raise InputError(f"{_REQUIRED} is {required[:80]!r}, but must be the key of one node label")
+    if len(preferred) > _MAX_LEVELS or not all(map(_LABEL_KEY.fullmatch, preferred)):
+        given = notes[_PREFERRED][:80]
+        raise InputError(f"{_PREFERRED} is {given!r}, but must be up to {_MAX_LEVELS} label keys with commas between")
+    return Topology(required, preferred)
+
+
+def _segments(size: str | None, key: str, topology: Topology) -> Segments | None:
+    if not topology:
+        return None
+    return Segments(_count(size or "", key, 1) or 1, topology)
 
 
 def _named_gang(metadata: wire.Metadata) -> GangId | None:
@@ -142,10 +165,10 @@ def check_keys(metadata: wire.Metadata) -> None:
     for key in (*metadata.labels, *metadata.annotations):
         if "gangl" in key and (meant := _meant_by(key)):
             raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
-    for key in (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, _TOPOLOGY_REQUIRED):
+    for key in _ANNOTATIONS:
         if key in metadata.labels and key not in metadata.annotations:
             raise InputError(f"{key} is a label here, but must be an annotation")
-    for key in (_GANG, _ROLE, PREFIX + "queue"):
+    for key in _LABELS:
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
 

@@ -11,6 +11,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.membership import check_keys, read_membership, read_minimum, wants_all
 from gangline.formats.needs import read_needs, read_selector
 from gangline.formats.quantities import parse_duration, parse_time
+from gangline.formats.ranks import read_rank
 from gangline.formats.requests import amounts
 from gangline.formats.terms import read_terms
 from gangline.formats.unsupported import find_unsupported
@@ -60,6 +61,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
         flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
         link=link,
+        rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
         mounts=mounts,
         devices=devices,

@@ -2,7 +2,6 @@
 
 from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks
-from gangline.formats.membership import PREFIX
 from gangline.model.needs import Needs
 from gangline.model.reasons import Unsupported
 
@@ -16,8 +15,6 @@ def find_unsupported(pod: wire.Pod, needs: Needs, marks: Marks | None) -> Unsupp
         return Unsupported("a resource claim (spec.resourceClaims)")
     if marks and marks.unsupported:
         return Unsupported(marks.unsupported)
-    if PREFIX + "topology-segment" in notes and PREFIX + "topology-required" in notes:
-        return Unsupported(f"a topology for each segment (the annotation {PREFIX}topology-segment)")
     for key in _FRACTION_ANNOTATIONS:
         if key in notes:
             return Unsupported(f"a GPU fraction (the annotation {key})")

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gangline.model.nodes import Toleration
 from gangline.model.resources import Requests
 from gangline.model.selectors import NodeTerm, PodSelector, Selector
+from gangline.model.topologies import Bond
 from gangline.model.volumes import Disk
 
 ANY_ADDRESS = "0.0.0.0"
@@ -41,7 +42,7 @@ class Needs(Struct, frozen=True, cache_hash=True):
     ports: tuple[HostPort, ...] = ()
     disks: tuple[Disk, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
-    together: tuple[str, str] | None = None  # a gang, and the topology key on which its members' nodes agree
+    bonds: tuple[Bond, ...] = ()  # the widest first: its gang's, then its subgroups', then its segment's
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()

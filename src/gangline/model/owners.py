@@ -6,9 +6,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.needs import Needs
-from gangline.model.pods import GangId, Protection, Topology
+from gangline.model.pods import GangId, Protection
 from gangline.model.resources import Requests
 from gangline.model.selectors import Labels
+from gangline.model.topologies import Subgroup, Topology
 
 
 class Job(Struct, frozen=True):
@@ -86,7 +87,8 @@ class PodGroup(Struct, frozen=True):
     protection: Protection | None = None
     may_evict: bool = True
     resources: Requests = ()  # what it needs in all, perhaps for pods that are yet to be made
-    topology: Topology | None = None
+    topology: Topology = Topology()
+    subgroups: tuple[Subgroup, ...] = ()  # each after those that it is part of
     phase: str = ""
     unsupported: str = ""  # a field without which its pods must not be placed
     ignored: tuple[str, ...] = ()  # fields that only lose some of their effect

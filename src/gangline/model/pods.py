@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.model.needs import Needs
 from gangline.model.reasons import Flaw
 from gangline.model.selectors import Labels
+from gangline.model.topologies import Rank, Segments, Topology
 from gangline.model.volumes import Device, Mount
 
 # The name under which the API server records the fields that we write.
@@ -67,13 +68,6 @@ class Membership(Struct, frozen=True, gc=False):
     is_of_this_run: bool = False  # whatever its controller
 
 
-class Topology(Struct, frozen=True):
-    """A gang's members must all be in one domain of this."""
-
-    level: str  # a node label, or an alias for one
-    source: str = ""  # the object that has the aliases
-
-
 class Link(Struct, frozen=True, gc=False):
     """Where to find what a pod does not say itself. The engine's `casting` follows it."""
 
@@ -89,7 +83,8 @@ class Link(Struct, frozen=True, gc=False):
     queue: str = ""  # as another scheduler's mark names it
     priority_class: str = ""
     protection: Protection | None = None
-    topology: Topology | None = None
+    topology: Topology = Topology()
+    segments: Segments | None = None
     ignored: tuple[str, ...] = ()  # marks that only lose some of their effect
 
 
@@ -119,6 +114,7 @@ class Pod(Struct, frozen=True, gc=False):
     mounts: tuple[Mount, ...] = ()
     devices: tuple[Device, ...] = ()  # those that it names itself, with no claim
     link: Link | None = None
+    rank: Rank | None = None
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it
     is_expected: bool = False  # it does not exist, but stands in for one that its operator will make
 

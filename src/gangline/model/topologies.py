@@ -1,4 +1,4 @@
-"""How other schedulers describe the network."""
+"""The network: how it is described, and where on it pods ask to be."""
 
 from msgspec import Struct
 
@@ -6,12 +6,54 @@ from gangline.model.selectors import Selector
 
 # A topology key that begins so is no label. A tier's number or name follows, and its domains are HyperNodes.
 HYPERNODE_TIER = "HyperNode tier "
+EVERY_TIER = HYPERNODE_TIER + "*"
+# Joins labels, widest first, into one key. Two racks of one name in different zones are then different domains.
+WITHIN = " > "
+
+# A series of pods, such as one role's, and a place in it.
+Rank = tuple[str, int]
+
+
+class Topology(Struct, frozen=True):
+    """What some pods ask for. A level is a topology key, or an alias for one."""
+
+    required: str = ""
+    preferred: tuple[str, ...] = ()  # the narrowest first
+    source: str = ""  # the object that has the levels
+
+    def __bool__(self) -> bool:
+        return bool(self.required or self.preferred)
+
+
+class Segments(Struct, frozen=True):
+    """Each run of so many ranks has a topology of its own."""
+
+    size: int
+    topology: Topology
+
+
+class Subgroup(Struct, frozen=True):
+    """Some of a PodGroup's pods. Those that agree on the label `keys` share a topology."""
+
+    name: str
+    pods: Selector
+    topology: Topology
+    keys: tuple[str, ...] = ()
+
+
+class Bond(Struct, frozen=True, cache_hash=True):
+    """The pods that have a bond of one name must be in one domain of a key, or would like to be."""
+
+    name: str
+    required: str
+    preferred: tuple[str, ...]
 
 
 class Levels(Struct, frozen=True):
     """KAI's Topology."""
 
     key: str
+    labels: tuple[str, ...]  # the widest first
     aliases: tuple[tuple[str, str], ...]  # each with its node label
 
 

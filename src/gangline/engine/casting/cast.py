@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gangline.engine.casting import stages
+from gangline.engine.casting.bonds import Bonds
 from gangline.engine.casting.directory import DEFAULT_CLASS, Lookups
 from gangline.engine.casting.stages import Expected
 from gangline.model.owners import Dialect, Job, Part, PodGroup, PriorityClass, Workload
 from gangline.model.pods import GangId, Link, Membership, Pod, Protection
 from gangline.model.reasons import Flaw, Invalid, Unsupported, WaitingForCluster
-from gangline.model.topologies import Levels
+from gangline.model.topologies import Bond
 
 MAX_EXPECTED = 10_000
 
@@ -52,10 +53,9 @@ class Cast:
         self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
         script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
         self._heed_the_owner(script)
-        if script != _Script() or any(
-            _link_of(pod).dialect or _link_of(pod).topology or _link_of(pod).ignored for pod in members
-        ):
-            self.pods = {pod.key: self._cast(pod, script) for pod in members}
+        self._bonds = Bonds(members, script.group, lookups)
+        if script != _Script() or any(_says_more(_link_of(pod)) for pod in members):
+            self.pods = {pod.key: self._bonded(self._cast(pod, script)) for pod in members}
             self._add_expected(script)
 
     def _by_group(self) -> _Script:
@@ -250,12 +250,11 @@ class Cast:
             protection=max(pod.terms.protection, protection or Protection.NONE, script.protection),
             may_evict=pod.terms.may_evict and all(each.may_evict for each in (group, named) if each),
         )
-        needs = pod.needs
-        if topology := (group and group.topology) or link.topology:
-            levels = self._lookups.find(Levels, topology.source)
-            key = dict(levels.aliases if levels else ()).get(topology.level, topology.level)
-            needs = replace(needs, together=(f"{membership.gang} {membership.gang.tie}", key))
-        return replace(pod, needs=needs, membership=membership, terms=terms, priority=priority, flaw=pod.flaw or flaw)
+        return replace(pod, membership=membership, terms=terms, priority=priority, flaw=pod.flaw or flaw)
+
+    def _bonded(self, pod: Pod) -> Pod:
+        bonds, flaw = self._bonds.of(pod, pod.membership.gang), self._bonds.flaw_of(pod)
+        return replace(pod, needs=replace(pod.needs, bonds=bonds), flaw=pod.flaw or flaw) if bonds or flaw else pod
 
     def _membership(self, pod: Pod, script: _Script) -> Membership:
         if script.minimum is None:
@@ -295,25 +294,30 @@ class Cast:
             return
         # Nobody is evicted for pods that do not exist, once the gang has started without them.
         may_evict = any(pod.waits for pod in present)
-        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], expected, count, may_evict)}
+        bonds = self._bonds.of(replace(present[0], labels={}, rank=None), present[0].membership.gang)
+        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], bonds, expected, may_evict)}
 
 
-def _stand_ins(sample: Pod, expected: list[Expected], count: int, may_evict: bool) -> Iterator[Pod]:
+def _stand_ins(sample: Pod, bonds: tuple[Bond, ...], expected: list[Expected], may_evict: bool) -> Iterator[Pod]:
     gang, totals = sample.membership.gang, Counter[str]()
     for each in expected:
         totals[each.role] += each.pods
     terms = replace(sample.terms, may_evict=sample.terms.may_evict and may_evict)
     for number, each in enumerate(expected):
         role = f"{each.role} (yet to be created)".strip()
-        minimum = (sample.membership.minimum or 0) + count
+        minimum = (sample.membership.minimum or 0) + totals.total()
         membership = replace(sample.membership, minimum=minimum, role=role, role_minimum=totals[each.role])
-        needs = replace(each.needs, together=sample.needs.together)
+        needs = replace(each.needs, bonds=bonds)
         for index in range(each.pods):
             name = f"{gang.name} {gang.tie} {number} {index}"
             pod = Pod(
                 f"{gang.namespace}/{name}", gang.namespace, name, "", each.labels, needs, membership, sample.scheduler
             )
             yield replace(pod, terms=terms, priority=sample.priority, created=sample.created, is_expected=True)
+
+
+def _says_more(link: Link) -> bool:
+    return bool(link.dialect or link.topology or link.segments or link.ignored)
 
 
 def _link_of(pod: Pod) -> Link:

@@ -1,4 +1,4 @@
-"""A required topology: the first member may go to any domain, and the rest must join it."""
+"""A required topology: the first pod of a bond may go to any domain, and the rest must join it."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -7,28 +7,42 @@ from gangline.engine.rules import Limit, PodConstraint, Subject, closed
 from gangline.engine.state.arrays import room_where
 from gangline.engine.state.view import Mark, View
 from gangline.model.reasons import Cause, CauseKind
+from gangline.model.topologies import WITHIN, Bond
 
 
 class OneDomain(PodConstraint, frozen=True):
-    gang: str
-    key: str
+    """It carries the preferred topologies too, which only `placement.siting` reads."""
+
+    bonds: tuple[Bond, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(*subject.needs.together) if subject.needs.together and not subject.terminating else None
+        return cls(subject.needs.bonds) if subject.needs.bonds and not subject.terminating else None
 
     def marks(self) -> list[Mark]:
-        return [self]
+        return [mark_of(bond) for bond in self.bonds]
 
     def topology_keys(self) -> list[str]:
-        return [self.key]
+        return [bond.required for bond in self.bonds if bond.required]
 
     def limits(self, view: View) -> Iterator[Limit]:
-        column = view.nodes.label(self.key)
-        yield closed(Cause(CauseKind.MISSING_LABEL, self.key), column.codes == 0)
-        members = view.count_by_domain(self, column.codes, column.size)
-        is_first = not members.any()
-        room = room_where(column.codes > 0 if is_first else (members > 0)[column.codes])
-        yield Limit(
-            Cause(CauseKind.TOPOLOGY, self.key), room, (self, is_first), first_pod_only=is_first, joins=column.codes
-        )
+        for bond in self.bonds:
+            if bond.required:
+                yield from _limits(view, bond.required, mark_of(bond))
+
+
+def mark_of(bond: Bond) -> Mark:
+    """Members that agree on what is required are bound together, whatever else each prefers."""
+    return Bond(bond.name, bond.required, ())
+
+
+def _limits(view: View, key: str, mark: Mark) -> Iterator[Limit]:
+    column, label = view.nodes.label(key), key.rpartition(WITHIN)[2]
+    labelled = view.nodes.remember(
+        ("labelled", key), lambda: closed(Cause(CauseKind.MISSING_LABEL, label), column.codes == 0)
+    )
+    yield labelled
+    members = view.count_by_domain(mark, column.codes, column.size)
+    is_first = not members.any()
+    room = labelled.room if is_first else room_where(members > 0)[column.codes]
+    yield Limit(Cause(CauseKind.TOPOLOGY, label), room, (mark, is_first), first_pod_only=is_first, joins=column.codes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gangline.engine.draft import Seat
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
-from gangline.engine.placement.search import Budget
+from gangline.engine.placement.progress import Budget
 from gangline.engine.rules import Blockers, Limit, Slot
 from gangline.engine.shapes import Shape
 from gangline.engine.state.view import Mark, View

@@ -6,8 +6,9 @@ from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import allowed_room, limits_on, room_under
+from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.placement.search import Outcome, Search
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
 from gangline.model.resources import add_to

@@ -25,12 +25,16 @@ def big_enough(ledger: Ledger, shape: Shape) -> Mask:
     return usable
 
 
-def within_reach(toll: Toll, groups: Sequence[Group]) -> dict[Group, Mask] | None:
+def all_askable(toll: Toll) -> list[Victim]:
+    draft = toll.victims.draft
+    rows = {*draft.ledger.residents, *draft.by_row}
+    return [victim for victim in {v for row in rows for v in toll.victims.at(row)} if not toll.objection_to(victim)]
+
+
+def within_reach(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -> dict[Group, Mask] | None:
     """Where each group could go if everyone who may be asked were gone. None if even that would not do."""
     draft = toll.victims.draft
     ledger, transaction = draft.ledger, draft.transaction
-    rows = {*ledger.residents, *draft.by_row}
-    askable = [victim for victim in {v for row in rows for v in toll.victims.at(row)} if not toll.objection_to(victim)]
     if not askable or not _enough_may_go(toll, askable, groups):
         return None
     # Taking everyone away could also close nodes, by removing company or emptying a domain, and we need not.

@@ -23,7 +23,7 @@ class Toll:
         self.losses = Losses()
         self._bar = victims.bar_on(claim.gang)
         self._of_gang: dict[GangId, list[Victim]] = {}
-        self._gone: set[str] = set()  # pods
+        self.gone: set[str] = set()  # pods
         self._disruptions: Counter[str] = Counter()
         self._objections: dict[tuple[Account, int, Requests], Objection | None] = {}
 
@@ -57,7 +57,7 @@ class Toll:
 
     def remaining(self, victim: Victim) -> Iterable[Seat]:
         """Its pods that no other victim has taken away already."""
-        return [seat for seat in victim.seats if seat.pod.key not in self._gone] if self._gone else victim.seats
+        return [seat for seat in victim.seats if seat.pod.key not in self.gone] if self.gone else victim.seats
 
     def price(self, victims: Iterable[Victim]) -> Price:
         harm, preempts = Harm(), False
@@ -108,12 +108,12 @@ class Toll:
         """Takes it out of the views as well, until the transaction rolls that back."""
         draft = self.victims.draft
         draft.enter(self.remaining(victim), -1)
-        before = {seat.pod.key for seat in victim.seats if seat.pod.key in self._gone}
+        before = {seat.pod.key for seat in victim.seats if seat.pod.key in self.gone}
         absorbed = self.count(victim)
-        self._gone.update(seat.pod.key for seat in victim.seats)
+        self.gone.update(seat.pod.key for seat in victim.seats)
 
         def undo() -> None:
-            self._gone.difference_update(seat.pod.key for seat in victim.seats if seat.pod.key not in before)
+            self.gone.difference_update(seat.pod.key for seat in victim.seats if seat.pod.key not in before)
             self.uncount(victim, absorbed)
 
         draft.transaction.on_rollback(undo)
@@ -122,8 +122,8 @@ class Toll:
         draft, keys = self.victims.draft, [seat.pod.key for seat in victim.seats]
         draft.enter(victim.seats)
         self.strike(victim)
-        self._gone.difference_update(keys)
-        draft.transaction.on_rollback(lambda: self._gone.update(keys))
+        self.gone.difference_update(keys)
+        draft.transaction.on_rollback(lambda: self.gone.update(keys))
 
     def strike(self, victim: Victim) -> None:
         """Takes it out of the sums only."""

@@ -12,6 +12,7 @@ from gangline.engine.state.arrays import Ints
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.view import View
 from gangline.model.gangs import Minimum
+from gangline.model.reasons import CauseKind
 
 
 def cannot_fit(view: View, groups: Sequence[Group], minimum: Minimum) -> bool:
@@ -35,5 +36,9 @@ def could_use(nodes: NodeTable, shapes: Iterable[Shape], freed: Ints) -> bool:
 
 def _want(view: View, group: Group) -> Want:
     limits = [limit for rule in group.shape.pod_constraints for limit in rule.limits(view)]
-    lasting = [x for x in limits if x.eased_by is None and x.joins is None and not x.first_pod_only]
+    lasting = [
+        x
+        for x in limits
+        if x.cause.kind is CauseKind.TOPOLOGY or (x.eased_by is None and x.joins is None and not x.first_pod_only)
+    ]
     return Want(group.shape, len(group.members), allowed_room(view.nodes, group.shape), lasting)

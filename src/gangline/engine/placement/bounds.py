@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gangline.engine.constraints.topology import mark_of
+from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.offer import room_under
 from gangline.engine.rules import DomainLimit, Limit
 from gangline.engine.shapes import Shape
@@ -50,7 +52,7 @@ class _Pool:
 def most_that_fit(allowed: Ints, limits: list[Limit]) -> int:
     """For one shape on its own."""
     lasting = [limit for limit in limits if _lasts(limit)]
-    room = _potential_room(allowed, lasting)
+    room = potential_room(allowed, lasting)
     most = int(room.sum())
     for limit in lasting:
         if isinstance(limit, DomainLimit):
@@ -61,7 +63,7 @@ def most_that_fit(allowed: Ints, limits: list[Limit]) -> int:
 
 
 def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -> dict[Want, Mask] | None:
-    """Where each want's next member could go in a placement that meets the targets. None if there is no such."""
+    """Where each want's next member could go in a placement that meets the targets, of which the first covers all."""
     sharing: dict[Hashable, _Peers] = {}
     for want in wants:
         for limit in want.limits:
@@ -75,17 +77,42 @@ def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -
         return None
 
     viable = {want: room > 0 for want, room in rooms.items()}
+    reach = [sum(int(anywhere[want][0]) for want in target.wants) for target in targets]
+    members = [set(target.wants) for target in targets]
     for together, domains in _confined_to_one_domain(sharing.values(), wants):
-        # Every domain is judged at once, as if it were the cluster.
+        # Every domain is judged at once, as if it were the cluster. The other wants are granted all that they can get.
         size = int(domains.max()) + 1
         inside = {want: np.minimum(sum_by(domains, rooms[want], size), want.count) for want in together}
-        their_pools = [_Pool({w: n for w, n in pool.weights.items() if w in inside}, pool.places) for pool in pools]
-        fitting = _meets(targets, anywhere | inside, their_pools, domains)
+        theirs = [[want for want in inside if want in among] for among in members]
+        shares = [
+            Target(target.count - most + sum(int(anywhere[want][0]) for want in ours), ours)
+            for target, most, ours in zip(targets, reach, theirs, strict=True)
+        ]
+        their_pools = [_Pool(w, p.places) for p in pools if (w := {x: p.weights[x] for x in inside if x in p.weights})]
+        fitting = _meets(shares, inside, their_pools, domains)
         if not fitting.any():
             return None
         for want in together:
             viable[want] &= fitting[domains]
-    return viable
+    return viable if _runs_fit(view, wants, sum(want.count for want in wants) - targets[0].count) else None
+
+
+def _runs_fit(view: View, wants: Sequence[Want], spares: int) -> bool:
+    """Like sets of members that each need one domain, such as segments, cannot use what is left over in any."""
+    runs: dict[Hashable, list[Want]] = {}
+    for want in wants:
+        if (bonds := want.shape.bonds) and bonds[-1].required and mark_of(bonds[-1]) not in view.marks:
+            runs.setdefault((want.shape.kin, bonds[:-1], bonds[-1].required, want.count), []).append(want)
+    for alike in runs.values():
+        want = alike[0]
+        if len(alike) - spares > 1:
+            room = room_under([x for x in want.limits if x.eased_by is None and _lasts(x)], want.allowed)
+            wider = [b.required for b in want.shape.bonds[:-1] if b.required and mark_of(b) not in view.marks]
+            cells = domains_of(view.nodes, (*wider, want.shape.bonds[-1].required))
+            regions = cells.within(domains_of(view.nodes, tuple(wider))) if wider else np.zeros(cells.size, np.int64)
+            if sum_by(regions, cells.total(room) // want.count, 1).max() < len(alike) - spares:
+                return False
+    return True
 
 
 def _lasts(limit: Limit) -> bool:
@@ -105,7 +132,7 @@ def _room_alone(want: Want, wants: Sequence[Want], sharing: dict[Hashable, _Peer
         peers = sharing.get(limit.name) or {want: limit}
         if _lasts(limit) and not _easers(peers, wants) and not (isinstance(limit, DomainLimit) and len(peers) > 1):
             limits.append(limit)
-    return np.minimum(_potential_room(want.allowed, limits), want.count)
+    return np.minimum(potential_room(want.allowed, limits), want.count)
 
 
 def _confined_to_one_domain(sharing: Iterable[_Peers], wants: Sequence[Want]) -> Iterator[tuple[list[Want], Ints]]:
@@ -117,7 +144,7 @@ def _confined_to_one_domain(sharing: Iterable[_Peers], wants: Sequence[Want]) ->
             yield [*peers, *easers], limit.joins
 
 
-def _potential_room(allowed: Ints, limits: list[Limit]) -> Ints:
+def potential_room(allowed: Ints, limits: list[Limit]) -> Ints:
     """A domain that is closed now may open as the others fill, so domain limits count by their ceilings."""
     room = room_under([limit for limit in limits if not isinstance(limit, DomainLimit)], allowed)
     moving = [limit for limit in limits if isinstance(limit, DomainLimit)]

@@ -3,10 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from gangline.engine.ledger import Ledger
+from gangline.engine.placement.domains import network_order
 from gangline.engine.scores.packing import gpus_in
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints
@@ -44,9 +46,28 @@ class Group:
 Spots = list[tuple[Group, list[int]]]  # node rows for members of each group, in an order in which they are valid
 
 
-def seats_for(spots: Spots, hinted: Mapping[str, int]) -> list[tuple[Pod, int]]:
+def seats_for(spots: Spots, hinted: Mapping[str, int], ledger: Ledger) -> list[tuple[Pod, int]]:
     members = {group: iter(group.assign(theirs, hinted)) for group, theirs in _by_group(spots).items()}
-    return [(next(members[group]), row) for group, theirs in spots for row in theirs]
+    seats = [(next(members[group]), row) for group, theirs in spots for row in theirs]
+    if len(seats) > 1 and any(group.members[0].rank for group in members):
+        _line_up(seats, [group.shape for group, theirs in spots for _ in theirs], hinted, ledger)
+    return seats
+
+
+def _line_up(seats: list[tuple[Pod, int]], shapes: list[Shape], hinted: Mapping[str, int], ledger: Ledger) -> None:
+    """Like members swap nodes, so that neighbouring ranks get neighbouring ones. A nominee keeps its own."""
+    alike: dict[Shape, list[int]] = {}
+    for index, (pod, row) in enumerate(seats):
+        if pod.rank and hinted.get(pod.key) != row:
+            alike.setdefault(shapes[index], []).append(index)
+    for shape, indexes in alike.items():
+        keys = (key for bond in shape.bonds for key in (*bond.preferred, bond.required) if key)
+        order = network_order(ledger.nodes, (*keys, *ledger.settings.topology))
+        by_rank = sorted((seats[index][0] for index in indexes), key=attrgetter("rank"))
+        for pod, position in zip(
+            by_rank, order[[seats[i][1] for i in indexes]].argsort(kind="stable").tolist(), strict=True
+        ):
+            seats[indexes[position]] = pod, seats[indexes[position]][1]
 
 
 def as_hints(spots: Spots, size: int) -> dict[Group, Ints]:

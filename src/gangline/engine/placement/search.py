@@ -1,9 +1,9 @@
 """Finds nodes for a gang's minimum, or shows that there are none.
 
-Like members are filled in batches, the hardest shape first, and nearly always that is the end of it. If not,
-bounds may prove that nothing would work. Otherwise the search tries a few other orders, and then backtracks:
-it fixes one more member on each distinct node in turn, and tries to finish with batches from there. Given enough
-steps that finds a placement whenever one exists.
+Like members are filled in batches, the hardest shape first, in the domains that `siting` picks, and nearly always
+that is the end of it. If not, bounds may prove that nothing would work. Otherwise the search tries a few other
+orders, and then backtracks: it fixes one more member on each distinct node in turn, and tries to finish with batches
+from there. Given enough steps that finds a placement whenever one exists.
 """
 
 from collections import Counter
@@ -16,35 +16,19 @@ import numpy as np
 from gangline.engine.placement.bounds import Target, Want, viable_nodes
 from gangline.engine.placement.groups import Group, Spots
 from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.siting import site
 from gangline.engine.state.arrays import Ints, Mask, room_where
-from gangline.engine.transaction import Savepoint, Stage
+from gangline.engine.transaction import Stage
 from gangline.model.gangs import Minimum
 from gangline.model.resources import MAX_AMOUNT
-
-# A step stands for roughly equal time, whatever the size of the cluster or of a batch.
-_NODES_PER_STEP = 2500
-_PODS_PER_STEP = 8
 
 
 class Outcome(Enum):
     PLACED = auto()
     REFUSED = auto()
     BUDGET_SPENT = auto()
-
-
-@dataclass(slots=True)
-class Budget:
-    """Steps left. They count the same with and without batching."""
-
-    steps: int
-
-
-@dataclass(slots=True)
-class _Move:
-    group: Group
-    rows: list[int]
-    before: Savepoint
 
 
 @dataclass(slots=True)
@@ -57,27 +41,24 @@ class Search:
     """On success the members stay in the transaction and `spots` says where; otherwise nothing is left of them."""
 
     def __init__(self, placer: Placer, groups: Sequence[Group], minimum: Minimum, budget: Budget) -> None:
-        self._moves: list[_Move] = []
-        self._placer, self._groups, self._budget = placer, groups, budget
-        self._ledger = placer.transaction.ledger
-        self._left = {group: len(group.members) for group in groups}
-        self._missing, self._missing_by_role = minimum.total, dict(minimum.roles)
-        self._step_cost = 1 + self._ledger.nodes.count // _NODES_PER_STEP
+        self._placer, self._groups, self._ledger = placer, groups, placer.transaction.ledger
+        self._progress = Progress(placer, groups, minimum, budget)
+        self._moves, self._left = self._progress.moves, self._progress.left
 
     def run(self, hints: dict[Group, Ints]) -> Outcome:
         """Members keep the nodes that they were nominated to, as long as the rest fit around them."""
         if hints:
-            self._sweep([group for group in self._groups if group in hints], hints)
+            self._progress.sweep([group for group in self._groups if group in hints], hints)
             if self._moves and self._complete() is Outcome.PLACED:
                 return Outcome.PLACED
-            self._undo(0)
+            self._progress.undo(0)
         return self._complete()
 
     def spots(self) -> Spots:
         return [(move.group, move.rows) for move in self._moves]
 
     def _complete(self) -> Outcome:
-        if self._finish(self._groups, {}):
+        if self._progress.is_met or site(self._progress, self._groups) or self._finish(self._groups, {}):
             return Outcome.PLACED
         if len(self._groups) == 1 and not self._groups[0].shape.topology_keys:
             return Outcome.REFUSED  # like members that only compete for their own nodes: the batch took all there is
@@ -105,18 +86,18 @@ class Search:
         """Lays one shape evenly over its nodes, fills in the others, and leaves its remainder to the last."""
         depth, each = len(self._moves), self._left[group] // max(int(viable.sum()), 1)
         if each:
-            self._sweep([group], {group: room_where(viable, each)})
+            self._progress.sweep([group], {group: room_where(viable, each)})
             if self._finish([*(other for other in self._groups if other is not group), group], {}):
                 return True
-        self._undo(depth)
+        self._progress.undo(depth)
         return False
 
     def _backtrack(self, viable: dict[Group, Mask]) -> Outcome:
         start = len(self._moves)
         forks = [_Fork(start, self._options(viable))]
         seen: set[frozenset[tuple[tuple[Group, int], int]]] = set()
-        while forks and self._budget.steps > 0:
-            self._undo(forks[-1].depth)
+        while forks and self._progress.budget.steps > 0:
+            self._progress.undo(forks[-1].depth)
             option = next(forks[-1].options, None)
             if option is None:
                 forks.pop()
@@ -125,12 +106,12 @@ class Search:
             if state in seen:  # reached before, in another order
                 continue
             seen.add(state)
-            self._place_one(*option)
+            self._progress.place_one(*option)
             if (narrowed := self._viable()) is not None:
                 if self._finish(self._groups, _as_room(narrowed)):
                     return Outcome.PLACED
                 forks.append(_Fork(len(self._moves), self._options(narrowed)))
-        self._undo(start)
+        self._progress.undo(start)
         return Outcome.BUDGET_SPENT if forks else Outcome.REFUSED
 
     def _options(self, viable: dict[Group, Mask]) -> Iterator[tuple[Group, int]]:
@@ -138,7 +119,7 @@ class Search:
         wants = self._wants()
         traits = self._traits(wants)
         for group in self._groups_to_try(wants):
-            self._spend(1)
+            self._progress.spend(1)
             limits = limits_on(self._placer.transaction, group.shape, self._placer.stage)
             rows = self._placer.in_order(group.shape, limits, room_where(viable[group]))
             while len(rows):
@@ -164,7 +145,7 @@ class Search:
                     and sum(w.count for w in target.wants) - self._left[group] < target.count
                 ):
                     return [group]  # one of its members is in every placement, so it may as well be the next
-        return [group for group in groups if self._wanted(group)]
+        return [group for group in groups if self._progress.wanted(group)]
 
     def _traits(self, wants: dict[Group, Want]) -> Ints:
         """A column for each node, holding all that the rest of the search could come to depend on."""
@@ -185,32 +166,15 @@ class Search:
 
     def _finish(self, order: Sequence[Group], within: dict[Group, Ints]) -> bool:
         depth = len(self._moves)
-        self._sweep(order, within)
-        if self._is_met():
+        self._progress.sweep(order, within)
+        if self._progress.is_met:
             return True
-        self._undo(depth)
+        self._progress.undo(depth)
         return False
-
-    def _sweep(self, order: Sequence[Group], within: dict[Group, Ints]) -> None:
-        """Fills each group in turn, and again for as long as one group's members may have made room for another's."""
-        within = dict(within)
-        while True:
-            depth = len(self._moves)
-            for group in order:
-                if count := self._wanted(group):
-                    before = self._placer.transaction.savepoint()
-                    rows = self._placer.fill(group.shape, count, within.get(group))
-                    self._spend(1 + len(rows) // _PODS_PER_STEP)
-                    self._record(_Move(group, rows, before))
-                    if group in within and rows:
-                        within[group] = within[group] - np.bincount(rows, minlength=len(within[group]))
-            order = [group for group in order if group.shape.is_sociable]
-            if len(self._moves) == depth or len(self._groups) == 1 or not order:
-                return
 
     def _viable(self) -> dict[Group, Mask] | None:
         wants = self._wants()
-        self._spend(2 * len(wants))
+        self._progress.spend(2 * len(wants))
         view = self._ledger.now if self._placer.stage is Stage.BIND else self._ledger.later
         viable = viable_nodes(view, list(wants.values()), self._targets(wants))
         return None if viable is None else {group: viable[want] for group, want in wants.items()}
@@ -226,42 +190,9 @@ class Search:
     def _targets(self, wants: dict[Group, Want]) -> list[Target]:
         by_role = [
             Target(missing, [want for group, want in wants.items() if group.role == role])
-            for role, missing in self._missing_by_role.items()
+            for role, missing in self._progress.missing_by_role.items()
         ]
-        return [Target(self._missing, list(wants.values())), *by_role]
-
-    def _wanted(self, group: Group) -> int:
-        """How many more of this group bring the minimum nearer, leaving the other roles their places."""
-        others = sum(max(missing, 0) for role, missing in self._missing_by_role.items() if role != group.role)
-        return max(0, min(self._left[group], max(self._missing - others, self._missing_by_role.get(group.role, 0))))
-
-    def _is_met(self) -> bool:
-        return self._missing <= 0 and all(missing <= 0 for missing in self._missing_by_role.values())
-
-    def _place_one(self, group: Group, row: int) -> None:
-        before = self._placer.transaction.savepoint()
-        self._placer.transaction.add(group.shape, {row: 1}, self._placer.stage)
-        self._record(_Move(group, [row], before))
-
-    def _record(self, move: _Move) -> None:
-        if move.rows:
-            self._moves.append(move)
-            self._count(move.group, len(move.rows))
-
-    def _undo(self, depth: int) -> None:
-        while len(self._moves) > depth:
-            move = self._moves.pop()
-            move.before.roll_back()
-            self._count(move.group, -len(move.rows))
-
-    def _count(self, group: Group, placed: int) -> None:
-        self._left[group] -= placed
-        self._missing -= placed
-        if group.role in self._missing_by_role:
-            self._missing_by_role[group.role] -= placed
-
-    def _spend(self, steps: int) -> None:
-        self._budget.steps -= steps * self._step_cost
+        return [Target(self._progress.missing, list(wants.values())), *by_role]
 
 
 def _as_room(viable: dict[Group, Mask]) -> dict[Group, Ints]:

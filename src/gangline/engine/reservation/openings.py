@@ -11,8 +11,9 @@ from gangline.engine.constraints.resources import Resources
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.proofs import cannot_fit
 from gangline.engine.placement.groups import Group, Spots
+from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Budget, Outcome, Search
+from gangline.engine.placement.search import Outcome, Search
 from gangline.engine.reservation.departures import Departures
 from gangline.engine.scores import packing
 from gangline.engine.state.arrays import Ints, Mask

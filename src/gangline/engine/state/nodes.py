@@ -6,7 +6,7 @@ and value codes depend on the order of events, so nothing may break a tie by the
 
 from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from gangline.engine.state.supply import Supply
 from gangline.model.nodes import Node, Taint
 from gangline.model.selectors import NodeTerm, Operator, Requirement
 from gangline.model.settings import Settings
-from gangline.model.topologies import HYPERNODE_TIER, HyperNode
+from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, WITHIN, HyperNode
 from gangline.model.volumes import Reach
 
 T = TypeVar("T")
@@ -122,7 +122,16 @@ class NodeTable:
     def label(self, key: str) -> Column[str]:
         if key.startswith(HYPERNODE_TIER) and ("label", key) not in self._columns:
             self._column(("label", key), domains_at([*self._hypernodes.values()], key.removeprefix(HYPERNODE_TIER)))
+        if WITHIN in key:
+            return self._column(("label", key), partial(_path, key.split(WITHIN)))
         return self._column(("label", key), lambda node: node.labels.get(key))
+
+    def levels(self, keys: tuple[str, ...]) -> list[str]:
+        """These topology keys, with the HyperNodes' tiers spelt out from the lowest."""
+        tiers = sorted({hypernode.tier for hypernode in self._hypernodes.values()}) if EVERY_TIER in keys else []
+        return [
+            level for key in keys for level in ([f"{HYPERNODE_TIER}{n}" for n in tiers] if key == EVERY_TIER else [key])
+        ]
 
     def taints(self) -> Column[tuple[Taint, ...]]:
         return self._column("taints", lambda node: node.taints or None)
@@ -208,6 +217,10 @@ class NodeTable:
 @lru_cache(maxsize=1024)
 def _matches_any(resource: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(resource, pattern) for pattern in patterns)
+
+
+def _path(keys: list[str], node: Node) -> str | None:
+    return WITHIN.join(node.labels.get(key, "") for key in keys) if keys[-1] in node.labels else None
 
 
 def _meeting(requirement: Requirement, column: Column[str]) -> Mask:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, plain_group, those_set
 from gangline.formats.quantities import parse_duration
-from gangline.model import owners, pods, queues
+from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Protection
 from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
-from gangline.model.topologies import Levels
+from gangline.model.selectors import Labels, Operator, Requirement
+from gangline.model.topologies import Levels, Subgroup
 
 GROUP_API_VERSION, QUEUE_API_VERSION = "scheduling.run.ai/v2alpha2", "scheduling.run.ai/v2"
 TOPOLOGY_API_VERSION = "kai.scheduler/v1alpha1"
@@ -23,24 +24,17 @@ _KAI = "kai.scheduler/"
 QUEUE_LABELS, MINIMUM = (_KAI + "queue", "runai/queue"), _KAI + "batch-min-member"
 _GROUP, PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
 PRIORITY_CLASS = "priorityClassName"
-_TOPOLOGY, _REQUIRED = _KAI + "topology", _KAI + "topology-required-placement"
-_REQUIRED_OF_SEGMENTS = _KAI + "segment-topology-required-placement"
-_IGNORED = tuple(
-    _KAI + name
-    for name in (
-        "preemption-delay",
-        "staleness-grace-period",
-        "topology-preferred-placement",
-        "segment-topology-preferred-placement",
-        "node-pool",
-    )
-)
+_TOPOLOGY, _OF_SEGMENTS, SEGMENT_SIZE = _KAI + "topology", _KAI + "segment-topology", _KAI + "segment-size"
+PLACEMENTS = tuple(f"{of}-{how}-placement" for of in (_TOPOLOGY, _OF_SEGMENTS) for how in ("required", "preferred"))
+_SUBGROUP = _KAI + "subgroup-name"
+_IGNORED = tuple(_KAI + name for name in ("preemption-delay", "staleness-grace-period", "node-pool"))
 _PROTECTIONS = {"preemptible": Protection.NONE, "non-preemptible": Protection.NOT_PREEMPTIBLE}
 _GPU = "nvidia.com/gpu"
 _DEFAULT_PRIORITY = 100
 _MAX_WEIGHT = 1_000_000
+_MAX_DEPTH = 16
 
-KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, _REQUIRED, _REQUIRED_OF_SEGMENTS, *_IGNORED})
+KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, *PLACEMENTS, *_IGNORED})
 
 _Count = Annotated[int, Meta(ge=0)]
 _Amount = Annotated[float, Meta(ge=-1, le=1e30)]
@@ -124,50 +118,40 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         Dialect.KAI,
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),
-        role=labels.get(_KAI + "subgroup-name", ""),
+        role=labels.get(_SUBGROUP, ""),
         queue=queue,
         priority_class=labels.get(PRIORITY_CLASS, ""),
         protection=_PROTECTIONS.get(labels.get(PREEMPTIBILITY, "")),
-        topology=pods.Topology(notes[_REQUIRED], notes.get(_TOPOLOGY, "")) if notes.get(_REQUIRED) else None,
-        unsupported=f"a topology for each segment (the annotation {_REQUIRED_OF_SEGMENTS})"
-        * (_REQUIRED_OF_SEGMENTS in notes),
+        topology=_annotated(notes, _TOPOLOGY),
+        segment_size=notes.get(SEGMENT_SIZE),
+        of_segments=_annotated(notes, _OF_SEGMENTS),
         ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
     )
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:
-    spec, constraint = group.spec, group.spec.topology_constraint
+    spec, topology = group.spec, _topology(group.spec.topology_constraint)
     parents = [subgroup.parent for subgroup in spec.sub_groups]
     roles = {each.name: each.min_member or 0 for each in spec.sub_groups if each.name not in parents}
     some_only = (
         each.min_sub_group is not None and each.min_sub_group < parents.count(each.name)
         for each in (spec, *spec.sub_groups)
     )
-    unsupported = [
-        ("a minSubGroup that leaves some subgroups out", any(some_only)),
-        (
-            "a subgroup's required topology",
-            any(each.topology_constraint.required_topology_level for each in spec.sub_groups),
-        ),
-    ]
     ignored = [
-        (
-            "preferredTopologyLevel",
-            any(each.topology_constraint.preferred_topology_level for each in (spec, *spec.sub_groups)),
-        ),
         ("preemptionDelay (see the setting evictionDelay)", spec.preemption_delay),
         ("stalenessGracePeriod (see a Queue's repairTimeout)", spec.staleness_grace_period),
     ]
-    level = constraint.required_topology_level
-    minimum = max(1 if spec.min_member is None else spec.min_member, sum(roles.values()), bool(level))
+    subgroups = _subgroups(spec.sub_groups, topology.source)
+    minimum = max(1 if spec.min_member is None else spec.min_member, sum(roles.values()), bool(topology or subgroups))
     return replace(
         plain_group(Dialect.KAI, group.metadata, int(minimum)),
         roles=tuple(sorted(roles.items())),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
         protection=_PROTECTIONS.get(spec.preemptibility),
-        topology=pods.Topology(level, constraint.topology) if level else None,
-        unsupported=" and ".join(those_set(unsupported)),
+        topology=topology,
+        subgroups=subgroups,
+        unsupported="a minSubGroup that leaves some subgroups out" * any(some_only),
         ignored=those_set(ignored),
     )
 
@@ -211,4 +195,33 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
 
 def read_topology(topology: Topology) -> Levels:
     aliases = tuple((level.alias, level.node_label) for level in topology.spec.levels if level.alias)
-    return Levels(topology.metadata.name, aliases)
+    return Levels(topology.metadata.name, tuple(level.node_label for level in topology.spec.levels), aliases)
+
+
+def _topology(constraint: _Constraint, source: str = "") -> topologies.Topology:
+    preferred = tuple(filter(None, [constraint.preferred_topology_level]))
+    return topologies.Topology(constraint.required_topology_level, preferred, constraint.topology or source)
+
+
+def _annotated(notes: Labels, of: str) -> topologies.Topology:
+    levels = (notes.get(f"{of}-{how}-placement", "") for how in ("required", "preferred"))
+    return _topology(_Constraint(notes.get(_TOPOLOGY, ""), *levels))
+
+
+def _subgroups(given: list[_Subgroup], source: str) -> tuple[Subgroup, ...]:
+    """Pods name only the leaves, so a subgroup's pods are those of all below it."""
+    by_name = {each.name: each for each in given}
+    below: dict[str, list[str]] = {name: [] for name in by_name}
+    for leaf in by_name:
+        name = leaf
+        for _ in range(_MAX_DEPTH):  # parents may go round in a circle
+            if name not in by_name:
+                break
+            below[name].append(leaf)
+            name = by_name[name].parent
+    subgroups = (
+        Subgroup(name, (Requirement(_SUBGROUP, Operator.IN, tuple(below[name])),), topology)
+        for name in sorted(by_name, key=lambda name: -len(below[name]))
+        if (topology := _topology(by_name[name].topology_constraint, source))
+    )
+    return tuple(subgroups)

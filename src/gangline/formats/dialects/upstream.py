@@ -9,7 +9,7 @@ from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, plain_group, those_set
 from gangline.model import owners
 from gangline.model.owners import Dialect
-from gangline.model.pods import Topology
+from gangline.model.topologies import Topology
 
 API_VERSIONS = ("scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2")
 
@@ -70,7 +70,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         priority=spec.priority,
         priority_class=spec.priority_class_name,
         may_evict=spec.preemption_policy != "Never",
-        topology=Topology(levels[0].key) if levels else None,
+        topology=Topology(levels[0].key if levels else ""),
         unsupported=" and ".join(unsupported),
         ignored=those_set([("disruptionMode (members above the minimum can be evicted singly)", goes_whole)]),
     )

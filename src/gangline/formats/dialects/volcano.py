@@ -13,9 +13,9 @@ from gangline.formats.needs import read_selector
 from gangline.formats.requests import amounts
 from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
-from gangline.model.pods import Protection, Topology
+from gangline.model.pods import Protection
 from gangline.model.resources import CPU, MEMORY
-from gangline.model.topologies import HYPERNODE_TIER, Members
+from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, Members, Subgroup, Topology
 
 API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.volcano.sh/v1alpha1"
 QUEUE_PREFIX = "Volcano Queue "
@@ -39,6 +39,15 @@ class _Network(wire.Wire):
     highest_tier_name: str = ""
 
 
+class _SubgroupPolicy(wire.Wire):
+    name: str = ""
+    sub_group_size: _Count = 1
+    min_sub_groups: _Count = 0
+    label_selector: wire.LabelSelector = field(default_factory=wire.LabelSelector)
+    match_label_keys: list[str] = []
+    network_topology: _Network | None = None
+
+
 class _GroupSpec(wire.Wire):
     min_member: _Count = 0
     min_task_member: dict[str, _Count] = {}
@@ -46,7 +55,7 @@ class _GroupSpec(wire.Wire):
     priority_class_name: str = ""
     min_resources: wire.Quantities = {}
     network_topology: _Network | None = None
-    sub_group_policy: list[wire.Present] = []
+    sub_group_policy: list[_SubgroupPolicy] = []
 
 
 class _GroupStatus(wire.Wire):
@@ -139,24 +148,27 @@ def read_marks(pod: wire.Pod) -> Marks | None:
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:
-    spec, network = group.spec, group.spec.network_topology
-    tier = network and (
-        network.highest_tier_name or ("" if network.highest_tier_allowed is None else str(network.highest_tier_allowed))
+    spec, topology, policies = group.spec, _topology(group.spec.network_topology), group.spec.sub_group_policy
+    subgroups = tuple(
+        Subgroup(each.name, read_selector(each.label_selector), theirs, tuple(each.match_label_keys))
+        for each in policies
+        if (theirs := _topology(each.network_topology))
     )
-    is_hard = bool(tier and network and network.mode == "hard")
+    minimum = max(spec.min_member, sum(each.sub_group_size * each.min_sub_groups for each in policies))
     # Volcano heeds the roles' minimums only where they add up to no more than the group's.
     roles = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
-    ignored = [("networkTopology in soft mode", network and network.mode == "soft")]
+    in_parts = any(each.sub_group_size > 1 for each in policies)
+    ignored = [("subGroupSize as a minimum (members above the group's own start and go singly)", in_parts)]
     return replace(
-        plain_group(Dialect.VOLCANO, group.metadata, spec.min_member or int(is_hard)),
+        plain_group(Dialect.VOLCANO, group.metadata, minimum or int(bool(topology or subgroups))),
         roles=tuple(sorted(roles.items())),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
         protection=_protection(group.metadata),
         resources=least_resources(spec.min_resources),
-        topology=Topology(f"{HYPERNODE_TIER}{tier}") if is_hard else None,
+        topology=topology,
+        subgroups=subgroups,
         phase=group.status.phase,
-        unsupported="subGroupPolicy" * bool(spec.sub_group_policy),
         ignored=those_set([*ignored, *((key, key in group.metadata.annotations) for key in _IGNORED)]),
     )
 
@@ -197,6 +209,14 @@ def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:
     spec = hypernode.spec
     nodes, children = (_members([m.selector for m in spec.members if m.type == kind]) for kind in ("Node", "HyperNode"))
     return topologies.HyperNode(hypernode.metadata.name, spec.tier, spec.tier_name, nodes, children)
+
+
+def _topology(network: _Network | None) -> Topology:
+    """In either mode Volcano seeks the lowest tier that fits."""
+    if network is None:
+        return Topology()
+    tier = network.highest_tier_name or network.highest_tier_allowed
+    return Topology(f"{HYPERNODE_TIER}{tier}" if network.mode == "hard" and tier is not None else "", (EVERY_TIER,))
 
 
 def _members(selectors: list[_MemberSelector]) -> Members:

@@ -3,7 +3,7 @@
 import re
 from random import Random
 
-from gangline.formats import wire
+from gangline.formats import ranks, wire
 from gangline.formats.membership import read_membership
 from gangline.formats.snapshots import marks
 from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
@@ -34,7 +34,7 @@ class Renaming:
         table = rows(workloads)
         own_rows = table[: len(table) - len(rows("[]"))]
         self._computed_with = {key for row in table for _, key in marks.marks_in(row.size)}
-        self._computed_with.update(*map(marks.keys_of, own_rows))
+        self._computed_with.update(ranks.INDEXES, *map(marks.keys_of, own_rows))
         self._roles = {key for row in table for _, key in marks.marks_in(row.role)}
         self._compared: set[str] = set()
         self._numbers: set[tuple[str, str]] = set()
@@ -61,6 +61,8 @@ class Renaming:
         """Of a label or an annotation."""
         if key in marks.LITERALS:
             return self.literal(value)
+        if key == ranks.INDEX_LABEL:
+            self._computed_with.add(value)
         if key in marks.LABEL_KEYS:
             return self.key(value)
         if key in marks.NODE_NAMES:

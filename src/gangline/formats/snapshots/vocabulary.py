@@ -1,6 +1,7 @@
 """The words that redaction leaves alone: the readers and the engine act on them, or they are everybody's."""
 
 from gangline.formats.kinds import kinds_for
+from gangline.formats.ranks import INDEXES
 from gangline.formats.snapshots.marks import annotations_read, keys_of
 from gangline.formats.snapshots.pseudonyms import words_in
 from gangline.formats.workloads.rows import rows
@@ -34,7 +35,9 @@ _VALUES = """
 def words_of_keys() -> frozenset[str]:
     """For label and taint keys, resources and drivers."""
     table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.labels, *keys_of(row)))
-    return frozenset(words_in(" ".join([_KEYS, *annotations_read(), *table, *Settings().gpu_resources])))
+    return frozenset(
+        words_in(" ".join([_KEYS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources]))
+    )
 
 
 def words_of_names() -> frozenset[str]:
