@@ -155,6 +155,8 @@ class Ledger:
         return Stay(
             self.shape_of(pod).footprint,
             row,
+            gang.created if gang else pod.created,
+            gang is not None and gang.may_have_retried(pod),
             pod.started,
             pod.terms.runtime,
             endless=pod.terms.is_service or shield > Protection.OUTSIDE,

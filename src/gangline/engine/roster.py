@@ -77,7 +77,7 @@ class Roster:
         return pod.terms.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
 
     def refresh(self, changes: Changes) -> list[Gang]:
-        """Returns the gangs that have come to another queue, priority or protection."""
+        """Returns the gangs that have come to another queue, priority, age or protection."""
         moved = []
         for key in self._outdated:
             if self.waiting.pop(key, None):
@@ -94,7 +94,7 @@ class Roster:
                     changes.gangs.add(key)
                 if gang.is_incomplete:
                     self.in_part[key] = gang
-                if old and (old.queue, old.priority, old.shield) != (gang.queue, gang.priority, gang.shield):
+                if old and _standing(old) != _standing(gang):
                     moved.append(gang)
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
@@ -149,6 +149,10 @@ class Roster:
         shield = max(pod.terms.protection for pod in members)
         is_outside = bool(self.outside) and any(pod.node in self.outside for pod in members)
         return max(shield, Protection.OUTSIDE) if is_outside else shield
+
+
+def _standing(gang: Gang) -> tuple[object, ...]:
+    return gang.queue, gang.priority, gang.created, gang.shield
 
 
 def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:

@@ -37,6 +37,10 @@ class Gang(Struct, frozen=True):
         """Bound in part, even leaving aside the pods that are only expected."""
         return self.part_bound and self.missing.total > sum(pod.is_expected for pod in self.waiting())
 
+    def may_have_retried(self, member: Pod) -> bool:
+        """Whether this one was made late enough to replace a member that had overrun."""
+        return member.created > self.created + member.terms.runtime
+
     def waiting(self) -> tuple[Pod, ...]:
         return self.ready + tuple(pod for barred in self.barred for pod in barred.pods)
 

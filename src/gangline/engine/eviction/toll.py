@@ -32,12 +32,18 @@ class Toll:
         return self.takes_overruns or bool(self.victims.draft.foreign_holds) or any(self.claim.givers())
 
     def is_overrun(self, victim: Victim) -> bool:
-        """Then it goes whatever its queue's rights. More important work of the gang's own queue owed it nothing."""
+        """Then it goes whatever its queue's rights. More important work of the gang's own queue owed it nothing.
+
+        It goes a second time only for a gang ahead of it in its queue. From any other it could win the room back.
+        """
         if not self.takes_overruns or victim.gang is None:
             return False
-        gang = self.claim.gang
-        outranks = victim.leaf is self.claim.leaf and victim.gang.priority > gang.priority
-        return not outranks and self.victims.has_overrun(victim, gang.waits_since)
+        ours, theirs, is_own = self.claim.gang, victim.gang, victim.leaf is self.claim.leaf
+        if is_own and theirs.priority > ours.priority:
+            return False
+        is_behind = is_own and theirs.created > ours.created
+        is_spared = not is_behind and any(theirs.may_have_retried(seat.pod) for seat in victim.seats)
+        return not is_spared and self.victims.has_overrun(victim, ours.waits_since)
 
     def objection_to(self, victim: Victim) -> Objection | None:
         """What rules it out whoever else goes."""

@@ -73,6 +73,7 @@ class Departures:
         is_own = np.array([leaf is claim.leaf for leaf in leaves])[queues]
         is_open = self._counts & columns["evictable"]
         overruns = is_open & is_late & (self._started >= claim.gang.waits_since)
+        overruns &= ~columns["retried"] | (is_own & (columns["created"] > claim.gang.created))
         overruns &= ~(is_own & (priorities > claim.gang.priority))
         may_go = overruns | (is_own & (priorities < claim.gang.priority) & (claim.leaf in givers))
         for code, leaf in enumerate(leaves):

@@ -18,6 +18,8 @@ _COLUMNS = np.dtype(
     [
         ("used", bool),
         ("row", np.int64),
+        ("created", np.float64),
+        ("retried", bool),
         ("started", np.float64),
         ("runtime", np.float64),
         ("endless", bool),
@@ -33,6 +35,8 @@ class Stay(NamedTuple):
 
     footprint: Footprint
     row: int
+    created: float  # its gang
+    retried: bool  # it may replace a pod that overran
     started: float
     runtime: float  # as declared
     endless: bool  # for want of that, it is guessed never to end
