@@ -46,7 +46,7 @@ class Flags:
 def run(flags: Flags, show: Callable[[Study], None]) -> None:
     """All that could be refused is looked at first, since a replay can take minutes."""
     outputs = _outputs(flags)
-    grace, changes = _grace(flags.grace), {str(path): read_changes(path) for path in flags.configs} or {"defaults": {}}
+    grace, changes = _grace(flags.grace), _changes(flags.configs)
     if flags.trace == "-" and "-" in flags.files:
         raise InputError("standard input can give the trace or -f, not both")
     trace = read_trace(flags.trace, flags.queue_from)
@@ -95,6 +95,14 @@ def _machine(flags: Flags, trace: Trace, files: Ledger) -> Machine:
         raise InputError("the trace does not give the machine's size; pass --gpus N, or nodes with -f")
     warn(f"the machine's size is taken from the most GPUs that the trace had in use, {peak:,}; --gpus or -f sets it")
     return Machine.pool(peak, files)
+
+
+def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:
+    """By the file's name, or its path where names are alike."""
+    if len(set(configs)) < len(configs):
+        raise InputError("--config: a file is given twice")
+    are_distinct = len({path.name for path in configs}) == len(configs)
+    return {path.name if are_distinct else str(path): read_changes(path) for path in configs} or {"defaults": {}}
 
 
 def _grace(text: str) -> float:

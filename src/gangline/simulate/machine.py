@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger import Ledger
 from gangline.formats.errors import InputError
+from gangline.formats.messages import counted
 from gangline.model.needs import Needs
 from gangline.model.nodes import Node
 from gangline.model.pods import GangId, Membership, Pod, Protection, Terms
@@ -54,10 +55,10 @@ class Machine:
 
     def why_unfit(self, job: TraceJob) -> str:
         if job.gpus > self.gpus:
-            return f"larger than the machine's {self.gpus:,} GPUs"
+            return f"larger than the machine's {counted(self.gpus, 'GPU')}"
         sizes = self._split(job)
         if max(sizes) > max(self._sizes):
-            return f"a pod larger than any node's {max(self._sizes):,} GPUs"
+            return f"a pod larger than any node's {counted(max(self._sizes), 'GPU')}"
         return f"more than {MAX_PODS:,} pods" if sizes.total() > MAX_PODS else ""
 
     def pods_for(self, job: TraceJob, name: str, scheduler: str, now: float) -> list[Pod]:

@@ -21,6 +21,8 @@ from gangline.simulate.history import History, Life, LostRun
 from gangline.simulate.machine import Machine
 
 _MINUTE = 60
+# A job that is evicted so often, while no other arrives or finishes, is in a loop that would keep the replay from ending.
+_MAX_EVICTIONS_IN_A_ROW = 100
 
 
 @dataclass(slots=True)
@@ -53,6 +55,7 @@ class Replay:
         self._waiting_sizes: Counter[int] = Counter()
         self._idle = machine.gpus
         self._evicted_at: deque[float] = deque()  # for each pod of the last minute
+        self._evictions_in_a_row: Counter[str] = Counter()
         self._could_evict = _could_evict(jobs, machine)
         self._now, self._next_pass, self._passes = 0.0, math.inf, 0
 
@@ -64,6 +67,7 @@ class Replay:
             while self._coming and self._coming[0][1].submit <= now:
                 name, job = self._coming.popleft()
                 self._active[name] = _Active(job)
+                self._evictions_in_a_row.clear()
                 self._submit(name)
             if self._is_worth_a_pass():
                 self._pass()
@@ -135,11 +139,15 @@ class Replay:
         self._idle += active.job.gpus
         for key in active.pods:
             self._ledger.remove(Pod, key)
-        if active.evicted_as:
+        if not active.evicted_as:
+            self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost))
+            self._evictions_in_a_row.clear()
+        elif self._evictions_in_a_row[name] < _MAX_EVICTIONS_IN_A_ROW:
+            self._evictions_in_a_row[name] += 1
             active.lost.append(LostRun(active.start, when, active.evicted_as))
             self._submit(name)
         else:
-            self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost))
+            self._skips.add(self._active.pop(name).job.line, "given up, as it was evicted again and again")
 
     def _explain_the_rest(self) -> None:
         """These still wait, though the cluster is empty."""

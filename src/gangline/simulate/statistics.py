@@ -1,5 +1,6 @@
 """The figures by which replays are compared. Their names are the keys of `simulate -o json`."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -35,6 +36,7 @@ class Figures(Struct, frozen=True, rename="camel"):
 class Summary(Struct, frozen=True, rename="camel"):
     span_seconds: float  # from the first submission to the last end
     utilisation: float
+    useful_utilisation: float  # without the work that was lost
     overall: Figures
     evictions_by_reason: dict[str, int]
     by_queue: dict[str, Figures]
@@ -44,9 +46,11 @@ class Summary(Struct, frozen=True, rename="camel"):
 def summarise(lives: Sequence[Life], gpus: int) -> Summary:
     overall = figures_of(lives)
     span = max(life.end for life in lives) - min(life.job.submit for life in lives)
+    offered = gpus * span / HOUR or math.inf
     return Summary(
         span,
-        (overall.gpu_hours + overall.gpu_hours_lost) * HOUR / (gpus * span) if span else 0,
+        (overall.gpu_hours + overall.gpu_hours_lost) / offered,
+        overall.gpu_hours / offered,
         overall,
         dict(Counter(run.reason.value for life in lives for run in life.lost)),
         {queue: figures_of(theirs) for queue, theirs in by_queue(lives).items()},

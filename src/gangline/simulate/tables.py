@@ -50,6 +50,7 @@ def overview(study: Study) -> Table:
     rows = [
         ["span", *(duration_in_words(summary.span_seconds) for summary in summaries)],
         ["utilisation", *(f"{summary.utilisation:.1%}" for summary in summaries)],
+        ["useful utilisation", *(f"{summary.useful_utilisation:.1%}" for summary in summaries)],
         *([name, *(in_words(summary.overall) for summary in summaries)] for name, in_words in _FIGURES.items()),
     ]
     return Table(["config", *(run.config for run in study.runs)], rows)

@@ -2,11 +2,12 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from gangline.formats.errors import InputError
 
-_SPACERS = " \u00a0\u202f'\u2019"
+_SPACERS = " '\u2019"
 _FORMS = {
     mark: re.compile(
         rf"[+-]?(?:[0-9]{{1,40}}|[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}}){{1,8}}|(?=[{mark}][0-9]))"
@@ -38,6 +39,6 @@ class Numbers:
 
 
 def _readings(text: str) -> dict[str, float]:
-    text = text.replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     values = {mark: float(text.translate(_PLAIN[mark])) for mark, form in _FORMS.items() if form.fullmatch(text)}
     return {mark: value for mark, value in values.items() if math.isfinite(value)}

@@ -22,6 +22,8 @@ _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20  # at most so many come before the header
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none", "nan")  # in a column that is optional
+_TOTALS = ("total", "totals", "grand total")
+_DAY_NUMBERS = range(36_526, 55_154)  # by which a spreadsheet knows the years 2000 to 2050
 _MAX_PRIORITY = 1_000_000_000  # higher ones are Kubernetes' own
 
 
@@ -42,6 +44,12 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
     reader, rows = _Reader(places, len(names), Numbers(cells, prefers_points=delimiter != ";")), Rows()
     for line, row in body:
         rows.read(line, partial(reader.job, line, row))
+    submits = [job.submit for job in rows.jobs]
+    if all(int(submit) in _DAY_NUMBERS for submit in submits) and any(submit % 1 for submit in submits):
+        raise InputError(
+            f"line {rows.jobs[0].line}: submit {submits[0]} could be seconds or a spreadsheet's number for a date;"
+            " format dates as 2026-06-01 12:00:00, or count seconds from 0"
+        )
     unread = [repr(name[:40]) for index, name in enumerate(header) if name and index not in places.values()]
     return rows.trace(notes=[f"these columns are not read: {', '.join(unread[:20])}"] if unread else [])
 
@@ -97,6 +105,8 @@ class _Reader:
         for column in _REQUIRED:
             if not row[column]:
                 raise UnusableRowError(f"{column} is blank")
+        if row["job"].lower() in _TOTALS:
+            raise UnusableRowError("a row of totals")
         queue = row.pop("queue", "")
         if "\ufffd" in row["job"] + queue:
             raise InputError("it is not UTF-8 or UTF-16 text; save it as CSV UTF-8")
