@@ -21,7 +21,7 @@ from gangline.simulate.history import History, Life, LostRun
 from gangline.simulate.machine import Machine
 
 _MINUTE = 60
-# A job that is evicted so often, while no other arrives or finishes, is in a loop that would keep the replay from ending.
+# A job that is evicted so often, while no other arrives or finishes, is in a loop that would never end.
 _MAX_EVICTIONS_IN_A_ROW = 100
 
 
@@ -92,7 +92,9 @@ class Replay:
         self._nominate(plan)
         self._bind(plan)
         self._evict(plan)
-        self._next_pass = self._now if plan.evictions else plan.expires or math.inf
+        # As on a cluster, a pass follows what the last one did. With one line and no evictions it would find nothing.
+        has_acted = self._could_evict and (plan.binds or plan.evictions)
+        self._next_pass = self._now if has_acted else plan.expires or math.inf
         if self._evicted_at and self._ledger.settings.max_evictions_per_minute:
             self._next_pass = min(self._next_pass, self._evicted_at[0] + _MINUTE)
 
