@@ -1,0 +1,67 @@
+"""Random histories: every job runs, within the machine, and no pass that is left out would have done anything."""
+
+import math
+from itertools import accumulate
+from random import Random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gangline.model.settings import Settings
+from gangline.simulate.replay import Replay
+from gangline.simulate.report.series import runs
+from tests.support.builders import nodes, queue
+from tests.support.replays import job, machine
+
+slow = settings(max_examples=max(settings.default.max_examples // 8, 1))
+
+
+def random_study(seed):
+    rng = Random(seed)
+    queues = [queue("a", 5, minRuntime=rng.choice(["0s", "2m"])), queue("b", 3)] if rng.random() < 0.4 else []
+    on = machine(queues, gpus=8) if rng.random() < 0.5 else machine(queues, nodes(2, gpu=4))
+    priorities, honesty = rng.choice([[0], [0], [0, 1]]), rng.choice([[1, 2], [1, 2, math.inf], [0.5, 2, math.inf]])
+    jobs = [
+        job(
+            str(index),
+            submit,
+            runtime := 10 * rng.randint(1, 40),
+            rng.choice([1, 1, 2, 3, 4, 6, 8]),
+            declared=runtime * rng.choice(honesty),
+            queue=rng.choice("ab"),
+            priority=rng.choice(priorities),
+        )
+        for index, submit in enumerate(sorted(10 * rng.randint(0, 60) for _ in range(12)))
+    ]
+    return jobs, on, Settings(reserve_after=rng.choice([0, 60]), reserve_horizon=rng.choice([200, 9000])), 20
+
+
+class Restless(Replay):
+    """Makes a pass at every event, and another whenever one has bound anything."""
+
+    def _is_worth_a_pass(self):
+        return True
+
+    def _pass(self):
+        idle = None
+        while idle != self._idle:
+            idle = self._idle
+            super()._pass()
+
+
+@slow
+@given(st.integers(0, 2**40))
+def test_every_job_runs_after_its_submission_and_within_the_machine(seed):
+    study = random_study(seed)
+    history = Replay(*study).run()
+    assert [life.job for life in history.lives] == study[0]
+    spells = list(runs(history.lives))
+    assert all(spell.life.job.submit <= spell.start <= spell.life.start for spell in spells)
+    changes = sorted(x for s in spells for x in ((s.start, s.life.job.gpus), (s.end, -s.life.job.gpus)))
+    assert max(accumulate(gpus for _, gpus in changes)) <= 8
+
+
+@slow
+@given(st.integers(0, 2**40))
+def test_more_passes_would_change_nothing(seed):
+    assert Replay(*random_study(seed)).run().lives == Restless(*random_study(seed)).run().lives
