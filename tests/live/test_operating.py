@@ -86,6 +86,16 @@ def test_kubectl_and_the_metrics_show_how_queues_stand(cluster, run):
     assert scheduler.metric('lost_gpu_seconds_total{queue="a"}') > 0
 
 
+def test_a_deleted_queue_leaves_no_series_behind(cluster, run):
+    cluster.create(node("n0", gpu=2), queue("gone", 1), queue("kept", 1))
+    cluster.create(pod("a", gpu=1, queue="gone"), pod("b", gpu=1, queue="kept"))
+    scheduler = run(LISTEN)
+    eventually(lambda: scheduler.metric('gpu_seconds_total{queue="gone"}'))
+    cluster.delete(f"{QUEUES}/gone")
+    eventually(lambda: 'queue="gone"' not in scheduler.page("metrics"))
+    assert scheduler.metric('wait_seconds_count{queue="kept"}') == 1
+
+
 def test_gpus_held_by_stalled_gangs_are_counted(cluster, run):
     cluster.create(node("n0", gpu=8), gang("broken", 2, gpu=2, on="n0"), gang("slow", 2, gpu=3, on=["gone", "gone"]))
     eventually(lambda: len(cluster.running()) == 2)

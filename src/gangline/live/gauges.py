@@ -26,7 +26,7 @@ class Gauges:
     def count_gpu_seconds(self, ledger: Ledger) -> None:
         now = time.monotonic()
         for queue, gpus in self._gpus.items():
-            metrics.GPU_SECONDS.labels(queue).inc(gpus * (now - self._since))
+            metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now
         for (queue, _, _), use in ledger.roster.use.items():
             self._gpus[queue_label(ledger, queue)] += gpus_in(tuple(use.items()), ledger.nodes)

@@ -30,9 +30,13 @@ class Kubelets:
         if len(failures) > _FAILURES_TO_SHUN:
             del failures[min(failures, key=failures.__getitem__)]
 
-    def shunned(self, now: float) -> frozenset[str]:
+    def forget_old(self, now: float) -> None:
         since = now - _WINDOW_SECONDS
         self._failures = {node: failures for node, failures in self._failures.items() if max(failures.values()) > since}
+
+    def shunned(self, now: float) -> frozenset[str]:
+        self.forget_old(now)
+        since = now - _WINDOW_SECONDS
         return frozenset(
             node
             for node, failures in self._failures.items()

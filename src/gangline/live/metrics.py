@@ -1,6 +1,6 @@
 """What `/metrics` serves; docs/metrics.md describes it. No metric has a label per pod, gang or node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -88,3 +88,13 @@ OF_THE_LEADER = (
 def queue_label(ledger: Ledger, queue: str) -> str:
     """Anyone can label a pod, so a name that is no Queue's must not make a series."""
     return queue if queue in ledger.queues or queue == DEFAULT_QUEUE else "(unknown)"
+
+
+def forget_queues(names: Container[str]) -> None:
+    """Drops the series of queues that have been deleted, which would else be served for ever."""
+    for metric in (WAIT_SECONDS, GPU_SECONDS, EVICTIONS, LOST_GPU_SECONDS):
+        samples = (
+            sample for family in metric.collect() for sample in family.samples if sample.labels["queue"] in names
+        )
+        for labels in {tuple(value for key, value in sample.labels.items() if key != "le") for sample in samples}:
+            metric.remove(*labels)

@@ -17,6 +17,7 @@ from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
 from gangline.live.shadow import Shadow
 from gangline.model.plans import Plan, Restraints
+from gangline.model.queues import DEFAULT_QUEUE
 
 _MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
 
@@ -33,6 +34,7 @@ class Term:
         self._resynced = time.monotonic()
         self._report_at = self._report_by = 0.0
         self._has_news = False
+        self._queues = set(mirror.ledger.queues)  # at the last report
 
     def step(self) -> None:
         """Does whatever is due."""
@@ -102,6 +104,9 @@ class Term:
         self._journal.forget_all_but(ledger.roster.waiting)
         self._journal.record_faults({fault for standing in standings for fault in standing.faults})
         self._gauges.count_gpu_seconds(ledger)
+        if deleted := self._queues - ledger.queues.keys() - {DEFAULT_QUEUE}:
+            metrics.forget_queues(deleted)
+        self._queues = set(ledger.queues)
         gauges.show_queues(standings)
         gauges.show_stalled(ledger, kubelets.unstarted, now)
         waiting_pods = gauges.show_waits(
