@@ -38,7 +38,7 @@ def cluster(queues: int, waited: float) -> Iterator[Manifest]:
         gpus, queue, age = int(slot < GPUS_PER_NODE - 1), f"team-{(node + slot) % queues}", 60 * (1 + index * 7 % 599)
         yield clusters.pod(f"running-{index}", gpus, queue=queue, node=clusters.node_name(node), age=age)
     for index in range(queues):
-        queue, age = f"team-{index}", waited * (index + 1) / queues
+        queue, age = f"team-{index}", round(waited * (index + 1) / queues)
         yield clusters.queue(queue, _NODES_PER_QUEUE * GPUS_PER_NODE)
         for gpus in (2, 4, 8):
             yield from clusters.gang(f"{queue}-of-{gpus}", _MEMBERS, gpus, queue=queue, age=age)

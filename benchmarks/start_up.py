@@ -2,12 +2,13 @@
 
 import statistics
 import tempfile
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
 from benchmarks import clusters, figures
 from benchmarks.checks import require
-from benchmarks.processes import run_plan, run_python
+from benchmarks.processes import Finished, run_plan, run_python
 
 _RUNS = 7
 
@@ -18,7 +19,7 @@ def main() -> None:
         path = Path(scratch) / "small.json"
         clusters.write_list(path, chain(clusters.nodes(4), clusters.gang("small", 4, 8)))
         require(len(run_plan(path).json()["binds"]) == 4, "the gang was not placed")
-        commands = {
+        commands: dict[str, Callable[[], Finished]] = {
             "python": lambda: run_python("-c", "pass"),
             "help": lambda: run_python("-m", "gangline", "--help"),
             "plan": lambda: run_plan(path),

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from gangline.live.outbox.evictions import waves
 from gangline.sandbox.control_plane import control_plane
 from tests.support.builders import apart, gang, node, nodes, pod, pods, queue
 from tests.support.live import PODS, Scheduler, driving, eventually, gangline
+from tests.support.planning import read
 from tests.support.proxy import refusal
 
 
@@ -55,6 +58,14 @@ def three_full_nodes(cluster):
     cluster.create(nodes(3, gpu=1), pods("low", 3, gpu=1, on=["n0", "n1", "n2"]))
     eventually(lambda: len(cluster.running()) == 3)
     cluster.create(gang("g", 2, gpu=1, priority=10))
+
+
+def test_only_a_big_eviction_deletes_several_gangs_at_once_and_it_splits_none():
+    def sizes(*victims):
+        return [len(wave) for wave in waves([SimpleNamespace(pod=read(victim)) for victim in victims])]
+
+    assert sizes(*pods("a", 2), *gang("g", 5), pod("b")) == [1, 1, 5, 1]
+    assert sizes(*pods("a", 2), *gang("g", 5), *pods("b", 294)) == [2, 5, *[3] * 98]
 
 
 def test_a_gang_of_eight_starts_with_exactly_eight_evictions(cluster, proxy, run):

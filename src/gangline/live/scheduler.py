@@ -21,8 +21,8 @@ from gangline.live.settings_file import follow_settings
 from gangline.live.term import Term
 from gangline.model.settings import Settings
 
-# Changes come in bursts. Resting at least as long as the last pass took leaves half the time to watches and writes.
-_MIN_REST_SECONDS = 0.01
+_MIN_REST_SECONDS = 0.01  # changes come in bursts
+_REST_BEHIND_BINDS_SECONDS = 0.5  # whatever a pass binds would join a line that is seconds long
 _MAX_REST_SECONDS = 0.5
 _STANDBY_POLL_SECONDS = 0.05
 
@@ -91,6 +91,7 @@ class Scheduler:
             self._heartbeat = time.monotonic()
             self._mirror.ledger.take_changes()  # which keeps the gangs assembled
             self._mirror.forget_disturbances()
+            self._mirror.kubelets.forget_old(time.time())
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         self._leads_in = self._lease_term()
         if self._lease and (self._lease.follows_another or self._leads_in > 1):
@@ -114,14 +115,18 @@ class Scheduler:
         mirror.drop_overlays()
 
     async def _pass_after_pass(self, term: Term) -> None:
-        mirror = self._mirror
+        """Slow passes leave half the time to watches and writes. After just one, new pods have waited enough."""
+        mirror, took_before = self._mirror, 0.0
         while self._still_leads():
             started = self._heartbeat = time.monotonic()
             if mirror.out_of_sync:
                 mirror.changed.clear()  # it is set again when the last watch is back
             else:
                 term.step()
-            await asyncio.sleep(max(_MIN_REST_SECONDS, time.monotonic() - started))
+            took = time.monotonic() - started
+            least = _REST_BEHIND_BINDS_SECONDS if term.outbox and term.outbox.is_far_behind else _MIN_REST_SECONDS
+            await asyncio.sleep(max(least, min(took, took_before)))
+            took_before = took
             due = math.inf if mirror.out_of_sync else term.expires - time.time()
             await until_set(mirror.changed, min(due, _MAX_REST_SECONDS))
 

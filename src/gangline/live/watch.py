@@ -55,26 +55,34 @@ class _Event(wire.Wire):
 
 async def list_into(api: Api, path: str, follower: Follower) -> str | None:
     """Returns the version to watch from, or None if the server has no such kind."""
-    page = _Page(_Version())
-    while True:
-        try:
-            body = await api.get(path, {"limit": _PAGE_SIZE, "continue": page.metadata.next_page})
-        except ApiError as error:
-            if error.status == HTTPStatus.GONE and page.metadata.next_page:  # the list outlived its snapshot
-                return await list_into(api, path, follower)
-            if error.status == HTTPStatus.NOT_FOUND and path.startswith("/apis/"):
-                follower.begin_list()
-                follower.end_list()
-                return None
+    try:
+        page = await _get_page(api, path, "")
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND or not path.startswith("/apis/"):
             raise
-        if not page.metadata.next_page:
-            follower.begin_list()
-        page = _decode(body, _Page)
-        for item in page.items or ():
-            follower.put(item)
-        if not page.metadata.next_page:
-            follower.end_list()
-            return page.metadata.resource_version
+        follower.begin_list()
+        follower.end_list()
+        return None
+    follower.begin_list()
+    while page.metadata.next_page:
+        try:  # the server prepares the next page while we read this one
+            page, _ = await asyncio.gather(_get_page(api, path, page.metadata.next_page), _put_page(page, follower))
+        except ApiError as error:
+            if error.status not in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND):  # the list outlived its snapshot or kind
+                raise
+            return await list_into(api, path, follower)
+    await _put_page(page, follower)
+    follower.end_list()
+    return page.metadata.resource_version
+
+
+async def _get_page(api: Api, path: str, token: str) -> _Page:
+    return _decode(await api.get(path, {"limit": _PAGE_SIZE, "continue": token}), _Page)
+
+
+async def _put_page(page: _Page, follower: Follower) -> None:
+    for item in page.items or ():
+        follower.put(item)
 
 
 async def follow(

@@ -42,6 +42,10 @@ class Outbox:
             self._statuses.submit(plan)
         self._evictions.submit(plan, before_deleting)
 
+    @property
+    def is_far_behind(self) -> bool:
+        return self._binds.is_long
+
     def settling(self) -> Iterable[Pod]:
         return self._volumes.pods()
 

@@ -27,7 +27,7 @@ from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 32
 # Trials double a bind's cost. With more pods than this in line they are made only if there is cause.
-_ALWAYS_TRIED = 1000
+_LONG_LINE = 1000
 _TRIAL_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
 _POLL_SECONDS = 0.02
@@ -76,6 +76,10 @@ class Binds:
     def is_busy(self) -> bool:
         return bool(self._line) or self._slots.locked()
 
+    @property
+    def is_long(self) -> bool:
+        return sum(len(batch.binds) for batch in self._line) > _LONG_LINE
+
     def submit(self, placements: Iterable[Placement]) -> None:
         if not self._line and not self._begun:
             self._mirror.forget_disturbances()
@@ -88,7 +92,7 @@ class Binds:
                 gangs.setdefault(gang, []).append(_Bind(waiting, placement.node))
         batches = [_Batch(gang, binds, self._mirror.disturbances) for gang, binds in gangs.items()]
         self._line += batches
-        is_long = bool(batches) and sum(len(batch.binds) for batch in self._line) > _ALWAYS_TRIED
+        is_long = bool(batches) and self.is_long
         for batch in batches:
             if len(batch.binds) > 1 or batch.binds[0].waiting.setbacks:
                 batch.trial = asyncio.create_task(self._try(batch, is_long))

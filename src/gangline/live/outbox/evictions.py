@@ -8,7 +8,7 @@ delete, anything unexpected calls the whole thing off, and the next pass plans a
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from itertools import groupby, islice
@@ -104,11 +104,10 @@ class Evictions:
         begun: list[tuple[Eviction, asyncio.Task[bool]]] = []
         in_order = case.evictions if await self._prepare(case) else []
         async with asyncio.TaskGroup() as deletes:
-            # Gang by gang, in the plan's order: a gang is never left in part, and what remains is lawful.
-            for _, of_a_gang in groupby(in_order, key=lambda eviction: eviction.pod.membership.gang):
+            for wave in waves(in_order):
                 if not self._is_wanted(case):
                     break
-                tasks = [(eviction, deletes.create_task(self._delete(eviction))) for eviction in of_a_gang]
+                tasks = [(eviction, deletes.create_task(self._delete(eviction))) for eviction in wave]
                 begun += tasks
                 await asyncio.wait([task for _, task in tasks], timeout=_PATIENCE_SECONDS)
         deleted = [eviction for eviction, task in begun if task.result()]
@@ -237,6 +236,22 @@ class Evictions:
             log.error("EVICTION LOOP", problem=note)
             self._events.eviction_loop(taker, note)
             asyncio.get_running_loop().call_later(WINDOW_SECONDS + 1, self._mirror.changed.set)
+
+
+def waves(evictions: Sequence[Eviction]) -> Iterator[list[Eviction]]:
+    """Whole gangs in the plan's order, so that stopping between waves leaves none in part, and what is done lawful.
+
+    Small gangs go together, up to a hundredth of the victims: that is all that a taker which leaves can cost in vain.
+    """
+    most, wave = min(len(evictions) // 100, _IN_FLIGHT), list[Eviction]()
+    for _, members in groupby(evictions, key=lambda eviction: eviction.pod.membership.gang):
+        gang = list(members)
+        if wave and len(wave) + len(gang) > most:
+            yield wave
+            wave = []
+        wave += gang
+    if wave:
+        yield wave
 
 
 def _is_gone(error: ApiError) -> bool:
