@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from http import HTTPStatus
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from gangline.live.logs import Trouble
 _PAGE_SIZE = 500
 _WATCH = {"watch": "true", "allowWatchBookmarks": "true"}
 _ABSENT_KIND_SECONDS = 5
+_PAUSE_SECONDS, _MAX_CATCH_UP_SECONDS = 0.25, 2  # a busy watch may never pause
 _HEALTHY_SECONDS = 2  # a watch that lasted this long starts the backoff afresh
 
 
@@ -51,6 +52,27 @@ class _Page(_Versioned):
 class _Event(wire.Wire):
     type: str
     object: Raw
+
+
+class _CatchUp:
+    """A watch is accepted before it has replayed what was missed, and nothing marks the end of that but a pause."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._deadline: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def note_batch(self) -> None:
+        self.close()
+        self._deadline = self._deadline or time.monotonic() + _MAX_CATCH_UP_SECONDS
+        if time.monotonic() < self._deadline:
+            self._timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._follower.set_watching, True)
+        else:
+            self._follower.set_watching(True)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
 
 async def list_into(api: Api, path: str, follower: Follower) -> str | None:
@@ -105,10 +127,11 @@ async def follow(
             seconds = random.randint(45, 75)
             query: Query = {**_WATCH, "resourceVersion": version, "timeoutSeconds": seconds}
             async with aclosing(api.stream(path, query, seconds + 15)) as batches:
-                async for lines in batches:
-                    for line in filter(None, lines):
-                        version = _apply(_decode(line, _Event), follower)
-                    follower.set_watching(True)
+                with closing(_CatchUp(follower)) as catch_up:
+                    async for lines in batches:
+                        for line in filter(None, lines):
+                            version = _apply(_decode(line, _Event), follower)
+                        catch_up.note_batch()
         except ApiError as error:
             follower.set_watching(False)
             if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):

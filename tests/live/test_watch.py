@@ -1,4 +1,4 @@
-"""Paged lists, from a stand-in for the server that can let a list expire."""
+"""Lists and watches, from a stand-in for the server that lets a test choose what comes when."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from gangline.live.api import ApiError
-from gangline.live.watch import list_into
+from gangline.live.watch import follow, list_into
 
 
 def listed(*answers):
@@ -38,3 +38,22 @@ def test_a_kind_that_goes_in_mid_list_ends_up_empty():
 def test_any_other_failure_does_not_pass_for_the_end_of_the_list():
     with pytest.raises(ApiError):
         listed((1, "a"), 500)
+
+
+def test_a_watch_counts_only_once_it_has_replayed_what_was_missed():
+    async def told():
+        watching = asyncio.Event()
+        follower = Mock(**{"set_watching.side_effect": lambda _: watching.set()})
+
+        async def stream(*_):
+            yield []
+            await asyncio.sleep(0)
+            yield [b'{"type": "ADDED", "object": {"metadata": {"resourceVersion": "8"}}}']
+            await asyncio.Future()
+
+        task = asyncio.create_task(follow(Mock(stream=stream), "/apis/things", follower, "7"))
+        await watching.wait()
+        task.cancel()
+        return [name for name, *_ in follower.mock_calls]
+
+    assert asyncio.run(told()) == ["put", "set_watching"]
