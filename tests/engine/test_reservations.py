@@ -93,6 +93,20 @@ def test_guesses_choose_the_node_until_they_have_failed_and_then_the_emptiest_is
     assert set(planned.binds.values()) == {"n0", "n1"} - {kept}
 
 
+@pytest.mark.parametrize(
+    ("waited", "others", "due"),
+    [
+        (2 * HOUR, [], 11 * HOUR + 1),  # the guess lapses
+        (900, [], 2700),  # it is distrusted
+        (2 * HOUR, [pod("long", gpu=1, **lasting("90m"))], 1800),  # the gap has grown
+        (2 * HOUR, [pod("other", cpu=1, on="n0", age=0, **lasting("2h"))], 1801),  # it passes a declared end
+    ],
+)
+def test_under_a_guess_a_pass_is_due_only_when_that_could_change_the_plan(waited, others, due):
+    cluster = [node("n0", gpu=2), pod("r", gpu=1, on="n0", age=HOUR), pod("big", gpu=2, age=waited), *others]
+    assert Planned(cluster).plan.expires == NOW + due
+
+
 def test_a_later_gang_reserves_only_if_it_can_use_none_of_those_nodes():
     cluster = [node(name, gpu=2, pool=name) for name in "ab"] + [pod(n, gpu=1, on=n, **lasting("1h")) for n in "ab"]
     first = pod("first", gpu=2, age=999, nodeSelector={"pool": "a"})

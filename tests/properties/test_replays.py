@@ -4,16 +4,15 @@ import math
 from itertools import accumulate
 from random import Random
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from gangline.engine.scheduling_pass import decide
 from gangline.model.settings import Settings
 from gangline.simulate.replay import Replay
 from gangline.simulate.report.series import runs
 from tests.support.builders import nodes, queue
 from tests.support.replays import job, machine
-
-slow = settings(max_examples=max(settings.default.max_examples // 8, 1))
 
 
 def random_study(seed):
@@ -36,32 +35,27 @@ def random_study(seed):
     return jobs, on, Settings(reserve_after=rng.choice([0, 60]), reserve_horizon=rng.choice([200, 9000])), 20
 
 
-class Restless(Replay):
-    """Makes a pass at every event, and another whenever one has bound anything."""
+class Watched(Replay):
+    """Before each step of the clock, asks a fresh engine whether it would have done anything meanwhile."""
 
-    def _is_worth_a_pass(self):
-        return True
-
-    def _pass(self):
-        idle = None
-        while idle != self._idle:
-            idle = self._idle
-            super()._pass()
+    def _next_event(self):
+        until = min(super()._next_event(), self._next_pass) - 1.5  # deadlines are given to the second
+        for now in (self._now, (self._now + until) / 2, until) if self._now < until < math.inf else ():
+            plan = decide(self._ledger, now, gives_reasons=False)
+            assert (plan.binds, plan.evictions) == ((), ())
+        return super()._next_event()
 
 
-@slow
+@settings(max_examples=max(settings.default.max_examples // 8, 1))
+@example(37)  # two jobs that overrun
+@example(41)  # one that wins its room back
+@example(228)  # a guess that lapses
 @given(st.integers(0, 2**40))
 def test_every_job_runs_after_its_submission_and_within_the_machine(seed):
     study = random_study(seed)
-    history = Replay(*study).run()
+    history = Watched(*study).run()
     assert [life.job for life in history.lives] == study[0]
     spells = list(runs(history.lives))
     assert all(spell.life.job.submit <= spell.start <= spell.life.start for spell in spells)
     changes = sorted(x for s in spells for x in ((s.start, s.life.job.gpus), (s.end, -s.life.job.gpus)))
     assert max(accumulate(gpus for _, gpus in changes)) <= 8
-
-
-@slow
-@given(st.integers(0, 2**40))
-def test_more_passes_would_change_nothing(seed):
-    assert Replay(*random_study(seed)).run().lives == Restless(*random_study(seed)).run().lives

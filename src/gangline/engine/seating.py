@@ -171,8 +171,6 @@ class Seating:
         if finding is None or finding.outcome is Outcome.PLACED:
             with self.draft.transaction.kept_behind(fences):
                 finding = attempt(self._outlook.bias())
-            if finding.outcome is not Outcome.PLACED:
-                self.reservations.note_kept_out(fences)
         if is_alike and finding.outcome is not Outcome.PLACED:
             self._refusals[stamped] = finding.outcome
         return finding

@@ -62,6 +62,14 @@ class Departures:
     def next_overrun(self) -> float:
         return float(self._declared.min(where=self._declared >= self._now, initial=math.inf)) + 1
 
+    def next_change_of_guess(self, start: float) -> float:
+        """When other pods will be expected gone by this start. A guess moves two seconds in each, and then lapses."""
+        is_guess = ~self.is_known & (self.times < math.inf)
+        latest = self.times.max(where=is_guess & (self.times <= start), initial=-math.inf)
+        overtaken = self.times.min(where=self.is_known & (self.times >= start), initial=math.inf)
+        lapses = self._started.min(where=is_guess, initial=math.inf) + self._draft.ledger.settings.reserve_horizon
+        return float(min(self._now + (overtaken - latest) / 2, lapses)) + 1
+
     def count_evictions(self) -> bool:
         """Brings forward what the gang could evict, and tells whether there is any. It is an estimate."""
         claim, columns, books = self._claim, self._timetable.columns, self._draft.books

@@ -22,7 +22,6 @@ from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import Cause, CauseKind
 
-_GUESS_LASTS_SECONDS = 60
 # A gang that has waited so many times `reserveAfter` has seen the guesses fail.
 _DISTRUST_AFTER = 6
 
@@ -64,7 +63,8 @@ class Reservations:
         departures = Departures(self._draft, self._planned.timetable(), claim, shapes, self._now)
         self.expires = min(self.expires, departures.next_overrun())
         evicts = may_evict and departures.count_evictions()
-        distrusts = self._now - gang.waits_since >= _DISTRUST_AFTER * ledger.settings.reserve_after
+        distrusts_at = gang.waits_since + _DISTRUST_AFTER * ledger.settings.reserve_after
+        distrusts = self._now >= distrusts_at
         opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
         if opening is None or not self._is_entitled(claim, departures, opening):
             return None
@@ -75,6 +75,9 @@ class Reservations:
         fence = Fence(Cause(CauseKind.RESERVED, str(gang.id)), opening.nodes, opening.withheld, opening.members)
         self._draft.transaction.fences.append(fence)
         self.made[gang.id] = Reservation(turn, claim, opening.start, opening.is_known, fence, self._count, is_due)
+        if not opening.is_known:
+            moves_at = departures.next_change_of_guess(opening.start)
+            self.expires = min(self.expires, moves_at, math.inf if distrusts else distrusts_at)
         self._count += 1
         return self.made[gang.id]
 
@@ -92,18 +95,18 @@ class Reservations:
         ahead = self._made_before.setdefault((turn.gang.id, are_spares), self._count)
         if not ahead or self._draft.holds_of(turn.gang.id):  # room held by a nomination is never taken
             return ()
-        return tuple(
-            reservation.fence
+        barring = [
+            reservation
             for reservation in self.made.values()
             if reservation.number < ahead
             and (are_spares or turn.leaf is not reservation.turn.leaf or turn.place > reservation.turn.place)
             and (reservation.fence.members.marks or self._reach(groups, reservation))
             and not self._makes_way(turn, groups, reservation)
-        )
-
-    def note_kept_out(self, fences: Sequence[Fence]) -> None:
-        if any(not each.is_known and each.fence in fences for each in self.made.values()):
-            self.expires = min(self.expires, self._now + _GUESS_LASTS_SECONDS)
+        ]
+        for reservation in barring:
+            if not reservation.is_known:
+                self.expires = min(self.expires, self._gap_opens(turn, reservation))
+        return tuple(reservation.fence for reservation in barring)
 
     def admit(self, turn: Turn, groups: Sequence[Group], seats: list[Seat]) -> None:
         """Call it before these are charged. Work that will be gone in time uses up none of the room beside a gang."""
@@ -126,6 +129,11 @@ class Reservations:
             gang: Reserved(int(each.fence.nodes.sum()), each.start if each.is_known else None)
             for gang, each in self.made.items()
         }
+
+    def _gap_opens(self, turn: Turn, reservation: Reservation) -> float:
+        """The gap before a guessed start grows by a second in each, until this gang would end or lose its shelter."""
+        gap, needs = reservation.start - self._now, (turn.gang.terms.runtime, turn.leaf.min_runtime)
+        return self._now + min((max(need - gap, 1) for need in needs if need > gap), default=math.inf)
 
     def _is_entitled(self, claim: Claim, departures: Departures, opening: Opening) -> bool:
         """Then within its limits; and then within its fair share, or below it now."""
