@@ -57,10 +57,9 @@ class Departures:
         has_a_guess = self._counts & ~columns["endless"] & (so_far <= draft.ledger.settings.reserve_horizon)
         self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, now + so_far, math.inf))
         self.has_overruns = False
+        # When a pod will next overrun, or one that has will lose the shelter of `minRuntime`.
+        self.next_overrun = float(self._declared.min(where=self._declared >= now, initial=math.inf)) + 1
         self._blocking = self._leaving_marks_against(shapes)
-
-    def next_overrun(self) -> float:
-        return float(self._declared.min(where=self._declared >= self._now, initial=math.inf)) + 1
 
     def next_change_of_guess(self, start: float) -> float:
         """When other pods will be expected gone by this start. A guess moves two seconds in each, and then lapses."""
@@ -92,6 +91,7 @@ class Departures:
         sooner = when < self.times
         self.times, self.is_known = np.minimum(self.times, when), self.is_known | sooner
         self.has_overruns = bool((overruns & sooner).any())
+        self.next_overrun = float(when.min(where=overruns & (when > self._now), initial=self.next_overrun))
         return bool(sooner.any())
 
     @contextmanager

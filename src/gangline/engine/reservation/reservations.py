@@ -61,8 +61,8 @@ class Reservations:
             return None  # it waits for a cap, not for room
         shapes = [group.shape for group in turn.groups]
         departures = Departures(self._draft, self._planned.timetable(), claim, shapes, self._now)
-        self.expires = min(self.expires, departures.next_overrun())
         evicts = may_evict and departures.count_evictions()
+        self.expires = min(self.expires, departures.next_overrun)
         distrusts_at = gang.waits_since + _DISTRUST_AFTER * ledger.settings.reserve_after
         distrusts = self._now >= distrusts_at
         opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
