@@ -72,15 +72,18 @@ def main():
     parser.add_argument("--arrivals", type=float, nargs="+", default=[0.9, 1, 1.1], help="factors for submit times")
     parser.add_argument("--patience", nargs="+", default=["default"], help="values of reserveAfter")
     parser.add_argument("--order", nargs="+", default=["shortest"], choices=["shortest", "oldest"])
+    parser.add_argument("--undeclared", action="store_true", help="hide the declared runtimes from gangline")
+    parser.add_argument("--jobs", type=int, nargs=2, default=[0, None], metavar=("FROM", "TO"), help="a slice")
     options = parser.parse_args()
     trace = read_trace(options.trace)
-    fitting = [job for job in trace.jobs if job.gpus <= trace.gpus]
+    fitting = [job for job in trace.jobs[slice(*options.jobs)] if job.gpus <= trace.gpus]
     print(f"{len(fitting)} jobs, {trace.gpus} GPUs, {os.cpu_count()} cores")
     print(f"{'arrivals':9}{'scheduler':20}{'slowdown':>9}{'of EASY':>9}{'longest h':>11}{'of EASY':>9}{'seconds':>9}")
     for factor in options.arrivals:
         jobs = [replace(job, submit=round(job.submit * factor)) for job in fitting]
         base = figures_of(easy(jobs, trace.gpus))
         print(f"{factor:<9}{'EASY':20}{base.mean_bounded_slowdown:9.1f}{base.wait_seconds.longest / HOUR:20.1f}")
+        jobs = [replace(job, declared=math.inf) for job in jobs] if options.undeclared else jobs
         for patience, order in product(options.patience, options.order):
             started = time.perf_counter()
             ours = figures_of(gangline(jobs, trace.gpus, patience, order))
