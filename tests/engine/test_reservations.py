@@ -153,8 +153,8 @@ def test_work_that_overruns_is_evicted_only_for_a_gang_that_was_waiting_when_it_
 
 def test_a_pass_is_due_when_work_that_overruns_loses_its_shelter():
     late = pod("late", gpu=1, on="n0", age=700, **lasting("5m"))
-    planned = Planned(node("n0", gpu=2), queue("default", minRuntime="1h"), late, pod("big", gpu=2, age=900))
-    assert (planned.evicted, planned.plan.expires) == ([], NOW + HOUR - 700)
+    planned = Planned(node("n0", gpu=2), queue("default", minRuntime="30m"), late, pod("big", gpu=2, age=900))
+    assert (planned.evicted, planned.plan.expires) == ([], NOW + 1100)
 
 
 def test_work_that_overruns_stays_while_the_gang_could_not_start_anyway():
