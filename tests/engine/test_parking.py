@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gangline.engine import attempts
 from gangline.engine.ledger import Ledger
-from gangline.engine.parking import parked
+from gangline.engine.parking import proofs
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out
@@ -21,7 +21,7 @@ class LongLived:
     def __init__(self, monkeypatch, *manifests):
         self.ledger = Ledger(Settings(), map(read, flatten(*manifests)))
         self._parking = Parking(self.ledger, lasting=True)
-        search, prove = attempts.Attempts.for_minimum, parked.cannot_fit
+        search, prove = attempts.Attempts.for_minimum, proofs.Shortage.holds
 
         def searching(this, turn, *rest):
             self.searched.append(turn.gang.id.name)
@@ -32,7 +32,7 @@ class LongLived:
             return prove(*arguments)
 
         monkeypatch.setattr(attempts.Attempts, "for_minimum", searching)
-        monkeypatch.setattr(parked, "cannot_fit", proving)
+        monkeypatch.setattr(proofs.Shortage, "holds", proving)
         self.first = self.after()
 
     def after(self, *manifests, gone=()):
@@ -61,7 +61,7 @@ def stuck(count):
 
 def test_like_gangs_share_one_proof_and_are_reported_once(long_lived):
     engine = long_lived(nodes(2, gpu=8), *stuck(50))
-    assert (engine.first.parked, len(engine.first.waiting), engine.searched, engine.proofs) == (50, 50, [], 2)
+    assert (engine.first.parked, len(engine.first.waiting), engine.searched, engine.proofs) == (50, 50, [], 1)
     plan = engine.after(pod("small", gpu=1))
     assert (names(plan), plan.waiting, engine.searched, engine.proofs) == (["small"], (), ["small"], 1)
 

@@ -19,7 +19,9 @@ def _parts(ledger: Ledger, now: float) -> dict[str, object]:
         "objects": (ledger.given, ledger.pods, ledger.queues),
         "gangs": (roster.gangs, roster.waiting.keys(), roster.in_part.keys()),
         "use": {
-            key: {resource: amount for resource, amount in use.items() if amount} for key, use in roster.use.items()
+            (queue, standing): {resource: amount for resource, amount in holding.use.items() if amount}
+            for queue, holdings in roster.holdings.by_queue.items()
+            for standing, holding in holdings.items()
         },
         "now": _by_name(ledger.now),
         "later": _by_name(ledger.later),

@@ -3,12 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
 
 from gangline.engine.queues.books import Books
 from gangline.engine.shapes import Shape
+from gangline.engine.state.arrays import Floats, Ints
+from gangline.engine.state.holdings import Holding
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.plans import Eviction, Placement
 from gangline.model.pods import GangId, Pod
+
+_EXACT = 2**53  # sums of floats are, up to here
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +38,7 @@ class Draft:
         self.by_gang: dict[GangId, dict[str, Seat]] = {}  # our own only
         self.edits: Counter[GangId] = Counter()  # tells when what was worked out about a gang is out of date
         self.foreign_holds = 0
+        self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
 
     def enter(self, seats: Iterable[Seat], sign: int = 1) -> None:
         """Puts pods into the views or, with a negative sign, takes them out. It writes nothing down."""
@@ -47,6 +55,7 @@ class Draft:
             self.seats[key] = self.by_row.setdefault(seat.row, {})[key] = seat
             if self.ledger.is_ours(seat.pod):
                 self.by_gang.setdefault(seat.pod.membership.gang, {})[key] = seat
+        self._seated.clear()
         self.charge(seats, +1)
 
     def forget(self, seats: list[Seat]) -> None:
@@ -55,6 +64,7 @@ class Draft:
             del self.seats[key], self.by_row[seat.row][key]
             if self.ledger.is_ours(seat.pod):
                 del self.by_gang[seat.pod.membership.gang][key]
+        self._seated.clear()
         self.charge(seats, -1)
 
     def release(self, seats: list[Seat]) -> None:
@@ -77,6 +87,20 @@ class Draft:
             protection = gang.shield if runs else gang.terms.protection
             self.books.charge(self.books.leaf_of(gang.queue), gang.priority, protection, shape.requests, times)
             self.edits[key] += 1
+
+    def free_without(self, holdings: Iterable[Holding], resource: str) -> Ints:
+        """No less than would be free later, if these running pods were gone and all seats withdrawn."""
+        nodes, free = self.ledger.nodes, self.ledger.later.free(resource)
+        if resource not in self._seated:
+            rows = np.array([seat.row for seat in self.seats.values()], np.int64)
+            amounts = np.array([seat.shape.amounts.get(resource, 0) for seat in self.seats.values()], float)
+            self._seated[resource] = np.bincount(rows, amounts, nodes.size).astype(float)
+        by_node = [holding.by_node(resource) for holding in holdings]
+        rows = np.fromiter(map(nodes.row_of.__getitem__, chain.from_iterable(by_node)), np.int64)
+        amounts = np.fromiter(chain.from_iterable(map(dict.values, by_node)), float)
+        freed = np.minimum(self._seated[resource] + np.bincount(rows, amounts, nodes.size), _EXACT).astype(np.int64)
+        in_use = nodes.allocatable.get(resource, free) - free
+        return free + np.where(freed < _EXACT, np.minimum(freed, in_use), in_use)
 
     def holds_of(self, gang: GangId) -> list[Seat]:
         return [seat for seat in self.by_gang.get(gang, {}).values() if seat.stage is Stage.NOMINATE]

@@ -295,7 +295,6 @@ class Ledger:
             if entry.pod.deleted is None or entry.stuck:
                 self.later.add(part or entry.shape.footprint, counts, sign)
                 if part is None and not self.is_ours(entry.pod):
-                    self.changes.foreign_added |= sign > 0
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
     def _retime(self, keys: Iterable[str]) -> None:

@@ -7,18 +7,15 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gangline.engine.state.changes import Changes
+from gangline.engine.state.holdings import Holdings
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
-from gangline.model.resources import PODS, add_to
 from gangline.model.topologies import Rank
 
 _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
-
-
-UseKey = tuple[str, int, Protection]  # a queue's name, and the priority and protection of some gangs in it
 
 
 class Roster:
@@ -28,10 +25,9 @@ class Roster:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
         self.waiting: dict[GangId, Gang] = {}
         self.in_part: dict[GangId, Gang] = {}
-        self.use: dict[UseKey, dict[str, int]] = {}  # by running members
+        self.holdings = Holdings()
         self._usual_queues = {"": DEFAULT_QUEUE}
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
-        self._charged: dict[GangId, list[Pod]] = {}
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
         self._gangs_of_owner: dict[str, dict[str, GangId]] = {}  # by the owner's UID, then by pod
@@ -84,11 +80,10 @@ class Roster:
                 changes.gangs.add(key)
             self.in_part.pop(key, None)
             if old := self.gangs.pop(key, None):
-                self._count(old, self._charged.pop(key), -1)
+                self.holdings.remove(old)
             if gang := self._assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
-                self._charged[key] = [pod for pod in gang.running if pod.node not in self.outside]
-                self._count(gang, self._charged[key], +1)
+                self.holdings.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
                 if gang.ready or gang.barred:
                     self.waiting[key] = gang
                     changes.gangs.add(key)
@@ -99,15 +94,6 @@ class Roster:
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
         return moved
-
-    def _count(self, gang: Gang, pods: list[Pod], sign: int) -> None:
-        if pods:
-            key = gang.queue, gang.priority, gang.shield
-            use = self.use.setdefault(key, {})
-            for pod in pods:
-                add_to(use, pod.needs.requests, sign)
-            if not use[PODS]:
-                del self.use[key]
 
     def _assemble(self, gang: GangId, members: list[Pod]) -> Gang | None:
         members.sort(key=_member_order)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
-from gangline.engine.queues.books import Books
 from gangline.engine.seating import Seating
 from gangline.engine.transaction import Transaction
 from gangline.engine.turns import Turn
@@ -36,7 +35,7 @@ def decide(
     while True:
         transaction = Transaction(ledger)
         with transaction.savepoint():
-            seating = Seating(Draft(transaction, Books(ledger, parking.lots)), now, restraints, parking)
+            seating = Seating(Draft(transaction, parking.books()), now, restraints, parking)
             for turn, is_for_spares in seating.calls():  # a refusal skips that gang and no other
                 if is_for_spares:
                     seating.add_spares(turn)

@@ -57,12 +57,12 @@ class Seating:
         self._attempts = Attempts(draft, self.victims)
         self._line = Line(draft)
         self.reservations = Reservations(self.victims)
-        self._hopefuls = Hopefuls(draft, self.turns.values(), parking.short_of_room(), now)
+        self._hopefuls = Hopefuls(draft, self.turns.values(), parking.by_age(), now)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
         self._placings = self._freeings = self._round = 0
-        self._has_freed = False
+        self._freed = 0, 0  # the freeings and evictions that parking has been told of
         self._refusals: dict[Hashable, Outcome] = {}
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
@@ -82,7 +82,7 @@ class Seating:
             if (freeings, evicted) != (self._freeings, len(self.draft.evictions)):
                 self._reconsider_the_plan()
             elif placings != self._placings:
-                self._wake(self._parking.wake_for_rights(self.draft))
+                self._wake(self._parking.wake(self.draft, self._has_freed))
             elif not self._let_a_broken_gang_go():
                 return
             self._note_freeings()
@@ -134,7 +134,7 @@ class Seating:
     def expires(self) -> float:
         """When the time alone could next change the plan."""
         reservations = self.reservations
-        return min(self.victims.expires, reservations.expires, reservations.next_to_come_of_age(self._hopefuls.young))
+        return min(self.victims.expires, reservations.expires, reservations.next_to_come_of_age(self._hopefuls.young()))
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
@@ -210,11 +210,15 @@ class Seating:
         self.start(turn)
         return None if turn.stage else self.reservations.make(turn, counts_evictions=False)
 
+    @property
+    def _has_freed(self) -> bool:
+        return any(self._freed)
+
     def _note_freeings(self) -> None:
-        if not self._has_freed and (self._freeings or self.draft.evictions):
-            self._has_freed = True
+        if self._freed != (freed := (self._freeings, len(self.draft.evictions))):
+            self._freed = freed
             self._parking.refusals.forget()
-            self._wake(self._parking.wake_for_room())
+            self._wake(self._parking.wake(self.draft, has_freed=True))
 
     def _wake(self, gangs: list[Gang]) -> None:
         for gang in gangs:

@@ -28,8 +28,9 @@ class Gauges:
         for queue, gpus in self._gpus.items():
             metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now
-        for (queue, _, _), use in ledger.roster.use.items():
-            self._gpus[queue_label(ledger, queue)] += gpus_in(tuple(use.items()), ledger.nodes)
+        for queue, holdings in ledger.roster.holdings.by_queue.items():
+            in_use = sum(gpus_in(tuple(holding.use.items()), ledger.nodes) for holding in holdings.values())
+            self._gpus[queue_label(ledger, queue)] += in_use
 
 
 def show_queues(standings: Iterable[Standing]) -> None:

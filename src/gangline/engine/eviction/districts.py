@@ -7,13 +7,12 @@ who may be asked: the lowest priority that must go for the pods to fit, and then
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.domains import Domains
 from gangline.engine.placement.groups import Group
-from gangline.engine.state.arrays import Ints, Mask
+from gangline.engine.state.arrays import Floats, Ints, Mask
 
 _MAX_PRIORITIES = 16
 
@@ -26,7 +25,7 @@ class Districts:
         self._keys = sorted(by_pod)
         self._seats = [by_pod[key][0] for key in self._keys]
         self._rows = np.array([seat.row for seat in self._seats], np.int64)
-        self._amounts: dict[str, NDArray[np.float64]] = {}
+        self._amounts: dict[str, Floats] = {}
         harms = [by_pod[key][1].harm for key in self._keys]
         self._priorities = np.array([harm.priority for harm in harms], float)
         self._work = np.array([harm.work_lost for harm in harms], float)

@@ -13,7 +13,7 @@ from gangline.engine.placement.offer import allowed_room, limits_on
 from gangline.engine.queues.rights import NO_LOSSES, Ground, Sides
 from gangline.engine.queues.tree import Account
 from gangline.engine.shapes import Shape
-from gangline.engine.state.arrays import Mask
+from gangline.engine.state.arrays import Mask, room_where
 from gangline.engine.transaction import Stage
 
 
@@ -23,6 +23,29 @@ def big_enough(ledger: Ledger, shape: Shape) -> Mask:
     for resource, amount in shape.requests:
         usable &= ledger.empty.free(resource) >= amount
     return usable
+
+
+def within_sight(toll: Toll, groups: Sequence[Group]) -> dict[Group, Mask] | None:
+    """As `within_reach`, but looser, from sums alone: no victim is looked at."""
+    claim, draft = toll.claim, toll.victims.draft
+    books, holdings = claim.books, []
+    for leaf in filter(claim.may_take_from, {claim.leaf, *books.borrowers}):
+        theirs = books.holdings_of(leaf)
+        holdings += [
+            h
+            for priority, shield, h in theirs
+            if not shield and (leaf is not claim.leaf or priority < claim.gang.priority)
+        ]
+    free = {r: draft.free_without(holdings, r) for r in (() if toll.takes_overruns else claim.only_from_borrowers)}
+    sight = {}
+    for group in groups:
+        room = room_where(big_enough(draft.ledger, group.shape))
+        for resource, amount in group.shape.requests:
+            room = np.minimum(room, free[resource] // amount) if resource in free else room
+        if room.sum() < len(group.members):
+            return None
+        sight[group] = room > 0
+    return sight
 
 
 def all_askable(toll: Toll) -> list[Victim]:

@@ -16,7 +16,7 @@ from gangline.engine.constraints.topology import mark_of
 from gangline.engine.eviction.covers import Cover, covers, obstacle_of, obstacles_at
 from gangline.engine.eviction.districts import Districts
 from gangline.engine.eviction.pruning import prune
-from gangline.engine.eviction.reach import all_askable, big_enough, within_reach
+from gangline.engine.eviction.reach import all_askable, big_enough, within_reach, within_sight
 from gangline.engine.eviction.toll import Price, Toll
 from gangline.engine.eviction.victims import Harm, Victim
 from gangline.engine.placement.domains import domains_of, paths_of
@@ -61,14 +61,19 @@ class VictimSearch:
         claim = self._toll.claim
         if any(map(is_beyond_help, claim.excesses())) or not self._toll.has_anyone_to_ask():
             return Outcome.REFUSED
-        anywhere = {group: big_enough(self._ledger, group.shape) for group in self._groups}
-        if not all(mask.any() for mask in anywhere.values()):
-            return Outcome.REFUSED
         has_bonds = any(group.shape.bonds for group in self._groups)
         is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_bonds
-        if is_simple and self._try(self._groups, anywhere, hints, self._prices, False):
-            return Outcome.PLACED
+        if is_simple and all(self._likeness(group) in self._prices for group in self._groups):
+            anywhere = {group: big_enough(self._ledger, group.shape) for group in self._groups}
+            if self._try(self._groups, anywhere, hints, self._prices, False):
+                return Outcome.PLACED
         self._prices.clear()  # prices that were taken on trust may be why that failed
+        sight = within_sight(self._toll, self._groups)
+        if sight is None:
+            return Outcome.REFUSED
+        if is_simple and self._try(self._groups, sight, hints, self._prices, False):
+            return Outcome.PLACED
+        self._prices.clear()
         askable = all_askable(self._toll)
         viable = within_reach(self._toll, askable, self._groups)
         if viable is None:
@@ -185,8 +190,7 @@ class VictimSearch:
         rows += self._placer.fill(shape, count - len(rows), within)
         if len(rows) == count:
             return rows
-        claim, ranks = self._toll.claim, self._ledger.nodes.name_ranks()
-        like_gangs = shape, claim.leaf, claim.gang.priority, claim.gang.terms.may_evict, claim.is_spare
+        like_gangs, ranks = self._likeness(group), self._ledger.nodes.name_ranks()
         if like_gangs not in prices:
             prices[like_gangs] = sorted((_UNPRICED, int(ranks[row]), row) for row in np.flatnonzero(viable).tolist())
         nodes = prices[like_gangs]
@@ -209,6 +213,10 @@ class VictimSearch:
             else:  # the views are as they were, but the limits' arrays are shared with the failed try
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE)
         return rows
+
+    def _likeness(self, group: Group) -> Hashable:
+        claim = self._toll.claim
+        return group.shape, claim.leaf, claim.gang.priority, claim.gang.terms.may_evict, claim.is_spare
 
     def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
         """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""

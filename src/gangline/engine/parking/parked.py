@@ -1,33 +1,27 @@
-"""The lots that a pass leaves out, and why."""
+"""The lots that passes leave out. Each is screened again only when something changes that its grounds rest on."""
 
-from collections.abc import Iterator
-from enum import Enum, auto
+from collections.abc import Hashable, Iterable, Iterator
+from operator import attrgetter
 
 import numpy as np
 
 from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
-from gangline.engine.parking.proofs import cannot_fit, could_use
+from gangline.engine.parking.proofs import Misfit, Proof, Shortage
 from gangline.engine.parking.refusals import Refusals
+from gangline.engine.parking.screening import EVERYTHING, Grounds, Screening, Why
+from gangline.engine.queues.books import Books
 from gangline.engine.queues.lots import Lot, Lots
-from gangline.engine.queues.rights import Claim, is_beyond_help
+from gangline.engine.queues.rights import Claim
 from gangline.engine.shapes import Shape
 from gangline.engine.state.changes import Changes
 from gangline.engine.transaction import Stage
-from gangline.model.gangs import Gang
+from gangline.model.gangs import Gang, place_in_line
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import CapKind
 
-
-class Why(Enum):
-    BARRED = auto()  # it has no member that may be placed
-    NEVER_FITS = auto()  # not even with all our pods gone
-    NO_ROOM = auto()  # and nobody to ask for it
-    CAPPED = auto()  # and nobody to ask, or no eviction would help
-
-
-_CURABLE = (Why.NO_ROOM, Why.CAPPED)  # by what a pass can do
+_MAX_SCREENINGS = 4  # in one pass that keeps freeing room; after that everyone is woken
 
 
 class Parking:
@@ -37,84 +31,151 @@ class Parking:
         self.ledger, self._is_lasting = ledger, lasting
         ledger.take_changes() if lasting else ledger.refresh()
         self.lots, self.refusals = Lots(ledger), Refusals()
-        self.parked: dict[Lot, Why] = {}
-        self._never_fit: dict[Lot, bool] = {}
-        self._roomless: set[Lot] = set()
-        self._told: dict[Lot, tuple[Why, object]] = {}  # as the last plan had them
-        self._untold: set[GangId] = set()  # gangs that have changed since
-        self._reserved: dict[GangId, Reserved] = {}  # as the last plan had it
+        self._books: Books | None = None
+        self._changes = Changes()  # since the last screening
+        self._parked: dict[Lot, Grounds] = {}
+        self._resting_on: dict[Hashable, set[Lot]] = {}
+        self._proofs: set[Proof] = set()
+        self._unparked = set(self.lots.all.values())  # these are screened in the next pass
+        self._by_age: list[Lot] | None = None
         self._seats: dict[str, tuple[Shape, int]] = {}  # of the last pass, on which what we keep may rest
-        self._changes = Changes()
+        self._had_foreign_holds = False
+        # In this pass:
+        self._woken: set[Lot] = set()
+        self._screenings = 0
+        # Against what the last plan said:
+        self._told: dict[Lot, tuple[Why, object]] = {}
+        self._screened: set[Lot] = set()
+        self._untold: set[GangId] = set()
+        self._reserved: dict[GangId, Reserved] = {}
 
     @property
     def gangs(self) -> int:
-        return sum(len(lot.gangs) for lot in self.parked)
+        return len(self.lots.of) - sum(len(lot.gangs) for lot in (*self._unparked, *self._woken))
 
     def catch_up(self) -> None:
-        """Before the books are drawn up."""
         changes = self.ledger.take_changes() if self._is_lasting else Changes()
         self._changes.absorb(changes)
-        self.lots.revise(changes.gangs)
+        for lot in self.lots.revise(changes.gangs):
+            self._changes.demands.add(lot.sample.queue)
+            self._by_age = None if lot in self._parked else self._by_age
+            self._unpark(lot)
         self._untold = {key for key in self._untold | changes.gangs if key in self.lots.of}
         if changes.layout:
+            self._books = None
+            self._told.clear()
             for lot in self.lots.all.values():
                 lot.demand = None
-            self._roomless.clear()
-            self._told.clear()
-        self._never_fit = {
-            lot: is_proved
-            for lot, is_proved in self._never_fit.items()
-            if lot.gangs and not (changes.layout or (changes.foreign_freed if is_proved else changes.foreign_added))
-        }
+                self._unpark(lot)
+            self._by_age = None
+
+    def books(self) -> Books:
+        """As a pass finds them."""
+        if self._books:
+            self._books.revise(self._changes.queues | self._changes.demands)
+        else:
+            self._books = Books(self.ledger, self.lots)
+        return self._books
 
     def screen(self, draft: Draft) -> list[Gang]:
         """Once the nominations hold. Returns the gangs that are worth a try."""
-        freed = np.array([*self._changes.freed, *self._lapsed_seats(draft)], np.int64)
-        self._roomless = {
-            lot
-            for lot in self._roomless
-            if lot.gangs and not could_use(self.ledger.nodes, (group.shape for group in lot.groups), freed)
-        }
-        self.refusals.begin_pass(self.ledger.nodes, self._changes, freed)
-        self._changes = Changes()
-        self.parked = {lot: why for lot in self.lots.all.values() if (why := self._why(draft, lot))}
+        changes, self._changes = self._changes, Changes()
+        freed = np.array([*changes.freed, *self._lapsed_seats(draft)], np.int64)
+        self.refusals.begin_pass(self.ledger.nodes, changes, freed)
+        shaken = {proof for proof in self._proofs if proof.could_use(self.ledger.nodes, freed)} if len(freed) else set()
+        screening, doubtful = self._doubt(draft, {p for p in shaken if changes.foreign_freed or not _is_for_good(p)})
+        if self._had_foreign_holds != bool(draft.foreign_holds):
+            doubtful, self._had_foreign_holds = set(self._parked), bool(draft.foreign_holds)
+        for lot in doubtful | self._unparked:
+            self._park(lot, screening.grounds_against(lot))
+        draft.books.moved.clear()
+        self._woken, self._screenings = set(), 0
         self.note_seats(draft)
-        return [gang for lot in self.lots.all.values() if lot not in self.parked for gang in lot.gangs.values()]
+        return [gang for lot in self._unparked for gang in lot.gangs.values()]
 
-    def wake_for_room(self) -> list[Gang]:
-        """The pass has freed room, or lowered a queue's use."""
-        return self._wake([lot for lot, why in self.parked.items() if why in _CURABLE])
-
-    def wake_for_rights(self, draft: Draft) -> list[Gang]:
-        """The pass has placed pods, which may be there to be taken."""
-        return self._wake([lot for lot, why in self.parked.items() if why in _CURABLE and _may_ask(draft, lot)])
+    def wake(self, draft: Draft, has_freed: bool) -> list[Gang]:
+        """Those that the pass has given hope: it has placed pods that may be there to be taken, or freed room."""
+        if not has_freed:
+            screening, lots = self._doubt(draft, set())
+            return self._wake(lot for lot in lots if not screening.grounds_against(lot))
+        self._screenings += 1
+        if self._screenings > _MAX_SCREENINGS + 1:
+            return []
+        screening = Screening(draft, filter(_is_for_good, self._proofs))
+        lots = {lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED} - self._woken
+        if self._screenings > _MAX_SCREENINGS:
+            return self._wake(lot for lot in lots if not screening.holds(screening.never_fits(lot)))
+        return self._wake(lot for lot in lots if not screening.grounds_against(lot))
 
     def wake_lot_of(self, gang: GangId) -> list[Gang]:
-        return self._wake([self.lots.of[gang]] if self.lots.of[gang] in self.parked else [])
+        return self._wake(self._parked.keys() & {self.lots.of[gang]})
 
-    def short_of_room(self) -> list[Lot]:
-        """Other schedulers' pods end too, so only what could not fit the empty cluster is left out."""
-        roomless = (lot for lot, why in self.parked.items() if why in (Why.NO_ROOM, Why.NEVER_FITS))
-        return [lot for lot in roomless if self.lots.demand_of(lot)]
+    def by_age(self) -> list[Lot]:
+        """The parked lots that might reserve room, the longest waiting first. Others' pods end too."""
+        if self._by_age is None:
+            lots = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
+            self._by_age = sorted(filter(self.lots.demand_of, lots), key=attrgetter("waits_since"))
+        return self._by_age
 
     def note_seats(self, draft: Draft) -> None:
         self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
 
     def news(self, draft: Draft, reserved: dict[GangId, Reserved]) -> list[Gang]:
         """The parked gangs of which the last plan did not say the same, numbers aside."""
-        told = {lot: (why, _cap(draft, lot) if why is not Why.BARRED else None) for lot, why in self.parked.items()}
-        lots = {lot for lot, said in told.items() if self._told.get(lot) != said}
+        charged = (lot for account in draft.books.moved for lot in self._resting_on.get(account, ()))
+        lots = set()
+        for lot in {*self._screened, *charged, *self._woken}:
+            said = self._told.pop(lot, None)
+            if lot in self._parked and lot not in self._woken:
+                why = self._parked[lot].why
+                self._told[lot] = why, _cap(draft, lot) if why is not Why.BARRED else None
+                lots |= {lot} if self._told[lot] != said else set()
         gangs = [gang for lot in lots for gang in lot.gangs.values()]
         for key in self._untold | {key for key, _ in reserved.items() ^ self._reserved.items()}:
-            if (lot := self.lots.of.get(key)) and lot in self.parked and lot not in lots:
-                gangs.append(lot.gangs[key])
-        self._told, self._untold, self._reserved = told, set(), reserved
+            if (its := self.lots.of.get(key)) and its in self._told and its not in lots:
+                gangs.append(its.gangs[key])
+        self._screened, self._untold, self._reserved = set(self._woken), set(), reserved
         return gangs
 
-    def _wake(self, lots: list[Lot]) -> list[Gang]:
-        for lot in lots:
-            del self.parked[lot]
-        return [gang for lot in lots for gang in lot.gangs.values()]
+    def _doubt(self, draft: Draft, shaken: set[Proof]) -> tuple[Screening, set[Lot]]:
+        """The lots whose grounds may be gone, given the accounts that have moved and these proofs to check."""
+        books = draft.books
+        if self._proofs and not books.moved.isdisjoint(books.borrowers):
+            shaken |= {proof for proof in self._proofs if isinstance(proof, Shortage) and proof.counts_borrowed}
+        screening = Screening(draft, self._proofs - shaken)
+        causes = [EVERYTHING, *books.moved, *(proof for proof in shaken if not screening.holds(proof))]
+        return screening, {lot for cause in causes for lot in self._resting_on.get(cause, ())}
+
+    def _park(self, lot: Lot, grounds: Grounds | None) -> None:
+        self._screened.add(lot)
+        if grounds == self._parked.get(lot):
+            return
+        self._unpark(lot)
+        self._by_age = None
+        if grounds:
+            self._unparked.remove(lot)
+            self._parked[lot] = grounds
+            for cause in grounds.rest_on:
+                self._resting_on.setdefault(cause, set()).add(lot)
+            self._proofs.update(cause for cause in grounds.rest_on if isinstance(cause, Proof))
+
+    def _unpark(self, lot: Lot) -> None:
+        for cause in set(self._parked.pop(lot).rest_on) if lot in self._parked else ():
+            self._resting_on[cause].remove(lot)
+            if not self._resting_on[cause]:
+                del self._resting_on[cause]
+                self._proofs -= {cause}
+        if lot.gangs:
+            self._unparked.add(lot)
+        else:
+            self._unparked.discard(lot)
+            self._screened.discard(lot)
+            self._told.pop(lot, None)
+
+    def _wake(self, lots: Iterable[Lot]) -> list[Gang]:
+        woken = set(lots) - self._woken
+        self._woken |= woken
+        return sorted((gang for lot in woken for gang in lot.gangs.values()), key=place_in_line)
 
     def _lapsed_seats(self, draft: Draft) -> Iterator[int]:
         """Rows where the last pass put a pod that is not there now, as after a dry run or a lost nomination."""
@@ -126,37 +187,13 @@ class Parking:
             if not is_held and not (pod and pod.deleted is None and self.ledger.shape_of(pod) is shape):
                 yield row
 
-    def _why(self, draft: Draft, lot: Lot) -> Why | None:
-        if lot.has_seats:
-            return None
-        if not lot.sample.ready or draft.books.refusal(lot.sample):
-            return Why.BARRED
-        if not lot.sample.missing.total:  # its other members have finished, and these are spares
-            return None
-        if lot not in self._roomless and cannot_fit(self.ledger.later, lot.groups, lot.sample.missing):
-            self._roomless.add(lot)
-        if lot in self._roomless:
-            if lot not in self._never_fit:
-                self._never_fit[lot] = cannot_fit(self.ledger.foreign, lot.groups, lot.sample.missing)
-            if self._never_fit[lot]:
-                return Why.NEVER_FITS
-        elif not draft.books.is_shared or not any(_claim(draft, lot).excesses()):
-            return None
-        return None if _may_ask(draft, lot) else Why.NO_ROOM if lot in self._roomless else Why.CAPPED
 
-
-def _claim(draft: Draft, lot: Lot) -> Claim:
-    return Claim(draft.books, lot.sample, lot.least_ask)
-
-
-def _may_ask(draft: Draft, lot: Lot) -> bool:
-    claim = _claim(draft, lot)
-    if lot.has_one_ask and any(map(is_beyond_help, claim.excesses())):
-        return False
-    return not lot.has_one_ask or bool(draft.foreign_holds) or any(claim.givers())
+def _is_for_good(proof: Proof) -> bool:
+    return isinstance(proof, Misfit) and proof.is_for_good
 
 
 def _cap(draft: Draft, lot: Lot) -> object:
     """Which cap its reason names. Whether that is a reserve depends on the room just now, so it is always news."""
-    cap = next(_claim(draft, lot).excesses(), None) if draft.books.has_caps or lot.sample.terms.protection else None
+    is_capped = draft.books.has_caps or lot.sample.terms.protection
+    cap = next(Claim(draft.books, lot.sample, lot.least_ask).excesses(), None) if is_capped else None
     return cap and (object() if cap.kind is CapKind.RESERVE else (cap.kind, cap.queue, cap.resource))

@@ -1,18 +1,22 @@
 """Cheap proofs that a gang cannot start. Placing more pods can end none of those about room."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from gangline.engine.placement.bounds import Target, Want, viable_nodes
-from gangline.engine.placement.groups import Group
-from gangline.engine.placement.offer import allowed_room, room_under
+from gangline.engine.placement.groups import Group, all_of
+from gangline.engine.placement.offer import allowed_by, allowed_room, room_under
+from gangline.engine.rules import NodeConstraint
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints
 from gangline.engine.state.nodes import NodeTable
 from gangline.engine.state.view import View
 from gangline.model.gangs import Minimum
 from gangline.model.reasons import CauseKind
+from gangline.model.resources import Requests
 
 
 def cannot_fit(view: View, groups: Sequence[Group], minimum: Minimum) -> bool:
@@ -27,11 +31,64 @@ def cannot_fit(view: View, groups: Sequence[Group], minimum: Minimum) -> bool:
     return viable_nodes(view, list(wants.values()), targets) is None
 
 
+@dataclass(frozen=True)
+class Shortage:
+    """Too few nodes have the resources, whatever other rules say. Gangs of many shapes share one."""
+
+    asks: tuple[tuple[tuple[NodeConstraint, ...], Requests, int], ...]  # where, the least that each asks, and how many
+    needed: int
+    counts_borrowed: bool = False  # as free
+
+    @classmethod
+    def of(cls, groups: Sequence[Group], needed: int) -> Self:
+        alike: dict[tuple[NodeConstraint, ...], list[Group]] = {}
+        for group in groups:
+            alike.setdefault(group.shape.node_constraints, []).append(group)
+        return cls(tuple((where, _least_of(theirs), all_of(theirs).total) for where, theirs in alike.items()), needed)
+
+    def despite_borrowers(self, resources: Container[str]) -> "Shortage":
+        asks = tuple((where, tuple(r for r in least if r[0] in resources), count) for where, least, count in self.asks)
+        return Shortage(asks, self.needed, counts_borrowed=True)
+
+    def holds(self, nodes: NodeTable, free: Callable[[str], Ints]) -> bool:
+        places = 0
+        for where, least, count in self.asks:
+            room = allowed_by(nodes, where)
+            for resource, amount in least:
+                room = np.minimum(room, free(resource) // amount)
+            places += min(int(room.sum()), count)
+        return places < self.needed
+
+    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
+        return any(allowed_by(nodes, where)[freed].any() for where, _, _ in self.asks)
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """The bounds refuse these very shapes."""
+
+    outline: Hashable
+    minimum: Minimum
+    groups: Sequence[Group] = field(compare=False)
+    is_for_good: bool = False  # even with all our pods gone
+
+    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
+        return could_use(nodes, (group.shape for group in self.groups), freed)
+
+
+Proof = Shortage | Misfit
+
+
 def could_use(nodes: NodeTable, shapes: Iterable[Shape], freed: Ints) -> bool:
     """Whether it could matter to such pods that others have left these rows."""
     return bool(len(freed)) and any(
         shape.footprint.marks or shape.topology_keys or np.any(allowed_room(nodes, shape)[freed]) for shape in shapes
     )
+
+
+def _least_of(groups: Sequence[Group]) -> Requests:
+    least = ((r, min(group.shape.amounts.get(r, 0) for group in groups)) for r, _ in groups[0].shape.requests)
+    return tuple(request for request in least if request[1])
 
 
 def _want(view: View, group: Group) -> Want:

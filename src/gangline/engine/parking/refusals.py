@@ -79,4 +79,4 @@ class Refusals:
 
 def _standing(account: Account) -> object:
     by_priority = {priority: dict(use) for priority, use in account.use_by_priority.items()}
-    return dict(account.use), dict(account.protected_use), by_priority, account.share
+    return dict(account.use), dict(account.protected_use), by_priority, dict(account.share)

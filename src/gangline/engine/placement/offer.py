@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gangline.engine.rules import Limit, Pull
+from gangline.engine.rules import Limit, NodeConstraint, Pull
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, room_where
 from gangline.engine.state.nodes import NodeTable
@@ -11,14 +11,17 @@ from gangline.engine.transaction import Stage, Transaction
 
 def allowed_room(nodes: NodeTable, shape: Shape) -> Ints:
     """Plenty on the nodes that pass every constraint that reads nodes alone, and none elsewhere."""
+    return allowed_by(nodes, shape.node_constraints)
 
+
+def allowed_by(nodes: NodeTable, constraints: tuple[NodeConstraint, ...]) -> Ints:
     def compute() -> Ints:
         allowed = nodes.present.copy()
-        for constraint in shape.node_constraints:
+        for constraint in constraints:
             allowed &= constraint.allowed(nodes)
         return room_where(allowed)
 
-    return nodes.remember(("allowed", shape.node_constraints), compute)
+    return nodes.remember(("allowed", constraints), compute)
 
 
 def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limit]:

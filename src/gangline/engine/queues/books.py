@@ -1,46 +1,76 @@
-"""Each queue's use, demand and fair share in one pass. Use follows the later view."""
+"""Each queue's use, demand and fair share. Use follows the later view.
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+A pass charges what it plans. `revise` then sets the leaves that it or the cluster has touched back to the ledger.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.demand import free_in
+from gangline.engine.queues.division import Division
 from gangline.engine.queues.lots import Lots
-from gangline.engine.queues.shares import Bid, divide
 from gangline.engine.queues.tree import Account, Tree
+from gangline.engine.state.holdings import Holding
 from gangline.model.gangs import Gang
-from gangline.model.pods import Protection
+from gangline.model.pods import Pod, Protection
 from gangline.model.reasons import QueueForbidden, QueueNotFound, QueueSuspended, Reason
 from gangline.model.resources import CPU, MEMORY, add_to, is_device
 
 
 class Books:
     def __init__(self, ledger: Ledger, lots: Lots, with_shares: bool = False) -> None:
-        self._ledger = ledger
+        """Good until a node or a queue changes. Only `with_shares` are resources divided that govern nobody."""
+        self._ledger, self._lots = ledger, lots
         offered = (r for r, amounts in ledger.nodes.allocatable.items() if is_device(r) and amounts.any())
-        self._basics = tuple(sorted({CPU, MEMORY, *offered}))
-        self.tree = Tree(ledger.queues, self._basics)
-        self.leaves = [account for account in self.tree.walk() if not account.children]
+        basics = tuple(sorted({CPU, MEMORY, *offered}))
+        self.tree = Tree(ledger.queues, basics)
+        accounts = list(self.tree.walk())
         # With no Queue at all there is nobody to share with, and no pass needs the shares.
         self.is_shared = bool(ledger.queues)
         self.has_caps = any(queue.limit or queue.reserve for queue in ledger.queues.values())
         self.touched: set[Account] = set()  # accounts whose use has changed since the line last looked
-        for (queue, priority, protection), use in ledger.roster.use.items():
-            self.charge(self.leaf_of(queue), priority, protection, use.items())
-        self._charge_terminating_pods()
-        reserved = {resource for account in self.tree.walk() for resource, amount in account.reserve.items() if amount}
-        self.reservable = {
-            r: free_in(ledger.later, r) + sum(a.use.get(r, 0) for a in self.tree.roots) for r in reserved
-        }
-        if self.is_shared or with_shares:
-            self._count_demand(lots)
-            self._divide(self.tree.roots, self.capacity)
+        self.moved: set[Account] = set()  # whose use or share has, since parking last looked
+        self.charged = {account for account in accounts if not account.children}  # leaves, since the last revision
+        self.use: dict[str, int] = {}  # of all
+        self.capacity: dict[str, int] = {}  # what schedulable nodes offer, less other schedulers' pods
+        self.reservable: dict[str, int] = {}  # for each resource that a queue reserves: what is free or in our use
+        self._borrowers: set[Account] = set()
+        self._unjudged: set[Account] = set()  # leaves that may have become borrowers, or ceased to be
+        self._leaving: set[Account] = set()  # leaves that had terminating pods
+        self._reserving = [account for account in reversed(accounts) if any(account.reserve.values())]
+        named = {resource for queue in self.tree.queues.values() for resource in (*queue.quota, *queue.limit)}
+        self._divided = sorted({*basics, *named} if with_shares else {r for a in accounts for r in a.governed})
+        self._division = Division(self.tree, self._divided) if self.is_shared or with_shares else None
+        self.revise(())
 
-    @cached_property
-    def capacity(self) -> dict[str, int]:
-        """What schedulable nodes offer, less other schedulers' pods."""
-        named = (resource for queue in self.tree.queues.values() for resource in (*queue.quota, *queue.limit))
-        return {resource: free_in(self._ledger.foreign, resource) for resource in sorted({*self._basics, *named})}
+    def revise(self, queues: Iterable[str]) -> None:
+        """These are the queues whose running or waiting gangs have changed."""
+        ledger, leaving = self._ledger, self._terminating_pods()
+        leaves = {*self.charged, *self._leaving, *leaving, *map(self.leaf_of, queues)}
+        for leaf in leaves:
+            self._recount(leaf, leaving.get(leaf, ()))
+        self.charged, self.touched, self._leaving = set(), set(), set(leaving)
+        reserved = {resource for account in self._reserving for resource, amount in account.reserve.items() if amount}
+        self.reservable = {
+            resource: free_in(ledger.later, resource) + self.use.get(resource, 0) for resource in reserved
+        }
+        if self._division:
+            self.capacity = {resource: free_in(ledger.foreign, resource) for resource in self._divided}
+            self.moved.update(self._division.settle(self.capacity))
+
+    @property
+    def borrowers(self) -> set[Account]:
+        """The leaves above their quota. No others can be made to give up anything governed."""
+        self._borrowers -= self._unjudged
+        self._borrowers.update(leaf for leaf in self._unjudged if leaf.is_above_quota)
+        self._unjudged.clear()
+        return self._borrowers
+
+    def holdings_of(self, leaf: Account) -> Iterator[tuple[int, Protection, Holding]]:
+        by_queue = self._ledger.roster.holdings.by_queue
+        for queue in [q for q in by_queue if self.leaf_of(q) is leaf] if leaf is self.tree.default else [leaf.name]:
+            yield from ((*standing, holding) for standing, holding in by_queue.get(queue, {}).items())
 
     def leaf_of(self, queue: str) -> Account:
         """Running work whose queue is gone, or takes no work, counts under the default."""
@@ -51,11 +81,15 @@ class Books:
         self, leaf: Account, priority: int, protection: Protection, requests: Iterable[tuple[str, int]], times: int = 1
     ) -> None:
         add_to(leaf.use_by_priority.setdefault(priority, {}), requests, times)
+        add_to(self.use, requests, times)
         for account in leaf.path:
             add_to(account.use, requests, times)
             if protection is Protection.NOT_PREEMPTIBLE:
                 add_to(account.protected_use, requests, times)
         self.touched.update(leaf.path)
+        self.moved.update(leaf.path)
+        self.charged.add(leaf)
+        self._unjudged.add(leaf)
 
     def refusal(self, gang: Gang) -> Reason | None:
         """Why the gang's queue does not take it."""
@@ -76,52 +110,48 @@ class Books:
 
     def reservers(self, resource: str) -> str:
         """The first few queues that do not use all their reserve."""
-        return ", ".join([a.name for a in self.tree.walk() if a.reserve.get(resource, 0) > a.use.get(resource, 0)][:3])
+        return ", ".join(
+            [a.name for a in reversed(self._reserving) if a.reserve.get(resource, 0) > a.use.get(resource, 0)][:3]
+        )
 
     def spoken_for(self, resource: str, change: Mapping[Account, int]) -> int:
         """All use of a resource, plus what is reserved and idle, after these changes to some leaves' use."""
 
-        def of(account: Account) -> int:
-            use = sum(map(of, account.children)) if account.children else account.use.get(resource, 0)
-            return max(use + change.get(account, 0), account.reserve.get(resource, 0))
+        added: Counter[Account] = Counter()  # to each account's use
+        for leaf, amount in change.items():
+            added.update(dict.fromkeys(leaf.path, amount))
+        total = self.use.get(resource, 0) + sum(change.values())
+        for account in self._reserving:  # children before their parents
+            if (idle := account.reserve.get(resource, 0) - account.use.get(resource, 0) - added[account]) > 0:
+                added.update(dict.fromkeys(account.path, idle))
+                total += idle
+        return total
 
-        return sum(map(of, self.tree.roots))
-
-    def _charge_terminating_pods(self) -> None:
-        """They count as demand, since their controllers will bring them back. The stuck ones count as use."""
-        ledger = self._ledger
+    def _terminating_pods(self) -> dict[Account, list[Pod]]:
+        ledger, by_leaf = self._ledger, dict[Account, list[Pod]]()
         for pod in filter(ledger.is_ours, map(ledger.pods.__getitem__, ledger.terminating)):
-            if pod.node in ledger.roster.outside:
-                continue
-            leaf = self.leaf_of(ledger.roster.queue_of(pod))
-            if ledger.is_stuck(pod.key):
+            if pod.node not in ledger.roster.outside:
+                by_leaf.setdefault(self.leaf_of(ledger.roster.queue_of(pod)), []).append(pod)
+        return by_leaf
+
+    def _recount(self, leaf: Account, terminating: Iterable[Pod]) -> None:
+        """Terminating pods count as demand, since their controllers will bring them back. Stuck ones count as use."""
+        use, protected = list(leaf.use.items()), list(leaf.protected_use.items())
+        self.charge(leaf, 0, Protection.NONE, use, -1)
+        for account in leaf.path:
+            add_to(account.protected_use, protected, -1)
+        leaf.use_by_priority.clear()
+        for priority, protection, holding in self.holdings_of(leaf):
+            self.charge(leaf, priority, protection, holding.use.items())
+        asked: dict[str, int] = {}
+        for pod in terminating:
+            if self._ledger.is_stuck(pod.key):
                 self.charge(leaf, pod.priority, Protection.NONE, pod.needs.requests)
             else:
-                add_to(leaf.demand, pod.needs.requests)
-
-    def _count_demand(self, lots: Lots) -> None:
-        for lot in lots.all.values():
-            if not self.refusal(lot.sample):
-                add_to(self.leaf_of(lot.sample.queue).demand, lots.demand_of(lot).items(), len(lot.gangs))
-        for account in reversed(list(self.tree.walk())):
-            if not account.children:
-                add_to(account.demand, account.use.items())
-            for child in account.children:
-                add_to(account.demand, ((resource, _wanted(child, resource)) for resource in child.demand))
-            for resource, amount in account.reserve.items():
-                account.demand[resource] = max(account.demand.get(resource, 0), amount)
-
-    def _divide(self, siblings: list[Account], totals: Mapping[str, int]) -> None:
-        for resource, total in totals.items() if siblings else ():
-            bids = [
-                Bid(_wanted(a, resource), a.quota.get(resource, 0), a.queue.weight, a.queue.priority) for a in siblings
-            ]
-            for account, share in zip(siblings, divide(total, bids), strict=True):
-                account.share[resource] = share
-        for account in siblings:
-            self._divide(account.children, account.share)
-
-
-def _wanted(account: Account, resource: str) -> int:
-    demand = account.demand.get(resource, 0)
-    return min(demand, account.queue.limit.get(resource, demand))
+                add_to(asked, pod.needs.requests)
+        if self._division:
+            add_to(asked, leaf.use.items())
+            for lot in self._lots.by_queue.get(leaf.name, ()):
+                if not self.refusal(lot.sample):
+                    add_to(asked, self._lots.demand_of(lot).items(), len(lot.gangs))
+            self._division.ask(leaf, asked)

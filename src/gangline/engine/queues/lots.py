@@ -49,18 +49,24 @@ class Lots:
     def __init__(self, ledger: Ledger) -> None:
         self.all: dict[Hashable, Lot] = {}
         self.of: dict[GangId, Lot] = {}
+        self.by_queue: dict[str, set[Lot]] = {}
         self._ledger = ledger
         self.revise(ledger.roster.waiting)
 
-    def revise(self, gangs: Iterable[GangId]) -> None:
+    def revise(self, gangs: Iterable[GangId]) -> set[Lot]:
+        """Returns the lots that have gained or lost a gang."""
+        revised = set()
         for key in gangs:
             if lot := self.of.pop(key, None):
+                revised.add(lot)
                 lot.set(key, None)
                 if not lot.gangs:
-                    del self.all[lot.key]
+                    self._drop(lot)
             if gang := self._ledger.roster.waiting.get(key):
                 self.of[key] = lot = self._lot_for(gang)
+                revised.add(lot)
                 lot.set(key, gang)
+        return revised
 
     def demand_of(self, lot: Lot) -> dict[str, int]:
         if lot.demand is None:
@@ -75,4 +81,11 @@ class Lots:
         key = gang.id if has_seats else (terms, outline(groups), gang.missing, bool(gang.ready))
         if key not in self.all:
             self.all[key] = Lot(key, gang, groups, has_seats)
+            self.by_queue.setdefault(gang.queue, set()).add(self.all[key])
         return self.all[key]
+
+    def _drop(self, lot: Lot) -> None:
+        del self.all[lot.key]
+        self.by_queue[lot.sample.queue].remove(lot)
+        if not self.by_queue[lot.sample.queue]:
+            del self.by_queue[lot.sample.queue]

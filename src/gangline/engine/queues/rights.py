@@ -5,7 +5,7 @@ tests/properties. Everything is judged on a whole set of victims, against books 
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit
 from gangline.model.resources import PODS, Requests, add_to
 
 NO_LOSSES = Losses()
-_SLOT: Requests = ((PODS, 1),)
 
 
 class Ground(Enum):
@@ -65,9 +64,7 @@ class Claim:
                 change[self.leaf] = change.get(self.leaf, 0) + asked
                 # A gang that its own reserve covers takes nothing from others, however much is spoken for.
                 if (after := self.books.spoken_for(resource, change)) > max(total, without):
-                    idle = self.books.spoken_for(resource, {}) - sum(
-                        a.use.get(resource, 0) for a in self.books.tree.roots
-                    )
+                    idle = self.books.spoken_for(resource, {}) - self.books.use.get(resource, 0)
                     yield OverLimit(
                         CapKind.RESERVE, self.books.reservers(resource), resource, asked, asked - after + total, idle
                     )
@@ -117,17 +114,44 @@ class Claim:
 
     def givers(self) -> Iterator[Account]:
         """The leaves that the law could let it take something from, by the books alone."""
-        leaves = [self.leaf]
-        for side in self.leaf.path:
-            siblings = side.path[1].children if len(side.path) > 1 else self.books.tree.roots
-            others = [account for account in siblings if account is not side]
-            # Its ground is the same against all of these, so having none spares the look at each.
-            if others and self.ground(self._sides_at(side, others[0]), NO_LOSSES, hopeful=True):
-                leaves += (account for account in self.books.tree.walk(others) if not account.children)
-        for leaf in leaves:
-            ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
-            if not all(self.objection_to_one(leaf, p, size) for p, use in ranks for size in (_SLOT, _least(use))):
-                yield leaf
+        if self.may_take_from(self.leaf):
+            yield self.leaf
+        for sides in self.levels:
+            # Its ground is the same against all on this level, so having none spares the look at each.
+            ground = self.ground(sides, NO_LOSSES, hopeful=True)
+            if ground is Ground.QUOTA:  # then any work may go that uses nothing governed
+                others = (other for other in self.books.tree.siblings_of(sides.taker) if other is not sides.taker)
+                yield from _with_reclaimable_work(others)
+            elif ground:
+                borrowers = (leaf for leaf in self.books.borrowers if leaf is not self.leaf)
+                yield from (x for x in list(borrowers) if self.sides(x).taker is sides.taker and self.may_take_from(x))
+
+    def may_take_from(self, leaf: Account) -> bool:
+        """Whether its smallest conceivable victim could go."""
+        ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
+        if leaf is self.leaf:
+            ranks = (rank for rank in ranks if rank[0] < self.gang.priority)
+        return not all(self.objection_to_one(leaf, priority, _least(use)) for priority, use in ranks)
+
+    @cached_property
+    def levels(self) -> list[Sides]:
+        """Wherever its path has a sibling with which it could be compared. The giver is any one of those."""
+        siblings = ((side, self.books.tree.siblings_of(side)) for side in self.leaf.path)
+        levels = (self._sides_at(side, all_[all_[0] is side]) for side, all_ in siblings if len(all_) > 1)
+        return [sides for sides in levels if sides.compared]
+
+    @property
+    def only_from_borrowers(self) -> list[str]:
+        """Of the resources that it asks for, those that it can reclaim from no queue within its quota."""
+        return [r for r in self.ask if all(r in sides.compared for sides in self.levels)]
+
+    @property
+    def is_above_its_due(self) -> bool:
+        """Then its own leaf's figures show that it can reclaim nothing."""
+        leaf = self.leaf
+        return not any(
+            self._within(leaf, due, s, NO_LOSSES, True) for s in self.levels for due in (leaf.quota, leaf.share)
+        )
 
     def _sides_at(self, ours: Account, theirs: Account) -> Sides:
         return Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
@@ -140,16 +164,19 @@ class Claim:
 
     def ground(self, sides: Sides, losses: Losses, hopeful: bool) -> Ground | None:
         def within(account: Account, bounds: Amounts) -> bool:
-            return all(
-                self.ends_at(account, r, losses) - (self._most_credit(account, r, losses) if hopeful else 0)
-                <= bounds.get(r, 0)
-                for r in sides.compared
-            )
+            return self._within(account, bounds, sides, losses, hopeful)
 
         side, leaf = sides.taker, self.leaf
         if within(side, side.quota) and (within(leaf, leaf.quota) or within(leaf, leaf.share)):
             return Ground.QUOTA
         return Ground.SHARE if within(side, side.share) and within(leaf, leaf.share) else None
+
+    def _within(self, account: Account, bounds: Amounts, sides: Sides, losses: Losses, hopeful: bool) -> bool:
+        for r in sides.compared:
+            credit = self._most_credit(account, r, losses) if hopeful else 0
+            if self.ends_at(account, r, losses) - credit > bounds.get(r, 0):
+                return False
+        return True
 
     def _most_credit(self, account: Account, resource: str, losses: Losses) -> int:
         """An upper bound on what further victims could take off one of the gang's own accounts."""
@@ -262,6 +289,12 @@ def most_within_caps(books: Books, gang: Gang, each: Amounts, count: int) -> int
 def is_beyond_help(excess: OverLimit) -> bool:
     """Whether it stands whoever is evicted."""
     return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)
+
+
+def _with_reclaimable_work(accounts: Iterable[Account]) -> Iterator[Account]:
+    for account in accounts:
+        if account.queue.reclaimable and account.use.get(PODS):
+            yield from _with_reclaimable_work(account.children) if account.children else [account]
 
 
 def _least(use: Amounts) -> Requests:

@@ -1,8 +1,7 @@
 """Fair share: one resource divided among siblings, in whole units."""
 
+import math
 from collections.abc import Sequence
-from fractions import Fraction
-from itertools import groupby
 from typing import NamedTuple
 
 
@@ -15,28 +14,39 @@ class Bid(NamedTuple):
 
 def divide(total: int, bids: Sequence[Bid]) -> list[int]:
     """Quota first, then the surplus by priority tier and weight. Equal remainders go to the earlier bid."""
-    if sum(bid.wanted for bid in bids) <= total and all(bid.weight for bid in bids):
-        return [bid.wanted for bid in bids]
-    owed = [min(bid.quota, bid.wanted) for bid in bids]
-    if sum(owed) > total:
-        return _rounded([Fraction(amount * total, sum(owed)) for amount in owed])
-    shares = [Fraction(amount) for amount in owed]
-    surplus = Fraction(total - sum(owed))
-    hungry = [index for index, bid in enumerate(bids) if bid.weight and bid.wanted > owed[index]]
-    for _, tier in groupby(sorted(hungry, key=lambda i: -bids[i].priority), key=lambda i: bids[i].priority):
+    wanted, quotas, weights, _ = zip(*bids, strict=True)
+    shares: list[int] = list(map(min, wanted, quotas))
+    surplus = total - sum(shares)
+    if surplus < 0:
+        return _in_proportion(total, shares)
+    if sum(wanted) <= total and all(weights):
+        return list(wanted)
+    tiers: dict[int, list[int]] = {}
+    for index, bid in enumerate(bids if surplus else ()):
+        if bid.weight and bid.wanted > bid.quota:
+            tiers.setdefault(bid.priority, []).append(index)
+    unit = math.lcm(*set(weights) - {0})
+    for _, tier in sorted(tiers.items(), reverse=True):
         # Those who are satisfied soonest go first, so that what they leave reaches the others.
-        by_appetite = sorted(tier, key=lambda i: Fraction(bids[i].wanted - owed[i], bids[i].weight))
-        weights = sum(bids[index].weight for index in by_appetite)
-        for index in by_appetite:
-            portion = min(surplus * bids[index].weight / weights, Fraction(bids[index].wanted - owed[index]))
-            shares[index] += portion
-            surplus, weights = surplus - portion, weights - bids[index].weight
-    return _rounded(shares)
+        tier.sort(key=lambda index: (wanted[index] - quotas[index]) * (unit // weights[index]), reverse=True)
+        in_all = sum(weights[index] for index in tier)
+        while tier and (appetite := wanted[tier[-1]] - quotas[tier[-1]]) * in_all <= surplus * weights[tier[-1]]:
+            shares[tier[-1]] += appetite
+            surplus, in_all = surplus - appetite, in_all - weights[tier.pop()]
+        if tier:
+            tier.sort()
+            for index, portion in zip(tier, _in_proportion(surplus, [weights[index] for index in tier]), strict=True):
+                shares[index] += portion
+            break
+    return shares
 
 
-def _rounded(shares: list[Fraction]) -> list[int]:
-    whole = [int(share) for share in shares]
-    by_remainder = sorted(range(len(shares)), key=lambda index: whole[index] - shares[index])
-    for index in by_remainder[: int(sum(shares)) - sum(whole)]:
+def _in_proportion(total: int, weights: list[int]) -> list[int]:
+    in_all = sum(weights)
+    whole, remainders = (
+        [total * weight // in_all for weight in weights],
+        [-(total * weight % in_all) for weight in weights],
+    )
+    for index in sorted(range(len(weights)), key=remainders.__getitem__)[: total - sum(whole)]:
         whole[index] += 1
     return whole

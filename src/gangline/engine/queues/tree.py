@@ -10,7 +10,7 @@ MAX_DEPTH = 32
 
 @dataclass(slots=True, eq=False)
 class Account:
-    """A queue in one pass. Every amount covers the queues below it too."""
+    """A queue in the books. Every amount covers the queues below it too."""
 
     queue: Queue
     path: tuple["Account", ...] = ()  # itself, then its ancestors
@@ -21,6 +21,7 @@ class Account:
     has_quotas: bool = False  # whether it or a sibling has one
     share: dict[str, int] = field(default_factory=dict)
     demand: dict[str, int] = field(default_factory=dict)
+    asked: dict[str, int] = field(default_factory=dict)  # its demand, before its reserve raises that
     use: dict[str, int] = field(default_factory=dict)
     protected_use: dict[str, int] = field(default_factory=dict)
     use_by_priority: dict[int, dict[str, int]] = field(default_factory=dict)  # on leaves only
@@ -28,6 +29,11 @@ class Account:
     @property
     def name(self) -> str:
         return self.queue.name
+
+    @property
+    def is_above_quota(self) -> bool:
+        """On anything on which it, or a queue above it, is compared."""
+        return any(self.use.get(r, 0) > self.quota.get(r, 0) for account in self.path for r in account.governed)
 
     @property
     def suspended_by(self) -> str:
@@ -64,6 +70,10 @@ class Tree:
         for account in self.roots if siblings is None else siblings:
             yield account
             yield from self.walk(account.children)
+
+    def siblings_of(self, account: Account) -> list[Account]:
+        """With itself."""
+        return account.path[1].children if len(account.path) > 1 else self.roots
 
     def faults(self) -> Iterator[Fault]:
         yield from self.broken.values()

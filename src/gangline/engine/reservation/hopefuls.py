@@ -1,15 +1,22 @@
 """The gangs that have waited long enough to reserve, and have yet to get their turn."""
 
+import heapq
 import math
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from gangline.engine.draft import Draft
+from gangline.engine.parking.screening import Screening
 from gangline.engine.placement.groups import Group
 from gangline.engine.queues.lots import Lot
 from gangline.engine.queues.tree import Account
 from gangline.engine.turns import Turn
 from gangline.model.gangs import Gang, Place, place_in_line
+
+_SINCE = attrgetter("since")
 
 
 class Hopeful(NamedTuple):
@@ -20,17 +27,17 @@ class Hopeful(NamedTuple):
 
 
 class Hopefuls:
-    def __init__(self, draft: Draft, turns: Iterable[Turn], parked: Iterable[Lot], now: float) -> None:
-        self.young: list[Hopeful] = []  # those that have not waited so long yet
+    def __init__(self, draft: Draft, turns: Iterable[Turn], parked: Sequence[Lot], now: float) -> None:
+        """`parked` has the longest waiting first."""
+        self._young: list[Hopeful] = []  # those that have not waited so long yet
         self._by_leaf: dict[Account, list[Hopeful]] = {}  # the first in line is the last
         self._books, self._cutoff = draft.books, now - draft.ledger.settings.reserve_after
         for turn in turns:
             if turn.groups and turn.gang.missing.total:
                 self._add(turn.gang, turn.groups, turn.gang.waits_since)
-        for lot in parked:
-            if lot.waits_since > self._cutoff:
-                self._add(lot.in_order[0], lot.groups, lot.waits_since)
-                continue
+        of_age, screening = bisect_right(parked, self._cutoff, key=lambda lot: lot.waits_since), Screening(draft)
+        self._young_lots = islice(parked, of_age, None)
+        for lot in filter(screening.lack_of_room, parked[:of_age]):
             for gang in lot.in_order:  # the rest of a lot could do nothing that its first cannot
                 self._add(gang, lot.groups, gang.waits_since)
                 if gang.waits_since <= self._cutoff:
@@ -40,6 +47,14 @@ class Hopefuls:
 
     def __bool__(self) -> bool:
         return bool(self._by_leaf)
+
+    def young(self) -> Iterator[Hopeful]:
+        """In the order in which they come of age."""
+        parked = (
+            Hopeful(place_in_line(lot.in_order[0]), lot.in_order[0], lot.groups, lot.waits_since)
+            for lot in self._young_lots
+        )
+        return heapq.merge(sorted(self._young, key=_SINCE), parked, key=_SINCE)
 
     def leaves(self) -> list[Account]:
         return list(self._by_leaf)
@@ -66,4 +81,4 @@ class Hopefuls:
         if since <= self._cutoff:
             self._by_leaf.setdefault(self._books.leaf_of(gang.queue), []).append(hopeful)
         elif since < math.inf:
-            self.young.append(hopeful)
+            self._young.append(hopeful)

@@ -121,7 +121,7 @@ class Reservations:
             ahead = (r for r in self.made.values() if r.turn.leaf is leaf and r.turn.place < hopeful.place)
             return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(self._reach(hopeful.groups, r) for r in ahead)
 
-        since = min((hopeful.since for hopeful in young if not is_ruled_out(hopeful)), default=math.inf)
+        since = next((hopeful.since for hopeful in young if not is_ruled_out(hopeful)), math.inf)
         return since + self._draft.ledger.settings.reserve_after
 
     def told(self) -> dict[GangId, Reserved]:
