@@ -81,6 +81,11 @@ def test_swf_with_no_requested_time_says_what_it_assumes():
     assert "declare their true runtime" in trace.notes[0]
 
 
+def test_the_format_is_not_mistaken():
+    assert jobs(parsed("; Fields: id, submit, runtime\n; | JobID | Submit |\n" + SWF)) == jobs(parsed(SWF))
+    assert jobs(parsed("job\tsubmit\truntime\tgpus\tpods\n1\t0\t60\t8\t2")) == [("1", 0, 60, 8, "")]
+
+
 def test_sacct_gives_finished_gpu_jobs():
     trace = parsed(SACCT)
     assert jobs(trace) == [("11", NOW, 3600, 16, "ml"), ("12_3", NOW + 10, 10, 1, "cv")]
@@ -175,6 +180,8 @@ def test_the_limits_hold_for_what_an_archive_unpacks_to(tmp_path, monkeypatch):
     (tmp_path / "trace.gz").write_bytes(gzip.compress(b"\n" * 3_000_000))
     with pytest.raises(InputError, match="more than 2,000,000 lines"):
         read_trace(str(tmp_path / "trace.gz"))
+    with pytest.raises(InputError, match="more than 50,000,000 cells"):
+        parse_trace(b"," * 50_000_001)
     monkeypatch.setattr(traces, "MAX_BYTES", 2**20)
     with pytest.raises(InputError, match="longer than 1 MiB"):
         read_trace(str(tmp_path / "trace.gz"))

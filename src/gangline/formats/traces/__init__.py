@@ -15,8 +15,9 @@ from gangline.model.traces import Trace
 
 MAX_BYTES = 256 * MIB
 MAX_LINES = 2_000_000
+MAX_CELLS = 50_000_000
 
-_HEAD = 65_536  # the form is told from so many characters
+_HEAD = 65_536  # the form is told from the lines that begin within so many characters
 _UNKNOWN = (
     "it is not a trace: give the Standard Workload Format, the output of `sacct --parsable2` with its header,"
     " or a CSV with the columns job, submit, runtime and gpus"
@@ -35,11 +36,13 @@ def read_trace(name: str, queue_from: str | None = None) -> Trace:
 def parse_trace(data: bytes | bytearray, queue_from: str | None = None) -> Trace:
     if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise InputError(f"it has more than {MAX_LINES:,} lines, the limit for a trace; replay a part of it")
+    if max(map(data.count, spreadsheet.DELIMITERS.encode())) > MAX_CELLS:
+        raise InputError(f"it has more than {MAX_CELLS:,} cells, the limit for a trace; leave out some columns")
     # Comments and job names come in any encoding, and are not read.
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace")
-    head = text.read(_HEAD).split("\n")
+    head = text.readlines(_HEAD)
     text.seek(0)
-    reader = next((reader for reader in (swf, sacct, spreadsheet) if reader.recognises(head)), None)
+    reader = next((reader for reader in (sacct, spreadsheet, swf) if reader.recognises(head)), None)
     if reader is None:
         raise InputError(_UNKNOWN if data.strip() else "it is empty")
     trace: Trace = reader.read(text, queue_from)

@@ -96,7 +96,7 @@ def _names(header: str) -> list[str]:
 
 
 def _is_header(line: str) -> bool:
-    return "|" in line and "jobid" in line.lower() and any(name in _IDS for name in _names(line))
+    return "|" in line and not line.lstrip().startswith(";") and any(name in _IDS for name in _names(line))
 
 
 def _first(row: dict[str, str], names: Iterable[str]) -> str:

@@ -15,10 +15,11 @@ from gangline.formats.traces.rows import Rows, UnusableRowError
 from gangline.formats.traces.times import iso_moment, local_moment, on_a_clock
 from gangline.model.traces import Trace, TraceJob
 
+DELIMITERS = ",;\t|"
+
 _REQUIRED = ("job", "submit", "runtime", "gpus")
 _COLUMNS = (*_REQUIRED, "pods", "queue", "priority", "max_runtime", "preemptible")
 _NUMERIC = ("submit", "runtime", "gpus", "pods", "priority", "max_runtime")
-_DELIMITERS = ",;\t|"
 _TITLE_LINES = 20  # at most so many come before the header
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none", "nan")  # in a column that is optional
@@ -56,14 +57,15 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
 
 def _find_header(head: Sequence[str]) -> tuple[int, str] | None:
     for index, line in enumerate(head[:_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
+        for delimiter in () if line.startswith(("#", "; ")) else DELIMITERS:  # a comment may list fields
             if len({_column_name(cell) for cell in line.split(delimiter, 1000)}.intersection(_COLUMNS)) > 1:
                 return index, delimiter
     return None
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().strip('"').strip().lower()).replace("maxruntime", "max_runtime")
+    name = cell[:200].strip().strip('"').strip().lower()
+    return re.sub(r"[\s_-]+", "_", name).replace("maxruntime", "max_runtime")
 
 
 def _records(lines: Iterable[str], delimiter: str, lines_before: int) -> list[tuple[int, list[str]]]:
