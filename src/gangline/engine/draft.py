@@ -1,6 +1,6 @@
 """The plan while it is being made: who has been given a seat, who is to be evicted, and the books that follow."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -13,7 +13,7 @@ from gangline.engine.state.arrays import Floats, Ints
 from gangline.engine.state.holdings import Holding
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.plans import Eviction, Placement
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId, Pod, Protection
 
 _EXACT = 2**53  # sums of floats are, up to here
 
@@ -36,15 +36,18 @@ class Draft:
         self.evictions: dict[str, Eviction] = {}
         self.by_row: dict[int, dict[str, Seat]] = {}
         self.by_gang: dict[GangId, dict[str, Seat]] = {}  # our own only
-        self.edits: Counter[GangId] = Counter()  # tells when what was worked out about a gang is out of date
+        self.edits: defaultdict[GangId, int] = defaultdict(
+            int
+        )  # tells when what was worked out about a gang is out of date
         self.foreign_holds = 0
         self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
 
     def enter(self, seats: Iterable[Seat], sign: int = 1) -> None:
         """Puts pods into the views or, with a negative sign, takes them out. It writes nothing down."""
-        alike: dict[tuple[Shape, Stage], Counter[int]] = {}
+        alike: dict[tuple[Shape, Stage], dict[int, int]] = {}
         for seat in seats:
-            alike.setdefault((seat.shape, seat.stage), Counter())[seat.row] += 1
+            counts = alike.setdefault((seat.shape, seat.stage), {})
+            counts[seat.row] = counts.get(seat.row, 0) + 1
         for (shape, stage), counts in alike.items():
             (self.transaction.add if sign > 0 else self.transaction.remove)(shape, counts, stage)
 
@@ -76,17 +79,22 @@ class Draft:
         self.record(seats)
 
     def charge(self, seats: Iterable[Seat], sign: int) -> None:
-        ours: Counter[tuple[GangId, Shape, bool]] = Counter()
+        alike: dict[tuple[str, int, Protection, Shape], int] = {}
         for seat in seats:
-            if self.ledger.is_ours(seat.pod):
-                ours[seat.pod.membership.gang, seat.shape, seat.stage is Stage.RUN] += sign
-            else:
+            if not self.ledger.is_ours(seat.pod):
                 self.foreign_holds += sign
-        for (key, shape, runs), times in ours.items():
-            gang = self.ledger.roster.gangs[key]
-            protection = gang.shield if runs else gang.terms.protection
-            self.books.charge(self.books.leaf_of(gang.queue), gang.priority, protection, shape.requests, times)
-            self.edits[key] += 1
+                continue
+            gang = self.ledger.roster.gangs[seat.pod.membership.gang]
+            key = (
+                gang.queue,
+                gang.priority,
+                gang.shield if seat.stage is Stage.RUN else gang.terms.protection,
+                seat.shape,
+            )
+            alike[key] = alike.get(key, 0) + sign
+            self.edits[gang.id] += 1
+        for (queue, priority, protection, shape), times in alike.items():
+            self.books.charge(self.books.leaf_of(queue), priority, protection, shape.requests, times)
 
     def free_without(self, holdings: Iterable[Holding], resource: str) -> Ints:
         """No less than would be free later, if these running pods were gone and all seats withdrawn."""

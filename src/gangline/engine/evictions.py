@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate, islice
 
@@ -44,9 +45,7 @@ class Evictions:
         claim = toll.claim
         for victim in [victim for victim in toll.taken if not victim.evicts]:
             toll.strike(victim)  # the case is about running pods, which alone can be given back
-        for victim in toll.taken:
-            reason = EvictionReason.PREEMPTED if victim.leaf is claim.leaf else EvictionReason.RECLAIMED
-            self.condemn(victim, claim.gang.id, EvictionReason.OVERRAN if toll.is_overrun(victim) else reason)
+        self.condemn({victim: _reason(toll, victim) for victim in toll.taken}, claim.gang.id)
         if toll.taken:
             self._cases.append(_Case(toll, seats))
         reclaims = any(victim.leaf is not claim.leaf for victim in toll.taken)
@@ -56,18 +55,22 @@ class Evictions:
                 ceiling = max(account.use.get(r, 0), allowed)
                 self._ceilings[account, r] = min(ceiling, self._ceilings.get((account, r), ceiling))
 
-    def condemn(self, victim: Victim, taker: GangId, reason: EvictionReason) -> None:
-        """For a victim that is out of the views already."""
-        running = _running(victim)
-        self._draft.charge(running, -1)
-        self._victims.disruptions_left.subtract(victim.budgets)
-        # A queue is above its quota until its most important and largest victim goes, so that one goes last.
-        governed = sum(amount for resource, amount in victim.size if victim.leaf and resource in victim.leaf.governed)
-        for seat in running:
-            self._draft.evictions[seat.pod.key] = Eviction(
-                seat.pod, taker, reason, victim.harm.work_lost / len(running)
-            )
-            self._order[seat.pod.key] = len(self._cases), victim.gang.priority if victim.gang else 0, governed
+    def condemn(self, victims: Mapping[Victim, EvictionReason], taker: GangId) -> None:
+        """For victims that are out of the views already."""
+        self._draft.charge([seat for victim in victims for seat in _running(victim)], -1)
+        for victim, reason in victims.items():
+            assert victim.gang
+            assert victim.leaf
+            if victim.budgets:
+                self._victims.disruptions_left.subtract(victim.budgets)
+            # A queue is above its quota until its most important and largest victim goes, so that one goes last.
+            governed = sum([amount for resource, amount in victim.size if resource in victim.leaf.governed])
+            running = _running(victim)
+            for seat in running:
+                self._draft.evictions[seat.pod.key] = Eviction(
+                    seat.pod, taker, reason, victim.harm.work_lost / len(running)
+                )
+                self._order[seat.pod.key] = len(self._cases), victim.gang.priority, governed
 
     def in_order(self) -> tuple[Eviction, ...]:
         def place(eviction: Eviction) -> tuple[object, ...]:
@@ -191,6 +194,12 @@ class Evictions:
         self._victims.disruptions_left.update(victim.budgets)
         for seat in victim.seats:
             del self._draft.evictions[seat.pod.key]
+
+
+def _reason(toll: Toll, victim: Victim) -> EvictionReason:
+    if toll.is_overrun(victim):
+        return EvictionReason.OVERRAN
+    return EvictionReason.PREEMPTED if victim.leaf is toll.claim.leaf else EvictionReason.RECLAIMED
 
 
 def _running(victim: Victim) -> list[Seat]:

@@ -40,10 +40,10 @@ class Line:
         self._called: set[tuple[bool, Place]] = set()
         self._hurried: set[Place] = set()
         self._next: dict[Account, _Next | None] = {}
+        self._bids: dict[Account | None, list[tuple[_Next, str]]] = {}  # by parent, a heap with outdated entries too
 
-    @property
-    def queues_waiting(self) -> set[Account]:
-        return set(self._due)
+    def has_others_than(self, leaf: Account) -> bool:
+        return len(self._due) > (leaf in self._due)
 
     def call(self, turn: Turn, spares: bool = False) -> None:
         """A gang that is called again keeps its place."""
@@ -87,22 +87,24 @@ class Line:
     def _next_leaf(self) -> Account:
         if len(self._due) == 1:
             return next(iter(self._due))
-        for account in self._books.touched:
-            self._next.pop(account, None)
+        for account in sorted(self._books.touched, key=lambda account: -len(account.path)):
+            self._next[account] = bid = self._judge(account)
+            if bid:
+                heapq.heappush(self._bids.setdefault(account.parent, []), (bid, account.name))
         self._books.touched.clear()
-        best = self._best_of(self._books.tree.roots)
+        best = self._best_below(None)
         assert best
         return self._turns[best.key[-1]].leaf
 
-    def _best_of(self, siblings: list[Account]) -> _Next | None:
-        for account in siblings:
-            if account not in self._next:
-                self._next[account] = self._judge(account)
-        return min(filter(None, map(self._next.__getitem__, siblings)), default=None)
+    def _best_below(self, parent: Account | None) -> _Next | None:
+        bids, tree = self._bids.get(parent, []), self._books.tree
+        while bids and bids[0][0] != self._next[tree.accounts.get(bids[0][1], tree.default)]:
+            heapq.heappop(bids)
+        return bids[0][0] if bids else None
 
     def _judge(self, account: Account) -> _Next | None:
         if account.children:
-            below = self._best_of(account.children)
+            below = self._best_below(account)
             head = below and (below.spares, below.key)
         else:
             head = self._due[account][0] if account in self._due else None

@@ -57,7 +57,7 @@ class Seating:
         self._attempts = Attempts(draft, self.victims)
         self._line = Line(draft)
         self.reservations = Reservations(self.victims)
-        self._hopefuls = Hopefuls(draft, self.turns.values(), parking.by_age(), now)
+        self._hopefuls = Hopefuls(draft, self.turns.values(), parking, now)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
@@ -142,7 +142,7 @@ class Seating:
             return
         self._outlook.forget(turn)
         for group in turn.spares():
-            if self._line.queues_waiting - {turn.leaf}:
+            if self._line.has_others_than(turn.leaf):
                 first = next(iter(self._holds_of([group])), None)
                 group = Group(group.shape, group.role, [first.pod] if first else group.members[:1])
             own, fences = self._holds_of([group]), self.reservations.fences_for(turn, [group], True)
@@ -308,7 +308,7 @@ class Seating:
             victim = self.victims.whole(gang) if deadline is not None and deadline <= self._now else None
             if victim and not self.victims.is_undeletable(victim):
                 self.draft.enter(victim.seats, -1)
-                self.evictions.condemn(victim, key, EvictionReason.GANG_INCOMPLETE)
+                self.evictions.condemn({victim: EvictionReason.GANG_INCOMPLETE}, key)
                 self._displace([victim])
                 self._reconsider_the_plan()
                 return True

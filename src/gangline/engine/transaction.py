@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum, auto
+from enum import IntEnum, auto
 from types import TracebackType
 from typing import Self
 
@@ -12,10 +12,13 @@ from gangline.engine.shapes import Shape
 from gangline.engine.state.view import Counts
 
 
-class Stage(Enum):
+class Stage(IntEnum):  # which hashes and compares at the speed of a number
     BIND = auto()  # the pod enters both views
     NOMINATE = auto()  # the pod enters the later view only
     RUN = auto()  # the pod is on its node already; as a victim it leaves the later view only
+
+
+_Entry = tuple[Shape, Counts, Stage, int]
 
 
 class Transaction:
@@ -25,14 +28,14 @@ class Transaction:
         self.victims = 0
         self.fences: list[Fence] = []
         self.behind: Sequence[Fence] = ()  # those that hold for the gang that is being placed
-        self._log: list[Callable[[], object]] = []
+        self._log: list[_Entry | Callable[[], object]] = []
 
     def add(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self.on_rollback(lambda: self._apply(shape, counts, stage, -1))
+        self._log.append((shape, counts, stage, +1))
         self._apply(shape, counts, stage, +1)
 
     def remove(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self.on_rollback(lambda: self._apply(shape, counts, stage, +1))
+        self._log.append((shape, counts, stage, -1))
         self._apply(shape, counts, stage, -1)
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
@@ -50,8 +53,20 @@ class Transaction:
         return Savepoint(self, len(self._log))
 
     def undo_to(self, length: int) -> None:
+        """The views are set back last, and by the net counts: most of what a search does cancels out."""
+        net: dict[tuple[Shape, Stage], dict[int, int]] = {}
         while len(self._log) > length:
-            self._log.pop()()
+            entry = self._log.pop()
+            if not isinstance(entry, tuple):
+                entry()
+                continue
+            shape, counts, stage, sign = entry
+            totals = net.setdefault((shape, stage), {})
+            for row, count in counts.items():
+                totals[row] = totals.get(row, 0) + sign * count
+        for (shape, stage), totals in net.items():
+            if left := {row: count for row, count in totals.items() if count}:
+                self._apply(shape, left, stage, -1)
 
     def _apply(self, shape: Shape, counts: Counts, stage: Stage, sign: int) -> None:
         if stage is Stage.BIND:

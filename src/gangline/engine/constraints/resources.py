@@ -29,7 +29,10 @@ class Resources(PodConstraint, frozen=True):
                 fewest = np.minimum(fewest, view.free(resource)[rows] // amount)
             return np.asarray(fewest)
 
-        yield Limit(_ANY_IN_USE, view.derive(self, room), blockers=_BY_REQUESTS)
+        def room_on(row: int) -> int:
+            return min([PLENTY, *[view.free(resource).item(row) // amount for resource, amount in self.requests]])
+
+        yield Limit(_ANY_IN_USE, view.derive(self, room, room_on), blockers=_BY_REQUESTS)
 
     def itemised(self, view: View) -> Iterator[Limit]:
         """Tells nodes that are too small from nodes that are busy: waiting helps only with the second."""

@@ -61,33 +61,35 @@ def obstacle_of(excess: OverLimit, toll: Toll) -> Obstacle:
 def covers(obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget) -> Iterator[Cover]:
     """The lawful sets that have no needless member, beginning with that of the cheapest victims."""
     rows = {row for obstacle in obstacles for row in obstacle.rows}
-    shares = {
-        victim: share
-        for victim in {victim for row in rows for victim in toll.victims.at(row)}
-        if not toll.objection_to(victim)
-        and any(share := tuple(sum(map(o.share_of, toll.remaining(victim))) for o in obstacles))
-    }
-    order = sorted(
-        shares,
-        key=lambda victim: (
-            toll.price([victim]),
-            victim.name,
-            len(victim.seats),
-        ),
-    )
+    shares: dict[Victim, tuple[int, ...]] = {}
+    for victim in {victim for row in rows for victim in toll.victims.at(row)}:
+        if not toll.objection_to(victim):
+            seats = toll.remaining(victim)
+            if any(share := tuple([sum(map(obstacle.share_of, seats)) for obstacle in obstacles])):
+                shares[victim] = share
+    order = sorted(shares, key=toll.rank)
     amounts = tuple(obstacle.amount for obstacle in obstacles)
     if len({victim.gang and victim.gang.id for victim in order}) == len(order) and _are_all_needed(shares, amounts):
         # Most often a node must be cleared, and then there is one set to judge.
         if not toll.refuses(order, hopeful):
             yield tuple(order)
         return
+    if len({(_likeness(victim), share) for victim, share in shares.items()}) == 1 and all(
+        map(operator.ge, shares[order[0]], amounts)
+    ):
+        # Or any one will do, and only the price tells them apart.
+        if not toll.refuses(order[:1], hopeful):
+            yield (order[0],)
+        return
     found = _sufficient_sets(order, shares, amounts, toll, hopeful, budget)
     yield from dict.fromkeys(_without_the_needless(chosen, shares, amounts) for chosen in found)
 
 
 def _are_all_needed(shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...]) -> bool:
-    over = [sum(share[i] for share in shares.values()) - amount for i, amount in enumerate(amounts)]
-    return min(over) >= 0 and all(any(map(operator.gt, share, over)) for share in shares.values())
+    if not shares:
+        return False
+    over = list(map(operator.sub, map(sum, zip(*shares.values(), strict=True)), amounts))
+    return min(over) >= 0 and all(any(map(operator.gt, share, over)) for share in set(shares.values()))
 
 
 def _sufficient_sets(
@@ -136,13 +138,18 @@ def _is_worth_trying(
     gang = victim.gang
     if gang and any(other.gang is gang and max(len(other.seats), len(victim.seats)) > 1 for other in chosen):
         return False  # a whole gang, and a part of it
-    # Of victims that nothing but their price tells apart, the cheaper is as good as the dearer.
-    role = (gang.id, victim.seats[0].pod.membership.role) if gang and victim.is_spare else None
-    places = tuple((seat.row, seat.shape) for seat in victim.seats)
-    likeness = victim.leaf, gang and gang.priority, places, victim.budgets, victim.evicts, role
+    likeness = _likeness(victim)
     is_new = likeness not in tried
     tried.add(likeness)
     return is_new
+
+
+def _likeness(victim: Victim) -> Hashable:
+    """Of victims that nothing but their price tells apart, the cheaper is as good as the dearer."""
+    gang = victim.gang
+    role = (gang.id, victim.seats[0].pod.membership.role) if gang and victim.is_spare else None
+    places = tuple([(seat.row, seat.shape) for seat in victim.seats])
+    return victim.leaf, gang and gang.priority, places, victim.budgets, victim.evicts, role
 
 
 def _without_the_needless(chosen: Cover, shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...]) -> Cover:

@@ -1,6 +1,6 @@
 """Gives back every victim that the gang can do without, on whichever nodes. The dearest is offered first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
@@ -28,7 +28,7 @@ def prune(
     minimum = all_of(groups)
     gauges = [_Gauge(placer, group) for group in groups]
     hints = as_hints(spots, size)
-    for victim in sorted(toll.taken, key=lambda victim: (toll.price([victim]), victim.name), reverse=True):
+    for victim in sorted(toll.taken, key=toll.rank, reverse=True):
         if any(gauge.would_fall_short(victim) for gauge in gauges):
             continue
         # Past the budget it is enough that it is in the way where the members are now.
@@ -56,11 +56,18 @@ class _Gauge:
         firm = [limit for limit in limits if limit.eased_by is None]
         self._room = room_under(firm, allowed_room(self._view.nodes, group.shape))
         self._slack = int(self._room.sum()) - len(group.members)
+        self._losses: dict[Hashable, int] = {}
         self._blockers = [
             (x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None and x.blockers.pool is None
         ]
 
     def would_fall_short(self, victim: Victim) -> bool:
+        places = tuple([(seat.row, seat.shape) for seat in victim.seats])
+        if places not in self._losses:
+            self._losses[places] = self._room_lost_to(victim)
+        return self._losses[places] > self._slack
+
+    def _room_lost_to(self, victim: Victim) -> int:
         returning: dict[int, dict[str, int]] = {}
         closed = set()
         for seat in victim.seats:
@@ -73,7 +80,7 @@ class _Gauge:
         for row, amounts in returning.items():
             left = min((int(self._view.free(r)[row]) - amounts.get(r, 0)) // ask for r, ask in self._shape.requests)
             lost += max(int(self._room[row]) - (0 if row in closed else max(left, 0)), 0)
-        return lost > self._slack
+        return lost
 
 
 def _overfills(placer: Placer, victim: Victim, hints: dict[Group, Ints]) -> bool:

@@ -19,17 +19,21 @@ from gangline.engine.transaction import Stage
 
 def big_enough(ledger: Ledger, shape: Shape) -> Mask:
     """The nodes that would take such a pod if they were empty."""
-    usable: Mask = allowed_room(ledger.nodes, shape) > 0
-    for resource, amount in shape.requests:
-        usable &= ledger.empty.free(resource) >= amount
-    return usable
+
+    def compute() -> Mask:
+        usable: Mask = allowed_room(ledger.nodes, shape) > 0
+        for resource, amount in shape.requests:
+            usable &= ledger.empty.free(resource) >= amount
+        return usable
+
+    return ledger.nodes.remember(("big enough", shape.node_constraints, shape.requests), compute)
 
 
 def within_sight(toll: Toll, groups: Sequence[Group]) -> dict[Group, Mask] | None:
     """As `within_reach`, but looser, from sums alone: no victim is looked at."""
     claim, draft = toll.claim, toll.victims.draft
     books, holdings = claim.books, []
-    for leaf in filter(claim.may_take_from, {claim.leaf, *books.borrowers}):
+    for leaf in claim.lenders():
         theirs = books.holdings_of(leaf)
         holdings += [
             h

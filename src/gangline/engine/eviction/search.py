@@ -9,6 +9,7 @@ that it had to, it backtracks over every node and set, within a budget.
 import heapq
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class VictimSearch:
 
     def run(self, hints: dict[Group, Ints]) -> Outcome:
         claim = self._toll.claim
-        if any(map(is_beyond_help, claim.excesses())) or not self._toll.has_anyone_to_ask():
+        if any(map(is_beyond_help, claim.excesses())):
             return Outcome.REFUSED
         has_bonds = any(group.shape.bonds for group in self._groups)
         is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_bonds
@@ -68,7 +69,7 @@ class VictimSearch:
             if self._try(self._groups, anywhere, hints, self._prices, False):
                 return Outcome.PLACED
         self._prices.clear()  # prices that were taken on trust may be why that failed
-        sight = within_sight(self._toll, self._groups)
+        sight = within_sight(self._toll, self._groups) if self._toll.has_anyone_to_ask() else None
         if sight is None:
             return Outcome.REFUSED
         if is_simple and self._try(self._groups, sight, hints, self._prices, False):
@@ -162,7 +163,7 @@ class VictimSearch:
             caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
             if caps is None:
                 return False
-            self._take(caps)
+            self._toll.take(caps) if caps else None
             spots: Spots = []
             left = {group: len(group.members) for group in order}
             for _ in range(2 if len(order) > 1 else 1):  # one shape may fit only beside another
@@ -198,10 +199,12 @@ class VictimSearch:
         while nodes and len(rows) < count:
             _, rank, row = heapq.heappop(nodes)
             options = self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE))
-            cover = min(options, key=self._toll.price, default=None)
+            price, cover = min(
+                ((self._price(each, row), each) for each in options), key=itemgetter(0), default=(_UNPRICED, None)
+            )
             if cover is None:
                 continue
-            entry = self._price(cover, row), rank, row
+            entry = price, rank, row
             if nodes and nodes[0] < entry:
                 heapq.heappush(nodes, entry)
             elif self._open(shape, cover, row):
@@ -221,7 +224,7 @@ class VictimSearch:
     def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
         """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""
         with self._transaction.savepoint() as savepoint:
-            self._take(cover)
+            self._toll.take(cover)
             if all(limit.room[row] for limit in limits_on(self._transaction, shape, Stage.NOMINATE)):
                 self._transaction.add(shape, {row: 1}, Stage.NOMINATE)
                 savepoint.keep()
@@ -278,14 +281,10 @@ class VictimSearch:
         obstacles = [obstacle_of(excess, self._toll) for excess in self._toll.claim.excesses(self._toll.losses)]
         return covers(obstacles, self._toll, True, budget) if obstacles else iter([()])
 
-    def _take(self, cover: Cover) -> None:
-        for victim in cover:
-            self._toll.take(victim)
-
     def _conclude_with(self, caps: Cover, spots: Spots) -> bool:
         self._budget.steps -= 1 + len(self._toll.taken)
         with self._transaction.savepoint() as savepoint:
-            self._take(caps)
+            self._toll.take(caps)
             if self._conclude(spots):
                 savepoint.keep()
                 return True
@@ -307,10 +306,12 @@ class VictimSearch:
             spots = self._place_again(spots)
             if not spots:
                 return False
-        self.spots = prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
-        if any(toll.claim.excesses(toll.losses)) or toll.claim.objection_to(toll.losses):
+        # A lone pod has been refused without victims already, so it cannot do without its only one.
+        is_least = self._members == len(toll.taken) == 1
+        self.spots = spots if is_least else prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
+        if not toll.is_lawful():
             return False
-        for victim in list(toll.taken):
+        for victim in [victim for victim in toll.taken if victim.evicts and victim.seats[-1].stage is not Stage.RUN]:
             self._spare_what_runs(victim)
         if any(bond.preferred for group in self._groups for bond in group.shape.bonds):
             self.spots = self._place_again([]) or self.spots  # the victims may have left closer nodes than they cost
@@ -323,7 +324,7 @@ class VictimSearch:
             return
         with self._transaction.savepoint() as savepoint:
             self._toll.give_back(victim)
-            self._toll.take(planned)
+            self._toll.take([planned])
             if (spots := self._place_again(self.spots)) and not any(self._toll.claim.excesses(self._toll.losses)):
                 self.spots = spots
                 savepoint.keep()

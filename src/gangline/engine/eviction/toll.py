@@ -1,7 +1,7 @@
 """A tentative set of victims for one claim: what it costs, and whether the law allows it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from gangline.engine.draft import Seat
 from gangline.engine.eviction.victims import Harm, Victim, Victims
@@ -25,7 +25,9 @@ class Toll:
         self._of_gang: dict[GangId, list[Victim]] = {}
         self.gone: set[str] = set()  # pods
         self._disruptions: Counter[str] = Counter()
-        self._objections: dict[tuple[Account, int, Requests], Objection | None] = {}
+        self._to_sizes: dict[tuple[Account, int, Requests], Objection | None] = {}
+        self._to_victims: dict[Victim, Objection | None] = {}
+        self._to_sets: dict[Hashable, Objection | None] = {}
 
     def has_anyone_to_ask(self) -> bool:
         """A look at the books alone, which spares most refused gangs the look at every node."""
@@ -47,35 +49,35 @@ class Toll:
 
     def objection_to(self, victim: Victim) -> Objection | None:
         """What rules it out whoever else goes."""
-        gang, claim = victim.gang, self.claim
-        if gang is None or victim.leaf is None:
-            outranks = victim.seats[0].pod.priority < claim.gang.priority and not claim.is_spare
-            return None if outranks else Objection(ObjectionKind.OTHER_SCHEDULER)
-        if gang.id == claim.gang.id:
-            return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
-        if not victim.is_hold and not claim.gang.terms.may_evict:
-            return Objection(ObjectionKind.NEVER_PREEMPTS)
-        if self.victims.is_undeletable(victim):
-            return Objection(ObjectionKind.DELETE_REFUSED)
-        unlawful = None if self.is_overrun(victim) else self._by_law(victim.leaf, gang.priority, victim.size)
-        lasting = unlawful or victim.protected_by
-        return lasting or self._broken_budget(victim) or (self._bar if victim.evicts else None)
+        if victim not in self._to_victims:
+            self._to_victims[victim] = self._judge(victim)
+        return self._to_victims[victim]
 
     def remaining(self, victim: Victim) -> Iterable[Seat]:
         """Its pods that no other victim has taken away already."""
         return [seat for seat in victim.seats if seat.pod.key not in self.gone] if self.gone else victim.seats
 
     def price(self, victims: Iterable[Victim]) -> Price:
-        harm, preempts = Harm(), False
-        asked: dict[str, int] = {}
+        priority, is_whole, work, pods, time = Harm()
+        leaf, preempts, budgets = self.claim.leaf, False, list[str]()
         for victim in victims:
-            harm = harm.plus(victim.harm)
-            preempts = preempts or (victim.leaf is self.claim.leaf and victim.evicts and self.claim.is_within_quota)
-            for key in victim.budgets:
-                asked[key] = asked.get(key, 0) + 1
-        left = self.victims.disruptions_left
-        broken = sum(max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in asked.items())
-        return broken, preempts, harm
+            harm = victim.harm
+            priority, is_whole = max(priority, harm.priority), is_whole or harm.is_whole
+            work, pods, time = work + harm.work_lost, pods + harm.pods, time + harm.time_lost
+            preempts = preempts or (victim.leaf is leaf and victim.evicts and self.claim.is_within_quota)
+            budgets += victim.budgets
+        return self._beyond(budgets) if budgets else 0, preempts, Harm(priority, is_whole, work, pods, time)
+
+    def rank(self, victim: Victim) -> tuple[int, bool, Harm, str, int]:
+        """Its price alone, with what breaks a tie."""
+        preempts = victim.leaf is self.claim.leaf and victim.evicts and self.claim.is_within_quota
+        return (
+            self._beyond(victim.budgets) if victim.budgets else 0,
+            preempts,
+            victim.harm,
+            victim.name,
+            len(victim.seats),
+        )
 
     def allows(self, latest: Iterable[Victim], hopeful: bool) -> bool:
         """Whether the set is still lawful, now that these have been counted too."""
@@ -84,43 +86,51 @@ class Toll:
                 spares = [other for other in self._of_gang[victim.gang.id] if other.is_spare]
                 if not self.victims.can_spare(victim.gang, spares):
                     return False
-        return not self._broken_budget(None) and not self.claim.objection_to(self.losses, hopeful, is_final=False)
+        return not self._broken_budget(None) and not self._by_law(self.losses, hopeful)
+
+    def is_lawful(self) -> bool:
+        """As it stands, with no further victim."""
+        return not any(self.claim.excesses(self.losses)) and not self._by_law(self.losses, False, is_final=True)
 
     def refuses(self, victims: list[Victim], hopeful: bool) -> bool:
-        """Whether the set would be unlawful with these."""
-        counted = [(victim, self.count(victim)) for victim in victims]
+        """Whether the set would be unlawful with these, which are of different gangs."""
+        absorbed = [other for victim in victims for other in self._within(victim)]
+        self._tally(absorbed, -1)
+        self._tally(victims, +1)
         is_allowed = self.allows(victims, hopeful)
-        for victim, absorbed in reversed(counted):
-            self.uncount(victim, absorbed)
+        self._tally(victims, -1)
+        self._tally(absorbed, +1)
         return not is_allowed
 
     def count(self, victim: Victim) -> list[Victim]:
         """Enters it in the sums, not in the views. Returns the victims that it takes in, as a whole gang does."""
-        absorbed = []
-        if victim.gang and len(victim.seats) > 1:
-            keys = {seat.pod.key for seat in victim.seats}
-            absorbed = [other for other in self._of_gang.get(victim.gang.id, ()) if other.name in keys]
-        for other in absorbed:
-            self._tally(other, -1)
-        self._tally(victim, +1)
+        absorbed = self._within(victim)
+        self._tally(absorbed, -1)
+        self._tally([victim], +1)
         return absorbed
 
-    def uncount(self, victim: Victim, absorbed: Iterable[Victim] = ()) -> None:
-        self._tally(victim, -1)
-        for other in absorbed:
-            self._tally(other, +1)
+    def uncount(self, victim: Victim, absorbed: Sequence[Victim] = ()) -> None:
+        self._tally([victim], -1)
+        self._tally(absorbed, +1)
 
-    def take(self, victim: Victim) -> None:
-        """Takes it out of the views as well, until the transaction rolls that back."""
+    def take(self, victims: Sequence[Victim]) -> None:
+        """Takes them out of the views as well, until the transaction rolls that back."""
+        if len(victims) > 1 and any(len(victim.seats) > 1 for victim in victims):  # one may take in another
+            for victim in victims:
+                self.take([victim])
+            return
         draft = self.victims.draft
-        draft.enter(self.remaining(victim), -1)
-        before = {seat.pod.key for seat in victim.seats if seat.pod.key in self.gone}
-        absorbed = self.count(victim)
-        self.gone.update(seat.pod.key for seat in victim.seats)
+        seats = {seat.pod.key: seat for victim in victims for seat in self.remaining(victim)}
+        absorbed = [other for victim in victims for other in self._within(victim)]
+        draft.enter(seats.values(), -1)
+        self._tally(absorbed, -1)
+        self._tally(victims, +1)
+        self.gone.update(seats)
 
         def undo() -> None:
-            self.gone.difference_update(seat.pod.key for seat in victim.seats if seat.pod.key not in before)
-            self.uncount(victim, absorbed)
+            self.gone.difference_update(seats)
+            self._tally(victims, -1)
+            self._tally(absorbed, +1)
 
         draft.transaction.on_rollback(undo)
 
@@ -133,26 +143,71 @@ class Toll:
 
     def strike(self, victim: Victim) -> None:
         """Takes it out of the sums only."""
-        self._tally(victim, -1)
-        self.victims.draft.transaction.on_rollback(lambda: self._tally(victim, +1))
+        self._tally([victim], -1)
+        self.victims.draft.transaction.on_rollback(lambda: self._tally([victim], +1))
 
-    def _tally(self, victim: Victim, sign: int) -> None:
-        if sign > 0:
-            self.taken[victim] = None
-        else:
-            del self.taken[victim]
-        if victim.gang and victim.leaf:
-            fellows = self._of_gang.setdefault(victim.gang.id, [])
-            fellows.append(victim) if sign > 0 else fellows.remove(victim)
-            self.losses.add(victim.leaf, victim.gang.priority, victim.size, sign, not self.is_overrun(victim))
-        for key in victim.budgets:
-            self._disruptions[key] += sign
+    def _within(self, victim: Victim) -> list[Victim]:
+        if victim.gang is None or len(victim.seats) == 1 or not self._of_gang.get(victim.gang.id):
+            return []
+        keys = {seat.pod.key for seat in victim.seats}
+        return [other for other in self._of_gang[victim.gang.id] if other.name in keys]
 
-    def _by_law(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
+    def _tally(self, victims: Sequence[Victim], sign: int) -> None:
+        if not victims:
+            return
+        alike: dict[tuple[Account, int, Requests, bool], int] = {}
+        for victim in victims:
+            if sign > 0:
+                self.taken[victim] = None
+            else:
+                del self.taken[victim]
+            if (gang := victim.gang) and victim.leaf:
+                fellows = self._of_gang.setdefault(gang.id, [])
+                fellows.append(victim) if sign > 0 else fellows.remove(victim)
+                key = victim.leaf, gang.priority, victim.size, not (self.takes_overruns and self.is_overrun(victim))
+                alike[key] = alike.get(key, 0) + sign
+            for budget in victim.budgets:
+                self._disruptions[budget] += sign
+        for (leaf, priority, size, needs_a_right), count in alike.items():
+            self.losses.add(leaf, priority, size, count, needs_a_right)
+
+    def _by_law(self, losses: Losses, hopeful: bool, is_final: bool = False) -> Objection | None:
+        """Node after node offers the same sizes of victim, and the law sees nothing else."""
+        if self.takes_overruns or len(losses.sizes) != 1:
+            return self.claim.objection_to(losses, hopeful, is_final)
+        ((rank, sizes),) = losses.sizes.items()
+        key = rank, frozenset(sizes.items()), hopeful and self.claim.can_earn, is_final and rank[0] is self.claim.leaf
+        if key not in self._to_sets:
+            self._to_sets[key] = self.claim.objection_to(losses, hopeful, is_final)
+        return self._to_sets[key]
+
+    def _beyond(self, budgets: Iterable[str]) -> int:
+        """How many of these disruptions their budgets have no room for."""
+        left = self.victims.disruptions_left
+        return sum(
+            max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in Counter(budgets).items()
+        )
+
+    def _judge(self, victim: Victim) -> Objection | None:
+        gang, claim = victim.gang, self.claim
+        if gang is None or victim.leaf is None:
+            outranks = victim.seats[0].pod.priority < claim.gang.priority and not claim.is_spare
+            return None if outranks else Objection(ObjectionKind.OTHER_SCHEDULER)
+        if gang.id == claim.gang.id:
+            return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
+        if not victim.is_hold and not claim.gang.terms.may_evict:
+            return Objection(ObjectionKind.NEVER_PREEMPTS)
+        if self.victims.is_undeletable(victim):
+            return Objection(ObjectionKind.DELETE_REFUSED)
+        unlawful = None if self.is_overrun(victim) else self._by_size(victim.leaf, gang.priority, victim.size)
+        lasting = unlawful or victim.protected_by
+        return lasting or self._broken_budget(victim) or (self._bar if victim.evicts else None)
+
+    def _by_size(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
         key = leaf, priority, size
-        if key not in self._objections:
-            self._objections[key] = self.claim.objection_to_one(*key)
-        return self._objections[key]
+        if key not in self._to_sizes:
+            self._to_sizes[key] = self._by_law(Losses.of_one(*key), hopeful=True)
+        return self._to_sizes[key]
 
     def _broken_budget(self, alone: Victim | None) -> Objection | None:
         """By one victim alone, or by the whole set. Only a setting makes budgets binding."""

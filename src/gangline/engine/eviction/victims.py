@@ -6,7 +6,7 @@ those are withdrawn, not evicted, which costs nothing.
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gangline.engine.draft import Draft, Seat
@@ -36,15 +36,6 @@ class Harm(NamedTuple):
     pods: int = 0
     time_lost: float = 0
 
-    def plus(self, other: "Harm") -> "Harm":
-        return Harm(
-            max(self.priority, other.priority),
-            self.is_whole or other.is_whole,
-            self.work_lost + other.work_lost,
-            self.pods + other.pods,
-            self.time_lost + other.time_lost,
-        )
-
 
 @dataclass(slots=True, eq=False)
 class Victim:
@@ -56,18 +47,16 @@ class Victim:
     harm: Harm
     protected_by: Objection | None
     budgets: tuple[str, ...]  # a disruption budget, once for each of its pods that would be evicted
+    name: str = field(init=False)
+    evicts: bool = field(init=False)
+    is_hold: bool = field(init=False)
 
-    @property
-    def evicts(self) -> bool:
-        return self.seats[0].stage is Stage.RUN
+    def __post_init__(self) -> None:
+        first = self.seats[0]
+        self.name, self.evicts, self.is_hold = first.pod.key, first.stage is Stage.RUN, first.stage is Stage.NOMINATE
 
-    @property
-    def is_hold(self) -> bool:
-        return self.seats[0].stage is Stage.NOMINATE
 
-    @property
-    def name(self) -> str:
-        return self.seats[0].pod.key
+_UNKNOWN: tuple[int, dict[int, list[Victim]]] = -1, {}
 
 
 class Victims:
@@ -82,19 +71,17 @@ class Victims:
 
     def at(self, row: int) -> list[Victim]:
         """All that have a pod on this node."""
-        pods = [*self._ledger.residents.get(row, {}).values()]
-        found = []
+        found, is_ours = [], self._ledger.is_ours
+        gangs = {pod.membership.gang for pod in self._ledger.residents.get(row, {}).values() if is_ours(pod)}
         for seat in self.draft.by_row.get(row, {}).values():
-            if self._ledger.is_ours(seat.pod):
-                pods.append(seat.pod)
+            if is_ours(seat.pod):
+                gangs.add(seat.pod.membership.gang)
             else:
-                found.append(
-                    self._foreign.setdefault(
-                        seat, Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
-                    )
-                )
-        for gang in {pod.membership.gang for pod in pods if self._ledger.is_ours(pod)}:
-            found += self._by_row(gang).get(row, ())
+                victim = Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
+                found.append(self._foreign.setdefault(seat, victim))
+        for gang in gangs:
+            edits, by_row = self._of_gang.get(gang, _UNKNOWN)
+            found += (by_row if edits == self.draft.edits.get(gang, 0) else self._by_row(gang)).get(row, ())
         return found
 
     def whole(self, gang: Gang) -> Victim | None:
@@ -147,18 +134,19 @@ class Victims:
         return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
 
     def _by_row(self, key: GangId) -> dict[int, list[Victim]]:
-        if key not in self._of_gang or self._of_gang[key][0] != self.draft.edits[key]:
-            by_row: dict[int, list[Victim]] = {}
-            gang = self._ledger.roster.gangs.get(key)
-            for victim in self._all_of(gang) if gang else ():
-                # A running gang is in the way only where it runs.
-                for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
-                    by_row.setdefault(row, []).append(victim)
-            self._of_gang[key] = self.draft.edits[key], by_row
-        return self._of_gang[key][1]
+        by_row: dict[int, list[Victim]] = {}
+        gang = self._ledger.roster.gangs.get(key)
+        for victim in self._all_of(gang) if gang else ():
+            # A running gang is in the way only where it runs.
+            for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
+                by_row.setdefault(row, []).append(victim)
+        self._of_gang[key] = self.draft.edits.get(key, 0), by_row
+        return by_row
 
     def _all_of(self, gang: Gang) -> list[Victim]:
         seats = self._seats(gang)
+        if len(seats) == 1 and seats[0].stage is Stage.RUN:
+            return [self._victim(gang, seats, False, self._protection(gang, []))]
         running = [seat for seat in seats if seat.stage is Stage.RUN]
         bound = [seat for seat in seats if seat.stage is Stage.BIND]
         held = seats[len(running) + len(bound) :]
@@ -189,28 +177,24 @@ class Victims:
         return running + sorted(planned.values(), key=lambda seat: seat.stage is Stage.NOMINATE) if planned else running
 
     def _victim(self, gang: Gang, seats: list[Seat], is_spare: bool, protected_by: Objection | None) -> Victim:
-        size: dict[str, int] = {}
-        for seat in seats:
-            add_to(size, seat.shape.requests)
         running = [seat.pod for seat in seats if seat.stage is Stage.RUN]
         leaf = self.draft.books.leaf_of(gang.queue)
         budgets = tuple(key for pod in running for key in self._budgets_of(pod)) if self._ledger.budgets else ()
         harm = self._harm(gang, running, is_spare)
-        return Victim(tuple(seats), tuple(sorted(size.items())), gang, leaf, is_spare, harm, protected_by, budgets)
+        return Victim(tuple(seats), _size_of(seats), gang, leaf, is_spare, harm, protected_by, budgets)
 
     def _harm(self, gang: Gang, running: list[Pod], is_spare: bool) -> Harm:
-        # An eviction that we began before a restart is finished, in preference to beginning another.
-        if all(pod.condemned for pod in running):
-            return Harm(pods=len(running))
-        seconds = [max(self.now - max(pod.started, gang.terms.checkpointed), 0) for pod in running]
-        work = sum(
-            lost * gpus_in(pod.needs.requests, self._ledger.nodes) for pod, lost in zip(running, seconds, strict=True)
-        )
-        return Harm(gang.priority, not is_spare, work, len(running), sum(seconds))
+        """An eviction that we began before a restart is finished, in preference to beginning another."""
+        work, time, is_begun = 0.0, 0.0, True
+        for pod in running:
+            seconds, requests = max(self.now - max(pod.started, gang.terms.checkpointed), 0), pod.needs.requests
+            work, time = work + seconds * gpus_in(requests, self._ledger.nodes), time + seconds
+            is_begun = is_begun and pod.condemned
+        return Harm(pods=len(running)) if is_begun else Harm(gang.priority, not is_spare, work, len(running), time)
 
     def _protection(self, gang: Gang, bound: list[Seat]) -> Objection | None:
         leaf = self.draft.books.leaf_of(gang.queue)
-        if protection := max([gang.shield, *(seat.pod.terms.protection for seat in bound)]):
+        if protection := max(gang.shield, *(seat.pod.terms.protection for seat in bound)) if bound else gang.shield:
             return Objection(_PROTECTIONS[protection])
         if leaf.name != gang.queue:
             return Objection(ObjectionKind.QUEUE_GONE, gang.queue)
@@ -231,3 +215,12 @@ class Victims:
             and matches(budget.pods, pod.labels)
             and pod.name not in budget.disrupted
         ]
+
+
+def _size_of(seats: list[Seat]) -> Requests:
+    if len(seats) == 1:
+        return seats[0].shape.requests
+    size: dict[str, int] = {}
+    for shape, count in Counter(seat.shape for seat in seats).items():
+        add_to(size, shape.requests, count)
+    return tuple(sorted(size.items()))

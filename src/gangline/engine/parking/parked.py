@@ -117,6 +117,10 @@ class Parking:
             self._by_age = sorted(filter(self.lots.demand_of, lots), key=attrgetter("waits_since"))
         return self._by_age
 
+    def is_capped(self, lot: Lot) -> bool:
+        """Then it had room when it was parked. All others are known to lack it."""
+        return self._parked[lot].why is Why.CAPPED
+
     def note_seats(self, draft: Draft) -> None:
         self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
 

@@ -67,7 +67,7 @@ class _Ranking:
         self._room = room_under(fixed, allowed_room(ledger.nodes, shape))
         if within is not None:
             self._room = np.minimum(self._room, within)
-        self._rows = np.flatnonzero(self._room > 0)
+        self._rows = (self._room > 0).nonzero()[0]
         if not len(self._rows):
             return
         self._cost = packing.cost(self._view, shape.requests) + self._bias

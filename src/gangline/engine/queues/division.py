@@ -43,8 +43,8 @@ class Division:
 
     def ask(self, leaf: Account, asked: dict[str, int]) -> None:
         leaf.asked = asked
-        for account, parent in zip(leaf.path, (*leaf.path[1:], None), strict=True):
-            before = _wanted(account)
+        for account in leaf.path:
+            parent, before = account.parent, _wanted(account)
             account.demand = account.asked | {r: max(account.asked.get(r, 0), n) for r, n in account.reserve.items()}
             wanted = _wanted(account)
             for resource, auction in self._auctions[parent].items():

@@ -107,11 +107,6 @@ class Claim:
             return objection
         return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
 
-    def objection_to_one(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
-        losses = Losses()
-        losses.add(leaf, priority, size, +1)
-        return self.objection_to(losses, hopeful=True, is_final=False)
-
     def givers(self) -> Iterator[Account]:
         """The leaves that the law could let it take something from, by the books alone."""
         if self.may_take_from(self.leaf):
@@ -126,12 +121,21 @@ class Claim:
                 borrowers = (leaf for leaf in self.books.borrowers if leaf is not self.leaf)
                 yield from (x for x in list(borrowers) if self.sides(x).taker is sides.taker and self.may_take_from(x))
 
+    def lenders(self) -> Iterator[Account]:
+        """Of those, the ones that it could take something governed from."""
+        return filter(self.may_take_from, {self.leaf, *self.books.borrowers})
+
     def may_take_from(self, leaf: Account) -> bool:
         """Whether its smallest conceivable victim could go."""
         ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
         if leaf is self.leaf:
             ranks = (rank for rank in ranks if rank[0] < self.gang.priority)
-        return not all(self.objection_to_one(leaf, priority, _least(use)) for priority, use in ranks)
+        return not all(self.objection_to(Losses.of_one(leaf, p, _least(use)), True, False) for p, use in ranks)
+
+    @cached_property
+    def can_earn(self) -> bool:
+        """Whether further victims on its own side could make any difference, and so hope."""
+        return len(self.leaf.path) > 1 or any(priority < self.gang.priority for priority in self.leaf.use_by_priority)
 
     @cached_property
     def levels(self) -> list[Sides]:

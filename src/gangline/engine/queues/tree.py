@@ -19,6 +19,11 @@ class Account:
     reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
     governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
     has_quotas: bool = False  # whether it or a sibling has one
+    # Its own, or else those of the nearest queue above it:
+    suspended_by: str = ""
+    min_runtime: float = 0
+    repair_timeout: float | None = None
+    # The books' figures:
     share: dict[str, int] = field(default_factory=dict)
     demand: dict[str, int] = field(default_factory=dict)
     asked: dict[str, int] = field(default_factory=dict)  # its demand, before its reserve raises that
@@ -31,21 +36,13 @@ class Account:
         return self.queue.name
 
     @property
+    def parent(self) -> "Account | None":
+        return self.path[1] if len(self.path) > 1 else None
+
+    @property
     def is_above_quota(self) -> bool:
         """On anything on which it, or a queue above it, is compared."""
         return any(self.use.get(r, 0) > self.quota.get(r, 0) for account in self.path for r in account.governed)
-
-    @property
-    def suspended_by(self) -> str:
-        return next((account.name for account in self.path if account.queue.suspend), "")
-
-    @property
-    def min_runtime(self) -> float:
-        return next((a.queue.min_runtime for a in self.path if a.queue.min_runtime is not None), 0)
-
-    @property
-    def repair_timeout(self) -> float | None:
-        return next((a.queue.repair_timeout for a in self.path if a.queue.repair_timeout is not None), None)
 
 
 class Tree:
@@ -73,7 +70,7 @@ class Tree:
 
     def siblings_of(self, account: Account) -> list[Account]:
         """With itself."""
-        return account.path[1].children if len(account.path) > 1 else self.roots
+        return account.parent.children if account.parent else self.roots
 
     def faults(self) -> Iterator[Fault]:
         yield from self.broken.values()
@@ -87,6 +84,10 @@ class Tree:
             account.path, account.governed, account.has_quotas = (account, *above), named or ungoverned, bool(named)
             account.quota = {r: min(amount, queue.limit.get(r, amount)) for r, amount in queue.quota.items()}
             account.reserve = {r: min(amount, account.quota.get(r, 0)) for r, amount in queue.reserve.items()}
+            queues = [each.queue for each in account.path]
+            account.suspended_by = next((each.name for each in queues if each.suspend), "")
+            account.min_runtime = next((each.min_runtime for each in queues if each.min_runtime is not None), 0)
+            account.repair_timeout = next((q.repair_timeout for q in queues if q.repair_timeout is not None), None)
             self._settle(account.children, account.path, ungoverned)
 
 

@@ -46,7 +46,7 @@ class Departures:
     def __init__(self, draft: Draft, timetable: Timetable, claim: Claim, shapes: Iterable[Shape], now: float) -> None:
         self._draft, self._timetable, self._claim, self._now = draft, timetable, claim, now
         columns, gang = timetable.columns, claim.gang
-        self._rows = columns["row"]
+        self._rows = columns["row"].copy()
         self._counts = columns["used"].copy()
         own = (pod.key for pod in (*gang.running, *gang.waiting()))
         self._counts[timetable.slots(chain(own, draft.evictions))] = False
@@ -72,7 +72,7 @@ class Departures:
     def count_evictions(self) -> bool:
         """Brings forward what the gang could evict, and tells whether there is any. It is an estimate."""
         claim, columns, books = self._claim, self._timetable.columns, self._draft.books
-        givers, is_late = set(claim.givers()), self._declared < self._now
+        givers, is_late = set(claim.lenders()), self._declared < self._now
         if not givers and not is_late.any():
             return False
         queues, priorities = columns["queue"], columns["priority"]
@@ -83,9 +83,12 @@ class Departures:
         overruns &= ~columns["retried"] | (is_own & (columns["created"] > claim.gang.created))
         overruns &= ~(is_own & (priorities > claim.gang.priority))
         may_go = overruns | (is_own & (priorities < claim.gang.priority) & (claim.leaf in givers))
-        for code, leaf in enumerate(leaves):
-            if leaf in givers and leaf is not claim.leaf:
-                may_go[self._borrowed(np.flatnonzero(self._counts & (queues == code)), leaf)] = True
+        slots = np.flatnonzero(self._counts & np.array([leaf in givers for leaf in leaves])[queues] & ~is_own)
+        slots = slots[queues[slots].argsort(kind="stable")]
+        for theirs in np.split(slots, np.flatnonzero(np.diff(queues[slots])) + 1) if len(slots) else ():
+            leaf = leaves[queues[theirs[0]]]
+            assert leaf
+            may_go[self._borrowed(theirs, leaf)] = True
         shelter = np.array([leaf.min_runtime if leaf else 0 for leaf in leaves])[queues]
         when = np.where(may_go & is_open, np.maximum(self._started + shelter, self._now), math.inf)
         sooner = when < self.times
@@ -96,9 +99,9 @@ class Departures:
 
     @contextmanager
     def forecast(self, gone: Mask) -> Iterator[Forecast]:
-        later, rows = self._draft.ledger.later, self._rows[gone]
-        amounts = self._timetable.amounts
-        view = Forecast(later, {r: np.bincount(rows, amounts[r][gone], later.nodes.size) for r in amounts})
+        later, slots, amounts = self._draft.ledger.later, np.flatnonzero(gone), self._timetable.amounts
+        rows = self._rows[slots]
+        view = Forecast(later, {r: np.bincount(rows, amounts[r][slots], later.nodes.size) for r in amounts})
         marks: dict[Footprint, Counter[int]] = {}
         for slot, footprint in self._blocking:
             if gone[slot]:
@@ -112,12 +115,13 @@ class Departures:
                 view.add(footprint, counts, +1)
 
     def losses(self, gone: Mask) -> Losses:
-        """What the queues will no longer be charged."""
-        losses, timetable = Losses(), self._timetable
-        queues, size = timetable.columns["queue"][gone], len(timetable.queue_codes)
-        sums = {r: np.bincount(queues, amounts[gone], size) for r, amounts in timetable.amounts.items()}
+        """What will no longer be charged to the queues that bear on the gang's caps."""
+        losses, timetable, slots = Losses(), self._timetable, np.flatnonzero(gone)
+        queues, size = timetable.columns["queue"][slots], len(timetable.queue_codes)
+        sums = {r: np.bincount(queues, amounts[slots], size) for r, amounts in timetable.amounts.items()}
+        books, top = self._draft.books, self._claim.leaf.path[-1]
         for name, code in timetable.queue_codes.items():
-            if name is not None:
+            if name is not None and (books.reservable or books.leaf_of(name).path[-1] is top):
                 total = tuple((resource, int(by_queue[code])) for resource, by_queue in sums.items())
                 losses.add(self._draft.books.leaf_of(name), 0, total, +1, needs_a_right=False)
         return losses
@@ -145,8 +149,8 @@ class Departures:
             x for s in shapes if len(s.pod_constraints) > 1 for rule in s.pod_constraints for x in rule.limits(later)
         )
         blockers: list[Blockers] = [limit.blockers for limit in limits if limit.blockers]
-        marks = {mark for each in blockers for mark in each.marks}
-        pools = {each.pool for each in blockers} - {None}
+        marks = {mark for each in blockers for mark in each.marks if mark in later.marks}
+        pools = {each.pool for each in blockers} & later.pools.keys()
         footprints = self._timetable.footprints if marks or pools else []
         blocking = {
             each: Footprint((), each.marks)

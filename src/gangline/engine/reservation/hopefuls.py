@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gangline.engine.draft import Draft
+from gangline.engine.parking.parked import Parking
 from gangline.engine.parking.screening import Screening
 from gangline.engine.placement.groups import Group
-from gangline.engine.queues.lots import Lot
 from gangline.engine.queues.tree import Account
 from gangline.engine.turns import Turn
 from gangline.model.gangs import Gang, Place, place_in_line
@@ -27,17 +27,17 @@ class Hopeful(NamedTuple):
 
 
 class Hopefuls:
-    def __init__(self, draft: Draft, turns: Iterable[Turn], parked: Sequence[Lot], now: float) -> None:
-        """`parked` has the longest waiting first."""
+    def __init__(self, draft: Draft, turns: Iterable[Turn], parking: Parking, now: float) -> None:
         self._young: list[Hopeful] = []  # those that have not waited so long yet
         self._by_leaf: dict[Account, list[Hopeful]] = {}  # the first in line is the last
         self._books, self._cutoff = draft.books, now - draft.ledger.settings.reserve_after
         for turn in turns:
             if turn.groups and turn.gang.missing.total:
                 self._add(turn.gang, turn.groups, turn.gang.waits_since)
+        parked = parking.by_age()
         of_age, screening = bisect_right(parked, self._cutoff, key=lambda lot: lot.waits_since), Screening(draft)
         self._young_lots = islice(parked, of_age, None)
-        for lot in filter(screening.lack_of_room, parked[:of_age]):
+        for lot in (lot for lot in parked[:of_age] if not parking.is_capped(lot) or screening.lack_of_room(lot)):
             for gang in lot.in_order:  # the rest of a lot could do nothing that its first cannot
                 self._add(gang, lot.groups, gang.waits_since)
                 if gang.waits_since <= self._cutoff:

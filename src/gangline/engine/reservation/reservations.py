@@ -16,7 +16,6 @@ from gangline.engine.queues.rights import Claim, is_beyond_help
 from gangline.engine.reservation.departures import Departures, PlannedPods
 from gangline.engine.reservation.hopefuls import Hopeful
 from gangline.engine.reservation.openings import Opening, Openings
-from gangline.engine.shapes import Shape
 from gangline.engine.turns import Turn
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
@@ -45,7 +44,7 @@ class Reservations:
         self._planned, self._count = PlannedPods(self._draft, self._now), 0
         self._made_before: dict[tuple[GangId, bool], int] = {}  # each gang's first turn, and its spares'
         self._failed: set[Hashable] = set()
-        self._reaches: dict[tuple[Shape, Reservation], bool] = {}
+        self._reaches: dict[Hashable, bool] = {}
 
     def make(self, turn: Turn, counts_evictions: bool = True) -> Reservation | None:
         """For a gang that has been refused."""
@@ -149,7 +148,7 @@ class Reservations:
 
     def _reach(self, groups: Sequence[Group], reservation: Reservation) -> bool:
         for group in groups:
-            key = group.shape, reservation
+            key = group.shape.node_constraints, group.shape.requests, reservation
             if key not in self._reaches:
                 self._reaches[key] = bool((big_enough(self._draft.ledger, group.shape) & reservation.fence.nodes).any())
             if self._reaches[key]:
@@ -169,8 +168,8 @@ class Reservations:
         is_sheltered = gang.terms.protection or self._now + turn.leaf.min_runtime > reservation.start
         if is_sheltered or not self._may_evict(reservation.turn):
             return False
-        size, losses = tuple(total_of(groups).items()), Losses()
-        losses.add(turn.leaf, gang.priority, size, +1)
+        size = tuple(total_of(groups).items())
+        losses = Losses.of_one(turn.leaf, gang.priority, size)
         books.charge(turn.leaf, gang.priority, gang.terms.protection, size)
         objection = Claim(books, taker.gang, taker.ask).objection_to(losses)
         books.charge(turn.leaf, gang.priority, gang.terms.protection, size, -1)

@@ -11,13 +11,17 @@ The cost is a row of bit fields, so that comparing two costs compares these in o
 7. the node's name comes first, which makes every cost unique.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from msgspec import Struct
 
 from gangline.engine.state.arrays import EVERY_ROW, Ints, Rows
-from gangline.engine.state.nodes import NodeTable
+from gangline.engine.state.nodes import NodeTable, is_gpu
 from gangline.engine.state.view import View
 from gangline.model.resources import CPU, MEMORY, Requests
+
+_ZERO = np.int64(0)
 
 
 class Field(Struct, frozen=True):
@@ -26,8 +30,9 @@ class Field(Struct, frozen=True):
 
     def holding(self, values: Ints) -> Ints:
         """Values outside the field's range count as its nearest end."""
-        clipped: Ints = np.minimum(np.maximum(values, 0), 2**self.bits - 1)
-        return clipped << self.shift
+        held: Ints = values.clip(_ZERO, np.int64(2**self.bits - 1))
+        held <<= self.shift
+        return held
 
 
 _ON_GPU_NODE = Field(61, 1)
@@ -60,15 +65,16 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
         before = view.free(resource)[rows] - earlier * amount
         left[resource] = before - amount
         if (per_gpu := _least_per_gpu(nodes, resource)) is not None:
-            usable_before = np.minimum(usable_before, before // per_gpu[rows])
-            usable_after = np.minimum(usable_after, left[resource] // per_gpu[rows])
+            theirs = per_gpu if isinstance(per_gpu, int) else per_gpu[rows]
+            usable_before = np.minimum(usable_before, before // theirs)
+            usable_after = np.minimum(usable_after, left[resource] // theirs)
     total = _STRANDED.holding(usable_before - usable_after + (_STRANDED_BIAS - asked_gpus))
     total += _GPUS_LEFT.holding(gpus_left) + _CPUS_LEFT.holding(left[CPU] // 1000) + nodes.name_ranks()[rows]
     return total if asked_gpus else total + _ON_GPU_NODE.holding(installed_gpus(nodes)[rows])
 
 
 def gpus_in(requests: Requests, nodes: NodeTable) -> int:
-    return min(sum(amount for resource, amount in requests if nodes.is_gpu(resource)), _MAX_GPUS)
+    return _gpus_in(requests, nodes.gpu_patterns)
 
 
 def free_gpus(view: View, rows: Rows = EVERY_ROW) -> Ints:
@@ -86,13 +92,20 @@ def installed_gpus(nodes: NodeTable) -> Ints:
     return nodes.remember("installed gpus", compute)
 
 
-def _least_per_gpu(nodes: NodeTable, resource: str) -> Ints | None:
+def _least_per_gpu(nodes: NodeTable, resource: str) -> Ints | int | None:
     """How much of the resource keeps one GPU usable. None if no node offers it."""
 
-    def compute() -> Ints | None:
+    def compute() -> Ints | int | None:
         if resource not in nodes.allocatable or not nodes.allocatable[resource].any():
             return None
         share = nodes.allocatable[resource] / np.maximum(installed_gpus(nodes), 1)
-        return np.maximum(share * _USABLE_SHARE, 1).astype(np.int64)
+        least = np.maximum(share * _USABLE_SHARE, 1).astype(np.int64)
+        distinct = np.unique(least[installed_gpus(nodes) > 0])
+        return int(distinct[0]) if len(distinct) == 1 else least  # dividing by one number is much quicker
 
     return nodes.remember(("least per gpu", resource), compute)
+
+
+@lru_cache(maxsize=1024)
+def _gpus_in(requests: Requests, patterns: tuple[str, ...]) -> int:
+    return min(sum(amount for resource, amount in requests if is_gpu(resource, patterns)), _MAX_GPUS)

@@ -27,7 +27,7 @@ class Memo:
         if not self._enabled:
             return
         self._entries[key] = value
-        if len(self._entries) > min(_MAX_ENTRIES, max(_MIN_ENTRIES, _MAX_CELLS // max(rows, 1))):
+        if len(self._entries) > _MIN_ENTRIES and len(self._entries) > min(_MAX_ENTRIES, _MAX_CELLS // max(rows, 1)):
             self._entries.popitem(last=False)
 
     def clear(self) -> None:

@@ -72,7 +72,7 @@ class NodeTable:
         self.shunned: frozenset[str] = frozenset()
         self._hypernodes: dict[str, HyperNode] = {}
         self._pool = settings.pool
-        self._gpu_patterns = settings.gpu_resources
+        self.gpu_patterns = settings.gpu_resources
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
         self._name_ranks: Ints | None = None
@@ -88,7 +88,7 @@ class NodeTable:
         return None if row is None else self.nodes[row]
 
     def is_gpu(self, resource: str) -> bool:
-        return _matches_any(resource, self._gpu_patterns)
+        return is_gpu(resource, self.gpu_patterns)
 
     def claim_row(self, name: str) -> int:
         if name not in self.row_of:
@@ -215,7 +215,7 @@ class NodeTable:
 
 
 @lru_cache(maxsize=1024)
-def _matches_any(resource: str, patterns: tuple[str, ...]) -> bool:
+def is_gpu(resource: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(resource, pattern) for pattern in patterns)
 
 

@@ -21,6 +21,8 @@ Part = TypeVar("Part")
 Mark = Hashable
 Counts = Mapping[int, int]  # pods by node row
 
+_FEW_ROWS = 12
+
 
 class Pooled(Struct, frozen=True, cache_hash=True):
     """A mark of a family that a rule reads node by node, not knowing beforehand which of them are there."""
@@ -49,9 +51,7 @@ class View:
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
         """Puts like pods on nodes or, with a negative sign, takes them off."""
         for resource, amount in footprint.requests:
-            _tally(self.used, resource, counts, sign * amount)
-            if resource in self._free:
-                self._refresh_free(resource, counts)
+            self._use(resource, counts, sign * amount)
         for mark in footprint.marks:
             _tally(self.marks, mark, counts, sign)
             if isinstance(mark, Pooled):
@@ -65,14 +65,14 @@ class View:
         self._is_open = True
         for resource, allocatable in self.nodes.allocatable.items():
             self._free[resource] = allocatable.copy()
-            self._refresh_free(resource, self.used.get(resource, {}))
+            self._use(resource, dict(self.used.get(resource, {})), 0)
 
     def node_changed(self, row: int) -> None:
         """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
         for resource in self.nodes.allocatable if self._is_open else ():
             free = self._free.get(resource, np.zeros(0, np.int64))
             self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
-            self._refresh_free(resource, {row: 0})
+            self._use(resource, {row: 0}, 0)
         self._forget_derived()
 
     def set_leftovers(self, node: str, counts: Mapping[str, int]) -> bool:
@@ -102,16 +102,22 @@ class View:
         totals[0] = 0
         return totals
 
-    def derive(self, key: Hashable, compute: Callable[[Rows], Ints]) -> Ints:
+    def derive(
+        self, key: Hashable, compute: Callable[[Rows], Ints], for_one: Callable[[int], int] | None = None
+    ) -> Ints:
         """A value per node that depends on that node alone. Only nodes touched since the last call are redone.
 
         The array is reused: it is good until the view next changes, and must not be written to.
+        `for_one` gives the same for a single row, which is quicker than a vector operation on a few.
         """
         if key in self._derived:
             values, seen = cast(tuple[Ints, int], self._derived.get(key))
             behind = len(self._touched) - seen
             if behind > self.nodes.size // 8 + 8:
                 values = compute(EVERY_ROW)
+            elif for_one and behind <= _FEW_ROWS:
+                for row in set(self._touched[seen:]):
+                    values[row] = for_one(row)
             elif behind:
                 rows = np.array(self._touched[seen:], np.int64)
                 values[rows] = compute(rows)
@@ -132,12 +138,19 @@ class View:
         if not by_row:
             del self.pools[mark.pool]
 
-    def _refresh_free(self, resource: str, rows: Counts) -> None:
-        free, used, nodes = self._free[resource], self.used.get(resource, {}), self.nodes.nodes
-        for row in rows:
-            node = nodes[row]
-            left = node.allocatable.get(resource, 0) - used.get(row, 0) if node else 0
-            free[row] = left if left > 0 else 0
+    def _use(self, resource: str, counts: Counts, each: int) -> None:
+        """As `_tally`, and it brings what is free on those nodes up to date. Every pod passes through here."""
+        used, free, nodes = self.used.get(resource) or {}, self._free.get(resource), self.nodes.nodes
+        for row, count in counts.items():
+            if total := used.pop(row, 0) + count * each:
+                used[row] = total
+            if free is not None:
+                left = node.allocatable.get(resource, 0) - total if (node := nodes[row]) else 0
+                free[row] = left if left > 0 else 0
+        if used:
+            self.used[resource] = used
+        else:
+            self.used.pop(resource, None)
 
     def _forget_derived(self) -> None:
         self._touched.clear()
