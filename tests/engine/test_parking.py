@@ -4,9 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from gangline.engine import attempts
+from gangline.engine.eviction.victims import Victims
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking import proofs
 from gangline.engine.parking.parked import Parking
+from gangline.engine.parking.screening import Screening
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import carry_out
 from gangline.model.pods import Pod
@@ -107,3 +109,29 @@ def test_demand_that_goes_away_in_a_third_queue_gives_a_right_to_reclaim(long_li
     )
     assert not engine.first.evictions
     assert len(engine.after(gone=["rival"]).evictions) == 3
+
+
+def busy_teams(count):
+    """Each is within its quota. Its CPU pod could be reclaimed, which would free no GPU."""
+    for index in range(count):
+        team, name = {"queue": f"q{index}"}, f"n{index}"
+        yield [node(name, gpu=8), queue(f"q{index}", 16), pod(f"gpu{index}", gpu=7, cpu=60, on=name, **team)]
+        yield [pod(f"cpu{index}", cpu=1, on=name, **team), *gang(f"g{index}", 2, gpu=2, **team)]
+
+
+def test_work_that_holds_no_gpu_wakes_no_gang_that_lacks_them(long_lived):
+    engine = long_lived(*busy_teams(20))
+    assert (engine.first.parked, engine.searched) == (20, [])
+
+
+def test_a_new_pod_is_screened_with_the_lots_of_its_own_queue_alone(long_lived, monkeypatch):
+    engine, screened, screen = long_lived(*busy_teams(20)), set(), Screening.grounds_against
+    monkeypatch.setattr(Screening, "grounds_against", lambda s, lot: screened.add(lot.sample.queue) or screen(s, lot))
+    assert (names(engine.after(pod("new", gpu=1, queue="q3"))), screened) == (["new"], {"q3"})
+
+
+@pytest.mark.parametrize("fields", [{"cpu": 8}, {"affinity": beside(app="none")}])
+def test_a_hopeless_search_looks_at_no_victim(long_lived, monkeypatch, fields):
+    monkeypatch.setattr(Victims, "at", lambda *_: pytest.fail("a node's victims were listed"))
+    engine = long_lived(*busy_teams(5), pod("hopeless", gpu=1, queue="q0", **fields))
+    assert (engine.searched, engine.first.deeds) == (["hopeless"], ((), (), (), ()))

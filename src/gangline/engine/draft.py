@@ -1,7 +1,7 @@
 """The plan while it is being made: who has been given a seat, who is to be evicted, and the books that follow."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,7 +10,6 @@ import numpy as np
 from gangline.engine.queues.books import Books
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Floats, Ints
-from gangline.engine.state.holdings import Holding
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.plans import Eviction, Placement
 from gangline.model.pods import GangId, Pod, Protection
@@ -96,14 +95,13 @@ class Draft:
         for (queue, priority, protection, shape), times in alike.items():
             self.books.charge(self.books.leaf_of(queue), priority, protection, shape.requests, times)
 
-    def free_without(self, holdings: Iterable[Holding], resource: str) -> Ints:
-        """No less than would be free later, if these running pods were gone and all seats withdrawn."""
+    def free_without(self, by_node: Sequence[dict[str, int]], resource: str) -> Ints:
+        """No less than would be free later, if so much were freed on these nodes, and all seats withdrawn."""
         nodes, free = self.ledger.nodes, self.ledger.later.free(resource)
         if resource not in self._seated:
             rows = np.array([seat.row for seat in self.seats.values()], np.int64)
             amounts = np.array([seat.shape.amounts.get(resource, 0) for seat in self.seats.values()], float)
             self._seated[resource] = np.bincount(rows, amounts, nodes.size).astype(float)
-        by_node = [holding.by_node(resource) for holding in holdings]
         rows = np.fromiter(map(nodes.row_of.__getitem__, chain.from_iterable(by_node)), np.int64)
         amounts = np.fromiter(chain.from_iterable(map(dict.values, by_node)), float)
         freed = np.minimum(self._seated[resource] + np.bincount(rows, amounts, nodes.size), _EXACT).astype(np.int64)

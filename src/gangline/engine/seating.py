@@ -1,33 +1,25 @@
-"""Each gang's turn in a pass, and what follows from it for the others.
-
-A turn can come again. Placing pods may open nodes to a gang that wants company or balance, or give it a right to
-reclaim; a hold that moves or ends frees room for anyone. Each try is stamped with how often such things have
-happened, and is repeated only once its stamp is out of date. Like gangs share a refusal under the same stamp.
-"""
+"""Each gang's turn in a pass, and what follows from it for the others. A turn can come again."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from gangline.engine import holds
-from gangline.engine.attempts import Attempts, Finding, Hints
+from gangline.engine.attempts import Finding, Hints
 from gangline.engine.draft import Draft, Seat
 from gangline.engine.eviction.victims import Victim, Victims
 from gangline.engine.evictions import Evictions
-from gangline.engine.fences import Fence
 from gangline.engine.line import Line
 from gangline.engine.parking.parked import Parking
-from gangline.engine.placement.groups import Group, outline, seats_for
+from gangline.engine.placement.groups import Group, seats_for
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
 from gangline.engine.queues.tree import Account
 from gangline.engine.repairs import give_up_at
 from gangline.engine.reservation.hopefuls import Hopefuls
 from gangline.engine.reservation.reservations import Reservation, Reservations
-from gangline.engine.state.arrays import Ints
 from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
+from gangline.engine.tries import Tries
 from gangline.engine.turns import Turn, without
 from gangline.engine.withdrawals import withdraw_dependants
 from gangline.model.gangs import Gang, place_in_line
@@ -38,15 +30,6 @@ from gangline.model.pods import FIELD_MANAGER, Pod
 _MAX_ROUNDS = 64
 
 
-class _Try(NamedTuple):
-    turn: Turn
-    groups: Sequence[Group]
-    attempt: Callable[[Ints], Finding]
-    fences: tuple[Fence, ...]
-    is_alike: bool  # it can only fare as like gangs do
-    are_spares: bool
-
-
 class Seating:
     def __init__(self, draft: Draft, now: float, restraints: Restraints, parking: Parking) -> None:
         self.draft, self._ledger, self._now, self._parking = draft, draft.ledger, now, parking
@@ -54,35 +37,33 @@ class Seating:
         self.turns = {gang.id: Turn(draft, gang) for gang in sorted(parking.screen(draft), key=place_in_line)}
         self.victims = Victims(draft, now, restraints)
         self.evictions = Evictions(draft, self.victims)
-        self._attempts = Attempts(draft, self.victims)
         self._line = Line(draft)
         self.reservations = Reservations(self.victims)
         self._hopefuls = Hopefuls(draft, self.turns.values(), parking, now)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
-        self._placings = self._freeings = self._round = 0
+        self._tries = Tries(self.victims, self._outlook, parking.refusals)
         self._freed = 0, 0  # the freeings and evictions that parking has been told of
-        self._refusals: dict[Hashable, Outcome] = {}
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
         for leaf in self._hopefuls.leaves():
             self._call_a_hopeful(leaf)
-        for self._round in range(_MAX_ROUNDS):
-            placings, freeings, evicted = self._placings, self._freeings, len(self.draft.evictions)
+        for self._tries.round in range(_MAX_ROUNDS):
+            placings, freeings, evicted = self._tries.placings, self._tries.freeings, len(self.draft.evictions)
             for turn in self.turns.values():
                 self._call(turn)
             for due in self._line:
-                before = self._freeings
+                before = self._tries.freeings
                 yield due
                 self._note_freeings()
-                if self._unfit and before != self._freeings:
+                if self._unfit and before != self._tries.freeings:
                     self._honour_late()
-            if (freeings, evicted) != (self._freeings, len(self.draft.evictions)):
+            if (freeings, evicted) != (self._tries.freeings, len(self.draft.evictions)):
                 self._reconsider_the_plan()
-            elif placings != self._placings:
-                self._wake(self._parking.wake(self.draft, self._has_freed))
+            elif placings != self._tries.placings:
+                self._wake(self._parking.wake(self.draft, self._tries.has_freed))
             elif not self._let_a_broken_gang_go():
                 return
             self._note_freeings()
@@ -94,27 +75,25 @@ class Seating:
             or turn.gang.id not in self.turns  # it is parked, and in line only to reserve
             or not turn.groups
             or turn in self._takers
-            or turn.minimum_tried == self._stamp(turn)
+            or turn.minimum_tried == self._tries.stamp(turn)
         ):
             return
         own, fences = self._holds_of(turn.groups), self.reservations.fences_for(turn, turn.groups)
         hints = self._hints(turn.groups, own)
         self.draft.release(own)
-        attempt = partial(self._attempts.for_minimum, turn, hints)
-        is_alike = not hints and not turn.takes_overruns
-        finding = self._find(_Try(turn, turn.groups, attempt, fences, is_alike, are_spares=False))
+        finding = self._tries.for_minimum(turn, hints, fences)
         turn.outcome, turn.nominated = finding.outcome, set()
         if finding.outcome is Outcome.PLACED:
             turn.stage = finding.stage
             self._accept(turn, finding, hints, own)
             if finding.toll and finding.toll.taken:
                 self._takers.add(turn)
-            self._freeings += self.reservations.end(turn.gang.id)
+            self._tries.freeings += self.reservations.end(turn.gang.id)
             self._call(turn, minimum=False)
         else:
             turn.stage = None
             self._refuse(turn, own)
-        turn.minimum_tried, turn.spares_tried = self._stamp(turn), None
+        turn.minimum_tried, turn.spares_tried = self._tries.stamp(turn), None
 
     def reserve(self, turn: Turn) -> None:
         """If the gang has not started and has waited long, keeps the room that frees soonest from those behind it."""
@@ -138,7 +117,7 @@ class Seating:
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
-        if turn.stage is None or turn.leaf.suspended_by or turn.spares_tried == self._stamp(turn):
+        if turn.stage is None or turn.leaf.suspended_by or turn.spares_tried == self._tries.stamp(turn):
             return
         self._outlook.forget(turn)
         for group in turn.spares():
@@ -148,54 +127,13 @@ class Seating:
             own, fences = self._holds_of([group]), self.reservations.fences_for(turn, [group], True)
             hints = self._hints([group], own)
             self.draft.release(own)
-            attempt = partial(self._attempts.for_spares, turn, group, hints)
-            finding = self._find(_Try(turn, [group], attempt, fences, not hints, are_spares=True))
+            finding = self._tries.for_spares(turn, group, hints, fences)
             if finding.outcome is Outcome.PLACED:
                 self._accept(turn, finding, hints, own)
                 self._call(turn, minimum=False)
                 return
             self._give_up(turn, own)
-        turn.spares_tried = self._stamp(turn)
-
-    def _find(self, trying: _Try) -> Finding:
-        turn, groups, attempt, fences, is_alike, are_spares = trying
-        if not fences:
-            return self._unless_known(trying) if is_alike else attempt(self._outlook.bias())
-        stamped = self._likeness(trying), self._stamp(turn), fences
-        if is_alike and stamped in self._refusals:
-            return Finding(self._refusals[stamped])
-        # Fences move from pass to pass, so a costly refusal can be kept only if it would stand without them.
-        is_costly = len(groups) > 1 or any(any(c.givers()) for c in self._attempts.claims(turn, groups, are_spares))
-        with self.draft.transaction.savepoint():
-            finding = self._unless_known(trying) if is_alike and is_costly else None
-        if finding is None or finding.outcome is Outcome.PLACED:
-            with self.draft.transaction.kept_behind(fences):
-                finding = attempt(self._outlook.bias())
-        if is_alike and finding.outcome is not Outcome.PLACED:
-            self._refusals[stamped] = finding.outcome
-        return finding
-
-    def _unless_known(self, trying: _Try) -> Finding:
-        """Like gangs share a refusal, in this pass and in later ones."""
-        turn, groups, refusals = trying.turn, trying.groups, self._parking.refusals
-        like_gangs, claims = self._likeness(trying), partial(self._attempts.claims, turn, groups, trying.are_spares)
-        stamped = like_gangs, self._stamp(turn)
-        known = self._refusals.get(stamped)
-        if not known and not self._has_freed:
-            known = refusals.recall(like_gangs, self.victims, claims())
-        finding = Finding(known) if known else trying.attempt(self._outlook.bias())
-        if finding.outcome is not Outcome.PLACED:
-            self._refusals[stamped] = finding.outcome
-            if not known and not self._has_freed:
-                refusals.keep(like_gangs, finding.outcome, [g.shape for g in groups], self.victims, claims())
-        return finding
-
-    def _likeness(self, trying: _Try) -> Hashable:
-        turn, gang = trying.turn, trying.turn.gang
-        wanted = (trying.groups[0].shape, turn.stage) if trying.are_spares else (outline(trying.groups), gang.missing)
-        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self.victims.bar_on(gang)
-        # A gang's own running pods are victims to any other, so it is like no other.
-        return wanted, turn.leaf.name, terms, gang.id if gang.running else None
+        turn.spares_tried = self._tries.stamp(turn)
 
     def _call_a_hopeful(self, leaf: Account) -> None:
         if (gang := self._hopefuls.first_in(leaf)) and gang.id not in self.turns:
@@ -210,13 +148,9 @@ class Seating:
         self.start(turn)
         return None if turn.stage else self.reservations.make(turn, counts_evictions=False)
 
-    @property
-    def _has_freed(self) -> bool:
-        return any(self._freed)
-
     def _note_freeings(self) -> None:
-        if self._freed != (freed := (self._freeings, len(self.draft.evictions))):
-            self._freed = freed
+        if self._freed != (freed := (self._tries.freeings, len(self.draft.evictions))):
+            self._freed, self._tries.has_freed = freed, True
             self._parking.refusals.forget()
             self._wake(self._parking.wake(self.draft, has_freed=True))
 
@@ -251,9 +185,9 @@ class Seating:
             self.evictions.record(finding.toll, seats)
             self._displace(victims)
         held_at = {hold.pod.key: hold.row for hold in own}
-        self._freeings += sum(held_at.get(seat.pod.key, seat.row) != seat.row for seat in seats) if own else 0
-        self._placings += sum(seat.stage is Stage.BIND or seat.pod.key not in held_at for seat in seats)
-        self._freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
+        self._tries.freeings += sum(held_at.get(seat.pod.key, seat.row) != seat.row for seat in seats) if own else 0
+        self._tries.placings += sum(seat.stage is Stage.BIND or seat.pod.key not in held_at for seat in seats)
+        self._tries.freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
         for mark in (
             (mark for shape in {seat.shape for seat in seats} for mark in shape.footprint.marks)
             if self._hoping_for
@@ -277,10 +211,10 @@ class Seating:
         self._lose([seat for seat in planned if seat.stage is Stage.NOMINATE])
         for turn in {self.turns[seat.pod.membership.gang] for seat in withdrawn}:
             turn.reconsider()
-            if turn.withdrawn_in != self._round:  # once a round, so that a round ends whatever happens
-                turn.withdrawn_in = self._round
+            if turn.withdrawn_in != self._tries.round:  # once a round, so that a round ends whatever happens
+                turn.withdrawn_in = self._tries.round
                 self._call(turn)
-        self._freeings += len(withdrawn)
+        self._tries.freeings += len(withdrawn)
 
     def _refuse(self, turn: Turn, own: list[Seat]) -> None:
         self._give_up(turn, own)
@@ -297,7 +231,7 @@ class Seating:
         writers = (FIELD_MANAGER, "") if turn.displaced else (FIELD_MANAGER,)
         kept = [hold for hold in own if not hold.planned and hold.pod.nominated_by not in writers]
         self.draft.restore(kept)
-        self._freeings += len(own) - len(kept)
+        self._tries.freeings += len(own) - len(kept)
 
     def _let_a_broken_gang_go(self) -> bool:
         """Only once all else is at rest, and one at a time: room that is freed may mend the next."""
@@ -317,11 +251,11 @@ class Seating:
     def _reconsider_the_plan(self) -> None:
         """After room has been freed."""
         self._lose(holds.review(self.draft))
-        self._freeings += len(self.evictions.reprieve())
+        self._tries.freeings += len(self.evictions.reprieve())
         self._takers = {self.turns[gang] for gang in self.evictions.takers()}
 
     def _lose(self, lost: list[Seat]) -> None:
-        self._freeings += len(lost)
+        self._tries.freeings += len(lost)
         for hold in lost:
             if turn := self._turn_of(hold.pod):
                 turn.displaced = True
@@ -339,11 +273,6 @@ class Seating:
 
         claims = [claim for claim in self._unfit if claim.pod.key not in self.draft.seats and is_open(claim.pod)]
         self._unfit = holds.honour(self.draft, claims)
-
-    def _stamp(self, turn: Turn) -> tuple[int, int, int]:
-        # Rights move with every placement and room with every eviction, so those are looked at once a round.
-        once_a_round = turn.stage is not Stage.NOMINATE and (self.draft.books.is_shared or self.draft.evictions)
-        return self._freeings, self._placings if turn.is_sociable else -1, self._round if once_a_round else -1
 
     def _holds_of(self, groups: Sequence[Group]) -> list[Seat]:
         seats = self.draft.seats

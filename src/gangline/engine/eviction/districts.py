@@ -4,17 +4,21 @@ The cheapest node can lie in the dearest rack, so whole domains are compared. Th
 who may be asked: the lowest priority that must go for the pods to fit, and then the work that would be lost.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gangline.engine.constraints.topology import mark_of
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
-from gangline.engine.placement.domains import Domains
-from gangline.engine.placement.groups import Group
+from gangline.engine.placement.domains import Domains, domains_of, paths_of
+from gangline.engine.placement.groups import Group, all_of
 from gangline.engine.state.arrays import Floats, Ints, Mask
+from gangline.model.topologies import Bond
 
 _MAX_PRIORITIES = 16
+_NODES_TO_COMPARE = 256  # about so many are priced in search of the cheapest domain of one level
 
 
 class Districts:
@@ -31,7 +35,44 @@ class Districts:
         self._work = np.array([harm.work_lost for harm in harms], float)
         self._shares = np.array([1 / max(harm.pods, 1) for harm in harms])
 
-    def cheapest(self, domains: Domains, wanted: Mapping[Group, int], viable: Mapping[Group, Mask]) -> list[int]:
+    def confinements(self, groups: Sequence[Group], viable: dict[Group, Mask]) -> Iterator[dict[Group, Mask]]:
+        """The sets of nodes that are worth pricing, for the bond that most members have. The narrowest come first."""
+        members = Counter[Bond]()
+        for group in groups:
+            members.update(dict.fromkeys(group.shape.bonds[:1], len(group.members)))
+        (bond, count), in_all = members.most_common(1)[0], all_of(groups).total
+        if 2 * count <= in_all:  # segments, each of which chooses as its turn comes
+            return
+        wanted = {group: len(group.members) for group in groups if bond in group.shape.bonds}
+        placed = self._view.marked([mark_of(bond)])
+        for path in paths_of(self._view.nodes, bond):
+            domains, effort = domains_of(self._view.nodes, path), 0
+            near = domains.total(placed.astype(np.int64)) > 0 if placed.any() else np.ones(domains.size, bool)
+            for number, domain in enumerate(filter(near.__getitem__, self._cheapest(domains, wanted, viable))):
+                if number > 1 and effort > _NODES_TO_COMPARE:
+                    break
+                inside = domains.of == domain
+                effort += int(inside.sum()) + in_all
+                yield viable | {group: viable[group] & inside for group in wanted}
+        if not bond.required:
+            yield viable
+
+    def nodes_for(self, group: Group, left: Mapping[Group, int], viable: dict[Group, Mask]) -> Mask:
+        """Where its next member may go. The first of a bond picks the domain for all, inside any wider bond's."""
+        nodes = viable[group]
+        for bond in group.shape.bonds if left[group] else ():
+            if not bond.required:
+                continue
+            domains, placed = domains_of(self._view.nodes, (bond.required,)), self._view.marked([mark_of(bond)])
+            if placed.any():
+                nodes = nodes & domains.holding(placed)
+                continue
+            wanted = {other: count for other, count in left.items() if count and bond in other.shape.bonds}
+            if cheapest := self._cheapest(domains, wanted, viable | {group: nodes}):
+                nodes = nodes & (domains.of == cheapest[0])
+        return nodes
+
+    def _cheapest(self, domains: Domains, wanted: Mapping[Group, int], viable: Mapping[Group, Mask]) -> list[int]:
         """The domains that could be made to take so many of each group, the most promising first."""
         stays = ~np.fromiter(map(self._toll.gone.__contains__, self._keys), bool, len(self._keys))
         main, needed = max(wanted.items(), key=lambda pair: pair[1])

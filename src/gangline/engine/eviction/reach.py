@@ -1,20 +1,24 @@
 """Proofs that no lawful eviction would make room, so that a hopeless gang is refused at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.ledger import Ledger
-from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.bounds import Target, Want, most_that_fit, viable_nodes
 from gangline.engine.placement.groups import Group
-from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.queues.rights import NO_LOSSES, Ground, Sides
 from gangline.engine.queues.tree import Account
+from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
-from gangline.engine.state.arrays import Mask, room_where
+from gangline.engine.state.arrays import Ints, Mask, room_where
 from gangline.engine.transaction import Stage
+from gangline.model.resources import is_device
 
 
 def big_enough(ledger: Ledger, shape: Shape) -> Mask:
@@ -31,30 +35,45 @@ def big_enough(ledger: Ledger, shape: Shape) -> Mask:
 
 def within_sight(toll: Toll, groups: Sequence[Group]) -> dict[Group, Mask] | None:
     """As `within_reach`, but looser, from sums alone: no victim is looked at."""
-    claim, draft = toll.claim, toll.victims.draft
-    books, holdings = claim.books, []
-    for leaf in claim.lenders():
-        theirs = books.holdings_of(leaf)
-        holdings += [
-            h
-            for priority, shield, h in theirs
-            if not shield and (leaf is not claim.leaf or priority < claim.gang.priority)
-        ]
-    free = {r: draft.free_without(holdings, r) for r in (() if toll.takes_overruns else claim.only_from_borrowers)}
-    sight = {}
+    ledger, sight = toll.victims.draft.ledger, {}
+    freeable = cache(partial(_freeable, toll))
     for group in groups:
-        room = room_where(big_enough(draft.ledger, group.shape))
-        for resource, amount in group.shape.requests:
-            room = np.minimum(room, free[resource] // amount) if resource in free else room
-        if room.sum() < len(group.members):
+        lasting = list(_beyond_evictions(toll, group, groups))
+        room = room_under(lasting, room_where(big_enough(ledger, group.shape), len(group.members)))
+        for resource, amount in sorted(group.shape.requests, key=lambda request: not is_device(request[0])):
+            if not toll.takes_overruns and (ledger.later.free(resource) // amount < room).any():
+                room = np.minimum(room, freeable(resource) // amount)
+        if most_that_fit(room, lasting) < len(group.members):
             return None
         sight[group] = room > 0
     return sight
 
 
-def all_askable(toll: Toll) -> list[Victim]:
+def _beyond_evictions(toll: Toll, group: Group, groups: Sequence[Group]) -> Iterator[Limit]:
+    """What closes nodes that neither a victim nor a fellow member would open."""
+    for limit in limits_on(toll.victims.draft.transaction, group.shape, Stage.NOMINATE):
+        is_eased = any(limit.eased_by in other.shape.footprint.marks for other in groups if other is not group)
+        if limit.blockers is None and not is_eased and (limit.joins is not None or not limit.first_pod_only):
+            yield replace(limit, room=room_where(limit.room > 0))
+
+
+def _freeable(toll: Toll, resource: str) -> Ints:
+    claim, books, governed = toll.claim, toll.claim.books, frozenset(toll.claim.only_from_borrowers)
+    lenders, by_node = set(claim.lenders()), []
+    for leaf in lenders if resource in governed else {*claim.givers()}:
+        for priority, shield, holding in books.holdings_of(leaf):
+            if not shield and (leaf is not claim.leaf or priority < claim.gang.priority):
+                by_node.append(holding.by_node(resource) if leaf in lenders else holding.by_node(resource, governed))
+    return toll.victims.draft.free_without(by_node, resource)
+
+
+def all_askable(toll: Toll, sight: dict[Group, Mask]) -> list[Victim]:
+    """Those on the nodes in sight or, where a pod can close others than its own, on any."""
     draft = toll.victims.draft
     rows = {*draft.ledger.residents, *draft.by_row}
+    limits = (limit for group in sight for limit in limits_on(draft.transaction, group.shape, Stage.NOMINATE))
+    if all(limit.blockers is None or limit.blockers.domains is None for limit in limits):
+        rows &= set(np.flatnonzero(np.any(list(sight.values()), axis=0)).tolist())
     return [victim for victim in {v for row in rows for v in toll.victims.at(row)} if not toll.objection_to(victim)]
 
 
@@ -62,7 +81,7 @@ def within_reach(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -> 
     """Where each group could go if everyone who may be asked were gone. None if even that would not do."""
     draft = toll.victims.draft
     ledger, transaction = draft.ledger, draft.transaction
-    if not askable or not _enough_may_go(toll, askable, groups):
+    if not (askable or any(toll.claim.excesses())) or not _enough_may_go(toll, askable, groups):
         return None
     # Taking everyone away could also close nodes, by removing company or emptying a domain, and we need not.
     company = {g: [x for x in limits_on(transaction, g.shape, Stage.NOMINATE) if x.joins is not None] for g in groups}

@@ -13,14 +13,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from gangline.engine.constraints.topology import mark_of
 from gangline.engine.eviction.covers import Cover, covers, obstacle_of, obstacles_at
 from gangline.engine.eviction.districts import Districts
 from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.reach import all_askable, big_enough, within_reach, within_sight
 from gangline.engine.eviction.toll import Price, Toll
 from gangline.engine.eviction.victims import Harm, Victim
-from gangline.engine.placement.domains import domains_of, paths_of
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import limits_on
 from gangline.engine.placement.progress import Budget
@@ -31,13 +29,10 @@ from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, Mask
 from gangline.engine.transaction import Stage
-from gangline.model.reasons import CauseKind
-from gangline.model.topologies import Bond
 
 _STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
 _BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
-_NODES_TO_COMPARE = 256  # about so many are priced in search of the cheapest domain of one level
 _SHUNNED = 10**9
 _UNPRICED: Price = (-1, False, Harm())
 
@@ -75,13 +70,13 @@ class VictimSearch:
         if is_simple and self._try(self._groups, sight, hints, self._prices, False):
             return Outcome.PLACED
         self._prices.clear()
-        askable = all_askable(self._toll)
+        askable = all_askable(self._toll, sight)
         viable = within_reach(self._toll, askable, self._groups)
         if viable is None:
             return Outcome.REFUSED
         if has_bonds:
             self._districts = Districts(self._toll, askable)
-            if self._try_the_cheapest_domain(viable, hints):
+            if self._try_the_cheapest_domain(self._districts, viable, hints):
                 return Outcome.PLACED
         tries = [(self._groups, False), (self._groups, True)] + [(self._groups[::-1], True)] * (len(self._groups) > 1)
         if any(self._try(order, viable, hints, {}, hopeful) for order, hopeful in tries):
@@ -92,10 +87,12 @@ class VictimSearch:
             return Outcome.PLACED
         return Outcome.BUDGET_SPENT if self._budget.steps <= 0 else Outcome.REFUSED
 
-    def _try_the_cheapest_domain(self, viable: dict[Group, Mask], hints: dict[Group, Ints]) -> bool:
+    def _try_the_cheapest_domain(
+        self, districts: Districts, viable: dict[Group, Mask], hints: dict[Group, Ints]
+    ) -> bool:
         """Really prices the most promising. A preferred topology wins only where it costs no more."""
         tried: list[tuple[Price, int, dict[Group, Mask], bool]] = []
-        for confined in self._confinements(viable):
+        for confined in districts.confinements(self._groups, viable):
             with self._transaction.savepoint():
                 for hopeful in (False, True):
                     if self._try(self._groups, confined, hints, {}, hopeful):
@@ -105,49 +102,6 @@ class VictimSearch:
             return False
         _, _, confined, hopeful = min(tried)
         return self._try(self._groups, confined, hints, {}, hopeful)
-
-    def _confinements(self, viable: dict[Group, Mask]) -> Iterator[dict[Group, Mask]]:
-        """For the bond that most members have. Ever wider, as far as that allows."""
-        assert self._districts
-        nodes, members = self._ledger.nodes, Counter[Bond]()
-        for group in self._groups:
-            members.update(dict.fromkeys(group.shape.bonds[:1], len(group.members)))
-        bond, count = members.most_common(1)[0]
-        if 2 * count <= self._members:  # segments, each of which chooses as its turn comes
-            return
-        wanted = {group: len(group.members) for group in self._groups if bond in group.shape.bonds}
-        placed = self._ledger.later.marked([mark_of(bond)])
-        for path in paths_of(nodes, bond):
-            domains, effort = domains_of(nodes, path), 0
-            near = domains.total(placed.astype(np.int64)) > 0 if placed.any() else np.ones(domains.size, bool)
-            fitting = (domain for domain in self._districts.cheapest(domains, wanted, viable) if near[domain])
-            for number, domain in enumerate(fitting):
-                if number > 1 and effort > _NODES_TO_COMPARE:
-                    break
-                inside = domains.of == domain
-                effort += int(inside.sum()) + self._members
-                yield viable | {group: viable[group] & inside for group in wanted}
-        if not bond.required:
-            yield viable
-
-    def _in_one_domain(self, group: Group, left: dict[Group, int], viable: dict[Group, Mask]) -> Mask:
-        """Where its next member may go: the first of a bond picks the domain for all."""
-        nodes = viable[group]
-        for bond in group.shape.bonds if self._districts else ():
-            if self._districts and bond.required and mark_of(bond) not in self._ledger.later.marks:
-                wanted = {other: count for other, count in left.items() if count and bond in other.shape.bonds}
-                domains = domains_of(self._ledger.nodes, (bond.required,))
-                for domain in self._districts.cheapest(domains, wanted, viable | {group: self._open_to(group, nodes)})[
-                    :1
-                ]:
-                    nodes = nodes & (domains.of == domain)
-        return nodes
-
-    def _open_to(self, group: Group, nodes: Mask) -> Mask:
-        """Less those that no eviction opens, as where a wider bond has its domain."""
-        for limit in limits_on(self._transaction, group.shape, Stage.NOMINATE):
-            nodes = nodes & (limit.room > 0) if limit.cause.kind is CauseKind.TOPOLOGY else nodes
-        return nodes
 
     def _try(
         self,
@@ -163,12 +117,12 @@ class VictimSearch:
             caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
             if caps is None:
                 return False
-            self._toll.take(caps) if caps else None
+            self._toll.take(caps)
             spots: Spots = []
             left = {group: len(group.members) for group in order}
             for _ in range(2 if len(order) > 1 else 1):  # one shape may fit only beside another
                 for group in order:
-                    nodes = self._in_one_domain(group, left, viable) if left[group] else viable[group]
+                    nodes = self._districts.nodes_for(group, left, viable) if self._districts else viable[group]
                     rows = self._open_nodes(group, left[group], nodes, hints.get(group), prices, hopeful)
                     left[group] -= len(rows)
                     spots += [(group, rows)] if rows else []
@@ -212,7 +166,7 @@ class VictimSearch:
                 heapq.heappush(nodes, entry)
                 for other in {seat.row for victim in cover for seat in victim.seats if viable[seat.row]} - {row}:
                     heapq.heappush(nodes, (_UNPRICED, int(ranks[other]), other))
-                limits = limits_on(self._transaction, shape, Stage.NOMINATE)
+                limits = limits_on(self._transaction, shape, Stage.NOMINATE) if len(rows) < count else limits
             else:  # the views are as they were, but the limits' arrays are shared with the failed try
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE)
         return rows

@@ -115,7 +115,7 @@ class Toll:
 
     def take(self, victims: Sequence[Victim]) -> None:
         """Takes them out of the views as well, until the transaction rolls that back."""
-        if len(victims) > 1 and any(len(victim.seats) > 1 for victim in victims):  # one may take in another
+        if not victims or (len(victims) > 1 and any(len(v.seats) > 1 for v in victims)):  # one may take in another
             for victim in victims:
                 self.take([victim])
             return

@@ -100,5 +100,5 @@ class Screening:
         if resource not in self._with_borrowed:
             books = self._books
             holdings = (each for leaf in books.borrowers for _, shield, each in books.holdings_of(leaf) if not shield)
-            self._with_borrowed[resource] = self._draft.free_without(holdings, resource)
+            self._with_borrowed[resource] = self._draft.free_without([h.by_node(resource) for h in holdings], resource)
         return self._with_borrowed[resource]

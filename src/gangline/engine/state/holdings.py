@@ -7,31 +7,37 @@ from gangline.model.gangs import Gang
 from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.resources import add_to
 
+_Question = tuple[str, frozenset[str]]
+_MAX_QUESTIONS = 32
+
 
 @dataclass(slots=True)
 class Holding:
     use: dict[str, int] = field(default_factory=dict)
     gangs: dict[GangId, list[Pod]] = field(default_factory=dict)
-    _by_node: dict[str, dict[str, int]] = field(default_factory=dict)  # only for resources that were asked about
+    _by_node: dict[_Question, dict[str, int]] = field(default_factory=dict)  # only what has been asked for
 
-    def by_node(self, resource: str) -> dict[str, int]:
-        if resource not in self._by_node:
-            self._by_node[resource] = {}
-            self._spread(resource, (pod for pods in self.gangs.values() for pod in pods), +1)
-        return self._by_node[resource]
+    def by_node(self, resource: str, without: frozenset[str] = frozenset()) -> dict[str, int]:
+        """Of the pods that use none of the resources `without`."""
+        if (question := (resource, without)) not in self._by_node:
+            if len(self._by_node) >= _MAX_QUESTIONS:
+                self._by_node.clear()
+            self._by_node[question] = {}
+            self._spread(question, (pod for pods in self.gangs.values() for pod in pods), +1)
+        return self._by_node[question]
 
     def count(self, pods: list[Pod], sign: int) -> None:
         for pod in pods:
             add_to(self.use, pod.needs.requests, sign)
-        for resource in self._by_node:
-            self._spread(resource, pods, sign)
+        for question in self._by_node:
+            self._spread(question, pods, sign)
 
-    def _spread(self, resource: str, pods: Iterable[Pod], sign: int) -> None:
-        amounts = self._by_node[resource]
+    def _spread(self, question: _Question, pods: Iterable[Pod], sign: int) -> None:
+        (resource, without), amounts = question, self._by_node[question]
         for pod in pods:
-            for name, amount in pod.needs.requests:
-                if name == resource and (total := amounts.pop(pod.node, 0) + sign * amount):
-                    amounts[pod.node] = total
+            asked = dict(pod.needs.requests)
+            if without.isdisjoint(asked) and (total := amounts.pop(pod.node, 0) + sign * asked.get(resource, 0)):
+                amounts[pod.node] = total
 
 
 class Holdings:

@@ -1,0 +1,91 @@
+"""Spares a pass the attempts that are known to fail.
+
+Placing pods may open nodes to a gang that wants company or balance, or give it a right to reclaim; a hold that moves
+or ends frees room for anyone. Each try is stamped with how often such things have happened, and is repeated only
+once its stamp is out of date. Like gangs share a refusal under the same stamp.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gangline.engine.attempts import Attempts, Finding, Hints
+from gangline.engine.eviction.victims import Victims
+from gangline.engine.fences import Fence
+from gangline.engine.parking.refusals import Refusals
+from gangline.engine.placement.groups import Group, outline
+from gangline.engine.placement.outlook import Outlook
+from gangline.engine.placement.search import Outcome
+from gangline.engine.state.arrays import Ints
+from gangline.engine.transaction import Stage
+from gangline.engine.turns import Turn
+
+
+class _Try(NamedTuple):
+    turn: Turn
+    groups: Sequence[Group]
+    attempt: Callable[[Ints], Finding]
+    is_alike: bool  # it can only fare as like gangs do
+    are_spares: bool
+
+
+class Tries:
+    def __init__(self, victims: Victims, outlook: Outlook, kept: Refusals) -> None:
+        self.placings = self.freeings = self.round = 0
+        self.has_freed = False  # then the refusals that earlier passes have kept say nothing
+        self._victims, self._draft, self._outlook, self._kept = victims, victims.draft, outlook, kept
+        self._attempts = Attempts(self._draft, victims)
+        self._refusals: dict[Hashable, Outcome] = {}
+
+    def stamp(self, turn: Turn) -> tuple[int, int, int]:
+        # Rights move with every placement and room with every eviction, so those are looked at once a round.
+        once_a_round = turn.stage is not Stage.NOMINATE and (self._draft.books.is_shared or self._draft.evictions)
+        return self.freeings, self.placings if turn.is_sociable else -1, self.round if once_a_round else -1
+
+    def for_minimum(self, turn: Turn, hints: Hints, fences: tuple[Fence, ...]) -> Finding:
+        attempt, is_alike = partial(self._attempts.for_minimum, turn, hints), not hints and not turn.takes_overruns
+        return self._behind(fences, _Try(turn, turn.groups, attempt, is_alike, are_spares=False))
+
+    def for_spares(self, turn: Turn, group: Group, hints: Hints, fences: tuple[Fence, ...]) -> Finding:
+        attempt = partial(self._attempts.for_spares, turn, group, hints)
+        return self._behind(fences, _Try(turn, [group], attempt, not hints, are_spares=True))
+
+    def _behind(self, fences: tuple[Fence, ...], trying: _Try) -> Finding:
+        turn, groups, attempt, is_alike, are_spares = trying
+        if not fences:
+            return self._unless_known(trying) if is_alike else attempt(self._outlook.bias())
+        stamped = self._likeness(trying), self.stamp(turn), fences
+        if is_alike and stamped in self._refusals:
+            return Finding(self._refusals[stamped])
+        # Fences move from pass to pass, so a costly refusal can be kept only if it would stand without them.
+        is_costly = len(groups) > 1 or any(any(c.givers()) for c in self._attempts.claims(turn, groups, are_spares))
+        with self._draft.transaction.savepoint():
+            finding = self._unless_known(trying) if is_alike and is_costly else None
+        if finding is None or finding.outcome is Outcome.PLACED:
+            with self._draft.transaction.kept_behind(fences):
+                finding = attempt(self._outlook.bias())
+        if is_alike and finding.outcome is not Outcome.PLACED:
+            self._refusals[stamped] = finding.outcome
+        return finding
+
+    def _unless_known(self, trying: _Try) -> Finding:
+        """Like gangs share a refusal, in this pass and in later ones."""
+        turn, groups = trying.turn, trying.groups
+        like_gangs, claims = self._likeness(trying), partial(self._attempts.claims, turn, groups, trying.are_spares)
+        stamped = like_gangs, self.stamp(turn)
+        known = self._refusals.get(stamped)
+        if not known and not self.has_freed:
+            known = self._kept.recall(like_gangs, self._victims, claims())
+        finding = Finding(known) if known else trying.attempt(self._outlook.bias())
+        if finding.outcome is not Outcome.PLACED:
+            self._refusals[stamped] = finding.outcome
+            if not known and not self.has_freed:
+                self._kept.keep(like_gangs, finding.outcome, [g.shape for g in groups], self._victims, claims())
+        return finding
+
+    def _likeness(self, trying: _Try) -> Hashable:
+        turn, gang = trying.turn, trying.turn.gang
+        wanted = (trying.groups[0].shape, turn.stage) if trying.are_spares else (outline(trying.groups), gang.missing)
+        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self._victims.bar_on(gang)
+        # A gang's own running pods are victims to any other, so it is like no other.
+        return wanted, turn.leaf.name, terms, gang.id if gang.running else None
