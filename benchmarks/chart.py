@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from benchmarks.figures import Figures
 
-_COLOURS = {"gangline": "#0b6bcb", "kube-scheduler": "#e08a1e", "a client that only posts bindings": "#a3a9b1"}
+_COLOURS = {"gangline": "#0b6bcb", "kube-scheduler": "#c26a00", "a client that only posts bindings": "#7d848d"}
 _WORKLOADS = {"plain": "plain", "anti-affinity": "anti-affinity", "unlike": "no two alike"}
 
 Bars = dict[str, dict[str, float]]  # by workload, then by runner
@@ -37,7 +37,7 @@ def draw(figures: Figures, path: Path) -> None:
         figure = Figure(figsize=(9, 3.1), layout="constrained", facecolor="white")
         left, right = figure.subplots(1, 2)
         _panel(left, "Pods decided a second", decided)
-        _panel(right, "Pods bound a second, on a real API server", bound)
+        _panel(right, "Pods bound a second, live", bound)
         keys = [Patch(color=colour, label=runner) for runner, colour in _COLOURS.items()]
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
         figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
@@ -48,7 +48,8 @@ def _panel(axes: Axes, title: str, bars: Bars) -> None:
     for rates in bars.values():
         places = [top + index for index in range(len(rates))]
         drawn = axes.barh(places, list(rates.values()), height=0.9, color=[_COLOURS[runner] for runner in rates])
-        axes.bar_label(drawn, fmt="{:,.0f}", padding=4)
+        for label, runner in zip(axes.bar_label(drawn, fmt="{:,.0f}", padding=4), rates, strict=True):
+            label.set(color=_COLOURS[runner], fontweight="bold")  # a bar may be too short to show its colour
         middles.append(top + (len(rates) - 1) / 2)
         top += len(rates) + 0.6
     axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
