@@ -83,6 +83,7 @@ class Charts:
             axes.plot(places, [each.longest for each in waits], "o", color=colour, markersize=4, clip_on=False)
         axes.set_yscale("symlog", linthresh=60, linscale=0.5)
         axes.set_yticks(list(_WAIT_TICKS), list(_WAIT_TICKS.values()))
+        axes.minorticks_off()
         axes.set_xticks(range(len(sizes)), sizes)
         longest = max(run.summary.overall.wait_seconds.longest for run in runs)
         axes.set(xlabel="GPUs in the job", ylabel="wait", ylim=(0, max(1.5 * longest, 60)))
