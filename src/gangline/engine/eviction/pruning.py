@@ -11,7 +11,10 @@ from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
+from gangline.model.reasons import CauseKind
 from gangline.model.resources import add_to
+
+_OF_BONDS = (CauseKind.TOPOLOGY, CauseKind.MISSING_LABEL)
 
 
 def prune(
@@ -26,7 +29,7 @@ def prune(
     transaction, size = placer.transaction, placer.transaction.ledger.nodes.size
     budget = Budget(transaction.ledger.settings.search_budget)
     minimum = all_of(groups)
-    gauges = [_Gauge(placer, group) for group in groups]
+    gauges = _gauges(placer, groups)
     hints = as_hints(spots, size)
     for victim in sorted(toll.taken, key=toll.rank, reverse=True):
         if any(gauge.would_fall_short(victim) for gauge in gauges):
@@ -43,19 +46,26 @@ def prune(
                 savepoint.keep()
                 on_return(victim)
                 spots = search.spots()
-                gauges, hints = [_Gauge(placer, group) for group in groups], as_hints(spots, size)
+                gauges, hints = _gauges(placer, groups), as_hints(spots, size)
     return spots
 
 
-class _Gauge:
-    """An upper bound on the room for one group. It settles most victims by a look at their own nodes."""
+def _gauges(placer: Placer, groups: Sequence[Group]) -> "list[_Gauge]":
+    kins: dict[Hashable, list[Group]] = {}
+    for group in groups:
+        kins.setdefault(group.shape.kin, []).append(group)
+    return [_Gauge(placer, kin) for kin in kins.values()]
 
-    def __init__(self, placer: Placer, group: Group) -> None:
-        self._view, self._shape = placer.transaction.ledger.later, group.shape
-        limits = limits_on(placer.transaction, group.shape, Stage.NOMINATE)
-        firm = [limit for limit in limits if limit.eased_by is None]
-        self._room = room_under(firm, allowed_room(self._view.nodes, group.shape))
-        self._slack = int(self._room.sum()) - len(group.members)
+
+class _Gauge:
+    """An upper bound on the room for like members. It settles most victims by a look at their own nodes."""
+
+    def __init__(self, placer: Placer, kin: Sequence[Group]) -> None:
+        self._view, self._shape = placer.transaction.ledger.later, kin[0].shape
+        limits = limits_on(placer.transaction, self._shape, Stage.NOMINATE)
+        firm = [x for x in limits if x.eased_by is None and (len(kin) == 1 or x.cause.kind not in _OF_BONDS)]
+        self._room = room_under(firm, allowed_room(self._view.nodes, self._shape))
+        self._slack = int(self._room.sum()) - all_of(kin).total
         self._losses: dict[Hashable, int] = {}
         self._blockers = [
             (x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None and x.blockers.pool is None

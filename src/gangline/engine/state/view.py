@@ -89,7 +89,9 @@ class View:
     def marked(self, marks: Iterable[Mark]) -> Mask:
         """The nodes where a pod has left any of these marks."""
         mask = np.zeros(self.nodes.size, bool)
-        mask[[row for mark in marks for row in self.marks.get(mark, ())]] = True
+        for mark in marks:
+            if rows := self.marks.get(mark):
+                mask[np.fromiter(rows, np.int64, len(rows))] = True
         return mask
 
     def count_by_domain(self, mark: Mark, domains: Ints, size: int) -> Ints:
