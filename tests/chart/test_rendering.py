@@ -5,7 +5,7 @@ import tomllib
 import pytest
 import yaml
 
-from gangline.formats.settings import read_settings
+from gangline.formats.settings import read_changes
 from gangline.model.settings import Settings
 from tests.support.chart import CHART, HelmError, helm, render
 
@@ -74,7 +74,7 @@ def test_values_reach_the_pod():
 def test_settings_reach_gangline_without_a_restart(default, tmp_path):
     def settings_of(manifests):
         (tmp_path / "settings.yaml").write_text(only(manifests, "ConfigMap")["data"]["settings.yaml"])
-        return read_settings(tmp_path / "settings.yaml")
+        return Settings(**read_changes(tmp_path / "settings.yaml"))
 
     changed = render(settings={"searchBudget": 20_000_000, "gpuResources": ["*/tpu"]})
     assert settings_of(default) == Settings()

@@ -6,7 +6,7 @@ import yaml
 
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
-from gangline.formats.settings import read_changes, read_settings
+from gangline.formats.settings import read_changes
 from gangline.model.settings import Settings
 from tests.support.builders import gang, node, pod
 from tests.support.planning import read
@@ -126,7 +126,7 @@ def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem
 
 def test_the_example_settings(request):
     path = request.config.rootpath / "examples" / "settings.yaml"
-    settings = read_settings(path)
+    settings = Settings(**read_changes(path))
     assert set(read_changes(path)) == set(Settings.__struct_fields__) - {"scheduler_names", "pool", "batching"}
     assert [row["name"] for row in json.loads(settings.workloads)] == ["SparkApplication"]
     assert settings == Settings(
@@ -139,7 +139,7 @@ def test_the_example_settings(request):
 
 def test_endless_settings_are_refused():
     with pytest.raises(InputError, match="longer than 1 MiB, the limit for settings"):
-        read_settings(Path("/dev/zero"))
+        read_changes(Path("/dev/zero"))
 
 
 @pytest.mark.parametrize(
@@ -149,4 +149,4 @@ def test_endless_settings_are_refused():
 def test_bad_settings(tmp_path, text, problem):
     (tmp_path / "settings.yaml").write_text(text)
     with pytest.raises(InputError, match=f"settings.yaml: .*{problem}"):
-        read_settings(tmp_path / "settings.yaml")
+        read_changes(tmp_path / "settings.yaml")

@@ -50,11 +50,6 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
 _FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
 
 
-def read_settings(path: Path, flags: Settings = _DEFAULTS) -> Settings:
-    """`flags` has what the command line sets."""
-    return replace(flags, **_values_in(b"{}") | read_changes(path))
-
-
 def read_changes(path: Path) -> dict[str, object]:
     """Only the settings that the file gives, by field."""
     try:
