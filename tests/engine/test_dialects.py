@@ -336,3 +336,23 @@ def test_a_hypernodes_pattern_is_read_as_go_reads_it():
     group = volcano_group("g", 1, networkTopology={"highestTierAllowed": 1})
     cluster = [node("a" * 50 + "-cpu"), node("b-gpu")]
     assert Planned(cluster, rack, group, in_volcano_group("g", pods("g", 1))).where("g") == ["b-gpu"]
+
+
+@pytest.mark.parametrize("padding", ["", r"|\pL{200}"], ids=["small", "too large to compile together"])
+def test_each_node_finds_its_hypernode_among_many(padding):
+    def selector(rack):
+        by_label = {"labelMatch": {"matchLabels": {"rack": str(rack)}}}
+        return by_label if rack % 2 else {"regexMatch": {"pattern": f"^r{rack}-{padding}"}}
+
+    cluster = [node(f"r{rack}-{i}", gpu=1, rack=str(rack)) for rack in range(12) for i in range(rack + 1)]
+    racks = [hypernode(f"h{rack}", 1, "Node", selector(rack)) for rack in range(12)]
+    for size in (7, 8):
+        group = volcano_group("g", size, networkTopology={"highestTierAllowed": 1})
+        planned = Planned(cluster, racks, group, in_volcano_group("g", pods("g", size, gpu=1)))
+        assert planned.where("g") == [f"r{size - 1}-{i}" for i in range(size)]
+
+
+def test_a_tier_of_endless_digits_is_only_a_name_that_no_hypernode_has():
+    group = volcano_group("g", 1, networkTopology={"highestTierName": "9" * 5000})
+    planned = Planned(node("a0"), HYPERNODES, group, in_volcano_group("g", pods("g", 1)))
+    assert planned.reasons == {"g-0": "Unschedulable"}
