@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.builders import PREFERRED, expression, gang, node, pod, pods, queue
+from tests.support.builders import PREFERRED, budget, expression, gang, node, pod, pods, queue
 from tests.support.networks import racks, ranked
 from tests.support.operators import custom, in_kai_group, in_volcano_group, kai_group, volcano_group
 from tests.support.planning import Planned, read
@@ -151,6 +151,21 @@ def test_victims_come_from_the_cheapest_domain_and_not_from_that_of_the_cheapest
     cluster = racks(**dict.fromkeys((f"r{index}-" for index in range(150)), 2), x=2, y=2)
     busy = running(cluster, x0=1, x1=9000, y0=50, y1=50)
     assert Planned(cluster, busy, gang("g", 2, gpu=8, priority=9, notes=MUST)).evicted == ["y0", "y1"]
+
+
+def test_a_disruption_that_its_budget_allows_makes_no_domain_dearer():
+    busy = pod("minor", gpu=8, on="a0", labels={"app": "x"}), pod("major", gpu=8, on="b0", priority=5)
+    taker = gang("g", 1, gpu=8, priority=9, notes=MUST)
+    assert Planned(racks(a=1, b=1), *busy, taker, budget("x", 1, app="x")).evicted == ["minor"]
+    assert Planned(racks(a=1, b=1), *busy, taker, budget("x", 0, app="x")).evicted == ["major"]
+
+
+def test_a_domain_that_breaks_no_budget_is_found_among_many_that_do():
+    cluster = racks(**dict.fromkeys((f"r{index}-" for index in range(150)), 2), x=2)
+    names = [each["metadata"]["name"] for each in cluster]
+    busy = [pod(name, gpu=8, on=name, labels={"app": name[0]}, priority=int(name[0] == "x")) for name in names]
+    taker = gang("g", 2, gpu=8, priority=9, notes=MUST)
+    assert Planned(cluster, busy, taker, budget("r", 0, app="r")).evicted == ["x0", "x1"]
 
 
 def test_a_preference_chooses_among_equal_victims_but_costs_no_more_work():

@@ -1,7 +1,8 @@
 """Which domain a bond's victims should come from.
 
 The cheapest node can lie in the dearest rack, so whole domains are compared. This is an estimate from sums over all
-who may be asked: the lowest priority that must go for the pods to fit, and then the work that would be lost.
+who may be asked: the lowest grade of victim that must go for the pods to fit, and then the work that would be lost.
+A grade is the start of a price: whether the victim breaks a disruption budget, is preempted, and its priority.
 """
 
 from collections import Counter
@@ -17,7 +18,7 @@ from gangline.engine.placement.groups import Group, all_of
 from gangline.engine.state.arrays import Floats, Ints, Mask
 from gangline.model.topologies import Bond
 
-_MAX_PRIORITIES = 16
+_MAX_GRADES = 16
 _NODES_TO_COMPARE = 256  # about so many are priced in search of the cheapest domain of one level
 
 
@@ -31,7 +32,10 @@ class Districts:
         self._rows = np.array([seat.row for seat in self._seats], np.int64)
         self._amounts: dict[str, Floats] = {}
         harms = [by_pod[key][1].harm for key in self._keys]
-        self._priorities = np.array([harm.priority for harm in harms], float)
+        grades = {victim: _grade(toll, victim) for victim in askable}
+        numbers = {grade: number for number, grade in enumerate(sorted(set(grades.values())))}
+        self._grades = np.array([numbers[grades[by_pod[key][1]]] for key in self._keys], np.int64)
+        self._thresholds = [-1, *reversed(range(len(numbers) - 1, -1, -1 - len(numbers) // _MAX_GRADES))]
         self._work = np.array([harm.work_lost for harm in harms], float)
         self._shares = np.array([1 / max(harm.pods, 1) for harm in harms])
 
@@ -79,8 +83,8 @@ class Districts:
         idle = domains.total(self._room(main, viable[main], stays & False))
         lacking = np.maximum(needed - idle, 0)
         steps, work = np.full(domains.size, np.inf), np.zeros(domains.size)
-        for step, priority in enumerate([np.nan, *self._thresholds()]):
-            goes = stays & (self._priorities <= priority)
+        for step, grade in enumerate(self._thresholds):
+            goes = stays & (self._grades <= grade)
             rooms = {group: domains.total(self._room(group, viable[group], goes)) for group in wanted}
             is_new = np.all([rooms[group] >= count for group, count in wanted.items()], axis=0) & (steps == np.inf)
             # Only a part of them need go, but a gang that is touched is lost whole.
@@ -98,10 +102,6 @@ class Districts:
         ].tolist()
         return order
 
-    def _thresholds(self) -> list[float]:
-        priorities: list[float] = np.unique(self._priorities).tolist()
-        return priorities[::-1][:: -(-len(priorities) // _MAX_PRIORITIES) or 1][::-1]
-
     def _room(self, group: Group, viable: Mask, goes: Mask) -> Ints:
         room = np.where(viable, float(len(group.members)), 0)
         for resource, amount in group.shape.requests:
@@ -110,3 +110,8 @@ class Districts:
             freed = np.bincount(self._rows[goes], self._amounts[resource][goes], len(room))
             room = np.minimum(room, (self._view.free(resource) + freed) // amount)
         return room.astype(np.int64)
+
+
+def _grade(toll: Toll, victim: Victim) -> tuple[bool, bool, float]:
+    beyond, preempts, harm, *_ = toll.rank(victim)
+    return beyond > 0, preempts, harm.priority

@@ -58,21 +58,24 @@ class Toll:
         return [seat for seat in victim.seats if seat.pod.key not in self.gone] if self.gone else victim.seats
 
     def price(self, victims: Iterable[Victim]) -> Price:
+        """Beside the others that are taken. Either all of these are taken already, or none is."""
         priority, is_whole, work, pods, time = Harm()
-        leaf, preempts, budgets = self.claim.leaf, False, list[str]()
+        leaf, preempts, budgets, are_taken = self.claim.leaf, False, list[str](), False
         for victim in victims:
             harm = victim.harm
             priority, is_whole = max(priority, harm.priority), is_whole or harm.is_whole
             work, pods, time = work + harm.work_lost, pods + harm.pods, time + harm.time_lost
             preempts = preempts or (victim.leaf is leaf and victim.evicts and self.claim.is_within_quota)
-            budgets += victim.budgets
-        return self._beyond(budgets) if budgets else 0, preempts, Harm(priority, is_whole, work, pods, time)
+            if victim.budgets:
+                budgets += victim.budgets
+                are_taken = victim in self.taken
+        return self._beyond(budgets, are_taken) if budgets else 0, preempts, Harm(priority, is_whole, work, pods, time)
 
     def rank(self, victim: Victim) -> tuple[int, bool, Harm, str, int]:
         """Its price alone, with what breaks a tie."""
         preempts = victim.leaf is self.claim.leaf and victim.evicts and self.claim.is_within_quota
         return (
-            self._beyond(victim.budgets) if victim.budgets else 0,
+            self._beyond(victim.budgets, victim in self.taken) if victim.budgets else 0,
             preempts,
             victim.harm,
             victim.name,
@@ -181,11 +184,12 @@ class Toll:
             self._to_sets[key] = self.claim.objection_to(losses, hopeful, is_final)
         return self._to_sets[key]
 
-    def _beyond(self, budgets: Iterable[str]) -> int:
+    def _beyond(self, budgets: Iterable[str], are_counted: bool) -> int:
         """How many of these disruptions their budgets have no room for."""
         left = self.victims.disruptions_left
         return sum(
-            max(count - max(left[key] - self._disruptions[key], 0), 0) for key, count in Counter(budgets).items()
+            min(max(self._disruptions[key] + (0 if are_counted else count) - left[key], 0), count)
+            for key, count in Counter(budgets).items()
         )
 
     def _judge(self, victim: Victim) -> Objection | None:
