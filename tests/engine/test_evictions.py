@@ -186,6 +186,12 @@ def test_a_victim_is_given_back_when_a_later_taker_frees_room_for_both():
     assert (planned.evicted, planned.nominations) == (["dear"], {"first": "n1", "second": "n1"})
 
 
+def test_a_victim_is_given_back_to_a_node_that_it_over_commits():
+    running = [pod("cheap", gpu=1, cpu=2, on="n0", age=1), pod("dear", gpu=4, on="n1")]
+    takers = [pod("first", gpu=1, priority=9), pod("second", gpu=3, priority=5)]
+    assert Planned(node("n0", gpu=1, cpu=1), node("n1", gpu=4), running, takers).evicted == ["dear"]
+
+
 def test_a_gang_whose_room_is_being_freed_evicts_nobody_else():
     running = [pod("dying", gpu=1, on="n0", deleted=30), pod("low", gpu=1, on="n1")]
     planned = Planned(nodes(2, gpu=1), running, pod("p", gpu=1, **URGENT))

@@ -170,7 +170,9 @@ class Evictions:
         asked: dict[int, dict[str, int]] = {}
         for seat in seats:
             add_to(asked.setdefault(seat.row, {}), seat.shape.requests)
-        if any(amount > view.free(r)[row] for row, amounts in asked.items() for r, amount in amounts.items()):
+        # A node can be over-committed with nobody waiting for it, as when one of its GPUs has failed.
+        lacking = ((row, r) for row, amounts in asked.items() for r in amounts if amounts[r] > view.free(r)[row])
+        if any(r in seat.shape.amounts for row, r in lacking for seat in draft.by_row.get(row, {}).values()):
             return False
         size: dict[str, int] = {}
         for amounts in asked.values():
