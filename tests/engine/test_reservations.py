@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.formats.messages import waiting_message
-from tests.support.builders import NOW, gang, node, nodes, pod, pods, queue
+from tests.support.builders import HOST, NOW, gang, node, nodes, pod, pods, queue
 from tests.support.planning import Planned
 
 HOUR = 3600
@@ -167,3 +167,29 @@ def test_work_that_overruns_stays_while_the_gang_could_not_start_anyway():
 @pytest.mark.parametrize("runtime", ["90", "0s", "soon"])
 def test_a_runtime_that_cannot_be_read_is_named(runtime):
     assert "max-runtime" in Planned(node("n0"), pod("p", **lasting(runtime))).message("p")
+
+
+def test_a_nomination_elsewhere_opens_no_reserved_room_to_the_pod_or_its_fellows():
+    cluster = [node("n0", gpu=4), pod("running", gpu=2, on="n0", **lasting("1h")), pod("big", gpu=4, age=900)]
+    cluster += [node("n1", gpu=1), pod("going", gpu=1, on="n1", deleted=10)]
+    planned = Planned(cluster, pod("small", gpu=1, nominated="n1", nominated_by="gangline"))
+    assert (planned.binds, planned.nominations) == ({}, {"small": "n1"})
+    assert Planned(cluster, gang("elastic", 3, 1, gpu=1)).nominations == {"elastic-0": "n1"}
+
+
+@pytest.mark.parametrize("waited", [900, 2 * HOUR])
+def test_a_nominee_in_reserved_room_gets_its_own_and_no_more(waited):
+    cluster = [node("n0", gpu=4), pod("running", gpu=1, on="n0"), pod("big", gpu=4, port=80, age=waited)]
+    members = gang("g", 3, 1, gpu=1, **lasting("5m"))[:1] + gang("g", 3, 1, gpu=1, **lasting("9h"))[1:]
+    members[0]["status"]["nominatedNodeName"] = "n0"
+    assert Planned(cluster, pod("held", gpu=1, port=80, nominated="n0")).binds == {"held": "n0"}
+    assert Planned(cluster, members).binds == {"g-0": "n0"}
+
+
+@pytest.mark.parametrize("held", [lasting("5m"), {}])
+def test_a_nominee_that_starts_or_moves_opens_no_reserved_room(held):
+    nominee, long = pod("held", gpu=1, age=90, nominated="n0", **held), pod("long", gpu=1)
+    assert list(Planned(half_full(), nominee, long).binds) == ["held"]
+    cluster = [*half_full(nodeSelector={HOST: "n0"}), node("n1", gpu=1), pod("going", gpu=2, on="n0", deleted=10)]
+    planned = Planned(cluster, nominee, long)
+    assert (planned.binds, planned.nominations) == ({"held": "n1"}, {})

@@ -57,8 +57,7 @@ class Draft:
             self.seats[key] = self.by_row.setdefault(seat.row, {})[key] = seat
             if self.ledger.is_ours(seat.pod):
                 self.by_gang.setdefault(seat.pod.membership.gang, {})[key] = seat
-        self._seated.clear()
-        self.charge(seats, +1)
+        self._follow(seats, +1)
 
     def forget(self, seats: list[Seat]) -> None:
         for seat in seats:
@@ -66,8 +65,7 @@ class Draft:
             del self.seats[key], self.by_row[seat.row][key]
             if self.ledger.is_ours(seat.pod):
                 del self.by_gang[seat.pod.membership.gang][key]
-        self._seated.clear()
-        self.charge(seats, -1)
+        self._follow(seats, -1)
 
     def release(self, seats: list[Seat]) -> None:
         self.enter(seats, -1)
@@ -120,6 +118,14 @@ class Draft:
 
     def expected(self) -> tuple[Placement, ...]:
         return self._placements(seat for seat in self.seats.values() if seat.pod.is_expected)
+
+    def _follow(self, seats: list[Seat], sign: int) -> None:
+        self._seated.clear()
+        self.charge(seats, sign)
+        for fence in self.transaction.fences:
+            for seat in seats:
+                if (seat.pod.key, seat.row) in fence.passing:
+                    fence.discount(seat.shape, {seat.row: 1}, sign)
 
     def _real(self) -> Iterable[Seat]:
         return (seat for seat in self.seats.values() if not seat.pod.is_expected)

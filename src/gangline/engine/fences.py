@@ -1,6 +1,6 @@
 """What a reservation keeps from the work behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,15 @@ class Fence:
     # What must stay free in the later view: the gang's requests, less what will have ended. So it can be negative.
     withheld: dict[str, Ints]
     members: View  # the marks of the gang alone, on its nodes
+    passing: set[tuple[str, int]]  # the pods, each with its row, that are planned there and will be gone in time
+    held: list[int] = field(default_factory=list)  # rows where the pods that it limits are nominated
+
+    def around(self, later: View, rows: list[int]) -> "Fence":
+        """For a gang whose holds on these rows are about to be released. It may have that room back, but no more."""
+        withheld = {resource: amounts.copy() for resource, amounts in self.withheld.items()}
+        for resource, amounts in withheld.items():
+            amounts[rows] = np.minimum(amounts[rows], later.free(resource)[rows])
+        return replace(self, withheld=withheld, held=rows)
 
     def limit(self, later: View, shape: Shape) -> Limit:
         room = np.full(len(self.nodes), PLENTY)
@@ -28,7 +37,9 @@ class Fence:
         for rule in shape.pod_constraints if self.members.marks else ():
             for limit in rule.guards(self.members):
                 if limit.blockers and limit.blockers.marks and limit.eased_by is None:
-                    room[limit.room == 0] = 0
+                    is_closed = limit.room == 0
+                    is_closed[self.held] = False
+                    room[is_closed] = 0
         return Limit(self.cause, room)
 
     def discount(self, shape: Shape, counts: Counts, sign: int) -> None:

@@ -78,8 +78,8 @@ class Seating:
             or turn.minimum_tried == self._tries.stamp(turn)
         ):
             return
-        own, fences = self._holds_of(turn.groups), self.reservations.fences_for(turn, turn.groups)
-        hints = self._hints(turn.groups, own)
+        own = self._holds_of(turn.groups)
+        hints, fences = self._hints(turn.groups, own), self.reservations.fences_for(turn, turn.groups, own)
         self.draft.release(own)
         finding = self._tries.for_minimum(turn, hints, fences)
         turn.outcome, turn.nominated = finding.outcome, set()
@@ -124,8 +124,8 @@ class Seating:
             if self._line.has_others_than(turn.leaf):
                 first = next(iter(self._holds_of([group])), None)
                 group = Group(group.shape, group.role, [first.pod] if first else group.members[:1])
-            own, fences = self._holds_of([group]), self.reservations.fences_for(turn, [group], True)
-            hints = self._hints([group], own)
+            own = self._holds_of([group])
+            hints, fences = self._hints([group], own), self.reservations.fences_for(turn, [group], own, True)
             self.draft.release(own)
             finding = self._tries.for_spares(turn, group, hints, fences)
             if finding.outcome is Outcome.PLACED:

@@ -80,7 +80,7 @@ class Verdicts:
             reason = excess
         else:
             # A gang that is parked has no room with or without them.
-            fences = self._reservations.fences_for(turn, groups, are_spares) if turn.outcome or are_spares else ()
+            fences = self._reservations.fences_for(turn, groups, [], are_spares) if turn.outcome or are_spares else ()
             like_gangs = outline(groups), minimum, None if is_alike else turn, fences
             if like_gangs not in self._diagnoses:
                 with self._draft.transaction.kept_behind(fences):

@@ -1,7 +1,6 @@
 """Who has reserved what in this pass, and whom that keeps out."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -58,8 +57,8 @@ class Reservations:
         self._failed.add(like_gangs)
         if any(claim.excesses()) and not cannot_fit(ledger.later, turn.groups, gang.missing):
             return None  # it waits for a cap, not for room
-        shapes = [group.shape for group in turn.groups]
-        departures = Departures(self._draft, self._planned.timetable(), claim, shapes, self._now)
+        shapes, timetable = [group.shape for group in turn.groups], self._planned.timetable()
+        departures = Departures(self._draft, timetable, claim, shapes, self._now)
         evicts = may_evict and departures.count_evictions()
         self.expires = min(self.expires, departures.next_overrun)
         distrusts_at = gang.waits_since + _DISTRUST_AFTER * ledger.settings.reserve_after
@@ -71,7 +70,9 @@ class Reservations:
         if is_due and not departures.has_overruns:  # the victim search has just said otherwise
             return self.make(turn, counts_evictions=False)
         self._failed.remove(like_gangs)
-        fence = Fence(Cause(CauseKind.RESERVED, str(gang.id)), opening.nodes, opening.withheld, opening.members)
+        passing = {(key, seat.row) for key, seat in self._draft.seats.items() if opening.gone[timetable.slot_of[key]]}
+        cause = Cause(CauseKind.RESERVED, str(gang.id))
+        fence = Fence(cause, opening.nodes, opening.withheld, opening.members, passing)
         self._draft.transaction.fences.append(fence)
         self.made[gang.id] = Reservation(turn, claim, opening.start, opening.is_known, fence, self._count, is_due)
         if not opening.is_known:
@@ -89,10 +90,12 @@ class Reservations:
         """Whether these could use any node that is reserved."""
         return any(self._reach(groups, reservation) for reservation in self.made.values())
 
-    def fences_for(self, turn: Turn, groups: Sequence[Group], are_spares: bool = False) -> tuple[Fence, ...]:
-        """Of the gangs ahead of it, for which it would be in the way."""
+    def fences_for(
+        self, turn: Turn, groups: Sequence[Group], holds: list[Seat], are_spares: bool = False
+    ) -> tuple[Fence, ...]:
+        """Of the gangs ahead of it, for which it would be in the way. Room held by a nomination is never taken."""
         ahead = self._made_before.setdefault((turn.gang.id, are_spares), self._count)
-        if not ahead or self._draft.holds_of(turn.gang.id):  # room held by a nomination is never taken
+        if not ahead:
             return ()
         barring = [
             reservation
@@ -105,14 +108,14 @@ class Reservations:
         for reservation in barring:
             if not reservation.is_known:
                 self.expires = min(self.expires, self._gap_opens(turn, reservation))
-        return tuple(reservation.fence for reservation in barring)
+        later, rows = self._draft.ledger.later, [hold.row for hold in holds]
+        return tuple(each.fence.around(later, rows) if rows else each.fence for each in barring)
 
     def admit(self, turn: Turn, groups: Sequence[Group], seats: list[Seat]) -> None:
-        """Call it before these are charged. Work that will be gone in time uses up none of the room beside a gang."""
+        """Call it before these are recorded. Work that will be gone in time uses up none of the room beside a gang."""
         for reservation in self.made.values():
             if self._makes_way(turn, groups, reservation):
-                for (shape, row), count in Counter((seat.shape, seat.row) for seat in seats).items():
-                    reservation.fence.discount(shape, {row: count}, +1)
+                reservation.fence.passing.update((seat.pod.key, seat.row) for seat in seats)
 
     def next_to_come_of_age(self, young: Iterable[Hopeful]) -> float:
         def is_ruled_out(hopeful: Hopeful) -> bool:
