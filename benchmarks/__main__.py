@@ -36,9 +36,8 @@ def run_part(part: str, options: argparse.Namespace) -> bool:
         print(f"Skipped: it needs --{flag}.")
         return True
     arguments = [getattr(options, flag).resolve()] if flag else []
-    if part != "backfill":
-        figures.forget(options.figures, part)
-        arguments += ["--save", options.figures.resolve()]
+    arguments += ["--save", options.figures.resolve()]
+    figures.forget(options.figures, part)
     started = time.monotonic()
     status = subprocess.call([sys.executable, "-m", f"benchmarks.{part}", *arguments], cwd=_ROOT)
     print(f"\n{'FAILED after' if status else 'Took'} {time.monotonic() - started:.0f} s.", flush=True)

@@ -3,7 +3,6 @@
 Both get the same jobs, the same declared runtimes and one pool of the header's size. EASY is written out here.
 """
 
-import argparse
 import math
 import os
 import time
@@ -14,6 +13,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from benchmarks import figures
 from gangline.engine.ledger import Ledger
 from gangline.engine.line import Line
 from gangline.formats.quantities import parse_duration
@@ -67,7 +67,7 @@ def gangline(jobs, size, patience, order):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = figures.parser_for(__doc__)
     parser.add_argument("trace")
     parser.add_argument("--arrivals", type=float, nargs="+", default=[0.9, 1, 1.1], help="factors for submit times")
     parser.add_argument("--patience", nargs="+", default=["default"], help="values of reserveAfter")
@@ -94,6 +94,8 @@ def main():
                 f"{longest / HOUR:11.1f}{longest / base.wait_seconds.longest:9.3f}{time.perf_counter() - started:9.1f}",
                 flush=True,
             )
+            ratios = {"slowdown": slowdown / base.mean_bounded_slowdown, "longest": longest / base.wait_seconds.longest}
+            figures.save(options.save, f"backfill/{factor}", **ratios, seconds=time.perf_counter() - started)
 
 
 if __name__ == "__main__":

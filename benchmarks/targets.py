@@ -80,6 +80,9 @@ TARGETS = (
     Target("... the longest gap between renewals of the lease", "responsiveness/longest_lease_gap", "under", 10),
     Target("Alibaba's trace: GPUs in use", "packing/original/gangline/percent", "at least", 99.3, _percent),
     Target("... multi-GPU tasks placed", "packing/original/gangline/multi_gpu", "at least", 60, "{:.0f}".format),
+    Target("the KTH log: slowdown against EASY", "backfill/1/slowdown", "under", 0.85, "{:.2f} times".format),
+    Target("... the longest wait against EASY", "backfill/1/longest", "under", 1.25, "{:.2f} times".format),
+    Target("... the time to replay it", "backfill/1/seconds", "under", 120),
 )
 
 

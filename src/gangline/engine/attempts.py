@@ -11,7 +11,7 @@ from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.placement.bounds import most_that_fit
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints, selections, total_of
-from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.offer import allowed_room, is_full, limits_on
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
@@ -90,6 +90,8 @@ class Attempts:
         if self._breaks_a_cap(turn, turn.groups):
             within_caps = [(groups, all_of(groups)) for groups in choices() if not self._breaks_a_cap(turn, groups)]
         for stage in self._stages(turn):
+            if self._transaction.victims and all(is_full(self._transaction, g.shape, stage) for g in turn.groups):
+                continue
             for groups, minimum in within_caps:
                 search = Search(Placer(self._transaction, stage, bias), groups, minimum, budget)
                 yield Finding(search.run(self._as_room(groups, hints) if hints else {}), stage, search.spots())

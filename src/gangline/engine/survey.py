@@ -11,7 +11,7 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.queues.books import Books
-from gangline.engine.queues.demand import _schedulable
+from gangline.engine.queues.demand import schedulable
 from gangline.engine.queues.tree import warnings_on
 from gangline.engine.shapes import Shape
 from gangline.engine.transaction import Stage, Transaction
@@ -69,7 +69,7 @@ def idle_gpus(ledger: Ledger, now: float) -> dict[str, IdleGpus]:
 
 def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:
     ledger, nodes = transaction.ledger, transaction.ledger.nodes
-    idle = np.minimum(ledger.now.free(resource), ledger.later.free(resource)) * _schedulable(nodes)
+    idle = np.minimum(ledger.now.free(resource), ledger.later.free(resource)) * schedulable(nodes)
     asking = [shape for shape in shapes if resource in shape.amounts]
     is_unusable = (idle > 0) & bool(asking)
     for shape in asking:

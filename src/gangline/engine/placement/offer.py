@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gangline.engine.constraints.resources import Resources
 from gangline.engine.rules import Limit, NodeConstraint, Pull
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, room_where
@@ -32,6 +33,12 @@ def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limi
     if stage is Stage.BIND:
         limits += guards_on(transaction, shape)
     return limits + fences_on(transaction, shape) if transaction.behind else limits
+
+
+def is_full(transaction: Transaction, shape: Shape, stage: Stage) -> bool:
+    """Whether no node has the resources for one such pod. It is the quick answer on a cluster where many evict."""
+    view = transaction.ledger.now if stage is Stage.BIND else transaction.ledger.later
+    return not np.count_nonzero(next(Resources(shape.requests).limits(view)).room)
 
 
 def fences_on(transaction: Transaction, shape: Shape) -> list[Limit]:

@@ -20,7 +20,7 @@ _MAX_PER_NODE = 2**43  # keeps a sum over all nodes inside 64 bits
 
 def free_in(view: View, resource: str) -> int:
     """On the nodes that take new pods."""
-    return int(np.minimum(view.free(resource)[_schedulable(view.nodes)], _MAX_PER_NODE).sum())
+    return int(np.minimum(view.free(resource)[schedulable(view.nodes)], _MAX_PER_NODE).sum())
 
 
 def waiting_demand(ledger: Ledger, groups: Sequence[Group], missing: Minimum) -> dict[str, int]:
@@ -50,7 +50,7 @@ def _on_the_empty_cluster(ledger: Ledger, group: Group) -> Want:
     return Want(group.shape, len(group.members), allowed_room(ledger.nodes, group.shape), limits)
 
 
-def _schedulable(nodes: NodeTable) -> Mask:
+def schedulable(nodes: NodeTable) -> Mask:
     def compute() -> Mask:
         is_down = nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
         return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down

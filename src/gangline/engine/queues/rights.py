@@ -47,6 +47,8 @@ class Claim:
     def excesses(self, losses: Losses = NO_LOSSES) -> Iterator[OverLimit]:
         """The caps that it would break."""
         is_protected = self.gang.terms.protection is Protection.NOT_PREEMPTIBLE
+        if not (is_protected or self.books.has_caps):
+            return
         for account in self.leaf.path:
             for resource in account.governed if is_protected and account.has_quotas else ():
                 quota, asked = account.quota.get(resource, 0), self._newly_protected.get(resource, 0)

@@ -14,9 +14,9 @@ from gangline.engine.queues.rights import NO_LOSSES, Claim, Ground
 from gangline.engine.queues.tree import Account
 from gangline.engine.rules import Blockers
 from gangline.engine.shapes import Shape
-from gangline.engine.state.arrays import Ints, Mask
+from gangline.engine.state.arrays import Floats, Ints, Mask
 from gangline.engine.state.forecast import Forecast
-from gangline.engine.state.timetable import Floats, Timetable
+from gangline.engine.state.timetable import Timetable
 from gangline.engine.state.view import Footprint, Pooled
 from gangline.model.resources import is_device
 

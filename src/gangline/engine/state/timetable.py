@@ -7,12 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gangline.engine.state.arrays import grown
+from gangline.engine.state.arrays import Floats, grown
 from gangline.engine.state.view import Footprint
-
-Floats = NDArray[np.float64]
 
 _COLUMNS = np.dtype(
     [
