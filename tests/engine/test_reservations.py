@@ -193,3 +193,10 @@ def test_a_nominee_that_starts_or_moves_opens_no_reserved_room(held):
     cluster = [*half_full(nodeSelector={HOST: "n0"}), node("n1", gpu=1), pod("going", gpu=2, on="n0", deleted=10)]
     planned = Planned(cluster, nominee, long)
     assert (planned.binds, planned.nominations) == ({"held": "n1"}, {})
+
+
+def test_a_broken_gang_that_is_let_go_gives_up_its_reservation_too():
+    running = pod("running", gpu=2, on="n0", **lasting("1h"))
+    broken = gang("broken", 2, gpu=2, on=["n0", None], age=900)
+    planned = Planned(node("n0", gpu=5), running, broken, pod("small", gpu=3))
+    assert (planned.evicted, planned.nominations) == (["broken-0"], {"small": "n0"})

@@ -207,6 +207,7 @@ class Seating:
         for victim in victims:
             if victim.evicts and not victim.is_spare and victim.gang and (turn := self.turns.get(victim.gang.id)):
                 turn.begin_again()
+                self._tries.freeings += self.reservations.end(turn.gang.id)  # it was for the missing members alone
                 self._call(turn)
         self._lose([seat for seat in planned if seat.stage is Stage.NOMINATE])
         for turn in {self.turns[seat.pod.membership.gang] for seat in withdrawn}:
