@@ -271,6 +271,12 @@ def test_a_reserve_that_is_lent_out_is_settled_in_one_pass():
     assert len(Planned(node("n0", gpu=4), queues, running, pod("p", gpu=1, queue="idle")).evicted) == 1
 
 
+def test_work_on_a_cordoned_node_is_not_evicted_to_make_good_a_reserve():
+    cluster = [node("n0", gpu=2, cordoned=True), node("n1", gpu=4), queue("a", 2), queue("b"), queue("r", 2, reserve=2)]
+    running = [pod("young", gpu=2, on="n0", queue="b", age=1), pod("old", gpu=2, on="n1", queue="b")]
+    assert Planned(cluster, running, pod("p", gpu=2, queue="a")).evicted == ["old"]
+
+
 def test_a_broken_gang_is_not_evicted_if_the_pass_frees_room_for_it():
     broken = gang("g", 2, gpu=1, on=["n0", None], age=900, nodeSelector={"pool": "a"})
     failed = gang("f", 9, gpu=1, nominated="n1", nominated_by="gangline")

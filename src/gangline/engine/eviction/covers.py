@@ -9,6 +9,7 @@ from gangline.engine.draft import Seat
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.progress import Budget
+from gangline.engine.queues.demand import schedulable
 from gangline.engine.rules import Blockers, Limit, Slot
 from gangline.engine.shapes import Shape
 from gangline.engine.state.view import Mark, View
@@ -48,9 +49,10 @@ def obstacles_at(view: View, shape: Shape, limits: list[Limit], row: int) -> lis
 def obstacle_of(excess: OverLimit, toll: Toll) -> Obstacle:
     books, ledger = toll.claim.books, toll.victims.draft.ledger
     scope = None if excess.kind is CapKind.RESERVE else books.tree.accounts[excess.queue]
+    is_open = schedulable(ledger.nodes)  # what is freed elsewhere makes good no reserve
 
     def share_of(seat: Seat) -> int:
-        if not ledger.is_ours(seat.pod):
+        if not ledger.is_ours(seat.pod) or (scope is None and not is_open[seat.row]):
             return 0
         leaf = books.leaf_of(ledger.roster.gangs[seat.pod.membership.gang].queue)
         return seat.shape.amounts.get(excess.resource, 0) if scope is None or scope in leaf.path else 0
