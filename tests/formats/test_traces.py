@@ -134,6 +134,19 @@ def test_a_date_is_seconds_since_1970(submit):
     assert jobs(parsed(f"job,submit,runtime,gpus\na,{submit},1:30:00,1")) == [("a", NOW, 5400, 1, "")]
 
 
+@pytest.mark.parametrize(
+    ("first", "later"), [("6/1/2026 12:00", "6/13/2026 1:00:00 PM"), ("01/06/2026 12:00", "13/06/2026 13:00")]
+)
+def test_one_date_settles_the_order_of_day_and_month(first, later):
+    trace = parsed(f"job,submit,runtime,gpus\na,{first},5,1\nb,{later},5,1")
+    assert [job.submit for job in trace.jobs] == [NOW, NOW + 12 * 86400 + 3600]
+
+
+@pytest.mark.parametrize(("runtime", "seconds"), [("1.02:00:00", 93600), ("1.02:00:00.5000000", 93600.5)])
+def test_powershells_days_are_read(runtime, seconds):
+    assert parsed(f"job,submit,runtime,gpus\na,0,{runtime},1").jobs[0].runtime == seconds
+
+
 def test_one_cell_settles_how_the_others_are_read():
     assert [job.runtime for job in parsed("job;submit;runtime;gpus\na;0;1,500;1\nb;0;2,5;1").jobs] == [1.5, 2.5]
     assert [job.runtime for job in parsed("job;submit;runtime;gpus\na;0;1,500;1\nb;0;2.5;1").jobs] == [1500, 2.5]
@@ -163,6 +176,8 @@ def test_the_optional_columns_are_read_and_others_named():
         (b"job,submit,runtime,gpus,gpus\n", "gpus is given twice"),
         (b"job;submit;runtime;gpus\na;0;1.500;1", "line 2: '1.500' could be 1.5 or 1500"),
         (b"job,submit,runtime,gpus\na,01/02/2026 10:00,5,1", "line 2: .* its day or its month first"),
+        (b"job,submit,runtime,gpus\na,13/6/2026,5,1\nb,6/13/2026,5,1", "line 2: .* its day or its month first"),
+        (b"job,submit,runtime,gpus\na,06/13/26,5,1", "line 2: .* its year or its day first"),
         (b"job,submit,runtime,gpus\na,46174.5,5,1", "line 2: .* number for a date"),
         (b"job,submit,runtime,gpus\nTotal,0,5,1", "a row of totals"),
         (b"job,submit,runtime,gpus\na,0,1:30,1", "hours or minutes"),

@@ -12,7 +12,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces.numbers import Numbers
 from gangline.formats.traces.rows import Rows, UnusableRowError
-from gangline.formats.traces.times import iso_moment, local_moment, on_a_clock
+from gangline.formats.traces.times import LocalDates, iso_moment, on_a_clock
 from gangline.model.traces import Trace, TraceJob
 
 DELIMITERS = ",;\t|"
@@ -42,7 +42,8 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
     names = list(map(_column_name, header))
     places = _places(names, queue_from)
     cells = (row[places[name]] for _, row in body for name in _NUMERIC if places.get(name, len(row)) < len(row))
-    reader, rows = _Reader(places, len(names), Numbers(cells, prefers_points=delimiter != ";")), Rows()
+    dates = LocalDates(row[places["submit"]] for _, row in body if places["submit"] < len(row))
+    reader, rows = _Reader(places, len(names), Numbers(cells, prefers_points=delimiter != ";"), dates), Rows()
     for line, row in body:
         rows.read(line, partial(reader.job, line, row))
     submits = [job.submit for job in rows.jobs]
@@ -97,8 +98,8 @@ def _places(names: list[str], queue_from: str | None) -> dict[str, int]:
 
 
 class _Reader:
-    def __init__(self, places: dict[str, int], width: int, numbers: Numbers) -> None:
-        self._places, self._width, self._numbers = places, width, numbers
+    def __init__(self, places: dict[str, int], width: int, numbers: Numbers, dates: LocalDates) -> None:
+        self._places, self._width, self._numbers, self._dates = places, width, numbers, dates
 
     def job(self, line: int, cells: list[str]) -> TraceJob:
         if any(cells[self._width :]):
@@ -140,7 +141,7 @@ class _Reader:
         return int(number)
 
     def _moment(self, text: str) -> float:
-        for read_as in (self._numbers.read, iso_moment, local_moment):
+        for read_as in (self._numbers.read, iso_moment, self._dates.read):
             if (moment := read_as(text)) is not None:
                 return moment
         raise UnusableRowError("submit is not seconds or a date like 2026-06-01 12:00:00", repr(text[:40]))
