@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.builders import gang, node, nodes, pod, pods, queue, stamp
-from tests.support.live import gangline
+from tests.support.live import GANGLINE, gangline, isolated_environment
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "cluster.yaml"
@@ -163,3 +163,12 @@ def test_the_queue_tree_with_its_bars_and_faults():
 def test_explain_says_why_nothing_is_evicted():
     output = gangline("explain", "polite", "-f", ROOT / "examples" / "failures" / "polite-job.yaml").stdout
     assert "1 pod stays, since a member of this gang has preemptionPolicy: Never" in output
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", [["crd"], ["plan", "-f", EXAMPLE], ["queues", "-o", "json", "-f", EXAMPLE]])
+def test_a_full_disk_under_standard_output_gets_one_message(arguments, unbuffered):
+    environment = isolated_environment(PYTHONUNBUFFERED=unbuffered)
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*GANGLINE, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, env=environment)
+    assert (done.returncode, done.stderr) == (2, "error: cannot write the output: No space left on device\n")

@@ -1,6 +1,8 @@
 """The `gangline` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import errno
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +14,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.text import printable
 
 BAD_INPUT = 2
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -286,7 +289,23 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     try:
-        app(prog_name="gangline")
+        _run_to_the_last_byte()
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+
+
+def _run_to_the_last_byte() -> None:
+    """What is still buffered is written here, where a failure can be reported."""
+    try:
+        try:
+            app(prog_name="gangline")
+        finally:
+            print(end="", flush=True)
+    except OSError as error:
+        if error.filename or error.errno not in (errno.EPIPE, *_NO_ROOM):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        if error.errno == errno.EPIPE:
+            sys.exit(1)
+        raise InputError(f"cannot write the output: {error.strerror}") from None
