@@ -43,6 +43,10 @@ def test_the_tables_the_progress_and_a_row_for_each_job(trace):
     ]
 
 
+def test_the_headline_groups_its_digits_as_the_tables_do(trace):
+    assert simulate(trace, "--gpus", 4096).stdout.startswith("2 jobs, 4,096 GPUs in one pool\n")
+
+
 def test_the_example_compares_two_configs(tmp_path):
     configs = "--config", EXAMPLES / "defaults.yaml", "--config", EXAMPLES / "no-evictions.yaml"
     outputs = "-o", "json", "--report", tmp_path / "report.html"

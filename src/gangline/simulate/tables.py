@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gangline.formats.messages import counted
 from gangline.formats.traces.rows import skipped_in_words
 from gangline.simulate.statistics import Figures, Summary
 from gangline.simulate.study import Study
@@ -36,8 +35,8 @@ _FIGURES: dict[str, Callable[[Figures], str]] = {
 
 def headline(study: Study) -> str:
     machine = study.machine
-    where = "in one pool" if machine.is_pool else f"on {counted(len(machine.nodes), 'node')}"
-    return f"{counted(len(study.runs[0].history.lives), 'job')}, {counted(machine.gpus, 'GPU')} {where}"
+    where = "in one pool" if machine.is_pool else f"on {_counted(len(machine.nodes), 'node')}"
+    return f"{_counted(len(study.runs[0].history.lives), 'job')}, {_counted(machine.gpus, 'GPU')} {where}"
 
 
 def skips(study: Study) -> list[str]:
@@ -73,3 +72,7 @@ def _breakdown(study: Study, heading: str, part: Callable[[Summary], dict[str, F
         if key in part(run.summary)
     ]
     return Table([*labels, *_FIGURES], rows, len(labels))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
