@@ -1,5 +1,6 @@
 """Why pods wait, as JSON and as text."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from difflib import get_close_matches
 from functools import cache
@@ -223,14 +224,16 @@ def _details(reason: Reason) -> Iterator[str]:
         yield _sentence(messages.together(reason))
     elif len(reason.fits) > 1:
         yield f"{reason.needed} members must start together."
-    for fit in reason.fits:
+    for fit, times in Counter(reason.fits).items():  # segments differ in nothing that is shown
         yield from _fit_lines(fit, reason)
+        if times > 1:
+            yield f"The same holds for {counted(times - 1, 'more set')} of its members, each taken alone."
     if reason.unlisted_shapes:
         yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
     if len(short) == 1 and (cures := list(messages.cures(short[0]))):
         yield "It would have room if any one of these held:" if len(cures) > 1 else "It would have room if:"
         yield from (f"  - {cure}" for cure in cures)
-    for fit in short if len(short) > 1 else ():
+    for fit in dict.fromkeys(short) if len(short) > 1 else ():
         if cures := list(messages.cures(fit)):
             yield f"Where {messages.need(fit, reason.spares)}, there would be room if {', or if '.join(cures)}."
     if not short:

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
+from gangline.cli.topology_warnings import topologies_in_vain
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
@@ -148,6 +149,7 @@ def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] 
 def warnings_on(ledger: Ledger, plan: Plan) -> list[str]:
     lines = [fault_in_words(fault) for fault in dict.fromkeys(Tree(ledger.queues, ()).faults())]
     lines += ignored_in_words(ledger.intake.ignored())
+    lines += ignored_in_words(set(topologies_in_vain(ledger)))
     if not plan.binds and not plan.waiting:
         others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
         lines += [

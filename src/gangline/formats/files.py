@@ -14,6 +14,7 @@ from gangline.formats import expansion, volumes, wire
 from gangline.formats.errors import InputError
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
+from gangline.formats.membership import marks_left_behind
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
@@ -146,6 +147,8 @@ class ClusterFiles:
                 self._add_pods(file, manifest)
             except InputError as error:
                 raise InputError(f"{file}: {kind} {key}: {error}") from None
+            for mark in marks_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
+                self.warnings.append(f"{file}: {kind} {key} has {mark}, which counts only in its pod template")
 
     def _is_proposed(self, manifest: Manifest) -> bool:
         """Whether someone is asking about it, as against its being part of a dump."""

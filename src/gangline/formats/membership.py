@@ -1,6 +1,7 @@
 """Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
 
 import re
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
 
 _REQUIRED, _PREFERRED, _SEGMENT = (f"{PREFIX}topology-{name}" for name in ("required", "preferred", "segment"))
 _ANNOTATIONS = (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, _REQUIRED, _PREFERRED, _SEGMENT)
+_ONLY_OF_PODS = (_GANG_BY, _ROLE_MIN_MEMBERS, _REQUIRED, _PREFERRED, _SEGMENT, PREFIX + "max-runtime")
 _LABELS = (_GANG, _ROLE, PREFIX + "queue")
 _KNOWN_KEYS = [*_ANNOTATIONS, *_LABELS, *(PREFIX + name for name in ("preemptible", "checkpointed-at", "max-runtime"))]
 
@@ -171,6 +173,12 @@ def check_keys(metadata: wire.Metadata) -> None:
     for key in _LABELS:
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
+
+
+def marks_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
+    """Those on an owner that are read only from pods, and that none of its pods will have."""
+    keys = (key for key in _ONLY_OF_PODS if key in owner.annotations)
+    return [key for key in keys if not any(key in template.annotations for template in templates)]
 
 
 def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:

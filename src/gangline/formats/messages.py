@@ -131,13 +131,14 @@ def room(fit: Fit) -> str:
 
 
 def but_for(obstacle: Obstacle, fit: Fit) -> str:
-    return f"{obstacle.nodes}{' more' if fit.nodes else ''} would but for {causes_in_words(obstacle.causes)}"
+    causes = _without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL)
+    return f"{obstacle.nodes}{' more' if fit.nodes else ''} would but for {causes_in_words(causes)}"
 
 
 def cures(fit: Fit) -> Iterator[str]:
     """Each of these alone would make room for these members."""
     for remedy in fit.remedies:
-        yield _listed(_phrases(remedy.causes, _CURES))
+        yield _listed(_phrases(_without_echo(remedy.causes, CauseKind.MISSING_LABEL, of=CauseKind.TOPOLOGY), _CURES))
     causes = {cause.kind for obstacle in fit.obstacles for cause in obstacle.causes}
     if fit.room >= fit.members:
         return
@@ -207,6 +208,11 @@ def _more_nodes(fit: Fit) -> str:
         return f"room were added in the {keys[CauseKind.SPREAD]} domains that have the least"
     under = f" under {causes_in_words(fit.capped_by)}" if keys else ""
     return f"nodes that suit it were added, with room for {fit.members - fit.room} more{under}"
+
+
+def _without_echo(causes: tuple[Cause, ...], kind: CauseKind, of: CauseKind) -> list[Cause]:
+    """A node that lacks a required topology's label is closed on both counts, and one of them says it all."""
+    return [cause for cause in causes if cause.kind is not kind or Cause(of, cause.subject) not in causes]
 
 
 def _phrases(causes: Iterable[Cause], templates: dict[CauseKind, str]) -> list[str]:

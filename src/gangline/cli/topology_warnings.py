@@ -1,0 +1,22 @@
+"""Topologies that pods ask for, and that make no difference to where they go."""
+
+from collections.abc import Iterator
+
+from gangline.engine.ledger import Ledger
+from gangline.model.topologies import WITHIN
+
+
+def topologies_in_vain(ledger: Ledger) -> Iterator[tuple[str, str]]:
+    """Whose, and why. Neither keeps a pod waiting, so no reason would tell of it."""
+    nodes = ledger.nodes
+    preferences: set[tuple[str, tuple[str, ...]]] = set()
+    for pod in ledger.pods.values():
+        if pod.needs.bonds and pod.link and (pod.waits or pod.occupies) and ledger.is_ours(pod):
+            whose = f"gang {pod.link.family}"
+            preferences.update((whose, bond.preferred) for bond in pod.needs.bonds)
+            if pod.membership.gang.is_lone and pod.controller:
+                yield f"pod {pod.key}", "a topology among pods that are no gang (add gangline.dev/min-members)"
+    for whose, keys in preferences:
+        for key in nodes.levels(keys) or keys:  # with no HyperNodes, their tiers spell out to none
+            if not nodes.label(key).codes.any():
+                yield whose, f"the preferred topology {key.rpartition(WITHIN)[2]}, which no node has"

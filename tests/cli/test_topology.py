@@ -1,0 +1,58 @@
+"""What the commands say of a topology that is misspelt, misplaced or too tight."""
+
+import json
+
+import pytest
+
+from tests.support.builders import KEY, flatten, gang, nodes
+from tests.support.live import gangline
+from tests.support.operators import job, kubeflow, template
+
+RACKS = [*nodes(3, "a", gpu=1, rack="a"), *nodes(3, "b", gpu=1, rack="b")]
+REQUIRED, ALL = {KEY + "topology-required": "rack"}, {KEY + "min-members": "all"}
+
+
+def on(command, *manifests):
+    done = gangline(*command.split(), "-f", "-", stdin=json.dumps(flatten(RACKS, *manifests)))
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_required_label_that_no_node_has_is_named_once():
+    lines = on("explain", gang("g", 2, gpu=1, notes={"topology-required": "rak"})).stdout.splitlines()
+    assert "    6 would but for lacking the label rak" in lines
+    assert "    - it did not require one domain of rak" in lines
+
+
+@pytest.mark.parametrize("command", ["plan", "plan --settle"])
+def test_a_preferred_label_that_no_node_has_gets_a_warning(command):
+    done = on(command, gang("g", 2, gpu=1, notes={"topology-preferred": "rack,zoen"}))
+    warning = "warning: gang default/g: gangline does not honour the preferred topology zoen, which no node has\n"
+    assert (done.stderr, "2 pods would start" in done.stdout) == (warning, True)
+
+
+def test_a_topology_with_no_gang_gets_a_warning():
+    assert on("plan", job("j", 4, pods=template(notes=REQUIRED))).stderr == (
+        "warning: pod default/j-0 and 3 more: gangline does not honour a topology among pods that are no gang"
+        " (add gangline.dev/min-members)\n"
+    )
+
+
+@pytest.mark.parametrize(("key", "value"), [(KEY + "topology-required", "rack"), (KEY + "max-runtime", "1h")])
+def test_a_mark_on_the_owner_alone_gets_a_warning(key, value):
+    torch = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=2)
+    torch["metadata"]["annotations"] = {key: value}
+    both = job("both", 2, pods=template(notes=ALL | {key: value}), notes={key: value})
+    done = on("plan", job("j", 2, pods=template(notes=ALL), notes={key: value}), torch, both)
+    assert sorted(done.stderr.splitlines()) == [
+        f"warning: standard input: {owner} has {key}, which counts only in its pod template"
+        for owner in ("Job default/j", "PyTorchJob default/t")
+    ]
+
+
+def test_like_segments_are_explained_once():
+    indexed = job("j", 6, pods=template(notes=REQUIRED | ALL | {KEY + "topology-segment": "2"}))
+    indexed["spec"]["completionMode"] = "Indexed"
+    text = on("explain", indexed).stdout
+    assert text.count("2 members need") == 1
+    assert "The same holds for 2 more sets of its members, each taken alone." in text
