@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gangline.engine import attempts
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.ledger import Ledger
-from gangline.engine.parking import proofs
+from gangline.engine.parking import proofs, screening
 from gangline.engine.parking.parked import Parking
 from gangline.engine.parking.screening import Screening
 from gangline.engine.scheduling_pass import decide
@@ -14,6 +14,7 @@ from gangline.engine.settling import carry_out
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, beside, flatten, gang, node, nodes, pod, pods, queue
+from tests.support.networks import racks
 from tests.support.planning import read
 
 
@@ -66,6 +67,17 @@ def test_like_gangs_share_one_proof_and_are_reported_once(long_lived):
     assert (engine.first.parked, len(engine.first.waiting), engine.searched, engine.proofs) == (50, 50, [], 1)
     plan = engine.after(pod("small", gpu=1))
     assert (names(plan), plan.waiting, engine.searched, engine.proofs) == (["small"], (), ["small"], 1)
+
+
+def test_gangs_that_no_one_rack_has_room_for_share_one_proof_too(long_lived, monkeypatch):
+    waiting = [gang(f"g{index}", 2, gpu=8, notes={"topology-required": "rack"}) for index in range(9)]
+    running = pods("busy", 3, gpu=4, on=["a0", "b0", "b0"])
+    engine = long_lived(racks(a=2, b=2), running, *waiting)
+    with monkeypatch.context() as patch:
+        patch.setattr(screening, "cannot_fit", lambda *_: pytest.fail("a gang's own proof was checked"))
+        engine.after(gone=["busy-1"])
+    assert (engine.first.parked, engine.searched, engine.proofs) == (9, [], 1)
+    assert names(engine.after(gone=["busy-2"])) == ["g0-0", "g0-1"]
 
 
 def test_a_gang_that_joins_a_parked_lot_is_reported_alone(long_lived):

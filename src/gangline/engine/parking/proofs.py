@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.groups import Group, all_of
 from gangline.engine.placement.offer import allowed_by, allowed_room, room_under
 from gangline.engine.rules import NodeConstraint
@@ -37,6 +38,7 @@ class Shortage:
 
     asks: tuple[tuple[tuple[NodeConstraint, ...], Requests, int], ...]  # where, the least that each asks, and how many
     needed: int
+    key: str  # all must share a domain of this, unless it is empty
     counts_borrowed: bool = False  # as free
 
     @classmethod
@@ -44,20 +46,23 @@ class Shortage:
         alike: dict[tuple[NodeConstraint, ...], list[Group]] = {}
         for group in groups:
             alike.setdefault(group.shape.node_constraints, []).append(group)
-        return cls(tuple((where, _least_of(theirs), all_of(theirs).total) for where, theirs in alike.items()), needed)
+        asks = tuple((where, _least_of(theirs), all_of(theirs).total) for where, theirs in alike.items())
+        shared = (bond.required for bond in groups[0].shape.bonds if all(bond in g.shape.bonds for g in groups))
+        return cls(asks, needed, next(filter(None, shared), ""))
 
     def despite_borrowers(self, resources: Container[str]) -> "Shortage":
         asks = tuple((where, tuple(r for r in least if r[0] in resources), count) for where, least, count in self.asks)
-        return Shortage(asks, self.needed, counts_borrowed=True)
+        return Shortage(asks, self.needed, self.key, counts_borrowed=True)
 
     def holds(self, nodes: NodeTable, free: Callable[[str], Ints]) -> bool:
-        places = 0
+        domains = domains_of(nodes, (self.key,)) if self.key else None
+        places = np.zeros(domains.size if domains else 1, np.int64)
         for where, least, count in self.asks:
             room = allowed_by(nodes, where)
             for resource, amount in least:
                 room = np.minimum(room, free(resource) // amount)
-            places += min(int(room.sum()), count)
-        return places < self.needed
+            places += np.minimum(domains.total(room) if domains else room.sum(), count)
+        return int(places.max()) < self.needed
 
     def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
         return any(allowed_by(nodes, where)[freed].any() for where, _, _ in self.asks)
