@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.builders import KEY, flatten, gang, nodes
+from tests.support.builders import KEY, flatten, gang, nodes, pods
 from tests.support.live import gangline
 from tests.support.operators import job, kubeflow, template
 
@@ -38,8 +38,8 @@ def test_a_topology_with_no_gang_gets_a_warning():
     )
 
 
-@pytest.mark.parametrize(("key", "value"), [(KEY + "topology-required", "rack"), (KEY + "max-runtime", "1h")])
-def test_a_mark_on_the_owner_alone_gets_a_warning(key, value):
+def test_a_runtime_on_the_owner_alone_gets_a_warning():
+    key, value = KEY + "max-runtime", "1h"
     torch = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=2)
     torch["metadata"]["annotations"] = {key: value}
     both = job("both", 2, pods=template(notes=ALL | {key: value}), notes={key: value})
@@ -55,4 +55,18 @@ def test_like_segments_are_explained_once():
     indexed["spec"]["completionMode"] = "Indexed"
     text = on("explain", indexed).stdout
     assert text.count("2 members need") == 1
-    assert "The same holds for 2 more sets of its members, each taken alone." in text
+    assert "among its 3 segments or subgroups under the required topology rack" in text
+
+
+@pytest.mark.parametrize("notes", [REQUIRED, {"kai.scheduler/topology-required-placement": "rack"}])
+def test_an_owners_topology_holds_for_its_pods(notes):
+    torch = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=4)
+    torch["metadata"]["annotations"] = notes
+    for owner in (torch, job("j", 4, pods=template(notes=ALL), notes=notes)):
+        assert "one rack domain had room for all 4" in on("explain", owner).stdout
+
+
+def test_more_nodes_are_asked_for_in_one_domain_however_few_are_open():
+    busy = pods("busy", 5, gpu=1, on=["a0", "a1", "a2", "b0", "b1"])
+    text = on("explain", busy, gang("g", 4, gpu=1, notes={"topology-required": "rack"})).stdout
+    assert ("one rack domain had room for all 4" in text, "nodes that suit it" in text) == (True, False)

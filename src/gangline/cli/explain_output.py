@@ -227,7 +227,7 @@ def _details(reason: Reason) -> Iterator[str]:
     for fit, times in Counter(reason.fits).items():  # segments differ in nothing that is shown
         yield from _fit_lines(fit, reason)
         if times > 1:
-            yield f"The same holds for {counted(times - 1, 'more set')} of its members, each taken alone."
+            yield "The same holds for its other sets of such members, each taken alone."
     if reason.unlisted_shapes:
         yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
     if len(short) == 1 and (cures := list(messages.cures(short[0]))):

@@ -10,11 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
-from gangline.cli.topology_warnings import topologies_in_vain
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import MAX_PASSES, settle
+from gangline.engine.unheeded import unheeded
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted, ignored_in_words
@@ -148,8 +148,7 @@ def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] 
 
 def warnings_on(ledger: Ledger, plan: Plan) -> list[str]:
     lines = [fault_in_words(fault) for fault in dict.fromkeys(Tree(ledger.queues, ()).faults())]
-    lines += ignored_in_words(ledger.intake.ignored())
-    lines += ignored_in_words(set(topologies_in_vain(ledger)))
+    lines += ignored_in_words(unheeded(ledger))
     if not plan.binds and not plan.waiting:
         others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
         lines += [

@@ -43,7 +43,9 @@ def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum
     wanted = {group: _wanted(group, room, minimum) for group in groups}
     short_first = sorted(groups, key=lambda group: room[group] >= wanted[group])
     fits = tuple(_fit(transaction, group, groups, wanted[group], room[group]) for group in short_first[:_MAX_FITS])
-    reason = Unschedulable(needed, nodes.count, fits, len(groups) - len(fits), spares=minimum is None)
+    unlisted = {(g.shape.kin, g.role) for g in groups} - {(g.shape.kin, g.role) for g in short_first[:_MAX_FITS]}
+    parts = len({bond for group in groups for bond in group.shape.bonds[-1:] if bond.required})
+    reason = Unschedulable(needed, nodes.count, fits, len(unlisted), parts, spares=minimum is None)
     if any(room[group] < wanted[group] for group in groups):
         return reason
     shared = {limit.cause for theirs in limits.values() for limit in theirs if limit.name is not None}
@@ -91,7 +93,9 @@ def _fit(transaction: Transaction, group: Group, groups: Sequence[Group], member
     capped_by: tuple[Cause, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     if room < members:
-        capped_by = tuple(_caps(limits, room_where(open_nodes > 0)))
+        # However few nodes are open now, more would help only within one domain.
+        together = (x.cause for x in limits if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
+        capped_by = tuple(sorted({*_caps(limits, room_where(open_nodes > 0)), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
         remedies = tuple(_remedies(limits, present, candidates, members))
     fitting = int(np.count_nonzero(open_nodes))

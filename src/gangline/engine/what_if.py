@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from gangline.model.cluster import ClusterObject, DisruptionBudget
 from gangline.model.needs import Needs
 from gangline.model.nodes import Node
-from gangline.model.owners import PodGroup, Workload
+from gangline.model.owners import Job, PodGroup, Workload
 from gangline.model.pods import GangId, Membership, Pod, Protection
 from gangline.model.queues import ForeignQueue, Queue
-from gangline.model.topologies import Topology
+from gangline.model.topologies import Layout, Topology
 from gangline.model.volumes import VolumeLimits
 
 Rewrite = Callable[[ClusterObject], ClusterObject]
@@ -88,7 +88,9 @@ def _uncordoned(item: ClusterObject) -> ClusterObject:
 
 def _without_topology(item: ClusterObject) -> ClusterObject:
     if isinstance(item, Pod) and item.link:
-        return replace(item, link=replace(item.link, topology=Topology(), segments=None))
+        return replace(item, link=replace(item.link, layout=Layout()))
+    if isinstance(item, Job | Workload):
+        return replace(item, layout=Layout())
     return replace(item, topology=Topology(), subgroups=()) if isinstance(item, PodGroup) else item
 
 

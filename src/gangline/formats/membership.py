@@ -1,6 +1,5 @@
 """Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
 
-import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
@@ -8,15 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.formats import wire
+from gangline.formats import layouts, wire
 from gangline.formats.dialects.marks import Marks
 from gangline.formats.errors import InputError
+from gangline.formats.quantities import parse_count
 from gangline.formats.workloads.table import Match, Table
 from gangline.model.owners import group_key
 from gangline.model.pods import GangId, Link, Membership
 from gangline.model.reasons import Invalid
-from gangline.model.selectors import Labels
-from gangline.model.topologies import Segments, Topology
 
 PREFIX = "gangline.dev/"
 _GANG = PREFIX + "gang"
@@ -25,14 +23,11 @@ _MIN_MEMBERS = PREFIX + "min-members"
 _ROLE = PREFIX + "role"
 _ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
 
-_REQUIRED, _PREFERRED, _SEGMENT = (f"{PREFIX}topology-{name}" for name in ("required", "preferred", "segment"))
-_ANNOTATIONS = (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, _REQUIRED, _PREFERRED, _SEGMENT)
-_ONLY_OF_PODS = (_GANG_BY, _ROLE_MIN_MEMBERS, _REQUIRED, _PREFERRED, _SEGMENT, PREFIX + "max-runtime")
+_ANNOTATIONS = (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, *layouts.OUR_KEYS)
+_ONLY_OF_PODS = (_GANG_BY, _ROLE_MIN_MEMBERS, PREFIX + "max-runtime")
 _LABELS = (_GANG, _ROLE, PREFIX + "queue")
 _KNOWN_KEYS = [*_ANNOTATIONS, *_LABELS, *(PREFIX + name for name in ("preemptible", "checkpointed-at", "max-runtime"))]
 
-_MAX_LEVELS = 16
-_LABEL_KEY = re.compile(r"([\w.-]{1,253}/)?[\w.-]{1,63}", re.ASCII)
 _TEMPLATE_HASH = "pod-template-hash"
 
 
@@ -81,13 +76,13 @@ def wants_all(metadata: wire.Metadata) -> bool:
 
 
 def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
-    owner, notes = metadata.controller, metadata.annotations
-    has_job, has_topology = owner is not None and owner.kind == "Job", _REQUIRED in notes or _PREFERRED in notes
-    if not (marks or match or has_job or has_topology or _SEGMENT in notes or wants_all(metadata)):
+    owner, layout = metadata.controller, layouts.read_layout(metadata.annotations)
+    has_job = owner is not None and owner.kind == "Job"
+    if not (marks or match or has_job or layout or wants_all(metadata)):
         return None
     # A Job's lone pods are cast together, since the Job itself may make a gang of them.
     family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata))
+    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), layout=layout)
     if match:
         link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
     if marks:
@@ -98,33 +93,9 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
             queue=marks.queue,
             priority_class=marks.priority_class,
             protection=marks.protection,
-            topology=marks.topology,
-            segments=_segments(marks.segment_size, "its segment size", marks.of_segments),
             ignored=marks.ignored,
         )
-    topology = _topology(notes) if has_topology else Topology()
-    if _SEGMENT in notes and not topology:
-        raise InputError(f"it has {_SEGMENT}, but neither {_REQUIRED} nor {_PREFERRED}")
-    if _SEGMENT in notes:
-        return replace(link, segments=_segments(notes[_SEGMENT], _SEGMENT, topology))
-    return replace(link, topology=topology) if topology else link
-
-
-def _topology(notes: Labels) -> Topology:
-    required = notes.get(_REQUIRED, "").strip()
-    preferred = tuple(dict.fromkeys(filter(None, map(str.strip, notes.get(_PREFERRED, "").split(",")))))
-    if required and not _LABEL_KEY.fullmatch(required):
-        raise InputError(f"{_REQUIRED} is {required[:80]!r}, but must be the key of one node label")
-    if len(preferred) > _MAX_LEVELS or not all(map(_LABEL_KEY.fullmatch, preferred)):
-        given = notes[_PREFERRED][:80]
-        raise InputError(f"{_PREFERRED} is {given!r}, but must be up to {_MAX_LEVELS} label keys with commas between")
-    return Topology(required, preferred)
-
-
-def _segments(size: str | None, key: str, topology: Topology) -> Segments | None:
-    if not topology:
-        return None
-    return Segments(_count(size or "", key, 1) or 1, topology)
+    return link
 
 
 def _named_gang(metadata: wire.Metadata) -> GangId | None:
@@ -154,12 +125,7 @@ def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
 
 
 def _count(text: str | None, key: str, least: int) -> int | None:
-    if text is None:
-        return None
-    text = text.strip()
-    if not (text.isascii() and text.isdigit() and len(text) <= 9 and int(text) >= least):
-        raise InputError(f"{key} is {text[:40]!r}, but must be a whole number from {least} to 999999999")
-    return int(text)
+    return None if text is None else parse_count(text, key, least)
 
 
 def check_keys(metadata: wire.Metadata) -> None:

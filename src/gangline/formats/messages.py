@@ -156,7 +156,8 @@ def together(reason: Unschedulable) -> str:
         for s in reason.shortages
     ]
     rules = f" under {causes_in_words(reason.shared_rules)}" if reason.shared_rules else ""
-    why = why or [f"the free room cannot be divided among them{rules}"]
+    among = f"its {reason.parts} segments or subgroups" if reason.parts > 1 else "them"
+    why = why or [f"the free room cannot be divided among {among}{rules}"]
     return f"no placement takes {counted(reason.needed, 'member')} together: {'; '.join(why)}"
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gangline.formats import dialects, volumes, wire
 from gangline.formats.dialects import volcano
 from gangline.formats.errors import InputError
+from gangline.formats.layouts import read_layout
 from gangline.formats.membership import check_keys, read_membership, read_minimum, wants_all
 from gangline.formats.needs import read_needs, read_selector
 from gangline.formats.quantities import parse_duration, parse_time
@@ -24,6 +25,7 @@ from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Term
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
+from gangline.model.topologies import Layout
 
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
@@ -101,9 +103,10 @@ def read_job(job: wire.Job) -> Job:
     ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
     try:
         check_keys(metadata)
+        layout = read_layout(metadata.annotations)
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
-        minimum, problem = None, str(error)
+        minimum, layout, problem = None, Layout(), str(error)
     return Job(
         metadata.key,
         metadata.uid or f"Job {metadata.key}",
@@ -116,6 +119,7 @@ def read_job(job: wire.Job) -> Job:
         counts_evictions="DisruptionTarget" not in ignored,
         protection=dialects.protection_of_owner(metadata),
         priority_class=dialects.class_of_owner(metadata),
+        layout=layout,
         problem=problem,
     )
 

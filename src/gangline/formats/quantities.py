@@ -100,3 +100,10 @@ def format_time(seconds: float) -> str:
 def format_microseconds(seconds: float) -> str:
     """Events and Leases take a time with exactly six decimals."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def parse_count(text: str, key: str, least: int) -> int:
+    text = text.strip()
+    if not (text.isascii() and text.isdigit() and len(text) <= 9 and int(text) >= least):
+        raise InputError(f"{key} is {text[:40]!r}, but must be a whole number from {least} to 999999999")
+    return int(text)

@@ -9,6 +9,7 @@ from gangline.engine.differences import differences
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.survey import survey
+from gangline.engine.unheeded import unheeded
 from gangline.live import gauges, metrics
 from gangline.live.journal import Journal
 from gangline.live.logs import log
@@ -113,7 +114,7 @@ class Term:
             ledger, self._journal.waiting, self.outbox.settling() if self.outbox else (), now
         )
         metrics.SHUNNED_NODES.set(len(kubelets.shunned(now)))
-        self._journal.record_ignored(ledger.intake.ignored())
+        self._journal.record_ignored(unheeded(ledger))
         if self.outbox:
             self.outbox.group_statuses.submit(ledger.intake)
             self.outbox.queue_statuses.submit(

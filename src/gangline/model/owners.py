@@ -9,7 +9,7 @@ from gangline.model.needs import Needs
 from gangline.model.pods import GangId, Protection
 from gangline.model.resources import Requests
 from gangline.model.selectors import Labels
-from gangline.model.topologies import Subgroup, Topology
+from gangline.model.topologies import Layout, Subgroup, Topology
 
 
 class Job(Struct, frozen=True):
@@ -24,6 +24,7 @@ class Job(Struct, frozen=True):
     counts_evictions: bool = False  # as failures, against its backoffLimit
     protection: Protection = Protection.NONE
     priority_class: str = ""
+    layout: Layout = Layout()
     problem: str = ""  # with its marks
 
 
@@ -57,6 +58,7 @@ class Workload(Struct, frozen=True):
     schedulers: frozenset[str] = frozenset()
     protection: Protection = Protection.NONE
     priority_class: str = ""
+    layout: Layout = Layout()
 
 
 class Dialect(StrEnum):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gangline.model.needs import Needs
 from gangline.model.reasons import Flaw
 from gangline.model.selectors import Labels
-from gangline.model.topologies import Rank, Segments, Topology
+from gangline.model.topologies import Layout, Rank
 from gangline.model.volumes import Device, Mount
 
 # The name under which the API server records the fields that we write.
@@ -83,8 +83,7 @@ class Link(Struct, frozen=True, gc=False):
     queue: str = ""  # as another scheduler's mark names it
     priority_class: str = ""
     protection: Protection | None = None
-    topology: Topology = Topology()
-    segments: Segments | None = None
+    layout: Layout = Layout()
     ignored: tuple[str, ...] = ()  # marks that only lose some of their effect
 
 

@@ -104,6 +104,7 @@ class Unschedulable(Reason, frozen=True):
     cluster_nodes: int
     fits: tuple[Fit, ...]  # those that are short of room first
     unlisted_shapes: int = 0
+    parts: int = 0  # the sets of members that each require one domain
     # Where each shape fits on its own:
     shortages: tuple[Shortage, ...] = ()
     shared_rules: tuple[Cause, ...] = ()

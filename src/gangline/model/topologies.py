@@ -32,6 +32,16 @@ class Segments(Struct, frozen=True):
     topology: Topology
 
 
+class Layout(Struct, frozen=True):
+    """What the annotations of a pod, or of its owner, ask for."""
+
+    gang: Topology = Topology()
+    segments: Segments | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.gang or self.segments)
+
+
 class Subgroup(Struct, frozen=True):
     """Some of a PodGroup's pods. Those that agree on the label `keys` share a topology."""
 

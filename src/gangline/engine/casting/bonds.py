@@ -7,7 +7,7 @@ from gangline.model.owners import PodGroup
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Invalid
 from gangline.model.selectors import matches
-from gangline.model.topologies import WITHIN, Bond, Levels, Rank, Topology
+from gangline.model.topologies import WITHIN, Bond, Layout, Levels, Rank, Topology
 
 # Kubeflow numbers each role from 0, but these come first in the job's own order, and the workers follow on.
 _LEADERS, _WORKERS = ("master", "chief"), "worker"
@@ -17,9 +17,9 @@ _NO_RANKS = Invalid(
 
 
 class Bonds:
-    def __init__(self, members: Sequence[Pod], group: PodGroup | None, lookups: Lookups) -> None:
-        self._group, self._lookups = group, lookups
-        self._ranks = [pod.rank for pod in members if pod.rank and pod.link and pod.link.segments]
+    def __init__(self, members: Sequence[Pod], group: PodGroup | None, owners: Layout, lookups: Lookups) -> None:
+        self._group, self._owners, self._lookups = group, owners, lookups
+        self._ranks = [pod.rank for pod in members if pod.rank and self._layout(pod).segments]
         self._has_a_leader = any(series in _LEADERS for series, _ in self._ranks)
 
     def of(self, pod: Pod, gang: GangId) -> tuple[Bond, ...]:
@@ -30,9 +30,8 @@ class Bonds:
         return _NO_RANKS if self._is_segmented(pod) and not self._ranks else None
 
     def _topologies(self, pod: Pod) -> Iterator[tuple[str, Topology]]:
-        assert pod.link
-        group, segments = self._group, pod.link.segments
-        if topology := (group and group.topology) or pod.link.topology:
+        group, segments = self._group, self._layout(pod).segments
+        if topology := (group and group.topology) or self._layout(pod).gang:
             yield "", topology
         for each in group.subgroups if group else ():
             if matches(each.pods, pod.labels) and all(key in pod.labels for key in each.keys):
@@ -41,9 +40,12 @@ class Bonds:
             series, index = self._in_the_job(pod.rank)
             yield f"segment {series} {index // segments.size}", segments.topology
 
+    def _layout(self, pod: Pod) -> Layout:
+        return (pod.link and pod.link.layout) or self._owners
+
     def _is_segmented(self, pod: Pod) -> bool:
         """KAI's pod-grouper turns segments into subgroups, and then those hold."""
-        return bool(pod.link and pod.link.segments) and not (self._group and self._group.subgroups)
+        return bool(self._layout(pod).segments) and not (self._group and self._group.subgroups)
 
     def _in_the_job(self, rank: Rank) -> Rank:
         series, index = rank

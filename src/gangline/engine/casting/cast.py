@@ -14,7 +14,7 @@ from gangline.engine.casting.stages import Expected
 from gangline.model.owners import Dialect, Job, Part, PodGroup, PriorityClass, Workload
 from gangline.model.pods import GangId, Link, Membership, Pod, Protection
 from gangline.model.reasons import Flaw, Invalid, Unsupported, WaitingForCluster
-from gangline.model.topologies import Bond
+from gangline.model.topologies import Bond, Layout
 
 MAX_EXPECTED = 10_000
 
@@ -36,6 +36,7 @@ class _Script:
     is_one_run: bool = False
     protection: Protection = Protection.NONE
     priority_class: str = ""
+    layout: Layout = field(default_factory=Layout)
 
 
 class Cast:
@@ -53,7 +54,7 @@ class Cast:
         self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
         script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
         self._heed_the_owner(script)
-        self._bonds = Bonds(members, script.group, lookups)
+        self._bonds = Bonds(members, script.group, script.layout, lookups)
         if script != _Script() or any(_says_more(_link_of(pod)) for pod in members):
             self.pods = {pod.key: self._bonded(self._cast(pod, script)) for pod in members}
             self._add_expected(script)
@@ -102,6 +103,7 @@ class Cast:
             self._workload() if self._link.part or self._link.workload else None,
         ]
         for owner in filter(None, owners):
+            script.layout = script.layout or owner.layout
             if self._link.dialect:
                 script.protection = max(script.protection, owner.protection)
                 script.priority_class = script.priority_class or owner.priority_class
@@ -317,7 +319,7 @@ def _stand_ins(sample: Pod, bonds: tuple[Bond, ...], expected: list[Expected], m
 
 
 def _says_more(link: Link) -> bool:
-    return bool(link.dialect or link.topology or link.segments or link.ignored)
+    return bool(link.dialect or link.layout or link.ignored)
 
 
 def _link_of(pod: Pod) -> Link:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, plain_group, those_set
+from gangline.formats.layouts import KAI_LEVELS
 from gangline.formats.quantities import parse_duration
 from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Protection
 from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
-from gangline.model.selectors import Labels, Operator, Requirement
+from gangline.model.selectors import Operator, Requirement
 from gangline.model.topologies import Levels, Subgroup
 
 GROUP_API_VERSION, QUEUE_API_VERSION = "scheduling.run.ai/v2alpha2", "scheduling.run.ai/v2"
@@ -24,8 +25,6 @@ _KAI = "kai.scheduler/"
 QUEUE_LABELS, MINIMUM = (_KAI + "queue", "runai/queue"), _KAI + "batch-min-member"
 _GROUP, PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
 PRIORITY_CLASS = "priorityClassName"
-_TOPOLOGY, _OF_SEGMENTS, SEGMENT_SIZE = _KAI + "topology", _KAI + "segment-topology", _KAI + "segment-size"
-PLACEMENTS = tuple(f"{of}-{how}-placement" for of in (_TOPOLOGY, _OF_SEGMENTS) for how in ("required", "preferred"))
 _SUBGROUP = _KAI + "subgroup-name"
 _IGNORED = tuple(_KAI + name for name in ("preemption-delay", "staleness-grace-period", "node-pool"))
 _PROTECTIONS = {"preemptible": Protection.NONE, "non-preemptible": Protection.NOT_PREEMPTIBLE}
@@ -34,7 +33,7 @@ _DEFAULT_PRIORITY = 100
 _MAX_WEIGHT = 1_000_000
 _MAX_DEPTH = 16
 
-KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, *PLACEMENTS, *_IGNORED})
+KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, *KAI_LEVELS, *_IGNORED})
 
 _Count = Annotated[int, Meta(ge=0)]
 _Amount = Annotated[float, Meta(ge=-1, le=1e30)]
@@ -122,9 +121,6 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         queue=queue,
         priority_class=labels.get(PRIORITY_CLASS, ""),
         protection=_PROTECTIONS.get(labels.get(PREEMPTIBILITY, "")),
-        topology=_annotated(notes, _TOPOLOGY),
-        segment_size=notes.get(SEGMENT_SIZE),
-        of_segments=_annotated(notes, _OF_SEGMENTS),
         ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
     )
 
@@ -201,11 +197,6 @@ def read_topology(topology: Topology) -> Levels:
 def _topology(constraint: _Constraint, source: str = "") -> topologies.Topology:
     preferred = tuple(filter(None, [constraint.preferred_topology_level]))
     return topologies.Topology(constraint.required_topology_level, preferred, constraint.topology or source)
-
-
-def _annotated(notes: Labels, of: str) -> topologies.Topology:
-    levels = (notes.get(f"{of}-{how}-placement", "") for how in ("required", "preferred"))
-    return _topology(_Constraint(notes.get(_TOPOLOGY, ""), *levels))
 
 
 def _subgroups(given: list[_Subgroup], source: str) -> tuple[Subgroup, ...]:

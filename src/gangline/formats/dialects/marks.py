@@ -8,7 +8,6 @@ from gangline.formats.requests import amounts
 from gangline.model.owners import Dialect, PodGroup, group_key
 from gangline.model.pods import GangId, Protection
 from gangline.model.resources import PODS, Requests
-from gangline.model.topologies import Topology
 
 
 class Marks(NamedTuple):
@@ -22,9 +21,6 @@ class Marks(NamedTuple):
     queue: str = ""
     priority_class: str = ""
     protection: Protection | None = None
-    topology: Topology = Topology()
-    segment_size: str | None = None
-    of_segments: Topology = Topology()
     unsupported: str = ""
     ignored: tuple[str, ...] = ()
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gangline.formats import ranks, volumes
+from gangline.formats import layouts, ranks, volumes
 from gangline.formats.dialects import coscheduling, kai, volcano
 from gangline.formats.membership import PREFIX
 from gangline.formats.workloads.rows import Row, rows
@@ -15,13 +15,13 @@ LITERALS = frozenset(
         *(PREFIX + name for name in ("min-members", "role-min-members", "topology-segment", "max-runtime")),
         *(PREFIX + name for name in ("preemptible", "checkpointed-at")),
         *(volcano.MINIMUM, kai.MINIMUM, "pod-group.scheduling.sigs.k8s.io/min-available", "volcano.sh/preemptable"),
-        *(volumes.DEFAULT_CLASS, kai.SEGMENT_SIZE, "gpu-fraction", "gpu-memory"),
+        *(volumes.DEFAULT_CLASS, layouts.KAI_SEGMENT_SIZE, "gpu-fraction", "gpu-memory"),
     }
 )
 LABEL_KEYS = frozenset(
     {
         *(PREFIX + name for name in ("gang-by", "topology-required", "topology-preferred")),
-        *kai.PLACEMENTS,
+        *layouts.KAI_LEVELS,
         ranks.INDEX_LABEL,
     }
 )
@@ -32,7 +32,7 @@ _OTHERS = frozenset(
         *volcano.KEYS,
         *kai.KEYS,
         *ranks.INDEXES,
-        *("volcano.sh/task-spec", "kai.scheduler/topology", "kubernetes.io/config.mirror"),
+        *("volcano.sh/task-spec", layouts.KAI_SOURCE, "kubernetes.io/config.mirror"),
         *("pv.kubernetes.io/bind-completed", "volume.beta.kubernetes.io/storage-class"),
     }
 )

@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from gangline.formats import dialects, wire
 from gangline.formats.errors import InputError
+from gangline.formats.layouts import read_layout
 from gangline.formats.needs import read_needs
 from gangline.formats.workloads.expressions import Scope, as_text, compile_expression
 from gangline.formats.workloads.rows import PartRow, Row
@@ -97,6 +98,7 @@ def read_outline(outline: Outline) -> Workload:
         frozenset(part.scheduler for part in parts.values()) - {""},  # an operator may fill in the rest
         dialects.protection_of_owner(metadata),
         outline.priority_class,
+        read_layout(metadata.annotations),
     )
 
 

@@ -1,4 +1,4 @@
-"""Topologies that pods ask for, and that make no difference to where they go."""
+"""What objects ask for that makes no difference, and keeps no pod waiting, so that no reason would tell of it."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,12 @@ from gangline.engine.ledger import Ledger
 from gangline.model.topologies import WITHIN
 
 
-def topologies_in_vain(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    """Whose, and why. Neither keeps a pod waiting, so no reason would tell of it."""
+def unheeded(ledger: Ledger) -> set[tuple[str, str]]:
+    """Whose, and what."""
+    return {*ledger.intake.ignored(), *_topologies_in_vain(ledger)}
+
+
+def _topologies_in_vain(ledger: Ledger) -> Iterator[tuple[str, str]]:
     nodes = ledger.nodes
     preferences: set[tuple[str, tuple[str, ...]]] = set()
     for pod in ledger.pods.values():
