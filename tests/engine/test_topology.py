@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.builders import PREFERRED, budget, expression, gang, node, pod, pods, queue
+from gangline.engine.scheduling_pass import decide
+from tests.support.builders import NOW, PREFERRED, budget, expression, gang, node, pod, pods, queue
 from tests.support.networks import racks, ranked
 from tests.support.operators import custom, in_kai_group, in_volcano_group, kai_group, volcano_group
 from tests.support.planning import Planned, read
@@ -248,3 +249,13 @@ def test_volcanos_subgroups_are_told_apart_by_their_labels():
         racks(a=1, b=2, c=3), hypernodes(1, "rack", "abc"), volcano_group("g", 4, subGroupPolicy=[policy]), members
     )
     assert by_rank(planned) == "bcbc"
+
+
+def test_one_members_topology_holds_for_all_and_ends_with_it():
+    cluster, members = racks(a=1, b=1, c=1), gang("g", 2, gpu=8)
+    plain = read(members[0])
+    members[0]["metadata"]["annotations"]["gangline.dev/topology-required"] = "rack"
+    assert by_rank(Planned(cluster, racks(d=2), members)) == "dd"
+    planned = Planned(cluster, members)
+    planned.ledger.put(plain)
+    assert (planned.binds, len(decide(planned.ledger, NOW).binds)) == ({}, 2)

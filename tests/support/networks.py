@@ -30,6 +30,6 @@ def with_random_topology(rng, manifests):
         )
         notes = rng.choice([{}, required, required, preferred, required | preferred])
         notes = notes | ({"segment": rng.choice("1223")} if notes and rng.random() < 0.4 else {})
-        for member in ranked(rng.sample(members, len(members))):
+        for member in ranked(rng.sample(members, len(members)))[: rng.choice([1, None, None, None])]:
             member["metadata"]["annotations"] |= {f"{KEY}topology-{name}": value for name, value in notes.items()}
     return manifests

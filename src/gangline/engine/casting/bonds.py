@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gangline.engine.casting.directory import Lookups
 from gangline.model.owners import PodGroup
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.reasons import Invalid
 from gangline.model.selectors import matches
 from gangline.model.topologies import WITHIN, Bond, Layout, Levels, Rank, Topology
@@ -19,6 +19,8 @@ _NO_RANKS = Invalid(
 class Bonds:
     def __init__(self, members: Sequence[Pod], group: PodGroup | None, owners: Layout, lookups: Lookups) -> None:
         self._group, self._owners, self._lookups = group, owners, lookups
+        live = (pod for pod in members if pod.phase is Phase.ACTIVE and pod.deleted is None)
+        self._of_fellows = next((pod.link.layout.gang for pod in live if pod.link and pod.link.layout.gang), None)
         self._ranks = [pod.rank for pod in members if pod.rank and self._layout(pod).segments]
         self._has_a_leader = any(series in _LEADERS for series, _ in self._ranks)
 
@@ -31,7 +33,7 @@ class Bonds:
 
     def _topologies(self, pod: Pod) -> Iterator[tuple[str, Topology]]:
         group, segments = self._group, self._layout(pod).segments
-        if topology := (group and group.topology) or self._layout(pod).gang:
+        if topology := (group and group.topology) or self._layout(pod).gang or self._of_fellows:
             yield "", topology
         for each in group.subgroups if group else ():
             if matches(each.pods, pod.labels) and all(key in pod.labels for key in each.keys):

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from gangline.engine.casting.cast import Cast
 from gangline.engine.casting.directory import Directory, Listed, Lookups, Name
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId, Link, Pod
 
 
 class Families:
@@ -15,6 +17,7 @@ class Families:
         self.dialects: Counter[str] = Counter()  # how many pods use each
         self.ignored: dict[GangId, set[tuple[str, str]]] = {}
         self._repair_timeout = repair_timeout
+        self._unlinked: dict[GangId, dict[str, Pod]] = {}  # members that say nothing, for whom a fellow may speak
         self._cast: dict[GangId, set[str]] = {}
         self._asked: dict[GangId, set[Name]] = {}
         self._askers: dict[Name, set[GangId]] = {}
@@ -34,6 +37,18 @@ class Families:
         del self.members[family][pod.key]
         if not self.members[family]:
             del self.members[family]
+
+    def count_unlinked(self, pod: Pod, sign: int) -> None:
+        gang = pod.membership.gang
+        if gang in self.members:
+            self._outdated.add(gang)
+        if sign > 0:
+            self._unlinked.setdefault(gang, {})[pod.key] = pod
+            return
+        self._cast.get(gang, set()).discard(pod.key)
+        del self._unlinked[gang][pod.key]
+        if not self._unlinked[gang]:
+            del self._unlinked[gang]
 
     def count_listed(self, item: Listed, sign: int) -> None:
         for name in self.directory.count(item, sign):
@@ -56,12 +71,15 @@ class Families:
         while self._outdated:
             family = self._outdated.pop()
             members, before, pods = self.members.get(family, {}), self._forget(family), dict[str, Pod]()
+            unlinked = self._unlinked.get(family, {})
             if members:
-                lookups = Lookups(self.directory)
-                cast = Cast(list(members.values()), lookups, self._now, self._repair_timeout)
+                lookups, given = Lookups(self.directory), list(members.values())
+                if unlinked and any(pod.link and pod.link.layout.gang for pod in given):
+                    given += (replace(pod, link=Link(family)) for pod in unlinked.values())
+                cast = Cast(given, lookups, self._now, self._repair_timeout)
                 self._remember(family, cast, lookups.asked)
                 pods = cast.pods
-            yield from ((key, members.get(key)) for key in before - pods.keys())
+            yield from ((key, members.get(key) or unlinked.get(key)) for key in before - pods.keys())
             yield from pods.items()
 
     def _remember(self, family: GangId, cast: Cast, asked: set[Name]) -> None:

@@ -57,6 +57,8 @@ class Intake:
             del self._pods_in[pod.namespace]
         if pod.link:
             self.families.count(pod, sign)
+        elif not pod.membership.gang.is_lone:
+            self.families.count_unlinked(pod, sign)
 
     def merge_queues(self) -> bool:
         """Tells whether the queues, or who goes to which, have changed."""
