@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 
-from gangline.engine.parking import parked
+from gangline.engine.parking.proofs import Shortage
 from gangline.live import metrics, term
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
@@ -215,7 +215,7 @@ def test_a_resync_repairs_and_counts_a_ledger_that_has_drifted(cluster):
 
 
 def test_a_resync_repairs_and_counts_a_missed_wake_up(cluster, monkeypatch):
-    monkeypatch.setattr(parked, "could_use", lambda *_: False)
+    monkeypatch.setattr(Shortage, "could_use", lambda *_: False)
     cluster.create(node("n0", gpu=1), pod("runs", gpu=1, on="n0"), pod("p", gpu=1))
     before = repairs()
     with InProcess(cluster, resync_every=1):
