@@ -38,6 +38,7 @@ class Draft:
         self.edits: defaultdict[GangId, int] = defaultdict(
             int
         )  # tells when what was worked out about a gang is out of date
+        self.revision = 0  # the same, for anything at all
         self.foreign_holds = 0
         self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
 
@@ -76,6 +77,7 @@ class Draft:
         self.record(seats)
 
     def charge(self, seats: Iterable[Seat], sign: int) -> None:
+        self.revision += 1
         alike: dict[tuple[str, int, Protection, Shape], int] = {}
         for seat in seats:
             if not self.ledger.is_ours(seat.pod):

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, islice
 
@@ -106,7 +106,7 @@ class Evictions:
         return {
             case.toll.claim.gang.id
             for case in self._cases
-            if case.toll.taken and (not self._stands(case) or any(map(self._could_stay, case.toll.taken)))
+            if case.toll.taken and (not self._stands(case) or any(map(self._could_stay, _distinct(case.toll.taken))))
         }
 
     def reprieve(self) -> list[GangId]:
@@ -119,7 +119,7 @@ class Evictions:
             for shape in {seat.shape for seat in case.seats} - has_room.keys():
                 has_room[shape] = self._has_room(shape)
             could_move = any(has_room[seat.shape] for seat in case.seats)
-            if (could_move or any(map(self._may_return, case.toll.taken))) and self._prune(case):
+            if (could_move or any(map(self._may_return, _distinct(case.toll.taken)))) and self._prune(case):
                 helped.append(case.toll.claim.gang.id)
                 has_room.clear()
         return helped
@@ -196,6 +196,13 @@ class Evictions:
         self._victims.disruptions_left.update(victim.budgets)
         for seat in victim.seats:
             del self._draft.evictions[seat.pod.key]
+
+
+def _distinct(victims: Iterable[Victim]) -> Iterable[Victim]:
+    """One for all the lone pods of one queue and shape on a node, since they are in the way alike."""
+    return {
+        (v.leaf, v.seats[0].row, v.seats[0].shape) if len(v.seats) == 1 and not v.is_spare else v: v for v in victims
+    }.values()
 
 
 def _reason(toll: Toll, victim: Victim) -> EvictionReason:

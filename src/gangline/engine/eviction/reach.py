@@ -1,5 +1,7 @@
 """Proofs that no lawful eviction would make room, so that a hopeless gang is refused at once."""
 
+import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -18,7 +20,7 @@ from gangline.engine.rules import Limit
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, Mask, room_where
 from gangline.engine.transaction import Stage
-from gangline.model.resources import is_device
+from gangline.model.resources import Requests, is_device
 
 
 def big_enough(ledger: Ledger, shape: Shape) -> Mask:
@@ -102,14 +104,15 @@ def _enough_may_go(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -
     """Counts the resources that the gang asks for: what is free, and the most that the law lets each giver lose."""
     claim, ledger = toll.claim, toll.victims.draft.ledger
     usable = np.any([allowed_room(ledger.nodes, group.shape) > 0 for group in groups], axis=0)
-    by_leaf: dict[Account | None, list[Victim]] = {}
-    for victim in askable:
-        by_leaf.setdefault(None if toll.is_overrun(victim) else victim.leaf, []).append(victim)
+    by_leaf: dict[Account | None, Counter[Requests]] = {}
+    alike = Counter((None if toll.is_overrun(victim) else victim.leaf, victim.size) for victim in askable)
+    for (leaf, size), count in alike.items():
+        by_leaf.setdefault(leaf, Counter())[size] = count
     for resource, asked in claim.ask.items():
         most = sum(ledger.later.free(resource)[usable].tolist())
         for leaf, victims in by_leaf.items():
-            sizes = [dict(victim.size).get(resource, 0) for victim in victims]
-            may_go = sum(sizes)
+            sizes = [dict(size).get(resource, 0) for size in victims]
+            may_go = sum(map(operator.mul, sizes, victims.values()))
             if leaf and leaf is not claim.leaf and _is_above_only_on(leaf, resource, sides := claim.sides(leaf)):
                 use = leaf.use.get(resource, 0)
                 may_go = min(may_go, max(use - leaf.quota.get(resource, 0) - 1, 0) + max(sizes))

@@ -14,6 +14,7 @@ from gangline.model.resources import Requests
 
 # Disruptions beyond a budget; whether it preempts work within its quota, which would come back and reclaim; the harm.
 Price = tuple[int, bool, Harm]
+_Kind = tuple[Account, int, Requests, bool]  # all that the law sees of a victim, and whether it has overrun
 
 
 class Toll:
@@ -97,6 +98,12 @@ class Toll:
 
     def refuses(self, victims: list[Victim], hopeful: bool) -> bool:
         """Whether the set would be unlawful with these, which are of different gangs."""
+        if all(len(victim.seats) == 1 and not (victim.is_spare or victim.budgets) for victim in victims):
+            alike = self._alike(victims)  # only the law has a say
+            self._lose(alike, +1)
+            objection = self._broken_budget(None) or self._by_law(self.losses, hopeful)
+            self._lose(alike, -1)
+            return objection is not None
         absorbed = [other for victim in victims for other in self._within(victim)]
         self._tally(absorbed, -1)
         self._tally(victims, +1)
@@ -158,21 +165,29 @@ class Toll:
     def _tally(self, victims: Sequence[Victim], sign: int) -> None:
         if not victims:
             return
-        alike: dict[tuple[Account, int, Requests, bool], int] = {}
         for victim in victims:
             if sign > 0:
                 self.taken[victim] = None
             else:
                 del self.taken[victim]
-            if (gang := victim.gang) and victim.leaf:
-                fellows = self._of_gang.setdefault(gang.id, [])
+            if victim.gang:
+                fellows = self._of_gang.setdefault(victim.gang.id, [])
                 fellows.append(victim) if sign > 0 else fellows.remove(victim)
-                key = victim.leaf, gang.priority, victim.size, not (self.takes_overruns and self.is_overrun(victim))
-                alike[key] = alike.get(key, 0) + sign
             for budget in victim.budgets:
                 self._disruptions[budget] += sign
-        for (leaf, priority, size, needs_a_right), count in alike.items():
-            self.losses.add(leaf, priority, size, count, needs_a_right)
+        self._lose(self._alike(victims), sign)
+
+    def _alike(self, victims: Sequence[Victim]) -> dict[_Kind, int]:
+        alike: dict[_Kind, int] = {}
+        for victim in victims:
+            if victim.gang and victim.leaf:
+                kind = victim.leaf, victim.gang.priority, victim.size, self.takes_overruns and self.is_overrun(victim)
+                alike[kind] = alike.get(kind, 0) + 1
+        return alike
+
+    def _lose(self, alike: dict[_Kind, int], sign: int) -> None:
+        for (leaf, priority, size, has_overrun), count in alike.items():
+            self.losses.add(leaf, priority, size, sign * count, needs_a_right=not has_overrun)
 
     def _by_law(self, losses: Losses, hopeful: bool, is_final: bool = False) -> Objection | None:
         """Node after node offers the same sizes of victim, and the law sees nothing else."""
@@ -201,11 +216,16 @@ class Toll:
             return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
         if not victim.is_hold and not claim.gang.terms.may_evict:
             return Objection(ObjectionKind.NEVER_PREEMPTS)
-        if self.victims.is_undeletable(victim):
+        if self.victims.restraints.victims and self.victims.is_undeletable(victim):
             return Objection(ObjectionKind.DELETE_REFUSED)
-        unlawful = None if self.is_overrun(victim) else self._by_size(victim.leaf, gang.priority, victim.size)
+        is_overrun = self.takes_overruns and self.is_overrun(victim)
+        unlawful = None if is_overrun else self._by_size(victim.leaf, gang.priority, victim.size)
         lasting = unlawful or victim.protected_by
-        return lasting or self._broken_budget(victim) or (self._bar if victim.evicts else None)
+        return (
+            lasting
+            or (self._broken_budget(victim) if victim.budgets else None)
+            or (self._bar if victim.evicts else None)
+        )
 
     def _by_size(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
         key = leaf, priority, size

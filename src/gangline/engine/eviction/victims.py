@@ -67,22 +67,14 @@ class Victims:
         self._ledger, self.now = draft.ledger, now
         self._of_gang: dict[GangId, tuple[int, dict[int, list[Victim]]]] = {}
         self._roles: dict[tuple[GangId, int], Counter[str]] = {}
+        self._at: dict[int, tuple[int, list[Victim]]] = {}
         self._foreign: dict[Seat, Victim] = {}
 
     def at(self, row: int) -> list[Victim]:
-        """All that have a pod on this node."""
-        found, is_ours = [], self._ledger.is_ours
-        gangs = {pod.membership.gang for pod in self._ledger.residents.get(row, {}).values() if is_ours(pod)}
-        for seat in self.draft.by_row.get(row, {}).values():
-            if is_ours(seat.pod):
-                gangs.add(seat.pod.membership.gang)
-            else:
-                victim = Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
-                found.append(self._foreign.setdefault(seat, victim))
-        for gang in gangs:
-            edits, by_row = self._of_gang.get(gang, _UNKNOWN)
-            found += (by_row if edits == self.draft.edits.get(gang, 0) else self._by_row(gang)).get(row, ())
-        return found
+        """All that have a pod on this node. Do not write to the list."""
+        if self._at.get(row, _UNKNOWN)[0] != self.draft.revision:
+            self._at[row] = self.draft.revision, self._find_at(row)
+        return self._at[row][1]
 
     def whole(self, gang: Gang) -> Victim | None:
         """None if none of its pods runs any more."""
@@ -133,20 +125,35 @@ class Victims:
         roles.subtract(spare.seats[0].pod.membership.role for spare in spares)
         return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
 
+    def _find_at(self, row: int) -> list[Victim]:
+        found, is_ours = [], self._ledger.is_ours
+        gangs = {pod.membership.gang for pod in self._ledger.residents.get(row, {}).values() if is_ours(pod)}
+        for seat in self.draft.by_row.get(row, {}).values():
+            if is_ours(seat.pod):
+                gangs.add(seat.pod.membership.gang)
+            else:
+                victim = Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
+                found.append(self._foreign.setdefault(seat, victim))
+        for gang in gangs:
+            edits, by_row = self._of_gang.get(gang, _UNKNOWN)
+            found += (by_row if edits == self.draft.edits.get(gang, 0) else self._by_row(gang)).get(row, ())
+        return found
+
     def _by_row(self, key: GangId) -> dict[int, list[Victim]]:
         by_row: dict[int, list[Victim]] = {}
         gang = self._ledger.roster.gangs.get(key)
-        for victim in self._all_of(gang) if gang else ():
-            # A running gang is in the way only where it runs.
-            for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
-                by_row.setdefault(row, []).append(victim)
+        seats = self._seats(gang) if gang else []
+        if gang and len(seats) == 1 and seats[0].stage is Stage.RUN:  # as most are
+            by_row[seats[0].row] = [self._victim(gang, seats, False, self._protection(gang, []))]
+        elif gang:
+            for victim in self._all_of(gang, seats):
+                # A running gang is in the way only where it runs.
+                for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
+                    by_row.setdefault(row, []).append(victim)
         self._of_gang[key] = self.draft.edits.get(key, 0), by_row
         return by_row
 
-    def _all_of(self, gang: Gang) -> list[Victim]:
-        seats = self._seats(gang)
-        if len(seats) == 1 and seats[0].stage is Stage.RUN:
-            return [self._victim(gang, seats, False, self._protection(gang, []))]
+    def _all_of(self, gang: Gang, seats: list[Seat]) -> list[Victim]:
         running = [seat for seat in seats if seat.stage is Stage.RUN]
         bound = [seat for seat in seats if seat.stage is Stage.BIND]
         held = seats[len(running) + len(bound) :]
