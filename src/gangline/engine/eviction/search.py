@@ -9,7 +9,7 @@ that it had to, it backtracks over every node and set, within a budget.
 import heapq
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from operator import itemgetter
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gangline.engine.eviction.reach import all_askable, big_enough, within_reach
 from gangline.engine.eviction.toll import Price, Toll
 from gangline.engine.eviction.victims import Harm, Victim
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
-from gangline.engine.placement.offer import limits_on
+from gangline.engine.placement.offer import is_full, limits_on
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
@@ -36,8 +36,13 @@ _MAX_MEMBERS_TO_BACKTRACK = 100
 _SHUNNED = 10**9
 _UNPRICED: Price = (-1, False, Harm())
 
-# Nodes by their last known price, then by name. It is kept from one like gang to the next, and checked on use.
-PriceList = list[tuple[Price, int, int]]
+
+@dataclass(slots=True)
+class PriceList:
+    """It is kept from one like gang to the next, and checked on use."""
+
+    nodes: list[tuple[Price, int, int]]  # a heap: the last known price, the name's rank, and the row
+    covers: dict[int, tuple[frozenset[Victim], Cover]] = field(default_factory=dict)  # who was there, and the cheapest
 
 
 class VictimSearch:
@@ -142,23 +147,23 @@ class VictimSearch:
     ) -> list[int]:
         shape, within = group.shape, viable * np.int64(count)
         rows = [] if hinted is None else self._placer.fill(shape, count, np.minimum(hinted, within))
-        rows += self._placer.fill(shape, count - len(rows), within)
+        if not is_full(self._transaction, shape, Stage.NOMINATE):
+            rows += self._placer.fill(shape, count - len(rows), within)
         if len(rows) == count:
             return rows
         like_gangs, ranks = self._likeness(group), self._ledger.nodes.name_ranks()
         if like_gangs not in prices:
-            prices[like_gangs] = sorted((_UNPRICED, int(ranks[row]), row) for row in np.flatnonzero(viable).tolist())
-        nodes = prices[like_gangs]
+            prices[like_gangs] = PriceList(
+                sorted((_UNPRICED, int(ranks[r]), r) for r in np.flatnonzero(viable).tolist())
+            )
+        nodes = prices[like_gangs].nodes
         limits = limits_on(self._transaction, shape, Stage.NOMINATE)
         while nodes and len(rows) < count:
             _, rank, row = heapq.heappop(nodes)
-            options = self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE))
-            price, cover = min(
-                ((self._price(each, row), each) for each in options), key=itemgetter(0), default=(_UNPRICED, None)
-            )
+            cover = self._cheapest_cover(prices[like_gangs], shape, limits, row, hopeful)
             if cover is None:
                 continue
-            entry = price, rank, row
+            entry = self._price(cover, row), rank, row
             if nodes and nodes[0] < entry:
                 heapq.heappush(nodes, entry)
             elif self._open(shape, cover, row):
@@ -170,6 +175,22 @@ class VictimSearch:
             else:  # the views are as they were, but the limits' arrays are shared with the failed try
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE)
         return rows
+
+    def _cheapest_cover(
+        self, prices: PriceList, shape: Shape, limits: list[Limit], row: int, hopeful: bool
+    ) -> Cover | None:
+        """A lone pod that needs only resources takes the last one's answer, if the node and the law still allow it."""
+        toll = self._toll
+        is_plain = self._members == len(limits) == 1 and not toll.taken
+        present = frozenset(toll.victims.at(row) if is_plain else ())
+        were, cover = prices.covers.get(row, (None, ()))
+        if is_plain and were == present and not any(map(toll.objection_to, cover)) and not toll.refuses(cover, hopeful):
+            return cover
+        options = list(self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE)))
+        cheapest = min(options, key=toll.price) if len(options) > 1 else next(iter(options), None)
+        if is_plain and cheapest and len(options) == len(cheapest) == 1:
+            prices.covers[row] = present, cheapest
+        return cheapest
 
     def _likeness(self, group: Group) -> Hashable:
         claim = self._toll.claim

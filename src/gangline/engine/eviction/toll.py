@@ -96,7 +96,7 @@ class Toll:
         """As it stands, with no further victim."""
         return not any(self.claim.excesses(self.losses)) and not self._by_law(self.losses, False, is_final=True)
 
-    def refuses(self, victims: list[Victim], hopeful: bool) -> bool:
+    def refuses(self, victims: Sequence[Victim], hopeful: bool) -> bool:
         """Whether the set would be unlawful with these, which are of different gangs."""
         if all(len(victim.seats) == 1 and not (victim.is_spare or victim.budgets) for victim in victims):
             alike = self._alike(victims)  # only the law has a say
@@ -228,6 +228,8 @@ class Toll:
         )
 
     def _by_size(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
+        if leaf is self.claim.leaf and (objection := self.claim.objection_to_preempting(priority)):
+            return objection
         key = leaf, priority, size
         if key not in self._to_sizes:
             self._to_sizes[key] = self._by_law(Losses.of_one(*key), hopeful=True)

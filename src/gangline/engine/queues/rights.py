@@ -103,11 +103,17 @@ class Claim:
         for leaf, priority in losses.sizes:
             if leaf is not self.leaf:
                 by_giver.setdefault(self.sides(leaf).giver, []).append((leaf, priority))
-            elif self.is_spare or priority >= self.gang.priority:
-                return Objection(ObjectionKind.SPARE if self.is_spare else ObjectionKind.PRIORITY, leaf.name)
+            elif objection := self.objection_to_preempting(priority):
+                return objection
         if any(leaf is self.leaf for leaf, _ in losses.sizes) and (objection := self._raise(losses, is_final)):
             return objection
         return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
+
+    def objection_to_preempting(self, priority: int) -> Objection | None:
+        """By the priorities alone."""
+        if self.is_spare or priority >= self.gang.priority:
+            return Objection(ObjectionKind.SPARE if self.is_spare else ObjectionKind.PRIORITY, self.leaf.name)
+        return None
 
     def givers(self) -> Iterator[Account]:
         """The leaves that the law could let it take something from, by the books alone."""
