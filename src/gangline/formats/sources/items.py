@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
+from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -24,6 +25,10 @@ class Item(NamedTuple):
     api_version: str
     name: str
     raw: Raw
+
+
+class _Anything(Struct, gc=False):
+    pass
 
 
 class _Name(Struct, gc=False):
@@ -77,22 +82,38 @@ def entries(raw: Raw) -> list[Raw]:
     """The objects in an array, or under the keys of a map. Go writes an empty one of either as null."""
     if is_null(raw):
         return []
-    if len(raw) > 2 * limits.MAX_OBJECTS:
-        _check_count(raw)
+    if _could_be_too_many(raw):
+        _count(raw, _Anything)
+    return _split(raw)
+
+
+def _headed(raw: Raw) -> Iterator[tuple[Raw, Heading]]:
+    """The entries of an array. A large one must be scanned to count them, and that scan reads their headings too."""
+    if _could_be_too_many(raw):
+        headings = _count(raw, Heading)
+        return zip(_split(raw), headings, strict=True)
+    return ((entry, read_heading(entry, number)) for number, entry in enumerate(entries(raw), 1))
+
+
+def _could_be_too_many(raw: Raw) -> bool:
+    return len(raw) > 2 * limits.MAX_OBJECTS
+
+
+def _split(raw: Raw) -> list[Raw]:
     return list(decode(raw, dict[str, Raw]).values()) if is_object(raw) else decode(raw, list[Raw])
 
 
-def _check_count(raw: Raw) -> None:
+def _count(raw: Raw, entry: type[Struct]) -> Any:
     """An entry of two bytes takes fifty once decoded, and the decoder checks a length only when it has them all."""
     counter = count(1)
 
-    class Counted(Struct, gc=False):
-        def __post_init__(self) -> None:
-            if next(counter) > limits.MAX_OBJECTS:
-                raise InputError(TOO_MANY)
+    def check(_: Struct) -> None:
+        if next(counter) > limits.MAX_OBJECTS:
+            raise InputError(TOO_MANY)
 
-    shape: Any = dict[str, Counted] if is_object(raw) else list[Counted]
-    decode(raw, shape)
+    counted = msgspec.defstruct("Counted", [], bases=(entry,), namespace={"__post_init__": check})
+    shape: Any = GenericAlias(dict, (str, counted)) if is_object(raw) else GenericAlias(list, counted)
+    return decode(raw, shape)
 
 
 def read_heading(raw: Raw, number: int) -> Heading:
@@ -139,8 +160,7 @@ class Flattener:
             raise InputError(f"its lists are nested more than {limits.MAX_LIST_DEPTH} levels deep")
         if not is_array(raw) and not is_null(raw):
             raise InputError("`items` is not a list")
-        for number, entry in enumerate(entries(raw), 1):
-            heading = read_heading(entry, number)
+        for number, (entry, heading) in enumerate(_headed(raw), 1):
             if kind and heading.kind in (None, "", kind):
                 heading.kind, heading.api_version = kind, heading.api_version or api_version
             yield from self.object(entry, heading, number, depth)
