@@ -45,13 +45,17 @@ class View:
         self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
         self._free: dict[str, Ints] = {}
         self._is_open = False
+        self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
         self._touched: list[int] = []
         self._derived = Memo(batching)
 
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
         """Puts like pods on nodes or, with a negative sign, takes them off."""
-        for resource, amount in footprint.requests:
-            self._use(resource, counts, sign * amount)
+        if self._is_open:
+            for resource, amount in footprint.requests:
+                self._use(resource, counts, sign * amount)
+        elif footprint.requests:
+            _tally(self._loaded, footprint.requests, counts, sign)
         for mark in footprint.marks:
             _tally(self.marks, mark, counts, sign)
             if isinstance(mark, Pooled):
@@ -63,6 +67,10 @@ class View:
     def open(self) -> None:
         """Ends the first load, during which what is free is not worked out pod by pod."""
         self._is_open = True
+        while self._loaded:
+            requests, counts = self._loaded.popitem()
+            for resource, amount in requests:
+                _tally(self.used, resource, counts, amount)
         for resource, allocatable in self.nodes.allocatable.items():
             self._free[resource] = allocatable.copy()
             self._use(resource, dict(self.used.get(resource, {})), 0)
