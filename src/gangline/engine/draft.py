@@ -35,9 +35,8 @@ class Draft:
         self.evictions: dict[str, Eviction] = {}
         self.by_row: dict[int, dict[str, Seat]] = {}
         self.by_gang: dict[GangId, dict[str, Seat]] = {}  # our own only
-        self.edits: defaultdict[GangId, int] = defaultdict(
-            int
-        )  # tells when what was worked out about a gang is out of date
+        # Tells when what was worked out about a gang is out of date.
+        self.edits: defaultdict[GangId, int] = defaultdict(int)
         self.revision = 0  # the same, for anything at all
         self.foreign_holds = 0
         self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same

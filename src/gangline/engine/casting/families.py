@@ -30,25 +30,13 @@ class Families:
         family = pod.link.family
         self._outdated.add(family)
         self.dialects[pod.link.dialect] += sign
-        if sign > 0:
-            self.members.setdefault(family, {})[pod.key] = pod
-            return
-        self._cast.get(family, set()).discard(pod.key)
-        del self.members[family][pod.key]
-        if not self.members[family]:
-            del self.members[family]
+        self._file(self.members, family, pod, sign)
 
     def count_unlinked(self, pod: Pod, sign: int) -> None:
         gang = pod.membership.gang
         if gang in self.members:
             self._outdated.add(gang)
-        if sign > 0:
-            self._unlinked.setdefault(gang, {})[pod.key] = pod
-            return
-        self._cast.get(gang, set()).discard(pod.key)
-        del self._unlinked[gang][pod.key]
-        if not self._unlinked[gang]:
-            del self._unlinked[gang]
+        self._file(self._unlinked, gang, pod, sign)
 
     def count_listed(self, item: Listed, sign: int) -> None:
         for name in self.directory.count(item, sign):
@@ -81,6 +69,15 @@ class Families:
                 pods = cast.pods
             yield from ((key, members.get(key) or unlinked.get(key)) for key in before - pods.keys())
             yield from pods.items()
+
+    def _file(self, table: dict[GangId, dict[str, Pod]], family: GangId, pod: Pod, sign: int) -> None:
+        if sign > 0:
+            table.setdefault(family, {})[pod.key] = pod
+            return
+        self._cast.get(family, set()).discard(pod.key)
+        del table[family][pod.key]
+        if not table[family]:
+            del table[family]
 
     def _remember(self, family: GangId, cast: Cast, asked: set[Name]) -> None:
         self._cast[family], self._asked[family] = set(cast.pods), asked

@@ -118,7 +118,7 @@ def _sufficient_sets(
                 return found
             budget.steps -= 1
             index, absorbed, lacking, tried = path.pop()
-            toll.uncount(order[index], absorbed)
+            toll.uncount(order[index], absorbed=absorbed)
         elif _is_worth_trying(
             order[index], shares[order[index]], lacking, tried, [order[step[0]] for step in path[-64:]]
         ):
@@ -128,7 +128,7 @@ def _sufficient_sets(
                 path.append((index, absorbed, lacking, tried))
                 lacking, tried = tuple(need - share for need, share in zip(lacking, shares[victim], strict=True)), set()
             else:
-                toll.uncount(victim, absorbed)
+                toll.uncount(victim, absorbed=absorbed)
         index += 1
 
 

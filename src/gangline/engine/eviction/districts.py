@@ -51,7 +51,7 @@ class Districts:
         placed = self._view.marked([mark_of(bond)])
         for path in paths_of(self._view.nodes, bond):
             domains, effort = domains_of(self._view.nodes, path), 0
-            near = domains.total(placed.astype(np.int64)) > 0 if placed.any() else np.ones(domains.size, bool)
+            near = domains.reached_by(placed) if placed.any() else np.ones(domains.size, bool)
             for number, domain in enumerate(filter(near.__getitem__, self._cheapest(domains, wanted, viable))):
                 if number > 1 and effort > _NODES_TO_COMPARE:
                     break

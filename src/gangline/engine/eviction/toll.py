@@ -104,23 +104,20 @@ class Toll:
             objection = self._broken_budget(None) or self._by_law(self.losses, hopeful)
             self._lose(alike, -1)
             return objection is not None
+        absorbed = self.count(*victims)
+        is_allowed = self.allows(victims, hopeful)
+        self.uncount(*victims, absorbed=absorbed)
+        return not is_allowed
+
+    def count(self, *victims: Victim) -> list[Victim]:
+        """Enters them in the sums, not in the views. Returns the victims that they take in, as a whole gang does."""
         absorbed = [other for victim in victims for other in self._within(victim)]
         self._tally(absorbed, -1)
         self._tally(victims, +1)
-        is_allowed = self.allows(victims, hopeful)
-        self._tally(victims, -1)
-        self._tally(absorbed, +1)
-        return not is_allowed
-
-    def count(self, victim: Victim) -> list[Victim]:
-        """Enters it in the sums, not in the views. Returns the victims that it takes in, as a whole gang does."""
-        absorbed = self._within(victim)
-        self._tally(absorbed, -1)
-        self._tally([victim], +1)
         return absorbed
 
-    def uncount(self, victim: Victim, absorbed: Sequence[Victim] = ()) -> None:
-        self._tally([victim], -1)
+    def uncount(self, *victims: Victim, absorbed: Sequence[Victim] = ()) -> None:
+        self._tally(victims, -1)
         self._tally(absorbed, +1)
 
     def take(self, victims: Sequence[Victim]) -> None:
@@ -131,16 +128,13 @@ class Toll:
             return
         draft = self.victims.draft
         seats = {seat.pod.key: seat for victim in victims for seat in self.remaining(victim)}
-        absorbed = [other for victim in victims for other in self._within(victim)]
         draft.enter(seats.values(), -1)
-        self._tally(absorbed, -1)
-        self._tally(victims, +1)
+        absorbed = self.count(*victims)
         self.gone.update(seats)
 
         def undo() -> None:
             self.gone.difference_update(seats)
-            self._tally(victims, -1)
-            self._tally(absorbed, +1)
+            self.uncount(*victims, absorbed=absorbed)
 
         draft.transaction.on_rollback(undo)
 

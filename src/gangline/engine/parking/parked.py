@@ -198,6 +198,5 @@ def _is_for_good(proof: Proof) -> bool:
 
 def _cap(draft: Draft, lot: Lot) -> object:
     """Which cap its reason names. Whether that is a reserve depends on the room just now, so it is always news."""
-    is_capped = draft.books.has_caps or lot.sample.terms.protection
-    cap = next(Claim(draft.books, lot.sample, lot.least_ask).excesses(), None) if is_capped else None
+    cap = next(Claim(draft.books, lot.sample, lot.least_ask).excesses(), None)
     return cap and (object() if cap.kind is CapKind.RESERVE else (cap.kind, cap.queue, cap.resource))

@@ -25,9 +25,13 @@ class Domains:
         totals[0] = 0
         return totals
 
+    def reached_by(self, nodes: Mask) -> Mask:
+        """By domain: whether it has any of these nodes."""
+        return self.total(nodes.astype(np.int64)) > 0
+
     def holding(self, nodes: Mask) -> Mask:
         """The nodes that share a domain with any of these."""
-        return (self.total(nodes.astype(np.int64)) > 0)[self.of]
+        return self.reached_by(nodes)[self.of]
 
     def within(self, wider: "Domains") -> Ints:
         """The wider domain that each of these lies in."""
@@ -38,7 +42,7 @@ class Domains:
 
     def fewest(self, room: Ints, count: int, taken: Mask) -> Mask:
         """The nodes of the fewest domains that have room for so many, beside those that hold the `taken` nodes."""
-        totals, chosen = self.total(room), self.total(taken.astype(np.int64)) > 0
+        totals, chosen = self.total(room), self.reached_by(taken)
         lacking = count - int(totals[chosen].sum())
         if lacking > 0:
             largest = np.flatnonzero(~chosen & (totals > 0))
