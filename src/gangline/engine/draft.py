@@ -1,11 +1,10 @@
 """The plan while it is being made: who has been given a seat, who is to be evicted, and the books that follow."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+from msgspec import Struct
 
 from gangline.engine.queues.books import Books
 from gangline.engine.shapes import Shape
@@ -17,8 +16,7 @@ from gangline.model.pods import GangId, Pod, Protection
 _EXACT = 2**53  # sums of floats are, up to here
 
 
-@dataclass(slots=True, eq=False)
-class Seat:
+class Seat(Struct, eq=False):
     """A pod on a node in the later view: running there, bound by this pass, or nominated."""
 
     pod: Pod
@@ -35,9 +33,9 @@ class Draft:
         self.evictions: dict[str, Eviction] = {}
         self.by_row: dict[int, dict[str, Seat]] = {}
         self.by_gang: dict[GangId, dict[str, Seat]] = {}  # our own only
-        # Tells when what was worked out about a gang is out of date.
-        self.edits: defaultdict[GangId, int] = defaultdict(int)
-        self.revision = 0  # the same, for anything at all
+        # Since the victims were last listed:
+        self.edited_gangs: set[GangId] = set()
+        self.edited_rows: set[int] = set()
         self.foreign_holds = 0
         self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
 
@@ -76,9 +74,9 @@ class Draft:
         self.record(seats)
 
     def charge(self, seats: Iterable[Seat], sign: int) -> None:
-        self.revision += 1
         alike: dict[tuple[str, int, Protection, Shape], int] = {}
         for seat in seats:
+            self.edited_rows.add(seat.row)
             if not self.ledger.is_ours(seat.pod):
                 self.foreign_holds += sign
                 continue
@@ -90,7 +88,7 @@ class Draft:
                 seat.shape,
             )
             alike[key] = alike.get(key, 0) + sign
-            self.edits[gang.id] += 1
+            self.edited_gangs.add(gang.id)
         for (queue, priority, protection, shape), times in alike.items():
             self.books.charge(self.books.leaf_of(queue), priority, protection, shape.requests, times)
 

@@ -4,6 +4,7 @@ from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from gangline.engine.constraints import CONSTRAINTS
+from gangline.engine.constraints.resources import Resources
 from gangline.engine.constraints.topology import OneDomain
 from gangline.engine.rules import NodeConstraint, PodConstraint, Preference, Rule, Subject
 from gangline.engine.scores import PREFERENCES
@@ -22,6 +23,7 @@ class Shape:
         self.requests, self.amounts = requests, dict(requests)
         self.node_constraints = tuple(rule for rule in rules if isinstance(rule, NodeConstraint))
         self.pod_constraints = tuple(rule for rule in rules if isinstance(rule, PodConstraint))
+        self.resources = next(rule for rule in rules if isinstance(rule, Resources))
         self.preferences = tuple(rule for rule in rules if isinstance(rule, Preference))
         self.relies_on = frozenset(mark for rule in self.pod_constraints for mark in rule.relies_on())
         self.is_sociable = bool(self.relies_on)

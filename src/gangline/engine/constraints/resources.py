@@ -22,7 +22,12 @@ class Resources(PodConstraint, frozen=True):
     def sign(cls, subject: Subject) -> Self:
         return cls(subject.needs.requests)
 
-    def limits(self, view: View) -> Iterator[Limit]:
+    def limits(self, view: View) -> tuple[Limit]:
+        return (Limit(_ANY_IN_USE, self.room(view), blockers=_BY_REQUESTS),)
+
+    def room(self, view: View) -> Ints:
+        """For how many such pods each node has the resources."""
+
         def room(rows: Rows) -> Ints:
             fewest: Ints | int = PLENTY
             for resource, amount in self.requests:
@@ -32,7 +37,7 @@ class Resources(PodConstraint, frozen=True):
         def room_on(row: int) -> int:
             return min([PLENTY, *[view.free(resource).item(row) // amount for resource, amount in self.requests]])
 
-        yield Limit(_ANY_IN_USE, view.derive(self, room, room_on), blockers=_BY_REQUESTS)
+        return view.derive(self, room, room_on)
 
     def itemised(self, view: View) -> Iterator[Limit]:
         """Tells nodes that are too small from nodes that are busy: waiting helps only with the second."""

@@ -18,7 +18,7 @@ from gangline.engine.eviction.districts import Districts
 from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.reach import all_askable, big_enough, within_reach, within_sight
 from gangline.engine.eviction.toll import Price, Toll
-from gangline.engine.eviction.victims import Harm, Victim
+from gangline.engine.eviction.victims import NO_HARM, Victim
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
 from gangline.engine.placement.offer import is_full, limits_on
 from gangline.engine.placement.progress import Budget
@@ -34,7 +34,7 @@ _STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find i
 _BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _SHUNNED = 10**9
-_UNPRICED: Price = (-1, False, Harm())
+_UNPRICED: Price = (-1, False, NO_HARM)
 
 
 @dataclass(slots=True)
@@ -119,10 +119,11 @@ class VictimSearch:
         """Always takes the cheapest next step."""
         with self._transaction.savepoint() as savepoint:
             # Caps first: victims that must go anyway may free the room as well.
-            caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
-            if caps is None:
-                return False
-            self._toll.take(caps)
+            if any(self._toll.claim.excesses(self._toll.losses)):
+                caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
+                if caps is None:
+                    return False
+                self._toll.take(caps)
             spots: Spots = []
             left = {group: len(group.members) for group in order}
             for _ in range(2 if len(order) > 1 else 1):  # one shape may fit only beside another

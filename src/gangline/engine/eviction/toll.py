@@ -1,10 +1,10 @@
 """A tentative set of victims for one claim: what it costs, and whether the law allows it."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from gangline.engine.draft import Seat
-from gangline.engine.eviction.victims import Harm, Victim, Victims
+from gangline.engine.eviction.victims import NO_HARM, Harm, Victim, Victims
 from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim
 from gangline.engine.queues.tree import Account
@@ -25,10 +25,10 @@ class Toll:
         self._bar = victims.bar_on(claim.gang)
         self._of_gang: dict[GangId, list[Victim]] = {}
         self.gone: set[str] = set()  # pods
-        self._disruptions: Counter[str] = Counter()
-        self._to_sizes: dict[tuple[Account, int, Requests], Objection | None] = {}
+        self._disruptions: dict[str, int] = {}
         self._to_victims: dict[Victim, Objection | None] = {}
-        self._to_sets: dict[Hashable, Objection | None] = {}
+        # Node after node offers the same sizes of victim, and the law sees nothing else.
+        self._to_sizes: dict[Hashable, Objection | None] = {}
 
     def has_anyone_to_ask(self) -> bool:
         """A look at the books alone, which spares most refused gangs the look at every node."""
@@ -58,9 +58,11 @@ class Toll:
         """Its pods that no other victim has taken away already."""
         return [seat for seat in victim.seats if seat.pod.key not in self.gone] if self.gone else victim.seats
 
-    def price(self, victims: Iterable[Victim]) -> Price:
+    def price(self, victims: Collection[Victim]) -> Price:
         """Beside the others that are taken. Either all of these are taken already, or none is."""
-        priority, is_whole, work, pods, time = Harm()
+        if len(victims) == 1:
+            return self.rank(*victims)[:3]
+        priority, is_whole, work, pods, time = NO_HARM
         leaf, preempts, budgets, are_taken = self.claim.leaf, False, list[str](), False
         for victim in victims:
             harm = victim.harm
@@ -99,7 +101,10 @@ class Toll:
     def refuses(self, victims: Sequence[Victim], hopeful: bool) -> bool:
         """Whether the set would be unlawful with these, which are of different gangs."""
         if all(len(victim.seats) == 1 and not (victim.is_spare or victim.budgets) for victim in victims):
-            alike = self._alike(victims)  # only the law has a say
+            # Only the law has a say.
+            if len(victims) == 1 and not (self.taken or self.takes_overruns):
+                return self._by_law_alone(victims[0], hopeful) is not None
+            alike = self._alike(victims)
             self._lose(alike, +1)
             objection = self._broken_budget(None) or self._by_law(self.losses, hopeful)
             self._lose(alike, -1)
@@ -168,7 +173,7 @@ class Toll:
                 fellows = self._of_gang.setdefault(victim.gang.id, [])
                 fellows.append(victim) if sign > 0 else fellows.remove(victim)
             for budget in victim.budgets:
-                self._disruptions[budget] += sign
+                self._disruptions[budget] = self._disruptions.get(budget, 0) + sign
         self._lose(self._alike(victims), sign)
 
     def _alike(self, victims: Sequence[Victim]) -> dict[_Kind, int]:
@@ -184,20 +189,32 @@ class Toll:
             self.losses.add(leaf, priority, size, sign * count, needs_a_right=not has_overrun)
 
     def _by_law(self, losses: Losses, hopeful: bool, is_final: bool = False) -> Objection | None:
-        """Node after node offers the same sizes of victim, and the law sees nothing else."""
         if self.takes_overruns or len(losses.sizes) != 1:
             return self.claim.objection_to(losses, hopeful, is_final)
-        ((rank, sizes),) = losses.sizes.items()
-        key = rank, frozenset(sizes.items()), hopeful and self.claim.can_earn, is_final and rank[0] is self.claim.leaf
-        if key not in self._to_sets:
-            self._to_sets[key] = self.claim.objection_to(losses, hopeful, is_final)
-        return self._to_sets[key]
+        (((leaf, priority), sizes),) = losses.sizes.items()
+        key = leaf, priority, hopeful and self.claim.can_earn, is_final and leaf is self.claim.leaf, *sizes.items()
+        if key not in self._to_sizes:
+            self._to_sizes[key] = self.claim.objection_to(losses, hopeful, is_final)
+        return self._to_sizes[key]
+
+    def _by_law_alone(self, victim: Victim, hopeful: bool) -> Objection | None:
+        """As `_by_law` on the losses of this one, which are summed only if the answer is not known."""
+        gang, leaf = victim.gang, victim.leaf
+        if gang is None or leaf is None:
+            return None
+        if leaf is self.claim.leaf and (objection := self.claim.objection_to_preempting(gang.priority)):
+            return objection
+        key = leaf, gang.priority, hopeful and self.claim.can_earn, False, (victim.size, 1)
+        if key not in self._to_sizes:
+            losses = Losses.of_one(leaf, gang.priority, victim.size)
+            self._to_sizes[key] = self.claim.objection_to(losses, hopeful, is_final=False)
+        return self._to_sizes[key]
 
     def _beyond(self, budgets: Iterable[str], are_counted: bool) -> int:
         """How many of these disruptions their budgets have no room for."""
         left = self.victims.disruptions_left
         return sum(
-            min(max(self._disruptions[key] + (0 if are_counted else count) - left[key], 0), count)
+            min(max(self._disruptions.get(key, 0) + (0 if are_counted else count) - left[key], 0), count)
             for key, count in Counter(budgets).items()
         )
 
@@ -213,21 +230,13 @@ class Toll:
         if self.victims.restraints.victims and self.victims.is_undeletable(victim):
             return Objection(ObjectionKind.DELETE_REFUSED)
         is_overrun = self.takes_overruns and self.is_overrun(victim)
-        unlawful = None if is_overrun else self._by_size(victim.leaf, gang.priority, victim.size)
+        unlawful = None if is_overrun else self._by_law_alone(victim, hopeful=True)
         lasting = unlawful or victim.protected_by
         return (
             lasting
             or (self._broken_budget(victim) if victim.budgets else None)
             or (self._bar if victim.evicts else None)
         )
-
-    def _by_size(self, leaf: Account, priority: int, size: Requests) -> Objection | None:
-        if leaf is self.claim.leaf and (objection := self.claim.objection_to_preempting(priority)):
-            return objection
-        key = leaf, priority, size
-        if key not in self._to_sizes:
-            self._to_sizes[key] = self._by_law(Losses.of_one(*key), hopeful=True)
-        return self._to_sizes[key]
 
     def _broken_budget(self, alone: Victim | None) -> Objection | None:
         """By one victim alone, or by the whole set. Only a setting makes budgets binding."""

@@ -6,8 +6,9 @@ those are withdrawn, not evicted, which costs nothing.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gangline.engine.draft import Draft, Seat
 from gangline.engine.queues.tree import Account
@@ -37,8 +38,10 @@ class Harm(NamedTuple):
     time_lost: float = 0
 
 
-@dataclass(slots=True, eq=False)
-class Victim:
+NO_HARM = Harm()
+
+
+class Victim(Struct, eq=False):
     seats: tuple[Seat, ...]
     size: Requests
     gang: Gang | None  # None for another scheduler's nominee
@@ -47,16 +50,14 @@ class Victim:
     harm: Harm
     protected_by: Objection | None
     budgets: tuple[str, ...]  # a disruption budget, once for each of its pods that would be evicted
-    name: str = field(init=False)
-    evicts: bool = field(init=False)
-    is_hold: bool = field(init=False)
+    # From its first seat:
+    name: str = ""
+    evicts: bool = False
+    is_hold: bool = False
 
     def __post_init__(self) -> None:
         first = self.seats[0]
         self.name, self.evicts, self.is_hold = first.pod.key, first.stage is Stage.RUN, first.stage is Stage.NOMINATE
-
-
-_UNKNOWN: tuple[int, dict[int, list[Victim]]] = -1, {}
 
 
 class Victims:
@@ -65,16 +66,17 @@ class Victims:
         self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.ledger.budgets.items()})
         self.expires = math.inf  # when the first protection that was met runs out
         self._ledger, self.now = draft.ledger, now
-        self._of_gang: dict[GangId, tuple[int, dict[int, list[Victim]]]] = {}
-        self._roles: dict[tuple[GangId, int], Counter[str]] = {}
-        self._at: dict[int, tuple[int, list[Victim]]] = {}
+        self._of_gang: dict[GangId, dict[int, list[Victim]]] = {}  # then by each row where it has a seat
+        self._roles: dict[GangId, Counter[str]] = {}
+        self._at: dict[int, list[Victim]] = {}
         self._foreign: dict[Seat, Victim] = {}
 
     def at(self, row: int) -> list[Victim]:
         """All that have a pod on this node. Do not write to the list."""
-        if self._at.get(row, _UNKNOWN)[0] != self.draft.revision:
-            self._at[row] = self.draft.revision, self._find_at(row)
-        return self._at[row][1]
+        self._follow_the_draft()
+        if row not in self._at:
+            self._at[row] = self._find_at(row)
+        return self._at[row]
 
     def whole(self, gang: Gang) -> Victim | None:
         """None if none of its pods runs any more."""
@@ -115,7 +117,8 @@ class Victims:
 
     def can_spare(self, gang: Gang, spares: list[Victim]) -> bool:
         """Whether the gang keeps its minimum without these."""
-        key = gang.id, self.draft.edits[gang.id]
+        self._follow_the_draft()
+        key = gang.id
         if key not in self._roles:
             active = (seat for seat in self._seats(gang) if seat.stage is not Stage.NOMINATE)
             self._roles[key] = Counter(seat.pod.membership.role for seat in active)
@@ -125,6 +128,15 @@ class Victims:
         roles.subtract(spare.seats[0].pod.membership.role for spare in spares)
         return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
 
+    def _follow_the_draft(self) -> None:
+        gangs, rows = self.draft.edited_gangs, self.draft.edited_rows
+        while gangs:
+            key = gangs.pop()
+            self._roles.pop(key, None)
+            rows.update(self._of_gang.pop(key, ()))
+        while rows:
+            self._at.pop(rows.pop(), None)
+
     def _find_at(self, row: int) -> list[Victim]:
         found, is_ours = [], self._ledger.is_ours
         gangs = {pod.membership.gang for pod in self._ledger.residents.get(row, {}).values() if is_ours(pod)}
@@ -132,25 +144,26 @@ class Victims:
             if is_ours(seat.pod):
                 gangs.add(seat.pod.membership.gang)
             else:
-                victim = Victim((seat,), seat.shape.requests, None, None, False, Harm(), None, ())
+                victim = Victim((seat,), seat.shape.requests, None, None, False, NO_HARM, None, ())
                 found.append(self._foreign.setdefault(seat, victim))
         for gang in gangs:
-            edits, by_row = self._of_gang.get(gang, _UNKNOWN)
-            found += (by_row if edits == self.draft.edits.get(gang, 0) else self._by_row(gang)).get(row, ())
+            if (by_row := self._of_gang.get(gang)) is None:
+                by_row = self._of_gang[gang] = self._by_row(gang)
+            found += by_row.get(row, ())
         return found
 
     def _by_row(self, key: GangId) -> dict[int, list[Victim]]:
-        by_row: dict[int, list[Victim]] = {}
         gang = self._ledger.roster.gangs.get(key)
-        seats = self._seats(gang) if gang else []
-        if gang and len(seats) == 1 and seats[0].stage is Stage.RUN:  # as most are
-            by_row[seats[0].row] = [self._victim(gang, seats, False, self._protection(gang, []))]
-        elif gang:
-            for victim in self._all_of(gang, seats):
-                # A running gang is in the way only where it runs.
-                for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
-                    by_row.setdefault(row, []).append(victim)
-        self._of_gang[key] = self.draft.edits.get(key, 0), by_row
+        if gang is None or not (seats := self._seats(gang)):
+            return {}
+        if len(seats) == 1 and seats[0].stage is not Stage.BIND:  # as most are
+            shield = self._protection(gang, []) if seats[0].stage is Stage.RUN else None
+            return {seats[0].row: [self._victim(gang, seats, False, shield)]}
+        by_row: dict[int, list[Victim]] = {seat.row: [] for seat in seats}
+        for victim in self._all_of(gang, seats):
+            # A running gang is in the way only where it runs.
+            for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
+                by_row[row].append(victim)
         return by_row
 
     def _all_of(self, gang: Gang, seats: list[Seat]) -> list[Victim]:

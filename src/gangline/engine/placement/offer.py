@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gangline.engine.constraints.resources import Resources
 from gangline.engine.rules import Limit, NodeConstraint, Pull
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, room_where
@@ -38,7 +37,7 @@ def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limi
 def is_full(transaction: Transaction, shape: Shape, stage: Stage) -> bool:
     """Whether no node has the resources for one such pod. It is the quick answer on a cluster where many evict."""
     view = transaction.ledger.now if stage is Stage.BIND else transaction.ledger.later
-    return not np.count_nonzero(next(Resources(shape.requests).limits(view)).room)
+    return not np.count_nonzero(shape.resources.room(view))
 
 
 def fences_on(transaction: Transaction, shape: Shape) -> list[Limit]:

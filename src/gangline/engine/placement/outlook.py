@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gangline.engine.constraints.resources import Resources
 from gangline.engine.ledger import Ledger
 from gangline.engine.placement.groups import Group
-from gangline.engine.placement.offer import allowed_room, room_under
+from gangline.engine.placement.offer import allowed_room
 from gangline.engine.scores import packing
 from gangline.engine.shapes import Shape
 from gangline.engine.state.arrays import Ints, sum_by
@@ -79,7 +78,7 @@ class Outlook:
     def _prospect(self, shape: Shape) -> tuple[int, _Niche | None]:
         """How many such pods the free resources would take, and their niche if they have one."""
         nodes, view = self._ledger.nodes, self._ledger.later
-        room = room_under(list(Resources(shape.requests).limits(view)), allowed_room(nodes, shape))
+        room = np.minimum(shape.resources.room(view), allowed_room(nodes, shape))
         usable = room > 0
         is_choosy = packing.gpus_in(shape.requests, nodes) and 0 < np.count_nonzero(usable) < self._nodes_with_free_gpus
         key = np.packbits(usable).tobytes() if is_choosy else b""

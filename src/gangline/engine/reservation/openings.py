@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.constraints.resources import Resources
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.proofs import cannot_fit
 from gangline.engine.placement.groups import Group, Spots
@@ -95,4 +94,4 @@ class Openings:
 
 
 def _room(view: View, group: Group) -> Ints:
-    return next(Resources(group.shape.requests).limits(view)).room
+    return group.shape.resources.room(view)

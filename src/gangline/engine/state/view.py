@@ -123,12 +123,14 @@ class View:
         if key in self._derived:
             values, seen = cast(tuple[Ints, int], self._derived.get(key))
             behind = len(self._touched) - seen
+            if not behind:
+                return values
             if behind > self.nodes.size // 8 + 8:
                 values = compute(EVERY_ROW)
             elif for_one and behind <= _FEW_ROWS:
                 for row in set(self._touched[seen:]):
                     values[row] = for_one(row)
-            elif behind:
+            else:
                 rows = np.array(self._touched[seen:], np.int64)
                 values[rows] = compute(rows)
         else:
