@@ -1,6 +1,7 @@
 """`gangline run`."""
 
 import asyncio
+import gc
 import re
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 
 _SNAPSHOTS_KEPT = 5
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _LEASE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -51,7 +53,7 @@ def run(flags: Flags, settings: Settings) -> None:
             await asyncio.Future[None]()
 
     async def schedule() -> None:
-        async with connect(source) as api:
+        async with connect(source, compressed=False) as api:
             scheduler = Scheduler(api, settings, flags.dry_run, lease, flags.config, recorder)
             tasks = [asyncio.create_task(job) for job in (scheduler.run(), on_own_thread(stand_guard(scheduler)))]
             try:
@@ -62,6 +64,9 @@ def run(flags: Flags, settings: Settings) -> None:
                     task.cancel()
                     await asyncio.wait([task])
 
+    # With its defaults, the collector goes through all modules and all pods again and again while the cluster is read.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     run_until_signalled(schedule())
 
 

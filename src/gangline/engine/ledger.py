@@ -213,7 +213,11 @@ class Ledger:
         old = self.pods.get(key)
         if old == pod:
             return
-        entry = self._drop_pod(old, frees=pod is None or _seat(old) != _seat(pod)) if old else None
+        stays = old is not None and pod is not None and _seat(old) == _seat(pod)
+        if old and pod and stays and pod.occupies:
+            self._restate(old, pod)
+            return
+        entry = self._drop_pod(old, frees=not stays) if old else None
         was = entry.pod if entry else None
         # Finished pods, and pods that wait for another scheduler, have no part in any rule.
         matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
@@ -224,6 +228,15 @@ class Ledger:
             self._reattached.update(each.node or each.nominated for each in (old, pod) if each)
         if pod:
             self._add_pod(pod, matters is not None)
+
+    def _restate(self, old: Pod, pod: Pod) -> None:
+        """It keeps its seat, as when a bind comes back through the watch, so the views stay as they are."""
+        self.pods[pod.key] = self._entries[pod.key].pod = self.residents[self.nodes.row_of[pod.node]][pod.key] = pod
+        if self.is_ours(pod):
+            self.roster.remove(old)
+            self.roster.add(pod)
+        self.storage.set_pod(pod.key, pod)
+        self._retime((pod.key,))
 
     def _drop_pod(self, pod: Pod, frees: bool) -> _Entry | None:
         del self.pods[pod.key]

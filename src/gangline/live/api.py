@@ -168,9 +168,11 @@ class Api:
 
 
 @asynccontextmanager
-async def connect(source: CredentialSource) -> AsyncIterator[Api]:
+async def connect(source: CredentialSource, compressed: bool = True) -> AsyncIterator[Api]:
+    """Compression pays from afar. Beside the server it costs more than it saves, so kube-scheduler has it off too."""
     credentials = await source.load()
     headers = {"Accept": "application/json", "User-Agent": "gangline"}
+    headers |= {} if compressed else {"Accept-Encoding": "identity"}
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(
         connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()

@@ -192,7 +192,8 @@ class Binds:
             self._events.scheduled(bind.waiting.pod, node)
         if node:
             bind.bound = batch.any_bound = True
-            self._mirror.assume(bind.waiting, node)
+            if node != bind.waiting.assumed_on:
+                self._mirror.assume(bind.waiting, node)
         else:
             bind.problem = batch.problem = f"binding failed: {error}"
             batch.is_refused |= bool(error and not error.is_transient)
