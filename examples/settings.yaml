@@ -22,3 +22,4 @@ workloads:  # docs/workloads.md describes a row
     parts:
       - {role: "'driver'", template: spec.driver.template}
       - {role: "'executor'", count: spec.executor.instances, template: spec.executor.template, afterReady: "'driver'"}
+    labels: {sparkoperator.k8s.io/app-name: name, spark-role: role}
