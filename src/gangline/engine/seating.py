@@ -13,7 +13,6 @@ from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.groups import Group, seats_for
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
-from gangline.engine.queues.tree import Account
 from gangline.engine.repairs import give_up_at
 from gangline.engine.reservation.hopefuls import Hopefuls
 from gangline.engine.reservation.reservations import Reservation, Reservations
@@ -37,9 +36,9 @@ class Seating:
         self.turns = {gang.id: Turn(draft, gang) for gang in sorted(parking.screen(draft), key=place_in_line)}
         self.victims = Victims(draft, now, restraints)
         self.evictions = Evictions(draft, self.victims)
-        self._line = Line(draft)
         self.reservations = Reservations(self.victims)
         self._hopefuls = Hopefuls(draft, self.turns.values(), parking, now)
+        self._line = Line(draft, self._hopefuls)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
@@ -48,8 +47,6 @@ class Seating:
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
         """Each gang, and whether it is its spares' turn. The line is gone through again if anything changed."""
-        for leaf in self._hopefuls.leaves():
-            self._call_a_hopeful(leaf)
         for self._tries.round in range(_MAX_ROUNDS):
             placings, freeings, evicted = self._tries.placings, self._tries.freeings, len(self.draft.evictions)
             for turn in self.turns.values():
@@ -104,8 +101,7 @@ class Seating:
             reservation = self._evict_overruns(turn.gang)
         if reservation:
             self._hopefuls.drop(self.reservations.touch)
-        for leaf in self._hopefuls.leaves() if reservation else [turn.leaf]:
-            self._call_a_hopeful(leaf)
+            self._line.close_ranks()
         if self.reservations.made and not self._hopefuls:  # no sooner, or short work would overtake a hopeful
             timed = (other for other in self.turns.values() if other.gang.terms.runtime < math.inf)
             self._line.hurry(other for other in timed if other.stage is None and self.reservations.touch(other.groups))
@@ -134,10 +130,6 @@ class Seating:
                 return
             self._give_up(turn, own)
         turn.spares_tried = self._tries.stamp(turn)
-
-    def _call_a_hopeful(self, leaf: Account) -> None:
-        if (gang := self._hopefuls.first_in(leaf)) and gang.id not in self.turns:
-            self._line.call(Turn(self.draft, gang))
 
     def _evict_overruns(self, gang: Gang) -> Reservation | None:
         """Returns what it reserves if that fails."""

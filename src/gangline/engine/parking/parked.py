@@ -1,12 +1,12 @@
 """The lots that passes leave out. Each is screened again only when something changes that its grounds rest on."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from operator import attrgetter
 
 import numpy as np
 
 from gangline.engine.draft import Draft
 from gangline.engine.ledger import Ledger
+from gangline.engine.parking.elders import Elders
 from gangline.engine.parking.proofs import Misfit, Proof, Shortage
 from gangline.engine.parking.refusals import Refusals
 from gangline.engine.parking.screening import EVERYTHING, Grounds, Screening, Why
@@ -37,7 +37,7 @@ class Parking:
         self._resting_on: dict[Hashable, set[Lot]] = {}
         self._proofs: set[Proof] = set()
         self._unparked = set(self.lots.all.values())  # these are screened in the next pass
-        self._by_age: list[Lot] | None = None
+        self._elders: Elders | None = None
         self._seats: dict[str, tuple[Shape, int]] = {}  # of the last pass, on which what we keep may rest
         self._had_foreign_holds = False
         # In this pass:
@@ -58,7 +58,6 @@ class Parking:
         self._changes.absorb(changes)
         for lot in self.lots.revise(changes.gangs):
             self._changes.demands.add(lot.sample.queue)
-            self._by_age = None if lot in self._parked else self._by_age
             self._unpark(lot)
         self._untold = {key for key in self._untold | changes.gangs if key in self.lots.of}
         if changes.layout:
@@ -67,7 +66,7 @@ class Parking:
             for lot in self.lots.all.values():
                 lot.demand = None
                 self._unpark(lot)
-            self._by_age = None
+            self._elders = None
 
     def books(self) -> Books:
         """As a pass finds them."""
@@ -88,6 +87,8 @@ class Parking:
             doubtful, self._had_foreign_holds = set(self._parked), bool(draft.foreign_holds)
         for lot in doubtful | self._unparked:
             self._park(lot, screening.grounds_against(lot))
+        if self._elders:
+            self._elders.moved |= draft.books.moved
         draft.books.moved.clear()
         self._woken, self._screenings = set(), 0
         self.note_seats(draft)
@@ -110,16 +111,13 @@ class Parking:
     def wake_lot_of(self, gang: GangId) -> list[Gang]:
         return self._wake(self._parked.keys() & {self.lots.of[gang]})
 
-    def by_age(self) -> list[Lot]:
-        """The parked lots that might reserve room, the longest waiting first. Others' pods end too."""
-        if self._by_age is None:
+    def elders(self, books: Books, cutoff: float) -> Elders:
+        """Of the parked lots that might reserve room. Even one that never fits might: others' pods end too."""
+        if self._elders is None or not self._elders.hold_at(cutoff):
             lots = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
-            self._by_age = sorted(filter(self.lots.demand_of, lots), key=attrgetter("waits_since"))
-        return self._by_age
-
-    def is_capped(self, lot: Lot) -> bool:
-        """Then it had room when it was parked. All others are known to lack it."""
-        return self._parked[lot].why is Why.CAPPED
+            capped = {lot for lot, grounds in self._parked.items() if grounds.why is Why.CAPPED}
+            self._elders = Elders(books, filter(self.lots.demand_of, lots), capped, cutoff)
+        return self._elders
 
     def note_seats(self, draft: Draft) -> None:
         self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
@@ -155,8 +153,8 @@ class Parking:
         if grounds == self._parked.get(lot):
             return
         self._unpark(lot)
-        self._by_age = None
         if grounds:
+            self._elders = None
             self._unparked.remove(lot)
             self._parked[lot] = grounds
             for cause in grounds.rest_on:
@@ -164,6 +162,7 @@ class Parking:
             self._proofs.update(cause for cause in grounds.rest_on if isinstance(cause, Proof))
 
     def _unpark(self, lot: Lot) -> None:
+        self._elders = None if lot in self._parked else self._elders
         for cause in set(self._parked.pop(lot).rest_on) if lot in self._parked else ():
             self._resting_on[cause].remove(lot)
             if not self._resting_on[cause]:

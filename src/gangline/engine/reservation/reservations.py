@@ -8,12 +8,12 @@ from gangline.engine.draft import Seat
 from gangline.engine.eviction.reach import big_enough
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.fences import Fence
+from gangline.engine.parking.elders import Hopeful
 from gangline.engine.parking.proofs import cannot_fit
 from gangline.engine.placement.groups import Group, outline, total_of
 from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim, is_beyond_help
 from gangline.engine.reservation.departures import Departures, PlannedPods
-from gangline.engine.reservation.hopefuls import Hopeful
 from gangline.engine.reservation.openings import Opening, Openings
 from gangline.engine.turns import Turn
 from gangline.model.plans import Reserved
@@ -123,7 +123,7 @@ class Reservations:
             ahead = (r for r in self.made.values() if r.turn.leaf is leaf and r.turn.place < hopeful.place)
             return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(self._reach(hopeful.groups, r) for r in ahead)
 
-        since = next((hopeful.since for hopeful in young if not is_ruled_out(hopeful)), math.inf)
+        since = next((hopeful.waits_since for hopeful in young if not is_ruled_out(hopeful)), math.inf)
         return since + self._draft.ledger.settings.reserve_after
 
     def told(self) -> dict[GangId, Reserved]:
