@@ -313,7 +313,8 @@ class Ledger:
     def _retime(self, keys: Iterable[str]) -> None:
         if self._timetable is not None:
             self._untimed.update(keys)
-            if len(self._untimed) > len(self._entries) + 1024:  # nobody has asked for it in a long while
+            # Nobody has asked for it in a long while, or it is mostly the names of queues that are gone.
+            if max(len(self._untimed), len(self._timetable.queues)) > len(self._entries) + 1024:
                 self._timetable, self._untimed = None, set()
 
     def _set_node(self, name: str, node: Node | None) -> None:

@@ -76,7 +76,7 @@ class Departures:
         if not givers and not is_late.any():
             return False
         queues, priorities = columns["queue"], columns["priority"]
-        leaves = [None if name is None else books.leaf_of(name) for name in self._timetable.queue_codes]
+        leaves = [None if name is None else books.leaf_of(name) for name in self._timetable.queues]
         is_own = np.array([leaf is claim.leaf for leaf in leaves])[queues]
         is_open = self._counts & columns["evictable"]
         overruns = is_open & is_late & (self._started >= claim.gang.waits_since)
@@ -117,10 +117,11 @@ class Departures:
     def losses(self, gone: Mask) -> Losses:
         """What will no longer be charged to the queues that bear on the gang's caps."""
         losses, timetable, slots = Losses(), self._timetable, np.flatnonzero(gone)
-        queues, size = timetable.columns["queue"][slots], len(timetable.queue_codes)
-        sums = {r: np.bincount(queues, amounts[slots], size) for r, amounts in timetable.amounts.items()}
+        queues = timetable.columns["queue"][slots]
+        sums = {r: np.bincount(queues, amounts[slots]) for r, amounts in timetable.amounts.items()}
         books, top = self._draft.books, self._claim.leaf.path[-1]
-        for name, code in timetable.queue_codes.items():
+        for code in np.flatnonzero(np.bincount(queues)).tolist():
+            name = timetable.queues[code]
             if name is not None and (books.reservable or books.leaf_of(name).path[-1] is top):
                 total = tuple((resource, int(by_queue[code])) for resource, by_queue in sums.items())
                 losses.add(self._draft.books.leaf_of(name), 0, total, +1, needs_a_right=False)
@@ -132,7 +133,8 @@ class Departures:
         ground, resource = self._claim.ground(sides, NO_LOSSES, False), max(sides.compared, key=is_device)
         if ground is None or resource not in self._timetable.amounts:
             return slots[:0]
-        columns, sizes = self._timetable.columns[slots], self._timetable.amounts[resource][slots]
+        columns = {name: self._timetable.columns[name][slots] for name in ("row", "priority", "evictable")}
+        sizes = self._timetable.amounts[resource][slots]
         ranks = self._draft.ledger.nodes.name_ranks()[columns["row"]]
         order = np.lexsort((sizes, ranks, -self.times[slots], -columns["priority"], columns["evictable"]))
         with_it = np.cumsum(sizes[order])

@@ -15,13 +15,14 @@ from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
 from gangline.engine.reservation.departures import Departures
 from gangline.engine.scores import packing
-from gangline.engine.state.arrays import Ints, Mask
+from gangline.engine.state.arrays import Floats, Ints, Mask
 from gangline.engine.state.view import Footprint, View
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.gangs import Minimum
 
 # This is asked in every pass, so a search gets few steps.
 _STEPS = 100
+_GALLOP = 4
 
 
 @dataclass(slots=True)
@@ -40,21 +41,35 @@ class Openings:
 
     def first(self, distrusts_guesses: bool) -> Opening | None:
         departures = self._departures
-        times = np.unique(departures.times[departures.times < np.inf]).tolist()
-        index, stride = bisect_left(times, True, key=self._could_fit_at), 1
+        times = np.unique(departures.times[departures.times < np.inf])
+        index, stride = self._first_within_bounds(times), 1
         while index < len(times):  # the bounds are nearly always exact
-            gone = departures.times <= times[index]
+            start = float(times[index])
+            gone = departures.times <= start
             known = gone & departures.is_known
-            opening = self._seat(times[index], known, True)
-            if opening is None and (known != gone).any():
-                opening = self._seat(times[index], gone, False)
+            if (known == gone).all():
+                opening = self._seat(start, gone, True)
+            else:
+                opening = self._seat(start, known, True) if self._could_fit_without(known) else None
+                opening = opening or self._seat(start, gone, False)
             if opening:
                 return self._the_emptiest(opening) if distrusts_guesses and not opening.is_known else opening
             index, stride = (min(index + stride, len(times) - 1) if index < len(times) - 1 else len(times)), stride * 2
         return None
 
-    def _could_fit_at(self, time: float) -> bool:
-        with self._departures.forecast(self._departures.times <= time) as view:
+    def _first_within_bounds(self, times: Floats) -> int:
+        """It is sought from the near end: on a large cluster few of the pods need to go, and those are quick to sum."""
+
+        def could_fit_at(time: float) -> bool:
+            return self._could_fit_without(self._departures.times <= time)
+
+        low, high = 0, 0
+        while high < len(times) and not could_fit_at(times[high]):
+            low, high = high + 1, high * _GALLOP + 1
+        return bisect_left(times, True, low, min(high, len(times)), key=could_fit_at)
+
+    def _could_fit_without(self, gone: Mask) -> bool:
+        with self._departures.forecast(gone) as view:
             return not cannot_fit(view, self._groups, self._minimum)
 
     def _seat(self, start: float, gone: Mask, is_known: bool) -> Opening | None:

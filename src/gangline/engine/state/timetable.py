@@ -4,27 +4,26 @@ Slots depend on the order of events, so nothing may break a tie by them.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gangline.engine.state.arrays import Floats, grown
 from gangline.engine.state.view import Footprint
 
-_COLUMNS = np.dtype(
-    [
-        ("used", bool),
-        ("row", np.int64),
-        ("created", np.float64),
-        ("retried", bool),
-        ("started", np.float64),
-        ("runtime", np.float64),
-        ("endless", bool),
-        ("evictable", bool),
-        ("queue", np.int64),
-        ("priority", np.float64),
-    ]
-)
+_COLUMNS = {
+    "used": bool,
+    "row": np.int64,
+    "created": np.float64,
+    "retried": bool,
+    "started": np.float64,
+    "runtime": np.float64,
+    "endless": bool,
+    "evictable": bool,
+    "queue": np.int64,
+    "priority": np.float64,
+}
 
 
 class Stay(NamedTuple):
@@ -44,10 +43,11 @@ class Stay(NamedTuple):
 
 class Timetable:
     def __init__(self) -> None:
-        self.columns = np.zeros(0, _COLUMNS)
+        self.columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self.amounts: dict[str, Floats] = {}
         self.footprints: list[Footprint | None] = []
-        self.queue_codes: dict[str | None, int] = {None: 0}
+        self.queues: list[str | None] = []  # by the code in that column. Those that are gone stay.
+        self._queue_codes: dict[str | None, int] = {}
         self.slot_of: dict[str, int] = {}
         self._unused: list[int] = []
 
@@ -62,20 +62,22 @@ class Timetable:
         if not self._unused:
             self._grow()
         slot = self.slot_of[key] = self._unused.pop()
-        queue = self.queue_codes.setdefault(stay.queue, len(self.queue_codes))
-        self.columns[slot] = True, *stay[1:-2], queue, stay.priority
+        if (queue := self._queue_codes.setdefault(stay.queue, len(self.queues))) == len(self.queues):
+            self.queues.append(stay.queue)
+        for column, value in zip(self.columns.values(), (True, *stay[1:-2], queue, stay.priority), strict=True):
+            column[slot] = value
         self.footprints[slot] = stay.footprint
         for resource, amount in stay.footprint.requests:
             if resource not in self.amounts:
-                self.amounts[resource] = np.zeros(len(self.columns))
+                self.amounts[resource] = np.zeros(len(self.footprints))
             self.amounts[resource][slot] = amount
 
     def slots(self, keys: Iterable[str]) -> list[int]:
         return [self.slot_of[key] for key in keys if key in self.slot_of]
 
     def _grow(self) -> None:
-        old, new = len(self.columns), len(self.columns) * 5 // 4 + 8
-        self.columns = grown(self.columns, new)
+        old, new = len(self.footprints), len(self.footprints) * 5 // 4 + 8
+        self.columns = {name: grown(column, new) for name, column in self.columns.items()}
         self.amounts = {resource: grown(amounts, new) for resource, amounts in self.amounts.items()}
         self.footprints += [None] * (new - old)
         self._unused += range(new - 1, old - 1, -1)
