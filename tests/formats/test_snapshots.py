@@ -83,7 +83,7 @@ def test_a_users_word_is_nowhere_in_a_redacted_snapshot(tmp_path):
     row = {"name": C, "pods": [f"{label}={C}-op"], "owner": f"f'{C}-{{labels.{C}}}'", "size": f"annotations['{label}']"}
     row["kinds"] = [{"kind": C.title(), "apiVersion": f"{C}.com/v1", "plural": C}]
     row["parts"] = [{"role": repr(C), "template": "spec.template"}]
-    hypernode = [{"type": "Node", "selector": {"regexMatch": {"pattern": f"^{C}"}}}]
+    members = [{"type": "Node", "selector": {"regexMatch": {"pattern": f"^{C}"}}}]
     replay = Replay(
         tmp_path,
         [machine, namespace(C, **{label: C}), budget(C, 1, **{label: C})],
@@ -98,7 +98,7 @@ def test_a_users_word_is_nowhere_in_a_redacted_snapshot(tmp_path):
         custom(f"{C}.com/v1", C.title(), f"{C}-idle", C, {"phase": C}, template=template(pod(C, **spec))),
         custom(VOLCANO, "PodGroup", C, C, {"phase": C}, queue=C, minTaskMember={C: 1}, minResources={device: 1}),
         custom(VOLCANO, "Queue", f"{C}-v", affinity={"nodeGroupAffinity": {REQUIRED: [C]}}, dequeueStrategy=C),
-        custom("topology.volcano.sh/v1alpha1", "HyperNode", C, tierName=C, members=hypernode),
+        custom("topology.volcano.sh/v1alpha1", "HyperNode", C, tierName=C, members=members),
         custom("kai.scheduler/v1alpha1", "Topology", C, levels=[{"nodeLabel": label, "alias": C}]),
         custom(f"{KAI}alpha2", "PodGroup", C, C, subGroups=[{"name": C}], preemptionDelay=C, preemptibility=C),
         memory=Memory([f"{C}/{C}-odd"], [f"{C}/{C}"], [f"{C}-2"], [f"{C}/{C}"], 1, [], [], {f"{C}/{C}-odd": [C]}),
@@ -153,11 +153,20 @@ def test_manifests_are_kept_as_pods_and_not_expanded_again(tmp_path):
     assert (len(replay.started), len(replay.plan.expected), len(replay.plan.volumes)) == (22, 1, 2)
 
 
-def test_other_schedulers_objects(tmp_path):
-    def hypernode(name, pattern):
-        members = [{"type": "Node", "selector": {"regexMatch": {"pattern": pattern}}}]
-        return custom("topology.volcano.sh/v1alpha1", "HyperNode", name, tier=1, members=members)
+def hypernode(name, pattern):
+    members = [{"type": "Node", "selector": {"regexMatch": {"pattern": pattern}}}]
+    return custom("topology.volcano.sh/v1alpha1", "HyperNode", name, tier=1, members=members)
 
+
+@pytest.mark.parametrize("pattern", [r"^\pL[12]\z", "^[[:alpha:]][12]$"])
+def test_redaction_reads_a_hypernodes_pattern_as_go_does(tmp_path, pattern):
+    group = custom(VOLCANO, "PodGroup", "g", minMember=2, networkTopology={"highestTierAllowed": 1})
+    members = noted(pods("g", 2, gpu=2), {"scheduling.k8s.io/group-name": "g"})
+    replay = Replay(tmp_path, nodes(4, gpu=2), hypernode("rack", pattern), group, members)
+    assert {bind.node for bind in replay.plan.binds} == {"n1", "n2"}
+
+
+def test_other_schedulers_objects(tmp_path):
     allowance = {name: {"quota": -1, "limit": -1} for name in ("gpu", "cpu", "memory")}
     replay = Replay(
         tmp_path,

@@ -1,10 +1,10 @@
 """A snapshot that can be shown in public, and still leads to the same plan."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
+import re2
 from msgspec.structs import replace
 
 from gangline.formats import wire
@@ -59,7 +59,7 @@ def _resolve_patterns(items: Sequence[wire.Object]) -> None:
                 member.selector.regex_match = None
                 hypernode.spec.members += [
                     replace(member, selector=type(member.selector)(wire.Named(name)))
-                    for name in filter(re.compile(regex.pattern).search, names[member.type])
+                    for name in filter(re2.compile(regex.pattern).search, names[member.type])
                 ]
 
 
