@@ -10,6 +10,7 @@ from gangline.formats.settings import read_changes
 from gangline.model.settings import Settings
 from tests.support.builders import gang, node, pod
 from tests.support.planning import read
+from tests.support.storage import claim
 
 ITEMS = [node("n0", gpu=8, city="Zürich"), *gang("g", 2, gpu=1)]
 LISTED = {"apiVersion": "v1", "kind": "List", "items": ITEMS}
@@ -122,6 +123,11 @@ def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem
         load(content)
     assert str(caught.value).startswith(f"{tmp_path / 'cluster'}: ")
     assert problem in str(caught.value)
+
+
+def test_a_claim_that_replaces_one_with_no_class_keeps_its_own(load):
+    files = load(json.dumps([claim("data", None), claim("data", "fast")]))
+    assert files.objects == [read(claim("data", "fast"))]
 
 
 def test_the_example_settings(request):

@@ -128,8 +128,10 @@ class ClusterFiles:
             self._classes_of_pods.pop(value.key, None)
             if wired.spec.priority is None:
                 self._classes_of_pods[value.key] = wired.spec.priority_class_name
-        elif isinstance(wired, volumes.VolumeClaim) and wired.takes_default_class:
-            self._classless_claims.add(value.key)
+        elif isinstance(wired, volumes.VolumeClaim):
+            self._classless_claims.discard(value.key)
+            if wired.takes_default_class:
+                self._classless_claims.add(value.key)
 
     def _expand(self) -> None:
         with_pods, left = self._owners_with_pods() if self._manifests else set(), MAX_EXPANDED_PODS
