@@ -13,7 +13,7 @@ from gangline.engine import what_if
 from gangline.engine.comparison import Comparison, compare
 from gangline.engine.ledger import Ledger
 from gangline.engine.survey import survey
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
 from gangline.model.cluster import ClusterObject
@@ -84,10 +84,8 @@ def _to_drain(change: Change, nodes: dict[str, Node]) -> set[str]:
     names = {_node("--drain", name, nodes).name for name in change.drain}
     if change.drain_selector is None:
         return names
-    try:
+    with concerning("--drain-selector"):
         selector = parse_selector(change.drain_selector)
-    except InputError as error:
-        raise InputError(f"--drain-selector: {error}") from None
     if selected := {name for name, node in nodes.items() if matches(selector, node.labels)}:
         return names | selected
     raise InputError("--drain-selector: no node matches it")

@@ -15,7 +15,7 @@ from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import MAX_PASSES, settle
 from gangline.engine.unheeded import unheeded
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted, ignored_in_words
 from gangline.formats.quantities import parse_time
@@ -67,10 +67,9 @@ def choices_from(
     choices: Choices = {"batching": not no_batching}
     if scheduler_names:
         choices["scheduler_names"] = frozenset(scheduler_names)
-    try:
-        choices |= {} if node_selector is None else {"pool": parse_selector(node_selector)}
-    except InputError as error:
-        raise InputError(f"--node-selector: {error}") from None
+    if node_selector is not None:
+        with concerning("--node-selector"):
+            choices["pool"] = parse_selector(node_selector)
     return choices | (read_changes(config) if config else {})
 
 
@@ -82,10 +81,8 @@ def settings_from(
 
 def load(source: Source, choices: Choices, now: str | None, records: Records | None = None) -> Loaded:
     """`records` is filled with the objects as a snapshot would hold them."""
-    try:
+    with concerning("--now"):
         moment = parse_time(now) if now else None
-    except InputError as error:
-        raise InputError(f"--now: {error}") from None
     gc.disable()  # nearly all that is allocated from here on lives until the command ends
     started = time.perf_counter()
     ledger, snapshot = read(source, choices, records)

@@ -12,7 +12,7 @@ from gangline.cli.simulate_output import Progress
 from gangline.cli.terminal import some_of, warn
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.tree import Tree
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
 from gangline.formats.queue_messages import fault_in_words
 from gangline.formats.settings import read_changes
@@ -106,10 +106,8 @@ def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:
 
 
 def _grace(text: str) -> float:
-    try:
+    with concerning("--grace"):
         return min(parse_duration(text), MAX_SECONDS)
-    except InputError as error:
-        raise InputError(f"--grace: {error}") from None
 
 
 def _outputs(flags: Flags) -> list[tuple[Path, Render]]:

@@ -1,5 +1,17 @@
 """Whose fault it is."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(Exception):
     """Something that the user gave us cannot be used. The message says what, and is shown with no traceback."""
+
+
+@contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Begins an InputError's message with the flag, file or field at fault. Too slow for each object of a dump."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None

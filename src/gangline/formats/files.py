@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gangline.formats import expansion, volumes, wire
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
 from gangline.formats.membership import marks_left_behind
@@ -141,14 +141,12 @@ class ClusterFiles:
                 if self._is_proposed(manifest) or not has_pods:
                     self.warnings.append(f"{file}: {kind} {key} {why_not}")
                 continue
-            try:
+            with concerning(f"{file}: {kind} {key}"):
                 if (left := left - manifest.size) < 0:
                     raise InputError(
                         f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
                     )
                 self._add_pods(file, manifest)
-            except InputError as error:
-                raise InputError(f"{file}: {kind} {key}: {error}") from None
             for mark in marks_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
                 self.warnings.append(f"{file}: {kind} {key} has {mark}, which counts only in its pod template")
 

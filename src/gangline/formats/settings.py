@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
 from gangline.formats.sources import limits, split_documents
 from gangline.formats.sources.yaml_documents import SEPARATE_THEM
@@ -52,13 +52,11 @@ _FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
 
 def read_changes(path: Path) -> dict[str, object]:
     """Only the settings that the file gives, by field."""
-    try:
+    with concerning(path):
         data = read_contents(path)
         values, documents = _values_in(data), split_documents(data)
         given = wire.decode(documents[0], dict[str, Raw]) if documents else {}
         return {_FIELDS[key]: values[_FIELDS[key]] for key in given if key in _FIELDS}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def read_contents(path: Path) -> bytes:
@@ -100,10 +98,8 @@ def _values_in(data: bytes) -> dict[str, object]:
     _check_keys(data)
     values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
     for row in values["workloads"]:
-        try:
+        with concerning(f"workloads, {row.name}"):
             row.check()
-        except InputError as error:
-            raise InputError(f"workloads, {row.name}: {error}") from None
     values["workloads"] = json.encode(values["workloads"]).decode()
     return values | {name: _duration(name, values[name]) for name in _DURATIONS}
 
@@ -126,10 +122,8 @@ def _check_keys(data: bytes) -> None:
 
 def _duration(name: str, text: str | None) -> float:
     key = next(field.encode_name for field in fields(_SettingsFile) if field.name == name)
-    try:
+    with concerning(key):
         seconds: float = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
     if seconds < _DURATIONS[name]:
         raise InputError(f"{key} must be at least {_DURATIONS[name]}s")
     return seconds

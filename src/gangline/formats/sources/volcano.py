@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.sources.items import ABSENT, Item, decode, entries, is_null, put_on_node, typed_item
 
 MAX_MAPS = 6
@@ -75,10 +75,8 @@ class Dumps:
             raise InputError(f"Volcano's dump has at most {MAX_MAPS} JSON values; give each dump a file of its own")
         if len(maps) in (2, 3):
             raise InputError("Volcano's dump ends before its jobs: the file is cut off")
-        try:
+        with concerning("Volcano's dump"):
             yield from self._objects(file, maps)
-        except InputError as error:
-            raise InputError(f"Volcano's dump: {error}") from None
 
     def notice(self, item: Item) -> None:
         if item.kind in ("Queue", "PriorityClass"):

@@ -6,7 +6,7 @@ A row that cannot be used is counted and skipped. A cell that could mean two thi
 import io
 from pathlib import Path
 
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.sources.contents import read_up_to
 from gangline.formats.sources.limits import MIB, in_words
 from gangline.formats.traces import sacct, spreadsheet, swf
@@ -26,11 +26,9 @@ _UNKNOWN = (
 
 def read_trace(name: str, queue_from: str | None = None) -> Trace:
     """`name` is a path, or - for standard input. `queue_from` is the field that names each job's queue."""
-    try:
+    with concerning("standard input" if name == "-" else name):
         too_long = f"it is longer than {in_words(MAX_BYTES)}, the limit for a trace; replay a part of it"
         return parse_trace(read_up_to(None if name == "-" else Path(name), MAX_BYTES, too_long), queue_from)
-    except InputError as error:
-        raise InputError(f"{'standard input' if name == '-' else name}: {error}") from None
 
 
 def parse_trace(data: bytes | bytearray, queue_from: str | None = None) -> Trace:
