@@ -7,15 +7,14 @@ import msgspec
 from msgspec import Meta, Raw, field
 from msgspec.structs import replace
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.formats.workloads.expressions import as_text, compile_expression
 from gangline.formats.workloads.outlines import Outline, PartOutline, is_begun
 from gangline.formats.workloads.rows import Row
 
 BUILT_IN_KINDS = frozenset({("batch", "Job"), ("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "ReplicaSet")})
 
-_JOB = "batch.kubernetes.io/"
-_TEMPLATE_HASH = "new"
+_NEW_HASH = "new"
 
 
 class _Spec(wire.JobSpec):
@@ -69,13 +68,13 @@ def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
     controller = wire.OwnerReference(kind, metadata.name, metadata.uid, controller=True)
     labels: dict[str, str] = {}
     if kind == "Job":
-        labels = {_JOB + "job-name": "name", "job-name": "name", _JOB + "controller-uid": "name"}
-        labels |= {_JOB + "job-completion-index": "index"} if spec.completion_mode == "Indexed" else {}
+        labels = {keys.JOB_NAME: "name", "job-name": "name", "batch.kubernetes.io/controller-uid": "name"}
+        labels |= {keys.COMPLETION_INDEX: "index"} if spec.completion_mode == "Indexed" else {}
     elif kind == "Deployment":
-        controller = wire.OwnerReference("ReplicaSet", f"{metadata.name}-{_TEMPLATE_HASH}", controller=True)
-        labels = {"pod-template-hash": repr(_TEMPLATE_HASH)}
+        controller = wire.OwnerReference("ReplicaSet", f"{metadata.name}-{_NEW_HASH}", controller=True)
+        labels = {keys.TEMPLATE_HASH: repr(_NEW_HASH)}
     elif kind == "StatefulSet":
-        labels = {"statefulset.kubernetes.io/pod-name": "f'{name}-{index}'", "apps.kubernetes.io/pod-index": "index"}
+        labels = {keys.POD_NAME: "f'{name}-{index}'", keys.POD_INDEX: "index"}
     count, claims = spec.size if kind == "Job" else spec.replicas, tuple(spec.volume_claim_templates)
     batch = Batch(metadata.name, count, spec.template, labels, {"name": metadata.name}, claims)
     return Manifest(kind, metadata, controller, spec.suspend, [batch], is_begun(source.status))

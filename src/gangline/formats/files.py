@@ -10,7 +10,7 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
-from gangline.formats import expansion, volumes, wire
+from gangline.formats import expansion, keys, volumes, wire
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
@@ -18,6 +18,7 @@ from gangline.formats.membership import marks_left_behind
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
+from gangline.formats.terms import SYSTEM_CLASSES
 from gangline.formats.unreadable import UNREADABLE
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
@@ -30,7 +31,6 @@ MAX_EXPANDED_PODS = 100_000
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
-_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _SKIPPED_KINDS_SHOWN = 12
 
 
@@ -172,7 +172,7 @@ class ClusterFiles:
         return names | {job.controller for job in self._objects.values() if isinstance(job, Job) and job.uid in names}
 
     def _resolve_priorities(self) -> None:
-        classes = {name: PriorityClass(name, value) for name, value in _BUILT_IN_PRIORITIES.items()}
+        classes = {name: PriorityClass(name, value) for name, value in SYSTEM_CLASSES.items()}
         for item in self._objects.values() if self._classes_of_pods else ():
             if isinstance(item, PriorityClass):
                 classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
@@ -231,11 +231,11 @@ def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
 def _maker(pod: Pod) -> str:
     """A pod's Job, Deployment or StatefulSet, by kind and name. A manifest has no UID to go by."""
     labels = pod.labels
-    if "pod-template-hash" in labels:
-        return f"Deployment {pod.namespace}/" + pod.name.rpartition(f"-{labels['pod-template-hash']}-")[0]
-    if "statefulset.kubernetes.io/pod-name" in labels:
+    if keys.TEMPLATE_HASH in labels:
+        return f"Deployment {pod.namespace}/" + pod.name.rpartition(f"-{labels[keys.TEMPLATE_HASH]}-")[0]
+    if keys.POD_NAME in labels:
         return f"StatefulSet {pod.namespace}/{pod.name.rpartition('-')[0]}"
-    return f"Job {pod.namespace}/{labels.get('batch.kubernetes.io/job-name', '')}"
+    return f"Job {pod.namespace}/{labels.get(keys.JOB_NAME, '')}"
 
 
 def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:

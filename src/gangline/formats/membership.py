@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.formats import layouts, wire
+from gangline.formats import keys, layouts, wire
 from gangline.formats.dialects.marks import Marks
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import parse_count
@@ -16,19 +16,8 @@ from gangline.model.owners import group_key
 from gangline.model.pods import GangId, Link, Membership
 from gangline.model.reasons import Invalid
 
-PREFIX = "gangline.dev/"
-_GANG = PREFIX + "gang"
-_GANG_BY = PREFIX + "gang-by"
-_MIN_MEMBERS = PREFIX + "min-members"
-_ROLE = PREFIX + "role"
-_ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
-
-_ANNOTATIONS = (_MIN_MEMBERS, _ROLE_MIN_MEMBERS, _GANG_BY, *layouts.OUR_KEYS)
-_ONLY_OF_PODS = (_GANG_BY, _ROLE_MIN_MEMBERS, PREFIX + "max-runtime")
-_LABELS = (_GANG, _ROLE, PREFIX + "queue")
-_KNOWN_KEYS = [*_ANNOTATIONS, *_LABELS, *(PREFIX + name for name in ("preemptible", "checkpointed-at", "max-runtime"))]
-
-_TEMPLATE_HASH = "pod-template-hash"
+_ONLY_OF_PODS = (keys.GANG_BY, keys.ROLE_MIN_MEMBERS, keys.MAX_RUNTIME)
+_KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
 
 
 class Belonging(NamedTuple):
@@ -40,7 +29,7 @@ class Belonging(NamedTuple):
 def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
     """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
     lone = gang = GangId(metadata.namespace or "default", metadata.name)
-    role, match, part = metadata.labels.get(_ROLE, ""), None, ""
+    role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
     try:
         if marks and (marks.group or marks.gang):
             gang = GangId(lone.namespace, marks.group or marks.gang, marks.dialect if marks.group else "label")
@@ -49,13 +38,11 @@ def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) 
             gang = named
         elif match := table.match(metadata):
             gang, part = match.gang, match.role
-        elif _MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
+        elif keys.MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
             gang = _controllers_gang(metadata) or lone
         role = role or (match.role if match else marks.role if marks else "")
-        minimum, role_minimum = (
-            read_minimum(metadata, marks and marks.minimum),
-            _count(metadata.annotations.get(_ROLE_MIN_MEMBERS), _ROLE_MIN_MEMBERS, 0),
-        )
+        minimum = read_minimum(metadata, marks and marks.minimum)
+        role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
         _check_marks(metadata, gang is lone, minimum, role, role_minimum)
         link = _link(metadata, gang, marks, match, part)
     except InputError as error:
@@ -66,13 +53,13 @@ def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
     """None for `all`, too: only its owner knows how many that is."""
-    if _MIN_MEMBERS not in metadata.annotations:
+    if keys.MIN_MEMBERS not in metadata.annotations:
         return _count(otherwise, "its minimum", 0) or None
-    return None if wants_all(metadata) else _count(metadata.annotations[_MIN_MEMBERS], _MIN_MEMBERS, 1)
+    return None if wants_all(metadata) else _count(metadata.annotations[keys.MIN_MEMBERS], keys.MIN_MEMBERS, 1)
 
 
 def wants_all(metadata: wire.Metadata) -> bool:
-    return metadata.annotations.get(_MIN_MEMBERS, "").strip().lower() == "all"
+    return metadata.annotations.get(keys.MIN_MEMBERS, "").strip().lower() == "all"
 
 
 def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
@@ -100,16 +87,16 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
 
 def _named_gang(metadata: wire.Metadata) -> GangId | None:
     namespace, labels = metadata.namespace or "default", metadata.labels
-    if name := labels.get(_GANG):
+    if name := labels.get(keys.GANG):
         return GangId(namespace, name, "label")
-    if _GANG_BY in metadata.annotations:
-        keys = sorted({key.strip() for key in metadata.annotations[_GANG_BY].split(",")} - {""})
-        if absent := [key for key in keys if key not in labels]:
-            raise InputError(f"{_GANG_BY} names the label {absent[0][:80]}, which the pod does not have")
-        if not keys:
-            raise InputError(f"{_GANG_BY} names no label")
-        tie = ",".join(f"{key}={labels[key]}" for key in keys)
-        return GangId(namespace, "-".join(labels[key] for key in keys), tie)
+    if keys.GANG_BY in metadata.annotations:
+        named = sorted({key.strip() for key in metadata.annotations[keys.GANG_BY].split(",")} - {""})
+        if absent := [key for key in named if key not in labels]:
+            raise InputError(f"{keys.GANG_BY} names the label {absent[0][:80]}, which the pod does not have")
+        if not named:
+            raise InputError(f"{keys.GANG_BY} names no label")
+        tie = ",".join(f"{key}={labels[key]}" for key in named)
+        return GangId(namespace, "-".join(labels[key] for key in named), tie)
     return None
 
 
@@ -117,8 +104,8 @@ def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
     namespace, labels, owner = metadata.namespace or "default", metadata.labels, metadata.controller
     if owner is None:
         return None
-    suffix = "-" + labels.get(_TEMPLATE_HASH, "")
-    if owner.kind == "ReplicaSet" and _TEMPLATE_HASH in labels and owner.name.endswith(suffix):
+    suffix = "-" + labels.get(keys.TEMPLATE_HASH, "")
+    if owner.kind == "ReplicaSet" and keys.TEMPLATE_HASH in labels and owner.name.endswith(suffix):
         # A rolling update is one gang. A Deployment names its ReplicaSets after itself and the template's hash.
         return GangId(namespace, owner.name.removesuffix(suffix), "Deployment")
     return GangId(namespace, owner.name, f"{owner.kind} {owner.uid}")
@@ -133,26 +120,26 @@ def check_keys(metadata: wire.Metadata) -> None:
     for key in (*metadata.labels, *metadata.annotations):
         if "gangl" in key and (meant := _meant_by(key)):
             raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
-    for key in _ANNOTATIONS:
+    for key in keys.GANG_ANNOTATIONS:
         if key in metadata.labels and key not in metadata.annotations:
             raise InputError(f"{key} is a label here, but must be an annotation")
-    for key in _LABELS:
+    for key in keys.LABELS:
         if key in metadata.annotations and key not in metadata.labels:
             raise InputError(f"{key} is an annotation here, but must be a label")
 
 
 def marks_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
     """Those on an owner that are read only from pods, and that none of its pods will have."""
-    keys = (key for key in _ONLY_OF_PODS if key in owner.annotations)
-    return [key for key in keys if not any(key in template.annotations for template in templates)]
+    given = (key for key in _ONLY_OF_PODS if key in owner.annotations)
+    return [key for key in given if not any(key in template.annotations for template in templates)]
 
 
 def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
     check_keys(metadata)
     if lone and (max(minimum or 0, of_role or 0) > 1 or wants_all(metadata)):
-        raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {_GANG}")
+        raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {keys.GANG}")
     if of_role and not role:
-        raise InputError(f"it has {_ROLE_MIN_MEMBERS}, but not the label {_ROLE}")
+        raise InputError(f"it has {keys.ROLE_MIN_MEMBERS}, but not the label {keys.ROLE}")
 
 
 @lru_cache(maxsize=1024)
@@ -161,5 +148,5 @@ def _meant_by(key: str) -> str | None:
     prefix, _, name = key.partition("/")
     if key in _KNOWN_KEYS or not prefix.startswith("gangl"):
         return None
-    close = get_close_matches(name.lower(), [known.removeprefix(PREFIX) for known in _KNOWN_KEYS], n=1, cutoff=0.8)
-    return PREFIX + close[0] if close else None
+    close = get_close_matches(name.lower(), [known.removeprefix(keys.PREFIX) for known in _KNOWN_KEYS], n=1, cutoff=0.8)
+    return keys.PREFIX + close[0] if close else None

@@ -1,9 +1,8 @@
 """A pod's place among its fellows, as its controller has numbered it."""
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.model.topologies import Rank
 
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 INDEX_LABEL = "kai.scheduler/pod-index-label"  # an annotation that names the label with the index
 
 # Each key that holds an index, with the label that tells one series from another. The first that a pod has counts.
@@ -12,8 +11,8 @@ INDEXES = {
     "leaderworkerset.sigs.k8s.io/worker-index": "",
     "ray.io/replica-host-index": "ray.io/worker-group-replica-name",
     "volcano.sh/task-index": "volcano.sh/task-spec",
-    COMPLETION_INDEX: "batch.kubernetes.io/job-name",
-    "apps.kubernetes.io/pod-index": "",
+    keys.COMPLETION_INDEX: keys.JOB_NAME,
+    keys.POD_INDEX: "",
 }
 
 

@@ -3,38 +3,34 @@
 import math
 from functools import lru_cache
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.formats.errors import InputError
-from gangline.formats.membership import PREFIX
 from gangline.formats.quantities import parse_duration, parse_time
 from gangline.model.pods import Protection, Terms
 from gangline.model.queues import QUEUE_LABEL
 from gangline.model.reasons import Invalid
 
-_PREEMPTIBLE = PREFIX + "preemptible"
-_CHECKPOINTED_AT = PREFIX + "checkpointed-at"
-_MAX_RUNTIME = PREFIX + "max-runtime"
+SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
 _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
-_MIRROR = "kubernetes.io/config.mirror"
-_SYSTEM_PRIORITY = 2_000_000_000
-_SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
+_SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 
 _shared = lru_cache(maxsize=1024)(Terms)
 
 
 def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms, Invalid | None]:
     metadata, spec = pod.metadata, pod.spec
-    preemptible = metadata.annotations.get(_PREEMPTIBLE, "true").strip().lower()
+    preemptible = metadata.annotations.get(keys.PREEMPTIBLE, "true").strip().lower()
     invalid = None
-    if _PREEMPTIBLE in metadata.labels and _PREEMPTIBLE not in metadata.annotations:
-        invalid = Invalid(f"{_PREEMPTIBLE} is a label here, but must be an annotation")
+    if keys.PREEMPTIBLE in metadata.labels and keys.PREEMPTIBLE not in metadata.annotations:
+        invalid = Invalid(f"{keys.PREEMPTIBLE} is a label here, but must be an annotation")
     elif preemptible not in ("true", "false"):
-        invalid = Invalid(f"{_PREEMPTIBLE} is {preemptible[:40]!r}, but must be 'true' or 'false'")
+        invalid = Invalid(f"{keys.PREEMPTIBLE} is {preemptible[:40]!r}, but must be 'true' or 'false'")
     is_system = (
         (owner is not None and owner.kind == "DaemonSet")
-        or _MIRROR in metadata.annotations
+        or keys.MIRROR in metadata.annotations
         or (spec.priority or 0) >= _SYSTEM_PRIORITY
-        or spec.priority_class_name in _SYSTEM_CLASSES
+        or spec.priority_class_name in SYSTEM_CLASSES
     )
     # A running pod whose wish cannot be read is given the benefit of the doubt.
     protection = Protection.NOT_PREEMPTIBLE if invalid or preemptible == "false" else Protection.NONE
@@ -43,7 +39,7 @@ def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms,
         metadata.labels.get(QUEUE_LABEL, ""),
         Protection.SYSTEM if is_system else protection,
         spec.preemption_policy != "Never",
-        _checkpoint(metadata.annotations.get(_CHECKPOINTED_AT)),
+        _checkpoint(metadata.annotations.get(keys.CHECKPOINTED_AT)),
         runtime,
         owner is not None and owner.kind in _SERVICES,
     )
@@ -52,16 +48,16 @@ def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms,
 
 def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:
     """One that cannot be read counts as none, so that a running pod is never evicted for it."""
-    text = pod.metadata.annotations.get(_MAX_RUNTIME)
+    text = pod.metadata.annotations.get(keys.MAX_RUNTIME)
     if text is None:
-        if _MAX_RUNTIME in pod.metadata.labels:
-            return math.inf, Invalid(f"{_MAX_RUNTIME} is a label here, but must be an annotation")
+        if keys.MAX_RUNTIME in pod.metadata.labels:
+            return math.inf, Invalid(f"{keys.MAX_RUNTIME} is a label here, but must be an annotation")
         return pod.spec.active_deadline_seconds or math.inf, None
     try:
         seconds = parse_duration(text.strip())
     except InputError as error:
-        return math.inf, Invalid(f"{_MAX_RUNTIME}: {error}")
-    return (seconds, None) if seconds else (math.inf, Invalid(f"{_MAX_RUNTIME} must be more than 0"))
+        return math.inf, Invalid(f"{keys.MAX_RUNTIME}: {error}")
+    return (seconds, None) if seconds else (math.inf, Invalid(f"{keys.MAX_RUNTIME} must be more than 0"))
 
 
 def _checkpoint(text: str | None) -> float:

@@ -5,7 +5,7 @@ from gangline.formats.dialects.marks import Marks
 from gangline.model.needs import Needs
 from gangline.model.reasons import Unsupported
 
-_FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
+FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 _FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
 
 
@@ -15,7 +15,7 @@ def find_unsupported(pod: wire.Pod, needs: Needs, marks: Marks | None) -> Unsupp
         return Unsupported("a resource claim (spec.resourceClaims)")
     if marks and marks.unsupported:
         return Unsupported(marks.unsupported)
-    for key in _FRACTION_ANNOTATIONS:
+    for key in FRACTION_ANNOTATIONS:
         if key in notes:
             return Unsupported(f"a GPU fraction (the annotation {key})")
     for resource, _ in needs.requests:

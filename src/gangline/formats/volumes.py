@@ -16,8 +16,8 @@ from gangline.model.volumes import EVERYWHERE, Device, Disk, Mount, Reach
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"  # it wins over the field
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+OLD_CLASS = "volume.beta.kubernetes.io/storage-class"  # it wins over the field
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
@@ -86,7 +86,7 @@ class VolumeClaim(wire.Object):
         """The server fills that in. A manifest has not been through it."""
         return (
             self.spec.storage_class_name is None
-            and _OLD_CLASS not in self.metadata.annotations
+            and OLD_CLASS not in self.metadata.annotations
             and not self.spec.volume_name
         )
 
@@ -214,7 +214,7 @@ def sources_in(volume: dict[str, Raw]) -> dict[str, _Source]:
 def read_claim(claim: VolumeClaim) -> volumes.VolumeClaim:
     metadata, spec = claim.metadata, claim.spec
     request = _shared_request(
-        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name or ""),
+        metadata.annotations.get(OLD_CLASS, spec.storage_class_name or ""),
         _size(spec.resources.requests, "requests"),
         frozenset(spec.access_modes),
         spec.volume_mode == "Block",
@@ -226,7 +226,7 @@ def read_claim(claim: VolumeClaim) -> volumes.VolumeClaim:
         metadata.uid,
         request,
         spec.volume_name,
-        is_bound=bool(spec.volume_name) and _BIND_COMPLETED in metadata.annotations,
+        is_bound=bool(spec.volume_name) and BIND_COMPLETED in metadata.annotations,
         is_lost=claim.status.phase == "Lost",
         is_deleted=metadata.deletion_timestamp is not None,
         controller=metadata.controller.uid if metadata.controller else "",
@@ -238,7 +238,7 @@ def read_volume(volume: Volume) -> volumes.Volume:
     metadata, spec = volume.metadata, volume.spec
     return volumes.Volume(
         metadata.name,
-        metadata.annotations.get(_OLD_CLASS, spec.storage_class_name or ""),
+        metadata.annotations.get(OLD_CLASS, spec.storage_class_name or ""),
         _size(spec.capacity, "capacity"),
         frozenset(spec.access_modes),
         metadata.labels,

@@ -1,6 +1,6 @@
 """Other schedulers' objects and marks, in our terms: one module for each. What cannot be honoured is named."""
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.dialects.marks import Marks
 from gangline.model.owners import SCHEDULER_NAMES
@@ -38,7 +38,7 @@ def queue_of_owner(metadata: wire.Metadata) -> str:
 
 def protection_of_owner(metadata: wire.Metadata) -> Protection:
     """It covers all its pods. Only a clear yes leaves them open to eviction."""
-    own = metadata.annotations.get("gangline.dev/preemptible", metadata.labels.get("gangline.dev/preemptible", "true"))
+    own = metadata.annotations.get(keys.PREEMPTIBLE, metadata.labels.get(keys.PREEMPTIBLE, "true"))
     is_protected = own.strip().lower() != "true" or metadata.labels.get(kai.PREEMPTIBILITY) == "non-preemptible"
     return Protection.NOT_PREEMPTIBLE if is_protected else Protection.NONE
 

@@ -16,7 +16,7 @@ API_VERSION = "scheduling.x-k8s.io/v1alpha1"
 QUOTA_PREFIX = "ElasticQuota "
 
 _GROUP = "scheduling.x-k8s.io/pod-group"
-_OLD_GROUP, _OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
+_OLD_GROUP, OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
 _OLDER_GROUP = "pod-group.scheduling.sigs.k8s.io"
 
 KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP})
@@ -43,8 +43,8 @@ class ElasticQuota(wire.Object):
 
 def read_marks(pod: wire.Pod) -> Marks | None:
     labels = pod.metadata.labels
-    if _OLD_GROUP in labels and _OLD_MINIMUM in labels and _GROUP not in labels:
-        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[_OLD_MINIMUM])
+    if _OLD_GROUP in labels and OLD_MINIMUM in labels and _GROUP not in labels:
+        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
     name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
     return Marks(Dialect.COSCHEDULING, name) if name else None
 

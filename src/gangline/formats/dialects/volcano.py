@@ -21,14 +21,14 @@ API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.v
 QUEUE_PREFIX = "Volcano Queue "
 QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
 
-_GROUP, _ROLE, _PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
+_GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
 _IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _ROOT = "root"
 
-KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, _PREEMPTABLE, *_IGNORED})
+KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, *_IGNORED})
 
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -140,7 +140,7 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         Dialect.VOLCANO,
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),
-        role=notes.get(_ROLE) or labels.get(_ROLE, ""),
+        role=notes.get(ROLE) or labels.get(ROLE, ""),
         queue=notes.get(QUEUE_NAME, ""),
         protection=_protection(pod.metadata),
         ignored=tuple(key for key in _IGNORED if key in notes),
@@ -235,5 +235,5 @@ def _members(selectors: list[_MemberSelector]) -> Members:
 
 def _protection(metadata: wire.Metadata) -> Protection | None:
     """To Volcano, a value that is no truth value means false."""
-    value = metadata.annotations.get(_PREEMPTABLE, metadata.labels.get(_PREEMPTABLE))
+    value = metadata.annotations.get(PREEMPTABLE, metadata.labels.get(PREEMPTABLE))
     return None if value is None else Protection.NONE if value in _TRUE else Protection.NOT_PREEMPTIBLE

@@ -4,36 +4,26 @@ import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gangline.formats import layouts, ranks, volumes
+from gangline.formats import keys, layouts, ranks, unsupported, volumes
 from gangline.formats.dialects import coscheduling, kai, volcano
-from gangline.formats.membership import PREFIX
 from gangline.formats.workloads.rows import Row, rows
 
 # By what their values are.
 LITERALS = frozenset(
     {
-        *(PREFIX + name for name in ("min-members", "role-min-members", "topology-segment", "max-runtime")),
-        *(PREFIX + name for name in ("preemptible", "checkpointed-at")),
-        *(volcano.MINIMUM, kai.MINIMUM, "pod-group.scheduling.sigs.k8s.io/min-available", "volcano.sh/preemptable"),
-        *(volumes.DEFAULT_CLASS, layouts.KAI_SEGMENT_SIZE, "gpu-fraction", "gpu-memory"),
+        *(keys.MIN_MEMBERS, keys.ROLE_MIN_MEMBERS, keys.TOPOLOGY_SEGMENT, *keys.TERMS_ANNOTATIONS),
+        *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
+        *(volumes.DEFAULT_CLASS, layouts.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
     }
 )
 LABEL_KEYS = frozenset(
-    {
-        *(PREFIX + name for name in ("gang-by", "topology-required", "topology-preferred")),
-        *layouts.KAI_LEVELS,
-        ranks.INDEX_LABEL,
-    }
+    {keys.GANG_BY, keys.TOPOLOGY_REQUIRED, keys.TOPOLOGY_PREFERRED, *layouts.KAI_LEVELS, ranks.INDEX_LABEL}
 )
 NODE_NAMES = frozenset({volumes.SELECTED_NODE, "kubernetes.io/hostname", "metadata.name"})
 _OTHERS = frozenset(
     {
-        *coscheduling.KEYS,
-        *volcano.KEYS,
-        *kai.KEYS,
-        *ranks.INDEXES,
-        *("volcano.sh/task-spec", layouts.KAI_SOURCE, "kubernetes.io/config.mirror"),
-        *("pv.kubernetes.io/bind-completed", "volume.beta.kubernetes.io/storage-class"),
+        *(*coscheduling.KEYS, *volcano.KEYS, *kai.KEYS, *ranks.INDEXES),
+        *(volcano.ROLE, layouts.KAI_SOURCE, keys.MIRROR, volumes.BIND_COMPLETED, volumes.OLD_CLASS),
     }
 )
 

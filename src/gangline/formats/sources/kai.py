@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, defstruct, field
 
+from gangline.formats.dialects.kai import GROUP_API_VERSION, QUEUE_API_VERSION, TOPOLOGY_API_VERSION
 from gangline.formats.errors import InputError
 from gangline.formats.sources.items import ABSENT, Heading, Item, decode, entries, is_null, put_on_node, typed_item
 
@@ -12,9 +13,9 @@ _STORAGE, _DEVICES = "storage.k8s.io/v1", "resource.k8s.io/v1"
 # `configMaps` is left out: nothing in them bears on a plan, and they may hold secrets.
 _TYPES = {
     "nodes": ("Node", "v1"),
-    "queues": ("Queue", "scheduling.run.ai/v2"),
-    "podGroups": ("PodGroup", "scheduling.run.ai/v2alpha2"),
-    "topologies": ("Topology", "kai.scheduler/v1alpha1"),
+    "queues": ("Queue", QUEUE_API_VERSION),
+    "podGroups": ("PodGroup", GROUP_API_VERSION),
+    "topologies": ("Topology", TOPOLOGY_API_VERSION),
     "priorityClasses": ("PriorityClass", "scheduling.k8s.io/v1"),
     "persistentVolumes": ("PersistentVolume", "v1"),
     "persistentVolumeClaims": ("PersistentVolumeClaim", "v1"),

@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
+from gangline.formats.dialects.volcano import API_VERSION, TOPOLOGY_API_VERSION
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.sources.items import ABSENT, Item, decode, entries, is_null, put_on_node, typed_item
 
 MAX_MAPS = 6
 
-_SCHEDULING = "scheduling.volcano.sh/v1beta1"
 # Go's field names begin with a capital, and the API's never do.
 _MAP_OF_RECORDS = re.compile(rb'\{\s*+"[^"]{1,600}"\s*+:\s*+\{\s*+"[A-Z]')
 _ALLOCATED, _BINDING, _BOUND = 2, 8, 16
@@ -106,16 +106,16 @@ class Dumps:
         yield from (typed_item(file, "Node", "v1", node.node) for node in nodes if not is_null(node.node))
         for raw in entries(maps[-2]) if len(maps) >= 5 else ():
             if not is_null(found := decode(raw, _HyperNode).hyper_node):
-                yield typed_item(file, "HyperNode", "topology.volcano.sh/v1alpha1", found)
+                yield typed_item(file, "HyperNode", TOPOLOGY_API_VERSION, found)
         for job in jobs:
             if not is_null(job.pod_group):
-                yield typed_item(file, "PodGroup", _SCHEDULING, job.pod_group)
+                yield typed_item(file, "PodGroup", API_VERSION, job.pod_group)
                 self._prepare_stand_ins(file, job)
         yield from _pods(file, [node.tasks for node in nodes] + [job.tasks for job in jobs])
 
     def _prepare_stand_ins(self, file: str, job: _Job) -> None:
         spec = decode(job.pod_group, _Group).spec
-        self._prepare(file, "Queue", _SCHEDULING, spec.queue or "default", spec={"weight": 1}, status={"state": "Open"})
+        self._prepare(file, "Queue", API_VERSION, spec.queue or "default", spec={"weight": 1}, status={"state": "Open"})
         if spec.priority_class_name:
             self._prepare(file, "PriorityClass", "scheduling.k8s.io/v1", spec.priority_class_name, value=job.priority)
 

@@ -1,0 +1,29 @@
+"""gangline's own labels and annotations, and those of Kubernetes that several readers know."""
+
+from gangline.model.queues import QUEUE_LABEL
+
+PREFIX = "gangline.dev/"
+
+GANG = PREFIX + "gang"
+ROLE = PREFIX + "role"
+LABELS = (GANG, ROLE, QUEUE_LABEL)
+
+MIN_MEMBERS = PREFIX + "min-members"
+ROLE_MIN_MEMBERS = PREFIX + "role-min-members"
+GANG_BY = PREFIX + "gang-by"
+TOPOLOGY_REQUIRED = PREFIX + "topology-required"
+TOPOLOGY_PREFERRED = PREFIX + "topology-preferred"
+TOPOLOGY_SEGMENT = PREFIX + "topology-segment"
+GANG_ANNOTATIONS = (MIN_MEMBERS, ROLE_MIN_MEMBERS, GANG_BY, TOPOLOGY_REQUIRED, TOPOLOGY_PREFERRED, TOPOLOGY_SEGMENT)
+
+PREEMPTIBLE = PREFIX + "preemptible"
+CHECKPOINTED_AT = PREFIX + "checkpointed-at"
+MAX_RUNTIME = PREFIX + "max-runtime"
+TERMS_ANNOTATIONS = (PREEMPTIBLE, CHECKPOINTED_AT, MAX_RUNTIME)
+
+JOB_NAME = "batch.kubernetes.io/job-name"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+TEMPLATE_HASH = "pod-template-hash"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+MIRROR = "kubernetes.io/config.mirror"
