@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gangline.formats.kinds import QUEUE
-from gangline.formats.quantities import format_amounts
+from gangline.formats.quantities import format_amounts, format_decimal
 from gangline.model.queues import QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue
 
 _MAX_NAME = 63  # pods name a queue in a label
@@ -54,4 +54,4 @@ def _spec(queue: Queue) -> dict[str, Any]:
 
 
 def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+    return None if seconds is None else format_decimal(seconds, 3) + "s"

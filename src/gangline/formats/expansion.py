@@ -1,14 +1,14 @@
 """The pods that a manifest would get, once its controller had seen it."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Meta, Raw, field
+from msgspec import Raw, field
 from msgspec.structs import replace
 
 from gangline.formats import keys, wire
-from gangline.formats.workloads.expressions import as_text, compile_expression
+from gangline.formats.workloads.expressions import as_text, evaluate
 from gangline.formats.workloads.outlines import Outline, PartOutline, is_begun
 from gangline.formats.workloads.rows import Row
 
@@ -18,7 +18,7 @@ _NEW_HASH = "new"
 
 
 class _Spec(wire.JobSpec):
-    replicas: Annotated[int, Meta(ge=0)] = 1
+    replicas: wire.Count = 1
     suspend: bool = False
     completion_mode: str = ""
     template: wire.Pod | None = None
@@ -112,10 +112,10 @@ def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]
             prefix = f"{batch.prefix}-{gang}" if manifest.gangs > 1 else batch.prefix
             for index in range(batch.pods):
                 scope = batch.scope | {"index": index, "gang": gang}
-                labels = {key: as_text(compile_expression(text)(scope)) for key, text in batch.labels.items()}
+                labels = {key: as_text(evaluate(text, scope)) for key, text in batch.labels.items()}
                 metadata = wire.Metadata(
                     f"{prefix}-{index}",
-                    manifest.metadata.namespace or "default",
+                    manifest.metadata.namespace_or_default,
                     f"expected {manifest.kind} {manifest.metadata.key} {prefix}-{index}",
                     labels=batch.template.metadata.labels | labels,
                     annotations=batch.template.metadata.annotations,

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from gangline.formats import objects, volumes, wire
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
+from gangline.formats.workloads.rows import OwnerKind, Row
 from gangline.formats.workloads.table import table_of
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
@@ -116,22 +117,8 @@ OUTLINE = Kind("WorkloadOutline", "gangline.dev/v1", "", True, Outline, Workload
 def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
     """With these further rows in the table of workloads. Pods come last, after all that they refer to."""
     table = table_of(workloads)
-    owners = (
-        Kind(
-            k.kind,
-            k.api_version,
-            k.plural,
-            True,
-            Outline,
-            Workload,
-            read_outline,
-            f"{k.kind} ",
-            partial(outline_of, row, k.kind),
-        )
-        for row in table.rows
-        for k in row.kinds
-    )
-    first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(list(owners))}
+    owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
+    first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
     pods = replace(POD, read=partial(objects.read_pod, table=table))
     own = NAMESPACE, QUEUE, NODE, JOB, BUDGET, PRIORITY_CLASS
     return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *reversed(first_of_each.values()), pods)
@@ -139,3 +126,10 @@ def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
 
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _owner(kind: OwnerKind, row: Row) -> Kind[Outline]:
+    name, reduce = kind.kind, partial(outline_of, row, kind.kind)
+    return replace(
+        OUTLINE, name=name, api_version=kind.api_version, plural=kind.plural, prefix=f"{name} ", reduce=reduce
+    )

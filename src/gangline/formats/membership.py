@@ -28,7 +28,7 @@ class Belonging(NamedTuple):
 
 def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
     """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
-    lone = gang = GangId(metadata.namespace or "default", metadata.name)
+    lone = gang = GangId(metadata.namespace_or_default, metadata.name)
     role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
     try:
         if marks and (marks.group or marks.gang):
@@ -86,7 +86,7 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
 
 
 def _named_gang(metadata: wire.Metadata) -> GangId | None:
-    namespace, labels = metadata.namespace or "default", metadata.labels
+    namespace, labels = metadata.namespace_or_default, metadata.labels
     if name := labels.get(keys.GANG):
         return GangId(namespace, name, "label")
     if keys.GANG_BY in metadata.annotations:
@@ -101,7 +101,7 @@ def _named_gang(metadata: wire.Metadata) -> GangId | None:
 
 
 def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
-    namespace, labels, owner = metadata.namespace or "default", metadata.labels, metadata.controller
+    namespace, labels, owner = metadata.namespace_or_default, metadata.labels, metadata.controller
     if owner is None:
         return None
     suffix = "-" + labels.get(keys.TEMPLATE_HASH, "")

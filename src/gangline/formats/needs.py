@@ -30,7 +30,7 @@ def _essence(pod: wire.Pod) -> wire.Pod:
     selects_pods = spec.affinity or spec.topology_spread_constraints
     labels = {key: metadata.labels[key] for key in keys if key in metadata.labels}
     return wire.Pod(
-        wire.Metadata(namespace=(metadata.namespace or "default") if selects_pods else "", labels=labels),
+        wire.Metadata(namespace=metadata.namespace_or_default if selects_pods else "", labels=labels),
         wire.PodSpec(
             spec.containers,
             spec.init_containers,

@@ -40,7 +40,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     is_disrupted = disruption is not None and disruption.status == "True"
     return Pod(
         metadata.key,
-        sys.intern(metadata.namespace or "default"),
+        sys.intern(metadata.namespace_or_default),
         metadata.name,
         metadata.uid,
         metadata.labels,
@@ -60,7 +60,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
-        nominated_by=_nominator(metadata) if status.nominated_node_name and not spec.node_name else "",
+        nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
         flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
         link=link,
         rank=read_rank(metadata),
@@ -150,7 +150,7 @@ def read_queue(queue: wire.Queue) -> Queue:
 def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
     metadata, selector, status = budget.metadata, budget.spec.selector, budget.status
     pods = None if selector is None else read_selector(selector)
-    namespace = metadata.namespace or "default"
+    namespace = metadata.namespace_or_default
     return DisruptionBudget(metadata.key, namespace, pods, status.disruptions_allowed, frozenset(status.disrupted_pods))
 
 
@@ -166,10 +166,3 @@ def _trouble(status: wire.PodStatus) -> str:
     return (
         scheduled.message if scheduled and scheduled.reason == "SchedulerError" and scheduled.status == "False" else ""
     )
-
-
-def _nominator(metadata: wire.Metadata) -> str:
-    managers = (
-        entry.manager for entry in metadata.managed_fields if b'"f:nominatedNodeName"' in bytes(entry.fields_v1)
-    )
-    return next(managers, "")

@@ -82,6 +82,11 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 
 
+def format_decimal(number: float, places: int) -> str:
+    """With no exponent and no trailing zeros."""
+    return f"{number:.{places}f}".rstrip("0").rstrip(".")
+
+
 @lru_cache(maxsize=4096)
 def parse_time(text: str) -> float:
     try:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
 from gangline.formats.errors import InputError, concerning
-from gangline.formats.quantities import parse_duration
+from gangline.formats.quantities import format_decimal, parse_duration
 from gangline.formats.sources import limits, split_documents
 from gangline.formats.sources.yaml_documents import SEPARATE_THEM
 from gangline.formats.workloads.rows import Row
@@ -32,7 +32,7 @@ _DURATIONS = {
 class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     gpu_resources: tuple[str, ...] = _DEFAULTS.gpu_resources
     topology: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.topology
-    search_budget: Annotated[int, Meta(ge=0)] = _DEFAULTS.search_budget
+    search_budget: wire.Count = _DEFAULTS.search_budget
     stuck_after: str | None = None
     repair_timeout: str | None = None
     hard_disruption_budgets: bool = False
@@ -78,7 +78,7 @@ def to_fields(settings: Settings) -> dict[str, object]:
     """As a settings file would give them."""
     values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
     for name in _DURATIONS:
-        values[name] = f"{min(getattr(settings, name), 1e11):.9f}".rstrip("0").rstrip(".") + "s"
+        values[name] = format_decimal(min(getattr(settings, name), 1e11), 9) + "s"
     return {key: values[name] for key, name in _FIELDS.items()}
 
 
@@ -101,7 +101,7 @@ def _values_in(data: bytes) -> dict[str, object]:
         with concerning(f"workloads, {row.name}"):
             row.check()
     values["workloads"] = json.encode(values["workloads"]).decode()
-    return values | {name: _duration(name, values[name]) for name in _DURATIONS}
+    return values | {name: _duration(key, name, values[name]) for key, name in _FIELDS.items() if name in _DURATIONS}
 
 
 def _check_keys(data: bytes) -> None:
@@ -120,8 +120,7 @@ def _check_keys(data: bytes) -> None:
         seen.add(str(key.value))
 
 
-def _duration(name: str, text: str | None) -> float:
-    key = next(field.encode_name for field in fields(_SettingsFile) if field.name == name)
+def _duration(key: str, name: str, text: str | None) -> float:
     with concerning(key):
         seconds: float = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
     if seconds < _DURATIONS[name]:

@@ -190,15 +190,12 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
         return None
     mounts, devices, disks = set(), set(), set[Disk]()
     for volume in pod.spec.volumes:
-        for kind in _READ_BY_FILTERS.intersection(volume):
-            if bytes(volume[kind]) == b"null":
-                continue
-            source = wire.decode(volume[kind], _Source)
+        for kind, source in sources_in(volume).items():
             if kind == "ephemeral":
                 name = wire.decode(volume["name"], str) if "name" in volume else ""
                 mounts.add(Mount(f"{pod.metadata.key}-{name}", is_ephemeral=True))
             elif kind == "persistentVolumeClaim":
-                mounts.add(Mount(f"{pod.metadata.namespace or 'default'}/{source.claim_name}"))
+                mounts.add(Mount(f"{pod.metadata.namespace_or_default}/{source.claim_name}"))
             elif kind in _MIGRATED:
                 devices.add(Device(_MIGRATED[kind].driver, source.handle))
             disks.update(_disks(kind, source))
@@ -206,7 +203,7 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
 
 
 def sources_in(volume: dict[str, Raw]) -> dict[str, _Source]:
-    """All that `read_pod_volumes` takes from one of a pod's volumes, but for its name."""
+    """All that a scheduler takes from one of a pod's volumes, but for its name."""
     kinds = (kind for kind in volume if kind in _READ_BY_FILTERS and bytes(volume[kind]) != b"null")
     return {kind: wire.decode(volume[kind], _Source) for kind in kinds}
 

@@ -15,6 +15,9 @@ from gangline.model.selectors import Operator
 T = TypeVar("T")
 Json = bytes | Raw
 Quantities = dict[str, str | int | float]
+Count = Annotated[int, Meta(ge=0)]
+
+NOMINATION_FIELD = b'"f:nominatedNodeName"'
 
 
 def decode(data: Json, kind: type[T]) -> T:
@@ -70,8 +73,12 @@ class Metadata(Wire):
     managed_fields: list[ManagedFields] = []
 
     @property
+    def namespace_or_default(self) -> str:
+        return self.namespace or "default"
+
+    @property
     def key(self) -> str:
-        return f"{self.namespace or 'default'}/{self.name}"
+        return f"{self.namespace_or_default}/{self.name}"
 
     @property
     def created(self) -> float:
@@ -89,7 +96,12 @@ class Metadata(Wire):
     def controller_uid(self) -> str:
         """Manifests that are written by hand have no UIDs."""
         owner = self.controller
-        return (owner.uid or f"{owner.kind} {self.namespace or 'default'}/{owner.name}") if owner else ""
+        return (owner.uid or f"{owner.kind} {self.namespace_or_default}/{owner.name}") if owner else ""
+
+    @property
+    def nominator(self) -> str:
+        """The manager that wrote a pod's nomination."""
+        return next((entry.manager for entry in self.managed_fields if NOMINATION_FIELD in bytes(entry.fields_v1)), "")
 
 
 class Object(Wire):
@@ -307,8 +319,8 @@ class FailurePolicy(Wire):
 
 
 class JobSpec(Wire):
-    parallelism: Annotated[int, Meta(ge=0)] | None = None
-    completions: Annotated[int, Meta(ge=0)] | None = None
+    parallelism: Count | None = None
+    completions: Count | None = None
     pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
 
     @property

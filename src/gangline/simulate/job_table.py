@@ -3,6 +3,7 @@
 import csv
 import io
 
+from gangline.formats.quantities import format_decimal
 from gangline.formats.text import printable
 from gangline.simulate.statistics import HOUR, queue_of
 from gangline.simulate.study import Study
@@ -26,7 +27,7 @@ def job_table(study: Study) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:.6f}".rstrip("0").rstrip(".")
+    return format_decimal(value, 6)
 
 
 def _text(text: str) -> str:

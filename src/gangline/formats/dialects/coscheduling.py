@@ -1,8 +1,6 @@
 """scheduler-plugins: PodGroups and ElasticQuotas. Its own controller writes their status, and nothing waits for it."""
 
-from typing import Annotated
-
-from msgspec import Meta, field
+from msgspec import field
 from msgspec.structs import replace
 
 from gangline.formats import wire
@@ -23,7 +21,7 @@ KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP})
 
 
 class _GroupSpec(wire.Wire):
-    min_member: Annotated[int, Meta(ge=0)] = 1
+    min_member: wire.Count = 1
     min_resources: wire.Quantities = {}
     schedule_timeout_seconds: int = 0
 
@@ -62,7 +60,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
 
 def read_quota(quota: ElasticQuota) -> ForeignQueue:
     """A namespace has one, so the queue is named after the namespace."""
-    namespace = quota.metadata.namespace or "default"
+    namespace = quota.metadata.namespace_or_default
     queue = Queue(namespace, quota=amounts(quota.spec.min, "min"), limit=amounts(quota.spec.max, "max"))
     ignored = ("the sum of every min as a cap on all use (idle room is lent)",)
     return ForeignQueue(

@@ -35,7 +35,6 @@ _MAX_DEPTH = 16
 
 KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, *KAI_LEVELS, *_IGNORED})
 
-_Count = Annotated[int, Meta(ge=0)]
 _Amount = Annotated[float, Meta(ge=-1, le=1e30)]
 
 
@@ -48,8 +47,8 @@ class _Constraint(wire.Wire):
 class _Subgroup(wire.Wire):
     name: str = ""
     parent: str = ""
-    min_member: _Count | None = None
-    min_sub_group: _Count | None = None
+    min_member: wire.Count | None = None
+    min_sub_group: wire.Count | None = None
     topology_constraint: _Constraint = field(default_factory=_Constraint)
 
 

@@ -26,7 +26,7 @@ class Marks(NamedTuple):
 
 
 def plain_group(dialect: Dialect, metadata: wire.Metadata, minimum: int) -> PodGroup:
-    namespace, name = metadata.namespace or "default", metadata.name
+    namespace, name = metadata.namespace_or_default, metadata.name
     key, gang = group_key(dialect, namespace, name), GangId(namespace, name, dialect)
     return PodGroup(key, gang, minimum, metadata.uid, metadata.created, metadata.controller_uid)
 

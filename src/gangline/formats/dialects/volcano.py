@@ -30,8 +30,6 @@ _ROOT = "root"
 
 KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, *_IGNORED})
 
-_Count = Annotated[int, Meta(ge=0)]
-
 
 class _Network(wire.Wire):
     mode: Literal["hard", "soft"] = "hard"
@@ -41,16 +39,16 @@ class _Network(wire.Wire):
 
 class _SubgroupPolicy(wire.Wire):
     name: str = ""
-    sub_group_size: _Count = 1
-    min_sub_groups: _Count = 0
+    sub_group_size: wire.Count = 1
+    min_sub_groups: wire.Count = 0
     label_selector: wire.LabelSelector = field(default_factory=wire.LabelSelector)
     match_label_keys: list[str] = []
     network_topology: _Network | None = None
 
 
 class _GroupSpec(wire.Wire):
-    min_member: _Count = 0
-    min_task_member: dict[str, _Count] = {}
+    min_member: wire.Count = 0
+    min_task_member: dict[str, wire.Count] = {}
     queue: str = ""
     priority_class_name: str = ""
     min_resources: wire.Quantities = {}

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gangline.formats import keys, layouts, ranks, unsupported, volumes
 from gangline.formats.dialects import coscheduling, kai, volcano
+from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
 
 # By what their values are.
@@ -57,7 +58,3 @@ def mark_at(node: ast.AST) -> tuple[str, str] | None:
         case ast.Subscript(ast.Name(place), ast.Constant(str(key))) | ast.Attribute(ast.Name(place), key):
             return (place, key) if place in ("labels", "annotations") else None
     return None
-
-
-def parsed(expression: str) -> ast.Expression:
-    return ast.parse(" ".join(expression.split()), mode="eval")

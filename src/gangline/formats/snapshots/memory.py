@@ -1,9 +1,7 @@
 """What a live scheduler knew at a pass that no object can say. Pods are `namespace/name`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from gangline.formats import wire
@@ -20,7 +18,7 @@ class Memory(wire.Wire):
     refused_victims: list[str] = []
     shunned_nodes: list[str] = []
     binding: list[str] = []
-    evicted_lately: Annotated[int, Meta(ge=0)] = 0
+    evicted_lately: wire.Count = 0
     backing_off: list[str] = []
     awaiting_group: list[str] = []
     refused_on: dict[str, list[str]] = {}

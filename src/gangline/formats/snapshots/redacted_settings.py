@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from gangline.formats import wire
 from gangline.formats.needs import read_selector
 from gangline.formats.selectors import parse_selector
-from gangline.formats.snapshots.marks import ASKED_OF_PODS, mark_at, parsed
+from gangline.formats.snapshots.marks import ASKED_OF_PODS, mark_at
 from gangline.formats.snapshots.redacted_objects import Rename
 from gangline.formats.snapshots.renaming import Renaming
+from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row
 from gangline.model.selectors import Operator, Selector
 from gangline.model.settings import Settings

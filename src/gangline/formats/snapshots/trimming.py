@@ -18,8 +18,7 @@ from gangline.model.pods import EVICTION_SIGNATURE
 
 NOT_KEPT = "the snapshot does not keep the message"
 
-_NOMINATION = b'"f:nominatedNodeName"'
-_NOMINATED = Raw(b'{"f:status":{' + _NOMINATION + b":{}}}")
+_NOMINATED = Raw(b'{"f:status":{' + wire.NOMINATION_FIELD + b":{}}}")
 
 
 def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
@@ -44,7 +43,6 @@ def nominated_by(manager: str) -> list[wire.ManagedFields]:
 
 
 def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Metadata:
-    nominators = (entry.manager for entry in metadata.managed_fields if _NOMINATION in bytes(entry.fields_v1))
     return replace(
         metadata,
         resource_version="1" * bool(metadata.resource_version),  # it only tells that a server has seen the object
@@ -54,7 +52,7 @@ def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Meta
             if key in annotations or key.startswith("gangl")  # a slip for one of our keys makes a pod invalid
         },
         owner_references=[owner] if (owner := metadata.controller) else [],
-        managed_fields=nominated_by(next(nominators, "")),
+        managed_fields=nominated_by(metadata.nominator),
     )
 
 

@@ -7,6 +7,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from io import BufferedIOBase, BytesIO
 from itertools import chain
@@ -24,30 +25,19 @@ _KAI_MEMBER = "snapshot.json"
 
 def read_text(path: Path | None) -> bytearray:
     """With no path, of standard input."""
-    try:
-        if path is None:
-            if sys.stdin is None:
-                raise InputError("it is closed")
-            return _read(sys.stdin.buffer, None)
-        with path.open("rb") as stream:
-            return _read(stream, path.stat().st_size if path.is_file() else None)
-    except OSError as error:
-        raise InputError(error.strerror or str(error)) from None
+    with _opened(path) as stream:
+        return _read(stream, path.stat().st_size if path and path.is_file() else None)
 
 
 def read_up_to(path: Path | None, limit: int, too_long: str) -> bytearray:
     """Text of any kind, which may be gzipped. With no path, of standard input."""
-    if path is None and sys.stdin is None:
-        raise InputError("it is closed")
+    with _opened(path) as stream:
+        data = BytesIO(_gather(_chunks(stream), limit, too_long))
     try:
-        with path.open("rb") if path else sys.stdin.buffer as stream:
-            data = BytesIO(_gather(_chunks(stream), limit, too_long))
         with gzip.open(data) if data.getbuffer()[:2] == _GZIP else data as unpacked:
             return _gather(to_utf8(_chunks(unpacked)), limit, too_long)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"the gzip archive is cut off or damaged ({error})") from None
-    except OSError as error:
-        raise InputError(error.strerror or str(error)) from None
 
 
 def to_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -61,6 +51,17 @@ def to_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield from (text.encode() for text in codecs.iterdecode(chain([first], chunks), encoding))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 or UTF-16 text, or is cut off") from None
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[IO[bytes]]:
+    if path is None and sys.stdin is None:
+        raise InputError("it is closed")
+    try:
+        with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(error.strerror or str(error)) from None
 
 
 def _read(stream: IO[bytes], size: int | None) -> bytearray:

@@ -65,18 +65,26 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
+def evaluate(text: str, scope: Scope) -> Any:
+    return compile_expression(text)(scope)
+
+
+def parsed(text: str) -> ast.Expression:
+    return ast.parse(" ".join(text.split()), mode="eval")
+
+
 @lru_cache(maxsize=1024)
 def compile_expression(text: str) -> Expression:
     try:
         if len(text) > MAX_LENGTH:
             raise SyntaxError(f"it is longer than {MAX_LENGTH} characters")
-        evaluate = _compile(ast.parse(" ".join(text.split()), mode="eval").body)
+        compiled = _compile(parsed(text).body)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{text[:60]!r} is not an expression: {getattr(error, 'msg', error)}") from None
 
     def checked(scope: Scope) -> Any:
         try:
-            return evaluate(scope)
+            return compiled(scope)
         except (InputError, TypeError, ValueError) as error:
             raise InputError(f"{error}, in {text[:80]!r}") from None
 

@@ -3,36 +3,34 @@
 from collections import ChainMap
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, field
+from msgspec import field
 
 from gangline.formats import dialects, wire
 from gangline.formats.errors import InputError
 from gangline.formats.layouts import read_layout
 from gangline.formats.needs import read_needs
-from gangline.formats.workloads.expressions import Scope, as_text, compile_expression
+from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
 from gangline.formats.workloads.table import alias
 from gangline.model.owners import Part, Workload
 
 MAX_PARTS = 1000
 
-_Count = Annotated[int, Meta(ge=0)]
-
 
 class PartOutline(wire.Wire):
     role: str
-    count: _Count
-    minimum: _Count
+    count: wire.Count
+    minimum: wire.Count
     template: wire.Pod = field(default_factory=wire.Pod)
     after_ready: list[str] = []
     after_complete: list[str] = []
     near: bool = False
-    followers: _Count = 0
-    done: _Count = 0
-    bundle: _Count = 1
+    followers: wire.Count = 0
+    done: wire.Count = 0
+    bundle: wire.Count = 1
 
 
 class Outline(wire.Object):
@@ -40,10 +38,10 @@ class Outline(wire.Object):
     row: str = ""
     called: str = ""
     parts: list[PartOutline] = []
-    minimum: _Count = 0
+    minimum: wire.Count = 0
     queue: str = ""
     priority_class: str = ""
-    gangs: _Count = 1
+    gangs: wire.Count = 1
     is_suspended: bool = False
     is_begun: bool = False  # its operator has written a status
 
@@ -52,14 +50,13 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
     whole = wire.decode(data, dict[str, Any])
     metadata, scope = wire.decode(data, wire.Object).metadata, _let(row.let, whole | {"kind": kind})
     called, minimum, queue, gangs, suspended, scheduler = (
-        compile_expression(text)(scope)
-        for text in (row.called, row.minimum, row.queue, row.gangs, row.suspended, row.scheduler)
+        evaluate(text, scope) for text in (row.called, row.minimum, row.queue, row.gangs, row.suspended, row.scheduler)
     )
     facts = {"parts": list(_parts(row, scope)), "minimum": minimum or 0, "gangs": gangs}
     outline = wire.decode(msgspec.json.encode(facts), Outline)
     outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
     outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
-    outline.priority_class = dialects.class_of_owner(metadata) or as_text(compile_expression(row.priority_class)(scope))
+    outline.priority_class = dialects.class_of_owner(metadata) or as_text(evaluate(row.priority_class, scope))
     outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
     for part in outline.parts:
         part.template.spec.scheduler_name = part.template.spec.scheduler_name or as_text(scheduler)
@@ -90,7 +87,7 @@ def read_outline(outline: Outline) -> Workload:
     return Workload(
         f"{outline.source} {metadata.key}",
         metadata.uid or f"{outline.source} {metadata.key}",
-        alias(outline.row, metadata.namespace or "default", outline.called),
+        alias(outline.row, metadata.namespace_or_default, outline.called),
         metadata.created,
         _in_stages(parts),
         outline.minimum or None,
@@ -116,14 +113,14 @@ def _common_labels(row: Row, name: str, role: str) -> dict[str, str]:
 def _let(names: dict[str, str], scope: Scope) -> Scope:
     local: ChainMap[str, Any] = ChainMap({}, dict(scope))
     for name, text in names.items():
-        local[name] = compile_expression(text)(local)
+        local[name] = evaluate(text, local)
     return local
 
 
 def _parts(row: Row, scope: Scope) -> Iterator[dict[str, Any]]:
     previous = None
     for part in row.parts:
-        items = compile_expression(part.each)(scope) or []
+        items = evaluate(part.each, scope) or []
         if not isinstance(items, dict | list) or len(items) > MAX_PARTS:
             raise InputError(f"`{part.each[:80]}` must be a list or a map of at most {MAX_PARTS:,} entries")
         for key, item in items.items() if isinstance(items, dict) else enumerate(items):
@@ -136,7 +133,7 @@ def _part(part: PartRow, scope: Scope) -> dict[str, Any]:
     scope = _let({"role": f"lower(first({part.role}, ''))", "count": part.count}, scope)
 
     def value(text: str) -> Any:
-        return compile_expression(text)(scope)
+        return evaluate(text, scope)
 
     def roles(text: str) -> list[str]:
         named = value(text)

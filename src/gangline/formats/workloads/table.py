@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.formats.selectors import parse_selector
-from gangline.formats.workloads.expressions import as_text, compile_expression
+from gangline.formats.workloads.expressions import as_text, evaluate
 from gangline.formats.workloads.rows import rows
 from gangline.model.pods import GangId
 from gangline.model.selectors import Operator, matches
@@ -40,14 +40,12 @@ class Table:
             return None
         scope = {"labels": labels, "annotations": metadata.annotations}
         owner, gang, role, size, bundle = (
-            compile_expression(text)(scope) for text in (row.owner, row.gang, row.role, row.size, row.bundle)
+            evaluate(text, scope) for text in (row.owner, row.gang, row.role, row.size, row.bundle)
         )
         if size is not None and not (isinstance(size, int) and size > 0):
             raise InputError(f"its {row.name} gives the size {as_text(size)[:40]!r}, which is no whole number above 0")
-        namespace, tie = (
-            metadata.namespace or "default",
-            " ".join([row.name, *(labels.get(key, "") for key in row.gang_by)]),
-        )
+        namespace = metadata.namespace_or_default
+        tie = " ".join([row.name, *(labels.get(key, "") for key in row.gang_by)])
         gang_id = GangId(namespace, as_text(owner if gang is None else gang), tie)
         return Match(gang_id, alias(row.name, namespace, as_text(owner)), as_text(role).lower(), size, as_text(bundle))
 
