@@ -8,26 +8,22 @@ from typing import Any
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import replace
 
-from gangline.formats import expansion, keys, volumes, wire
-from gangline.formats.errors import InputError, concerning
+from gangline.formats import expansion, wire
+from gangline.formats.errors import InputError
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
-from gangline.formats.membership import marks_left_behind
+from gangline.formats.manifests import Manifests
+from gangline.formats.server_defaults import ServerDefaults
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
-from gangline.formats.terms import SYSTEM_CLASSES
 from gangline.formats.unreadable import UNREADABLE
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
-from gangline.model.owners import Job, PriorityClass, Workload
 from gangline.model.pods import Pod
-from gangline.model.volumes import StorageClass, VolumeClaim
-
-MAX_EXPANDED_PODS = 100_000
+from gangline.model.volumes import VolumeClaim
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
@@ -51,12 +47,10 @@ class ClusterFiles:
         self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
         self._of_the_base = set(self._objects)  # which files are meant to replace
-        self._is_on_top = bool(self._objects)
         self._records, self._adopts_workloads = records, workloads is None
         self._use_workloads(workloads or "[]")
-        self._manifests: dict[tuple[str, str], tuple[str, Manifest]] = {}  # each with its file
-        self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
-        self._classless_claims: set[str] = set()
+        self._manifests = Manifests(self._objects, self.warnings.append)
+        self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._skipped: Counter[str] = Counter()
         for item in chain(map(Record.as_item, saved.records if saved else ()), read_items(paths, self.warnings.append)):
             try:
@@ -64,9 +58,8 @@ class ClusterFiles:
             except InputError as error:
                 what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
                 raise InputError(f"{item.file}: {what}: {error}") from None
-        self._expand()
-        self._resolve_priorities()
-        self._resolve_storage_classes()
+        self._manifests.expand(self._add_pods)
+        self._defaults.fill_in()
         for pod in self.snapshot.memory.pods_set_back(self._objects) if self.snapshot else ():
             self._objects[Pod, pod.key] = pod
         self._warn_of_what_is_skipped()
@@ -110,8 +103,8 @@ class ClusterFiles:
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
                 manifest = expansion.operators_manifest(wired, self._rows[wired.row])
-        if manifest and (not manifest.is_begun or self._is_proposed(manifest)):
-            self._manifests[item.kind, manifest.metadata.key] = item.file, manifest
+        if manifest:
+            self._manifests.note(item.file, item.kind, manifest)
 
     def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
         value = kind.read(wired)
@@ -124,35 +117,8 @@ class ClusterFiles:
         self._of_the_base.discard(key)
         if self._records is not None:
             self._records[key] = record_of(kind, wired, self._workloads)
-        if isinstance(wired, wire.Pod) and kind is not UNREADABLE:
-            self._classes_of_pods.pop(value.key, None)
-            if wired.spec.priority is None:
-                self._classes_of_pods[value.key] = wired.spec.priority_class_name
-        elif isinstance(wired, volumes.VolumeClaim):
-            self._classless_claims.discard(value.key)
-            if wired.takes_default_class:
-                self._classless_claims.add(value.key)
-
-    def _expand(self) -> None:
-        with_pods, left = self._owners_with_pods() if self._manifests else set(), MAX_EXPANDED_PODS
-        for (kind, key), (file, manifest) in self._manifests.items():
-            has_pods = with_pods.intersection(_names_of(manifest, self._objects.get((Workload, f"{kind} {key}"))))
-            if why_not := _why_not_expanded(manifest, bool(has_pods)):
-                if self._is_proposed(manifest) or not has_pods:
-                    self.warnings.append(f"{file}: {kind} {key} {why_not}")
-                continue
-            with concerning(f"{file}: {kind} {key}"):
-                if (left := left - manifest.size) < 0:
-                    raise InputError(
-                        f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
-                    )
-                self._add_pods(file, manifest)
-            for mark in marks_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
-                self.warnings.append(f"{file}: {kind} {key} has {mark}, which counts only in its pod template")
-
-    def _is_proposed(self, manifest: Manifest) -> bool:
-        """Whether someone is asking about it, as against its being part of a dump."""
-        return self._is_on_top or not manifest.metadata.uid
+        if kind is not UNREADABLE:
+            self._defaults.note(value.key, wired)
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
         for pod, claims in expansion.pods_of(manifest):
@@ -162,34 +128,6 @@ class ClusterFiles:
             while (Pod, pod.metadata.key) in self._objects:
                 pod.metadata.name += "-new"
             self._add(file, self._by_name["Pod"], pod)
-
-    def _owners_with_pods(self) -> set[str]:
-        names = set()
-        for item in self._objects.values():
-            if isinstance(item, Pod):
-                names |= {item.controller, item.link.workload if item.link else ""}
-                names.add(_maker(item))
-        return names | {job.controller for job in self._objects.values() if isinstance(job, Job) and job.uid in names}
-
-    def _resolve_priorities(self) -> None:
-        classes = {name: PriorityClass(name, value) for name, value in SYSTEM_CLASSES.items()}
-        for item in self._objects.values() if self._classes_of_pods else ():
-            if isinstance(item, PriorityClass):
-                classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
-        for key, name in self._classes_of_pods.items():
-            pod, found = self._objects[Pod, key], classes.get(name)
-            if found and isinstance(pod, Pod):
-                terms = pod.terms if found.may_evict else replace(pod.terms, may_evict=False)
-                self._objects[Pod, key] = replace(pod, priority=found.value, terms=terms)
-        for name in sorted(set(self._classes_of_pods.values()) - set(classes) - {""}):
-            self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
-
-    def _resolve_storage_classes(self) -> None:
-        objects = self._objects.values() if self._classless_claims else ()
-        default = min((item.key for item in objects if isinstance(item, StorageClass) and item.is_default), default="")
-        for key in self._classless_claims:
-            if isinstance(claim := self._objects[VolumeClaim, key], VolumeClaim):
-                self._objects[VolumeClaim, key] = replace(claim, request=replace(claim.request, storage_class=default))
 
     def _warn_of_what_is_skipped(self) -> None:
         if self._skipped:
@@ -216,29 +154,3 @@ def _with_a_generated_name(item: Item) -> Item:
         return item
     metadata["name"] = f"{prefix}{crc32(bytes(item.raw)):08x}"[: len(prefix) + 5]
     return item._replace(name=metadata["name"], raw=msgspec.Raw(msgspec.json.encode(whole)))
-
-
-def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
-    if has_pods:
-        return "has pods already, so no more are made from it; to plan a new one, rename it"
-    if manifest.is_begun:
-        return "has a status, so its pods are taken to exist; to plan a new one, remove its status and uid"
-    if manifest.is_suspended:
-        return "is suspended, so it has no pods to plan"
-    return "" if manifest.batches else "has no pod template where its kind keeps them, so it has no pods to plan"
-
-
-def _maker(pod: Pod) -> str:
-    """A pod's Job, Deployment or StatefulSet, by kind and name. A manifest has no UID to go by."""
-    labels = pod.labels
-    if keys.TEMPLATE_HASH in labels:
-        return f"Deployment {pod.namespace}/" + pod.name.rpartition(f"-{labels[keys.TEMPLATE_HASH]}-")[0]
-    if keys.POD_NAME in labels:
-        return f"StatefulSet {pod.namespace}/{pod.name.rpartition('-')[0]}"
-    return f"Job {pod.namespace}/{labels.get(keys.JOB_NAME, '')}"
-
-
-def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:
-    """By which pods that exist would show that they are its own."""
-    names = [f"{manifest.kind} {manifest.metadata.key}", manifest.metadata.uid]
-    return [name for name in (*names, workload.alias if isinstance(workload, Workload) else "") if name]
