@@ -15,7 +15,7 @@ from gangline.formats.sources import kai, volcano
 from gangline.formats.sources.contents import read_text, to_utf8
 from gangline.formats.sources.documents import documents_in
 from gangline.formats.sources.folders import files_at
-from gangline.formats.sources.items import Flattener, Item, is_array, read_heading
+from gangline.formats.sources.items import Flattener, Item, is_array, read_envelope
 from gangline.formats.sources.pod_logs import drop_logs
 
 __all__ = ["Item", "read_items", "split_documents"]
@@ -55,11 +55,11 @@ def _items_in(file: str, text: bytearray, dumps: volcano.Dumps, warn: Callable[[
             flattener.count()
             yield from flattener.array(document)
             continue
-        heading = read_heading(document, number)
-        if kai.is_snapshot(heading):
-            yield from flattener.counted(kai.read_snapshot(file, heading, warn))
+        envelope = read_envelope(document, number)
+        if kai.is_snapshot(envelope):
+            yield from flattener.counted(kai.read_snapshot(file, envelope, warn))
         # An object with no kind is refused next, so looking ahead loses nothing.
-        elif not heading.kind and volcano.is_dump(maps := [document, *islice(documents, volcano.MAX_MAPS)]):
+        elif not envelope.kind and volcano.is_dump(maps := [document, *islice(documents, volcano.MAX_MAPS)]):
             yield from flattener.counted(dumps.read(file, maps))
         else:
-            yield from flattener.object(document, heading, number)
+            yield from flattener.object(document, envelope, number)

@@ -1,4 +1,4 @@
-"""Documents into single objects. Only the heading of each is decoded here."""
+"""Documents into single objects. Only the envelope of each is decoded here."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -36,7 +36,9 @@ class _Name(Struct, gc=False):
     namespace: str | None = None
 
 
-class Heading(Struct, rename="camel", gc=False):
+class Envelope(Struct, rename="camel", gc=False):
+    """What a document or an entry is, and where the objects inside it lie."""
+
     kind: str | None = None
     api_version: str | None = None
     metadata: _Name | None = None
@@ -87,12 +89,12 @@ def entries(raw: Raw) -> list[Raw]:
     return _split(raw)
 
 
-def _headed(raw: Raw) -> Iterator[tuple[Raw, Heading]]:
-    """The entries of an array. A large one must be scanned to count them, and that scan reads their headings too."""
+def _with_envelopes(raw: Raw) -> Iterator[tuple[Raw, Envelope]]:
+    """The entries of an array. A large one must be scanned to count them, and that scan reads their envelopes too."""
     if _could_be_too_many(raw):
-        headings = _count(raw, Heading)
-        return zip(_split(raw), headings, strict=True)
-    return ((entry, read_heading(entry, number)) for number, entry in enumerate(entries(raw), 1))
+        envelopes = _count(raw, Envelope)
+        return zip(_split(raw), envelopes, strict=True)
+    return ((entry, read_envelope(entry, number)) for number, entry in enumerate(entries(raw), 1))
 
 
 def _could_be_too_many(raw: Raw) -> bool:
@@ -116,11 +118,11 @@ def _count(raw: Raw, entry: type[Struct]) -> Any:
     return decode(raw, shape)
 
 
-def read_heading(raw: Raw, number: int) -> Heading:
+def read_envelope(raw: Raw, number: int) -> Envelope:
     if not is_object(raw):
         raise InputError(_NO_OBJECTS if number == 1 else f"entry number {number} is not a Kubernetes object")
     try:
-        return decode(raw, Heading)
+        return decode(raw, Envelope)
     except InputError as error:
         raise InputError(f"object number {number}: {error}") from None
 
@@ -135,7 +137,7 @@ def typed_item(file: str, kind: str, api_version: str, raw: Raw) -> Item:
     """For a dump, in which the place of an object says what it is."""
     if not is_object(raw):
         raise InputError(f"a {kind} in it is not an object")
-    return make_item(file, kind, api_version, decode(raw, Heading).name, raw)
+    return make_item(file, kind, api_version, decode(raw, Envelope).name, raw)
 
 
 def put_on_node(pod: Item, node: str) -> Item:
@@ -160,28 +162,28 @@ class Flattener:
             raise InputError(f"its lists are nested more than {limits.MAX_LIST_DEPTH} levels deep")
         if not is_array(raw) and not is_null(raw):
             raise InputError("`items` is not a list")
-        for number, (entry, heading) in enumerate(_headed(raw), 1):
-            if kind and heading.kind in (None, "", kind):
-                heading.kind, heading.api_version = kind, heading.api_version or api_version
-            yield from self.object(entry, heading, number, depth)
+        for number, (entry, envelope) in enumerate(_with_envelopes(raw), 1):
+            if kind and envelope.kind in (None, "", kind):
+                envelope.kind, envelope.api_version = kind, envelope.api_version or api_version
+            yield from self.object(entry, envelope, number, depth)
 
-    def object(self, raw: Raw, heading: Heading, number: int, depth: int = 0) -> Iterator[Item]:
+    def object(self, raw: Raw, envelope: Envelope, number: int, depth: int = 0) -> Iterator[Item]:
         self.count()
-        kind, api_version = heading.kind or "", heading.api_version or ""
-        if kind == "List" or (heading.items and kind.endswith("List")):
-            yield from self.array(heading.items, kind.removesuffix("List"), api_version, depth + 1)
-        elif heading.items and kind == "Snapshot" and api_version.startswith("gangline.dev/"):
-            yield Item(self._file, kind, api_version, heading.name, _without_items(raw, heading))
-            yield from self.array(heading.items, depth=depth + 1)
-        elif heading.items and not heading.name and not "List".startswith(kind):
+        kind, api_version = envelope.kind or "", envelope.api_version or ""
+        if kind == "List" or (envelope.items and kind.endswith("List")):
+            yield from self.array(envelope.items, kind.removesuffix("List"), api_version, depth + 1)
+        elif envelope.items and kind == "Snapshot" and api_version.startswith("gangline.dev/"):
+            yield Item(self._file, kind, api_version, envelope.name, _without_items(raw, envelope))
+            yield from self.array(envelope.items, depth=depth + 1)
+        elif envelope.items and not envelope.name and not "List".startswith(kind):
             raise InputError(f"it has `items`, so its kind must be List, not {kind[:60]!r}")
-        elif heading.items and not heading.name:
+        elif envelope.items and not envelope.name:
             # kubectl's YAML gives the kind after the items, so this is how a cut shows.
             raise InputError("it has `items` but no `kind: List`: the file may be cut off")
         elif not kind:
-            raise InputError(f"object {heading.name or f'number {number}'}: it has no `kind`")
+            raise InputError(f"object {envelope.name or f'number {number}'}: it has no `kind`")
         else:
-            yield make_item(self._file, kind, api_version, heading.name, raw)
+            yield make_item(self._file, kind, api_version, envelope.name, raw)
 
     def counted(self, items: Iterator[Item]) -> Iterator[Item]:
         self.count()
@@ -195,8 +197,8 @@ class Flattener:
             raise InputError(TOO_MANY)
 
 
-def _without_items(raw: Raw, heading: Heading) -> Raw:
-    if len(raw) - len(heading.items) > limits.MAX_OBJECT_BYTES:
+def _without_items(raw: Raw, envelope: Envelope) -> Raw:
+    if len(raw) - len(envelope.items) > limits.MAX_OBJECT_BYTES:
         raise _too_long("the Snapshot's heading")
     fields = decode(raw, dict[str, Raw])
     return Raw(msgspec.json.encode({key: value for key, value in fields.items() if key != "items"}))

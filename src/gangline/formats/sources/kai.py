@@ -7,7 +7,7 @@ from msgspec import Raw, Struct, defstruct, field
 
 from gangline.formats.dialects.kai import GROUP_API_VERSION, QUEUE_API_VERSION, TOPOLOGY_API_VERSION
 from gangline.formats.errors import InputError
-from gangline.formats.sources.items import ABSENT, Heading, Item, decode, entries, is_null, put_on_node, typed_item
+from gangline.formats.sources.items import ABSENT, Envelope, Item, decode, entries, is_null, put_on_node, typed_item
 
 _STORAGE, _DEVICES = "storage.k8s.io/v1", "resource.k8s.io/v1"
 # `configMaps` is left out: nothing in them bears on a plan, and they may hold secrets.
@@ -65,16 +65,16 @@ class _BindRequest(_Part):
         return self.status.phase != "Failed" or self.status.failed_attempts < (self.spec.backoff_limit or 0)
 
 
-def is_snapshot(heading: Heading) -> bool:
-    return not heading.kind and bool(heading.raw_objects)
+def is_snapshot(envelope: Envelope) -> bool:
+    return not envelope.kind and bool(envelope.raw_objects)
 
 
-def read_snapshot(file: str, heading: Heading, warn: Callable[[str], None]) -> Iterator[Item]:
+def read_snapshot(file: str, envelope: Envelope, warn: Callable[[str], None]) -> Iterator[Item]:
     key = "rawObjects"
     try:
-        arrays = decode(heading.raw_objects, _Arrays)
+        arrays = decode(envelope.raw_objects, _Arrays)
         key = "schedulerParams"
-        warn(f"{file}: {_advice(heading, arrays)}")
+        warn(f"{file}: {_advice(envelope, arrays)}")
         key = "bindRequests"
         chosen, nodes = _chosen_nodes(arrays.bindRequests), set()
         for key, (kind, api_version) in _TYPES.items():
@@ -97,8 +97,8 @@ def _chosen_nodes(bind_requests: Raw) -> dict[str, str]:
     }
 
 
-def _advice(heading: Heading, arrays: Any) -> str:
-    parameters = _Parameters() if is_null(heading.scheduler_params) else decode(heading.scheduler_params, _Parameters)
+def _advice(envelope: Envelope, arrays: Any) -> str:
+    parameters = _Parameters() if is_null(envelope.scheduler_params) else decode(envelope.scheduler_params, _Parameters)
     volumes = "" if arrays.persistentVolumes else "PersistentVolumes, "
     return (
         f"KAI's snapshot has no PodDisruptionBudgets, Namespaces, Jobs, {volumes}CSINodes or capture time, and its "
