@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 from zlib import crc32
@@ -69,12 +70,7 @@ class ClusterFiles:
         return list(self._objects.values())
 
     def _use_workloads(self, workloads: str) -> None:
-        self._workloads = workloads
-        self._rows = {row.name: row for row in reversed(table_of(workloads).rows)}
-        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
-        self._kinds = {(kind.group, kind.name): kind for kind in kinds}
-        self._by_name = {name: next(kind for kind in kinds if kind.name == name) for _, name in self._kinds}
-        self._spellings = {name.lower(): name for _, name in (*self._kinds, *expansion.BUILT_IN_KINDS)}
+        self._workloads, self._kinds = workloads, _Kinds(workloads)
 
     def _read_heading(self, item: Item) -> None:
         if self.snapshot:
@@ -86,13 +82,9 @@ class ClusterFiles:
             self._use_workloads(self.snapshot.settings.workloads)
 
     def _read(self, item: Item) -> None:
-        self._check_type(item.kind, item.api_version)
-        group = item.api_version.rpartition("/")[0]
-        kind = self._kinds.get((group, item.kind)) if item.api_version else self._by_name.get(item.kind)
-        group = kind.group if kind else group if item.api_version else "apps"
-        makes_pods = (group, item.kind) in expansion.BUILT_IN_KINDS
+        kind, makes_pods = self._kinds.find(item.kind, item.api_version)
         if kind is None and not makes_pods:
-            self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._by_name else item.kind] += 1
+            self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._kinds.by_name else item.kind] += 1
             return
         item = item if item.name else _with_a_generated_name(item)
         if not item.name:
@@ -102,7 +94,7 @@ class ClusterFiles:
             wired = kind.decode(item.raw)
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
-                manifest = expansion.operators_manifest(wired, self._rows[wired.row])
+                manifest = expansion.operators_manifest(wired, self._kinds.rows[wired.row])
         if manifest:
             self._manifests.note(item.file, item.kind, manifest)
 
@@ -127,7 +119,7 @@ class ClusterFiles:
                     self._add(file, CLAIM, claim)
             while (Pod, pod.metadata.key) in self._objects:
                 pod.metadata.name += "-new"
-            self._add(file, self._by_name["Pod"], pod)
+            self._add(file, self._kinds.by_name["Pod"], pod)
 
     def _warn_of_what_is_skipped(self) -> None:
         if self._skipped:
@@ -136,6 +128,26 @@ class ClusterFiles:
             self.warnings.append(
                 f"skipped {', '.join(kinds[:_SKIPPED_KINDS_SHOWN])}{more}, which gangline does not read"
             )
+
+
+class _Kinds:
+    """The kinds as files name them: in any version of their group, or with no apiVersion at all."""
+
+    def __init__(self, workloads: str) -> None:
+        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
+        self.rows = {row.name: row for row in reversed(table_of(workloads).rows)}
+        self.by_name = {kind.name: kind for kind in reversed(kinds)}
+        self.find = lru_cache(maxsize=256)(self._find)
+        self._by_group = {(kind.group, kind.name): kind for kind in kinds}
+        self._spellings = {name.lower(): name for _, name in (*self._by_group, *expansion.BUILT_IN_KINDS)}
+
+    def _find(self, name: str, api_version: str) -> tuple[Kind[Any] | None, bool]:
+        """With whether it is one of Kubernetes' own that make pods."""
+        self._check_type(name, api_version)
+        group = api_version.rpartition("/")[0]
+        kind = self._by_group.get((group, name)) if api_version else self.by_name.get(name)
+        group = kind.group if kind else group if api_version else "apps"
+        return kind, (group, name) in expansion.BUILT_IN_KINDS
 
     def _check_type(self, kind: str, api_version: str) -> None:
         """A slip here would otherwise pass for some other kind of object, and be skipped."""

@@ -15,7 +15,7 @@ from gangline.formats.sources import kai, volcano
 from gangline.formats.sources.contents import read_text, to_utf8
 from gangline.formats.sources.documents import documents_in
 from gangline.formats.sources.folders import files_at
-from gangline.formats.sources.items import Flattener, Item, is_array, read_envelope
+from gangline.formats.sources.items import Flattener, Item, envelope_of_whole, is_array, read_envelope
 from gangline.formats.sources.pod_logs import drop_logs
 
 __all__ = ["Item", "read_items", "split_documents"]
@@ -48,14 +48,19 @@ def split_documents(data: bytes) -> list[Raw]:
 def _items_in(file: str, text: bytearray, dumps: volcano.Dumps, warn: Callable[[str], None]) -> Iterator[Item]:
     if not text or text.isspace():
         raise InputError("it is empty")
-    drop_logs(text)
-    documents, flattener = documents_in(text), Flattener(file)
+    # This one scan spares two more: for logs, and for the document's end.
+    if whole := envelope_of_whole(text):
+        documents: Iterator[Raw] = iter([Raw(memoryview(text))])
+    else:
+        drop_logs(text)
+        documents = documents_in(text)
+    flattener = Flattener(file)
     for number, document in enumerate(documents, 1):
         if is_array(document):
             flattener.count()
             yield from flattener.array(document)
             continue
-        envelope = read_envelope(document, number)
+        envelope = whole or read_envelope(document, number)
         if kai.is_snapshot(envelope):
             yield from flattener.counted(kai.read_snapshot(file, envelope, warn))
         # An object with no kind is refused next, so looking ahead loses nothing.

@@ -127,6 +127,15 @@ def read_envelope(raw: Raw, number: int) -> Envelope:
         raise InputError(f"object number {number}: {error}") from None
 
 
+def envelope_of_whole(text: bytearray) -> Envelope | None:
+    """If the text is one JSON object that holds others, as nearly every large file is."""
+    try:
+        envelope = msgspec.json.decode(text, type=Envelope, strict=False) if text.startswith(b"{") else None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # reading it document by document says why
+        return None
+    return envelope if envelope and (envelope.items or envelope.raw_objects) else None
+
+
 def make_item(file: str, kind: str, api_version: str, name: str, raw: Raw) -> Item:
     if len(raw) > limits.MAX_OBJECT_BYTES:
         raise _too_long(f"{kind} {name}")
