@@ -81,12 +81,12 @@ def explain(
     no_batching: options.NoBatching = False,
 ) -> None:
     """Say why a pod or gang waits, and what would let it start. Writes nothing."""
-    from gangline.cli import explain_output, inputs
+    from gangline.cli import explain_command, explain_output, inputs
 
     choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
     loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
     loaded.ledger.advance(loaded.now)
-    pods, groups = explain_output.select(loaded.ledger, name, namespace)
+    pods, groups = explain_command.select(loaded.ledger, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
     (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods, groups)
 

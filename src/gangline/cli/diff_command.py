@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.cli.terminal import warn
 from gangline.engine import what_if
 from gangline.engine.comparison import Comparison, compare
 from gangline.engine.ledger import Ledger
@@ -66,8 +65,7 @@ def difference(before: Loaded, change: Change, settled: bool) -> Difference:
     after = _loaded(before, list(what_if.drained(objects, emptied, before.now)), change.config)
     stood, stands = (survey(side.ledger, side.now)[0] for side in (before, after))  # settling changes the ledgers
     old, new = (inputs.plan_of(side, settled) for side in (before, after))
-    for line in inputs.warnings_on(after.ledger, new):
-        warn(line)
+    inputs.warn_about(after.ledger, new)
     return Difference(compare(old, new, stood, stands), drained, after.ledger)
 
 

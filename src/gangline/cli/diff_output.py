@@ -1,12 +1,11 @@
 """The difference between two plans, as JSON and as tables with a row for each gang."""
 
-from collections.abc import Hashable, Iterable, Sized
+from collections.abc import Iterable, Sized
 
 from gangline.cli.diff_command import Difference
-from gangline.cli.plan_output import name_of, row_of, section
+from gangline.cli.gang_tables import first_cells, gathered, row_of, section
 from gangline.cli.terminal import nodes_with_counts, say, write_json
 from gangline.engine.comparison import Wait, code
-from gangline.engine.scores.packing import gpus_in
 from gangline.formats.messages import counted, message
 from gangline.formats.quantities import format_amount, format_roughly
 from gangline.model.plans import Eviction
@@ -48,15 +47,12 @@ def print_table(difference: Difference) -> None:
     found, ledger = difference.comparison, difference.ledger
 
     def table(title: str, headings: tuple[str, ...], lines: Iterable[_Line]) -> None:
-        rows: dict[tuple[Hashable, tuple[str, ...]], list[tuple[Pod, str]]] = {}
-        for pod, cells, node in lines:
-            rows.setdefault((row_of(pod), cells), []).append((pod, node))
-        section((title, "PODS", "GPUS", *headings), [row(cells, seats) for (_, cells), seats in rows.items()])
+        rows = gathered(lines, lambda line: (row_of(line[0]), line[1]))
+        section((title, "PODS", "GPUS", *headings), [row(cells, alike) for (_, cells), alike in rows.items()])
 
-    def row(cells: tuple[str, ...], seats: list[tuple[Pod, str]]) -> tuple[str, ...]:
-        pods, nodes = [pod for pod, _ in seats], [node for _, node in seats if node]
-        gpus = sum(gpus_in(pod.needs.requests, ledger.nodes) for pod in pods)
-        return name_of(pods), str(len(pods)), str(gpus), *cells, *[nodes_with_counts(nodes)] * bool(nodes)
+    def row(cells: tuple[str, ...], alike: list[_Line]) -> tuple[str, ...]:
+        pods, nodes = [pod for pod, _, _ in alike], [node for _, _, node in alike if node]
+        return *first_cells(pods, ledger), *cells, *[nodes_with_counts(nodes)] * bool(nodes)
 
     def fate(pod: Pod) -> str:
         if not pod.controller:

@@ -1,20 +1,19 @@
 """Why pods wait, as JSON and as text."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator
-from difflib import get_close_matches
 from functools import cache
 
 import msgspec
 
+from gangline.cli.gang_tables import name_of, row_of
 from gangline.cli.inputs import Outcome
-from gangline.cli.plan_output import estimated_start, name_of, row_of, waiting_as_json
+from gangline.cli.plan_output import verdict_as_json, waiting_as_json
+from gangline.cli.reason_lines import details, sentence
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
 from gangline.engine.shapes import Shape
 from gangline.formats import messages
-from gangline.formats.errors import InputError
 from gangline.formats.messages import counted
 from gangline.formats.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
 from gangline.model import reasons
@@ -22,48 +21,21 @@ from gangline.model.owners import Dialect, Job, PodGroup
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
 from gangline.model.queues import DEFAULT_QUEUE
-from gangline.model.reasons import Fit, Reason, Unschedulable
+from gangline.model.reasons import Reason
 
-_MAX_OBSTACLES = _MAX_OBJECTIONS = 8
+_MAX_OBJECTIONS = 8
 _CREATION_HINTS = {
     "Job": "Its Job makes no more pods than its parallelism and completions allow.",
     "StatefulSet": "A StatefulSet makes its pods all at once only with podManagementPolicy: Parallel.",
 }
-_KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
-
-
-def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
-    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
-
-    Also the PodGroups, of those, that have no pods.
-    """
-    if name and "/" in name:
-        prefix, name = name.split("/", 1)
-        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
-            namespace = prefix
-    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_expected]
-    linked = {pod.link.group for pod in pods if pod.link}
-    empty = [
-        group
-        for key, group in sorted(ledger.intake.groups.items())
-        if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
-    ]
-    if name is None:
-        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
-    named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
-    if not named and not empty:
-        known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
-        hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))
-        raise InputError(
-            f"there is no pod or gang named {name}{f' in namespace {namespace}' if namespace else ''}{hint}"
-        )
-    return named, empty
 
 
 def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     ledger, plan = outcome.ledger, outcome.plan
     binds, nominations = ({p.pod.key: p.node for p in placements} for placements in (plan.binds, plan.nominations))
-    verdicts = {pod.key: verdict for entry in plan.waiting for verdict in [_verdict(entry)] for pod in entry.pods}
+    verdicts = {
+        pod.key: verdict for entry in plan.waiting for verdict in [verdict_as_json(entry)] for pod in entry.pods
+    }
 
     @cache
     def feasible(shape: Shape) -> msgspec.Raw:
@@ -94,14 +66,6 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     write_json({"pods": rows, "waiting": gangs, "emptyGroups": empty})
 
 
-def _verdict(entry: Waiting) -> dict[str, str | None]:
-    return {
-        "reason": entry.reason.code,
-        "message": messages.waiting_message(entry),
-        "estimatedStart": estimated_start(entry),
-    }
-
-
 def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     plan, ledger = outcome.plan, outcome.ledger
     entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
@@ -125,7 +89,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
         if reason:
             say(f"{subject} waiting, {reason.code}")
             for line in (
-                *_details(reason),
+                *details(reason),
                 *_circumstances(ledger, members, planned),
                 *_reservation(members, entry_of),
                 *_evictions(plan, entry_of[members[0].key]),
@@ -135,7 +99,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
             nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
             say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
         if gang := incomplete.pop(members[0].membership.gang, None):
-            say(f"  {_sentence(incomplete_in_words(gang))}")
+            say(f"  {sentence(incomplete_in_words(gang))}")
         for line in _asides(outcome, members[0]):
             say(f"  {line}")
 
@@ -183,7 +147,7 @@ def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[s
     reserving = {entry.gang: entry.reserved for pod in members if (entry := entry_of[pod.key]).reserved}
     for gang, reserved in reserving.items():
         words = messages.reserved_in_words(reserved)
-        yield _sentence(words) if len(entry_of[members[0].key].pods) == len(members) else f"{gang}: {words}."
+        yield sentence(words) if len(entry_of[members[0].key].pods) == len(members) else f"{gang}: {words}."
 
 
 def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
@@ -210,55 +174,3 @@ def _state(ledger: Ledger, pod: Pod) -> str:
     if pod.node:
         return "bound" if ledger.nodes.get(pod.node) else "bound to a node that does not exist"
     return "" if ledger.is_ours(pod) else f"waiting for another scheduler, {pod.scheduler}"
-
-
-def _details(reason: Reason) -> Iterator[str]:
-    if not isinstance(reason, Unschedulable) or not reason.cluster_nodes or reason.blocked:
-        yield _sentence(messages.message(reason))
-        yield from _advice(reason)
-        return
-    short = [fit for fit in reason.fits if fit.room < fit.members]
-    if reason.spares:
-        yield "The gang has its minimum. These are spares, and each starts when there is room for it."
-    elif not short:
-        yield _sentence(messages.together(reason))
-    elif len(reason.fits) > 1:
-        yield f"{reason.needed} members must start together."
-    for fit, times in Counter(reason.fits).items():  # segments differ in nothing that is shown
-        yield from _fit_lines(fit, reason)
-        if times > 1:
-            yield "The same holds for its other sets of such members, each taken alone."
-    if reason.unlisted_shapes:
-        yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
-    if len(short) == 1 and (cures := list(messages.cures(short[0]))):
-        yield "It would have room if any one of these held:" if len(cures) > 1 else "It would have room if:"
-        yield from (f"  - {cure}" for cure in cures)
-    for fit in dict.fromkeys(short) if len(short) > 1 else ():
-        if cures := list(messages.cures(fit)):
-            yield f"Where {messages.need(fit, reason.spares)}, there would be room if {', or if '.join(cures)}."
-    if not short:
-        yield "It needs more room on nodes that suit these members."
-
-
-def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
-    yield f"{_sentence(messages.need(fit, reason.spares))} Of {counted(reason.cluster_nodes, 'node')}:"
-    yield f"  {messages.room(fit)}"
-    yield from (f"  {messages.but_for(obstacle, fit)}" for obstacle in fit.obstacles[:_MAX_OBSTACLES])
-    if rest := sum(obstacle.nodes for obstacle in fit.obstacles[_MAX_OBSTACLES:]):
-        yield f"  {counted(rest, 'is', 'are')} closed for other reasons"
-
-
-def _advice(reason: Reason) -> Iterator[str]:
-    match reason:
-        case reasons.WaitingForMembers(present, minimum, gated, evicted=False):
-            absent = minimum - present - gated
-            steps = [f"{counted(absent, 'more pod is', 'more pods are')} created"] * (absent > 0)
-            yield f"It can start once {' and '.join(steps + ['the gates are removed'] * (gated > 0))}."
-        case reasons.SchedulingGated():
-            yield "It can start once whatever set the gates removes them from spec.schedulingGates."
-        case reasons.Unsupported():
-            yield "It can start without that, or under another scheduler."
-
-
-def _sentence(text: str) -> str:
-    return text + "." if text.startswith("gangline") else f"{text[0].upper()}{text[1:]}."

@@ -126,8 +126,7 @@ def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId]
     started = time.perf_counter()
     plan = plan_of(loaded, settled, explained)
     seconds = time.perf_counter() - started
-    for line in warnings_on(loaded.ledger, plan):
-        warn(line)
+    warn_about(loaded.ledger, plan)
     return Outcome(loaded.ledger, plan, loaded.seconds, seconds)
 
 
@@ -143,16 +142,19 @@ def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] 
     return plan
 
 
-def warnings_on(ledger: Ledger, plan: Plan) -> list[str]:
-    lines = [fault_in_words(fault) for fault in dict.fromkeys(Tree(ledger.queues, ()).faults())]
-    lines += ignored_in_words(unheeded(ledger))
+def warn_of_faults(ledger: Ledger) -> None:
+    for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
+        warn(fault_in_words(fault))
+
+
+def warn_about(ledger: Ledger, plan: Plan) -> None:
+    warn_of_faults(ledger)
+    for line in ignored_in_words(unheeded(ledger)):
+        warn(line)
     if not plan.binds and not plan.waiting:
         others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
-        lines += [
-            f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name"
-            for name, count in sorted(others.items())
-        ]
-    return lines
+        for name, count in sorted(others.items()):
+            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
 
 
 def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Ledger:

@@ -11,10 +11,8 @@ from gangline.cli import inputs
 from gangline.cli.simulate_output import Progress
 from gangline.cli.terminal import some_of, warn
 from gangline.engine.ledger import Ledger
-from gangline.engine.queues.tree import Tree
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
-from gangline.formats.queue_messages import fault_in_words
 from gangline.formats.settings import read_changes
 from gangline.formats.traces import read_trace
 from gangline.formats.traces.rows import MAX_SECONDS, skipped_in_words
@@ -54,9 +52,9 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
         warn(note)
     choices = inputs.choices_from(None, None, flags.node_selector)
     source = inputs.Source(flags.files, None, None)
-    files = inputs.read(source, choices)[0] if flags.files else Ledger(Settings())
-    base = files.settings
-    machine = _machine(flags, trace, Ledger(replace(base, **next(iter(changes.values()))), files.given.values()))
+    ledger = inputs.read(source, choices)[0] if flags.files else Ledger(Settings())
+    base = ledger.settings
+    machine = _machine(flags, trace, Ledger(replace(base, **next(iter(changes.values()))), ledger.given.values()))
     runs = [_replay(name, trace, machine, replace(base, **changed), grace) for name, changed in changes.items()]
     study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, machine, runs)
     for path, render in outputs:
@@ -76,25 +74,24 @@ def _replay(config: str, trace: Trace, machine: Machine, settings: Settings, gra
     return Run(config, history, summarise(history.lives, machine.gpus))
 
 
-def _machine(flags: Flags, trace: Trace, files: Ledger) -> Machine:
-    if files.pods:
+def _machine(flags: Flags, trace: Trace, ledger: Ledger) -> Machine:
+    if ledger.pods:
         warn("the pods in -f are left out: a replay begins with an empty cluster")
-    for fault in dict.fromkeys(Tree(files.queues, ()).faults()):
-        warn(fault_in_words(fault))
-    if files.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *files.queues}):
+    inputs.warn_of_faults(ledger)
+    if ledger.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *ledger.queues}):
         warn(f"-f has no Queue for {some_of(sorted(unknown))}, so those jobs go to the default queue")
-    if files.nodes.count:
+    if ledger.nodes.count:
         if flags.gpus:
             raise InputError("give either --gpus or nodes with -f, not both")
-        return Machine.of_nodes(files)
+        return Machine.of_nodes(ledger)
     if flags.node_selector is not None:
         raise InputError("--node-selector needs nodes from -f")
     if gpus := flags.gpus or trace.gpus:
-        return Machine.pool(gpus, files)
+        return Machine.pool(gpus, ledger)
     if not (peak := recorded_peak(trace.jobs)):
         raise InputError("the trace does not give the machine's size; pass --gpus N, or nodes with -f")
     warn(f"the machine's size is taken from the most GPUs that the trace had in use, {peak:,}; --gpus or -f sets it")
-    return Machine.pool(peak, files)
+    return Machine.pool(peak, ledger)
 
 
 def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:

@@ -6,7 +6,7 @@ from gangline.formats.quantities import format_amount, format_time
 from gangline.formats.queue_messages import held_back_in_words, queue_message
 from gangline.model import reasons
 from gangline.model.plans import Reserved, Waiting
-from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Obstacle, Reason, Unschedulable
+from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 
 _OBSTACLES_IN_A_MESSAGE = 3
@@ -130,9 +130,12 @@ def room(fit: Fit) -> str:
     return f"{fitting}, with room for {'them' if fit.room >= fit.members else fit.room}{capped}"
 
 
-def but_for(obstacle: Obstacle, fit: Fit) -> str:
-    causes = _without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL)
-    return f"{obstacle.nodes}{' more' if fit.nodes else ''} would but for {causes_in_words(causes)}"
+def obstacles(fit: Fit, most: int) -> Iterator[str]:
+    for obstacle in fit.obstacles[:most]:
+        causes = _without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL)
+        yield f"{obstacle.nodes}{' more' if fit.nodes else ''} would but for {causes_in_words(causes)}"
+    if rest := sum(obstacle.nodes for obstacle in fit.obstacles[most:]):
+        yield f"{counted(rest, 'is', 'are')} closed for other reasons"
 
 
 def cures(fit: Fit) -> Iterator[str]:
@@ -193,9 +196,7 @@ def _unschedulable(reason: Unschedulable) -> str:
     if not short:
         return together(reason)
     fit = short[0]
-    parts = [need(fit, reason.spares), room(fit), *(but_for(o, fit) for o in fit.obstacles[:_OBSTACLES_IN_A_MESSAGE])]
-    if rest := sum(obstacle.nodes for obstacle in fit.obstacles[_OBSTACLES_IN_A_MESSAGE:]):
-        parts.append(f"{counted(rest, 'is', 'are')} closed for other reasons")
+    parts = [need(fit, reason.spares), room(fit), *obstacles(fit, _OBSTACLES_IN_A_MESSAGE)]
     of_gang = f"of the {reason.needed} that must start together, " if reason.needed > fit.members else ""
     return ("" if reason.spares else of_gang) + "; ".join(parts)
 

@@ -34,21 +34,21 @@ class Machine:
         self.gpus = sum(size * count for size, count in self._sizes.items())
 
     @classmethod
-    def pool(cls, gpus: int, files: Ledger) -> "Machine":
-        named = Counter(r for q in files.queues.values() for r in (*q.quota, *q.limit) if files.nodes.is_gpu(r))
+    def pool(cls, gpus: int, ledger: Ledger) -> "Machine":
+        named = Counter(r for q in ledger.queues.values() for r in (*q.quota, *q.limit) if ledger.nodes.is_gpu(r))
         resource = max(sorted(named), key=named.__getitem__, default=_USUAL_GPU)
-        return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], files.queues, resource, is_pool=True)
+        return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], ledger.queues, resource, is_pool=True)
 
     @classmethod
-    def of_nodes(cls, files: Ledger) -> "Machine":
+    def of_nodes(cls, ledger: Ledger) -> "Machine":
         """With the kind of GPU that they have most of. A trace tells nothing of tolerations, so taints are dropped."""
-        nodes = [n for n in files.nodes.nodes if n and not n.cordoned and matches(files.settings.pool, n.labels)]
-        offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in files.nodes.gpu_resources}
+        nodes = [n for n in ledger.nodes.nodes if n and not n.cordoned and matches(ledger.settings.pool, n.labels)]
+        offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in ledger.nodes.gpu_resources}
         if not any(offered.values()):
             raise InputError("-f: no node that takes pods has a GPU in status.allocatable")
         resource = max(offered, key=offered.__getitem__)
         with_gpus = [replace(node, taints=()) for node in nodes if node.allocatable.get(resource)]
-        return cls(with_gpus, files.queues, resource, is_pool=False)
+        return cls(with_gpus, ledger.queues, resource, is_pool=False)
 
     def queue_of(self, job: TraceJob) -> str:
         return job.queue if job.queue in self.queues else DEFAULT_QUEUE

@@ -1,0 +1,38 @@
+"""`gangline explain`: from a name to the pods and PodGroups that it means."""
+
+from difflib import get_close_matches
+
+from gangline.engine.ledger import Ledger
+from gangline.formats.errors import InputError
+from gangline.model.owners import PodGroup
+from gangline.model.pods import Pod
+
+_KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
+
+
+def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
+    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
+
+    Also the PodGroups, of those, that have no pods.
+    """
+    if name and "/" in name:
+        prefix, name = name.split("/", 1)
+        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
+            namespace = prefix
+    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_expected]
+    linked = {pod.link.group for pod in pods if pod.link}
+    empty = [
+        group
+        for key, group in sorted(ledger.intake.groups.items())
+        if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
+    ]
+    if name is None:
+        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
+    named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
+    if not named and not empty:
+        known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
+        hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))
+        raise InputError(
+            f"there is no pod or gang named {name}{f' in namespace {namespace}' if namespace else ''}{hint}"
+        )
+    return named, empty
