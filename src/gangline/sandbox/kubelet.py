@@ -6,7 +6,7 @@ that a scheduler which over-commits a node is caught here, as on a real one.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from msgspec import Raw
@@ -49,6 +49,9 @@ class Kubelet:
     def end_list(self) -> None:
         for uid in self._unconfirmed:
             self._forget(uid)
+        for pods in self._admitted.values():
+            for uid in self._unconfirmed.intersection(pods):
+                del pods[uid]
 
     def set_watching(self, watching: bool) -> None:
         pass
@@ -89,8 +92,7 @@ class Kubelet:
         while (found := await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))) is None:
             await asyncio.sleep(1)  # a pod may be bound to a node that is yet to be made
         neighbours = self._admitted.setdefault(pod.node, {})
-        others = [other for uid, other in neighbours.items() if uid in self._lives]
-        if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), others):
+        if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), neighbours.values()):
             log.warning("the kubelet rejected a pod", pod=pod.key, node=pod.node, reason=refusal)
             await self._report(pod, "Failed", reason=refusal, message=f"Pod was rejected: {refusal}")
             return
@@ -135,11 +137,10 @@ class Kubelet:
             await asyncio.sleep(1)
 
 
-def _refusal(pod: Pod, node: Node, others: list[Pod]) -> str | None:
+def _refusal(pod: Pod, node: Node, others: Collection[Pod]) -> str | None:
     for resource, amount in pod.needs.requests:
-        if amount + sum(dict(other.needs.requests).get(resource, 0) for other in others) > node.allocatable.get(
-            resource, 0
-        ):
+        used = sum(dict(other.needs.requests).get(resource, 0) for other in others)
+        if amount + used > node.allocatable.get(resource, 0):
             return f"OutOf{resource}"
     for port in pod.needs.ports:
         for taken in (taken for other in others for taken in other.needs.ports):
