@@ -1,7 +1,6 @@
 """Why pods wait, as JSON and as text."""
 
 from collections.abc import Hashable, Iterator
-from functools import cache
 
 import msgspec
 
@@ -12,7 +11,6 @@ from gangline.cli.reason_lines import details, sentence
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
-from gangline.engine.shapes import Shape
 from gangline.formats import messages
 from gangline.formats.messages import counted
 from gangline.formats.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
@@ -37,17 +35,17 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
         pod.key: verdict for entry in plan.waiting for verdict in [verdict_as_json(entry)] for pod in entry.pods
     }
 
-    @cache
-    def feasible(shape: Shape) -> msgspec.Raw:
-        return msgspec.Raw(msgspec.json.encode(feasible_nodes(ledger, shape)))
-
     waiting = {pod.key: pod for pod in pods if pod.waits and ledger.is_ours(pod)}
+    # We cannot tell where a pod fits that asks for what we do not understand.
+    shapes = {key: ledger.shape_of(pod) for key, pod in waiting.items() if not _is_opaque(pod)}
+    feasible = {
+        shape: msgspec.Raw(msgspec.json.encode(feasible_nodes(ledger, shape))) for shape in set(shapes.values())
+    }
     rows = [
         {
             "pod": key,
             "gang": str(pod.membership.gang),
-            # We cannot tell where a pod fits that asks for what we do not understand.
-            "feasibleNodes": [] if _is_opaque(pod) else feasible(ledger.shape_of(pod)),
+            "feasibleNodes": feasible[shapes[key]] if key in shapes else [],
             "node": binds.get(key),
             "nominatedNode": nominations.get(key),
         }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -104,6 +104,6 @@ def recorded_peak(jobs: Iterable[TraceJob]) -> int | None:
     return max(accumulate(change for _, change in sorted(changes)), default=None)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _needs(resource: str, gpus: int) -> Needs:
     return Needs(tuple(sorted({resource: gpus, PODS: 1}.items())))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from enum import Enum
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal, get_origin
 
 import msgspec
@@ -108,7 +108,7 @@ class ObjectRedactor:
         return {key: Raw(msgspec.json.encode(self._any(part, self._renaming.name))) for key, part in parts.items()}
 
 
-@cache
+@lru_cache(maxsize=256)
 def _open_fields(kind: type[Struct]) -> Iterable[tuple[str, bool]]:
     """Those that can hold more than a few fixed words, each with whether it maps resources to amounts."""
     return [
