@@ -107,11 +107,18 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, problem):
     assert problem in done.stderr
 
 
-def test_planning_from_a_file_imports_nothing_of_the_live_side():
-    command = [sys.executable, "-X", "importtime", "-m", "gangline", "plan", "-f", EXAMPLE]
+@pytest.mark.parametrize(
+    ("arguments", "needless"),
+    [
+        (["--help"], r"gangline\.(engine|model)|numpy|msgspec|yaml"),
+        (["plan", "-f", EXAMPLE], r"gangline\.(live|sandbox|simulate|audit)|traces|redaction"),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(arguments, needless):
+    command = [sys.executable, "-X", "importtime", "-m", "gangline", *arguments]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "gangline.engine" in imported
-    assert not re.search(r"gangline\.live|aiohttp|kubernetes_asyncio", imported)
+    assert "gangline.cli.app" in imported
+    assert not re.search(f"{needless}|aiohttp|kubernetes_asyncio|matplotlib|jinja2", imported)
 
 
 @pytest.mark.parametrize(

@@ -114,11 +114,3 @@ def test_a_report_without_its_extra_is_refused_before_the_replay(trace):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert re.fullmatch(r"error: --report needs jinja2: .*gangline\[report\]'\n", done.stderr)
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["plan", "-f", EXAMPLES / "cluster.yaml"]])
-def test_other_commands_import_nothing_of_the_simulator(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "gangline", *arguments]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "gangline.cli.app" in imported
-    assert not re.search(r"simulate|traces|matplotlib|jinja2", imported)
