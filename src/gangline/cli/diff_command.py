@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.cli.terminal import warn
 from gangline.engine import what_if
 from gangline.engine.comparison import Comparison, compare
 from gangline.engine.ledger import Ledger
 from gangline.engine.survey import survey
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
 from gangline.model.cluster import ClusterObject
@@ -66,8 +65,7 @@ def difference(before: Loaded, change: Change, settled: bool) -> Difference:
     after = _loaded(before, list(what_if.drained(objects, emptied, before.now)), change.config)
     stood, stands = (survey(side.ledger, side.now)[0] for side in (before, after))  # settling changes the ledgers
     old, new = (inputs.plan_of(side, settled) for side in (before, after))
-    for line in inputs.warnings_on(after.ledger, new):
-        warn(line)
+    inputs.warn_about(after.ledger, new)
     return Difference(compare(old, new, stood, stands), drained, after.ledger)
 
 
@@ -84,10 +82,8 @@ def _to_drain(change: Change, nodes: dict[str, Node]) -> set[str]:
     names = {_node("--drain", name, nodes).name for name in change.drain}
     if change.drain_selector is None:
         return names
-    try:
+    with concerning("--drain-selector"):
         selector = parse_selector(change.drain_selector)
-    except InputError as error:
-        raise InputError(f"--drain-selector: {error}") from None
     if selected := {name for name, node in nodes.items() if matches(selector, node.labels)}:
         return names | selected
     raise InputError("--drain-selector: no node matches it")

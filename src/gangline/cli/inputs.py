@@ -15,7 +15,7 @@ from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.settling import MAX_PASSES, settle
 from gangline.engine.unheeded import unheeded
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted, ignored_in_words
 from gangline.formats.quantities import parse_time
@@ -67,10 +67,9 @@ def choices_from(
     choices: Choices = {"batching": not no_batching}
     if scheduler_names:
         choices["scheduler_names"] = frozenset(scheduler_names)
-    try:
-        choices |= {} if node_selector is None else {"pool": parse_selector(node_selector)}
-    except InputError as error:
-        raise InputError(f"--node-selector: {error}") from None
+    if node_selector is not None:
+        with concerning("--node-selector"):
+            choices["pool"] = parse_selector(node_selector)
     return choices | (read_changes(config) if config else {})
 
 
@@ -82,10 +81,8 @@ def settings_from(
 
 def load(source: Source, choices: Choices, now: str | None, records: Records | None = None) -> Loaded:
     """`records` is filled with the objects as a snapshot would hold them."""
-    try:
+    with concerning("--now"):
         moment = parse_time(now) if now else None
-    except InputError as error:
-        raise InputError(f"--now: {error}") from None
     gc.disable()  # nearly all that is allocated from here on lives until the command ends
     started = time.perf_counter()
     ledger, snapshot = read(source, choices, records)
@@ -129,8 +126,7 @@ def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId]
     started = time.perf_counter()
     plan = plan_of(loaded, settled, explained)
     seconds = time.perf_counter() - started
-    for line in warnings_on(loaded.ledger, plan):
-        warn(line)
+    warn_about(loaded.ledger, plan)
     return Outcome(loaded.ledger, plan, loaded.seconds, seconds)
 
 
@@ -146,16 +142,19 @@ def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] 
     return plan
 
 
-def warnings_on(ledger: Ledger, plan: Plan) -> list[str]:
-    lines = [fault_in_words(fault) for fault in dict.fromkeys(Tree(ledger.queues, ()).faults())]
-    lines += ignored_in_words(unheeded(ledger))
+def warn_of_faults(ledger: Ledger) -> None:
+    for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
+        warn(fault_in_words(fault))
+
+
+def warn_about(ledger: Ledger, plan: Plan) -> None:
+    warn_of_faults(ledger)
+    for line in ignored_in_words(unheeded(ledger)):
+        warn(line)
     if not plan.binds and not plan.waiting:
         others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
-        lines += [
-            f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name"
-            for name, count in sorted(others.items())
-        ]
-    return lines
+        for name, count in sorted(others.items()):
+            warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
 
 
 def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Ledger:

@@ -1,25 +1,24 @@
 """The pods that a manifest would get, once its controller had seen it."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Meta, Raw, field
+from msgspec import Raw, field
 from msgspec.structs import replace
 
-from gangline.formats import wire
-from gangline.formats.workloads.expressions import as_text, compile_expression
+from gangline.formats import keys, wire
+from gangline.formats.workloads.expressions import as_text, evaluate
 from gangline.formats.workloads.outlines import Outline, PartOutline, is_begun
 from gangline.formats.workloads.rows import Row
 
 BUILT_IN_KINDS = frozenset({("batch", "Job"), ("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "ReplicaSet")})
 
-_JOB = "batch.kubernetes.io/"
-_TEMPLATE_HASH = "new"
+_NEW_HASH = "new"
 
 
 class _Spec(wire.JobSpec):
-    replicas: Annotated[int, Meta(ge=0)] = 1
+    replicas: wire.Count = 1
     suspend: bool = False
     completion_mode: str = ""
     template: wire.Pod | None = None
@@ -69,13 +68,13 @@ def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
     controller = wire.OwnerReference(kind, metadata.name, metadata.uid, controller=True)
     labels: dict[str, str] = {}
     if kind == "Job":
-        labels = {_JOB + "job-name": "name", "job-name": "name", _JOB + "controller-uid": "name"}
-        labels |= {_JOB + "job-completion-index": "index"} if spec.completion_mode == "Indexed" else {}
+        labels = {keys.JOB_NAME: "name", "job-name": "name", "batch.kubernetes.io/controller-uid": "name"}
+        labels |= {keys.COMPLETION_INDEX: "index"} if spec.completion_mode == "Indexed" else {}
     elif kind == "Deployment":
-        controller = wire.OwnerReference("ReplicaSet", f"{metadata.name}-{_TEMPLATE_HASH}", controller=True)
-        labels = {"pod-template-hash": repr(_TEMPLATE_HASH)}
+        controller = wire.OwnerReference("ReplicaSet", f"{metadata.name}-{_NEW_HASH}", controller=True)
+        labels = {keys.TEMPLATE_HASH: repr(_NEW_HASH)}
     elif kind == "StatefulSet":
-        labels = {"statefulset.kubernetes.io/pod-name": "f'{name}-{index}'", "apps.kubernetes.io/pod-index": "index"}
+        labels = {keys.POD_NAME: "f'{name}-{index}'", keys.POD_INDEX: "index"}
     count, claims = spec.size if kind == "Job" else spec.replicas, tuple(spec.volume_claim_templates)
     batch = Batch(metadata.name, count, spec.template, labels, {"name": metadata.name}, claims)
     return Manifest(kind, metadata, controller, spec.suspend, [batch], is_begun(source.status))
@@ -113,10 +112,10 @@ def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]
             prefix = f"{batch.prefix}-{gang}" if manifest.gangs > 1 else batch.prefix
             for index in range(batch.pods):
                 scope = batch.scope | {"index": index, "gang": gang}
-                labels = {key: as_text(compile_expression(text)(scope)) for key, text in batch.labels.items()}
+                labels = {key: as_text(evaluate(text, scope)) for key, text in batch.labels.items()}
                 metadata = wire.Metadata(
                     f"{prefix}-{index}",
-                    manifest.metadata.namespace or "default",
+                    manifest.metadata.namespace_or_default,
                     f"expected {manifest.kind} {manifest.metadata.key} {prefix}-{index}",
                     labels=batch.template.metadata.labels | labels,
                     annotations=batch.template.metadata.annotations,

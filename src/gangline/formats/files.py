@@ -3,18 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import replace
 
-from gangline.formats import expansion, volumes, wire
+from gangline.formats import expansion, wire
 from gangline.formats.errors import InputError
 from gangline.formats.expansion import Manifest
 from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
-from gangline.formats.membership import marks_left_behind
+from gangline.formats.manifests import Manifests
+from gangline.formats.server_defaults import ServerDefaults
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
@@ -22,15 +23,11 @@ from gangline.formats.unreadable import UNREADABLE
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
-from gangline.model.owners import Job, PriorityClass, Workload
 from gangline.model.pods import Pod
-from gangline.model.volumes import StorageClass, VolumeClaim
-
-MAX_EXPANDED_PODS = 100_000
+from gangline.model.volumes import VolumeClaim
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
-_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _SKIPPED_KINDS_SHOWN = 12
 
 
@@ -51,12 +48,10 @@ class ClusterFiles:
         self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
         self._of_the_base = set(self._objects)  # which files are meant to replace
-        self._is_on_top = bool(self._objects)
         self._records, self._adopts_workloads = records, workloads is None
         self._use_workloads(workloads or "[]")
-        self._manifests: dict[tuple[str, str], tuple[str, Manifest]] = {}  # each with its file
-        self._classes_of_pods: dict[str, str] = {}  # for pods whose priority no server has filled in
-        self._classless_claims: set[str] = set()
+        self._manifests = Manifests(self._objects, self.warnings.append)
+        self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._skipped: Counter[str] = Counter()
         for item in chain(map(Record.as_item, saved.records if saved else ()), read_items(paths, self.warnings.append)):
             try:
@@ -64,9 +59,8 @@ class ClusterFiles:
             except InputError as error:
                 what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
                 raise InputError(f"{item.file}: {what}: {error}") from None
-        self._expand()
-        self._resolve_priorities()
-        self._resolve_storage_classes()
+        self._manifests.expand(self._add_pods)
+        self._defaults.fill_in()
         for pod in self.snapshot.memory.pods_set_back(self._objects) if self.snapshot else ():
             self._objects[Pod, pod.key] = pod
         self._warn_of_what_is_skipped()
@@ -76,12 +70,7 @@ class ClusterFiles:
         return list(self._objects.values())
 
     def _use_workloads(self, workloads: str) -> None:
-        self._workloads = workloads
-        self._rows = {row.name: row for row in reversed(table_of(workloads).rows)}
-        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
-        self._kinds = {(kind.group, kind.name): kind for kind in kinds}
-        self._by_name = {name: next(kind for kind in kinds if kind.name == name) for _, name in self._kinds}
-        self._spellings = {name.lower(): name for _, name in (*self._kinds, *expansion.BUILT_IN_KINDS)}
+        self._workloads, self._kinds = workloads, _Kinds(workloads)
 
     def _read_heading(self, item: Item) -> None:
         if self.snapshot:
@@ -93,13 +82,9 @@ class ClusterFiles:
             self._use_workloads(self.snapshot.settings.workloads)
 
     def _read(self, item: Item) -> None:
-        self._check_type(item.kind, item.api_version)
-        group = item.api_version.rpartition("/")[0]
-        kind = self._kinds.get((group, item.kind)) if item.api_version else self._by_name.get(item.kind)
-        group = kind.group if kind else group if item.api_version else "apps"
-        makes_pods = (group, item.kind) in expansion.BUILT_IN_KINDS
+        kind, makes_pods = self._kinds.find(item.kind, item.api_version)
         if kind is None and not makes_pods:
-            self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._by_name else item.kind] += 1
+            self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._kinds.by_name else item.kind] += 1
             return
         item = item if item.name else _with_a_generated_name(item)
         if not item.name:
@@ -109,9 +94,9 @@ class ClusterFiles:
             wired = kind.decode(item.raw)
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
-                manifest = expansion.operators_manifest(wired, self._rows[wired.row])
-        if manifest and (not manifest.is_begun or self._is_proposed(manifest)):
-            self._manifests[item.kind, manifest.metadata.key] = item.file, manifest
+                manifest = expansion.operators_manifest(wired, self._kinds.rows[wired.row])
+        if manifest:
+            self._manifests.note(item.file, item.kind, manifest)
 
     def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
         value = kind.read(wired)
@@ -124,35 +109,8 @@ class ClusterFiles:
         self._of_the_base.discard(key)
         if self._records is not None:
             self._records[key] = record_of(kind, wired, self._workloads)
-        if isinstance(wired, wire.Pod) and kind is not UNREADABLE:
-            self._classes_of_pods.pop(value.key, None)
-            if wired.spec.priority is None:
-                self._classes_of_pods[value.key] = wired.spec.priority_class_name
-        elif isinstance(wired, volumes.VolumeClaim) and wired.takes_default_class:
-            self._classless_claims.add(value.key)
-
-    def _expand(self) -> None:
-        with_pods, left = self._owners_with_pods() if self._manifests else set(), MAX_EXPANDED_PODS
-        for (kind, key), (file, manifest) in self._manifests.items():
-            has_pods = with_pods.intersection(_names_of(manifest, self._objects.get((Workload, f"{kind} {key}"))))
-            if why_not := _why_not_expanded(manifest, bool(has_pods)):
-                if self._is_proposed(manifest) or not has_pods:
-                    self.warnings.append(f"{file}: {kind} {key} {why_not}")
-                continue
-            try:
-                if (left := left - manifest.size) < 0:
-                    raise InputError(
-                        f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
-                    )
-                self._add_pods(file, manifest)
-            except InputError as error:
-                raise InputError(f"{file}: {kind} {key}: {error}") from None
-            for mark in marks_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
-                self.warnings.append(f"{file}: {kind} {key} has {mark}, which counts only in its pod template")
-
-    def _is_proposed(self, manifest: Manifest) -> bool:
-        """Whether someone is asking about it, as against its being part of a dump."""
-        return self._is_on_top or not manifest.metadata.uid
+        if kind is not UNREADABLE:
+            self._defaults.note(value.key, wired)
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
         for pod, claims in expansion.pods_of(manifest):
@@ -161,35 +119,7 @@ class ClusterFiles:
                     self._add(file, CLAIM, claim)
             while (Pod, pod.metadata.key) in self._objects:
                 pod.metadata.name += "-new"
-            self._add(file, self._by_name["Pod"], pod)
-
-    def _owners_with_pods(self) -> set[str]:
-        names = set()
-        for item in self._objects.values():
-            if isinstance(item, Pod):
-                names |= {item.controller, item.link.workload if item.link else ""}
-                names.add(_maker(item))
-        return names | {job.controller for job in self._objects.values() if isinstance(job, Job) and job.uid in names}
-
-    def _resolve_priorities(self) -> None:
-        classes = {name: PriorityClass(name, value) for name, value in _BUILT_IN_PRIORITIES.items()}
-        for item in self._objects.values() if self._classes_of_pods else ():
-            if isinstance(item, PriorityClass):
-                classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
-        for key, name in self._classes_of_pods.items():
-            pod, found = self._objects[Pod, key], classes.get(name)
-            if found and isinstance(pod, Pod):
-                terms = pod.terms if found.may_evict else replace(pod.terms, may_evict=False)
-                self._objects[Pod, key] = replace(pod, priority=found.value, terms=terms)
-        for name in sorted(set(self._classes_of_pods.values()) - set(classes) - {""}):
-            self.warnings.append(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
-
-    def _resolve_storage_classes(self) -> None:
-        objects = self._objects.values() if self._classless_claims else ()
-        default = min((item.key for item in objects if isinstance(item, StorageClass) and item.is_default), default="")
-        for key in self._classless_claims:
-            if isinstance(claim := self._objects[VolumeClaim, key], VolumeClaim):
-                self._objects[VolumeClaim, key] = replace(claim, request=replace(claim.request, storage_class=default))
+            self._add(file, self._kinds.by_name["Pod"], pod)
 
     def _warn_of_what_is_skipped(self) -> None:
         if self._skipped:
@@ -198,6 +128,26 @@ class ClusterFiles:
             self.warnings.append(
                 f"skipped {', '.join(kinds[:_SKIPPED_KINDS_SHOWN])}{more}, which gangline does not read"
             )
+
+
+class _Kinds:
+    """The kinds as files name them: in any version of their group, or with no apiVersion at all."""
+
+    def __init__(self, workloads: str) -> None:
+        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
+        self.rows = {row.name: row for row in reversed(table_of(workloads).rows)}
+        self.by_name = {kind.name: kind for kind in reversed(kinds)}
+        self.find = lru_cache(maxsize=256)(self._find)
+        self._by_group = {(kind.group, kind.name): kind for kind in kinds}
+        self._spellings = {name.lower(): name for _, name in (*self._by_group, *expansion.BUILT_IN_KINDS)}
+
+    def _find(self, name: str, api_version: str) -> tuple[Kind[Any] | None, bool]:
+        """With whether it is one of Kubernetes' own that make pods."""
+        self._check_type(name, api_version)
+        group = api_version.rpartition("/")[0]
+        kind = self._by_group.get((group, name)) if api_version else self.by_name.get(name)
+        group = kind.group if kind else group if api_version else "apps"
+        return kind, (group, name) in expansion.BUILT_IN_KINDS
 
     def _check_type(self, kind: str, api_version: str) -> None:
         """A slip here would otherwise pass for some other kind of object, and be skipped."""
@@ -216,29 +166,3 @@ def _with_a_generated_name(item: Item) -> Item:
         return item
     metadata["name"] = f"{prefix}{crc32(bytes(item.raw)):08x}"[: len(prefix) + 5]
     return item._replace(name=metadata["name"], raw=msgspec.Raw(msgspec.json.encode(whole)))
-
-
-def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
-    if has_pods:
-        return "has pods already, so no more are made from it; to plan a new one, rename it"
-    if manifest.is_begun:
-        return "has a status, so its pods are taken to exist; to plan a new one, remove its status and uid"
-    if manifest.is_suspended:
-        return "is suspended, so it has no pods to plan"
-    return "" if manifest.batches else "has no pod template where its kind keeps them, so it has no pods to plan"
-
-
-def _maker(pod: Pod) -> str:
-    """A pod's Job, Deployment or StatefulSet, by kind and name. A manifest has no UID to go by."""
-    labels = pod.labels
-    if "pod-template-hash" in labels:
-        return f"Deployment {pod.namespace}/" + pod.name.rpartition(f"-{labels['pod-template-hash']}-")[0]
-    if "statefulset.kubernetes.io/pod-name" in labels:
-        return f"StatefulSet {pod.namespace}/{pod.name.rpartition('-')[0]}"
-    return f"Job {pod.namespace}/{labels.get('batch.kubernetes.io/job-name', '')}"
-
-
-def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:
-    """By which pods that exist would show that they are its own."""
-    names = [f"{manifest.kind} {manifest.metadata.key}", manifest.metadata.uid]
-    return [name for name in (*names, workload.alias if isinstance(workload, Workload) else "") if name]

@@ -8,8 +8,8 @@ from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict, fields, replace
 
 from gangline.formats import wire
-from gangline.formats.errors import InputError
-from gangline.formats.quantities import parse_duration
+from gangline.formats.errors import InputError, concerning
+from gangline.formats.quantities import format_decimal, parse_duration
 from gangline.formats.sources import limits, split_documents
 from gangline.formats.sources.yaml_documents import SEPARATE_THEM
 from gangline.formats.workloads.rows import Row
@@ -32,7 +32,7 @@ _DURATIONS = {
 class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     gpu_resources: tuple[str, ...] = _DEFAULTS.gpu_resources
     topology: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.topology
-    search_budget: Annotated[int, Meta(ge=0)] = _DEFAULTS.search_budget
+    search_budget: wire.Count = _DEFAULTS.search_budget
     stuck_after: str | None = None
     repair_timeout: str | None = None
     hard_disruption_budgets: bool = False
@@ -52,13 +52,11 @@ _FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
 
 def read_changes(path: Path) -> dict[str, object]:
     """Only the settings that the file gives, by field."""
-    try:
+    with concerning(path):
         data = read_contents(path)
         values, documents = _values_in(data), split_documents(data)
         given = wire.decode(documents[0], dict[str, Raw]) if documents else {}
         return {_FIELDS[key]: values[_FIELDS[key]] for key in given if key in _FIELDS}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def read_contents(path: Path) -> bytes:
@@ -80,7 +78,7 @@ def to_fields(settings: Settings) -> dict[str, object]:
     """As a settings file would give them."""
     values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
     for name in _DURATIONS:
-        values[name] = f"{min(getattr(settings, name), 1e11):.9f}".rstrip("0").rstrip(".") + "s"
+        values[name] = format_decimal(min(getattr(settings, name), 1e11), 9) + "s"
     return {key: values[name] for key, name in _FIELDS.items()}
 
 
@@ -100,12 +98,10 @@ def _values_in(data: bytes) -> dict[str, object]:
     _check_keys(data)
     values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
     for row in values["workloads"]:
-        try:
+        with concerning(f"workloads, {row.name}"):
             row.check()
-        except InputError as error:
-            raise InputError(f"workloads, {row.name}: {error}") from None
     values["workloads"] = json.encode(values["workloads"]).decode()
-    return values | {name: _duration(name, values[name]) for name in _DURATIONS}
+    return values | {name: _duration(key, name, values[name]) for key, name in _FIELDS.items() if name in _DURATIONS}
 
 
 def _check_keys(data: bytes) -> None:
@@ -124,12 +120,9 @@ def _check_keys(data: bytes) -> None:
         seen.add(str(key.value))
 
 
-def _duration(name: str, text: str | None) -> float:
-    key = next(field.encode_name for field in fields(_SettingsFile) if field.name == name)
-    try:
+def _duration(key: str, name: str, text: str | None) -> float:
+    with concerning(key):
         seconds: float = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
     if seconds < _DURATIONS[name]:
         raise InputError(f"{key} must be at least {_DURATIONS[name]}s")
     return seconds

@@ -1,8 +1,6 @@
 """scheduler-plugins: PodGroups and ElasticQuotas. Its own controller writes their status, and nothing waits for it."""
 
-from typing import Annotated
-
-from msgspec import Meta, field
+from msgspec import field
 from msgspec.structs import replace
 
 from gangline.formats import wire
@@ -16,14 +14,14 @@ API_VERSION = "scheduling.x-k8s.io/v1alpha1"
 QUOTA_PREFIX = "ElasticQuota "
 
 _GROUP = "scheduling.x-k8s.io/pod-group"
-_OLD_GROUP, _OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
+_OLD_GROUP, OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
 _OLDER_GROUP = "pod-group.scheduling.sigs.k8s.io"
 
 KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP})
 
 
 class _GroupSpec(wire.Wire):
-    min_member: Annotated[int, Meta(ge=0)] = 1
+    min_member: wire.Count = 1
     min_resources: wire.Quantities = {}
     schedule_timeout_seconds: int = 0
 
@@ -43,8 +41,8 @@ class ElasticQuota(wire.Object):
 
 def read_marks(pod: wire.Pod) -> Marks | None:
     labels = pod.metadata.labels
-    if _OLD_GROUP in labels and _OLD_MINIMUM in labels and _GROUP not in labels:
-        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[_OLD_MINIMUM])
+    if _OLD_GROUP in labels and OLD_MINIMUM in labels and _GROUP not in labels:
+        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
     name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
     return Marks(Dialect.COSCHEDULING, name) if name else None
 
@@ -62,7 +60,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
 
 def read_quota(quota: ElasticQuota) -> ForeignQueue:
     """A namespace has one, so the queue is named after the namespace."""
-    namespace = quota.metadata.namespace or "default"
+    namespace = quota.metadata.namespace_or_default
     queue = Queue(namespace, quota=amounts(quota.spec.min, "min"), limit=amounts(quota.spec.max, "max"))
     ignored = ("the sum of every min as a cap on all use (idle room is lent)",)
     return ForeignQueue(

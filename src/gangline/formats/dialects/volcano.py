@@ -21,16 +21,14 @@ API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.v
 QUEUE_PREFIX = "Volcano Queue "
 QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
 
-_GROUP, _ROLE, _PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
+_GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
 _IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _ROOT = "root"
 
-KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, _PREEMPTABLE, *_IGNORED})
-
-_Count = Annotated[int, Meta(ge=0)]
+KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, *_IGNORED})
 
 
 class _Network(wire.Wire):
@@ -41,16 +39,16 @@ class _Network(wire.Wire):
 
 class _SubgroupPolicy(wire.Wire):
     name: str = ""
-    sub_group_size: _Count = 1
-    min_sub_groups: _Count = 0
+    sub_group_size: wire.Count = 1
+    min_sub_groups: wire.Count = 0
     label_selector: wire.LabelSelector = field(default_factory=wire.LabelSelector)
     match_label_keys: list[str] = []
     network_topology: _Network | None = None
 
 
 class _GroupSpec(wire.Wire):
-    min_member: _Count = 0
-    min_task_member: dict[str, _Count] = {}
+    min_member: wire.Count = 0
+    min_task_member: dict[str, wire.Count] = {}
     queue: str = ""
     priority_class_name: str = ""
     min_resources: wire.Quantities = {}
@@ -140,7 +138,7 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         Dialect.VOLCANO,
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),
-        role=notes.get(_ROLE) or labels.get(_ROLE, ""),
+        role=notes.get(ROLE) or labels.get(ROLE, ""),
         queue=notes.get(QUEUE_NAME, ""),
         protection=_protection(pod.metadata),
         ignored=tuple(key for key in _IGNORED if key in notes),
@@ -235,5 +233,5 @@ def _members(selectors: list[_MemberSelector]) -> Members:
 
 def _protection(metadata: wire.Metadata) -> Protection | None:
     """To Volcano, a value that is no truth value means false."""
-    value = metadata.annotations.get(_PREEMPTABLE, metadata.labels.get(_PREEMPTABLE))
+    value = metadata.annotations.get(PREEMPTABLE, metadata.labels.get(PREEMPTABLE))
     return None if value is None else Protection.NONE if value in _TRUE else Protection.NOT_PREEMPTIBLE
