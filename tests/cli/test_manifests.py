@@ -138,6 +138,23 @@ def test_the_settings_can_add_a_row(tmp_path):
     assert [len(planned(node("n0", gpu=gpus), owner, driver, flags=flags)["binds"]) for gpus in (1, 2)] == [0, 1]
 
 
+@pytest.mark.parametrize("labels", ["", "    labels: {sparkoperator.k8s.io/app-name: name, spark-role: role}"])
+def test_a_row_that_does_not_label_a_manifests_pods_is_warned_of(tmp_path, labels):
+    (tmp_path / "settings").write_text(SPARK + labels)
+    spec = {"driver": {"template": template()}, "executor": {"instances": 2, "template": template()}}
+    owner = custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", spec)
+    del owner["metadata"]["uid"]
+    done = on([node("n0"), owner], "plan", "--config", tmp_path / "settings")
+    assert "default/pi" in done.stdout
+    assert ("its row's `labels` must match its `pods`" in done.stderr) == (not labels)
+
+
+def test_explain_says_so_of_a_job_that_has_no_pods_just_now():
+    started = job("j") | {"status": {"failed": 1}}
+    done = on([node("n0"), started], "explain", "job/j")
+    assert (done.returncode, "Job default/j has no pods just now" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize("text", ["__import__('os')", "labels.get('a')", "2 ** 99999", "[x for x in labels]", "a +"])
 def test_an_expression_can_do_nothing_but_read(tmp_path, text):
     (tmp_path / "settings").write_text(json.dumps({"workloads": [{"name": "Mine", "pods": ["a"], "owner": text}]}))
@@ -159,7 +176,7 @@ THEIR_QUEUES = [
 def test_convert_prints_queues_that_give_the_same_shares_and_names_what_is_lost():
     done = on(THEIR_QUEUES, "convert")
     converted = list(yaml.safe_load_all(done.stdout))
-    assert {each["metadata"]["name"]: each["spec"] for each in converted if each["kind"] == "Queue"} == {
+    assert {each["metadata"]["name"]: each["spec"] for each in converted} == {
         "a": {"quota": {GPU: "4"}, "reserve": {GPU: "1"}, "weight": 3},
         "b": {"quota": {GPU: "2"}, "limit": {GPU: "6"}, "minRuntime": "90s"},
         "c": {"quota": {GPU: "2"}},
@@ -172,7 +189,10 @@ def test_convert_prints_queues_that_give_the_same_shares_and_names_what_is_lost(
         *pods("b", 20, gpu=1, labels={"kai.scheduler/queue": "b"}),
         *pods("c", 20, gpu=1, ns="c"),
     ]
-    assert planned(work, THEIR_QUEUES)["binds"] == planned(work, converted)["binds"]
+    for text in (done.stdout, done.stderr):
+        assert f"run: kubectl label namespace c {KEY}queue=c\n" in text
+    labelled = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "c", "labels": {KEY + "queue": "c"}}}
+    assert planned(work, THEIR_QUEUES)["binds"] == planned(work, converted, labelled)["binds"]
     assert json.loads(on(THEIR_QUEUES, "convert", "-o", "json").stdout)["items"] == converted
 
 

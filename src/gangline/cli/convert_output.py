@@ -17,7 +17,7 @@ def print_json(ledger: Ledger) -> None:
 def print_yaml(ledger: Ledger) -> None:
     for each in _converted(ledger):
         print("---")
-        for line in (f"From {each.source}", *each.losses):
+        for line in (f"From {each.source}", *each.losses, *each.steps):
             print(f"# {printable(line)}")
         print(yaml.safe_dump(each.manifest, sort_keys=False), end="")
 
@@ -32,6 +32,6 @@ def _converted(ledger: Ledger) -> list[Converted]:
         if source.queue and source.key not in used:
             warn(f"{source.key} is left out, since another queue has its name")
     for each in converted:
-        for loss in each.losses:
-            warn(f"{each.source}: {loss}")
+        for line in (*each.losses, *each.steps):
+            warn(f"{each.source}: {line}")
     return converted

@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from gangline.engine.ledger import Ledger
 from gangline.formats.errors import InputError
-from gangline.model.owners import PodGroup
+from gangline.model.owners import Job, PodGroup
 from gangline.model.pods import Pod
 
 _KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
@@ -30,6 +30,8 @@ def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[lis
         return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
     named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
     if not named and not empty:
+        if job := ledger.intake.families.directory.find(Job, f"{namespace or 'default'}/{name}"):
+            raise InputError(f"Job {job.key} has no pods just now; `kubectl describe job` tells why")
         known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
         hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))
         raise InputError(

@@ -1,5 +1,6 @@
 """Other schedulers' queues as gangline's own manifests."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ _MAX_NAME = 63  # pods name a queue in a label
 class Converted(NamedTuple):
     manifest: dict[str, Any]
     source: str
-    losses: tuple[str, ...] = ()
+    losses: tuple[str, ...]
+    steps: tuple[str, ...]  # for the user to take
 
 
 def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterator[Converted]:
@@ -33,10 +35,14 @@ def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterat
             len(queue.name) > _MAX_NAME
         )
         heading = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": queue.name}}
-        yield Converted(heading | {"spec": _spec(queue)}, source.key, tuple(losses))
-        if source.home_of:
-            metadata = {"name": source.home_of, "labels": {QUEUE_LABEL: queue.name}}
-            yield Converted({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}, source.key)
+        steps = (_labelling(source.home_of, queue),) if source.home_of else ()
+        yield Converted(heading | {"spec": _spec(queue)}, source.key, tuple(losses), steps)
+
+
+def _labelling(namespace: str, queue: Queue) -> str:
+    """A command, because `kubectl apply` of a Namespace with this one label would remove the others."""
+    command = shlex.join(["kubectl", "label", "namespace", namespace, f"{QUEUE_LABEL}={queue.name}"])
+    return f"to send its namespace's pods to this queue, run: {command}"
 
 
 def _spec(queue: Queue) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class Manifest(NamedTuple):
     batches: list[Batch]
     is_begun: bool  # its controller has written a status
     gangs: int = 1
+    row: str = ""  # of the table of workloads
 
     @property
     def size(self) -> int:
@@ -102,6 +103,7 @@ def operators_manifest(outline: Outline, row: Row) -> Manifest:
         list(map(batch, first)),
         outline.is_begun,
         outline.gangs,
+        outline.row,
     )
 
 

@@ -113,7 +113,12 @@ class ClusterFiles:
             self._defaults.note(value.key, wired)
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
-        for pod, claims in expansion.pods_of(manifest):
+        for number, (pod, claims) in enumerate(expansion.pods_of(manifest)):
+            if number == 0 and manifest.row and not table_of(self._workloads).match(pod.metadata):
+                self.warnings.append(
+                    f"{file}: the pods of {manifest.kind} {manifest.metadata.key} are planned as no gang: "
+                    "in the settings, its row's `labels` must match its `pods`"
+                )
             for claim in (CLAIM.decode(msgspec.json.encode(claim)) for claim in claims):
                 if (VolumeClaim, claim.metadata.key) not in self._objects:
                     self._add(file, CLAIM, claim)

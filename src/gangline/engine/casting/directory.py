@@ -52,7 +52,7 @@ class Lookups:
 def _names(item: Listed) -> Iterable[str]:
     match item:
         case Job():
-            return [item.uid]
+            return item.uid, item.key
         case Workload():
             return item.uid, item.alias
         case PriorityClass(is_default=True):
