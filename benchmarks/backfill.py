@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from benchmarks import figures
 from gangline.engine.ledger import Ledger
-from gangline.engine.line import Line
+from gangline.engine.seating.line import Line
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces import read_trace
 from gangline.model.settings import Settings

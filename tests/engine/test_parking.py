@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from gangline.engine import attempts
 from gangline.engine.eviction.victims import Victims
+from gangline.engine.inquiries.settling import carry_out
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking import proofs, screening
 from gangline.engine.parking.parked import Parking
 from gangline.engine.parking.screening import Screening
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.settling import carry_out
+from gangline.engine.seating import attempts
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, beside, flatten, gang, node, nodes, pod, pods, queue

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gangline.audit.law import Law
+from gangline.engine.inquiries.settling import carry_out
+from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.settling import carry_out
-from gangline.engine.survey import survey
 from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings

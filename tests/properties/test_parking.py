@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gangline.engine.differences import differences
+from gangline.engine.inquiries.differences import differences
+from gangline.engine.inquiries.settling import carry_out
+from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.settling import carry_out
-from gangline.engine.survey import survey
 from gangline.model.plans import Restraints
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings

@@ -6,10 +6,10 @@ import json
 from msgspec.structs import replace
 
 from gangline.audit.plans import Audit
-from gangline.engine.diagnosis import feasible_nodes
+from gangline.engine.explanation.diagnosis import feasible_nodes
+from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.survey import survey
 from gangline.formats.messages import message
 from gangline.formats.queue_messages import objection_in_words
 from gangline.model.pods import Pod

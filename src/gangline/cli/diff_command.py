@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.engine import what_if
-from gangline.engine.comparison import Comparison, compare
+from gangline.engine.inquiries import what_if
+from gangline.engine.inquiries.comparison import Comparison, compare
+from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
-from gangline.engine.survey import survey
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes

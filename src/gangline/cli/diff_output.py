@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sized
 from gangline.cli.diff_command import Difference
 from gangline.cli.gang_tables import first_cells, gathered, row_of, section
 from gangline.cli.terminal import nodes_with_counts, say, write_json
-from gangline.engine.comparison import Wait, code
+from gangline.engine.inquiries.comparison import Wait, code
 from gangline.formats.messages import counted, message
 from gangline.formats.quantities import format_amount, format_roughly
 from gangline.model.plans import Eviction

@@ -9,7 +9,7 @@ from gangline.cli.inputs import Outcome
 from gangline.cli.plan_output import verdict_as_json, waiting_as_json
 from gangline.cli.reason_lines import details, sentence
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
-from gangline.engine.diagnosis import feasible_nodes
+from gangline.engine.explanation.diagnosis import feasible_nodes
 from gangline.engine.ledger import Ledger
 from gangline.formats import messages
 from gangline.formats.messages import counted

@@ -10,11 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
+from gangline.engine.explanation.unheeded import unheeded
+from gangline.engine.inquiries.settling import MAX_PASSES, settle
 from gangline.engine.ledger import Ledger
 from gangline.engine.queues.tree import Tree
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.settling import MAX_PASSES, settle
-from gangline.engine.unheeded import unheeded
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.messages import counted, ignored_in_words

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
-from gangline.engine.survey import IdleGpus, idle_gpus, survey
+from gangline.engine.inquiries.survey import IdleGpus, idle_gpus, survey
 from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.formats.queue_messages import fault_in_words
 from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing

@@ -5,14 +5,14 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.turns import Turn
+from gangline.engine.drafting.volume_choices import choose_volumes
+from gangline.engine.explanation.verdicts import Verdicts, left_incomplete
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
-from gangline.engine.seating import Seating
+from gangline.engine.seating.seating import Seating
 from gangline.engine.transaction import Transaction
-from gangline.engine.turns import Turn
-from gangline.engine.verdicts import Verdicts, left_incomplete
-from gangline.engine.volume_choices import choose_volumes
 from gangline.model.plans import Plan, Restraints
 from gangline.model.pods import GangId
 

@@ -370,7 +370,7 @@ class DisruptionBudget(Object):
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
-def decode_outline(data: Json) -> Pod:
+def decode_leniently(data: Json) -> Pod:
     """The little that there is to go by when an object cannot be read whole: its identity, and a pod's whereabouts."""
     try:
         whole = msgspec.json.decode(bytes(data).decode(errors="replace"))

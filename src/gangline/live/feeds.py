@@ -62,7 +62,7 @@ class Feed:
         self._put(value, self.kind, wired)
 
     def delete(self, item: Raw) -> None:
-        self._remove(self.kind.key_of(wire.decode_outline(item).metadata))
+        self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
 
     def _put(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
         mirror = self._mirror
@@ -74,7 +74,7 @@ class Feed:
             mirror.records[type(value), value.key] = live_record_of(kind, wired, mirror.ledger.settings.workloads)
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
-        outline = wire.decode_outline(item)
+        outline = wire.decode_leniently(item)
         key = self.kind.key_of(outline.metadata)
         if key not in self._unreadable:
             log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from gangline.engine.diagnosis import causes_at
+from gangline.engine.explanation.diagnosis import causes_at
 from gangline.formats import wire
 from gangline.formats.messages import causes_in_words, counted, message
 from gangline.live.journal import Journal

@@ -5,11 +5,11 @@ import time
 
 from msgspec.structs import replace
 
-from gangline.engine.differences import differences
+from gangline.engine.explanation.unheeded import unheeded
+from gangline.engine.inquiries.differences import differences
+from gangline.engine.inquiries.survey import survey
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
-from gangline.engine.survey import survey
-from gangline.engine.unheeded import unheeded
 from gangline.live import gauges, metrics
 from gangline.live.journal import Journal
 from gangline.live.logs import log

@@ -74,7 +74,7 @@ class Kubelet:
             self._next(pod, self._start(pod, source))
 
     def delete(self, item: Raw) -> None:
-        outline = wire.decode_outline(item)
+        outline = wire.decode_leniently(item)
         self._admitted.get(outline.spec.node_name, {}).pop(outline.metadata.uid, None)
         self._forget(outline.metadata.uid)
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gangline.engine.draft import Seat
+from gangline.engine.drafting.draft import Seat
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.progress import Budget

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
+from gangline.engine.drafting.draft import requests_by_row
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.placement.groups import Group, Spots, all_of, as_hints
@@ -78,16 +79,14 @@ class _Gauge:
         return self._losses[places] > self._slack
 
     def _room_lost_to(self, victim: Victim) -> int:
-        returning: dict[int, dict[str, int]] = {}
-        closed = set()
-        for seat in victim.seats:
-            add_to(returning.setdefault(seat.row, {}), seat.shape.requests)
-            if any(
-                room[seat.row] == 1 and blockers.marks & seat.shape.footprint.marks for blockers, room in self._blockers
-            ):
-                closed.add(seat.row)
+        closed = {
+            seat.row
+            for blockers, room in self._blockers
+            for seat in victim.seats
+            if room[seat.row] == 1 and blockers.marks & seat.shape.footprint.marks
+        }
         lost = 0
-        for row, amounts in returning.items():
+        for row, amounts in requests_by_row(victim.seats).items():
             left = min((int(self._view.free(r)[row]) - amounts.get(r, 0)) // ask for r, ask in self._shape.requests)
             lost += max(int(self._room[row]) - (0 if row in closed else max(left, 0)), 0)
         return lost
@@ -95,12 +94,10 @@ class _Gauge:
 
 def _overfills(placer: Placer, victim: Victim, hints: dict[Group, Ints]) -> bool:
     view = placer.transaction.ledger.later
-    for row in {seat.row for seat in victim.seats}:
+    for row, returning in requests_by_row(victim.seats).items():
         asked: dict[str, int] = {}
         for group, counts in hints.items():
             add_to(asked, group.shape.requests if counts[row] else (), int(counts[row]))
-        for resource, amount in asked.items():
-            returning = sum(seat.shape.amounts.get(resource, 0) for seat in victim.seats if seat.row == row)
-            if amount + returning > view.free(resource)[row]:
-                return True
+        if any(amount + returning.get(r, 0) > view.free(r)[row] for r, amount in asked.items()):
+            return True
     return False

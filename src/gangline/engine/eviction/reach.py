@@ -11,8 +11,8 @@ import numpy as np
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim
 from gangline.engine.ledger import Ledger
-from gangline.engine.placement.bounds import Target, Want, most_that_fit, viable_nodes
-from gangline.engine.placement.groups import Group
+from gangline.engine.placement.bounds import Want, most_that_fit, targets_for, viable_nodes
+from gangline.engine.placement.groups import Group, all_of
 from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.queues.rights import NO_LOSSES, Ground, Sides
 from gangline.engine.queues.tree import Account
@@ -94,9 +94,7 @@ def within_reach(toll: Toll, askable: list[Victim], groups: Sequence[Group]) -> 
             limits = [x for x in limits_on(transaction, group.shape, Stage.NOMINATE) if x.eased_by is None]
             limits += company[group]
             wants[group] = Want(group.shape, len(group.members), allowed_room(ledger.nodes, group.shape), limits)
-        viable = viable_nodes(
-            ledger.later, list(wants.values()), [Target(sum(w.count for w in wants.values()), list(wants.values()))]
-        )
+        viable = viable_nodes(ledger.later, list(wants.values()), targets_for(wants, all_of(groups).total))
     return None if viable is None else {group: viable[want] for group, want in wants.items()}
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from gangline.engine.draft import Seat
+from gangline.engine.drafting.draft import Seat
 from gangline.engine.eviction.victims import NO_HARM, Harm, Victim, Victims
 from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim

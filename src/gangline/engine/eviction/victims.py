@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting.draft import Draft, Seat
 from gangline.engine.queues.tree import Account
 from gangline.engine.scores.packing import gpus_in
 from gangline.engine.transaction import Stage

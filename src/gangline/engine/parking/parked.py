@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.elders import Elders
 from gangline.engine.parking.proofs import Misfit, Proof, Shortage

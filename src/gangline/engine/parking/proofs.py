@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.bounds import Want, targets_for, viable_nodes
 from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.groups import Group, all_of
 from gangline.engine.placement.offer import allowed_by, allowed_room, room_under
@@ -27,9 +27,7 @@ def cannot_fit(view: View, groups: Sequence[Group], minimum: Minimum) -> bool:
         return True
     if len(groups) == 1 and (minimum.total == 1 or not groups[0].shape.footprint.marks):
         return False  # that sum was exact
-    targets = [Target(minimum.total, list(wants.values()))]
-    targets += [Target(count, [w for g, w in wants.items() if g.role == role]) for role, count in minimum.roles]
-    return viable_nodes(view, list(wants.values()), targets) is None
+    return viable_nodes(view, list(wants.values()), targets_for(wants, minimum.total, minimum.roles)) is None
 
 
 @dataclass(frozen=True)

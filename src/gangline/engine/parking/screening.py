@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
 from gangline.engine.parking.proofs import Misfit, Proof, Shortage, cannot_fit
 from gangline.engine.placement.groups import outline
 from gangline.engine.queues.lots import Lot

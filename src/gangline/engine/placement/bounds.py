@@ -4,13 +4,14 @@ Every figure here is an upper bound, so a bound never refuses a gang that fits. 
 rule it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gangline.engine.constraints.topology import mark_of
 from gangline.engine.placement.domains import domains_of
+from gangline.engine.placement.groups import Group
 from gangline.engine.placement.offer import room_under
 from gangline.engine.rules import DomainLimit, Limit
 from gangline.engine.shapes import Shape
@@ -39,6 +40,12 @@ class Target:
 
     count: int
     wants: list[Want]
+
+
+def targets_for(wants: Mapping[Group, Want], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
+    """For a minimum in all, and for each role's."""
+    by_role = [Target(count, [want for group, want in wants.items() if group.role == role]) for role, count in roles]
+    return [Target(total, list(wants.values())), *by_role]
 
 
 @dataclass(slots=True)

@@ -84,12 +84,12 @@ class _Ranking:
             return []
         if self._moving or self._pulls:
             return list(self._by_cells())
-        return self._line_up(self._rows)[0]
+        return self._steps_among(self._rows)[0]
 
     def everything(self) -> Ints:
         return self._rows[self._order(self._rows, self._cost[self._rows])] if len(self._rows) else self._rows
 
-    def _line_up(self, rows: Ints) -> tuple[list[int], list[int]]:
+    def _steps_among(self, rows: Ints) -> tuple[list[int], list[int]]:
         """The batch's steps among these nodes, in order: each one's row, and its cost."""
         rows = _best_few(rows, self._points, self._cost, self._count)
         depth = min(self._count, int(self._room[rows].max())) if self._count > 1 else 1
@@ -131,7 +131,7 @@ class _Ranking:
             for counts, domains in tallies:
                 counts[domains[cell]] += domains[cell] > 0
             if cell not in steps:
-                steps[cell] = zip(*self._line_up(rows[starts[cell] : starts[cell + 1]]), strict=True)
+                steps[cell] = zip(*self._steps_among(rows[starts[cell] : starts[cell + 1]]), strict=True)
                 next(steps[cell])
             step = next(steps[cell], None)
             if step is None:

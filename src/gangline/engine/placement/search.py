@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.bounds import Target, Want, targets_for, viable_nodes
 from gangline.engine.placement.groups import Group, Spots
 from gangline.engine.placement.offer import allowed_room, limits_on
 from gangline.engine.placement.progress import Budget, Progress
@@ -188,11 +188,7 @@ class Search:
         }
 
     def _targets(self, wants: dict[Group, Want]) -> list[Target]:
-        by_role = [
-            Target(missing, [want for group, want in wants.items() if group.role == role])
-            for role, missing in self._progress.missing_by_role.items()
-        ]
-        return [Target(self._progress.missing, list(wants.values())), *by_role]
+        return targets_for(wants, self._progress.missing, self._progress.missing_by_role.items())
 
 
 def _as_room(viable: dict[Group, Mask]) -> dict[Group, Ints]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gangline.engine.ledger import Ledger
-from gangline.engine.placement.bounds import Target, Want, viable_nodes
+from gangline.engine.placement.bounds import Want, targets_for, viable_nodes
 from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.offer import allowed_room
 from gangline.engine.state.arrays import Mask
@@ -28,8 +28,7 @@ def waiting_demand(ledger: Ledger, groups: Sequence[Group], missing: Minimum) ->
 
     def compute() -> dict[str, int]:
         wants = {group: _on_the_empty_cluster(ledger, group) for group in groups}
-        targets = [Target(missing.total, list(wants.values()))]
-        targets += [Target(count, [w for g, w in wants.items() if g.role == role]) for role, count in missing.roles]
+        targets = targets_for(wants, missing.total, missing.roles)
         # Members that are yet to be created cannot be judged, so those that exist stand for them.
         for target in targets:
             target.count = min(target.count, sum(want.count for want in target.wants))

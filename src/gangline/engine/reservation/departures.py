@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
 from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import NO_LOSSES, Claim, Ground
 from gangline.engine.queues.tree import Account

@@ -4,13 +4,13 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.turns import Turn
 from gangline.engine.parking.elders import BY_AGE, Hopeful, hopefuls_in
 from gangline.engine.parking.parked import Parking
 from gangline.engine.parking.screening import Screening
 from gangline.engine.placement.groups import Group
 from gangline.engine.queues.tree import Account
-from gangline.engine.turns import Turn
 from gangline.model.gangs import Place
 
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from gangline.engine.draft import Seat
+from gangline.engine.drafting.draft import Seat
+from gangline.engine.drafting.turns import Turn
 from gangline.engine.eviction.reach import big_enough
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.fences import Fence
@@ -15,7 +16,6 @@ from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim, is_beyond_help
 from gangline.engine.reservation.departures import Departures, PlannedPods
 from gangline.engine.reservation.openings import Opening, Openings
-from gangline.engine.turns import Turn
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import Cause, CauseKind

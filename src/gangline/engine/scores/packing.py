@@ -100,8 +100,8 @@ def _least_per_gpu(nodes: NodeTable, resource: str) -> Ints | int | None:
             return None
         share = nodes.allocatable[resource] / np.maximum(installed_gpus(nodes), 1)
         least = np.maximum(share * _USABLE_SHARE, 1).astype(np.int64)
-        distinct = np.unique(least[installed_gpus(nodes) > 0])
-        return int(distinct[0]) if len(distinct) == 1 else least  # dividing by one number is much quicker
+        distinct = set(least[installed_gpus(nodes) > 0].tolist())
+        return distinct.pop() if len(distinct) == 1 else least  # dividing by one number is much quicker
 
     return nodes.remember(("least per gpu", resource), compute)
 

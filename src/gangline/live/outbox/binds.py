@@ -224,7 +224,7 @@ class Binds:
         delays = growing_delays()
         while self._mirror.is_current(waiting):
             try:
-                pod = wire.decode_outline(await self._api.get(waiting.path))
+                pod = wire.decode_leniently(await self._api.get(waiting.path))
             except ApiError as error:
                 if not error.is_transient:
                     return ""

@@ -7,18 +7,18 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gangline.engine.diagnosis import diagnose
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.repairs import give_up_at
+from gangline.engine.drafting.turns import Turn, without
 from gangline.engine.eviction.objections import objections_to_evicting
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
+from gangline.engine.explanation.diagnosis import diagnose
 from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.search import Outcome
 from gangline.engine.queues.rights import Claim
-from gangline.engine.repairs import give_up_at
 from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.transaction import Stage
-from gangline.engine.turns import Turn, without
 from gangline.model.plans import Incomplete, Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import (

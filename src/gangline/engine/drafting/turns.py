@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
 from gangline.engine.placement.groups import Group, group_members, selections, total_of
 from gangline.engine.placement.search import Outcome
 from gangline.engine.transaction import Stage

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting.draft import Draft, Seat
 from gangline.engine.placement.groups import Group
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.queues.rights import most_within_caps

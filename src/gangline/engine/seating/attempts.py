@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.turns import Turn
 from gangline.engine.eviction.search import PriceList, VictimSearch
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
@@ -19,7 +20,6 @@ from gangline.engine.placement.siting import site
 from gangline.engine.queues.rights import Claim, most_within_caps
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
-from gangline.engine.turns import Turn
 from gangline.model.gangs import Minimum
 
 # A gang with spares of several shapes can make its minimum in many ways. Caps and victims are judged for this many.
@@ -111,21 +111,31 @@ class Attempts:
         outcome = search.run(self._as_room(groups, hints) if hints else {})
         if outcome is not Outcome.PLACED:
             return Finding(outcome)
-        spots, size, evicts = search.spots, self._draft.ledger.nodes.size, any(victim.evicts for victim in toll.taken)
-        if not evicts or any(toll.claim.excesses()):  # the room itself may be free now
-            with self._transaction.savepoint() as savepoint:
-                now = Search(Placer(self._transaction, Stage.BIND, bias), groups, all_of(groups), budget)
-                fits_now = now.run(as_hints(spots, size)) is Outcome.PLACED
-                if fits_now and not evicts:
-                    savepoint.keep()
-                    return Finding(outcome, Stage.BIND, now.spots(), toll)
-            # It waits only for a cap, so it is nominated to where it will bind.
-            later = Search(Placer(self._transaction, Stage.NOMINATE, bias), groups, all_of(groups), budget)
-            if fits_now and later.run(as_hints(now.spots(), size)) is Outcome.PLACED:
-                return Finding(outcome, Stage.NOMINATE, later.spots(), toll)
+        if finding := self._in_free_room(toll, groups, search.spots, bias, budget):
+            return finding
         for group, rows in search.spots:
             self._transaction.add(group.shape, Counter(rows), Stage.NOMINATE)
         return Finding(outcome, Stage.NOMINATE, search.spots, toll)
+
+    def _in_free_room(
+        self, toll: Toll, groups: Sequence[Group], spots: Spots, bias: Ints, budget: Budget
+    ) -> Finding | None:
+        """If the victims are only planned, or are taken for a cap, the room itself may be free now."""
+        evicts = any(victim.evicts for victim in toll.taken)
+        if evicts and not any(toll.claim.excesses()):
+            return None
+
+        def place(stage: Stage, near: Spots) -> Spots:
+            search = Search(Placer(self._transaction, stage, bias), groups, all_of(groups), budget)
+            return search.spots() if search.run(as_hints(near, self._draft.ledger.nodes.size)) is Outcome.PLACED else []
+
+        with self._transaction.savepoint() as savepoint:
+            if (now := place(Stage.BIND, spots)) and not evicts:
+                savepoint.keep()
+                return Finding(Outcome.PLACED, Stage.BIND, now, toll)
+        # It waits only for a cap, so it is nominated to where it will bind.
+        later = now and place(Stage.NOMINATE, now)
+        return Finding(Outcome.PLACED, Stage.NOMINATE, later, toll) if later else None
 
     def _stages(self, turn: Turn, earliest: Stage = Stage.BIND) -> Iterator[Stage]:
         if earliest is Stage.BIND:

@@ -9,16 +9,16 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gangline.engine.attempts import Attempts, Finding, Hints
+from gangline.engine.drafting.turns import Turn
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.fences import Fence
 from gangline.engine.parking.refusals import Refusals
 from gangline.engine.placement.groups import Group, outline
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
+from gangline.engine.seating.attempts import Attempts, Finding, Hints
 from gangline.engine.state.arrays import Ints
 from gangline.engine.transaction import Stage
-from gangline.engine.turns import Turn
 
 
 class _Try(NamedTuple):

@@ -1,6 +1,6 @@
 """A bind may be valid only after another, by affinity or spread. When one is struck out, those are checked again."""
 
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting.draft import Draft, Seat
 from gangline.engine.placement.offer import limits_on
 from gangline.engine.transaction import Stage
 

@@ -7,12 +7,12 @@ before any spare. Behind a reservation, short work may go first.
 import heapq
 from collections.abc import Iterable, Iterator
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.turns import Turn
 from gangline.engine.queues.bids import Bids, Head, Ticket, ticket_for
 from gangline.engine.queues.tree import Account
 from gangline.engine.reservation.hopefuls import Hopefuls
 from gangline.engine.scores.packing import gpus_in
-from gangline.engine.turns import Turn
 from gangline.model.gangs import Place
 from gangline.model.queues import Amounts
 from gangline.model.resources import add_to

@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting.draft import Draft, Seat, requests_by_row
 from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victim, Victims
@@ -167,9 +167,7 @@ class Evictions:
         assert victim.gang
         if victim.is_spare and all(pod.key in draft.evictions for pod in victim.gang.running):
             return False  # the rest of its gang has gone to another taker since
-        asked: dict[int, dict[str, int]] = {}
-        for seat in seats:
-            add_to(asked.setdefault(seat.row, {}), seat.shape.requests)
+        asked = requests_by_row(seats)
         # A node can be over-committed with nobody waiting for it, as when one of its GPUs has failed.
         lacking = ((row, r) for row, amounts in asked.items() for r in amounts if amounts[r] > view.free(r)[row])
         if any(r in seat.shape.amounts for row, r in lacking for seat in draft.by_row.get(row, {}).values()):

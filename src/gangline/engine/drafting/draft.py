@@ -12,6 +12,7 @@ from gangline.engine.state.arrays import Floats, Ints
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.plans import Eviction, Placement
 from gangline.model.pods import GangId, Pod, Protection
+from gangline.model.resources import add_to
 
 _EXACT = 2**53  # sums of floats are, up to here
 
@@ -24,6 +25,13 @@ class Seat(Struct, eq=False):
     row: int
     stage: Stage
     planned: bool = False  # this pass chose or confirmed it
+
+
+def requests_by_row(seats: Iterable[Seat]) -> dict[int, dict[str, int]]:
+    asked: dict[int, dict[str, int]] = {}
+    for seat in seats:
+        add_to(asked.setdefault(seat.row, {}), seat.shape.requests)
+    return asked
 
 
 class Draft:

@@ -3,24 +3,24 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gangline.engine import holds
-from gangline.engine.attempts import Finding, Hints
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting import holds
+from gangline.engine.drafting.draft import Draft, Seat
+from gangline.engine.drafting.repairs import give_up_at
+from gangline.engine.drafting.turns import Turn, without
+from gangline.engine.eviction.cases import Evictions
 from gangline.engine.eviction.victims import Victim, Victims
-from gangline.engine.evictions import Evictions
-from gangline.engine.line import Line
 from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.groups import Group, seats_for
 from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
-from gangline.engine.repairs import give_up_at
 from gangline.engine.reservation.hopefuls import Hopefuls
 from gangline.engine.reservation.reservations import Reservation, Reservations
+from gangline.engine.seating.attempts import Finding, Hints
+from gangline.engine.seating.line import Line
+from gangline.engine.seating.tries import Tries
+from gangline.engine.seating.withdrawals import withdraw_dependants
 from gangline.engine.state.view import Mark
 from gangline.engine.transaction import Stage
-from gangline.engine.tries import Tries
-from gangline.engine.turns import Turn, without
-from gangline.engine.withdrawals import withdraw_dependants
 from gangline.model.gangs import Gang, place_in_line
 from gangline.model.plans import EvictionReason, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
@@ -40,7 +40,7 @@ class Seating:
         self._hopefuls = Hopefuls(draft, self.turns.values(), parking, now)
         self._line = Line(draft, self._hopefuls)
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
-        self._hoping_for: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
+        self._lonely: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
         self._tries = Tries(self.victims, self._outlook, parking.refusals)
         self._freed = 0, 0  # the freeings and evictions that parking has been told of
@@ -176,19 +176,23 @@ class Seating:
             victims = list(finding.toll.taken)
             self.evictions.record(finding.toll, seats)
             self._displace(victims)
+        self._count_moves(seats, own)
+        self._tries.freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
+        if self._lonely:
+            self._call_those_helped_by(seats)
+        if not turn.groups:
+            self._outlook.forget(turn)
+
+    def _count_moves(self, seats: list[Seat], own: list[Seat]) -> None:
+        """A hold that is confirmed where it was is no news to any other gang."""
         held_at = {hold.pod.key: hold.row for hold in own}
         self._tries.freeings += sum(held_at.get(seat.pod.key, seat.row) != seat.row for seat in seats) if own else 0
         self._tries.placings += sum(seat.stage is Stage.BIND or seat.pod.key not in held_at for seat in seats)
-        self._tries.freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
-        for mark in (
-            (mark for shape in {seat.shape for seat in seats} for mark in shape.footprint.marks)
-            if self._hoping_for
-            else ()
-        ):
-            for hopeful in self._hoping_for.pop(mark, ()):
-                self._line.call(hopeful)
-        if not turn.groups:
-            self._outlook.forget(turn)
+
+    def _call_those_helped_by(self, seats: list[Seat]) -> None:
+        for mark in {mark for shape in {seat.shape for seat in seats} for mark in shape.footprint.marks}:
+            for turn in self._lonely.pop(mark, ()):
+                self._line.call(turn)
 
     def _displace(self, victims: list[Victim]) -> None:
         """Strikes out what the pass had planned for these victims. They are out of the views already."""
@@ -214,7 +218,7 @@ class Seating:
         self._outlook.forget(turn)
         for group in turn.groups:
             for mark in group.shape.relies_on:
-                self._hoping_for.setdefault(mark, {})[turn] = None
+                self._lonely.setdefault(mark, {})[turn] = None
 
     def _give_up(self, turn: Turn, own: list[Seat]) -> None:
         """Of these released holds, ends those that we wrote. Someone else's may be a plan that we cannot see.

@@ -1,6 +1,6 @@
 """When a gang that runs below its minimum has to let go of its nodes."""
 
-from gangline.engine.draft import Draft
+from gangline.engine.drafting.draft import Draft
 from gangline.model.gangs import Gang
 
 

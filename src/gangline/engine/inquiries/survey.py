@@ -1,17 +1,20 @@
 """How each queue stands, and which GPUs lie idle, before any pass."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.draft import Draft
-from gangline.engine.holds import honour_nominations
+from gangline.engine.drafting.draft import Draft
+from gangline.engine.drafting.holds import honour_nominations
 from gangline.engine.ledger import Ledger
 from gangline.engine.parking.parked import Parking
 from gangline.engine.placement.offer import allowed_room, limits_on, room_under
 from gangline.engine.queues.books import Books
 from gangline.engine.queues.demand import schedulable
+from gangline.engine.queues.lots import Lots
 from gangline.engine.queues.tree import warnings_on
 from gangline.engine.shapes import Shape
 from gangline.engine.transaction import Stage, Transaction
@@ -28,12 +31,8 @@ class IdleGpus(Struct, frozen=True):
 
 def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[list[Standing], dict[str, int]]:
     """Parents before their children, and queues that are out of service last; and what there is to share."""
-    ledger.advance(now)
-    parking = parking or Parking(ledger)
-    parking.catch_up()
-    books, transaction = Books(ledger, parking.lots, with_shares=True), Transaction(ledger)
-    with transaction.savepoint():
-        honour_nominations(Draft(transaction, books))  # nominees count as use
+    with _before_any_turn(ledger, now, parking) as (draft, _):
+        books = draft.books
     standings = [
         Standing(
             a.queue,
@@ -54,17 +53,25 @@ def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[
 
 def idle_gpus(ledger: Ledger, now: float) -> dict[str, IdleGpus]:
     """By resource. Each pod is judged alone, by its hard constraints: gangs and queues are left aside."""
-    ledger.advance(now)
-    lots, transaction = Parking(ledger).lots, Transaction(ledger)
-    with transaction.savepoint():
-        draft = Draft(transaction, Books(ledger, lots, with_shares=True))
-        honour_nominations(draft)
+    with _before_any_turn(ledger, now) as (draft, lots):
         shapes: Counter[Shape] = Counter()
         for lot in lots.all.values():
             for group in lot.groups:
                 shapes[group.shape] += len(lot.gangs) * len(group.without(draft.seats).members)
         kinds = (resource for resource in ledger.nodes.gpu_resources if ledger.nodes.allocatable[resource].any())
-        return {resource: _idle(transaction, resource, +shapes) for resource in kinds}
+        return {resource: _idle(draft.transaction, resource, +shapes) for resource in kinds}
+
+
+@contextmanager
+def _before_any_turn(ledger: Ledger, now: float, parking: Parking | None = None) -> Iterator[tuple[Draft, Lots]]:
+    """Nominees hold their room, and count as use. The books are its own, and stay as they are afterwards."""
+    ledger.advance(now)
+    parking, transaction = parking or Parking(ledger), Transaction(ledger)
+    parking.catch_up()
+    with transaction.savepoint():
+        draft = Draft(transaction, Books(ledger, parking.lots, with_shares=True))
+        honour_nominations(draft)
+        yield draft, parking.lots
 
 
 def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:

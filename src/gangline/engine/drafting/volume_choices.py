@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gangline.engine.constraints.volumes.matching import match
 from gangline.engine.constraints.volumes.shelf import Need, Shelf, shelf_of
-from gangline.engine.draft import Draft, Seat
+from gangline.engine.drafting.draft import Draft, Seat
 from gangline.engine.transaction import Stage
 from gangline.model.plans import VolumeChoice
 from gangline.model.volumes import Volume, VolumeClaim
