@@ -200,3 +200,11 @@ def test_a_broken_gang_that_is_let_go_gives_up_its_reservation_too():
     broken = gang("broken", 2, gpu=2, on=["n0", None], age=900)
     planned = Planned(node("n0", gpu=5), running, broken, pod("small", gpu=3))
     assert (planned.evicted, planned.nominations) == (["broken-0"], {"small": "n0"})
+
+
+def test_a_gang_that_outranks_only_a_stuck_pod_reserves_nothing():
+    planned = Planned(
+        node("n0", gpu=4), pod("stuck", gpu=4, on="n0", deleted=-900), pod("p", gpu=4, age=900, priority=1)
+    )
+    assert [(entry.gang.name, entry.reserved) for entry in planned.plan.waiting] == [("p", None)]
+    assert planned.plan.deeds == ((), (), (), ())

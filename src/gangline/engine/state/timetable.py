@@ -46,8 +46,8 @@ class Timetable:
         self.columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self.amounts: dict[str, Floats] = {}
         self.footprints: list[Footprint | None] = []
-        self.queues: list[str | None] = []  # by the code in that column. Those that are gone stay.
-        self._queue_codes: dict[str | None, int] = {}
+        self.queues: list[str | None] = [None]  # by the code in that column, so never empty. Those gone stay.
+        self._queue_codes: dict[str | None, int] = {None: 0}
         self.slot_of: dict[str, int] = {}
         self._unused: list[int] = []
 
