@@ -218,3 +218,10 @@ def test_damage_is_never_a_crash(tmp_path_factory, content, place, lost, added):
     path.write_bytes(content[:place] + added + content[place + lost :])
     with contextlib.suppress(InputError):
         headings(path)
+
+
+@pytest.mark.parametrize("most", [20, limits.MAX_OBJECTS])
+def test_a_faulty_object_has_the_same_number_in_a_list_of_any_size(file, monkeypatch, most):
+    monkeypatch.setattr(limits, "MAX_OBJECTS", most)
+    listed = {"kind": "List", "items": [NODE, {"kind": "Pod", "metadata": {"name": 5}}]}
+    assert "object number 2: Expected `str`, got `int` - at `metadata.name`" in problem_of(file(json.dumps(listed)))

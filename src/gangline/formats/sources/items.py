@@ -1,6 +1,7 @@
 """Documents into single objects. Only the envelope of each is decoded here."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
@@ -92,8 +93,9 @@ def entries(raw: Raw) -> list[Raw]:
 def _with_envelopes(raw: Raw) -> Iterator[tuple[Raw, Envelope]]:
     """The entries of an array. A large one must be scanned to count them, and that scan reads their envelopes too."""
     if _could_be_too_many(raw):
-        envelopes = _count(raw, Envelope)
-        return zip(_split(raw), envelopes, strict=True)
+        with suppress(InputError):  # reading them one by one says which is at fault
+            envelopes = _count(raw, Envelope)
+            return zip(_split(raw), envelopes, strict=True)
     return ((entry, read_envelope(entry, number)) for number, entry in enumerate(entries(raw), 1))
 
 
