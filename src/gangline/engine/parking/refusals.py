@@ -14,6 +14,8 @@ from gangline.engine.state.arrays import Ints
 from gangline.engine.state.changes import Changes
 from gangline.engine.state.nodes import NodeTable
 
+_MAX_QUEUES = 4096  # running pods may name any queue, whether it exists or not
+
 
 @dataclass(slots=True)
 class _Refusal:
@@ -33,7 +35,7 @@ class Refusals:
         self._budgets = 0
 
     def begin_pass(self, nodes: NodeTable, changes: Changes, freed: Ints) -> None:
-        kept = {} if changes.layout else self._kept
+        kept = {} if changes.layout or len(self._revisions) > _MAX_QUEUES else self._kept
         self._earlier = {key: refusal for key, refusal in kept.items() if not could_use(nodes, refusal.shapes, freed)}
         self._kept = {}
         self._revisions.update(changes.queues)

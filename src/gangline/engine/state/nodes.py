@@ -25,6 +25,7 @@ T = TypeVar("T")
 Value = TypeVar("Value", bound=Hashable)
 
 _MAX_COLUMNS = 128
+_MANY_RESOURCES = 64  # beyond so many, those that no node offers lose their columns
 
 
 class Column(Generic[Value]):
@@ -107,6 +108,9 @@ class NodeTable:
         self.count += (node is not None) - (self.nodes[row] is not None)
         self.nodes[row], self.present[row] = node, node is not None
         amounts = node.allocatable if node else {}
+        if len(self.allocatable) > _MANY_RESOURCES and amounts.keys() - self.allocatable.keys():
+            self.allocatable = {resource: column for resource, column in self.allocatable.items() if column.any()}
+            self.gpu_resources = [resource for resource in self.gpu_resources if resource in self.allocatable]
         for resource in amounts.keys() - self.allocatable.keys():
             self.allocatable[resource] = np.zeros(self.size, np.int64)
             if self.is_gpu(resource):

@@ -15,6 +15,8 @@ from gangline.model.selectors import Labels, Operator, PodSelector, Requirement
 
 _Label = tuple[str, str]
 
+_MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its probes
+
 
 class Probe(Struct, frozen=True, cache_hash=True):
     """Selects the pods that match all of its selectors. Each kind of rule has its own subclass."""
@@ -90,6 +92,9 @@ class ProbeIndex:
         return {pod.key for pod in pods}
 
     def _register(self, probe: Probe) -> set[str]:
+        if len(self._pods_by_label) > 2 * len(self._probes_by_label) + _MAX_IDLE_KEYS:
+            in_use = {label[0] for label in self._probes_by_label if label}
+            self._pods_by_label = {key: pods for key, pods in self._pods_by_label.items() if key in in_use}
         requirement = min(_in_requirements(probe), key=self._crowding, default=None)
         candidates: Iterable[str] = self._pods
         self._filed_under[probe] = [None]

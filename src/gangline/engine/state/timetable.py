@@ -69,6 +69,7 @@ class Timetable:
         self.footprints[slot] = stay.footprint
         for resource, amount in stay.footprint.requests:
             if resource not in self.amounts:
+                self.amounts = {name: amounts for name, amounts in self.amounts.items() if amounts.any()}
                 self.amounts[resource] = np.zeros(len(self.footprints))
             self.amounts[resource][slot] = amount
 

@@ -77,6 +77,8 @@ class View:
 
     def node_changed(self, row: int) -> None:
         """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
+        for resource in self._free.keys() - self.nodes.allocatable.keys():
+            del self._free[resource]
         for resource in self.nodes.allocatable if self._is_open else ():
             free = self._free.get(resource, np.zeros(0, np.int64))
             self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
