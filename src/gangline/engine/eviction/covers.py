@@ -60,8 +60,13 @@ def obstacle_of(excess: OverLimit, toll: Toll) -> Obstacle:
     return Obstacle(excess.asked - excess.left, list(ledger.later.used.get(excess.resource, ())), share_of)
 
 
-def covers(obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget) -> Iterator[Cover]:
-    """The lawful sets that have no needless member, beginning with that of the cheapest victims."""
+def covers(
+    obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget, just_the_cheapest: bool = False
+) -> Iterator[Cover]:
+    """The lawful sets that have no needless member, beginning with that of the cheapest victims.
+
+    With `just_the_cheapest`, the others may be left out where that one is sure to cost the least.
+    """
     rows = {row for obstacle in obstacles for row in obstacle.rows}
     shares: dict[Victim, tuple[int, ...]] = {}
     for victim in {victim for row in rows for victim in toll.victims.at(row)}:
@@ -83,6 +88,9 @@ def covers(obstacles: list[Obstacle], toll: Toll, hopeful: bool, budget: Budget)
         if not toll.refuses(order[:1], hopeful):
             yield (order[0],)
         return
+    if just_the_cheapest and (first := _unbeatable(order, shares, amounts, toll)) and not toll.refuses(first, hopeful):
+        yield first
+        return
     found = _sufficient_sets(order, shares, amounts, toll, hopeful, budget)
     yield from dict.fromkeys(_without_the_needless(chosen, shares, amounts) for chosen in found)
 
@@ -92,6 +100,23 @@ def _are_all_needed(shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, .
         return False
     over = list(map(operator.sub, map(sum, zip(*shares.values(), strict=True)), amounts))
     return min(over) >= 0 and all(any(map(operator.gt, share, over)) for share in set(shares.values()))
+
+
+def _unbeatable(
+    order: list[Victim], shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...], toll: Toll
+) -> Cover:
+    """The first few, if they will do, no fewer could, and they are all of the lowest grade. Else none."""
+    columns = list(zip(*map(shares.__getitem__, order), strict=True))
+    if not order or not all(map(max, columns)):
+        return ()
+    fewest = max(-(-amount // max(column)) for amount, column in zip(amounts, columns, strict=True))
+    first = order[:fewest]
+    grades = {(toll.rank(victim)[1], *victim.harm[:2]) for victim in first}
+    are_apart = len({victim.gang and victim.gang.id for victim in first}) == fewest and not any(
+        v.budgets for v in first
+    )
+    suffice = all(sum(column[:fewest]) >= amount for amount, column in zip(amounts, columns, strict=True))
+    return tuple(first) if len(grades) == 1 and are_apart and suffice else ()
 
 
 def _sufficient_sets(

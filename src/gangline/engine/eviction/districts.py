@@ -27,7 +27,7 @@ class Districts:
         self._toll, self._view = toll, toll.victims.draft.ledger.later
         # A pod that could go as a spare counts as one.
         by_pod = {s.pod.key: (s, v) for v in sorted(askable, key=lambda v: v.harm, reverse=True) for s in v.seats}
-        self._keys = sorted(by_pod)
+        self._keys = {key: index for index, key in enumerate(sorted(by_pod))}
         self._seats = [by_pod[key][0] for key in self._keys]
         self._rows = np.array([seat.row for seat in self._seats], np.int64)
         self._amounts: dict[str, Floats] = {}
@@ -78,7 +78,8 @@ class Districts:
 
     def _cheapest(self, domains: Domains, wanted: Mapping[Group, int], viable: Mapping[Group, Mask]) -> list[int]:
         """The domains that could be made to take so many of each group, the most promising first."""
-        stays = ~np.fromiter(map(self._toll.gone.__contains__, self._keys), bool, len(self._keys))
+        stays = np.ones(len(self._keys), bool)
+        stays[[self._keys[key] for key in self._toll.gone if key in self._keys]] = False
         main, needed = max(wanted.items(), key=lambda pair: pair[1])
         idle = domains.total(self._room(main, viable[main], stays & False))
         lacking = np.maximum(needed - idle, 0)

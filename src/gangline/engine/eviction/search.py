@@ -6,15 +6,15 @@ the later view, so what the members are then checked against is the truth. If th
 that it had to, it backtracks over every node and set, within a budget.
 """
 
-import heapq
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from gangline.engine.eviction.census import Census
 from gangline.engine.eviction.covers import Cover, covers, obstacle_of, obstacles_at
 from gangline.engine.eviction.districts import Districts
+from gangline.engine.eviction.prices import PriceList
 from gangline.engine.eviction.pruning import prune
 from gangline.engine.eviction.reach import all_askable, big_enough, within_reach, within_sight
 from gangline.engine.eviction.toll import Price, Toll
@@ -37,21 +37,20 @@ _SHUNNED = 10**9
 _UNPRICED: Price = (-1, False, NO_HARM)
 
 
-@dataclass(slots=True)
-class PriceList:
-    """It is kept from one like gang to the next, and checked on use."""
-
-    nodes: list[tuple[Price, int, int]]  # a heap: the last known price, the name's rank, and the row
-    covers: dict[int, tuple[frozenset[Victim], Cover]] = field(default_factory=dict)  # who was there, and the cheapest
-
-
 class VictimSearch:
     """On success the victims are out of the views and in `toll`, and `spots` says where the members fit."""
 
     def __init__(
-        self, placer: Placer, toll: Toll, groups: Sequence[Group], budget: Budget, prices: dict[Hashable, PriceList]
+        self,
+        placer: Placer,
+        toll: Toll,
+        groups: Sequence[Group],
+        budget: Budget,
+        census: Census,
+        prices: dict[Hashable, PriceList],
     ) -> None:
         self.spots: Spots = []
+        self._census = census
         self._placer, self._toll, self._groups, self._budget, self._prices = placer, toll, groups, budget, prices
         self._transaction, self._ledger = placer.transaction, placer.transaction.ledger
         self._members = sum(len(group.members) for group in groups)
@@ -154,24 +153,22 @@ class VictimSearch:
             return rows
         like_gangs, ranks = self._likeness(group), self._ledger.nodes.name_ranks()
         if like_gangs not in prices:
-            prices[like_gangs] = PriceList(
-                sorted((_UNPRICED, int(ranks[r]), r) for r in np.flatnonzero(viable).tolist())
-            )
-        nodes = prices[like_gangs].nodes
+            prices[like_gangs] = PriceList(self._census.floors(self._toll, shape, viable))
+        nodes = prices[like_gangs]
         limits = limits_on(self._transaction, shape, Stage.NOMINATE)
-        while nodes and len(rows) < count:
-            _, rank, row = heapq.heappop(nodes)
-            cover = self._cheapest_cover(prices[like_gangs], shape, limits, row, hopeful)
+        while len(rows) < count and (quote := nodes.pop()):
+            _, rank, row = quote
+            cover = self._cheapest_cover(nodes, shape, limits, row, hopeful)
             if cover is None:
                 continue
-            entry = self._price(cover, row), rank, row
-            if nodes and nodes[0] < entry:
-                heapq.heappush(nodes, entry)
+            quote = self._price(cover, row), rank, row
+            if nodes.undercuts(quote):
+                nodes.push(quote)
             elif self._open(shape, cover, row):
                 rows += [row, *self._placer.fill(shape, count - len(rows) - 1, within)]
-                heapq.heappush(nodes, entry)
+                nodes.push(quote)
                 for other in {seat.row for victim in cover for seat in victim.seats if viable[seat.row]} - {row}:
-                    heapq.heappush(nodes, (_UNPRICED, int(ranks[other]), other))
+                    nodes.push((_UNPRICED, int(ranks[other]), other))
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE) if len(rows) < count else limits
             else:  # the views are as they were, but the limits' arrays are shared with the failed try
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE)
@@ -187,7 +184,7 @@ class VictimSearch:
         were, cover = prices.covers.get(row, (None, ()))
         if is_plain and were == present and not any(map(toll.objection_to, cover)) and not toll.refuses(cover, hopeful):
             return cover
-        options = list(self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE)))
+        options = list(self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE), just_the_cheapest=True))
         cheapest = min(options, key=toll.price) if len(options) > 1 else next(iter(options), None)
         if is_plain and cheapest and len(options) == len(cheapest) == 1:
             prices.covers[row] = present, cheapest
@@ -241,10 +238,18 @@ class VictimSearch:
                 for cover in self._covers(group.shape, limits, row, True, self._budget):
                     yield self._price(cover, row), int(ranks[row]), row, group, cover
 
-    def _covers(self, shape: Shape, limits: list[Limit], row: int, hopeful: bool, budget: Budget) -> Iterator[Cover]:
+    def _covers(
+        self,
+        shape: Shape,
+        limits: list[Limit],
+        row: int,
+        hopeful: bool,
+        budget: Budget,
+        just_the_cheapest: bool = False,
+    ) -> Iterator[Cover]:
         obstacles = obstacles_at(self._ledger.later, shape, limits, row)
         if obstacles:
-            yield from covers(obstacles, self._toll, hopeful, budget)
+            yield from covers(obstacles, self._toll, hopeful, budget, just_the_cheapest)
         elif obstacles is not None:
             yield ()
 

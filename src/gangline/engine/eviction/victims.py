@@ -70,6 +70,7 @@ class Victims:
         self._roles: dict[GangId, Counter[str]] = {}
         self._at: dict[int, list[Victim]] = {}
         self._foreign: dict[Seat, Victim] = {}
+        self._changed: set[int] = set()
 
     def at(self, row: int) -> list[Victim]:
         """All that have a pod on this node. Do not write to the list."""
@@ -77,6 +78,12 @@ class Victims:
         if row not in self._at:
             self._at[row] = self._find_at(row)
         return self._at[row]
+
+    def changed_rows(self) -> list[int]:
+        """Where `at` may answer otherwise than before the last call."""
+        self._follow_the_draft()
+        rows, self._changed = list(self._changed), set()
+        return rows
 
     def whole(self, gang: Gang) -> Victim | None:
         """None if none of its pods runs any more."""
@@ -134,6 +141,7 @@ class Victims:
             key = gangs.pop()
             self._roles.pop(key, None)
             rows.update(self._of_gang.pop(key, ()))
+        self._changed |= rows
         while rows:
             self._at.pop(rows.pop(), None)
 

@@ -7,7 +7,9 @@ from itertools import islice
 
 from gangline.engine.drafting.draft import Draft
 from gangline.engine.drafting.turns import Turn
-from gangline.engine.eviction.search import PriceList, VictimSearch
+from gangline.engine.eviction.census import Census
+from gangline.engine.eviction.prices import PriceList
+from gangline.engine.eviction.search import VictimSearch
 from gangline.engine.eviction.toll import Toll
 from gangline.engine.eviction.victims import Victims
 from gangline.engine.placement.bounds import most_that_fit
@@ -41,6 +43,7 @@ class Finding:
 class Attempts:
     def __init__(self, draft: Draft, victims: Victims) -> None:
         self._draft, self._transaction, self._victims = draft, draft.transaction, victims
+        self._census = Census(victims)
         self._prices: dict[Hashable, PriceList] = {}
 
     def for_minimum(self, turn: Turn, hints: Hints, bias: Ints) -> Finding:
@@ -107,7 +110,9 @@ class Attempts:
             turn.takes_overruns and not is_spare,
         )
         prices = {} if toll.takes_overruns or self._transaction.behind else self._prices  # no like gang's are the same
-        search = VictimSearch(Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, prices)
+        search = VictimSearch(
+            Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, self._census, prices
+        )
         outcome = search.run(self._as_room(groups, hints) if hints else {})
         if outcome is not Outcome.PLACED:
             return Finding(outcome)
