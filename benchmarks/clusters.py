@@ -1,7 +1,7 @@
 """The clusters that the benchmarks share, as manifests: nodes of 8 GPUs in three zones, and pods in gangs."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -114,6 +114,11 @@ def apart(gang: str) -> Manifest:
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_term(gang, HOST)]}}
 
 
+def in_one_rack(member: Manifest) -> Manifest:
+    member["metadata"]["annotations"]["gangline.dev/topology-required"] = RACK
+    return member
+
+
 def waiting_pods(count: int, workload: Workload) -> Iterator[Manifest]:
     """job-0-0, job-0-1 and so on, in gangs of 100."""
     for index in range(count):
@@ -125,16 +130,14 @@ def waiting_pods(count: int, workload: Workload) -> Iterator[Manifest]:
             spread = _term(name, ZONE) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
             fields["topologySpreadConstraints"] = [spread]
         manifest = member(name, index % GANG_SIZE, GANG_SIZE, **fields)
-        if workload is Workload.TOPOLOGY:
-            manifest["metadata"]["annotations"]["gangline.dev/topology-required"] = RACK
-        yield manifest
+        yield in_one_rack(manifest) if workload is Workload.TOPOLOGY else manifest
 
 
-def borrowers(node_count: int) -> Iterator[Manifest]:
-    """One-GPU pods of different ages that fill the nodes, in the queue `borrower`."""
+def borrowers(node_count: int, queues: Sequence[str] = ("borrower",)) -> Iterator[Manifest]:
+    """One-GPU pods of different ages that fill the nodes, in these queues by turns."""
     for index in range(node_count * GPUS_PER_NODE):
         node, age = node_name(index // GPUS_PER_NODE), 60 * (1 + index * 7 % 59)
-        yield pod(f"borrower-{index}", queue="borrower", node=node, age=age)
+        yield pod(f"borrower-{index}", queue=queues[index % len(queues)], node=node, age=age)
 
 
 def write_list(path: Path, manifests: Iterable[Manifest]) -> None:

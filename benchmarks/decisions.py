@@ -75,6 +75,22 @@ def many_reclaims(nodes: int) -> Case:
     return Case(nodes, jobs, others, lambda plan: _check_reclaim(plan, jobs, 1))
 
 
+def rival_reclaims(nodes: int, in_one_rack: bool) -> Case:
+    """Twenty queues borrow every GPU. Twenty others take turns to start gangs of eight half nodes."""
+    gangs, size, gpus = nodes // 20, 8, GPUS_PER_NODE // 2
+    owners, borrowers = ([f"{kind}-{index}" for index in range(20)] for kind in ("owner", "borrower"))
+
+    def others() -> Iterator[Manifest]:
+        yield from (clusters.queue(name, gangs * size * gpus) for name in owners)
+        yield from (clusters.queue(name, 0) for name in borrowers)
+        yield from clusters.borrowers(nodes, borrowers)
+        for index in range(gangs):
+            members = clusters.gang(f"job-{index}", size, gpus, queue=owners[index % len(owners)])
+            yield from map(clusters.in_one_rack, members) if in_one_rack else members
+
+    return Case(nodes, gangs * size, others, lambda plan: _check_reclaim(plan, gangs * size, gpus))
+
+
 def one_short(nodes: int) -> Case:
     """As `reclaim`, but the gang's quota is one GPU short, and the rest of the cluster is the borrowers' by right."""
     size = nodes // 2
@@ -108,6 +124,8 @@ def cases(shrink: int) -> dict[str, Case]:
         "reclaim": reclaim(1000 // shrink),
         "reclaim-tenfold": reclaim(10_000 // shrink),
         "many-reclaims": many_reclaims(500 // shrink),
+        "rival-reclaims": rival_reclaims(1000 // shrink, in_one_rack=False),
+        "rival-reclaims-topology": rival_reclaims(1000 // shrink, in_one_rack=True),
         "one-short": one_short(100 // shrink),
     }
 

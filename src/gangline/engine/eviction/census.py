@@ -4,7 +4,7 @@ It counts resources alone, and takes the law at its most lenient. A floor only o
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -43,8 +43,8 @@ class Census:
         self._victims, self._view = victims, victims.draft.ledger.later
         self._starts = np.zeros(self._view.nodes.size, np.int64)
         self._counts = np.full(self._view.nodes.size, _UNCOUNTED)
-        self._leaves: dict[Account | None, int] = {None: 0}
-        self._facts = [np.zeros(0) for _ in _Facts._fields]
+        self._leaves: dict[Account | None, int] = {None: 0}  # another scheduler's nominee has none, and is always asked
+        self._facts = _Facts._make(np.zeros(0) for _ in _Facts._fields)
         self._requests: list[Mapping[str, int]] = []  # on the entry's node
         self._amounts: dict[str, Floats] = {}
 
@@ -57,7 +57,7 @@ class Census:
         entries = np.arange(len(homes)) + (self._starts[rows] - (counts.cumsum() - counts))[homes]
         askable = self._askable(toll, entries)
         homes, entries = homes[askable], entries[askable]
-        facts = _Facts(*(column[entries] for column in self._facts))
+        facts = _Facts._make(column[entries] for column in self._facts)
         lacks = ((resource, amount - self._view.free(resource)[rows]) for resource, amount in shape.requests)
         field = _Field(len(rows), homes, [(lack, self._of(r)[entries]) for r, lack in lacks if (lack > 0).any()])
         is_own = facts.leaf == self._leaves.get(toll.claim.leaf, -1)
@@ -70,17 +70,18 @@ class Census:
         return _in_order([is_hopeless, preempts, priority, is_whole, *sums, ranks], rows)
 
     def _askable(self, toll: Toll, entries: Ints) -> Mask:
+        """By the books alone: what is governed comes only from lenders, and the rest from any giver."""
         claim = toll.claim
         if toll.takes_overruns:
             return np.ones(len(entries), bool)
-        leaves, priorities = self._facts[0][entries].astype(np.int64), self._facts[1][entries]
+        leaves, priorities = self._facts.leaf[entries].astype(np.int64), self._facts.gang_priority[entries]
 
-        def among(accounts: Iterator[Account]) -> Mask:
+        def among(accounts: Iterable[Account]) -> Mask:
             chosen = np.zeros(len(self._leaves), bool)
             chosen[[0, *(self._leaves.get(account, 0) for account in accounts)]] = True
             return chosen[leaves]
 
-        askable = among(claim.lenders())
+        askable = among(claim.lenders)
         is_ungoverned = ~askable
         for resource in claim.only_from_borrowers:
             is_ungoverned &= self._of(resource)[entries] == 0
@@ -100,7 +101,7 @@ class Census:
                 self._requests.append(seats[0].shape.amounts if len(seats) == 1 else by_row(victim)[row])
                 facts.append((leaf, victim.gang.priority if victim.gang else 0, victim.evicts, *victim.harm))
         if facts:
-            self._facts = [np.append(old, new) for old, new in zip(self._facts, np.array(facts).T, strict=True)]
+            self._facts = _Facts._make(map(np.append, self._facts, np.array(facts).T))
 
     def _of(self, resource: str) -> Floats:
         known = self._amounts.get(resource, np.zeros(0))

@@ -61,7 +61,7 @@ def _beyond_evictions(toll: Toll, group: Group, groups: Sequence[Group]) -> Iter
 
 def _freeable(toll: Toll, resource: str) -> Ints:
     claim, books, governed = toll.claim, toll.claim.books, frozenset(toll.claim.only_from_borrowers)
-    lenders, by_node = set(claim.lenders()), []
+    lenders, by_node = claim.lenders, []
     for leaf in lenders if resource in governed else {*claim.givers()}:
         for priority, shield, holding in books.holdings_of(leaf):
             if not shield and (leaf is not claim.leaf or priority < claim.gang.priority):

@@ -129,9 +129,10 @@ class Claim:
                 borrowers = (leaf for leaf in self.books.borrowers if leaf is not self.leaf)
                 yield from (x for x in list(borrowers) if self.sides(x).taker is sides.taker and self.may_take_from(x))
 
-    def lenders(self) -> Iterator[Account]:
+    @cached_property
+    def lenders(self) -> frozenset[Account]:
         """Of those, the ones that it could take something governed from."""
-        return filter(self.may_take_from, {self.leaf, *self.books.borrowers})
+        return frozenset(filter(self.may_take_from, {self.leaf, *self.books.borrowers}))
 
     def may_take_from(self, leaf: Account) -> bool:
         """Whether its smallest conceivable victim could go."""

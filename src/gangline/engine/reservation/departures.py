@@ -72,7 +72,7 @@ class Departures:
     def count_evictions(self) -> bool:
         """Brings forward what the gang could evict, and tells whether there is any. It is an estimate."""
         claim, columns, books = self._claim, self._timetable.columns, self._draft.books
-        givers, is_late = set(claim.lenders()), self._declared < self._now
+        givers, is_late = claim.lenders, self._declared < self._now
         if not givers and not is_late.any():
             return False
         queues, priorities = columns["queue"], columns["priority"]
