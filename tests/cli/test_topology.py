@@ -56,6 +56,15 @@ def test_like_segments_are_explained_once():
     text = on("explain", indexed).stdout
     assert text.count("2 members need") == 1
     assert "among its 3 segments or subgroups under the required topology rack" in text
+    assert "the whole gang" not in text
+
+
+def test_a_launchers_topology_that_confines_all_segments_is_named():
+    torch = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Master=1, Worker=4)
+    parts = torch["spec"]["pytorchReplicaSpecs"]
+    parts["Master"]["template"] = template(notes=REQUIRED)
+    parts["Worker"]["template"] = template(notes=REQUIRED | {KEY + "topology-segment": "2"})
+    assert "the whole gang, and not only each part, must be in one rack" in on("explain", torch).stdout
 
 
 @pytest.mark.parametrize("notes", [REQUIRED, {"kai.scheduler/topology-required-placement": "rack"}])
