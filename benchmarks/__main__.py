@@ -4,6 +4,7 @@ Figures are kept in a file, so a part that is not run again keeps its last ones.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import subprocess
@@ -67,6 +68,7 @@ def main() -> None:
     if unknown := [part for part in options.parts if part not in _PARTS]:
         parser.error(f"no such part: {', '.join(unknown)}")
     options.figures.parent.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(_ROOT / "src", quiet=1)  # as an install does, even where Python is told to write no bytecode
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}")
     failed = [part for part in (() if options.report_only else options.parts or _PARTS) if not run_part(part, options)]
     print("\n## Targets\n")
