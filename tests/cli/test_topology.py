@@ -64,7 +64,7 @@ def test_a_launchers_topology_that_confines_all_segments_is_named():
     parts = torch["spec"]["pytorchReplicaSpecs"]
     parts["Master"]["template"] = template(notes=REQUIRED)
     parts["Worker"]["template"] = template(notes=REQUIRED | {KEY + "topology-segment": "2"})
-    assert "the whole gang, and not only each part, must be in one rack" in on("explain", torch).stdout
+    assert "all the parts together, and not only each, must be in one rack" in on("explain", torch).stdout
 
 
 @pytest.mark.parametrize("notes", [REQUIRED, {"kai.scheduler/topology-required-placement": "rack"}])

@@ -4,7 +4,7 @@ from random import Random
 from unittest.mock import patch
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gangline.engine.eviction.covers import covers, obstacles_at
@@ -15,8 +15,8 @@ from gangline.engine.placement.progress import Budget
 from gangline.engine.scheduling_pass import decide
 from gangline.engine.transaction import Stage
 from gangline.model.settings import Settings
-from tests.support.builders import NOW
-from tests.support.planning import read
+from tests.support.builders import NOW, gang, node, pod, queue
+from tests.support.planning import Planned, read
 from tests.support.tiny_clusters import TinyCluster
 
 
@@ -49,3 +49,37 @@ def test_no_set_of_victims_is_cheaper_than_its_nodes_floor_or_than_the_one_taken
     ledger = Ledger(Settings(), map(read, tiny.crowded() if seed % 2 else tiny.eventful()))
     with patch("gangline.engine.seating.attempts.VictimSearch", Checked):
         decide(ledger, NOW)
+
+
+class Forgetful(VictimSearch):
+    def __init__(self, placer, toll, groups, budget, census, _prices):
+        super().__init__(placer, toll, groups, budget, census, {})
+
+
+def like_gangs_on_full_nodes(rng):
+    count, gpus, leaves = rng.randint(3, 7), rng.choice([2, 4]), "abc"[: rng.randint(2, 3)]
+    manifests = [queue(leaf, rng.randint(0, count * gpus * 2 // 3)) for leaf in leaves]
+    for name in (f"n{index}" for index in range(count)):
+        manifests.append(node(name, gpu=gpus))
+        left = gpus
+        while left:
+            size = rng.randint(1, min(left, 2))
+            terms = {"queue": rng.choice(leaves), "priority": rng.choice([0, 1, 2, 9]), "age": rng.choice([60, 900])}
+            manifests.append(pod(f"{name}-{left}", gpu=size, on=name, **terms))
+            left -= size
+    size = rng.choice([1, 2])
+    for index in range(rng.randint(2, 5)):
+        manifests += gang(f"w{index}", rng.choice([1, 1, 2, 3]), gpu=size, queue="a", priority=5, age=50 - index)
+    return manifests
+
+
+@given(st.integers(0, 2**40))
+@example(6)  # a victim is given back
+@example(272)  # the queue passes its quota
+@example(770)  # the gangs differ in size
+def test_prices_kept_from_the_last_gang_choose_the_same_victims_as_fresh_ones(seed):
+    manifests = like_gangs_on_full_nodes(Random(seed))
+    kept = Planned(manifests)
+    with patch("gangline.engine.seating.attempts.VictimSearch", Forgetful):
+        fresh = Planned(manifests)
+    assert (kept.evicted, kept.nominations) == (fresh.evicted, fresh.nominations)

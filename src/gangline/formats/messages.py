@@ -161,7 +161,7 @@ def together(reason: Unschedulable) -> str:
     rules = f" under {causes_in_words(reason.shared_rules)}" if reason.shared_rules else ""
     among = f"its {reason.parts} segments or subgroups" if reason.parts > 1 else "them"
     why = why or [f"the free room cannot be divided among {among}{rules}"]
-    why += [f"the whole gang, and not only each part, must be in one {reason.all_within}"] * bool(reason.all_within)
+    why += [f"all the parts together, and not only each, must be in one {reason.all_within}"] * bool(reason.all_within)
     return f"no placement takes {counted(reason.needed, 'member')} together: {'; '.join(why)}"
 
 

@@ -24,7 +24,7 @@ _HOPELESS = 10**12  # dearer than any number of disruptions
 
 
 class _Facts(NamedTuple):
-    """The columns, for so many entries. An entry is one victim on one of its nodes."""
+    """The columns, for so many entries. An entry is one victim on one of its nodes. `Harm`'s fields come last."""
 
     leaf: Floats
     gang_priority: Floats
@@ -91,7 +91,7 @@ class Census:
         return askable & is_lower
 
     def _count(self, rows: Ints) -> None:
-        self._counts[self._victims.changed_rows()] = _UNCOUNTED
+        self._counts[self._victims.take_changed_rows()] = _UNCOUNTED
         by_row, facts = cache(lambda victim: requests_by_row(victim.seats)), []
         for row in rows[self._counts[rows] == _UNCOUNTED].tolist():
             present = sorted([victim for victim in self._victims.at(row) if not victim.protected_by], key=_loss)

@@ -191,8 +191,10 @@ class VictimSearch:
         return cheapest
 
     def _likeness(self, group: Group) -> Hashable:
-        claim = self._toll.claim
-        return group.shape, claim.leaf, claim.gang.priority, claim.gang.terms.may_evict, claim.is_spare
+        """All of a gang that its prices depend on. The law allows a small gang what it refuses a larger one."""
+        claim, gang = self._toll.claim, self._toll.claim.gang
+        standing = claim.leaf, gang.priority, gang.terms.may_evict, claim.is_spare, claim.is_within_quota
+        return group.shape, standing, *claim.ask.items()
 
     def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
         """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""
@@ -288,8 +290,11 @@ class VictimSearch:
             if not spots:
                 return False
         # A lone pod has been refused without victims already, so it cannot do without its only one.
-        is_least = self._members == len(toll.taken) == 1
+        taken = len(toll.taken)
+        is_least = self._members == taken == 1
         self.spots = spots if is_least else prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
+        if len(toll.taken) < taken:
+            self._prices.clear()  # they were quoted with victims gone that now stay
         if not toll.is_lawful():
             return False
         for victim in [victim for victim in toll.taken if victim.evicts and victim.seats[-1].stage is not Stage.RUN]:

@@ -79,7 +79,7 @@ class Victims:
             self._at[row] = self._find_at(row)
         return self._at[row]
 
-    def changed_rows(self) -> list[int]:
+    def take_changed_rows(self) -> list[int]:
         """Where `at` may answer otherwise than before the last call."""
         self._follow_the_draft()
         rows, self._changed = list(self._changed), set()

@@ -131,7 +131,7 @@ class Claim:
 
     @cached_property
     def lenders(self) -> frozenset[Account]:
-        """Of those, the ones that it could take something governed from."""
+        """Of those, the ones that it could take something governed from, as the books were when first asked."""
         return frozenset(filter(self.may_take_from, {self.leaf, *self.books.borrowers}))
 
     def may_take_from(self, leaf: Account) -> bool:
