@@ -57,6 +57,7 @@ def test_like_segments_are_explained_once():
     assert text.count("2 members need") == 1
     assert "among its 3 segments or subgroups under the required topology rack" in text
     assert "the whole gang" not in text
+    assert "all the parts together" not in text
 
 
 def test_a_launchers_topology_that_confines_all_segments_is_named():
