@@ -108,7 +108,7 @@ class Unschedulable(Reason, frozen=True):
     # Where each shape fits on its own:
     shortages: tuple[Shortage, ...] = ()
     shared_rules: tuple[Cause, ...] = ()
-    all_within: str = ""  # a label on which the whole gang must agree, besides its parts
+    all_within: str = ""  # a label on which all the parts must agree with each other
     spares: bool = False  # the gang has its minimum; these are members above it
     blocked: BlockedClaim | None = None  # no further node would help
     held_back: "Objection | None" = None  # a setting keeps it from evicting

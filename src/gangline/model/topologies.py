@@ -79,3 +79,8 @@ class HyperNode(Struct, frozen=True):
     tier_name: str
     nodes: Members
     children: Members
+
+
+def narrowest_label(key: str) -> str:
+    """What users know a topology key by."""
+    return key.rpartition(WITHIN)[2]

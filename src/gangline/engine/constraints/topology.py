@@ -7,7 +7,7 @@ from gangline.engine.rules import Limit, PodConstraint, Subject, closed
 from gangline.engine.state.arrays import room_where
 from gangline.engine.state.view import Mark, View
 from gangline.model.reasons import Cause, CauseKind
-from gangline.model.topologies import WITHIN, Bond
+from gangline.model.topologies import Bond, narrowest_label
 
 
 class OneDomain(PodConstraint, frozen=True):
@@ -37,7 +37,7 @@ def mark_of(bond: Bond) -> Mark:
 
 
 def _limits(view: View, key: str, mark: Mark) -> Iterator[Limit]:
-    column, label = view.nodes.label(key), key.rpartition(WITHIN)[2]
+    column, label = view.nodes.label(key), narrowest_label(key)
     labelled = view.nodes.remember(
         ("labelled", key), lambda: closed(Cause(CauseKind.MISSING_LABEL, label), column.codes == 0)
     )

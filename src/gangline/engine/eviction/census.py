@@ -65,7 +65,7 @@ class Census:
         preempts = field.narrow(facts.evicts * is_own * toll.claim.is_within_quota) > 0
         priority, is_whole = field.narrow(facts.priority), field.narrow(facts.is_whole) > 0
         fewest = field.fewest()
-        sums = [np.bincount(homes, each * fewest, len(rows)) for each in (facts.work_lost, facts.pods, facts.time_lost)]
+        sums = [field.total(each * fewest) for each in (facts.work_lost, facts.pods, facts.time_lost)]
         ranks = self._view.nodes.name_ranks()[rows]
         return _in_order([is_hopeless, preempts, priority, is_whole, *sums, ranks], rows)
 
@@ -121,7 +121,7 @@ class _Field:
     def suffices(self, chosen: Mask) -> Mask:
         enough = np.ones(self._size, bool)
         for lack, amounts in self._needs:
-            enough &= self._total(amounts * chosen) >= lack
+            enough &= self.total(amounts * chosen) >= lack
         return enough
 
     def narrow(self, grades: Floats) -> Floats:
@@ -141,18 +141,18 @@ class _Field:
         """Those that a node cannot do without, and the first so many of the others as must go at the least."""
         needed = np.zeros_like(self.left)
         for lack, amounts in self._needs:
-            needed |= self.left & (amounts > (self._total(amounts * self.left) - lack)[self._homes])
+            needed |= self.left & (amounts > (self.total(amounts * self.left) - lack)[self._homes])
         others, more = self.left & ~needed, np.zeros(self._size)
         for lack, amounts in self._needs:
             largest = np.ones(self._size)
             np.maximum.at(largest, self._homes, amounts * others)
-            more = np.maximum(more, (lack - self._total(amounts * needed)) / largest)
-        counts = self._total(others)
+            more = np.maximum(more, (lack - self.total(amounts * needed)) / largest)
+        counts = self.total(others)
         place = others.cumsum() - 1 - (counts.cumsum() - counts)[self._homes]
         needed |= others & (place < more[self._homes])
         return needed
 
-    def _total(self, values: Floats | Mask) -> Floats:
+    def total(self, values: Floats | Mask) -> Floats:
         return np.bincount(self._homes, values, self._size).astype(float)
 
 

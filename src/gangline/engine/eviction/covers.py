@@ -76,7 +76,7 @@ def covers(
                 shares[victim] = share
     order = sorted(shares, key=toll.rank)
     amounts = tuple(obstacle.amount for obstacle in obstacles)
-    if len({victim.gang and victim.gang.id for victim in order}) == len(order) and _are_all_needed(shares, amounts):
+    if _are_of_different_gangs(order) and _are_all_needed(shares, amounts):
         # Most often a node must be cleared, and then there is one set to judge.
         if not toll.refuses(order, hopeful):
             yield tuple(order)
@@ -93,6 +93,10 @@ def covers(
         return
     found = _sufficient_sets(order, shares, amounts, toll, hopeful, budget)
     yield from dict.fromkeys(_without_the_needless(chosen, shares, amounts) for chosen in found)
+
+
+def _are_of_different_gangs(victims: list[Victim]) -> bool:
+    return len({victim.gang and victim.gang.id for victim in victims}) == len(victims)
 
 
 def _are_all_needed(shares: dict[Victim, tuple[int, ...]], amounts: tuple[int, ...]) -> bool:
@@ -112,9 +116,7 @@ def _unbeatable(
     fewest = max(-(-amount // max(column)) for amount, column in zip(amounts, columns, strict=True))
     first = order[:fewest]
     grades = {(toll.rank(victim)[1], *victim.harm[:2]) for victim in first}
-    are_apart = len({victim.gang and victim.gang.id for victim in first}) == fewest and not any(
-        v.budgets for v in first
-    )
+    are_apart = _are_of_different_gangs(first) and not any(victim.budgets for victim in first)
     suffice = all(sum(column[:fewest]) >= amount for amount, column in zip(amounts, columns, strict=True))
     return tuple(first) if len(grades) == 1 and are_apart and suffice else ()
 

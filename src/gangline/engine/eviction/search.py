@@ -289,8 +289,8 @@ class VictimSearch:
             spots = self._place_again(spots)
             if not spots:
                 return False
-        # A lone pod has been refused without victims already, so it cannot do without its only one.
         taken = len(toll.taken)
+        # A lone pod has been refused without victims already, so it cannot do without its only one.
         is_least = self._members == taken == 1
         self.spots = spots if is_least else prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
         if len(toll.taken) < taken:

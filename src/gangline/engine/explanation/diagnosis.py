@@ -16,7 +16,7 @@ from gangline.engine.state.arrays import PLENTY, Ints, room_where
 from gangline.engine.transaction import Stage, Transaction
 from gangline.model.gangs import Minimum
 from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Shortage, Unschedulable
-from gangline.model.topologies import WITHIN
+from gangline.model.topologies import narrowest_label
 
 _MAX_FITS = 4
 _MAX_CAUSES = 62  # a node's causes are the bits of one integer
@@ -52,7 +52,7 @@ def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum
     shared = {limit.cause for theirs in limits.values() for limit in theirs if limit.name is not None}
     shortages = _shortages(transaction.ledger, limits, needed)
     common = [bond for bond in groups[0].shape.bonds if bond.required and all(bond in g.shape.bonds for g in groups)]
-    all_within = common[-1].required.rpartition(WITHIN)[2] if common and parts > 1 else ""
+    all_within = narrowest_label(common[-1].required) if common and parts > 1 else ""
     return replace(reason, shortages=tuple(shortages), shared_rules=tuple(sorted(shared)), all_within=all_within)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gangline.engine.ledger import Ledger
-from gangline.model.topologies import WITHIN
+from gangline.model.topologies import narrowest_label
 
 
 def unheeded(ledger: Ledger) -> set[tuple[str, str]]:
@@ -23,4 +23,4 @@ def _topologies_in_vain(ledger: Ledger) -> Iterator[tuple[str, str]]:
     for whose, keys in preferences:
         for key in nodes.levels(keys) or keys:  # with no HyperNodes, their tiers spell out to none
             if not nodes.label(key).codes.any():
-                yield whose, f"the preferred topology {key.rpartition(WITHIN)[2]}, which no node has"
+                yield whose, f"the preferred topology {narrowest_label(key)}, which no node has"
