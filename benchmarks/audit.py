@@ -6,10 +6,10 @@ from pathlib import Path
 
 from benchmarks.clusters import NOW
 from benchmarks.new_pod import read
-from gangline.audit.plans import Audit
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.model.settings import Settings
+from tests.oracle.plans import Audit
 
 if __name__ == "__main__":
     objects, now = [read(item) for item in json.loads(Path(sys.argv[1]).read_bytes())["items"]], NOW.timestamp()

@@ -111,7 +111,7 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, problem):
     ("arguments", "needless"),
     [
         (["--help"], r"gangline\.(engine|model)|numpy|msgspec|yaml"),
-        (["plan", "-f", EXAMPLE], r"gangline\.(live|sandbox|simulate|audit)|traces|redaction"),
+        (["plan", "-f", EXAMPLE], r"gangline\.(live|sandbox|simulate)|traces|redaction"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, needless):

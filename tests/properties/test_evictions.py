@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gangline.audit.law import Law
 from gangline.engine.inquiries.settling import carry_out
 from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
@@ -17,6 +16,7 @@ from gangline.engine.scheduling_pass import decide
 from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings
+from tests.oracle.eviction_rights import EvictionRights
 from tests.support.builders import GPU, NOW
 from tests.support.networks import with_random_topology
 from tests.support.planning import Planned, audited_plan, read
@@ -49,7 +49,7 @@ def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
 
 
 @given(seeds)
-def test_every_taker_then_starts(seed):
+def test_every_preemptor_then_starts(seed):
     ledger = Ledger(Settings(), crowded(seed))
     first = decide(ledger, NOW)
     carry_out(ledger, first, NOW)
@@ -90,22 +90,24 @@ def test_with_steady_demand_evictions_end(seed):
     raise AssertionError("evictions never end")
 
 
-def lawful_victim_sets(planned, takers):
+def allowed_victim_sets(planned, preemptors):
     """Every set of victims that makes room, has no member to spare, and is allowed."""
     audit = planned.audit()
     running = [pod for pod, _ in audit.later]
     shares = {standing.queue.name: standing.share for standing in survey(planned.ledger, NOW)[0]}
-    law = Law([item for item in planned.objects if isinstance(item, Queue)], shares, running, {GPU, "cpu", "memory"})
+    rights = EvictionRights(
+        [item for item in planned.objects if isinstance(item, Queue)], shares, running, {GPU, "cpu", "memory"}
+    )
 
     @cache
     def makes_room(victims):
         staying = [(pod, node) for pod, node in audit.later if not any(pod.key in victim for victim in victims)]
-        return law.within_limits(takers, as_pods(victims)) and any(
+        return rights.within_limits(preemptors, as_pods(victims)) and any(
             not any(
-                audit.filters.broken(takers[i], node, staying + list(zip(takers, nodes[:i], strict=False)))
+                audit.filters.broken(preemptors[i], node, staying + list(zip(preemptors, nodes[:i], strict=False)))
                 for i, node in enumerate(nodes)
             )
-            for nodes in product(audit.filters.nodes.values(), repeat=len(takers))
+            for nodes in product(audit.filters.nodes.values(), repeat=len(preemptors))
         )
 
     def as_pods(victims):
@@ -119,18 +121,18 @@ def lawful_victim_sets(planned, takers):
     for ways in product(*(ways_to_go(gang) for gang in planned.ledger.roster.gangs.values() if gang.running)):
         victims = frozenset(chain(*ways))
         is_least = makes_room(victims) and not any(makes_room(victims - {victim}) for victim in victims)
-        if is_least and law.allows(takers, as_pods(victims)):
+        if is_least and rights.allows(preemptors, as_pods(victims)):
             yield {key for victim in victims for key in victim}
 
 
 @given(seeds)
-def test_a_lawful_plan_is_found_whenever_there_is_one_and_no_other(seed):
+def test_an_allowed_plan_is_found_whenever_there_is_one_and_no_other(seed):
     rng = Random(seed)
     cluster = TinyCluster(rng)
     for _ in range(rng.randint(2, 6)):
         cluster.job(running=True)
     cluster.job(running=False, priority=rng.choice([1, 9]), spares=False)
     planned = Planned(with_random_topology(rng, cluster.manifests) if seed % 2 else cluster.manifests)
-    lawful = list(lawful_victim_sets(planned, [pod for pod in planned.ledger.pods.values() if pod.waits]))
-    assert bool(planned.binds or planned.nominations) == bool(lawful)
-    assert not lawful or {eviction.pod.key for eviction in planned.plan.evictions} in lawful
+    allowed = list(allowed_victim_sets(planned, [pod for pod in planned.ledger.pods.values() if pod.waits]))
+    assert bool(planned.binds or planned.nominations) == bool(allowed)
+    assert not allowed or {eviction.pod.key for eviction in planned.plan.evictions} in allowed

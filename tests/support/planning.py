@@ -5,7 +5,6 @@ import json
 
 from msgspec.structs import replace
 
-from gangline.audit.plans import Audit
 from gangline.engine.explanation.diagnosis import feasible_nodes
 from gangline.engine.inquiries.survey import survey
 from gangline.engine.ledger import Ledger
@@ -14,6 +13,7 @@ from gangline.formats.messages import message
 from gangline.formats.queue_messages import objection_in_words
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
+from tests.oracle.plans import Audit
 from tests.support.builders import GPU, NOW, flatten, kind_of
 
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from gangline.audit import AuditError
-from gangline.audit.filters import Filters
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings
+from tests.oracle import AuditError
+from tests.oracle.filters import Filters
 
 Free = Mapping[tuple[str, str], int]  # by node and resource
 
@@ -22,7 +22,7 @@ class Audit:
         nodes = self.filters.nodes
         self.now = [(pod, nodes[pod.node]) for pod in pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
         self.later = [(p, node) for p, node in self.now if p.deleted is None or now - p.deleted >= settings.stuck_after]
-        # A victim may be in the way of a cap, which only `Law` judges.
+        # A victim may be in the way of a cap, which only `EvictionRights` judges.
         self._has_caps = any(isinstance(item, Queue) and (item.limit or item.reserve) for item in objects)
         self._gangs: dict[GangId, list[Pod]] = {}
         for pod in pods:
@@ -94,9 +94,11 @@ class Audit:
                 _require(pod.started + pod.terms.runtime < self._time, f"{pod.key} has not overrun")
                 since = min(p.created for p in self._gangs[eviction.taker] if _is_unbound(p))
                 _require(since <= pod.started, f"gang {eviction.taker} was not waiting when {pod.key} started")
-            takers = [p for p, _ in nominees if p.membership.gang == eviction.taker and p.key in starting]
-            _require(bool(takers) and self.is_whole(eviction.taker, starting, evicted), f"{pod.key} is evicted in vain")
-            _require(all(taker.terms.may_evict for taker in takers), f"gang {eviction.taker} may not evict")
+            preemptors = [p for p, _ in nominees if p.membership.gang == eviction.taker and p.key in starting]
+            _require(
+                bool(preemptors) and self.is_whole(eviction.taker, starting, evicted), f"{pod.key} is evicted in vain"
+            )
+            _require(all(preemptor.terms.may_evict for preemptor in preemptors), f"gang {eviction.taker} may not evict")
             back = [
                 (p, self.filters.nodes[p.node])
                 for p in (running if goes_whole else [pod])

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import re2
 
-from gangline.audit.volumes import Volumes
 from gangline.model.cluster import ClusterObject, Namespace
 from gangline.model.needs import HostPort, PodTerm, Spread
 from gangline.model.nodes import Node, Toleration
 from gangline.model.pods import Pod
 from gangline.model.selectors import PodSelector, Selector
 from gangline.model.topologies import HYPERNODE_TIER, WITHIN, Bond, HyperNode, Members
+from tests.oracle.volumes import Volumes
 
 Placed = Sequence[tuple[Pod, Node]]
 

@@ -6,10 +6,10 @@ from itertools import permutations
 from gangline.model.pods import Pod
 from gangline.model.queues import Amounts, Queue
 
-Victim = Sequence[Pod]  # one spare, or a whole gang
+Victim = Sequence[Pod]  # one elastic pod, or a whole gang
 
 
-class Law:
+class EvictionRights:
     """For sound trees. The fair shares are given, and a gang's members must agree on queue and priority."""
 
     def __init__(
@@ -18,40 +18,44 @@ class Law:
         self._queues = {"default": Queue("default")} | {queue.name: queue for queue in queues}
         self._shares, self._charged, self._basics = shares, charged, basics
 
-    def within_limits(self, takers: Sequence[Pod], victims: Sequence[Victim]) -> bool:
-        after = self._after(takers, victims)
+    def within_limits(self, preemptors: Sequence[Pod], victims: Sequence[Victim]) -> bool:
+        after = self._after(preemptors, victims)
         return all(
             self._use(name, resource, after) <= limit
-            for name in self._path(takers[0])
+            for name in self._path(preemptors[0])
             for resource, limit in self._queues[name].limit.items()
-            if self._use(name, resource, takers)
+            if self._use(name, resource, preemptors)
         )
 
-    def allows(self, takers: Sequence[Pod], victims: Sequence[Victim]) -> bool:
-        own = [victim for victim in victims if self._path(victim[0]) == self._path(takers[0])]
+    def allows(self, preemptors: Sequence[Pod], victims: Sequence[Victim]) -> bool:
+        own = [victim for victim in victims if self._path(victim[0]) == self._path(preemptors[0])]
         others = [victim for victim in victims if victim not in own]
-        after = self._after(takers, victims)
-        if any(victim[0].priority >= takers[0].priority for victim in own) or (own and self._raises(takers, after)):
+        after = self._after(preemptors, victims)
+        if any(victim[0].priority >= preemptors[0].priority for victim in own) or (
+            own and self._raises(preemptors, after)
+        ):
             return False
         return any(
-            all(self._may_reclaim(takers, victim, order[:index], after) for index, victim in enumerate(order))
+            all(self._may_reclaim(preemptors, victim, order[:index], after) for index, victim in enumerate(order))
             for order in permutations(others)
         )
 
-    def _raises(self, takers: Sequence[Pod], after: list[Pod]) -> bool:
+    def _raises(self, preemptors: Sequence[Pod], after: list[Pod]) -> bool:
         return len(self._queues) > 1 and any(
             self._use(name, r, after)
             > max(self._use(name, r, self._charged), self._quota(name, r), self._share(name, r))
-            for name in self._path(takers[0])
+            for name in self._path(preemptors[0])
             for r in self._governed(name)
         )
 
-    def _may_reclaim(self, takers: Sequence[Pod], victim: Victim, earlier: Sequence[Victim], after: list[Pod]) -> bool:
-        ours, theirs = self._path(takers[0]), self._path(victim[0])
-        side, giver = (
+    def _may_reclaim(
+        self, preemptors: Sequence[Pod], victim: Victim, earlier: Sequence[Victim], after: list[Pod]
+    ) -> bool:
+        ours, theirs = self._path(preemptors[0]), self._path(victim[0])
+        side, victim_queue = (
             [name for name in path if name not in other][-1] for path, other in ((ours, theirs), (theirs, ours))
         )
-        compared = [r for r in self._governed(side) if self._use(side, r, takers)]
+        compared = [r for r in self._governed(side) if self._use(side, r, preemptors)]
         if not compared or not all(self._queues[name].reclaimable for name in theirs if name not in ours):
             return False
 
@@ -65,19 +69,19 @@ class Law:
             return all(self._use(name, r, after) <= self._share(name, r) for r in compared)
 
         before = important(self._after([], earlier))
-        used = [r for r in compared if self._use(giver, r, victim)]
-        was_above = bool(used) and not in_quota(giver, before) and not in_quota(theirs[0], before)
+        used = [r for r in compared if self._use(victim_queue, r, victim)]
+        was_above = bool(used) and not in_quota(victim_queue, before) and not in_quota(theirs[0], before)
         if in_quota(side, after) and (in_quota(ours[0], after) or in_share(ours[0])):
-            return was_above or not any(self._use(giver, r, victim) for r in self._governed(side))
+            return was_above or not any(self._use(victim_queue, r, victim) for r in self._governed(side))
         keeps_share = all(
             any(self._use(name, r, important(after)) >= self._share(name, r) for r in used)
-            for name in (giver, theirs[0])
+            for name in (victim_queue, theirs[0])
         )
         return was_above and in_share(side) and in_share(ours[0]) and keeps_share
 
-    def _after(self, takers: Sequence[Pod], victims: Sequence[Victim]) -> list[Pod]:
+    def _after(self, preemptors: Sequence[Pod], victims: Sequence[Victim]) -> list[Pod]:
         gone = {pod.key for victim in victims for pod in victim}
-        return [pod for pod in self._charged if pod.key not in gone] + list(takers)
+        return [pod for pod in self._charged if pod.key not in gone] + list(preemptors)
 
     def _path(self, pod: Pod) -> list[str]:
         path = [pod.terms.queue or "default"]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gangline.audit import AuditError
-from gangline.audit.plans import Audit
 from gangline.model.plans import Placement, Plan, Waiting
 from gangline.model.reasons import WaitingForRoom
 from gangline.model.settings import Settings
+from tests.oracle import AuditError
+from tests.oracle.plans import Audit
 from tests.support.builders import NOW, apart, beside, flatten, gang, node, pod, pods, spread
 from tests.support.planning import read
 
