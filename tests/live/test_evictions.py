@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gangline.live.outbox.evictions import waves
+from gangline.live.outbox.evictor import waves
 from gangline.sandbox.control_plane import control_plane
 from tests.support.builders import apart, gang, node, nodes, pod, pods, queue
 from tests.support.live import PODS, Scheduler, driving, eventually, gangline

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from gangline.engine.parking.proofs import Shortage
-from gangline.live import metrics, term
+from gangline.live import leader, metrics
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler
@@ -208,7 +208,7 @@ def test_a_resync_repairs_and_counts_a_ledger_that_has_drifted(cluster):
     before = repairs()
     with InProcess(cluster, resync_every=1) as inside:
         ghost = read(pod("ghost", gpu=1, on="n0", schedulerName="other"))
-        inside.soon(lambda: inside.scheduler._mirror.ledger.put(ghost))
+        inside.soon(lambda: inside.scheduler._cache.ledger.put(ghost))
         cluster.delete(f"{PODS}/runs")
         cluster.create(pod("p", gpu=1))
         eventually(lambda: cluster.running() == {"p"} and repairs() == before | {"ledger": before["ledger"] + 1})
@@ -225,8 +225,8 @@ def test_a_resync_repairs_and_counts_a_missed_wake_up(cluster, monkeypatch):
 
 
 def test_liveness_fails_while_a_pass_is_stalled(cluster, monkeypatch):
-    decide, released = term.decide, threading.Event()
-    monkeypatch.setattr(term, "decide", lambda *a, **k: released.wait(30) and decide(*a, **k))
+    decide, released = leader.decide, threading.Event()
+    monkeypatch.setattr(leader, "decide", lambda *a, **k: released.wait(30) and decide(*a, **k))
     with InProcess(cluster, stall_after=1) as inside:
         eventually(lambda: not inside.scheduler.is_alive())
         released.set()

@@ -14,8 +14,8 @@ from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
 from gangline.formats.kinds import CLAIM
 from gangline.live import recorder
-from gangline.live.feeds import Feed
-from gangline.live.mirror import Mirror, Report
+from gangline.live.cache import Cache, SchedulingStatus
+from gangline.live.informers import Informer
 from gangline.model.plans import Restraints
 from gangline.model.reasons import WaitingForGroup
 from gangline.model.settings import Settings
@@ -95,33 +95,33 @@ def test_a_write_that_fails_halfway_leaves_nothing_and_stops_nothing(cluster, ru
     assert (scheduler.log.count("cannot save a snapshot"), list((tmp_path / "full").iterdir())) == (2, [])
 
 
-def mirrored(*manifests):
-    mirror = Mirror(Ledger(Settings()), {})
+def cached(*manifests):
+    cache = Cache(Ledger(Settings()), {})
     for manifest in flatten(*manifests):
-        Feed(kind_of(manifest), mirror).put(json.dumps(manifest).encode())
-    return mirror
+        Informer(kind_of(manifest), cache).put(json.dumps(manifest).encode())
+    return cache
 
 
-async def record(mirror, folder):
-    await recorder.Recorder(folder, 1).capture(mirror, NOW, Restraints(), decide(mirror.ledger, NOW))()
+async def record(cache, folder):
+    await recorder.Recorder(folder, 1).capture(cache, NOW, Restraints(), decide(cache.ledger, NOW))()
 
 
 def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: NOW - 0.25)
     waiting = pod("assumed"), pod("nominee"), pod("cleared", nominated="n0", nominated_by="gangline"), pod("set-back")
-    mirror = mirrored(nodes(2), pod("victim", on="n0"), *waiting, claim("c"), volume("v"), pod("odd", gpu="much"))
-    mirror.assume(mirror.waiting["default/assumed"], "n1")
-    mirror.want(mirror.waiting["default/nominee"], Report(nominated="n0"))
-    mirror.want(mirror.waiting["default/cleared"], Report())
-    mirror.waiting["default/set-back"].refused_on = ("n0",)
-    mirror.set_back(mirror.waiting["default/set-back"], WaitingForGroup())
-    mirror.condemn(mirror.ledger.pods["default/victim"])
-    mirror.pledge((CLAIM.model, "default/c"), {"selected_node": "n1"})
-    mirror.pledge((Volume, "v"), {"claim": "default/c"})
-    asyncio.run(record(mirror, tmp_path))
+    cache = cached(nodes(2), pod("victim", on="n0"), *waiting, claim("c"), volume("v"), pod("odd", gpu="much"))
+    cache.assume(cache.waiting["default/assumed"], "n1")
+    cache.want(cache.waiting["default/nominee"], SchedulingStatus(nominated="n0"))
+    cache.want(cache.waiting["default/cleared"], SchedulingStatus())
+    cache.waiting["default/set-back"].refused_on = ("n0",)
+    cache.block(cache.waiting["default/set-back"], WaitingForGroup())
+    cache.assume_deleted(cache.ledger.pods["default/victim"])
+    cache.assume_fields((CLAIM.model, "default/c"), {"selected_node": "n1"})
+    cache.assume_fields((Volume, "v"), {"claim": "default/c"})
+    asyncio.run(record(cache, tmp_path))
     ledger, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
-    assert ledger.given.keys() == mirror.ledger.given.keys()
-    assert [key for (_, key), item in ledger.given.items() if item != mirror.ledger.given[_, key]] == ["default/odd"]
+    assert ledger.given.keys() == cache.ledger.given.keys()
+    assert [key for (_, key), item in ledger.given.items() if item != cache.ledger.given[_, key]] == ["default/odd"]
     assert (ledger.pods["default/odd"].flaw.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
 
 
@@ -133,7 +133,7 @@ def test_on_a_full_disk_the_oldest_makes_room(tmp_path, monkeypatch):
 
     (tmp_path / "eviction-20200101T000000.000000Z.json.gz").touch()
     monkeypatch.setattr(recorder, "save", save_if_there_is_room)
-    asyncio.run(record(mirrored(nodes(1)), tmp_path))
+    asyncio.run(record(cached(nodes(1)), tmp_path))
     assert [path.name for path in tmp_path.iterdir()] == ["eviction-20260601T120000.000000Z.json.gz"]
 
 
@@ -141,6 +141,6 @@ def test_a_disk_that_hangs_holds_an_eviction_only_briefly(tmp_path, monkeypatch)
     is_back, started = threading.Event(), time.monotonic()
     monkeypatch.setattr(recorder, "save", lambda *_: is_back.wait(20))
     monkeypatch.setattr(recorder, "_PATIENCE_SECONDS", 0.05)
-    asyncio.run(record(mirrored(nodes(1)), tmp_path))
+    asyncio.run(record(cached(nodes(1)), tmp_path))
     assert time.monotonic() - started < 10
     is_back.set()

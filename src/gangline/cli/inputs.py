@@ -158,12 +158,12 @@ def warn_about(ledger: Ledger, plan: Plan) -> None:
 
 
 def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Ledger:
-    from gangline.live import api, credentials, feeds, loop, mirror
+    from gangline.live import api, cache, credentials, informers, loop
 
     async def listed() -> Ledger:
         ledger = Ledger(settings)
         async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
-            await feeds.Feeds(connection, mirror.Mirror(ledger, records)).read()
+            await informers.Informers(connection, cache.Cache(ledger, records)).read()
         ledger.refresh()
         return ledger
 

@@ -13,7 +13,7 @@ import msgspec
 
 from gangline.formats.errors import InputError
 from gangline.live.credentials import Credentials, CredentialSource
-from gangline.live.logs import Trouble
+from gangline.live.logs import RecurringWarning
 from gangline.live.metrics import API_ERRORS
 from gangline.model.pods import FIELD_MANAGER
 
@@ -50,7 +50,7 @@ class Api:
         self._session, self._source, self._credentials = session, source, credentials
         self._reloading: asyncio.Task[None] | None = None
         self._reloaded = -math.inf
-        self._trouble = Trouble("cannot reload credentials")
+        self._warning = RecurringWarning("cannot reload credentials")
 
     async def get(self, path: str, query: Query | None = None) -> bytes:
         return await self._request("GET", path, query or {}, None)
@@ -160,9 +160,9 @@ class Api:
             ):
                 raise InputError("the token is empty")
             self._credentials = credentials
-            self._trouble.over()
+            self._warning.clear()
         except InputError as error:
-            self._trouble.report(str(error))
+            self._warning.report(str(error))
         finally:
             self._reloading, self._reloaded = None, time.monotonic()
 

@@ -51,7 +51,7 @@ def show_queues(standings: Iterable[Standing]) -> None:
 
 
 def show_waits(
-    ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], settling: Iterable[Pod], now: float
+    ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
 ) -> Counter[str]:
     """Returns how many pods wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
@@ -61,7 +61,7 @@ def show_waits(
             pods[queue, condition_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
-    for pod in settling:
+    for pod in waiting_for_volumes:
         queue = queue_label(ledger, ledger.roster.queue_of(ledger.pods.get(pod.key, pod)))
         pods[queue, WAITING_FOR_VOLUMES] += 1
         longest[queue,] = max(longest.get((queue,), 0), now - pod.created)

@@ -6,7 +6,7 @@ from gangline.formats import wire
 from gangline.model.pods import Pod
 
 _WINDOW_SECONDS = 1800
-_FAILURES_TO_SHUN = 2
+_FAILURES_TO_AVOID = 2
 _REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "TopologyAffinityError", "NodeAffinity", "NodePorts")
 
 
@@ -21,24 +21,24 @@ class Kubelets:
             self.unstarted.add(pod.key)
         is_rejected = status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected")
         if pod.node and status.phase == "Failed" and is_rejected:
-            self.blame(pod.node, pod.uid, min(pod.started, time.time()))
+            self.record_failure(pod.node, pod.uid, min(pod.started, time.time()))
 
-    def blame(self, node: str, failure: object, when: float) -> None:
+    def record_failure(self, node: str, failure: object, when: float) -> None:
         """It is remembered after the pod has gone, since a controller deletes that at once."""
         failures = self._failures.setdefault(node, {})
         failures.setdefault(failure, when)
-        if len(failures) > _FAILURES_TO_SHUN:
+        if len(failures) > _FAILURES_TO_AVOID:
             del failures[min(failures, key=failures.__getitem__)]
 
     def forget_old(self, now: float) -> None:
         since = now - _WINDOW_SECONDS
         self._failures = {node: failures for node, failures in self._failures.items() if max(failures.values()) > since}
 
-    def shunned(self, now: float) -> frozenset[str]:
+    def failing_nodes(self, now: float) -> frozenset[str]:
         self.forget_old(now)
         since = now - _WINDOW_SECONDS
         return frozenset(
             node
             for node, failures in self._failures.items()
-            if len(failures) == _FAILURES_TO_SHUN and min(failures.values()) > since
+            if len(failures) == _FAILURES_TO_AVOID and min(failures.values()) > since
         )

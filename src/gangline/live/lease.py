@@ -21,7 +21,7 @@ import msgspec
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import format_microseconds
 from gangline.live.api import Api, ApiError
-from gangline.live.logs import Trouble, log
+from gangline.live.logs import RecurringWarning, log
 from gangline.model.settings import Settings
 
 _RELEASE_SECONDS = 2
@@ -58,7 +58,7 @@ class Lease:
 
     async def keep(self, api: Api, is_ready: Callable[[], bool], is_alive: Callable[[], bool]) -> None:
         """Takes it once we are ready, and renews it for as long as we are alive. When cancelled, it hands it over."""
-        trouble, has_answered = Trouble("cannot take or renew the lease"), False
+        warning, has_answered = RecurringWarning("cannot take or renew the lease"), False
         try:
             while True:
                 try:
@@ -66,13 +66,13 @@ class Lease:
                         async with asyncio.timeout(self._seconds / 3):
                             await self._try(api)
                         has_answered = True
-                        trouble.over()
+                        warning.clear()
                 except (ApiError, TimeoutError) as error:
                     if isinstance(error, ApiError) and not error.is_transient and not has_answered:
                         raise InputError(
                             f"cannot use the lease {self.key} (see --lease and --no-lease): {error}"
                         ) from None
-                    trouble.report(str(error) or "no answer in time", lease=self.key)
+                    warning.report(str(error) or "no answer in time", lease=self.key)
                 await asyncio.sleep(self._rest(is_ready()))
         finally:
             await self._release(api)

@@ -36,7 +36,7 @@ log: FilteringBoundLogger = structlog.wrap_logger(
 )
 
 
-class Trouble:
+class RecurringWarning:
     """Logs a lasting problem when it begins and once a minute after that, however often it is met."""
 
     def __init__(self, event: str) -> None:
@@ -50,5 +50,5 @@ class Trouble:
             log.warning(self._event, **fields, problem=problem)
         self._ongoing = True
 
-    def over(self) -> None:
+    def clear(self) -> None:
         self._ongoing = False

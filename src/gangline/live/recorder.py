@@ -2,13 +2,13 @@
 
 import asyncio
 import errno
+import functools
 import os
 import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from gangline.formats.errors import InputError
@@ -17,8 +17,8 @@ from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.memory import Memory
 from gangline.formats.snapshots.records import overlaid
 from gangline.formats.snapshots.saving import save
+from gangline.live.cache import Cache
 from gangline.live.logs import log
-from gangline.live.mirror import Mirror
 from gangline.model.plans import Plan, Restraints
 from gangline.model.reasons import WaitingForGroup
 
@@ -41,14 +41,14 @@ class Recorder:
         self._folder, self._keep = folder, keep
         self._places, self._turn = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
 
-    def capture(self, mirror: Mirror, now: float, restraints: Restraints, plan: Plan) -> Callable[[], Awaitable[None]]:
-        """Call it before the plan has changed the mirror. Nothing is written until the result is called.
+    def capture(self, cache: Cache, now: float, restraints: Restraints, plan: Plan) -> Callable[[], Awaitable[None]]:
+        """Call it before the plan has changed the cache. Nothing is written until the result is called.
 
         So evictions that are called off push no real one's snapshot out.
         """
-        assert mirror.records is not None
-        heading = Heading(now, mirror.ledger.settings, _memory(mirror, restraints))
-        records, overlays = dict(mirror.records), list(mirror.overlays())
+        assert cache.records is not None
+        heading = Heading(now, cache.ledger.settings, _memory(cache, restraints))
+        records, overlays = dict(cache.records), list(cache.overlays())
         takers = list(dict.fromkeys(str(eviction.taker) for eviction in plan.evictions))
         named = ",".join(takers[:_TAKERS_NAMED]) + ",..." * (len(takers) > _TAKERS_NAMED)
 
@@ -57,7 +57,7 @@ class Recorder:
                 records[key] = overlaid(records[key], seen, planned)
             return Snapshot(heading, list(records.values()))
 
-        begin = cache(lambda: asyncio.wrap_future(self._begin(snapshot, named)))
+        begin = functools.cache(lambda: asyncio.wrap_future(self._begin(snapshot, named)))
 
         async def saved() -> None:
             _, pending = await asyncio.wait([begin()], timeout=_PATIENCE_SECONDS)
@@ -112,17 +112,17 @@ class Recorder:
                 each.unlink(missing_ok=True)
 
 
-def _memory(mirror: Mirror, restraints: Restraints) -> Memory:
-    gangs, waiting = mirror.ledger.roster.gangs, mirror.waiting
+def _memory(cache: Cache, restraints: Restraints) -> Memory:
+    gangs, waiting = cache.ledger.roster.gangs, cache.waiting
     members = ([*gangs[key].waiting(), *gangs[key].running] for key in restraints.takers if key in gangs)
-    setbacks = {key: isinstance(each.setback, WaitingForGroup) for key, each in waiting.items() if each.setback}
+    blocked = {key: isinstance(each.blocker, WaitingForGroup) for key, each in waiting.items() if each.blocker}
     return Memory(
         sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_expected][:1]),
         sorted(restraints.victims),
         sorted(restraints.nodes),
         [key for key, each in waiting.items() if each.assumed_on],
         restraints.evicted_lately,
-        [key for key, awaits_group in setbacks.items() if not awaits_group],
-        [key for key, awaits_group in setbacks.items() if awaits_group],
+        [key for key, awaits_group in blocked.items() if not awaits_group],
+        [key for key, awaits_group in blocked.items() if awaits_group],
         {key: list(each.refused_on) for key, each in waiting.items() if each.refused_on},
     )

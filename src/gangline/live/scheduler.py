@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from gangline.engine.ledger import Ledger
 from gangline.live import metrics
 from gangline.live.api import Api
-from gangline.live.feeds import Feeds
+from gangline.live.cache import Cache
+from gangline.live.informers import Informers
+from gangline.live.leader import Leader
 from gangline.live.lease import Lease
 from gangline.live.logs import log
 from gangline.live.loop import until_set
-from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
 from gangline.live.settings_file import follow_settings
-from gangline.live.term import Term
 from gangline.model.settings import Settings
 
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
@@ -38,11 +38,11 @@ class Scheduler:
         recorder: Recorder | None = None,
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
-        self._mirror = Mirror(Ledger(settings), {} if recorder else None)
+        self._cache = Cache(Ledger(settings), {} if recorder else None)
         self._recorder = recorder
-        self._mirror.awaits_groups = True
-        self._feeds = Feeds(api, self._mirror)
-        self._term: Term | None = None
+        self._cache.awaits_groups = True
+        self._informers = Informers(api, self._cache)
+        self._leader: Leader | None = None
         self._heartbeat: float | None = None  # none until the cluster has been read
         self._stopping = False
         self._leads_in = -1  # the lease's term
@@ -50,15 +50,15 @@ class Scheduler:
             api.may_write = lambda: not dry_run and self._still_leads()
         metrics.SETTINGS_VALID.set(1)
         metrics.IN_SYNC.set_function(self.is_ready)
-        metrics.LEADER.set_function(lambda: self._term is not None and self._still_leads())
-        metrics.EVICTIONS_PAUSED.set_function(lambda: self._mirror.ledger.settings.pause_evictions)
+        metrics.LEADER.set_function(lambda: self._leader is not None and self._still_leads())
+        metrics.EVICTIONS_PAUSED.set_function(lambda: self._cache.ledger.settings.pause_evictions)
 
     def is_ready(self) -> bool:
-        return self._heartbeat is not None and not self._mirror.out_of_sync
+        return self._heartbeat is not None and not self._cache.out_of_sync
 
     def is_alive(self) -> bool:
         """A restart would not bring the API server back, so waiting for that is no stall."""
-        return self._heartbeat is None or time.monotonic() - self._heartbeat < self._mirror.ledger.settings.stall_after
+        return self._heartbeat is None or time.monotonic() - self._heartbeat < self._cache.ledger.settings.stall_after
 
     async def run(self) -> None:
         """Schedules until it is cancelled. A cluster that cannot be read at the start is an error; later, we wait."""
@@ -68,20 +68,20 @@ class Scheduler:
         except asyncio.CancelledError:
             log.info("stopping")
             self._stopping = True
-            if self._term and self._term.outbox:
-                await self._term.outbox.finish()
+            if self._leader and self._leader.outbox:
+                await self._leader.outbox.finish()
             raise
         finally:
             work.cancel()
             await asyncio.wait([work])
 
     async def _work(self) -> None:
-        await self._feeds.read()
+        await self._informers.read()
         self._heartbeat = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._feeds.follow())
+            tasks.create_task(self._informers.follow())
             if self._config:
-                tasks.create_task(follow_settings(self._config, self._mirror.ledger.settings, self._apply))
+                tasks.create_task(follow_settings(self._config, self._cache.ledger.settings, self._apply))
             while True:
                 await self._stand_by()
                 await self._lead()
@@ -89,49 +89,49 @@ class Scheduler:
     async def _stand_by(self) -> None:
         while self._stopping or not self._lease_term():
             self._heartbeat = time.monotonic()
-            self._mirror.ledger.take_changes()  # which keeps the gangs assembled
-            self._mirror.forget_disturbances()
-            self._mirror.kubelets.forget_old(time.time())
+            self._cache.ledger.take_changes()  # which keeps the gangs assembled
+            self._cache.forget_node_changes()
+            self._cache.kubelets.forget_old(time.time())
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         self._leads_in = self._lease_term()
         if self._lease and (self._lease.follows_another or self._leads_in > 1):
             # Our watch may not yet have shown the last leader's binds, and their room would be given away again.
-            self._feeds.list_pods_again()
+            self._informers.list_pods_again()
 
     async def _lead(self) -> None:
-        mirror = self._mirror
+        cache = self._cache
         self._announce()
-        term = self._term = Term(mirror, None if self._dry_run else Outbox(self._api, mirror), self._recorder)
+        leader = self._leader = Leader(cache, None if self._dry_run else Outbox(self._api, cache), self._recorder)
         try:
             async with asyncio.TaskGroup() as tasks:
-                delivering = tasks.create_task(term.outbox.deliver()) if term.outbox else None
-                await self._pass_after_pass(term)
+                delivering = tasks.create_task(leader.outbox.deliver()) if leader.outbox else None
+                await self._pass_after_pass(leader)
                 if delivering:
                     delivering.cancel()
         finally:
-            self._term = None
-            term.end()
+            self._leader = None
+            leader.end()
         log.error("lost the lease, and stopped writing")
-        mirror.drop_overlays()
+        cache.drop_overlays()
 
-    async def _pass_after_pass(self, term: Term) -> None:
+    async def _pass_after_pass(self, leader: Leader) -> None:
         """Slow passes leave half the time to watches and writes. After just one, new pods have waited enough."""
-        mirror, took_before = self._mirror, 0.0
+        cache, took_before = self._cache, 0.0
         while self._still_leads():
             started = self._heartbeat = time.monotonic()
-            if mirror.out_of_sync:
-                mirror.changed.clear()  # it is set again when the last watch is back
+            if cache.out_of_sync:
+                cache.changed.clear()  # it is set again when the last watch is back
             else:
-                term.step()
+                leader.step()
             took = time.monotonic() - started
-            least = _REST_BEHIND_BINDS_SECONDS if term.outbox and term.outbox.is_far_behind else _MIN_REST_SECONDS
+            least = _REST_BEHIND_BINDS_SECONDS if leader.outbox and leader.outbox.is_far_behind else _MIN_REST_SECONDS
             await asyncio.sleep(max(least, min(took, took_before)))
             took_before = took
-            due = math.inf if mirror.out_of_sync else term.expires - time.time()
-            await until_set(mirror.changed, min(due, _MAX_REST_SECONDS))
+            due = math.inf if cache.out_of_sync else leader.expires - time.time()
+            await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
     def _announce(self) -> None:
-        ledger = self._mirror.ledger
+        ledger = self._cache.ledger
         names, nodes = ",".join(sorted(ledger.settings.scheduler_names)), int(ledger.nodes.in_pool().sum())
         activity = "dry run" if self._dry_run else "scheduling"
         log.info(activity, server=self._api.server, names=names, nodes=nodes, pods=len(ledger.pods))
@@ -143,8 +143,8 @@ class Scheduler:
         return self._lease.term if self._lease else 1
 
     def _apply(self, settings: Settings) -> None:
-        workloads = self._mirror.ledger.settings.workloads
+        workloads = self._cache.ledger.settings.workloads
         if settings.workloads != workloads:
             log.warning("a change to the setting workloads takes effect at the next start")
-        self._mirror.ledger = self._mirror.rebuilt(replace(settings, workloads=workloads))
-        self._mirror.changed.set()
+        self._cache.ledger = self._cache.rebuilt(replace(settings, workloads=workloads))
+        self._cache.changed.set()

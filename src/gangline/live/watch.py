@@ -14,7 +14,7 @@ from msgspec import Raw
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.live.api import NO_ANSWER, Api, ApiError, Query, Status, growing_delays
-from gangline.live.logs import Trouble
+from gangline.live.logs import RecurringWarning
 
 _PAGE_SIZE = 500
 _WATCH = {"watch": "true", "allowWatchBookmarks": "true"}
@@ -115,7 +115,7 @@ async def follow(
     until_served: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Never returns. With no version it lists first."""
-    delays, trouble = growing_delays(), Trouble("the watch is broken")
+    delays, warning = growing_delays(), RecurringWarning("the watch is broken")
     while True:
         began = time.monotonic()
         try:
@@ -136,10 +136,10 @@ async def follow(
             follower.set_watching(False)
             if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
                 version = None
-            trouble.report(str(error), path=path)
+            warning.report(str(error), path=path)
         if time.monotonic() - began > _HEALTHY_SECONDS:
             delays = growing_delays()
-            trouble.over()
+            warning.clear()
         await asyncio.sleep(next(delays))
 
 

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from gangline.live.api import Api
-from gangline.live.mirror import Mirror
-from gangline.live.outbox.binds import Binds
+from gangline.live.cache import Cache
+from gangline.live.outbox.bind_backoff import BindBackoff
+from gangline.live.outbox.binder import Binder
+from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
-from gangline.live.outbox.evictions import Evictions, Hook
+from gangline.live.outbox.evictor import Evictor, Hook
 from gangline.live.outbox.group_statuses import GroupStatuses
-from gangline.live.outbox.pacer import Pacer
 from gangline.live.outbox.queue_statuses import QueueStatuses
-from gangline.live.outbox.setbacks import Setbacks
+from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.statuses import Statuses
-from gangline.live.outbox.trials import Trials
-from gangline.live.outbox.volumes import Volumes
+from gangline.live.outbox.volume_binder import VolumeBinder
 from gangline.model.plans import Plan, Restraints
 from gangline.model.pods import Pod
 
@@ -25,39 +25,39 @@ _FINISH_EVENTS_SECONDS = 1
 
 
 class Outbox:
-    def __init__(self, api: Api, mirror: Mirror) -> None:
-        pacer = Pacer(lambda: self._binds.is_busy)
+    def __init__(self, api: Api, cache: Cache) -> None:
+        limiter = RateLimiter(lambda: self._binder.is_busy)
         self._stopping = False
-        self._events = Events(api, pacer)
-        self._statuses = Statuses(api, mirror, self._events, pacer)
-        trials, setbacks = Trials(api), Setbacks(mirror, self._statuses)
-        self._evictions = Evictions(api, mirror, self._statuses, self._events, trials, setbacks)
-        self._volumes = Volumes(api, mirror, self._statuses, trials, setbacks)
-        self._binds: Binds = Binds(api, mirror, self._events, trials, setbacks)
-        self.queue_statuses, self.group_statuses = QueueStatuses(api, pacer), GroupStatuses(api, pacer)
+        self._events = Events(api, limiter)
+        self._statuses = Statuses(api, cache, self._events, limiter)
+        dry_runs, bind_backoff = DryRunBinds(api), BindBackoff(cache, self._statuses)
+        self._evictor = Evictor(api, cache, self._statuses, self._events, dry_runs, bind_backoff)
+        self._volume_binder = VolumeBinder(api, cache, self._statuses, dry_runs, bind_backoff)
+        self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff)
+        self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
-        self._binds.submit(self._volumes.submit(plan, may_begin=not self._stopping))
+        self._binder.submit(self._volume_binder.submit(plan, may_begin=not self._stopping))
         if not self._stopping:
             self._statuses.submit(plan)
-        self._evictions.submit(plan, before_deleting)
+        self._evictor.submit(plan, before_deleting)
 
     @property
     def is_far_behind(self) -> bool:
-        return self._binds.is_long
+        return self._binder.is_long
 
-    def settling(self) -> Iterable[Pod]:
-        return self._volumes.pods()
+    def waiting_for_volumes(self) -> Iterable[Pod]:
+        return self._volume_binder.pods()
 
     def restraints(self) -> Restraints:
-        return self._evictions.restraints()
+        return self._evictor.restraints()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for part in (
-                self._binds,
-                self._volumes,
-                self._evictions,
+                self._binder,
+                self._volume_binder,
+                self._evictor,
                 self._statuses,
                 self.queue_statuses,
                 self.group_statuses,
@@ -70,6 +70,6 @@ class Outbox:
         self._stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(_FINISH_BINDS_SECONDS):
-                await asyncio.gather(self._binds.finish(), self._evictions.finish())
+                await asyncio.gather(self._binder.finish(), self._evictor.finish())
             async with asyncio.timeout(_FINISH_EVENTS_SECONDS):
                 await self._events.sent()

@@ -9,8 +9,8 @@ from gangline.formats.quantities import format_microseconds
 from gangline.formats.queue_messages import eviction_in_words
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError
-from gangline.live.logs import Trouble
-from gangline.live.outbox.pacer import Pacer
+from gangline.live.logs import RecurringWarning
+from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
 
@@ -29,8 +29,8 @@ class _Event(NamedTuple):
 
 
 class Events:
-    def __init__(self, api: Api, pacer: Pacer) -> None:
-        self._api, self._pacer = api, pacer
+    def __init__(self, api: Api, limiter: RateLimiter) -> None:
+        self._api, self._limiter = api, limiter
         self._queue: asyncio.Queue[_Event] = asyncio.Queue(_MAX_QUEUED)
         self._instance = cut_to_bytes(f"gangline-{socket.gethostname()}", 128)
 
@@ -51,18 +51,18 @@ class Events:
         self._add(taker, "Warning", "EvictionLoop", "Preempting", note)
 
     async def deliver(self) -> None:
-        trouble = Trouble("cannot write events")
+        warning = RecurringWarning("cannot write events")
         while True:
             event = await self._queue.get()
-            await self._pacer.wait()
+            await self._limiter.wait()
             try:
                 await self._api.post(
                     f"/apis/events.k8s.io/v1/namespaces/{event.pod.namespace}/events", self._body(event)
                 )
             except ApiError as error:
-                trouble.report(str(error), pod=event.pod.key)
+                warning.report(str(error), pod=event.pod.key)
             else:
-                trouble.over()
+                warning.clear()
             self._queue.task_done()
 
     async def sent(self) -> None:

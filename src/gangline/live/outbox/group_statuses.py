@@ -8,18 +8,18 @@ from gangline.engine.casting.intake import Intake
 from gangline.formats.errors import InputError
 from gangline.formats.kinds import VOLCANO_GROUP
 from gangline.live.api import Api, ApiError
-from gangline.live.logs import Trouble
-from gangline.live.outbox.pacer import Pacer
+from gangline.live.logs import RecurringWarning
+from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.owners import Dialect, PodGroup
 from gangline.model.pods import Phase, Pod
 
-_ECHO_SECONDS = 2
+_WATCH_LAG_SECONDS = 2
 _RETRY_SECONDS = 2
 
 
 class GroupStatuses:
-    def __init__(self, api: Api, pacer: Pacer) -> None:
-        self._api, self._pacer = api, pacer
+    def __init__(self, api: Api, limiter: RateLimiter) -> None:
+        self._api, self._limiter = api, limiter
         self._wanted: dict[str, tuple[str, str]] = {}  # the UID and the phase
         self._written: dict[str, tuple[tuple[str, str], float]] = {}  # and when
         self._woken = asyncio.Event()
@@ -32,24 +32,24 @@ class GroupStatuses:
         self._woken.set()
 
     async def deliver(self) -> None:
-        trouble = Trouble("cannot write the phase of a PodGroup")
+        warning = RecurringWarning("cannot write the phase of a PodGroup")
         while True:
             await self._woken.wait()
             self._woken.clear()
             for key in list(self._wanted):
                 last, at = self._written.get(key, (None, 0))
                 if (wanted := self._wanted.get(key)) is None or (
-                    last == wanted and time.monotonic() < at + _ECHO_SECONDS
+                    last == wanted and time.monotonic() < at + _WATCH_LAG_SECONDS
                 ):
                     continue
-                await self._pacer.wait()
+                await self._limiter.wait()
                 try:
                     await self._write(key, *wanted)
                     self._written[key] = wanted, time.monotonic()
                 except (ApiError, InputError) as error:
-                    trouble.report(str(error), group=key)
+                    warning.report(str(error), group=key)
                     asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._woken.set)
-                    self._written[key] = wanted, time.monotonic() - _ECHO_SECONDS / 2
+                    self._written[key] = wanted, time.monotonic() - _WATCH_LAG_SECONDS / 2
 
     async def _write(self, key: str, uid: str, phase: str) -> None:
         """Volcano's own definition has no status subresource. One that has drops the status from this patch."""

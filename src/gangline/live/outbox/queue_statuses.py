@@ -7,8 +7,8 @@ from gangline.formats.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.formats.queue_messages import fault_in_words
 from gangline.live.api import Api, ApiError
-from gangline.live.logs import Trouble
-from gangline.live.outbox.pacer import Pacer
+from gangline.live.logs import RecurringWarning
+from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.queues import Amounts, Standing
 
 _BETWEEN_ROUNDS_SECONDS = 2
@@ -20,8 +20,8 @@ _Identity = tuple[str, str]  # name and UID
 class QueueStatuses:
     """It compares with what it last wrote, not with what is there, so two instances do not answer each other."""
 
-    def __init__(self, api: Api, pacer: Pacer) -> None:
-        self._api, self._pacer = api, pacer
+    def __init__(self, api: Api, limiter: RateLimiter) -> None:
+        self._api, self._limiter = api, limiter
         self._wanted: dict[_Identity, object] = {}
         self._written: dict[_Identity, object] = {}
         self._woken = asyncio.Event()
@@ -45,7 +45,7 @@ class QueueStatuses:
         self._woken.set()
 
     async def deliver(self) -> None:
-        trouble = Trouble("cannot write queue statuses")
+        warning = RecurringWarning("cannot write queue statuses")
         while True:
             await self._woken.wait()
             self._woken.clear()
@@ -53,7 +53,7 @@ class QueueStatuses:
             for key in list(self._wanted):
                 if (status := self._wanted.get(key)) is None or status == self._written.get(key):
                     continue
-                await self._pacer.wait()
+                await self._limiter.wait()
                 try:
                     await self._api.patch(
                         f"{QUEUE.path_of(key[0])}/status", [{"op": "add", "path": "/status", "value": status}]
@@ -61,10 +61,10 @@ class QueueStatuses:
                 except ApiError as error:
                     self._woken.set()
                     if key in self._wanted:
-                        trouble.report(str(error), queue=key[0])
+                        warning.report(str(error), queue=key[0])
                     rest = max(rest, _BETWEEN_ROUNDS_SECONDS if error.is_transient else _AFTER_A_FAILURE_SECONDS)
                 else:
-                    trouble.over()
+                    warning.clear()
                     self._written[key], rest = status, max(rest, _BETWEEN_ROUNDS_SECONDS)
             await asyncio.sleep(rest)
 

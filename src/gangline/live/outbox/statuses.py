@@ -11,11 +11,11 @@ from gangline.formats.messages import waiting_message
 from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError, growing_delays
-from gangline.live.logs import Trouble
+from gangline.live.cache import Cache, SchedulingStatus, WaitingPod
+from gangline.live.logs import RecurringWarning
 from gangline.live.loop import until_set
-from gangline.live.mirror import Mirror, Report, WaitingPod
 from gangline.live.outbox.events import Events
-from gangline.live.outbox.pacer import Pacer
+from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.plans import Plan
 from gangline.model.pods import FIELD_MANAGER
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
@@ -32,17 +32,17 @@ _RETRY_REFUSED_SECONDS = 60
 
 
 class Statuses:
-    def __init__(self, api: Api, mirror: Mirror, events: Events, pacer: Pacer) -> None:
-        self._api, self._mirror, self._events, self._pacer = api, mirror, events, pacer
+    def __init__(self, api: Api, cache: Cache, events: Events, limiter: RateLimiter) -> None:
+        self._api, self._cache, self._events, self._limiter = api, cache, events, limiter
         self._due: dict[str, float] = {}
-        self._agenda: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
+        self._heap: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
         self._woken = asyncio.Event()
-        self._trouble = Trouble("cannot write pod statuses")
+        self._warning = RecurringWarning("cannot write pod statuses")
         self._delays = growing_delays()
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-        outside = self._mirror.ledger.roster.outside
+        outside = self._cache.ledger.roster.outside
         for entry in plan.waiting:
             text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself.
@@ -50,10 +50,10 @@ class Statuses:
             for pod in entry.pods:
                 # A nomination to a node outside the pool is some other instance's.
                 node = nominations.get(pod.key) or pod.nominated * (pod.nominated in outside)
-                self._want(self._mirror.waiting[pod.key], Report(reason, text, node))
+                self._want(self._cache.waiting[pod.key], SchedulingStatus(reason, text, node))
 
     def report(self, waiting: WaitingPod, reason: str, text: str, node: str) -> None:
-        self._want(waiting, Report(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
+        self._want(waiting, SchedulingStatus(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
 
     async def write_nomination(self, waiting: WaitingPod) -> bool:
         """At once, outside the rate budget. Tells whether the pod now has it."""
@@ -63,21 +63,21 @@ class Statuses:
 
     async def deliver(self) -> None:
         while True:
-            wait = self._agenda[0][0] - time.monotonic() if self._agenda else None
+            wait = self._heap[0][0] - time.monotonic() if self._heap else None
             if wait is None or wait > 0:
                 self._woken.clear()
                 await until_set(self._woken, wait)
                 continue
-            due, key = heapq.heappop(self._agenda)
+            due, key = heapq.heappop(self._heap)
             if self._due.get(key) == due:
                 del self._due[key]
-                waiting = self._mirror.waiting.get(key)
+                waiting = self._cache.waiting.get(key)
                 if waiting and _changes(waiting):
-                    await self._pacer.wait()
+                    await self._limiter.wait()
                     await self._write(waiting)
 
-    def _want(self, waiting: WaitingPod, report: Report) -> None:
-        self._mirror.want(waiting, report)
+    def _want(self, waiting: WaitingPod, report: SchedulingStatus) -> None:
+        self._cache.want(waiting, report)
         changes = _changes(waiting)
         if not changes:
             return
@@ -89,17 +89,17 @@ class Statuses:
             due = max(now, waiting.status_written + wait)
         else:
             due = now + (_GATHERING_SECONDS if report.reason in _SOON_OVER else 0)
-        self._schedule(waiting.pod.key, max(due, waiting.status_barred_until))
+        self._schedule(waiting.pod.key, max(due, waiting.status_retry_at))
 
     def _schedule(self, key: str, due: float) -> None:
         if due < self._due.get(key, math.inf):
             self._due[key] = due
-            heapq.heappush(self._agenda, (due, key))
+            heapq.heappush(self._heap, (due, key))
             self._woken.set()
 
     async def _write(self, waiting: WaitingPod) -> None:
         report, before, changes = waiting.wanted, waiting.reported, _changes(waiting)
-        if not (report and changes and self._mirror.is_current(waiting)):
+        if not (report and changes and self._cache.is_current(waiting)):
             return
         # With the version, a patch that loses the race with a bind fails, instead of marking a bound pod unscheduled.
         patch = {"metadata": {"uid": waiting.pod.uid, "resourceVersion": waiting.version}, "status": changes}
@@ -108,7 +108,7 @@ class Statuses:
         except ApiError as error:
             await self._retry(waiting, error)
             return
-        self._trouble.over()
+        self._warning.clear()
         self._delays = growing_delays()
         waiting.status_written = time.monotonic()
         waiting.status_rewrites = waiting.status_rewrites + 1 if report.reason == before.reason else 0
@@ -122,10 +122,10 @@ class Statuses:
     async def _retry(self, waiting: WaitingPod, error: ApiError) -> None:
         outdated = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or "metadata.uid" in str(error)
         if not outdated:
-            self._trouble.report(str(error), pod=waiting.pod.key)
+            self._warning.report(str(error), pod=waiting.pod.key)
         wait = _RETRY_SECONDS if outdated or error.is_transient else _RETRY_REFUSED_SECONDS
-        waiting.status_barred_until = time.monotonic() + wait
-        self._schedule(waiting.pod.key, waiting.status_barred_until)
+        waiting.status_retry_at = time.monotonic() + wait
+        self._schedule(waiting.pod.key, waiting.status_retry_at)
         if error.is_transient:  # the next pod's would fare no better
             await asyncio.sleep(next(self._delays))
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from gangline.engine.explanation.diagnosis import causes_at
 from gangline.formats import wire
 from gangline.formats.messages import causes_in_words, counted, message
-from gangline.live.journal import Journal
+from gangline.live.cache import Cache
+from gangline.live.decision_log import DecisionLog
 from gangline.live.logs import log
 from gangline.live.metrics import DISAGREEMENTS
-from gangline.live.mirror import Mirror
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId, Pod
 
@@ -19,10 +19,10 @@ _BETWEEN_EXTRA_PASSES_SECONDS = 0.05
 _EVICTED_BY_A_SCHEDULER = "PreemptionByScheduler"
 
 
-class Shadow:
-    def __init__(self, mirror: Mirror, journal: Journal, catch_up: Callable[[], None]) -> None:
+class Comparison:
+    def __init__(self, cache: Cache, decisions: DecisionLog, catch_up: Callable[[], None]) -> None:
         """`catch_up` makes a pass, if anything has changed since the last."""
-        self._mirror, self._journal, self._catch_up = mirror, journal, catch_up
+        self._cache, self._decisions, self._catch_up = cache, decisions, catch_up
         self._nodes: dict[GangId, set[str]] = {}  # where we would bind or nominate
         self._victims: set[str] = set()
         self._expected: dict[tuple[str, GangId], tuple[float, str]] = {}  # since when, and in words
@@ -38,7 +38,7 @@ class Shadow:
         expected = {("would-start", gang): "it waits, and we would bind it" for gang in self._nodes}
         for taker, pods in Counter(eviction.taker for eviction in plan.evictions).items():
             expected["would-evict", taker] = f"it waits, and we would evict {counted(pods, 'pod')} for it"
-        for key, gang in self._mirror.ledger.roster.in_part.items():
+        for key, gang in self._cache.ledger.roster.in_part.items():
             if gang.ready or gang.barred:
                 expected["in-part", key] = (
                     f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"
@@ -50,14 +50,14 @@ class Shadow:
         for (kind, gang), (since, words) in self._expected.items():
             if time.monotonic() - since >= _PATIENCE_SECONDS:
                 self._disagree(kind, gang, words)
-        self._said = {(kind, gang) for kind, gang in self._said if gang in self._mirror.ledger.roster.gangs}
+        self._said = {(kind, gang) for kind, gang in self._said if gang in self._cache.ledger.roster.gangs}
 
     def sum_up(self) -> None:
         log.info("disagreements", total=self._totals.total(), **dict(sorted(self._totals.items())))
 
     def before_pod(self, pod: Pod, source: wire.Pod) -> None:
-        known = self._mirror.ledger.pods.get(pod.key)
-        if known is None or known.uid != pod.uid or self._mirror.out_of_sync:
+        known = self._cache.ledger.pods.get(pod.key)
+        if known is None or known.uid != pod.uid or self._cache.out_of_sync:
             return
         if known.waits and pod.node:
             self._judge_bind(known, pod.node)
@@ -67,7 +67,7 @@ class Shadow:
                 self._judge_eviction(pod)
 
     def _judge_bind(self, pod: Pod, node: str) -> None:
-        ledger, gang = self._mirror.ledger, pod.membership.gang
+        ledger, gang = self._cache.ledger, pod.membership.gang
         if node in ledger.roster.outside or not ledger.nodes.get(node):
             return
         ledger.refresh()
@@ -78,7 +78,7 @@ class Shadow:
         elif gang in self._nodes:
             if node not in self._nodes[gang]:
                 self._disagree("other-node", gang, f"{pod.key} was bound to {node}, where we would put no member")
-        elif entry := next((entry for entry in self._journal.waiting.get(gang, ()) if pod in entry.pods), None):
+        elif entry := next((entry for entry in self._decisions.waiting.get(gang, ()) if pod in entry.pods), None):
             self._disagree("would-wait", gang, f"it was bound, and we would have it wait: {message(entry.reason)}")
 
     def _judge_eviction(self, pod: Pod) -> None:
@@ -87,10 +87,10 @@ class Shadow:
 
     def _is_up_to_date(self) -> bool:
         """A verdict from before the last change proves nothing. In a burst we pass no judgement, and keep up."""
-        if self._mirror.changed.is_set() and (started := time.monotonic()) >= self._next_extra_pass:
+        if self._cache.changed.is_set() and (started := time.monotonic()) >= self._next_extra_pass:
             self._catch_up()
             self._next_extra_pass = time.monotonic() + max(time.monotonic() - started, _BETWEEN_EXTRA_PASSES_SECONDS)
-        return not self._mirror.changed.is_set()
+        return not self._cache.changed.is_set()
 
     def _disagree(self, kind: str, gang: GangId, words: str) -> None:
         if (kind, gang) not in self._said:

@@ -1,4 +1,4 @@
-"""Carries each kind of object from the API server into the mirror. One bad object never stops a feed."""
+"""Carries each kind of object from the API server into the cache. One bad object never stops a feed."""
 
 import asyncio
 from functools import partial
@@ -13,9 +13,9 @@ from gangline.formats.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kin
 from gangline.formats.snapshots.records import live_record_of
 from gangline.formats.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.live.api import NO_ANSWER, Api, ApiError
-from gangline.live.catalogue import Catalogue
+from gangline.live.cache import Cache
+from gangline.live.discovery import Discovery
 from gangline.live.logs import log
-from gangline.live.mirror import Mirror
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
 from gangline.model.owners import Job, PriorityClass, Workload
@@ -29,9 +29,9 @@ _WITHOUT_ACCESS: dict[Kind[Any], str] = {
 }
 
 
-class Feed:
-    def __init__(self, kind: Kind[Any], mirror: Mirror) -> None:
-        self.kind, self._mirror = kind, mirror
+class Informer:
+    def __init__(self, kind: Kind[Any], cache: Cache) -> None:
+        self.kind, self._cache = kind, cache
         self._keys: set[str] = set()
         self._unconfirmed: set[str] = set()  # while listing: known before, and not seen again yet
         self._unreadable: set[str] = set()
@@ -49,7 +49,7 @@ class Feed:
     def set_watching(self, watching: bool) -> None:
         """Owners only size and order gangs, and a kind that has no objects may be one that we cannot read."""
         holds_up = self.kind.model not in (Job, Workload, PriorityClass) and (self._keys or not self.kind.is_optional)
-        self._mirror.set_in_sync(self.kind.path, watching or not holds_up)
+        self._cache.set_in_sync(self.kind.path, watching or not holds_up)
 
     def put(self, item: Raw) -> None:
         try:
@@ -65,13 +65,13 @@ class Feed:
         self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
 
     def _put(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
-        mirror = self._mirror
+        cache = self._cache
         if isinstance(value, Pod):
-            mirror.put_pod(value, wired)
+            cache.put_pod(value, wired)
         else:
-            mirror.put(value)
-        if mirror.records is not None:
-            mirror.records[type(value), value.key] = live_record_of(kind, wired, mirror.ledger.settings.workloads)
+            cache.put(value)
+        if cache.records is not None:
+            cache.records[type(value), value.key] = live_record_of(kind, wired, cache.ledger.settings.workloads)
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
         outline = wire.decode_leniently(item)
@@ -83,7 +83,7 @@ class Feed:
             saved = Unreadable(outline.metadata, outline.spec, outline.status, self.kind.name, self.kind.api_version)
             self._put(value, UNREADABLE, saved)
         else:
-            self._mirror.remove(self.kind.model, key)
+            self._cache.remove(self.kind.model, key)
         self._unreadable.add(key)
 
     def _seen(self, key: str) -> None:
@@ -95,66 +95,66 @@ class Feed:
         self._keys.discard(key)
         self._unreadable.discard(key)
         self._unconfirmed.discard(key)
-        self._mirror.remove(self.kind.model, key)
+        self._cache.remove(self.kind.model, key)
 
 
-class Feeds:
-    def __init__(self, api: Api, mirror: Mirror) -> None:
-        self._api, self._mirror, self._catalogue = api, mirror, Catalogue(api)
-        self._versions: dict[Feed, str | None] = {}  # to watch from
-        self._absent: set[Feed] = set()
-        self._watches: dict[Feed, asyncio.Task[None]] = {}
+class Informers:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api, self._cache, self._discovery = api, cache, Discovery(api)
+        self._versions: dict[Informer, str | None] = {}  # to watch from
+        self._absent: set[Informer] = set()
+        self._watches: dict[Informer, asyncio.Task[None]] = {}
         self._tasks = asyncio.TaskGroup()
 
     async def read(self) -> None:
         """Lists everything once."""
-        kinds, skipped = kinds_for(self._mirror.ledger.settings.workloads), tuple[Kind[Any], ...]()
+        kinds, skipped = kinds_for(self._cache.ledger.settings.workloads), tuple[Kind[Any], ...]()
         try:
-            served = await self._catalogue.served(kind for kind in kinds if kind.is_optional)
+            served = await self._discovery.served(kind for kind in kinds if kind.is_optional)
         except ApiError as error:
             raise self._refusal("kinds", error) from None
         for kind in kinds:
-            feed = Feed(kind, self._mirror)
+            informer = Informer(kind, self._cache)
             if kind.is_optional and kind not in served:
-                self._versions[feed] = None
-                self._absent.add(feed)
-            elif kind not in skipped and not await self._list(feed):
+                self._versions[informer] = None
+                self._absent.add(informer)
+            elif kind not in skipped and not await self._list(informer):
                 # Claims come last of these, and must not be judged by half the facts.
                 skipped = STORAGE_KINDS if kind in STORAGE_KINDS else skipped
 
     async def follow(self) -> None:
         async with self._tasks:
-            self._tasks.create_task(self._catalogue.keep())
-            for feed, version in self._versions.items():
-                self._watches[feed] = self._tasks.create_task(self._follow(feed, version))
+            self._tasks.create_task(self._discovery.keep())
+            for informer, version in self._versions.items():
+                self._watches[informer] = self._tasks.create_task(self._follow(informer, version))
 
     def list_pods_again(self) -> None:
         """Passes are held up until that is done."""
-        feed = next(feed for feed in self._watches if feed.kind.model is Pod)
-        self._watches[feed].cancel()
-        feed.set_watching(False)
-        self._watches[feed] = self._tasks.create_task(self._follow(feed, None))
+        informer = next(informer for informer in self._watches if informer.kind.model is Pod)
+        self._watches[informer].cancel()
+        informer.set_watching(False)
+        self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
 
-    async def _list(self, feed: Feed) -> bool:
+    async def _list(self, informer: Informer) -> bool:
         """False if we may not, and can do without."""
-        kind = feed.kind
+        kind = informer.kind
         try:
-            self._versions[feed] = await list_into(self._api, kind.path, feed)
+            self._versions[informer] = await list_into(self._api, kind.path, informer)
         except ApiError as error:
             is_dispensable = kind in _WITHOUT_ACCESS or (kind.is_optional and kind.model is not Queue)
             if not is_dispensable or error.status != HTTPStatus.FORBIDDEN:
                 raise self._refusal(kind.plural, error) from None
             effect = _WITHOUT_ACCESS.get(kind, "pods that need them wait")
             log.warning(f"may not list {kind.plural} of {kind.api_version}, so {effect}")
-            self._versions |= {feed: None} if kind.is_optional else {}
+            self._versions |= {informer: None} if kind.is_optional else {}
             return False
         return True
 
-    async def _follow(self, feed: Feed, version: str | None) -> None:
-        until_served = partial(self._catalogue.until_served, feed.kind)
-        if feed in self._absent:
+    async def _follow(self, informer: Informer, version: str | None) -> None:
+        until_served = partial(self._discovery.until_served, informer.kind)
+        if informer in self._absent:
             await until_served()
-        await follow(self._api, feed.kind.path, feed, version, until_served)
+        await follow(self._api, informer.kind.path, informer, version, until_served)
 
     def _refusal(self, what: str, error: ApiError) -> InputError:
         if error.status == NO_ANSWER:

@@ -12,25 +12,25 @@ from gangline.formats.kinds import pod_path
 from gangline.formats.quantities import format_time
 from gangline.formats.queue_messages import eviction_in_words
 from gangline.live.api import Api, ApiError, growing_delays
-from gangline.live.logs import Trouble
-from gangline.live.mirror import Mirror
+from gangline.live.cache import Cache
+from gangline.live.logs import RecurringWarning
 from gangline.model.plans import Eviction
 from gangline.model.pods import EVICTION_SIGNATURE, Pod
 
 _LAST_SECONDS = 2
-_ECHO_SECONDS = 0.2
+_WATCH_LAG_SECONDS = 0.2
 
 
-class Marks:
-    def __init__(self, api: Api, mirror: Mirror) -> None:
-        self._api, self._mirror = api, mirror
+class DisruptionConditions:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api, self._cache = api, cache
         self._due = asyncio.Event()
         self._withdrawing = asyncio.Lock()
-        self._has_marked = False
+        self._has_set = False
 
-    async def mark(self, eviction: Eviction) -> None:
+    async def add(self, eviction: Eviction) -> None:
         async with self._withdrawing:  # a withdrawal that is on its way must land first
-            self._has_marked = True
+            self._has_set = True
         await self._write(eviction.pod, {}, "True", eviction_in_words(eviction))
 
     def withdraw_stale(self) -> None:
@@ -38,32 +38,32 @@ class Marks:
         self._due.set()
 
     async def deliver(self) -> None:
-        trouble, delays = Trouble("cannot withdraw a DisruptionTarget mark"), growing_delays()
+        warning, delays = RecurringWarning("cannot withdraw a DisruptionTarget mark"), growing_delays()
         while True:
             await self._due.wait()
             self._due.clear()
             try:
                 await self._withdraw()
             except ApiError as error:
-                trouble.report(str(error))
+                warning.report(str(error))
                 await asyncio.sleep(next(delays))
                 self._due.set()
             else:
-                trouble.over()
+                warning.clear()
                 delays = growing_delays()
 
     async def finish(self) -> None:
-        for _ in range(int(_LAST_SECONDS / _ECHO_SECONDS)) if self._has_marked else ():
+        for _ in range(int(_LAST_SECONDS / _WATCH_LAG_SECONDS)) if self._has_set else ():
             self._due.set()
-            await asyncio.sleep(_ECHO_SECONDS)
-            if not self._mirror.marked:
+            await asyncio.sleep(_WATCH_LAG_SECONDS)
+            if not self._cache.disruption_targets:
                 return
 
     async def _withdraw(self) -> None:
-        for key in list(self._mirror.marked):
+        for key in list(self._cache.disruption_targets):
             async with self._withdrawing:
-                pod, version = self._mirror.ledger.pods.get(key), self._mirror.marked.get(key)
-                if pod is None or version is None or self._mirror.is_condemned(pod):
+                pod, version = self._cache.ledger.pods.get(key), self._cache.disruption_targets.get(key)
+                if pod is None or version is None or self._cache.is_assumed_deleted(pod):
                     continue
                 try:
                     # With the version, it cannot erase a mark that someone else has set since.

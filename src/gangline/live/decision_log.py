@@ -13,7 +13,7 @@ from gangline.model.queues import Fault
 _NAMES_SHOWN = 16
 
 
-class Journal:
+class DecisionLog:
     def __init__(self, dry_run: bool) -> None:
         self.waiting: dict[GangId, list[Waiting]] = {}  # the last word on each gang; a plan leaves the parked out
         self._dry_run = dry_run

@@ -8,8 +8,8 @@ from msgspec import Raw
 
 from gangline.engine.ledger import Ledger
 from gangline.engine.scheduling_pass import decide
-from gangline.live.feeds import Feed
-from gangline.live.mirror import Mirror
+from gangline.live.cache import Cache
+from gangline.live.informers import Informer
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, flatten, kind_of, node
 from tests.support.operators import job, job_pods
@@ -17,11 +17,11 @@ from tests.support.operators import job, job_pods
 
 def test_new_pods_that_are_seen_before_their_job_wait_for_it():
     async def binds(*manifests):
-        mirror = Mirror(Ledger(Settings()))
-        mirror.awaits_groups = True
+        cache = Cache(Ledger(Settings()))
+        cache.awaits_groups = True
         for manifest in flatten(*manifests):
-            Feed(kind_of(manifest), mirror).put(Raw(json.dumps(manifest).encode()))
-        return len(decide(mirror.ledger, time.time()).binds)
+            Informer(kind_of(manifest), cache).put(Raw(json.dumps(manifest).encode()))
+        return len(decide(cache.ledger, time.time()).binds)
 
     new = job_pods("j", 2, age=NOW - time.time())
     assert asyncio.run(binds(node("n0", gpu=2), new)) == 0

@@ -26,7 +26,7 @@ class _Listing(wire.Wire):
     resources: list[wire.Named] = []
 
 
-class Catalogue:
+class Discovery:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._awaited: dict[Kind[Any], asyncio.Event] = {}

@@ -1,4 +1,4 @@
-"""The cluster as the watches have shown it, and the ledger as a mirror of that with our unfinished writes laid over."""
+"""The cluster as the watches have shown it, and the ledger as a copy of that with our unfinished writes laid over."""
 
 import asyncio
 import math
@@ -26,7 +26,7 @@ _GROUPING_SECONDS = 3
 Key = tuple[type, str]
 
 
-class Report(NamedTuple):
+class SchedulingStatus(NamedTuple):
     """What a pod's status says about its scheduling."""
 
     reason: str = ""
@@ -40,15 +40,15 @@ class WaitingPod:
 
     pod: Pod
     version: str
-    reported: Report
-    wanted: Report | None = None
+    reported: SchedulingStatus
+    wanted: SchedulingStatus | None = None
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
-    status_barred_until: float = 0
+    status_retry_at: float = 0
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
-    setback: Flaw | None = None  # while it backs off
-    setbacks: int = 0
+    blocker: Flaw | None = None  # while it backs off
+    bind_failures: int = 0
     refused_on: tuple[str, ...] = ()  # a policy may be about the node, so others are tried first
 
     @property
@@ -63,25 +63,25 @@ class WaitingPod:
         node = self.wanted.nominated if self.wanted else pod.nominated
         if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
             pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
-        return set_back(pod, self.setback, self.refused_on)
+        return set_back(pod, self.blocker, self.refused_on)
 
 
-class Mirror:
+class Cache:
     def __init__(self, ledger: Ledger, records: Records | None = None) -> None:
         self.ledger = ledger
         self.records = records  # what `seen` was read from, if snapshots are wanted
         self.seen: dict[Key, ClusterObject] = {}
         self.waiting: dict[str, WaitingPod] = {}
-        self.marked: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
+        self.disruption_targets: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
         self.kubelets = Kubelets()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # is shown each of ours before the ledger is
         self.awaits_groups = False
         self.changed = asyncio.Event()
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
-        self.disturbances = 0
-        self._disturbed: dict[str, int] = {}
-        self._condemned: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
-        self._pledges: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
+        self.generation = 0
+        self._node_generations: dict[str, int] = {}
+        self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
+        self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
 
     def set_in_sync(self, kind: str, in_sync: bool) -> None:
         if not in_sync:
@@ -93,10 +93,10 @@ class Mirror:
     def put(self, item: ClusterObject) -> None:
         key = type(item), item.key
         self.seen[key] = item
-        if key in self._pledges and all(getattr(item, field) for field in self._pledges[key]):
-            del self._pledges[key]  # it shows ours, or someone else's
+        if key in self._assumed_fields and all(getattr(item, field) for field in self._assumed_fields[key]):
+            del self._assumed_fields[key]  # it shows ours, or someone else's
         if self._show(key) and isinstance(item, Node):
-            self._disturb(item.name)
+            self._note_node_change(item.name)
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         is_ours = self.ledger.is_ours(pod)
@@ -104,32 +104,32 @@ class Mirror:
             self.kubelets.observe(pod, source.status)
             if self.before_pod:
                 self.before_pod(pod, source)
-        self.marked.pop(pod.key, None)
+        self.disruption_targets.pop(pod.key, None)
         if is_ours and pod.condemned and pod.occupies and pod.deleted is None:
-            self.marked[pod.key] = source.metadata.resource_version
+            self.disruption_targets[pod.key] = source.metadata.resource_version
             self.changed.set()
-        if not (self.is_condemned(pod) and pod.occupies and pod.deleted is None):
-            self._condemned.pop(pod.key, None)
+        if not (self.is_assumed_deleted(pod) and pod.occupies and pod.deleted is None):
+            self._assumed_deleted.pop(pod.key, None)
         if is_ours and pod.waits:
             self._note_waiting(pod, source)
         else:
             known = self.ledger.pods.get(pod.key)
             if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
-                self._disturb(pod.node)
+                self._note_node_change(pod.node)
             self.waiting.pop(pod.key, None)
         self.put(pod)
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         self.seen.pop((kind, key), None)
-        self._pledges.pop((kind, key), None)
+        self._assumed_fields.pop((kind, key), None)
         if self.records:
             self.records.pop((kind, key), None)
         if kind is Pod:
-            for table in (self.waiting, self._condemned, self.marked):
+            for table in (self.waiting, self._assumed_deleted, self.disruption_targets):
                 table.pop(key, None)
             self.kubelets.unstarted.discard(key)
         elif kind is Node:
-            self._disturb(key)
+            self._note_node_change(key)
         if self.ledger.remove(kind, key):
             self.changed.set()
 
@@ -146,84 +146,84 @@ class Mirror:
         """Another process may lead now, so nothing that we were about to write counts any more."""
         keys = self._overlaid_keys()
         self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
-        self._condemned.clear()
-        self._pledges.clear()
+        self._assumed_deleted.clear()
+        self._assumed_fields.clear()
         for key in keys:
             self._show(key)
 
-    def disturbed_since(self, count: int, node: str) -> bool:
+    def node_changed_since(self, count: int, node: str) -> bool:
         """Whether the node has changed, or has had room taken that we did not plan for."""
-        return self._disturbed.get(node, 0) > count
+        return self._node_generations.get(node, 0) > count
 
-    def forget_disturbances(self) -> None:
-        self._disturbed.clear()
+    def forget_node_changes(self) -> None:
+        self._node_generations.clear()
 
     def is_current(self, waiting: WaitingPod) -> bool:
         """False once the watch has shown the pod bound, deleted or made anew."""
         return self.waiting.get(waiting.pod.key) is waiting
 
-    def want(self, waiting: WaitingPod, report: Report) -> None:
-        before, waiting.wanted = waiting.wanted, report
-        if report.nominated != (before.nominated if before else waiting.pod.nominated):
+    def want(self, waiting: WaitingPod, status: SchedulingStatus) -> None:
+        before, waiting.wanted = waiting.wanted, status
+        if status.nominated != (before.nominated if before else waiting.pod.nominated):
             self._show((Pod, waiting.pod.key))
 
     def assume(self, waiting: WaitingPod, node: str) -> None:
         self._override(waiting, node, None)
 
-    def set_back(self, waiting: WaitingPod, setback: Flaw) -> None:
-        self._override(waiting, "", setback)
+    def block(self, waiting: WaitingPod, blocker: Flaw) -> None:
+        self._override(waiting, "", blocker)
 
-    def restore(self, waiting: WaitingPod) -> None:
+    def forget(self, waiting: WaitingPod) -> None:
         self._override(waiting, "", None)
 
-    def condemn(self, pod: Pod) -> None:
+    def assume_deleted(self, pod: Pod) -> None:
         """Counts a victim as terminating, until the watch shows that it is."""
-        self._condemned[pod.key] = pod.uid, time.time()
+        self._assumed_deleted[pod.key] = pod.uid, time.time()
         self._show((Pod, pod.key))
 
-    def is_condemned(self, pod: Pod) -> bool:
-        return pod.key in self._condemned and self._condemned[pod.key][0] == pod.uid
+    def is_assumed_deleted(self, pod: Pod) -> bool:
+        return pod.key in self._assumed_deleted and self._assumed_deleted[pod.key][0] == pod.uid
 
-    def pardon(self, pod: Pod) -> None:
-        if self.is_condemned(pod):
-            del self._condemned[pod.key]
+    def forget_deletion(self, pod: Pod) -> None:
+        if self.is_assumed_deleted(pod):
+            del self._assumed_deleted[pod.key]
             self._show((Pod, pod.key))
 
-    def pledge(self, key: Key, fields: dict[str, str]) -> None:
+    def assume_fields(self, key: Key, fields: dict[str, str]) -> None:
         """Counts these fields as set, until the watch shows them or they are taken back with no fields."""
         if fields:
-            self._pledges[key] = fields
+            self._assumed_fields[key] = fields
         else:
-            self._pledges.pop(key, None)
+            self._assumed_fields.pop(key, None)
         self._show(key)
 
     def _note_waiting(self, pod: Pod, source: wire.Pod) -> None:
         version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")
         unscheduled = condition if condition and condition.status == "False" else wire.Condition()
-        reported = Report(unscheduled.reason, unscheduled.message, pod.nominated)
+        reported = SchedulingStatus(unscheduled.reason, unscheduled.message, pod.nominated)
         waiting = self.waiting.get(pod.key)
         if waiting is None or waiting.pod.uid != pod.uid:
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
             if self.awaits_groups and _may_get_a_group(
                 pod, self.ledger.intake.families.directory.find(Job, pod.controller)
             ):
-                waiting.setback = WaitingForGroup()
+                waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported
-        if isinstance(waiting.setback, WaitingForGroup) and pod.link and pod.link.group:
-            waiting.setback = None
+        if isinstance(waiting.blocker, WaitingForGroup) and pod.link and pod.link.group:
+            waiting.blocker = None
 
     def _stop_awaiting_group(self, waiting: WaitingPod) -> None:
-        if isinstance(waiting.setback, WaitingForGroup):
-            self.restore(waiting)
+        if isinstance(waiting.blocker, WaitingForGroup):
+            self.forget(waiting)
 
-    def _disturb(self, node: str) -> None:
-        self.disturbances += 1
-        self._disturbed[node] = self.disturbances
+    def _note_node_change(self, node: str) -> None:
+        self.generation += 1
+        self._node_generations[node] = self.generation
 
-    def _override(self, waiting: WaitingPod, node: str, setback: Flaw | None) -> None:
+    def _override(self, waiting: WaitingPod, node: str, blocker: Flaw | None) -> None:
         if self.is_current(waiting):
-            waiting.assumed_on, waiting.assumed_at, waiting.setback = node, time.time(), setback
+            waiting.assumed_on, waiting.assumed_at, waiting.blocker = node, time.time(), blocker
             self._show((Pod, waiting.pod.key))
 
     def _show(self, key: Key) -> bool:
@@ -233,15 +233,15 @@ class Mirror:
         return is_changed
 
     def _overlaid_keys(self) -> list[Key]:
-        return [*self._pledges, *((Pod, key) for key in (*self.waiting, *self._condemned))]
+        return [*self._assumed_fields, *((Pod, key) for key in (*self.waiting, *self._assumed_deleted))]
 
     def _overlaid(self, key: Key) -> ClusterObject:
         item = self.seen[key]
         if not isinstance(item, Pod):
-            return replace(item, **self._pledges[key]) if key in self._pledges else item
+            return replace(item, **self._assumed_fields[key]) if key in self._assumed_fields else item
         if item.key in self.waiting:
             return self.waiting[item.key].as_planned()
-        return replace(item, deleted=self._condemned[item.key][1]) if item.key in self._condemned else item
+        return replace(item, deleted=self._assumed_deleted[item.key][1]) if item.key in self._assumed_deleted else item
 
 
 def _may_get_a_group(pod: Pod, job: Job | None) -> bool:

@@ -15,20 +15,20 @@ from http import HTTPStatus
 
 from gangline.formats import wire
 from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live.cache import Cache, WaitingPod
 from gangline.live.logs import log
 from gangline.live.loop import until_set
 from gangline.live.metrics import BINDS, WAIT_SECONDS, queue_label
-from gangline.live.mirror import Mirror, WaitingPod
+from gangline.live.outbox.bind_backoff import BindBackoff, Problems
+from gangline.live.outbox.dry_run_binds import RETRY_DELAYS, DryRunBinds, post_binding
 from gangline.live.outbox.events import Events
-from gangline.live.outbox.setbacks import Problems, Setbacks
-from gangline.live.outbox.trials import RETRY_DELAYS, Trials, post_binding
 from gangline.model.plans import Placement
 from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 32
 # Trials double a bind's cost. With more pods than this in line they are made only if there is cause.
-_LONG_LINE = 1000
-_TRIAL_PATIENCE_SECONDS = 2
+_LONG_QUEUE = 1000
+_DRY_RUN_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
 _POLL_SECONDS = 0.02
 
@@ -45,63 +45,71 @@ class _Bind:
 class _Batch:
     gang: GangId
     binds: list[_Bind]
-    planned_at: int  # on the mirror's count of disturbances
-    trial: asyncio.Task[Problems] | None = None
+    planned_at: int  # on the cache's count of disturbances
+    dry_run: asyncio.Task[Problems] | None = None
     since: float = field(default_factory=time.monotonic)
     any_bound: bool = False
     problem: str = ""
     is_refused: bool = False
 
     @property
-    def is_sociable(self) -> bool:
+    def depends_on_pods(self) -> bool:
         return any(bind.waiting.pod.needs.affinity or bind.waiting.pod.needs.spread for bind in self.binds)
 
-    def seats(self) -> dict[WaitingPod, str]:
+    def targets(self) -> dict[WaitingPod, str]:
         """Of the pods that are not bound."""
         return {bind.waiting: bind.node for bind in self.binds if not bind.bound}
 
 
-class Binds:
-    def __init__(self, api: Api, mirror: Mirror, events: Events, trials: Trials, setbacks: Setbacks) -> None:
-        self._api, self._mirror, self._events, self._trials, self._setbacks = api, mirror, events, trials, setbacks
-        self._line: deque[_Batch] = deque()
+class Binder:
+    def __init__(
+        self, api: Api, cache: Cache, events: Events, dry_runs: DryRunBinds, bind_backoff: BindBackoff
+    ) -> None:
+        self._api, self._cache, self._events, self._dry_runs, self._bind_backoff = (
+            api,
+            cache,
+            events,
+            dry_runs,
+            bind_backoff,
+        )
+        self._queue: deque[_Batch] = deque()
         self._submitted = asyncio.Event()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
         self._begun: set[GangId] = set()
-        self._in_trouble = 0  # binds that the server is failing to judge
+        self._retrying = 0  # binds that the server is failing to judge
         self._in_part: dict[GangId, list[WaitingPod]] = {}  # gangs that we left in part, with the members they lack
         self._stopping = False
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._line) or self._slots.locked()
+        return bool(self._queue) or self._slots.locked()
 
     @property
     def is_long(self) -> bool:
-        return sum(len(batch.binds) for batch in self._line) > _LONG_LINE
+        return sum(len(batch.binds) for batch in self._queue) > _LONG_QUEUE
 
     def submit(self, placements: Iterable[Placement]) -> None:
-        if not self._line and not self._begun:
-            self._mirror.forget_disturbances()
+        if not self._queue and not self._begun:
+            self._cache.forget_node_changes()
         gangs: dict[GangId, list[_Bind]] = {}
         for placement in placements:
-            gang, waiting = placement.pod.membership.gang, self._mirror.waiting[placement.pod.key]
+            gang, waiting = placement.pod.membership.gang, self._cache.waiting[placement.pod.key]
             if not self._stopping or gang in self._in_part:
                 waiting.wanted = None
-                self._mirror.assume(waiting, placement.node)
+                self._cache.assume(waiting, placement.node)
                 gangs.setdefault(gang, []).append(_Bind(waiting, placement.node))
-        batches = [_Batch(gang, binds, self._mirror.disturbances) for gang, binds in gangs.items()]
-        self._line += batches
+        batches = [_Batch(gang, binds, self._cache.generation) for gang, binds in gangs.items()]
+        self._queue += batches
         is_long = bool(batches) and self.is_long
         for batch in batches:
-            if len(batch.binds) > 1 or batch.binds[0].waiting.setbacks:
-                batch.trial = asyncio.create_task(self._try(batch, is_long))
-                batch.trial.add_done_callback(lambda _: self._submitted.set())
+            if len(batch.binds) > 1 or batch.binds[0].waiting.bind_failures:
+                batch.dry_run = asyncio.create_task(self._dry_run(batch, is_long))
+                batch.dry_run.add_done_callback(lambda _: self._submitted.set())
         self._submitted.set()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as cleanup:
-            cleanup.callback(self._withdraw_the_line)
+            cleanup.callback(self._withdraw_queue)
             while True:
                 batch = await self._next_with_a_slot()
                 self._begun.add(batch.gang)
@@ -113,10 +121,10 @@ class Binds:
 
     async def finish(self) -> None:
         """From now on only gangs that we have begun are bound. Passes must go on, to mend those left in part."""
-        self._stopping = self._setbacks.are_brief = True
-        self._withdraw_the_line()
+        self._stopping = self._bind_backoff.are_brief = True
+        self._withdraw_queue()
         for gang in self._in_part.keys() - self._begun:  # there is no time to wait out a backoff
-            self._restore(waiting for waiting in self._in_part[gang] if waiting.setback)
+            self._forget(waiting for waiting in self._in_part[gang] if waiting.blocker)
         while self._begun:
             await asyncio.sleep(_POLL_SECONDS)
         deadline = time.monotonic() + _LAST_REPAIR_SECONDS
@@ -127,65 +135,67 @@ class Binds:
 
     async def _next_with_a_slot(self) -> _Batch:
         while True:
-            while self._first_that_is_tried() is None:
+            while self._first_ready() is None:
                 self._submitted.clear()
-                await until_set(self._submitted, _TRIAL_PATIENCE_SECONDS / 10 if self._line else None)
+                await until_set(self._submitted, _DRY_RUN_PATIENCE_SECONDS / 10 if self._queue else None)
             await self._slots.acquire()
             # An outage must not find every gang begun, and a spare must not overtake its minimum.
-            if (batch := self._first_that_is_tried()) and not self._in_trouble and batch.gang not in self._begun:
-                if _trials_verdict(batch) == {} and all(self._still_stands(batch, bind) for bind in batch.binds):
-                    self._line.remove(batch)
+            if (batch := self._first_ready()) and not self._retrying and batch.gang not in self._begun:
+                if _dry_run_result(batch) == {} and all(self._is_still_valid(batch, bind) for bind in batch.binds):
+                    self._queue.remove(batch)
                     return batch
-                self._withdraw_the_line()
+                self._withdraw_queue()
             self._slots.release()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _first_that_is_tried(self) -> _Batch | None:
+    def _first_ready(self) -> _Batch | None:
         """A trial can hang on a dead webhook. Those behind it then go ahead, unless they may count on its pods."""
         passed: set[GangId] = set()
-        for batch in self._line:
-            is_tried = batch.trial is None or batch.trial.done()
-            if is_tried and not (passed and (batch.gang in passed or batch.is_sociable)):
+        for batch in self._queue:
+            is_tried = batch.dry_run is None or batch.dry_run.done()
+            if is_tried and not (passed and (batch.gang in passed or batch.depends_on_pods)):
                 return batch
-            if not is_tried and time.monotonic() - batch.since < _TRIAL_PATIENCE_SECONDS:
+            if not is_tried and time.monotonic() - batch.since < _DRY_RUN_PATIENCE_SECONDS:
                 break
             passed.add(batch.gang)
         return None
 
-    def _still_stands(self, batch: _Batch, bind: _Bind) -> bool:
+    def _is_still_valid(self, batch: _Batch, bind: _Bind) -> bool:
         """A long line takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it."""
-        return self._mirror.is_current(bind.waiting) and not self._mirror.disturbed_since(batch.planned_at, bind.node)
+        return self._cache.is_current(bind.waiting) and not self._cache.node_changed_since(batch.planned_at, bind.node)
 
-    def _withdraw_the_line(self) -> None:
-        batches, self._line = self._line, deque()
-        self._restore(bind.waiting for batch in batches for bind in batch.binds)
+    def _withdraw_queue(self) -> None:
+        batches, self._queue = self._queue, deque()
+        self._forget(bind.waiting for batch in batches for bind in batch.binds)
         for batch in batches:
-            if batch.trial:
-                batch.trial.cancel()
-            problems = _trials_verdict(batch) or {}
-            if problems := {waiting: text for waiting, text in problems.items() if self._mirror.is_current(waiting)}:
-                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused", is_trial=True)
+            if batch.dry_run:
+                batch.dry_run.cancel()
+            problems = _dry_run_result(batch) or {}
+            if problems := {waiting: text for waiting, text in problems.items() if self._cache.is_current(waiting)}:
+                self._bind_backoff.back_off(batch.gang, batch.targets(), problems, "refused", is_dry_run=True)
 
-    async def _try(self, batch: _Batch, is_long: bool) -> Problems:
-        return {} if is_long and not await self._trials.are_needed() else await self._trials.problems(batch.seats())
+    async def _dry_run(self, batch: _Batch, is_long: bool) -> Problems:
+        return (
+            {} if is_long and not await self._dry_runs.are_needed() else await self._dry_runs.problems(batch.targets())
+        )
 
-    def _restore(self, pods: Iterable[WaitingPod]) -> None:
+    def _forget(self, pods: Iterable[WaitingPod]) -> None:
         for waiting in pods:
-            self._mirror.restore(waiting)
+            self._cache.forget(waiting)
 
     async def _send(self, batch: _Batch, bind: _Bind) -> None:
         """Starts with a slot, and keeps it through its retries, which is what throttles us in an outage."""
         try:
             if batch.problem and not batch.any_bound:  # more binds could only leave the gang in part
                 bind.problem = batch.problem
-            elif self._still_stands(batch, bind):
+            elif self._is_still_valid(batch, bind):
                 await self._bind(batch, bind)
         finally:
             self._slots.release()
 
     async def _bind(self, batch: _Batch, bind: _Bind) -> None:
         error = await post_binding(self._api, bind.waiting, bind.node)
-        node = await self._settle(batch, bind, error) if error else bind.node
+        node = await self._resolve_error(batch, bind, error) if error else bind.node
         if node == bind.node:
             BINDS.inc()
             self._count_wait(bind.waiting.pod)
@@ -193,36 +203,36 @@ class Binds:
         if node:
             bind.bound = batch.any_bound = True
             if node != bind.waiting.assumed_on:
-                self._mirror.assume(bind.waiting, node)
+                self._cache.assume(bind.waiting, node)
         else:
             bind.problem = batch.problem = f"binding failed: {error}"
             batch.is_refused |= bool(error and not error.is_transient)
 
     def _count_wait(self, pod: Pod) -> None:
-        ledger = self._mirror.ledger
+        ledger = self._cache.ledger
         WAIT_SECONDS.labels(queue_label(ledger, ledger.roster.queue_of(pod))).observe(max(time.time() - pod.created, 0))
 
-    async def _settle(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
+    async def _resolve_error(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
         """The node that the pod is on after this error, if any."""
         if not error.is_transient and error.status != HTTPStatus.CONFLICT:
             return ""
-        self._in_trouble += 1
+        self._retrying += 1
         try:
             last: ApiError | None = error
             for delay in RETRY_DELAYS:
                 if last and last.is_transient:
                     await asyncio.sleep(delay)
-                    if self._still_stands(batch, bind):
+                    if self._is_still_valid(batch, bind):
                         last = await post_binding(self._api, bind.waiting, bind.node)
             # After a lost answer or a conflict, only the pod itself tells whether the room is taken.
             return await self._node_of(bind.waiting) if last else bind.node
         finally:
-            self._in_trouble -= 1
+            self._retrying -= 1
 
     async def _node_of(self, waiting: WaitingPod) -> str:
         """Asks until the server, or the watch, has answered."""
         delays = growing_delays()
-        while self._mirror.is_current(waiting):
+        while self._cache.is_current(waiting):
             try:
                 pod = wire.decode_leniently(await self._api.get(waiting.path))
             except ApiError as error:
@@ -232,8 +242,8 @@ class Binds:
                 if pod.metadata.uid:
                     return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
             await asyncio.sleep(next(delays))
-        seen = self._mirror.ledger.pods.get(waiting.pod.key)
-        return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._mirror.waiting else ""
+        seen = self._cache.ledger.pods.get(waiting.pod.key)
+        return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._cache.waiting else ""
 
     async def _conclude(self, batch: _Batch, sending: list[asyncio.Task[None]]) -> None:
         await asyncio.wait(sending)
@@ -241,24 +251,26 @@ class Binds:
         if bound := [bind.node for bind in batch.binds if bind.bound]:
             log.info("bound", gang=str(batch.gang), pods=len(bound), nodes=len(set(bound)))
         if unbound := [bind for bind in batch.binds if not bind.bound]:
-            self._withdraw_the_line()
-            self._restore(bind.waiting for bind in unbound)
+            self._withdraw_queue()
+            self._forget(bind.waiting for bind in unbound)
             # With those members waiting again, the roster tells whether the gang can do without them.
-            self._mirror.ledger.refresh()
+            self._cache.ledger.refresh()
             self._still_in_part()
-            if batch.gang in self._mirror.ledger.roster.in_part:
+            if batch.gang in self._cache.ledger.roster.in_part:
                 self._in_part[batch.gang] = [bind.waiting for bind in unbound]
-            if problems := {b.waiting: b.problem for b in unbound if b.problem and self._mirror.is_current(b.waiting)}:
-                self._trials.note_refusal()
-                self._setbacks.impose(batch.gang, batch.seats(), problems, "refused" if batch.is_refused else "lost")
+            if problems := {b.waiting: b.problem for b in unbound if b.problem and self._cache.is_current(b.waiting)}:
+                self._dry_runs.note_refusal()
+                self._bind_backoff.back_off(
+                    batch.gang, batch.targets(), problems, "refused" if batch.is_refused else "lost"
+                )
 
     def _still_in_part(self) -> list[GangId]:
-        self._in_part = {gang: pods for gang, pods in self._in_part.items() if any(map(self._mirror.is_current, pods))}
+        self._in_part = {gang: pods for gang, pods in self._in_part.items() if any(map(self._cache.is_current, pods))}
         return list(self._in_part)
 
 
-def _trials_verdict(batch: _Batch) -> Problems | None:
+def _dry_run_result(batch: _Batch) -> Problems | None:
     """None while it is not known."""
-    if batch.trial is None:
+    if batch.dry_run is None:
         return {}
-    return batch.trial.result() if batch.trial.done() and not batch.trial.cancelled() else None
+    return batch.dry_run.result() if batch.dry_run.done() and not batch.dry_run.cancelled() else None

@@ -11,55 +11,55 @@ from gangline.engine.inquiries.survey import survey
 from gangline.engine.parking.parked import Parking
 from gangline.engine.scheduling_pass import decide
 from gangline.live import gauges, metrics
-from gangline.live.journal import Journal
+from gangline.live.cache import Cache
+from gangline.live.comparison import Comparison
+from gangline.live.decision_log import DecisionLog
 from gangline.live.logs import log
-from gangline.live.mirror import Mirror
 from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
-from gangline.live.shadow import Shadow
 from gangline.model.plans import Plan, Restraints
 from gangline.model.queues import DEFAULT_QUEUE
 
 _MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
 
 
-class Term:
-    def __init__(self, mirror: Mirror, outbox: Outbox | None, recorder: Recorder | None = None) -> None:
+class Leader:
+    def __init__(self, cache: Cache, outbox: Outbox | None, recorder: Recorder | None = None) -> None:
         self.outbox = outbox
         self.expires = 0.0  # when a pass is due though nothing has changed
-        self._mirror, self._recorder = mirror, recorder
-        self._parking = Parking(mirror.ledger, lasting=True)
-        self._journal, self._gauges = Journal(dry_run=outbox is None), gauges.Gauges()
-        self._shadow = None if outbox else Shadow(mirror, self._journal, self._pass)
-        mirror.before_pod = self._shadow.before_pod if self._shadow else None
+        self._cache, self._recorder = cache, recorder
+        self._parking = Parking(cache.ledger, lasting=True)
+        self._decisions, self._gauges = DecisionLog(dry_run=outbox is None), gauges.Gauges()
+        self._comparison = None if outbox else Comparison(cache, self._decisions, self._pass)
+        cache.before_pod = self._comparison.before_pod if self._comparison else None
         self._resynced = time.monotonic()
         self._report_at = self._report_by = 0.0
         self._has_news = False
-        self._queues = set(mirror.ledger.queues)  # at the last report
+        self._queues = set(cache.ledger.queues)  # at the last report
 
     def step(self) -> None:
         """Does whatever is due."""
-        if time.monotonic() - self._resynced >= self._mirror.ledger.settings.resync_every:
+        if time.monotonic() - self._resynced >= self._cache.ledger.settings.resync_every:
             self._resync()
-        elif self._mirror.changed.is_set() or time.time() >= self.expires:
+        elif self._cache.changed.is_set() or time.time() >= self.expires:
             self._pass()
         if time.monotonic() >= (self._report_at if self._has_news else self._report_by):
             self._report()
-        if self._shadow:
-            self._shadow.review()
+        if self._comparison:
+            self._comparison.review()
 
     def end(self) -> None:
-        self._gauges.count_gpu_seconds(self._mirror.ledger)
+        self._gauges.count_gpu_seconds(self._cache.ledger)
         for table in metrics.OF_THE_LEADER:
             table.samples = {}
-        if self._shadow:
-            self._shadow.sum_up()
+        if self._comparison:
+            self._comparison.sum_up()
 
     def _pass(self) -> None:
-        ledger, now = self._mirror.ledger, time.time()
+        ledger, now = self._cache.ledger, time.time()
         if self._parking.ledger is not ledger:  # the settings have changed
             self._parking = Parking(ledger, lasting=True)
-        self._mirror.changed.clear()
+        self._cache.changed.clear()
         with metrics.PASS_SECONDS.time():
             restraints = self._restraints(now)
             plan = decide(ledger, now, restraints, parking=self._parking)
@@ -67,14 +67,14 @@ class Term:
 
     def _resync(self) -> None:
         """Starts afresh from what the watches have shown, and counts it as a fault if that makes any difference."""
-        mirror, now = self._mirror, time.time()
-        kept, restraints = mirror.ledger, self._restraints(now)
-        mirror.changed.clear()
+        cache, now = self._cache, time.time()
+        kept, restraints = cache.ledger, self._restraints(now)
+        cache.changed.clear()
         before = decide(kept, now, restraints, parking=self._parking if self._parking.ledger is kept else None)
-        mirror.ledger = mirror.rebuilt(kept.settings)
-        self._parking = Parking(mirror.ledger, lasting=True)
-        plan = decide(mirror.ledger, now, restraints, parking=self._parking)
-        if parts := list(differences(kept, mirror.ledger, now)):
+        cache.ledger = cache.rebuilt(kept.settings)
+        self._parking = Parking(cache.ledger, lasting=True)
+        plan = decide(cache.ledger, now, restraints, parking=self._parking)
+        if parts := list(differences(kept, cache.ledger, now)):
             metrics.REPAIRS.labels("ledger").inc()
             log.error("repaired the ledger", parts=",".join(parts))
         elif plan.deeds != before.deeds:
@@ -85,25 +85,25 @@ class Term:
 
     def _restraints(self, now: float) -> Restraints:
         restraints = self.outbox.restraints() if self.outbox else Restraints()
-        return replace(restraints, nodes=self._mirror.kubelets.shunned(now))
+        return replace(restraints, nodes=self._cache.kubelets.failing_nodes(now))
 
     def _act_on(self, plan: Plan, now: float, restraints: Restraints) -> None:
         self.expires, self._has_news = plan.expires or math.inf, True
         metrics.PARKED_GANGS.set(plan.parked)
-        self._journal.record(plan)
+        self._decisions.record(plan)
         if self.outbox:
             recorder = self._recorder if plan.evictions else None
-            self.outbox.submit(plan, recorder.capture(self._mirror, now, restraints, plan) if recorder else None)
-        elif self._shadow:
-            self._mirror.forget_disturbances()
-            self._shadow.record(plan)
+            self.outbox.submit(plan, recorder.capture(self._cache, now, restraints, plan) if recorder else None)
+        elif self._comparison:
+            self._cache.forget_node_changes()
+            self._comparison.record(plan)
 
     def _report(self) -> None:
         """Metrics and Queue statuses. They get at most a tenth of the time."""
-        ledger, kubelets, started, now = self._mirror.ledger, self._mirror.kubelets, time.monotonic(), time.time()
+        ledger, kubelets, started, now = self._cache.ledger, self._cache.kubelets, time.monotonic(), time.time()
         standings, _ = survey(ledger, now, self._parking)
-        self._journal.forget_all_but(ledger.roster.waiting)
-        self._journal.record_faults({fault for standing in standings for fault in standing.faults})
+        self._decisions.forget_all_but(ledger.roster.waiting)
+        self._decisions.record_faults({fault for standing in standings for fault in standing.faults})
         self._gauges.count_gpu_seconds(ledger)
         if deleted := self._queues - ledger.queues.keys() - {DEFAULT_QUEUE}:
             metrics.forget_queues(deleted)
@@ -111,10 +111,10 @@ class Term:
         gauges.show_queues(standings)
         gauges.show_stalled(ledger, kubelets.unstarted, now)
         waiting_pods = gauges.show_waits(
-            ledger, self._journal.waiting, self.outbox.settling() if self.outbox else (), now
+            ledger, self._decisions.waiting, self.outbox.waiting_for_volumes() if self.outbox else (), now
         )
-        metrics.SHUNNED_NODES.set(len(kubelets.shunned(now)))
-        self._journal.record_ignored(unheeded(ledger))
+        metrics.SHUNNED_NODES.set(len(kubelets.failing_nodes(now)))
+        self._decisions.record_ignored(unheeded(ledger))
         if self.outbox:
             self.outbox.group_statuses.submit(ledger.intake)
             self.outbox.queue_statuses.submit(

@@ -8,7 +8,7 @@ _WRITES_PER_SECOND = 200
 _WRITES_PER_SECOND_BESIDE_BINDS = 10
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self, binds_are_waiting: Callable[[], bool]) -> None:
         self._binds_are_waiting = binds_are_waiting
         self._next = 0.0

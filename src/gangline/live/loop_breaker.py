@@ -23,7 +23,7 @@ def identity(pod: Pod) -> Hashable:
     return pod.controller if gang.is_lone and pod.controller else gang
 
 
-class Brake:
+class LoopBreaker:
     def __init__(self) -> None:
         self._evictions: deque[tuple[float, Hashable, Hashable]] = deque(maxlen=_MAX_REMEMBERED)
         self._until: dict[Hashable, float] = {}
@@ -42,12 +42,12 @@ class Brake:
         )
         if not any(victim == ours for _, _, victim in self._evictions):
             return False
-        habits = [pair for pair, count in Counter((a, b) for _, a, b in self._evictions).items() if count >= _ROUNDS]
-        loop = _reached(ours, habits) & _reached(ours, [(b, a) for a, b in habits])
+        repeated = [pair for pair, count in Counter((a, b) for _, a, b in self._evictions).items() if count >= _ROUNDS]
+        loop = _reached(ours, repeated) & _reached(ours, [(b, a) for a, b in repeated])
         self._until |= dict.fromkeys(loop, now + WINDOW_SECONDS)
         return bool(loop)
 
-    def restrained(self, waiting: Iterable[Gang], now: float) -> frozenset[GangId]:
+    def blocked(self, waiting: Iterable[Gang], now: float) -> frozenset[GangId]:
         self._until = {key: until for key, until in self._until.items() if until > now}
         if not self._until:
             return frozenset()

@@ -9,13 +9,13 @@ from msgspec import field
 from gangline.formats import wire
 from gangline.formats.errors import InputError
 from gangline.live.api import Api, ApiError
-from gangline.live.mirror import WaitingPod
-from gangline.live.outbox.setbacks import Problems, Seats
+from gangline.live.cache import WaitingPod
+from gangline.live.outbox.bind_backoff import Problems, Targets
 
 RETRY_DELAYS = (0.1, 0.4, 1.6)  # while the server does not judge a bind
 
 _IN_FLIGHT, _IN_FLIGHT_FOR_A_GANG = 128, 8
-_WARY_SECONDS = 3600
+_AFTER_A_REFUSAL_SECONDS = 3600
 _ADMISSION_SECONDS = 10
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1/"
 _ADMISSION_KINDS = ("validatingadmissionpolicies", "validatingwebhookconfigurations", "mutatingwebhookconfigurations")
@@ -58,13 +58,13 @@ async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool =
     return None
 
 
-class Trials:
+class DryRunBinds:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
         self._refused_at = self._looked_at = -math.inf
         self._looking = asyncio.Lock()
-        self._is_guarded = True
+        self._has_admission = True
 
     def note_refusal(self) -> None:
         self._refused_at = time.monotonic()
@@ -73,12 +73,12 @@ class Trials:
         """Whether there is any sign that the server might refuse some binds and not others."""
         async with self._looking:
             if time.monotonic() - self._looked_at > _ADMISSION_SECONDS:
-                self._is_guarded, self._looked_at = await self._admission_sees_binds(), time.monotonic()
-        return self._is_guarded or time.monotonic() - self._refused_at < _WARY_SECONDS
+                self._has_admission, self._looked_at = await self._admission_sees_binds(), time.monotonic()
+        return self._has_admission or time.monotonic() - self._refused_at < _AFTER_A_REFUSAL_SECONDS
 
-    async def problems(self, seats: Seats) -> Problems:
+    async def problems(self, targets: Targets) -> Problems:
         """It stops at the first. Each gang has only a few on their way, so that slow ones leave others their turn."""
-        untried, found = iter(seats.items()), dict[WaitingPod, str]()
+        untried, found = iter(targets.items()), dict[WaitingPod, str]()
 
         async def try_some() -> None:
             for waiting, node in untried:
@@ -89,7 +89,7 @@ class Trials:
                 if found:
                     return
 
-        await asyncio.gather(*(try_some() for _ in range(min(len(seats), _IN_FLIGHT_FOR_A_GANG))))
+        await asyncio.gather(*(try_some() for _ in range(min(len(targets), _IN_FLIGHT_FOR_A_GANG))))
         return found
 
     async def _try(self, waiting: WaitingPod, node: str) -> ApiError | None:
