@@ -86,7 +86,7 @@ def test_a_lot_has_one_elder_and_the_young_come_of_age_in_order():
     )
     lots = list(parking.lots.all.values())
     capped = [lot for lot in lots if lot.sample.id.name == "capped"]
-    elders = Elders(parking.books(), lots, capped, NOW - 600)
+    elders = Elders(parking.books(), lots, capped, NOW - 600, None)
     assert [[each.gang.id.name for each in theirs] for theirs in elders.by_leaf.values()] == [["urgent", "oldest"]]
     assert ([each.gang.id.name for each in elders.young()], elders.capped) == (["new", "newest"], capped)
     assert [elders.hold_at(NOW - age) for age in (601, 600, 501, 500)] == [False, True, True, False]
@@ -103,7 +103,9 @@ def test_kept_elders_bid_by_the_use_of_the_day():
 
     def reserves():
         plan = decide(ledger, NOW, parking=parking)
-        return [entry.gang.name for entry in plan.waiting if entry.reserved], parking.elders(parking.books(), NOW - 600)
+        return [entry.gang.name for entry in plan.waiting if entry.reserved], parking.elders(
+            parking.books(), NOW - 600, NOW
+        )
 
     first, elders = reserves()
     ledger.put(read(held("more", 2, "a")))

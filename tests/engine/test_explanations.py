@@ -1,5 +1,5 @@
 from gangline.formats.messages import cures
-from tests.support.builders import apart, beside, gang, node, nodes, pod, spread
+from tests.support.builders import apart, beside, gang, node, nodes, pod, pods, queue, spread
 from tests.support.planning import Planned
 
 
@@ -81,3 +81,11 @@ def test_the_member_that_does_not_fit_is_the_one_named():
 
 def test_an_empty_cluster():
     assert Planned(pod("p")).message("p") == "the cluster has no nodes"
+
+
+def test_gangs_that_differ_only_in_their_minimum_get_their_own_answers():
+    safe = pods("safe", 16, gpu=1, on=["n0", "n1"] * 8, queue="b", notes={"preemptible": "false"})
+    waiting = gang("large", 4, gpu=2, queue="a", age=90), gang("small", 4, 1, gpu=2, queue="a")
+    planned = Planned(nodes(2, gpu=8), queue("a", 4), queue("b", 12), safe, *waiting)
+    assert planned.objections("small-0") == ["16 pods are not preemptible"]
+    assert "would use 8" in planned.objections("large-0")[0]

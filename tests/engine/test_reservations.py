@@ -208,3 +208,26 @@ def test_a_gang_that_outranks_only_a_stuck_pod_reserves_nothing():
     )
     assert [(entry.gang.name, entry.reserved) for entry in planned.plan.waiting] == [("p", None)]
     assert planned.plan.deeds == ((), (), (), ())
+
+
+def overrunning(name="over", on="n0"):
+    return [node(on, gpu=8), pod(name, gpu=8, on=on, age=20 * HOUR, **lasting("1h"))]
+
+
+def test_a_pod_that_may_not_preempt_does_not_hold_up_its_twin():
+    polite = pod("polite", gpu=8, age=40 * HOUR, preemptionPolicy="Never")
+    planned = Planned(overrunning(), polite, pod("second", gpu=8, age=30 * HOUR))
+    assert (planned.evicted, list(planned.nominations)) == (["over"], ["second"])
+
+
+def test_a_gang_that_was_whole_too_late_to_evict_an_overrun_does_not_hold_up_its_twin():
+    late = gang("first", 1, 2, part="a", gpu=4, age=40 * HOUR) + gang("first", 1, 2, part="b", gpu=4, age=HOUR)
+    for member in late:
+        del member["metadata"]["labels"]["gangline.dev/role"]
+    planned = Planned(overrunning(), late, gang("second", 2, gpu=4, age=30 * HOUR))
+    assert (planned.evicted, list(planned.nominations)) == (["over"], ["second-0", "second-1"])
+
+
+def test_like_pods_each_evict_an_overrun_in_one_plan():
+    planned = Planned(overrunning(), overrunning("other", "n1"), pods("p", 3, gpu=8, age=30 * HOUR))
+    assert (planned.evicted, list(planned.nominations)) == (["other", "over"], ["p-0", "p-1"])

@@ -115,11 +115,13 @@ class Verdicts:
         gang = claim.gang
         like_gangs = (
             outline(groups),
+            tuple(claim.ask.items()),
+            claim.is_spare,
             claim.leaf,
             gang.priority,
             gang.terms,
             self._victims.bar_on(gang),
-            gang.id if gang.running else None,
+            gang.id if gang.running or self._draft.by_gang.get(gang.id) else None,
         )
         if like_gangs not in self._objections:
             self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), groups)

@@ -12,6 +12,7 @@ from gangline.engine.queues.bids import Bids, Head, ticket_for
 from gangline.engine.queues.books import Books
 from gangline.engine.queues.lots import Lot
 from gangline.engine.queues.tree import Account
+from gangline.engine.state.timetable import Overruns
 from gangline.model.gangs import Gang, Place, place_in_line
 from gangline.model.queues import Amounts
 
@@ -26,24 +27,32 @@ class Hopeful(NamedTuple):
     groups: Sequence[Group]
     ask: Amounts
     waits_since: float
+    like_gangs: Sequence[Gang] = ()  # in the order of the line, and with itself
+    position: int = 0  # among those
 
     @property
     def head(self) -> Head:
         return ticket_for(self.place), self.ask
 
 
-def hopefuls_in(lot: Lot, cutoff: float) -> Iterator[Hopeful]:
-    """Up to the first that is of age. The rest could do nothing that this one cannot."""
-    for gang in lot.in_order:
-        yield Hopeful(place_in_line(gang), gang, lot.groups, lot.least_ask, gang.waits_since)
-        if gang.waits_since <= cutoff:
-            return
+def hopefuls_in(lot: Lot, cutoff: float, overruns: Overruns | None) -> Iterator[Hopeful]:
+    """For each right to evict overruns, up to the first that is of age. The rest could do nothing that it cannot."""
+    by_right: dict[object, list[Gang]] = {}
+    for gang in lot.in_order if overruns and overruns.times[0] else ():
+        by_right.setdefault(overruns and overruns.right_of(gang), []).append(gang)
+    for gangs in by_right.values() if by_right else [lot.in_order]:
+        for position, gang in enumerate(gangs):
+            yield Hopeful(place_in_line(gang), gang, lot.groups, lot.least_ask, gang.waits_since, gangs, position)
+            if gang.waits_since <= cutoff:
+                break
 
 
 class Elders:
     """Those that have waited since the cutoff. Good until a lot is parked, unparked or changed."""
 
-    def __init__(self, books: Books, lots: Iterable[Lot], capped: Container[Lot], cutoff: float) -> None:
+    def __init__(
+        self, books: Books, lots: Iterable[Lot], capped: Container[Lot], cutoff: float, overruns: Overruns | None
+    ) -> None:
         self.by_leaf: dict[Account, list[Hopeful]] = {}  # each in the order of the line
         self.capped: list[Lot] = []  # they had room when they were parked, so each pass must look whether they lack it
         self.moved: set[Account] = set()  # since the bids were last revised
@@ -55,14 +64,16 @@ class Elders:
             elif lot in capped:
                 self.capped.append(lot)
             else:
-                *young, elder = hopefuls_in(lot, cutoff)
-                self._young += young
-                self.by_leaf.setdefault(books.leaf_of(elder.gang.queue), []).append(elder)
+                for hopeful in hopefuls_in(lot, cutoff, overruns):
+                    if hopeful.waits_since > cutoff:
+                        self._young.append(hopeful)
+                    else:
+                        self.by_leaf.setdefault(books.leaf_of(hopeful.gang.queue), []).append(hopeful)
         self._young.sort(key=BY_AGE)
         for leaf, theirs in self.by_leaf.items():
             theirs.sort()
             self.moved.update(leaf.path)
-        self._bids, self._cutoff = Bids(books.tree), cutoff
+        self._bids, self._cutoff, self.overruns = Bids(books.tree), cutoff, overruns
         self._next_cutoff = next((each.waits_since for each in self.young()), math.inf)
 
     def hold_at(self, cutoff: float) -> bool:

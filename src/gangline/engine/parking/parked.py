@@ -15,6 +15,7 @@ from gangline.engine.queues.lots import Lot, Lots
 from gangline.engine.queues.rights import Claim
 from gangline.engine.shapes import Shape
 from gangline.engine.state.changes import Changes
+from gangline.engine.state.timetable import Overruns
 from gangline.engine.transaction import Stage
 from gangline.model.gangs import Gang, place_in_line
 from gangline.model.plans import Reserved
@@ -42,6 +43,7 @@ class Parking:
         self._had_foreign_holds = False
         # In this pass:
         self._woken: set[Lot] = set()
+        self._woken_alone: set[GangId] = set()
         self._screenings = 0
         # Against what the last plan said:
         self._told: dict[Lot, tuple[Why, object]] = {}
@@ -51,7 +53,8 @@ class Parking:
 
     @property
     def gangs(self) -> int:
-        return len(self.lots.of) - sum(len(lot.gangs) for lot in (*self._unparked, *self._woken))
+        alone = sum(self.lots.of[key] not in self._woken for key in self._woken_alone)
+        return len(self.lots.of) - alone - sum(len(lot.gangs) for lot in (*self._unparked, *self._woken))
 
     def catch_up(self) -> None:
         changes = self.ledger.take_changes() if self._is_lasting else Changes()
@@ -90,7 +93,7 @@ class Parking:
         if self._elders:
             self._elders.moved |= draft.books.moved
         draft.books.moved.clear()
-        self._woken, self._screenings = set(), 0
+        self._woken, self._woken_alone, self._screenings = set(), set(), 0
         self.note_seats(draft)
         return [gang for lot in self._unparked for gang in lot.gangs.values()]
 
@@ -108,16 +111,22 @@ class Parking:
             return self._wake(lot for lot in lots if not screening.holds(screening.never_fits(lot)))
         return self._wake(lot for lot in lots if not screening.grounds_against(lot))
 
-    def wake_lot_of(self, gang: GangId) -> list[Gang]:
-        return self._wake(self._parked.keys() & {self.lots.of[gang]})
+    def wake_one(self, gang: Gang) -> None:
+        self._woken_alone.add(gang.id)
 
-    def elders(self, books: Books, cutoff: float) -> Elders:
+    def elders(self, books: Books, cutoff: float, now: float) -> Elders:
         """Of the parked lots that might reserve room. Even one that never fits might: others' pods end too."""
-        if self._elders is None or not self._elders.hold_at(cutoff):
-            lots = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
+        kept = self._elders if self._elders and self._elders.hold_at(cutoff) else None
+        if kept and kept.overruns and kept.overruns.times != Overruns(self.ledger.timetable(), now).times:
+            kept = None
+        if kept is None:
+            waiting = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
+            lots = list(filter(self.lots.demand_of, waiting))
             capped = {lot for lot, grounds in self._parked.items() if grounds.why is Why.CAPPED}
-            self._elders = Elders(books, filter(self.lots.demand_of, lots), capped, cutoff)
-        return self._elders
+            has_elders = any(lot.waits_since <= cutoff for lot in lots)
+            overruns = Overruns(self.ledger.timetable(), now) if has_elders else None
+            kept = self._elders = Elders(books, lots, capped, cutoff, overruns)
+        return kept
 
     def note_seats(self, draft: Draft) -> None:
         self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
@@ -136,8 +145,8 @@ class Parking:
         for key in self._untold | {key for key, _ in reserved.items() ^ self._reserved.items()}:
             if (its := self.lots.of.get(key)) and its in self._told and its not in lots:
                 gangs.append(its.gangs[key])
-        self._screened, self._untold, self._reserved = set(self._woken), set(), reserved
-        return gangs
+        self._screened, self._untold, self._reserved = set(self._woken), set(self._woken_alone), reserved
+        return [gang for gang in gangs if gang.id not in self._woken_alone]
 
     def _doubt(self, draft: Draft, shaken: set[Proof]) -> tuple[Screening, set[Lot]]:
         """The lots whose grounds may be gone, given the accounts that have moved and these proofs to check."""
@@ -178,7 +187,8 @@ class Parking:
     def _wake(self, lots: Iterable[Lot]) -> list[Gang]:
         woken = set(lots) - self._woken
         self._woken |= woken
-        return sorted((gang for lot in woken for gang in lot.gangs.values()), key=place_in_line)
+        gangs = (gang for lot in woken for gang in lot.gangs.values() if gang.id not in self._woken_alone)
+        return sorted(gangs, key=place_in_line)
 
     def _lapsed_seats(self, draft: Draft) -> Iterator[int]:
         """Rows where the last pass put a pod that is not there now, as after a dry run or a lost nomination."""

@@ -77,7 +77,7 @@ class Lots:
         gathering = (pod for b in gang.barred if isinstance(b.reason, WaitingForMembers) for pod in b.pods)
         groups = group_members(self._ledger, gang.ready or gathering)
         has_seats = bool(gang.running) or (bool(self._ledger.nominees) and any(p.nominated for p in gang.waiting()))
-        terms = gang.queue, gang.id.namespace, gang.priority, gang.terms.protection
+        terms = gang.queue, gang.id.namespace, gang.priority, gang.terms.protection, gang.terms.may_evict
         key = gang.id if has_seats else (terms, outline(groups), gang.missing, bool(gang.ready))
         if key not in self.all:
             self.all[key] = Lot(key, gang, groups, has_seats)

@@ -11,13 +11,15 @@ from gangline.engine.parking.parked import Parking
 from gangline.engine.parking.screening import Screening
 from gangline.engine.placement.groups import Group
 from gangline.engine.queues.tree import Account
-from gangline.model.gangs import Place
+from gangline.model.gangs import Place, place_in_line
 
 
 class Hopefuls:
     def __init__(self, draft: Draft, turns: Iterable[Turn], parking: Parking, now: float) -> None:
         self._books, cutoff = draft.books, now - draft.ledger.settings.reserve_after
-        self.elders = parking.elders(draft.books, cutoff)
+        self.elders = parking.elders(draft.books, cutoff, now)
+        self._cutoff = cutoff
+        self._stepped: dict[Place, Hopeful] = {}
         self.parked = dict(self.elders.by_leaf)  # in line only to reserve. The lists are the elders' own.
         self._in_line: dict[Place, Sequence[Group]] = {}  # the others
         self._young: list[Hopeful] = []
@@ -28,11 +30,9 @@ class Hopefuls:
             elif turn.gang.waits_since < math.inf:
                 self._young.append(Hopeful(turn.place, turn.gang, turn.groups, {}, turn.gang.waits_since))
         for lot in filter(Screening(draft).lack_of_room, self.elders.capped):
-            *young, elder = hopefuls_in(lot, cutoff)
-            leaf = draft.books.leaf_of(elder.gang.queue)
-            self._set(leaf, sorted([*self.parked.get(leaf, ()), elder]))
-            self._young += young
-            self._samples.append(elder.groups)
+            for hopeful in hopefuls_in(lot, cutoff, self.elders.overruns):
+                self._young.append(hopeful) if hopeful.waits_since > cutoff else self._add(hopeful)
+            self._samples.append(lot.groups)
 
     def __bool__(self) -> bool:
         return bool(self.parked or self._in_line)
@@ -45,8 +45,21 @@ class Hopefuls:
         """The first that is parked in this leaf, whose turn has come."""
         first, *rest = self.parked[leaf]
         self._set(leaf, rest)
-        self._in_line[first.place] = first.groups
+        self._in_line[first.place], self._stepped[first.place] = first.groups, first
         return first
+
+    def succeed(self, place: Place) -> None:
+        """This one has started, so the next like gang that is of age joins the line."""
+        if started := self._stepped.pop(place, None):
+            for position in range(started.position + 1, len(started.like_gangs)):
+                if (gang := started.like_gangs[position]).waits_since <= self._cutoff:
+                    fields = place_in_line(gang), gang, started.groups, started.ask, gang.waits_since
+                    self._add(Hopeful(*fields, started.like_gangs, position))
+                    return
+
+    def _add(self, hopeful: Hopeful) -> None:
+        leaf = self._books.leaf_of(hopeful.gang.queue)
+        self._set(leaf, sorted([*self.parked.get(leaf, ()), hopeful]))
 
     def take(self, turn: Turn) -> bool:
         """Whether this is one's turn. Each has just one."""

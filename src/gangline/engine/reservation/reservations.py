@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gangline.engine.drafting.draft import Seat
 from gangline.engine.drafting.turns import Turn
@@ -16,6 +17,7 @@ from gangline.engine.queues.losses import Losses
 from gangline.engine.queues.rights import Claim, is_beyond_help
 from gangline.engine.reservation.departures import Departures, PlannedPods
 from gangline.engine.reservation.openings import Opening, Openings
+from gangline.engine.state.timetable import Overruns
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import Cause, CauseKind
@@ -51,7 +53,8 @@ class Reservations:
         claim = Claim(self._draft.books, gang, turn.least_ask)
         may_evict = counts_evictions and self._may_evict(turn)
         own = gang.id if gang.running else None
-        like_gangs = outline(turn.groups), gang.missing, turn.leaf, gang.priority, gang.terms, may_evict, own
+        rights = turn.leaf, gang.priority, gang.terms, may_evict, self._overruns.right_of(gang)
+        like_gangs = outline(turn.groups), gang.missing, rights, own
         if like_gangs in self._failed or any(map(is_beyond_help, claim.excesses())):
             return None
         self._failed.add(like_gangs)
@@ -80,6 +83,10 @@ class Reservations:
             self.expires = min(self.expires, moves_at, math.inf if distrusts else distrusts_at)
         self._count += 1
         return self.made[gang.id]
+
+    @cached_property
+    def _overruns(self) -> Overruns:
+        return Overruns(self._draft.ledger.timetable(), self._now)
 
     def end(self, gang: GangId) -> bool:
         if reservation := self.made.pop(gang, None):

@@ -102,6 +102,8 @@ class Seating:
         if reservation:
             self._hopefuls.drop(self.reservations.touch)
             self._line.close_ranks()
+        elif self.turns.get(turn.gang.id, turn).stage:
+            self._hopefuls.succeed(turn.place)
         if self.reservations.made and not self._hopefuls:  # no sooner, or short work would overtake a hopeful
             timed = (other for other in self.turns.values() if other.gang.terms.runtime < math.inf)
             self._line.hurry(other for other in timed if other.stage is None and self.reservations.touch(other.groups))
@@ -134,7 +136,9 @@ class Seating:
     def _evict_overruns(self, gang: Gang) -> Reservation | None:
         """Returns what it reserves if that fails."""
         self.reservations.end(gang.id)
-        self._wake(self._parking.wake_lot_of(gang.id))
+        if gang.id not in self.turns:
+            self._parking.wake_one(gang)
+            self._wake([gang])
         turn = self.turns[gang.id]
         turn.takes_overruns, turn.minimum_tried = True, None
         self.start(turn)

@@ -3,6 +3,8 @@
 Slots depend on the order of events, so nothing may break a tie by them.
 """
 
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from gangline.engine.state.arrays import Floats, grown
 from gangline.engine.state.view import Footprint
+from gangline.model.gangs import Gang
 
 _COLUMNS = {
     "used": bool,
@@ -82,3 +85,28 @@ class Timetable:
         self.amounts = {resource: grown(amounts, new) for resource, amounts in self.amounts.items()}
         self.footprints += [None] * (new - old)
         self._unused += range(new - 1, old - 1, -1)
+
+
+class OverrunRight(NamedTuple):
+    """Which pods a gang may evict for passing their declared runtime."""
+
+    started_from: float  # those that started no earlier than this
+    created_from: float  # of the retries, only those whose gang was created no earlier than this
+
+
+class Overruns:
+    """The start and creation times of the pods that are past their declared runtime."""
+
+    def __init__(self, timetable: Timetable, now: float) -> None:
+        columns = timetable.columns
+        late = np.flatnonzero(columns["started"] + columns["runtime"] < now)
+        late = late[columns["used"][late] & columns["evictable"][late]]
+        self.times = sorted(set(columns["started"][late].tolist())), sorted(set(columns["created"][late].tolist()))
+
+    def right_of(self, gang: Gang) -> OverrunRight | None:
+        """The gang's two ages, rounded up to those of the pods, so that gangs with the same victims are equal."""
+        starts, creations = self.times
+        first, younger = bisect_left(starts, gang.waits_since), bisect_right(creations, gang.created)
+        if first == len(starts):
+            return None
+        return OverrunRight(starts[first], creations[younger] if younger < len(creations) else math.inf)
