@@ -46,7 +46,7 @@ def test_nodes_are_filtered_and_scored_once_per_shape_unless_batching_is_off(mon
     monkeypatch.setattr(packing, "cost_after", counting_cost)
     objects = [read(item) for item in nodes(100) + pods("p", 10, cpu=1) + gang("g", 10, cpu=1, affinity=apart(job="g"))]
     # Without batching: once for each pod, and besides for the proofs of parking and for the outlook.
-    for batching, times in ((True, (1, 1)), (False, (25, 20))):
+    for batching, times in ((True, (1, 1)), (False, (28, 20))):
         calls.clear()
         assert len(decide(Ledger(Settings(batching=batching), objects), NOW).binds) == 20
         assert (calls.count("filter"), calls.count("score")) == times

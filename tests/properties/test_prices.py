@@ -53,7 +53,7 @@ def test_no_set_of_victims_is_cheaper_than_its_nodes_floor_or_than_the_one_taken
 
 class Forgetful(VictimSearch):
     def __init__(self, placer, toll, groups, budget, census, _prices):
-        super().__init__(placer, toll, groups, budget, census, {})
+        super().__init__(placer, toll, groups, budget, census, None)
 
 
 def like_gangs_on_full_nodes(rng):

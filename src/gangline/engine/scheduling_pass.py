@@ -30,7 +30,9 @@ def decide(
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
     due = ledger.advance(now)
     ledger.nodes.shun(restraints.nodes)
-    parking = parking or Parking(ledger)
+    if parking and not ledger.settings.batching:
+        ledger.take_changes()
+    parking = parking if parking and ledger.settings.batching else Parking(ledger)
     parking.catch_up()
     while True:
         transaction = Transaction(ledger)

@@ -45,6 +45,7 @@ class Draft:
         self.edited_gangs: set[GangId] = set()
         self.edited_rows: set[int] = set()
         self.foreign_holds = 0
+        self.version = 0  # moves with every seat and eviction
         self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
 
     def enter(self, seats: Iterable[Seat], sign: int = 1) -> None:
@@ -85,6 +86,7 @@ class Draft:
         alike: dict[tuple[str, int, Protection, Shape], int] = {}
         for seat in seats:
             self.edited_rows.add(seat.row)
+            self.version += 1
             if not self.ledger.is_ours(seat.pod):
                 self.foreign_holds += sign
                 continue

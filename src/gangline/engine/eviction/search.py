@@ -47,13 +47,15 @@ class VictimSearch:
         groups: Sequence[Group],
         budget: Budget,
         census: Census,
-        prices: dict[Hashable, PriceList],
+        prices: PriceList | None,
     ) -> None:
         self.spots: Spots = []
+        self.prices = prices  # those of the last like pod; afterwards, those that the next may use
         self._census = census
-        self._placer, self._toll, self._groups, self._budget, self._prices = placer, toll, groups, budget, prices
+        self._placer, self._toll, self._groups, self._budget = placer, toll, groups, budget
         self._transaction, self._ledger = placer.transaction, placer.transaction.ledger
         self._members = sum(len(group.members) for group in groups)
+        self._has_pruned = False
         self._seen: set[Hashable] = set()
         self._districts: Districts | None = None
 
@@ -63,17 +65,20 @@ class VictimSearch:
             return Outcome.REFUSED
         has_bonds = any(group.shape.bonds for group in self._groups)
         is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_bonds
-        if is_simple and all(self._likeness(group) in self._prices for group in self._groups):
-            anywhere = {group: big_enough(self._ledger, group.shape) for group in self._groups}
-            if self._try(self._groups, anywhere, hints, self._prices, False):
+        kept, self.prices, shape = self.prices, None, self._groups[0].shape
+        may_share = self._members == 1 and not any(claim.excesses()) and self._is_priced_by_node(shape)
+        if kept and may_share:
+            self.prices = kept
+            if self._try(self._groups, {self._groups[0]: big_enough(self._ledger, shape)}, hints, {shape: kept}, False):
                 return Outcome.PLACED
-        self._prices.clear()  # prices that were taken on trust may be why that failed
+        self.prices = None
         sight = within_sight(self._toll, self._groups) if self._toll.has_anyone_to_ask() else None
         if sight is None:
             return Outcome.REFUSED
-        if is_simple and self._try(self._groups, sight, hints, self._prices, False):
+        prices: dict[Hashable, PriceList] = {}
+        if is_simple and self._try(self._groups, sight, hints, prices, False):
+            self.prices = prices.get(shape) if may_share and not self._has_pruned else None
             return Outcome.PLACED
-        self._prices.clear()
         askable = all_askable(self._toll, sight)
         viable = within_reach(self._toll, askable, self._groups)
         if viable is None:
@@ -90,6 +95,12 @@ class VictimSearch:
         if self._explore([], {group: len(group.members) for group in self._groups}, viable):
             return Outcome.PLACED
         return Outcome.BUDGET_SPENT if self._budget.steps <= 0 else Outcome.REFUSED
+
+    def _is_priced_by_node(self, shape: Shape) -> bool:
+        limits = limits_on(self._transaction, shape, Stage.NOMINATE) if len(shape.pod_constraints) > 1 else []
+        return (
+            not shape.is_sociable and not shape.bonds and all(x.blockers and x.blockers.domains is None for x in limits)
+        )
 
     def _try_the_cheapest_domain(
         self, districts: Districts, viable: dict[Group, Mask], hints: dict[Group, Ints]
@@ -151,10 +162,10 @@ class VictimSearch:
             rows += self._placer.fill(shape, count - len(rows), within)
         if len(rows) == count:
             return rows
-        like_gangs, ranks = self._likeness(group), self._ledger.nodes.name_ranks()
-        if like_gangs not in prices:
-            prices[like_gangs] = PriceList(self._census.floors(self._toll, shape, viable))
-        nodes = prices[like_gangs]
+        ranks = self._ledger.nodes.name_ranks()
+        if shape not in prices:
+            prices[shape] = PriceList(self._census.floors(self._toll, shape, viable))
+        nodes = prices[shape]
         limits = limits_on(self._transaction, shape, Stage.NOMINATE)
         while len(rows) < count and (quote := nodes.pop()):
             _, rank, row = quote
@@ -166,8 +177,7 @@ class VictimSearch:
                 nodes.push(quote)
             elif self._open(shape, cover, row):
                 rows += [row, *self._placer.fill(shape, count - len(rows) - 1, within)]
-                nodes.push(quote)
-                for other in {seat.row for victim in cover for seat in victim.seats if viable[seat.row]} - {row}:
+                for other in {row, *(seat.row for victim in cover for seat in victim.seats if viable[seat.row])}:
                     nodes.push((_UNPRICED, int(ranks[other]), other))
                 limits = limits_on(self._transaction, shape, Stage.NOMINATE) if len(rows) < count else limits
             else:  # the views are as they were, but the limits' arrays are shared with the failed try
@@ -189,12 +199,6 @@ class VictimSearch:
         if is_plain and cheapest and len(options) == len(cheapest) == 1:
             prices.covers[row] = present, cheapest
         return cheapest
-
-    def _likeness(self, group: Group) -> Hashable:
-        """All of a gang that its prices depend on. The law allows a small gang what it refuses a larger one."""
-        claim, gang = self._toll.claim, self._toll.claim.gang
-        standing = claim.leaf, gang.priority, gang.terms.may_evict, claim.is_spare, claim.is_within_quota
-        return group.shape, standing, *claim.ask.items()
 
     def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
         """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""
@@ -294,7 +298,7 @@ class VictimSearch:
         is_least = self._members == taken == 1
         self.spots = spots if is_least else prune(self._placer, toll, self._groups, spots, self._caps_hold_without)
         if len(toll.taken) < taken:
-            self._prices.clear()  # they were quoted with victims gone that now stay
+            self.prices, self._has_pruned = None, True  # they were quoted with victims gone that now stay
         if not toll.is_lawful():
             return False
         for victim in [victim for victim in toll.taken if victim.evicts and victim.seats[-1].stage is not Stage.RUN]:

@@ -65,6 +65,7 @@ class Victims:
         self.draft, self.restraints = draft, restraints
         self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.ledger.budgets.items()})
         self.expires = math.inf  # when the first protection that was met runs out
+        self.delay_ends = math.inf
         self._ledger, self.now = draft.ledger, now
         self._of_gang: dict[GangId, dict[int, list[Victim]]] = {}  # then by each row where it has a seat
         self._roles: dict[GangId, Counter[str]] = {}
@@ -78,6 +79,10 @@ class Victims:
         if row not in self._at:
             self._at[row] = self._find_at(row)
         return self._at[row]
+
+    def forget(self) -> None:
+        for kept in (self._of_gang, self._roles, self._at):
+            kept.clear()
 
     def take_changed_rows(self) -> list[int]:
         """Where `at` may answer otherwise than before the last call."""
@@ -101,9 +106,12 @@ class Victims:
         if bar := self.bar_on_all(gang.id):
             return bar
         if gang.ready and (until := min(gang.waits_since, self.now) + settings.eviction_delay) > self.now:
-            self.expires = min(self.expires, until)
             return Objection(ObjectionKind.DELAYED, until=until)
         return None
+
+    def note_refusal(self, gang: Gang) -> None:
+        if gang.terms.may_evict and (bar := self.bar_on(gang)) and bar.kind is ObjectionKind.DELAYED:
+            self.delay_ends = min(self.delay_ends, bar.until)
 
     def bar_on_all(self, taker: GangId) -> Objection | None:
         """The bars that keep an incomplete gang on its nodes as well."""

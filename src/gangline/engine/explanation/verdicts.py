@@ -82,7 +82,7 @@ class Verdicts:
             # A gang that is parked has no room with or without them.
             fences = self._reservations.fences_for(turn, groups, [], are_spares) if turn.outcome or are_spares else ()
             like_gangs = outline(groups), minimum, None if is_alike else turn, fences
-            if like_gangs not in self._diagnoses:
+            if like_gangs not in self._diagnoses or not self._draft.ledger.settings.batching:
                 with self._draft.transaction.kept_behind(fences):
                     self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
             reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], groups)
@@ -123,7 +123,7 @@ class Verdicts:
             self._victims.bar_on(gang),
             gang.id if gang.running or self._draft.by_gang.get(gang.id) else None,
         )
-        if like_gangs not in self._objections:
+        if like_gangs not in self._objections or not self._draft.ledger.settings.batching:
             self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), groups)
         return self._objections[like_gangs]
 

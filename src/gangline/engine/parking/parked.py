@@ -1,6 +1,6 @@
 """The lots that passes leave out. Each is screened again only when something changes that its grounds rest on."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gangline.engine.parking.elders import Elders
 from gangline.engine.parking.proofs import Misfit, Proof, Shortage
 from gangline.engine.parking.refusals import Refusals
 from gangline.engine.parking.screening import EVERYTHING, Grounds, Screening, Why
+from gangline.engine.placement.groups import group_members
 from gangline.engine.queues.books import Books
 from gangline.engine.queues.lots import Lot, Lots
 from gangline.engine.queues.rights import Claim
@@ -32,6 +33,7 @@ class Parking:
         self.ledger, self._is_lasting = ledger, lasting
         ledger.take_changes() if lasting else ledger.refresh()
         self.lots, self.refusals = Lots(ledger), Refusals()
+        self.can_start: Callable[[Gang], bool] = lambda gang: False
         self._books: Books | None = None
         self._changes = Changes()  # since the last screening
         self._parked: dict[Lot, Grounds] = {}
@@ -89,7 +91,7 @@ class Parking:
         if self._had_foreign_holds != bool(draft.foreign_holds):
             doubtful, self._had_foreign_holds = set(self._parked), bool(draft.foreign_holds)
         for lot in doubtful | self._unparked:
-            self._park(lot, screening.grounds_against(lot))
+            self._park(lot, self._grounds(draft, screening, lot))
         if self._elders:
             self._elders.moved |= draft.books.moved
         draft.books.moved.clear()
@@ -101,7 +103,8 @@ class Parking:
         """Those that the pass has given hope: it has placed pods that may be there to be taken, or freed room."""
         if not has_freed:
             screening, lots = self._doubt(draft, set())
-            return self._wake(lot for lot in lots if not screening.grounds_against(lot))
+            lots = lots if self.ledger.settings.batching else set(self._parked)
+            return self._wake(lot for lot in lots - self._woken if not self._grounds(draft, screening, lot))
         self._screenings += 1
         if self._screenings > _MAX_SCREENINGS + 1:
             return []
@@ -109,7 +112,20 @@ class Parking:
         lots = {lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED} - self._woken
         if self._screenings > _MAX_SCREENINGS:
             return self._wake(lot for lot in lots if not screening.holds(screening.never_fits(lot)))
-        return self._wake(lot for lot in lots if not screening.grounds_against(lot))
+        return self._wake(lot for lot in lots if not self._grounds(draft, screening, lot))
+
+    def _grounds(self, draft: Draft, screening: Screening, lot: Lot) -> Grounds | None:
+        """The reference takes nothing on trust: it screens each gang afresh, and searches for it all the same."""
+        if self.ledger.settings.batching:
+            return screening.grounds_against(lot)
+        found = Screening(draft).grounds_against(lot)
+        for gang in lot.gangs.values():
+            alone = Lot(gang.id, gang, group_members(self.ledger, gang.ready), lot.has_seats)
+            if gang.id not in self._woken_alone and (
+                not Screening(draft).grounds_against(alone) or self.can_start(gang)
+            ):
+                return None
+        return found
 
     def wake_one(self, gang: Gang) -> None:
         self._woken_alone.add(gang.id)

@@ -23,11 +23,11 @@ class _Refusal:
     shapes: Sequence[Shape]
     circumstances: object
     until: float  # when a protection that the search met runs out
+    freed: tuple[int, int]  # what the pass had freed
+    state: object
 
 
 class Refusals:
-    """They hold only while the pass has freed nothing, which is for the caller to see to."""
-
     def __init__(self) -> None:
         self._kept: dict[Hashable, _Refusal] = {}
         self._earlier: dict[Hashable, _Refusal] = {}  # dropped, unless this pass asks for them
@@ -36,31 +36,51 @@ class Refusals:
 
     def begin_pass(self, nodes: NodeTable, changes: Changes, freed: Ints) -> None:
         kept = {} if changes.layout or len(self._revisions) > _MAX_QUEUES else self._kept
-        self._earlier = {key: refusal for key, refusal in kept.items() if not could_use(nodes, refusal.shapes, freed)}
+        self._earlier = {
+            key: refusal
+            for key, refusal in kept.items()
+            if refusal.freed == (0, 0) and not could_use(nodes, refusal.shapes, freed)
+        }
         self._kept = {}
         self._revisions.update(changes.queues)
         self._budgets += changes.budgets
         if not self._earlier:
             self._revisions.clear()
 
-    def recall(self, wanted: Hashable, victims: Victims, claims: Iterable[Claim]) -> Outcome | None:
+    def recall(
+        self,
+        wanted: Hashable,
+        victims: Victims,
+        claims: Iterable[Claim],
+        freed: tuple[int, int],
+        state: object,
+        exact: bool,
+    ) -> Outcome | None:
         refusal = self._kept.get(wanted) or self._earlier.get(wanted)
-        if refusal is None or victims.now >= refusal.until:
+        if refusal is None or victims.now >= refusal.until or refusal.freed != freed:
             return None
-        if refusal.circumstances != self._circumstances(victims, refusal.shapes, claims):
-            return None
-        victims.expires = min(victims.expires, refusal.until)
+        if refusal.state != state:
+            if exact and refusal.outcome is Outcome.BUDGET_SPENT:
+                return None
+            if refusal.circumstances != self._circumstances(victims, refusal.shapes, claims):
+                return None
+            refusal.state = state
+        victims.delay_ends = min(victims.delay_ends, refusal.until)
         self._kept[wanted] = refusal
         return refusal.outcome
 
     def keep(
-        self, wanted: Hashable, outcome: Outcome, shapes: Sequence[Shape], victims: Victims, claims: Iterable[Claim]
+        self,
+        wanted: Hashable,
+        outcome: Outcome,
+        shapes: Sequence[Shape],
+        victims: Victims,
+        claims: Iterable[Claim],
+        freed: tuple[int, int],
+        state: object,
     ) -> None:
-        self._kept[wanted] = _Refusal(outcome, shapes, self._circumstances(victims, shapes, claims), victims.expires)
-
-    def forget(self) -> None:
-        self._kept.clear()
-        self._earlier.clear()
+        circumstances = self._circumstances(victims, shapes, claims)
+        self._kept[wanted] = _Refusal(outcome, shapes, circumstances, victims.expires, freed, state)
 
     def _circumstances(self, victims: Victims, shapes: Sequence[Shape], claims: Iterable[Claim]) -> object:
         """What can help a gang with no pod leaving: company, and rights."""

@@ -42,6 +42,7 @@ class Outlook:
         self._claims: dict[Hashable, list[tuple[_Niche, int]]] = {}
         self._pressure = np.zeros(ledger.nodes.size, np.int64)
         self._contention: Ints | None = None
+        self.version = 0
         prospects: dict[Shape, tuple[int, _Niche | None]] = {}
         for gang, (groups, minimum) in waiting.items() if len(waiting) > 1 else ():
             for group in groups:
@@ -65,7 +66,7 @@ class Outlook:
             niche.wanted_gpus -= gpus
             if niche.pressure != before:
                 self._pressure[niche.rows] += niche.pressure - before
-                self._contention = None
+                self._contention, self.version = None, self.version + 1
 
     def bias(self) -> Ints:
         """What to add to each node's packing cost."""

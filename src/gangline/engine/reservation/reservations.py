@@ -44,20 +44,22 @@ class Reservations:
         self._victims, self._draft, self._now = victims, victims.draft, victims.now
         self._planned, self._count = PlannedPods(self._draft, self._now), 0
         self._made_before: dict[tuple[GangId, bool], int] = {}  # each gang's first turn, and its spares'
-        self._failed: set[Hashable] = set()
+        self._failed: dict[Hashable, int] = {}  # with the draft's version
         self._reaches: dict[Hashable, bool] = {}
 
     def make(self, turn: Turn, counts_evictions: bool = True) -> Reservation | None:
         """For a gang that has been refused."""
         gang, ledger = turn.gang, self._draft.ledger
         claim = Claim(self._draft.books, gang, turn.least_ask)
+        self._victims.note_refusal(gang)
         may_evict = counts_evictions and self._may_evict(turn)
         own = gang.id if gang.running else None
         rights = turn.leaf, gang.priority, gang.terms, may_evict, self._overruns.right_of(gang)
         like_gangs = outline(turn.groups), gang.missing, rights, own
-        if like_gangs in self._failed or any(map(is_beyond_help, claim.excesses())):
+        is_known = ledger.settings.batching and self._failed.get(like_gangs) == self._draft.version
+        if is_known or any(map(is_beyond_help, claim.excesses())):
             return None
-        self._failed.add(like_gangs)
+        self._failed[like_gangs] = self._draft.version
         if any(claim.excesses()) and not cannot_fit(ledger.later, turn.groups, gang.missing):
             return None  # it waits for a cap, not for room
         shapes, timetable = [group.shape for group in turn.groups], self._planned.timetable()
@@ -71,8 +73,10 @@ class Reservations:
             return None
         is_due = evicts and opening.is_known and opening.start <= self._now
         if is_due and not departures.has_overruns:  # the victim search has just said otherwise
-            return self.make(turn, counts_evictions=False)
-        self._failed.remove(like_gangs)
+            if reservation := self.make(turn, counts_evictions=False):
+                del self._failed[like_gangs]
+            return reservation
+        del self._failed[like_gangs]
         passing = {(key, seat.row) for key, seat in self._draft.seats.items() if opening.gone[timetable.slot_of[key]]}
         cause = Cause(CauseKind.RESERVED, str(gang.id))
         fence = Fence(cause, opening.nodes, opening.withheld, opening.members, passing)

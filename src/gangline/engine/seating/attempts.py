@@ -11,9 +11,9 @@ from gangline.engine.eviction.census import Census
 from gangline.engine.eviction.prices import PriceList
 from gangline.engine.eviction.search import VictimSearch
 from gangline.engine.eviction.toll import Toll
-from gangline.engine.eviction.victims import Victims
+from gangline.engine.eviction.victims import Victim, Victims
 from gangline.engine.placement.bounds import most_that_fit
-from gangline.engine.placement.groups import Group, Spots, all_of, as_hints, selections, total_of
+from gangline.engine.placement.groups import Group, Spots, all_of, as_hints, outline, selections, total_of
 from gangline.engine.placement.offer import allowed_room, is_full, limits_on
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
@@ -38,13 +38,14 @@ class Finding:
     stage: Stage = Stage.BIND
     spots: Spots = field(default_factory=list)
     toll: Toll | None = None
+    prices: tuple[Hashable, PriceList] | None = None
 
 
 class Attempts:
     def __init__(self, draft: Draft, victims: Victims) -> None:
         self._draft, self._transaction, self._victims = draft, draft.transaction, victims
         self._census = Census(victims)
-        self._prices: dict[Hashable, PriceList] = {}
+        self._prices: tuple[Hashable, int, PriceList] | None = None
 
     def for_minimum(self, turn: Turn, hints: Hints, bias: Ints) -> Finding:
         budget = Budget(self._draft.ledger.settings.search_budget)
@@ -69,6 +70,18 @@ class Attempts:
             return Finding(Outcome.REFUSED)
         one = [Group(group.shape, group.role, group.members[:1])]
         return self._evicting(turn, one, hints, bias, Budget(self._draft.ledger.settings.search_budget), is_spare=True)
+
+    def keep_prices(self, finding: Finding, victims: list[Victim]) -> None:
+        """For the next like pod, unless these evictions could have made another node cheaper."""
+        if not finding.prices or not finding.toll or not self._draft.ledger.settings.batching:
+            return
+        claim, losses = finding.toll.claim, finding.toll.losses
+        path = claim.leaf.path if self._draft.books.is_shared else ()
+        earns = any(
+            losses.of(account, r) > claim.ask.get(r, 0) for account in path for each in path for r in each.governed
+        )
+        if not earns and all(not victim.is_spare and victim.seats[-1].stage is Stage.RUN for victim in victims):
+            self._prices = finding.prices[0], self._draft.version, finding.prices[1]
 
     def claims(self, turn: Turn, groups: Sequence[Group], are_spares: bool) -> Iterator[Claim]:
         """Each that a search for victims would make."""
@@ -104,12 +117,20 @@ class Attempts:
     def _evicting(
         self, turn: Turn, groups: Sequence[Group], hints: Hints, bias: Ints, budget: Budget, is_spare: bool
     ) -> Finding:
+        if not self._draft.ledger.settings.batching:
+            self._victims.forget()
+            self._census = Census(self._victims)
         toll = Toll(
             self._victims,
             Claim(self._draft.books, turn.gang, total_of(groups), is_spare),
             turn.takes_overruns and not is_spare,
         )
-        prices = {} if toll.takes_overruns or self._transaction.behind else self._prices  # no like gang's are the same
+        gang, may_share = turn.gang, not (toll.takes_overruns or self._transaction.behind or hints or is_spare)
+        may_share = may_share and not gang.running and not self._draft.by_gang.get(gang.id)
+        terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self._victims.bar_on(gang)
+        like_pods = outline(groups), turn.leaf, terms, toll.claim.is_within_quota
+        kept, self._prices = self._prices, None
+        prices = kept[2] if may_share and kept and kept[:2] == (like_pods, self._draft.version) else None
         search = VictimSearch(
             Placer(self._transaction, Stage.NOMINATE, bias), toll, groups, budget, self._census, prices
         )
@@ -120,7 +141,13 @@ class Attempts:
             return finding
         for group, rows in search.spots:
             self._transaction.add(group.shape, Counter(rows), Stage.NOMINATE)
-        return Finding(outcome, Stage.NOMINATE, search.spots, toll)
+        return Finding(
+            outcome,
+            Stage.NOMINATE,
+            search.spots,
+            toll,
+            (like_pods, search.prices) if may_share and search.prices else None,
+        )
 
     def _in_free_room(
         self, toll: Toll, groups: Sequence[Group], spots: Spots, bias: Ints, budget: Budget

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from gangline.engine.drafting import holds
 from gangline.engine.drafting.draft import Draft, Seat
 from gangline.engine.drafting.repairs import give_up_at
@@ -15,7 +17,7 @@ from gangline.engine.placement.outlook import Outlook
 from gangline.engine.placement.search import Outcome
 from gangline.engine.reservation.hopefuls import Hopefuls
 from gangline.engine.reservation.reservations import Reservation, Reservations
-from gangline.engine.seating.attempts import Finding, Hints
+from gangline.engine.seating.attempts import Attempts, Finding, Hints
 from gangline.engine.seating.line import Line
 from gangline.engine.seating.tries import Tries
 from gangline.engine.seating.withdrawals import withdraw_dependants
@@ -33,8 +35,10 @@ class Seating:
     def __init__(self, draft: Draft, now: float, restraints: Restraints, parking: Parking) -> None:
         self.draft, self._ledger, self._now, self._parking = draft, draft.ledger, now, parking
         self._unfit = holds.honour_nominations(draft)
-        self.turns = {gang.id: Turn(draft, gang) for gang in sorted(parking.screen(draft), key=place_in_line)}
         self.victims = Victims(draft, now, restraints)
+        self._attempts = Attempts(draft, self.victims)
+        parking.can_start = self._can_start
+        self.turns = {gang.id: Turn(draft, gang) for gang in sorted(parking.screen(draft), key=place_in_line)}
         self.evictions = Evictions(draft, self.victims)
         self.reservations = Reservations(self.victims)
         self._hopefuls = Hopefuls(draft, self.turns.values(), parking, now)
@@ -42,7 +46,7 @@ class Seating:
         self._outlook = Outlook(self._ledger, {turn: (turn.groups, turn.gang.missing) for turn in self.turns.values()})
         self._lonely: dict[Mark, dict[Turn, None]] = {}  # refused gangs, by the company that could help them
         self._takers: set[Turn] = set()  # those whose minimum others are to be evicted for
-        self._tries = Tries(self.victims, self._outlook, parking.refusals)
+        self._tries = Tries(self.victims, self._outlook, parking.refusals, self._attempts)
         self._freed = 0, 0  # the freeings and evictions that parking has been told of
 
     def calls(self) -> Iterator[tuple[Turn, bool]]:
@@ -111,7 +115,12 @@ class Seating:
     def expires(self) -> float:
         """When the time alone could next change the plan."""
         reservations = self.reservations
-        return min(self.victims.expires, reservations.expires, reservations.next_to_come_of_age(self._hopefuls.young()))
+        return min(
+            self.victims.expires,
+            self.victims.delay_ends,
+            reservations.expires,
+            reservations.next_to_come_of_age(self._hopefuls.young()),
+        )
 
     def add_spares(self, turn: Turn) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
@@ -133,6 +142,14 @@ class Seating:
             self._give_up(turn, own)
         turn.spares_tried = self._tries.stamp(turn)
 
+    def _can_start(self, gang: Gang) -> bool:
+        turn, expires = Turn(self.draft, gang), self.victims.expires
+        with self.draft.transaction.savepoint():
+            bias = np.zeros(self._ledger.nodes.size, np.int64)
+            starts = bool(turn.groups) and self._attempts.for_minimum(turn, {}, bias).outcome is Outcome.PLACED
+        self.victims.expires = expires
+        return starts
+
     def _evict_overruns(self, gang: Gang) -> Reservation | None:
         """Returns what it reserves if that fails."""
         self.reservations.end(gang.id)
@@ -147,7 +164,6 @@ class Seating:
     def _note_freeings(self) -> None:
         if self._freed != (freed := (self._tries.freeings, len(self.draft.evictions))):
             self._freed, self._tries.has_freed = freed, True
-            self._parking.refusals.forget()
             self._wake(self._parking.wake(self.draft, has_freed=True))
 
     def _wake(self, gangs: list[Gang]) -> None:
@@ -180,6 +196,7 @@ class Seating:
             victims = list(finding.toll.taken)
             self.evictions.record(finding.toll, seats)
             self._displace(victims)
+            self._attempts.keep_prices(finding, victims)
         self._count_moves(seats, own)
         self._tries.freeings += len(holds.honour(self.draft, [hold for hold in own if hold.pod.key not in seated]))
         if self._lonely:

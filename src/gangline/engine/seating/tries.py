@@ -30,12 +30,12 @@ class _Try(NamedTuple):
 
 
 class Tries:
-    def __init__(self, victims: Victims, outlook: Outlook, kept: Refusals) -> None:
+    def __init__(self, victims: Victims, outlook: Outlook, kept: Refusals, attempts: Attempts) -> None:
         self.placings = self.freeings = self.round = 0
-        self.has_freed = False  # then the refusals that earlier passes have kept say nothing
+        self.has_freed = False
         self._victims, self._draft, self._outlook, self._kept = victims, victims.draft, outlook, kept
-        self._attempts = Attempts(self._draft, victims)
-        self._refusals: dict[Hashable, Outcome] = {}
+        self._attempts = attempts
+        self._pass = object()
 
     def stamp(self, turn: Turn) -> tuple[int, int, int]:
         # Rights move with every placement and room with every eviction, so those are looked at once a round.
@@ -52,40 +52,48 @@ class Tries:
 
     def _behind(self, fences: tuple[Fence, ...], trying: _Try) -> Finding:
         turn, groups, attempt, is_alike, are_spares = trying
-        if not fences:
-            return self._unless_known(trying) if is_alike else attempt(self._outlook.bias())
-        stamped = self._likeness(trying), self.stamp(turn), fences
-        if is_alike and stamped in self._refusals:
-            return Finding(self._refusals[stamped])
-        # Fences move from pass to pass, so a costly refusal can be kept only if it would stand without them.
-        is_costly = len(groups) > 1 or any(any(c.givers()) for c in self._attempts.claims(turn, groups, are_spares))
-        with self._draft.transaction.savepoint():
-            finding = self._unless_known(trying) if is_alike and is_costly else None
-        if finding is None or finding.outcome is Outcome.PLACED:
+
+        def search() -> Finding:
+            return attempt(self._outlook.bias())
+
+        def search_behind() -> Finding:
+            # Fences move from pass to pass, so a costly refusal can be kept only if it would stand without them.
+            claims = self._attempts.claims(turn, groups, are_spares)
+            if is_alike and (len(groups) > 1 or any(any(c.givers()) for c in claims)):
+                with self._draft.transaction.savepoint():
+                    finding = self._unless_known(trying, (), search)
+                if finding.outcome is not Outcome.PLACED:
+                    return finding
             with self._draft.transaction.kept_behind(fences):
-                finding = attempt(self._outlook.bias())
-        if is_alike and finding.outcome is not Outcome.PLACED:
-            self._refusals[stamped] = finding.outcome
+                return search()
+
+        run = search_behind if fences else search
+        finding = self._unless_known(trying, fences, run) if is_alike else run()
+        if finding.outcome is not Outcome.PLACED:
+            self._victims.note_refusal(turn.gang)
         return finding
 
-    def _unless_known(self, trying: _Try) -> Finding:
-        """Like gangs share a refusal, in this pass and in later ones."""
-        turn, groups = trying.turn, trying.groups
-        like_gangs, claims = self._likeness(trying), partial(self._attempts.claims, turn, groups, trying.are_spares)
-        stamped = like_gangs, self.stamp(turn)
-        known = self._refusals.get(stamped)
-        if not known and not self.has_freed:
-            known = self._kept.recall(like_gangs, self._victims, claims())
-        finding = Finding(known) if known else trying.attempt(self._outlook.bias())
-        if finding.outcome is not Outcome.PLACED:
-            self._refusals[stamped] = finding.outcome
-            if not known and not self.has_freed:
-                self._kept.keep(like_gangs, finding.outcome, [g.shape for g in groups], self._victims, claims())
+    def _unless_known(self, trying: _Try, fences: tuple[Fence, ...], search: Callable[[], Finding]) -> Finding:
+        """Like gangs share a refusal. A spent budget proves nothing, so that is shared only while nothing has moved."""
+        turn, groups, victims = trying.turn, trying.groups, self._victims
+        shared, claims = (
+            (self._likeness(trying), fences),
+            partial(self._attempts.claims, turn, groups, trying.are_spares),
+        )
+        own, freed = (*shared, turn.gang.id), (self.freeings, len(self._draft.evictions))
+        state, shares = (self._pass, self._draft.version, self._outlook.version), self._draft.ledger.settings.batching
+        if outcome := self._kept.recall(own, victims, claims(), freed, state, False):
+            return Finding(outcome)
+        known = self._kept.recall(shared, victims, claims(), freed, state, True) if shares else None
+        finding = Finding(known) if known else search()
+        keys: list[Hashable] = [shared] if shares and not known and finding.outcome is not Outcome.PLACED else []
+        for key in keys + [own] * (finding.outcome is Outcome.BUDGET_SPENT):
+            self._kept.keep(key, finding.outcome, [g.shape for g in groups], victims, claims(), freed, state)
         return finding
 
     def _likeness(self, trying: _Try) -> Hashable:
         turn, gang = trying.turn, trying.turn.gang
-        wanted = (trying.groups[0].shape, turn.stage) if trying.are_spares else (outline(trying.groups), gang.missing)
+        wanted = (outline(trying.groups), turn.stage) if trying.are_spares else (outline(trying.groups), gang.missing)
         terms = gang.priority, gang.terms.protection, gang.terms.may_evict, not self._victims.bar_on(gang)
-        # A gang's own running pods are victims to any other, so it is like no other.
-        return wanted, turn.leaf.name, terms, gang.id if gang.running else None
+        # A gang's own pods are victims to any other, so it is like no other.
+        return wanted, turn.leaf.name, terms, gang.id if gang.running or self._draft.by_gang.get(gang.id) else None
