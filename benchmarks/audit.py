@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.clusters import NOW
 from benchmarks.new_pod import read
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from tests.oracle.plans import Audit
 

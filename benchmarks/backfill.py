@@ -14,8 +14,8 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from benchmarks import figures
-from gangline.engine.ledger import Ledger
-from gangline.engine.seating.line import Line
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.order import Line
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces import read_trace
 from gangline.model.settings import Settings

@@ -16,10 +16,10 @@ from benchmarks import clusters, figures
 from benchmarks.checks import require
 from benchmarks.clusters import GPUS_PER_NODE, Manifest
 from benchmarks.figures import duration
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking.parked import Parking
-from gangline.engine.scheduling_pass import decide
-from gangline.formats.kinds import kinds_for
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending.parked import Parking
+from gangline.engine.scheduling.schedule import decide
+from gangline.formats.kubernetes.kinds import kinds_for
 from gangline.model.cluster import ClusterObject
 from gangline.model.settings import Settings
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.clusters import Manifest
-from gangline.formats.queue_crd import queue_crd
+from gangline.formats.kubernetes.queue_crd import queue_crd
 from gangline.live import loop
 from gangline.live.api import Api, connect
 from gangline.live.credentials import CredentialSource

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gangline.formats.kinds import kinds_for
+from gangline.formats.kubernetes.kinds import kinds_for
 from tests.support.builders import node, pod
 from tests.support.chart import CHART, account_token, creation_refusal, install_chart, refusal, uninstall_chart
 from tests.support.live import QUEUES, Scheduler, eventually

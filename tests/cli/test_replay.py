@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from gangline.cli import diff_command, inputs
-from gangline.engine.inquiries.what_if import WITHOUT
-from gangline.engine.ledger import Ledger
+from gangline.engine.api.what_if import WITHOUT
+from gangline.engine.cluster.state import Ledger
 from gangline.model.settings import Settings
 from tests.support.builders import (
     GPU,

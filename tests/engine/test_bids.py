@@ -4,12 +4,12 @@ from random import Random
 
 import pytest
 
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking.elders import Elders
-from gangline.engine.parking.parked import Parking
-from gangline.engine.queues.bids import Bids, ticket_for
-from gangline.engine.queues.tree import Tree
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending.parked import Parking
+from gangline.engine.pending.starving import Elders
+from gangline.engine.quota.order import Bids, ticket_for
+from gangline.engine.quota.tree import Tree
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW, flatten, node, pod, queue
 from tests.support.planning import read

@@ -6,10 +6,10 @@ from types import FunctionType, ModuleType
 import pytest
 from msgspec.structs import replace
 
-from gangline.engine.inquiries.differences import differences
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking.parked import Parking
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.verify import differences
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending.parked import Parking
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW, apart, beside, flatten, node, pod, queue
 from tests.support.planning import read
@@ -68,7 +68,7 @@ def test_the_timetable_forgets_resources_that_no_pod_uses():
 
 
 def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypatch):
-    monkeypatch.setattr("gangline.engine.parking.refusals._MAX_QUEUES", 10)
+    monkeypatch.setattr("gangline.engine.pending.failures._MAX_QUEUES", 10)
     rivals = pod("r", gpu=4, on="n0", notes={"preemptible": "false"}), pod("low", cpu=1, on="far", priority=-1)
     ledger = ledger_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
     parking = Parking(ledger, lasting=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.scheduling.schedule import decide
 from gangline.formats.errors import InputError
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import parse_settings

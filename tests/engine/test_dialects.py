@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.formats.messages import ignored_in_words
+from gangline.render.messages import ignored_in_words
 from tests.support.builders import GPU, gang, namespace, node, nodes, pod, pods, queue
 from tests.support.operators import (
     annotated,

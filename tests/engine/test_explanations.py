@@ -1,4 +1,4 @@
-from gangline.formats.messages import cures
+from gangline.render.messages import cures
 from tests.support.builders import apart, beside, gang, node, nodes, pod, pods, queue, spread
 from tests.support.planning import Planned
 

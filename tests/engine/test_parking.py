@@ -3,14 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
-from gangline.engine.eviction.victims import Victims
-from gangline.engine.inquiries.settling import carry_out
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking import proofs, screening
-from gangline.engine.parking.parked import Parking
-from gangline.engine.parking.screening import Screening
-from gangline.engine.scheduling_pass import decide
-from gangline.engine.seating import attempts
+from gangline.engine.api.settle import carry_out
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending import precheck as screening
+from gangline.engine.pending import proofs
+from gangline.engine.pending.parked import Parking
+from gangline.engine.pending.precheck import Screening
+from gangline.engine.preemption.candidates import Victims
+from gangline.engine.scheduling import allocate as attempts
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, beside, flatten, gang, node, nodes, pod, pods, queue

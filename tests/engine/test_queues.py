@@ -2,9 +2,9 @@
 
 import pytest
 
-from gangline.engine.queues.shares import Bid, divide
-from gangline.engine.queues.tree import Tree
-from gangline.formats.queue_messages import fault_in_words
+from gangline.engine.quota.shares import Bid, divide
+from gangline.engine.quota.tree import Tree
+from gangline.render.queue_messages import fault_in_words
 from tests.support.builders import GPU, KEY, beside, gang, namespace, node, nodes, pod, pods, queue
 from tests.support.planning import Planned, read
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.formats.messages import waiting_message
+from gangline.render.messages import waiting_message
 from tests.support.builders import HOST, NOW, gang, node, nodes, pod, pods, queue
 from tests.support.planning import Planned
 

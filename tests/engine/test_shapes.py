@@ -1,9 +1,9 @@
 """What makes pods alike, and that alike pods cost one question to the rules."""
 
-from gangline.engine.constraints.taints import Taints
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
-from gangline.engine.scores import packing
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.plugins import packing
+from gangline.engine.plugins.taints import Taints
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, apart, gang, node, nodes, pod, pods

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.scheduling.schedule import decide
 from tests.support.builders import NOW, PREFERRED, budget, expression, gang, node, pod, pods, queue
 from tests.support.networks import racks, ranked
 from tests.support.operators import custom, in_kai_group, in_volcano_group, kai_group, volcano_group

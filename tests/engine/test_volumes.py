@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.inquiries.settling import settle
+from gangline.engine.api.settle import settle
 from tests.support.builders import NOW, gang, node, nodes, pod, pods
 from tests.support.planning import Planned
 from tests.support.storage import (

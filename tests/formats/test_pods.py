@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.model.needs import HostPort
+from gangline.model.pod_spec import HostPort
 from tests.support.builders import KEY, REQUIRED, container, pod, term
 from tests.support.planning import read
 

@@ -6,8 +6,8 @@ import time
 
 from msgspec import Raw
 
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.schedule import decide
 from gangline.live.cache import Cache
 from gangline.live.informers import Informer
 from gangline.model.settings import Settings

@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 
-from gangline.engine.parking.proofs import Shortage
+from gangline.engine.pending.proofs import Shortage
 from gangline.live import leader, metrics
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource

@@ -10,9 +10,9 @@ import time
 from random import Random
 
 from gangline.cli import inputs
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
-from gangline.formats.kinds import CLAIM
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.schedule import decide
+from gangline.formats.kubernetes.kinds import CLAIM
 from gangline.live import recorder
 from gangline.live.cache import Cache, SchedulingStatus
 from gangline.live.informers import Informer

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import re2
 
 from gangline.model.cluster import ClusterObject, Namespace
-from gangline.model.needs import HostPort, PodTerm, Spread
 from gangline.model.nodes import Node, Toleration
+from gangline.model.pod_spec import HostPort, PodTerm, Spread
 from gangline.model.pods import Pod
 from gangline.model.selectors import PodSelector, Selector
 from gangline.model.topologies import HYPERNODE_TIER, WITHIN, Bond, HyperNode, Members

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gangline.engine.inquiries.settling import carry_out
-from gangline.engine.inquiries.survey import survey
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.reports import survey
+from gangline.engine.api.settle import carry_out
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings

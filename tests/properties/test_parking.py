@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gangline.engine.inquiries.differences import differences
-from gangline.engine.inquiries.settling import carry_out
-from gangline.engine.inquiries.survey import survey
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking.parked import Parking
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.reports import survey
+from gangline.engine.api.settle import carry_out
+from gangline.engine.api.verify import differences
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending.parked import Parking
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.plans import Restraints
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings

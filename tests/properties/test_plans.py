@@ -5,9 +5,9 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gangline.engine.inquiries.settling import carry_out, settle
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.settle import carry_out, settle
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.model.volumes import StorageObject

@@ -7,13 +7,13 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gangline.engine.eviction.covers import covers, obstacles_at
-from gangline.engine.eviction.search import VictimSearch
-from gangline.engine.ledger import Ledger
-from gangline.engine.placement.offer import limits_on
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.transaction import Stage
+from gangline.engine.placement.fit import limits_on
 from gangline.engine.placement.progress import Budget
-from gangline.engine.scheduling_pass import decide
-from gangline.engine.transaction import Stage
+from gangline.engine.preemption.node_victims import covers, obstacles_at
+from gangline.engine.preemption.search import VictimSearch
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, gang, node, pod, queue
 from tests.support.planning import Planned, read
@@ -47,7 +47,7 @@ class Checked(VictimSearch):
 def test_no_set_of_victims_is_cheaper_than_its_nodes_floor_or_than_the_one_taken_for_the_cheapest(seed):
     tiny = TinyCluster(Random(seed))
     ledger = Ledger(Settings(), map(read, tiny.crowded() if seed % 2 else tiny.eventful()))
-    with patch("gangline.engine.seating.attempts.VictimSearch", Checked):
+    with patch("gangline.engine.scheduling.allocate.VictimSearch", Checked):
         decide(ledger, NOW)
 
 
@@ -80,6 +80,6 @@ def like_gangs_on_full_nodes(rng):
 def test_prices_kept_from_the_last_gang_choose_the_same_victims_as_fresh_ones(seed):
     manifests = like_gangs_on_full_nodes(Random(seed))
     kept = Planned(manifests)
-    with patch("gangline.engine.seating.attempts.VictimSearch", Forgetful):
+    with patch("gangline.engine.scheduling.allocate.VictimSearch", Forgetful):
         fresh = Planned(manifests)
     assert (kept.evicted, kept.nominations) == (fresh.evicted, fresh.nominations)

@@ -7,7 +7,7 @@ from random import Random
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from gangline.simulate.replay import Replay
 from gangline.simulate.report.series import runs

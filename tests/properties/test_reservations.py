@@ -5,8 +5,8 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gangline.engine.inquiries.settling import carry_out
-from gangline.engine.ledger import Ledger
+from gangline.engine.api.settle import carry_out
+from gangline.engine.cluster.state import Ledger
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import HOST, NOW, apart, gang, nodes

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gangline.formats.kinds import kinds_for
+from gangline.formats.kubernetes.kinds import kinds_for
 
 GPU, HOST, KEY = "nvidia.com/gpu", "kubernetes.io/hostname", "gangline.dev/"
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()

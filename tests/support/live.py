@@ -14,7 +14,7 @@ import urllib.error
 import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
-from gangline.formats.kinds import STORAGE_KINDS
+from gangline.formats.kubernetes.kinds import STORAGE_KINDS
 from gangline.live.api import ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.sandbox.binaries import find_binary

@@ -1,6 +1,6 @@
 """Racks, ranks and random topologies."""
 
-from gangline.formats.keys import COMPLETION_INDEX
+from gangline.formats.kubernetes.keys import COMPLETION_INDEX
 from tests.support.builders import KEY, node
 
 

@@ -5,14 +5,14 @@ import json
 
 from msgspec.structs import replace
 
-from gangline.engine.explanation.diagnosis import feasible_nodes
-from gangline.engine.inquiries.survey import survey
-from gangline.engine.ledger import Ledger
-from gangline.engine.scheduling_pass import decide
-from gangline.formats.messages import message
-from gangline.formats.queue_messages import objection_in_words
+from gangline.engine.api.reports import survey
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.placement.diagnosis import feasible_nodes
+from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
+from gangline.render.messages import message
+from gangline.render.queue_messages import objection_in_words
 from tests.oracle.plans import Audit
 from tests.support.builders import GPU, NOW, flatten, kind_of
 

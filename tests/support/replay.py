@@ -6,7 +6,7 @@ from random import Random
 
 from gangline.cli import inputs
 from gangline.cli.snapshot_command import outcome
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.memory import Memory

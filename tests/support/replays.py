@@ -1,6 +1,6 @@
 """Replays declared jobs."""
 
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.model.settings import Settings
 from gangline.model.traces import TraceJob
 from gangline.simulate.machine import Machine

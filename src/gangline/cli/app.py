@@ -280,7 +280,7 @@ def sandbox(
 @app.command()
 def crd() -> None:
     """Print the Queue kind's definition, for `kubectl apply -f -`."""
-    from gangline.formats.queue_crd import queue_crd
+    from gangline.formats.kubernetes.queue_crd import queue_crd
 
     print(queue_crd(), end="")
 

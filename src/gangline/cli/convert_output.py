@@ -3,11 +3,11 @@
 import yaml
 
 from gangline.cli.terminal import warn, write_json
-from gangline.engine.casting.queue_sources import merge
-from gangline.engine.ledger import Ledger
-from gangline.formats.conversion import Converted, convert
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.gangs.queues import merge
 from gangline.formats.errors import InputError
 from gangline.formats.text import printable
+from gangline.render.conversion import Converted, convert
 
 
 def print_json(ledger: Ledger) -> None:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.engine.inquiries import what_if
-from gangline.engine.inquiries.comparison import Comparison, compare
-from gangline.engine.inquiries.survey import survey
-from gangline.engine.ledger import Ledger
+from gangline.engine.api import what_if
+from gangline.engine.api.comparison import Comparison, compare
+from gangline.engine.api.reports import survey
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes

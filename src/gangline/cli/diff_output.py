@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sized
 from gangline.cli.diff_command import Difference
 from gangline.cli.gang_tables import first_cells, gathered, row_of, section
 from gangline.cli.terminal import nodes_with_counts, say, write_json
-from gangline.engine.inquiries.comparison import Wait, code
-from gangline.formats.messages import counted, message
+from gangline.engine.api.comparison import Wait, code
 from gangline.formats.quantities import format_amount, format_roughly
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
+from gangline.render.messages import counted, message
 
 _Line = tuple[Pod, tuple[str, ...], str]  # with the cells that its row shares, and its node
 

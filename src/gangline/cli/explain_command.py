@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.errors import InputError
 from gangline.model.owners import Job, PodGroup
 from gangline.model.pods import Pod

@@ -7,19 +7,19 @@ import msgspec
 from gangline.cli.gang_tables import name_of, row_of
 from gangline.cli.inputs import Outcome
 from gangline.cli.plan_output import verdict_as_json, waiting_as_json
-from gangline.cli.reason_lines import details, sentence
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
-from gangline.engine.explanation.diagnosis import feasible_nodes
-from gangline.engine.ledger import Ledger
-from gangline.formats import messages
-from gangline.formats.messages import counted
-from gangline.formats.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.placement.diagnosis import feasible_nodes
 from gangline.model import reasons
 from gangline.model.owners import Dialect, Job, PodGroup
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Reason
+from gangline.render import messages
+from gangline.render.messages import counted
+from gangline.render.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
+from gangline.render.reason_lines import details, sentence
 
 _MAX_OBJECTIONS = 8
 _CREATION_HINTS = {

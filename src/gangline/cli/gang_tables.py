@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from gangline.cli.terminal import say, write_table
-from gangline.engine.ledger import Ledger
-from gangline.engine.scores.packing import gpus_in
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.plugins.packing import gpus_in
 from gangline.model.pods import Pod
 
 T = TypeVar("T")

@@ -10,16 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
-from gangline.engine.explanation.unheeded import unheeded
-from gangline.engine.inquiries.settling import MAX_PASSES, settle
-from gangline.engine.ledger import Ledger
-from gangline.engine.queues.tree import Tree
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.ignored_fields import unheeded
+from gangline.engine.api.settle import MAX_PASSES, settle
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.quota.tree import Tree
+from gangline.engine.scheduling.schedule import decide
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.files import ClusterFiles
-from gangline.formats.messages import counted, ignored_in_words
 from gangline.formats.quantities import parse_time
-from gangline.formats.queue_messages import fault_in_words
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
 from gangline.formats.snapshots.document import Heading
@@ -29,6 +27,8 @@ from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId
 from gangline.model.settings import Settings
+from gangline.render.messages import counted, ignored_in_words
+from gangline.render.queue_messages import fault_in_words
 
 _SAVED_KINDS = (
     "nodes,ns,queues,priorityclasses,jobs,pdb,pods,pv,pvc,sc,csinodes,csidrivers,csistoragecapacities,volumeattachments"

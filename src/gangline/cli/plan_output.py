@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from gangline.cli.gang_tables import first_cells, gathered, row_of, section
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json
-from gangline.engine.ledger import Ledger
-from gangline.formats.messages import counted, waiting_message
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.quantities import format_time
-from gangline.formats.queue_messages import incomplete_in_words
 from gangline.model.plans import Plan, Waiting
+from gangline.render.messages import counted, waiting_message
+from gangline.render.queue_messages import incomplete_in_words
 
 
 def print_json(outcome: Outcome) -> None:

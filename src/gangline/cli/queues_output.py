@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
-from gangline.engine.inquiries.survey import IdleGpus, idle_gpus, survey
+from gangline.engine.api.reports import IdleGpus, idle_gpus, survey
 from gangline.formats.quantities import format_amounts, format_roughly
-from gangline.formats.queue_messages import fault_in_words
 from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing
 from gangline.model.resources import PODS
+from gangline.render.queue_messages import fault_in_words
 
 _BAR_WIDTH = 16
 # Use within the quota, use beyond it, fair share that is not used, and the rest of the cluster.

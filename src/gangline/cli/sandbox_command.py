@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gangline.formats.errors import InputError
-from gangline.formats.messages import counted
 from gangline.live.loop import run_until_signalled, stop_signals
 from gangline.model.settings import Settings
+from gangline.render.messages import counted
 from gangline.sandbox.binaries import find_binary
 from gangline.sandbox.cluster import simulated_cluster
 from gangline.sandbox.control_plane import ControlPlane, control_plane

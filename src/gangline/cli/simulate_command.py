@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gangline.cli import inputs
 from gangline.cli.simulate_output import Progress
 from gangline.cli.terminal import some_of, warn
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
 from gangline.formats.settings import read_changes

@@ -8,10 +8,9 @@ from random import SystemRandom
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import warn
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
-from gangline.formats.messages import counted
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.records import Records
 from gangline.formats.snapshots.redaction import redacted
@@ -19,6 +18,7 @@ from gangline.formats.snapshots.saving import save
 from gangline.formats.text import printable
 from gangline.model.plans import Plan
 from gangline.model.pods import Pod
+from gangline.render.messages import counted
 
 
 def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices, now: str | None) -> None:

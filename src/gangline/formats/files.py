@@ -10,16 +10,16 @@ from zlib import crc32
 
 import msgspec
 
-from gangline.formats import expansion, wire
 from gangline.formats.errors import InputError
-from gangline.formats.expansion import Manifest
-from gangline.formats.kinds import CLAIM, OUTLINE, Kind, kinds_for
-from gangline.formats.manifests import Manifests
-from gangline.formats.server_defaults import ServerDefaults
+from gangline.formats.kubernetes import expansion, wire
+from gangline.formats.kubernetes.expansion import Manifest
+from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, kinds_for
+from gangline.formats.kubernetes.manifests import Manifests
+from gangline.formats.kubernetes.server_defaults import ServerDefaults
+from gangline.formats.kubernetes.unreadable import UNREADABLE
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
-from gangline.formats.unreadable import UNREADABLE
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject

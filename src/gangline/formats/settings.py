@@ -7,8 +7,8 @@ import yaml
 from msgspec import Meta, Raw, Struct, json
 from msgspec.structs import asdict, fields, replace
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError, concerning
+from gangline.formats.kubernetes import wire
 from gangline.formats.quantities import format_decimal, parse_duration
 from gangline.formats.sources import limits, split_documents
 from gangline.formats.sources.yaml_documents import SEPARATE_THEM

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.engine.ledger import Ledger
-from gangline.formats import wire
-from gangline.formats.kinds import pod_path
+from gangline.engine.cluster.state import Ledger
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records
 from gangline.live.kubelets import Kubelets
+from gangline.model.bind_failures import set_back
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import Flaw, WaitingForGroup
-from gangline.model.setbacks import set_back
 from gangline.model.settings import Settings
 
 _GROUPING_SECONDS = 3

@@ -4,15 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from gangline.engine.explanation.diagnosis import causes_at
-from gangline.formats import wire
-from gangline.formats.messages import causes_in_words, counted, message
+from gangline.engine.placement.diagnosis import causes_at
+from gangline.formats.kubernetes import wire
 from gangline.live.cache import Cache
 from gangline.live.decision_log import DecisionLog
 from gangline.live.logs import log
 from gangline.live.metrics import DISAGREEMENTS
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId, Pod
+from gangline.render.messages import causes_in_words, counted, message
 
 _PATIENCE_SECONDS = 10  # the real scheduler gets this long to do what we would
 _BETWEEN_EXTRA_PASSES_SECONDS = 0.05

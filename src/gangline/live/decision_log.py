@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
 
-from gangline.formats.messages import ignored_in_words, waiting_message
-from gangline.formats.queue_messages import fault_in_words, incomplete_in_words
 from gangline.live.logs import log
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import GangId
 from gangline.model.queues import Fault
+from gangline.render.messages import ignored_in_words, waiting_message
+from gangline.render.queue_messages import fault_in_words, incomplete_in_words
 
 _NAMES_SHOWN = 16
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import Kind
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.kinds import Kind
 from gangline.live.api import NO_ANSWER, Api, ApiError
 
 _POLL_SECONDS = 3

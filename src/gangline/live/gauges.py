@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gangline.engine.ledger import Ledger
-from gangline.engine.scores.packing import gpus_in
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.plugins.packing import gpus_in
 from gangline.live import metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Raw
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
+from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
-from gangline.formats.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.live.api import NO_ANSWER, Api, ApiError
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery

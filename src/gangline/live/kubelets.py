@@ -2,7 +2,7 @@
 
 import time
 
-from gangline.formats import wire
+from gangline.formats.kubernetes import wire
 from gangline.model.pods import Pod
 
 _WINDOW_SECONDS = 1800

@@ -5,11 +5,11 @@ import time
 
 from msgspec.structs import replace
 
-from gangline.engine.explanation.unheeded import unheeded
-from gangline.engine.inquiries.differences import differences
-from gangline.engine.inquiries.survey import survey
-from gangline.engine.parking.parked import Parking
-from gangline.engine.scheduling_pass import decide
+from gangline.engine.api.ignored_fields import unheeded
+from gangline.engine.api.reports import survey
+from gangline.engine.api.verify import differences
+from gangline.engine.pending.parked import Parking
+from gangline.engine.scheduling.schedule import decide
 from gangline.live import gauges, metrics
 from gangline.live.cache import Cache
 from gangline.live.comparison import Comparison

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.model.queues import DEFAULT_QUEUE
 
 Samples = Mapping[tuple[str, ...], float]  # by label values

@@ -11,8 +11,8 @@ from typing import Protocol
 import msgspec
 from msgspec import Raw
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import wire
 from gangline.live.api import NO_ANSWER, Api, ApiError, Query, Status, growing_delays
 from gangline.live.logs import RecurringWarning
 

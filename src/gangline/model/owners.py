@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gangline.model.needs import Needs
+from gangline.model.pod_spec import Needs
 from gangline.model.pods import GangId, Protection
 from gangline.model.resources import Requests
 from gangline.model.selectors import Labels

@@ -5,7 +5,7 @@ from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
-from gangline.model.needs import Needs
+from gangline.model.pod_spec import Needs
 from gangline.model.reasons import Flaw
 from gangline.model.selectors import Labels
 from gangline.model.topologies import Layout, Rank

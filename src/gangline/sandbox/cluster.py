@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 import yaml
 
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import NODE, QUEUE
-from gangline.formats.queue_crd import queue_crd
+from gangline.formats.kubernetes.kinds import NODE, QUEUE
+from gangline.formats.kubernetes.queue_crd import queue_crd
 from gangline.live.api import Api, ApiError, connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler

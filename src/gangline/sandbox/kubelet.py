@@ -11,16 +11,16 @@ from typing import Any
 
 from msgspec import Raw
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import NODE, POD, pod_path
-from gangline.formats.objects import read_node, read_pod
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.kinds import NODE, POD, pod_path
+from gangline.formats.kubernetes.objects import read_node, read_pod
 from gangline.formats.quantities import format_time, parse_duration
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import log
 from gangline.live.watch import follow
-from gangline.model.needs import ANY_ADDRESS
 from gangline.model.nodes import Node
+from gangline.model.pod_spec import ANY_ADDRESS
 from gangline.model.pods import Pod
 
 RUN_FOR = "sandbox.gangline.dev/run-for"

@@ -7,16 +7,16 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from gangline.engine.ledger import Ledger
+from gangline.engine.cluster.state import Ledger
 from gangline.formats.errors import InputError
-from gangline.formats.messages import counted
-from gangline.model.needs import Needs
 from gangline.model.nodes import Node
+from gangline.model.pod_spec import Needs
 from gangline.model.pods import GangId, Membership, Pod, Protection, Terms
 from gangline.model.queues import DEFAULT_QUEUE, Queue
 from gangline.model.resources import PODS
 from gangline.model.selectors import matches
 from gangline.model.traces import TraceJob
+from gangline.render.messages import counted
 
 MAX_PODS = 100_000  # of one job
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gangline.engine.ledger import Ledger
-from gangline.engine.parking.parked import Parking
-from gangline.engine.scheduling_pass import decide
-from gangline.formats.messages import message
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.pending.parked import Parking
+from gangline.engine.scheduling.schedule import decide
 from gangline.formats.traces.rows import Skips
 from gangline.model.plans import EvictionReason, Plan, Restraints
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.settings import Settings
 from gangline.model.traces import TraceJob
+from gangline.render.messages import message
 from gangline.simulate.history import History, Life, LostRun
 from gangline.simulate.machine import Machine
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.constraints.topology import mark_of
+from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
-from gangline.engine.placement.groups import Group
-from gangline.engine.placement.offer import room_under
-from gangline.engine.rules import DomainLimit, Limit
-from gangline.engine.shapes import Shape
-from gangline.engine.state.arrays import PLENTY, Ints, Mask, sum_by
-from gangline.engine.state.view import View
+from gangline.engine.placement.fit import room_under
+from gangline.engine.placement.pod_sets import Group
+from gangline.engine.plugins.interface import DomainLimit, Limit
+from gangline.engine.plugins.topology import mark_of
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, sum_by
+from gangline.engine.tables.view import View
 
 _MAX_WEIGHT = 1024  # keeps weights times members below PLENTY; a lower weight only loosens the bound
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gangline.engine.state.arrays import Ints, Mask, sum_by
-from gangline.engine.state.nodes import NodeTable
+from gangline.engine.tables.arrays import Ints, Mask, sum_by
+from gangline.engine.tables.nodes import NodeTable
 from gangline.model.topologies import Bond
 
 

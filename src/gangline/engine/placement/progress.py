@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.placement.groups import Group
+from gangline.engine.cluster.transaction import Savepoint
+from gangline.engine.placement.pod_sets import Group
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.state.arrays import Ints
-from gangline.engine.transaction import Savepoint
+from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
 
 # A step stands for roughly equal time, whatever the size of the cluster or of a batch.

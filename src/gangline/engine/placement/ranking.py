@@ -16,12 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.placement.offer import allowed_room, limits_on, node_points, pulls_on, room_under
-from gangline.engine.rules import DomainLimit, Limit, Pull
-from gangline.engine.scores import packing
-from gangline.engine.shapes import Shape
-from gangline.engine.state.arrays import Ints
-from gangline.engine.transaction import Stage, Transaction
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.transaction import Stage, Transaction
+from gangline.engine.placement.fit import allowed_room, limits_on, node_points, pulls_on, room_under
+from gangline.engine.plugins import packing
+from gangline.engine.plugins.interface import DomainLimit, Limit, Pull
+from gangline.engine.tables.arrays import Ints
 
 _WORST = np.iinfo(np.int64).max
 

@@ -13,14 +13,14 @@ from enum import Enum, auto
 
 import numpy as np
 
+from gangline.engine.cluster.transaction import Stage
 from gangline.engine.placement.bounds import Target, Want, targets_for, viable_nodes
-from gangline.engine.placement.groups import Group, Spots
-from gangline.engine.placement.offer import allowed_room, limits_on
+from gangline.engine.placement.fit import allowed_room, limits_on
+from gangline.engine.placement.pod_sets import Group, Spots
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.siting import site
-from gangline.engine.state.arrays import Ints, Mask, room_where
-from gangline.engine.transaction import Stage
+from gangline.engine.placement.topology_search import site
+from gangline.engine.tables.arrays import Ints, Mask, room_where
 from gangline.model.gangs import Minimum
 from gangline.model.resources import MAX_AMOUNT
 

@@ -5,19 +5,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gangline.engine.drafting.draft import Seat
-from gangline.engine.drafting.turns import Turn
-from gangline.engine.eviction.reach import big_enough
-from gangline.engine.eviction.victims import Victims
-from gangline.engine.fences import Fence
-from gangline.engine.parking.elders import Hopeful
-from gangline.engine.parking.proofs import cannot_fit
-from gangline.engine.placement.groups import Group, outline, total_of
-from gangline.engine.queues.losses import Losses
-from gangline.engine.queues.rights import Claim, is_beyond_help
-from gangline.engine.reservation.departures import Departures, PlannedPods
-from gangline.engine.reservation.openings import Opening, Openings
-from gangline.engine.state.timetable import Overruns
+from gangline.engine.cluster.reserved import Fence
+from gangline.engine.cluster.running import Overruns
+from gangline.engine.context.context import Seat
+from gangline.engine.context.gang_state import Turn
+from gangline.engine.pending.proofs import cannot_fit
+from gangline.engine.pending.starving import Hopeful
+from gangline.engine.placement.pod_sets import Group, outline, total_of
+from gangline.engine.preemption.candidates import Victims
+from gangline.engine.preemption.precheck import big_enough
+from gangline.engine.quota.freed import Losses
+from gangline.engine.quota.reclaim import Claim, is_beyond_help
+from gangline.engine.reservation.earliest_start import Opening, Openings
+from gangline.engine.reservation.expected_ends import Departures, PlannedPods
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import Cause, CauseKind

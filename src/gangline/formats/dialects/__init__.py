@@ -1,8 +1,8 @@
 """Other schedulers' objects and marks, in our terms: one module for each. What cannot be honoured is named."""
 
-from gangline.formats import keys, wire
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.dialects.marks import Marks
+from gangline.formats.kubernetes import keys, wire
 from gangline.model.owners import SCHEDULER_NAMES
 from gangline.model.pods import Protection
 from gangline.model.queues import QUEUE_LABEL

@@ -3,9 +3,9 @@
 from msgspec import field
 from msgspec.structs import replace
 
-from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
-from gangline.formats.requests import amounts
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.requests import amounts
 from gangline.model import owners
 from gangline.model.owners import Dialect
 from gangline.model.queues import ForeignQueue, Queue

@@ -6,9 +6,9 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, plain_group, those_set
-from gangline.formats.layouts import KAI_LEVELS
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.topology_requests import KAI_LEVELS
 from gangline.formats.quantities import parse_duration
 from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gangline.formats import wire
-from gangline.formats.requests import amounts
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.requests import amounts
 from gangline.model.owners import Dialect, PodGroup, group_key
 from gangline.model.pods import GangId, Protection
 from gangline.model.resources import PODS, Requests

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, plain_group, those_set
+from gangline.formats.kubernetes import wire
 from gangline.model import owners
 from gangline.model.owners import Dialect
 from gangline.model.topologies import Topology

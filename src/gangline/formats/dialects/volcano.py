@@ -6,11 +6,11 @@ import re2
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats import wire
 from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
 from gangline.formats.errors import InputError
-from gangline.formats.needs import read_selector
-from gangline.formats.requests import amounts
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.pod_spec import read_selector
+from gangline.formats.kubernetes.requests import amounts
 from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Protection

@@ -10,9 +10,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, field
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
-from gangline.formats.needs import read_selector
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.pod_spec import read_selector
 from gangline.formats.quantities import format_microseconds, parse_time
 from gangline.formats.settings import from_fields, to_fields
 from gangline.formats.snapshots.memory import Memory

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gangline.formats import keys, layouts, ranks, unsupported, volumes
 from gangline.formats.dialects import coscheduling, kai, volcano
+from gangline.formats.kubernetes import keys, ranks, unsupported, volumes
+from gangline.formats.kubernetes import topology_requests as layouts
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from gangline.formats import wire
+from gangline.formats.kubernetes import wire
 from gangline.formats.snapshots.trimming import NOT_KEPT
+from gangline.model.bind_failures import set_back
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Restraints
 from gangline.model.pods import Pod
 from gangline.model.reasons import Flaw, SchedulerError, WaitingForGroup
-from gangline.model.setbacks import set_back
 
 
 class Memory(wire.Wire):

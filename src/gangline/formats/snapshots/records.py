@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from gangline.formats import volumes, wire
-from gangline.formats.kinds import OUTLINE, Kind
+from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes.kinds import OUTLINE, Kind
 from gangline.formats.quantities import format_microseconds
 from gangline.formats.snapshots.marks import annotations_read
 from gangline.formats.snapshots.trimming import nominated_by, trimmed

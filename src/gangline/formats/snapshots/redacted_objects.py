@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import fields, replace
 
-from gangline.formats import volumes, wire
 from gangline.formats.dialects import volcano
+from gangline.formats.kubernetes import volumes, wire
 from gangline.formats.snapshots.renaming import Renaming
 from gangline.formats.snapshots.trimming import NOT_KEPT
 from gangline.formats.workloads.rows import rows

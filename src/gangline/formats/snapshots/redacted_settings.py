@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 import msgspec
 from msgspec.structs import replace
 
-from gangline.formats import wire
-from gangline.formats.needs import read_selector
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.pod_spec import read_selector
 from gangline.formats.selectors import parse_selector
 from gangline.formats.snapshots.marks import ASKED_OF_PODS, mark_at
 from gangline.formats.snapshots.redacted_objects import Rename

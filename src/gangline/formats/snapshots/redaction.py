@@ -7,8 +7,8 @@ from random import Random
 import re2
 from msgspec.structs import replace
 
-from gangline.formats import wire
 from gangline.formats.dialects import volcano
+from gangline.formats.kubernetes import wire
 from gangline.formats.snapshots.document import Heading, Snapshot
 from gangline.formats.snapshots.memory import Memory
 from gangline.formats.snapshots.pseudonyms import words_in

@@ -3,8 +3,8 @@
 import re
 from random import Random
 
-from gangline.formats import ranks, wire
-from gangline.formats.membership import read_membership
+from gangline.formats.kubernetes import ranks, wire
+from gangline.formats.kubernetes.membership import read_membership
 from gangline.formats.snapshots import marks
 from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
 from gangline.formats.snapshots.vocabulary import words_of_keys, words_of_names

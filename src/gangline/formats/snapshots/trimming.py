@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats import volumes, wire
 from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import volumes, wire
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.pods import EVICTION_SIGNATURE
 

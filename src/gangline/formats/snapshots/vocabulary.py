@@ -1,7 +1,7 @@
 """The words that redaction leaves alone: the readers and the engine act on them, or they are everybody's."""
 
-from gangline.formats.kinds import kinds_for
-from gangline.formats.ranks import INDEXES
+from gangline.formats.kubernetes.kinds import kinds_for
+from gangline.formats.kubernetes.ranks import INDEXES
 from gangline.formats.snapshots.marks import annotations_read, keys_of
 from gangline.formats.snapshots.pseudonyms import words_in
 from gangline.formats.workloads.rows import rows

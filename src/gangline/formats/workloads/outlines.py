@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from gangline.formats import dialects, wire
+from gangline.formats import dialects
 from gangline.formats.errors import InputError
-from gangline.formats.layouts import read_layout
-from gangline.formats.needs import read_needs
+from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.pod_spec import read_needs
+from gangline.formats.kubernetes.topology_requests import read_layout
 from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
 from gangline.formats.workloads.table import alias

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from gangline.formats import wire
+from gangline.formats.kubernetes import wire
 from gangline.formats.selectors import parse_selector
 from gangline.formats.workloads.expressions import compile_expression
 

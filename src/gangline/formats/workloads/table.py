@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import wire
 from gangline.formats.selectors import parse_selector
 from gangline.formats.workloads.expressions import as_text, evaluate
 from gangline.formats.workloads.rows import rows

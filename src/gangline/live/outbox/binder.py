@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from gangline.formats import wire
+from gangline.formats.kubernetes import wire
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.cache import Cache, WaitingPod
 from gangline.live.logs import log

@@ -8,14 +8,14 @@ import asyncio
 import time
 from http import HTTPStatus
 
-from gangline.formats.kinds import pod_path
+from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.quantities import format_time
-from gangline.formats.queue_messages import eviction_in_words
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.cache import Cache
 from gangline.live.logs import RecurringWarning
 from gangline.model.plans import Eviction
 from gangline.model.pods import EVICTION_SIGNATURE, Pod
+from gangline.render.queue_messages import eviction_in_words
 
 _LAST_SECONDS = 2
 _WATCH_LAG_SECONDS = 0.2

@@ -6,8 +6,8 @@ import time
 
 from msgspec import field
 
-from gangline.formats import wire
 from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import wire
 from gangline.live.api import Api, ApiError
 from gangline.live.cache import WaitingPod
 from gangline.live.outbox.bind_backoff import Problems, Targets

@@ -6,13 +6,13 @@ import time
 from typing import NamedTuple
 
 from gangline.formats.quantities import format_microseconds
-from gangline.formats.queue_messages import eviction_in_words
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
+from gangline.render.queue_messages import eviction_in_words
 
 _MAX_QUEUED = 20_000
 _MAX_NOTE_BYTES = 1024

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from itertools import groupby, islice
 
-from gangline.formats.kinds import pod_path
+from gangline.formats.kubernetes.kinds import pod_path
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.cache import Cache, WaitingPod
 from gangline.live.logs import log

@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Collection
 
-from gangline.engine.casting.intake import Intake
+from gangline.engine.gangs.intake import Intake
 from gangline.formats.errors import InputError
-from gangline.formats.kinds import VOLCANO_GROUP
+from gangline.formats.kubernetes.kinds import VOLCANO_GROUP
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter

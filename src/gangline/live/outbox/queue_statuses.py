@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from gangline.formats.kinds import QUEUE
+from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_roughly
-from gangline.formats.queue_messages import fault_in_words
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.queues import Amounts, Standing
+from gangline.render.queue_messages import fault_in_words
 
 _BETWEEN_ROUNDS_SECONDS = 2
 _AFTER_A_FAILURE_SECONDS = 15

@@ -7,7 +7,6 @@ import time
 from http import HTTPStatus
 from typing import Any
 
-from gangline.formats.messages import waiting_message
 from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
 from gangline.live.api import Api, ApiError, growing_delays
@@ -19,6 +18,7 @@ from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.plans import Plan
 from gangline.model.pods import FIELD_MANAGER
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
+from gangline.render.messages import waiting_message
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
-from gangline.engine.state.view import Mark
-from gangline.formats.kinds import CLAIM, VOLUME
-from gangline.formats.volumes import SELECTED_NODE
+from gangline.engine.tables.view import Mark
+from gangline.formats.kubernetes.kinds import CLAIM, VOLUME
+from gangline.formats.kubernetes.volumes import SELECTED_NODE
 from gangline.live.api import Api, ApiError, growing_delays
 from gangline.live.cache import Cache, Key, WaitingPod
 from gangline.live.logs import log

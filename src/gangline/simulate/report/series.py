@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gangline.engine.state.arrays import Floats
+from gangline.engine.tables.arrays import Floats
 from gangline.simulate.history import Life
 
 

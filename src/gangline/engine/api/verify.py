@@ -1,0 +1,41 @@
+"""How a long-lived ledger differs from one that has just been built from the same objects. It should not."""
+
+from collections.abc import Iterator
+
+from gangline.engine.cluster.state import Ledger
+from gangline.engine.tables.view import View
+
+
+def differences(kept: Ledger, fresh: Ledger, now: float) -> Iterator[str]:
+    """Names each part that differs."""
+    ours, theirs = _parts(kept, now), _parts(fresh, now)
+    return (name for name in ours if ours[name] != theirs[name])
+
+
+def _parts(ledger: Ledger, now: float) -> dict[str, object]:
+    ledger.advance(now)
+    roster = ledger.roster
+    return {
+        "objects": (ledger.given, ledger.pods, ledger.queues),
+        "gangs": (roster.gangs, roster.waiting.keys(), roster.in_part.keys()),
+        "use": {
+            (queue, standing): {resource: amount for resource, amount in holding.use.items() if amount}
+            for queue, holdings in roster.holdings.by_queue.items()
+            for standing, holding in holdings.items()
+        },
+        "now": _by_name(ledger.now),
+        "later": _by_name(ledger.later),
+        "foreign": _by_name(ledger.foreign),
+    }
+
+
+def _by_name(view: View) -> object:
+    """Row numbers depend on the order of events."""
+    names = view.nodes.names
+    free = {r: {names[row]: n for row, n in enumerate(view.free(r).tolist()) if n} for r in view.nodes.allocatable}
+    return (
+        {resource: by_node for resource, by_node in free.items() if by_node},
+        {driver: by_node for driver, by_node in view.leftovers.items() if by_node},
+        {resource: {names[row]: n for row, n in by_row.items()} for resource, by_row in view.used.items()},
+        {mark: {names[row]: n for row, n in by_row.items()} for mark, by_row in view.marks.items()},
+    )

@@ -1,0 +1,27 @@
+"""The later view as it will be once some pods have ended."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.tables.view import Counts, Footprint, View
+
+
+class Forecast(View):
+    """It has its own free room, but borrows the marks: what is added to it must be taken off again."""
+
+    def __init__(self, later: View, freed: Mapping[str, NDArray[Any]]) -> None:
+        super().__init__(later.nodes, batching=False)
+        self.marks, self.pools, self.leftovers = later.marks, later.pools, later.leftovers
+        for resource, allocatable in later.nodes.allocatable.items():
+            free = self._free[resource] = later.free(resource).copy()
+            if resource in freed:
+                free += np.minimum(np.minimum(freed[resource], 2**62).astype(np.int64), allocatable - free)
+
+    def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
+        for resource, amount in footprint.requests:
+            for row, count in counts.items():
+                self._free[resource][row] -= sign * amount * count
+        super().add(Footprint((), footprint.marks), counts, sign)

@@ -1,0 +1,335 @@
+"""One family of pods, as its owners and its group would have them scheduled."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gangline.engine.gangs import stages
+from gangline.engine.gangs.directory import DEFAULT_CLASS, Lookups
+from gangline.engine.gangs.stages import Expected
+from gangline.engine.gangs.topology import Bonds
+from gangline.model.owners import Dialect, Job, Part, PodGroup, PriorityClass, Workload
+from gangline.model.pods import GangId, Link, Membership, Pod, Protection
+from gangline.model.reasons import Flaw, Invalid, Unsupported, WaitingForCluster
+from gangline.model.topologies import Bond, Layout
+
+MAX_EXPECTED = 10_000
+
+_KAI_PRIORITIES = {"": 50, "train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
+_KAI_PROTECTS_FROM = 100
+
+
+@dataclass(slots=True)
+class _Script:
+    """What the owners say of the family as a whole."""
+
+    minimum: int | None = None  # None leaves each pod's own, and 0 makes each a gang of one
+    roles: dict[str, int] = field(default_factory=dict)
+    expected: list[Expected] = field(default_factory=list)
+    created: float | None = None
+    queue: str = ""
+    flaw: Flaw | None = None
+    group: PodGroup | None = None
+    is_one_run: bool = False
+    protection: Protection = Protection.NONE
+    priority_class: str = ""
+    layout: Layout = field(default_factory=Layout)
+
+
+class Cast:
+    """`pods` has the members as cast, and the expected pods. It is empty where the owners have nothing to add."""
+
+    def __init__(
+        self, members: Sequence[Pod], lookups: Lookups, now: float, repair_timeout: Callable[[Pod], float]
+    ) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.holds_until: float | None = None  # if the time makes a difference
+        self.ignored: set[tuple[str, str]] = set()  # whose field, and which
+        self._lookups, self._now, self._repair_timeout = lookups, now, repair_timeout
+        self._members = members = sorted(members, key=lambda pod: (not stages.counts(pod), pod.key))
+        self._link = link = _link_of(members[0])
+        self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
+        script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
+        self._heed_the_owner(script)
+        self._bonds = Bonds(members, script.group, script.layout, lookups)
+        if script != _Script() or any(_says_more(_link_of(pod)) for pod in members):
+            self.pods = {pod.key: self._bonded(self._cast(pod, script)) for pod in members}
+            self._add_expected(script)
+
+    def _by_group(self) -> _Script:
+        group = self._lookups.find(PodGroup, self._link.group)
+        if group is None:
+            return _Script(flaw=Invalid(f"its {self._link.group} does not exist"))
+        self.ignored.update((group.key, name) for name in group.ignored)
+        minimum = max(group.minimum, self._own_minimum() or 0)
+        script = _Script(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
+        script.flaw = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
+        if not minimum:
+            return script
+        self._allow_for_deleted(script, self._deleted_by_jobs(lambda pod: pod.membership.role))
+        if not self._allow_for_stages(script, group):
+            covered, rest = stages.rest_of(group.resources, self._members)
+            if (rest or covered > minimum) and self._is_holding(script, min):
+                script.minimum, script.expected = max(script.minimum or 0, covered), rest
+        return script
+
+    def _allow_for_stages(self, script: _Script, group: PodGroup) -> bool:
+        """A group counts pods that its owner makes only once the others run. Tells whether there are any."""
+        workload = self._lookups.find(Workload, group.controller)
+        parts = workload.parts if workload else ()
+        if not {stages.part_of(pod) for pod in self._members} <= {part.role for part in parts}:
+            return False
+        quorum = self._quorum(script, parts, self._members)
+        if quorum.later:
+            script.minimum, script.expected = min(script.minimum or 1, sum(quorum.roles.values()) or 1), quorum.expected
+            script.roles = {
+                role: min(count, quorum.roles.get(role.lower(), count)) for role, count in script.roles.items()
+            }
+        return bool(quorum.later)
+
+    def _quorum(self, script: _Script, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
+        quorum = stages.quorum_of(parts, members, is_holding=True)
+        is_over = quorum.is_timed and not self._is_holding(script, max)
+        return stages.quorum_of(parts, members, is_holding=False) if is_over else quorum
+
+    def _heed_the_owner(self, script: _Script) -> None:
+        """An owner can be edited while its pods run, so only another scheduler's pods take their standing from it."""
+        job = self._lookups.find(Job, self._members[0].controller)
+        owners: list[Job | Workload | None] = [
+            job,
+            self._workload() if self._link.part or self._link.workload else None,
+        ]
+        for owner in filter(None, owners):
+            script.layout = script.layout or owner.layout
+            if self._link.dialect:
+                script.protection = max(script.protection, owner.protection)
+                script.priority_class = script.priority_class or owner.priority_class
+                continue
+            lacks_protection = owner.protection > max(pod.terms.protection for pod in self._members)
+            lacks_priority = owner.priority_class and not any(pod.priority for pod in self._members)
+            for field_name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
+                self.ignored.add(
+                    (f"gang {self._link.family}", f"its owner's {field_name} (put it in the pod template)")
+                )
+        if job and job.problem:
+            script.flaw = script.flaw or Invalid(f"its Job: {job.problem}")
+
+    def _of_other_schedulers(self, parts: Sequence[Part]) -> list[Part]:
+        """Where only some templates name us, as with a launcher that is left to the default scheduler."""
+        ours, roles = {pod.scheduler for pod in self._members}, {stages.part_of(pod) for pod in self._members}
+        if ours.isdisjoint(part.scheduler for part in parts):
+            return []
+        others = [part for part in parts if part.minimum and part.scheduler not in ours and part.role not in roles]
+        words = "the minimum of role {}, whose template does not name this scheduler"
+        self.ignored.update((f"gang {self._link.family}", words.format(part.role)) for part in others)
+        return others
+
+    def _by_workload(self) -> _Script:
+        link, own = self._link, self._own_minimum()
+        workload = self._workload()
+        if workload is None:
+            script = _Script(own or link.size)
+            if script.minimum is None:
+                script.flaw = Invalid(f"its {link.workload} is not known, and it has no gangline.dev/min-members")
+            self._allow_for_deleted(script, self._deleted_by_jobs())
+            return script
+        script = _Script(created=workload.created, queue=workload.queue, is_one_run=True)
+        parts = _resized(workload.parts, link.size)
+        others = self._of_other_schedulers(parts)
+        parts = tuple(part for part in parts if part not in others)
+        self._set_earlier_runs_aside(workload)
+        self._set_extra_bundles_aside(parts)
+        members = [pod for pod in self._members if pod.key not in self._asides]
+        quorum = self._quorum(script, parts, members)
+        script.minimum, script.expected = sum(quorum.roles.values()), quorum.expected
+        if own:
+            script.minimum = min(own, script.minimum) if quorum.later else own
+        elif workload.minimum:
+            script.minimum = workload.minimum - quorum.later - sum(part.minimum for part in others)
+        elif all(pod.membership.role in quorum.roles for pod in members):
+            script.roles = quorum.roles
+        seen = Counter(stages.part_of(pod) for pod in members if stages.has_succeeded(pod))
+        self._allow_for_deleted(script, (stages.finished(parts, members) - seen) | self._deleted_by_jobs())
+        return script
+
+    def _by_job(self) -> _Script:
+        first, own = self._members[0], self._own_minimum()
+        job = self._lookups.find(Job, first.controller)
+        if self._link.wants_all:
+            jobs = [self._lookups.find(Job, controller) for controller in {pod.controller for pod in self._live()}]
+            if not all(jobs):
+                return _Script(flaw=Invalid("gangline.dev/min-members is 'all', but its Job is not known"))
+            own = sum(each.size for each in jobs if each)
+        elif own is None or first.membership.gang.is_lone:
+            own = job.minimum if job else None
+        script = _Script(own, queue=job.queue if job else "")
+        self._allow_for_deleted(script, self._deleted_by_jobs() if own else Counter())
+        is_as_given = script.minimum == first.membership.minimum and not first.membership.gang.is_lone
+        return _Script(queue=script.queue) if is_as_given else script
+
+    def _workload(self) -> Workload | None:
+        find = self._lookups.find
+        return find(Workload, self._top_owner(self._members[0])) or find(Workload, self._link.workload)
+
+    def _top_owner(self, pod: Pod) -> str:
+        job = self._lookups.find(Job, pod.controller)
+        return job.controller if job else pod.controller
+
+    def _own_minimum(self) -> int | None:
+        return max((pod.membership.minimum or 0 for pod in self._members if stages.counts(pod)), default=0) or None
+
+    def _live(self) -> list[Pod]:
+        return [pod for pod in self._members if pod.waits or (pod.occupies and pod.deleted is None)]
+
+    def _is_holding(self, script: _Script, pick: Callable[[list[float]], float]) -> bool:
+        """From the first or the last start, for as long as a broken gang would keep its nodes."""
+        starts = [pod.started for pod in self._members if pod.node and stages.counts(pod)]
+        if not any(pod.occupies for pod in self._live()):
+            return True
+        self.holds_until = pick(starts) + self._repair_timeout(self._cast(self._members[0], script))
+        return self._now < self.holds_until
+
+    def _deleted_by_jobs(self, role_of: Callable[[Pod], str] = stages.part_of) -> Counter[str]:
+        """By role: the members that have succeeded, by their Jobs' count, and are gone."""
+        seen = Counter(pod.controller for pod in self._members if stages.has_succeeded(pod))
+        deleted: Counter[str] = Counter()
+        for controller, role in {pod.controller: role_of(pod) for pod in self._live()}.items():
+            if job := self._lookups.find(Job, controller):
+                deleted[role] += max(job.succeeded - seen[controller], 0)
+        return deleted
+
+    def _allow_for_deleted(self, script: _Script, deleted: Counter[str]) -> None:
+        if script.minimum is not None:
+            script.minimum = max(script.minimum - deleted.total(), 1)
+            script.roles = {role: count - deleted[role] for role, count in script.roles.items()}
+
+    def _set_earlier_runs_aside(self, workload: Workload) -> None:
+        """A workload that is made anew has its old name, and its old pods may still be there."""
+        kind, family = workload.key.partition(" ")[0], self._link.family
+        # Only where the chain of controllers can be followed: directly, or through a Job that is known.
+        owners = {
+            pod.key: self._top_owner(pod)
+            for pod in self._members
+            if _link_of(pod).controller_kind == kind or self._lookups.find(Job, pod.controller)
+        }
+        for pod in self._members if workload.uid in owners.values() else ():
+            if owners.get(pod.key, "") not in (workload.uid, ""):
+                gang, flaw = (
+                    replace(family, tie=f"{family.tie} {owners[pod.key]}"),
+                    Invalid(f"it is left from an earlier {kind}"),
+                )
+                self._asides[pod.key] = Membership(gang, None, pod.membership.role), flaw
+
+    def _set_extra_bundles_aside(self, parts: Sequence[Part]) -> None:
+        """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
+        family = self._link.family
+        for part in (part for part in parts if part.bundle > 1):
+            pods = [pod for pod in self._live() if stages.part_of(pod) == part.role and _link_of(pod).bundle]
+            in_order = sorted(pods, key=lambda pod: (not pod.node, pod.created, _link_of(pod).bundle))
+            extra = list(dict.fromkeys(_link_of(pod).bundle for pod in in_order))[part.minimum // part.bundle :]
+            has_started = any(pod.node for pod in self._live())
+            for pod in self._members:
+                if (bundle := _link_of(pod).bundle) in extra:
+                    gang = GangId(family.namespace, f"{family.name}-{bundle}", f"{family.tie} {bundle}")
+                    flaw = None if has_started else WaitingForCluster(str(family))
+                    self._asides[pod.key] = Membership(gang, part.bundle, part.role), flaw
+
+    def _cast(self, pod: Pod, script: _Script) -> Pod:
+        link, group = _link_of(pod), script.group
+        self.ignored.update((f"gang {link.family}", name) for name in link.ignored)
+        membership, flaw = self._asides.get(pod.key) or (self._membership(pod, script), script.flaw)
+        name = (group.priority_class if group else "") or script.priority_class or link.priority_class
+        priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
+        protection = group.protection if group and group.protection is not None else link.protection
+        if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
+            protection = Protection.NOT_PREEMPTIBLE
+        terms = replace(
+            pod.terms,
+            queue=pod.terms.queue or script.queue or link.queue,
+            protection=max(pod.terms.protection, protection or Protection.NONE, script.protection),
+            may_evict=pod.terms.may_evict and all(each.may_evict for each in (group, named) if each),
+        )
+        return replace(pod, membership=membership, terms=terms, priority=priority, flaw=pod.flaw or flaw)
+
+    def _bonded(self, pod: Pod) -> Pod:
+        bonds, flaw = self._bonds.of(pod, pod.membership.gang), self._bonds.flaw_of(pod)
+        return replace(pod, needs=replace(pod.needs, bonds=bonds), flaw=pod.flaw or flaw) if bonds or flaw else pod
+
+    def _membership(self, pod: Pod, script: _Script) -> Membership:
+        if script.minimum is None:
+            return pod.membership
+        if not script.minimum:
+            return Membership(GangId(pod.namespace, pod.name), 1, created=script.created)
+        return replace(
+            pod.membership,
+            gang=self._link.family,
+            minimum=script.minimum,
+            roles=tuple(sorted((role, count) for role, count in script.roles.items() if count > 0)),
+            created=None if script.created == math.inf else script.created,
+            is_of_this_run=script.is_one_run,
+        )
+
+    def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
+        if group and group.priority is not None:
+            return group.priority
+        if found := self._lookups.find(PriorityClass, name):
+            return found.value
+        if link.dialect != Dialect.KAI or (pod.priority and not name):
+            return pod.priority
+        default = None if name else self._lookups.find(PriorityClass, DEFAULT_CLASS)
+        return default.value if default else _KAI_PRIORITIES.get(name, pod.priority or _KAI_PRIORITIES[""])
+
+    def _add_expected(self, script: _Script) -> None:
+        """Only once the real members are enough: until then, its reason for waiting should count those alone."""
+        gang = [pod for pod in self.pods.values() if pod.key not in self._asides]
+        present = [pod for pod in gang if stages.counts(pod) and (pod.node or not (pod.gates or pod.flaw))]
+        expected = [each for each in script.expected if each.pods > 0]
+        if not expected or not present or len(present) < (script.minimum or 0) or not self._live():
+            return
+        count = sum(each.pods for each in expected)
+        if count > MAX_EXPECTED:
+            flaw = Unsupported(f"later stages of more than {MAX_EXPECTED:,} pods")
+            self.pods |= {pod.key: replace(pod, flaw=pod.flaw or flaw) for pod in gang}
+            return
+        # Nobody is evicted for pods that do not exist, once the gang has started without them.
+        may_evict = any(pod.waits for pod in present)
+        bonds = self._bonds.of(replace(present[0], labels={}, rank=None), present[0].membership.gang)
+        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], bonds, expected, may_evict)}
+
+
+def _stand_ins(sample: Pod, bonds: tuple[Bond, ...], expected: list[Expected], may_evict: bool) -> Iterator[Pod]:
+    gang, totals = sample.membership.gang, Counter[str]()
+    for each in expected:
+        totals[each.role] += each.pods
+    terms = replace(sample.terms, may_evict=sample.terms.may_evict and may_evict)
+    for number, each in enumerate(expected):
+        role = f"{each.role} (yet to be created)".strip()
+        minimum = (sample.membership.minimum or 0) + totals.total()
+        membership = replace(sample.membership, minimum=minimum, role=role, role_minimum=totals[each.role])
+        needs = replace(each.needs, bonds=bonds)
+        for index in range(each.pods):
+            name = f"{gang.name} {gang.tie} {number} {index}"
+            pod = Pod(
+                f"{gang.namespace}/{name}", gang.namespace, name, "", each.labels, needs, membership, sample.scheduler
+            )
+            yield replace(pod, terms=terms, priority=sample.priority, created=sample.created, is_expected=True)
+
+
+def _says_more(link: Link) -> bool:
+    return bool(link.dialect or link.layout or link.ignored)
+
+
+def _link_of(pod: Pod) -> Link:
+    assert pod.link
+    return pod.link
+
+
+def _resized(parts: tuple[Part, ...], size: int | None) -> tuple[Part, ...]:
+    """During a rollout the owner has the new size, and each gang's pods the one that they were made with."""
+    if size is None or not parts:
+        return parts
+    last = max(size - sum(part.count for part in parts[:-1]), 0)
+    return (*parts[:-1], replace(parts[-1], count=last, minimum=last))

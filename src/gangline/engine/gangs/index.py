@@ -1,0 +1,218 @@
+"""Who belongs to which gang, and what each gang still lacks before it may start."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gangline.engine.gangs.usage import Holdings
+from gangline.engine.tables.changes import Changes
+from gangline.model.gangs import Gang, Minimum
+from gangline.model.plans import Waiting
+from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
+from gangline.model.queues import DEFAULT_QUEUE
+from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
+from gangline.model.topologies import Rank
+
+_NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
+
+
+class Roster:
+    """Holds our own pods only. After changes, `refresh` assembles again just the gangs that they touched."""
+
+    def __init__(self) -> None:
+        self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
+        self.waiting: dict[GangId, Gang] = {}
+        self.in_part: dict[GangId, Gang] = {}
+        self.holdings = Holdings()
+        self._usual_queues = {"": DEFAULT_QUEUE}
+        self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
+        self._members: dict[GangId, dict[str, Pod]] = {}
+        self._owners_created: dict[str, float] = {}
+        self._gangs_of_owner: dict[str, dict[str, GangId]] = {}  # by the owner's UID, then by pod
+        self._outdated: set[GangId] = set()
+
+    def add(self, pod: Pod) -> None:
+        gang = pod.membership.gang
+        self._members.setdefault(gang, {})[pod.key] = pod
+        self._outdated.add(gang)
+        if pod.controller:
+            self._gangs_of_owner.setdefault(pod.controller, {})[pod.key] = gang
+
+    def remove(self, pod: Pod) -> None:
+        gang = pod.membership.gang
+        del self._members[gang][pod.key]
+        self._outdated.add(gang)
+        if not self._members[gang]:
+            del self._members[gang]
+        if pod.controller:
+            del self._gangs_of_owner[pod.controller][pod.key]
+            if not self._gangs_of_owner[pod.controller]:
+                del self._gangs_of_owner[pod.controller]
+
+    def set_owner(self, uid: str, created: float | None) -> None:
+        if created is None:
+            self._owners_created.pop(uid, None)
+        else:
+            self._owners_created[uid] = created
+        self._outdated.update(self._gangs_of_owner.get(uid, {}).values())
+
+    def set_usual_queues(self, queues: dict[str, str]) -> None:
+        """By namespace, for pods that name none."""
+        before, self._usual_queues = self._usual_queues, queues
+        moved = {namespace for namespace, _ in before.items() ^ queues.items()}
+        self._outdated.update(gang for gang in self._members if moved and ("" in moved or gang.namespace in moved))
+
+    def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
+        if is_outside != (node in self.outside):
+            self.outside ^= {node}
+            self._outdated.update(pod.membership.gang for pod in residents)
+
+    def queue_of(self, pod: Pod) -> str:
+        return pod.terms.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
+
+    def refresh(self, changes: Changes) -> list[Gang]:
+        """Returns the gangs that have come to another queue, priority, age or protection."""
+        moved = []
+        for key in self._outdated:
+            if self.waiting.pop(key, None):
+                changes.gangs.add(key)
+            self.in_part.pop(key, None)
+            if old := self.gangs.pop(key, None):
+                self.holdings.remove(old)
+            if gang := self._assemble(key, list(self._members.get(key, {}).values())):
+                self.gangs[key] = gang
+                self.holdings.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
+                if gang.ready or gang.barred:
+                    self.waiting[key] = gang
+                    changes.gangs.add(key)
+                if gang.is_incomplete:
+                    self.in_part[key] = gang
+                if old and _standing(old) != _standing(gang):
+                    moved.append(gang)
+            changes.queues.update(each.queue for each in (old, gang) if each and each.running)
+        self._outdated.clear()
+        return moved
+
+    def _assemble(self, gang: GangId, members: list[Pod]) -> Gang | None:
+        members.sort(key=_member_order)
+        waiting = [pod for pod in members if pod.waits]
+        running = [pod for pod in members if pod.occupies and pod.deleted is None]
+        live = running + waiting
+        if not live:
+            return None
+        this_run = _of_this_run(members, live)
+        finished = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
+        ready = [pod for pod in waiting if not pod.flaw and not pod.gates]
+        queues = sorted({self.queue_of(pod) for pod in live})
+        minimum = _minimum(live + finished, this_run)
+        blocked: Reason | None = None
+        if waiting and len(queues) > 1:
+            blocked = Invalid(f"its members are in different queues, {queues[0]} and {queues[1]}")
+        elif waiting:
+            blocked = _what_blocks(minimum, running + finished, ready, waiting) if minimum else _no_size(waiting)
+        owners = [self._owners_created[pod.controller] for pod in live if pod.controller in self._owners_created]
+        dated = [pod.membership.created for pod in live if pod.membership.created is not None]
+        missing = _missing(minimum, running + finished) if minimum else Minimum()
+        return Gang(
+            gang,
+            priority=max(pod.priority for pod in live),
+            created=min(dated or owners or [pod.created for pod in waiting or running]),
+            queue=self.queue_of(live[0]),
+            terms=_strictest(live),
+            floor=_missing(minimum, finished) if minimum else Minimum(len(running)),
+            missing=missing,
+            running=tuple(running),
+            leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
+            ready=() if blocked else tuple(ready),
+            barred=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
+            shield=self._shield(running or waiting),
+            waits_since=sorted(pod.created for pod in ready)[: missing.total or 1][-1] if ready else math.inf,
+        )
+
+    def _shield(self, members: list[Pod]) -> Protection:
+        shield = max(pod.terms.protection for pod in members)
+        is_outside = bool(self.outside) and any(pod.node in self.outside for pod in members)
+        return max(shield, Protection.OUTSIDE) if is_outside else shield
+
+
+def _standing(gang: Gang) -> tuple[object, ...]:
+    return gang.queue, gang.priority, gang.created, gang.shield
+
+
+def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:
+    barred: dict[Reason, list[Pod]] = {}
+    for pod in waiting:
+        if reason := pod.flaw or (SchedulingGated(pod.gates) if pod.gates else blocked):
+            barred.setdefault(reason, []).append(pod)
+    return tuple(Waiting(gang, tuple(pods), reason) for reason, pods in barred.items())
+
+
+def _strictest(members: list[Pod]) -> Terms:
+    terms = {pod.terms for pod in members}
+    if len(terms) == 1:
+        return members[0].terms
+    return Terms(
+        max(each.queue for each in terms),
+        max(each.protection for each in terms),
+        all(each.may_evict for each in terms),
+        max(each.checkpointed for each in terms),
+        max(each.runtime for each in terms),
+        any(each.is_service for each in terms),
+    )
+
+
+def _member_order(pod: Pod) -> tuple[int, Rank, float, int, str]:
+    # Shorter names first, so that worker-2 comes before worker-10.
+    return -pod.priority, pod.rank or ("", -1), pod.created, len(pod.name), pod.name
+
+
+def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:
+    """A member whose controller is no live member's is left over from an earlier run."""
+    if len(live) == len(members):
+        return members
+    controllers = {"", *(pod.controller for pod in live)}
+    return [pod for pod in members if pod.controller in controllers or pod.membership.is_of_this_run]
+
+
+def _minimum(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
+    """Where members disagree, the largest figure holds. A role keeps its minimum while its pods are replaced."""
+    total = max(pod.membership.minimum or 0 for pod in counted)
+    roles = dict(counted[0].membership.roles)
+    for pod in this_run:
+        membership = pod.membership
+        if membership.role_minimum:
+            roles[membership.role] = max(roles.get(membership.role, 0), membership.role_minimum)
+    return Minimum(total, tuple(sorted(roles.items()))) if total else None
+
+
+def _missing(minimum: Minimum, present: list[Pod]) -> Minimum:
+    roles: tuple[tuple[str, int], ...] = ()
+    if minimum.roles:
+        have = Counter(pod.membership.role for pod in present)
+        roles = tuple((role, count - have[role]) for role, count in minimum.roles if count > have[role])
+    return Minimum(max(minimum.total - len(present), sum(count for _, count in roles)), roles)
+
+
+def _what_blocks(minimum: Minimum, started: list[Pod], ready: list[Pod], waiting: list[Pod]) -> Reason | None:
+    """Why the gang could not reach its minimum even in an empty cluster."""
+    present = started + ready
+    lacking = _missing(minimum, present)
+    if not lacking.total:
+        return None
+    role, wanted = "", minimum.total
+    if len(present) >= minimum.total:
+        role = lacking.roles[0][0]
+        wanted = dict(minimum.roles)[role]
+        present, waiting = ([pod for pod in pods if pod.membership.role == role] for pods in (present, waiting))
+    gated = sum(bool(pod.gates) and not pod.flaw for pod in waiting)
+    return _a_members_flaw(waiting) or WaitingForMembers(len(present), wanted, gated, role)
+
+
+def _no_size(waiting: list[Pod]) -> Reason:
+    return _a_members_flaw(waiting) or _NO_SIZE
+
+
+def _a_members_flaw(waiting: list[Pod]) -> Reason | None:
+    return next((replace(pod.flaw, member=pod.name) for pod in waiting if pod.flaw), None)

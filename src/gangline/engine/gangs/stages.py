@@ -1,0 +1,150 @@
+"""Minimums where some pods are made only after others run.
+
+Waiting for those would deadlock, and ignoring them would let others take their room. So the minimum counts the pods
+that can exist now, and *expected* pods stand in for the rest: they must fit too, and hold their room for a while.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.model.nodes import Toleration
+from gangline.model.owners import Part
+from gangline.model.pod_spec import Needs
+from gangline.model.pods import Phase, Pod
+from gangline.model.resources import CPU, MEMORY, Requests, add_to, is_device
+from gangline.model.selectors import Labels
+
+_MAX_SLICES = 512
+_LEAST_SLICE = {CPU: 1000, MEMORY: 2**30}
+
+
+class Expected(NamedTuple):
+    role: str
+    pods: int
+    needs: Needs
+    labels: Labels
+
+
+@dataclass(slots=True)
+class Quorum:
+    roles: dict[str, int] = field(default_factory=dict)  # of the pods that can exist now
+    expected: list[Expected] = field(default_factory=list)
+    later: int = 0  # how many of the parts' minimums are not in `roles`
+    is_timed: bool = False  # it is another once the room is no longer held
+
+
+def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -> Quorum:
+    by_role: dict[str, list[Pod]] = {part.role: [] for part in parts}
+    for pod in filter(counts, members):
+        by_role.setdefault(part_of(pod), []).append(pod)
+    done = finished(parts, members)
+    quorum, not_yet = Quorum(), set[str]()
+    for part in parts:
+        have = by_role[part.role]
+        is_over = done[part.role] >= part.count
+        awaits = any(role in not_yet for role in part.after_ready) or any(
+            done[other.role] < other.count for other in parts if other.role in part.after_complete
+        )
+        if is_over:
+            now = part.minimum
+        elif not have and (awaits or (part.after_complete and not part.after_ready)):
+            not_yet.add(part.role)
+            now = 0
+        elif part.after_ready or part.followers:
+            quorum.is_timed |= len(have) < part.minimum
+            now = _staged(part, have, members, quorum.expected) if is_holding else _unheld(part, have)
+        else:
+            now = part.minimum
+        quorum.roles[part.role] = now
+        quorum.later += part.minimum - now
+    return quorum
+
+
+def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
+    """By role, also where the pods have been deleted. A part that has pods shows that those it waited for are done."""
+    members = list(members)
+    done = Counter(part_of(pod) for pod in members if has_succeeded(pod))
+    begun = {part_of(pod) for pod in members}
+    for part in reversed(parts):
+        is_awaited = any(part.role in other.after_complete for other in parts if other.role in begun)
+        done[part.role] = part.count if is_awaited else max(done[part.role], part.done)
+        begun |= {part.role} if is_awaited else set()
+    return done
+
+
+def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Expected]]:
+    """For a group's `minResources`: how many members those cover, and what they leave over, in slices."""
+    left, covered = dict(resources), 0
+    for pod in sorted(filter(counts, members), key=lambda pod: (not pod.node, pod.created, pod.key)):
+        if any(left.get(resource, 0) > 0 for resource, _ in pod.needs.requests) and not pod.gates and not pod.flaw:
+            add_to(left, (request for request in pod.needs.requests if request[0] in left), -1)
+            covered += 1
+    kinds = ({r: n for r, n in left.items() if n > 0 and is_device(r) == devices} for devices in (True, False))
+    return covered, [_sliced(amounts) for amounts in kinds if amounts]
+
+
+def part_of(pod: Pod) -> str:
+    return (pod.link and pod.link.part) or pod.membership.role
+
+
+def counts(pod: Pod) -> bool:
+    return has_succeeded(pod) or (pod.phase is Phase.ACTIVE and pod.deleted is None)
+
+
+def has_succeeded(pod: Pod) -> bool:
+    return pod.phase is Phase.SUCCEEDED and not pod.disrupted
+
+
+def _sliced(left: Mapping[str, int]) -> Expected:
+    """Small slices, with no pod slot, fit wherever the real pods could, so they never refuse a group that fits."""
+    least = {r: 1 if is_device(r) else _LEAST_SLICE.get(r, 2**30) for r in left}
+    slices = min(max(math.ceil(amount / least[resource]) for resource, amount in left.items()), _MAX_SLICES)
+    each = tuple(sorted((resource, amount // slices) for resource, amount in left.items() if amount >= slices))
+    # Nothing says where those pods may run, so they are taken to run anywhere.
+    return Expected("", slices, Needs(each, (Toleration(operator="Exists"),)), {})
+
+
+def _as_admitted(needs: Needs, members: Sequence[Pod]) -> Needs:
+    """Admission adds tolerations that a template lacks: for its devices, and whatever the pods so far have got."""
+    devices = (Toleration(key=resource, operator="Exists") for resource, _ in needs.requests if is_device(resource))
+    added = (toleration for pod in members for toleration in pod.needs.tolerations)
+    return replace(needs, tolerations=tuple(dict.fromkeys((*needs.tolerations, *devices, *added))))
+
+
+def _by_controller(pods: Iterable[Pod]) -> list[list[Pod]]:
+    grouped: dict[str, list[Pod]] = {}
+    for pod in pods:
+        grouped.setdefault(pod.controller, []).append(pod)
+    return list(grouped.values())
+
+
+def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[Expected]) -> int:
+    """Its pods bind as they come, and the expected ones keep the rest of the room."""
+    if part.followers and have:
+        leaders = part.minimum // (part.followers + 1)
+        for pods in _by_controller(have):
+            # A follower is tied to its leader's domain by a selector, and the leader by the affinity that we copy.
+            first = min(pods, key=lambda pod: (pod.created, pod.key))
+            expected.append(Expected(part.role, part.followers + 1 - len(pods), first.needs, first.labels))
+        return min(max(len(have), leaders), part.minimum)
+    if part.followers and not part.after_ready:
+        return part.minimum // (part.followers + 1)
+    needs, labels = (have[0].needs, have[0].labels) if have else (_as_admitted(part.needs, members), part.labels)
+    if part.is_near and not have:
+        leader = members[0]
+        needs = replace(needs, affinity=leader.needs.affinity, anti_affinity=leader.needs.anti_affinity)
+        labels = {**leader.labels, **labels}
+    expected.append(Expected(part.role, part.minimum - len(have), needs, labels))
+    return min(len(have), part.minimum)
+
+
+def _unheld(part: Part, have: list[Pod]) -> int:
+    if not have:
+        return 0
+    alone = sum(len(pods) == 1 for pods in _by_controller(have))
+    return part.minimum - part.followers * alone

@@ -1,0 +1,72 @@
+"""Which pods of a family keep together on the network: the gang, its subgroups, and runs of its ranks."""
+
+from collections.abc import Iterator, Sequence
+
+from gangline.engine.gangs.directory import Lookups
+from gangline.model.owners import PodGroup
+from gangline.model.pods import GangId, Phase, Pod
+from gangline.model.reasons import Invalid
+from gangline.model.selectors import matches
+from gangline.model.topologies import WITHIN, Bond, Layout, Levels, Rank, Topology
+
+# Kubeflow numbers each role from 0, but these come first in the job's own order, and the workers follow on.
+_LEADERS, _WORKERS = ("master", "chief"), "worker"
+_NO_RANKS = Invalid(
+    "its topology binds segments, but its pods have no rank, such as the completion index of an Indexed Job"
+)
+
+
+class Bonds:
+    def __init__(self, members: Sequence[Pod], group: PodGroup | None, owners: Layout, lookups: Lookups) -> None:
+        self._group, self._owners, self._lookups = group, owners, lookups
+        live = (pod for pod in members if pod.phase is Phase.ACTIVE and pod.deleted is None)
+        self._of_fellows = next((pod.link.layout.gang for pod in live if pod.link and pod.link.layout.gang), None)
+        self._ranks = [pod.rank for pod in members if pod.rank and self._layout(pod).segments]
+        self._has_a_leader = any(series in _LEADERS for series, _ in self._ranks)
+
+    def of(self, pod: Pod, gang: GangId) -> tuple[Bond, ...]:
+        return tuple(self._bond(f"{gang} {gang.tie} {part}", topology) for part, topology in self._topologies(pod))
+
+    def flaw_of(self, pod: Pod) -> Invalid | None:
+        """A launcher with no rank is in no segment. If nobody has one, the segments would bind nothing."""
+        return _NO_RANKS if self._is_segmented(pod) and not self._ranks else None
+
+    def _topologies(self, pod: Pod) -> Iterator[tuple[str, Topology]]:
+        group, segments = self._group, self._layout(pod).segments
+        if topology := (group and group.topology) or self._layout(pod).gang or self._of_fellows:
+            yield "", topology
+        for each in group.subgroups if group else ():
+            if matches(each.pods, pod.labels) and all(key in pod.labels for key in each.keys):
+                yield " ".join(["subgroup", each.name, *(pod.labels[key] for key in each.keys)]), each.topology
+        if segments and pod.rank and self._is_segmented(pod):
+            series, index = self._in_the_job(pod.rank)
+            yield f"segment {series} {index // segments.size}", segments.topology
+
+    def _layout(self, pod: Pod) -> Layout:
+        return (pod.link and pod.link.layout) or self._owners
+
+    def _is_segmented(self, pod: Pod) -> bool:
+        """KAI's pod-grouper turns segments into subgroups, and then those hold."""
+        return bool(self._layout(pod).segments) and not (self._group and self._group.subgroups)
+
+    def _in_the_job(self, rank: Rank) -> Rank:
+        series, index = rank
+        if series in _LEADERS:
+            return _WORKERS, index
+        return series, index + (series == _WORKERS and self._has_a_leader)
+
+    def _bond(self, name: str, topology: Topology) -> Bond:
+        levels = self._lookups.find(Levels, topology.source)
+        if levels is None:
+            return Bond(name, topology.required, topology.preferred)
+        aliases = dict(levels.aliases)
+        required = _keys_from(aliases.get(topology.required, topology.required), levels)[0]
+        preferred = (key for level in topology.preferred for key in _keys_from(aliases.get(level, level), levels))
+        return Bond(name, required, tuple(preferred))
+
+
+def _keys_from(label: str, levels: Levels) -> list[str]:
+    """The key of this level, and of each wider one."""
+    if label not in levels.labels:
+        return [label]
+    return [WITHIN.join(levels.labels[:depth]) for depth in range(levels.labels.index(label) + 1, 0, -1)]

@@ -1,0 +1,104 @@
+"""Cheap proofs that a gang cannot start. Placing more pods can end none of those about room."""
+
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.placement.bounds import Want, targets_for, viable_nodes
+from gangline.engine.placement.domains import domains_of
+from gangline.engine.placement.fit import allowed_by, allowed_room, room_under
+from gangline.engine.placement.pod_sets import Group, all_of
+from gangline.engine.plugins.interface import NodeConstraint
+from gangline.engine.tables.arrays import Ints
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.view import View
+from gangline.model.gangs import Minimum
+from gangline.model.reasons import CauseKind
+from gangline.model.resources import Requests
+
+
+def cannot_fit(view: View, groups: Sequence[Group], minimum: Minimum) -> bool:
+    wants = {group: _want(view, group) for group in groups}
+    room = {group: int(room_under(want.limits, want.allowed).sum()) for group, want in wants.items()}
+    if sum(min(room[group], len(group.members)) for group in groups) < minimum.total:
+        return True
+    if len(groups) == 1 and (minimum.total == 1 or not groups[0].shape.footprint.marks):
+        return False  # that sum was exact
+    return viable_nodes(view, list(wants.values()), targets_for(wants, minimum.total, minimum.roles)) is None
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Too few nodes have the resources, whatever other rules say. Gangs of many shapes share one."""
+
+    asks: tuple[tuple[tuple[NodeConstraint, ...], Requests, int], ...]  # where, the least that each asks, and how many
+    needed: int
+    key: str  # all must share a domain of this, unless it is empty
+    counts_borrowed: bool = False  # as free
+
+    @classmethod
+    def of(cls, groups: Sequence[Group], needed: int) -> Self:
+        alike: dict[tuple[NodeConstraint, ...], list[Group]] = {}
+        for group in groups:
+            alike.setdefault(group.shape.node_constraints, []).append(group)
+        asks = tuple((where, _least_of(theirs), all_of(theirs).total) for where, theirs in alike.items())
+        shared = (bond.required for bond in groups[0].shape.bonds if all(bond in g.shape.bonds for g in groups))
+        return cls(asks, needed, next(filter(None, shared), ""))
+
+    def despite_borrowers(self, resources: Container[str]) -> "Shortage":
+        asks = tuple((where, tuple(r for r in least if r[0] in resources), count) for where, least, count in self.asks)
+        return Shortage(asks, self.needed, self.key, counts_borrowed=True)
+
+    def holds(self, nodes: NodeTable, free: Callable[[str], Ints]) -> bool:
+        domains = domains_of(nodes, (self.key,)) if self.key else None
+        places = np.zeros(domains.size if domains else 1, np.int64)
+        for where, least, count in self.asks:
+            room = allowed_by(nodes, where)
+            for resource, amount in least:
+                room = np.minimum(room, free(resource) // amount)
+            places += np.minimum(domains.total(room) if domains else room.sum(), count)
+        return int(places.max()) < self.needed
+
+    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
+        return any(allowed_by(nodes, where)[freed].any() for where, _, _ in self.asks)
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """The bounds refuse these very shapes."""
+
+    outline: Hashable
+    minimum: Minimum
+    groups: Sequence[Group] = field(compare=False)
+    is_for_good: bool = False  # even with all our pods gone
+
+    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
+        return could_use(nodes, (group.shape for group in self.groups), freed)
+
+
+Proof = Shortage | Misfit
+
+
+def could_use(nodes: NodeTable, shapes: Iterable[Shape], freed: Ints) -> bool:
+    """Whether it could matter to such pods that others have left these rows."""
+    return bool(len(freed)) and any(
+        shape.footprint.marks or shape.topology_keys or np.any(allowed_room(nodes, shape)[freed]) for shape in shapes
+    )
+
+
+def _least_of(groups: Sequence[Group]) -> Requests:
+    least = ((r, min(group.shape.amounts.get(r, 0) for group in groups)) for r, _ in groups[0].shape.requests)
+    return tuple(request for request in least if request[1])
+
+
+def _want(view: View, group: Group) -> Want:
+    limits = [limit for rule in group.shape.pod_constraints for limit in rule.limits(view)]
+    lasting = [
+        x
+        for x in limits
+        if x.cause.kind is CauseKind.TOPOLOGY or (x.eased_by is None and x.joins is None and not x.first_pod_only)
+    ]
+    return Want(group.shape, len(group.members), allowed_room(view.nodes, group.shape), lasting)

@@ -1,0 +1,147 @@
+"""Where the pods of one bond could go, best first.
+
+The narrowest level that fits wins. Among its domains, in order: the pods' own preferences; no GPU nodes for pods
+without GPUs; room for the spares too; the fewest narrower domains; the least room; the fewest free GPUs; the name.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.placement.bounds import potential_room
+from gangline.engine.placement.domains import best_places, domains_of, paths_of
+from gangline.engine.placement.fit import allowed_room, limits_on, node_points, pulls_on
+from gangline.engine.placement.pod_sets import Group
+from gangline.engine.placement.progress import Progress
+from gangline.engine.plugins import packing
+from gangline.engine.plugins.topology import mark_of
+from gangline.engine.tables.arrays import Ints, Mask, sum_by
+from gangline.model.reasons import CauseKind
+from gangline.model.topologies import Bond
+
+# Ever wider sets of nodes. Each is used only as far as those before it do not suffice.
+Site = list[Mask]
+
+# A domain can look fitting and not be, so a level gives only so many before the next has its turn.
+_MAX_OF_A_PREFERRED_LEVEL = 3
+
+
+@dataclass(slots=True)
+class _Kin:
+    """Members that only their narrower bonds tell apart."""
+
+    shape: Shape
+    room: Ints
+    needed: int = 0
+    members: int = 0  # with the spares
+    runs: Counter[tuple[str, int]] = field(default_factory=Counter)  # how many sets need one domain of a key, by size
+
+
+class Sites:
+    def __init__(self, progress: Progress, shares: Mapping[Group, int], bond: Bond, level: int) -> None:
+        self._transaction, self._bond = progress.placer.transaction, bond
+        self._view, self._nodes = self._transaction.ledger.later, self._transaction.ledger.nodes
+        kins: dict[Hashable, _Kin] = {}
+        for group, share in shares.items():
+            shape = group.shape
+            if shape.kin not in kins:
+                kins[shape.kin] = _Kin(shape, _room_for(progress, shape))
+            kin = kins[shape.kin]
+            kin.needed, kin.members = kin.needed + share, kin.members + progress.left[group]
+            for narrower in shape.bonds[level + 1 :][-1:]:
+                if narrower.required and share and mark_of(narrower) not in self._view.marks:
+                    kin.runs[narrower.required, share] += 1
+        self._kins = [kin for kin in kins.values() if kin.needed]
+        self._main = max(
+            self._kins, key=lambda kin: (packing.gpus_in(kin.shape.requests, self._nodes) * kin.needed, kin.needed)
+        )
+        self._paths = paths_of(self._nodes, bond)
+        self._levels = [domains_of(self._nodes, path) for path in self._paths]
+
+    def among(self, nodes: Mask) -> Iterator[Site]:
+        placed = self._view.marked([mark_of(self._bond)])
+        if placed.any():
+            yield self._around(nodes, placed, len(self._levels))
+            return
+        for index, level in enumerate(self._levels):
+            is_last_hope = bool(self._bond.required) and index == len(self._levels) - 1
+            for domain in self._fitting(nodes, index)[: None if is_last_hope else _MAX_OF_A_PREFERRED_LEVEL]:
+                yield self._around(nodes & (level.of == domain), placed, index)
+        if not self._bond.required:
+            yield self._around(nodes, placed, len(self._levels))
+
+    def _around(self, nodes: Mask, placed: Mask, levels: int) -> Site:
+        """The fewest domains of each of the narrowest so many levels, beginning with those that are in use."""
+        site = [nodes]
+        for index in reversed(range(levels)):
+            site.insert(
+                0, site[0] & self._levels[index].fewest(self._usable(site[0], index), self._main.needed, placed)
+            )
+        return [*(nodes & level.holding(placed) for level in self._levels[:1]), *site] if placed.any() else site
+
+    def _usable(self, nodes: Mask, index: int) -> Ints:
+        """The main kin's room, less what is left over in domains that only whole runs can use."""
+        room = self._main.room * nodes
+        for (key, size), _ in self._main.runs.most_common(1):
+            cells = domains_of(self._nodes, (*self._paths[index], key))
+            totals = cells.total(room)
+            return best_places(cells.of, cells.size, room, room, totals - totals % size)
+        return room
+
+    def _fitting(self, nodes: Mask, index: int) -> list[int]:
+        level, main = self._levels[index], self._main
+        fits = self._fits(nodes, index)
+        if not fits.any():
+            return []
+        room = main.room * nodes
+        totals, free_gpus = level.total(room), level.total(packing.free_gpus(self._view))
+        order = [free_gpus, totals, self._narrower_used(room, index), -np.minimum(totals, main.members)]
+        if not packing.gpus_in(main.shape.requests, self._nodes):
+            order.append(-np.minimum(level.total(room * (packing.installed_gpus(self._nodes) == 0)), main.needed))
+        if (points := self._points()) is not None:
+            places = best_places(level.of, level.size, room, points, main.needed)
+            order.append(-np.bincount(level.of, places * points.astype(float), level.size))
+        domains = np.flatnonzero(fits)
+        best_first: list[int] = domains[np.lexsort([key[domains] for key in order])].tolist()
+        return best_first
+
+    def _fits(self, nodes: Mask, index: int) -> Mask:
+        level = self._levels[index]
+        fits = np.ones(level.size, bool)
+        asked: Counter[str] = Counter()
+        for kin in self._kins:
+            fits &= level.total(kin.room * nodes) >= kin.needed
+            asked.update({resource: amount * kin.needed for resource, amount in kin.shape.requests})
+            for (key, size), runs in kin.runs.items():
+                cells = domains_of(self._nodes, (*self._paths[index], key))
+                fits &= sum_by(cells.within(level), cells.total(kin.room * nodes) // size, level.size) >= runs
+        for resource, amount in asked.items() if len(self._kins) > 1 else ():
+            fits &= np.bincount(level.of, self._view.free(resource) * nodes, level.size) >= float(amount)
+        return fits
+
+    def _narrower_used(self, room: Ints, index: int) -> Ints:
+        level = self._levels[index]
+        if not index:
+            return np.zeros(level.size, np.int64)
+        parents, totals = self._levels[0].within(level), self._levels[0].total(room)
+        return sum_by(parents, best_places(parents, level.size, totals, totals, self._main.needed) > 0, level.size)
+
+    def _points(self) -> Ints | None:
+        points = node_points(self._nodes, self._main.shape)
+        for pull in pulls_on(self._transaction, self._main.shape):
+            points = pull.points * pull.counts[pull.domains] + (0 if points is None else points)
+        return points
+
+
+def _room_for(progress: Progress, shape: Shape) -> Ints:
+    """Leaving aside its bonds, and the company that a fellow member may yet give it."""
+    placer = progress.placer
+    limits = [
+        limit
+        for limit in limits_on(placer.transaction, shape, placer.stage)
+        if limit.cause.kind is not CauseKind.TOPOLOGY and (limit.eased_by is None or len(progress.left) == 1)
+    ]
+    return potential_room(allowed_room(placer.transaction.ledger.nodes, shape), limits)

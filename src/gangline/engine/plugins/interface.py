@@ -1,0 +1,197 @@
+"""What a constraint or a score is.
+
+A rule *signs* a pod: it reduces it to the frozen value that it needs, which is an instance of the rule's class.
+From then on only that value is asked, so work that is cached under it cannot miss anything that the rule reads.
+
+A constraint answers in *limits*: how many more such pods each node, or each topology domain, can take.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.plugins.volumes.storage import Mounts
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.terms import Probe
+from gangline.engine.tables.view import Mark, Pooled, View
+from gangline.model.pod_spec import Needs
+from gangline.model.reasons import Cause
+
+
+class Subject(Struct, frozen=True):
+    """All that a rule may know of a pod when it signs it."""
+
+    needs: Needs
+    selected_by: frozenset[Probe]
+    terminating: bool
+    mounts: Mounts
+
+
+class Slot(Pooled, frozen=True):
+    """Places that a pod takes on its node. All the pods there that give the same name take one between them."""
+
+    name: str
+    count: int = 1
+
+    def taken_by(self, pods: int) -> int:
+        return 1 if self.name else self.count * pods
+
+
+class Awaited(Struct, frozen=True, cache_hash=True):
+    """The mark of a nominee that depends on how the pods that a probe selects are placed."""
+
+    probe: Probe
+
+
+@dataclass(slots=True)
+class Blockers:
+    """The pods whose going would open a closed node: those in its domain that have left any of these marks."""
+
+    marks: frozenset[Mark]
+    domains: Ints | None = None  # None: the node is its own domain
+    excess: Ints | None = None  # by domain, how many must go; None: all of them
+    pool: Hashable = None  # then it is the pods with any mark of this pool but `marks`; `Slot`s count as places
+
+
+@dataclass(slots=True)
+class Limit:
+    """How many more pods of one shape each node takes, as far as one cause goes."""
+
+    cause: Cause
+    room: Ints
+    # Shapes whose limits have the same name are bound by it together.
+    name: Hashable = None
+    # Together they get one place on each node that it limits.
+    exclusive: bool = False
+    # Pods that leave this mark can open nodes that are closed now.
+    eased_by: Mark = None
+    # It holds for the next pod only; the limits must be asked again after that one.
+    first_pod_only: bool = False
+    # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
+    joins: Ints | None = None
+    # None if no eviction would help.
+    blockers: Blockers | None = None
+    # Where `room` does not show it: what must be equal on two nodes for the limit to go on treating them alike.
+    traits: Ints | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class DomainLimit(Limit):
+    """A limit that each pod placed moves for its whole domain. Domain 0, the nodes outside all, is exempt."""
+
+    domains: Ints
+    counts: Ints  # by domain
+
+    def open(self) -> Mask:
+        """By domain: whether it takes one more pod."""
+        raise NotImplementedError
+
+    def ceilings(self, capacity: Ints) -> Ints:
+        """By domain: the most that it can ever take, if its nodes have room for `capacity`."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, kw_only=True)
+class Stock(DomainLimit):
+    """Each domain takes so many more."""
+
+    left: Ints  # by domain
+
+    @classmethod
+    def of(cls, cause: Cause, domains: Ints, left: Ints, name: Hashable, blockers: Blockers) -> Self:
+        left[0] = PLENTY
+        counts = np.zeros(len(left), np.int64)
+        return cls(cause, left[domains], name=name, blockers=blockers, domains=domains, counts=counts, left=left)
+
+    def open(self) -> Mask:
+        return self.counts < self.left
+
+    def ceilings(self, capacity: Ints) -> Ints:
+        ceilings: Ints = np.minimum(capacity, self.left - self.counts)
+        ceilings[0] = capacity[0]
+        return ceilings
+
+
+@dataclass(slots=True)
+class Pull:
+    """Points that a node gains, or loses, for each selected pod in its domain."""
+
+    points: int
+    domains: Ints
+    counts: Ints  # by domain
+    own: bool  # the shape's own pods are among those selected
+
+
+class Rule(Struct, frozen=True, cache_hash=True):
+    @classmethod
+    def probes(cls, needs: Needs) -> Iterable[Probe]:
+        """The terms of this pod by which the rule selects other pods."""
+        return ()
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        """None if the rule has nothing to do with this pod."""
+        raise NotImplementedError
+
+    def marks(self) -> Iterable[Mark]:
+        """What such a pod leaves on its node, for other pods' rules to find."""
+        return ()
+
+    def nominee_marks(self) -> Iterable[Mark]:
+        """What it leaves besides, as long as it is only nominated."""
+        return ()
+
+
+class NodeConstraint(Rule, frozen=True):
+    """A hard constraint that reads nodes alone. Its answer is kept until a node changes."""
+
+    def refusals(self, nodes: NodeTable) -> Iterable[tuple[Cause, Mask]]:
+        """The nodes that it rules out, by cause."""
+        raise NotImplementedError
+
+    def allowed(self, nodes: NodeTable) -> Mask:
+        allowed = nodes.present.copy()
+        for _, refused in self.refusals(nodes):
+            allowed &= ~refused
+        return allowed
+
+
+class PodConstraint(Rule, frozen=True):
+    """A hard constraint that depends on the pods already placed."""
+
+    def limits(self, view: View) -> Iterable[Limit]:
+        raise NotImplementedError
+
+    def guards(self, view: View) -> Iterable[Limit]:
+        """The limits that keep such a pod from spoiling a nomination. A symmetric rule's own limits do that."""
+        return self.limits(view)
+
+    def itemised(self, view: View) -> Iterable[Limit]:
+        """The same as `limits`, but with a limit for each cause where those merge several for speed."""
+        return self.limits(view)
+
+    def topology_keys(self) -> Iterable[str]:
+        return ()
+
+    def relies_on(self) -> Iterable[Mark]:
+        """The marks of other pods whose placing can open nodes to such a pod."""
+        return ()
+
+
+class Preference(Rule, frozen=True):
+    """A wish of the pod's own. A node with more points wins, however it packs."""
+
+    def points(self, nodes: NodeTable) -> Ints | None:
+        """The points that depend on nodes alone; kept until a node changes."""
+        return None
+
+    def pulls(self, view: View) -> Iterable[Pull]:
+        return ()
+
+
+def closed(cause: Cause, refused: Mask, blockers: Blockers | None = None) -> Limit:
+    return Limit(cause, room_where(~refused), blockers=blockers)

@@ -1,0 +1,35 @@
+"""Node selectors and required node affinity."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from gangline.engine.plugins.interface import NodeConstraint, Subject
+from gangline.engine.tables.arrays import Mask
+from gangline.engine.tables.nodes import NodeTable
+from gangline.model.reasons import Cause, CauseKind
+from gangline.model.selectors import NodeTerm, Selector
+
+
+class NodeAffinity(NodeConstraint, frozen=True):
+    selector: Selector
+    terms: tuple[NodeTerm, ...] | None
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        needs = subject.needs
+        return (
+            cls(needs.node_selector, needs.node_terms) if needs.node_selector or needs.node_terms is not None else None
+        )
+
+    def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
+        for requirement in self.selector:
+            cause = Cause(CauseKind.NODE_SELECTOR, f"{requirement.key}={requirement.values[0]}")
+            yield cause, ~nodes.matching(NodeTerm((requirement,)))
+        if self.terms is not None:
+            matched = np.zeros(nodes.size, bool)
+            for term in self.terms:
+                matched |= nodes.matching(term)
+            keys = {requirement.key for term in self.terms for requirement in term.labels + term.names}
+            yield Cause(CauseKind.NODE_AFFINITY, ", ".join(sorted(keys))), ~matched

@@ -1,0 +1,126 @@
+"""The pod's own wishes, in points on the scale of an affinity term's weight (1 to 100).
+
+kube-scheduler scales each score by its range over the feasible nodes. We do not: a node's points then depend
+on that node and its domains alone, which is what lets a batch be placed without scoring again.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from gangline.engine.plugins.interface import Preference, Pull, Subject
+from gangline.engine.tables.arrays import Ints
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.terms import Probe
+from gangline.engine.tables.view import View
+from gangline.model.nodes import Effect, Toleration
+from gangline.model.pod_spec import Needs
+from gangline.model.selectors import NodeTerm
+
+# kube-scheduler weighs taints against affinity and spread as 3 to 2.
+_TAINT_POINTS = 150
+_SPREAD_POINTS = 100
+# A node outside every domain would otherwise always look the emptiest.
+_OUTSIDE_SPREAD_POINTS = 10**9
+_SHUNNED_POINTS = 10**12
+
+
+class Rejections(Preference, frozen=True):
+    """No wish of a pod's outweighs a kubelet that would fail it."""
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self:
+        return cls()
+
+    def points(self, nodes: NodeTable) -> Ints | None:
+        return nodes.named(nodes.shunned) * np.int64(-_SHUNNED_POINTS) if nodes.shunned else None
+
+
+class SoftTaints(Preference, frozen=True):
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self:
+        return cls(subject.needs.tolerations)
+
+    def points(self, nodes: NodeTable) -> Ints:
+        column = nodes.taints()
+        untolerated = [
+            sum(
+                taint.effect is Effect.PREFER_NO_SCHEDULE and not any(t.tolerates(taint) for t in self.tolerations)
+                for taint in taints or ()
+            )
+            for taints in column.code_of
+        ]
+        return -_TAINT_POINTS * np.array(untolerated, np.int64)[column.codes]
+
+
+class PreferredNodes(Preference, frozen=True):
+    terms: tuple[tuple[int, NodeTerm], ...]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        return cls(subject.needs.preferred_nodes) if subject.needs.preferred_nodes else None
+
+    def points(self, nodes: NodeTable) -> Ints:
+        points = np.zeros(nodes.size, np.int64)
+        for weight, term in self.terms:
+            points += weight * nodes.matching(term)
+        return points
+
+
+class Company(Probe, frozen=True):
+    """Pods that another would like to be near or far from. As a mark, it is left by those pods."""
+
+
+class Crowd(Probe, frozen=True):
+    """Pods that another would like to see spread. As a mark, it is left by those that are not terminating."""
+
+
+class _ByNeighbours(Preference, frozen=True):
+    terms: tuple[tuple[int, Probe, str], ...]  # points for each selected pod, and the topology key
+    selected_by: frozenset[Probe]
+
+    def marks(self) -> frozenset[Probe]:
+        return self.selected_by
+
+    def pulls(self, view: View) -> Iterator[Pull]:
+        for points, probe, key in self.terms:
+            column = view.nodes.label(key)
+            counts = view.count_by_domain(probe, column.codes, column.size)
+            yield Pull(points, column.codes, counts, own=probe in self.selected_by)
+
+
+class PreferredPods(_ByNeighbours, frozen=True):
+    @classmethod
+    def probes(cls, needs: Needs) -> list[Probe]:
+        return [Company((term.pods,)) for _, term in needs.preferred_pods]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        terms = tuple((weight, Company((t.pods,)), t.topology_key) for weight, t in subject.needs.preferred_pods)
+        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Company))
+        return cls(terms, selected_by) if terms or selected_by else None
+
+
+class SoftSpread(_ByNeighbours, frozen=True):
+    @classmethod
+    def probes(cls, needs: Needs) -> list[Probe]:
+        return [Crowd((spread.pods,)) for spread in needs.spread if not spread.required and spread.pods.labels]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        terms = tuple(
+            (-max(1, _SPREAD_POINTS // spread.max_skew), Crowd((spread.pods,)), spread.topology_key)
+            for spread in subject.needs.spread
+            if not spread.required
+        )
+        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Crowd))
+        return cls(terms, selected_by) if (terms or selected_by) and not subject.terminating else None
+
+    def points(self, nodes: NodeTable) -> Ints:
+        outside = np.zeros(nodes.size, bool)
+        for _, _, key in self.terms:
+            outside |= nodes.label(key).codes == 0
+        return outside * np.int64(-_OUTSIDE_SPREAD_POINTS)

@@ -1,0 +1,37 @@
+"""The hard constraints. They give the same answers as kube-scheduler's filters."""
+
+from gangline.engine.plugins.anti_affinity import AntiAffinity
+from gangline.engine.plugins.interface import Rule
+from gangline.engine.plugins.node_affinity import NodeAffinity
+from gangline.engine.plugins.pod_affinity import PodAffinity
+from gangline.engine.plugins.pool import Pool
+from gangline.engine.plugins.ports import HostPorts
+from gangline.engine.plugins.preferences import PreferredNodes, PreferredPods, Rejections, SoftSpread, SoftTaints
+from gangline.engine.plugins.resources import Resources
+from gangline.engine.plugins.spread import TopologySpread
+from gangline.engine.plugins.taints import Cordon, Taints
+from gangline.engine.plugins.topology import OneDomain
+from gangline.engine.plugins.volumes.binding import VolumeBinding
+from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, UnboundClaims
+from gangline.engine.plugins.volumes.sharing import DeviceLimits, ExclusiveClaims, InlineDisks
+
+CONSTRAINTS: tuple[type[Rule], ...] = (
+    Pool,
+    Cordon,
+    Taints,
+    NodeAffinity,
+    ClaimsNotReady,
+    BoundVolumes,
+    UnboundClaims,
+    Resources,
+    HostPorts,
+    InlineDisks,
+    ExclusiveClaims,
+    DeviceLimits,
+    VolumeBinding,
+    OneDomain,
+    TopologySpread,
+    PodAffinity,
+    AntiAffinity,
+)
+PREFERENCES: tuple[type[Rule], ...] = (Rejections, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)

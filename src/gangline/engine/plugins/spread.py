@@ -1,0 +1,159 @@
+"""Topology spread that is required (`DoNotSchedule`).
+
+A domain takes a pod if its count, with that pod, stays within `maxSkew` of the emptiest domain's. Only
+*eligible* nodes form domains and have their pods counted, and terminating pods never count.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gangline.engine.plugins.interface import (
+    Awaited,
+    Blockers,
+    DomainLimit,
+    Limit,
+    NodeConstraint,
+    PodConstraint,
+    Subject,
+    closed,
+)
+from gangline.engine.plugins.node_affinity import NodeAffinity
+from gangline.engine.plugins.taints import Taints
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.terms import Probe
+from gangline.engine.tables.view import Mark, View
+from gangline.model.pod_spec import Needs
+from gangline.model.reasons import Cause, CauseKind
+
+
+class Balance(Probe, frozen=True):
+    """As a mark, it is left by the pods that it counts."""
+
+    topology_key: str
+    max_skew: int
+    min_domains: int
+    required_keys: tuple[str, ...]
+    eligible_by: tuple[NodeConstraint, ...]
+
+    def domains(self, nodes: NodeTable) -> Ints:
+        """Each node's domain, or 0 if the node is not eligible."""
+
+        def compute() -> Ints:
+            eligible = nodes.present.copy()
+            for key in self.required_keys:
+                eligible &= nodes.label(key).codes > 0
+            for constraint in self.eligible_by:
+                eligible &= constraint.allowed(nodes)
+            return nodes.label(self.topology_key).codes * eligible
+
+        return nodes.remember((self.topology_key, self.required_keys, self.eligible_by), compute)
+
+    def counts_anything(self) -> bool:
+        """Kubernetes lets the empty selector match the pod itself, but counts no pods for it."""
+        return bool(self.selectors[0].labels)
+
+
+@dataclass(slots=True, kw_only=True)
+class Skew(DomainLimit):
+    allowance: int  # how far a domain may be above the emptiest before the pod joins it
+    compared: Mask  # by domain: those among which the emptiest is sought; with none, the floor is zero
+    bound: Mask  # by domain: those that must stay within the allowance
+
+    def open(self) -> Mask:
+        return ~self.bound | (self.excess() <= 0)
+
+    def excess(self) -> Ints:
+        return self.counts - self._floor(self.counts) - self.allowance
+
+    def ceilings(self, capacity: Ints) -> Ints:
+        most = self._floor(self.counts + capacity) + self.allowance + 1 - self.counts
+        return np.minimum(capacity, np.where(self.bound, np.maximum(most, 0), PLENTY))
+
+    def _floor(self, counts: Ints) -> int:
+        compared = counts[self.compared]
+        return int(compared.min()) if len(compared) else 0
+
+
+class TopologySpread(PodConstraint, frozen=True):
+    own: tuple[Balance, ...]
+    selected_by: frozenset[Balance]
+
+    @classmethod
+    def probes(cls, needs: Needs) -> list[Balance]:
+        required = [spread for spread in needs.spread if spread.required]
+        keys = tuple(sorted({spread.topology_key for spread in required}))
+        affinity, taints = NodeAffinity(needs.node_selector, needs.node_terms), Taints(needs.tolerations)
+        return [
+            Balance(
+                (spread.pods,),
+                spread.topology_key,
+                spread.max_skew,
+                spread.min_domains,
+                keys,
+                (affinity,) * spread.honours_affinity + (taints,) * spread.honours_taints,
+            )
+            for spread in required
+        ]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        if subject.terminating:
+            return None
+        own = tuple(cls.probes(subject.needs))
+        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Balance))
+        return cls(own, selected_by) if own or selected_by else None
+
+    def marks(self) -> list[Balance]:
+        return [probe for probe in self.selected_by if probe.counts_anything()]
+
+    def nominee_marks(self) -> Iterator[Mark]:
+        return map(Awaited, self.own)
+
+    def topology_keys(self) -> set[str]:
+        return {key for probe in self.relies_on() for key in probe.required_keys}
+
+    def relies_on(self) -> frozenset[Balance]:
+        return self.selected_by.union(self.own)
+
+    def limits(self, view: View) -> Iterator[Limit]:
+        for probe in self.own:
+            key = probe.topology_key
+            yield closed(Cause(CauseKind.MISSING_LABEL, key), view.nodes.label(key).codes == 0)
+            yield self._skew(view, probe, Cause(CauseKind.SPREAD, key), everywhere=True)
+        yield from self._guards(view, skip=self.own)
+
+    def guards(self, view: View) -> Iterator[Limit]:
+        return self._guards(view, skip=())
+
+    def _guards(self, view: View, skip: tuple[Balance, ...]) -> Iterator[Limit]:
+        """Spread is not symmetric: a pod with no constraint of its own can push a nominee's domain too high."""
+        for probe in self.marks():
+            if probe not in skip and Awaited(probe) in view.marks:
+                yield self._skew(view, probe, Cause(CauseKind.HELD), everywhere=False)
+
+    def _skew(self, view: View, probe: Balance, cause: Cause, everywhere: bool) -> Limit:
+        domains, size = probe.domains(view.nodes), view.nodes.label(probe.topology_key).size
+        exists = np.bincount(domains, minlength=size) > 0
+        exists[0] = False
+        selects_itself = probe in self.selected_by
+        skew = Skew(
+            cause,
+            np.empty(0, np.int64),
+            name=(probe, everywhere),
+            eased_by=probe,
+            domains=domains,
+            counts=view.count_by_domain(probe, domains, size),
+            allowance=probe.max_skew - selects_itself,
+            compared=exists & (exists.sum() >= probe.min_domains),
+            bound=exists if everywhere else view.count_by_domain(Awaited(probe), domains, size) > 0,
+        )
+        skew.room = room_where(skew.open()[domains])
+        skew.blockers = Blockers(frozenset({probe}), domains, skew.excess())
+        skew.traits = np.where(domains > 0, 2 * skew.counts[domains] + skew.bound[domains], -1)
+        if selects_itself and probe.counts_anything():
+            return skew
+        return Limit(cause, skew.room, eased_by=probe, blockers=skew.blockers, traits=skew.traits)

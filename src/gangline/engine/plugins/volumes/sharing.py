@@ -1,0 +1,105 @@
+"""What pods take from each other: a disk on one node, a claim for one pod, and a node's places for devices."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.plugins.interface import Blockers, Limit, PodConstraint, Slot, Stock, Subject
+from gangline.engine.tables.arrays import PLENTY, Ints, room_where
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.view import View
+from gangline.model.reasons import Cause, CauseKind
+from gangline.model.volumes import Disk
+
+
+class InlineDisks(PodConstraint, frozen=True):
+    disks: tuple[Disk, ...]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        return cls(subject.needs.disks) if subject.needs.disks else None
+
+    def marks(self) -> tuple[Disk, ...]:
+        return self.disks
+
+    def limits(self, view: View) -> Iterator[Limit]:
+        for disk in self.disks:
+            clashing = frozenset({Disk(disk.name, False), Disk(disk.name, not disk.read_only)})
+            room = room_where(~view.marked(clashing), PLENTY if disk.read_only else 1)
+            cause, writes = Cause(CauseKind.DISK, disk.name), not disk.read_only
+            yield Limit(cause, room, name=disk if writes else None, exclusive=writes, blockers=Blockers(clashing))
+
+
+class _Uses(Struct, frozen=True):
+    claim: str
+
+
+class ExclusiveClaims(PodConstraint, frozen=True):
+    """ReadWriteOncePod."""
+
+    claims: frozenset[str]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        return cls(subject.mounts.exclusive_claims) if subject.mounts.exclusive_claims else None
+
+    def marks(self) -> Iterator[_Uses]:
+        return map(_Uses, self.claims)
+
+    def limits(self, view: View) -> Iterator[Limit]:
+        cluster = view.nodes.present.astype(np.int64)
+        for mark in self.marks():
+            left = np.maximum(1 - view.count_by_domain(mark, cluster, 2), 0)
+            cause = Cause(CauseKind.CLAIM_IN_USE, mark.claim)
+            yield Stock.of(cause, cluster, left, mark, Blockers(frozenset({mark}), cluster))
+
+
+class DeviceLimits(PodConstraint, frozen=True):
+    """A node attaches only so many devices of a driver. A pod that adds none passes, even above the limit."""
+
+    slots: frozenset[Slot]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        slots = [Slot(driver, "", count) for driver, count in subject.mounts.own_devices]
+        slots += [Slot(device.driver, device.handle) for device in subject.mounts.shared_devices]
+        return cls(frozenset(slots)) if slots else None
+
+    def marks(self) -> frozenset[Slot]:
+        return self.slots
+
+    def limits(self, view: View) -> Iterator[Limit]:
+        for driver in {str(slot.pool) for slot in self.slots}:
+            shared = frozenset(slot for slot in self.slots if slot.pool == driver and slot.name)
+            each = sum(slot.count for slot in self.slots - shared if slot.pool == driver)
+            once = sum((~view.marked([slot]) for slot in shared), np.zeros(view.nodes.size, np.int64))
+            free = _places(view.nodes, driver) - _attached(view, driver)
+            room = np.maximum(free - once, 0) // each if each else room_where((once == 0) | (once <= free))
+            blockers = Blockers(shared, excess=once + each - free, pool=driver)
+            traits = np.minimum(free, PLENTY // 2) * (len(shared) + 1) + once
+            yield Limit(Cause(CauseKind.VOLUME_LIMIT, driver), room, (self, driver), blockers=blockers, traits=traits)
+
+
+def _places(nodes: NodeTable, driver: str) -> Ints:
+    def compute() -> Ints:
+        places = np.full(nodes.size, PLENTY)
+        for name, node in nodes.supply.limits.items():
+            if name in nodes.row_of:
+                places[nodes.row_of[name]] = node.limits.get(driver, PLENTY)
+        return places
+
+    return nodes.remember(("places", driver), compute)
+
+
+def _attached(view: View, driver: str) -> Ints:
+    def on(row: int) -> int:
+        slots = view.pools.get(driver, {}).get(row, {})
+        return sum(slot.taken_by(pods) for slot, pods in slots.items() if isinstance(slot, Slot))
+
+    attached = view.derive_by_row(("attached", driver), on).copy()
+    for name, count in view.leftovers.get(driver, {}).items():
+        if name in view.nodes.row_of:
+            attached[view.nodes.row_of[name]] += count
+    return attached

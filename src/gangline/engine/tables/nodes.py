@@ -1,0 +1,241 @@
+"""Nodes as rows of columns.
+
+A row belongs to a node's name, for as long as the node exists or a pod is bound to that name. Row numbers
+and value codes depend on the order of events, so nothing may break a tie by them: use `name_ranks`.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache, partial
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+
+from gangline.engine.plugins.volumes.supply import Supply
+from gangline.engine.tables.arrays import Ints, Mask, grown
+from gangline.engine.tables.hypernodes import domains_at
+from gangline.engine.tables.memo import Memo
+from gangline.model.nodes import Node, Taint
+from gangline.model.selectors import NodeTerm, Operator, Requirement
+from gangline.model.settings import Settings
+from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, WITHIN, HyperNode
+from gangline.model.volumes import Reach
+
+T = TypeVar("T")
+Value = TypeVar("Value", bound=Hashable)
+
+_MAX_COLUMNS = 128
+_MANY_RESOURCES = 64  # beyond so many, those that no node offers lose their columns
+
+
+class Column(Generic[Value]):
+    """One property of every node, as a code per row. Code 0 stands for no value, or no node."""
+
+    def __init__(self, read: Callable[[Node], Value | None], nodes: list[Node | None]) -> None:
+        self._read = read
+        self.code_of: dict[Value | None, int] = {None: 0}
+        self.codes: Ints = np.array([self._code(node) for node in nodes], np.int64)
+
+    @property
+    def size(self) -> int:
+        return len(self.code_of)
+
+    def where(self, accepts: Callable[[Value | None], bool]) -> Mask:
+        """Asks once per distinct value, not once per node."""
+        return np.array([accepts(value) for value in self.code_of], bool)[self.codes]
+
+    def values_in_use(self) -> list[Value]:
+        in_use = np.bincount(self.codes, minlength=self.size)
+        return [value for value, code in self.code_of.items() if value is not None and in_use[code]]
+
+    def among(self, values: tuple[Value, ...]) -> Mask:
+        wanted = np.zeros(self.size, bool)
+        wanted[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return wanted[self.codes]
+
+    def set(self, row: int, node: Node | None) -> None:
+        self.codes[row] = self._code(node)
+
+    def _code(self, node: Node | None) -> int:
+        return self.code_of.setdefault(self._read(node), len(self.code_of)) if node else 0
+
+
+class NodeTable:
+    def __init__(self, settings: Settings) -> None:
+        self.nodes: list[Node | None] = []
+        self.names: list[str] = []
+        self.row_of: dict[str, int] = {}
+        self.count = 0
+        self.present: Mask = np.zeros(0, bool)
+        self.allocatable: dict[str, Ints] = {}
+        self.gpu_resources: list[str] = []  # those that have a column
+        self.supply = Supply()  # call `forget` after changing it
+        self.shunned: frozenset[str] = frozenset()
+        self._hypernodes: dict[str, HyperNode] = {}
+        self._pool = settings.pool
+        self.gpu_patterns = settings.gpu_resources
+        self._unused_rows: list[int] = []
+        self._columns: dict[Hashable, Column[Any]] = {}
+        self._name_ranks: Ints | None = None
+        self._memo = Memo(settings.batching)
+
+    @property
+    def size(self) -> int:
+        """The length of every column, unused rows included."""
+        return len(self.nodes)
+
+    def get(self, name: str) -> Node | None:
+        row = self.row_of.get(name)
+        return None if row is None else self.nodes[row]
+
+    def is_gpu(self, resource: str) -> bool:
+        return is_gpu(resource, self.gpu_patterns)
+
+    def claim_row(self, name: str) -> int:
+        if name not in self.row_of:
+            if not self._unused_rows:
+                self._grow()
+            row = self.row_of[name] = self._unused_rows.pop()
+            self.names[row] = name
+            self._name_ranks = None
+        return self.row_of[name]
+
+    def release_row(self, row: int) -> None:
+        del self.row_of[self.names[row]]
+        self._unused_rows.append(row)
+
+    def set(self, row: int, node: Node | None) -> None:
+        self.count += (node is not None) - (self.nodes[row] is not None)
+        self.nodes[row], self.present[row] = node, node is not None
+        amounts = node.allocatable if node else {}
+        if len(self.allocatable) > _MANY_RESOURCES and amounts.keys() - self.allocatable.keys():
+            self.allocatable = {resource: column for resource, column in self.allocatable.items() if column.any()}
+            self.gpu_resources = [resource for resource in self.gpu_resources if resource in self.allocatable]
+        for resource in amounts.keys() - self.allocatable.keys():
+            self.allocatable[resource] = np.zeros(self.size, np.int64)
+            if self.is_gpu(resource):
+                self.gpu_resources = sorted([*self.gpu_resources, resource])
+        for resource, allocatable in self.allocatable.items():
+            allocatable[row] = amounts.get(resource, 0)
+        for key, column in list(self._columns.items()):
+            column.set(row, node)
+            if column.size > 2 * self.size + 1:  # most of its values have gone with their nodes
+                del self._columns[key]
+        self._memo.clear()
+
+    def label(self, key: str) -> Column[str]:
+        if key.startswith(HYPERNODE_TIER) and ("label", key) not in self._columns:
+            self._column(("label", key), domains_at([*self._hypernodes.values()], key.removeprefix(HYPERNODE_TIER)))
+        if WITHIN in key:
+            return self._column(("label", key), partial(_path, key.split(WITHIN)))
+        return self._column(("label", key), lambda node: node.labels.get(key))
+
+    def levels(self, keys: tuple[str, ...]) -> list[str]:
+        """These topology keys, with the HyperNodes' tiers spelt out from the lowest."""
+        tiers = sorted({hypernode.tier for hypernode in self._hypernodes.values()}) if EVERY_TIER in keys else []
+        return [
+            level for key in keys for level in ([f"{HYPERNODE_TIER}{n}" for n in tiers] if key == EVERY_TIER else [key])
+        ]
+
+    def taints(self) -> Column[tuple[Taint, ...]]:
+        return self._column("taints", lambda node: node.taints or None)
+
+    def cordons(self) -> Column[bool]:
+        return self._column("cordons", lambda node: node.cordoned or None)
+
+    def matching(self, term: NodeTerm) -> Mask:
+        mask = self.present & bool(term.labels or term.names)
+        for requirement in term.labels:
+            mask &= _meeting(requirement, self.label(requirement.key))
+        for requirement in term.names:
+            mask &= _meeting(requirement, self._column("names", lambda node: node.name))
+        return mask
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, bool)
+        mask[[self.row_of[name] for name in names if name in self.row_of]] = True
+        return mask
+
+    def in_pool(self) -> Mask:
+        return self.remember("pool", lambda: self.within((self._pool,)))
+
+    def within(self, reach: Reach) -> Mask:
+        mask = np.zeros(self.size, bool)
+        for selector in reach:
+            mask |= self.matching(NodeTerm(selector)) if selector else self.present
+        return mask
+
+    def is_per_node(self, key: str) -> bool:
+        """Whether no two nodes share a value of this label, so that its domains are single nodes."""
+        return self.remember(("per node", key), lambda: bool((np.bincount(self.label(key).codes)[1:] <= 1).all()))
+
+    def name_ranks(self) -> Ints:
+        if self._name_ranks is None:
+            self._name_ranks = np.empty(self.size, np.int64)
+            self._name_ranks[sorted(range(self.size), key=self.names.__getitem__)] = np.arange(self.size)
+        return self._name_ranks
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A value that depends on the nodes alone, kept until one of them changes. Do not write to it."""
+        if key in self._memo:
+            return cast(T, self._memo.get(key))
+        value = compute()
+        self._memo.put(key, value, self.size)
+        return value
+
+    def set_hypernode(self, name: str, hypernode: HyperNode | None) -> None:
+        self._hypernodes.pop(name, None)
+        self._hypernodes |= {name: hypernode} if hypernode else {}
+        self._columns.clear()
+        self.forget()
+
+    def shun(self, names: frozenset[str]) -> None:
+        if names != self.shunned:
+            self.shunned = names
+            self.forget()
+
+    def forget(self) -> None:
+        self._memo.clear()
+
+    def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
+        if key not in self._columns:
+            if len(self._columns) >= _MAX_COLUMNS:
+                del self._columns[next(iter(self._columns))]
+                self._memo.clear()  # it may hold that column's codes, which a rebuilt one need not share
+            self._columns[key] = Column(read, self.nodes)
+        return self._columns[key]
+
+    def _grow(self) -> None:
+        # Unused rows slow every vector operation, so grow in small steps.
+        old, new = self.size, self.size + self.size // 8 + 4
+        self.nodes += [None] * (new - old)
+        self.names += [""] * (new - old)
+        self._unused_rows += range(new - 1, old - 1, -1)
+        self.present = grown(self.present, new)
+        self.allocatable = {resource: grown(amounts, new) for resource, amounts in self.allocatable.items()}
+        for column in self._columns.values():
+            column.codes = grown(column.codes, new)
+        self._memo.clear()
+
+
+@lru_cache(maxsize=1024)
+def is_gpu(resource: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(resource, pattern) for pattern in patterns)
+
+
+def _path(keys: list[str], node: Node) -> str | None:
+    return WITHIN.join(node.labels.get(key, "") for key in keys) if keys[-1] in node.labels else None
+
+
+def _meeting(requirement: Requirement, column: Column[str]) -> Mask:
+    # A label may have as many values as there are nodes, so only comparisons go through them all.
+    match requirement.operator:
+        case Operator.IN:
+            return column.among(requirement.values)
+        case Operator.NOT_IN:
+            return ~column.among(requirement.values)
+        case Operator.EXISTS:
+            return column.codes > 0
+        case Operator.DOES_NOT_EXIST:
+            return column.codes < 1
+    return column.where(requirement.accepts)

@@ -1,0 +1,184 @@
+"""What the pods on each node occupy, at one point in time.
+
+A pod occupies resources and leaves *marks*: a port that it holds, a selector that it matches, an
+anti-affinity that it carries. The view counts marks without knowing what they mean, so a pod always enters
+and leaves as a whole.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar, cast
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.tables.arrays import EVERY_ROW, Ints, Mask, Rows, grown, sum_by
+from gangline.engine.tables.memo import Memo
+from gangline.engine.tables.nodes import NodeTable
+from gangline.model.resources import Requests
+
+Key = TypeVar("Key")
+Part = TypeVar("Part")
+Mark = Hashable
+Counts = Mapping[int, int]  # pods by node row
+
+_FEW_ROWS = 12
+
+
+class Pooled(Struct, frozen=True, cache_hash=True):
+    """A mark of a family that a rule reads node by node, not knowing beforehand which of them are there."""
+
+    pool: Hashable
+
+
+class Footprint(Struct, frozen=True):
+    requests: Requests
+    marks: frozenset[Mark]
+
+
+class View:
+    def __init__(self, nodes: NodeTable, batching: bool) -> None:
+        self.nodes = nodes
+        # Sparse, and in Python integers: exact however far a node is over-committed.
+        self.used: dict[str, dict[int, int]] = {}
+        self.marks: dict[Mark, dict[int, int]] = {}
+        self.pools: dict[Hashable, dict[int, dict[Pooled, int]]] = {}  # then by row
+        self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
+        self._free: dict[str, Ints] = {}
+        self._is_open = False
+        self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
+        self._touched: list[int] = []
+        self._derived = Memo(batching)
+
+    def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
+        """Puts like pods on nodes or, with a negative sign, takes them off."""
+        if self._is_open:
+            for resource, amount in footprint.requests:
+                self._use(resource, counts, sign * amount)
+        elif footprint.requests:
+            _tally(self._loaded, footprint.requests, counts, sign)
+        for mark in footprint.marks:
+            _tally(self.marks, mark, counts, sign)
+            if isinstance(mark, Pooled):
+                self._pool(mark, counts, sign)
+        self._touched += counts
+        if len(self._touched) > 4 * self.nodes.size + 1024:
+            self._forget_derived()
+
+    def open(self) -> None:
+        """Ends the first load, during which what is free is not worked out pod by pod."""
+        self._is_open = True
+        while self._loaded:
+            requests, counts = self._loaded.popitem()
+            for resource, amount in requests:
+                _tally(self.used, resource, counts, amount)
+        for resource, allocatable in self.nodes.allocatable.items():
+            self._free[resource] = allocatable.copy()
+            self._use(resource, dict(self.used.get(resource, {})), 0)
+
+    def node_changed(self, row: int) -> None:
+        """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
+        for resource in self._free.keys() - self.nodes.allocatable.keys():
+            del self._free[resource]
+        for resource in self.nodes.allocatable if self._is_open else ():
+            free = self._free.get(resource, np.zeros(0, np.int64))
+            self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
+            self._use(resource, {row: 0}, 0)
+        self._forget_derived()
+
+    def set_leftovers(self, node: str, counts: Mapping[str, int]) -> bool:
+        """Tells whether some have gone."""
+        before = {driver: by_node.pop(node) for driver, by_node in self.leftovers.items() if node in by_node}
+        for driver, count in counts.items():
+            self.leftovers.setdefault(driver, {})[node] = count
+        return any(counts.get(driver, 0) < count for driver, count in before.items())
+
+    def free(self, resource: str) -> Ints:
+        """Never negative. Do not write to it."""
+        return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
+
+    def marked(self, marks: Iterable[Mark]) -> Mask:
+        """The nodes where a pod has left any of these marks."""
+        mask = np.zeros(self.nodes.size, bool)
+        for mark in marks:
+            if rows := self.marks.get(mark):
+                mask[np.fromiter(rows, np.int64, len(rows))] = True
+        return mask
+
+    def count_by_domain(self, mark: Mark, domains: Ints, size: int) -> Ints:
+        """How many pods have left this mark in each domain. Domain 0, the nodes outside all, counts none."""
+        counts = self.marks.get(mark)
+        if not counts:
+            return np.zeros(size, np.int64)
+        rows, pods = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.int64)
+        totals = sum_by(domains[rows], pods, size)
+        totals[0] = 0
+        return totals
+
+    def derive(
+        self, key: Hashable, compute: Callable[[Rows], Ints], for_one: Callable[[int], int] | None = None
+    ) -> Ints:
+        """A value per node that depends on that node alone. Only nodes touched since the last call are redone.
+
+        The array is reused: it is good until the view next changes, and must not be written to.
+        `for_one` gives the same for a single row, which is quicker than a vector operation on a few.
+        """
+        if key in self._derived:
+            values, seen = cast(tuple[Ints, int], self._derived.get(key))
+            behind = len(self._touched) - seen
+            if not behind:
+                return values
+            if behind > self.nodes.size // 8 + 8:
+                values = compute(EVERY_ROW)
+            elif for_one and behind <= _FEW_ROWS:
+                for row in set(self._touched[seen:]):
+                    values[row] = for_one(row)
+            else:
+                rows = np.array(self._touched[seen:], np.int64)
+                values[rows] = compute(rows)
+        else:
+            values = compute(EVERY_ROW)
+        self._derived.put(key, (values, len(self._touched)), self.nodes.size)
+        return values
+
+    def derive_by_row(self, key: Hashable, compute: Callable[[int], int]) -> Ints:
+        """As `derive`, for what no vector operation gives."""
+        every = np.arange(self.nodes.size)
+        return self.derive(key, lambda rows: np.fromiter(map(compute, every[rows].tolist()), np.int64))
+
+    def _pool(self, mark: Pooled, counts: Counts, sign: int) -> None:
+        by_row = self.pools.setdefault(mark.pool, {})
+        for row, count in counts.items():
+            _tally(by_row, row, {mark: count}, sign)
+        if not by_row:
+            del self.pools[mark.pool]
+
+    def _use(self, resource: str, counts: Counts, each: int) -> None:
+        """As `_tally`, and it brings what is free on those nodes up to date. Every pod passes through here."""
+        used, free, nodes = self.used.get(resource) or {}, self._free.get(resource), self.nodes.nodes
+        for row, count in counts.items():
+            if total := used.pop(row, 0) + count * each:
+                used[row] = total
+            if free is not None:
+                left = node.allocatable.get(resource, 0) - total if (node := nodes[row]) else 0
+                free[row] = left if left > 0 else 0
+        if used:
+            self.used[resource] = used
+        else:
+            self.used.pop(resource, None)
+
+    def _forget_derived(self) -> None:
+        self._touched.clear()
+        self._derived.clear()
+
+
+def _tally(tallies: dict[Key, dict[Part, int]], key: Key, counts: Mapping[Part, int], each: int) -> None:
+    """Keeps no zeros, so that taking a pod off leaves no trace of it."""
+    tally = tallies.setdefault(key, {})
+    for row, count in counts.items():
+        total = tally.get(row, 0) + count * each
+        if total:
+            tally[row] = total
+        else:
+            del tally[row]
+    if not tally:
+        del tallies[key]

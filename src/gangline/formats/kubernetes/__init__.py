@@ -1,0 +1,1 @@
+"""Kubernetes objects into the model. Files and watches both come through here."""

@@ -1,0 +1,142 @@
+"""The pods that a manifest would get, once its controller had seen it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, field
+from msgspec.structs import replace
+
+from gangline.formats.kubernetes import keys, wire
+from gangline.formats.workloads.expressions import as_text, evaluate
+from gangline.formats.workloads.outlines import Outline, PartOutline, is_begun
+from gangline.formats.workloads.rows import Row
+
+BUILT_IN_KINDS = frozenset({("batch", "Job"), ("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "ReplicaSet")})
+
+_NEW_HASH = "new"
+
+
+class _Spec(wire.JobSpec):
+    replicas: wire.Count = 1
+    suspend: bool = False
+    completion_mode: str = ""
+    template: wire.Pod | None = None
+    volume_claim_templates: list[dict[str, Any]] = []
+
+
+class _Ephemeral(wire.Wire):
+    volume_claim_template: dict[str, Any] = {}
+
+
+class _BuiltIn(wire.Object):
+    spec: _Spec = field(default_factory=_Spec)
+    status: dict[str, Any] = {}
+
+
+class Batch(NamedTuple):
+    """Like pods. `labels` are expressions, of `index` and of what `scope` has."""
+
+    prefix: str
+    pods: int
+    template: wire.Pod
+    labels: dict[str, str]
+    scope: dict[str, Any]
+    claim_templates: tuple[dict[str, Any], ...] = ()
+
+
+class Manifest(NamedTuple):
+    kind: str
+    metadata: wire.Metadata
+    controller: wire.OwnerReference  # that its pods would have
+    is_suspended: bool
+    batches: list[Batch]
+    is_begun: bool  # its controller has written a status
+    gangs: int = 1
+    row: str = ""  # of the table of workloads
+
+    @property
+    def size(self) -> int:
+        return self.gangs * sum(batch.pods for batch in self.batches)
+
+
+def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
+    """None if it has no template."""
+    source = wire.decode(data, _BuiltIn)
+    metadata, spec = source.metadata, source.spec
+    if spec.template is None:
+        return None
+    controller = wire.OwnerReference(kind, metadata.name, metadata.uid, controller=True)
+    labels: dict[str, str] = {}
+    if kind == "Job":
+        labels = {keys.JOB_NAME: "name", "job-name": "name", "batch.kubernetes.io/controller-uid": "name"}
+        labels |= {keys.COMPLETION_INDEX: "index"} if spec.completion_mode == "Indexed" else {}
+    elif kind == "Deployment":
+        controller = wire.OwnerReference("ReplicaSet", f"{metadata.name}-{_NEW_HASH}", controller=True)
+        labels = {keys.TEMPLATE_HASH: repr(_NEW_HASH)}
+    elif kind == "StatefulSet":
+        labels = {keys.POD_NAME: "f'{name}-{index}'", keys.POD_INDEX: "index"}
+    count, claims = spec.size if kind == "Job" else spec.replicas, tuple(spec.volume_claim_templates)
+    batch = Batch(metadata.name, count, spec.template, labels, {"name": metadata.name}, claims)
+    return Manifest(kind, metadata, controller, spec.suspend, [batch], is_begun(source.status))
+
+
+def operators_manifest(outline: Outline, row: Row) -> Manifest:
+    """Has only the pods that can exist at first. The engine holds room for the later stages, as it would live."""
+    metadata = outline.metadata
+
+    def batch(part: PartOutline) -> Batch:
+        scope = {"name": outline.called, "role": part.role}
+        return Batch(f"{metadata.name}-{part.role}".rstrip("-"), part.count, part.template, row.labels, scope)
+
+    first = [
+        part
+        for part in outline.parts
+        if part.template.spec.containers and not (part.after_ready or part.after_complete)
+    ]
+    controller = wire.OwnerReference(outline.source, metadata.name, metadata.uid, controller=True)
+    return Manifest(
+        outline.source,
+        metadata,
+        controller,
+        outline.is_suspended,
+        list(map(batch, first)),
+        outline.is_begun,
+        outline.gangs,
+        outline.row,
+    )
+
+
+def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]]]:
+    """Each with the claims that would be made for it."""
+    for gang in range(manifest.gangs if manifest.size else 0):
+        for batch in manifest.batches:
+            prefix = f"{batch.prefix}-{gang}" if manifest.gangs > 1 else batch.prefix
+            for index in range(batch.pods):
+                scope = batch.scope | {"index": index, "gang": gang}
+                labels = {key: as_text(evaluate(text, scope)) for key, text in batch.labels.items()}
+                metadata = wire.Metadata(
+                    f"{prefix}-{index}",
+                    manifest.metadata.namespace_or_default,
+                    f"expected {manifest.kind} {manifest.metadata.key} {prefix}-{index}",
+                    labels=batch.template.metadata.labels | labels,
+                    annotations=batch.template.metadata.annotations,
+                    owner_references=[manifest.controller],
+                )
+                yield _with_claims(wire.Pod(metadata, batch.template.spec), batch)
+
+
+def _with_claims(pod: wire.Pod, batch: Batch) -> tuple[wire.Pod, list[dict[str, Any]]]:
+    metadata, claims, volumes = pod.metadata, [], list(pod.spec.volumes)
+    for volume in (
+        volume for volume in volumes if bytes(volume.get("ephemeral", b"null")) != b"null" and "name" in volume
+    ):
+        template = wire.decode(volume["ephemeral"], _Ephemeral).volume_claim_template
+        name, owner = wire.decode(volume["name"], str), {"uid": metadata.uid, "controller": True}
+        own = {"name": f"{metadata.name}-{name}", "namespace": metadata.namespace, "ownerReferences": [owner]}
+        claims.append({"metadata": own, "spec": template.get("spec")})
+    for template in batch.claim_templates:
+        name = f"{wire.decode(msgspec.json.encode(template), wire.Object).metadata.name}-{metadata.name}"
+        claims.append({"metadata": {"name": name, "namespace": metadata.namespace}, "spec": template.get("spec")})
+        volumes.append({"persistentVolumeClaim": Raw(msgspec.json.encode({"claimName": name}))})
+    return (replace(pod, spec=replace(pod.spec, volumes=volumes)) if batch.claim_templates else pod), claims

@@ -1,0 +1,135 @@
+"""The kinds of object that gangline reads: where the API server has each, and what reads it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, Generic, TypeVar
+
+from gangline.formats.dialects import coscheduling, kai, upstream, volcano
+from gangline.formats.kubernetes import objects, volumes, wire
+from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
+from gangline.formats.workloads.rows import OwnerKind, Row
+from gangline.formats.workloads.table import table_of
+from gangline.model import volumes as storage
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
+from gangline.model.nodes import Node
+from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Workload
+from gangline.model.pods import Pod
+from gangline.model.queues import ForeignQueue, Queue
+from gangline.model.topologies import HyperNode, Levels
+
+Wired = TypeVar("Wired", bound=wire.Object)
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[Wired]):
+    name: str
+    api_version: str
+    plural: str
+    namespaced: bool
+    schema: type[Wired]
+    model: type[ClusterObject]
+    read: Callable[[Wired], ClusterObject]
+    prefix: str = ""  # of its keys, where several kinds share a model
+    reduce: Callable[[wire.Json], Wired] | None = None  # where the schema is not the object's own
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a cluster may well lack it."""
+        return self.model in (Queue, ForeignQueue, PodGroup, Workload, HyperNode, Levels)
+
+    def decode(self, data: wire.Json) -> Wired:
+        return self.reduce(data) if self.reduce else wire.decode(data, self.schema)
+
+    @property
+    def path(self) -> str:
+        return f"{self._group_path}/{self.plural}"
+
+    def path_of(self, key: str) -> str:
+        namespace, _, name = key.removeprefix(self.prefix).rpartition("/")
+        return f"{self._group_path}{f'/namespaces/{namespace}' * self.namespaced}/{self.plural}/{name}"
+
+    def key_of(self, metadata: wire.Metadata) -> str:
+        return self.prefix + (metadata.key if self.namespaced else metadata.name)
+
+    @property
+    def _group_path(self) -> str:
+        return f"/{'apis' if '/' in self.api_version else 'api'}/{self.api_version}"
+
+
+_CSI = "storage.k8s.io/v1"
+
+# fmt: off
+NAMESPACE = Kind("Namespace", "v1", "namespaces", False, wire.Object, Namespace, objects.read_namespace)
+NODE = Kind("Node", "v1", "nodes", False, wire.Node, Node, objects.read_node)
+JOB = Kind("Job", "batch/v1", "jobs", True, wire.Job, Job, objects.read_job)
+POD = Kind("Pod", "v1", "pods", True, wire.Pod, Pod, objects.read_pod)
+QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queue, objects.read_queue)
+BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True,
+              wire.DisruptionBudget, DisruptionBudget, objects.read_budget)
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, volumes.Volume, storage.Volume, volumes.read_volume)
+CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True,
+             volumes.VolumeClaim, storage.VolumeClaim, volumes.read_claim)
+STORAGE_KINDS: tuple[Kind[Any], ...] = (
+    Kind("StorageClass", _CSI, "storageclasses", False,
+         volumes.StorageClass, storage.StorageClass, volumes.read_storage_class),
+    Kind("CSIDriver", _CSI, "csidrivers", False, volumes.StorageDriver, storage.StorageDriver, volumes.read_driver),
+    Kind("CSINode", _CSI, "csinodes", False, volumes.VolumeLimits, storage.VolumeLimits, volumes.read_limits),
+    Kind("CSIStorageCapacity", _CSI, "csistoragecapacities", True,
+         volumes.StorageCapacity, storage.StorageCapacity, volumes.read_capacity),
+    Kind("VolumeAttachment", _CSI, "volumeattachments", False,
+         volumes.Attachment, storage.Attachment, volumes.read_attachment),
+    VOLUME,
+    CLAIM,
+)
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False,
+                      wire.PriorityClass, PriorityClass, objects.read_priority_class)
+VOLCANO_GROUP = Kind("PodGroup", volcano.API_VERSION, "podgroups", True,
+                     volcano.PodGroup, PodGroup, volcano.read_group, f"{Dialect.VOLCANO} PodGroup ")
+DIALECT_KINDS: tuple[Kind[Any], ...] = (
+    Kind("PodGroup", coscheduling.API_VERSION, "podgroups", True,
+         coscheduling.PodGroup, PodGroup, coscheduling.read_group, f"{Dialect.COSCHEDULING} PodGroup "),
+    Kind("ElasticQuota", coscheduling.API_VERSION, "elasticquotas", True,
+         coscheduling.ElasticQuota, ForeignQueue, coscheduling.read_quota, coscheduling.QUOTA_PREFIX),
+    VOLCANO_GROUP,
+    Kind("Queue", volcano.API_VERSION, "queues", False,
+         volcano.Queue, ForeignQueue, volcano.read_queue, volcano.QUEUE_PREFIX),
+    Kind("HyperNode", volcano.TOPOLOGY_API_VERSION, "hypernodes", False,
+         volcano.HyperNode, HyperNode, volcano.read_hypernode),
+    Kind("PodGroup", kai.GROUP_API_VERSION, "podgroups", True,
+         kai.PodGroup, PodGroup, kai.read_group, f"{Dialect.KAI} PodGroup "),
+    Kind("Queue", kai.QUEUE_API_VERSION, "queues", False, kai.Queue, ForeignQueue, kai.read_queue, kai.QUEUE_PREFIX),
+    Kind("Topology", kai.TOPOLOGY_API_VERSION, "topologies", False, kai.Topology, Levels, kai.read_topology),
+    *(Kind("PodGroup", version, "podgroups", True,
+           upstream.PodGroup, PodGroup, upstream.read_group, f"{Dialect.UPSTREAM} PodGroup ")
+      for version in upstream.API_VERSIONS),
+)
+# What a snapshot keeps of an operator's object.
+OUTLINE = Kind("WorkloadOutline", "gangline.dev/v1", "", True, Outline, Workload, read_outline)
+# fmt: on
+
+
+@lru_cache(maxsize=4)
+def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
+    """With these further rows in the table of workloads. Pods come last, after all that they refer to."""
+    table = table_of(workloads)
+    owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
+    first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
+    pods = replace(POD, read=partial(objects.read_pod, table=table))
+    own = NAMESPACE, QUEUE, NODE, JOB, BUDGET, PRIORITY_CLASS
+    return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *reversed(first_of_each.values()), pods)
+
+
+def pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _owner(kind: OwnerKind, row: Row) -> Kind[Outline]:
+    name, reduce = kind.kind, partial(outline_of, row, kind.kind)
+    return replace(
+        OUTLINE, name=name, api_version=kind.api_version, plural=kind.plural, prefix=f"{name} ", reduce=reduce
+    )

@@ -1,0 +1,153 @@
+"""Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gangline.formats.dialects.marks import Marks
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import keys, wire
+from gangline.formats.kubernetes import topology_requests as layouts
+from gangline.formats.quantities import parse_count
+from gangline.formats.workloads.table import Match, Table
+from gangline.model.owners import group_key
+from gangline.model.pods import GangId, Link, Membership
+from gangline.model.reasons import Invalid
+
+_ONLY_OF_PODS = (keys.GANG_BY, keys.ROLE_MIN_MEMBERS, keys.MAX_RUNTIME)
+_KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
+
+
+class Belonging(NamedTuple):
+    membership: Membership
+    link: Link | None
+    flaw: Invalid | None
+
+
+def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
+    """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
+    lone = gang = GangId(metadata.namespace_or_default, metadata.name)
+    role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
+    try:
+        if marks and (marks.group or marks.gang):
+            gang = GangId(lone.namespace, marks.group or marks.gang, marks.dialect if marks.group else "label")
+            part = found.role if (found := table.match(metadata)) else ""
+        elif named := _named_gang(metadata):
+            gang = named
+        elif match := table.match(metadata):
+            gang, part = match.gang, match.role
+        elif keys.MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
+            gang = _controllers_gang(metadata) or lone
+        role = role or (match.role if match else marks.role if marks else "")
+        minimum = read_minimum(metadata, marks and marks.minimum)
+        role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
+        _check_marks(metadata, gang is lone, minimum, role, role_minimum)
+        link = _link(metadata, gang, marks, match, part)
+    except InputError as error:
+        return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
+    membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
+    return Belonging(membership, link, None)
+
+
+def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
+    """None for `all`, too: only its owner knows how many that is."""
+    if keys.MIN_MEMBERS not in metadata.annotations:
+        return _count(otherwise, "its minimum", 0) or None
+    return None if wants_all(metadata) else _count(metadata.annotations[keys.MIN_MEMBERS], keys.MIN_MEMBERS, 1)
+
+
+def wants_all(metadata: wire.Metadata) -> bool:
+    return metadata.annotations.get(keys.MIN_MEMBERS, "").strip().lower() == "all"
+
+
+def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
+    owner, layout = metadata.controller, layouts.read_layout(metadata.annotations)
+    has_job = owner is not None and owner.kind == "Job"
+    if not (marks or match or has_job or layout or wants_all(metadata)):
+        return None
+    # A Job's lone pods are cast together, since the Job itself may make a gang of them.
+    family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
+    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), layout=layout)
+    if match:
+        link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
+    if marks:
+        link = replace(
+            link,
+            group=group_key(marks.dialect, gang.namespace, marks.group) if marks.group else "",
+            dialect=marks.dialect,
+            queue=marks.queue,
+            priority_class=marks.priority_class,
+            protection=marks.protection,
+            ignored=marks.ignored,
+        )
+    return link
+
+
+def _named_gang(metadata: wire.Metadata) -> GangId | None:
+    namespace, labels = metadata.namespace_or_default, metadata.labels
+    if name := labels.get(keys.GANG):
+        return GangId(namespace, name, "label")
+    if keys.GANG_BY in metadata.annotations:
+        named = sorted({key.strip() for key in metadata.annotations[keys.GANG_BY].split(",")} - {""})
+        if absent := [key for key in named if key not in labels]:
+            raise InputError(f"{keys.GANG_BY} names the label {absent[0][:80]}, which the pod does not have")
+        if not named:
+            raise InputError(f"{keys.GANG_BY} names no label")
+        tie = ",".join(f"{key}={labels[key]}" for key in named)
+        return GangId(namespace, "-".join(labels[key] for key in named), tie)
+    return None
+
+
+def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
+    namespace, labels, owner = metadata.namespace_or_default, metadata.labels, metadata.controller
+    if owner is None:
+        return None
+    suffix = "-" + labels.get(keys.TEMPLATE_HASH, "")
+    if owner.kind == "ReplicaSet" and keys.TEMPLATE_HASH in labels and owner.name.endswith(suffix):
+        # A rolling update is one gang. A Deployment names its ReplicaSets after itself and the template's hash.
+        return GangId(namespace, owner.name.removesuffix(suffix), "Deployment")
+    return GangId(namespace, owner.name, f"{owner.kind} {owner.uid}")
+
+
+def _count(text: str | None, key: str, least: int) -> int | None:
+    return None if text is None else parse_count(text, key, least)
+
+
+def check_keys(metadata: wire.Metadata) -> None:
+    """A mark that is misspelt or in the wrong place would otherwise let a gang start in part."""
+    for key in (*metadata.labels, *metadata.annotations):
+        if "gangl" in key and (meant := _meant_by(key)):
+            raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
+    for key in keys.GANG_ANNOTATIONS:
+        if key in metadata.labels and key not in metadata.annotations:
+            raise InputError(f"{key} is a label here, but must be an annotation")
+    for key in keys.LABELS:
+        if key in metadata.annotations and key not in metadata.labels:
+            raise InputError(f"{key} is an annotation here, but must be a label")
+
+
+def marks_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
+    """Those on an owner that are read only from pods, and that none of its pods will have."""
+    given = (key for key in _ONLY_OF_PODS if key in owner.annotations)
+    return [key for key in given if not any(key in template.annotations for template in templates)]
+
+
+def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
+    check_keys(metadata)
+    if lone and (max(minimum or 0, of_role or 0) > 1 or wants_all(metadata)):
+        raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {keys.GANG}")
+    if of_role and not role:
+        raise InputError(f"it has {keys.ROLE_MIN_MEMBERS}, but not the label {keys.ROLE}")
+
+
+@lru_cache(maxsize=1024)
+def _meant_by(key: str) -> str | None:
+    """The key of ours that this one is a slip for."""
+    prefix, _, name = key.partition("/")
+    if key in _KNOWN_KEYS or not prefix.startswith("gangl"):
+        return None
+    close = get_close_matches(name.lower(), [known.removeprefix(keys.PREFIX) for known in _KNOWN_KEYS], n=1, cutoff=0.8)
+    return keys.PREFIX + close[0] if close else None

@@ -1,0 +1,169 @@
+"""Kubernetes objects into the model. Files and watches both come through here."""
+
+import math
+import sys
+
+from msgspec.structs import replace
+
+from gangline.formats import dialects
+from gangline.formats.dialects import volcano
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
+from gangline.formats.kubernetes.pod_policy import read_terms
+from gangline.formats.kubernetes.pod_spec import read_needs, read_selector
+from gangline.formats.kubernetes.ranks import read_rank
+from gangline.formats.kubernetes.requests import amounts
+from gangline.formats.kubernetes.topology_requests import read_layout
+from gangline.formats.kubernetes.unsupported import find_unsupported
+from gangline.formats.quantities import parse_duration, parse_time
+from gangline.formats.workloads.table import Table, table_of
+from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Namespace
+from gangline.model.nodes import Node, Taint
+from gangline.model.owners import Job, PriorityClass
+from gangline.model.pod_spec import Needs
+from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Terms
+from gangline.model.queues import Queue
+from gangline.model.reasons import Invalid
+from gangline.model.resources import MAX_AMOUNT, PODS
+from gangline.model.topologies import Layout
+
+_PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+
+
+def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    owner, marks = metadata.controller, dialects.read_marks(pod)
+    membership, link, invalid = read_membership(metadata, marks, table or table_of())
+    needs, disruption = read_needs(pod), status.condition("DisruptionTarget")
+    terms, bad_terms = read_terms(pod, owner)
+    mounts, devices, disks = volumes.read_pod_volumes(pod) or ((), (), ())
+    is_disrupted = disruption is not None and disruption.status == "True"
+    return Pod(
+        metadata.key,
+        sys.intern(metadata.namespace_or_default),
+        metadata.name,
+        metadata.uid,
+        metadata.labels,
+        replace(needs, disks=disks) if disks else needs,
+        membership,
+        scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
+        terms=terms,
+        priority=spec.priority or 0,
+        created=metadata.created,
+        controller=metadata.controller_uid,
+        node=spec.node_name,
+        started=_started(pod) if spec.node_name else math.inf,
+        phase=_PHASES.get(status.phase, Phase.ACTIVE),
+        deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
+        disrupted=is_disrupted,
+        condemned=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
+        nominated="" if spec.node_name else status.nominated_node_name,
+        nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
+        flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
+        link=link,
+        rank=read_rank(metadata),
+        trouble="" if spec.node_name else _trouble(status),
+        mounts=mounts,
+        devices=devices,
+    )
+
+
+def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:
+    """A pod of a live cluster that we cannot read. On a node it takes every slot, since it might need anything."""
+    pod = replace(read_pod(outline), link=None)
+    needs = Needs(((PODS, MAX_AMOUNT if pod.node else 1),))
+    return replace(
+        pod, needs=needs, terms=Terms(protection=Protection.SYSTEM), flaw=Invalid(f"the pod cannot be read: {problem}")
+    )
+
+
+def read_node(node: wire.Node) -> Node:
+    # The server copies the capacity to a missing allocatable. A manifest has not been through that.
+    quantities = node.status.capacity if node.status.allocatable is None else node.status.allocatable
+    return Node(
+        node.metadata.name,
+        {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()},
+        amounts(quantities, "allocatable"),
+        tuple(sorted(Taint(taint.key, taint.effect, taint.value) for taint in node.spec.taints)),
+        node.spec.unschedulable,
+    )
+
+
+def read_namespace(namespace: wire.Object) -> Namespace:
+    metadata = namespace.metadata
+    labels = metadata.labels | {NAMESPACE_NAME_LABEL: metadata.name}
+    return Namespace(metadata.name, labels, metadata.annotations.get(volcano.QUEUE_NAME, ""))
+
+
+def read_job(job: wire.Job) -> Job:
+    metadata, rules = job.metadata, job.spec.pod_failure_policy.rules
+    foreign = next(filter(None, map(metadata.annotations.get, dialects.MINIMUM_KEYS)), None)
+    ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
+    try:
+        check_keys(metadata)
+        layout = read_layout(metadata.annotations)
+        minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
+    except InputError as error:  # without the Job its pods would start singly
+        minimum, layout, problem = None, Layout(), str(error)
+    return Job(
+        metadata.key,
+        metadata.uid or f"Job {metadata.key}",
+        metadata.created,
+        metadata.controller_uid,
+        job.spec.size,
+        job.status.succeeded,
+        minimum,
+        dialects.queue_of_owner(metadata),
+        counts_evictions="DisruptionTarget" not in ignored,
+        protection=dialects.protection_of_owner(metadata),
+        priority_class=dialects.class_of_owner(metadata),
+        layout=layout,
+        problem=problem,
+    )
+
+
+def read_priority_class(source: wire.PriorityClass) -> PriorityClass:
+    return PriorityClass(source.metadata.name, source.value, source.global_default, source.preemption_policy != "Never")
+
+
+def read_queue(queue: wire.Queue) -> Queue:
+    spec = queue.spec
+    return Queue(
+        queue.metadata.name,
+        spec.parent,
+        amounts(spec.quota, "quota"),
+        amounts(spec.limit, "limit"),
+        amounts(spec.reserve, "reserve"),
+        spec.weight,
+        spec.priority,
+        spec.reclaimable,
+        None if spec.min_runtime is None else parse_duration(spec.min_runtime),
+        None if spec.repair_timeout is None else parse_duration(spec.repair_timeout),
+        None if spec.namespaces is None else frozenset(spec.namespaces),
+        spec.suspend,
+        uid=queue.metadata.uid,
+    )
+
+
+def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
+    metadata, selector, status = budget.metadata, budget.spec.selector, budget.status
+    pods = None if selector is None else read_selector(selector)
+    namespace = metadata.namespace_or_default
+    return DisruptionBudget(metadata.key, namespace, pods, status.disruptions_allowed, frozenset(status.disrupted_pods))
+
+
+def _started(pod: wire.Pod) -> float:
+    """The kubelet's time, or until it has given one, that of the bind."""
+    scheduled = pod.status.condition("PodScheduled")
+    time = pod.status.start_time or (scheduled.last_transition_time if scheduled else None)
+    return parse_time(time) if time else pod.metadata.created
+
+
+def _trouble(status: wire.PodStatus) -> str:
+    scheduled = status.condition("PodScheduled")
+    return (
+        scheduled.message if scheduled and scheduled.reason == "SchedulerError" and scheduled.status == "False" else ""
+    )

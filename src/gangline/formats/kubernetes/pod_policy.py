@@ -1,0 +1,68 @@
+"""The terms on which a pod shares the cluster: its queue, its protection, its runtime, and whether it may evict."""
+
+import math
+from functools import lru_cache
+
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import keys, wire
+from gangline.formats.quantities import parse_duration, parse_time
+from gangline.model.pods import Protection, Terms
+from gangline.model.queues import QUEUE_LABEL
+from gangline.model.reasons import Invalid
+
+SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+_SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+_SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
+
+_shared = lru_cache(maxsize=1024)(Terms)
+
+
+def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms, Invalid | None]:
+    metadata, spec = pod.metadata, pod.spec
+    preemptible = metadata.annotations.get(keys.PREEMPTIBLE, "true").strip().lower()
+    invalid = None
+    if keys.PREEMPTIBLE in metadata.labels and keys.PREEMPTIBLE not in metadata.annotations:
+        invalid = Invalid(f"{keys.PREEMPTIBLE} is a label here, but must be an annotation")
+    elif preemptible not in ("true", "false"):
+        invalid = Invalid(f"{keys.PREEMPTIBLE} is {preemptible[:40]!r}, but must be 'true' or 'false'")
+    is_system = (
+        (owner is not None and owner.kind == "DaemonSet")
+        or keys.MIRROR in metadata.annotations
+        or (spec.priority or 0) >= _SYSTEM_PRIORITY
+        or spec.priority_class_name in SYSTEM_CLASSES
+    )
+    # A running pod whose wish cannot be read is given the benefit of the doubt.
+    protection = Protection.NOT_PREEMPTIBLE if invalid or preemptible == "false" else Protection.NONE
+    runtime, bad_runtime = _runtime(pod)
+    terms = _shared(
+        metadata.labels.get(QUEUE_LABEL, ""),
+        Protection.SYSTEM if is_system else protection,
+        spec.preemption_policy != "Never",
+        _checkpoint(metadata.annotations.get(keys.CHECKPOINTED_AT)),
+        runtime,
+        owner is not None and owner.kind in _SERVICES,
+    )
+    return terms, invalid or bad_runtime
+
+
+def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:
+    """One that cannot be read counts as none, so that a running pod is never evicted for it."""
+    text = pod.metadata.annotations.get(keys.MAX_RUNTIME)
+    if text is None:
+        if keys.MAX_RUNTIME in pod.metadata.labels:
+            return math.inf, Invalid(f"{keys.MAX_RUNTIME} is a label here, but must be an annotation")
+        return pod.spec.active_deadline_seconds or math.inf, None
+    try:
+        seconds = parse_duration(text.strip())
+    except InputError as error:
+        return math.inf, Invalid(f"{keys.MAX_RUNTIME}: {error}")
+    return (seconds, None) if seconds else (math.inf, Invalid(f"{keys.MAX_RUNTIME} must be more than 0"))
+
+
+def _checkpoint(text: str | None) -> float:
+    """One that cannot be read counts as none, which only makes the pod a less likely victim."""
+    try:
+        return parse_time(text) if text else -math.inf
+    except InputError:
+        return -math.inf

@@ -1,0 +1,86 @@
+"""What a pod costs its node, counted as Kubernetes counts it."""
+
+import sys
+from collections import Counter
+
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import wire
+from gangline.formats.quantities import parse_thousandths, to_amount
+from gangline.model.resources import CPU, MEMORY, PODS, Requests, is_device
+
+# In thousandths. Counters add with `+`, and take the larger of each resource with `|`.
+_Amounts = Counter[str]
+
+
+def read_quantities(quantities: wire.Quantities, where: str) -> dict[str, int]:
+    """In thousandths."""
+    amounts = {}
+    for resource, quantity in quantities.items():
+        try:
+            amounts[resource] = parse_thousandths(str(quantity))
+        except InputError as error:
+            raise InputError(f"{where}, {resource}: {error}") from None
+    return amounts
+
+
+def amounts(quantities: wire.Quantities, where: str) -> dict[str, int]:
+    return {sys.intern(name): to_amount(name, amount) for name, amount in read_quantities(quantities, where).items()}
+
+
+def pod_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Requests:
+    total = _of_containers(spec, status)
+    for resource, amount in _pod_level(spec, status, total).items():
+        total[resource] = amount
+    total += Counter(read_quantities(spec.overhead, "overhead"))
+    total[PODS] = 1000
+    return tuple(sorted((resource, to_amount(resource, amount)) for resource, amount in total.items() if amount))
+
+
+def _of_containers(spec: wire.PodSpec, status: wire.PodStatus) -> _Amounts:
+    """The larger of the steady state and of the peak while the init containers run, one after another."""
+    statuses = {entry.name: entry for entry in status.container_statuses + status.init_container_statuses}
+
+    def running(container: wire.Container) -> _Amounts:
+        return _resized(_asked(container), statuses.get(container.name), status)
+
+    sidecars, peak = _Amounts(), _Amounts()
+    for container in spec.init_containers:
+        if container.is_sidecar:
+            sidecars += running(container)
+        else:
+            peak |= sidecars + _asked(container)
+    return sum(map(running, spec.containers), sidecars) | peak
+
+
+def _asked(container: wire.Container) -> _Amounts:
+    """The server copies a limit to a missing request. A manifest has not been through that."""
+    where = f"container {container.name}"
+    limits = read_quantities(container.resources.limits, f"{where}, limits")
+    asked = limits | read_quantities(container.resources.requests, f"{where}, requests")
+    for resource, amount in asked.items():
+        if amount % 1000 and is_device(resource):
+            raise InputError(f"{where}, {resource}: {amount / 1000} is not a whole number, as a device's must be")
+    return Counter(asked)
+
+
+def _resized(asked: _Amounts, actual: wire.ContainerStatus | wire.PodStatus | None, status: wire.PodStatus) -> _Amounts:
+    """While a resize is under way the larger size counts, unless the new one has been found infeasible."""
+    if actual is None or actual.resources is None:
+        return asked
+    held = Counter(read_quantities(actual.resources.requests, "status"))
+    held |= Counter(read_quantities(actual.allocated_resources, "status"))
+    pending = status.condition("PodResizePending")
+    return held if pending and pending.reason == "Infeasible" else held | asked
+
+
+def _pod_level(spec: wire.PodSpec, status: wire.PodStatus, of_containers: _Amounts) -> dict[str, int]:
+    """The requests that replace the containers' sum."""
+    if spec.resources is None:
+        return {}
+    limits = read_quantities(spec.resources.limits, "pod limits")
+    named = {r for c in spec.containers + spec.init_containers for r in c.resources.requests | c.resources.limits}
+    # The server's defaults: the containers' sum where they name the resource, else the pod's limit.
+    asked = {r: of_containers[r] if r in (CPU, MEMORY) and r in named else limit for r, limit in limits.items()}
+    asked |= read_quantities(spec.resources.requests, "pod requests")
+    resized = _resized(Counter(asked), status, status)
+    return {r: resized[r] for r in asked if r in (CPU, MEMORY) or r.startswith("hugepages-")}

@@ -1,0 +1,63 @@
+"""Other schedulers' queues as gangline's own manifests."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from gangline.formats.kubernetes.kinds import QUEUE
+from gangline.formats.quantities import format_amounts, format_decimal
+from gangline.model.queues import QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue
+
+_MAX_NAME = 63  # pods name a queue in a label
+
+
+class Converted(NamedTuple):
+    manifest: dict[str, Any]
+    source: str
+    losses: tuple[str, ...]
+    steps: tuple[str, ...]  # for the user to take
+
+
+def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterator[Converted]:
+    """`merged` has the queues as gangline schedules by them. Of two with one name, it has the last."""
+    for source in {each.queue.name: each for each in sorted(sources, key=lambda each: each.key) if each.queue}.values():
+        assert source.queue
+        queue = merged[source.queue.name]
+        losses = [f"does not carry over: {field}" for field in source.ignored]
+        losses += [f"suspended, since {queue.unreadable}"] * bool(queue.unreadable)
+        losses += [f"its limit of 0 {r} lets no pod that asks for that start" for r, n in queue.limit.items() if not n]
+        losses += [
+            f"its quota of {r} has no end, and is given as a huge number"
+            for r, n in queue.quota.items()
+            if n == UNLIMITED
+        ]
+        losses += [f"its name is longer than {_MAX_NAME} characters, and must be shortened"] * (
+            len(queue.name) > _MAX_NAME
+        )
+        heading = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": queue.name}}
+        steps = (_labelling(source.home_of, queue),) if source.home_of else ()
+        yield Converted(heading | {"spec": _spec(queue)}, source.key, tuple(losses), steps)
+
+
+def _labelling(namespace: str, queue: Queue) -> str:
+    """A command, because `kubectl apply` of a Namespace with this one label would remove the others."""
+    command = shlex.join(["kubectl", "label", "namespace", namespace, f"{QUEUE_LABEL}={queue.name}"])
+    return f"to send its namespace's pods to this queue, run: {command}"
+
+
+def _spec(queue: Queue) -> dict[str, Any]:
+    plain = Queue(queue.name)
+    fields = {
+        "parent": (queue.parent, plain.parent),
+        **{name: (format_amounts(getattr(queue, name)), {}) for name in ("quota", "limit", "reserve")},
+        **{name: (getattr(queue, name), getattr(plain, name)) for name in ("weight", "priority", "reclaimable")},
+        "minRuntime": (_duration(queue.min_runtime), None),
+        "repairTimeout": (_duration(queue.repair_timeout), None),
+        "namespaces": (None if queue.namespaces is None else sorted(queue.namespaces), None),
+        "suspend": (queue.suspend or bool(queue.unreadable), False),
+    }
+    return {name: value for name, (value, default) in fields.items() if value != default}
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_decimal(seconds, 3) + "s"
