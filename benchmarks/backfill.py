@@ -14,7 +14,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from benchmarks import figures
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.order import Line
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces import read_trace
@@ -63,7 +63,7 @@ def gangline(jobs, size, patience, order):
     """The order of filling gaps is no setting, so the other one is had by never hurrying the line."""
     settings = Settings() if patience == "default" else Settings(reserve_after=parse_duration(patience))
     with patch.object(Line, "hurry") if order == "oldest" else nullcontext():
-        return Replay(jobs, Machine.pool(size, Ledger(settings)), settings, grace=0).run().lives
+        return Replay(jobs, Machine.pool(size, ClusterState(settings)), settings, grace=0).run().lives
 
 
 def main():

@@ -16,7 +16,7 @@ from benchmarks import clusters, figures
 from benchmarks.checks import require
 from benchmarks.clusters import GPUS_PER_NODE, Manifest
 from benchmarks.figures import duration
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
 from gangline.engine.scheduling.schedule import decide
 from gangline.formats.kubernetes.kinds import kinds_for
@@ -54,7 +54,7 @@ def read(manifest: Manifest) -> ClusterObject:
 
 def measure(queues: int, waited: float, pods: int, profile: Path | None) -> tuple[list[float], int]:
     """The seconds from each pod's arrival in the ledger to its plan, and how many gangs were parked at the end."""
-    ledger, now = Ledger(Settings(), map(read, cluster(queues, waited))), clusters.NOW.timestamp()
+    ledger, now = ClusterState(Settings(), map(read, cluster(queues, waited))), clusters.NOW.timestamp()
     parking = Parking(ledger, lasting=True)
     require(not any(decide(ledger, now, parking=parking).deeds), "a gang that should be parked can start")
     profiler, times = cProfile.Profile(), []

@@ -8,7 +8,7 @@ import pytest
 
 from gangline.cli import diff_command, inputs
 from gangline.engine.api.what_if import WITHOUT
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.model.settings import Settings
 from tests.support.builders import (
     GPU,
@@ -134,7 +134,7 @@ def test_a_change_of_settings(file):
 
 
 def compared(*manifests, **change):
-    loaded = inputs.Loaded(Ledger(Settings(), map(read, flatten(*manifests))), NOW)
+    loaded = inputs.Loaded(ClusterState(Settings(), map(read, flatten(*manifests))), NOW)
     nothing = {"files": [], "config": None, "drain": [], "drain_selector": None, "add_nodes": 0, "like": None}
     return diff_command.difference(loaded, diff_command.Change(**nothing | {"without": []} | change), settled=False)
 

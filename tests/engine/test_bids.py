@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
 from gangline.engine.pending.starving import Elders
 from gangline.engine.quota.order import Bids, ticket_for
@@ -70,7 +70,7 @@ def test_outdated_bids_do_not_pile_up():
 
 
 def parking_of(*manifests):
-    ledger = Ledger(Settings(), map(read, flatten(*manifests)))
+    ledger = ClusterState(Settings(), map(read, flatten(*manifests)))
     return ledger, Parking(ledger, lasting=True)
 
 

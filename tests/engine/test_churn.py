@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from gangline.engine.api.verify import differences
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
@@ -16,7 +16,7 @@ from tests.support.planning import read
 
 
 def ledger_of(*manifests):
-    return Ledger(Settings(), map(read, flatten(*manifests)))
+    return ClusterState(Settings(), map(read, flatten(*manifests)))
 
 
 def names_kept(root, prefix):
@@ -55,7 +55,7 @@ def test_resources_that_no_node_offers_are_forgotten():
         passing["status"]["allocatable"][f"old-{index}.example.com/gpu"] = "1"
         come_and_go(ledger, passing)
     assert len(names_kept(ledger, "old-")) < 100
-    assert not list(differences(ledger, Ledger(Settings(), ledger.given.values()), NOW))
+    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))
     assert [bind.node for bind in decide(ledger, NOW).binds] == ["n0"]
 
 
@@ -84,7 +84,7 @@ def restated():
     ledger.timetable()
     ledger.take_changes()
     old = ledger.pods["default/p"]
-    ledger.put(new := replace(old, started=NOW - 5, terms=replace(old.terms, queue="b")))
+    ledger.put(new := replace(old, started=NOW - 5, policy=replace(old.policy, queue="b")))
     return ledger, new
 
 
@@ -93,7 +93,7 @@ def test_a_pod_that_keeps_its_seat_frees_nothing_but_moves_its_use(restated):
     changes = ledger.take_changes()
     assert (changes.freed, changes.queues) == (set(), {"a", "b"})
     assert ledger.residents == {ledger.nodes.row_of["n0"]: {new.key: new}}
-    assert not list(differences(ledger, Ledger(Settings(), ledger.given.values()), NOW))
+    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))
 
 
 def test_the_timetable_follows_a_pod_that_keeps_its_seat(restated):
@@ -121,4 +121,4 @@ def test_the_views_follow_a_pod_whose_seat_changes(change):
     ledger = ledger_of(node("n0", gpu=8), node("n1", gpu=8), pod("p", **fields), pod("q", affinity=apart(app="db")))
     ledger.put(read(pod("p", **fields | change)))
     assert ledger.take_changes().freed == {ledger.nodes.row_of["n0"]}
-    assert not list(differences(ledger, Ledger(Settings(), ledger.given.values()), NOW))
+    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))

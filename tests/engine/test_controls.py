@@ -6,7 +6,7 @@ from gangline.engine.scheduling.schedule import decide
 from gangline.formats.errors import InputError
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import parse_settings
-from gangline.model.plans import Restraints
+from gangline.model.plans import Feedback
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, PREFERRED, apart, expression, gang, node, nodes, pod, pods, queue
 from tests.support.planning import Planned
@@ -59,7 +59,7 @@ def test_a_delay_leaves_the_gang_unschedulable_until_it_has_waited():
 def test_a_cap_lets_whole_plans_go_in_order(cap, lately, takers):
     waiting = [pod(name, gpu=gpus, priority=9) for name, gpus in (("a", 3), ("b", 3), ("c", 1))]
     planned = Planned(FULL, waiting, max_evictions_per_minute=cap)
-    plan = decide(planned.ledger, NOW, Restraints(evicted_lately=lately))
+    plan = decide(planned.ledger, NOW, Feedback(evicted_lately=lately))
     assert "".join(nomination.pod.name for nomination in plan.nominations) == takers
     assert len(plan.evictions) == sum({"a": 3, "b": 3, "c": 1}[name] for name in takers)
 
@@ -70,7 +70,7 @@ def test_a_node_that_rejects_pods_comes_after_every_wish_and_every_victim():
             PREFERRED: [{"weight": 100, "preference": {"matchExpressions": [expression("fast", "Exists")]}}]
         }
     }
-    cluster, shunned = [node("n0", gpu=1, fast="yes"), node("n1", gpu=1)], Restraints(nodes=frozenset({"n0"}))
+    cluster, shunned = [node("n0", gpu=1, fast="yes"), node("n1", gpu=1)], Feedback(nodes=frozenset({"n0"}))
     plan = decide(Planned(cluster, pods("p", 2, gpu=1, affinity=wish)).ledger, NOW, shunned)
     assert [bind.node for bind in plan.binds] == ["n1", "n0"]
     running = [pod("cheap", gpu=1, on="n0"), pod("dear", gpu=1, on="n1", priority=5)]
@@ -93,7 +93,7 @@ def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_taker_t
         pod("settling", gpu=1, on="n0"),
         pod("p", gpu=2, priority=9),
     ]
-    restraints = Restraints(binding={"default/settling"}, evicted_lately=lately)
+    restraints = Feedback(binding={"default/settling"}, evicted_lately=lately)
     plan = decide(Planned(cluster, max_evictions_per_minute=5).ledger, NOW, restraints)
     assert (plan.evictions, [gang.name for gang in plan.in_the_way]) == ((), in_the_way)
 

@@ -29,7 +29,7 @@ TEN_MINUTES_OLD = "2026-06-01T12:09:00Z"
 def test_the_gang_is_nominated_whole_and_binds_nothing_yet():
     planned = Planned(nodes(2, gpu=4), pod("low", gpu=4, on="n1"), gang("g", 2, gpu=4, **URGENT))
     assert (planned.binds, planned.evicted, planned.nominations) == ({}, ["low"], {"g-0": "n0", "g-1": "n1"})
-    assert (str(planned.plan.evictions[0].taker), planned.plan.evictions[0].reason) == ("default/g", "Preempted")
+    assert (str(planned.plan.evictions[0].preemptor), planned.plan.evictions[0].reason) == ("default/g", "Preempted")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gangline.engine.api.settle import carry_out
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending import precheck as screening
 from gangline.engine.pending import proofs
 from gangline.engine.pending.parked import Parking
@@ -23,7 +23,7 @@ class LongLived:
     """Notes the gangs for which each pass searches, and how many proofs it works out."""
 
     def __init__(self, monkeypatch, *manifests):
-        self.ledger = Ledger(Settings(), map(read, flatten(*manifests)))
+        self.ledger = ClusterState(Settings(), map(read, flatten(*manifests)))
         self._parking = Parking(self.ledger, lasting=True)
         search, prove = attempts.Attempts.for_minimum, proofs.Shortage.holds
 

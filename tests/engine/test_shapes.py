@@ -1,6 +1,6 @@
 """What makes pods alike, and that alike pods cost one question to the rules."""
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.plugins import packing
 from gangline.engine.plugins.taints import Taints
 from gangline.engine.scheduling.schedule import decide
@@ -23,7 +23,7 @@ def test_names_environment_token_volumes_and_unselected_labels_do_not_split_shap
 
 
 def test_a_selector_splits_off_just_the_pods_that_it_selects_for_as_long_as_it_exists():
-    ledger = Ledger(Settings(), map(read, [node("n0"), *indexed(gang("g", 5))]))
+    ledger = ClusterState(Settings(), map(read, [node("n0"), *indexed(gang("g", 5))]))
     ledger.put(read(pod("picky", on="n0", affinity=apart(index="3"))))
     assert decide(ledger, NOW).shapes == 2
     ledger.remove(Pod, "default/picky")
@@ -48,13 +48,13 @@ def test_nodes_are_filtered_and_scored_once_per_shape_unless_batching_is_off(mon
     # Without batching: once for each pod, and besides for the proofs of parking and for the outlook.
     for batching, times in ((True, (1, 1)), (False, (28, 20))):
         calls.clear()
-        assert len(decide(Ledger(Settings(batching=batching), objects), NOW).binds) == 20
+        assert len(decide(ClusterState(Settings(batching=batching), objects), NOW).binds) == 20
         assert (calls.count("filter"), calls.count("score")) == times
 
 
 def test_a_heartbeat_or_a_pod_becoming_ready_changes_nothing():
     machine, running = node("n0"), pod("p", on="n0", phase="Pending")
-    ledger = Ledger(Settings(), map(read, [machine, running]))
+    ledger = ClusterState(Settings(), map(read, [machine, running]))
     machine["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-06-01T12:00:00Z"}]
     running["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     assert (ledger.put(read(machine)), ledger.put(read(running))) == (False, False)

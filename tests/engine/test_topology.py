@@ -132,7 +132,7 @@ def test_segments_without_any_rank_are_invalid():
     ],
 )
 def test_marks_that_make_no_sense(notes, problem):
-    assert problem in read(pod("p", notes=notes)).flaw.problem
+    assert problem in read(pod("p", notes=notes)).blocker.problem
 
 
 def test_neighbouring_ranks_get_neighbouring_nodes_whatever_the_names():

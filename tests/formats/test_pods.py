@@ -12,7 +12,7 @@ def sidecar(**size):
 
 
 def requests(manifest):
-    return dict(read(manifest).needs.requests)
+    return dict(read(manifest).spec.requests)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_resize_in_progress(asked, actual, allocated, reason, millicores):
 
 def test_host_ports_of_sidecars_count_and_those_of_init_containers_do_not():
     inits = [sidecar(ports=[{"containerPort": 1}]), container(ports=[{"containerPort": 2}])]
-    assert read(pod("p", initContainers=inits, hostNetwork=True)).needs.ports == (HostPort(1),)
+    assert read(pod("p", initContainers=inits, hostNetwork=True)).spec.ports == (HostPort(1),)
 
 
 def test_label_keys_are_merged_into_an_affinity_only_if_no_server_has_done_it():
@@ -60,7 +60,7 @@ def test_label_keys_are_merged_into_an_affinity_only_if_no_server_has_done_it():
     manifest = pod("p", labels={"rev": "1", "team": "a"}, affinity={"podAffinity": {REQUIRED: [keyed]}})
 
     def operators():
-        return [(r.key, r.operator) for r in read(manifest).needs.affinity[0].pods.labels]
+        return [(r.key, r.operator) for r in read(manifest).spec.affinity[0].pods.labels]
 
     assert operators() == [("app", "In"), ("rev", "In"), ("team", "NotIn")]
     manifest["metadata"]["resourceVersion"] = "7"
@@ -83,7 +83,7 @@ def test_label_keys_are_merged_into_an_affinity_only_if_no_server_has_done_it():
 )
 def test_a_pods_gang(fields, name):
     made = read(pod("p", **fields))
-    assert (str(made.membership.gang), made.flaw) == (f"default/{name}", None)
+    assert (str(made.membership.gang), made.blocker) == (f"default/{name}", None)
 
 
 def test_a_rolling_update_is_one_gang_and_look_alike_values_are_two():
@@ -112,7 +112,7 @@ def test_a_rolling_update_is_one_gang_and_look_alike_values_are_two():
     ],
 )
 def test_marks_that_make_no_sense(fields, problem):
-    assert problem in read(pod("p", **fields)).flaw.problem
+    assert problem in read(pod("p", **fields)).blocker.problem
 
 
 @pytest.mark.parametrize(
@@ -123,9 +123,9 @@ def test_marks_that_make_no_sense(fields, problem):
     ],
 )
 def test_what_is_unsupported(fields, feature):
-    assert feature in read(pod("p", **fields)).flaw.feature
+    assert feature in read(pod("p", **fields)).blocker.feature
 
 
 def test_volumes_that_fit_any_node_are_supported():
     volumes = [{"name": "v", kind: {}, "ephemeral": None} for kind in ("emptyDir", "secret", "hostPath", "nfs", "csi")]
-    assert read(pod("p", volumes=volumes)).flaw is None
+    assert read(pod("p", volumes=volumes)).blocker is None

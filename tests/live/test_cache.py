@@ -6,7 +6,7 @@ import time
 
 from msgspec import Raw
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
 from gangline.live.cache import Cache
 from gangline.live.informers import Informer
@@ -17,7 +17,7 @@ from tests.support.operators import job, job_pods
 
 def test_new_pods_that_are_seen_before_their_job_wait_for_it():
     async def binds(*manifests):
-        cache = Cache(Ledger(Settings()))
+        cache = Cache(ClusterState(Settings()))
         cache.awaits_groups = True
         for manifest in flatten(*manifests):
             Informer(kind_of(manifest), cache).put(Raw(json.dumps(manifest).encode()))

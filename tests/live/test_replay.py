@@ -10,13 +10,13 @@ import time
 from random import Random
 
 from gangline.cli import inputs
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
 from gangline.formats.kubernetes.kinds import CLAIM
 from gangline.live import recorder
 from gangline.live.cache import Cache, SchedulingStatus
 from gangline.live.informers import Informer
-from gangline.model.plans import Restraints
+from gangline.model.plans import Feedback
 from gangline.model.reasons import WaitingForGroup
 from gangline.model.settings import Settings
 from gangline.model.volumes import Volume
@@ -96,14 +96,14 @@ def test_a_write_that_fails_halfway_leaves_nothing_and_stops_nothing(cluster, ru
 
 
 def cached(*manifests):
-    cache = Cache(Ledger(Settings()), {})
+    cache = Cache(ClusterState(Settings()), {})
     for manifest in flatten(*manifests):
         Informer(kind_of(manifest), cache).put(json.dumps(manifest).encode())
     return cache
 
 
 async def record(cache, folder):
-    await recorder.Recorder(folder, 1).capture(cache, NOW, Restraints(), decide(cache.ledger, NOW))()
+    await recorder.Recorder(folder, 1).capture(cache, NOW, Feedback(), decide(cache.ledger, NOW))()
 
 
 def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
@@ -122,7 +122,7 @@ def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
     ledger, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
     assert ledger.given.keys() == cache.ledger.given.keys()
     assert [key for (_, key), item in ledger.given.items() if item != cache.ledger.given[_, key]] == ["default/odd"]
-    assert (ledger.pods["default/odd"].flaw.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
+    assert (ledger.pods["default/odd"].blocker.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
 
 
 def test_on_a_full_disk_the_oldest_makes_room(tmp_path, monkeypatch):

@@ -84,13 +84,13 @@ class EvictionRights:
         return [pod for pod in self._charged if pod.key not in gone] + list(preemptors)
 
     def _path(self, pod: Pod) -> list[str]:
-        path = [pod.terms.queue or "default"]
+        path = [pod.policy.queue or "default"]
         while self._queues[path[-1]].parent:
             path.append(self._queues[path[-1]].parent)
         return path
 
     def _use(self, name: str, resource: str, pods: Iterable[Pod]) -> int:
-        return sum(dict(pod.needs.requests).get(resource, 0) for pod in pods if name in self._path(pod))
+        return sum(dict(pod.spec.requests).get(resource, 0) for pod in pods if name in self._path(pod))
 
     def _quota(self, name: str, resource: str) -> int:
         quota = self._queues[name].quota.get(resource, 0)

@@ -9,7 +9,7 @@ from gangline.model.nodes import Node, Toleration
 from gangline.model.pod_spec import HostPort, PodTerm, Spread
 from gangline.model.pods import Pod
 from gangline.model.selectors import PodSelector, Selector
-from gangline.model.topologies import HYPERNODE_TIER, WITHIN, Bond, HyperNode, Members
+from gangline.model.topologies import HYPERNODE_TIER, WITHIN, HyperNode, Members, TopologyConstraint
 from tests.oracle.volumes import Volumes
 
 Placed = Sequence[tuple[Pod, Node]]
@@ -37,12 +37,12 @@ class Filters:
             "taints": _tolerates_node(pod, node),
             "node affinity": _selects_node(pod, node),
             "resources": all(
-                amount + sum(dict(other.needs.requests).get(name, 0) for other in here) <= node.allocatable.get(name, 0)
-                for name, amount in pod.needs.requests
+                amount + sum(dict(other.spec.requests).get(name, 0) for other in here) <= node.allocatable.get(name, 0)
+                for name, amount in pod.spec.requests
             ),
-            "ports": not any(_clash(a, b) for a in pod.needs.ports for other in here for b in other.needs.ports),
-            "topology": all(self._keeps(bond, node, placed) for bond in pod.needs.bonds if bond.required),
-            "spread": all(self._spreads(pod, rule, node, placed) for rule in pod.needs.spread if rule.required),
+            "ports": not any(_clash(a, b) for a in pod.spec.ports for other in here for b in other.spec.ports),
+            "topology": all(self._keeps(bond, node, placed) for bond in pod.spec.topology_constraints if bond.required),
+            "spread": all(self._spreads(pod, rule, node, placed) for rule in pod.spec.spread if rule.required),
             "affinity": self._has_company(pod, node, placed),
             "anti-affinity": not any(
                 self._repels(pod, other, node, its_node) or self._repels(other, pod, its_node, node)
@@ -51,12 +51,12 @@ class Filters:
         }
         return [rule for rule, holds in verdicts.items() if not holds]
 
-    def _keeps(self, bond: Bond, node: Node, placed: Placed) -> bool:
+    def _keeps(self, bond: TopologyConstraint, node: Node, placed: Placed) -> bool:
         fellows = {
             self._domain(its_node, bond.required)
             for other, its_node in placed
             if other.deleted is None
-            and any((b.name, b.required) == (bond.name, bond.required) for b in other.needs.bonds)
+            and any((b.name, b.required) == (bond.name, bond.required) for b in other.spec.topology_constraints)
         } - {None}
         domain = self._domain(node, bond.required)
         return domain is not None and (not fellows or domain in fellows)
@@ -83,10 +83,10 @@ class Filters:
         return in_scope and _match(selector.labels, pod.labels)
 
     def _repels(self, pod: Pod, other: Pod, node: Node, its_node: Node) -> bool:
-        return any(_near(term, node, its_node) and self._picks(term.pods, other) for term in pod.needs.anti_affinity)
+        return any(_near(term, node, its_node) and self._picks(term.pods, other) for term in pod.spec.anti_affinity)
 
     def _has_company(self, pod: Pod, node: Node, placed: Placed) -> bool:
-        terms = pod.needs.affinity
+        terms = pod.spec.affinity
         if not terms or any(term.topology_key not in node.labels for term in terms):
             return not terms
         hosts = [
@@ -105,7 +105,7 @@ class Filters:
         eligible = {
             name
             for name, candidate in self.nodes.items()
-            if all(other.topology_key in candidate.labels for other in pod.needs.spread if other.required)
+            if all(other.topology_key in candidate.labels for other in pod.spec.spread if other.required)
             and (not rule.honours_affinity or _selects_node(pod, candidate))
             and (not rule.honours_taints or _tolerates_node(pod, candidate))
         }
@@ -142,8 +142,8 @@ def _holds(operator: str, values: tuple[str, ...], value: str | None) -> bool:
 
 
 def _selects_node(pod: Pod, node: Node) -> bool:
-    terms = pod.needs.node_terms
-    return _match(pod.needs.node_selector, node.labels) and (
+    terms = pod.spec.node_terms
+    return _match(pod.spec.node_selector, node.labels) and (
         terms is None
         or any(
             (term.labels or term.names)
@@ -164,7 +164,7 @@ def _tolerated(pod: Pod, key: str, value: str, effect: str) -> bool:
             return False
         return {"Exists": True, "Equal": toleration.value == value}.get(toleration.operator or "Equal", False)
 
-    return any(map(covers, pod.needs.tolerations))
+    return any(map(covers, pod.spec.tolerations))
 
 
 def _clash(a: HostPort, b: HostPort) -> bool:

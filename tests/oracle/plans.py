@@ -33,7 +33,7 @@ class Audit:
         for name, claimed, placed in (("now", now, self.now), ("later", later, self.later)):
             free = {(node.name, r): n for node in self.filters.nodes.values() for r, n in node.allocatable.items()}
             for pod, node in placed:
-                for resource, amount in pod.needs.requests:
+                for resource, amount in pod.spec.requests:
                     free[node.name, resource] = free.get((node.name, resource), 0) - amount
             for key in free.keys() | claimed.keys():
                 _require(claimed.get(key, 0) == max(free.get(key, 0), 0), f"the {name} view is wrong about {key}")
@@ -47,7 +47,7 @@ class Audit:
         evicted = {eviction.pod.key for eviction in plan.evictions}
         now, later = list(self.now), [placed for placed in self.later if placed[0].key not in evicted]
         for bind in plan.binds:
-            _require(not bind.pod.gates and not bind.pod.flaw, f"{bind.pod.key} may not be bound")
+            _require(not bind.pod.gates and not bind.pod.blocker, f"{bind.pod.key} may not be bound")
             node = self._node_that_takes(bind.pod, bind.node, now)
             now.append((bind.pod, node))
             later.append((bind.pod, node))
@@ -83,7 +83,7 @@ class Audit:
         for eviction in plan.evictions:
             pod, gang = eviction.pod, eviction.pod.membership.gang
             running = [p for p in self._gangs.get(gang, ()) if p.node and p.phase is Phase.ACTIVE and p.deleted is None]
-            _require(pod in running and not any(p.terms.protection for p in running), f"{pod.key} may not be evicted")
+            _require(pod in running and not any(p.policy.protection for p in running), f"{pod.key} may not be evicted")
             goes_whole = all(member.key in evicted for member in running)
             is_whole_after = self.is_whole(gang, {bind.pod.key for bind in plan.binds}, evicted)
             _require(goes_whole or is_whole_after, f"gang {gang} is evicted in part")
@@ -91,14 +91,17 @@ class Audit:
                 _require(not self.is_whole(gang, ()), f"gang {gang} is not incomplete")
                 continue
             if eviction.reason == "Overran":
-                _require(pod.started + pod.terms.runtime < self._time, f"{pod.key} has not overrun")
-                since = min(p.created for p in self._gangs[eviction.taker] if _is_unbound(p))
-                _require(since <= pod.started, f"gang {eviction.taker} was not waiting when {pod.key} started")
-            preemptors = [p for p, _ in nominees if p.membership.gang == eviction.taker and p.key in starting]
+                _require(pod.started + pod.policy.runtime < self._time, f"{pod.key} has not overrun")
+                since = min(p.created for p in self._gangs[eviction.preemptor] if _is_unbound(p))
+                _require(since <= pod.started, f"gang {eviction.preemptor} was not waiting when {pod.key} started")
+            preemptors = [p for p, _ in nominees if p.membership.gang == eviction.preemptor and p.key in starting]
             _require(
-                bool(preemptors) and self.is_whole(eviction.taker, starting, evicted), f"{pod.key} is evicted in vain"
+                bool(preemptors) and self.is_whole(eviction.preemptor, starting, evicted),
+                f"{pod.key} is evicted in vain",
             )
-            _require(all(preemptor.terms.may_evict for preemptor in preemptors), f"gang {eviction.taker} may not evict")
+            _require(
+                all(preemptor.policy.may_evict for preemptor in preemptors), f"gang {eviction.preemptor} may not evict"
+            )
             back = [
                 (p, self.filters.nodes[p.node])
                 for p in (running if goes_whole else [pod])
@@ -114,7 +117,7 @@ class Audit:
 
     def is_whole(self, gang: GangId, starting: Collection[str], evicted: Collection[str] = ()) -> bool:
         """Whether the gang has its minimum once these pods have started."""
-        real = [pod for pod in self._gangs[gang] if not pod.is_expected]
+        real = [pod for pod in self._gangs[gang] if not pod.is_placeholder]
         live = [pod for pod in real if pod.phase is Phase.ACTIVE and pod.deleted is None]
         this_run = [
             p
@@ -140,7 +143,7 @@ class Audit:
 
 
 def _is_unbound(pod: Pod) -> bool:
-    return not pod.is_expected and not pod.node and pod.phase is Phase.ACTIVE and pod.deleted is None
+    return not pod.is_placeholder and not pod.node and pod.phase is Phase.ACTIVE and pod.deleted is None
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -45,13 +45,13 @@ class Volumes:
 
     def verdicts(self, pod: Pod, node: Node, placed: Sequence[tuple[Pod, Node]], is_now: bool) -> dict[str, bool]:
         here = [other for other, its_node in placed if its_node is node]
-        disks = [disk for other in here for disk in other.needs.disks]
+        disks = [disk for other in here for disk in other.spec.disks]
         in_use = {mount.claim for other, _ in placed for mount in other.mounts}
         claims = list(self._claims_of(pod))
         is_ready = all(self._is_ready(pod, mount.claim, mount.is_ephemeral) for mount in pod.mounts)
         return {
             "disks": not any(
-                a.name == b.name and not (a.read_only and b.read_only) for a in pod.needs.disks for b in disks
+                a.name == b.name and not (a.read_only and b.read_only) for a in pod.spec.disks for b in disks
             ),
             "one pod a claim": not any("ReadWriteOncePod" in c.request.modes and c.key in in_use for c in claims),
             "volume limits": self._within_limits(pod, node, here, is_now),

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gangline.engine.api.reports import survey
 from gangline.engine.api.settle import carry_out
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import GangId, Membership
 from gangline.model.queues import Queue
@@ -38,19 +38,22 @@ def objects_of(ledger):
 
 
 def come_back(ledger, pod, now):
-    ledger.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, condemned=False))
+    ledger.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False))
 
 
 @given(seeds)
 def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
     manifests = TinyCluster(Random(seed)).eventful()
     planned = Planned(with_random_topology(Random(seed), manifests) if seed % 2 else manifests)
-    assert decide(Ledger(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW) == planned.plan
+    assert (
+        decide(ClusterState(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW)
+        == planned.plan
+    )
 
 
 @given(seeds)
 def test_every_preemptor_then_starts(seed):
-    ledger = Ledger(Settings(), crowded(seed))
+    ledger = ClusterState(Settings(), crowded(seed))
     first = decide(ledger, NOW)
     carry_out(ledger, first, NOW)
     second = audited_plan(ledger, objects_of(ledger))
@@ -60,14 +63,14 @@ def test_every_preemptor_then_starts(seed):
         gathering = Membership(GangId("default", eviction.pod.name, "gathering"), minimum=2)
         come_back(ledger, replace(eviction.pod, membership=gathering), NOW)
     third = audited_plan(ledger, objects_of(ledger))
-    assert third == decide(Ledger(Settings(), objects_of(ledger)), NOW)
+    assert third == decide(ClusterState(Settings(), objects_of(ledger)), NOW)
     started = {bind.pod.membership.gang for bind in second.binds + third.binds}
-    assert {eviction.taker for eviction in first.evictions} <= started
+    assert {eviction.preemptor for eviction in first.evictions} <= started
 
 
 @given(seeds)
 def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
-    ledger = Ledger(Settings(), crowded(seed) if seed % 2 else eventful(seed))
+    ledger = ClusterState(Settings(), crowded(seed) if seed % 2 else eventful(seed))
     first = decide(ledger, NOW)
     carry_out(ledger, first, NOW)
     second = audited_plan(ledger, objects_of(ledger))
@@ -77,7 +80,7 @@ def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
 @given(seeds)
 def test_with_steady_demand_evictions_end(seed):
     """Victims linger for a pass or two, and then come back as waiting pods."""
-    ledger, rng = Ledger(Settings(), crowded(seed) if seed % 2 else eventful(seed)), Random(seed)
+    ledger, rng = ClusterState(Settings(), crowded(seed) if seed % 2 else eventful(seed)), Random(seed)
     for second in range(60):
         plan = decide(ledger, NOW + second)
         if not (plan.binds or plan.evictions or ledger.terminating):
@@ -115,10 +118,10 @@ def allowed_victim_sets(planned, preemptors):
 
     def ways_to_go(gang):
         keys = [pod.key for pod in gang.running]
-        spares = range(len(keys) - gang.floor.total + 1)
+        spares = range(len(keys) - gang.min_running.total + 1)
         return [(tuple(keys),), *(tuple((key,) for key in some) for n in spares for some in combinations(keys, n))]
 
-    for ways in product(*(ways_to_go(gang) for gang in planned.ledger.roster.gangs.values() if gang.running)):
+    for ways in product(*(ways_to_go(gang) for gang in planned.ledger.gang_index.gangs.values() if gang.running)):
         victims = frozenset(chain(*ways))
         is_least = makes_room(victims) and not any(makes_room(victims - {victim}) for victim in victims)
         if is_least and rights.allows(preemptors, as_pods(victims)):

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from gangline.engine.api.reports import survey
 from gangline.engine.api.settle import carry_out
 from gangline.engine.api.verify import differences
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
 from gangline.engine.scheduling.schedule import decide
-from gangline.model.plans import Restraints
+from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.support.builders import NOW
@@ -37,7 +37,7 @@ def world(kind, rng):
 
 def timed(rng, item):
     is_timed = isinstance(item, Pod) and rng.random() < 0.6
-    return replace(item, terms=replace(item.terms, runtime=rng.choice([20, 100, 5000]))) if is_timed else item
+    return replace(item, policy=replace(item.policy, runtime=rng.choice([20, 100, 5000]))) if is_timed else item
 
 
 def change_something(rng, ledger, others, now):
@@ -59,15 +59,13 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
     rng, now = Random(seed), NOW
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
     settings = replace(settings, reserve_after=rng.choice([600, 0, 100]))
-    ledger = Ledger(settings, (timed(rng, read(manifest)) for manifest in world(kind, rng)))
+    ledger = ClusterState(settings, (timed(rng, read(manifest)) for manifest in world(kind, rng)))
     others = [timed(rng, read(manifest)) for manifest in world(kind, rng)]
     parking, told = Parking(ledger, lasting=True), {}
     for _ in range(12):
-        restraints = Restraints(
-            victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods)))
-        )
+        restraints = Feedback(victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods))))
         plan = decide(ledger, now, restraints, parking=parking)
-        rebuilt = Ledger(settings, ledger.given.values())
+        rebuilt = ClusterState(settings, ledger.given.values())
         fresh = decide(rebuilt, now, restraints)
         assert plan.deeds == fresh.deeds
         assert not list(differences(ledger, rebuilt, now))
@@ -80,5 +78,5 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
         if rng.random() < 0.7:
             change_something(rng, ledger, others, now)
         if rng.random() < 0.3:
-            assert survey(ledger, now, parking) == survey(Ledger(settings, ledger.given.values()), now)
+            assert survey(ledger, now, parking) == survey(ClusterState(settings, ledger.given.values()), now)
         now += rng.choice([0, 1, 1, 150])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gangline.engine.api.settle import carry_out, settle
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
@@ -38,7 +38,7 @@ def test_plans_pass_the_audit_and_batching_changes_nothing(seed):
 @given(seeds)
 def test_batching_changes_nothing_for_large_gangs(seed):
     objects = [read(manifest) for manifest in random_cluster(seed, nodes=30, running=20, gangs=3, members=25)]
-    batched, singly = (Ledger(Settings(batching=flag, search_budget=150), objects) for flag in (True, False))
+    batched, singly = (ClusterState(Settings(batching=flag, search_budget=150), objects) for flag in (True, False))
     assert audited_plan(batched, objects) == decide(singly, NOW)
 
 
@@ -47,7 +47,7 @@ def test_input_order_changes_nothing(seed):
     objects = [read(manifest) for manifest in random_cluster(seed)]
     settings = Settings(topology=("rack", "zone"))
     shuffled = Random(seed).sample(objects, len(objects))
-    assert decide(Ledger(settings, shuffled), NOW) == decide(Ledger(settings, objects), NOW)
+    assert decide(ClusterState(settings, shuffled), NOW) == decide(ClusterState(settings, objects), NOW)
 
 
 @given(seeds)
@@ -65,7 +65,7 @@ def test_feasible_nodes_are_those_of_the_audit(seed):
 @given(seeds)
 def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
     rng, settings = Random(seed), Settings(topology=("zone",))
-    ledger, current = Ledger(settings), {}
+    ledger, current = ClusterState(settings), {}
     for step in range(4):
         # Two clusters use the same names for different things, so these changes alter every kind of field.
         for item in map(read, random_cluster(seed + step)):
@@ -76,7 +76,7 @@ def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
             del current[key]
             ledger.remove(*key)
         now, objects = NOW + rng.choice([0, 1000]), list(current.values())
-        fresh = Ledger(settings, objects)
+        fresh = ClusterState(settings, objects)
         assert audited_plan(ledger, objects, now) == decide(fresh, now)
         assert contents(ledger) == contents(fresh)
     for key in current:
@@ -103,5 +103,5 @@ def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
 def test_plans_for_operators_and_dialects_pass_the_audit_in_any_order_and_come_to_rest(seed):
     planned = Planned(random_workloads(Random(seed)))
     shuffled = Random(seed).sample(planned.objects, len(planned.objects))
-    assert decide(Ledger(Settings(), shuffled), NOW) == planned.plan
+    assert decide(ClusterState(Settings(), shuffled), NOW) == planned.plan
     assert settle(planned.ledger, NOW)[1]

@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gangline.engine.cluster.state import Ledger
-from gangline.engine.cluster.transaction import Stage
-from gangline.engine.placement.fit import limits_on
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.placement.fit import filter_results
 from gangline.engine.placement.progress import Budget
 from gangline.engine.preemption.node_victims import covers, obstacles_at
 from gangline.engine.preemption.search import VictimSearch
@@ -22,7 +22,7 @@ from tests.support.tiny_clusters import TinyCluster
 
 def check_every_node(search, shape):
     toll, ledger = search._toll, search._ledger
-    limits = limits_on(search._transaction, shape, Stage.NOMINATE)
+    limits = filter_results(search._transaction, shape, AssignmentKind.NOMINATE)
     floors = list(search._census.floors(toll, shape, np.array([bool(node) for node in ledger.nodes.nodes])))
     assert floors == sorted(floors)
     assert len(floors) == len(ledger.nodes.row_of)
@@ -46,7 +46,7 @@ class Checked(VictimSearch):
 @given(st.integers(0, 2**40))
 def test_no_set_of_victims_is_cheaper_than_its_nodes_floor_or_than_the_one_taken_for_the_cheapest(seed):
     tiny = TinyCluster(Random(seed))
-    ledger = Ledger(Settings(), map(read, tiny.crowded() if seed % 2 else tiny.eventful()))
+    ledger = ClusterState(Settings(), map(read, tiny.crowded() if seed % 2 else tiny.eventful()))
     with patch("gangline.engine.scheduling.allocate.VictimSearch", Checked):
         decide(ledger, NOW)
 

@@ -6,13 +6,13 @@ import json
 from msgspec.structs import replace
 
 from gangline.engine.api.reports import survey
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.diagnosis import feasible_nodes
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.render.messages import message
-from gangline.render.queue_messages import objection_in_words
+from gangline.render.queue_messages import denial_in_words
 from tests.oracle.plans import Audit
 from tests.support.builders import GPU, NOW, flatten, kind_of
 
@@ -28,7 +28,7 @@ def contents(ledger):
     return [
         {key: {names[row]: count for row, count in by_row.items()} for key, by_row in tallies.items()}
         for view in (ledger.now, ledger.later)
-        for tallies in (view.used, view.marks)
+        for tallies in (view.used, view.tags)
     ]
 
 
@@ -59,9 +59,9 @@ def audited_plan(ledger, objects, now=NOW):
 class Planned:
     def __init__(self, *manifests, now=NOW, **settings):
         self.objects = [read(manifest) for manifest in flatten(*manifests)]
-        self.ledger = Ledger(Settings(**settings), self.objects)
+        self.ledger = ClusterState(Settings(**settings), self.objects)
         self.plan = audited_plan(self.ledger, self.objects, now)
-        assert decide(Ledger(replace(self.ledger.settings, batching=False), self.objects), now) == self.plan
+        assert decide(ClusterState(replace(self.ledger.settings, batching=False), self.objects), now) == self.plan
         self.binds = {bind.pod.name: bind.node for bind in self.plan.binds}
         self.nominations = {nomination.pod.name: nomination.node for nomination in self.plan.nominations}
         self.evicted = sorted(eviction.pod.name for eviction in self.plan.evictions)
@@ -87,9 +87,9 @@ class Planned:
         }
 
     def objections(self, name):
-        plan = decide(self.ledger, NOW, explained=self.ledger.roster.waiting)
+        plan = decide(self.ledger, NOW, explained=self.ledger.gang_index.waiting)
         entry = next(entry for entry in plan.waiting if name in [pod.name for pod in entry.pods])
-        return [objection_in_words(*objection) for objection in entry.objections]
+        return [denial_in_words(*objection) for objection in entry.denials]
 
     def feasible(self, name):
         pod = next(pod for pod in self.ledger.pods.values() if pod.name == name)

@@ -6,7 +6,7 @@ from random import Random
 
 from gangline.cli import inputs
 from gangline.cli.snapshot_command import outcome
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.memory import Memory
@@ -28,7 +28,7 @@ class Replay:
         self.plan, self.settings = inputs.plan_of(loaded), loaded.ledger.settings
         if memory is None:
             assert (loaded.ledger.settings, list(loaded.ledger.given.values())) == (settings, objects)
-            assert self.plan == inputs.plan_of(inputs.Loaded(Ledger(settings, objects), NOW))
+            assert self.plan == inputs.plan_of(inputs.Loaded(ClusterState(settings, objects), NOW))
         public, renaming = redacted(snapshot, [item for item in objects if isinstance(item, Pod)], Random(seed))
         self.redacted, loaded = self._through_a_file(public)
         assert outcome(inputs.plan_of(loaded)) == outcome(self.plan, renaming.name, renaming.node)

@@ -3,18 +3,18 @@
 import yaml
 
 from gangline.cli.terminal import warn, write_json
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.gangs.queues import merge
 from gangline.formats.errors import InputError
 from gangline.formats.text import printable
 from gangline.render.conversion import Converted, convert
 
 
-def print_json(ledger: Ledger) -> None:
+def print_json(ledger: ClusterState) -> None:
     write_json({"apiVersion": "v1", "kind": "List", "items": [each.manifest for each in _converted(ledger)]})
 
 
-def print_yaml(ledger: Ledger) -> None:
+def print_yaml(ledger: ClusterState) -> None:
     for each in _converted(ledger):
         print("---")
         for line in (f"From {each.source}", *each.losses, *each.steps):
@@ -22,7 +22,7 @@ def print_yaml(ledger: Ledger) -> None:
         print(yaml.safe_dump(each.manifest, sort_keys=False), end="")
 
 
-def _converted(ledger: Ledger) -> list[Converted]:
+def _converted(ledger: ClusterState) -> list[Converted]:
     sources = ledger.intake.foreign_queues.values()
     converted = list(convert(sources, merge({}, sources)))
     if not converted:

@@ -11,7 +11,7 @@ from gangline.cli.inputs import Loaded
 from gangline.engine.api import what_if
 from gangline.engine.api.comparison import Comparison, compare
 from gangline.engine.api.reports import survey
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
@@ -50,7 +50,7 @@ class Change:
 class Difference(NamedTuple):
     comparison: Comparison
     drained: list[Pod]  # as they were
-    ledger: Ledger  # after the change
+    ledger: ClusterState  # after the change
 
 
 def difference(before: Loaded, change: Change, settled: bool) -> Difference:
@@ -73,7 +73,7 @@ def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -
     settings: Settings = replace(before.ledger.settings, **read_changes(config) if config else {})
     if settings.workloads != before.ledger.settings.workloads:
         raise InputError(f"{config}: diff cannot compare a change of workloads; run `plan --config` with each file")
-    ledger = Ledger(settings, objects)
+    ledger = ClusterState(settings, objects)
     ledger.nodes.shun(before.ledger.nodes.shunned)
     return Loaded(ledger, before.now, memory=before.memory)
 

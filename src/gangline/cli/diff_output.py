@@ -21,7 +21,7 @@ def print_json(difference: Difference) -> None:
         return {"pod": pod.key, "gang": str(pod.membership.gang)}
 
     def eviction(each: Eviction) -> dict[str, object]:
-        return of(each.pod) | {"node": each.pod.node, "for": str(each.taker), "reason": each.reason}
+        return of(each.pod) | {"node": each.pod.node, "for": str(each.preemptor), "reason": each.reason}
 
     def wait(each: Wait) -> dict[str, object]:
         return of(each.pod) | {"before": code(each.before), "after": code(each.after), "message": _message(each)}
@@ -64,7 +64,7 @@ def print_table(difference: Difference) -> None:
     stopped = ((each.pod, (code(each.after) or "-", _message(each)), "") for each in found.no_longer_starts)
     table("NO LONGER STARTS", ("REASON", "MESSAGE"), stopped)
     for title, evictions in (("NOW EVICTED", found.evicted), ("SPARED", found.spared)):
-        table(title, ("REASON", "FOR", "NODES"), ((e.pod, (e.reason, str(e.taker)), e.pod.node) for e in evictions))
+        table(title, ("REASON", "FOR", "NODES"), ((e.pod, (e.reason, str(e.preemptor)), e.pod.node) for e in evictions))
     waits = ((w.pod, (code(w.before) or "-", code(w.after) or "-", _message(w)), "") for w in found.reasons)
     table("WAITS", ("BEFORE", "AFTER", "MESSAGE"), waits)
     section(

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.errors import InputError
 from gangline.model.owners import Job, PodGroup
 from gangline.model.pods import Pod
@@ -10,7 +10,7 @@ from gangline.model.pods import Pod
 _KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
 
 
-def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
+def select(ledger: ClusterState, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
     """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
 
     Also the PodGroups, of those, that have no pods.
@@ -19,7 +19,9 @@ def select(ledger: Ledger, name: str | None, namespace: str | None) -> tuple[lis
         prefix, name = name.split("/", 1)
         if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
             namespace = prefix
-    pods = [pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_expected]
+    pods = [
+        pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_placeholder
+    ]
     linked = {pod.link.group for pod in pods if pod.link}
     empty = [
         group

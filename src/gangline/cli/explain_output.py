@@ -8,7 +8,7 @@ from gangline.cli.gang_tables import name_of, row_of
 from gangline.cli.inputs import Outcome
 from gangline.cli.plan_output import verdict_as_json, waiting_as_json
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.diagnosis import feasible_nodes
 from gangline.model import reasons
 from gangline.model.owners import Dialect, Job, PodGroup
@@ -18,7 +18,7 @@ from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Reason
 from gangline.render import messages
 from gangline.render.messages import counted
-from gangline.render.queue_messages import eviction_in_words, incomplete_in_words, objection_in_words
+from gangline.render.queue_messages import denial_in_words, eviction_in_words, incomplete_in_words
 from gangline.render.reason_lines import details, sentence
 
 _MAX_OBJECTIONS = 8
@@ -56,7 +56,7 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
         for key, pod in waiting.items()
     ]
     gangs = [
-        waiting_as_json(entry) | {"notEvicted": [objection_in_words(*objection) for objection in entry.objections]}
+        waiting_as_json(entry) | {"notEvicted": [denial_in_words(*objection) for objection in entry.denials]}
         for entry in plan.waiting
         if any(pod.key in waiting for pod in entry.pods)
     ]
@@ -102,7 +102,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
             say(f"  {line}")
 
 
-def _emptiness(ledger: Ledger, group: PodGroup) -> str:
+def _emptiness(ledger: ClusterState, group: PodGroup) -> str:
     words = f"a {group.gang.tie} PodGroup with no pods, and a minimum of {group.minimum}"
     if group.queue and group.queue not in (*ledger.queues, DEFAULT_QUEUE):
         words += f"; its queue {group.queue} does not exist"
@@ -118,25 +118,25 @@ def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
         yield f"The running scheduler has tried, and backs off: {pod.trouble}"
     if pod.waits and resolved and resolved.unbound and not resolved.blocked:
         yield f"Its claims must be bound first, such as {resolved.unbound[0][0].key}."
-    if outcome.ledger.settings.max_evictions_per_minute and any(e.taker == gang for e in outcome.plan.evictions):
+    if outcome.ledger.settings.max_evictions_per_minute and any(e.preemptor == gang for e in outcome.plan.evictions):
         yield "That is as if nothing had been evicted in the last minute; maxEvictionsPerMinute may hold it back."
     if nodes := [seat.node for seat in outcome.plan.expected if seat.pod.membership.gang == gang]:
         yield f"Room is held on {nodes_with_counts(nodes)} for pods of it that are yet to be created."
     job = outcome.ledger.intake.families.directory.find(Job, pod.controller)
-    standing = outcome.ledger.roster.gangs.get(gang)
-    if job and job.counts_evictions and standing and not standing.shield:
+    standing = outcome.ledger.gang_index.gangs.get(gang)
+    if job and job.counts_evictions and standing and not standing.protection:
         yield "Its Job would count an eviction against backoffLimit: have its podFailurePolicy ignore DisruptionTarget."
 
 
-def _circumstances(ledger: Ledger, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:
+def _circumstances(ledger: ClusterState, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:
     if nodes := [planned[pod.key] for pod in members if pod.key in planned]:
         held = set(nodes)
         leaving = sorted(p.key for p in ledger.pods.values() if p.occupies and p.deleted is not None and p.node in held)
         yield f"Nominated to {nodes_with_counts(nodes)}." + (
             f" Terminating there: {some_of(leaving)}." if leaving else ""
         )
-    gang = ledger.roster.waiting[members[0].membership.gang]
-    is_short = any(isinstance(barred.reason, reasons.WaitingForMembers) for barred in gang.barred)
+    gang = ledger.gang_index.waiting[members[0].membership.gang]
+    is_short = any(isinstance(barred.reason, reasons.WaitingForMembers) for barred in gang.blocked)
     if is_short and (hint := _CREATION_HINTS.get(gang.id.tie.partition(" ")[0])):
         yield hint
 
@@ -150,20 +150,20 @@ def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[s
 
 def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
     if isinstance(entry.reason, reasons.WaitingForRoom):
-        if victims := [eviction.pod.key for eviction in plan.evictions if eviction.taker == entry.gang]:
+        if victims := [eviction.pod.key for eviction in plan.evictions if eviction.preemptor == entry.gang]:
             yield f"The next pass evicts {counted(len(victims), 'pod')} for it: {some_of(victims)}."
-    elif entry.objections:
+    elif entry.denials:
         yield "Nothing is evicted for it. On the nodes that are open to it and large enough:"
-        yield from (f"  - {objection_in_words(*objection)}" for objection in entry.objections[:_MAX_OBJECTIONS])
-        if rest := sum(count for _, count in entry.objections[_MAX_OBJECTIONS:]):
+        yield from (f"  - {denial_in_words(*objection)}" for objection in entry.denials[:_MAX_OBJECTIONS])
+        if rest := sum(count for _, count in entry.denials[_MAX_OBJECTIONS:]):
             yield f"  - {counted(rest, 'more pod stays', 'more pods stay')} for other reasons"
 
 
 def _is_opaque(pod: Pod) -> bool:
-    return isinstance(pod.flaw, reasons.Unsupported)
+    return isinstance(pod.blocker, reasons.Unsupported)
 
 
-def _state(ledger: Ledger, pod: Pod) -> str:
+def _state(ledger: ClusterState, pod: Pod) -> str:
     """Empty for a pod that waits for us."""
     if pod.phase is not Phase.ACTIVE:
         return pod.phase.name.lower()

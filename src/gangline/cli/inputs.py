@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gangline.cli.terminal import warn
 from gangline.engine.api.ignored_fields import unheeded
 from gangline.engine.api.settle import MAX_PASSES, settle
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.quota.tree import Tree
 from gangline.engine.scheduling.schedule import decide
 from gangline.formats.errors import InputError, concerning
@@ -47,7 +47,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Loaded:
-    ledger: Ledger
+    ledger: ClusterState
     now: float
     seconds: float = 0
     memory: Memory = field(default_factory=Memory)
@@ -55,7 +55,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Outcome:
-    ledger: Ledger
+    ledger: ClusterState
     plan: Plan
     load_seconds: float
     decide_seconds: float
@@ -101,7 +101,7 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     return Loaded(ledger, moment, time.perf_counter() - started, memory)
 
 
-def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[Ledger, Heading | None]:
+def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[ClusterState, Heading | None]:
     if source.files and (source.kubeconfig or source.context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
     settings = replace(Settings(), **choices)
@@ -112,10 +112,10 @@ def read(source: Source, choices: Choices, records: Records | None = None) -> tu
         warn(warning)
     if files.snapshot:
         settings = replace(files.snapshot.settings, **choices)
-    return Ledger(settings, files.objects), files.snapshot
+    return ClusterState(settings, files.objects), files.snapshot
 
 
-def with_files(ledger: Ledger, paths: Sequence[str]) -> list[ClusterObject]:
+def with_files(ledger: ClusterState, paths: Sequence[str]) -> list[ClusterObject]:
     files = ClusterFiles(paths, ledger.settings.workloads, ledger.given.values())
     for warning in files.warnings:
         warn(warning)
@@ -142,12 +142,12 @@ def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] 
     return plan
 
 
-def warn_of_faults(ledger: Ledger) -> None:
+def warn_of_faults(ledger: ClusterState) -> None:
     for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
         warn(fault_in_words(fault))
 
 
-def warn_about(ledger: Ledger, plan: Plan) -> None:
+def warn_about(ledger: ClusterState, plan: Plan) -> None:
     warn_of_faults(ledger)
     for line in ignored_in_words(unheeded(ledger)):
         warn(line)
@@ -157,11 +157,11 @@ def warn_about(ledger: Ledger, plan: Plan) -> None:
             warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
 
 
-def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Ledger:
+def _from_cluster(source: Source, settings: Settings, records: Records | None) -> ClusterState:
     from gangline.live import api, cache, credentials, informers, loop
 
-    async def listed() -> Ledger:
-        ledger = Ledger(settings)
+    async def listed() -> ClusterState:
+        ledger = ClusterState(settings)
         async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
             await informers.Informers(connection, cache.Cache(ledger, records)).read()
         ledger.refresh()

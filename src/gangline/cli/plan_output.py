@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gangline.cli.gang_tables import first_cells, gathered, row_of, section
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.quantities import format_time
 from gangline.model.plans import Plan, Waiting
 from gangline.render.messages import counted, waiting_message
@@ -19,7 +19,8 @@ def print_json(outcome: Outcome) -> None:
             "binds": [{"pod": bind.pod.key, "node": bind.node} for bind in plan.binds],
             "nominations": [{"pod": nomination.pod.key, "node": nomination.node} for nomination in plan.nominations],
             "evictions": [
-                {"pod": e.pod.key, "node": e.pod.node, "for": str(e.taker), "reason": e.reason} for e in plan.evictions
+                {"pod": e.pod.key, "node": e.pod.node, "for": str(e.preemptor), "reason": e.reason}
+                for e in plan.evictions
             ],
             "waiting": [waiting_as_json(waiting) for waiting in plan.waiting],
             "volumes": [
@@ -70,18 +71,18 @@ def print_table(outcome: Outcome) -> None:
     )
 
 
-def _starting(plan: Plan, ledger: Ledger) -> Iterator[tuple[str, ...]]:
+def _starting(plan: Plan, ledger: ClusterState) -> Iterator[tuple[str, ...]]:
     for binds in gathered(plan.binds, lambda bind: row_of(bind.pod)).values():
         yield *first_cells([bind.pod for bind in binds], ledger), nodes_with_counts(bind.node for bind in binds)
 
 
-def _evicted(plan: Plan, ledger: Ledger) -> Iterator[tuple[str, ...]]:
-    for (_, taker, reason), alike in gathered(plan.evictions, lambda e: (row_of(e.pod), e.taker, e.reason)).items():
+def _evicted(plan: Plan, ledger: ClusterState) -> Iterator[tuple[str, ...]]:
+    for (_, taker, reason), alike in gathered(plan.evictions, lambda e: (row_of(e.pod), e.preemptor, e.reason)).items():
         pods = [eviction.pod for eviction in alike]
         yield *first_cells(pods, ledger), reason, str(taker), nodes_with_counts(pod.node for pod in pods)
 
 
-def _waiting(plan: Plan, ledger: Ledger) -> Iterator[tuple[str, ...]]:
+def _waiting(plan: Plan, ledger: ClusterState) -> Iterator[tuple[str, ...]]:
     for alike in gathered(plan.waiting, lambda entry: (row_of(entry.pods[0]), entry.reason, entry.reserved)).values():
         pods = [pod for entry in alike for pod in entry.pods]
         yield *first_cells(pods, ledger), alike[0].reason.code, waiting_message(alike[0])

@@ -7,7 +7,7 @@ from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
 from gangline.engine.api.reports import IdleGpus, idle_gpus, survey
 from gangline.formats.quantities import format_amounts, format_roughly
-from gangline.model.queues import DEFAULT_QUEUE, Amounts, Standing
+from gangline.model.queues import DEFAULT_QUEUE, Amounts, QueueStatus
 from gangline.model.resources import PODS
 from gangline.render.queue_messages import fault_in_words
 
@@ -75,7 +75,7 @@ def _idle_in_words(gpus: IdleGpus) -> str:
     return f"{gpus.count} idle, of which no waiting pod can use {sum(gpus.unusable.values())}, on {nodes}"
 
 
-def _rows(standing: Standing, capacity: Amounts, glyphs: str) -> Iterator[tuple[str, ...]]:
+def _rows(standing: QueueStatus, capacity: Amounts, glyphs: str) -> Iterator[tuple[str, ...]]:
     queue = standing.queue
     name = "  " * standing.depth + queue.name + " (suspended)" * queue.suspend + " !" * bool(standing.faults)
     if not standing.in_service:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gangline.cli import inputs
 from gangline.cli.simulate_output import Progress
 from gangline.cli.terminal import some_of, warn
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
 from gangline.formats.settings import read_changes
@@ -52,9 +52,9 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
         warn(note)
     choices = inputs.choices_from(None, None, flags.node_selector)
     source = inputs.Source(flags.files, None, None)
-    ledger = inputs.read(source, choices)[0] if flags.files else Ledger(Settings())
+    ledger = inputs.read(source, choices)[0] if flags.files else ClusterState(Settings())
     base = ledger.settings
-    machine = _machine(flags, trace, Ledger(replace(base, **next(iter(changes.values()))), ledger.given.values()))
+    machine = _machine(flags, trace, ClusterState(replace(base, **next(iter(changes.values()))), ledger.given.values()))
     runs = [_replay(name, trace, machine, replace(base, **changed), grace) for name, changed in changes.items()]
     study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, machine, runs)
     for path, render in outputs:
@@ -74,7 +74,7 @@ def _replay(config: str, trace: Trace, machine: Machine, settings: Settings, gra
     return Run(config, history, summarise(history.lives, machine.gpus))
 
 
-def _machine(flags: Flags, trace: Trace, ledger: Ledger) -> Machine:
+def _machine(flags: Flags, trace: Trace, ledger: ClusterState) -> Machine:
     if ledger.pods:
         warn("the pods in -f are left out: a replay begins with an empty cluster")
     inputs.warn_of_faults(ledger)

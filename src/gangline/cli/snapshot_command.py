@@ -8,7 +8,7 @@ from random import SystemRandom
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import warn
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
@@ -45,7 +45,7 @@ def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices,
 def replayed(snapshot: Snapshot) -> Loaded:
     captured, settings, memory = snapshot.heading
     files = ClusterFiles((), settings.workloads, saved=snapshot)
-    return Loaded(Ledger(settings, files.objects), captured, memory=memory)
+    return Loaded(ClusterState(settings, files.objects), captured, memory=memory)
 
 
 def outcome(plan: Plan, name: Callable[[str], str] = str, node: Callable[[str], str] = str) -> set[tuple[str, ...]]:
@@ -54,7 +54,7 @@ def outcome(plan: Plan, name: Callable[[str], str] = str, node: Callable[[str], 
         *((name(each.pod.key), "bound", node(each.node)) for each in plan.binds),
         *((name(each.pod.key), "nominated", node(each.node)) for each in plan.nominations),
         *((name(each.pod.key), each.reason) for each in plan.evictions),
-        *((name(pod.key), each.reason.code) for each in plan.waiting for pod in each.pods if not pod.is_expected),
+        *((name(pod.key), each.reason.code) for each in plan.waiting for pod in each.pods if not pod.is_placeholder),
     }
 
 

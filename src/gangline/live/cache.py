@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records
 from gangline.live.kubelets import Kubelets
-from gangline.model.bind_failures import set_back
+from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
-from gangline.model.reasons import Flaw, WaitingForGroup
+from gangline.model.reasons import Blocker, WaitingForGroup
 from gangline.model.settings import Settings
 
 _GROUPING_SECONDS = 3
@@ -47,7 +47,7 @@ class WaitingPod:
     status_retry_at: float = 0
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
-    blocker: Flaw | None = None  # while it backs off
+    blocker: Blocker | None = None  # while it backs off
     bind_failures: int = 0
     refused_on: tuple[str, ...] = ()  # a policy may be about the node, so others are tried first
 
@@ -63,11 +63,11 @@ class WaitingPod:
         node = self.wanted.nominated if self.wanted else pod.nominated
         if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
             pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
-        return set_back(pod, self.blocker, self.refused_on)
+        return with_bind_failure(pod, self.blocker, self.refused_on)
 
 
 class Cache:
-    def __init__(self, ledger: Ledger, records: Records | None = None) -> None:
+    def __init__(self, ledger: ClusterState, records: Records | None = None) -> None:
         self.ledger = ledger
         self.records = records  # what `seen` was read from, if snapshots are wanted
         self.seen: dict[Key, ClusterObject] = {}
@@ -105,7 +105,7 @@ class Cache:
             if self.before_pod:
                 self.before_pod(pod, source)
         self.disruption_targets.pop(pod.key, None)
-        if is_ours and pod.condemned and pod.occupies and pod.deleted is None:
+        if is_ours and pod.evicted_by_us and pod.occupies and pod.deleted is None:
             self.disruption_targets[pod.key] = source.metadata.resource_version
             self.changed.set()
         if not (self.is_assumed_deleted(pod) and pod.occupies and pod.deleted is None):
@@ -114,7 +114,7 @@ class Cache:
             self._note_waiting(pod, source)
         else:
             known = self.ledger.pods.get(pod.key)
-            if pod.occupies and not (known and (known.node, known.needs) == (pod.node, pod.needs)):
+            if pod.occupies and not (known and (known.node, known.spec) == (pod.node, pod.spec)):
                 self._note_node_change(pod.node)
             self.waiting.pop(pod.key, None)
         self.put(pod)
@@ -133,8 +133,8 @@ class Cache:
         if self.ledger.remove(kind, key):
             self.changed.set()
 
-    def rebuilt(self, settings: Settings) -> Ledger:
-        return Ledger(settings, map(self._overlaid, self.seen))
+    def rebuilt(self, settings: Settings) -> ClusterState:
+        return ClusterState(settings, map(self._overlaid, self.seen))
 
     def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
         """The objects that a pass sees otherwise than the watches do: as shown, and as planned."""
@@ -170,7 +170,7 @@ class Cache:
     def assume(self, waiting: WaitingPod, node: str) -> None:
         self._override(waiting, node, None)
 
-    def block(self, waiting: WaitingPod, blocker: Flaw) -> None:
+    def block(self, waiting: WaitingPod, blocker: Blocker) -> None:
         self._override(waiting, "", blocker)
 
     def forget(self, waiting: WaitingPod) -> None:
@@ -221,7 +221,7 @@ class Cache:
         self.generation += 1
         self._node_generations[node] = self.generation
 
-    def _override(self, waiting: WaitingPod, node: str, blocker: Flaw | None) -> None:
+    def _override(self, waiting: WaitingPod, node: str, blocker: Blocker | None) -> None:
         if self.is_current(waiting):
             waiting.assumed_on, waiting.assumed_at, waiting.blocker = node, time.time(), blocker
             self._show((Pod, waiting.pod.key))

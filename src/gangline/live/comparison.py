@@ -36,10 +36,10 @@ class Comparison:
             self._nodes.setdefault(placement.pod.membership.gang, set()).add(placement.node)
         self._victims = {eviction.pod.key for eviction in plan.evictions}
         expected = {("would-start", gang): "it waits, and we would bind it" for gang in self._nodes}
-        for taker, pods in Counter(eviction.taker for eviction in plan.evictions).items():
+        for taker, pods in Counter(eviction.preemptor for eviction in plan.evictions).items():
             expected["would-evict", taker] = f"it waits, and we would evict {counted(pods, 'pod')} for it"
-        for key, gang in self._cache.ledger.roster.in_part.items():
-            if gang.ready or gang.barred:
+        for key, gang in self._cache.ledger.gang_index.in_part.items():
+            if gang.schedulable or gang.blocked:
                 expected["in-part", key] = (
                     f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"
                 )
@@ -50,7 +50,7 @@ class Comparison:
         for (kind, gang), (since, words) in self._expected.items():
             if time.monotonic() - since >= _PATIENCE_SECONDS:
                 self._disagree(kind, gang, words)
-        self._said = {(kind, gang) for kind, gang in self._said if gang in self._cache.ledger.roster.gangs}
+        self._said = {(kind, gang) for kind, gang in self._said if gang in self._cache.ledger.gang_index.gangs}
 
     def sum_up(self) -> None:
         log.info("disagreements", total=self._totals.total(), **dict(sorted(self._totals.items())))
@@ -68,10 +68,10 @@ class Comparison:
 
     def _judge_bind(self, pod: Pod, node: str) -> None:
         ledger, gang = self._cache.ledger, pod.membership.gang
-        if node in ledger.roster.outside or not ledger.nodes.get(node):
+        if node in ledger.gang_index.outside or not ledger.nodes.get(node):
             return
         ledger.refresh()
-        if not pod.flaw and (causes := causes_at(ledger, ledger.shape_of(pod), ledger.nodes.row_of[node])):
+        if not pod.blocker and (causes := causes_at(ledger, ledger.shape_of(pod), ledger.nodes.row_of[node])):
             self._disagree("infeasible", gang, f"{pod.key} was bound to {node} in spite of {causes_in_words(causes)}")
         elif ("would-wait", gang) in self._said or (gang not in self._nodes and not self._is_up_to_date()):
             return

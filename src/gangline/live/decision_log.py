@@ -40,11 +40,11 @@ class DecisionLog:
                 log.info(
                     "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
                 )
-        for taker, pods in Counter(eviction.taker for eviction in plan.evictions).items() if self._dry_run else ():
+        for taker, pods in Counter(eviction.preemptor for eviction in plan.evictions).items() if self._dry_run else ():
             said.add((taker, "evicts", pods))
             if (taker, "evicts", pods) not in self._said:
-                reason = next(eviction.reason for eviction in plan.evictions if eviction.taker == taker)
-                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.taker == taker})
+                reason = next(eviction.reason for eviction in plan.evictions if eviction.preemptor == taker)
+                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.preemptor == taker})
                 log.info(
                     "would evict", pods=pods, gangs=",".join(victims[:_NAMES_SHOWN]), reason=reason, taker=str(taker)
                 )

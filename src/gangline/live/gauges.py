@@ -4,14 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.plugins.packing import gpus_in
 from gangline.live import metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
-from gangline.model.queues import Amounts, Standing
+from gangline.model.queues import Amounts, QueueStatus
 from gangline.model.reasons import SchedulingGated
 from gangline.model.resources import CPU
 
@@ -23,17 +23,17 @@ class Gauges:
         self._gpus: Counter[str] = Counter()  # by queue, since then
         self._since = time.monotonic()
 
-    def count_gpu_seconds(self, ledger: Ledger) -> None:
+    def count_gpu_seconds(self, ledger: ClusterState) -> None:
         now = time.monotonic()
         for queue, gpus in self._gpus.items():
             metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now
-        for queue, holdings in ledger.roster.holdings.by_queue.items():
+        for queue, holdings in ledger.gang_index.holdings.by_queue.items():
             in_use = sum(gpus_in(tuple(holding.use.items()), ledger.nodes) for holding in holdings.values())
             self._gpus[queue_label(ledger, queue)] += in_use
 
 
-def show_queues(standings: Iterable[Standing]) -> None:
+def show_queues(standings: Iterable[QueueStatus]) -> None:
     named = {standing.queue.name: standing for standing in standings}
 
     def samples(amounts: Mapping[str, Amounts]) -> Samples:
@@ -51,18 +51,18 @@ def show_queues(standings: Iterable[Standing]) -> None:
 
 
 def show_waits(
-    ledger: Ledger, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
+    ledger: ClusterState, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
 ) -> Counter[str]:
     """Returns how many pods wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
     for gang, entries in waiting.items():
-        queue = queue_label(ledger, ledger.roster.waiting[gang].queue)
+        queue = queue_label(ledger, ledger.gang_index.waiting[gang].queue)
         for entry in entries:
             pods[queue, condition_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
     for pod in waiting_for_volumes:
-        queue = queue_label(ledger, ledger.roster.queue_of(ledger.pods.get(pod.key, pod)))
+        queue = queue_label(ledger, ledger.gang_index.queue_of(ledger.pods.get(pod.key, pod)))
         pods[queue, WAITING_FOR_VOLUMES] += 1
         longest[queue,] = max(longest.get((queue,), 0), now - pod.created)
     metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
@@ -72,13 +72,13 @@ def show_waits(
     return by_queue
 
 
-def show_stalled(ledger: Ledger, unstarted: Iterable[str], now: float) -> None:
+def show_stalled(ledger: ClusterState, unstarted: Iterable[str], now: float) -> None:
     pods = (ledger.pods[key] for key in unstarted)
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()
-    for key, cause in (causes | dict.fromkeys(ledger.roster.in_part, "failed")).items():
-        if gang := ledger.roster.gangs.get(key):
+    for key, cause in (causes | dict.fromkeys(ledger.gang_index.in_part, "failed")).items():
+        if gang := ledger.gang_index.gangs.get(key):
             gpus[queue_label(ledger, gang.queue), cause] += sum(
-                gpus_in(p.needs.requests, ledger.nodes) for p in gang.running
+                gpus_in(p.spec.requests, ledger.nodes) for p in gang.running
             )
     metrics.STALLED_GPUS.samples = gpus

@@ -17,7 +17,7 @@ from gangline.live.decision_log import DecisionLog
 from gangline.live.logs import log
 from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
-from gangline.model.plans import Plan, Restraints
+from gangline.model.plans import Feedback, Plan
 from gangline.model.queues import DEFAULT_QUEUE
 
 _MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
@@ -57,7 +57,7 @@ class Leader:
 
     def _pass(self) -> None:
         ledger, now = self._cache.ledger, time.time()
-        if self._parking.ledger is not ledger:  # the settings have changed
+        if self._parking.cluster is not ledger:  # the settings have changed
             self._parking = Parking(ledger, lasting=True)
         self._cache.changed.clear()
         with metrics.PASS_SECONDS.time():
@@ -70,7 +70,7 @@ class Leader:
         cache, now = self._cache, time.time()
         kept, restraints = cache.ledger, self._restraints(now)
         cache.changed.clear()
-        before = decide(kept, now, restraints, parking=self._parking if self._parking.ledger is kept else None)
+        before = decide(kept, now, restraints, parking=self._parking if self._parking.cluster is kept else None)
         cache.ledger = cache.rebuilt(kept.settings)
         self._parking = Parking(cache.ledger, lasting=True)
         plan = decide(cache.ledger, now, restraints, parking=self._parking)
@@ -83,11 +83,11 @@ class Leader:
         self._act_on(plan, now, restraints)
         self._resynced = time.monotonic()
 
-    def _restraints(self, now: float) -> Restraints:
-        restraints = self.outbox.restraints() if self.outbox else Restraints()
+    def _restraints(self, now: float) -> Feedback:
+        restraints = self.outbox.restraints() if self.outbox else Feedback()
         return replace(restraints, nodes=self._cache.kubelets.failing_nodes(now))
 
-    def _act_on(self, plan: Plan, now: float, restraints: Restraints) -> None:
+    def _act_on(self, plan: Plan, now: float, restraints: Feedback) -> None:
         self.expires, self._has_news = plan.expires or math.inf, True
         metrics.PARKED_GANGS.set(plan.parked)
         self._decisions.record(plan)
@@ -102,7 +102,7 @@ class Leader:
         """Metrics and Queue statuses. They get at most a tenth of the time."""
         ledger, kubelets, started, now = self._cache.ledger, self._cache.kubelets, time.monotonic(), time.time()
         standings, _ = survey(ledger, now, self._parking)
-        self._decisions.forget_all_but(ledger.roster.waiting)
+        self._decisions.forget_all_but(ledger.gang_index.waiting)
         self._decisions.record_faults({fault for standing in standings for fault in standing.faults})
         self._gauges.count_gpu_seconds(ledger)
         if deleted := self._queues - ledger.queues.keys() - {DEFAULT_QUEUE}:

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.model.queues import DEFAULT_QUEUE
 
 Samples = Mapping[tuple[str, ...], float]  # by label values
@@ -85,7 +85,7 @@ OF_THE_LEADER = (
 )
 
 
-def queue_label(ledger: Ledger, queue: str) -> str:
+def queue_label(ledger: ClusterState, queue: str) -> str:
     """Anyone can label a pod, so a name that is no Queue's must not make a series."""
     return queue if queue in ledger.queues or queue == DEFAULT_QUEUE else "(unknown)"
 

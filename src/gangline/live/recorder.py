@@ -19,7 +19,7 @@ from gangline.formats.snapshots.records import overlaid
 from gangline.formats.snapshots.saving import save
 from gangline.live.cache import Cache
 from gangline.live.logs import log
-from gangline.model.plans import Plan, Restraints
+from gangline.model.plans import Feedback, Plan
 from gangline.model.reasons import WaitingForGroup
 
 _PATIENCE_SECONDS = 3
@@ -41,7 +41,7 @@ class Recorder:
         self._folder, self._keep = folder, keep
         self._places, self._turn = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
 
-    def capture(self, cache: Cache, now: float, restraints: Restraints, plan: Plan) -> Callable[[], Awaitable[None]]:
+    def capture(self, cache: Cache, now: float, restraints: Feedback, plan: Plan) -> Callable[[], Awaitable[None]]:
         """Call it before the plan has changed the cache. Nothing is written until the result is called.
 
         So evictions that are called off push no real one's snapshot out.
@@ -49,7 +49,7 @@ class Recorder:
         assert cache.records is not None
         heading = Heading(now, cache.ledger.settings, _memory(cache, restraints))
         records, overlays = dict(cache.records), list(cache.overlays())
-        takers = list(dict.fromkeys(str(eviction.taker) for eviction in plan.evictions))
+        takers = list(dict.fromkeys(str(eviction.preemptor) for eviction in plan.evictions))
         named = ",".join(takers[:_TAKERS_NAMED]) + ",..." * (len(takers) > _TAKERS_NAMED)
 
         def snapshot() -> Snapshot:
@@ -112,12 +112,12 @@ class Recorder:
                 each.unlink(missing_ok=True)
 
 
-def _memory(cache: Cache, restraints: Restraints) -> Memory:
-    gangs, waiting = cache.ledger.roster.gangs, cache.waiting
+def _memory(cache: Cache, restraints: Feedback) -> Memory:
+    gangs, waiting = cache.ledger.gang_index.gangs, cache.waiting
     members = ([*gangs[key].waiting(), *gangs[key].running] for key in restraints.takers if key in gangs)
     blocked = {key: isinstance(each.blocker, WaitingForGroup) for key, each in waiting.items() if each.blocker}
     return Memory(
-        sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_expected][:1]),
+        sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_placeholder][:1]),
         sorted(restraints.victims),
         sorted(restraints.nodes),
         [key for key, each in waiting.items() if each.assumed_on],

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.live import metrics
 from gangline.live.api import Api
 from gangline.live.cache import Cache
@@ -38,7 +38,7 @@ class Scheduler:
         recorder: Recorder | None = None,
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
-        self._cache = Cache(Ledger(settings), {} if recorder else None)
+        self._cache = Cache(ClusterState(settings), {} if recorder else None)
         self._recorder = recorder
         self._cache.awaits_groups = True
         self._informers = Informers(api, self._cache)

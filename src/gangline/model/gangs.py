@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Pod, Protection, Terms
+from gangline.model.pods import GangId, Pod, PodPolicy, Protection
 
 
 class Minimum(Struct, frozen=True):
@@ -18,14 +18,14 @@ class Gang(Struct, frozen=True):
     priority: int
     created: float
     queue: str
-    terms: Terms  # the strictest among its members
-    floor: Minimum  # what must be running for it to be whole, now that some members may have finished
+    policy: PodPolicy  # the strictest among its members
+    min_running: Minimum  # what must be running for it to be whole, now that some members may have finished
     missing: Minimum
     running: tuple[Pod, ...]
     leaving: tuple[Pod, ...]  # members that are terminating
-    ready: tuple[Pod, ...]  # waiting members that the pass may place, those it should prefer first
-    barred: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
-    shield: Protection  # of its running members: one that only waits cannot protect them
+    schedulable: tuple[Pod, ...]  # waiting members that the pass may place, those it should prefer first
+    blocked: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
+    protection: Protection  # of its running members: one that only waits cannot protect them
     waits_since: float  # since when it has had the members that it needs
 
     @property
@@ -35,19 +35,19 @@ class Gang(Struct, frozen=True):
     @property
     def is_incomplete(self) -> bool:
         """Bound in part, even leaving aside the pods that are only expected."""
-        return self.part_bound and self.missing.total > sum(pod.is_expected for pod in self.waiting())
+        return self.part_bound and self.missing.total > sum(pod.is_placeholder for pod in self.waiting())
 
     def may_have_retried(self, member: Pod) -> bool:
         """Whether this one was made late enough to replace a member that had overrun."""
-        return member.created > self.created + member.terms.runtime
+        return member.created > self.created + member.policy.runtime
 
     def waiting(self) -> tuple[Pod, ...]:
-        return self.ready + tuple(pod for barred in self.barred for pod in barred.pods)
+        return self.schedulable + tuple(pod for barred in self.blocked for pod in barred.pods)
 
 
-Place = tuple[bool, int, float, str, str, str]
+GangOrder = tuple[bool, int, float, str, str, str]
 
 
-def place_in_line(gang: Gang) -> Place:
+def order_of(gang: Gang) -> GangOrder:
     """A gang that is bound in part wastes what it holds, so it goes first. Then priority, age and name."""
     return not gang.part_bound, -gang.priority, gang.created, gang.id.namespace, gang.id.name, gang.id.tie

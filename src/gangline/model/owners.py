@@ -5,11 +5,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import GangId, Protection
 from gangline.model.resources import Requests
 from gangline.model.selectors import Labels
-from gangline.model.topologies import Layout, Subgroup, Topology
+from gangline.model.topologies import Subgroup, Topology, TopologyRequest
 
 
 class Job(Struct, frozen=True):
@@ -24,7 +24,7 @@ class Job(Struct, frozen=True):
     counts_evictions: bool = False  # as failures, against its backoffLimit
     protection: Protection = Protection.NONE
     priority_class: str = ""
-    layout: Layout = Layout()
+    topology_request: TopologyRequest = TopologyRequest()
     problem: str = ""  # with its marks
 
 
@@ -34,7 +34,7 @@ class Part(Struct, frozen=True):
     role: str
     count: int
     minimum: int
-    needs: Needs
+    spec: PodSpec
     labels: Labels
     after_ready: tuple[str, ...] = ()  # roles that must be running before its pods are made
     after_complete: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Workload(Struct, frozen=True):
     schedulers: frozenset[str] = frozenset()
     protection: Protection = Protection.NONE
     priority_class: str = ""
-    layout: Layout = Layout()
+    topology_request: TopologyRequest = TopologyRequest()
 
 
 class Dialect(StrEnum):

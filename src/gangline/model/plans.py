@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.pods import GangId, Pod
-from gangline.model.reasons import Objection, Reason
+from gangline.model.reasons import Denial, Reason
 from gangline.model.volumes import Volume, VolumeClaim
 
 
@@ -27,7 +27,7 @@ class Waiting(Struct, frozen=True):
     pods: tuple[Pod, ...]
     reason: Reason
     # Why running pods are not evicted for it, with how many each objection covers. Worked out only on request.
-    objections: tuple[tuple[Objection, int], ...] = ()
+    denials: tuple[tuple[Denial, int], ...] = ()
     reserved: Reserved | None = None
 
 
@@ -40,7 +40,7 @@ class EvictionReason(StrEnum):
 
 class Eviction(Struct, frozen=True):
     pod: Pod
-    taker: GangId  # for an incomplete gang, itself
+    preemptor: GangId  # for an incomplete gang, itself
     reason: EvictionReason
     work_lost: float = 0  # its part of its gang's GPU-seconds since their start or checkpoint
 
@@ -62,7 +62,7 @@ class VolumeChoice(Struct, frozen=True):
     volume: Volume | None  # None: one is provisioned for that node
 
 
-class Restraints(Struct, frozen=True):
+class Feedback(Struct, frozen=True):
     """What a live scheduler has learnt that no object shows."""
 
     takers: frozenset[GangId] = frozenset()  # gangs for which nobody is to be evicted

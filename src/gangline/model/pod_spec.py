@@ -5,7 +5,7 @@ from msgspec import Struct
 from gangline.model.nodes import Toleration
 from gangline.model.resources import Requests
 from gangline.model.selectors import NodeTerm, PodSelector, Selector
-from gangline.model.topologies import Bond
+from gangline.model.topologies import TopologyConstraint
 from gangline.model.volumes import Disk
 
 ANY_ADDRESS = "0.0.0.0"
@@ -34,7 +34,7 @@ class Spread(Struct, frozen=True):
     honours_taints: bool = False
 
 
-class Needs(Struct, frozen=True, cache_hash=True):
+class PodSpec(Struct, frozen=True, cache_hash=True):
     requests: Requests  # the pod's slot on its node is one of them
     tolerations: tuple[Toleration, ...] = ()
     node_selector: Selector = ()
@@ -42,7 +42,9 @@ class Needs(Struct, frozen=True, cache_hash=True):
     ports: tuple[HostPort, ...] = ()
     disks: tuple[Disk, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
-    bonds: tuple[Bond, ...] = ()  # the widest first: its gang's, then its subgroups', then its segment's
+    topology_constraints: tuple[
+        TopologyConstraint, ...
+    ] = ()  # the widest first: its gang's, then its subgroups', then its segment's
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()

@@ -5,11 +5,11 @@ from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
-from gangline.model.pod_spec import Needs
-from gangline.model.reasons import Flaw
+from gangline.model.pod_spec import PodSpec
+from gangline.model.reasons import Blocker
 from gangline.model.selectors import Labels
-from gangline.model.topologies import Layout, Rank
-from gangline.model.volumes import Device, Mount
+from gangline.model.topologies import Rank, TopologyRequest
+from gangline.model.volumes import AttachedVolume, Mount
 
 # The name under which the API server records the fields that we write.
 FIELD_MANAGER = "gangline"
@@ -30,7 +30,7 @@ class Protection(IntEnum):
     NOT_PREEMPTIBLE = auto()
 
 
-class Terms(Struct, frozen=True, gc=False):
+class PodPolicy(Struct, frozen=True, gc=False):
     """The terms on which a pod shares the cluster."""
 
     queue: str = ""  # as its own label names it
@@ -83,7 +83,7 @@ class Link(Struct, frozen=True, gc=False):
     queue: str = ""  # as another scheduler's mark names it
     priority_class: str = ""
     protection: Protection | None = None
-    layout: Layout = Layout()
+    topology_request: TopologyRequest = TopologyRequest()
     ignored: tuple[str, ...] = ()  # marks that only lose some of their effect
 
 
@@ -93,10 +93,10 @@ class Pod(Struct, frozen=True, gc=False):
     name: str
     uid: str
     labels: Labels
-    needs: Needs
+    spec: PodSpec
     membership: Membership
     scheduler: str
-    terms: Terms = Terms()
+    policy: PodPolicy = PodPolicy()
     priority: int = 0
     created: float = math.inf  # a manifest that was never submitted is the newest
     controller: str = ""  # its UID
@@ -105,17 +105,17 @@ class Pod(Struct, frozen=True, gc=False):
     phase: Phase = Phase.ACTIVE
     deleted: float | None = None
     disrupted: bool = False
-    condemned: bool = False  # the disruption is an eviction of ours
+    evicted_by_us: bool = False  # the disruption is an eviction of ours
     gates: tuple[str, ...] = ()
     nominated: str = ""
     nominated_by: str = ""  # the field's manager; kubectl leaves that out of its output
-    flaw: Flaw | None = None
+    blocker: Blocker | None = None
     mounts: tuple[Mount, ...] = ()
-    devices: tuple[Device, ...] = ()  # those that it names itself, with no claim
+    devices: tuple[AttachedVolume, ...] = ()  # those that it names itself, with no claim
     link: Link | None = None
     rank: Rank | None = None
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it
-    is_expected: bool = False  # it does not exist, but stands in for one that its operator will make
+    is_placeholder: bool = False  # it does not exist, but stands in for one that its operator will make
 
     @property
     def occupies(self) -> bool:

@@ -66,7 +66,7 @@ class Fault(Struct, frozen=True):
     bound: int = 0
 
 
-class Standing(Struct, frozen=True):
+class QueueStatus(Struct, frozen=True):
     """One row of `gangline queues`."""
 
     queue: Queue

@@ -111,7 +111,7 @@ class Unschedulable(Reason, frozen=True):
     all_within: str = ""  # a label on which all the parts must agree with each other
     spares: bool = False  # the gang has its minimum; these are members above it
     blocked: BlockedClaim | None = None  # no further node would help
-    held_back: "Objection | None" = None  # a setting keeps it from evicting
+    held_back: "Denial | None" = None  # a setting keeps it from evicting
 
 
 class SearchBudgetSpent(Reason, frozen=True):
@@ -202,17 +202,17 @@ class WaitingForGroup(Reason, frozen=True):
         return WaitingForMembers.__name__
 
 
-Flaw = Invalid | Unsupported | SchedulerError | WaitingForCluster | WaitingForGroup
+Blocker = Invalid | Unsupported | SchedulerError | WaitingForCluster | WaitingForGroup
 
 
-class ObjectionKind(IntEnum):
+class DenialKind(IntEnum):
     NONE = 0  # they could be evicted, but that would not be enough
     NEVER_PREEMPTS = auto()
     WOULD_LOSE_ROOM = auto()
     PAUSED = auto()
     RATIONED = auto()
     DELAYED = auto()
-    TAKER_ABOVE_SHARE = auto()
+    PREEMPTOR_ABOVE_SHARE = auto()
     NOTHING_GOVERNED = auto()
     WITHIN_QUOTA = auto()
     AT_FAIR_SHARE = auto()
@@ -230,10 +230,10 @@ class ObjectionKind(IntEnum):
     OTHER_SCHEDULER = auto()
 
 
-class Objection(Struct, frozen=True, order=True):
+class Denial(Struct, frozen=True, order=True):
     """Why some running work may not be evicted for a gang."""
 
-    kind: ObjectionKind
+    kind: DenialKind
     subject: str = ""  # a queue or a disruption budget
     resource: str = ""
     use: int = 0

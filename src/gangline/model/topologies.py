@@ -32,7 +32,7 @@ class Segments(Struct, frozen=True):
     topology: Topology
 
 
-class Layout(Struct, frozen=True):
+class TopologyRequest(Struct, frozen=True):
     """What the annotations of a pod, or of its owner, ask for."""
 
     gang: Topology = Topology()
@@ -51,7 +51,7 @@ class Subgroup(Struct, frozen=True):
     keys: tuple[str, ...] = ()
 
 
-class Bond(Struct, frozen=True, cache_hash=True):
+class TopologyConstraint(Struct, frozen=True, cache_hash=True):
     """The pods that have a bond of one name must be in one domain of a key, or would like to be."""
 
     name: str

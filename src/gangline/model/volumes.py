@@ -14,7 +14,7 @@ Reach = tuple[Selector, ...]
 EVERYWHERE: Reach = ((),)
 
 
-class Device(Struct, frozen=True, order=True):
+class AttachedVolume(Struct, frozen=True, order=True):
     """What a node attaches. Several volumes can name the same one."""
 
     driver: str
@@ -65,7 +65,7 @@ class Volume(Struct, frozen=True):
     is_block: bool = False
     attributes_class: str = ""
     reach: Reach = EVERYWHERE
-    device: Device | None = None
+    device: AttachedVolume | None = None
     claim: str = ""  # the key of the claim that it is bound or promised to
     claim_uid: str = ""
     is_available: bool = True

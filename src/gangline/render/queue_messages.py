@@ -4,7 +4,7 @@ from gangline.formats.quantities import format_amount, format_time
 from gangline.model import reasons
 from gangline.model.plans import Eviction, EvictionReason, Incomplete
 from gangline.model.queues import Fault, FaultKind
-from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit, Reason
+from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit, Reason
 
 _FAULTS = {
     FaultKind.UNREADABLE: "queue {queue} cannot be read: {subject}",
@@ -17,28 +17,28 @@ _FAULTS = {
     FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, so all its use of that is borrowed",
 }
 _OBJECTIONS = {
-    ObjectionKind.NONE: "of queue {subject} could go, but no lawful set of victims makes room",
-    ObjectionKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
-    ObjectionKind.WOULD_LOSE_ROOM: "stay, since room freed for this gang would be taken from it again",
-    ObjectionKind.PAUSED: "stay, since the setting pauseEvictions is on",
-    ObjectionKind.RATIONED: "stay, since the setting maxEvictionsPerMinute allows no more for now",
-    ObjectionKind.DELAYED: "stay, since the setting evictionDelay has this gang wait until {until}",
-    ObjectionKind.TAKER_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
-    ObjectionKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
-    ObjectionKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
-    ObjectionKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
-    ObjectionKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",
-    ObjectionKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
-    ObjectionKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
-    ObjectionKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
-    ObjectionKind.SPARE: "are in its own queue {subject}, and a spare never preempts",
-    ObjectionKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
-    ObjectionKind.NOT_PREEMPTIBLE: "are not preemptible",
-    ObjectionKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
-    ObjectionKind.OUTSIDE: "are in a gang that also runs outside this scheduler's pool",
-    ObjectionKind.DISRUPTION_BUDGET: "are kept by the PodDisruptionBudget {subject}",
-    ObjectionKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
-    ObjectionKind.OTHER_SCHEDULER: "belong to another scheduler",
+    DenialKind.NONE: "of queue {subject} could go, but no lawful set of victims makes room",
+    DenialKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
+    DenialKind.WOULD_LOSE_ROOM: "stay, since room freed for this gang would be taken from it again",
+    DenialKind.PAUSED: "stay, since the setting pauseEvictions is on",
+    DenialKind.RATIONED: "stay, since the setting maxEvictionsPerMinute allows no more for now",
+    DenialKind.DELAYED: "stay, since the setting evictionDelay has this gang wait until {until}",
+    DenialKind.PREEMPTOR_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
+    DenialKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
+    DenialKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
+    DenialKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
+    DenialKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",
+    DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
+    DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
+    DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
+    DenialKind.SPARE: "are in its own queue {subject}, and a spare never preempts",
+    DenialKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
+    DenialKind.NOT_PREEMPTIBLE: "are not preemptible",
+    DenialKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
+    DenialKind.OUTSIDE: "are in a gang that also runs outside this scheduler's pool",
+    DenialKind.DISRUPTION_BUDGET: "are kept by the PodDisruptionBudget {subject}",
+    DenialKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
+    DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
 _SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
 
@@ -66,7 +66,7 @@ def fault_in_words(fault: Fault) -> str:
     return _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
 
 
-def objection_in_words(objection: Objection, pods: int) -> str:
+def denial_in_words(objection: Denial, pods: int) -> str:
     use, quota, share = (
         format_amount(objection.resource, n) for n in (objection.use, objection.quota, objection.share)
     )
@@ -74,22 +74,22 @@ def objection_in_words(objection: Objection, pods: int) -> str:
     template = _OBJECTIONS[objection.kind]
     if pods == 1:
         template = " ".join(_SINGULAR.get(word, word) for word in template.split())
-    if objection.kind is ObjectionKind.NONE and objection.resource:
+    if objection.kind is DenialKind.NONE and objection.resource:
         template += ": the queue uses {figures}"
     fields = {"subject": objection.subject, "resource": objection.resource, "until": format_time(objection.until)}
     return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
 
 
-def held_back_in_words(bar: Objection) -> str:
+def held_back_in_words(bar: Denial) -> str:
     return _OBJECTIONS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
 
 
 def eviction_in_words(eviction: Eviction) -> str:
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
-        return f"evicted because gang {eviction.taker} could not get back to its minimum"
+        return f"evicted because gang {eviction.preemptor} could not get back to its minimum"
     if eviction.reason is EvictionReason.OVERRAN:
-        return f"evicted for gang {eviction.taker}, because it has overrun its declared runtime"
-    return f"{eviction.reason.lower()} for gang {eviction.taker}"
+        return f"evicted for gang {eviction.preemptor}, because it has overrun its declared runtime"
+    return f"{eviction.reason.lower()} for gang {eviction.preemptor}"
 
 
 def incomplete_in_words(gang: Incomplete) -> str:

@@ -138,12 +138,12 @@ class Kubelet:
 
 
 def _refusal(pod: Pod, node: Node, others: Collection[Pod]) -> str | None:
-    for resource, amount in pod.needs.requests:
-        used = sum(dict(other.needs.requests).get(resource, 0) for other in others)
+    for resource, amount in pod.spec.requests:
+        used = sum(dict(other.spec.requests).get(resource, 0) for other in others)
         if amount + used > node.allocatable.get(resource, 0):
             return f"OutOf{resource}"
-    for port in pod.needs.ports:
-        for taken in (taken for other in others for taken in other.needs.ports):
+    for port in pod.spec.ports:
+        for taken in (taken for other in others for taken in other.spec.ports):
             same_address = port.address == taken.address or ANY_ADDRESS in (port.address, taken.address)
             if same_address and (port.number, port.protocol) == (taken.number, taken.protocol):
                 return "NodePorts"

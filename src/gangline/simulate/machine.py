@@ -7,11 +7,11 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.formats.errors import InputError
 from gangline.model.nodes import Node
-from gangline.model.pod_spec import Needs
-from gangline.model.pods import GangId, Membership, Pod, Protection, Terms
+from gangline.model.pod_spec import PodSpec
+from gangline.model.pods import GangId, Membership, Pod, PodPolicy, Protection
 from gangline.model.queues import DEFAULT_QUEUE, Queue
 from gangline.model.resources import PODS
 from gangline.model.selectors import matches
@@ -34,13 +34,13 @@ class Machine:
         self.gpus = sum(size * count for size, count in self._sizes.items())
 
     @classmethod
-    def pool(cls, gpus: int, ledger: Ledger) -> "Machine":
+    def pool(cls, gpus: int, ledger: ClusterState) -> "Machine":
         named = Counter(r for q in ledger.queues.values() for r in (*q.quota, *q.limit) if ledger.nodes.is_gpu(r))
         resource = max(sorted(named), key=named.__getitem__, default=_USUAL_GPU)
         return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], ledger.queues, resource, is_pool=True)
 
     @classmethod
-    def of_nodes(cls, ledger: Ledger) -> "Machine":
+    def of_nodes(cls, ledger: ClusterState) -> "Machine":
         """With the kind of GPU that they have most of. A trace tells nothing of tolerations, so taints are dropped."""
         nodes = [n for n in ledger.nodes.nodes if n and not n.cordoned and matches(ledger.settings.pool, n.labels)]
         offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in ledger.nodes.gpu_resources}
@@ -66,7 +66,7 @@ class Machine:
         sizes = self._split(job)
         membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
         protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
-        terms = Terms(self.queue_of(job), protection, runtime=job.declared)
+        terms = PodPolicy(self.queue_of(job), protection, runtime=job.declared)
         return [
             Pod(
                 key=f"{_NAMESPACE}/{name}-{rank}",
@@ -74,10 +74,10 @@ class Machine:
                 name=f"{name}-{rank}",
                 uid=f"{name}-{rank}",
                 labels={},
-                needs=_needs(self.resource, gpus),
+                spec=_needs(self.resource, gpus),
                 membership=membership,
                 scheduler=scheduler,
-                terms=terms,
+                policy=terms,
                 priority=job.priority,
                 created=now,
             )
@@ -105,5 +105,5 @@ def recorded_peak(jobs: Iterable[TraceJob]) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _needs(resource: str, gpus: int) -> Needs:
-    return Needs(tuple(sorted({resource: gpus, PODS: 1}.items())))
+def _needs(resource: str, gpus: int) -> PodSpec:
+    return PodSpec(tuple(sorted({resource: gpus, PODS: 1}.items())))

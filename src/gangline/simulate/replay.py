@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
 from gangline.engine.scheduling.schedule import decide
 from gangline.formats.traces.rows import Skips
-from gangline.model.plans import EvictionReason, Plan, Restraints
+from gangline.model.plans import EvictionReason, Feedback, Plan
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.settings import Settings
 from gangline.model.traces import TraceJob
@@ -40,7 +40,7 @@ class _Active:
 class Replay:
     def __init__(self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float) -> None:
         self._machine, self._grace = machine, grace
-        self._ledger = Ledger(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
+        self._ledger = ClusterState(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
         self._parking = Parking(self._ledger, lasting=True)
         self._skips = Skips()
         self._coming: deque[tuple[str, TraceJob]] = deque()
@@ -86,7 +86,7 @@ class Replay:
     def _pass(self) -> None:
         while self._evicted_at and self._evicted_at[0] + _MINUTE <= self._now:
             self._evicted_at.popleft()
-        restraints = Restraints(evicted_lately=len(self._evicted_at))
+        restraints = Feedback(evicted_lately=len(self._evicted_at))
         plan = decide(self._ledger, self._now, restraints, parking=self._parking, gives_reasons=False)
         self._passes += 1
         self._nominate(plan)
@@ -115,7 +115,7 @@ class Replay:
 
     def _evict(self, plan: Plan) -> None:
         for eviction in plan.evictions:
-            self._ledger.put(replace(eviction.pod, deleted=self._now + self._grace, disrupted=True, condemned=True))
+            self._ledger.put(replace(eviction.pod, deleted=self._now + self._grace, disrupted=True, evicted_by_us=True))
             self._evicted_at.append(self._now)
         for name, reason in {each.pod.membership.gang.name: each.reason for each in plan.evictions}.items():
             self._active[name].evicted_as = reason

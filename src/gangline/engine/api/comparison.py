@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gangline.model.plans import Eviction, Placement, Plan
 from gangline.model.pods import Pod
-from gangline.model.queues import Standing
+from gangline.model.queues import QueueStatus
 from gangline.model.reasons import Reason
 
 
@@ -34,7 +34,7 @@ class Comparison(NamedTuple):
     shares: list[ShareMove]
 
 
-def compare(before: Plan, after: Plan, stood: Sequence[Standing], stands: Sequence[Standing]) -> Comparison:
+def compare(before: Plan, after: Plan, stood: Sequence[QueueStatus], stands: Sequence[QueueStatus]) -> Comparison:
     bound, binds = ({bind.pod.key: bind for bind in plan.binds} for plan in (before, after))
     were_victims, victims = ({each.pod.key: each for each in plan.evictions} for plan in (before, after))
     waited = {pod.key: each.reason for each in before.waiting for pod in each.pods}
@@ -54,7 +54,7 @@ def code(reason: Reason | None) -> str | None:
     return reason.code if reason else None
 
 
-def _share_moves(stood: Sequence[Standing], stands: Sequence[Standing]) -> Iterator[ShareMove]:
+def _share_moves(stood: Sequence[QueueStatus], stands: Sequence[QueueStatus]) -> Iterator[ShareMove]:
     before, after = (
         {(each.queue.name, resource): amount for each in standings for resource, amount in each.share.items()}
         for standings in (stood, stands)

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.model.topologies import narrowest_label
 
 
-def unheeded(ledger: Ledger) -> set[tuple[str, str]]:
+def unheeded(cluster: ClusterState) -> set[tuple[str, str]]:
     """Whose, and what."""
-    return {*ledger.intake.ignored(), *_topologies_in_vain(ledger)}
+    return {*cluster.intake.ignored(), *_topologies_in_vain(cluster)}
 
 
-def _topologies_in_vain(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    nodes = ledger.nodes
+def _topologies_in_vain(cluster: ClusterState) -> Iterator[tuple[str, str]]:
+    nodes = cluster.nodes
     preferences: set[tuple[str, tuple[str, ...]]] = set()
-    for pod in ledger.pods.values():
-        if pod.needs.bonds and pod.link and (pod.waits or pod.occupies) and ledger.is_ours(pod):
+    for pod in cluster.pods.values():
+        if pod.spec.topology_constraints and pod.link and (pod.waits or pod.occupies) and cluster.is_ours(pod):
             whose = f"gang {pod.link.family}"
-            preferences.update((whose, bond.preferred) for bond in pod.needs.bonds)
+            preferences.update((whose, constraint.preferred) for constraint in pod.spec.topology_constraints)
             if pod.membership.gang.is_lone and pod.controller:
                 yield f"pod {pod.key}", "a topology among pods that are no gang (add gangline.dev/min-members)"
     for whose, keys in preferences:

@@ -8,17 +8,17 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import Ledger
-from gangline.engine.cluster.transaction import Stage, Transaction
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.context.context import Draft
 from gangline.engine.context.nominations import honour_nominations
 from gangline.engine.pending.classes import Lots
 from gangline.engine.pending.demand import schedulable
 from gangline.engine.pending.parked import Parking
-from gangline.engine.placement.fit import allowed_room, limits_on, room_under
+from gangline.engine.placement.fit import allowed_room, filter_results, room_under
 from gangline.engine.quota.tree import warnings_on
-from gangline.engine.quota.usage import Books
-from gangline.model.queues import Standing
+from gangline.engine.quota.usage import QuotaTree
+from gangline.model.queues import QueueStatus
 
 
 class IdleGpus(Struct, frozen=True):
@@ -29,12 +29,14 @@ class IdleGpus(Struct, frozen=True):
     unusable: dict[str, int]  # by node: those where none of the waiting pods fits. Empty if nothing waits.
 
 
-def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[list[Standing], dict[str, int]]:
+def survey(
+    cluster: ClusterState, now: float, parking: Parking | None = None
+) -> tuple[list[QueueStatus], dict[str, int]]:
     """Parents before their children, and queues that are out of service last; and what there is to share."""
-    with _before_any_turn(ledger, now, parking) as (draft, _):
+    with _before_any_turn(cluster, now, parking) as (draft, _):
         books = draft.books
     standings = [
-        Standing(
+        QueueStatus(
             a.queue,
             len(a.path) - 1,
             tuple(warnings_on(a)),
@@ -47,40 +49,42 @@ def survey(ledger: Ledger, now: float, parking: Parking | None = None) -> tuple[
         for a in books.tree.walk()
         if a.name
     ]
-    broken = [Standing(books.tree.queues[name], 0, (fault,), False) for name, fault in books.tree.broken.items()]
+    broken = [QueueStatus(books.tree.queues[name], 0, (fault,), False) for name, fault in books.tree.broken.items()]
     return standings + broken, books.capacity
 
 
-def idle_gpus(ledger: Ledger, now: float) -> dict[str, IdleGpus]:
+def idle_gpus(cluster: ClusterState, now: float) -> dict[str, IdleGpus]:
     """By resource. Each pod is judged alone, by its hard constraints: gangs and queues are left aside."""
-    with _before_any_turn(ledger, now) as (draft, lots):
+    with _before_any_turn(cluster, now) as (draft, lots):
         shapes: Counter[Shape] = Counter()
         for lot in lots.all.values():
-            for group in lot.groups:
+            for group in lot.pod_sets:
                 shapes[group.shape] += len(lot.gangs) * len(group.without(draft.seats).members)
-        kinds = (resource for resource in ledger.nodes.gpu_resources if ledger.nodes.allocatable[resource].any())
+        kinds = (resource for resource in cluster.nodes.gpu_resources if cluster.nodes.allocatable[resource].any())
         return {resource: _idle(draft.transaction, resource, +shapes) for resource in kinds}
 
 
 @contextmanager
-def _before_any_turn(ledger: Ledger, now: float, parking: Parking | None = None) -> Iterator[tuple[Draft, Lots]]:
+def _before_any_turn(cluster: ClusterState, now: float, parking: Parking | None = None) -> Iterator[tuple[Draft, Lots]]:
     """Nominees hold their room, and count as use. The books are its own, and stay as they are afterwards."""
-    ledger.advance(now)
-    parking, transaction = parking or Parking(ledger), Transaction(ledger)
+    cluster.advance(now)
+    parking, transaction = parking or Parking(cluster), Transaction(cluster)
     parking.catch_up()
     with transaction.savepoint():
-        draft = Draft(transaction, Books(ledger, parking.lots, with_shares=True))
+        draft = Draft(transaction, QuotaTree(cluster, parking.lots, with_shares=True))
         honour_nominations(draft)
         yield draft, parking.lots
 
 
 def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:
-    ledger, nodes = transaction.ledger, transaction.ledger.nodes
-    idle = np.minimum(ledger.now.free(resource), ledger.later.free(resource)) * schedulable(nodes)
+    cluster, nodes = transaction.cluster, transaction.cluster.nodes
+    idle = np.minimum(cluster.now.free(resource), cluster.later.free(resource)) * schedulable(nodes)
     asking = [shape for shape in shapes if resource in shape.amounts]
     is_unusable = (idle > 0) & bool(asking)
     for shape in asking:
-        is_unusable &= room_under(limits_on(transaction, shape, Stage.BIND), allowed_room(nodes, shape)) <= 0
+        is_unusable &= (
+            room_under(filter_results(transaction, shape, AssignmentKind.BIND), allowed_room(nodes, shape)) <= 0
+        )
     unusable = sorted((nodes.names[row], int(idle[row])) for row in np.flatnonzero(is_unusable).tolist())
     return IdleGpus(sum(idle.tolist()), sum(shapes[shape] for shape in asking), dict(unusable))
 

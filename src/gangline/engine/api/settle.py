@@ -5,70 +5,70 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
-from gangline.model.plans import Eviction, Placement, Plan, Restraints, VolumeChoice
+from gangline.model.plans import Eviction, Feedback, Placement, Plan, VolumeChoice
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
 
 
-def settle(ledger: Ledger, now: float, restraints: Restraints | None = None) -> tuple[Plan, bool]:
+def settle(cluster: ClusterState, now: float, restraints: Feedback | None = None) -> tuple[Plan, bool]:
     """The binds that last, all evictions and who waits at the end; and whether it came to rest. Changes the ledger."""
     binds: dict[str, Placement] = {}
     evictions: list[Eviction] = []
     volumes: list[VolumeChoice] = []
     for _ in range(MAX_PASSES):
-        plan = decide(ledger, now, restraints or Restraints())
+        plan = decide(cluster, now, restraints or Feedback())
         evictions += plan.evictions
         volumes += plan.volumes
         victims = {eviction.pod.key for eviction in plan.evictions}
         binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
-        carry_out(ledger, plan, now)
-        if is_at_rest := not _let_terminating_pods_go(ledger, victims, now) and not plan.binds:
+        carry_out(cluster, plan, now)
+        if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
             break
     return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), volumes=tuple(volumes)), is_at_rest
 
 
-def carry_out(ledger: Ledger, plan: Plan, now: float) -> None:
+def carry_out(cluster: ClusterState, plan: Plan, now: float) -> None:
     """What `run` would write."""
     held = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-    for pod in (ledger.as_given(pod) for waiting in plan.waiting for pod in waiting.pods):
+    for pod in (cluster.as_given(pod) for waiting in plan.waiting for pod in waiting.pods):
         if pod.key in held and held[pod.key] != pod.nominated:
-            ledger.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
+            cluster.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
         elif pod.key not in held and pod.nominated_by == FIELD_MANAGER:
-            ledger.put(replace(pod, nominated="", nominated_by=""))
+            cluster.put(replace(pod, nominated="", nominated_by=""))
     for choice in plan.volumes:
-        _bind_claim(ledger, choice)
+        _bind_claim(cluster, choice)
     for bind in plan.binds:
-        ledger.put(replace(ledger.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
+        cluster.put(replace(cluster.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
     for eviction in plan.evictions:
-        ledger.put(replace(ledger.as_given(eviction.pod), deleted=now, disrupted=True, condemned=True))
+        cluster.put(replace(cluster.as_given(eviction.pod), deleted=now, disrupted=True, evicted_by_us=True))
 
 
-def _bind_claim(ledger: Ledger, choice: VolumeChoice) -> None:
+def _bind_claim(cluster: ClusterState, choice: VolumeChoice) -> None:
     """What a provisioner would make is not known, so such a claim just stays with its node."""
     claim, volume = choice.claim, choice.volume
     if volume:
-        ledger.put(replace(volume, claim=claim.key, claim_uid=claim.uid))
-    ledger.put(
+        cluster.put(replace(volume, claim=claim.key, claim_uid=claim.uid))
+    cluster.put(
         replace(claim, volume=volume.key, is_bound=True) if volume else replace(claim, selected_node=choice.node)
     )
 
 
-def _let_terminating_pods_go(ledger: Ledger, victims: Container[str], now: float) -> bool:
+def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
     """A victim that has a controller comes back as a waiting pod. Stuck pods stay."""
-    patience = ledger.settings.stuck_after
+    patience = cluster.settings.stuck_after
     leaving = [
-        ledger.as_given(ledger.pods[key])
-        for key, due in ledger.terminating.items()
+        cluster.as_given(cluster.pods[key])
+        for key, due in cluster.terminating.items()
         if now < due + patience or key in victims
     ]
     for pod in leaving:
         if pod.key in victims and pod.controller:
-            ledger.put(
-                replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, condemned=False)
+            cluster.put(
+                replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False)
             )
         else:
-            ledger.remove(Pod, pod.key)
+            cluster.remove(Pod, pod.key)
     return bool(leaving)

@@ -2,30 +2,30 @@
 
 from collections.abc import Iterator
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.tables.view import View
 
 
-def differences(kept: Ledger, fresh: Ledger, now: float) -> Iterator[str]:
+def differences(kept: ClusterState, fresh: ClusterState, now: float) -> Iterator[str]:
     """Names each part that differs."""
     ours, theirs = _parts(kept, now), _parts(fresh, now)
     return (name for name in ours if ours[name] != theirs[name])
 
 
-def _parts(ledger: Ledger, now: float) -> dict[str, object]:
-    ledger.advance(now)
-    roster = ledger.roster
+def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
+    cluster.advance(now)
+    gang_index = cluster.gang_index
     return {
-        "objects": (ledger.given, ledger.pods, ledger.queues),
-        "gangs": (roster.gangs, roster.waiting.keys(), roster.in_part.keys()),
+        "objects": (cluster.given, cluster.pods, cluster.queues),
+        "gangs": (gang_index.gangs, gang_index.waiting.keys(), gang_index.in_part.keys()),
         "use": {
             (queue, standing): {resource: amount for resource, amount in holding.use.items() if amount}
-            for queue, holdings in roster.holdings.by_queue.items()
+            for queue, holdings in gang_index.holdings.by_queue.items()
             for standing, holding in holdings.items()
         },
-        "now": _by_name(ledger.now),
-        "later": _by_name(ledger.later),
-        "foreign": _by_name(ledger.foreign),
+        "now": _by_name(cluster.now),
+        "later": _by_name(cluster.later),
+        "foreign": _by_name(cluster.foreign),
     }
 
 
@@ -37,5 +37,5 @@ def _by_name(view: View) -> object:
         {resource: by_node for resource, by_node in free.items() if by_node},
         {driver: by_node for driver, by_node in view.leftovers.items() if by_node},
         {resource: {names[row]: n for row, n in by_row.items()} for resource, by_row in view.used.items()},
-        {mark: {names[row]: n for row, n in by_row.items()} for mark, by_row in view.marks.items()},
+        {tag: {names[row]: n for row, n in by_row.items()} for tag, by_row in view.tags.items()},
     )

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from gangline.model.cluster import ClusterObject, DisruptionBudget
 from gangline.model.nodes import Node
 from gangline.model.owners import Job, PodGroup, Workload
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import GangId, Membership, Pod, Protection
 from gangline.model.queues import ForeignQueue, Queue
-from gangline.model.topologies import Layout, Topology
+from gangline.model.topologies import Topology, TopologyRequest
 from gangline.model.volumes import VolumeLimits
 
 Rewrite = Callable[[ClusterObject], ClusterObject]
@@ -22,7 +22,7 @@ _HOSTNAME, _CORDON = "kubernetes.io/hostname", "node.kubernetes.io/unschedulable
 
 def is_drained(item: ClusterObject, nodes: Container[str]) -> bool:
     is_running_there = isinstance(item, Pod) and item.node in nodes and item.occupies and item.deleted is None
-    return is_running_there and isinstance(item, Pod) and item.terms.protection is not Protection.SYSTEM
+    return is_running_there and isinstance(item, Pod) and item.policy.protection is not Protection.SYSTEM
 
 
 def drained(objects: Iterable[ClusterObject], nodes: Container[str], now: float) -> Iterator[ClusterObject]:
@@ -32,7 +32,7 @@ def drained(objects: Iterable[ClusterObject], nodes: Container[str], now: float)
         elif not is_drained(item, nodes):
             yield item
         elif isinstance(item, Pod) and item.controller:
-            yield replace(item, node="", created=now, started=math.inf, disrupted=False, condemned=False)
+            yield replace(item, node="", created=now, started=math.inf, disrupted=False, evicted_by_us=False)
 
 
 def copies(objects: list[ClusterObject], like: Node, count: int) -> Iterator[ClusterObject]:
@@ -54,19 +54,19 @@ def copies(objects: list[ClusterObject], like: Node, count: int) -> Iterator[Clu
 
 def _is_daemon(pod: Pod) -> bool:
     """A DaemonSet pins each of its pods to a node by name."""
-    is_pinned = any(term.names for term in pod.needs.node_terms or ())
-    return pod.occupies and pod.deleted is None and pod.terms.protection is Protection.SYSTEM and is_pinned
+    is_pinned = any(term.names for term in pod.spec.node_terms or ())
+    return pod.occupies and pod.deleted is None and pod.policy.protection is Protection.SYSTEM and is_pinned
 
 
 def _setting(kind: type[Any], **fields: object) -> Rewrite:
     return lambda item: replace(item, **fields) if isinstance(item, kind) else item
 
 
-def _in_needs(change: Callable[[Needs], Needs]) -> Rewrite:
+def _in_needs(change: Callable[[PodSpec], PodSpec]) -> Rewrite:
     def rewrite(item: ClusterObject) -> ClusterObject:
         if isinstance(item, Workload):
-            return replace(item, parts=tuple(replace(part, needs=change(part.needs)) for part in item.parts))
-        return replace(item, needs=change(item.needs)) if isinstance(item, Pod) else item
+            return replace(item, parts=tuple(replace(part, spec=change(part.spec)) for part in item.parts))
+        return replace(item, spec=change(item.spec)) if isinstance(item, Pod) else item
 
     return rewrite
 
@@ -88,26 +88,26 @@ def _uncordoned(item: ClusterObject) -> ClusterObject:
 
 def _without_topology(item: ClusterObject) -> ClusterObject:
     if isinstance(item, Pod) and item.link:
-        return replace(item, link=replace(item.link, layout=Layout()))
+        return replace(item, link=replace(item.link, topology_request=TopologyRequest()))
     if isinstance(item, Job | Workload):
-        return replace(item, layout=Layout())
+        return replace(item, topology_request=TopologyRequest())
     return replace(item, topology=Topology(), subgroups=()) if isinstance(item, PodGroup) else item
 
 
 def _without_volumes(item: ClusterObject) -> ClusterObject:
     if not isinstance(item, Pod):
         return item
-    return replace(item, mounts=(), devices=(), needs=replace(item.needs, disks=()))
+    return replace(item, mounts=(), devices=(), spec=replace(item.spec, disks=()))
 
 
 WITHOUT: dict[str, Rewrite] = {
     "taints": _setting(Node, taints=()),
     "cordons": _uncordoned,
-    "node-affinity": _in_needs(lambda needs: replace(needs, node_selector=(), node_terms=None)),
-    "ports": _in_needs(lambda needs: replace(needs, ports=())),
-    "pod-affinity": _in_needs(lambda needs: replace(needs, affinity=())),
-    "anti-affinity": _in_needs(lambda needs: replace(needs, anti_affinity=())),
-    "spread": _in_needs(lambda needs: replace(needs, spread=tuple(s for s in needs.spread if not s.required))),
+    "node-affinity": _in_needs(lambda spec: replace(spec, node_selector=(), node_terms=None)),
+    "ports": _in_needs(lambda spec: replace(spec, ports=())),
+    "pod-affinity": _in_needs(lambda spec: replace(spec, affinity=())),
+    "anti-affinity": _in_needs(lambda spec: replace(spec, anti_affinity=())),
+    "spread": _in_needs(lambda spec: replace(spec, spread=tuple(s for s in spec.spread if not s.required))),
     "topology": _without_topology,
     "volumes": _without_volumes,
     "gates": _setting(Pod, gates=()),

@@ -14,7 +14,7 @@ class Forecast(View):
 
     def __init__(self, later: View, freed: Mapping[str, NDArray[Any]]) -> None:
         super().__init__(later.nodes, batching=False)
-        self.marks, self.pools, self.leftovers = later.marks, later.pools, later.leftovers
+        self.tags, self.pools, self.leftovers = later.tags, later.pools, later.leftovers
         for resource, allocatable in later.nodes.allocatable.items():
             free = self._free[resource] = later.free(resource).copy()
             if resource in freed:
@@ -24,4 +24,4 @@ class Forecast(View):
         for resource, amount in footprint.requests:
             for row, count in counts.items():
                 self._free[resource][row] -= sign * amount * count
-        super().add(Footprint((), footprint.marks), counts, sign)
+        super().add(Footprint((), footprint.tags), counts, sign)

@@ -29,7 +29,7 @@ _COLUMNS = {
 }
 
 
-class Stay(NamedTuple):
+class RunningPod(NamedTuple):
     """One pod on its node."""
 
     footprint: Footprint
@@ -44,7 +44,7 @@ class Stay(NamedTuple):
     priority: int
 
 
-class Timetable:
+class RunningPods:
     def __init__(self) -> None:
         self.columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
         self.amounts: dict[str, Floats] = {}
@@ -54,7 +54,7 @@ class Timetable:
         self.slot_of: dict[str, int] = {}
         self._unused: list[int] = []
 
-    def set(self, key: str, stay: Stay | None) -> None:
+    def set(self, key: str, stay: RunningPod | None) -> None:
         if (slot := self.slot_of.pop(key, None)) is not None:
             self._unused.append(slot)
             self.columns["used"][slot], self.footprints[slot] = False, None
@@ -97,7 +97,7 @@ class OverrunRight(NamedTuple):
 class Overruns:
     """The start and creation times of the pods that are past their declared runtime."""
 
-    def __init__(self, timetable: Timetable, now: float) -> None:
+    def __init__(self, timetable: RunningPods, now: float) -> None:
         columns = timetable.columns
         late = np.flatnonzero(columns["started"] + columns["runtime"] < now)
         late = late[columns["used"][late] & columns["evictable"][late]]

@@ -3,35 +3,37 @@
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-from gangline.engine.plugins.interface import NodeConstraint, PodConstraint, Preference, Rule, Subject
-from gangline.engine.plugins.registry import CONSTRAINTS, PREFERENCES
+from gangline.engine.plugins.interface import NodeFilter, Plugin, PodFilter, Scorer, Subject
+from gangline.engine.plugins.registry import FILTERS, SCORERS
 from gangline.engine.plugins.resources import Resources
 from gangline.engine.plugins.topology import OneDomain
-from gangline.engine.tables.terms import Probe
+from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Footprint
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.resources import Requests
 
-_RULES = CONSTRAINTS + PREFERENCES
+_RULES = FILTERS + SCORERS
 
 
 class Shape:
     """Interned, so two shapes are equal only if they are the same object."""
 
-    def __init__(self, requests: Requests, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, requests: Requests, rules: tuple[Plugin, ...]) -> None:
         self.requests, self.amounts = requests, dict(requests)
-        self.node_constraints = tuple(rule for rule in rules if isinstance(rule, NodeConstraint))
-        self.pod_constraints = tuple(rule for rule in rules if isinstance(rule, PodConstraint))
+        self.node_filters = tuple(rule for rule in rules if isinstance(rule, NodeFilter))
+        self.pod_filters = tuple(rule for rule in rules if isinstance(rule, PodFilter))
         self.resources = next(rule for rule in rules if isinstance(rule, Resources))
-        self.preferences = tuple(rule for rule in rules if isinstance(rule, Preference))
-        self.relies_on = frozenset(mark for rule in self.pod_constraints for mark in rule.relies_on())
-        self.is_sociable = bool(self.relies_on)
-        self.topology_keys = frozenset(key for rule in self.pod_constraints for key in rule.topology_keys())
-        self.bonds = next((rule.bonds for rule in rules if isinstance(rule, OneDomain)), ())
+        self.preferences = tuple(rule for rule in rules if isinstance(rule, Scorer))
+        self.relies_on = frozenset(tag for rule in self.pod_filters for tag in rule.relies_on())
+        self.depends_on_pods = bool(self.relies_on)
+        self.topology_keys = frozenset(key for rule in self.pod_filters for key in rule.topology_keys())
+        self.topology_constraints = next(
+            (rule.topology_constraints for rule in rules if isinstance(rule, OneDomain)), ()
+        )
         self.kin = tuple(rule for rule in rules if not isinstance(rule, OneDomain))  # equal if only bonds differ
-        self.footprint = Footprint(requests, frozenset(mark for rule in rules for mark in rule.marks()))
-        awaited = [mark for rule in rules for mark in rule.nominee_marks()]
-        self.nominee_footprint = Footprint(requests, self.footprint.marks.union(awaited)) if awaited else self.footprint
+        self.footprint = Footprint(requests, frozenset(tag for rule in rules for tag in rule.tags()))
+        awaited = [tag for rule in rules for tag in rule.nominee_tags()]
+        self.nominee_footprint = Footprint(requests, self.footprint.tags.union(awaited)) if awaited else self.footprint
 
 
 class Shapes:
@@ -39,17 +41,17 @@ class Shapes:
 
     def __init__(self) -> None:
         self._by_subject: WeakValueDictionary[Subject, Shape] = WeakValueDictionary()
-        self._by_rules: WeakValueDictionary[tuple[Rule, ...], Shape] = WeakValueDictionary()
+        self._by_rules: WeakValueDictionary[tuple[Plugin, ...], Shape] = WeakValueDictionary()
 
     def sign(self, subject: Subject) -> Shape:
         shape = self._by_subject.get(subject)
         if shape is None:
             rules = tuple(signed for rule in _RULES if (signed := rule.sign(subject)) is not None)
-            shape = self._by_rules.get(rules) or Shape(subject.needs.requests, rules)
+            shape = self._by_rules.get(rules) or Shape(subject.spec.requests, rules)
             self._by_subject[subject] = self._by_rules[rules] = shape
         return shape
 
 
 @lru_cache(maxsize=4096)
-def probes_of(needs: Needs) -> frozenset[Probe]:
-    return frozenset(probe for rule in _RULES for probe in rule.probes(needs))
+def selector_terms_of(spec: PodSpec) -> frozenset[SelectorTerm]:
+    return frozenset(term for rule in _RULES for term in rule.selector_terms(spec))

@@ -10,15 +10,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from gangline.engine.cluster.running import Stay, Timetable
-from gangline.engine.cluster.shapes import Shape, Shapes, probes_of
-from gangline.engine.gangs.index import Roster
+from gangline.engine.cluster.running import RunningPod, RunningPods
+from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
+from gangline.engine.gangs.index import GangIndex
 from gangline.engine.gangs.intake import Intake
 from gangline.engine.plugins.interface import Subject
 from gangline.engine.plugins.volumes.storage import Storage
-from gangline.engine.tables.changes import Changes
+from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
-from gangline.engine.tables.terms import ProbeIndex
+from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
@@ -40,7 +40,7 @@ class _Entry:
     stuck: bool = False
 
 
-class Ledger:
+class ClusterState:
     def __init__(self, settings: Settings, objects: Iterable[ClusterObject] = ()) -> None:
         self.settings = settings
         self.nodes = NodeTable(settings)
@@ -49,9 +49,9 @@ class Ledger:
         self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
         self.empty = View(self.nodes, settings.batching)
         self._views = self.now, self.later, self.foreign, self.empty
-        self.roster = Roster()
+        self.gang_index = GangIndex()
         self.storage = Storage(self.nodes.supply)
-        self.changes = Changes()  # since they were last taken
+        self.changes = ClusterChanges()  # since they were last taken
         self.intake = Intake(settings)
         self.given: dict[tuple[type, str], ClusterObject] = {}
         self.budgets: dict[str, DisruptionBudget] = {}
@@ -61,11 +61,11 @@ class Ledger:
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
-        self._probes = ProbeIndex()
+        self._probes = TermIndex()
         self._shapes = Shapes()
         self._reselected: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
         self._reattached: set[str] = set()  # nodes whose leftover attachments must be counted again
-        self._timetable: Timetable | None = None  # made when a gang first reserves
+        self._timetable: RunningPods | None = None  # made when a gang first reserves
         self._untimed: set[str] = set()  # pods that it has yet to learn of
         for item in objects:
             self.put(item)
@@ -97,9 +97,9 @@ class Ledger:
         assert isinstance(given, Pod)
         return given
 
-    def take_changes(self) -> Changes:
+    def take_changes(self) -> ClusterChanges:
         self.refresh()
-        changes, self.changes = self.changes, Changes()
+        changes, self.changes = self.changes, ClusterChanges()
         return changes
 
     def advance(self, now: float) -> float | None:
@@ -121,11 +121,11 @@ class Ledger:
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
         if self.intake.merge_queues():
-            self.roster.set_usual_queues(self.intake.usual_queues)
+            self.gang_index.set_usual_queues(self.intake.usual_queues)
             self.changes.layout = True
         for key, pod in self.intake.families.refresh():
             self._set_pod(key, pod)
-        for gang in self.roster.refresh(self.changes):
+        for gang in self.gang_index.refresh(self.changes):
             self._retime(pod.key for pod in gang.running)
         for key in self.storage.refresh() & self._entries.keys():
             self._reselected.add(key)
@@ -137,9 +137,9 @@ class Ledger:
             self._count_leftovers(name)
         self._reattached.clear()
 
-    def timetable(self) -> Timetable:
+    def timetable(self) -> RunningPods:
         if self._timetable is None:
-            self._timetable, self._untimed = Timetable(), set(self._entries)
+            self._timetable, self._untimed = RunningPods(), set(self._entries)
         for key in self._untimed:
             entry = self._entries.get(key)
             runs = entry and entry.pod.occupies and entry.pod.deleted is None
@@ -149,27 +149,27 @@ class Ledger:
         self._untimed = set()
         return self._timetable
 
-    def stay_of(self, pod: Pod, row: int) -> Stay:
-        gang = self.roster.gangs[pod.membership.gang] if self.is_ours(pod) else None
-        shield = max(pod.terms.protection, gang.shield if gang else Protection.NONE)
-        return Stay(
+    def stay_of(self, pod: Pod, row: int) -> RunningPod:
+        gang = self.gang_index.gangs[pod.membership.gang] if self.is_ours(pod) else None
+        shield = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
+        return RunningPod(
             self.shape_of(pod).footprint,
             row,
             gang.created if gang else pod.created,
             gang is not None and gang.may_have_retried(pod),
             pod.started,
-            pod.terms.runtime,
-            endless=pod.terms.is_service or shield > Protection.OUTSIDE,
+            pod.policy.runtime,
+            endless=pod.policy.is_service or shield > Protection.OUTSIDE,
             evictable=gang is not None and not shield,
-            queue=gang.queue if gang and pod.node not in self.roster.outside else None,
+            queue=gang.queue if gang and pod.node not in self.gang_index.outside else None,
             priority=gang.priority if gang else pod.priority,
         )
 
-    def seen_through(self, view: View) -> "Ledger":
+    def seen_through(self, view: View) -> "ClusterState":
         """For placing pods in that view, as if it were both of ours."""
-        ledger = copy.copy(self)
-        ledger.now = ledger.later = view
-        return ledger
+        cluster = copy.copy(self)
+        cluster.now = cluster.later = view
+        return cluster
 
     def shape_of(self, pod: Pod) -> Shape:
         return self._entries[pod.key].shape
@@ -205,7 +205,7 @@ class Ledger:
                 for each, sign in counted:
                     self.intake.count(each, sign)
                     if isinstance(each, Job):
-                        self.roster.set_owner(each.uid, each.created if sign > 0 else None)
+                        self.gang_index.set_owner(each.uid, each.created if sign > 0 else None)
                 if isinstance(item, Namespace):
                     self._reselected |= self._probes.set_namespace(item.key, new and new.labels)
 
@@ -233,8 +233,8 @@ class Ledger:
         """It keeps its seat, as when a bind comes back through the watch, so the views stay as they are."""
         self.pods[pod.key] = self._entries[pod.key].pod = self.residents[self.nodes.row_of[pod.node]][pod.key] = pod
         if self.is_ours(pod):
-            self.roster.remove(old)
-            self.roster.add(pod)
+            self.gang_index.remove(old)
+            self.gang_index.add(pod)
         self.storage.set_pod(pod.key, pod)
         self._retime((pod.key,))
 
@@ -243,7 +243,7 @@ class Ledger:
         self.nominees.pop(pod.key, None)
         self.terminating.pop(pod.key, None)
         if self.is_ours(pod):
-            self.roster.remove(pod)
+            self.gang_index.remove(pod)
         entry = self._entries.pop(pod.key, None)
         if entry and pod.occupies:
             self._vacate(entry) if frees else self._occupy(entry, -1)
@@ -255,7 +255,7 @@ class Ledger:
     def _add_pod(self, pod: Pod, matters: bool) -> None:
         self.pods[pod.key] = pod
         if self.is_ours(pod):
-            self.roster.add(pod)
+            self.gang_index.add(pod)
         if not matters:
             return
         entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
@@ -269,29 +269,29 @@ class Ledger:
 
     def _reindex(self, old: Pod | None, new: Pod | None) -> set[str]:
         """Returns the pods that other probes select than before."""
-        if old and new and old.needs == new.needs and old.labels == new.labels:
+        if old and new and old.spec == new.spec and old.labels == new.labels:
             return set()
         reselected: set[str] = set()
         if old:
             self._probes.remove_pod(old.key)
         if new:
             self._probes.add_pod(new)
-            reselected |= self._probes.acquire(probes_of(new.needs))
+            reselected |= self._probes.acquire(selector_terms_of(new.spec))
         if old:
-            reselected |= self._probes.release(probes_of(old.needs))
+            reselected |= self._probes.release(selector_terms_of(old.spec))
         return reselected
 
     def _sign(self, pod: Pod) -> Shape:
         selected_by, mounts = self._probes.selecting(pod.key), self.storage.mounts_of(pod.key)
-        return self._shapes.sign(Subject(pod.needs, selected_by, pod.deleted is not None, mounts))
+        return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, mounts))
 
     def _sign_again(self, entry: _Entry) -> None:
         old, entry.shape = entry.shape, self._sign(entry.pod)
         if entry.pod.waits and old is not entry.shape:
             self.changes.gangs.add(entry.pod.membership.gang)
-        if lost := old.footprint.marks - entry.shape.footprint.marks:
+        if lost := old.footprint.tags - entry.shape.footprint.tags:
             self._vacate(entry, Footprint((), lost))
-        if gained := entry.shape.footprint.marks - old.footprint.marks:
+        if gained := entry.shape.footprint.tags - old.footprint.tags:
             self._occupy(entry, +1, Footprint((), gained))
 
     def _vacate(self, entry: _Entry, part: Footprint | None = None) -> None:
@@ -322,7 +322,7 @@ class Ledger:
         self.nodes.set(row, node)
         self._tell_views(row)
         is_outside = node is not None and not matches(self.settings.pool, node.labels)
-        self.roster.set_outside(name, is_outside, self.residents.get(row, {}).values())
+        self.gang_index.set_outside(name, is_outside, self.residents.get(row, {}).values())
         self._retime(self.residents.get(row, ()))
         self._release_if_unused(row)
         self.changes.layout = True
@@ -365,4 +365,4 @@ class Ledger:
 
 
 def _seat(pod: Pod) -> tuple[object, ...]:
-    return pod.node, pod.occupies, pod.deleted, pod.needs, pod.labels, pod.scheduler
+    return pod.node, pod.occupies, pod.deleted, pod.spec, pod.labels, pod.scheduler

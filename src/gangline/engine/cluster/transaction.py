@@ -6,43 +6,43 @@ from enum import IntEnum, auto
 from types import TracebackType
 from typing import Self
 
-from gangline.engine.cluster.reserved import Fence
+from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.tables.view import Counts
 
 
-class Stage(IntEnum):  # which hashes and compares at the speed of a number
+class AssignmentKind(IntEnum):  # which hashes and compares at the speed of a number
     BIND = auto()  # the pod enters both views
     NOMINATE = auto()  # the pod enters the later view only
     RUN = auto()  # the pod is on its node already; as a victim it leaves the later view only
 
 
-_Entry = tuple[Shape, Counts, Stage, int]
+_Entry = tuple[Shape, Counts, AssignmentKind, int]
 
 
 class Transaction:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, cluster: ClusterState) -> None:
+        self.cluster = cluster
         self.nominees = 0
         self.victims = 0
-        self.fences: list[Fence] = []
-        self.behind: Sequence[Fence] = ()  # those that hold for the gang that is being placed
+        self.fences: list[ReservedCapacity] = []
+        self.behind: Sequence[ReservedCapacity] = ()  # those that hold for the gang that is being placed
         self._log: list[_Entry | Callable[[], object]] = []
 
-    def add(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self._log.append((shape, counts, stage, +1))
-        self._apply(shape, counts, stage, +1)
+    def add(self, shape: Shape, counts: Counts, kind: AssignmentKind) -> None:
+        self._log.append((shape, counts, kind, +1))
+        self._apply(shape, counts, kind, +1)
 
-    def remove(self, shape: Shape, counts: Counts, stage: Stage) -> None:
-        self._log.append((shape, counts, stage, -1))
-        self._apply(shape, counts, stage, -1)
+    def remove(self, shape: Shape, counts: Counts, kind: AssignmentKind) -> None:
+        self._log.append((shape, counts, kind, -1))
+        self._apply(shape, counts, kind, -1)
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
         self._log.append(undo)
 
     @contextmanager
-    def kept_behind(self, fences: Sequence[Fence]) -> Iterator[None]:
+    def kept_behind(self, fences: Sequence[ReservedCapacity]) -> Iterator[None]:
         self.behind = fences
         try:
             yield
@@ -54,31 +54,31 @@ class Transaction:
 
     def undo_to(self, length: int) -> None:
         """The views are set back last, and by the net counts: most of what a search does cancels out."""
-        net: dict[tuple[Shape, Stage], dict[int, int]] = {}
+        net: dict[tuple[Shape, AssignmentKind], dict[int, int]] = {}
         while len(self._log) > length:
             entry = self._log.pop()
             if not isinstance(entry, tuple):
                 entry()
                 continue
-            shape, counts, stage, sign = entry
-            totals = net.setdefault((shape, stage), {})
+            shape, counts, kind, sign = entry
+            totals = net.setdefault((shape, kind), {})
             for row, count in counts.items():
                 totals[row] = totals.get(row, 0) + sign * count
-        for (shape, stage), totals in net.items():
+        for (shape, kind), totals in net.items():
             if left := {row: count for row, count in totals.items() if count}:
-                self._apply(shape, left, stage, -1)
+                self._apply(shape, left, kind, -1)
 
-    def _apply(self, shape: Shape, counts: Counts, stage: Stage, sign: int) -> None:
-        if stage is Stage.BIND:
-            self.ledger.now.add(shape.footprint, counts, sign)
-            self.ledger.later.add(shape.footprint, counts, sign)
-        elif stage is Stage.RUN:
-            self.ledger.later.add(shape.footprint, counts, sign)
+    def _apply(self, shape: Shape, counts: Counts, kind: AssignmentKind, sign: int) -> None:
+        if kind is AssignmentKind.BIND:
+            self.cluster.now.add(shape.footprint, counts, sign)
+            self.cluster.later.add(shape.footprint, counts, sign)
+        elif kind is AssignmentKind.RUN:
+            self.cluster.later.add(shape.footprint, counts, sign)
             self.victims -= sign * sum(counts.values())
             for fence in self.fences:  # a victim's room may be the very room that is reserved
                 fence.discount(shape, counts, sign)
         else:
-            self.ledger.later.add(shape.nominee_footprint, counts, sign)
+            self.cluster.later.add(shape.nominee_footprint, counts, sign)
             self.nominees += sign * sum(counts.values())
 
 

@@ -9,37 +9,37 @@ from msgspec.structs import replace
 
 from gangline.engine.gangs import stages
 from gangline.engine.gangs.directory import DEFAULT_CLASS, Lookups
-from gangline.engine.gangs.stages import Expected
-from gangline.engine.gangs.topology import Bonds
+from gangline.engine.gangs.stages import Placeholder
+from gangline.engine.gangs.topology import TopologyConstraints
 from gangline.model.owners import Dialect, Job, Part, PodGroup, PriorityClass, Workload
 from gangline.model.pods import GangId, Link, Membership, Pod, Protection
-from gangline.model.reasons import Flaw, Invalid, Unsupported, WaitingForCluster
-from gangline.model.topologies import Bond, Layout
+from gangline.model.reasons import Blocker, Invalid, Unsupported, WaitingForCluster
+from gangline.model.topologies import TopologyConstraint, TopologyRequest
 
-MAX_EXPECTED = 10_000
+MAX_PLACEHOLDERS = 10_000
 
 _KAI_PRIORITIES = {"": 50, "train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 _KAI_PROTECTS_FROM = 100
 
 
 @dataclass(slots=True)
-class _Script:
+class GangSpec:
     """What the owners say of the family as a whole."""
 
     minimum: int | None = None  # None leaves each pod's own, and 0 makes each a gang of one
     roles: dict[str, int] = field(default_factory=dict)
-    expected: list[Expected] = field(default_factory=list)
+    expected: list[Placeholder] = field(default_factory=list)
     created: float | None = None
     queue: str = ""
-    flaw: Flaw | None = None
+    blocker: Blocker | None = None
     group: PodGroup | None = None
     is_one_run: bool = False
     protection: Protection = Protection.NONE
     priority_class: str = ""
-    layout: Layout = field(default_factory=Layout)
+    topology_request: TopologyRequest = field(default_factory=TopologyRequest)
 
 
-class Cast:
+class PodGrouper:
     """`pods` has the members as cast, and the expected pods. It is empty where the owners have nothing to add."""
 
     def __init__(
@@ -51,22 +51,22 @@ class Cast:
         self._lookups, self._now, self._repair_timeout = lookups, now, repair_timeout
         self._members = members = sorted(members, key=lambda pod: (not stages.counts(pod), pod.key))
         self._link = link = _link_of(members[0])
-        self._asides: dict[str, tuple[Membership, Flaw | None]] = {}  # pods that leave the family's gang
+        self._asides: dict[str, tuple[Membership, Blocker | None]] = {}  # pods that leave the family's gang
         script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
         self._heed_the_owner(script)
-        self._bonds = Bonds(members, script.group, script.layout, lookups)
-        if script != _Script() or any(_says_more(_link_of(pod)) for pod in members):
+        self._topology_constraints = TopologyConstraints(members, script.group, script.topology_request, lookups)
+        if script != GangSpec() or any(_says_more(_link_of(pod)) for pod in members):
             self.pods = {pod.key: self._bonded(self._cast(pod, script)) for pod in members}
             self._add_expected(script)
 
-    def _by_group(self) -> _Script:
+    def _by_group(self) -> GangSpec:
         group = self._lookups.find(PodGroup, self._link.group)
         if group is None:
-            return _Script(flaw=Invalid(f"its {self._link.group} does not exist"))
+            return GangSpec(blocker=Invalid(f"its {self._link.group} does not exist"))
         self.ignored.update((group.key, name) for name in group.ignored)
         minimum = max(group.minimum, self._own_minimum() or 0)
-        script = _Script(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
-        script.flaw = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
+        script = GangSpec(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
+        script.blocker = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
         if not minimum:
             return script
         self._allow_for_deleted(script, self._deleted_by_jobs(lambda pod: pod.membership.role))
@@ -76,7 +76,7 @@ class Cast:
                 script.minimum, script.expected = max(script.minimum or 0, covered), rest
         return script
 
-    def _allow_for_stages(self, script: _Script, group: PodGroup) -> bool:
+    def _allow_for_stages(self, script: GangSpec, group: PodGroup) -> bool:
         """A group counts pods that its owner makes only once the others run. Tells whether there are any."""
         workload = self._lookups.find(Workload, group.controller)
         parts = workload.parts if workload else ()
@@ -90,12 +90,12 @@ class Cast:
             }
         return bool(quorum.later)
 
-    def _quorum(self, script: _Script, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
+    def _quorum(self, script: GangSpec, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
         quorum = stages.quorum_of(parts, members, is_holding=True)
         is_over = quorum.is_timed and not self._is_holding(script, max)
         return stages.quorum_of(parts, members, is_holding=False) if is_over else quorum
 
-    def _heed_the_owner(self, script: _Script) -> None:
+    def _heed_the_owner(self, script: GangSpec) -> None:
         """An owner can be edited while its pods run, so only another scheduler's pods take their standing from it."""
         job = self._lookups.find(Job, self._members[0].controller)
         owners: list[Job | Workload | None] = [
@@ -103,19 +103,19 @@ class Cast:
             self._workload() if self._link.part or self._link.workload else None,
         ]
         for owner in filter(None, owners):
-            script.layout = script.layout or owner.layout
+            script.topology_request = script.topology_request or owner.topology_request
             if self._link.dialect:
                 script.protection = max(script.protection, owner.protection)
                 script.priority_class = script.priority_class or owner.priority_class
                 continue
-            lacks_protection = owner.protection > max(pod.terms.protection for pod in self._members)
+            lacks_protection = owner.protection > max(pod.policy.protection for pod in self._members)
             lacks_priority = owner.priority_class and not any(pod.priority for pod in self._members)
             for field_name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
                 self.ignored.add(
                     (f"gang {self._link.family}", f"its owner's {field_name} (put it in the pod template)")
                 )
         if job and job.problem:
-            script.flaw = script.flaw or Invalid(f"its Job: {job.problem}")
+            script.blocker = script.blocker or Invalid(f"its Job: {job.problem}")
 
     def _of_other_schedulers(self, parts: Sequence[Part]) -> list[Part]:
         """Where only some templates name us, as with a launcher that is left to the default scheduler."""
@@ -127,16 +127,16 @@ class Cast:
         self.ignored.update((f"gang {self._link.family}", words.format(part.role)) for part in others)
         return others
 
-    def _by_workload(self) -> _Script:
+    def _by_workload(self) -> GangSpec:
         link, own = self._link, self._own_minimum()
         workload = self._workload()
         if workload is None:
-            script = _Script(own or link.size)
+            script = GangSpec(own or link.size)
             if script.minimum is None:
-                script.flaw = Invalid(f"its {link.workload} is not known, and it has no gangline.dev/min-members")
+                script.blocker = Invalid(f"its {link.workload} is not known, and it has no gangline.dev/min-members")
             self._allow_for_deleted(script, self._deleted_by_jobs())
             return script
-        script = _Script(created=workload.created, queue=workload.queue, is_one_run=True)
+        script = GangSpec(created=workload.created, queue=workload.queue, is_one_run=True)
         parts = _resized(workload.parts, link.size)
         others = self._of_other_schedulers(parts)
         parts = tuple(part for part in parts if part not in others)
@@ -155,20 +155,20 @@ class Cast:
         self._allow_for_deleted(script, (stages.finished(parts, members) - seen) | self._deleted_by_jobs())
         return script
 
-    def _by_job(self) -> _Script:
+    def _by_job(self) -> GangSpec:
         first, own = self._members[0], self._own_minimum()
         job = self._lookups.find(Job, first.controller)
         if self._link.wants_all:
             jobs = [self._lookups.find(Job, controller) for controller in {pod.controller for pod in self._live()}]
             if not all(jobs):
-                return _Script(flaw=Invalid("gangline.dev/min-members is 'all', but its Job is not known"))
+                return GangSpec(blocker=Invalid("gangline.dev/min-members is 'all', but its Job is not known"))
             own = sum(each.size for each in jobs if each)
         elif own is None or first.membership.gang.is_lone:
             own = job.minimum if job else None
-        script = _Script(own, queue=job.queue if job else "")
+        script = GangSpec(own, queue=job.queue if job else "")
         self._allow_for_deleted(script, self._deleted_by_jobs() if own else Counter())
         is_as_given = script.minimum == first.membership.minimum and not first.membership.gang.is_lone
-        return _Script(queue=script.queue) if is_as_given else script
+        return GangSpec(queue=script.queue) if is_as_given else script
 
     def _workload(self) -> Workload | None:
         find = self._lookups.find
@@ -184,7 +184,7 @@ class Cast:
     def _live(self) -> list[Pod]:
         return [pod for pod in self._members if pod.waits or (pod.occupies and pod.deleted is None)]
 
-    def _is_holding(self, script: _Script, pick: Callable[[list[float]], float]) -> bool:
+    def _is_holding(self, script: GangSpec, pick: Callable[[list[float]], float]) -> bool:
         """From the first or the last start, for as long as a broken gang would keep its nodes."""
         starts = [pod.started for pod in self._members if pod.node and stages.counts(pod)]
         if not any(pod.occupies for pod in self._live()):
@@ -201,7 +201,7 @@ class Cast:
                 deleted[role] += max(job.succeeded - seen[controller], 0)
         return deleted
 
-    def _allow_for_deleted(self, script: _Script, deleted: Counter[str]) -> None:
+    def _allow_for_deleted(self, script: GangSpec, deleted: Counter[str]) -> None:
         if script.minimum is not None:
             script.minimum = max(script.minimum - deleted.total(), 1)
             script.roles = {role: count - deleted[role] for role, count in script.roles.items()}
@@ -217,11 +217,11 @@ class Cast:
         }
         for pod in self._members if workload.uid in owners.values() else ():
             if owners.get(pod.key, "") not in (workload.uid, ""):
-                gang, flaw = (
+                gang, blocker = (
                     replace(family, tie=f"{family.tie} {owners[pod.key]}"),
                     Invalid(f"it is left from an earlier {kind}"),
                 )
-                self._asides[pod.key] = Membership(gang, None, pod.membership.role), flaw
+                self._asides[pod.key] = Membership(gang, None, pod.membership.role), blocker
 
     def _set_extra_bundles_aside(self, parts: Sequence[Part]) -> None:
         """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
@@ -234,31 +234,40 @@ class Cast:
             for pod in self._members:
                 if (bundle := _link_of(pod).bundle) in extra:
                     gang = GangId(family.namespace, f"{family.name}-{bundle}", f"{family.tie} {bundle}")
-                    flaw = None if has_started else WaitingForCluster(str(family))
-                    self._asides[pod.key] = Membership(gang, part.bundle, part.role), flaw
+                    blocker = None if has_started else WaitingForCluster(str(family))
+                    self._asides[pod.key] = Membership(gang, part.bundle, part.role), blocker
 
-    def _cast(self, pod: Pod, script: _Script) -> Pod:
+    def _cast(self, pod: Pod, script: GangSpec) -> Pod:
         link, group = _link_of(pod), script.group
         self.ignored.update((f"gang {link.family}", name) for name in link.ignored)
-        membership, flaw = self._asides.get(pod.key) or (self._membership(pod, script), script.flaw)
+        membership, blocker = self._asides.get(pod.key) or (self._membership(pod, script), script.blocker)
         name = (group.priority_class if group else "") or script.priority_class or link.priority_class
         priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
         protection = group.protection if group and group.protection is not None else link.protection
         if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
             protection = Protection.NOT_PREEMPTIBLE
         terms = replace(
-            pod.terms,
-            queue=pod.terms.queue or script.queue or link.queue,
-            protection=max(pod.terms.protection, protection or Protection.NONE, script.protection),
-            may_evict=pod.terms.may_evict and all(each.may_evict for each in (group, named) if each),
+            pod.policy,
+            queue=pod.policy.queue or script.queue or link.queue,
+            protection=max(pod.policy.protection, protection or Protection.NONE, script.protection),
+            may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
         )
-        return replace(pod, membership=membership, terms=terms, priority=priority, flaw=pod.flaw or flaw)
+        return replace(pod, membership=membership, policy=terms, priority=priority, blocker=pod.blocker or blocker)
 
     def _bonded(self, pod: Pod) -> Pod:
-        bonds, flaw = self._bonds.of(pod, pod.membership.gang), self._bonds.flaw_of(pod)
-        return replace(pod, needs=replace(pod.needs, bonds=bonds), flaw=pod.flaw or flaw) if bonds or flaw else pod
+        topology_constraints, blocker = (
+            self._topology_constraints.of(pod, pod.membership.gang),
+            self._topology_constraints.flaw_of(pod),
+        )
+        return (
+            replace(
+                pod, spec=replace(pod.spec, topology_constraints=topology_constraints), blocker=pod.blocker or blocker
+            )
+            if topology_constraints or blocker
+            else pod
+        )
 
-    def _membership(self, pod: Pod, script: _Script) -> Membership:
+    def _membership(self, pod: Pod, script: GangSpec) -> Membership:
         if script.minimum is None:
             return pod.membership
         if not script.minimum:
@@ -282,44 +291,48 @@ class Cast:
         default = None if name else self._lookups.find(PriorityClass, DEFAULT_CLASS)
         return default.value if default else _KAI_PRIORITIES.get(name, pod.priority or _KAI_PRIORITIES[""])
 
-    def _add_expected(self, script: _Script) -> None:
+    def _add_expected(self, script: GangSpec) -> None:
         """Only once the real members are enough: until then, its reason for waiting should count those alone."""
         gang = [pod for pod in self.pods.values() if pod.key not in self._asides]
-        present = [pod for pod in gang if stages.counts(pod) and (pod.node or not (pod.gates or pod.flaw))]
+        present = [pod for pod in gang if stages.counts(pod) and (pod.node or not (pod.gates or pod.blocker))]
         expected = [each for each in script.expected if each.pods > 0]
         if not expected or not present or len(present) < (script.minimum or 0) or not self._live():
             return
         count = sum(each.pods for each in expected)
-        if count > MAX_EXPECTED:
-            flaw = Unsupported(f"later stages of more than {MAX_EXPECTED:,} pods")
-            self.pods |= {pod.key: replace(pod, flaw=pod.flaw or flaw) for pod in gang}
+        if count > MAX_PLACEHOLDERS:
+            blocker = Unsupported(f"later stages of more than {MAX_PLACEHOLDERS:,} pods")
+            self.pods |= {pod.key: replace(pod, blocker=pod.blocker or blocker) for pod in gang}
             return
         # Nobody is evicted for pods that do not exist, once the gang has started without them.
         may_evict = any(pod.waits for pod in present)
-        bonds = self._bonds.of(replace(present[0], labels={}, rank=None), present[0].membership.gang)
-        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], bonds, expected, may_evict)}
+        topology_constraints = self._topology_constraints.of(
+            replace(present[0], labels={}, rank=None), present[0].membership.gang
+        )
+        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], topology_constraints, expected, may_evict)}
 
 
-def _stand_ins(sample: Pod, bonds: tuple[Bond, ...], expected: list[Expected], may_evict: bool) -> Iterator[Pod]:
+def _stand_ins(
+    sample: Pod, topology_constraints: tuple[TopologyConstraint, ...], expected: list[Placeholder], may_evict: bool
+) -> Iterator[Pod]:
     gang, totals = sample.membership.gang, Counter[str]()
     for each in expected:
         totals[each.role] += each.pods
-    terms = replace(sample.terms, may_evict=sample.terms.may_evict and may_evict)
+    terms = replace(sample.policy, may_evict=sample.policy.may_evict and may_evict)
     for number, each in enumerate(expected):
         role = f"{each.role} (yet to be created)".strip()
         minimum = (sample.membership.minimum or 0) + totals.total()
         membership = replace(sample.membership, minimum=minimum, role=role, role_minimum=totals[each.role])
-        needs = replace(each.needs, bonds=bonds)
+        spec = replace(each.spec, topology_constraints=topology_constraints)
         for index in range(each.pods):
             name = f"{gang.name} {gang.tie} {number} {index}"
             pod = Pod(
-                f"{gang.namespace}/{name}", gang.namespace, name, "", each.labels, needs, membership, sample.scheduler
+                f"{gang.namespace}/{name}", gang.namespace, name, "", each.labels, spec, membership, sample.scheduler
             )
-            yield replace(pod, terms=terms, priority=sample.priority, created=sample.created, is_expected=True)
+            yield replace(pod, policy=terms, priority=sample.priority, created=sample.created, is_placeholder=True)
 
 
 def _says_more(link: Link) -> bool:
-    return bool(link.dialect or link.layout or link.ignored)
+    return bool(link.dialect or link.topology_request or link.ignored)
 
 
 def _link_of(pod: Pod) -> Link:

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gangline.engine.gangs.usage import Holdings
-from gangline.engine.tables.changes import Changes
+from gangline.engine.gangs.usage import UsageByQueue
+from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Phase, Pod, Protection, Terms
+from gangline.model.pods import GangId, Phase, Pod, PodPolicy, Protection
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
 from gangline.model.topologies import Rank
@@ -18,14 +18,14 @@ from gangline.model.topologies import Rank
 _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
 
 
-class Roster:
+class GangIndex:
     """Holds our own pods only. After changes, `refresh` assembles again just the gangs that they touched."""
 
     def __init__(self) -> None:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
         self.waiting: dict[GangId, Gang] = {}
         self.in_part: dict[GangId, Gang] = {}
-        self.holdings = Holdings()
+        self.holdings = UsageByQueue()
         self._usual_queues = {"": DEFAULT_QUEUE}
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._members: dict[GangId, dict[str, Pod]] = {}
@@ -70,9 +70,9 @@ class Roster:
             self._outdated.update(pod.membership.gang for pod in residents)
 
     def queue_of(self, pod: Pod) -> str:
-        return pod.terms.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
+        return pod.policy.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
 
-    def refresh(self, changes: Changes) -> list[Gang]:
+    def refresh(self, changes: ClusterChanges) -> list[Gang]:
         """Returns the gangs that have come to another queue, priority, age or protection."""
         moved = []
         for key in self._outdated:
@@ -84,7 +84,7 @@ class Roster:
             if gang := self._assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
                 self.holdings.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
-                if gang.ready or gang.barred:
+                if gang.schedulable or gang.blocked:
                     self.waiting[key] = gang
                     changes.gangs.add(key)
                 if gang.is_incomplete:
@@ -104,7 +104,7 @@ class Roster:
             return None
         this_run = _of_this_run(members, live)
         finished = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
-        ready = [pod for pod in waiting if not pod.flaw and not pod.gates]
+        ready = [pod for pod in waiting if not pod.blocker and not pod.gates]
         queues = sorted({self.queue_of(pod) for pod in live})
         minimum = _minimum(live + finished, this_run)
         blocked: Reason | None = None
@@ -120,40 +120,40 @@ class Roster:
             priority=max(pod.priority for pod in live),
             created=min(dated or owners or [pod.created for pod in waiting or running]),
             queue=self.queue_of(live[0]),
-            terms=_strictest(live),
-            floor=_missing(minimum, finished) if minimum else Minimum(len(running)),
+            policy=_strictest(live),
+            min_running=_missing(minimum, finished) if minimum else Minimum(len(running)),
             missing=missing,
             running=tuple(running),
             leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
-            ready=() if blocked else tuple(ready),
-            barred=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
-            shield=self._shield(running or waiting),
+            schedulable=() if blocked else tuple(ready),
+            blocked=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
+            protection=self._shield(running or waiting),
             waits_since=sorted(pod.created for pod in ready)[: missing.total or 1][-1] if ready else math.inf,
         )
 
     def _shield(self, members: list[Pod]) -> Protection:
-        shield = max(pod.terms.protection for pod in members)
+        shield = max(pod.policy.protection for pod in members)
         is_outside = bool(self.outside) and any(pod.node in self.outside for pod in members)
         return max(shield, Protection.OUTSIDE) if is_outside else shield
 
 
 def _standing(gang: Gang) -> tuple[object, ...]:
-    return gang.queue, gang.priority, gang.created, gang.shield
+    return gang.queue, gang.priority, gang.created, gang.protection
 
 
 def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:
     barred: dict[Reason, list[Pod]] = {}
     for pod in waiting:
-        if reason := pod.flaw or (SchedulingGated(pod.gates) if pod.gates else blocked):
+        if reason := pod.blocker or (SchedulingGated(pod.gates) if pod.gates else blocked):
             barred.setdefault(reason, []).append(pod)
     return tuple(Waiting(gang, tuple(pods), reason) for reason, pods in barred.items())
 
 
-def _strictest(members: list[Pod]) -> Terms:
-    terms = {pod.terms for pod in members}
+def _strictest(members: list[Pod]) -> PodPolicy:
+    terms = {pod.policy for pod in members}
     if len(terms) == 1:
-        return members[0].terms
-    return Terms(
+        return members[0].policy
+    return PodPolicy(
         max(each.queue for each in terms),
         max(each.protection for each in terms),
         all(each.may_evict for each in terms),
@@ -206,7 +206,7 @@ def _what_blocks(minimum: Minimum, started: list[Pod], ready: list[Pod], waiting
         role = lacking.roles[0][0]
         wanted = dict(minimum.roles)[role]
         present, waiting = ([pod for pod in pods if pod.membership.role == role] for pods in (present, waiting))
-    gated = sum(bool(pod.gates) and not pod.flaw for pod in waiting)
+    gated = sum(bool(pod.gates) and not pod.blocker for pod in waiting)
     return _a_members_flaw(waiting) or WaitingForMembers(len(present), wanted, gated, role)
 
 
@@ -215,4 +215,4 @@ def _no_size(waiting: list[Pod]) -> Reason:
 
 
 def _a_members_flaw(waiting: list[Pod]) -> Reason | None:
-    return next((replace(pod.flaw, member=pod.name) for pod in waiting if pod.flaw), None)
+    return next((replace(pod.blocker, member=pod.name) for pod in waiting if pod.blocker), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from gangline.engine.gangs.directory import Listed
-from gangline.engine.gangs.owners import Families
+from gangline.engine.gangs.owners import OwnerIndex
 from gangline.engine.gangs.queues import merge
 from gangline.model.cluster import Namespace
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, PodGroup, Workload
@@ -21,7 +21,7 @@ Keyed = TypeVar("Keyed", Queue, ForeignQueue, Namespace, PodGroup)
 
 class Intake:
     def __init__(self, settings: Settings) -> None:
-        self.families = Families(self._repair_timeout)
+        self.families = OwnerIndex(self._repair_timeout)
         self.groups: dict[str, PodGroup] = {}
         self.foreign_queues: dict[str, ForeignQueue] = {}
         # As of the last `merge_queues`:
@@ -105,7 +105,7 @@ class Intake:
         return frozenset({*named, *homes, *+self.families.dialects})
 
     def _repair_timeout(self, pod: Pod) -> float:
-        name = pod.terms.queue or self.usual_queues.get(pod.namespace) or self.usual_queues[""]
+        name = pod.policy.queue or self.usual_queues.get(pod.namespace) or self.usual_queues[""]
         for _ in range(_MAX_DEPTH):
             if (queue := self.queues.get(name)) is None:
                 break

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from gangline.engine.gangs.directory import Directory, Listed, Lookups, Name
-from gangline.engine.gangs.grouper import Cast
+from gangline.engine.gangs.grouper import PodGrouper
 from gangline.model.pods import GangId, Link, Pod
 
 
-class Families:
+class OwnerIndex:
     def __init__(self, repair_timeout: Callable[[Pod], float]) -> None:
         self.directory = Directory()
         self.members: dict[GangId, dict[str, Pod]] = {}  # as given
@@ -62,9 +62,9 @@ class Families:
             unlinked = self._unlinked.get(family, {})
             if members:
                 lookups, given = Lookups(self.directory), list(members.values())
-                if unlinked and any(pod.link and pod.link.layout.gang for pod in given):
+                if unlinked and any(pod.link and pod.link.topology_request.gang for pod in given):
                     given += (replace(pod, link=Link(family)) for pod in unlinked.values())
-                cast = Cast(given, lookups, self._now, self._repair_timeout)
+                cast = PodGrouper(given, lookups, self._now, self._repair_timeout)
                 self._remember(family, cast, lookups.asked)
                 pods = cast.pods
             yield from ((key, members.get(key) or unlinked.get(key)) for key in before - pods.keys())
@@ -79,7 +79,7 @@ class Families:
         if not table[family]:
             del table[family]
 
-    def _remember(self, family: GangId, cast: Cast, asked: set[Name]) -> None:
+    def _remember(self, family: GangId, cast: PodGrouper, asked: set[Name]) -> None:
         self._cast[family], self._asked[family] = set(cast.pods), asked
         for name in asked:
             self._askers.setdefault(name, set()).add(family)

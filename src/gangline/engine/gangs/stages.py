@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gangline.model.nodes import Toleration
 from gangline.model.owners import Part
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Phase, Pod
 from gangline.model.resources import CPU, MEMORY, Requests, add_to, is_device
 from gangline.model.selectors import Labels
@@ -23,17 +23,17 @@ _MAX_SLICES = 512
 _LEAST_SLICE = {CPU: 1000, MEMORY: 2**30}
 
 
-class Expected(NamedTuple):
+class Placeholder(NamedTuple):
     role: str
     pods: int
-    needs: Needs
+    spec: PodSpec
     labels: Labels
 
 
 @dataclass(slots=True)
 class Quorum:
     roles: dict[str, int] = field(default_factory=dict)  # of the pods that can exist now
-    expected: list[Expected] = field(default_factory=list)
+    expected: list[Placeholder] = field(default_factory=list)
     later: int = 0  # how many of the parts' minimums are not in `roles`
     is_timed: bool = False  # it is another once the room is no longer held
 
@@ -77,12 +77,12 @@ def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
     return done
 
 
-def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Expected]]:
+def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Placeholder]]:
     """For a group's `minResources`: how many members those cover, and what they leave over, in slices."""
     left, covered = dict(resources), 0
     for pod in sorted(filter(counts, members), key=lambda pod: (not pod.node, pod.created, pod.key)):
-        if any(left.get(resource, 0) > 0 for resource, _ in pod.needs.requests) and not pod.gates and not pod.flaw:
-            add_to(left, (request for request in pod.needs.requests if request[0] in left), -1)
+        if any(left.get(resource, 0) > 0 for resource, _ in pod.spec.requests) and not pod.gates and not pod.blocker:
+            add_to(left, (request for request in pod.spec.requests if request[0] in left), -1)
             covered += 1
     kinds = ({r: n for r, n in left.items() if n > 0 and is_device(r) == devices} for devices in (True, False))
     return covered, [_sliced(amounts) for amounts in kinds if amounts]
@@ -100,20 +100,20 @@ def has_succeeded(pod: Pod) -> bool:
     return pod.phase is Phase.SUCCEEDED and not pod.disrupted
 
 
-def _sliced(left: Mapping[str, int]) -> Expected:
+def _sliced(left: Mapping[str, int]) -> Placeholder:
     """Small slices, with no pod slot, fit wherever the real pods could, so they never refuse a group that fits."""
     least = {r: 1 if is_device(r) else _LEAST_SLICE.get(r, 2**30) for r in left}
     slices = min(max(math.ceil(amount / least[resource]) for resource, amount in left.items()), _MAX_SLICES)
     each = tuple(sorted((resource, amount // slices) for resource, amount in left.items() if amount >= slices))
     # Nothing says where those pods may run, so they are taken to run anywhere.
-    return Expected("", slices, Needs(each, (Toleration(operator="Exists"),)), {})
+    return Placeholder("", slices, PodSpec(each, (Toleration(operator="Exists"),)), {})
 
 
-def _as_admitted(needs: Needs, members: Sequence[Pod]) -> Needs:
+def _as_admitted(spec: PodSpec, members: Sequence[Pod]) -> PodSpec:
     """Admission adds tolerations that a template lacks: for its devices, and whatever the pods so far have got."""
-    devices = (Toleration(key=resource, operator="Exists") for resource, _ in needs.requests if is_device(resource))
-    added = (toleration for pod in members for toleration in pod.needs.tolerations)
-    return replace(needs, tolerations=tuple(dict.fromkeys((*needs.tolerations, *devices, *added))))
+    devices = (Toleration(key=resource, operator="Exists") for resource, _ in spec.requests if is_device(resource))
+    added = (toleration for pod in members for toleration in pod.spec.tolerations)
+    return replace(spec, tolerations=tuple(dict.fromkeys((*spec.tolerations, *devices, *added))))
 
 
 def _by_controller(pods: Iterable[Pod]) -> list[list[Pod]]:
@@ -123,23 +123,23 @@ def _by_controller(pods: Iterable[Pod]) -> list[list[Pod]]:
     return list(grouped.values())
 
 
-def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[Expected]) -> int:
+def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[Placeholder]) -> int:
     """Its pods bind as they come, and the expected ones keep the rest of the room."""
     if part.followers and have:
         leaders = part.minimum // (part.followers + 1)
         for pods in _by_controller(have):
             # A follower is tied to its leader's domain by a selector, and the leader by the affinity that we copy.
             first = min(pods, key=lambda pod: (pod.created, pod.key))
-            expected.append(Expected(part.role, part.followers + 1 - len(pods), first.needs, first.labels))
+            expected.append(Placeholder(part.role, part.followers + 1 - len(pods), first.spec, first.labels))
         return min(max(len(have), leaders), part.minimum)
     if part.followers and not part.after_ready:
         return part.minimum // (part.followers + 1)
-    needs, labels = (have[0].needs, have[0].labels) if have else (_as_admitted(part.needs, members), part.labels)
+    spec, labels = (have[0].spec, have[0].labels) if have else (_as_admitted(part.spec, members), part.labels)
     if part.is_near and not have:
         leader = members[0]
-        needs = replace(needs, affinity=leader.needs.affinity, anti_affinity=leader.needs.anti_affinity)
+        spec = replace(spec, affinity=leader.spec.affinity, anti_affinity=leader.spec.anti_affinity)
         labels = {**leader.labels, **labels}
-    expected.append(Expected(part.role, part.minimum - len(have), needs, labels))
+    expected.append(Placeholder(part.role, part.minimum - len(have), spec, labels))
     return min(len(have), part.minimum)
 
 

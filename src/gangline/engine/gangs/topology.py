@@ -7,7 +7,7 @@ from gangline.model.owners import PodGroup
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.reasons import Invalid
 from gangline.model.selectors import matches
-from gangline.model.topologies import WITHIN, Bond, Layout, Levels, Rank, Topology
+from gangline.model.topologies import WITHIN, Levels, Rank, Topology, TopologyConstraint, TopologyRequest
 
 # Kubeflow numbers each role from 0, but these come first in the job's own order, and the workers follow on.
 _LEADERS, _WORKERS = ("master", "chief"), "worker"
@@ -16,15 +16,19 @@ _NO_RANKS = Invalid(
 )
 
 
-class Bonds:
-    def __init__(self, members: Sequence[Pod], group: PodGroup | None, owners: Layout, lookups: Lookups) -> None:
+class TopologyConstraints:
+    def __init__(
+        self, members: Sequence[Pod], group: PodGroup | None, owners: TopologyRequest, lookups: Lookups
+    ) -> None:
         self._group, self._owners, self._lookups = group, owners, lookups
         live = (pod for pod in members if pod.phase is Phase.ACTIVE and pod.deleted is None)
-        self._of_fellows = next((pod.link.layout.gang for pod in live if pod.link and pod.link.layout.gang), None)
+        self._of_fellows = next(
+            (pod.link.topology_request.gang for pod in live if pod.link and pod.link.topology_request.gang), None
+        )
         self._ranks = [pod.rank for pod in members if pod.rank and self._layout(pod).segments]
         self._has_a_leader = any(series in _LEADERS for series, _ in self._ranks)
 
-    def of(self, pod: Pod, gang: GangId) -> tuple[Bond, ...]:
+    def of(self, pod: Pod, gang: GangId) -> tuple[TopologyConstraint, ...]:
         return tuple(self._bond(f"{gang} {gang.tie} {part}", topology) for part, topology in self._topologies(pod))
 
     def flaw_of(self, pod: Pod) -> Invalid | None:
@@ -42,8 +46,8 @@ class Bonds:
             series, index = self._in_the_job(pod.rank)
             yield f"segment {series} {index // segments.size}", segments.topology
 
-    def _layout(self, pod: Pod) -> Layout:
-        return (pod.link and pod.link.layout) or self._owners
+    def _layout(self, pod: Pod) -> TopologyRequest:
+        return (pod.link and pod.link.topology_request) or self._owners
 
     def _is_segmented(self, pod: Pod) -> bool:
         """KAI's pod-grouper turns segments into subgroups, and then those hold."""
@@ -55,14 +59,14 @@ class Bonds:
             return _WORKERS, index
         return series, index + (series == _WORKERS and self._has_a_leader)
 
-    def _bond(self, name: str, topology: Topology) -> Bond:
+    def _bond(self, name: str, topology: Topology) -> TopologyConstraint:
         levels = self._lookups.find(Levels, topology.source)
         if levels is None:
-            return Bond(name, topology.required, topology.preferred)
+            return TopologyConstraint(name, topology.required, topology.preferred)
         aliases = dict(levels.aliases)
         required = _keys_from(aliases.get(topology.required, topology.required), levels)[0]
         preferred = (key for level in topology.preferred for key in _keys_from(aliases.get(level, level), levels))
-        return Bond(name, required, tuple(preferred))
+        return TopologyConstraint(name, required, tuple(preferred))
 
 
 def _keys_from(label: str, levels: Levels) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.demand import waiting_demand
-from gangline.engine.placement.pod_sets import Group, all_of, group_members, outline, selections, total_of
-from gangline.model.gangs import Gang, place_in_line
+from gangline.engine.placement.pod_sets import PodSet, all_of, group_members, outline, selections, total_of
+from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId
 from gangline.model.reasons import WaitingForMembers
 
@@ -16,18 +16,18 @@ from gangline.model.reasons import WaitingForMembers
 class Lot:
     key: Hashable
     sample: Gang
-    groups: list[Group]  # of the sample: its ready members or, if it is still gathering, those that it has
+    pod_sets: list[PodSet]  # of the sample: its ready members or, if it is still gathering, those that it has
     has_seats: bool  # members that run or name a node, which makes a gang like no other
     gangs: dict[GangId, Gang] = field(default_factory=dict)
     demand: dict[str, int] | None = None  # of each gang
 
     @cached_property
     def least_ask(self) -> dict[str, int]:
-        return total_of(next(selections(self.groups, self.sample.missing, ())))
+        return total_of(next(selections(self.pod_sets, self.sample.missing, ())))
 
     @cached_property
     def in_order(self) -> list[Gang]:
-        return sorted(self.gangs.values(), key=place_in_line)
+        return sorted(self.gangs.values(), key=order_of)
 
     @cached_property
     def waits_since(self) -> float:
@@ -42,16 +42,16 @@ class Lot:
     @cached_property
     def has_one_ask(self) -> bool:
         """Whether every way to make the minimum is charged the same."""
-        return len(self.groups) == 1 or all_of(self.groups).total == self.sample.missing.total
+        return len(self.pod_sets) == 1 or all_of(self.pod_sets).total == self.sample.missing.total
 
 
 class Lots:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, cluster: ClusterState) -> None:
         self.all: dict[Hashable, Lot] = {}
         self.of: dict[GangId, Lot] = {}
         self.by_queue: dict[str, set[Lot]] = {}
-        self._ledger = ledger
-        self.revise(ledger.roster.waiting)
+        self._cluster = cluster
+        self.revise(cluster.gang_index.waiting)
 
     def revise(self, gangs: Iterable[GangId]) -> set[Lot]:
         """Returns the lots that have gained or lost a gang."""
@@ -62,7 +62,7 @@ class Lots:
                 lot.set(key, None)
                 if not lot.gangs:
                     self._drop(lot)
-            if gang := self._ledger.roster.waiting.get(key):
+            if gang := self._cluster.gang_index.waiting.get(key):
                 self.of[key] = lot = self._lot_for(gang)
                 revised.add(lot)
                 lot.set(key, gang)
@@ -70,17 +70,17 @@ class Lots:
 
     def demand_of(self, lot: Lot) -> dict[str, int]:
         if lot.demand is None:
-            lot.demand = waiting_demand(self._ledger, lot.groups, lot.sample.missing)
+            lot.demand = waiting_demand(self._cluster, lot.pod_sets, lot.sample.missing)
         return lot.demand
 
     def _lot_for(self, gang: Gang) -> Lot:
-        gathering = (pod for b in gang.barred if isinstance(b.reason, WaitingForMembers) for pod in b.pods)
-        groups = group_members(self._ledger, gang.ready or gathering)
-        has_seats = bool(gang.running) or (bool(self._ledger.nominees) and any(p.nominated for p in gang.waiting()))
-        terms = gang.queue, gang.id.namespace, gang.priority, gang.terms.protection, gang.terms.may_evict
-        key = gang.id if has_seats else (terms, outline(groups), gang.missing, bool(gang.ready))
+        gathering = (pod for b in gang.blocked if isinstance(b.reason, WaitingForMembers) for pod in b.pods)
+        pod_sets = group_members(self._cluster, gang.schedulable or gathering)
+        has_seats = bool(gang.running) or (bool(self._cluster.nominees) and any(p.nominated for p in gang.waiting()))
+        terms = gang.queue, gang.id.namespace, gang.priority, gang.policy.protection, gang.policy.may_evict
+        key = gang.id if has_seats else (terms, outline(pod_sets), gang.missing, bool(gang.schedulable))
         if key not in self.all:
-            self.all[key] = Lot(key, gang, groups, has_seats)
+            self.all[key] = Lot(key, gang, pod_sets, has_seats)
             self.by_queue.setdefault(gang.queue, set()).add(self.all[key])
         return self.all[key]
 

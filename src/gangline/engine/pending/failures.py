@@ -9,9 +9,9 @@ from gangline.engine.pending.proofs import could_use
 from gangline.engine.placement.search import Outcome
 from gangline.engine.preemption.candidates import Victims
 from gangline.engine.quota.reclaim import Claim
-from gangline.engine.quota.tree import Account
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Ints
-from gangline.engine.tables.changes import Changes
+from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
 
 _MAX_QUEUES = 4096  # running pods may name any queue, whether it exists or not
@@ -34,7 +34,7 @@ class Refusals:
         self._revisions: Counter[str] = Counter()  # of the running gangs of each queue
         self._budgets = 0
 
-    def begin_pass(self, nodes: NodeTable, changes: Changes, freed: Ints) -> None:
+    def begin_pass(self, nodes: NodeTable, changes: ClusterChanges, freed: Ints) -> None:
         kept = {} if changes.layout or len(self._revisions) > _MAX_QUEUES else self._kept
         self._earlier = {
             key: refusal
@@ -84,13 +84,13 @@ class Refusals:
 
     def _circumstances(self, victims: Victims, shapes: Sequence[Shape], claims: Iterable[Claim]) -> object:
         """What can help a gang with no pod leaving: company, and rights."""
-        draft, ledger = victims.draft, victims.draft.ledger
-        marks = {mark for shape in shapes for mark in shape.relies_on}
-        company = {mark: [dict(view.marks.get(mark, {})) for view in (ledger.now, ledger.later)] for mark in marks}
-        givers, accounts = set[Account](), set[Account]()
+        draft, cluster = victims.draft, victims.draft.cluster
+        tags = {tag for shape in shapes for tag in shape.relies_on}
+        company = {tag: [dict(view.tags.get(tag, {})) for view in (cluster.now, cluster.later)] for tag in tags}
+        givers, accounts = set[QuotaNode](), set[QuotaNode]()
         for claim in claims:
             givers.update(claim.givers())
-            if givers or draft.foreign_holds or draft.books.has_caps or claim.gang.terms.protection:
+            if givers or draft.foreign_holds or draft.books.has_caps or claim.gang.policy.protection:
                 accounts.update(draft.books.tree.walk() if draft.books.reservable else claim.leaf.path)
         accounts.update(account for giver in givers for account in giver.path)
         standings = {account.name: _standing(account) for account in accounts}
@@ -99,6 +99,6 @@ class Refusals:
         return company, standings, draft.books.reservable, draft.foreign_holds, victims_are
 
 
-def _standing(account: Account) -> object:
+def _standing(account: QuotaNode) -> object:
     by_priority = {priority: dict(use) for priority, use in account.use_by_priority.items()}
     return dict(account.use), dict(account.protected_use), by_priority, dict(account.share)

@@ -6,8 +6,8 @@ import numpy as np
 
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import Ledger
-from gangline.engine.cluster.transaction import Stage
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Draft
 from gangline.engine.pending.classes import Lot, Lots
 from gangline.engine.pending.failures import Refusals
@@ -16,9 +16,9 @@ from gangline.engine.pending.proofs import Misfit, Proof, Shortage
 from gangline.engine.pending.starving import Elders
 from gangline.engine.placement.pod_sets import group_members
 from gangline.engine.quota.reclaim import Claim
-from gangline.engine.quota.usage import Books
-from gangline.engine.tables.changes import Changes
-from gangline.model.gangs import Gang, place_in_line
+from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.tables.changes import ClusterChanges
+from gangline.model.gangs import Gang, order_of
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import CapKind
@@ -29,13 +29,13 @@ _MAX_SCREENINGS = 4  # in one pass that keeps freeing room; after that everyone 
 class Parking:
     """One that is `lasting` follows its ledger from pass to pass, and takes its changes. A ledger can have only one."""
 
-    def __init__(self, ledger: Ledger, lasting: bool = False) -> None:
-        self.ledger, self._is_lasting = ledger, lasting
-        ledger.take_changes() if lasting else ledger.refresh()
-        self.lots, self.refusals = Lots(ledger), Refusals()
+    def __init__(self, cluster: ClusterState, lasting: bool = False) -> None:
+        self.cluster, self._is_lasting = cluster, lasting
+        cluster.take_changes() if lasting else cluster.refresh()
+        self.lots, self.refusals = Lots(cluster), Refusals()
         self.can_start: Callable[[Gang], bool] = lambda gang: False
-        self._books: Books | None = None
-        self._changes = Changes()  # since the last screening
+        self._books: QuotaTree | None = None
+        self._changes = ClusterChanges()  # since the last screening
         self._parked: dict[Lot, Grounds] = {}
         self._resting_on: dict[Hashable, set[Lot]] = {}
         self._proofs: set[Proof] = set()
@@ -59,7 +59,7 @@ class Parking:
         return len(self.lots.of) - alone - sum(len(lot.gangs) for lot in (*self._unparked, *self._woken))
 
     def catch_up(self) -> None:
-        changes = self.ledger.take_changes() if self._is_lasting else Changes()
+        changes = self.cluster.take_changes() if self._is_lasting else ClusterChanges()
         self._changes.absorb(changes)
         for lot in self.lots.revise(changes.gangs):
             self._changes.demands.add(lot.sample.queue)
@@ -73,20 +73,22 @@ class Parking:
                 self._unpark(lot)
             self._elders = None
 
-    def books(self) -> Books:
+    def books(self) -> QuotaTree:
         """As a pass finds them."""
         if self._books:
             self._books.revise(self._changes.queues | self._changes.demands)
         else:
-            self._books = Books(self.ledger, self.lots)
+            self._books = QuotaTree(self.cluster, self.lots)
         return self._books
 
     def screen(self, draft: Draft) -> list[Gang]:
         """Once the nominations hold. Returns the gangs that are worth a try."""
-        changes, self._changes = self._changes, Changes()
+        changes, self._changes = self._changes, ClusterChanges()
         freed = np.array([*changes.freed, *self._lapsed_seats(draft)], np.int64)
-        self.refusals.begin_pass(self.ledger.nodes, changes, freed)
-        shaken = {proof for proof in self._proofs if proof.could_use(self.ledger.nodes, freed)} if len(freed) else set()
+        self.refusals.begin_pass(self.cluster.nodes, changes, freed)
+        shaken = (
+            {proof for proof in self._proofs if proof.could_use(self.cluster.nodes, freed)} if len(freed) else set()
+        )
         screening, doubtful = self._doubt(draft, {p for p in shaken if changes.foreign_freed or not _is_for_good(p)})
         if self._had_foreign_holds != bool(draft.foreign_holds):
             doubtful, self._had_foreign_holds = set(self._parked), bool(draft.foreign_holds)
@@ -103,7 +105,7 @@ class Parking:
         """Those that the pass has given hope: it has placed pods that may be there to be taken, or freed room."""
         if not has_freed:
             screening, lots = self._doubt(draft, set())
-            lots = lots if self.ledger.settings.batching else set(self._parked)
+            lots = lots if self.cluster.settings.batching else set(self._parked)
             return self._wake(lot for lot in lots - self._woken if not self._grounds(draft, screening, lot))
         self._screenings += 1
         if self._screenings > _MAX_SCREENINGS + 1:
@@ -116,11 +118,11 @@ class Parking:
 
     def _grounds(self, draft: Draft, screening: Screening, lot: Lot) -> Grounds | None:
         """The reference takes nothing on trust: it screens each gang afresh, and searches for it all the same."""
-        if self.ledger.settings.batching:
+        if self.cluster.settings.batching:
             return screening.grounds_against(lot)
         found = Screening(draft).grounds_against(lot)
         for gang in lot.gangs.values():
-            alone = Lot(gang.id, gang, group_members(self.ledger, gang.ready), lot.has_seats)
+            alone = Lot(gang.id, gang, group_members(self.cluster, gang.schedulable), lot.has_seats)
             if gang.id not in self._woken_alone and (
                 not Screening(draft).grounds_against(alone) or self.can_start(gang)
             ):
@@ -130,17 +132,17 @@ class Parking:
     def wake_one(self, gang: Gang) -> None:
         self._woken_alone.add(gang.id)
 
-    def elders(self, books: Books, cutoff: float, now: float) -> Elders:
+    def elders(self, books: QuotaTree, cutoff: float, now: float) -> Elders:
         """Of the parked lots that might reserve room. Even one that never fits might: others' pods end too."""
         kept = self._elders if self._elders and self._elders.hold_at(cutoff) else None
-        if kept and kept.overruns and kept.overruns.times != Overruns(self.ledger.timetable(), now).times:
+        if kept and kept.overruns and kept.overruns.times != Overruns(self.cluster.timetable(), now).times:
             kept = None
         if kept is None:
             waiting = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
             lots = list(filter(self.lots.demand_of, waiting))
             capped = {lot for lot, grounds in self._parked.items() if grounds.why is Why.CAPPED}
             has_elders = any(lot.waits_since <= cutoff for lot in lots)
-            overruns = Overruns(self.ledger.timetable(), now) if has_elders else None
+            overruns = Overruns(self.cluster.timetable(), now) if has_elders else None
             kept = self._elders = Elders(books, lots, capped, cutoff, overruns)
         return kept
 
@@ -204,16 +206,16 @@ class Parking:
         woken = set(lots) - self._woken
         self._woken |= woken
         gangs = (gang for lot in woken for gang in lot.gangs.values() if gang.id not in self._woken_alone)
-        return sorted(gangs, key=place_in_line)
+        return sorted(gangs, key=order_of)
 
     def _lapsed_seats(self, draft: Draft) -> Iterator[int]:
         """Rows where the last pass put a pod that is not there now, as after a dry run or a lost nomination."""
         seats, self._seats = self._seats, {}
         for key, (shape, row) in seats.items():
             seat = draft.seats.get(key)
-            is_held = seat and (seat.shape, seat.row, seat.stage) == (shape, row, Stage.NOMINATE)
-            pod = self.ledger.residents.get(row, {}).get(key)
-            if not is_held and not (pod and pod.deleted is None and self.ledger.shape_of(pod) is shape):
+            is_held = seat and (seat.shape, seat.row, seat.kind) == (shape, row, AssignmentKind.NOMINATE)
+            pod = self.cluster.residents.get(row, {}).get(key)
+            if not is_held and not (pod and pod.deleted is None and self.cluster.shape_of(pod) is shape):
                 yield row
 
 

@@ -40,7 +40,7 @@ class Screening:
     def grounds_against(self, lot: Lot) -> Grounds | None:
         if lot.has_seats:
             return None
-        if not lot.sample.ready or self._books.refusal(lot.sample):
+        if not lot.sample.schedulable or self._books.refusal(lot.sample):
             return Grounds(Why.BARRED)
         if not lot.sample.missing.total:  # its other members have finished, and these are spares
             return None
@@ -55,29 +55,29 @@ class Screening:
 
     @staticmethod
     def never_fits(lot: Lot) -> Misfit:
-        return Misfit(outline(lot.groups), lot.sample.missing, lot.groups, is_for_good=True)
+        return Misfit(outline(lot.pod_sets), lot.sample.missing, lot.pod_sets, is_for_good=True)
 
     def lack_of_room(self, lot: Lot) -> Proof | None:
-        if self.holds(shortage := Shortage.of(lot.groups, lot.sample.missing.total)):
+        if self.holds(shortage := Shortage.of(lot.pod_sets, lot.sample.missing.total)):
             return shortage
-        is_exact = len(lot.groups) == 1 and len(lot.groups[0].shape.pod_constraints) == 1
-        if is_exact or len(lot.groups) > _MAX_SHAPES:
+        is_exact = len(lot.pod_sets) == 1 and len(lot.pod_sets[0].shape.pod_filters) == 1
+        if is_exact or len(lot.pod_sets) > _MAX_SHAPES:
             return None
-        return misfit if self.holds(misfit := Misfit(outline(lot.groups), lot.sample.missing, lot.groups)) else None
+        return misfit if self.holds(misfit := Misfit(outline(lot.pod_sets), lot.sample.missing, lot.pod_sets)) else None
 
     def holds(self, proof: Proof) -> bool:
-        known, ledger = self._known.get(proof), self._draft.ledger
+        known, cluster = self._known.get(proof), self._draft.cluster
         if known is None and isinstance(proof, Misfit):
-            known = cannot_fit(ledger.foreign if proof.is_for_good else ledger.later, proof.groups, proof.minimum)
+            known = cannot_fit(cluster.foreign if proof.is_for_good else cluster.later, proof.pod_sets, proof.minimum)
         elif known is None and isinstance(proof, Shortage):
-            known = proof.holds(ledger.nodes, self._free_or_borrowed if proof.counts_borrowed else ledger.later.free)
+            known = proof.holds(cluster.nodes, self._free_or_borrowed if proof.counts_borrowed else cluster.later.free)
         self._known[proof] = bool(known)
         return bool(known)
 
     def _caps_on(self, claim: Claim) -> list[Hashable]:
         if self._books.reservable:
             return [EVERYTHING]
-        return [a for a in claim.leaf.path if a is claim.leaf or a.queue.limit or claim.gang.terms.protection]
+        return [a for a in claim.leaf.path if a is claim.leaf or a.queue.limit or claim.gang.policy.protection]
 
     def _nobody_to_ask(self, lot: Lot, claim: Claim, lacks_room: bool) -> tuple[Hashable, ...] | None:
         """What that rests on besides. None if somebody might have to give way."""
@@ -91,7 +91,7 @@ class Screening:
         if claim.is_above_its_due:
             return path
         if lacks_room and not outranks:
-            shortage = Shortage.of(lot.groups, lot.sample.missing.total).despite_borrowers(claim.only_from_borrowers)
+            shortage = Shortage.of(lot.pod_sets, lot.sample.missing.total).despite_borrowers(claim.only_from_borrowers)
             if self.holds(shortage):
                 return (shortage,)
         return None if any(claim.givers()) else (EVERYTHING,)

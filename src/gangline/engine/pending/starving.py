@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.pending.classes import Lot
-from gangline.engine.placement.pod_sets import Group
+from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.quota.order import Bids, Head, ticket_for
-from gangline.engine.quota.tree import Account
-from gangline.engine.quota.usage import Books
-from gangline.model.gangs import Gang, Place, place_in_line
+from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.quota.usage import QuotaTree
+from gangline.model.gangs import Gang, GangOrder, order_of
 from gangline.model.queues import Amounts
 
 BY_AGE = attrgetter("waits_since")
@@ -22,9 +22,9 @@ BY_AGE = attrgetter("waits_since")
 class Hopeful(NamedTuple):
     """A gang that may reserve once it is of age."""
 
-    place: Place
+    place: GangOrder
     gang: Gang
-    groups: Sequence[Group]
+    pod_sets: Sequence[PodSet]
     ask: Amounts
     waits_since: float
     like_gangs: Sequence[Gang] = ()  # in the order of the line, and with itself
@@ -42,7 +42,7 @@ def hopefuls_in(lot: Lot, cutoff: float, overruns: Overruns | None) -> Iterator[
         by_right.setdefault(overruns and overruns.right_of(gang), []).append(gang)
     for gangs in by_right.values() if by_right else [lot.in_order]:
         for position, gang in enumerate(gangs):
-            yield Hopeful(place_in_line(gang), gang, lot.groups, lot.least_ask, gang.waits_since, gangs, position)
+            yield Hopeful(order_of(gang), gang, lot.pod_sets, lot.least_ask, gang.waits_since, gangs, position)
             if gang.waits_since <= cutoff:
                 break
 
@@ -51,11 +51,11 @@ class Elders:
     """Those that have waited since the cutoff. Good until a lot is parked, unparked or changed."""
 
     def __init__(
-        self, books: Books, lots: Iterable[Lot], capped: Container[Lot], cutoff: float, overruns: Overruns | None
+        self, books: QuotaTree, lots: Iterable[Lot], capped: Container[Lot], cutoff: float, overruns: Overruns | None
     ) -> None:
-        self.by_leaf: dict[Account, list[Hopeful]] = {}  # each in the order of the line
+        self.by_leaf: dict[QuotaNode, list[Hopeful]] = {}  # each in the order of the line
         self.capped: list[Lot] = []  # they had room when they were parked, so each pass must look whether they lack it
-        self.moved: set[Account] = set()  # since the bids were last revised
+        self.moved: set[QuotaNode] = set()  # since the bids were last revised
         self._young: list[Hopeful] = []  # in lots that have an elder
         self._young_lots: list[Lot] = []
         for lot in sorted(lots, key=BY_AGE):
@@ -82,7 +82,7 @@ class Elders:
     def young(self) -> Iterator[Hopeful]:
         """The parked gangs that are not of age, in the order in which they will be."""
         firsts = (
-            Hopeful(place_in_line(lot.in_order[0]), lot.in_order[0], lot.groups, {}, lot.waits_since)
+            Hopeful(order_of(lot.in_order[0]), lot.in_order[0], lot.pod_sets, {}, lot.waits_since)
             for lot in self._young_lots
         )
         return heapq.merge(self._young, firsts, key=BY_AGE)
@@ -94,7 +94,7 @@ class Elders:
         return self._bids.copy()
 
     @cached_property
-    def samples(self) -> list[Sequence[Group]]:
+    def samples(self) -> list[Sequence[PodSet]]:
         """The members of one, for all that could use the same nodes."""
-        groups = (each.groups for theirs in self.by_leaf.values() for each in theirs)
-        return list({tuple((g.shape.node_constraints, g.shape.requests) for g in its): its for its in groups}.values())
+        pod_sets = (each.pod_sets for theirs in self.by_leaf.values() for each in theirs)
+        return list({tuple((g.shape.node_filters, g.shape.requests) for g in its): its for its in pod_sets}.values())

@@ -12,9 +12,9 @@ import numpy as np
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.fit import room_under
-from gangline.engine.placement.pod_sets import Group
-from gangline.engine.plugins.interface import DomainLimit, Limit
-from gangline.engine.plugins.topology import mark_of
+from gangline.engine.placement.pod_sets import PodSet
+from gangline.engine.plugins.interface import DomainResult, FilterResult
+from gangline.engine.plugins.topology import tag_of
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, sum_by
 from gangline.engine.tables.view import View
 
@@ -28,10 +28,10 @@ class Want:
     shape: Shape
     count: int
     allowed: Ints
-    limits: list[Limit]
+    results: list[FilterResult]
 
 
-_Peers = dict[Want, Limit]  # the wants whose limits have one name
+_Peers = dict[Want, FilterResult]  # the wants whose limits have one name
 
 
 @dataclass(slots=True)
@@ -42,9 +42,11 @@ class Target:
     wants: list[Want]
 
 
-def targets_for(wants: Mapping[Group, Want], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
+def targets_for(wants: Mapping[PodSet, Want], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
     """For a minimum in all, and for each role's."""
-    by_role = [Target(count, [want for group, want in wants.items() if group.role == role]) for role, count in roles]
+    by_role = [
+        Target(count, [want for pod_set, want in wants.items() if pod_set.role == role]) for role, count in roles
+    ]
     return [Target(total, list(wants.values())), *by_role]
 
 
@@ -56,16 +58,16 @@ class _Pool:
     places: Ints | int
 
 
-def most_that_fit(allowed: Ints, limits: list[Limit]) -> int:
+def most_that_fit(allowed: Ints, results: list[FilterResult]) -> int:
     """For one shape on its own."""
-    lasting = [limit for limit in limits if _lasts(limit)]
+    lasting = [result for result in results if _lasts(result)]
     room = potential_room(allowed, lasting)
     most = int(room.sum())
-    for limit in lasting:
-        if isinstance(limit, DomainLimit):
-            most = min(most, _ceiling(limit, room))
-        elif limit.first_pod_only and limit.joins is not None:
-            most = min(most, int(sum_by(limit.joins, room, 1).max()))
+    for result in lasting:
+        if isinstance(result, DomainResult):
+            most = min(most, _ceiling(result, room))
+        elif result.first_pod_only and result.joins is not None:
+            most = min(most, int(sum_by(result.joins, room, 1).max()))
     return most
 
 
@@ -73,9 +75,9 @@ def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -
     """Where each want's next member could go in a placement that meets the targets, of which the first covers all."""
     sharing: dict[Hashable, _Peers] = {}
     for want in wants:
-        for limit in want.limits:
-            if limit.name is not None:
-                sharing.setdefault(limit.name, {})[want] = limit
+        for result in want.results:
+            if result.name is not None:
+                sharing.setdefault(result.name, {})[want] = result
     rooms = {want: _room_alone(want, wants, sharing) for want in wants}
     firm = [peers for peers in sharing.values() if not _easers(peers, wants)]
     pools = [*_resource_pools(view, rooms), *_limit_pools(firm, rooms)]
@@ -108,61 +110,71 @@ def _runs_fit(view: View, wants: Sequence[Want], spares: int) -> bool:
     """Like sets of members that each need one domain, such as segments, cannot use what is left over in any."""
     runs: dict[Hashable, list[Want]] = {}
     for want in wants:
-        if (bonds := want.shape.bonds) and bonds[-1].required and mark_of(bonds[-1]) not in view.marks:
-            runs.setdefault((want.shape.kin, bonds[:-1], bonds[-1].required, want.count), []).append(want)
+        if (
+            (topology_constraints := want.shape.topology_constraints)
+            and topology_constraints[-1].required
+            and tag_of(topology_constraints[-1]) not in view.tags
+        ):
+            runs.setdefault(
+                (want.shape.kin, topology_constraints[:-1], topology_constraints[-1].required, want.count), []
+            ).append(want)
     for alike in runs.values():
         want = alike[0]
         if len(alike) - spares > 1:
-            room = room_under([x for x in want.limits if x.eased_by is None and _lasts(x)], want.allowed)
-            wider = [b.required for b in want.shape.bonds[:-1] if b.required and mark_of(b) not in view.marks]
-            cells = domains_of(view.nodes, (*wider, want.shape.bonds[-1].required))
+            room = room_under([x for x in want.results if x.eased_by is None and _lasts(x)], want.allowed)
+            wider = [
+                b.required for b in want.shape.topology_constraints[:-1] if b.required and tag_of(b) not in view.tags
+            ]
+            cells = domains_of(view.nodes, (*wider, want.shape.topology_constraints[-1].required))
             regions = cells.within(domains_of(view.nodes, tuple(wider))) if wider else np.zeros(cells.size, np.int64)
             if sum_by(regions, cells.total(room) // want.count, 1).max() < len(alike) - spares:
                 return False
     return True
 
 
-def _lasts(limit: Limit) -> bool:
-    return not limit.first_pod_only or limit.joins is not None
+def _lasts(result: FilterResult) -> bool:
+    return not result.first_pod_only or result.joins is not None
 
 
 def _easers(peers: _Peers, wants: Sequence[Want]) -> list[Want]:
     """Members that are not bound by a limit, but are counted by it, can open nodes to those that are."""
-    mark = next(iter(peers.values())).eased_by
-    return [] if mark is None else [w for w in wants if w not in peers and mark in w.shape.footprint.marks]
+    tag = next(iter(peers.values())).eased_by
+    return [] if tag is None else [w for w in wants if w not in peers and tag in w.shape.footprint.tags]
 
 
 def _room_alone(want: Want, wants: Sequence[Want], sharing: dict[Hashable, _Peers]) -> Ints:
     """By the limits that no other member can ease. A domain limit that binds several wants is left to their pool."""
-    limits = []
-    for limit in want.limits:
-        peers = sharing.get(limit.name) or {want: limit}
-        if _lasts(limit) and not _easers(peers, wants) and not (isinstance(limit, DomainLimit) and len(peers) > 1):
-            limits.append(limit)
-    return np.minimum(potential_room(want.allowed, limits), want.count)
+    results = []
+    for result in want.results:
+        peers = sharing.get(result.name) or {want: result}
+        if _lasts(result) and not _easers(peers, wants) and not (isinstance(result, DomainResult) and len(peers) > 1):
+            results.append(result)
+    return np.minimum(potential_room(want.allowed, results), want.count)
 
 
 def _confined_to_one_domain(sharing: Iterable[_Peers], wants: Sequence[Want]) -> Iterator[tuple[list[Want], Ints]]:
     """Members that attract each other, and members that must all join one leader who is yet to be placed."""
     for peers in sharing:
-        limit, easers = next(iter(peers.values())), _easers(peers, wants)
-        follow_a_leader = not limit.room.any() and sum(want.count for want in easers) == 1
-        if limit.joins is not None and (not easers if limit.first_pod_only else follow_a_leader):
-            yield [*peers, *easers], limit.joins
+        result, easers = next(iter(peers.values())), _easers(peers, wants)
+        follow_a_leader = not result.room.any() and sum(want.count for want in easers) == 1
+        if result.joins is not None and (not easers if result.first_pod_only else follow_a_leader):
+            yield [*peers, *easers], result.joins
 
 
-def potential_room(allowed: Ints, limits: list[Limit]) -> Ints:
+def potential_room(allowed: Ints, results: list[FilterResult]) -> Ints:
     """A domain that is closed now may open as the others fill, so domain limits count by their ceilings."""
-    room = room_under([limit for limit in limits if not isinstance(limit, DomainLimit)], allowed)
-    moving = [limit for limit in limits if isinstance(limit, DomainLimit)]
+    room = room_under([result for result in results if not isinstance(result, DomainResult)], allowed)
+    moving = [result for result in results if isinstance(result, DomainResult)]
     for _ in moving:  # each may tighten the others
-        ceilings = [limit.ceilings(sum_by(limit.domains, room, len(limit.counts)))[limit.domains] for limit in moving]
+        ceilings = [
+            result.ceilings(sum_by(result.domains, room, len(result.counts)))[result.domains] for result in moving
+        ]
         room = np.minimum(room, np.min(ceilings, axis=0))
     return room
 
 
-def _ceiling(limit: DomainLimit, room: Ints) -> int:
-    return int(limit.ceilings(sum_by(limit.domains, room, len(limit.counts))).sum())
+def _ceiling(result: DomainResult, room: Ints) -> int:
+    return int(result.ceilings(sum_by(result.domains, room, len(result.counts))).sum())
 
 
 def _resource_pools(view: View, rooms: dict[Want, Ints]) -> Iterator[_Pool]:
@@ -182,11 +194,11 @@ def _resource_pools(view: View, rooms: dict[Want, Ints]) -> Iterator[_Pool]:
 
 def _limit_pools(shared: list[_Peers], rooms: dict[Want, Ints]) -> Iterator[_Pool]:
     for peers in shared:
-        limit, room = next(iter(peers.values())), np.sum([rooms[want] for want in peers], axis=0)
-        if isinstance(limit, DomainLimit):
-            yield _Pool(dict.fromkeys(peers, 1), _ceiling(limit, room))
-        elif limit.exclusive and len(peers) > 1:
-            yield _Pool(dict.fromkeys(peers, 1), np.minimum(room, np.where(limit.room < PLENTY, 1, PLENTY)))
+        result, room = next(iter(peers.values())), np.sum([rooms[want] for want in peers], axis=0)
+        if isinstance(result, DomainResult):
+            yield _Pool(dict.fromkeys(peers, 1), _ceiling(result, room))
+        elif result.exclusive and len(peers) > 1:
+            yield _Pool(dict.fromkeys(peers, 1), np.minimum(room, np.where(result.room < PLENTY, 1, PLENTY)))
 
 
 def _meets(targets: Sequence[Target], possible: dict[Want, Ints], pools: list[_Pool], regions: Ints) -> Mask:

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.fit import allowed_room
-from gangline.engine.placement.pod_sets import Group
+from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.plugins import packing
 from gangline.engine.tables.arrays import Ints, sum_by
 from gangline.engine.tables.nodes import NodeTable
@@ -35,25 +35,25 @@ class _Niche:
         return min(-(-_FULL_PRESSURE * self.wanted_gpus // max(self.free_gpus, 1)), _MAX_PRESSURE)
 
 
-class Outlook:
-    def __init__(self, ledger: Ledger, waiting: Mapping[Hashable, tuple[list[Group], Minimum]]) -> None:
-        self._ledger = ledger
+class Contention:
+    def __init__(self, cluster: ClusterState, waiting: Mapping[Hashable, tuple[list[PodSet], Minimum]]) -> None:
+        self._cluster = cluster
         self._niches: dict[bytes, _Niche] = {}
         self._claims: dict[Hashable, list[tuple[_Niche, int]]] = {}
-        self._pressure = np.zeros(ledger.nodes.size, np.int64)
+        self._pressure = np.zeros(cluster.nodes.size, np.int64)
         self._contention: Ints | None = None
         self.version = 0
         prospects: dict[Shape, tuple[int, _Niche | None]] = {}
-        for gang, (groups, minimum) in waiting.items() if len(waiting) > 1 else ():
-            for group in groups:
-                if group.shape not in prospects:
-                    prospects[group.shape] = self._prospect(group.shape)
-            fitting = {group: min(prospects[group.shape][0], len(group.members)) for group in groups}
+        for gang, (pod_sets, minimum) in waiting.items() if len(waiting) > 1 else ():
+            for pod_set in pod_sets:
+                if pod_set.shape not in prospects:
+                    prospects[pod_set.shape] = self._prospect(pod_set.shape)
+            fitting = {pod_set: min(prospects[pod_set.shape][0], len(pod_set.members)) for pod_set in pod_sets}
             if sum(fitting.values()) < minimum.total:  # work that cannot start must steer nobody
                 continue
-            for group, count in fitting.items():
-                if niche := prospects[group.shape][1]:
-                    gpus = count * packing.gpus_in(group.shape.requests, ledger.nodes)
+            for pod_set, count in fitting.items():
+                if niche := prospects[pod_set.shape][1]:
+                    gpus = count * packing.gpus_in(pod_set.shape.requests, cluster.nodes)
                     self._claims.setdefault(gang, []).append((niche, gpus))
                     niche.wanted_gpus += gpus
         for niche in self._niches.values():
@@ -72,13 +72,13 @@ class Outlook:
         """What to add to each node's packing cost."""
         if self._contention is None:
             self._contention = packing.CONTENTION.holding(self._pressure)
-        if not self._ledger.settings.topology:
+        if not self._cluster.settings.topology:
             return self._contention
         return self._contention + packing.DOMAIN.holding(self._fullest_domain_first())
 
     def _prospect(self, shape: Shape) -> tuple[int, _Niche | None]:
         """How many such pods the free resources would take, and their niche if they have one."""
-        nodes, view = self._ledger.nodes, self._ledger.later
+        nodes, view = self._cluster.nodes, self._cluster.later
         room = np.minimum(shape.resources.room(view), allowed_room(nodes, shape))
         usable = room > 0
         is_choosy = packing.gpus_in(shape.requests, nodes) and 0 < np.count_nonzero(usable) < self._nodes_with_free_gpus
@@ -90,15 +90,15 @@ class Outlook:
 
     @cached_property
     def _nodes_with_free_gpus(self) -> int:
-        return int(np.count_nonzero(packing.free_gpus(self._ledger.later)))
+        return int(np.count_nonzero(packing.free_gpus(self._cluster.later)))
 
     def _fullest_domain_first(self) -> Ints:
         """Ranks nodes by the free GPUs of their domain at each level, narrowest first. Equal ones go by name."""
-        nodes = self._ledger.nodes
-        cells, rows = nodes.remember("topology cells", lambda: _cells(nodes, self._ledger.settings.topology))
-        free_gpus = packing.free_gpus(self._ledger.later)
+        nodes = self._cluster.nodes
+        cells, rows = nodes.remember("topology cells", lambda: _cells(nodes, self._cluster.settings.topology))
+        free_gpus = packing.free_gpus(self._cluster.later)
         levels = []
-        for key in self._ledger.settings.topology:
+        for key in self._cluster.settings.topology:
             column = nodes.label(key)
             free = sum_by(column.codes, free_gpus, column.size)
             free[0] = np.iinfo(np.int64).max  # a node outside every domain comes last

@@ -7,12 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import Ledger
-from gangline.engine.cluster.transaction import Stage, Transaction
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.placement.bounds import most_that_fit
-from gangline.engine.placement.fit import allowed_room, fences_on, guards_on, limits_on, room_under
-from gangline.engine.placement.pod_sets import Group
-from gangline.engine.plugins.interface import Limit, closed
+from gangline.engine.placement.fit import allowed_room, filter_results, guard_results, reserved_results, room_under
+from gangline.engine.placement.pod_sets import PodSet
+from gangline.engine.plugins.interface import FilterResult, closed
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
 from gangline.model.gangs import Minimum
 from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Shortage, Unschedulable
@@ -23,106 +23,124 @@ _MAX_CAUSES = 62  # a node's causes are the bits of one integer
 _MAX_REMEDIES_TRIED = 12
 
 
-def feasible_nodes(ledger: Ledger, shape: Shape) -> list[str]:
+def feasible_nodes(cluster: ClusterState, shape: Shape) -> list[str]:
     """Where one such pod passes every hard constraint now: what kube-scheduler's filters would answer."""
-    limits = limits_on(Transaction(ledger), shape, Stage.BIND)
-    rows = np.flatnonzero(room_under(limits, allowed_room(ledger.nodes, shape)))
-    return sorted(ledger.nodes.names[row] for row in rows.tolist())
+    results = filter_results(Transaction(cluster), shape, AssignmentKind.BIND)
+    rows = np.flatnonzero(room_under(results, allowed_room(cluster.nodes, shape)))
+    return sorted(cluster.nodes.names[row] for row in rows.tolist())
 
 
-def causes_at(ledger: Ledger, shape: Shape, row: int) -> list[Cause]:
+def causes_at(cluster: ClusterState, shape: Shape, row: int) -> list[Cause]:
     """The hard constraints that one such pod would break on this node now."""
-    return sorted({limit.cause for limit in _itemise(Transaction(ledger), shape) if not limit.room[row]})
+    return sorted({result.cause for result in _itemise(Transaction(cluster), shape) if not result.room[row]})
 
 
-def diagnose(transaction: Transaction, groups: Sequence[Group], minimum: Minimum | None) -> Unschedulable:
+def diagnose(transaction: Transaction, pod_sets: Sequence[PodSet], minimum: Minimum | None) -> Unschedulable:
     """Why these members cannot be bound now. With no minimum they are spares."""
-    nodes = transaction.ledger.nodes
-    needed = minimum.total if minimum else sum(len(group.members) for group in groups)
-    limits = {g: _among(g, groups, limits_on(transaction, g.shape, Stage.BIND)) for g in groups}
-    room = {g: min(most_that_fit(allowed_room(nodes, g.shape), limits[g]), len(g.members)) for g in groups}
-    wanted = {group: _wanted(group, room, minimum) for group in groups}
-    short_first = sorted(groups, key=lambda group: room[group] >= wanted[group])
-    fits = tuple(_fit(transaction, group, groups, wanted[group], room[group]) for group in short_first[:_MAX_FITS])
-    unlisted = {(g.shape.kin, g.role) for g in groups} - {(g.shape.kin, g.role) for g in short_first[:_MAX_FITS]}
-    parts = len({bond for group in groups for bond in group.shape.bonds[-1:] if bond.required})
+    nodes = transaction.cluster.nodes
+    needed = minimum.total if minimum else sum(len(pod_set.members) for pod_set in pod_sets)
+    results = {g: _among(g, pod_sets, filter_results(transaction, g.shape, AssignmentKind.BIND)) for g in pod_sets}
+    room = {g: min(most_that_fit(allowed_room(nodes, g.shape), results[g]), len(g.members)) for g in pod_sets}
+    wanted = {pod_set: _wanted(pod_set, room, minimum) for pod_set in pod_sets}
+    short_first = sorted(pod_sets, key=lambda pod_set: room[pod_set] >= wanted[pod_set])
+    fits = tuple(
+        _fit(transaction, pod_set, pod_sets, wanted[pod_set], room[pod_set]) for pod_set in short_first[:_MAX_FITS]
+    )
+    unlisted = {(g.shape.kin, g.role) for g in pod_sets} - {(g.shape.kin, g.role) for g in short_first[:_MAX_FITS]}
+    parts = len(
+        {
+            constraint
+            for pod_set in pod_sets
+            for constraint in pod_set.shape.topology_constraints[-1:]
+            if constraint.required
+        }
+    )
     reason = Unschedulable(needed, nodes.count, fits, len(unlisted), parts, spares=minimum is None)
-    if any(room[group] < wanted[group] for group in groups):
+    if any(room[pod_set] < wanted[pod_set] for pod_set in pod_sets):
         return reason
-    shared = {limit.cause for theirs in limits.values() for limit in theirs if limit.name is not None}
-    shortages = _shortages(transaction.ledger, limits, needed)
-    common = [bond for bond in groups[0].shape.bonds if bond.required and all(bond in g.shape.bonds for g in groups)]
+    shared = {result.cause for theirs in results.values() for result in theirs if result.name is not None}
+    shortages = _shortages(transaction.cluster, results, needed)
+    common = [
+        constraint
+        for constraint in pod_sets[0].shape.topology_constraints
+        if constraint.required and all(constraint in g.shape.topology_constraints for g in pod_sets)
+    ]
     all_within = narrowest_label(common[-1].required) if common and parts > 1 else ""
     return replace(reason, shortages=tuple(shortages), shared_rules=tuple(sorted(shared)), all_within=all_within)
 
 
-def _among(group: Group, groups: Sequence[Group], limits: list[Limit]) -> list[Limit]:
+def _among(pod_set: PodSet, pod_sets: Sequence[PodSet], results: list[FilterResult]) -> list[FilterResult]:
     """Affinity to a fellow member is no obstacle in itself: it only asks for room in one domain."""
-    fellows = [other.shape.footprint.marks for other in groups if other is not group]
+    fellows = [other.shape.footprint.tags for other in pod_sets if other is not pod_set]
     return [
-        dataclasses.replace(limit, room=room_where(limit.joins > 0), first_pod_only=True)
-        if limit.joins is not None and not limit.room.any() and any(limit.eased_by in marks for marks in fellows)
-        else limit
-        for limit in limits
+        dataclasses.replace(result, room=room_where(result.joins > 0), first_pod_only=True)
+        if result.joins is not None and not result.room.any() and any(result.eased_by in tags for tags in fellows)
+        else result
+        for result in results
     ]
 
 
-def _wanted(group: Group, room: Mapping[Group, int], minimum: Minimum | None) -> int:
+def _wanted(pod_set: PodSet, room: Mapping[PodSet, int], minimum: Minimum | None) -> int:
     """How many of these the gang needs, if its other members take all the room that they have."""
     if minimum is None:
-        return len(group.members)
-    others = [other for other in room if other is not group]
-    of_role = dict(minimum.roles).get(group.role, 0) - sum(room[other] for other in others if other.role == group.role)
-    return min(len(group.members), max(minimum.total - sum(room[other] for other in others), of_role, 1))
+        return len(pod_set.members)
+    others = [other for other in room if other is not pod_set]
+    of_role = dict(minimum.roles).get(pod_set.role, 0) - sum(
+        room[other] for other in others if other.role == pod_set.role
+    )
+    return min(len(pod_set.members), max(minimum.total - sum(room[other] for other in others), of_role, 1))
 
 
-def _shortages(ledger: Ledger, limits: Mapping[Group, list[Limit]], needed: int) -> Iterator[Shortage]:
+def _shortages(cluster: ClusterState, results: Mapping[PodSet, list[FilterResult]], needed: int) -> Iterator[Shortage]:
     usable = {
-        group: room_under(theirs, allowed_room(ledger.nodes, group.shape)) > 0 for group, theirs in limits.items()
+        pod_set: room_under(theirs, allowed_room(cluster.nodes, pod_set.shape)) > 0
+        for pod_set, theirs in results.items()
     }
-    for resource in sorted({resource for group in limits for resource, _ in group.shape.requests}):
-        asks = {group: group.shape.amounts.get(resource, 0) for group in limits}
-        least = sum(sorted(amount for group, amount in asks.items() for _ in group.members)[:needed])
-        where = np.any([usable[group] for group, amount in asks.items() if amount], axis=0)
-        if least > (free := sum(ledger.now.free(resource)[where].tolist())):
+    for resource in sorted({resource for pod_set in results for resource, _ in pod_set.shape.requests}):
+        asks = {pod_set: pod_set.shape.amounts.get(resource, 0) for pod_set in results}
+        least = sum(sorted(amount for pod_set, amount in asks.items() for _ in pod_set.members)[:needed])
+        where = np.any([usable[pod_set] for pod_set, amount in asks.items() if amount], axis=0)
+        if least > (free := sum(cluster.now.free(resource)[where].tolist())):
             yield Shortage(resource, least, free)
 
 
-def _fit(transaction: Transaction, group: Group, groups: Sequence[Group], members: int, room: int) -> Fit:
-    present = room_where(transaction.ledger.nodes.present)
-    limits = _among(group, groups, _itemise(transaction, group.shape))
-    open_nodes = room_under(limits, present)
-    obstacles = _obstacles(limits, present)
+def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], members: int, room: int) -> Fit:
+    present = room_where(transaction.cluster.nodes.present)
+    results = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
+    open_nodes = room_under(results, present)
+    obstacles = _obstacles(results, present)
     capped_by: tuple[Cause, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     if room < members:
         # However few nodes are open now, more would help only within one domain.
-        together = (x.cause for x in limits if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
-        capped_by = tuple(sorted({*_caps(limits, room_where(open_nodes > 0)), *together}))
+        together = (x.cause for x in results if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
+        capped_by = tuple(sorted({*_caps(results, room_where(open_nodes > 0)), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
-        remedies = tuple(_remedies(limits, present, candidates, members))
+        remedies = tuple(_remedies(results, present, candidates, members))
     fitting = int(np.count_nonzero(open_nodes))
-    return Fit(members, group.role, group.shape.requests, fitting, min(room, members), capped_by, obstacles, remedies)
+    return Fit(
+        members, pod_set.role, pod_set.shape.requests, fitting, min(room, members), capped_by, obstacles, remedies
+    )
 
 
-def _itemise(transaction: Transaction, shape: Shape) -> list[Limit]:
-    ledger = transaction.ledger
-    limits = [closed(*refusal) for rule in shape.node_constraints for refusal in rule.refusals(ledger.nodes)]
-    limits += [limit for rule in shape.pod_constraints for limit in rule.itemised(ledger.now)]
+def _itemise(transaction: Transaction, shape: Shape) -> list[FilterResult]:
+    cluster = transaction.cluster
+    results = [closed(*refusal) for rule in shape.node_filters for refusal in rule.refusals(cluster.nodes)]
+    results += [result for rule in shape.pod_filters for result in rule.itemised(cluster.now)]
     # A hold or a reservation is named only where it takes room that is free now.
-    plenty = np.full(ledger.nodes.size, PLENTY)
-    now, later = room_under(limits, plenty), room_under(guards_on(transaction, shape), plenty)
-    kept = [Limit(Cause(CauseKind.HELD), later), *fences_on(transaction, shape)]
-    return limits + [Limit(limit.cause, np.where(limit.room < now, limit.room, PLENTY)) for limit in kept]
+    plenty = np.full(cluster.nodes.size, PLENTY)
+    now, later = room_under(results, plenty), room_under(guard_results(transaction, shape), plenty)
+    kept = [FilterResult(Cause(CauseKind.HELD), later), *reserved_results(transaction, shape)]
+    return results + [FilterResult(result.cause, np.where(result.room < now, result.room, PLENTY)) for result in kept]
 
 
-def _obstacles(limits: list[Limit], present: Ints) -> tuple[Obstacle, ...]:
+def _obstacles(results: list[FilterResult], present: Ints) -> tuple[Obstacle, ...]:
     """Sorts the closed nodes by their whole set of causes. Those nearest to taking the pod come first."""
-    blocking = [limit for limit in limits if (limit.room[present > 0] == 0).any()]
-    causes = sorted({limit.cause for limit in blocking})
+    blocking = [result for result in results if (result.room[present > 0] == 0).any()]
+    causes = sorted({result.cause for result in blocking})
     bits = np.zeros(len(present), np.int64)
-    for limit in blocking:
-        bits |= (limit.room == 0) * np.int64(1 << min(causes.index(limit.cause), _MAX_CAUSES - 1))
+    for result in blocking:
+        bits |= (result.room == 0) * np.int64(1 << min(causes.index(result.cause), _MAX_CAUSES - 1))
     patterns, counts = np.unique(bits[(present > 0) & (bits > 0)], return_counts=True)
     obstacles = (
         Obstacle(tuple(cause for index, cause in enumerate(causes[:_MAX_CAUSES]) if pattern >> index & 1), count)
@@ -135,23 +153,23 @@ def _is_hopeless(causes: tuple[Cause, ...]) -> bool:
     return any(cause.kind in (CauseKind.NOT_OFFERED, CauseKind.TOO_SMALL) for cause in causes)
 
 
-def _caps(limits: list[Limit], open_nodes: Ints) -> Iterator[Cause]:
+def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
     """The rules among like members that keep the open nodes from taking as many as their resources would."""
-    among_members = [limit for limit in limits if limit.name is not None]
-    others = [limit for limit in limits if limit.name is None]
+    among_members = [result for result in results if result.name is not None]
+    others = [result for result in results if result.name is None]
     by_resources = most_that_fit(open_nodes, others)
-    for cause in sorted({limit.cause for limit in among_members}):
+    for cause in sorted({result.cause for result in among_members}):
         if most_that_fit(open_nodes, others + [x for x in among_members if x.cause == cause]) < by_resources:
             yield cause
 
 
 def _remedies(
-    limits: list[Limit], present: Ints, candidates: list[tuple[Cause, ...]], members: int
+    results: list[FilterResult], present: Ints, candidates: list[tuple[Cause, ...]], members: int
 ) -> Iterator[Remedy]:
     def suffices(causes: set[Cause]) -> bool:
-        return most_that_fit(present, [limit for limit in limits if limit.cause not in causes]) >= members
+        return most_that_fit(present, [result for result in results if result.cause not in causes]) >= members
 
-    in_use = {limit.cause for limit in limits if limit.cause.kind is CauseKind.IN_USE}
+    in_use = {result.cause for result in results if result.cause.kind is CauseKind.IN_USE}
     tries = [set(causes) for causes in candidates[:_MAX_REMEDIES_TRIED] if not _is_hopeless(causes)]
     found: list[set[Cause]] = []
     for causes in [*tries, in_use]:

@@ -13,14 +13,14 @@ import numpy as np
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.bounds import potential_room
 from gangline.engine.placement.domains import best_places, domains_of, paths_of
-from gangline.engine.placement.fit import allowed_room, limits_on, node_points, pulls_on
-from gangline.engine.placement.pod_sets import Group
+from gangline.engine.placement.fit import allowed_room, domain_scores, filter_results, node_points
+from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.placement.progress import Progress
 from gangline.engine.plugins import packing
-from gangline.engine.plugins.topology import mark_of
+from gangline.engine.plugins.topology import tag_of
 from gangline.engine.tables.arrays import Ints, Mask, sum_by
 from gangline.model.reasons import CauseKind
-from gangline.model.topologies import Bond
+from gangline.model.topologies import TopologyConstraint
 
 # Ever wider sets of nodes. Each is used only as far as those before it do not suffice.
 Site = list[Mask]
@@ -40,29 +40,31 @@ class _Kin:
     runs: Counter[tuple[str, int]] = field(default_factory=Counter)  # how many sets need one domain of a key, by size
 
 
-class Sites:
-    def __init__(self, progress: Progress, shares: Mapping[Group, int], bond: Bond, level: int) -> None:
-        self._transaction, self._bond = progress.placer.transaction, bond
-        self._view, self._nodes = self._transaction.ledger.later, self._transaction.ledger.nodes
+class DomainRanking:
+    def __init__(
+        self, progress: Progress, shares: Mapping[PodSet, int], constraint: TopologyConstraint, level: int
+    ) -> None:
+        self._transaction, self._bond = progress.placer.transaction, constraint
+        self._view, self._nodes = self._transaction.cluster.later, self._transaction.cluster.nodes
         kins: dict[Hashable, _Kin] = {}
-        for group, share in shares.items():
-            shape = group.shape
+        for pod_set, share in shares.items():
+            shape = pod_set.shape
             if shape.kin not in kins:
                 kins[shape.kin] = _Kin(shape, _room_for(progress, shape))
             kin = kins[shape.kin]
-            kin.needed, kin.members = kin.needed + share, kin.members + progress.left[group]
-            for narrower in shape.bonds[level + 1 :][-1:]:
-                if narrower.required and share and mark_of(narrower) not in self._view.marks:
+            kin.needed, kin.members = kin.needed + share, kin.members + progress.left[pod_set]
+            for narrower in shape.topology_constraints[level + 1 :][-1:]:
+                if narrower.required and share and tag_of(narrower) not in self._view.tags:
                     kin.runs[narrower.required, share] += 1
         self._kins = [kin for kin in kins.values() if kin.needed]
         self._main = max(
             self._kins, key=lambda kin: (packing.gpus_in(kin.shape.requests, self._nodes) * kin.needed, kin.needed)
         )
-        self._paths = paths_of(self._nodes, bond)
+        self._paths = paths_of(self._nodes, constraint)
         self._levels = [domains_of(self._nodes, path) for path in self._paths]
 
     def among(self, nodes: Mask) -> Iterator[Site]:
-        placed = self._view.marked([mark_of(self._bond)])
+        placed = self._view.tagged([tag_of(self._bond)])
         if placed.any():
             yield self._around(nodes, placed, len(self._levels))
             return
@@ -131,17 +133,17 @@ class Sites:
 
     def _points(self) -> Ints | None:
         points = node_points(self._nodes, self._main.shape)
-        for pull in pulls_on(self._transaction, self._main.shape):
-            points = pull.points * pull.counts[pull.domains] + (0 if points is None else points)
+        for score in domain_scores(self._transaction, self._main.shape):
+            points = score.points * score.counts[score.domains] + (0 if points is None else points)
         return points
 
 
 def _room_for(progress: Progress, shape: Shape) -> Ints:
     """Leaving aside its bonds, and the company that a fellow member may yet give it."""
     placer = progress.placer
-    limits = [
-        limit
-        for limit in limits_on(placer.transaction, shape, placer.stage)
-        if limit.cause.kind is not CauseKind.TOPOLOGY and (limit.eased_by is None or len(progress.left) == 1)
+    results = [
+        result
+        for result in filter_results(placer.transaction, shape, placer.kind)
+        if result.cause.kind is not CauseKind.TOPOLOGY and (result.eased_by is None or len(progress.left) == 1)
     ]
-    return potential_room(allowed_room(placer.transaction.ledger.nodes, shape), limits)
+    return potential_room(allowed_room(placer.transaction.cluster.nodes, shape), results)

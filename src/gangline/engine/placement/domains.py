@@ -7,7 +7,7 @@ import numpy as np
 
 from gangline.engine.tables.arrays import Ints, Mask, sum_by
 from gangline.engine.tables.nodes import NodeTable
-from gangline.model.topologies import Bond
+from gangline.model.topologies import TopologyConstraint
 
 
 @dataclass
@@ -72,10 +72,10 @@ def domains_of(nodes: NodeTable, keys: tuple[str, ...]) -> Domains:
     return nodes.remember(("domains", keys), compute)
 
 
-def paths_of(nodes: NodeTable, bond: Bond) -> list[tuple[str, ...]]:
+def paths_of(nodes: NodeTable, constraint: TopologyConstraint) -> list[tuple[str, ...]]:
     """The keys for each of its levels, from the narrowest. A level is cut by the wider ones, so that domains nest."""
-    keys = list(dict.fromkeys([*nodes.levels(bond.preferred), *filter(None, [bond.required])]))
-    keys = keys[: keys.index(bond.required) + 1] if bond.required else keys
+    keys = list(dict.fromkeys([*nodes.levels(constraint.preferred), *filter(None, [constraint.required])]))
+    keys = keys[: keys.index(constraint.required) + 1] if constraint.required else keys
     return [tuple(reversed(keys[index:])) for index in range(len(keys))]
 
 

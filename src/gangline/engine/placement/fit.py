@@ -3,18 +3,18 @@
 import numpy as np
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.transaction import Stage, Transaction
-from gangline.engine.plugins.interface import Limit, NodeConstraint, Pull
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
+from gangline.engine.plugins.interface import DomainScore, FilterResult, NodeFilter
 from gangline.engine.tables.arrays import Ints, room_where
 from gangline.engine.tables.nodes import NodeTable
 
 
 def allowed_room(nodes: NodeTable, shape: Shape) -> Ints:
     """Plenty on the nodes that pass every constraint that reads nodes alone, and none elsewhere."""
-    return allowed_by(nodes, shape.node_constraints)
+    return allowed_by(nodes, shape.node_filters)
 
 
-def allowed_by(nodes: NodeTable, constraints: tuple[NodeConstraint, ...]) -> Ints:
+def allowed_by(nodes: NodeTable, constraints: tuple[NodeFilter, ...]) -> Ints:
     def compute() -> Ints:
         allowed = nodes.present.copy()
         for constraint in constraints:
@@ -24,35 +24,35 @@ def allowed_by(nodes: NodeTable, constraints: tuple[NodeConstraint, ...]) -> Int
     return nodes.remember(("allowed", constraints), compute)
 
 
-def limits_on(transaction: Transaction, shape: Shape, stage: Stage) -> list[Limit]:
+def filter_results(transaction: Transaction, shape: Shape, kind: AssignmentKind) -> list[FilterResult]:
     """A nomination must be valid later. A bind must be valid now, and spoil no nomination later."""
-    ledger = transaction.ledger
-    view = ledger.now if stage is Stage.BIND else ledger.later
-    limits = [limit for constraint in shape.pod_constraints for limit in constraint.limits(view)]
-    if stage is Stage.BIND:
-        limits += guards_on(transaction, shape)
-    return limits + fences_on(transaction, shape) if transaction.behind else limits
+    cluster = transaction.cluster
+    view = cluster.now if kind is AssignmentKind.BIND else cluster.later
+    results = [result for constraint in shape.pod_filters for result in constraint.results(view)]
+    if kind is AssignmentKind.BIND:
+        results += guard_results(transaction, shape)
+    return results + reserved_results(transaction, shape) if transaction.behind else results
 
 
-def is_full(transaction: Transaction, shape: Shape, stage: Stage) -> bool:
+def is_full(transaction: Transaction, shape: Shape, kind: AssignmentKind) -> bool:
     """Whether no node has the resources for one such pod. It is the quick answer on a cluster where many evict."""
-    view = transaction.ledger.now if stage is Stage.BIND else transaction.ledger.later
+    view = transaction.cluster.now if kind is AssignmentKind.BIND else transaction.cluster.later
     return not np.count_nonzero(shape.resources.room(view))
 
 
-def fences_on(transaction: Transaction, shape: Shape) -> list[Limit]:
-    return [fence.limit(transaction.ledger.later, shape) for fence in transaction.behind]
+def reserved_results(transaction: Transaction, shape: Shape) -> list[FilterResult]:
+    return [fence.result(transaction.cluster.later, shape) for fence in transaction.behind]
 
 
-def guards_on(transaction: Transaction, shape: Shape) -> list[Limit]:
+def guard_results(transaction: Transaction, shape: Shape) -> list[FilterResult]:
     if not transaction.nominees:
         return []
-    return [limit for constraint in shape.pod_constraints for limit in constraint.guards(transaction.ledger.later)]
+    return [result for constraint in shape.pod_filters for result in constraint.guards(transaction.cluster.later)]
 
 
-def room_under(limits: list[Limit], room: Ints) -> Ints:
-    for limit in limits:
-        room = np.minimum(room, limit.room)
+def room_under(results: list[FilterResult], room: Ints) -> Ints:
+    for result in results:
+        room = np.minimum(room, result.room)
     return room
 
 
@@ -69,6 +69,6 @@ def node_points(nodes: NodeTable, shape: Shape) -> Ints | None:
     return nodes.remember(("points", shape.preferences), compute)
 
 
-def pulls_on(transaction: Transaction, shape: Shape) -> list[Pull]:
+def domain_scores(transaction: Transaction, shape: Shape) -> list[DomainScore]:
     """Wishes and packing look at the later view, which is the one that the pod will live in."""
-    return [pull for preference in shape.preferences for pull in preference.pulls(transaction.ledger.later)]
+    return [score for preference in shape.preferences for score in preference.domain_scores(transaction.cluster.later)]

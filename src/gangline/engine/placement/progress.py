@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gangline.engine.cluster.transaction import Savepoint
-from gangline.engine.placement.pod_sets import Group
+from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
@@ -25,65 +25,65 @@ class Budget:
 
 @dataclass(slots=True)
 class Move:
-    group: Group
+    pod_set: PodSet
     rows: list[int]
     before: Savepoint
 
 
 class Progress:
-    def __init__(self, placer: Placer, groups: Sequence[Group], minimum: Minimum, budget: Budget) -> None:
+    def __init__(self, placer: Placer, pod_sets: Sequence[PodSet], minimum: Minimum, budget: Budget) -> None:
         self.placer, self.budget = placer, budget
         self.moves: list[Move] = []
-        self.left = {group: len(group.members) for group in groups}
+        self.left = {pod_set: len(pod_set.members) for pod_set in pod_sets}
         self.missing, self.missing_by_role = minimum.total, dict(minimum.roles)
-        self._step_cost = 1 + placer.transaction.ledger.nodes.count // _NODES_PER_STEP
+        self._step_cost = 1 + placer.transaction.cluster.nodes.count // _NODES_PER_STEP
 
     @property
     def is_met(self) -> bool:
         return self.missing <= 0 and all(missing <= 0 for missing in self.missing_by_role.values())
 
-    def wanted(self, group: Group) -> int:
+    def wanted(self, pod_set: PodSet) -> int:
         """How many more of this group bring the minimum nearer, leaving the other roles their places."""
-        others = sum(max(missing, 0) for role, missing in self.missing_by_role.items() if role != group.role)
-        return max(0, min(self.left[group], max(self.missing - others, self.missing_by_role.get(group.role, 0))))
+        others = sum(max(missing, 0) for role, missing in self.missing_by_role.items() if role != pod_set.role)
+        return max(0, min(self.left[pod_set], max(self.missing - others, self.missing_by_role.get(pod_set.role, 0))))
 
-    def shares(self, groups: Sequence[Group]) -> dict[Group, int]:
+    def shares(self, pod_sets: Sequence[PodSet]) -> dict[PodSet, int]:
         """How many of each a sweep would place, given room."""
         shares = {}
-        for group in groups:
-            shares[group] = self.wanted(group)
-            self._count(group, shares[group])
-        for group, count in shares.items():
-            self._count(group, -count)
+        for pod_set in pod_sets:
+            shares[pod_set] = self.wanted(pod_set)
+            self._count(pod_set, shares[pod_set])
+        for pod_set, count in shares.items():
+            self._count(pod_set, -count)
         return shares
 
-    def sweep(self, order: Sequence[Group], within: Mapping[Group, Ints]) -> None:
+    def sweep(self, order: Sequence[PodSet], within: Mapping[PodSet, Ints]) -> None:
         """Fills each group in turn, and again for as long as one group's members may have made room for another's."""
         room = dict(within)
         while True:
             depth = len(self.moves)
-            for group in order:
-                if count := self.wanted(group):
+            for pod_set in order:
+                if count := self.wanted(pod_set):
                     before = self.placer.transaction.savepoint()
-                    rows = self.placer.fill(group.shape, count, room.get(group))
+                    rows = self.placer.fill(pod_set.shape, count, room.get(pod_set))
                     self.spend(1 + len(rows) // _PODS_PER_STEP)
-                    self._record(Move(group, rows, before))
-                    if group in room and rows and group.shape.is_sociable:
-                        room[group] = room[group] - np.bincount(rows, minlength=len(room[group]))
-            order = [group for group in order if group.shape.is_sociable]
+                    self._record(Move(pod_set, rows, before))
+                    if pod_set in room and rows and pod_set.shape.depends_on_pods:
+                        room[pod_set] = room[pod_set] - np.bincount(rows, minlength=len(room[pod_set]))
+            order = [pod_set for pod_set in order if pod_set.shape.depends_on_pods]
             if len(self.moves) == depth or len(self.left) == 1 or not order:
                 return
 
-    def place_one(self, group: Group, row: int) -> None:
+    def place_one(self, pod_set: PodSet, row: int) -> None:
         before = self.placer.transaction.savepoint()
-        self.placer.transaction.add(group.shape, {row: 1}, self.placer.stage)
-        self._record(Move(group, [row], before))
+        self.placer.transaction.add(pod_set.shape, {row: 1}, self.placer.kind)
+        self._record(Move(pod_set, [row], before))
 
     def undo(self, depth: int) -> None:
         while len(self.moves) > depth:
             move = self.moves.pop()
             move.before.roll_back()
-            self._count(move.group, -len(move.rows))
+            self._count(move.pod_set, -len(move.rows))
 
     def spend(self, steps: int) -> None:
         self.budget.steps -= steps * self._step_cost
@@ -91,10 +91,10 @@ class Progress:
     def _record(self, move: Move) -> None:
         if move.rows:
             self.moves.append(move)
-            self._count(move.group, len(move.rows))
+            self._count(move.pod_set, len(move.rows))
 
-    def _count(self, group: Group, placed: int) -> None:
-        self.left[group] -= placed
+    def _count(self, pod_set: PodSet, placed: int) -> None:
+        self.left[pod_set] -= placed
         self.missing -= placed
-        if group.role in self.missing_by_role:
-            self.missing_by_role[group.role] -= placed
+        if pod_set.role in self.missing_by_role:
+            self.missing_by_role[pod_set.role] -= placed

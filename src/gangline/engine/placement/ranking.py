@@ -17,10 +17,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.transaction import Stage, Transaction
-from gangline.engine.placement.fit import allowed_room, limits_on, node_points, pulls_on, room_under
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
+from gangline.engine.placement.fit import allowed_room, domain_scores, filter_results, node_points, room_under
 from gangline.engine.plugins import packing
-from gangline.engine.plugins.interface import DomainLimit, Limit, Pull
+from gangline.engine.plugins.interface import DomainResult, DomainScore, FilterResult
 from gangline.engine.tables.arrays import Ints
 
 _WORST = np.iinfo(np.int64).max
@@ -31,19 +31,19 @@ class Placer:
     """Puts pods into a transaction, at one stage and under one outlook."""
 
     transaction: Transaction
-    stage: Stage
+    kind: AssignmentKind
     bias: Ints
 
     def fill(self, shape: Shape, count: int, within: Ints | None = None) -> list[int]:
         """Adds up to `count` pods, at most `within[row]` on each node, and returns their rows in order."""
         placed: list[int] = []
         while len(placed) < count:
-            limits = limits_on(self.transaction, shape, self.stage)
-            singly = not self.transaction.ledger.settings.batching or any(limit.first_pod_only for limit in limits)
+            results = filter_results(self.transaction, shape, self.kind)
+            singly = not self.transaction.cluster.settings.batching or any(result.first_pod_only for result in results)
             batch = 1 if singly else count - len(placed)
-            rows = _Ranking(self, shape, limits, within, batch).best()
+            rows = _Ranking(self, shape, results, within, batch).best()
             if rows:
-                self.transaction.add(shape, Counter(rows), self.stage)
+                self.transaction.add(shape, Counter(rows), self.kind)
             placed += rows
             if len(rows) < batch:
                 break
@@ -51,38 +51,40 @@ class Placer:
                 within = within - np.bincount(rows, minlength=len(within))
         return placed
 
-    def in_order(self, shape: Shape, limits: list[Limit], within: Ints) -> Ints:
+    def in_order(self, shape: Shape, results: list[FilterResult], within: Ints) -> Ints:
         """Every node that takes one more pod, best first."""
-        return _Ranking(self, shape, limits, within, 1).everything()
+        return _Ranking(self, shape, results, within, 1).everything()
 
 
 class _Ranking:
-    def __init__(self, placer: Placer, shape: Shape, limits: list[Limit], within: Ints | None, count: int) -> None:
-        ledger = placer.transaction.ledger
-        self._view, self._shape, self._bias, self._count = ledger.later, shape, placer.bias, count
+    def __init__(
+        self, placer: Placer, shape: Shape, results: list[FilterResult], within: Ints | None, count: int
+    ) -> None:
+        cluster = placer.transaction.cluster
+        self._view, self._shape, self._bias, self._count = cluster.later, shape, placer.bias, count
         # What the batch's own pods will move is followed cell by cell; all else is folded into room and points.
-        self._moving = [limit for limit in limits if isinstance(limit, DomainLimit)] if count > 1 else []
-        self._pulls: list[Pull] = []
-        fixed = [limit for limit in limits if count == 1 or not isinstance(limit, DomainLimit)]
-        self._room = room_under(fixed, allowed_room(ledger.nodes, shape))
+        self._moving = [result for result in results if isinstance(result, DomainResult)] if count > 1 else []
+        self._scores: list[DomainScore] = []
+        fixed = [result for result in results if count == 1 or not isinstance(result, DomainResult)]
+        self._room = room_under(fixed, allowed_room(cluster.nodes, shape))
         if within is not None:
             self._room = np.minimum(self._room, within)
         self._rows = (self._room > 0).nonzero()[0]
         if not len(self._rows):
             return
         self._cost = packing.cost(self._view, shape.requests) + self._bias
-        self._points = node_points(ledger.nodes, shape)
-        for pull in pulls_on(placer.transaction, shape):
-            if pull.own and count > 1:
-                self._pulls.append(pull)
+        self._points = node_points(cluster.nodes, shape)
+        for score in domain_scores(placer.transaction, shape):
+            if score.own and count > 1:
+                self._scores.append(score)
             else:
-                points = pull.points * pull.counts[pull.domains]
+                points = score.points * score.counts[score.domains]
                 self._points = points if self._points is None else self._points + points
 
     def best(self) -> list[int]:
         if not len(self._rows):
             return []
-        if self._moving or self._pulls:
+        if self._moving or self._scores:
             return list(self._by_cells())
         return self._steps_among(self._rows)[0]
 
@@ -113,16 +115,16 @@ class _Ranking:
         costs = self._cost[heads]
         points = np.zeros(len(heads), np.int64) if self._points is None else self._points[heads]
         stocked = np.ones(len(heads), bool)
-        limits = [(limit, limit.domains[heads]) for limit in self._moving]
-        pulls = [(pull, pull.domains[heads]) for pull in self._pulls]
+        results = [(result, result.domains[heads]) for result in self._moving]
+        domain_scores = [(score, score.domains[heads]) for score in self._scores]
         tallies = [(tally.counts, tally.domains[heads]) for tally in self._tallies()]
         steps: dict[int, Iterator[tuple[int, int]]] = {}
         for _ in range(self._count):
             candidates = stocked
-            for limit, domains in limits:
-                candidates = candidates & limit.open()[domains]
-            if pulls or self._points is not None:
-                total = points + sum(pull.points * pull.counts[domains] for pull, domains in pulls)
+            for result, domains in results:
+                candidates = candidates & result.open()[domains]
+            if domain_scores or self._points is not None:
+                total = points + sum(score.points * score.counts[domains] for score, domains in domain_scores)
                 candidates = candidates & (total == np.where(candidates, total, -_WORST).max())
             cell = int(np.where(candidates, costs, _WORST).argmin())
             if not candidates[cell]:
@@ -140,8 +142,8 @@ class _Ranking:
                 heads[cell], costs[cell] = step
                 points[cell] = 0 if self._points is None else self._points[step[0]]
 
-    def _tallies(self) -> list[DomainLimit | Pull]:
-        return [*self._moving, *self._pulls]
+    def _tallies(self) -> list[DomainResult | DomainScore]:
+        return [*self._moving, *self._scores]
 
     def _sort_into_cells(self) -> tuple[Ints, Ints]:
         """The usable rows by cell, best first within each, and the positions at which the cells start and end."""

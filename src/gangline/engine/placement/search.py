@@ -13,10 +13,10 @@ from enum import Enum, auto
 
 import numpy as np
 
-from gangline.engine.cluster.transaction import Stage
+from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.placement.bounds import Target, Want, targets_for, viable_nodes
-from gangline.engine.placement.fit import allowed_room, limits_on
-from gangline.engine.placement.pod_sets import Group, Spots
+from gangline.engine.placement.fit import allowed_room, filter_results
+from gangline.engine.placement.pod_sets import PodSet, Spots
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.topology_search import site
@@ -34,137 +34,139 @@ class Outcome(Enum):
 @dataclass(slots=True)
 class _Fork:
     depth: int
-    options: Iterator[tuple[Group, int]]
+    options: Iterator[tuple[PodSet, int]]
 
 
 class Search:
     """On success the members stay in the transaction and `spots` says where; otherwise nothing is left of them."""
 
-    def __init__(self, placer: Placer, groups: Sequence[Group], minimum: Minimum, budget: Budget) -> None:
-        self._placer, self._groups, self._ledger = placer, groups, placer.transaction.ledger
-        self._progress = Progress(placer, groups, minimum, budget)
+    def __init__(self, placer: Placer, pod_sets: Sequence[PodSet], minimum: Minimum, budget: Budget) -> None:
+        self._placer, self._pod_sets, self._cluster = placer, pod_sets, placer.transaction.cluster
+        self._progress = Progress(placer, pod_sets, minimum, budget)
         self._moves, self._left = self._progress.moves, self._progress.left
 
-    def run(self, hints: dict[Group, Ints]) -> Outcome:
+    def run(self, hints: dict[PodSet, Ints]) -> Outcome:
         """Members keep the nodes that they were nominated to, as long as the rest fit around them."""
         if hints:
-            self._progress.sweep([group for group in self._groups if group in hints], hints)
+            self._progress.sweep([pod_set for pod_set in self._pod_sets if pod_set in hints], hints)
             if self._moves and self._complete() is Outcome.PLACED:
                 return Outcome.PLACED
             self._progress.undo(0)
         return self._complete()
 
     def spots(self) -> Spots:
-        return [(move.group, move.rows) for move in self._moves]
+        return [(move.pod_set, move.rows) for move in self._moves]
 
     def _complete(self) -> Outcome:
-        if self._progress.is_met or site(self._progress, self._groups) or self._finish(self._groups, {}):
+        if self._progress.is_met or site(self._progress, self._pod_sets) or self._finish(self._pod_sets, {}):
             return Outcome.PLACED
-        if len(self._groups) == 1 and not self._groups[0].shape.topology_keys:
+        if len(self._pod_sets) == 1 and not self._pod_sets[0].shape.topology_keys:
             return Outcome.REFUSED  # like members that only compete for their own nodes: the batch took all there is
         viable = self._viable()
         if viable is None:
             return Outcome.REFUSED
         if any(self._finish(order, within) for order, within in self._other_tries(viable)):
             return Outcome.PLACED
-        if len(viable) > 1 and any(self._layer_and_finish(group, viable[group]) for group in list(viable)[:2]):
+        if len(viable) > 1 and any(self._layer_and_finish(pod_set, viable[pod_set]) for pod_set in list(viable)[:2]):
             return Outcome.PLACED
         return self._backtrack(viable)
 
-    def _other_tries(self, viable: dict[Group, Mask]) -> Iterator[tuple[Sequence[Group], dict[Group, Ints]]]:
+    def _other_tries(self, viable: dict[PodSet, Mask]) -> Iterator[tuple[Sequence[PodSet], dict[PodSet, Ints]]]:
         within = _as_room(viable)
-        nodes = {group: max(int(mask.sum()), 1) for group, mask in viable.items()}
-        yield self._groups, within
+        nodes = {pod_set: max(int(mask.sum()), 1) for pod_set, mask in viable.items()}
+        yield self._pod_sets, within
         if len(viable) > 1:
-            yield sorted(viable, key=lambda group: nodes[group]), within
-            yield sorted(viable, key=lambda group: self._left[group]), within
-            yield self._groups[::-1], within
+            yield sorted(viable, key=lambda pod_set: nodes[pod_set]), within
+            yield sorted(viable, key=lambda pod_set: self._left[pod_set]), within
+            yield self._pod_sets[::-1], within
             # Spread thin, each shape leaves a part of every node to the others.
-            yield self._groups, {g: room_where(mask, -(-self._left[g] // nodes[g])) for g, mask in viable.items()}
+            yield self._pod_sets, {g: room_where(mask, -(-self._left[g] // nodes[g])) for g, mask in viable.items()}
 
-    def _layer_and_finish(self, group: Group, viable: Mask) -> bool:
+    def _layer_and_finish(self, pod_set: PodSet, viable: Mask) -> bool:
         """Lays one shape evenly over its nodes, fills in the others, and leaves its remainder to the last."""
-        depth, each = len(self._moves), self._left[group] // max(int(viable.sum()), 1)
+        depth, each = len(self._moves), self._left[pod_set] // max(int(viable.sum()), 1)
         if each:
-            self._progress.sweep([group], {group: room_where(viable, each)})
-            if self._finish([*(other for other in self._groups if other is not group), group], {}):
+            self._progress.sweep([pod_set], {pod_set: room_where(viable, each)})
+            if self._finish([*(other for other in self._pod_sets if other is not pod_set), pod_set], {}):
                 return True
         self._progress.undo(depth)
         return False
 
-    def _backtrack(self, viable: dict[Group, Mask]) -> Outcome:
+    def _backtrack(self, viable: dict[PodSet, Mask]) -> Outcome:
         start = len(self._moves)
         forks = [_Fork(start, self._options(viable))]
-        seen: set[frozenset[tuple[tuple[Group, int], int]]] = set()
+        seen: set[frozenset[tuple[tuple[PodSet, int], int]]] = set()
         while forks and self._progress.budget.steps > 0:
             self._progress.undo(forks[-1].depth)
             option = next(forks[-1].options, None)
             if option is None:
                 forks.pop()
                 continue
-            state = frozenset(Counter([option, *((move.group, move.rows[0]) for move in self._moves[start:])]).items())
+            state = frozenset(
+                Counter([option, *((move.pod_set, move.rows[0]) for move in self._moves[start:])]).items()
+            )
             if state in seen:  # reached before, in another order
                 continue
             seen.add(state)
             self._progress.place_one(*option)
             if (narrowed := self._viable()) is not None:
-                if self._finish(self._groups, _as_room(narrowed)):
+                if self._finish(self._pod_sets, _as_room(narrowed)):
                     return Outcome.PLACED
                 forks.append(_Fork(len(self._moves), self._options(narrowed)))
         self._progress.undo(start)
         return Outcome.BUDGET_SPENT if forks else Outcome.REFUSED
 
-    def _options(self, viable: dict[Group, Mask]) -> Iterator[tuple[Group, int]]:
+    def _options(self, viable: dict[PodSet, Mask]) -> Iterator[tuple[PodSet, int]]:
         """The next member and its node. Of nodes that no rule of this gang can tell apart, only the best is tried."""
         wants = self._wants()
         traits = self._traits(wants)
-        for group in self._groups_to_try(wants):
+        for pod_set in self._groups_to_try(wants):
             self._progress.spend(1)
-            limits = limits_on(self._placer.transaction, group.shape, self._placer.stage)
-            rows = self._placer.in_order(group.shape, limits, room_where(viable[group]))
+            results = filter_results(self._placer.transaction, pod_set.shape, self._placer.kind)
+            rows = self._placer.in_order(pod_set.shape, results, room_where(viable[pod_set]))
             while len(rows):
-                yield group, int(rows[0])
+                yield pod_set, int(rows[0])
                 rows = rows[(traits[:, rows] != traits[:, rows[:1]]).any(axis=0)]
 
-    def _groups_to_try(self, wants: dict[Group, Want]) -> list[Group]:
+    def _groups_to_try(self, wants: dict[PodSet, Want]) -> list[PodSet]:
         # The largest group goes last, where one batch settles it.
-        groups = sorted(wants, key=self._left.__getitem__)
+        pod_sets = sorted(wants, key=self._left.__getitem__)
         order_matters = any(
-            limit.eased_by in other.shape.footprint.marks
-            for group, want in wants.items()
-            for limit in want.limits
-            for other in groups
-            if limit.eased_by is not None and other is not group
+            result.eased_by in other.shape.footprint.tags
+            for pod_set, want in wants.items()
+            for result in want.results
+            for other in pod_sets
+            if result.eased_by is not None and other is not pod_set
         )
         if order_matters:
-            return groups
-        for group in groups:
+            return pod_sets
+        for pod_set in pod_sets:
             for target in self._targets(wants):
                 if (
-                    wants[group] in target.wants
-                    and sum(w.count for w in target.wants) - self._left[group] < target.count
+                    wants[pod_set] in target.wants
+                    and sum(w.count for w in target.wants) - self._left[pod_set] < target.count
                 ):
-                    return [group]  # one of its members is in every placement, so it may as well be the next
-        return [group for group in groups if self._progress.wanted(group)]
+                    return [pod_set]  # one of its members is in every placement, so it may as well be the next
+        return [pod_set for pod_set in pod_sets if self._progress.wanted(pod_set)]
 
-    def _traits(self, wants: dict[Group, Want]) -> Ints:
+    def _traits(self, wants: dict[PodSet, Want]) -> Ints:
         """A column for each node, holding all that the rest of the search could come to depend on."""
-        nodes, asked = self._ledger.nodes, Counter[str]()
+        nodes, asked = self._cluster.nodes, Counter[str]()
         traits = []
         for want in wants.values():
             asked.update({resource: amount * want.count for resource, amount in want.shape.requests})
             traits.append(want.allowed)
-            for limit in want.limits:
-                traits.append(np.minimum(limit.room, want.count))
-                traits += [] if limit.traits is None else [limit.traits]
+            for result in want.results:
+                traits.append(np.minimum(result.room, want.count))
+                traits += [] if result.traits is None else [result.traits]
             for key in want.shape.topology_keys:
                 codes = nodes.label(key).codes
                 traits.append(np.minimum(codes, 1) if nodes.is_per_node(key) else codes)
-        for view in (self._ledger.now, self._ledger.later):
+        for view in (self._cluster.now, self._cluster.later):
             traits += [np.minimum(view.free(name), min(total, MAX_AMOUNT)) for name, total in asked.items()]
         return np.array(traits)
 
-    def _finish(self, order: Sequence[Group], within: dict[Group, Ints]) -> bool:
+    def _finish(self, order: Sequence[PodSet], within: dict[PodSet, Ints]) -> bool:
         depth = len(self._moves)
         self._progress.sweep(order, within)
         if self._progress.is_met:
@@ -172,24 +174,26 @@ class Search:
         self._progress.undo(depth)
         return False
 
-    def _viable(self) -> dict[Group, Mask] | None:
+    def _viable(self) -> dict[PodSet, Mask] | None:
         wants = self._wants()
         self._progress.spend(2 * len(wants))
-        view = self._ledger.now if self._placer.stage is Stage.BIND else self._ledger.later
+        view = self._cluster.now if self._placer.kind is AssignmentKind.BIND else self._cluster.later
         viable = viable_nodes(view, list(wants.values()), self._targets(wants))
-        return None if viable is None else {group: viable[want] for group, want in wants.items()}
+        return None if viable is None else {pod_set: viable[want] for pod_set, want in wants.items()}
 
-    def _wants(self) -> dict[Group, Want]:
-        transaction, stage = self._placer.transaction, self._placer.stage
+    def _wants(self) -> dict[PodSet, Want]:
+        transaction, kind = self._placer.transaction, self._placer.kind
         return {
-            g: Want(g.shape, left, allowed_room(self._ledger.nodes, g.shape), limits_on(transaction, g.shape, stage))
+            g: Want(
+                g.shape, left, allowed_room(self._cluster.nodes, g.shape), filter_results(transaction, g.shape, kind)
+            )
             for g, left in self._left.items()
             if left
         }
 
-    def _targets(self, wants: dict[Group, Want]) -> list[Target]:
+    def _targets(self, wants: dict[PodSet, Want]) -> list[Target]:
         return targets_for(wants, self._progress.missing, self._progress.missing_by_role.items())
 
 
-def _as_room(viable: dict[Group, Mask]) -> dict[Group, Ints]:
-    return {group: room_where(mask) for group, mask in viable.items()}
+def _as_room(viable: dict[PodSet, Mask]) -> dict[PodSet, Ints]:
+    return {pod_set: room_where(mask) for pod_set, mask in viable.items()}

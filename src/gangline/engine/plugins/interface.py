@@ -16,22 +16,22 @@ from msgspec import Struct
 from gangline.engine.plugins.volumes.storage import Mounts
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
-from gangline.engine.tables.terms import Probe
-from gangline.engine.tables.view import Mark, Pooled, View
-from gangline.model.pod_spec import Needs
+from gangline.engine.tables.terms import SelectorTerm
+from gangline.engine.tables.view import PooledTag, Tag, View
+from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Cause
 
 
 class Subject(Struct, frozen=True):
     """All that a rule may know of a pod when it signs it."""
 
-    needs: Needs
-    selected_by: frozenset[Probe]
+    spec: PodSpec
+    selected_by: frozenset[SelectorTerm]
     terminating: bool
     mounts: Mounts
 
 
-class Slot(Pooled, frozen=True):
+class Slot(PooledTag, frozen=True):
     """Places that a pod takes on its node. All the pods there that give the same name take one between them."""
 
     name: str
@@ -44,21 +44,21 @@ class Slot(Pooled, frozen=True):
 class Awaited(Struct, frozen=True, cache_hash=True):
     """The mark of a nominee that depends on how the pods that a probe selects are placed."""
 
-    probe: Probe
+    term: SelectorTerm
 
 
 @dataclass(slots=True)
-class Blockers:
+class BlockingPods:
     """The pods whose going would open a closed node: those in its domain that have left any of these marks."""
 
-    marks: frozenset[Mark]
+    tags: frozenset[Tag]
     domains: Ints | None = None  # None: the node is its own domain
     excess: Ints | None = None  # by domain, how many must go; None: all of them
     pool: Hashable = None  # then it is the pods with any mark of this pool but `marks`; `Slot`s count as places
 
 
 @dataclass(slots=True)
-class Limit:
+class FilterResult:
     """How many more pods of one shape each node takes, as far as one cause goes."""
 
     cause: Cause
@@ -68,19 +68,19 @@ class Limit:
     # Together they get one place on each node that it limits.
     exclusive: bool = False
     # Pods that leave this mark can open nodes that are closed now.
-    eased_by: Mark = None
+    eased_by: Tag = None
     # It holds for the next pod only; the limits must be asked again after that one.
     first_pod_only: bool = False
     # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
     joins: Ints | None = None
     # None if no eviction would help.
-    blockers: Blockers | None = None
+    blocking: BlockingPods | None = None
     # Where `room` does not show it: what must be equal on two nodes for the limit to go on treating them alike.
     traits: Ints | None = None
 
 
 @dataclass(slots=True, kw_only=True)
-class DomainLimit(Limit):
+class DomainResult(FilterResult):
     """A limit that each pod placed moves for its whole domain. Domain 0, the nodes outside all, is exempt."""
 
     domains: Ints
@@ -96,16 +96,16 @@ class DomainLimit(Limit):
 
 
 @dataclass(slots=True, kw_only=True)
-class Stock(DomainLimit):
+class DomainCapacity(DomainResult):
     """Each domain takes so many more."""
 
     left: Ints  # by domain
 
     @classmethod
-    def of(cls, cause: Cause, domains: Ints, left: Ints, name: Hashable, blockers: Blockers) -> Self:
+    def of(cls, cause: Cause, domains: Ints, left: Ints, name: Hashable, blocking: BlockingPods) -> Self:
         left[0] = PLENTY
         counts = np.zeros(len(left), np.int64)
-        return cls(cause, left[domains], name=name, blockers=blockers, domains=domains, counts=counts, left=left)
+        return cls(cause, left[domains], name=name, blocking=blocking, domains=domains, counts=counts, left=left)
 
     def open(self) -> Mask:
         return self.counts < self.left
@@ -117,7 +117,7 @@ class Stock(DomainLimit):
 
 
 @dataclass(slots=True)
-class Pull:
+class DomainScore:
     """Points that a node gains, or loses, for each selected pod in its domain."""
 
     points: int
@@ -126,9 +126,9 @@ class Pull:
     own: bool  # the shape's own pods are among those selected
 
 
-class Rule(Struct, frozen=True, cache_hash=True):
+class Plugin(Struct, frozen=True, cache_hash=True):
     @classmethod
-    def probes(cls, needs: Needs) -> Iterable[Probe]:
+    def selector_terms(cls, spec: PodSpec) -> Iterable[SelectorTerm]:
         """The terms of this pod by which the rule selects other pods."""
         return ()
 
@@ -137,16 +137,16 @@ class Rule(Struct, frozen=True, cache_hash=True):
         """None if the rule has nothing to do with this pod."""
         raise NotImplementedError
 
-    def marks(self) -> Iterable[Mark]:
+    def tags(self) -> Iterable[Tag]:
         """What such a pod leaves on its node, for other pods' rules to find."""
         return ()
 
-    def nominee_marks(self) -> Iterable[Mark]:
+    def nominee_tags(self) -> Iterable[Tag]:
         """What it leaves besides, as long as it is only nominated."""
         return ()
 
 
-class NodeConstraint(Rule, frozen=True):
+class NodeFilter(Plugin, frozen=True):
     """A hard constraint that reads nodes alone. Its answer is kept until a node changes."""
 
     def refusals(self, nodes: NodeTable) -> Iterable[tuple[Cause, Mask]]:
@@ -160,38 +160,38 @@ class NodeConstraint(Rule, frozen=True):
         return allowed
 
 
-class PodConstraint(Rule, frozen=True):
+class PodFilter(Plugin, frozen=True):
     """A hard constraint that depends on the pods already placed."""
 
-    def limits(self, view: View) -> Iterable[Limit]:
+    def results(self, view: View) -> Iterable[FilterResult]:
         raise NotImplementedError
 
-    def guards(self, view: View) -> Iterable[Limit]:
+    def guards(self, view: View) -> Iterable[FilterResult]:
         """The limits that keep such a pod from spoiling a nomination. A symmetric rule's own limits do that."""
-        return self.limits(view)
+        return self.results(view)
 
-    def itemised(self, view: View) -> Iterable[Limit]:
+    def itemised(self, view: View) -> Iterable[FilterResult]:
         """The same as `limits`, but with a limit for each cause where those merge several for speed."""
-        return self.limits(view)
+        return self.results(view)
 
     def topology_keys(self) -> Iterable[str]:
         return ()
 
-    def relies_on(self) -> Iterable[Mark]:
+    def relies_on(self) -> Iterable[Tag]:
         """The marks of other pods whose placing can open nodes to such a pod."""
         return ()
 
 
-class Preference(Rule, frozen=True):
+class Scorer(Plugin, frozen=True):
     """A wish of the pod's own. A node with more points wins, however it packs."""
 
     def points(self, nodes: NodeTable) -> Ints | None:
         """The points that depend on nodes alone; kept until a node changes."""
         return None
 
-    def pulls(self, view: View) -> Iterable[Pull]:
+    def domain_scores(self, view: View) -> Iterable[DomainScore]:
         return ()
 
 
-def closed(cause: Cause, refused: Mask, blockers: Blockers | None = None) -> Limit:
-    return Limit(cause, room_where(~refused), blockers=blockers)
+def closed(cause: Cause, refused: Mask, blocking: BlockingPods | None = None) -> FilterResult:
+    return FilterResult(cause, room_where(~refused), blocking=blocking)

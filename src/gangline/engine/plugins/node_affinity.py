@@ -5,23 +5,21 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.plugins.interface import NodeConstraint, Subject
+from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.reasons import Cause, CauseKind
 from gangline.model.selectors import NodeTerm, Selector
 
 
-class NodeAffinity(NodeConstraint, frozen=True):
+class NodeAffinity(NodeFilter, frozen=True):
     selector: Selector
     terms: tuple[NodeTerm, ...] | None
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        needs = subject.needs
-        return (
-            cls(needs.node_selector, needs.node_terms) if needs.node_selector or needs.node_terms is not None else None
-        )
+        spec = subject.spec
+        return cls(spec.node_selector, spec.node_terms) if spec.node_selector or spec.node_terms is not None else None
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
         for requirement in self.selector:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Self
 
-from gangline.engine.plugins.interface import NodeConstraint, Subject
+from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.reasons import Cause, CauseKind
 
 
-class Pool(NodeConstraint, frozen=True):
+class Pool(NodeFilter, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self:
         return cls()

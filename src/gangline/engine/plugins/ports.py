@@ -5,36 +5,36 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from gangline.engine.plugins.interface import Blockers, Limit, PodConstraint, Subject
+from gangline.engine.plugins.interface import BlockingPods, FilterResult, PodFilter, Subject
 from gangline.engine.tables.arrays import room_where
-from gangline.engine.tables.view import Mark, View
+from gangline.engine.tables.view import Tag, View
 from gangline.model.pod_spec import ANY_ADDRESS, HostPort
 from gangline.model.reasons import Cause, CauseKind
 
 
-class HostPorts(PodConstraint, frozen=True):
+class HostPorts(PodFilter, frozen=True):
     ports: tuple[HostPort, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(subject.needs.ports) if subject.needs.ports else None
+        return cls(subject.spec.ports) if subject.spec.ports else None
 
-    def marks(self) -> Iterator[Mark]:
+    def tags(self) -> Iterator[Tag]:
         for port in self.ports:
             yield port
             yield _on_some_address(port)
 
-    def limits(self, view: View) -> Iterator[Limit]:
+    def results(self, view: View) -> Iterator[FilterResult]:
         for port in self.ports:
             clashing = (
                 {_on_some_address(port)} if port.address == ANY_ADDRESS else {port, replace(port, address=ANY_ADDRESS)}
             )
             cause, room = (
                 Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}"),
-                room_where(~view.marked(clashing), 1),
+                room_where(~view.tagged(clashing), 1),
             )
-            yield Limit(cause, room, name=port, exclusive=True, blockers=Blockers(frozenset(clashing)))
+            yield FilterResult(cause, room, name=port, exclusive=True, blocking=BlockingPods(frozenset(clashing)))
 
 
-def _on_some_address(port: HostPort) -> Mark:
+def _on_some_address(port: HostPort) -> Tag:
     return replace(port, address="")

@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.plugins.interface import Preference, Pull, Subject
+from gangline.engine.plugins.interface import DomainScore, Scorer, Subject
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
-from gangline.engine.tables.terms import Probe
+from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import View
 from gangline.model.nodes import Effect, Toleration
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.selectors import NodeTerm
 
 # kube-scheduler weighs taints against affinity and spread as 3 to 2.
@@ -26,7 +26,7 @@ _OUTSIDE_SPREAD_POINTS = 10**9
 _SHUNNED_POINTS = 10**12
 
 
-class Rejections(Preference, frozen=True):
+class Rejections(Scorer, frozen=True):
     """No wish of a pod's outweighs a kubelet that would fail it."""
 
     @classmethod
@@ -37,12 +37,12 @@ class Rejections(Preference, frozen=True):
         return nodes.named(nodes.shunned) * np.int64(-_SHUNNED_POINTS) if nodes.shunned else None
 
 
-class SoftTaints(Preference, frozen=True):
+class SoftTaints(Scorer, frozen=True):
     tolerations: tuple[Toleration, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self:
-        return cls(subject.needs.tolerations)
+        return cls(subject.spec.tolerations)
 
     def points(self, nodes: NodeTable) -> Ints:
         column = nodes.taints()
@@ -56,12 +56,12 @@ class SoftTaints(Preference, frozen=True):
         return -_TAINT_POINTS * np.array(untolerated, np.int64)[column.codes]
 
 
-class PreferredNodes(Preference, frozen=True):
+class PreferredNodes(Scorer, frozen=True):
     terms: tuple[tuple[int, NodeTerm], ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(subject.needs.preferred_nodes) if subject.needs.preferred_nodes else None
+        return cls(subject.spec.preferred_nodes) if subject.spec.preferred_nodes else None
 
     def points(self, nodes: NodeTable) -> Ints:
         points = np.zeros(nodes.size, np.int64)
@@ -70,53 +70,53 @@ class PreferredNodes(Preference, frozen=True):
         return points
 
 
-class Company(Probe, frozen=True):
+class PreferredTerm(SelectorTerm, frozen=True):
     """Pods that another would like to be near or far from. As a mark, it is left by those pods."""
 
 
-class Crowd(Probe, frozen=True):
+class SoftSpreadTerm(SelectorTerm, frozen=True):
     """Pods that another would like to see spread. As a mark, it is left by those that are not terminating."""
 
 
-class _ByNeighbours(Preference, frozen=True):
-    terms: tuple[tuple[int, Probe, str], ...]  # points for each selected pod, and the topology key
-    selected_by: frozenset[Probe]
+class _ByNeighbours(Scorer, frozen=True):
+    terms: tuple[tuple[int, SelectorTerm, str], ...]  # points for each selected pod, and the topology key
+    selected_by: frozenset[SelectorTerm]
 
-    def marks(self) -> frozenset[Probe]:
+    def tags(self) -> frozenset[SelectorTerm]:
         return self.selected_by
 
-    def pulls(self, view: View) -> Iterator[Pull]:
-        for points, probe, key in self.terms:
+    def domain_scores(self, view: View) -> Iterator[DomainScore]:
+        for points, term, key in self.terms:
             column = view.nodes.label(key)
-            counts = view.count_by_domain(probe, column.codes, column.size)
-            yield Pull(points, column.codes, counts, own=probe in self.selected_by)
+            counts = view.count_by_domain(term, column.codes, column.size)
+            yield DomainScore(points, column.codes, counts, own=term in self.selected_by)
 
 
 class PreferredPods(_ByNeighbours, frozen=True):
     @classmethod
-    def probes(cls, needs: Needs) -> list[Probe]:
-        return [Company((term.pods,)) for _, term in needs.preferred_pods]
+    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
+        return [PreferredTerm((term.pods,)) for _, term in spec.preferred_pods]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        terms = tuple((weight, Company((t.pods,)), t.topology_key) for weight, t in subject.needs.preferred_pods)
-        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Company))
+        terms = tuple((weight, PreferredTerm((t.pods,)), t.topology_key) for weight, t in subject.spec.preferred_pods)
+        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, PreferredTerm))
         return cls(terms, selected_by) if terms or selected_by else None
 
 
 class SoftSpread(_ByNeighbours, frozen=True):
     @classmethod
-    def probes(cls, needs: Needs) -> list[Probe]:
-        return [Crowd((spread.pods,)) for spread in needs.spread if not spread.required and spread.pods.labels]
+    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
+        return [SoftSpreadTerm((spread.pods,)) for spread in spec.spread if not spread.required and spread.pods.labels]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         terms = tuple(
-            (-max(1, _SPREAD_POINTS // spread.max_skew), Crowd((spread.pods,)), spread.topology_key)
-            for spread in subject.needs.spread
+            (-max(1, _SPREAD_POINTS // spread.max_skew), SoftSpreadTerm((spread.pods,)), spread.topology_key)
+            for spread in subject.spec.spread
             if not spread.required
         )
-        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Crowd))
+        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, SoftSpreadTerm))
         return cls(terms, selected_by) if (terms or selected_by) and not subject.terminating else None
 
     def points(self, nodes: NodeTable) -> Ints:

@@ -1,7 +1,7 @@
 """The hard constraints. They give the same answers as kube-scheduler's filters."""
 
 from gangline.engine.plugins.anti_affinity import AntiAffinity
-from gangline.engine.plugins.interface import Rule
+from gangline.engine.plugins.interface import Plugin
 from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.pod_affinity import PodAffinity
 from gangline.engine.plugins.pool import Pool
@@ -13,9 +13,9 @@ from gangline.engine.plugins.taints import Cordon, Taints
 from gangline.engine.plugins.topology import OneDomain
 from gangline.engine.plugins.volumes.binding import VolumeBinding
 from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, UnboundClaims
-from gangline.engine.plugins.volumes.sharing import DeviceLimits, ExclusiveClaims, InlineDisks
+from gangline.engine.plugins.volumes.sharing import ExclusiveClaims, InlineDisks, NodeVolumeLimits
 
-CONSTRAINTS: tuple[type[Rule], ...] = (
+FILTERS: tuple[type[Plugin], ...] = (
     Pool,
     Cordon,
     Taints,
@@ -27,11 +27,11 @@ CONSTRAINTS: tuple[type[Rule], ...] = (
     HostPorts,
     InlineDisks,
     ExclusiveClaims,
-    DeviceLimits,
+    NodeVolumeLimits,
     VolumeBinding,
     OneDomain,
     TopologySpread,
     PodAffinity,
     AntiAffinity,
 )
-PREFERENCES: tuple[type[Rule], ...] = (Rejections, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)
+SCORERS: tuple[type[Plugin], ...] = (Rejections, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)

@@ -5,25 +5,25 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.plugins.interface import Blockers, Limit, PodConstraint, Subject
+from gangline.engine.plugins.interface import BlockingPods, FilterResult, PodFilter, Subject
 from gangline.engine.tables.arrays import PLENTY, Ints, Rows
 from gangline.engine.tables.view import View
 from gangline.model.reasons import Cause, CauseKind
 from gangline.model.resources import Requests
 
 _ANY_IN_USE = Cause(CauseKind.IN_USE)
-_BY_REQUESTS = Blockers(frozenset())  # the victim search counts requests itself
+_BY_REQUESTS = BlockingPods(frozenset())  # the victim search counts requests itself
 
 
-class Resources(PodConstraint, frozen=True):
+class Resources(PodFilter, frozen=True):
     requests: Requests
 
     @classmethod
     def sign(cls, subject: Subject) -> Self:
-        return cls(subject.needs.requests)
+        return cls(subject.spec.requests)
 
-    def limits(self, view: View) -> tuple[Limit]:
-        return (Limit(_ANY_IN_USE, self.room(view), blockers=_BY_REQUESTS),)
+    def results(self, view: View) -> tuple[FilterResult]:
+        return (FilterResult(_ANY_IN_USE, self.room(view), blocking=_BY_REQUESTS),)
 
     def room(self, view: View) -> Ints:
         """For how many such pods each node has the resources."""
@@ -39,13 +39,13 @@ class Resources(PodConstraint, frozen=True):
 
         return view.derive(self, room, room_on)
 
-    def itemised(self, view: View) -> Iterator[Limit]:
+    def itemised(self, view: View) -> Iterator[FilterResult]:
         """Tells nodes that are too small from nodes that are busy: waiting helps only with the second."""
         for resource, amount in self.requests:
             allocatable = view.nodes.allocatable.get(resource, np.zeros(view.nodes.size, np.int64))
             when_empty = np.minimum(allocatable // amount, PLENTY)
-            yield Limit(
+            yield FilterResult(
                 Cause(CauseKind.TOO_SMALL if allocatable.any() else CauseKind.NOT_OFFERED, resource), when_empty
             )
             room = np.minimum(view.free(resource) // amount, PLENTY)
-            yield Limit(Cause(CauseKind.IN_USE, resource), np.where(when_empty > 0, room, PLENTY))
+            yield FilterResult(Cause(CauseKind.IN_USE, resource), np.where(when_empty > 0, room, PLENTY))

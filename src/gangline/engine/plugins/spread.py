@@ -12,11 +12,11 @@ import numpy as np
 
 from gangline.engine.plugins.interface import (
     Awaited,
-    Blockers,
-    DomainLimit,
-    Limit,
-    NodeConstraint,
-    PodConstraint,
+    BlockingPods,
+    DomainResult,
+    FilterResult,
+    NodeFilter,
+    PodFilter,
     Subject,
     closed,
 )
@@ -24,20 +24,20 @@ from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.taints import Taints
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
-from gangline.engine.tables.terms import Probe
-from gangline.engine.tables.view import Mark, View
-from gangline.model.pod_spec import Needs
+from gangline.engine.tables.terms import SelectorTerm
+from gangline.engine.tables.view import Tag, View
+from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Cause, CauseKind
 
 
-class Balance(Probe, frozen=True):
+class SpreadTerm(SelectorTerm, frozen=True):
     """As a mark, it is left by the pods that it counts."""
 
     topology_key: str
     max_skew: int
     min_domains: int
     required_keys: tuple[str, ...]
-    eligible_by: tuple[NodeConstraint, ...]
+    eligible_by: tuple[NodeFilter, ...]
 
     def domains(self, nodes: NodeTable) -> Ints:
         """Each node's domain, or 0 if the node is not eligible."""
@@ -58,7 +58,7 @@ class Balance(Probe, frozen=True):
 
 
 @dataclass(slots=True, kw_only=True)
-class Skew(DomainLimit):
+class Skew(DomainResult):
     allowance: int  # how far a domain may be above the emptiest before the pod joins it
     compared: Mask  # by domain: those among which the emptiest is sought; with none, the floor is zero
     bound: Mask  # by domain: those that must stay within the allowance
@@ -78,17 +78,17 @@ class Skew(DomainLimit):
         return int(compared.min()) if len(compared) else 0
 
 
-class TopologySpread(PodConstraint, frozen=True):
-    own: tuple[Balance, ...]
-    selected_by: frozenset[Balance]
+class TopologySpread(PodFilter, frozen=True):
+    own: tuple[SpreadTerm, ...]
+    selected_by: frozenset[SpreadTerm]
 
     @classmethod
-    def probes(cls, needs: Needs) -> list[Balance]:
-        required = [spread for spread in needs.spread if spread.required]
+    def selector_terms(cls, spec: PodSpec) -> list[SpreadTerm]:
+        required = [spread for spread in spec.spread if spread.required]
         keys = tuple(sorted({spread.topology_key for spread in required}))
-        affinity, taints = NodeAffinity(needs.node_selector, needs.node_terms), Taints(needs.tolerations)
+        affinity, taints = NodeAffinity(spec.node_selector, spec.node_terms), Taints(spec.tolerations)
         return [
-            Balance(
+            SpreadTerm(
                 (spread.pods,),
                 spread.topology_key,
                 spread.max_skew,
@@ -103,57 +103,57 @@ class TopologySpread(PodConstraint, frozen=True):
     def sign(cls, subject: Subject) -> Self | None:
         if subject.terminating:
             return None
-        own = tuple(cls.probes(subject.needs))
-        selected_by = frozenset(probe for probe in subject.selected_by if isinstance(probe, Balance))
+        own = tuple(cls.selector_terms(subject.spec))
+        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, SpreadTerm))
         return cls(own, selected_by) if own or selected_by else None
 
-    def marks(self) -> list[Balance]:
-        return [probe for probe in self.selected_by if probe.counts_anything()]
+    def tags(self) -> list[SpreadTerm]:
+        return [term for term in self.selected_by if term.counts_anything()]
 
-    def nominee_marks(self) -> Iterator[Mark]:
+    def nominee_tags(self) -> Iterator[Tag]:
         return map(Awaited, self.own)
 
     def topology_keys(self) -> set[str]:
-        return {key for probe in self.relies_on() for key in probe.required_keys}
+        return {key for term in self.relies_on() for key in term.required_keys}
 
-    def relies_on(self) -> frozenset[Balance]:
+    def relies_on(self) -> frozenset[SpreadTerm]:
         return self.selected_by.union(self.own)
 
-    def limits(self, view: View) -> Iterator[Limit]:
-        for probe in self.own:
-            key = probe.topology_key
+    def results(self, view: View) -> Iterator[FilterResult]:
+        for term in self.own:
+            key = term.topology_key
             yield closed(Cause(CauseKind.MISSING_LABEL, key), view.nodes.label(key).codes == 0)
-            yield self._skew(view, probe, Cause(CauseKind.SPREAD, key), everywhere=True)
+            yield self._skew(view, term, Cause(CauseKind.SPREAD, key), everywhere=True)
         yield from self._guards(view, skip=self.own)
 
-    def guards(self, view: View) -> Iterator[Limit]:
+    def guards(self, view: View) -> Iterator[FilterResult]:
         return self._guards(view, skip=())
 
-    def _guards(self, view: View, skip: tuple[Balance, ...]) -> Iterator[Limit]:
+    def _guards(self, view: View, skip: tuple[SpreadTerm, ...]) -> Iterator[FilterResult]:
         """Spread is not symmetric: a pod with no constraint of its own can push a nominee's domain too high."""
-        for probe in self.marks():
-            if probe not in skip and Awaited(probe) in view.marks:
-                yield self._skew(view, probe, Cause(CauseKind.HELD), everywhere=False)
+        for term in self.tags():
+            if term not in skip and Awaited(term) in view.tags:
+                yield self._skew(view, term, Cause(CauseKind.HELD), everywhere=False)
 
-    def _skew(self, view: View, probe: Balance, cause: Cause, everywhere: bool) -> Limit:
-        domains, size = probe.domains(view.nodes), view.nodes.label(probe.topology_key).size
+    def _skew(self, view: View, term: SpreadTerm, cause: Cause, everywhere: bool) -> FilterResult:
+        domains, size = term.domains(view.nodes), view.nodes.label(term.topology_key).size
         exists = np.bincount(domains, minlength=size) > 0
         exists[0] = False
-        selects_itself = probe in self.selected_by
+        selects_itself = term in self.selected_by
         skew = Skew(
             cause,
             np.empty(0, np.int64),
-            name=(probe, everywhere),
-            eased_by=probe,
+            name=(term, everywhere),
+            eased_by=term,
             domains=domains,
-            counts=view.count_by_domain(probe, domains, size),
-            allowance=probe.max_skew - selects_itself,
-            compared=exists & (exists.sum() >= probe.min_domains),
-            bound=exists if everywhere else view.count_by_domain(Awaited(probe), domains, size) > 0,
+            counts=view.count_by_domain(term, domains, size),
+            allowance=term.max_skew - selects_itself,
+            compared=exists & (exists.sum() >= term.min_domains),
+            bound=exists if everywhere else view.count_by_domain(Awaited(term), domains, size) > 0,
         )
         skew.room = room_where(skew.open()[domains])
-        skew.blockers = Blockers(frozenset({probe}), domains, skew.excess())
+        skew.blocking = BlockingPods(frozenset({term}), domains, skew.excess())
         skew.traits = np.where(domains > 0, 2 * skew.counts[domains] + skew.bound[domains], -1)
-        if selects_itself and probe.counts_anything():
+        if selects_itself and term.counts_anything():
             return skew
-        return Limit(cause, skew.room, eased_by=probe, blockers=skew.blockers, traits=skew.traits)
+        return FilterResult(cause, skew.room, eased_by=term, blocking=skew.blocking, traits=skew.traits)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from gangline.engine.plugins.interface import NodeConstraint, Subject
+from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.nodes import Effect, Taint, Toleration
@@ -12,21 +12,21 @@ from gangline.model.reasons import Cause, CauseKind
 _CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 
 
-class Cordon(NodeConstraint, frozen=True):
+class Cordon(NodeFilter, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return None if any(t.tolerates(_CORDON_TAINT) for t in subject.needs.tolerations) else cls()
+        return None if any(t.tolerates(_CORDON_TAINT) for t in subject.spec.tolerations) else cls()
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
         yield Cause(CauseKind.CORDON), nodes.cordons().codes > 0
 
 
-class Taints(NodeConstraint, frozen=True):
+class Taints(NodeFilter, frozen=True):
     tolerations: tuple[Toleration, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self:
-        return cls(subject.needs.tolerations)
+        return cls(subject.spec.tolerations)
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
         column = nodes.taints()

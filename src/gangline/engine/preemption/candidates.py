@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.engine.cluster.transaction import Stage
-from gangline.engine.context.context import Draft, Seat
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.context.context import Assignment, Draft
 from gangline.engine.plugins.packing import gpus_in
-from gangline.engine.quota.tree import Account
+from gangline.engine.quota.tree import QuotaNode
 from gangline.model.gangs import Gang
-from gangline.model.plans import Restraints
+from gangline.model.plans import Feedback
 from gangline.model.pods import GangId, Pod, Protection
-from gangline.model.reasons import Objection, ObjectionKind
+from gangline.model.reasons import Denial, DenialKind
 from gangline.model.resources import Requests, add_to
 from gangline.model.selectors import matches
 
 _PROTECTIONS = {
-    Protection.OUTSIDE: ObjectionKind.OUTSIDE,
-    Protection.SYSTEM: ObjectionKind.SYSTEM,
-    Protection.NOT_PREEMPTIBLE: ObjectionKind.NOT_PREEMPTIBLE,
+    Protection.OUTSIDE: DenialKind.OUTSIDE,
+    Protection.SYSTEM: DenialKind.SYSTEM,
+    Protection.NOT_PREEMPTIBLE: DenialKind.NOT_PREEMPTIBLE,
 }
 
 
@@ -42,13 +42,13 @@ NO_HARM = Harm()
 
 
 class Victim(Struct, eq=False):
-    seats: tuple[Seat, ...]
+    seats: tuple[Assignment, ...]
     size: Requests
     gang: Gang | None  # None for another scheduler's nominee
-    leaf: Account | None
+    leaf: QuotaNode | None
     is_spare: bool
     harm: Harm
-    protected_by: Objection | None
+    protected_by: Denial | None
     budgets: tuple[str, ...]  # a disruption budget, once for each of its pods that would be evicted
     # From its first seat:
     name: str = ""
@@ -57,20 +57,24 @@ class Victim(Struct, eq=False):
 
     def __post_init__(self) -> None:
         first = self.seats[0]
-        self.name, self.evicts, self.is_hold = first.pod.key, first.stage is Stage.RUN, first.stage is Stage.NOMINATE
+        self.name, self.evicts, self.is_hold = (
+            first.pod.key,
+            first.kind is AssignmentKind.RUN,
+            first.kind is AssignmentKind.NOMINATE,
+        )
 
 
 class Victims:
-    def __init__(self, draft: Draft, now: float, restraints: Restraints) -> None:
+    def __init__(self, draft: Draft, now: float, restraints: Feedback) -> None:
         self.draft, self.restraints = draft, restraints
-        self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.ledger.budgets.items()})
+        self.disruptions_left = Counter({key: budget.allowed for key, budget in draft.cluster.budgets.items()})
         self.expires = math.inf  # when the first protection that was met runs out
         self.delay_ends = math.inf
-        self._ledger, self.now = draft.ledger, now
+        self._cluster, self.now = draft.cluster, now
         self._of_gang: dict[GangId, dict[int, list[Victim]]] = {}  # then by each row where it has a seat
         self._roles: dict[GangId, Counter[str]] = {}
         self._at: dict[int, list[Victim]] = {}
-        self._foreign: dict[Seat, Victim] = {}
+        self._foreign: dict[Assignment, Victim] = {}
         self._changed: set[int] = set()
 
     def at(self, row: int) -> list[Victim]:
@@ -93,39 +97,39 @@ class Victims:
     def whole(self, gang: Gang) -> Victim | None:
         """None if none of its pods runs any more."""
         seats = self._seats(gang)
-        return self._victim(gang, seats, False, None) if seats and seats[0].stage is Stage.RUN else None
+        return self._victim(gang, seats, False, None) if seats and seats[0].kind is AssignmentKind.RUN else None
 
     def planned_part(self, victim: Victim) -> Victim | None:
         """Of a victim that has both running pods and pods that this pass has placed: the latter alone."""
-        planned = [seat for seat in victim.seats if seat.stage is not Stage.RUN]
+        planned = [seat for seat in victim.seats if seat.kind is not AssignmentKind.RUN]
         return self._victim(victim.gang, planned, False, None) if victim.gang and victim.evicts and planned else None
 
-    def bar_on(self, gang: Gang) -> Objection | None:
+    def bar_on(self, gang: Gang) -> Denial | None:
         """Why no running pod may be evicted for this gang just now, whatever its rights."""
-        settings = self._ledger.settings
+        settings = self._cluster.settings
         if bar := self.bar_on_all(gang.id):
             return bar
-        if gang.ready and (until := min(gang.waits_since, self.now) + settings.eviction_delay) > self.now:
-            return Objection(ObjectionKind.DELAYED, until=until)
+        if gang.schedulable and (until := min(gang.waits_since, self.now) + settings.eviction_delay) > self.now:
+            return Denial(DenialKind.DELAYED, until=until)
         return None
 
     def note_refusal(self, gang: Gang) -> None:
-        if gang.terms.may_evict and (bar := self.bar_on(gang)) and bar.kind is ObjectionKind.DELAYED:
+        if gang.policy.may_evict and (bar := self.bar_on(gang)) and bar.kind is DenialKind.DELAYED:
             self.delay_ends = min(self.delay_ends, bar.until)
 
-    def bar_on_all(self, taker: GangId) -> Objection | None:
+    def bar_on_all(self, taker: GangId) -> Denial | None:
         """The bars that keep an incomplete gang on its nodes as well."""
-        if self._ledger.settings.pause_evictions:
-            return Objection(ObjectionKind.PAUSED)
+        if self._cluster.settings.pause_evictions:
+            return Denial(DenialKind.PAUSED)
         if taker in self.restraints.takers:
-            return Objection(ObjectionKind.WOULD_LOSE_ROOM)
+            return Denial(DenialKind.WOULD_LOSE_ROOM)
         is_rationed = self.restraints.only is not None and taker not in self.restraints.only
-        return Objection(ObjectionKind.RATIONED) if is_rationed else None
+        return Denial(DenialKind.RATIONED) if is_rationed else None
 
     def has_overrun(self, victim: Victim, since: float) -> bool:
         """Whether it started no earlier than this, and is past its declared runtime."""
-        running = [seat.pod for seat in victim.seats if seat.stage is Stage.RUN]
-        return bool(running) and all(since <= pod.started < self.now - pod.terms.runtime for pod in running)
+        running = [seat.pod for seat in victim.seats if seat.kind is AssignmentKind.RUN]
+        return bool(running) and all(since <= pod.started < self.now - pod.policy.runtime for pod in running)
 
     def is_undeletable(self, victim: Victim) -> bool:
         return bool(self.restraints.victims) and any(seat.pod.key in self.restraints.victims for seat in victim.seats)
@@ -135,13 +139,15 @@ class Victims:
         self._follow_the_draft()
         key = gang.id
         if key not in self._roles:
-            active = (seat for seat in self._seats(gang) if seat.stage is not Stage.NOMINATE)
+            active = (seat for seat in self._seats(gang) if seat.kind is not AssignmentKind.NOMINATE)
             self._roles[key] = Counter(seat.pod.membership.role for seat in active)
-        if not gang.floor.roles:
-            return self._roles[key].total() - len(spares) >= gang.floor.total
+        if not gang.min_running.roles:
+            return self._roles[key].total() - len(spares) >= gang.min_running.total
         roles = self._roles[key].copy()
         roles.subtract(spare.seats[0].pod.membership.role for spare in spares)
-        return roles.total() >= gang.floor.total and all(roles[role] >= count for role, count in gang.floor.roles)
+        return roles.total() >= gang.min_running.total and all(
+            roles[role] >= count for role, count in gang.min_running.roles
+        )
 
     def _follow_the_draft(self) -> None:
         gangs, rows = self.draft.edited_gangs, self.draft.edited_rows
@@ -154,8 +160,8 @@ class Victims:
             self._at.pop(rows.pop(), None)
 
     def _find_at(self, row: int) -> list[Victim]:
-        found, is_ours = [], self._ledger.is_ours
-        gangs = {pod.membership.gang for pod in self._ledger.residents.get(row, {}).values() if is_ours(pod)}
+        found, is_ours = [], self._cluster.is_ours
+        gangs = {pod.membership.gang for pod in self._cluster.residents.get(row, {}).values() if is_ours(pod)}
         for seat in self.draft.by_row.get(row, {}).values():
             if is_ours(seat.pod):
                 gangs.add(seat.pod.membership.gang)
@@ -169,53 +175,61 @@ class Victims:
         return found
 
     def _by_row(self, key: GangId) -> dict[int, list[Victim]]:
-        gang = self._ledger.roster.gangs.get(key)
+        gang = self._cluster.gang_index.gangs.get(key)
         if gang is None or not (seats := self._seats(gang)):
             return {}
-        if len(seats) == 1 and seats[0].stage is not Stage.BIND:  # as most are
-            shield = self._protection(gang, []) if seats[0].stage is Stage.RUN else None
+        if len(seats) == 1 and seats[0].kind is not AssignmentKind.BIND:  # as most are
+            shield = self._protection(gang, []) if seats[0].kind is AssignmentKind.RUN else None
             return {seats[0].row: [self._victim(gang, seats, False, shield)]}
         by_row: dict[int, list[Victim]] = {seat.row: [] for seat in seats}
         for victim in self._all_of(gang, seats):
             # A running gang is in the way only where it runs.
-            for row in {seat.row for seat in victim.seats if seat.stage is Stage.RUN or not victim.evicts}:
+            for row in {seat.row for seat in victim.seats if seat.kind is AssignmentKind.RUN or not victim.evicts}:
                 by_row[row].append(victim)
         return by_row
 
-    def _all_of(self, gang: Gang, seats: list[Seat]) -> list[Victim]:
-        running = [seat for seat in seats if seat.stage is Stage.RUN]
-        bound = [seat for seat in seats if seat.stage is Stage.BIND]
+    def _all_of(self, gang: Gang, seats: list[Assignment]) -> list[Victim]:
+        running = [seat for seat in seats if seat.kind is AssignmentKind.RUN]
+        bound = [seat for seat in seats if seat.kind is AssignmentKind.BIND]
         held = seats[len(running) + len(bound) :]
         shield = self._protection(gang, bound) if running or bound else None
         parts = [(seats, False)] if running else []
         # What is planned toward a minimum is of no use in part. Without it, a gang bound in part is as it was.
-        is_starting = bool(gang.ready and (gang.missing.total if running or not gang.running else gang.floor.total))
+        is_starting = bool(
+            gang.schedulable and (gang.missing.total if running or not gang.running else gang.min_running.total)
+        )
         if is_starting and (bound or held):
             parts.append((bound + held, False))
         if not is_starting or bound:
             parts += [([seat], False) for seat in held]
-        if len(running) + len(bound) > gang.floor.total and (len(seats) > 1 or not parts):
+        if len(running) + len(bound) > gang.min_running.total and (len(seats) > 1 or not parts):
             parts += [([seat], True) for seat in (bound if is_starting else running + bound)]
         return [
             self._victim(
-                gang, part, is_spare, shield if part[0].stage is not Stage.NOMINATE or gang.part_bound else None
+                gang, part, is_spare, shield if part[0].kind is not AssignmentKind.NOMINATE or gang.part_bound else None
             )
             for part, is_spare in parts
         ]
 
-    def _seats(self, gang: Gang) -> list[Seat]:
+    def _seats(self, gang: Gang) -> list[Assignment]:
         """Running ones first, held ones last."""
-        rows, shape_of = self._ledger.nodes.row_of, self._ledger.shape_of
+        rows, shape_of = self._cluster.nodes.row_of, self._cluster.shape_of
         running = [
-            Seat(p, shape_of(p), rows[p.node], Stage.RUN) for p in gang.running if p.key not in self.draft.evictions
+            Assignment(p, shape_of(p), rows[p.node], AssignmentKind.RUN)
+            for p in gang.running
+            if p.key not in self.draft.evictions
         ]
         planned = self.draft.by_gang.get(gang.id)
-        return running + sorted(planned.values(), key=lambda seat: seat.stage is Stage.NOMINATE) if planned else running
+        return (
+            running + sorted(planned.values(), key=lambda seat: seat.kind is AssignmentKind.NOMINATE)
+            if planned
+            else running
+        )
 
-    def _victim(self, gang: Gang, seats: list[Seat], is_spare: bool, protected_by: Objection | None) -> Victim:
-        running = [seat.pod for seat in seats if seat.stage is Stage.RUN]
+    def _victim(self, gang: Gang, seats: list[Assignment], is_spare: bool, protected_by: Denial | None) -> Victim:
+        running = [seat.pod for seat in seats if seat.kind is AssignmentKind.RUN]
         leaf = self.draft.books.leaf_of(gang.queue)
-        budgets = tuple(key for pod in running for key in self._budgets_of(pod)) if self._ledger.budgets else ()
+        budgets = tuple(key for pod in running for key in self._budgets_of(pod)) if self._cluster.budgets else ()
         harm = self._harm(gang, running, is_spare)
         return Victim(tuple(seats), _size_of(seats), gang, leaf, is_spare, harm, protected_by, budgets)
 
@@ -223,29 +237,33 @@ class Victims:
         """An eviction that we began before a restart is finished, in preference to beginning another."""
         work, time, is_begun = 0.0, 0.0, True
         for pod in running:
-            seconds, requests = max(self.now - max(pod.started, gang.terms.checkpointed), 0), pod.needs.requests
-            work, time = work + seconds * gpus_in(requests, self._ledger.nodes), time + seconds
-            is_begun = is_begun and pod.condemned
+            seconds, requests = max(self.now - max(pod.started, gang.policy.checkpointed), 0), pod.spec.requests
+            work, time = work + seconds * gpus_in(requests, self._cluster.nodes), time + seconds
+            is_begun = is_begun and pod.evicted_by_us
         return Harm(pods=len(running)) if is_begun else Harm(gang.priority, not is_spare, work, len(running), time)
 
-    def _protection(self, gang: Gang, bound: list[Seat]) -> Objection | None:
+    def _protection(self, gang: Gang, bound: list[Assignment]) -> Denial | None:
         leaf = self.draft.books.leaf_of(gang.queue)
-        if protection := max(gang.shield, *(seat.pod.terms.protection for seat in bound)) if bound else gang.shield:
-            return Objection(_PROTECTIONS[protection])
+        if (
+            protection := max(gang.protection, *(seat.pod.policy.protection for seat in bound))
+            if bound
+            else gang.protection
+        ):
+            return Denial(_PROTECTIONS[protection])
         if leaf.name != gang.queue:
-            return Objection(ObjectionKind.QUEUE_GONE, gang.queue)
+            return Denial(DenialKind.QUEUE_GONE, gang.queue)
         if min_runtime := leaf.min_runtime:
             # It is as old as its minimum, so that neither spares nor their absence keep it young.
-            starts = sorted(min(pod.started, self.now) for pod in gang.running)[: max(gang.floor.total, 1)]
+            starts = sorted(min(pod.started, self.now) for pod in gang.running)[: max(gang.min_running.total, 1)]
             if (until := (starts[-1] if starts else self.now) + min_runtime) > self.now:
                 self.expires = min(self.expires, until)
-                return Objection(ObjectionKind.MIN_RUNTIME, leaf.name, until=until)
+                return Denial(DenialKind.MIN_RUNTIME, leaf.name, until=until)
         return None
 
     def _budgets_of(self, pod: Pod) -> list[str]:
         return [
             key
-            for key, budget in self._ledger.budgets.items()
+            for key, budget in self._cluster.budgets.items()
             if budget.namespace == pod.namespace
             and budget.pods is not None
             and matches(budget.pods, pod.labels)
@@ -253,7 +271,7 @@ class Victims:
         ]
 
 
-def _size_of(seats: list[Seat]) -> Requests:
+def _size_of(seats: list[Assignment]) -> Requests:
     if len(seats) == 1:
         return seats[0].shape.requests
     size: dict[str, int] = {}

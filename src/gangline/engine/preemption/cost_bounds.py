@@ -15,7 +15,7 @@ from gangline.engine.cluster.shapes import Shape
 from gangline.engine.context.context import requests_by_row
 from gangline.engine.preemption.candidates import Harm, Victim, Victims
 from gangline.engine.preemption.victim_set import Price, Toll
-from gangline.engine.quota.tree import Account
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 
 Quote = tuple[Price, int, int]  # a node's price, its name's rank, and its row
@@ -40,10 +40,12 @@ class Census:
     """The unprotected victims as columns. A node's entries are adjacent, those that lose least first."""
 
     def __init__(self, victims: Victims) -> None:
-        self._victims, self._view = victims, victims.draft.ledger.later
+        self._victims, self._view = victims, victims.draft.cluster.later
         self._starts = np.zeros(self._view.nodes.size, np.int64)
         self._counts = np.full(self._view.nodes.size, _UNCOUNTED)
-        self._leaves: dict[Account | None, int] = {None: 0}  # another scheduler's nominee has none, and is always asked
+        self._leaves: dict[QuotaNode | None, int] = {
+            None: 0
+        }  # another scheduler's nominee has none, and is always asked
         self._facts = _Facts._make(np.zeros(0) for _ in _Facts._fields)
         self._requests: list[Mapping[str, int]] = []  # on the entry's node
         self._amounts: dict[str, Floats] = {}
@@ -76,7 +78,7 @@ class Census:
             return np.ones(len(entries), bool)
         leaves, priorities = self._facts.leaf[entries].astype(np.int64), self._facts.gang_priority[entries]
 
-        def among(accounts: Iterable[Account]) -> Mask:
+        def among(accounts: Iterable[QuotaNode]) -> Mask:
             chosen = np.zeros(len(self._leaves), bool)
             chosen[[0, *(self._leaves.get(account, 0) for account in accounts)]] = True
             return chosen[leaves]
@@ -113,9 +115,9 @@ class Census:
 class _Field:
     """The entries that are left in the running for each node's cheapest set."""
 
-    def __init__(self, size: int, homes: Ints, needs: list[tuple[Ints, Floats]]) -> None:
+    def __init__(self, size: int, homes: Ints, spec: list[tuple[Ints, Floats]]) -> None:
         """`homes` has each entry's node. A need is what each node lacks of one resource, and what each entry has."""
-        self._size, self._homes, self._needs = size, homes, needs
+        self._size, self._homes, self._needs = size, homes, spec
         self.left = np.ones(len(homes), bool)
 
     def suffices(self, chosen: Mask) -> Mask:

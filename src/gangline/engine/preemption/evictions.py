@@ -11,16 +11,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.transaction import Stage
-from gangline.engine.context.context import Draft, Seat, requests_by_row
-from gangline.engine.placement.fit import allowed_room, guards_on, limits_on, room_under
-from gangline.engine.placement.pod_sets import Group, Spots, seats_for
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.context.context import Assignment, Draft, requests_by_row
+from gangline.engine.placement.fit import allowed_room, filter_results, guard_results, room_under
+from gangline.engine.placement.pod_sets import PodSet, Spots, seats_for
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.preemption.candidates import Victim, Victims
 from gangline.engine.preemption.reprieve import prune
 from gangline.engine.preemption.victim_set import Toll
-from gangline.engine.quota.tree import Account
-from gangline.model.plans import Eviction, EvictionReason, Restraints
+from gangline.engine.quota.tree import QuotaNode
+from gangline.model.plans import Eviction, EvictionReason, Feedback
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
@@ -30,7 +30,7 @@ class _Case:
     """The victims of one search, and the members that they make room for."""
 
     toll: Toll
-    seats: list[Seat]
+    seats: list[Assignment]
 
 
 class Evictions:
@@ -39,9 +39,9 @@ class Evictions:
         self._cases: list[_Case] = []
         self._order: dict[str, tuple[int, int, int]] = {}
         # Rights that were granted rest on these accounts' use staying at or below this.
-        self._ceilings: dict[tuple[Account, str], int] = {}
+        self._ceilings: dict[tuple[QuotaNode, str], int] = {}
 
-    def record(self, toll: Toll, seats: list[Seat]) -> None:
+    def record(self, toll: Toll, seats: list[Assignment]) -> None:
         claim = toll.claim
         for victim in [victim for victim in toll.taken if not victim.evicts]:
             toll.strike(victim)  # the case is about running pods, which alone can be given back
@@ -78,7 +78,7 @@ class Evictions:
 
         return tuple(sorted(self._draft.evictions.values(), key=place))
 
-    def restrained(self, restraints: Restraints) -> Restraints:
+    def restrained(self, restraints: Feedback) -> Feedback:
         """The same if these evictions may stand; else the stricter ones under which to begin the pass again."""
         if takers := self._in_vain():
             return replace(restraints, takers=restraints.takers | takers)
@@ -86,15 +86,15 @@ class Evictions:
             return replace(restraints, only=only)
         # A pod cannot be evicted before its bind has arrived, and no other should be in its place.
         early = [eviction for key, eviction in self._draft.evictions.items() if key in restraints.binding]
-        takers, in_the_way = {eviction.taker for eviction in early}, {e.pod.membership.gang for e in early}
+        takers, in_the_way = {eviction.preemptor for eviction in early}, {e.pod.membership.gang for e in early}
         return replace(restraints, takers=restraints.takers | takers, in_the_way=restraints.in_the_way | in_the_way)
 
     def _within_the_cap(self, lately: int) -> frozenset[GangId] | None:
         """None if all takers are. The first in a quiet minute goes whatever its size, or it never would."""
-        cap = self._draft.ledger.settings.max_evictions_per_minute
+        cap = self._draft.cluster.settings.max_evictions_per_minute
         if cap is None or len(self._draft.evictions) <= cap - lately:
             return None
-        counts = Counter(eviction.taker for eviction in self.in_order())
+        counts = Counter(eviction.preemptor for eviction in self.in_order())
         within = max(bisect_right(list(accumulate(counts.values())), cap - lately), not lately)
         return None if within == len(counts) else frozenset(islice(counts, within))
 
@@ -128,24 +128,24 @@ class Evictions:
         return all(self._draft.seats.get(seat.pod.key) is seat for seat in case.seats)
 
     def _has_room(self, shape: Shape) -> bool:
-        limits = limits_on(self._draft.transaction, shape, Stage.NOMINATE)
-        return bool(room_under(limits, allowed_room(self._draft.ledger.nodes, shape)).any())
+        limits = filter_results(self._draft.transaction, shape, AssignmentKind.NOMINATE)
+        return bool(room_under(limits, allowed_room(self._draft.cluster.nodes, shape)).any())
 
     def _prune(self, case: _Case) -> bool:
         draft, toll = self._draft, case.toll
-        by_shape: dict[Shape, list[Seat]] = {}
+        by_shape: dict[Shape, list[Assignment]] = {}
         for seat in case.seats:
             by_shape.setdefault(seat.shape, []).append(seat)
         spots: Spots = [
-            (Group(shape, "", [s.pod for s in seats]), [s.row for s in seats]) for shape, seats in by_shape.items()
+            (PodSet(shape, "", [s.pod for s in seats]), [s.row for s in seats]) for shape, seats in by_shape.items()
         ]
         draft.enter(case.seats, -1)
-        placer = Placer(draft.transaction, Stage.NOMINATE, np.zeros(draft.ledger.nodes.size, np.int64))
+        placer = Placer(draft.transaction, AssignmentKind.NOMINATE, np.zeros(draft.cluster.nodes.size, np.int64))
         before = len(toll.taken)
-        spots = prune(placer, toll, [group for group, _ in spots], spots, self._may_return, self._pardon)
+        spots = prune(placer, toll, [pod_set for pod_set, _ in spots], spots, self._may_return, self._pardon)
         seats = {seat.pod.key: seat for seat in case.seats}
         draft.forget(case.seats)
-        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}, draft.ledger):
+        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}, draft.cluster):
             seats[pod.key].row = row
         draft.restore(case.seats)
         return len(toll.taken) < before
@@ -162,7 +162,7 @@ class Evictions:
 
     def _could_stay(self, victim: Victim) -> bool:
         """Whether its running pods are in the way of no nomination and no cap."""
-        draft, view, seats = self._draft, self._draft.ledger.later, _running(victim)
+        draft, view, seats = self._draft, self._draft.cluster.later, _running(victim)
         assert victim.leaf
         assert victim.gang
         if victim.is_spare and all(pod.key in draft.evictions for pod in victim.gang.running):
@@ -183,7 +183,7 @@ class Evictions:
                 return False
         with draft.transaction.savepoint():
             for seat in seats:
-                guards = guards_on(draft.transaction, seat.shape) if seat.shape.footprint.marks else ()
+                guards = guard_results(draft.transaction, seat.shape) if seat.shape.footprint.tags else ()
                 if not all(limit.room[seat.row] for limit in guards):
                     return False
                 draft.enter([seat])
@@ -209,5 +209,5 @@ def _reason(toll: Toll, victim: Victim) -> EvictionReason:
     return EvictionReason.PREEMPTED if victim.leaf is toll.claim.leaf else EvictionReason.RECLAIMED
 
 
-def _running(victim: Victim) -> list[Seat]:
-    return [seat for seat in victim.seats if seat.stage is Stage.RUN]
+def _running(victim: Victim) -> list[Assignment]:
+    return [seat for seat in victim.seats if seat.kind is AssignmentKind.RUN]

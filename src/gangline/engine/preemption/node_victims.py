@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.context.context import Seat
+from gangline.engine.context.context import Assignment
 from gangline.engine.pending.demand import schedulable
 from gangline.engine.placement.progress import Budget
-from gangline.engine.plugins.interface import Blockers, Limit, Slot
+from gangline.engine.plugins.interface import BlockingPods, FilterResult, Slot
 from gangline.engine.preemption.candidates import Victim
 from gangline.engine.preemption.victim_set import Toll
-from gangline.engine.tables.view import Mark, View
+from gangline.engine.tables.view import Tag, View
 from gangline.model.reasons import CapKind, OverLimit
 
 Cover = tuple[Victim, ...]
@@ -24,10 +24,10 @@ class Obstacle:
 
     amount: int
     rows: Sequence[int]  # where such pods are
-    share_of: Callable[[Seat], int]
+    share_of: Callable[[Assignment], int]
 
 
-def obstacles_at(view: View, shape: Shape, limits: list[Limit], row: int) -> list[Obstacle] | None:
+def obstacles_at(view: View, shape: Shape, limits: list[FilterResult], row: int) -> list[Obstacle] | None:
     """None if the node is closed for a cause that no eviction removes."""
     node, obstacles = view.nodes.nodes[row], []
     assert node
@@ -37,27 +37,27 @@ def obstacles_at(view: View, shape: Shape, limits: list[Limit], row: int) -> lis
             obstacles.append(Obstacle(lacking, (row,), _requested(resource, row)))
     for limit in limits:
         if not limit.room[row]:
-            if limit.blockers is None:
+            if limit.blocking is None:
                 return None
-            if limit.blockers.pool is not None:
-                obstacles.append(_pooled(view, limit.blockers, row))
-            elif limit.blockers.marks:
-                obstacles.append(_marked(view, limit.blockers, row))
+            if limit.blocking.pool is not None:
+                obstacles.append(_pooled(view, limit.blocking, row))
+            elif limit.blocking.tags:
+                obstacles.append(_marked(view, limit.blocking, row))
     return obstacles
 
 
 def obstacle_of(excess: OverLimit, toll: Toll) -> Obstacle:
-    books, ledger = toll.claim.books, toll.victims.draft.ledger
+    books, cluster = toll.claim.books, toll.victims.draft.cluster
     scope = None if excess.kind is CapKind.RESERVE else books.tree.accounts[excess.queue]
-    is_open = schedulable(ledger.nodes)  # what is freed elsewhere makes good no reserve
+    is_open = schedulable(cluster.nodes)  # what is freed elsewhere makes good no reserve
 
-    def share_of(seat: Seat) -> int:
-        if not ledger.is_ours(seat.pod) or (scope is None and not is_open[seat.row]):
+    def share_of(seat: Assignment) -> int:
+        if not cluster.is_ours(seat.pod) or (scope is None and not is_open[seat.row]):
             return 0
-        leaf = books.leaf_of(ledger.roster.gangs[seat.pod.membership.gang].queue)
+        leaf = books.leaf_of(cluster.gang_index.gangs[seat.pod.membership.gang].queue)
         return seat.shape.amounts.get(excess.resource, 0) if scope is None or scope in leaf.path else 0
 
-    return Obstacle(excess.asked - excess.left, list(ledger.later.used.get(excess.resource, ())), share_of)
+    return Obstacle(excess.asked - excess.left, list(cluster.later.used.get(excess.resource, ())), share_of)
 
 
 def covers(
@@ -192,38 +192,38 @@ def _without_the_needless(chosen: Cover, shares: dict[Victim, tuple[int, ...]], 
     return tuple(reversed(kept))
 
 
-def _requested(resource: str, row: int) -> Callable[[Seat], int]:
+def _requested(resource: str, row: int) -> Callable[[Assignment], int]:
     return lambda seat: seat.shape.amounts.get(resource, 0) if seat.row == row else 0
 
 
-def _marked(view: View, blockers: Blockers, row: int) -> Obstacle:
-    domains = blockers.domains
+def _marked(view: View, blocking: BlockingPods, row: int) -> Obstacle:
+    domains = blocking.domains
     counts: dict[int, int] = {}
-    for mark in blockers.marks:
-        by_row = view.marks.get(mark, {})
+    for tag in blocking.tags:
+        by_row = view.tags.get(tag, {})
         for other in [row] if domains is None else [r for r in by_row if domains[r] == domains[row]]:
             counts[other] = counts.get(other, 0) + by_row.get(other, 0)
-    amount = sum(counts.values()) if domains is None or blockers.excess is None else int(blockers.excess[domains[row]])
+    amount = sum(counts.values()) if domains is None or blocking.excess is None else int(blocking.excess[domains[row]])
     return Obstacle(
-        amount, list(counts), lambda seat: len(seat.shape.footprint.marks & blockers.marks) * (seat.row in counts)
+        amount, list(counts), lambda seat: len(seat.shape.footprint.tags & blocking.tags) * (seat.row in counts)
     )
 
 
-def _pooled(view: View, blockers: Blockers, row: int) -> Obstacle:
+def _pooled(view: View, blocking: BlockingPods, row: int) -> Obstacle:
     """A place that several pods share is freed only by all of them, so each counts for its part of it."""
-    domains, by_row = blockers.domains, view.pools.get(blockers.pool, {})
-    assert blockers.excess is not None
+    domains, by_row = blocking.domains, view.pools.get(blocking.pool, {})
+    assert blocking.excess is not None
     rows = {row} if domains is None else {other for other in by_row if domains[other] == domains[row]}
-    sharers = {mark: pods for mark, pods in by_row.get(row, {}).items() if isinstance(mark, Slot) and mark.name}
+    sharers = {tag: pods for tag, pods in by_row.get(row, {}).items() if isinstance(tag, Slot) and tag.name}
     whole = math.lcm(*sharers.values())
 
-    def part(mark: Mark) -> int:
-        if isinstance(mark, Slot):
-            return whole // sharers.get(mark, 1) if mark.name else whole * mark.count
+    def part(tag: Tag) -> int:
+        if isinstance(tag, Slot):
+            return whole // sharers.get(tag, 1) if tag.name else whole * tag.count
         return whole
 
-    def share_of(seat: Seat) -> int:
-        marks = by_row.get(seat.row, {}).keys() & seat.shape.footprint.marks if seat.row in rows else ()
-        return sum(part(mark) for mark in marks if mark not in blockers.marks)
+    def share_of(seat: Assignment) -> int:
+        tags = by_row.get(seat.row, {}).keys() & seat.shape.footprint.tags if seat.row in rows else ()
+        return sum(part(tag) for tag in tags if tag not in blocking.tags)
 
-    return Obstacle(whole * int(blockers.excess[row if domains is None else domains[row]]), list(rows), share_of)
+    return Obstacle(whole * int(blocking.excess[row if domains is None else domains[row]]), list(rows), share_of)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
-from gangline.engine.cluster.transaction import Stage
+from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import requests_by_row
-from gangline.engine.placement.fit import allowed_room, limits_on, room_under
-from gangline.engine.placement.pod_sets import Group, Spots, all_of, as_hints
+from gangline.engine.placement.fit import allowed_room, filter_results, room_under
+from gangline.engine.placement.pod_sets import PodSet, Spots, all_of, as_hints
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
@@ -21,16 +21,16 @@ _OF_BONDS = (CauseKind.TOPOLOGY, CauseKind.MISSING_LABEL)
 def prune(
     placer: Placer,
     toll: Toll,
-    groups: Sequence[Group],
+    pod_sets: Sequence[PodSet],
     spots: Spots,
     may_return: Callable[[Victim], bool],
     on_return: Callable[[Victim], None] = lambda _: None,
 ) -> Spots:
     """The members must be out of the transaction, and stay out. Returns where they fit beside those given back."""
-    transaction, size = placer.transaction, placer.transaction.ledger.nodes.size
-    budget = Budget(transaction.ledger.settings.search_budget)
-    minimum = all_of(groups)
-    gauges = _gauges(placer, groups)
+    transaction, size = placer.transaction, placer.transaction.cluster.nodes.size
+    budget = Budget(transaction.cluster.settings.search_budget)
+    minimum = all_of(pod_sets)
+    gauges = _gauges(placer, pod_sets)
     hints = as_hints(spots, size)
     for victim in sorted(toll.taken, key=toll.rank, reverse=True):
         if any(gauge.would_fall_short(victim) for gauge in gauges):
@@ -41,35 +41,35 @@ def prune(
         with transaction.savepoint() as savepoint:
             toll.give_back(victim)
             with transaction.savepoint():
-                search = Search(placer, groups, minimum, budget)
+                search = Search(placer, pod_sets, minimum, budget)
                 fits = search.run(hints) is Outcome.PLACED
             if fits:
                 savepoint.keep()
                 on_return(victim)
                 spots = search.spots()
-                gauges, hints = _gauges(placer, groups), as_hints(spots, size)
+                gauges, hints = _gauges(placer, pod_sets), as_hints(spots, size)
     return spots
 
 
-def _gauges(placer: Placer, groups: Sequence[Group]) -> "list[_Gauge]":
-    kins: dict[Hashable, list[Group]] = {}
-    for group in groups:
-        kins.setdefault(group.shape.kin, []).append(group)
+def _gauges(placer: Placer, pod_sets: Sequence[PodSet]) -> "list[_Gauge]":
+    kins: dict[Hashable, list[PodSet]] = {}
+    for pod_set in pod_sets:
+        kins.setdefault(pod_set.shape.kin, []).append(pod_set)
     return [_Gauge(placer, kin) for kin in kins.values()]
 
 
 class _Gauge:
     """An upper bound on the room for like members. It settles most victims by a look at their own nodes."""
 
-    def __init__(self, placer: Placer, kin: Sequence[Group]) -> None:
-        self._view, self._shape = placer.transaction.ledger.later, kin[0].shape
-        limits = limits_on(placer.transaction, self._shape, Stage.NOMINATE)
+    def __init__(self, placer: Placer, kin: Sequence[PodSet]) -> None:
+        self._view, self._shape = placer.transaction.cluster.later, kin[0].shape
+        limits = filter_results(placer.transaction, self._shape, AssignmentKind.NOMINATE)
         firm = [x for x in limits if x.eased_by is None and (len(kin) == 1 or x.cause.kind not in _OF_BONDS)]
         self._room = room_under(firm, allowed_room(self._view.nodes, self._shape))
         self._slack = int(self._room.sum()) - all_of(kin).total
         self._losses: dict[Hashable, int] = {}
         self._blockers = [
-            (x.blockers, x.room) for x in firm if x.blockers and x.blockers.domains is None and x.blockers.pool is None
+            (x.blocking, x.room) for x in firm if x.blocking and x.blocking.domains is None and x.blocking.pool is None
         ]
 
     def would_fall_short(self, victim: Victim) -> bool:
@@ -81,9 +81,9 @@ class _Gauge:
     def _room_lost_to(self, victim: Victim) -> int:
         closed = {
             seat.row
-            for blockers, room in self._blockers
+            for blocking, room in self._blockers
             for seat in victim.seats
-            if room[seat.row] == 1 and blockers.marks & seat.shape.footprint.marks
+            if room[seat.row] == 1 and blocking.tags & seat.shape.footprint.tags
         }
         lost = 0
         for row, amounts in requests_by_row(victim.seats).items():
@@ -92,12 +92,12 @@ class _Gauge:
         return lost
 
 
-def _overfills(placer: Placer, victim: Victim, hints: dict[Group, Ints]) -> bool:
-    view = placer.transaction.ledger.later
+def _overfills(placer: Placer, victim: Victim, hints: dict[PodSet, Ints]) -> bool:
+    view = placer.transaction.cluster.later
     for row, returning in requests_by_row(victim.seats).items():
         asked: dict[str, int] = {}
-        for group, counts in hints.items():
-            add_to(asked, group.shape.requests if counts[row] else (), int(counts[row]))
+        for pod_set, counts in hints.items():
+            add_to(asked, pod_set.shape.requests if counts[row] else (), int(counts[row]))
         if any(amount + returning.get(r, 0) > view.free(r)[row] for r, amount in asked.items()):
             return True
     return False

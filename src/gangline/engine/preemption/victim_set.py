@@ -3,32 +3,32 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from gangline.engine.context.context import Seat
+from gangline.engine.context.context import Assignment
 from gangline.engine.preemption.candidates import NO_HARM, Harm, Victim, Victims
-from gangline.engine.quota.freed import Losses
+from gangline.engine.quota.freed import FreedUsage
 from gangline.engine.quota.reclaim import Claim
-from gangline.engine.quota.tree import Account
+from gangline.engine.quota.tree import QuotaNode
 from gangline.model.pods import GangId
-from gangline.model.reasons import Objection, ObjectionKind
+from gangline.model.reasons import Denial, DenialKind
 from gangline.model.resources import Requests
 
 # Disruptions beyond a budget; whether it preempts work within its quota, which would come back and reclaim; the harm.
 Price = tuple[int, bool, Harm]
-_Kind = tuple[Account, int, Requests, bool]  # all that the law sees of a victim, and whether it has overrun
+_Kind = tuple[QuotaNode, int, Requests, bool]  # all that the law sees of a victim, and whether it has overrun
 
 
 class Toll:
     def __init__(self, victims: Victims, claim: Claim, takes_overruns: bool = False) -> None:
         self.victims, self.claim, self.takes_overruns = victims, claim, takes_overruns
         self.taken: dict[Victim, None] = {}
-        self.losses = Losses()
+        self.losses = FreedUsage()
         self._bar = victims.bar_on(claim.gang)
         self._of_gang: dict[GangId, list[Victim]] = {}
         self.gone: set[str] = set()  # pods
         self._disruptions: dict[str, int] = {}
-        self._to_victims: dict[Victim, Objection | None] = {}
+        self._to_victims: dict[Victim, Denial | None] = {}
         # Node after node offers the same sizes of victim, and the law sees nothing else.
-        self._to_sizes: dict[Hashable, Objection | None] = {}
+        self._to_sizes: dict[Hashable, Denial | None] = {}
 
     def has_anyone_to_ask(self) -> bool:
         """A look at the books alone, which spares most refused gangs the look at every node."""
@@ -48,13 +48,13 @@ class Toll:
         is_spared = not is_behind and any(theirs.may_have_retried(seat.pod) for seat in victim.seats)
         return not is_spared and self.victims.has_overrun(victim, ours.waits_since)
 
-    def objection_to(self, victim: Victim) -> Objection | None:
+    def objection_to(self, victim: Victim) -> Denial | None:
         """What rules it out whoever else goes."""
         if victim not in self._to_victims:
             self._to_victims[victim] = self._judge(victim)
         return self._to_victims[victim]
 
-    def remaining(self, victim: Victim) -> Iterable[Seat]:
+    def remaining(self, victim: Victim) -> Iterable[Assignment]:
         """Its pods that no other victim has taken away already."""
         return [seat for seat in victim.seats if seat.pod.key not in self.gone] if self.gone else victim.seats
 
@@ -188,7 +188,7 @@ class Toll:
         for (leaf, priority, size, has_overrun), count in alike.items():
             self.losses.add(leaf, priority, size, sign * count, needs_a_right=not has_overrun)
 
-    def _by_law(self, losses: Losses, hopeful: bool, is_final: bool = False) -> Objection | None:
+    def _by_law(self, losses: FreedUsage, hopeful: bool, is_final: bool = False) -> Denial | None:
         if self.takes_overruns or len(losses.sizes) != 1:
             return self.claim.objection_to(losses, hopeful, is_final)
         (((leaf, priority), sizes),) = losses.sizes.items()
@@ -197,7 +197,7 @@ class Toll:
             self._to_sizes[key] = self.claim.objection_to(losses, hopeful, is_final)
         return self._to_sizes[key]
 
-    def _by_law_alone(self, victim: Victim, hopeful: bool) -> Objection | None:
+    def _by_law_alone(self, victim: Victim, hopeful: bool) -> Denial | None:
         """As `_by_law` on the losses of this one, which are summed only if the answer is not known."""
         gang, leaf = victim.gang, victim.leaf
         if gang is None or leaf is None:
@@ -206,7 +206,7 @@ class Toll:
             return objection
         key = leaf, gang.priority, hopeful and self.claim.can_earn, False, (victim.size, 1)
         if key not in self._to_sizes:
-            losses = Losses.of_one(leaf, gang.priority, victim.size)
+            losses = FreedUsage.of_one(leaf, gang.priority, victim.size)
             self._to_sizes[key] = self.claim.objection_to(losses, hopeful, is_final=False)
         return self._to_sizes[key]
 
@@ -218,17 +218,17 @@ class Toll:
             for key, count in Counter(budgets).items()
         )
 
-    def _judge(self, victim: Victim) -> Objection | None:
+    def _judge(self, victim: Victim) -> Denial | None:
         gang, claim = victim.gang, self.claim
         if gang is None or victim.leaf is None:
             outranks = victim.seats[0].pod.priority < claim.gang.priority and not claim.is_spare
-            return None if outranks else Objection(ObjectionKind.OTHER_SCHEDULER)
+            return None if outranks else Denial(DenialKind.OTHER_SCHEDULER)
         if gang.id == claim.gang.id:
-            return Objection(ObjectionKind.PRIORITY, victim.leaf.name)
-        if not victim.is_hold and not claim.gang.terms.may_evict:
-            return Objection(ObjectionKind.NEVER_PREEMPTS)
+            return Denial(DenialKind.PRIORITY, victim.leaf.name)
+        if not victim.is_hold and not claim.gang.policy.may_evict:
+            return Denial(DenialKind.NEVER_PREEMPTS)
         if self.victims.restraints.victims and self.victims.is_undeletable(victim):
-            return Objection(ObjectionKind.DELETE_REFUSED)
+            return Denial(DenialKind.DELETE_REFUSED)
         is_overrun = self.takes_overruns and self.is_overrun(victim)
         unlawful = None if is_overrun else self._by_law_alone(victim, hopeful=True)
         lasting = unlawful or victim.protected_by
@@ -238,10 +238,10 @@ class Toll:
             or (self._bar if victim.evicts else None)
         )
 
-    def _broken_budget(self, alone: Victim | None) -> Objection | None:
+    def _broken_budget(self, alone: Victim | None) -> Denial | None:
         """By one victim alone, or by the whole set. Only a setting makes budgets binding."""
-        if not self.victims.draft.ledger.settings.hard_disruption_budgets:
+        if not self.victims.draft.cluster.settings.hard_disruption_budgets:
             return None
         counts, left = Counter(alone.budgets) if alone else self._disruptions, self.victims.disruptions_left
         broken = min((key for key, count in counts.items() if count > max(left[key], 0)), default=None)
-        return Objection(ObjectionKind.DISRUPTION_BUDGET, broken) if broken else None
+        return Denial(DenialKind.DISRUPTION_BUDGET, broken) if broken else None

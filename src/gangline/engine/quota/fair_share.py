@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gangline.engine.quota.shares import Bid, divide
-from gangline.engine.quota.tree import Account, Tree
+from gangline.engine.quota.tree import QuotaNode, Tree
 from gangline.model.resources import add_to
 
 
 class _Auction:
     """One resource among one set of siblings, as it was last divided."""
 
-    def __init__(self, siblings: Sequence[Account], resource: str) -> None:
+    def __init__(self, siblings: Sequence[QuotaNode], resource: str) -> None:
         self._siblings, self._resource = siblings, resource
         self._places = {account: place for place, account in enumerate(siblings)}
         self._bids = [Bid(0, a.quota.get(resource, 0), a.queue.weight, a.queue.priority) for a in siblings]
         self._total: int | None = None
         self._shares = [-1] * len(siblings)
 
-    def bid(self, account: Account, wanted: int) -> None:
+    def bid(self, account: QuotaNode, wanted: int) -> None:
         place = self._places[account]
         if wanted != self._bids[place].wanted:
             self._bids[place], self._total = self._bids[place]._replace(wanted=wanted), None
 
-    def settle(self, total: int) -> list[Account]:
+    def settle(self, total: int) -> list[QuotaNode]:
         """Returns those whose share has moved."""
         if total == self._total:
             return []
@@ -36,12 +36,12 @@ class _Auction:
 class Division:
     def __init__(self, tree: Tree, resources: Sequence[str]) -> None:
         families = {None: tree.roots} | {account: account.children for account in tree.walk() if account.children}
-        self._auctions: dict[Account | None, dict[str, _Auction]] = {  # by parent, from the top
+        self._auctions: dict[QuotaNode | None, dict[str, _Auction]] = {  # by parent, from the top
             parent: {resource: _Auction(children, resource) for resource in resources}
             for parent, children in families.items()
         }
 
-    def ask(self, leaf: Account, asked: dict[str, int]) -> None:
+    def ask(self, leaf: QuotaNode, asked: dict[str, int]) -> None:
         leaf.asked = asked
         for account in leaf.path:
             parent, before = account.parent, _wanted(account)
@@ -53,14 +53,14 @@ class Division:
                 add_to(parent.asked, before.items(), -1)
                 add_to(parent.asked, wanted.items())
 
-    def settle(self, capacity: Mapping[str, int]) -> Iterator[Account]:
+    def settle(self, capacity: Mapping[str, int]) -> Iterator[QuotaNode]:
         """Yields the accounts whose share has moved."""
         for parent, auctions in self._auctions.items():
             for resource, auction in auctions.items():
                 yield from auction.settle((parent.share if parent else capacity)[resource])
 
 
-def _wanted(account: Account) -> dict[str, int]:
+def _wanted(account: QuotaNode) -> dict[str, int]:
     return {
         resource: min(amount, account.queue.limit.get(resource, amount)) for resource, amount in account.demand.items()
     }

@@ -9,16 +9,16 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gangline.engine.quota.tree import Account, Tree
-from gangline.model.gangs import Place
+from gangline.engine.quota.tree import QuotaNode, Tree
+from gangline.model.gangs import GangOrder
 from gangline.model.queues import Amounts
 
 # Whether it is for spares; then a place, with a declared runtime and a size after the priority. The lowest is first.
-Ticket = tuple[bool, bool, int, float, int, Place]
+Ticket = tuple[bool, bool, int, float, int, GangOrder]
 Head = tuple[Ticket, Amounts]  # the first in a leaf's line, and what it asks for
 
 
-def ticket_for(place: Place, spares: bool = False, runtime: float = math.inf, gpus: int = 0) -> Ticket:
+def ticket_for(place: GangOrder, spares: bool = False, runtime: float = math.inf, gpus: int = 0) -> Ticket:
     return spares, place[0], place[1], runtime, -gpus, place
 
 
@@ -26,7 +26,7 @@ class _Bid(NamedTuple):
     tier: int
     ratio: float
     ticket: Ticket
-    leaf: Account
+    leaf: QuotaNode
 
 
 class Bids:
@@ -34,15 +34,15 @@ class Bids:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._of: dict[Account, _Bid | None] = {}
-        self._below: dict[Account | None, list[tuple[_Bid, Account]]] = {}  # heaps, with outdated bids too
+        self._of: dict[QuotaNode, _Bid | None] = {}
+        self._below: dict[QuotaNode | None, list[tuple[_Bid, QuotaNode]]] = {}  # heaps, with outdated bids too
 
     def copy(self) -> "Bids":
         bids = Bids(self._tree)
         bids._of, bids._below = self._of.copy(), {parent: heap.copy() for parent, heap in self._below.items()}
         return bids
 
-    def revise(self, accounts: Iterable[Account], head_of: Callable[[Account], Head | None]) -> None:
+    def revise(self, accounts: Iterable[QuotaNode], head_of: Callable[[QuotaNode], Head | None]) -> None:
         """With each leaf, name all the accounts above it."""
         for account in sorted(accounts, key=lambda account: -len(account.path)):
             leaf = self.best(account) if account.children else account
@@ -52,13 +52,13 @@ class Bids:
             if bid and is_new:
                 self._enter(bid, account)
 
-    def best(self, parent: Account | None = None) -> Account | None:
+    def best(self, parent: QuotaNode | None = None) -> QuotaNode | None:
         heap = self._below.get(parent, [])
         while heap and heap[0][0] != self._of[heap[0][1]]:
             heapq.heappop(heap)
         return heap[0][0].leaf if heap else None
 
-    def _enter(self, bid: _Bid, account: Account) -> None:
+    def _enter(self, bid: _Bid, account: QuotaNode) -> None:
         heap, siblings = self._below.setdefault(account.parent, []), self._tree.siblings_of(account)
         if len(heap) > 2 * len(siblings):
             heap[:] = sorted((its, sibling) for sibling in siblings if (its := self._of.get(sibling)))
@@ -66,7 +66,7 @@ class Bids:
             heapq.heappush(heap, (bid, account))
 
 
-def _judge(account: Account, leaf: Account, ticket: Ticket, ask: Amounts) -> _Bid:
+def _judge(account: QuotaNode, leaf: QuotaNode, ticket: Ticket, ask: Amounts) -> _Bid:
     def stays_within(bounds: Amounts) -> bool:
         return all(account.use.get(r, 0) + ask.get(r, 0) <= bounds.get(r, 0) for r in account.governed)
 

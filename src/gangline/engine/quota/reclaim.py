@@ -10,16 +10,16 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from gangline.engine.quota.freed import Losses, Rank
-from gangline.engine.quota.tree import Account
-from gangline.engine.quota.usage import Books
+from gangline.engine.quota.freed import FreedUsage, Rank
+from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang
 from gangline.model.pods import Protection
 from gangline.model.queues import Amounts
-from gangline.model.reasons import CapKind, Objection, ObjectionKind, OverLimit
+from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit
 from gangline.model.resources import PODS, Requests, add_to
 
-NO_LOSSES = Losses()
+NO_LOSSES = FreedUsage()
 
 
 class Ground(Enum):
@@ -30,23 +30,23 @@ class Ground(Enum):
 class Sides(NamedTuple):
     """Where two leaves' paths in the tree part."""
 
-    taker: Account
-    giver: Account
+    preemptor: QuotaNode
+    giver: QuotaNode
     compared: tuple[str, ...]  # the governed resources that the gang asks for
 
 
 class Claim:
     """One gang's wish to be charged `ask`."""
 
-    def __init__(self, books: Books, gang: Gang, ask: Amounts, is_spare: bool = False) -> None:
+    def __init__(self, books: QuotaTree, gang: Gang, ask: Amounts, is_spare: bool = False) -> None:
         self.books, self.gang, self.ask, self.is_spare = books, gang, ask, is_spare
         self.leaf = books.leaf_of(gang.queue)
-        self._sides: dict[Account, Sides] = {}
+        self._sides: dict[QuotaNode, Sides] = {}
         self._lower: dict[Rank, dict[str, int]] = {}
 
-    def excesses(self, losses: Losses = NO_LOSSES) -> Iterator[OverLimit]:
+    def excesses(self, losses: FreedUsage = NO_LOSSES) -> Iterator[OverLimit]:
         """The caps that it would break."""
-        is_protected = self.gang.terms.protection is Protection.NOT_PREEMPTIBLE
+        is_protected = self.gang.policy.protection is Protection.NOT_PREEMPTIBLE
         if not (is_protected or self.books.has_caps):
             return
         for account in self.leaf.path:
@@ -75,8 +75,8 @@ class Claim:
     def _newly_protected(self) -> Amounts:
         """Once a protected member is bound, it protects those that run already."""
         total = dict(self.ask)
-        for pod in self.gang.running if self.gang.shield is not Protection.NOT_PREEMPTIBLE else ():
-            add_to(total, pod.needs.requests)
+        for pod in self.gang.running if self.gang.protection is not Protection.NOT_PREEMPTIBLE else ():
+            add_to(total, pod.spec.requests)
         return total
 
     @cached_property
@@ -89,17 +89,17 @@ class Claim:
             if self.ask.get(r)
         )
 
-    def ends_at(self, account: Account, resource: str, losses: Losses) -> int:
+    def ends_at(self, account: QuotaNode, resource: str, losses: FreedUsage) -> int:
         """The use of one of the gang's own accounts, with the gang and without the victims."""
         return account.use.get(resource, 0) + self.ask.get(resource, 0) - losses.of(account, resource)
 
-    def objection_to(self, losses: Losses, hopeful: bool = False, is_final: bool = True) -> Objection | None:
+    def objection_to(self, losses: FreedUsage, hopeful: bool = False, is_final: bool = True) -> Denial | None:
         """Why these victims may not go together.
 
         A set that is not final can be judged `hopeful`ly, which grants the taker whatever further victims
         on its own side could earn it. An objection to that holds for every larger set too.
         """
-        by_giver: dict[Account, list[Rank]] = {}
+        by_giver: dict[QuotaNode, list[Rank]] = {}
         for leaf, priority in losses.sizes:
             if leaf is not self.leaf:
                 by_giver.setdefault(self.sides(leaf).giver, []).append((leaf, priority))
@@ -109,13 +109,13 @@ class Claim:
             return objection
         return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
 
-    def objection_to_preempting(self, priority: int) -> Objection | None:
+    def objection_to_preempting(self, priority: int) -> Denial | None:
         """By the priorities alone."""
         if self.is_spare or priority >= self.gang.priority:
-            return Objection(ObjectionKind.SPARE if self.is_spare else ObjectionKind.PRIORITY, self.leaf.name)
+            return Denial(DenialKind.SPARE if self.is_spare else DenialKind.PRIORITY, self.leaf.name)
         return None
 
-    def givers(self) -> Iterator[Account]:
+    def givers(self) -> Iterator[QuotaNode]:
         """The leaves that the law could let it take something from, by the books alone."""
         if self.may_take_from(self.leaf):
             yield self.leaf
@@ -123,23 +123,27 @@ class Claim:
             # Its ground is the same against all on this level, so having none spares the look at each.
             ground = self.ground(sides, NO_LOSSES, hopeful=True)
             if ground is Ground.QUOTA:  # then any work may go that uses nothing governed
-                others = (other for other in self.books.tree.siblings_of(sides.taker) if other is not sides.taker)
+                others = (
+                    other for other in self.books.tree.siblings_of(sides.preemptor) if other is not sides.preemptor
+                )
                 yield from _with_reclaimable_work(others)
             elif ground:
                 borrowers = (leaf for leaf in self.books.borrowers if leaf is not self.leaf)
-                yield from (x for x in list(borrowers) if self.sides(x).taker is sides.taker and self.may_take_from(x))
+                yield from (
+                    x for x in list(borrowers) if self.sides(x).preemptor is sides.preemptor and self.may_take_from(x)
+                )
 
     @cached_property
-    def lenders(self) -> frozenset[Account]:
+    def lenders(self) -> frozenset[QuotaNode]:
         """Of those, the ones that it could take something governed from, as the books were when first asked."""
         return frozenset(filter(self.may_take_from, {self.leaf, *self.books.borrowers}))
 
-    def may_take_from(self, leaf: Account) -> bool:
+    def may_take_from(self, leaf: QuotaNode) -> bool:
         """Whether its smallest conceivable victim could go."""
         ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
         if leaf is self.leaf:
             ranks = (rank for rank in ranks if rank[0] < self.gang.priority)
-        return not all(self.objection_to(Losses.of_one(leaf, p, _least(use)), True, False) for p, use in ranks)
+        return not all(self.objection_to(FreedUsage.of_one(leaf, p, _least(use)), True, False) for p, use in ranks)
 
     @cached_property
     def can_earn(self) -> bool:
@@ -166,67 +170,67 @@ class Claim:
             self._within(leaf, due, s, NO_LOSSES, True) for s in self.levels for due in (leaf.quota, leaf.share)
         )
 
-    def _sides_at(self, ours: Account, theirs: Account) -> Sides:
+    def _sides_at(self, ours: QuotaNode, theirs: QuotaNode) -> Sides:
         return Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
 
-    def sides(self, giver: Account) -> Sides:
+    def sides(self, giver: QuotaNode) -> Sides:
         if giver not in self._sides:
             pairs = zip(reversed(self.leaf.path), reversed(giver.path), strict=False)
             self._sides[giver] = self._sides_at(*next(pair for pair in pairs if pair[0] is not pair[1]))
         return self._sides[giver]
 
-    def ground(self, sides: Sides, losses: Losses, hopeful: bool) -> Ground | None:
-        def within(account: Account, bounds: Amounts) -> bool:
+    def ground(self, sides: Sides, losses: FreedUsage, hopeful: bool) -> Ground | None:
+        def within(account: QuotaNode, bounds: Amounts) -> bool:
             return self._within(account, bounds, sides, losses, hopeful)
 
-        side, leaf = sides.taker, self.leaf
+        side, leaf = sides.preemptor, self.leaf
         if within(side, side.quota) and (within(leaf, leaf.quota) or within(leaf, leaf.share)):
             return Ground.QUOTA
         return Ground.SHARE if within(side, side.share) and within(leaf, leaf.share) else None
 
-    def _within(self, account: Account, bounds: Amounts, sides: Sides, losses: Losses, hopeful: bool) -> bool:
+    def _within(self, account: QuotaNode, bounds: Amounts, sides: Sides, losses: FreedUsage, hopeful: bool) -> bool:
         for r in sides.compared:
             credit = self._most_credit(account, r, losses) if hopeful else 0
             if self.ends_at(account, r, losses) - credit > bounds.get(r, 0):
                 return False
         return True
 
-    def _most_credit(self, account: Account, resource: str, losses: Losses) -> int:
+    def _most_credit(self, account: QuotaNode, resource: str, losses: FreedUsage) -> int:
         """An upper bound on what further victims could take off one of the gang's own accounts."""
         own = 0 if self.is_spare else self._below((self.leaf, self.gang.priority)).get(resource, 0)
         return own + account.use.get(resource, 0) - self.leaf.use.get(resource, 0) - losses.of(account, resource)
 
-    def _raise(self, losses: Losses, is_final: bool) -> Objection | None:
+    def _raise(self, losses: FreedUsage, is_final: bool) -> Denial | None:
         """Preempting may raise the use of a queue only up to its quota or fair share."""
         for account in self.leaf.path if self.books.is_shared else ():
             for r in account.governed:
                 most = max(account.use.get(r, 0), account.quota.get(r, 0), account.share.get(r, 0))
                 if self.ends_at(account, r, losses) - (0 if is_final else self._most_credit(account, r, losses)) > most:
-                    return _figures(ObjectionKind.TAKER_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
+                    return _figures(DenialKind.PREEMPTOR_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
         return None
 
-    def _reclaim(self, ranks: list[Rank], losses: Losses, hopeful: bool) -> Objection | None:
+    def _reclaim(self, ranks: list[Rank], losses: FreedUsage, hopeful: bool) -> Denial | None:
         """For the victims on one giver's side."""
         sides = self.sides(ranks[0][0])
         for leaf, _ in ranks:
             for account in leaf.path[: leaf.path.index(sides.giver) + 1]:
                 if not account.queue.reclaimable:
-                    return Objection(ObjectionKind.NOT_RECLAIMABLE, account.name)
+                    return Denial(DenialKind.NOT_RECLAIMABLE, account.name)
         if not sides.compared:
-            return Objection(ObjectionKind.NOTHING_GOVERNED, sides.taker.name, ", ".join(sides.taker.governed))
+            return Denial(DenialKind.NOTHING_GOVERNED, sides.preemptor.name, ", ".join(sides.preemptor.governed))
         ground = self.ground(sides, losses, hopeful)
         if ground is None:
-            over = [(a, r) for a in (sides.taker, self.leaf) for r in sides.compared]
+            over = [(a, r) for a in (sides.preemptor, self.leaf) for r in sides.compared]
             account, r = max(
                 over, key=lambda pair: self.ends_at(pair[0], pair[1], losses) > pair[0].share.get(pair[1], 0)
             )
-            return _figures(ObjectionKind.TAKER_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
+            return _figures(DenialKind.PREEMPTOR_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
         objection = self._above_quota_before_each(sides, ranks, losses, ground)
         return objection or (self._ends_at_share(sides, ranks, losses) if ground is Ground.SHARE else None)
 
     def _above_quota_before_each(
-        self, sides: Sides, ranks: list[Rank], losses: Losses, ground: Ground
-    ) -> Objection | None:
+        self, sides: Sides, ranks: list[Rank], losses: FreedUsage, ground: Ground
+    ) -> Denial | None:
         """Seeks an order from the end: whoever can go last does no harm to the others' chances by doing so."""
         gone = {rank: dict(losses.by_rank[rank]) for rank in ranks}
         governed = sides.giver.governed
@@ -240,7 +244,7 @@ class Claim:
         # A victim that uses other resources than the gang's could come back with as good a right to those, and the
         # two would trade a pod slot or an anti-affinity for ever.
         if any(not any(resource in sides.compared for resource, _ in size) for _, size in pending):
-            return Objection(ObjectionKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
+            return Denial(DenialKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
         while pending:
             stuck = []
             for rank, size in pending:
@@ -253,27 +257,25 @@ class Claim:
             pending = stuck
         return None
 
-    def _within_quota(
-        self, sides: Sides, rank: Rank, victim: Amounts, gone: Mapping[Rank, Amounts]
-    ) -> Objection | None:
+    def _within_quota(self, sides: Sides, rank: Rank, victim: Amounts, gone: Mapping[Rank, Amounts]) -> Denial | None:
         for account in (rank[0], sides.giver):
             before = {r: self._judged(account, rank, r, gone) + victim.get(r, 0) for r in sides.compared}
             if all(use <= account.quota.get(r, 0) for r, use in before.items()):
                 r = max(before, key=lambda resource: bool(victim.get(resource)))
-                return _figures(ObjectionKind.WITHIN_QUOTA, account, r, before[r])
+                return _figures(DenialKind.WITHIN_QUOTA, account, r, before[r])
         return None
 
-    def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: Losses) -> Objection | None:
+    def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: FreedUsage) -> Denial | None:
         for rank, size in [(each, size) for each in ranks for size in losses.sizes[each]]:
             used = [resource for resource, _ in size if resource in sides.compared]  # on others it loses nothing
             for account in (rank[0], sides.giver):
                 if all(self._judged(account, rank, r, losses.by_rank) < account.share.get(r, 0) for r in used):
                     return _figures(
-                        ObjectionKind.AT_FAIR_SHARE, account, used[0], self._judged(account, rank, used[0], {})
+                        DenialKind.AT_FAIR_SHARE, account, used[0], self._judged(account, rank, used[0], {})
                     )
         return None
 
-    def _judged(self, account: Account, rank: Rank, resource: str, gone: Mapping[Rank, Amounts]) -> int:
+    def _judged(self, account: QuotaNode, rank: Rank, resource: str, gone: Mapping[Rank, Amounts]) -> int:
         """The giver's use as it counts against a victim: without its leaf's less important work."""
         use = account.use.get(resource, 0) - self._below(rank).get(resource, 0)
         for (leaf, priority), amounts in gone.items():
@@ -290,7 +292,7 @@ class Claim:
         return self._lower[rank]
 
 
-def most_within_caps(books: Books, gang: Gang, each: Amounts, count: int) -> int:
+def most_within_caps(books: QuotaTree, gang: Gang, each: Amounts, count: int) -> int:
     """How many of so many like members could be charged."""
 
     def is_too_many(members: int) -> bool:
@@ -304,7 +306,7 @@ def is_beyond_help(excess: OverLimit) -> bool:
     return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)
 
 
-def _with_reclaimable_work(accounts: Iterable[Account]) -> Iterator[Account]:
+def _with_reclaimable_work(accounts: Iterable[QuotaNode]) -> Iterator[QuotaNode]:
     for account in accounts:
         if account.queue.reclaimable and account.use.get(PODS):
             yield from _with_reclaimable_work(account.children) if account.children else [account]
@@ -315,5 +317,5 @@ def _least(use: Amounts) -> Requests:
     return tuple(sorted((resource, 1) for resource, amount in use.items() if amount))
 
 
-def _figures(kind: ObjectionKind, account: Account, resource: str, use: int) -> Objection:
-    return Objection(kind, account.name, resource, use, account.quota.get(resource, 0), account.share.get(resource, 0))
+def _figures(kind: DenialKind, account: QuotaNode, resource: str, use: int) -> Denial:
+    return Denial(kind, account.name, resource, use, account.quota.get(resource, 0), account.share.get(resource, 0))

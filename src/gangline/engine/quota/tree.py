@@ -9,12 +9,12 @@ MAX_DEPTH = 32
 
 
 @dataclass(slots=True, eq=False)
-class Account:
+class QuotaNode:
     """A queue in the books. Every amount covers the queues below it too."""
 
     queue: Queue
-    path: tuple["Account", ...] = ()  # itself, then its ancestors
-    children: list["Account"] = field(default_factory=list)
+    path: tuple["QuotaNode", ...] = ()  # itself, then its ancestors
+    children: list["QuotaNode"] = field(default_factory=list)
     quota: dict[str, int] = field(default_factory=dict)  # no higher than its limit
     reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
     governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
@@ -36,7 +36,7 @@ class Account:
         return self.queue.name
 
     @property
-    def parent(self) -> "Account | None":
+    def parent(self) -> "QuotaNode | None":
         return self.path[1] if len(self.path) > 1 else None
 
     @property
@@ -50,25 +50,27 @@ class Tree:
         """`ungoverned` is what siblings are compared on when none of them has a quota."""
         self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **declared}
         self.broken = {name: fault for name in sorted(self.queues) if (fault := _out_of_service(name, self.queues))}
-        self.accounts = {name: Account(queue) for name, queue in sorted(self.queues.items()) if name not in self.broken}
-        self.roots: list[Account] = []
+        self.accounts = {
+            name: QuotaNode(queue) for name, queue in sorted(self.queues.items()) if name not in self.broken
+        }
+        self.roots: list[QuotaNode] = []
         for account in self.accounts.values():
             parent = account.queue.parent
             (self.accounts[parent].children if parent else self.roots).append(account)
         default = self.accounts.get(DEFAULT_QUEUE)
         if default is None or default.children:  # running work whose queue is gone must be counted somewhere
-            default = Account(Queue(""))
+            default = QuotaNode(Queue(""))
             self.roots.append(default)
         self.default = default
         self._settle(self.roots, (), ungoverned)
 
-    def walk(self, siblings: list[Account] | None = None) -> Iterator[Account]:
+    def walk(self, siblings: list[QuotaNode] | None = None) -> Iterator[QuotaNode]:
         """Parents before their children."""
         for account in self.roots if siblings is None else siblings:
             yield account
             yield from self.walk(account.children)
 
-    def siblings_of(self, account: Account) -> list[Account]:
+    def siblings_of(self, account: QuotaNode) -> list[QuotaNode]:
         """With itself."""
         return account.parent.children if account.parent else self.roots
 
@@ -77,7 +79,7 @@ class Tree:
         for account in self.walk():
             yield from warnings_on(account)
 
-    def _settle(self, siblings: list[Account], above: tuple[Account, ...], ungoverned: tuple[str, ...]) -> None:
+    def _settle(self, siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
         named = tuple(sorted({resource for account in siblings for resource in account.queue.quota}))
         for account in siblings:
             queue = account.queue
@@ -91,7 +93,7 @@ class Tree:
             self._settle(account.children, account.path, ungoverned)
 
 
-def warnings_on(account: Account) -> Iterator[Fault]:
+def warnings_on(account: QuotaNode) -> Iterator[Fault]:
     queue = account.queue
     for resource, amount in sorted(queue.quota.items()):
         if amount > queue.limit.get(resource, amount):

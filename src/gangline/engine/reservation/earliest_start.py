@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gangline.engine.cluster.state import Ledger
-from gangline.engine.cluster.transaction import Stage, Transaction
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.pending.proofs import cannot_fit
-from gangline.engine.placement.pod_sets import Group, Spots
+from gangline.engine.placement.pod_sets import PodSet, Spots
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Outcome, Search
@@ -36,8 +36,10 @@ class Opening:
 
 
 class Openings:
-    def __init__(self, ledger: Ledger, departures: Departures, groups: Sequence[Group], minimum: Minimum) -> None:
-        self._ledger, self._departures, self._groups, self._minimum = ledger, departures, groups, minimum
+    def __init__(
+        self, cluster: ClusterState, departures: Departures, pod_sets: Sequence[PodSet], minimum: Minimum
+    ) -> None:
+        self._cluster, self._departures, self._pod_sets, self._minimum = cluster, departures, pod_sets, minimum
 
     def first(self, distrusts_guesses: bool) -> Opening | None:
         departures = self._departures
@@ -70,43 +72,43 @@ class Openings:
 
     def _could_fit_without(self, gone: Mask) -> bool:
         with self._departures.forecast(gone) as view:
-            return not cannot_fit(view, self._groups, self._minimum)
+            return not cannot_fit(view, self._pod_sets, self._minimum)
 
     def _seat(self, start: float, gone: Mask, is_known: bool) -> Opening | None:
         """In the room that frees, as far as that goes: what is idle now can then be lent."""
-        later = self._ledger.later
+        later = self._cluster.later
         with self._departures.forecast(gone) as view:
-            freed = {group: _room(view, group) - _room(later, group) for group in self._groups}
+            freed = {pod_set: _room(view, pod_set) - _room(later, pod_set) for pod_set in self._pod_sets}
             spots = self._search(view, packing.free_gpus(later), freed)
             return self._opening(start, is_known, gone, spots, view) if spots else None
 
     def _the_emptiest(self, soonest: Opening) -> Opening:
         """Guesses favour young work, so they leave a node just before it has drained. This stays with it."""
-        later, gone = self._ledger.later, self._departures.times < np.inf
+        later, gone = self._cluster.later, self._departures.times < np.inf
         in_use = packing.installed_gpus(later.nodes) - packing.free_gpus(later)
         with self._departures.forecast(gone) as view:
-            spots = self._search(view, in_use, {group: _room(later, group) for group in self._groups})
+            spots = self._search(view, in_use, {pod_set: _room(later, pod_set) for pod_set in self._pod_sets})
         return self._opening(soonest.start, False, soonest.gone, spots, later) if spots else soonest
 
-    def _search(self, view: View, cost: Ints, hints: dict[Group, Ints]) -> Spots:
-        transaction = Transaction(self._ledger.seen_through(view))
+    def _search(self, view: View, cost: Ints, hints: dict[PodSet, Ints]) -> Spots:
+        transaction = Transaction(self._cluster.seen_through(view))
         with transaction.savepoint():
-            placer = Placer(transaction, Stage.NOMINATE, packing.CONTENTION.holding(cost))
-            search = Search(placer, self._groups, self._minimum, Budget(_STEPS))
+            placer = Placer(transaction, AssignmentKind.NOMINATE, packing.CONTENTION.holding(cost))
+            search = Search(placer, self._pod_sets, self._minimum, Budget(_STEPS))
             return search.spots() if search.run(hints) is Outcome.PLACED else []
 
     def _opening(self, start: float, is_known: bool, gone: Mask, spots: Spots, then: View) -> Opening:
-        later = self._ledger.later
+        later = self._cluster.later
         nodes, members = np.zeros(later.nodes.size, bool), View(later.nodes, batching=False)
         withheld: dict[str, Ints] = {}
-        for group, rows in spots:
+        for pod_set, rows in spots:
             nodes[rows] = True
-            members.add(Footprint((), group.shape.footprint.marks), Counter(rows))
-            for resource, amount in group.shape.requests:
+            members.add(Footprint((), pod_set.shape.footprint.tags), Counter(rows))
+            for resource, amount in pod_set.shape.requests:
                 before = withheld.get(resource, later.free(resource) - then.free(resource))
                 withheld[resource] = before + amount * np.bincount(rows, minlength=len(nodes))
         return Opening(start, is_known, gone, nodes, withheld, members)
 
 
-def _room(view: View, group: Group) -> Ints:
-    return group.shape.resources.room(view)
+def _room(view: View, pod_set: PodSet) -> Ints:
+    return pod_set.shape.resources.room(view)

@@ -9,15 +9,14 @@ from itertools import chain
 import numpy as np
 
 from gangline.engine.cluster.forecast import Forecast
-from gangline.engine.cluster.running import Timetable
+from gangline.engine.cluster.running import RunningPods
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.context.context import Draft
-from gangline.engine.plugins.interface import Blockers
-from gangline.engine.quota.freed import Losses
+from gangline.engine.quota.freed import FreedUsage
 from gangline.engine.quota.reclaim import NO_LOSSES, Claim, Ground
-from gangline.engine.quota.tree import Account
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
-from gangline.engine.tables.view import Footprint, Pooled
+from gangline.engine.tables.view import Footprint, PooledTag
 from gangline.model.resources import is_device
 
 
@@ -29,21 +28,21 @@ class PlannedPods:
         self._rows: dict[str, int] = {}
         draft.transaction.on_rollback(lambda: self._show({}) if self._rows else None)
 
-    def timetable(self) -> Timetable:
+    def timetable(self) -> RunningPods:
         return self._show({key: seat.row for key, seat in self._draft.seats.items()})
 
-    def _show(self, rows: dict[str, int]) -> Timetable:
-        ledger = self._draft.ledger
-        timetable = ledger.timetable()
+    def _show(self, rows: dict[str, int]) -> RunningPods:
+        cluster = self._draft.cluster
+        timetable = cluster.timetable()
         for key in {key for key, _ in rows.items() ^ self._rows.items()}:
-            stay = ledger.stay_of(ledger.pods[key], rows[key])._replace(started=self._now) if key in rows else None
+            stay = cluster.stay_of(cluster.pods[key], rows[key])._replace(started=self._now) if key in rows else None
             timetable.set(key, stay)
         self._rows = rows
         return timetable
 
 
 class Departures:
-    def __init__(self, draft: Draft, timetable: Timetable, claim: Claim, shapes: Iterable[Shape], now: float) -> None:
+    def __init__(self, draft: Draft, timetable: RunningPods, claim: Claim, shapes: Iterable[Shape], now: float) -> None:
         self._draft, self._timetable, self._claim, self._now = draft, timetable, claim, now
         columns, gang = timetable.columns, claim.gang
         self._rows = columns["row"].copy()
@@ -54,7 +53,7 @@ class Departures:
         self._declared = np.where(self._counts, self._started + columns["runtime"], math.inf)
         self.is_known: Mask = (self._declared >= now) & (self._declared < math.inf)
         so_far = np.maximum(now - self._started, 1)
-        has_a_guess = self._counts & ~columns["endless"] & (so_far <= draft.ledger.settings.reserve_horizon)
+        has_a_guess = self._counts & ~columns["endless"] & (so_far <= draft.cluster.settings.reserve_horizon)
         self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, now + so_far, math.inf))
         self.has_overruns = False
         # When a pod will next overrun, or one that has will lose the shelter of `minRuntime`.
@@ -66,7 +65,7 @@ class Departures:
         is_guess = ~self.is_known & (self.times < math.inf)
         latest = self.times.max(where=is_guess & (self.times <= start), initial=-math.inf)
         overtaken = self.times.min(where=self.is_known & (self.times >= start), initial=math.inf)
-        lapses = self._started.min(where=is_guess, initial=math.inf) + self._draft.ledger.settings.reserve_horizon
+        lapses = self._started.min(where=is_guess, initial=math.inf) + self._draft.cluster.settings.reserve_horizon
         return float(min(self._now + (overtaken - latest) / 2, lapses)) + 1
 
     def count_evictions(self) -> bool:
@@ -99,24 +98,24 @@ class Departures:
 
     @contextmanager
     def forecast(self, gone: Mask) -> Iterator[Forecast]:
-        later, slots, amounts = self._draft.ledger.later, np.flatnonzero(gone), self._timetable.amounts
+        later, slots, amounts = self._draft.cluster.later, np.flatnonzero(gone), self._timetable.amounts
         rows = self._rows[slots]
         view = Forecast(later, {r: np.bincount(rows, amounts[r][slots], later.nodes.size) for r in amounts})
-        marks: dict[Footprint, Counter[int]] = {}
+        tags: dict[Footprint, Counter[int]] = {}
         for slot, footprint in self._blocking:
             if gone[slot]:
-                marks.setdefault(footprint, Counter())[int(self._rows[slot])] += 1
-        for footprint, counts in marks.items():
+                tags.setdefault(footprint, Counter())[int(self._rows[slot])] += 1
+        for footprint, counts in tags.items():
             view.add(footprint, counts, -1)
         try:
             yield view
         finally:
-            for footprint, counts in marks.items():
+            for footprint, counts in tags.items():
                 view.add(footprint, counts, +1)
 
-    def losses(self, gone: Mask) -> Losses:
+    def losses(self, gone: Mask) -> FreedUsage:
         """What will no longer be charged to the queues that bear on the gang's caps."""
-        losses, timetable, slots = Losses(), self._timetable, np.flatnonzero(gone)
+        losses, timetable, slots = FreedUsage(), self._timetable, np.flatnonzero(gone)
         queues = timetable.columns["queue"][slots]
         sums = {r: np.bincount(queues, amounts[slots]) for r, amounts in timetable.amounts.items()}
         books, top = self._draft.books, self._claim.leaf.path[-1]
@@ -127,7 +126,7 @@ class Departures:
                 losses.add(self._draft.books.leaf_of(name), 0, total, +1, needs_a_right=False)
         return losses
 
-    def _borrowed(self, slots: Ints, leaf: Account) -> Ints:
+    def _borrowed(self, slots: Ints, leaf: QuotaNode) -> Ints:
         """A giver keeps its most important and longest work, so that the rest can be counted on at any time."""
         sides = self._claim.sides(leaf)
         ground, resource = self._claim.ground(sides, NO_LOSSES, False), max(sides.compared, key=is_device)
@@ -135,7 +134,7 @@ class Departures:
             return slots[:0]
         columns = {name: self._timetable.columns[name][slots] for name in ("row", "priority", "evictable")}
         sizes = self._timetable.amounts[resource][slots]
-        ranks = self._draft.ledger.nodes.name_ranks()[columns["row"]]
+        ranks = self._draft.cluster.nodes.name_ranks()[columns["row"]]
         order = np.lexsort((sizes, ranks, -self.times[slots], -columns["priority"], columns["evictable"]))
         with_it = np.cumsum(sizes[order])
         may_go = with_it > leaf.quota.get(resource, 0)
@@ -146,17 +145,15 @@ class Departures:
 
     def _leaving_marks_against(self, shapes: Iterable[Shape]) -> list[tuple[int, Footprint]]:
         """The pods whose marks can close a node to these shapes. The others' need not be taken off."""
-        later = self._draft.ledger.later
-        limits = (
-            x for s in shapes if len(s.pod_constraints) > 1 for rule in s.pod_constraints for x in rule.limits(later)
-        )
-        blockers: list[Blockers] = [limit.blockers for limit in limits if limit.blockers]
-        marks = {mark for each in blockers for mark in each.marks if mark in later.marks}
+        later = self._draft.cluster.later
+        limits = (x for s in shapes if len(s.pod_filters) > 1 for rule in s.pod_filters for x in rule.results(later))
+        blockers = [limit.blocking for limit in limits if limit.blocking]
+        tags = {tag for each in blockers for tag in each.tags if tag in later.tags}
         pools = {each.pool for each in blockers} & later.pools.keys()
-        footprints = self._timetable.footprints if marks or pools else []
+        footprints = self._timetable.footprints if tags or pools else []
         blocking = {
-            each: Footprint((), each.marks)
+            each: Footprint((), each.tags)
             for each in set(footprints)
-            if each and (each.marks & marks or any(isinstance(m, Pooled) and m.pool in pools for m in each.marks))
+            if each and (each.tags & tags or any(isinstance(m, PooledTag) and m.pool in pools for m in each.tags))
         }
         return [(slot, blocking[each]) for slot, each in enumerate(footprints) if each in blocking]

@@ -5,16 +5,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gangline.engine.cluster.reserved import Fence
+from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.running import Overruns
-from gangline.engine.context.context import Seat
+from gangline.engine.context.context import Assignment
 from gangline.engine.context.gang_state import Turn
 from gangline.engine.pending.proofs import cannot_fit
 from gangline.engine.pending.starving import Hopeful
-from gangline.engine.placement.pod_sets import Group, outline, total_of
+from gangline.engine.placement.pod_sets import PodSet, outline, total_of
 from gangline.engine.preemption.candidates import Victims
 from gangline.engine.preemption.precheck import big_enough
-from gangline.engine.quota.freed import Losses
+from gangline.engine.quota.freed import FreedUsage
 from gangline.engine.quota.reclaim import Claim, is_beyond_help
 from gangline.engine.reservation.earliest_start import Opening, Openings
 from gangline.engine.reservation.expected_ends import Departures, PlannedPods
@@ -32,7 +32,7 @@ class Reservation:
     claim: Claim
     start: float
     is_known: bool
-    fence: Fence
+    fence: ReservedCapacity
     number: int
     awaits_overruns: bool  # and nothing else
 
@@ -49,26 +49,26 @@ class Reservations:
 
     def make(self, turn: Turn, counts_evictions: bool = True) -> Reservation | None:
         """For a gang that has been refused."""
-        gang, ledger = turn.gang, self._draft.ledger
+        gang, cluster = turn.gang, self._draft.cluster
         claim = Claim(self._draft.books, gang, turn.least_ask)
         self._victims.note_refusal(gang)
         may_evict = counts_evictions and self._may_evict(turn)
         own = gang.id if gang.running else None
-        rights = turn.leaf, gang.priority, gang.terms, may_evict, self._overruns.right_of(gang)
-        like_gangs = outline(turn.groups), gang.missing, rights, own
-        is_known = ledger.settings.batching and self._failed.get(like_gangs) == self._draft.version
+        rights = turn.leaf, gang.priority, gang.policy, may_evict, self._overruns.right_of(gang)
+        like_gangs = outline(turn.pod_sets), gang.missing, rights, own
+        is_known = cluster.settings.batching and self._failed.get(like_gangs) == self._draft.version
         if is_known or any(map(is_beyond_help, claim.excesses())):
             return None
         self._failed[like_gangs] = self._draft.version
-        if any(claim.excesses()) and not cannot_fit(ledger.later, turn.groups, gang.missing):
+        if any(claim.excesses()) and not cannot_fit(cluster.later, turn.pod_sets, gang.missing):
             return None  # it waits for a cap, not for room
-        shapes, timetable = [group.shape for group in turn.groups], self._planned.timetable()
+        shapes, timetable = [pod_set.shape for pod_set in turn.pod_sets], self._planned.timetable()
         departures = Departures(self._draft, timetable, claim, shapes, self._now)
         evicts = may_evict and departures.count_evictions()
         self.expires = min(self.expires, departures.next_overrun)
-        distrusts_at = gang.waits_since + _DISTRUST_AFTER * ledger.settings.reserve_after
+        distrusts_at = gang.waits_since + _DISTRUST_AFTER * cluster.settings.reserve_after
         distrusts = self._now >= distrusts_at
-        opening = Openings(ledger, departures, turn.groups, gang.missing).first(distrusts)
+        opening = Openings(cluster, departures, turn.pod_sets, gang.missing).first(distrusts)
         if opening is None or not self._is_entitled(claim, departures, opening):
             return None
         is_due = evicts and opening.is_known and opening.start <= self._now
@@ -79,7 +79,7 @@ class Reservations:
         del self._failed[like_gangs]
         passing = {(key, seat.row) for key, seat in self._draft.seats.items() if opening.gone[timetable.slot_of[key]]}
         cause = Cause(CauseKind.RESERVED, str(gang.id))
-        fence = Fence(cause, opening.nodes, opening.withheld, opening.members, passing)
+        fence = ReservedCapacity(cause, opening.nodes, opening.withheld, opening.members, passing)
         self._draft.transaction.fences.append(fence)
         self.made[gang.id] = Reservation(turn, claim, opening.start, opening.is_known, fence, self._count, is_due)
         if not opening.is_known:
@@ -90,20 +90,20 @@ class Reservations:
 
     @cached_property
     def _overruns(self) -> Overruns:
-        return Overruns(self._draft.ledger.timetable(), self._now)
+        return Overruns(self._draft.cluster.timetable(), self._now)
 
     def end(self, gang: GangId) -> bool:
         if reservation := self.made.pop(gang, None):
             self._draft.transaction.fences.remove(reservation.fence)
         return reservation is not None
 
-    def touch(self, groups: Sequence[Group]) -> bool:
+    def touch(self, pod_sets: Sequence[PodSet]) -> bool:
         """Whether these could use any node that is reserved."""
-        return any(self._reach(groups, reservation) for reservation in self.made.values())
+        return any(self._reach(pod_sets, reservation) for reservation in self.made.values())
 
     def fences_for(
-        self, turn: Turn, groups: Sequence[Group], holds: list[Seat], are_spares: bool = False
-    ) -> tuple[Fence, ...]:
+        self, turn: Turn, pod_sets: Sequence[PodSet], holds: list[Assignment], are_spares: bool = False
+    ) -> tuple[ReservedCapacity, ...]:
         """Of the gangs ahead of it, for which it would be in the way. Room held by a nomination is never taken."""
         ahead = self._made_before.setdefault((turn.gang.id, are_spares), self._count)
         if not ahead:
@@ -113,29 +113,31 @@ class Reservations:
             for reservation in self.made.values()
             if reservation.number < ahead
             and (are_spares or turn.leaf is not reservation.turn.leaf or turn.place > reservation.turn.place)
-            and (reservation.fence.members.marks or self._reach(groups, reservation))
-            and not self._makes_way(turn, groups, reservation)
+            and (reservation.fence.members.tags or self._reach(pod_sets, reservation))
+            and not self._makes_way(turn, pod_sets, reservation)
         ]
         for reservation in barring:
             if not reservation.is_known:
                 self.expires = min(self.expires, self._gap_opens(turn, reservation))
-        later, rows = self._draft.ledger.later, [hold.row for hold in holds]
+        later, rows = self._draft.cluster.later, [hold.row for hold in holds]
         return tuple(each.fence.around(later, rows) if rows else each.fence for each in barring)
 
-    def admit(self, turn: Turn, groups: Sequence[Group], seats: list[Seat]) -> None:
+    def admit(self, turn: Turn, pod_sets: Sequence[PodSet], seats: list[Assignment]) -> None:
         """Call it before these are recorded. Work that will be gone in time uses up none of the room beside a gang."""
         for reservation in self.made.values():
-            if self._makes_way(turn, groups, reservation):
+            if self._makes_way(turn, pod_sets, reservation):
                 reservation.fence.passing.update((seat.pod.key, seat.row) for seat in seats)
 
     def next_to_come_of_age(self, young: Iterable[Hopeful]) -> float:
         def is_ruled_out(hopeful: Hopeful) -> bool:
             leaf = self._draft.books.leaf_of(hopeful.gang.queue)
             ahead = (r for r in self.made.values() if r.turn.leaf is leaf and r.turn.place < hopeful.place)
-            return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(self._reach(hopeful.groups, r) for r in ahead)
+            return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(
+                self._reach(hopeful.pod_sets, r) for r in ahead
+            )
 
         since = next((hopeful.waits_since for hopeful in young if not is_ruled_out(hopeful)), math.inf)
-        return since + self._draft.ledger.settings.reserve_after
+        return since + self._draft.cluster.settings.reserve_after
 
     def told(self) -> dict[GangId, Reserved]:
         return {
@@ -145,8 +147,8 @@ class Reservations:
 
     def _gap_opens(self, turn: Turn, reservation: Reservation) -> float:
         """The gap before a guessed start grows by a second in each, until this gang would end or lose its shelter."""
-        gap, needs = reservation.start - self._now, (turn.gang.terms.runtime, turn.leaf.min_runtime)
-        return self._now + min((max(need - gap, 1) for need in needs if need > gap), default=math.inf)
+        gap, spec = reservation.start - self._now, (turn.gang.policy.runtime, turn.leaf.min_runtime)
+        return self._now + min((max(need - gap, 1) for need in spec if need > gap), default=math.inf)
 
     def _is_entitled(self, claim: Claim, departures: Departures, opening: Opening) -> bool:
         """Then within its limits; and then within its fair share, or below it now."""
@@ -160,31 +162,33 @@ class Reservations:
                 return False
         return not any(claim.excesses(losses))
 
-    def _reach(self, groups: Sequence[Group], reservation: Reservation) -> bool:
-        for group in groups:
-            key = group.shape.node_constraints, group.shape.requests, reservation
+    def _reach(self, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
+        for pod_set in pod_sets:
+            key = pod_set.shape.node_filters, pod_set.shape.requests, reservation
             if key not in self._reaches:
-                self._reaches[key] = bool((big_enough(self._draft.ledger, group.shape) & reservation.fence.nodes).any())
+                self._reaches[key] = bool(
+                    (big_enough(self._draft.cluster, pod_set.shape) & reservation.fence.nodes).any()
+                )
             if self._reaches[key]:
                 return True
         return False
 
     def _may_evict(self, turn: Turn) -> bool:
-        return turn.gang.terms.may_evict and not self._victims.bar_on(turn.gang)
+        return turn.gang.policy.may_evict and not self._victims.bar_on(turn.gang)
 
-    def _makes_way(self, turn: Turn, groups: Sequence[Group], reservation: Reservation) -> bool:
+    def _makes_way(self, turn: Turn, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         """Whether it will have ended by the start, or could be evicted then."""
         gang, books, taker = turn.gang, self._draft.books, reservation.claim
-        if self._now + gang.terms.runtime <= reservation.start:
+        if self._now + gang.policy.runtime <= reservation.start:
             return True
         if turn.leaf is taker.leaf and gang.priority >= taker.gang.priority:
             return False
-        is_sheltered = gang.terms.protection or self._now + turn.leaf.min_runtime > reservation.start
+        is_sheltered = gang.policy.protection or self._now + turn.leaf.min_runtime > reservation.start
         if is_sheltered or not self._may_evict(reservation.turn):
             return False
-        size = tuple(total_of(groups).items())
-        losses = Losses.of_one(turn.leaf, gang.priority, size)
-        books.charge(turn.leaf, gang.priority, gang.terms.protection, size)
+        size = tuple(total_of(pod_sets).items())
+        losses = FreedUsage.of_one(turn.leaf, gang.priority, size)
+        books.charge(turn.leaf, gang.priority, gang.policy.protection, size)
         objection = Claim(books, taker.gang, taker.ask).objection_to(losses)
-        books.charge(turn.leaf, gang.priority, gang.terms.protection, size, -1)
+        books.charge(turn.leaf, gang.priority, gang.policy.protection, size, -1)
         return objection is None

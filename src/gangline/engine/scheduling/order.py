@@ -12,8 +12,8 @@ from gangline.engine.context.gang_state import Turn
 from gangline.engine.pending.candidates import Hopefuls
 from gangline.engine.plugins.packing import gpus_in
 from gangline.engine.quota.order import Bids, Head, Ticket, ticket_for
-from gangline.engine.quota.tree import Account
-from gangline.model.gangs import Place
+from gangline.engine.quota.tree import QuotaNode
+from gangline.model.gangs import GangOrder
 from gangline.model.queues import Amounts
 from gangline.model.resources import add_to
 
@@ -21,14 +21,14 @@ from gangline.model.resources import add_to
 class Line:
     def __init__(self, draft: Draft, hopefuls: Hopefuls) -> None:
         self._draft, self._books, self._hopefuls = draft, draft.books, hopefuls
-        self._turns: dict[Place, Turn] = {}
-        self._first: list[Place] = []
-        self._due: dict[Account, list[Ticket]] = {}  # heaps
-        self._called: set[tuple[bool, Place]] = set()
-        self._hurried: set[Place] = set()
+        self._turns: dict[GangOrder, Turn] = {}
+        self._first: list[GangOrder] = []
+        self._due: dict[QuotaNode, list[Ticket]] = {}  # heaps
+        self._called: set[tuple[bool, GangOrder]] = set()
+        self._hurried: set[GangOrder] = set()
         self._bids: Bids | None = None  # until two leaves compete
 
-    def has_others_than(self, leaf: Account) -> bool:
+    def has_others_than(self, leaf: QuotaNode) -> bool:
         parked = self._hopefuls.parked
         return len(self._due) > (leaf in self._due) or len(parked) > (leaf in parked)
 
@@ -71,15 +71,15 @@ class Line:
             self._called.remove((spares, place))
             yield self._turns[place], spares
 
-    def _ticket(self, place: Place, spares: bool) -> Ticket:
+    def _ticket(self, place: GangOrder, spares: bool) -> Ticket:
         if place not in self._hurried:
             return ticket_for(place, spares)
         turn = self._turns[place]
-        gpus = gpus_in(tuple(turn.least_ask.items()), self._draft.ledger.nodes) if turn.groups else 0
-        return ticket_for(place, spares, turn.gang.terms.runtime, gpus)
+        gpus = gpus_in(tuple(turn.least_ask.items()), self._draft.cluster.nodes) if turn.pod_sets else 0
+        return ticket_for(place, spares, turn.gang.policy.runtime, gpus)
 
-    def _next_leaf(self) -> Account:
-        leaf: Account | None = next(iter(self._due or self._hopefuls.parked))
+    def _next_leaf(self) -> QuotaNode:
+        leaf: QuotaNode | None = next(iter(self._due or self._hopefuls.parked))
         if leaf and self.has_others_than(leaf):
             self._bids = self._bids or self._hopefuls.elders.bids()
             self._bids.revise(self._books.touched, self._head_of)
@@ -88,15 +88,15 @@ class Line:
         assert leaf
         return leaf
 
-    def _a_parked_gang_heads(self, leaf: Account) -> bool:
+    def _a_parked_gang_heads(self, leaf: QuotaNode) -> bool:
         parked, due = self._hopefuls.parked.get(leaf), self._due.get(leaf)
         return parked is not None and (due is None or ticket_for(parked[0].place) <= due[0])
 
-    def _call_the_parked_gang_of(self, leaf: Account) -> None:
+    def _call_the_parked_gang_of(self, leaf: QuotaNode) -> None:
         hopeful = self._hopefuls.step_forward(leaf)
         self.call(self._turns.get(hopeful.place) or Turn(self._draft, hopeful.gang))  # the pass may have woken it
 
-    def _head_of(self, leaf: Account) -> Head | None:
+    def _head_of(self, leaf: QuotaNode) -> Head | None:
         if self._a_parked_gang_heads(leaf):
             return self._hopefuls.parked[leaf][0].head
         ticket = self._due[leaf][0] if leaf in self._due else None
@@ -104,8 +104,8 @@ class Line:
 
     def _ask(self, turn: Turn, spares: bool) -> Amounts:
         if spares:
-            return next((group.shape.amounts for group in turn.spares()), {})
-        if not turn.groups or turn.stage:
+            return next((pod_set.shape.amounts for pod_set in turn.spares()), {})
+        if not turn.pod_sets or turn.kind:
             return {}
         ask = dict(turn.least_ask)
         for hold in self._draft.holds_of(turn.gang.id):  # the books have those already

@@ -7,11 +7,11 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.transaction import Stage
+from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Draft
 from gangline.engine.context.gang_state import Turn, without
 from gangline.engine.placement.diagnosis import diagnose
-from gangline.engine.placement.pod_sets import Group, outline
+from gangline.engine.placement.pod_sets import PodSet, outline
 from gangline.engine.placement.search import Outcome
 from gangline.engine.preemption.candidates import Victims
 from gangline.engine.preemption.denials import objections_to_evicting
@@ -23,8 +23,8 @@ from gangline.model.plans import Incomplete, Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import (
     CapKind,
-    Objection,
-    ObjectionKind,
+    Denial,
+    DenialKind,
     QueueSuspended,
     Reason,
     SearchBudgetSpent,
@@ -38,103 +38,105 @@ class Verdicts:
         self.reserved, self._reservations = reservations.told(), reservations
         self._victims, self._draft, self._explained = victims, victims.draft, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
-        self._objections: dict[Hashable, tuple[tuple[Objection, int], ...]] = {}
+        self._objections: dict[Hashable, tuple[tuple[Denial, int], ...]] = {}
 
     def on(self, turn: Turn) -> Iterator[Waiting]:
         for entry in self._on_all(turn):
-            if real := tuple(pod for pod in entry.pods if not pod.is_expected):
+            if real := tuple(pod for pod in entry.pods if not pod.is_placeholder):
                 yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
 
     def _on_all(self, turn: Turn) -> Iterator[Waiting]:
         gang = turn.gang
-        if turn.refusal and gang.ready:
-            yield Waiting(gang.id, gang.ready, turn.refusal)
-        elif turn.groups:
-            held = [seat for seat in self._draft.holds_of(gang.id) if not seat.pod.gates and not seat.pod.flaw]
-            if turn.stage is None:
+        if turn.refusal and gang.schedulable:
+            yield Waiting(gang.id, gang.schedulable, turn.refusal)
+        elif turn.pod_sets:
+            held = [seat for seat in self._draft.holds_of(gang.id) if not seat.pod.gates and not seat.pod.blocker]
+            if turn.kind is None:
                 self._draft.release(held)  # a gang is not in its own way
-                yield replace(self._refusal(turn, turn.groups, is_alike=not held), reserved=self.reserved.get(gang.id))
+                yield replace(
+                    self._refusal(turn, turn.pod_sets, is_alike=not held), reserved=self.reserved.get(gang.id)
+                )
                 self._draft.restore(held)
             else:
                 if held:
                     yield Waiting(
                         gang.id, _in_order(turn, [s.pod for s in held]), WaitingForRoom(len({s.row for s in held}))
                     )
-                if spares := without(turn.groups, {seat.pod.key for seat in held}):
+                if spares := without(turn.pod_sets, {seat.pod.key for seat in held}):
                     yield self._refusal(turn, spares, is_alike=True)
-        yield from gang.barred
+        yield from gang.blocked
 
-    def _refusal(self, turn: Turn, groups: Sequence[Group], is_alike: bool) -> Waiting:
-        are_spares = turn.stage is not None
+    def _refusal(self, turn: Turn, pod_sets: Sequence[PodSet], is_alike: bool) -> Waiting:
+        are_spares = turn.kind is not None
         minimum = None if are_spares else turn.gang.missing
         claim = Claim(
-            self._draft.books, turn.gang, groups[-1].shape.amounts if are_spares else turn.least_ask, are_spares
+            self._draft.books, turn.gang, pod_sets[-1].shape.amounts if are_spares else turn.least_ask, are_spares
         )
         excess = next(claim.excesses(), None)
         reason: Reason
         if are_spares and turn.leaf.suspended_by:
             reason = QueueSuspended(turn.leaf.suspended_by)
         elif turn.outcome is Outcome.BUDGET_SPENT and not are_spares:
-            reason = SearchBudgetSpent(self._draft.ledger.settings.search_budget)
+            reason = SearchBudgetSpent(self._draft.cluster.settings.search_budget)
         elif excess and excess.kind is not CapKind.RESERVE:
             reason = excess
         else:
             # A gang that is parked has no room with or without them.
-            fences = self._reservations.fences_for(turn, groups, [], are_spares) if turn.outcome or are_spares else ()
-            like_gangs = outline(groups), minimum, None if is_alike else turn, fences
-            if like_gangs not in self._diagnoses or not self._draft.ledger.settings.batching:
+            fences = self._reservations.fences_for(turn, pod_sets, [], are_spares) if turn.outcome or are_spares else ()
+            like_gangs = outline(pod_sets), minimum, None if is_alike else turn, fences
+            if like_gangs not in self._diagnoses or not self._draft.cluster.settings.batching:
                 with self._draft.transaction.kept_behind(fences):
-                    self._diagnoses[like_gangs] = diagnose(self._draft.transaction, groups, minimum)
-            reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], groups)
+                    self._diagnoses[like_gangs] = diagnose(self._draft.transaction, pod_sets, minimum)
+            reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], pod_sets)
             bar = self._victims.bar_on(turn.gang) if turn.outcome else None
-            if bar and bar.kind is not ObjectionKind.WOULD_LOSE_ROOM and any(claim.givers()):
+            if bar and bar.kind is not DenialKind.WOULD_LOSE_ROOM and any(claim.givers()):
                 reason = replace(diagnosis, held_back=bar)
             # Others' reserve is the reason only where the gang would fit but for it.
             if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
                 reason = excess
         # Spares reclaim only once their minimum has started, and a suspended queue's not at all.
         is_explained = (
-            turn.gang.id in self._explained and turn.stage is not Stage.NOMINATE and not turn.leaf.suspended_by
+            turn.gang.id in self._explained and turn.kind is not AssignmentKind.NOMINATE and not turn.leaf.suspended_by
         )
-        pods = _in_order(turn, [pod for group in groups for pod in group.members])
-        return Waiting(turn.gang.id, pods, reason, self._why_not_evict(claim, groups) if is_explained else ())
+        pods = _in_order(turn, [pod for pod_set in pod_sets for pod in pod_set.members])
+        return Waiting(turn.gang.id, pods, reason, self._why_not_evict(claim, pod_sets) if is_explained else ())
 
-    def _naming_a_claim(self, diagnosis: Unschedulable, groups: Sequence[Group]) -> Unschedulable:
+    def _naming_a_claim(self, diagnosis: Unschedulable, pod_sets: Sequence[PodSet]) -> Unschedulable:
         """Like gangs share a diagnosis, so it has no names in it."""
-        resolved = self._draft.ledger.storage.resolved
+        resolved = self._draft.cluster.storage.resolved
         blocked = [
             (found.blocked, len(g.members))
-            for g in groups
+            for g in pod_sets
             if (found := resolved.get(g.members[0].key)) and found.blocked
         ]
-        others = sum(len(group.members) for group in groups) - sum(count for _, count in blocked)
+        others = sum(len(pod_set.members) for pod_set in pod_sets) - sum(count for _, count in blocked)
         is_needed = others < (1 if diagnosis.spares else diagnosis.needed)
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
-    def _why_not_evict(self, claim: Claim, groups: Sequence[Group]) -> tuple[tuple[Objection, int], ...]:
+    def _why_not_evict(self, claim: Claim, pod_sets: Sequence[PodSet]) -> tuple[tuple[Denial, int], ...]:
         gang = claim.gang
         like_gangs = (
-            outline(groups),
+            outline(pod_sets),
             tuple(claim.ask.items()),
             claim.is_spare,
             claim.leaf,
             gang.priority,
-            gang.terms,
+            gang.policy,
             self._victims.bar_on(gang),
             gang.id if gang.running or self._draft.by_gang.get(gang.id) else None,
         )
-        if like_gangs not in self._objections or not self._draft.ledger.settings.batching:
-            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), groups)
+        if like_gangs not in self._objections or not self._draft.cluster.settings.batching:
+            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), pod_sets)
         return self._objections[like_gangs]
 
 
 def left_incomplete(draft: Draft, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
-    for key, gang in sorted(draft.ledger.roster.in_part.items()):
-        stage = turns[key].stage if key in turns else None
-        if stage is None and gang.running[0].key not in draft.evictions:
+    for key, gang in sorted(draft.cluster.gang_index.in_part.items()):
+        kind = turns[key].kind if key in turns else None
+        if kind is None and gang.running[0].key not in draft.evictions:
             yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(draft, gang))
 
 
 def _in_order(turn: Turn, pods: list[Pod]) -> tuple[Pod, ...]:
     keys = {pod.key for pod in pods}
-    return tuple(pod for pod in turn.gang.ready if pod.key in keys)
+    return tuple(pod for pod in turn.gang.schedulable if pod.key in keys)

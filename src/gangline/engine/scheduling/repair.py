@@ -6,16 +6,16 @@ from gangline.model.gangs import Gang
 
 def give_up_at(draft: Draft, gang: Gang) -> float | None:
     """None if never: it is protected or, with no waiting or stuck member, it may just be finishing."""
-    if gang.shield:
+    if gang.protection:
         return None
-    if all(pod.condemned for pod in gang.running):  # we were stopped in the middle of evicting it
+    if all(pod.evicted_by_us for pod in gang.running):  # we were stopped in the middle of evicting it
         return -float("inf")
-    settings, timeout = draft.ledger.settings, draft.books.leaf_of(gang.queue).repair_timeout
+    settings, timeout = draft.cluster.settings, draft.books.leaf_of(gang.queue).repair_timeout
     timeout = settings.repair_timeout if timeout is None else timeout
     deadlines = []
-    if waiting := [pod for pod in gang.waiting() if not pod.is_expected]:
+    if waiting := [pod for pod in gang.waiting() if not pod.is_placeholder]:
         deadlines.append(max(*(pod.started for pod in gang.running), *(pod.created for pod in waiting)) + timeout)
-    if len(gang.ready) < gang.missing.total:  # else it does not need those that are terminating
+    if len(gang.schedulable) < gang.missing.total:  # else it does not need those that are terminating
         deadlines += [
             pod.deleted + max(timeout, settings.stuck_after) for pod in gang.leaving if pod.deleted is not None
         ]

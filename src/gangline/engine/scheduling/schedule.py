@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import Ledger
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import Transaction
 from gangline.engine.context.context import Draft
 from gangline.engine.context.gang_state import Turn
@@ -13,29 +13,29 @@ from gangline.engine.pending.parked import Parking
 from gangline.engine.plugins.volumes.choices import choose_volumes
 from gangline.engine.scheduling.reasons import Verdicts, left_incomplete
 from gangline.engine.scheduling.run import Seating
-from gangline.model.plans import Plan, Restraints
+from gangline.model.plans import Feedback, Plan
 from gangline.model.pods import GangId
 
-_UNRESTRAINED = Restraints()
+_UNRESTRAINED = Feedback()
 
 
 def decide(
-    ledger: Ledger,
+    cluster: ClusterState,
     now: float,
-    restraints: Restraints = _UNRESTRAINED,
+    restraints: Feedback = _UNRESTRAINED,
     explained: Container[GangId] = (),
     parking: Parking | None = None,
     gives_reasons: bool = True,
 ) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
-    due = ledger.advance(now)
-    ledger.nodes.shun(restraints.nodes)
-    if parking and not ledger.settings.batching:
-        ledger.take_changes()
-    parking = parking if parking and ledger.settings.batching else Parking(ledger)
+    due = cluster.advance(now)
+    cluster.nodes.shun(restraints.nodes)
+    if parking and not cluster.settings.batching:
+        cluster.take_changes()
+    parking = parking if parking and cluster.settings.batching else Parking(cluster)
     parking.catch_up()
     while True:
-        transaction = Transaction(ledger)
+        transaction = Transaction(cluster)
         with transaction.savepoint():
             seating = Seating(Draft(transaction, parking.books()), now, restraints, parking)
             for turn, is_for_spares in seating.calls():  # a refusal skips that gang and no other
@@ -78,5 +78,5 @@ def _with_reasons(plan: Plan, seating: Seating, parking: Parking, explained: Con
     return replace(
         plan,
         waiting=tuple(waiting for turn in turns for waiting in verdicts.on(turn)),
-        shapes=len({draft.ledger.shape_of(pod) for turn in turns for pod in turn.gang.waiting()}),
+        shapes=len({draft.cluster.shape_of(pod) for turn in turns for pod in turn.gang.waiting()}),
     )

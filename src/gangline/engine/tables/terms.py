@@ -18,27 +18,27 @@ _Label = tuple[str, str]
 _MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its probes
 
 
-class Probe(Struct, frozen=True, cache_hash=True):
+class SelectorTerm(Struct, frozen=True, cache_hash=True):
     """Selects the pods that match all of its selectors. Each kind of rule has its own subclass."""
 
     selectors: tuple[PodSelector, ...]
 
 
-class ProbeIndex:
+class TermIndex:
     """Methods that change which probes select other pods return those pods' keys."""
 
     def __init__(self) -> None:
         self._pods: dict[str, Pod] = {}
         self.namespace_labels: dict[str, Labels] = {}
-        self._owners: Counter[Probe] = Counter()
-        self._selected: dict[Probe, set[str]] = {}
-        self._selecting: dict[str, set[Probe]] = {}
+        self._owners: Counter[SelectorTerm] = Counter()
+        self._selected: dict[SelectorTerm, set[str]] = {}
+        self._selecting: dict[str, set[SelectorTerm]] = {}
         # A probe is filed under labels of which a selected pod must have one; failing that, under None.
-        self._filed_under: dict[Probe, list[_Label | None]] = {}
-        self._probes_by_label: dict[_Label | None, set[Probe]] = {}
+        self._filed_under: dict[SelectorTerm, list[_Label | None]] = {}
+        self._probes_by_label: dict[_Label | None, set[SelectorTerm]] = {}
         self._pods_by_label: dict[str, dict[str, set[str]]] = {}  # only for keys that a probe has asked about
 
-    def selecting(self, key: str) -> frozenset[Probe]:
+    def selecting(self, key: str) -> frozenset[SelectorTerm]:
         return frozenset(self._selecting.get(key, ()))
 
     def add_pod(self, pod: Pod) -> None:
@@ -48,10 +48,10 @@ class ProbeIndex:
             if key in self._pods_by_label:
                 self._pods_by_label[key].setdefault(value, set()).add(pod.key)
                 candidates.update(self._probes_by_label.get((key, value), ()))
-        if probes := {probe for probe in candidates if self._selects(probe, pod)}:
-            self._selecting[pod.key] = probes
-            for probe in probes:
-                self._selected[probe].add(pod.key)
+        if selector_terms := {term for term in candidates if self._selects(term, pod)}:
+            self._selecting[pod.key] = selector_terms
+            for term in selector_terms:
+                self._selected[term].add(pod.key)
 
     def remove_pod(self, pod_key: str) -> None:
         for key, value in self._pods.pop(pod_key).labels.items():
@@ -59,23 +59,23 @@ class ProbeIndex:
                 by_value[value].remove(pod_key)
                 if not by_value[value]:
                     del by_value[value]
-        for probe in self._selecting.pop(pod_key, ()):
-            self._selected[probe].remove(pod_key)
+        for term in self._selecting.pop(pod_key, ()):
+            self._selected[term].remove(pod_key)
 
-    def acquire(self, probes: Iterable[Probe]) -> set[str]:
+    def acquire(self, selector_terms: Iterable[SelectorTerm]) -> set[str]:
         changed: set[str] = set()
-        for probe in probes:
-            self._owners[probe] += 1
-            if self._owners[probe] == 1:
-                changed |= self._register(probe)
+        for term in selector_terms:
+            self._owners[term] += 1
+            if self._owners[term] == 1:
+                changed |= self._register(term)
         return changed
 
-    def release(self, probes: Iterable[Probe]) -> set[str]:
+    def release(self, selector_terms: Iterable[SelectorTerm]) -> set[str]:
         changed: set[str] = set()
-        for probe in probes:
-            self._owners[probe] -= 1
-            if not self._owners[probe]:
-                changed |= self._unregister(probe)
+        for term in selector_terms:
+            self._owners[term] -= 1
+            if not self._owners[term]:
+                changed |= self._unregister(term)
         return changed
 
     def set_namespace(self, name: str, labels: Labels | None) -> set[str]:
@@ -83,7 +83,7 @@ class ProbeIndex:
             self.namespace_labels.pop(name, None)
         else:
             self.namespace_labels[name] = labels
-        if all(selector.namespace_labels is None for probe in self._owners for selector in probe.selectors):
+        if all(selector.namespace_labels is None for term in self._owners for selector in term.selectors):
             return set()
         pods = [pod for pod in self._pods.values() if pod.namespace == name]
         for pod in pods:
@@ -91,33 +91,33 @@ class ProbeIndex:
             self.add_pod(pod)
         return {pod.key for pod in pods}
 
-    def _register(self, probe: Probe) -> set[str]:
+    def _register(self, term: SelectorTerm) -> set[str]:
         if len(self._pods_by_label) > 2 * len(self._probes_by_label) + _MAX_IDLE_KEYS:
             in_use = {label[0] for label in self._probes_by_label if label}
             self._pods_by_label = {key: pods for key, pods in self._pods_by_label.items() if key in in_use}
-        requirement = min(_in_requirements(probe), key=self._crowding, default=None)
+        requirement = min(_in_requirements(term), key=self._crowding, default=None)
         candidates: Iterable[str] = self._pods
-        self._filed_under[probe] = [None]
+        self._filed_under[term] = [None]
         if requirement:
             by_value = self._pods_with(requirement.key)
             candidates = [key for value in requirement.values for key in by_value.get(value, ())]
-            self._filed_under[probe] = [(requirement.key, value) for value in requirement.values]
-        for label in self._filed_under[probe]:
-            self._probes_by_label.setdefault(label, set()).add(probe)
-        selected = self._selected[probe] = {key for key in candidates if self._selects(probe, self._pods[key])}
+            self._filed_under[term] = [(requirement.key, value) for value in requirement.values]
+        for label in self._filed_under[term]:
+            self._probes_by_label.setdefault(label, set()).add(term)
+        selected = self._selected[term] = {key for key in candidates if self._selects(term, self._pods[key])}
         for key in selected:
-            self._selecting.setdefault(key, set()).add(probe)
+            self._selecting.setdefault(key, set()).add(term)
         return selected
 
-    def _unregister(self, probe: Probe) -> set[str]:
-        del self._owners[probe]
-        for label in self._filed_under.pop(probe):
-            self._probes_by_label[label].remove(probe)
+    def _unregister(self, term: SelectorTerm) -> set[str]:
+        del self._owners[term]
+        for label in self._filed_under.pop(term):
+            self._probes_by_label[label].remove(term)
             if not self._probes_by_label[label]:
                 del self._probes_by_label[label]
-        selected = self._selected.pop(probe)
+        selected = self._selected.pop(term)
         for key in selected:
-            self._selecting[key].remove(probe)
+            self._selecting[key].remove(term)
         return selected
 
     def _crowding(self, requirement: Requirement) -> int:
@@ -136,11 +136,11 @@ class ProbeIndex:
                     by_value.setdefault(pod.labels[key], set()).add(pod.key)
         return self._pods_by_label[key]
 
-    def _selects(self, probe: Probe, pod: Pod) -> bool:
+    def _selects(self, term: SelectorTerm, pod: Pod) -> bool:
         namespace_labels = self.namespace_labels.get(pod.namespace) or {NAMESPACE_NAME_LABEL: pod.namespace}
-        return all(selector.selects(pod.labels, pod.namespace, namespace_labels) for selector in probe.selectors)
+        return all(selector.selects(pod.labels, pod.namespace, namespace_labels) for selector in term.selectors)
 
 
-def _in_requirements(probe: Probe) -> Iterator[Requirement]:
-    for selector in probe.selectors:
+def _in_requirements(term: SelectorTerm) -> Iterator[Requirement]:
+    for selector in term.selectors:
         yield from (requirement for requirement in selector.labels or () if requirement.operator is Operator.IN)

@@ -18,13 +18,13 @@ from gangline.model.resources import Requests
 
 Key = TypeVar("Key")
 Part = TypeVar("Part")
-Mark = Hashable
+Tag = Hashable
 Counts = Mapping[int, int]  # pods by node row
 
 _FEW_ROWS = 12
 
 
-class Pooled(Struct, frozen=True, cache_hash=True):
+class PooledTag(Struct, frozen=True, cache_hash=True):
     """A mark of a family that a rule reads node by node, not knowing beforehand which of them are there."""
 
     pool: Hashable
@@ -32,7 +32,7 @@ class Pooled(Struct, frozen=True, cache_hash=True):
 
 class Footprint(Struct, frozen=True):
     requests: Requests
-    marks: frozenset[Mark]
+    tags: frozenset[Tag]
 
 
 class View:
@@ -40,8 +40,8 @@ class View:
         self.nodes = nodes
         # Sparse, and in Python integers: exact however far a node is over-committed.
         self.used: dict[str, dict[int, int]] = {}
-        self.marks: dict[Mark, dict[int, int]] = {}
-        self.pools: dict[Hashable, dict[int, dict[Pooled, int]]] = {}  # then by row
+        self.tags: dict[Tag, dict[int, int]] = {}
+        self.pools: dict[Hashable, dict[int, dict[PooledTag, int]]] = {}  # then by row
         self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
         self._free: dict[str, Ints] = {}
         self._is_open = False
@@ -56,10 +56,10 @@ class View:
                 self._use(resource, counts, sign * amount)
         elif footprint.requests:
             _tally(self._loaded, footprint.requests, counts, sign)
-        for mark in footprint.marks:
-            _tally(self.marks, mark, counts, sign)
-            if isinstance(mark, Pooled):
-                self._pool(mark, counts, sign)
+        for tag in footprint.tags:
+            _tally(self.tags, tag, counts, sign)
+            if isinstance(tag, PooledTag):
+                self._pool(tag, counts, sign)
         self._touched += counts
         if len(self._touched) > 4 * self.nodes.size + 1024:
             self._forget_derived()
@@ -96,17 +96,17 @@ class View:
         """Never negative. Do not write to it."""
         return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
 
-    def marked(self, marks: Iterable[Mark]) -> Mask:
+    def tagged(self, tags: Iterable[Tag]) -> Mask:
         """The nodes where a pod has left any of these marks."""
         mask = np.zeros(self.nodes.size, bool)
-        for mark in marks:
-            if rows := self.marks.get(mark):
+        for tag in tags:
+            if rows := self.tags.get(tag):
                 mask[np.fromiter(rows, np.int64, len(rows))] = True
         return mask
 
-    def count_by_domain(self, mark: Mark, domains: Ints, size: int) -> Ints:
+    def count_by_domain(self, tag: Tag, domains: Ints, size: int) -> Ints:
         """How many pods have left this mark in each domain. Domain 0, the nodes outside all, counts none."""
-        counts = self.marks.get(mark)
+        counts = self.tags.get(tag)
         if not counts:
             return np.zeros(size, np.int64)
         rows, pods = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.int64)
@@ -145,12 +145,12 @@ class View:
         every = np.arange(self.nodes.size)
         return self.derive(key, lambda rows: np.fromiter(map(compute, every[rows].tolist()), np.int64))
 
-    def _pool(self, mark: Pooled, counts: Counts, sign: int) -> None:
-        by_row = self.pools.setdefault(mark.pool, {})
+    def _pool(self, tag: PooledTag, counts: Counts, sign: int) -> None:
+        by_row = self.pools.setdefault(tag.pool, {})
         for row, count in counts.items():
-            _tally(by_row, row, {mark: count}, sign)
+            _tally(by_row, row, {tag: count}, sign)
         if not by_row:
-            del self.pools[mark.pool]
+            del self.pools[tag.pool]
 
     def _use(self, resource: str, counts: Counts, each: int) -> None:
         """As `_tally`, and it brings what is free on those nodes up to date. Every pod passes through here."""

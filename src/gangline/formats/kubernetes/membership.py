@@ -24,7 +24,7 @@ _KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
 class Belonging(NamedTuple):
     membership: Membership
     link: Link | None
-    flaw: Invalid | None
+    blocker: Invalid | None
 
 
 def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
@@ -70,7 +70,7 @@ def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Mat
         return None
     # A Job's lone pods are cast together, since the Job itself may make a gang of them.
     family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), layout=layout)
+    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), topology_request=layout)
     if match:
         link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
     if marks:

@@ -21,12 +21,12 @@ from gangline.formats.workloads.table import Table, table_of
 from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Namespace
 from gangline.model.nodes import Node, Taint
 from gangline.model.owners import Job, PriorityClass
-from gangline.model.pod_spec import Needs
-from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, Protection, Terms
+from gangline.model.pod_spec import PodSpec
+from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, PodPolicy, Protection
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
-from gangline.model.topologies import Layout
+from gangline.model.topologies import TopologyRequest
 
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
@@ -48,7 +48,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         replace(needs, disks=disks) if disks else needs,
         membership,
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
-        terms=terms,
+        policy=terms,
         priority=spec.priority or 0,
         created=metadata.created,
         controller=metadata.controller_uid,
@@ -57,12 +57,12 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         phase=_PHASES.get(status.phase, Phase.ACTIVE),
         deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
         disrupted=is_disrupted,
-        condemned=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
+        evicted_by_us=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
-        flaw=invalid or bad_terms or find_unsupported(pod, needs, marks),
+        blocker=invalid or bad_terms or find_unsupported(pod, needs, marks),
         link=link,
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
@@ -74,9 +74,12 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
 def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:
     """A pod of a live cluster that we cannot read. On a node it takes every slot, since it might need anything."""
     pod = replace(read_pod(outline), link=None)
-    needs = Needs(((PODS, MAX_AMOUNT if pod.node else 1),))
+    needs = PodSpec(((PODS, MAX_AMOUNT if pod.node else 1),))
     return replace(
-        pod, needs=needs, terms=Terms(protection=Protection.SYSTEM), flaw=Invalid(f"the pod cannot be read: {problem}")
+        pod,
+        spec=needs,
+        policy=PodPolicy(protection=Protection.SYSTEM),
+        blocker=Invalid(f"the pod cannot be read: {problem}"),
     )
 
 
@@ -107,7 +110,7 @@ def read_job(job: wire.Job) -> Job:
         layout = read_layout(metadata.annotations)
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
-        minimum, layout, problem = None, Layout(), str(error)
+        minimum, layout, problem = None, TopologyRequest(), str(error)
     return Job(
         metadata.key,
         metadata.uid or f"Job {metadata.key}",
@@ -120,7 +123,7 @@ def read_job(job: wire.Job) -> Job:
         counts_evictions="DisruptionTarget" not in ignored,
         protection=dialects.protection_of_owner(metadata),
         priority_class=dialects.class_of_owner(metadata),
-        layout=layout,
+        topology_request=layout,
         problem=problem,
     )
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.quantities import parse_duration, parse_time
-from gangline.model.pods import Protection, Terms
+from gangline.model.pods import PodPolicy, Protection
 from gangline.model.queues import QUEUE_LABEL
 from gangline.model.reasons import Invalid
 
@@ -15,10 +15,10 @@ SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critica
 _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 _SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 
-_shared = lru_cache(maxsize=1024)(Terms)
+_shared = lru_cache(maxsize=1024)(PodPolicy)
 
 
-def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[Terms, Invalid | None]:
+def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPolicy, Invalid | None]:
     metadata, spec = pod.metadata, pod.spec
     preemptible = metadata.annotations.get(keys.PREEMPTIBLE, "true").strip().lower()
     invalid = None

@@ -8,13 +8,13 @@ import msgspec
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.requests import pod_requests
 from gangline.model.nodes import Toleration
-from gangline.model.pod_spec import ANY_ADDRESS, HostPort, Needs, PodTerm, Spread
+from gangline.model.pod_spec import ANY_ADDRESS, HostPort, PodSpec, PodTerm, Spread
 from gangline.model.selectors import Labels, NodeTerm, Operator, PodSelector, Requirement, Selector
 
 _NO_AFFINITY = wire.Affinity()
 
 
-def read_needs(pod: wire.Pod) -> Needs:
+def read_needs(pod: wire.Pod) -> PodSpec:
     return _needs_of(msgspec.json.encode(_essence(pod)))
 
 
@@ -55,11 +55,11 @@ def _essence(pod: wire.Pod) -> wire.Pod:
 
 
 @lru_cache(maxsize=4096)
-def _needs_of(essence: bytes) -> Needs:
+def _needs_of(essence: bytes) -> PodSpec:
     pod = wire.decode(essence, wire.Pod)
     spec, affinity = pod.spec, pod.spec.affinity or _NO_AFFINITY
     required_nodes = affinity.node_affinity.required
-    return Needs(
+    return PodSpec(
         requests=pod_requests(spec, pod.status),
         tolerations=tuple(sorted({Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations})),
         node_selector=read_selector(wire.LabelSelector(spec.node_selector)),

@@ -42,8 +42,8 @@ class ServerDefaults:
         for key, name in self._classes_of_pods.items():
             pod, found = self._objects[Pod, key], classes.get(name)
             if found and isinstance(pod, Pod):
-                terms = pod.terms if found.may_evict else replace(pod.terms, may_evict=False)
-                self._objects[Pod, key] = replace(pod, priority=found.value, terms=terms)
+                terms = pod.policy if found.may_evict else replace(pod.policy, may_evict=False)
+                self._objects[Pod, key] = replace(pod, priority=found.value, policy=terms)
         for name in sorted(set(self._classes_of_pods.values()) - set(classes) - {""}):
             self._warn(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
 

@@ -6,7 +6,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.kubernetes.keys import TOPOLOGY_PREFERRED, TOPOLOGY_REQUIRED, TOPOLOGY_SEGMENT
 from gangline.formats.quantities import parse_count
 from gangline.model.selectors import Labels
-from gangline.model.topologies import Layout, Segments, Topology
+from gangline.model.topologies import Segments, Topology, TopologyRequest
 
 KAI_SOURCE, KAI_SEGMENT_SIZE = "kai.scheduler/topology", "kai.scheduler/segment-size"
 KAI_LEVELS = tuple(
@@ -14,16 +14,16 @@ KAI_LEVELS = tuple(
 )
 
 _KEYS = frozenset({TOPOLOGY_REQUIRED, TOPOLOGY_PREFERRED, TOPOLOGY_SEGMENT, *KAI_LEVELS})
-_NONE = Layout()
+_NONE = TopologyRequest()
 _MAX_LEVELS = 16
 _LABEL_KEY = re.compile(r"([\w.-]{1,253}/)?[\w.-]{1,63}", re.ASCII)
 
 
-def read_layout(notes: Labels) -> Layout:
+def read_layout(notes: Labels) -> TopologyRequest:
     return _NONE if _KEYS.isdisjoint(notes) else _ours(notes) or _kais(notes)
 
 
-def _ours(notes: Labels) -> Layout:
+def _ours(notes: Labels) -> TopologyRequest:
     required = notes.get(TOPOLOGY_REQUIRED, "").strip()
     preferred = tuple(dict.fromkeys(filter(None, map(str.strip, notes.get(TOPOLOGY_PREFERRED, "").split(",")))))
     if required and not _LABEL_KEY.fullmatch(required):
@@ -33,15 +33,15 @@ def _ours(notes: Labels) -> Layout:
         raise InputError(f"{TOPOLOGY_PREFERRED} is {given!r}, but must be {wanted}")
     topology = Topology(required, preferred)
     if TOPOLOGY_SEGMENT not in notes:
-        return Layout(topology)
+        return TopologyRequest(topology)
     if not topology:
         raise InputError(f"it has {TOPOLOGY_SEGMENT}, but neither {TOPOLOGY_REQUIRED} nor {TOPOLOGY_PREFERRED}")
-    return Layout(segments=Segments(parse_count(notes[TOPOLOGY_SEGMENT], TOPOLOGY_SEGMENT, 1), topology))
+    return TopologyRequest(segments=Segments(parse_count(notes[TOPOLOGY_SEGMENT], TOPOLOGY_SEGMENT, 1), topology))
 
 
-def _kais(notes: Labels) -> Layout:
+def _kais(notes: Labels) -> TopologyRequest:
     levels, source = [notes.get(key, "") for key in KAI_LEVELS], notes.get(KAI_SOURCE, "")
     gang, each = (Topology(must, tuple(filter(None, [likes])), source) for must, likes in (levels[:2], levels[2:]))
-    return Layout(
+    return TopologyRequest(
         gang, Segments(parse_count(notes.get(KAI_SEGMENT_SIZE, ""), KAI_SEGMENT_SIZE, 1), each) if each else None
     )

@@ -2,14 +2,14 @@
 
 from gangline.formats.dialects.marks import Marks
 from gangline.formats.kubernetes import wire
-from gangline.model.pod_spec import Needs
+from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Unsupported
 
 FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 _FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
 
 
-def find_unsupported(pod: wire.Pod, needs: Needs, marks: Marks | None) -> Unsupported | None:
+def find_unsupported(pod: wire.Pod, needs: PodSpec, marks: Marks | None) -> Unsupported | None:
     notes = pod.metadata.annotations
     if pod.spec.resource_claims:
         return Unsupported("a resource claim (spec.resourceClaims)")

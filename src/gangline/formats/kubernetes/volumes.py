@@ -12,7 +12,7 @@ from gangline.formats.kubernetes.requests import read_quantities
 from gangline.formats.quantities import to_amount
 from gangline.model import volumes
 from gangline.model.selectors import Operator
-from gangline.model.volumes import EVERYWHERE, Device, Disk, Mount, Reach
+from gangline.model.volumes import EVERYWHERE, AttachedVolume, Disk, Mount, Reach
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -180,7 +180,7 @@ class Attachment(wire.Object):
 
 class PodVolumes(NamedTuple):
     mounts: tuple[Mount, ...] = ()
-    devices: tuple[Device, ...] = ()
+    devices: tuple[AttachedVolume, ...] = ()
     disks: tuple[Disk, ...] = ()
 
 
@@ -197,7 +197,7 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
             elif kind == "persistentVolumeClaim":
                 mounts.add(Mount(f"{pod.metadata.namespace_or_default}/{source.claim_name}"))
             elif kind in _MIGRATED:
-                devices.add(Device(_MIGRATED[kind].driver, source.handle))
+                devices.add(AttachedVolume(_MIGRATED[kind].driver, source.handle))
             disks.update(_disks(kind, source))
     return PodVolumes(tuple(sorted(mounts)), tuple(sorted(devices)), tuple(sorted(disks)))
 
@@ -302,12 +302,12 @@ def _reach(affinity: wire.NodeSelector | None) -> Reach:
     return tuple(sorted({read_selector(wire.LabelSelector({}, term.match_expressions)) for term in terms}))
 
 
-def _device(spec: _VolumeSpec) -> Device | None:
+def _device(spec: _VolumeSpec) -> AttachedVolume | None:
     if spec.csi:
-        return Device(spec.csi.driver, spec.csi.volume_handle)
+        return AttachedVolume(spec.csi.driver, spec.csi.volume_handle)
     sources = spec.aws_elastic_block_store, spec.azure_disk, spec.cinder, spec.gce_persistent_disk, spec.portworx_volume
     plugins = zip(_MIGRATED.values(), sources, strict=True)
-    return next((Device(plugin.driver, source.handle) for plugin, source in plugins if source), None)
+    return next((AttachedVolume(plugin.driver, source.handle) for plugin, source in plugins if source), None)
 
 
 def _disks(kind: str, source: _Source) -> Iterator[Disk]:

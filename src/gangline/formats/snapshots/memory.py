@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from gangline.formats.kubernetes import wire
 from gangline.formats.snapshots.trimming import NOT_KEPT
-from gangline.model.bind_failures import set_back
+from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject
-from gangline.model.plans import Restraints
+from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
-from gangline.model.reasons import Flaw, SchedulerError, WaitingForGroup
+from gangline.model.reasons import Blocker, SchedulerError, WaitingForGroup
 
 
 class Memory(wire.Wire):
@@ -23,9 +23,9 @@ class Memory(wire.Wire):
     awaiting_group: list[str] = []
     refused_on: dict[str, list[str]] = {}
 
-    def restraints(self, pods: Mapping[str, Pod]) -> Restraints:
+    def restraints(self, pods: Mapping[str, Pod]) -> Feedback:
         """`pods` are as cast."""
-        return Restraints(
+        return Feedback(
             frozenset(pods[key].membership.gang for key in self.barred_takers if key in pods),
             frozenset(self.refused_victims),
             frozenset(self.shunned_nodes),
@@ -34,11 +34,11 @@ class Memory(wire.Wire):
         )
 
     def pods_set_back(self, objects: Mapping[tuple[type, str], ClusterObject]) -> Iterator[Pod]:
-        setbacks: dict[str, Flaw] = dict.fromkeys(self.backing_off, SchedulerError(NOT_KEPT))
+        setbacks: dict[str, Blocker] = dict.fromkeys(self.backing_off, SchedulerError(NOT_KEPT))
         setbacks |= dict.fromkeys(self.awaiting_group, WaitingForGroup())
         for key in setbacks.keys() | self.refused_on.keys():
             if isinstance(pod := objects.get((Pod, key)), Pod) and pod.waits:
-                yield set_back(pod, setbacks.get(key), tuple(self.refused_on.get(key, ())))
+                yield with_bind_failure(pod, setbacks.get(key), tuple(self.refused_on.get(key, ())))
 
     def settled(self) -> "Memory":
         """Once every bind has arrived."""

@@ -87,4 +87,4 @@ class Renaming:
 
 def _is_a_slip(key: str) -> bool:
     """For one of our keys. It makes its pod invalid, and must go on doing so."""
-    return read_membership(wire.Metadata(labels={key: ""}), None, table_of()).flaw is not None
+    return read_membership(wire.Metadata(labels={key: ""}), None, table_of()).blocker is not None

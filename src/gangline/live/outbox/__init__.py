@@ -16,7 +16,7 @@ from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.volume_binder import VolumeBinder
-from gangline.model.plans import Plan, Restraints
+from gangline.model.plans import Feedback, Plan
 from gangline.model.pods import Pod
 
 # Together these stay inside a pod's default grace period of 30 seconds.
@@ -49,7 +49,7 @@ class Outbox:
     def waiting_for_volumes(self) -> Iterable[Pod]:
         return self._volume_binder.pods()
 
-    def restraints(self) -> Restraints:
+    def restraints(self) -> Feedback:
         return self._evictor.restraints()
 
     async def deliver(self) -> None:

@@ -28,7 +28,7 @@ class BindBackoff:
 
     def barred_takers(self) -> frozenset[GangId]:
         """Gangs that had room and could not use it. Each further try would cost new victims."""
-        gangs = self._cache.ledger.roster.gangs
+        gangs = self._cache.ledger.gang_index.gangs
         return frozenset(key for key in self._failed_with_room.current(gangs) if not gangs[key].running)
 
     def back_off(
@@ -39,7 +39,7 @@ class BindBackoff:
         for waiting in targets:
             cache.forget(waiting)
         cache.ledger.refresh()
-        keeps_room, first = gang in cache.ledger.roster.in_part, next(iter(problems.values()))
+        keeps_room, first = gang in cache.ledger.gang_index.in_part, next(iter(problems.values()))
         for waiting, node in targets.items():
             if cache.is_current(waiting):
                 blocker = SchedulerError(problems.get(waiting, first))

@@ -25,7 +25,7 @@ from gangline.live.outbox.disruption_conditions import DisruptionConditions
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.statuses import Statuses
-from gangline.model.plans import Eviction, Plan, Restraints
+from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 16
@@ -40,7 +40,7 @@ Hook = Callable[[], Awaitable[None]]
 
 @dataclass(slots=True)
 class _Preemption:
-    taker: GangId
+    preemptor: GangId
     evictions: list[Eviction]
     nominees: list[tuple[WaitingPod, str]]  # with the nodes planned; none for a gang that is evicted as incomplete
     before_deleting: Hook | None
@@ -68,22 +68,22 @@ class Evictor:
         self._begun = 0
         self._stopping = False
 
-    def restraints(self) -> Restraints:
+    def restraints(self) -> Feedback:
         ledger = self._cache.ledger
         ledger.refresh()
-        looping = self._loop_breaker.blocked(ledger.roster.waiting.values(), time.monotonic())
+        looping = self._loop_breaker.blocked(ledger.gang_index.waiting.values(), time.monotonic())
         BRAKED_GANGS.set(self._loop_breaker.gangs)
         takers, victims = (
-            looping | self._takers.current(ledger.roster.gangs) | self._bind_backoff.barred_takers(),
+            looping | self._takers.current(ledger.gang_index.gangs) | self._bind_backoff.barred_takers(),
             self._victims.current(ledger.pods),
         )
-        return Restraints(takers, victims, binding=self._cache.waiting, evicted_lately=self._lately)
+        return Feedback(takers, victims, binding=self._cache.waiting, evicted_lately=self._lately)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         preemptions: dict[GangId, _Preemption] = {}
         for eviction in plan.evictions if not self._stopping else ():
             preemptions.setdefault(
-                eviction.taker, _Preemption(eviction.taker, [], [], before_deleting)
+                eviction.preemptor, _Preemption(eviction.preemptor, [], [], before_deleting)
             ).evictions.append(eviction)
             self._cache.assume_deleted(eviction.pod)
             self._lately += 1
@@ -152,11 +152,11 @@ class Evictor:
         if problems := await self._dry_runs.problems(dict(preemption.nominees)):
             if is_still_valid():
                 self._bind_backoff.back_off(
-                    preemption.taker, dict(preemption.nominees), problems, "refused", is_dry_run=True
+                    preemption.preemptor, dict(preemption.nominees), problems, "refused", is_dry_run=True
                 )
             return False
         if not all(await asyncio.gather(*(record(waiting) for waiting, _ in preemption.nominees))):
-            self._takers.add(preemption.taker)
+            self._takers.add(preemption.preemptor)
             return False
         if not is_still_valid():
             return False
@@ -167,7 +167,7 @@ class Evictor:
         for pod, error in refusals:
             self._back_off_victim(pod, error)
         if refusals:  # else it would go through every other pod in the cluster at once
-            self._takers.add(preemption.taker)
+            self._takers.add(preemption.preemptor)
         return not any(errors) and is_still_valid() and await self._after_the_hook(preemption, is_still_valid)
 
     async def _after_the_hook(self, preemption: _Preemption, is_still_valid: Callable[[], bool]) -> bool:
@@ -231,17 +231,17 @@ class Evictor:
         taker = preemption.nominees[0][0].pod if preemption.nominees else None
         ledger = self._cache.ledger
         for eviction in evictions:
-            queue = queue_label(ledger, ledger.roster.queue_of(eviction.pod))
+            queue = queue_label(ledger, ledger.gang_index.queue_of(eviction.pod))
             EVICTIONS.labels(queue, eviction.reason).inc()
             LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
             self._events.evicted(eviction, taker)
         victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
         reasons = ",".join(sorted({eviction.reason for eviction in evictions}))
-        log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(preemption.taker))
+        log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(preemption.preemptor))
         for waiting, _ in preemption.nominees:
-            self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {preemption.taker}")
+            self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}")
         if taker and self._loop_breaker.record(taker, evictions, time.monotonic()):
-            loop = f"gang {preemption.taker} and {victims} keep evicting each other"
+            loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
             note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
             log.error("EVICTION LOOP", problem=note)
             self._events.eviction_loop(taker, note)

@@ -8,7 +8,7 @@ from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.live.api import Api, ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
-from gangline.model.queues import Amounts, Standing
+from gangline.model.queues import Amounts, QueueStatus
 from gangline.render.queue_messages import fault_in_words
 
 _BETWEEN_ROUNDS_SECONDS = 2
@@ -26,7 +26,7 @@ class QueueStatuses:
         self._written: dict[_Identity, object] = {}
         self._woken = asyncio.Event()
 
-    def submit(self, standings: Iterable[Standing], waiting_pods: Mapping[str, int], schedulers: str) -> None:
+    def submit(self, standings: Iterable[QueueStatus], waiting_pods: Mapping[str, int], schedulers: str) -> None:
         """Parents come before their children."""
         standings, waiting, suspended = list(standings), dict(waiting_pods), set()
         for standing in reversed(standings):
@@ -69,7 +69,7 @@ class QueueStatuses:
             await asyncio.sleep(rest)
 
 
-def _figures(standing: Standing) -> dict[str, object]:
+def _figures(standing: QueueStatus) -> dict[str, object]:
     def in_short(amounts: Amounts) -> str:
         return ",".join(f"{r}={format_roughly(r, amounts.get(r, 0))}" for r in standing.governed)
 

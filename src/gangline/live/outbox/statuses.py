@@ -42,7 +42,7 @@ class Statuses:
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-        outside = self._cache.ledger.roster.outside
+        outside = self._cache.ledger.gang_index.outside
         for entry in plan.waiting:
             text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself.

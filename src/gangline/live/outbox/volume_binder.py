@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from gangline.engine.tables.view import Mark
+from gangline.engine.tables.view import Tag
 from gangline.formats.kubernetes.kinds import CLAIM, VOLUME
 from gangline.formats.kubernetes.volumes import SELECTED_NODE
 from gangline.live.api import Api, ApiError, growing_delays
@@ -39,7 +39,7 @@ class _VolumeBinding:
     targets: dict[WaitingPod, str] = field(default_factory=dict)
     choices: dict[Key, tuple[WaitingPod, VolumeChoice]] = field(default_factory=dict)  # by the object to write
     unwritten: list[Key] = field(default_factory=list)
-    marks: set[Mark] = field(default_factory=set)  # of its pods
+    tags: set[Tag] = field(default_factory=set)  # of its pods
     awaited: set["_VolumeBinding"] = field(default_factory=set)  # if it has no claims of its own to settle
     task: asyncio.Task[None] | None = None
 
@@ -82,8 +82,8 @@ class VolumeBinder:
 
     def _depended_on(self, binds: list[Placement]) -> set["_VolumeBinding"]:
         """The settlements whose pods these must be near. Those may yet end up elsewhere."""
-        wanted = {mark for b in binds if b.pod.needs.affinity for mark in self._cache.ledger.shape_of(b.pod).relies_on}
-        found = (binding for binding in self._bindings.values() if wanted and wanted & binding.marks)
+        wanted = {tag for b in binds if b.pod.spec.affinity for tag in self._cache.ledger.shape_of(b.pod).relies_on}
+        found = (binding for binding in self._bindings.values() if wanted and wanted & binding.tags)
         return {awaited for binding in found for awaited in binding.awaited or [binding]}
 
     async def deliver(self) -> None:
@@ -100,7 +100,7 @@ class VolumeBinder:
             self._new.put_nowait(self._bindings[gang])
         binding = self._bindings[gang]
         binding.targets[waiting] = bind.node
-        binding.marks |= self._cache.ledger.shape_of(bind.pod).footprint.marks
+        binding.tags |= self._cache.ledger.shape_of(bind.pod).footprint.tags
         binding.awaited |= awaited - {binding} if len(binding.targets) == 1 else set()
         self._cache.assume(waiting, bind.node)
         for choice in choices:

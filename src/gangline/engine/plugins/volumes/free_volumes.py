@@ -28,7 +28,7 @@ class _Cell(NamedTuple):
     largest: int
 
 
-class Shelf:
+class FreeVolumes:
     def __init__(self, nodes: NodeTable, storage_class: str) -> None:
         self.largest = provisionable(nodes, storage_class)
         by_reach: dict[Reach, list[Volume]] = {}
@@ -136,8 +136,8 @@ class Shelf:
             kept.clear()
 
 
-def shelf_of(nodes: NodeTable, storage_class: str) -> Shelf:
-    return nodes.remember(("shelf", storage_class), lambda: Shelf(nodes, storage_class))
+def free_volumes_of(nodes: NodeTable, storage_class: str) -> FreeVolumes:
+    return nodes.remember(("shelf", storage_class), lambda: FreeVolumes(nodes, storage_class))
 
 
 def provisionable(nodes: NodeTable, storage_class: str) -> Ints:

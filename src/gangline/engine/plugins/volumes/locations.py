@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from gangline.engine.plugins.interface import NodeConstraint, Subject
-from gangline.engine.plugins.volumes.free_volumes import provisionable, shelf_of, wants_by_class
+from gangline.engine.plugins.interface import NodeFilter, Subject
+from gangline.engine.plugins.volumes.free_volumes import free_volumes_of, provisionable, wants_by_class
 from gangline.engine.plugins.volumes.storage import ZONE_LABELS, Pledge, Want
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
@@ -14,7 +14,7 @@ from gangline.model.reasons import Cause, CauseKind
 from gangline.model.volumes import EVERYWHERE, Reach
 
 
-class ClaimsNotReady(NodeConstraint, frozen=True):
+class ClaimsNotReady(NodeFilter, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         return cls() if subject.mounts.is_blocked else None
@@ -23,7 +23,7 @@ class ClaimsNotReady(NodeConstraint, frozen=True):
         yield Cause(CauseKind.CLAIM), nodes.present
 
 
-class BoundVolumes(NodeConstraint, frozen=True):
+class BoundVolumes(NodeFilter, frozen=True):
     reaches: frozenset[Reach]
     zones: frozenset[tuple[str, tuple[str, ...]]]
 
@@ -43,7 +43,7 @@ class BoundVolumes(NodeConstraint, frozen=True):
             yield Cause(CauseKind.VOLUME_ZONE, key), has_any_zone & ~is_there
 
 
-class UnboundClaims(NodeConstraint, frozen=True):
+class UnboundClaims(NodeFilter, frozen=True):
     pledges: frozenset[Pledge]
     wants: tuple[Want, ...]
 
@@ -60,4 +60,4 @@ class UnboundClaims(NodeConstraint, frozen=True):
                 can_be_had &= nodes.named(pledge.nodes)
             yield Cause(CauseKind.NO_VOLUME, request.storage_class), ~(can_be_had | nodes.within(pledge.reach))
         for name, wants in wants_by_class(self.wants).items():
-            yield Cause(CauseKind.NO_VOLUME, name), ~shelf_of(nodes, name).serves_alone(wants)
+            yield Cause(CauseKind.NO_VOLUME, name), ~free_volumes_of(nodes, name).serves_alone(wants)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.plugins.interface import Blockers, Limit, PodConstraint, Slot, Stock, Subject
+from gangline.engine.plugins.interface import BlockingPods, DomainCapacity, FilterResult, PodFilter, Slot, Subject
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
@@ -14,29 +14,31 @@ from gangline.model.reasons import Cause, CauseKind
 from gangline.model.volumes import Disk
 
 
-class InlineDisks(PodConstraint, frozen=True):
+class InlineDisks(PodFilter, frozen=True):
     disks: tuple[Disk, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(subject.needs.disks) if subject.needs.disks else None
+        return cls(subject.spec.disks) if subject.spec.disks else None
 
-    def marks(self) -> tuple[Disk, ...]:
+    def tags(self) -> tuple[Disk, ...]:
         return self.disks
 
-    def limits(self, view: View) -> Iterator[Limit]:
+    def results(self, view: View) -> Iterator[FilterResult]:
         for disk in self.disks:
             clashing = frozenset({Disk(disk.name, False), Disk(disk.name, not disk.read_only)})
-            room = room_where(~view.marked(clashing), PLENTY if disk.read_only else 1)
+            room = room_where(~view.tagged(clashing), PLENTY if disk.read_only else 1)
             cause, writes = Cause(CauseKind.DISK, disk.name), not disk.read_only
-            yield Limit(cause, room, name=disk if writes else None, exclusive=writes, blockers=Blockers(clashing))
+            yield FilterResult(
+                cause, room, name=disk if writes else None, exclusive=writes, blocking=BlockingPods(clashing)
+            )
 
 
 class _Uses(Struct, frozen=True):
     claim: str
 
 
-class ExclusiveClaims(PodConstraint, frozen=True):
+class ExclusiveClaims(PodFilter, frozen=True):
     """ReadWriteOncePod."""
 
     claims: frozenset[str]
@@ -45,18 +47,18 @@ class ExclusiveClaims(PodConstraint, frozen=True):
     def sign(cls, subject: Subject) -> Self | None:
         return cls(subject.mounts.exclusive_claims) if subject.mounts.exclusive_claims else None
 
-    def marks(self) -> Iterator[_Uses]:
+    def tags(self) -> Iterator[_Uses]:
         return map(_Uses, self.claims)
 
-    def limits(self, view: View) -> Iterator[Limit]:
+    def results(self, view: View) -> Iterator[FilterResult]:
         cluster = view.nodes.present.astype(np.int64)
-        for mark in self.marks():
-            left = np.maximum(1 - view.count_by_domain(mark, cluster, 2), 0)
-            cause = Cause(CauseKind.CLAIM_IN_USE, mark.claim)
-            yield Stock.of(cause, cluster, left, mark, Blockers(frozenset({mark}), cluster))
+        for tag in self.tags():
+            left = np.maximum(1 - view.count_by_domain(tag, cluster, 2), 0)
+            cause = Cause(CauseKind.CLAIM_IN_USE, tag.claim)
+            yield DomainCapacity.of(cause, cluster, left, tag, BlockingPods(frozenset({tag}), cluster))
 
 
-class DeviceLimits(PodConstraint, frozen=True):
+class NodeVolumeLimits(PodFilter, frozen=True):
     """A node attaches only so many devices of a driver. A pod that adds none passes, even above the limit."""
 
     slots: frozenset[Slot]
@@ -67,19 +69,21 @@ class DeviceLimits(PodConstraint, frozen=True):
         slots += [Slot(device.driver, device.handle) for device in subject.mounts.shared_devices]
         return cls(frozenset(slots)) if slots else None
 
-    def marks(self) -> frozenset[Slot]:
+    def tags(self) -> frozenset[Slot]:
         return self.slots
 
-    def limits(self, view: View) -> Iterator[Limit]:
+    def results(self, view: View) -> Iterator[FilterResult]:
         for driver in {str(slot.pool) for slot in self.slots}:
             shared = frozenset(slot for slot in self.slots if slot.pool == driver and slot.name)
             each = sum(slot.count for slot in self.slots - shared if slot.pool == driver)
-            once = sum((~view.marked([slot]) for slot in shared), np.zeros(view.nodes.size, np.int64))
+            once = sum((~view.tagged([slot]) for slot in shared), np.zeros(view.nodes.size, np.int64))
             free = _places(view.nodes, driver) - _attached(view, driver)
             room = np.maximum(free - once, 0) // each if each else room_where((once == 0) | (once <= free))
-            blockers = Blockers(shared, excess=once + each - free, pool=driver)
+            blocking = BlockingPods(shared, excess=once + each - free, pool=driver)
             traits = np.minimum(free, PLENTY // 2) * (len(shared) + 1) + once
-            yield Limit(Cause(CauseKind.VOLUME_LIMIT, driver), room, (self, driver), blockers=blockers, traits=traits)
+            yield FilterResult(
+                Cause(CauseKind.VOLUME_LIMIT, driver), room, (self, driver), blocking=blocking, traits=traits
+            )
 
 
 def _places(nodes: NodeTable, driver: str) -> Ints:

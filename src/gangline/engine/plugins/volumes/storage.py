@@ -15,8 +15,8 @@ from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import BlockedClaim, ClaimTrouble
 from gangline.model.volumes import (
     ONE_POD,
+    AttachedVolume,
     Attachment,
-    Device,
     Mount,
     Reach,
     StorageCapacity,
@@ -65,7 +65,7 @@ class Mounts(Struct, frozen=True):
     wants: tuple[Want, ...] = ()  # the smallest first
     exclusive_claims: frozenset[str] = frozenset()
     own_devices: tuple[tuple[str, int], ...] = ()  # how many of each driver
-    shared_devices: frozenset[Device] = frozenset()
+    shared_devices: frozenset[AttachedVolume] = frozenset()
 
 
 @dataclass(slots=True)
@@ -78,7 +78,7 @@ class Resolved:
     claims: list[VolumeClaim] = field(default_factory=list)
     volumes: list[tuple[Mount, Volume]] = field(default_factory=list)  # of the bound claims
     unbound: list[tuple[VolumeClaim, Volume | None]] = field(default_factory=list)  # each with any promised volume
-    devices: set[Device] = field(default_factory=set)
+    devices: set[AttachedVolume] = field(default_factory=set)
 
     @property
     def uses(self) -> list[Hashable]:
@@ -184,7 +184,7 @@ class Storage:
         """The attachments of devices that no pod on the node uses."""
         used = {device for key in residents if key in self.resolved for device in self.resolved[key].devices}
         by_device = {
-            Device(attachment.driver, volume.device.handle): attachment
+            AttachedVolume(attachment.driver, volume.device.handle): attachment
             for name in sorted(self._attached_to.get(node, ()))
             if (attachment := self.get(Attachment, name))
             and (volume := self.get(Volume, attachment.volume))
@@ -241,7 +241,7 @@ class Storage:
         if volume and volume.device:
             found.devices.add(volume.device)
         elif storage_class and storage_class.provisioner:
-            found.devices.add(Device(storage_class.provisioner, f"for claim {claim.key}"))
+            found.devices.add(AttachedVolume(storage_class.provisioner, f"for claim {claim.key}"))
 
         if mount.is_ephemeral and claim.controller != found.pod.uid:
             return ClaimTrouble.NOT_ITS_OWN
