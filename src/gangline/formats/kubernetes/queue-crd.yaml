@@ -1,1 +1,1 @@
-../../../charts/gangline/crds/queue-crd.yaml
+../../../../charts/gangline/crds/queue-crd.yaml
