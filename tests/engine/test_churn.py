@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gangline.engine.api.verify import differences
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.parked import Parking
+from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW, apart, beside, flatten, node, pod, queue
@@ -63,8 +64,8 @@ def test_the_timetable_forgets_resources_that_no_pod_uses():
     ledger = ledger_of(node("n0", gpu=8), pod("stays", gpu=8, on="n0"))
     for index in range(10):
         main = {"name": "main", "resources": {"requests": {f"example.com/r{index}": "1"}}}
-        come_and_go(ledger, pod("p", on="n0", containers=[main]), lambda: (ledger.refresh(), ledger.timetable()))
-    assert set(ledger.timetable().amounts) == {"pods", GPU, "example.com/r9"}
+        come_and_go(ledger, pod("p", on="n0", containers=[main]), lambda: (ledger.refresh(), ledger.running_pods()))
+    assert set(ledger.running_pods().amounts) == {"pods", GPU, "example.com/r9"}
 
 
 def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypatch):
@@ -81,7 +82,7 @@ def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypat
 def restated():
     """A ledger in which a running pod has been shown again with other terms, and that pod."""
     ledger = ledger_of(node("n0", gpu=8), queue("a", 4), queue("b", 4), pod("p", gpu=8, on="n0", queue="a"))
-    ledger.timetable()
+    ledger.running_pods()
     ledger.take_changes()
     old = ledger.pods["default/p"]
     ledger.put(new := replace(old, started=NOW - 5, policy=replace(old.policy, queue="b")))
@@ -99,10 +100,10 @@ def test_a_pod_that_keeps_its_seat_frees_nothing_but_moves_its_use(restated):
 def test_the_timetable_follows_a_pod_that_keeps_its_seat(restated):
     ledger, new = restated
     ledger.refresh()
-    ledger.timetable()
+    ledger.running_pods()
     ledger.put(replace(new, started=NOW - 1))
     ledger.refresh()
-    timetable = ledger.timetable()
+    timetable = ledger.running_pods()
     columns, slot = timetable.columns, timetable.slot_of[new.key]
     assert (columns["started"][slot], timetable.queues[columns["queue"][slot]]) == (NOW - 1, "b")
 
@@ -112,7 +113,7 @@ def test_storage_follows_a_pod_that_keeps_its_seat():
     ledger = ledger_of(node("n0"), pod("p", on="n0", volumes=volumes))
     ledger.put(read(pod("p", on="n0")))  # its successor, after a gap in the watch
     ledger.refresh()
-    assert not ledger.storage.resolved
+    assert not ledger.store(VolumeStore).resolved
 
 
 @pytest.mark.parametrize("change", [{"gpu": 2}, {"on": "n1"}, {"deleted": 10}, {"labels": {}}, {"schedulerName": "x"}])

@@ -46,7 +46,9 @@ def priority_class(name, value):
 
 
 def ignored(planned):
-    return list(ignored_in_words(planned.ledger.intake.ignored()))
+    return list(
+        ignored_in_words([*planned.ledger.owners.ignored_fields(), *planned.ledger.queue_sources.ignored_fields()])
+    )
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -280,8 +282,8 @@ def test_a_group_is_ours_though_its_operator_leaves_the_templates_without_a_sche
     owner = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=2)
     del owner["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["schedulerName"]
     group = custom("scheduling.volcano.sh/v1beta1", "PodGroup", "t", {"minMember": 2}, owner=("PyTorchJob", "t"))
-    intake = Planned(node("n0"), owner, group, scheduler_names=frozenset({"volcano"})).ledger.intake
-    assert [intake.is_ours(each) for each in intake.groups.values()] == [True]
+    owners = Planned(node("n0"), owner, group, scheduler_names=frozenset({"volcano"})).ledger.owners
+    assert [owners.is_ours(each) for each in owners.pod_groups.values()] == [True]
 
 
 @pytest.mark.parametrize("least", [{"cpu": "17", "memory": "260Gi"}, {"cpu": "101", GPU: "1"}])

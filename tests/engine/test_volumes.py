@@ -30,7 +30,7 @@ def zoned(*zones, **fields):
 
 
 def chosen(planned):
-    return {c.claim.key.split("/")[1]: c.volume.key if c.volume else f"new on {c.node}" for c in planned.plan.volumes}
+    return {c.claim.key.split("/")[1]: c.volume.key if c.volume else f"new on {c.node}" for c in planned.plan.prebinds}
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_provisioning_follows_topology_capacity_and_the_selected_node():
 def test_members_that_share_a_new_claim_all_reach_it(mode, expected):
     members = gang("g", 2, gpu=1, volumes=mounting("common"))
     planned = Planned(zoned(*"abb", gpu=1), DYNAMIC, claim("common", "dynamic", mode=mode), members)
-    assert (planned.where("g"), len(planned.plan.volumes)) == (expected, 1)
+    assert (planned.where("g"), len(planned.plan.prebinds)) == (expected, 1)
 
 
 def test_a_claim_for_one_pod_is_handed_over_and_never_shared():
@@ -151,4 +151,4 @@ def test_a_victims_lingering_attachment_costs_no_second_victim():
 def test_settling_does_not_give_a_volume_away_twice():
     planned = Planned(nodes(2), LOCAL, volume("only"), with_own_claims(pods("p", 2)))
     plan, _ = settle(planned.ledger, NOW)
-    assert (len(plan.binds), len(plan.volumes)) == (1, 1)
+    assert (len(plan.binds), len(plan.prebinds)) == (1, 1)

@@ -51,7 +51,7 @@ class Audit:
             node = self._node_that_takes(bind.pod, bind.node, now)
             now.append((bind.pod, node))
             later.append((bind.pod, node))
-        for fault in self.filters.volumes.faults(now[len(self.now) :], plan.volumes):
+        for fault in self.filters.volumes.faults(now[len(self.now) :], plan.prebinds):
             raise AuditError(fault)
 
         nominees = [

@@ -38,9 +38,9 @@ class Volumes:
         self._users = Counter(claim for pod in active for claim in {mount.claim for mount in pod.mounts})
         on_nodes = {(p.node, d) for p in of(Pod).values() if p.phase.name == "ACTIVE" for d in self._devices(p)}
         self._leftovers = {
-            (a.node, (a.driver, volume.device.handle))
+            (a.node, (a.driver, volume.attaches_as.handle))
             for a in of(Attachment).values()
-            if (volume := self._volumes.get(a.volume)) and volume.device
+            if (volume := self._volumes.get(a.volume)) and volume.attaches_as
         } - on_nodes
 
     def verdicts(self, pod: Pod, node: Node, placed: Sequence[tuple[Pod, Node]], is_now: bool) -> dict[str, bool]:
@@ -79,11 +79,11 @@ class Volumes:
         return (self._claims[key] for key in sorted({mount.claim for mount in pod.mounts}) if key in self._claims)
 
     def _devices(self, pod: Pod) -> set[tuple[str, str]]:
-        devices = {(device.driver, device.handle) for device in pod.devices}
+        devices = {(device.driver, device.handle) for device in pod.inline_volumes}
         for claim in self._claims_of(pod):
             volume, its_class = self._volumes.get(claim.volume), self._classes.get(claim.request.storage_class)
-            if volume and volume.device:
-                devices.add((volume.device.driver, volume.device.handle))
+            if volume and volume.attaches_as:
+                devices.add((volume.attaches_as.driver, volume.attaches_as.handle))
             elif its_class and not volume:
                 devices.add((its_class.provisioner, claim.key))
         return devices

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gangline.engine.api.settle import carry_out, settle
 from gangline.engine.cluster.state import ClusterState
+from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
@@ -83,7 +84,7 @@ def test_a_ledger_updated_change_by_change_equals_a_fresh_one(seed):
         ledger.remove(*key)
     ledger.refresh()
     assert contents(ledger) == [{}] * 4
-    assert not ledger.storage.resolved
+    assert not ledger.store(VolumeStore).resolved
     assert not ledger.nodes.row_of
 
 
@@ -93,10 +94,13 @@ def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     first = planned.plan
     carry_out(planned.ledger, first, NOW)
     objects = [item for item in planned.objects if not isinstance(item, Pod | StorageObject)]
-    objects += [*planned.ledger.pods.values(), *planned.ledger.storage.objects.values()]
+    objects += [
+        *planned.ledger.pods.values(),
+        *(item for item in planned.ledger.given.values() if isinstance(item, StorageObject)),
+    ]
     second = audited_plan(planned.ledger, objects)
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
-    assert second.binds == () or first.evictions or first.volumes  # spread and shared claims have moved
+    assert second.binds == () or first.evictions or first.prebinds  # spread and shared claims have moved
 
 
 @given(seeds)

@@ -34,7 +34,7 @@ def contents(ledger):
 
 def as_cast(ledger, objects):
     """The audit knows only pods as they are cast, and our own Queues."""
-    if not ledger.intake.families.members and not ledger.intake.foreign_queues:
+    if not ledger.owners.members and not ledger.queue_sources.foreign:
         return objects
     return [*(item for item in objects if not isinstance(item, Pod)), *ledger.pods.values(), *ledger.queues.values()]
 

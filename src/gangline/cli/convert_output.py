@@ -23,7 +23,7 @@ def print_yaml(ledger: ClusterState) -> None:
 
 
 def _converted(ledger: ClusterState) -> list[Converted]:
-    sources = ledger.intake.foreign_queues.values()
+    sources = ledger.queue_sources.foreign.values()
     converted = list(convert(sources, merge({}, sources)))
     if not converted:
         raise InputError("there is no Queue of Volcano's or KAI's to convert, and no ElasticQuota")

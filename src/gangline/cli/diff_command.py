@@ -74,7 +74,7 @@ def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -
     if settings.workloads != before.ledger.settings.workloads:
         raise InputError(f"{config}: diff cannot compare a change of workloads; run `plan --config` with each file")
     ledger = ClusterState(settings, objects)
-    ledger.nodes.shun(before.ledger.nodes.shunned)
+    ledger.nodes.avoid(before.ledger.nodes.avoided)
     return Loaded(ledger, before.now, memory=before.memory)
 
 

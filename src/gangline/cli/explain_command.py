@@ -25,14 +25,14 @@ def select(ledger: ClusterState, name: str | None, namespace: str | None) -> tup
     linked = {pod.link.group for pod in pods if pod.link}
     empty = [
         group
-        for key, group in sorted(ledger.intake.groups.items())
+        for key, group in sorted(ledger.owners.pod_groups.items())
         if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
     ]
     if name is None:
         return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
     named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
     if not named and not empty:
-        if job := ledger.intake.families.directory.find(Job, f"{namespace or 'default'}/{name}"):
+        if job := ledger.owners.find(Job, f"{namespace or 'default'}/{name}"):
             raise InputError(f"Job {job.key} has no pods just now; `kubectl describe job` tells why")
         known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
         hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))

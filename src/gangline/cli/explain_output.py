@@ -10,6 +10,7 @@ from gangline.cli.plan_output import verdict_as_json, waiting_as_json
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.diagnosis import feasible_nodes
+from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.model import reasons
 from gangline.model.owners import Dialect, Job, PodGroup
 from gangline.model.plans import Plan, Waiting
@@ -108,12 +109,12 @@ def _emptiness(ledger: ClusterState, group: PodGroup) -> str:
         words += f"; its queue {group.queue} does not exist"
     if group.gang.tie != Dialect.VOLCANO or group.phase not in ("", "Pending"):
         return words
-    admits = "" if ledger.intake.is_ours(group) else " --scheduler-name volcano"
+    admits = "" if ledger.owners.is_ours(group) else " --scheduler-name volcano"
     return f"{words}; its controller makes none until it is Inqueue, which `gangline run{admits}` writes"
 
 
 def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
-    gang, resolved = pod.membership.gang, outcome.ledger.storage.resolved.get(pod.key)
+    gang, resolved = pod.membership.gang, outcome.ledger.store(VolumeStore).resolved.get(pod.key)
     if pod.waits and pod.trouble:
         yield f"The running scheduler has tried, and backs off: {pod.trouble}"
     if pod.waits and resolved and resolved.unbound and not resolved.blocked:
@@ -122,7 +123,7 @@ def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
         yield "That is as if nothing had been evicted in the last minute; maxEvictionsPerMinute may hold it back."
     if nodes := [seat.node for seat in outcome.plan.expected if seat.pod.membership.gang == gang]:
         yield f"Room is held on {nodes_with_counts(nodes)} for pods of it that are yet to be created."
-    job = outcome.ledger.intake.families.directory.find(Job, pod.controller)
+    job = outcome.ledger.owners.find(Job, pod.controller)
     standing = outcome.ledger.gang_index.gangs.get(gang)
     if job and job.counts_evictions and standing and not standing.protection:
         yield "Its Job would count an eviction against backoffLimit: have its podFailurePolicy ignore DisruptionTarget."

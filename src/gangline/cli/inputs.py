@@ -97,7 +97,7 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     if moment is None:
         moment = snapshot.captured if snapshot else time.time()
     memory = snapshot.memory if snapshot else Memory()
-    ledger.nodes.shun(frozenset(memory.shunned_nodes))
+    ledger.nodes.avoid(frozenset(memory.shunned_nodes))
     return Loaded(ledger, moment, time.perf_counter() - started, memory)
 
 

@@ -24,7 +24,7 @@ def print_json(outcome: Outcome) -> None:
             ],
             "waiting": [waiting_as_json(waiting) for waiting in plan.waiting],
             "volumes": [
-                {"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.volumes
+                {"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.prebinds
             ],
             "incomplete": [
                 {

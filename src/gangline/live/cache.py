@@ -204,9 +204,7 @@ class Cache:
         waiting = self.waiting.get(pod.key)
         if waiting is None or waiting.pod.uid != pod.uid:
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
-            if self.awaits_groups and _may_get_a_group(
-                pod, self.ledger.intake.families.directory.find(Job, pod.controller)
-            ):
+            if self.awaits_groups and _may_get_a_group(pod, self.ledger.owners.find(Job, pod.controller)):
                 waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported

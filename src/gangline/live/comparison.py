@@ -38,7 +38,7 @@ class Comparison:
         expected = {("would-start", gang): "it waits, and we would bind it" for gang in self._nodes}
         for taker, pods in Counter(eviction.preemptor for eviction in plan.evictions).items():
             expected["would-evict", taker] = f"it waits, and we would evict {counted(pods, 'pod')} for it"
-        for key, gang in self._cache.ledger.gang_index.in_part.items():
+        for key, gang in self._cache.ledger.gang_index.incomplete.items():
             if gang.schedulable or gang.blocked:
                 expected["in-part", key] = (
                     f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"

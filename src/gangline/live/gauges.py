@@ -28,7 +28,7 @@ class Gauges:
         for queue, gpus in self._gpus.items():
             metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now
-        for queue, holdings in ledger.gang_index.holdings.by_queue.items():
+        for queue, holdings in ledger.gang_index.usage.by_queue.items():
             in_use = sum(gpus_in(tuple(holding.use.items()), ledger.nodes) for holding in holdings.values())
             self._gpus[queue_label(ledger, queue)] += in_use
 
@@ -62,7 +62,7 @@ def show_waits(
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
     for pod in waiting_for_volumes:
-        queue = queue_label(ledger, ledger.gang_index.queue_of(ledger.pods.get(pod.key, pod)))
+        queue = queue_label(ledger, ledger.queue_of(ledger.pods.get(pod.key, pod)))
         pods[queue, WAITING_FOR_VOLUMES] += 1
         longest[queue,] = max(longest.get((queue,), 0), now - pod.created)
     metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
@@ -76,7 +76,7 @@ def show_stalled(ledger: ClusterState, unstarted: Iterable[str], now: float) -> 
     pods = (ledger.pods[key] for key in unstarted)
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()
-    for key, cause in (causes | dict.fromkeys(ledger.gang_index.in_part, "failed")).items():
+    for key, cause in (causes | dict.fromkeys(ledger.gang_index.incomplete, "failed")).items():
         if gang := ledger.gang_index.gangs.get(key):
             gpus[queue_label(ledger, gang.queue), cause] += sum(
                 gpus_in(p.spec.requests, ledger.nodes) for p in gang.running

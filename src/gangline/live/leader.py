@@ -116,7 +116,7 @@ class Leader:
         metrics.SHUNNED_NODES.set(len(kubelets.failing_nodes(now)))
         self._decisions.record_ignored(unheeded(ledger))
         if self.outbox:
-            self.outbox.group_statuses.submit(ledger.intake)
+            self.outbox.group_statuses.submit(ledger.owners)
             self.outbox.queue_statuses.submit(
                 standings, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names))
             )

@@ -62,6 +62,10 @@ class VolumeChoice(Struct, frozen=True):
     volume: Volume | None  # None: one is provisioned for that node
 
 
+# A choice that a plugin has made for a pod, which must be written before the pod binds.
+Prebind = VolumeChoice
+
+
 class Feedback(Struct, frozen=True):
     """What a live scheduler has learnt that no object shows."""
 
@@ -81,7 +85,7 @@ class Plan(Struct, frozen=True):
     waiting: tuple[Waiting, ...]
     evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is lawful when its time comes
     incomplete: tuple[Incomplete, ...] = ()
-    volumes: tuple[VolumeChoice, ...] = ()  # to be settled before their pods' gangs bind
+    prebinds: tuple[Prebind, ...] = ()  # to be settled before their pods' gangs bind
     shapes: int = 0
     expected: tuple[Placement, ...] = ()  # room that is held for pods which are yet to be made
     in_the_way: frozenset[GangId] = frozenset()  # gangs that would be evicted if their binds had arrived
@@ -91,4 +95,4 @@ class Plan(Struct, frozen=True):
     @property
     def deeds(self) -> tuple[object, ...]:
         """What it would have done, leaving aside what it says."""
-        return self.binds, self.nominations, self.evictions, self.volumes
+        return self.binds, self.nominations, self.evictions, self.prebinds

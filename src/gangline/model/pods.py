@@ -71,7 +71,7 @@ class Membership(Struct, frozen=True, gc=False):
 class Link(Struct, frozen=True, gc=False):
     """Where to find what a pod does not say itself. The engine's `casting` follows it."""
 
-    family: GangId  # the pods that are cast together
+    owner_group: GangId  # the pods that are grouped together
     controller_kind: str = ""
     group: str = ""  # a PodGroup's key
     workload: str = ""  # a Workload's alias
@@ -111,7 +111,7 @@ class Pod(Struct, frozen=True, gc=False):
     nominated_by: str = ""  # the field's manager; kubectl leaves that out of its output
     blocker: Blocker | None = None
     mounts: tuple[Mount, ...] = ()
-    devices: tuple[AttachedVolume, ...] = ()  # those that it names itself, with no claim
+    inline_volumes: tuple[AttachedVolume, ...] = ()  # those that it names itself, with no claim
     link: Link | None = None
     rank: Rank | None = None
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it

@@ -9,6 +9,7 @@ DEFAULT_QUEUE = "default"
 QUEUE_LABEL = "gangline.dev/queue"
 
 UNLIMITED = 2**60  # a quota with no end
+MAX_DEPTH = 32  # of the tree of queues
 
 Amounts = Mapping[str, int]
 
@@ -32,6 +33,17 @@ class Queue(Struct, frozen=True):
     @property
     def key(self) -> str:
         return self.name
+
+
+def inherited_repair_timeout(name: str, queues: Mapping[str, Queue]) -> float | None:
+    """The repair timeout of this queue, or else of the nearest one above it that sets one."""
+    for _ in range(MAX_DEPTH):
+        if (queue := queues.get(name)) is None:
+            break
+        if queue.repair_timeout is not None:
+            return queue.repair_timeout
+        name = queue.parent
+    return None
 
 
 class ForeignQueue(Struct, frozen=True):

@@ -8,7 +8,7 @@ from gangline.model.topologies import narrowest_label
 
 def unheeded(cluster: ClusterState) -> set[tuple[str, str]]:
     """Whose, and what."""
-    return {*cluster.intake.ignored(), *_topologies_in_vain(cluster)}
+    return {*cluster.owners.ignored_fields(), *cluster.queue_sources.ignored_fields(), *_topologies_in_vain(cluster)}
 
 
 def _topologies_in_vain(cluster: ClusterState) -> Iterator[tuple[str, str]]:
@@ -16,7 +16,7 @@ def _topologies_in_vain(cluster: ClusterState) -> Iterator[tuple[str, str]]:
     preferences: set[tuple[str, tuple[str, ...]]] = set()
     for pod in cluster.pods.values():
         if pod.spec.topology_constraints and pod.link and (pod.waits or pod.occupies) and cluster.is_ours(pod):
-            whose = f"gang {pod.link.family}"
+            whose = f"gang {pod.link.owner_group}"
             preferences.update((whose, constraint.preferred) for constraint in pod.spec.topology_constraints)
             if pod.membership.gang.is_lone and pod.controller:
                 yield f"pod {pod.key}", "a topology among pods that are no gang (add gangline.dev/min-members)"

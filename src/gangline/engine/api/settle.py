@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
-from gangline.model.plans import Eviction, Feedback, Placement, Plan, VolumeChoice
+from gangline.model.plans import Eviction, Feedback, Placement, Plan, Prebind
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
@@ -17,17 +17,17 @@ def settle(cluster: ClusterState, now: float, restraints: Feedback | None = None
     """The binds that last, all evictions and who waits at the end; and whether it came to rest. Changes the ledger."""
     binds: dict[str, Placement] = {}
     evictions: list[Eviction] = []
-    volumes: list[VolumeChoice] = []
+    prebinds: list[Prebind] = []
     for _ in range(MAX_PASSES):
         plan = decide(cluster, now, restraints or Feedback())
         evictions += plan.evictions
-        volumes += plan.volumes
+        prebinds += plan.prebinds
         victims = {eviction.pod.key for eviction in plan.evictions}
         binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
         carry_out(cluster, plan, now)
         if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
             break
-    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), volumes=tuple(volumes)), is_at_rest
+    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds)), is_at_rest
 
 
 def carry_out(cluster: ClusterState, plan: Plan, now: float) -> None:
@@ -38,22 +38,13 @@ def carry_out(cluster: ClusterState, plan: Plan, now: float) -> None:
             cluster.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
         elif pod.key not in held and pod.nominated_by == FIELD_MANAGER:
             cluster.put(replace(pod, nominated="", nominated_by=""))
-    for choice in plan.volumes:
-        _bind_claim(cluster, choice)
+    for prebind in plan.prebinds:
+        for item in cluster.objects_after(prebind):
+            cluster.put(item)
     for bind in plan.binds:
         cluster.put(replace(cluster.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
     for eviction in plan.evictions:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=now, disrupted=True, evicted_by_us=True))
-
-
-def _bind_claim(cluster: ClusterState, choice: VolumeChoice) -> None:
-    """What a provisioner would make is not known, so such a claim just stays with its node."""
-    claim, volume = choice.claim, choice.volume
-    if volume:
-        cluster.put(replace(volume, claim=claim.key, claim_uid=claim.uid))
-    cluster.put(
-        replace(claim, volume=volume.key, is_bound=True) if volume else replace(claim, selected_node=choice.node)
-    )
 
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:

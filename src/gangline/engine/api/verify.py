@@ -17,10 +17,10 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
     gang_index = cluster.gang_index
     return {
         "objects": (cluster.given, cluster.pods, cluster.queues),
-        "gangs": (gang_index.gangs, gang_index.waiting.keys(), gang_index.in_part.keys()),
+        "gangs": (gang_index.gangs, gang_index.waiting.keys(), gang_index.incomplete.keys()),
         "use": {
             (queue, standing): {resource: amount for resource, amount in holding.use.items() if amount}
-            for queue, holdings in gang_index.holdings.by_queue.items()
+            for queue, holdings in gang_index.usage.by_queue.items()
             for standing, holding in holdings.items()
         },
         "now": _by_name(cluster.now),
@@ -35,7 +35,7 @@ def _by_name(view: View) -> object:
     free = {r: {names[row]: n for row, n in enumerate(view.free(r).tolist()) if n} for r in view.nodes.allocatable}
     return (
         {resource: by_node for resource, by_node in free.items() if by_node},
-        {driver: by_node for driver, by_node in view.leftovers.items() if by_node},
+        {pool: by_node for pool, by_node in view.unowned_slots.items() if by_node},
         {resource: {names[row]: n for row, n in by_row.items()} for resource, by_row in view.used.items()},
         {tag: {names[row]: n for row, n in by_row.items()} for tag, by_row in view.tags.items()},
     )

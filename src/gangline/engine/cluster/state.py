@@ -5,17 +5,17 @@ unless they are stuck, and during a pass it also holds the nominees.
 """
 
 import copy
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from gangline.engine.cluster.running import RunningPod, RunningPods
 from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
 from gangline.engine.gangs.index import GangIndex
-from gangline.engine.gangs.intake import Intake
-from gangline.engine.plugins.interface import Subject
-from gangline.engine.plugins.volumes.storage import Storage
+from gangline.engine.gangs.owners import OwnerIndex
+from gangline.engine.gangs.queues import QueueSources
+from gangline.engine.plugins.interface import ClusterTables, PlacedPod, Store, Subject
+from gangline.engine.plugins.registry import STORES
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import TermIndex
@@ -23,12 +23,15 @@ from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
+from gangline.model.plans import Prebind
 from gangline.model.pods import Pod, Protection
-from gangline.model.queues import Queue
+from gangline.model.queues import ForeignQueue, Queue
+from gangline.model.reasons import BlockedClaim
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
 from gangline.model.topologies import HyperNode
-from gangline.model.volumes import Attachment, StorageObject, Volume
+
+SomeStore = TypeVar("SomeStore", bound=Store)
 
 
 @dataclass(slots=True)
@@ -49,10 +52,10 @@ class ClusterState:
         self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
         self.empty = View(self.nodes, settings.batching)
         self._views = self.now, self.later, self.foreign, self.empty
-        self.gang_index = GangIndex()
-        self.storage = Storage(self.nodes.supply)
+        self.queue_sources = QueueSources(settings)
+        self.owners = OwnerIndex(settings.scheduler_names, self.queue_sources.repair_timeout_of)
+        self.gang_index = GangIndex(self.queue_sources.queue_of)
         self.changes = ClusterChanges()  # since they were last taken
-        self.intake = Intake(settings)
         self.given: dict[tuple[type, str], ClusterObject] = {}
         self.budgets: dict[str, DisruptionBudget] = {}
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
@@ -61,12 +64,15 @@ class ClusterState:
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
-        self._probes = TermIndex()
+        self._terms = TermIndex()
         self._shapes = Shapes()
-        self._reselected: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
-        self._reattached: set[str] = set()  # nodes whose leftover attachments must be counted again
-        self._timetable: RunningPods | None = None  # made when a gang first reserves
-        self._untimed: set[str] = set()  # pods that it has yet to learn of
+        self._to_sign: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
+        self._running_pods: RunningPods | None = None  # made when a gang first reserves
+        self._stale_running: set[str] = set()  # pods that it has yet to learn of
+        tables = ClusterTables(self.nodes, self.now, self.later, self.residents, self.nominees)
+        self._stores = tuple(store(tables) for store in STORES)
+        self._store_of = {kind: store for store in self._stores for kind in store.kinds}
+        self._facts: dict[str, tuple[Hashable, ...]] = {}  # what the stores say of each pod, if anything
         for item in objects:
             self.put(item)
         for view in self._views:
@@ -75,7 +81,7 @@ class ClusterState:
 
     @property
     def queues(self) -> dict[str, Queue]:
-        return self.intake.queues
+        return self.queue_sources.queues
 
     def put(self, item: ClusterObject) -> bool:
         """Adds or replaces an object. Tells whether that changed anything."""
@@ -104,7 +110,7 @@ class ClusterState:
 
     def advance(self, now: float) -> float | None:
         """Moves the clock. Returns when it next matters: a pod would count as stuck, or room cease to be held."""
-        self.intake.families.advance(now)
+        self.owners.advance(now)
         self.refresh()
         deadlines = []
         for key, due in self.terminating.items():
@@ -116,42 +122,39 @@ class ClusterState:
             if not entry.stuck:
                 deadlines.append(deadline)
         self.leaving = len(deadlines)
-        return min(filter(None, [*deadlines, self.intake.families.next_deadline]), default=None)
+        return min(filter(None, [*deadlines, self.owners.next_deadline]), default=None)
 
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
-        if self.intake.merge_queues():
-            self.gang_index.set_usual_queues(self.intake.usual_queues)
+        default_queues = self.queue_sources.default_queues
+        if self.queue_sources.refresh():
+            self.gang_index.outdate_default_queues(default_queues, self.queue_sources.default_queues)
+            self.owners.outdate_holds()
             self.changes.layout = True
-        for key, pod in self.intake.families.refresh():
+        for key, pod in self.owners.refresh():
             self._set_pod(key, pod)
         for gang in self.gang_index.refresh(self.changes):
-            self._retime(pod.key for pod in gang.running)
-        for key in self.storage.refresh() & self._entries.keys():
-            self._reselected.add(key)
-            self._reattached.add(self._entries[key].pod.node)
-        for key in self._reselected:
+            self._outdate_running(pod.key for pod in gang.running)
+        self._refresh_stores()
+        for key in self._to_sign:
             self._sign_again(self._entries[key])
-        self._reselected.clear()
-        for name in self._reattached:
-            self._count_leftovers(name)
-        self._reattached.clear()
+        self._to_sign.clear()
 
-    def timetable(self) -> RunningPods:
-        if self._timetable is None:
-            self._timetable, self._untimed = RunningPods(), set(self._entries)
-        for key in self._untimed:
+    def running_pods(self) -> RunningPods:
+        if self._running_pods is None:
+            self._running_pods, self._stale_running = RunningPods(), set(self._entries)
+        for key in self._stale_running:
             entry = self._entries.get(key)
             runs = entry and entry.pod.occupies and entry.pod.deleted is None
-            self._timetable.set(
-                key, self.stay_of(entry.pod, self.nodes.row_of[entry.pod.node]) if entry and runs else None
+            self._running_pods.set(
+                key, self.as_running(entry.pod, self.nodes.row_of[entry.pod.node]) if entry and runs else None
             )
-        self._untimed = set()
-        return self._timetable
+        self._stale_running = set()
+        return self._running_pods
 
-    def stay_of(self, pod: Pod, row: int) -> RunningPod:
+    def as_running(self, pod: Pod, row: int) -> RunningPod:
         gang = self.gang_index.gangs[pod.membership.gang] if self.is_ours(pod) else None
-        shield = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
+        protection = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
         return RunningPod(
             self.shape_of(pod).footprint,
             row,
@@ -159,8 +162,8 @@ class ClusterState:
             gang is not None and gang.may_have_retried(pod),
             pod.started,
             pod.policy.runtime,
-            endless=pod.policy.is_service or shield > Protection.OUTSIDE,
-            evictable=gang is not None and not shield,
+            endless=pod.policy.is_service or protection > Protection.OUTSIDE,
+            evictable=gang is not None and not protection,
             queue=gang.queue if gang and pod.node not in self.gang_index.outside else None,
             priority=gang.priority if gang else pod.priority,
         )
@@ -180,16 +183,45 @@ class ClusterState:
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self.settings.scheduler_names
 
+    def queue_of(self, pod: Pod) -> str:
+        return self.queue_sources.queue_of(pod)
+
+    def store(self, kind: type[SomeStore]) -> SomeStore:
+        """A plugin's store, for the code that carries out or describes that plugin's choices."""
+        return next(store for store in self._stores if isinstance(store, kind))
+
+    def why_blocked(self, pod: Pod) -> BlockedClaim | None:
+        """The claim that keeps this pod off every node, if a store knows of one."""
+        return next(filter(None, (store.why_blocked(pod.key) for store in self._stores)), None)
+
+    def prebinds(self, placed: Iterable[PlacedPod]) -> tuple[Prebind, ...]:
+        """The stores' final choices for the pods that a pass has placed, which come in the order of placing."""
+        if not self._facts:
+            return ()
+        concerned = [pod for pod in placed if pod.key in self._facts]
+        return tuple(prebind for store in self._stores for prebind in store.choose(concerned))
+
+    def objects_after(self, prebind: Prebind) -> list[ClusterObject]:
+        """The objects that carrying out this choice changes, as they are then."""
+        return [item for store in self._stores for item in store.objects_after(prebind)]
+
     def _replace(self, old: Any, new: Any) -> None:
-        """Two values of one object. One may be None."""
-        item: ClusterObject = new or old
-        counted = [(each, sign) for each, sign in ((old, -1), (new, +1)) if each]
-        match item:
-            case Pod():
-                for pod, sign in counted:
-                    if self.is_ours(pod):
-                        self.intake.count_pod(pod, sign)
-                self._set_pod(item.key, new)
+        """Hands two values of one object to the parts that keep its kind. Either may be None."""
+        item = new or old
+        if not isinstance(item, Pod):
+            self._set_object(old, new)
+            return
+        if old and self.is_ours(old):
+            self.queue_sources.remove_pod(old)
+            self.owners.remove_pod(old)
+        if new and self.is_ours(new):
+            self.queue_sources.add_pod(new)
+            self.owners.add_pod(new)
+        self._set_pod(item.key, new)
+
+    def _set_object(self, old: Any, new: Any) -> None:
+        """As `_replace`, for anything but a pod."""
+        match item := new or old:
             case Node():
                 self._set_node(item.key, new)
             case HyperNode():
@@ -197,23 +229,44 @@ class ClusterState:
                 self.changes.layout = True
             case DisruptionBudget():
                 self.budgets.pop(item.key, None)
-                self.budgets |= {item.key: new} if new else {}
+                if new:
+                    self.budgets[item.key] = new
                 self.changes.budgets = True
-            case _ if isinstance(item, StorageObject):
-                self._set_storage(old, new)
+            case Queue():
+                self.queue_sources.set_queue(item.key, new)
+            case ForeignQueue():
+                self.queue_sources.set_foreign_queue(item.key, new)
+            case Namespace():
+                self.queue_sources.set_namespace(item.key, new)
+                self._to_sign |= self._terms.set_namespace(item.key, new and new.labels)
+            case _ if store := self._store_of.get(type(item)):
+                store.set_object(old, new)
             case _:
-                for each, sign in counted:
-                    self.intake.count(each, sign)
-                    if isinstance(each, Job):
-                        self.gang_index.set_owner(each.uid, each.created if sign > 0 else None)
-                if isinstance(item, Namespace):
-                    self._reselected |= self._probes.set_namespace(item.key, new and new.labels)
+                self.owners.set_object(old, new)
+                if isinstance(old, Job):
+                    self.gang_index.set_owner(old.uid, None)
+                if isinstance(new, Job):
+                    self.gang_index.set_owner(new.uid, new.created)
+
+    def _refresh_stores(self) -> None:
+        pods: set[str] = set()
+        for store in self._stores:
+            changed = store.refresh()
+            pods.update(changed.pods)
+            self.changes.freed.update(changed.freed)
+            self.changes.layout |= changed.offer
+        for key in pods:
+            if facts := tuple(fact for store in self._stores if (fact := store.facts_of(key)) is not None):
+                self._facts[key] = facts
+            else:
+                self._facts.pop(key, None)
+        self._to_sign |= pods & self._entries.keys()
 
     def _set_pod(self, key: str, pod: Pod | None) -> None:
         old = self.pods.get(key)
         if old == pod:
             return
-        stays = old is not None and pod is not None and _seat(old) == _seat(pod)
+        stays = old is not None and pod is not None and _occupancy(old) == _occupancy(pod)
         if old and pod and stays and pod.occupies:
             self._restate(old, pod)
             return
@@ -221,11 +274,10 @@ class ClusterState:
         was = entry.pod if entry else None
         # Finished pods, and pods that wait for another scheduler, have no part in any rule.
         matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
-        self._reselected |= self._reindex(was, matters)
-        self._reselected.discard(key)
-        self.storage.set_pod(key, matters)
-        if self.storage.has_attachments:
-            self._reattached.update(each.node or each.nominated for each in (old, pod) if each)
+        self._to_sign |= self._reindex(was, matters)
+        self._to_sign.discard(key)
+        for store in self._stores:
+            store.set_pod(key, was, matters)
         if pod:
             self._add_pod(pod, matters is not None)
 
@@ -235,8 +287,9 @@ class ClusterState:
         if self.is_ours(pod):
             self.gang_index.remove(old)
             self.gang_index.add(pod)
-        self.storage.set_pod(pod.key, pod)
-        self._retime((pod.key,))
+        for store in self._stores:
+            store.set_pod(pod.key, old, pod)
+        self._outdate_running((pod.key,))
 
     def _drop_pod(self, pod: Pod, frees: bool) -> _Entry | None:
         del self.pods[pod.key]
@@ -260,7 +313,7 @@ class ClusterState:
             return
         entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
         if pod.occupies:
-            self.residents.setdefault(self._claim_row(pod.node), {})[pod.key] = pod
+            self.residents.setdefault(self._row_for(pod.node), {})[pod.key] = pod
             self._occupy(entry, +1)
             if pod.deleted is not None:
                 self.terminating[pod.key] = pod.deleted
@@ -273,17 +326,17 @@ class ClusterState:
             return set()
         reselected: set[str] = set()
         if old:
-            self._probes.remove_pod(old.key)
+            self._terms.remove_pod(old.key)
         if new:
-            self._probes.add_pod(new)
-            reselected |= self._probes.acquire(selector_terms_of(new.spec))
+            self._terms.add_pod(new)
+            reselected |= self._terms.acquire(selector_terms_of(new.spec))
         if old:
-            reselected |= self._probes.release(selector_terms_of(old.spec))
+            reselected |= self._terms.release(selector_terms_of(old.spec))
         return reselected
 
     def _sign(self, pod: Pod) -> Shape:
-        selected_by, mounts = self._probes.selecting(pod.key), self.storage.mounts_of(pod.key)
-        return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, mounts))
+        selected_by, facts = self._terms.selecting(pod.key), self._facts.get(pod.key, ())
+        return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, facts))
 
     def _sign_again(self, entry: _Entry) -> None:
         old, entry.shape = entry.shape, self._sign(entry.pod)
@@ -303,35 +356,35 @@ class ClusterState:
     def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
         if entry.pod.occupies:
             counts = {self.nodes.row_of[entry.pod.node]: 1}
-            self._retime((entry.pod.key,))
+            self._outdate_running((entry.pod.key,))
             self.now.add(part or entry.shape.footprint, counts, sign)
             if entry.pod.deleted is None or entry.stuck:
                 self.later.add(part or entry.shape.footprint, counts, sign)
                 if part is None and not self.is_ours(entry.pod):
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
-    def _retime(self, keys: Iterable[str]) -> None:
-        if self._timetable is not None:
-            self._untimed.update(keys)
+    def _outdate_running(self, keys: Iterable[str]) -> None:
+        if self._running_pods is not None:
+            self._stale_running.update(keys)
             # Nobody has asked for it in a long while, or it is mostly the names of queues that are gone.
-            if max(len(self._untimed), len(self._timetable.queues)) > len(self._entries) + 1024:
-                self._timetable, self._untimed = None, set()
+            if max(len(self._stale_running), len(self._running_pods.queues)) > len(self._entries) + 1024:
+                self._running_pods, self._stale_running = None, set()
 
     def _set_node(self, name: str, node: Node | None) -> None:
-        row = self.nodes.claim_row(name)
+        row = self.nodes.assign_row(name)
         self.nodes.set(row, node)
         self._tell_views(row)
         is_outside = node is not None and not matches(self.settings.pool, node.labels)
         self.gang_index.set_outside(name, is_outside, self.residents.get(row, {}).values())
-        self._retime(self.residents.get(row, ()))
+        self._outdate_running(self.residents.get(row, ()))
         self._release_if_unused(row)
         self.changes.layout = True
 
-    def _claim_row(self, name: str) -> int:
+    def _row_for(self, name: str) -> int:
         """A pod may be seen before its node, or outlive it."""
         row = self.nodes.row_of.get(name)
         if row is None:
-            row = self.nodes.claim_row(name)
+            row = self.nodes.assign_row(name)
             self._tell_views(row)
         return row
 
@@ -344,25 +397,6 @@ class ClusterState:
             self.residents.pop(row, None)
             self.nodes.release_row(row)
 
-    def _set_storage(self, old: StorageObject | None, new: StorageObject | None) -> None:
-        item = new or old
-        assert item
-        if self.storage.store(type(item), item.key, new):
-            self.nodes.forget()
-            self.changes.layout |= any(self.storage.is_wanted(each) for each in (old, new) if each)
-        self._reattached.update(each.node for each in (old, new) if isinstance(each, Attachment))
-        self._reattached.update(self.storage.nodes_attaching(item.key) if isinstance(item, Volume) else ())
 
-    def _count_leftovers(self, name: str) -> None:
-        """A victim's devices outlast it. Where a pod is nominated they count as going, or it would evict again."""
-        row = self.nodes.row_of.get(name, -1)
-        leftovers = self.storage.leftovers_on(name, self.residents.get(row, ()))
-        is_awaited = bool(leftovers) and any(pod.nominated == name for pod in self.nominees.values())
-        lasting = [attachment for attachment in leftovers if attachment.is_stuck or not is_awaited]
-        for view, attachments in ((self.now, leftovers), (self.later, lasting)):
-            if view.set_leftovers(name, Counter(attachment.driver for attachment in attachments)) and row >= 0:
-                self.changes.freed.add(row)
-
-
-def _seat(pod: Pod) -> tuple[object, ...]:
+def _occupancy(pod: Pod) -> tuple[object, ...]:
     return pod.node, pod.occupies, pod.deleted, pod.spec, pod.labels, pod.scheduler

@@ -1,6 +1,5 @@
 """The objects that pods link to, found by whatever names them."""
 
-from collections.abc import Iterable
 from typing import TypeVar
 
 from gangline.model.owners import Job, PodGroup, PriorityClass, Workload
@@ -17,15 +16,19 @@ class Directory:
     def __init__(self) -> None:
         self._by_name: dict[Name, dict[str, Listed]] = {}
 
-    def count(self, item: Listed, sign: int) -> list[Name]:
-        """Adds an object or, with a negative sign, takes it away. Returns the names that it goes by."""
-        names: list[Name] = [(type(item), name) for name in {*_names(item)}]
+    def add(self, item: Listed) -> list[Name]:
+        """Adds an object, and returns the names that it goes by."""
+        names = _names_of(item)
         for name in names:
-            if sign > 0:
-                self._by_name.setdefault(name, {})[item.key] = item
-            elif len(self._by_name[name]) > 1:
-                del self._by_name[name][item.key]
-            else:
+            self._by_name.setdefault(name, {})[item.key] = item
+        return names
+
+    def remove(self, item: Listed) -> list[Name]:
+        """Takes an object away, and returns the names that it went by."""
+        names = _names_of(item)
+        for name in names:
+            del self._by_name[name][item.key]
+            if not self._by_name[name]:
                 del self._by_name[name]
         return names
 
@@ -49,12 +52,14 @@ class Lookups:
         return self._directory.find(kind, name)
 
 
-def _names(item: Listed) -> Iterable[str]:
+def _names_of(item: Listed) -> list[Name]:
     match item:
         case Job():
-            return item.uid, item.key
+            names = {item.uid, item.key}
         case Workload():
-            return item.uid, item.alias
+            names = {item.uid, item.alias}
         case PriorityClass(is_default=True):
-            return item.key, DEFAULT_CLASS
-    return [item.key]
+            names = {item.key, DEFAULT_CLASS}
+        case _:
+            names = {item.key}
+    return [(type(item), name) for name in names]

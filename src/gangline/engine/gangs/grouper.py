@@ -112,7 +112,7 @@ class PodGrouper:
             lacks_priority = owner.priority_class and not any(pod.priority for pod in self._members)
             for field_name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
                 self.ignored.add(
-                    (f"gang {self._link.family}", f"its owner's {field_name} (put it in the pod template)")
+                    (f"gang {self._link.owner_group}", f"its owner's {field_name} (put it in the pod template)")
                 )
         if job and job.problem:
             script.blocker = script.blocker or Invalid(f"its Job: {job.problem}")
@@ -124,7 +124,7 @@ class PodGrouper:
             return []
         others = [part for part in parts if part.minimum and part.scheduler not in ours and part.role not in roles]
         words = "the minimum of role {}, whose template does not name this scheduler"
-        self.ignored.update((f"gang {self._link.family}", words.format(part.role)) for part in others)
+        self.ignored.update((f"gang {self._link.owner_group}", words.format(part.role)) for part in others)
         return others
 
     def _by_workload(self) -> GangSpec:
@@ -208,7 +208,7 @@ class PodGrouper:
 
     def _set_earlier_runs_aside(self, workload: Workload) -> None:
         """A workload that is made anew has its old name, and its old pods may still be there."""
-        kind, family = workload.key.partition(" ")[0], self._link.family
+        kind, family = workload.key.partition(" ")[0], self._link.owner_group
         # Only where the chain of controllers can be followed: directly, or through a Job that is known.
         owners = {
             pod.key: self._top_owner(pod)
@@ -225,7 +225,7 @@ class PodGrouper:
 
     def _set_extra_bundles_aside(self, parts: Sequence[Part]) -> None:
         """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
-        family = self._link.family
+        family = self._link.owner_group
         for part in (part for part in parts if part.bundle > 1):
             pods = [pod for pod in self._live() if stages.part_of(pod) == part.role and _link_of(pod).bundle]
             in_order = sorted(pods, key=lambda pod: (not pod.node, pod.created, _link_of(pod).bundle))
@@ -239,7 +239,7 @@ class PodGrouper:
 
     def _cast(self, pod: Pod, script: GangSpec) -> Pod:
         link, group = _link_of(pod), script.group
-        self.ignored.update((f"gang {link.family}", name) for name in link.ignored)
+        self.ignored.update((f"gang {link.owner_group}", name) for name in link.ignored)
         membership, blocker = self._asides.get(pod.key) or (self._membership(pod, script), script.blocker)
         name = (group.priority_class if group else "") or script.priority_class or link.priority_class
         priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
@@ -274,7 +274,7 @@ class PodGrouper:
             return Membership(GangId(pod.namespace, pod.name), 1, created=script.created)
         return replace(
             pod.membership,
-            gang=self._link.family,
+            gang=self._link.owner_group,
             minimum=script.minimum,
             roles=tuple(sorted((role, count) for role, count in script.roles.items() if count > 0)),
             created=None if script.created == math.inf else script.created,

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -11,7 +11,6 @@ from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Phase, Pod, PodPolicy, Protection
-from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
 from gangline.model.topologies import Rank
 
@@ -21,12 +20,12 @@ _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so th
 class GangIndex:
     """Holds our own pods only. After changes, `refresh` assembles again just the gangs that they touched."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue_of: Callable[[Pod], str]) -> None:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
         self.waiting: dict[GangId, Gang] = {}
-        self.in_part: dict[GangId, Gang] = {}
-        self.holdings = UsageByQueue()
-        self._usual_queues = {"": DEFAULT_QUEUE}
+        self.incomplete: dict[GangId, Gang] = {}
+        self.usage = UsageByQueue()
+        self._queue_of = queue_of
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
@@ -58,10 +57,9 @@ class GangIndex:
             self._owners_created[uid] = created
         self._outdated.update(self._gangs_of_owner.get(uid, {}).values())
 
-    def set_usual_queues(self, queues: dict[str, str]) -> None:
-        """By namespace, for pods that name none."""
-        before, self._usual_queues = self._usual_queues, queues
-        moved = {namespace for namespace, _ in before.items() ^ queues.items()}
+    def outdate_default_queues(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        """Has the gangs assembled again whose namespace has another default queue than before."""
+        moved = {namespace for namespace, _ in before.items() ^ after.items()}
         self._outdated.update(gang for gang in self._members if moved and ("" in moved or gang.namespace in moved))
 
     def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
@@ -69,26 +67,23 @@ class GangIndex:
             self.outside ^= {node}
             self._outdated.update(pod.membership.gang for pod in residents)
 
-    def queue_of(self, pod: Pod) -> str:
-        return pod.policy.queue or self._usual_queues.get(pod.namespace) or self._usual_queues[""]
-
     def refresh(self, changes: ClusterChanges) -> list[Gang]:
         """Returns the gangs that have come to another queue, priority, age or protection."""
         moved = []
         for key in self._outdated:
             if self.waiting.pop(key, None):
                 changes.gangs.add(key)
-            self.in_part.pop(key, None)
+            self.incomplete.pop(key, None)
             if old := self.gangs.pop(key, None):
-                self.holdings.remove(old)
+                self.usage.remove(old)
             if gang := self._assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
-                self.holdings.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
+                self.usage.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
                 if gang.schedulable or gang.blocked:
                     self.waiting[key] = gang
                     changes.gangs.add(key)
                 if gang.is_incomplete:
-                    self.in_part[key] = gang
+                    self.incomplete[key] = gang
                 if old and _standing(old) != _standing(gang):
                     moved.append(gang)
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
@@ -105,7 +100,7 @@ class GangIndex:
         this_run = _of_this_run(members, live)
         finished = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
         ready = [pod for pod in waiting if not pod.blocker and not pod.gates]
-        queues = sorted({self.queue_of(pod) for pod in live})
+        queues = sorted({self._queue_of(pod) for pod in live})
         minimum = _minimum(live + finished, this_run)
         blocked: Reason | None = None
         if waiting and len(queues) > 1:
@@ -119,7 +114,7 @@ class GangIndex:
             gang,
             priority=max(pod.priority for pod in live),
             created=min(dated or owners or [pod.created for pod in waiting or running]),
-            queue=self.queue_of(live[0]),
+            queue=self._queue_of(live[0]),
             policy=_strictest(live),
             min_running=_missing(minimum, finished) if minimum else Minimum(len(running)),
             missing=missing,

@@ -135,14 +135,14 @@ class Parking:
     def elders(self, books: QuotaTree, cutoff: float, now: float) -> Elders:
         """Of the parked lots that might reserve room. Even one that never fits might: others' pods end too."""
         kept = self._elders if self._elders and self._elders.hold_at(cutoff) else None
-        if kept and kept.overruns and kept.overruns.times != Overruns(self.cluster.timetable(), now).times:
+        if kept and kept.overruns and kept.overruns.times != Overruns(self.cluster.running_pods(), now).times:
             kept = None
         if kept is None:
             waiting = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
             lots = list(filter(self.lots.demand_of, waiting))
             capped = {lot for lot, grounds in self._parked.items() if grounds.why is Why.CAPPED}
             has_elders = any(lot.waits_since <= cutoff for lot in lots)
-            overruns = Overruns(self.cluster.timetable(), now) if has_elders else None
+            overruns = Overruns(self.cluster.running_pods(), now) if has_elders else None
             kept = self._elders = Elders(books, lots, capped, cutoff, overruns)
         return kept
 

@@ -6,20 +6,25 @@ From then on only that value is asked, so work that is cached under it cannot mi
 A constraint answers in *limits*: how many more such pods each node, or each topology domain, can take.
 """
 
-from collections.abc import Hashable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.plugins.volumes.storage import Mounts
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import PooledTag, Tag, View
+from gangline.model.cluster import ClusterObject
+from gangline.model.plans import Prebind
 from gangline.model.pod_spec import PodSpec
-from gangline.model.reasons import Cause
+from gangline.model.pods import Pod
+from gangline.model.reasons import BlockedClaim, Cause
+
+Fact = TypeVar("Fact")
 
 
 class Subject(Struct, frozen=True):
@@ -28,7 +33,14 @@ class Subject(Struct, frozen=True):
     spec: PodSpec
     selected_by: frozenset[SelectorTerm]
     terminating: bool
-    mounts: Mounts
+    facts: tuple[Hashable, ...]  # one from each store that has something to say of it
+
+    def fact(self, kind: type[Fact]) -> Fact | None:
+        """The fact of this type, if a store has given one."""
+        for fact in self.facts:
+            if isinstance(fact, kind):
+                return fact
+        return None
 
 
 class Slot(PooledTag, frozen=True):
@@ -191,6 +203,73 @@ class Scorer(Plugin, frozen=True):
 
     def domain_scores(self, view: View) -> Iterable[DomainScore]:
         return ()
+
+
+class ClusterTables(NamedTuple):
+    """The parts of the cluster state that a store may read. They are the same objects for as long as it lives."""
+
+    nodes: NodeTable
+    now: View
+    later: View
+    residents: Mapping[int, Mapping[str, Pod]]  # the pods on each node row
+    nominees: Mapping[str, Pod]
+
+
+class StoreChanges(NamedTuple):
+    """What has changed in a store since its last refresh."""
+
+    pods: Iterable[str]  # those whose facts may differ, to be signed again
+    freed: Iterable[int]  # the rows where something that no pod held has come free
+    offer: bool  # whether what nodes offer has changed, in a way that could matter to some pod
+
+
+class PlacedPod(NamedTuple):
+    """A pod that a pass has put on a node."""
+
+    key: str
+    row: int
+    binds: bool  # else it is only nominated
+
+
+class Store(ABC):
+    """The long-lived state of a plugin that reads objects other than pods and nodes, such as volumes.
+
+    Its filters never see it. They get what concerns one pod as a fact in its `Subject`, and what concerns the nodes
+    from `NodeTable.offer`, so that their cached answers still cannot miss an input.
+    """
+
+    kinds: ClassVar[tuple[type, ...]]  # the types of object that it takes
+
+    @abstractmethod
+    def __init__(self, tables: ClusterTables) -> None: ...
+
+    @abstractmethod
+    def set_object(self, old: Any, new: Any) -> None:
+        """Replaces one value of an object of its `kinds` by another. Either may be None."""
+
+    @abstractmethod
+    def set_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        """Replaces a pod that is on a node or may be put on one. Every pod comes by, so leave the work to `refresh`."""
+
+    @abstractmethod
+    def refresh(self) -> StoreChanges:
+        """Works out what the changes since the last call come to. The methods below answer as of this call."""
+
+    @abstractmethod
+    def facts_of(self, key: str) -> Hashable | None:
+        """What its filters may know of a pod, or None. Like pods must get equal values, or they cannot be batched."""
+
+    @abstractmethod
+    def why_blocked(self, key: str) -> BlockedClaim | None:
+        """The claim that keeps a pod off every node. Facts leave its name out, but a message needs it."""
+
+    @abstractmethod
+    def choose(self, placed: Sequence[PlacedPod]) -> Iterable[Prebind]:
+        """What must be written before these pods bind. It is asked once, when the pass has placed them all."""
+
+    @abstractmethod
+    def objects_after(self, prebind: Prebind) -> Iterable[ClusterObject]:
+        """The objects that carrying out a choice changes, as they are then. Nothing, for another store's choice."""
 
 
 def closed(cause: Cause, refused: Mask, blocking: BlockingPods | None = None) -> FilterResult:

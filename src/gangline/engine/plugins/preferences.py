@@ -34,7 +34,7 @@ class Rejections(Scorer, frozen=True):
         return cls()
 
     def points(self, nodes: NodeTable) -> Ints | None:
-        return nodes.named(nodes.shunned) * np.int64(-_SHUNNED_POINTS) if nodes.shunned else None
+        return nodes.named(nodes.avoided) * np.int64(-_SHUNNED_POINTS) if nodes.avoided else None
 
 
 class SoftTaints(Scorer, frozen=True):

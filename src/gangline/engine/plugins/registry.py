@@ -1,7 +1,7 @@
 """The hard constraints. They give the same answers as kube-scheduler's filters."""
 
 from gangline.engine.plugins.anti_affinity import AntiAffinity
-from gangline.engine.plugins.interface import Plugin
+from gangline.engine.plugins.interface import Plugin, Store
 from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.pod_affinity import PodAffinity
 from gangline.engine.plugins.pool import Pool
@@ -12,8 +12,9 @@ from gangline.engine.plugins.spread import TopologySpread
 from gangline.engine.plugins.taints import Cordon, Taints
 from gangline.engine.plugins.topology import OneDomain
 from gangline.engine.plugins.volumes.binding import VolumeBinding
-from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, UnboundClaims
+from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, ObtainableVolumes
 from gangline.engine.plugins.volumes.sharing import ExclusiveClaims, InlineDisks, NodeVolumeLimits
+from gangline.engine.plugins.volumes.store import VolumeStore
 
 FILTERS: tuple[type[Plugin], ...] = (
     Pool,
@@ -22,7 +23,7 @@ FILTERS: tuple[type[Plugin], ...] = (
     NodeAffinity,
     ClaimsNotReady,
     BoundVolumes,
-    UnboundClaims,
+    ObtainableVolumes,
     Resources,
     HostPorts,
     InlineDisks,
@@ -35,3 +36,4 @@ FILTERS: tuple[type[Plugin], ...] = (
     AntiAffinity,
 )
 SCORERS: tuple[type[Plugin], ...] = (Rejections, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)
+STORES: tuple[type[Store], ...] = (VolumeStore,)

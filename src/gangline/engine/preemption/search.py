@@ -270,7 +270,7 @@ class VictimSearch:
     def _price(self, cover: Cover, row: int) -> Price:
         """Victims would most likely go in vain on a node whose kubelet rejects pods."""
         price, nodes = self._toll.price(cover), self._cluster.nodes
-        return (price[0] + _SHUNNED, *price[1:]) if nodes.names[row] in nodes.shunned else price
+        return (price[0] + _SHUNNED, *price[1:]) if nodes.names[row] in nodes.avoided else price
 
     def _cap_covers(self, budget: Budget) -> Iterator[Cover]:
         obstacles = [obstacle_of(excess, self._toll) for excess in self._toll.claim.excesses(self._toll.losses)]

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gangline.model.queues import DEFAULT_QUEUE, UNLIMITED, Fault, FaultKind, Queue
-
-MAX_DEPTH = 32
+from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, UNLIMITED, Fault, FaultKind, Queue, inherited_repair_timeout
 
 
 @dataclass(slots=True, eq=False)
@@ -89,7 +87,7 @@ class Tree:
             queues = [each.queue for each in account.path]
             account.suspended_by = next((each.name for each in queues if each.suspend), "")
             account.min_runtime = next((each.min_runtime for each in queues if each.min_runtime is not None), 0)
-            account.repair_timeout = next((q.repair_timeout for q in queues if q.repair_timeout is not None), None)
+            account.repair_timeout = inherited_repair_timeout(queue.name, self.queues)
             self._settle(account.children, account.path, ungoverned)
 
 

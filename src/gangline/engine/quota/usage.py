@@ -68,7 +68,7 @@ class QuotaTree:
         return self._borrowers
 
     def holdings_of(self, leaf: QuotaNode) -> Iterator[tuple[int, Protection, Usage]]:
-        by_queue = self._cluster.gang_index.holdings.by_queue
+        by_queue = self._cluster.gang_index.usage.by_queue
         for queue in [q for q in by_queue if self.leaf_of(q) is leaf] if leaf is self.tree.default else [leaf.name]:
             yield from ((*standing, holding) for standing, holding in by_queue.get(queue, {}).items())
 
@@ -108,7 +108,7 @@ class QuotaTree:
         namespace = gang.id.namespace
         if any(a.queue.namespaces is not None and namespace not in a.queue.namespaces for a in account.path):
             return QueueForbidden(gang.queue, namespace)
-        home = self._cluster.intake.home_queues.get(namespace, gang.queue)
+        home = self._cluster.queue_sources.home_queues.get(namespace, gang.queue)
         if home != gang.queue and account.queue.namespaces is None:
             return QueueForbidden(gang.queue, namespace, home)
         return QueueSuspended(account.suspended_by) if account.suspended_by and not gang.part_bound else None
@@ -136,7 +136,7 @@ class QuotaTree:
         cluster, by_leaf = self._cluster, dict[QuotaNode, list[Pod]]()
         for pod in filter(cluster.is_ours, map(cluster.pods.__getitem__, cluster.terminating)):
             if pod.node not in cluster.gang_index.outside:
-                by_leaf.setdefault(self.leaf_of(cluster.gang_index.queue_of(pod)), []).append(pod)
+                by_leaf.setdefault(self.leaf_of(cluster.queue_of(pod)), []).append(pod)
         return by_leaf
 
     def _recount(self, leaf: QuotaNode, terminating: Iterable[Pod]) -> None:

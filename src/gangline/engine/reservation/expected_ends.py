@@ -33,9 +33,9 @@ class PlannedPods:
 
     def _show(self, rows: dict[str, int]) -> RunningPods:
         cluster = self._draft.cluster
-        timetable = cluster.timetable()
+        timetable = cluster.running_pods()
         for key in {key for key, _ in rows.items() ^ self._rows.items()}:
-            stay = cluster.stay_of(cluster.pods[key], rows[key])._replace(started=self._now) if key in rows else None
+            stay = cluster.as_running(cluster.pods[key], rows[key])._replace(started=self._now) if key in rows else None
             timetable.set(key, stay)
         self._rows = rows
         return timetable

@@ -90,7 +90,7 @@ class Reservations:
 
     @cached_property
     def _overruns(self) -> Overruns:
-        return Overruns(self._draft.cluster.timetable(), self._now)
+        return Overruns(self._draft.cluster.running_pods(), self._now)
 
     def end(self, gang: GangId) -> bool:
         if reservation := self.made.pop(gang, None):

@@ -103,12 +103,8 @@ class Verdicts:
 
     def _naming_a_claim(self, diagnosis: Unschedulable, pod_sets: Sequence[PodSet]) -> Unschedulable:
         """Like gangs share a diagnosis, so it has no names in it."""
-        resolved = self._draft.cluster.storage.resolved
-        blocked = [
-            (found.blocked, len(g.members))
-            for g in pod_sets
-            if (found := resolved.get(g.members[0].key)) and found.blocked
-        ]
+        why_blocked = self._draft.cluster.why_blocked
+        blocked = [(claim, len(g.members)) for g in pod_sets if (claim := why_blocked(g.members[0]))]
         others = sum(len(pod_set.members) for pod_set in pod_sets) - sum(count for _, count in blocked)
         is_needed = others < (1 if diagnosis.spares else diagnosis.needed)
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
@@ -131,7 +127,7 @@ class Verdicts:
 
 
 def left_incomplete(draft: Draft, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
-    for key, gang in sorted(draft.cluster.gang_index.in_part.items()):
+    for key, gang in sorted(draft.cluster.gang_index.incomplete.items()):
         kind = turns[key].kind if key in turns else None
         if kind is None and gang.running[0].key not in draft.evictions:
             yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(draft, gang))

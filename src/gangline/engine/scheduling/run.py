@@ -255,7 +255,7 @@ class Seating:
 
     def _let_a_broken_gang_go(self) -> bool:
         """Only once all else is at rest, and one at a time: room that is freed may mend the next."""
-        for key, gang in sorted(self._cluster.gang_index.in_part.items()):
+        for key, gang in sorted(self._cluster.gang_index.incomplete.items()):
             if (key in self.turns and self.turns[key].kind) or self.victims.bar_on_all(key):
                 continue
             deadline = give_up_at(self.draft, gang)

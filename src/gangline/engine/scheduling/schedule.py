@@ -6,11 +6,11 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
-from gangline.engine.cluster.transaction import Transaction
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.context.context import Draft
 from gangline.engine.context.gang_state import Turn
 from gangline.engine.pending.parked import Parking
-from gangline.engine.plugins.volumes.choices import choose_volumes
+from gangline.engine.plugins.interface import PlacedPod
 from gangline.engine.scheduling.reasons import Verdicts, left_incomplete
 from gangline.engine.scheduling.run import Seating
 from gangline.model.plans import Feedback, Plan
@@ -29,7 +29,7 @@ def decide(
 ) -> Plan:
     """What should happen next. The ledger is left as it was: carrying out the plan is the caller's work."""
     due = cluster.advance(now)
-    cluster.nodes.shun(restraints.nodes)
+    cluster.nodes.avoid(restraints.nodes)
     if parking and not cluster.settings.batching:
         cluster.take_changes()
     parking = parking if parking and cluster.settings.batching else Parking(cluster)
@@ -63,7 +63,9 @@ def _plan_of(seating: Seating, parking: Parking, now: float, due: float | None) 
         waiting=(),
         evictions=seating.evictions.in_order(),
         incomplete=incomplete,
-        volumes=tuple(choose_volumes(draft)),
+        prebinds=draft.cluster.prebinds(
+            PlacedPod(key, seat.row, seat.kind is AssignmentKind.BIND) for key, seat in draft.seats.items()
+        ),
         expected=draft.expected(),
         in_the_way=seating.victims.restraints.in_the_way,
         parked=parking.gangs,

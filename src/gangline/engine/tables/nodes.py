@@ -11,15 +11,13 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from gangline.engine.plugins.volumes.supply import Supply
 from gangline.engine.tables.arrays import Ints, Mask, grown
 from gangline.engine.tables.hypernodes import domains_at
 from gangline.engine.tables.memo import Memo
 from gangline.model.nodes import Node, Taint
-from gangline.model.selectors import NodeTerm, Operator, Requirement
+from gangline.model.selectors import NodeTerm, Operator, Requirement, Selector
 from gangline.model.settings import Settings
 from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, WITHIN, HyperNode
-from gangline.model.volumes import Reach
 
 T = TypeVar("T")
 Value = TypeVar("Value", bound=Hashable)
@@ -69,8 +67,8 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
-        self.supply = Supply()  # call `forget` after changing it
-        self.shunned: frozenset[str] = frozenset()
+        self.avoided: frozenset[str] = frozenset()  # the nodes to try last, because pods keep failing there
+        self._offers: dict[type, Any] = {}
         self._hypernodes: dict[str, HyperNode] = {}
         self._pool = settings.pool
         self.gpu_patterns = settings.gpu_resources
@@ -91,7 +89,7 @@ class NodeTable:
     def is_gpu(self, resource: str) -> bool:
         return is_gpu(resource, self.gpu_patterns)
 
-    def claim_row(self, name: str) -> int:
+    def assign_row(self, name: str) -> int:
         if name not in self.row_of:
             if not self._unused_rows:
                 self._grow()
@@ -157,11 +155,12 @@ class NodeTable:
         return mask
 
     def in_pool(self) -> Mask:
-        return self.remember("pool", lambda: self.within((self._pool,)))
+        return self.remember("pool", lambda: self.matching_any((self._pool,)))
 
-    def within(self, reach: Reach) -> Mask:
+    def matching_any(self, selectors: Iterable[Selector]) -> Mask:
+        """The nodes whose labels match any of these selectors. The empty selector matches all."""
         mask = np.zeros(self.size, bool)
-        for selector in reach:
+        for selector in selectors:
             mask |= self.matching(NodeTerm(selector)) if selector else self.present
         return mask
 
@@ -183,15 +182,21 @@ class NodeTable:
         self._memo.put(key, value, self.size)
         return value
 
+    def offer(self, kind: type[T]) -> T:
+        """A plugin's own table of what the nodes offer, made on first use. Whoever changes it must call `forget`."""
+        if kind not in self._offers:
+            self._offers[kind] = kind()
+        return cast(T, self._offers[kind])
+
     def set_hypernode(self, name: str, hypernode: HyperNode | None) -> None:
         self._hypernodes.pop(name, None)
         self._hypernodes |= {name: hypernode} if hypernode else {}
         self._columns.clear()
         self.forget()
 
-    def shun(self, names: frozenset[str]) -> None:
-        if names != self.shunned:
-            self.shunned = names
+    def avoid(self, names: frozenset[str]) -> None:
+        if names != self.avoided:
+            self.avoided = names
             self.forget()
 
     def forget(self) -> None:

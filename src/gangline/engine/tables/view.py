@@ -6,7 +6,7 @@ and leaves as a whole.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from msgspec import Struct
@@ -42,7 +42,7 @@ class View:
         self.used: dict[str, dict[int, int]] = {}
         self.tags: dict[Tag, dict[int, int]] = {}
         self.pools: dict[Hashable, dict[int, dict[PooledTag, int]]] = {}  # then by row
-        self.leftovers: dict[str, dict[str, int]] = {}  # devices still attached for no pod, by driver and node name
+        self.unowned_slots: dict[Hashable, dict[str, int]] = {}  # taken by no pod; by pool, then by node name
         self._free: dict[str, Ints] = {}
         self._is_open = False
         self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
@@ -85,12 +85,12 @@ class View:
             self._use(resource, {row: 0}, 0)
         self._forget_derived()
 
-    def set_leftovers(self, node: str, counts: Mapping[str, int]) -> bool:
-        """Tells whether some have gone."""
-        before = {driver: by_node.pop(node) for driver, by_node in self.leftovers.items() if node in by_node}
-        for driver, count in counts.items():
-            self.leftovers.setdefault(driver, {})[node] = count
-        return any(counts.get(driver, 0) < count for driver, count in before.items())
+    def set_unowned_slots(self, node: str, counts: Mapping[Any, int]) -> bool:
+        """Sets how many slots of each pool are taken on a node by no pod, and tells whether some have come free."""
+        before = {pool: by_node.pop(node) for pool, by_node in self.unowned_slots.items() if node in by_node}
+        for pool, count in counts.items():
+            self.unowned_slots.setdefault(pool, {})[node] = count
+        return any(counts.get(pool, 0) < count for pool, count in before.items())
 
     def free(self, resource: str) -> Ints:
         """Never negative. Do not write to it."""

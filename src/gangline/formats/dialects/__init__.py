@@ -1,7 +1,7 @@
 """Other schedulers' objects and marks, in our terms: one module for each. What cannot be honoured is named."""
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
-from gangline.formats.dialects.marks import Marks
+from gangline.formats.dialects.common import DialectFields
 from gangline.formats.kubernetes import keys, wire
 from gangline.model.owners import SCHEDULER_NAMES
 from gangline.model.pods import Protection
@@ -13,13 +13,13 @@ _KEYS = coscheduling.KEYS | volcano.KEYS | kai.KEYS
 _NAMES = frozenset(SCHEDULER_NAMES.values())
 
 
-def read_marks(pod: wire.Pod) -> Marks | None:
+def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     """Of several, the one that has a group; then the one whose scheduler it names."""
     metadata, spec = pod.metadata, pod.spec
     is_marked = spec.scheduler_name in _NAMES or spec.scheduling_group or spec.workload_ref
     if not is_marked and _KEYS.isdisjoint(metadata.labels) and _KEYS.isdisjoint(metadata.annotations):
         return None
-    found = filter(None, (dialect.read_marks(pod) for dialect in (upstream, volcano, kai, coscheduling)))
+    found = filter(None, (dialect.read_pod_fields(pod) for dialect in (upstream, volcano, kai, coscheduling)))
     return max(
         found,
         key=lambda marks: (

@@ -3,7 +3,7 @@
 from msgspec import field
 from msgspec.structs import replace
 
-from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
+from gangline.formats.dialects.common import DialectFields, least_resources, plain_group, those_set
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.requests import amounts
 from gangline.model import owners
@@ -39,12 +39,12 @@ class ElasticQuota(wire.Object):
     spec: _QuotaSpec = field(default_factory=_QuotaSpec)
 
 
-def read_marks(pod: wire.Pod) -> Marks | None:
+def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     labels = pod.metadata.labels
     if _OLD_GROUP in labels and OLD_MINIMUM in labels and _GROUP not in labels:
-        return Marks(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
+        return DialectFields(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
     name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
-    return Marks(Dialect.COSCHEDULING, name) if name else None
+    return DialectFields(Dialect.COSCHEDULING, name) if name else None
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:

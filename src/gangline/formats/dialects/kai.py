@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats.dialects.marks import Marks, plain_group, those_set
+from gangline.formats.dialects.common import DialectFields, plain_group, those_set
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.topology_requests import KAI_LEVELS
 from gangline.formats.quantities import parse_duration
@@ -104,7 +104,7 @@ class Topology(wire.Object):
     spec: _TopologySpec = field(default_factory=_TopologySpec)
 
 
-def read_marks(pod: wire.Pod) -> Marks | None:
+def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     labels, notes = pod.metadata.labels, pod.metadata.annotations
     is_named = pod.spec.scheduler_name == SCHEDULER_NAMES[Dialect.KAI]
     if not is_named and KEYS.isdisjoint(notes) and KEYS.isdisjoint(labels):
@@ -112,7 +112,7 @@ def read_marks(pod: wire.Pod) -> Marks | None:
     queue = next(filter(None, map(labels.get, QUEUE_LABELS)), "")
     if is_named and not queue and "project" in labels:
         queue = "-".join(filter(None, (labels["project"], labels.get(_KAI + "node-pool"))))
-    return Marks(
+    return DialectFields(
         Dialect.KAI,
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats.dialects.marks import Marks, plain_group, those_set
+from gangline.formats.dialects.common import DialectFields, plain_group, those_set
 from gangline.formats.kubernetes import wire
 from gangline.model import owners
 from gangline.model.owners import Dialect
@@ -45,11 +45,11 @@ class PodGroup(wire.Object):
     spec: _Spec = field(default_factory=_Spec)
 
 
-def read_marks(pod: wire.Pod) -> Marks | None:
+def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     if pod.spec.workload_ref:
-        return Marks(Dialect.UPSTREAM, unsupported="a Workload of Kubernetes 1.35 (spec.workloadRef)")
+        return DialectFields(Dialect.UPSTREAM, unsupported="a Workload of Kubernetes 1.35 (spec.workloadRef)")
     link = pod.spec.scheduling_group
-    return Marks(Dialect.UPSTREAM, link.pod_group_name) if link and link.pod_group_name else None
+    return DialectFields(Dialect.UPSTREAM, link.pod_group_name) if link and link.pod_group_name else None
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:

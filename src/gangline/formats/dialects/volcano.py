@@ -6,7 +6,7 @@ import re2
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from gangline.formats.dialects.marks import Marks, least_resources, plain_group, those_set
+from gangline.formats.dialects.common import DialectFields, least_resources, plain_group, those_set
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.pod_spec import read_selector
@@ -126,7 +126,7 @@ class HyperNode(wire.Object):
     spec: _HyperNodeSpec = field(default_factory=_HyperNodeSpec)
 
 
-def read_marks(pod: wire.Pod) -> Marks | None:
+def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     labels, notes = pod.metadata.labels, pod.metadata.annotations
     if (
         KEYS.isdisjoint(notes)
@@ -134,7 +134,7 @@ def read_marks(pod: wire.Pod) -> Marks | None:
         and pod.spec.scheduler_name != SCHEDULER_NAMES[Dialect.VOLCANO]
     ):
         return None
-    return Marks(
+    return DialectFields(
         Dialect.VOLCANO,
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.kubernetes import keys
 from gangline.formats.kubernetes.expansion import Manifest
-from gangline.formats.kubernetes.membership import marks_left_behind
+from gangline.formats.kubernetes.membership import keys_left_behind
 from gangline.model.cluster import ClusterObject
 from gangline.model.owners import Job, Workload
 from gangline.model.pods import Pod
@@ -38,7 +38,7 @@ class Manifests:
                         f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
                     )
                 add_pods(file, manifest)
-            for mark in marks_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
+            for mark in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
                 self._warn(f"{file}: {name} has {mark}, which counts only in its pod template")
 
     def _is_proposed(self, manifest: Manifest) -> bool:

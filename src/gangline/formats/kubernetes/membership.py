@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.formats.dialects.marks import Marks
+from gangline.formats.dialects.common import DialectFields
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes import topology_requests as layouts
@@ -27,7 +27,7 @@ class Belonging(NamedTuple):
     blocker: Invalid | None
 
 
-def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) -> Belonging:
+def read_membership(metadata: wire.Metadata, marks: DialectFields | None, table: Table) -> Belonging:
     """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
     lone = gang = GangId(metadata.namespace_or_default, metadata.name)
     role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
@@ -44,7 +44,7 @@ def read_membership(metadata: wire.Metadata, marks: Marks | None, table: Table) 
         role = role or (match.role if match else marks.role if marks else "")
         minimum = read_minimum(metadata, marks and marks.minimum)
         role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
-        _check_marks(metadata, gang is lone, minimum, role, role_minimum)
+        _check_consistent(metadata, gang is lone, minimum, role, role_minimum)
         link = _link(metadata, gang, marks, match, part)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
@@ -63,8 +63,10 @@ def wants_all(metadata: wire.Metadata) -> bool:
     return metadata.annotations.get(keys.MIN_MEMBERS, "").strip().lower() == "all"
 
 
-def _link(metadata: wire.Metadata, gang: GangId, marks: Marks | None, match: Match | None, part: str) -> Link | None:
-    owner, layout = metadata.controller, layouts.read_layout(metadata.annotations)
+def _link(
+    metadata: wire.Metadata, gang: GangId, marks: DialectFields | None, match: Match | None, part: str
+) -> Link | None:
+    owner, layout = metadata.controller, layouts.read_topology_request(metadata.annotations)
     has_job = owner is not None and owner.kind == "Job"
     if not (marks or match or has_job or layout or wants_all(metadata)):
         return None
@@ -129,13 +131,13 @@ def check_keys(metadata: wire.Metadata) -> None:
             raise InputError(f"{key} is an annotation here, but must be a label")
 
 
-def marks_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
+def keys_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
     """Those on an owner that are read only from pods, and that none of its pods will have."""
     given = (key for key in _ONLY_OF_PODS if key in owner.annotations)
     return [key for key in given if not any(key in template.annotations for template in templates)]
 
 
-def _check_marks(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
+def _check_consistent(metadata: wire.Metadata, lone: bool, minimum: int | None, role: str, of_role: int | None) -> None:
     check_keys(metadata)
     if lone and (max(minimum or 0, of_role or 0) > 1 or wants_all(metadata)):
         raise InputError(f"it has a minimum, but nothing ties it to other pods; add the label {keys.GANG}")

@@ -10,11 +10,11 @@ from gangline.formats.dialects import volcano
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import volumes, wire
 from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
-from gangline.formats.kubernetes.pod_policy import read_terms
-from gangline.formats.kubernetes.pod_spec import read_needs, read_selector
+from gangline.formats.kubernetes.pod_policy import read_policy
+from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
 from gangline.formats.kubernetes.ranks import read_rank
 from gangline.formats.kubernetes.requests import amounts
-from gangline.formats.kubernetes.topology_requests import read_layout
+from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.kubernetes.unsupported import find_unsupported
 from gangline.formats.quantities import parse_duration, parse_time
 from gangline.formats.workloads.table import Table, table_of
@@ -33,10 +33,10 @@ _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    owner, marks = metadata.controller, dialects.read_marks(pod)
+    owner, marks = metadata.controller, dialects.read_pod_fields(pod)
     membership, link, invalid = read_membership(metadata, marks, table or table_of())
-    needs, disruption = read_needs(pod), status.condition("DisruptionTarget")
-    terms, bad_terms = read_terms(pod, owner)
+    needs, disruption = read_pod_spec(pod), status.condition("DisruptionTarget")
+    terms, bad_terms = read_policy(pod, owner)
     mounts, devices, disks = volumes.read_pod_volumes(pod) or ((), (), ())
     is_disrupted = disruption is not None and disruption.status == "True"
     return Pod(
@@ -67,7 +67,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
         mounts=mounts,
-        devices=devices,
+        inline_volumes=devices,
     )
 
 
@@ -107,7 +107,7 @@ def read_job(job: wire.Job) -> Job:
     ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
     try:
         check_keys(metadata)
-        layout = read_layout(metadata.annotations)
+        layout = read_topology_request(metadata.annotations)
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
         minimum, layout, problem = None, TopologyRequest(), str(error)

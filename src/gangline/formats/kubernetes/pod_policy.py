@@ -18,7 +18,7 @@ _SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 _shared = lru_cache(maxsize=1024)(PodPolicy)
 
 
-def read_terms(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPolicy, Invalid | None]:
+def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPolicy, Invalid | None]:
     metadata, spec = pod.metadata, pod.spec
     preemptible = metadata.annotations.get(keys.PREEMPTIBLE, "true").strip().lower()
     invalid = None

@@ -14,7 +14,7 @@ from gangline.model.selectors import Labels, NodeTerm, Operator, PodSelector, Re
 _NO_AFFINITY = wire.Affinity()
 
 
-def read_needs(pod: wire.Pod) -> PodSpec:
+def read_pod_spec(pod: wire.Pod) -> PodSpec:
     return _needs_of(msgspec.json.encode(_essence(pod)))
 
 

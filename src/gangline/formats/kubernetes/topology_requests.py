@@ -19,7 +19,7 @@ _MAX_LEVELS = 16
 _LABEL_KEY = re.compile(r"([\w.-]{1,253}/)?[\w.-]{1,63}", re.ASCII)
 
 
-def read_layout(notes: Labels) -> TopologyRequest:
+def read_topology_request(notes: Labels) -> TopologyRequest:
     return _NONE if _KEYS.isdisjoint(notes) else _ours(notes) or _kais(notes)
 
 

@@ -1,6 +1,6 @@
 """What a pod may ask for that gangline cannot honour. Such a pod waits; it is never placed as if it had not asked."""
 
-from gangline.formats.dialects.marks import Marks
+from gangline.formats.dialects.common import DialectFields
 from gangline.formats.kubernetes import wire
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Unsupported
@@ -9,7 +9,7 @@ FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 _FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
 
 
-def find_unsupported(pod: wire.Pod, needs: PodSpec, marks: Marks | None) -> Unsupported | None:
+def find_unsupported(pod: wire.Pod, needs: PodSpec, marks: DialectFields | None) -> Unsupported | None:
     notes = pod.metadata.annotations
     if pod.spec.resource_claims:
         return Unsupported("a resource claim (spec.resourceClaims)")

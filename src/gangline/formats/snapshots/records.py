@@ -8,7 +8,7 @@ from msgspec import Raw
 from gangline.formats.kubernetes import volumes, wire
 from gangline.formats.kubernetes.kinds import OUTLINE, Kind
 from gangline.formats.quantities import format_microseconds
-from gangline.formats.snapshots.marks import annotations_read
+from gangline.formats.snapshots.metadata_keys import annotations_read
 from gangline.formats.snapshots.trimming import nominated_by, trimmed
 from gangline.formats.sources import Item
 from gangline.formats.workloads.outlines import Outline

@@ -19,7 +19,7 @@ from gangline.model.pods import EVICTION_SIGNATURE
 Rename = Callable[[str], str]
 
 # Fields, by what they hold.
-_MARKS = {"labels", "annotations", "match_labels", "node_selector"}
+_LABEL_MAPS = {"labels", "annotations", "match_labels", "node_selector"}
 _KEYS = {
     *("key", "topology_key", "match_label_keys", "mismatch_label_keys", "node_label", "alias", "scheduling_gates"),
     *("required_topology_level", "preferred_topology_level", "driver", "drivers", "provisioner", "attacher"),
@@ -80,8 +80,8 @@ class ObjectRedactor:
         renaming = self._renaming
         if holds_amounts:
             return {renaming.resource(key): renaming.literal(str(amount)) for key, amount in value.items()}
-        if name in _MARKS:
-            return renaming.marks(value)
+        if name in _LABEL_MAPS:
+            return renaming.labels(value)
         if name == "volumes":
             return list(map(self._volume, value))
         if name == "disrupted_pods":

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.pod_spec import read_selector
 from gangline.formats.selectors import parse_selector
-from gangline.formats.snapshots.marks import ASKED_OF_PODS, mark_at
+from gangline.formats.snapshots.metadata_keys import ASKED_OF_PODS, key_at
 from gangline.formats.snapshots.redacted_objects import Rename
 from gangline.formats.snapshots.renaming import Renaming
 from gangline.formats.workloads.expressions import parsed
@@ -63,7 +63,7 @@ class _Renamer(ast.NodeTransformer):
         self._renaming = renaming
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if mark := mark_at(node):
+        if mark := key_at(node):
             return ast.Subscript(ast.Name(mark[0]), ast.Constant(self._renaming.key(mark[1])))
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             return ast.Constant(self._renaming.name(node.value))

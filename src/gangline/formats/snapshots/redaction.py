@@ -42,7 +42,7 @@ def _words_that_order_members(pods: Iterable[Pod]) -> Iterator[str]:
     first_of: dict[GangId, Counter[str]] = {}
     for pod in pods:
         words = Counter(words_in(pod.name))
-        first = first_of.setdefault(pod.link.family if pod.link else pod.membership.gang, words)
+        first = first_of.setdefault(pod.link.owner_group if pod.link else pod.membership.gang, words)
         yield from (words - first) + (first - words)
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 from gangline.formats.kubernetes import ranks, wire
 from gangline.formats.kubernetes.membership import read_membership
-from gangline.formats.snapshots import marks
+from gangline.formats.snapshots import metadata_keys
 from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
 from gangline.formats.snapshots.vocabulary import words_of_keys, words_of_names
 from gangline.formats.workloads.rows import rows
@@ -33,9 +33,9 @@ class Renaming:
         self.resources: set[str] = set()
         table = rows(workloads)
         own_rows = table[: len(table) - len(rows("[]"))]
-        self._computed_with = {key for row in table for _, key in marks.marks_in(row.size)}
-        self._computed_with.update(ranks.INDEXES, *map(marks.keys_of, own_rows))
-        self._roles = {key for row in table for _, key in marks.marks_in(row.role)}
+        self._computed_with = {key for row in table for _, key in metadata_keys.keys_in(row.size)}
+        self._computed_with.update(ranks.INDEXES, *map(metadata_keys.keys_of, own_rows))
+        self._roles = {key for row in table for _, key in metadata_keys.keys_in(row.role)}
         self._compared: set[str] = set()
         self._numbers: set[tuple[str, str]] = set()
 
@@ -59,19 +59,19 @@ class Renaming:
 
     def value(self, key: str, value: str) -> str:
         """Of a label or an annotation."""
-        if key in marks.LITERALS:
+        if key in metadata_keys.LITERALS:
             return self.literal(value)
         if key == ranks.INDEX_LABEL:
             self._computed_with.add(value)
-        if key in marks.LABEL_KEYS:
+        if key in metadata_keys.LABEL_KEYS:
             return self.key(value)
-        if key in marks.NODE_NAMES:
+        if key in metadata_keys.NODE_NAMES:
             return self.node(value)
         if value.isdigit():
             self._numbers.add((key, value))
         return self.name(value.lower() if key in self._roles else value)  # the table reads roles in lower case
 
-    def marks(self, given: dict[str, str]) -> dict[str, str]:
+    def labels(self, given: dict[str, str]) -> dict[str, str]:
         return {self.key(key): self.value(key, value) for key, value in given.items()}
 
     def expression(self, given: wire.Expression) -> wire.Expression:

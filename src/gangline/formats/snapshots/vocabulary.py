@@ -2,7 +2,7 @@
 
 from gangline.formats.kubernetes.kinds import kinds_for
 from gangline.formats.kubernetes.ranks import INDEXES
-from gangline.formats.snapshots.marks import annotations_read, keys_of
+from gangline.formats.snapshots.metadata_keys import annotations_read, keys_of
 from gangline.formats.snapshots.pseudonyms import words_in
 from gangline.formats.workloads.rows import rows
 from gangline.model.owners import SCHEDULER_NAMES

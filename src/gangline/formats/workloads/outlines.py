@@ -11,8 +11,8 @@ from msgspec import field
 from gangline.formats import dialects
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.formats.kubernetes.pod_spec import read_needs
-from gangline.formats.kubernetes.topology_requests import read_layout
+from gangline.formats.kubernetes.pod_spec import read_pod_spec
+from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
 from gangline.formats.workloads.table import alias
@@ -72,7 +72,7 @@ def read_outline(outline: Outline) -> Workload:
             part.role,
             part.count,
             min(part.minimum, part.count),
-            read_needs(wire.Pod(wire.Metadata(namespace=metadata.namespace, labels=labels), part.template.spec)),
+            read_pod_spec(wire.Pod(wire.Metadata(namespace=metadata.namespace, labels=labels), part.template.spec)),
             labels,
             tuple(part.after_ready),
             tuple(part.after_complete),
@@ -96,7 +96,7 @@ def read_outline(outline: Outline) -> Workload:
         frozenset(part.scheduler for part in parts.values()) - {""},  # an operator may fill in the rest
         dialects.protection_of_owner(metadata),
         outline.priority_class,
-        read_layout(metadata.annotations),
+        read_topology_request(metadata.annotations),
     )
 
 

@@ -39,7 +39,7 @@ class BindBackoff:
         for waiting in targets:
             cache.forget(waiting)
         cache.ledger.refresh()
-        keeps_room, first = gang in cache.ledger.gang_index.in_part, next(iter(problems.values()))
+        keeps_room, first = gang in cache.ledger.gang_index.incomplete, next(iter(problems.values()))
         for waiting, node in targets.items():
             if cache.is_current(waiting):
                 blocker = SchedulerError(problems.get(waiting, first))

@@ -210,9 +210,7 @@ class Binder:
 
     def _count_wait(self, pod: Pod) -> None:
         ledger = self._cache.ledger
-        WAIT_SECONDS.labels(queue_label(ledger, ledger.gang_index.queue_of(pod))).observe(
-            max(time.time() - pod.created, 0)
-        )
+        WAIT_SECONDS.labels(queue_label(ledger, ledger.queue_of(pod))).observe(max(time.time() - pod.created, 0))
 
     async def _resolve_error(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
         """The node that the pod is on after this error, if any."""
@@ -258,7 +256,7 @@ class Binder:
             # With those members waiting again, the roster tells whether the gang can do without them.
             self._cache.ledger.refresh()
             self._still_in_part()
-            if batch.gang in self._cache.ledger.gang_index.in_part:
+            if batch.gang in self._cache.ledger.gang_index.incomplete:
                 self._in_part[batch.gang] = [bind.waiting for bind in unbound]
             if problems := {b.waiting: b.problem for b in unbound if b.problem and self._cache.is_current(b.waiting)}:
                 self._dry_runs.note_refusal()

@@ -231,7 +231,7 @@ class Evictor:
         taker = preemption.nominees[0][0].pod if preemption.nominees else None
         ledger = self._cache.ledger
         for eviction in evictions:
-            queue = queue_label(ledger, ledger.gang_index.queue_of(eviction.pod))
+            queue = queue_label(ledger, ledger.queue_of(eviction.pod))
             EVICTIONS.labels(queue, eviction.reason).inc()
             LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
             self._events.evicted(eviction, taker)

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.tables.view import Tag
 from gangline.formats.kubernetes.kinds import CLAIM, VOLUME
 from gangline.formats.kubernetes.volumes import SELECTED_NODE
@@ -62,7 +63,7 @@ class VolumeBinder:
     def submit(self, plan: Plan, may_begin: bool) -> list[Placement]:
         """Returns the binds that need not wait."""
         ledger, by_gang = self._cache.ledger, dict[GangId, list[Placement]]()
-        resolved, choices = ledger.storage.resolved, {choice.claim.key: choice for choice in plan.volumes}
+        resolved, choices = ledger.store(VolumeStore).resolved, {choice.claim.key: choice for choice in plan.prebinds}
         for bind in plan.binds if resolved else ():
             by_gang.setdefault(bind.pod.membership.gang, []).append(bind)
         held = set()
@@ -143,7 +144,7 @@ class VolumeBinder:
 
     def _state(self, waiting: WaitingPod, node: str, is_late: bool) -> str | None:
         """None once its claims are bound, empty while they are on their way, and else what has gone wrong."""
-        found = self._cache.ledger.storage.resolved.get(waiting.pod.key)
+        found = self._cache.ledger.store(VolumeStore).resolved.get(waiting.pod.key)
         if found is None or not (found.blocked or found.unbound) or not self._cache.is_current(waiting):
             return None
         claim = found.blocked.claim if found.blocked else (found.open_claims or [found.unbound[0][0]])[0].key

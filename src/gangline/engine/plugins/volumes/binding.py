@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from gangline.engine.plugins.interface import BlockingPods, DomainCapacity, FilterResult, PodFilter, Subject
-from gangline.engine.plugins.volumes.free_volumes import FreeVolumes, Need, free_volumes_of, wants_by_class
-from gangline.engine.plugins.volumes.storage import ZONE, Want
+from gangline.engine.plugins.volumes.free_volumes import FreeVolumes, Need, claims_by_class, free_volumes_of
+from gangline.engine.plugins.volumes.mounts import ZONE, UnboundClaim, mounts_of
 from gangline.engine.tables.arrays import PLENTY, Ints, Rows, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import PooledTag, View
@@ -23,58 +23,59 @@ from gangline.model.volumes import MANY_NODES
 class Takes(PooledTag, frozen=True):
     """The mark of a pod's own claims of one class, or of one claim that it shares."""
 
-    wants: tuple[Want, ...]
+    claims: tuple[UnboundClaim, ...]
 
     @property
     def shared_as(self) -> str:
-        return self.wants[0].shared_as
+        return self.claims[0].shared_as
 
 
 class VolumeBinding(PodFilter, frozen=True):
-    wants: tuple[Want, ...]
+    claims: tuple[UnboundClaim, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(subject.mounts.wants) if subject.mounts.wants else None
+        claims = mounts_of(subject).unbound
+        return cls(claims) if claims else None
 
     def tags(self) -> Iterator[Takes]:
-        for name, wants in wants_by_class(self.wants).items():
-            yield from (Takes((Takes, name), (want,)) for want in wants if want.shared_as)
-            if own := tuple(want for want in wants if not want.shared_as):
+        for name, claims in claims_by_class(self.claims).items():
+            yield from (Takes((Takes, name), (claim,)) for claim in claims if claim.shared_as)
+            if own := tuple(claim for claim in claims if not claim.shared_as):
                 yield Takes((Takes, name), own)
 
     def topology_keys(self) -> list[str]:
-        return [ZONE for want in self.wants if want.shared_as]
+        return [ZONE for claim in self.claims if claim.shared_as]
 
     def results(self, view: View) -> Iterator[FilterResult]:
         for tag in self.tags():
             if tag.shared_as:
                 yield from _together(view, tag)
-        for name, wants in wants_by_class(self.wants).items():
+        for name, claims in claims_by_class(self.claims).items():
             free = free_volumes_of(view.nodes, name)
-            if ((free.cells > 0) & (free.largest < wants[-1].request.size)).any():
-                yield from _Count(view, free, name, wants).results()
+            if ((free.cells > 0) & (free.largest < claims[-1].request.size)).any():
+                yield from _Count(view, free, name, claims).results()
 
 
 class _Count:
     """How many more pods with these claims the free volumes of one class can serve."""
 
-    def __init__(self, view: View, free: FreeVolumes, storage_class: str, wants: Sequence[Want]) -> None:
-        self._view, self._free, self._wants = view, free, tuple(wants)
+    def __init__(self, view: View, free: FreeVolumes, storage_class: str, claims: Sequence[UnboundClaim]) -> None:
+        self._view, self._free, self._claims = view, free, tuple(claims)
         self._cause, pool = Cause(CauseKind.VOLUMES_TAKEN, storage_class), (Takes, storage_class)
-        self._takers = view.pools.get(pool, {})
-        self._own = [want for want in wants if not want.shared_as]
-        self._shared = tuple(want for want in wants if want.shared_as and Takes(pool, (want,)) not in view.tags)
+        self._tags_by_row = view.pools.get(pool, {})
+        self._own = [claim for claim in claims if not claim.shared_as]
+        self._shared = tuple(claim for claim in claims if claim.shared_as and Takes(pool, (claim,)) not in view.tags)
         regions = np.minimum(free.cells, 1) if free.overlaps else free.cells
         self._blockers = BlockingPods(frozenset(), regions, np.ones(free.size, np.int64), pool)
 
     def results(self) -> Iterator[FilterResult]:
         free = self._free
         if free.is_per_node:
-            room = self._view.derive((free, self._wants, self._shared), self._room_on)
-            yield FilterResult(self._cause, room, self._wants, blocking=self._blockers)
+            room = self._view.derive((free, self._claims, self._shared), self._room_on)
+            yield FilterResult(self._cause, room, self._claims, blocking=self._blockers)
             return
-        stock = DomainCapacity.of(self._cause, free.cells, self._room_by_cell(), self._wants, self._blockers)
+        stock = DomainCapacity.of(self._cause, free.cells, self._room_by_cell(), self._claims, self._blockers)
         stock.traits = free.cells
         yield stock
         if free.overlaps:  # a pod in one cell can lower the room in any other
@@ -82,21 +83,21 @@ class _Count:
 
     def _room_on(self, rows: Rows) -> Ints:
         free, asked = self._free, np.arange(self._view.nodes.size)[rows].tolist()
-        room = free.by_cell(lambda cell: self._room(cell, Counter()), self._wants)
+        room = free.by_cell(lambda cell: self._room(cell, Counter()), self._claims)
         for cell, needs in self._needs_by_cell(
-            {row: self._takers[row] for row in asked if row in self._takers}
+            {row: self._tags_by_row[row] for row in asked if row in self._tags_by_row}
         ).items():
             room[cell] = self._room(cell, needs)
         return room[free.cells[rows]]
 
     def _room_by_cell(self) -> Ints:
-        free, taken = self._free, self._needs_by_cell(self._takers)
+        free, taken = self._free, self._needs_by_cell(self._tags_by_row)
         # A cell that can serve its pods from volumes of its own is in no other's way.
         drawing = {
             cell: needs for cell, needs in taken.items() if free.overlaps and not free.room(needs, {}, own_only=True)
         }
         others = sum(drawing.values(), Counter[Need]())
-        room = free.by_cell(lambda cell: self._room(cell, others), self._wants, but=drawing)
+        room = free.by_cell(lambda cell: self._room(cell, others), self._claims, but=drawing)
         for cell, needs in taken.items():
             room[cell] = self._room(cell, others if cell in drawing else others + needs)
         return room
@@ -105,10 +106,10 @@ class _Count:
         once, each = self._free.needs(cell, self._shared), self._free.needs(cell, self._own)
         return self._free.room(taken + once, each) if once or each else PLENTY
 
-    def _needs_by_cell(self, takers: Mapping[int, Mapping[PooledTag, int]]) -> dict[int, Counter[Need]]:
+    def _needs_by_cell(self, tags_by_row: Mapping[int, Mapping[PooledTag, int]]) -> dict[int, Counter[Need]]:
         pods: Counter[tuple[int, Takes]] = Counter()
         shared: dict[Takes, int] = {}
-        for row, tags in takers.items():
+        for row, tags in tags_by_row.items():
             for tag, count in tags.items():
                 assert isinstance(tag, Takes)
                 if tag.shared_as:
@@ -118,13 +119,13 @@ class _Count:
         pods.update((cell, tag) for tag, cell in shared.items())
         needs: dict[int, Counter[Need]] = {}
         for (cell, tag), count in pods.items():
-            for need, each in self._free.needs(cell, tag.wants).items():
+            for need, each in self._free.needs(cell, tag.claims).items():
                 needs.setdefault(cell, Counter())[need] += each * count
         return needs
 
 
 def _together(view: View, tag: Takes) -> Iterator[FilterResult]:
-    domains = view.nodes.remember(("sharing", tag.wants[0].request), lambda: _sharing_domains(view.nodes, tag))
+    domains = view.nodes.remember(("sharing", tag.claims[0].request), lambda: _sharing_domains(view.nodes, tag))
     size, is_first = int(domains.max(initial=0)) + 1, tag not in view.tags
     if size > 2:
         room = room_where(domains > 0 if is_first else (view.count_by_domain(tag, domains, size) > 0)[domains])
@@ -134,7 +135,7 @@ def _together(view: View, tag: Takes) -> Iterator[FilterResult]:
 
 def _sharing_domains(nodes: NodeTable, tag: Takes) -> Ints:
     """Nodes that reach the same volumes. One that is yet to be made is taken to reach its zone, or all if it may."""
-    request = tag.wants[0].request
+    request = tag.claims[0].request
     free = free_volumes_of(nodes, request.storage_class)
     numbers: dict[Hashable, int] = {}
     suiting = (tuple(volume.key for volume in free.volumes_for(cell, request)) for cell in range(free.size))

@@ -1,48 +1,50 @@
 """Picks the volumes for a plan's claims. The pass has made sure that there is one for each that needs one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
-from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Assignment, Draft
+from gangline.engine.plugins.interface import PlacedPod
+from gangline.engine.plugins.volumes.claims import PodClaims
 from gangline.engine.plugins.volumes.free_volumes import FreeVolumes, Need, free_volumes_of
 from gangline.engine.plugins.volumes.matching import match
+from gangline.engine.tables.nodes import NodeTable
 from gangline.model.plans import VolumeChoice
 from gangline.model.volumes import Volume, VolumeClaim
 
-_Users = dict[VolumeClaim, list[Assignment]]
+_Users = dict[VolumeClaim, list[PlacedPod]]
 
 
-def choose_volumes(draft: Draft) -> Iterator[VolumeChoice]:
-    """For the pods that bind. Volumes are set aside for nominees, too, but nothing is written for those."""
-    cluster = draft.cluster
+def choose_volumes(
+    nodes: NodeTable, resolved: Mapping[str, PodClaims], placed: Sequence[PlacedPod]
+) -> Iterator[VolumeChoice]:
+    """A choice for each open claim of the pods that bind. Nominees have volumes set aside too, but get no choice."""
     by_class: dict[str, _Users] = {}
-    for key, seat in draft.seats.items() if cluster.storage.resolved else ():
-        for claim in cluster.storage.resolved[key].open_claims if key in cluster.storage.resolved else ():
-            by_class.setdefault(claim.request.storage_class, {}).setdefault(claim, []).append(seat)
+    for pod in placed:
+        if found := resolved.get(pod.key):
+            for claim in found.open_claims:
+                by_class.setdefault(claim.request.storage_class, {}).setdefault(claim, []).append(pod)
     for name, users in by_class.items():
-        volumes = _assign(
-            free_volumes_of(cluster.nodes, name), dict(sorted(users.items(), key=lambda u: u[0].request.size))
-        )
-        for claim, seats in users.items():
-            if bind := next((seat for seat in seats if seat.kind is AssignmentKind.BIND), None):
-                yield VolumeChoice(claim, cluster.nodes.names[bind.row], volumes.get(claim))
+        smallest_first = dict(sorted(users.items(), key=lambda user: user[0].request.size))
+        volumes = _assign(free_volumes_of(nodes, name), smallest_first)
+        for claim, pods in users.items():
+            if first := next((pod for pod in pods if pod.binds), None):
+                yield VolumeChoice(claim, nodes.names[first.row], volumes.get(claim))
 
 
 def _assign(free: FreeVolumes, users: _Users) -> dict[VolumeClaim, Volume]:
     """First the claims that cannot be provisioned. The others take what is left, in preference to provisioning."""
     needy: dict[Need, list[VolumeClaim]] = {}
     others = []
-    for claim, seats in users.items():
-        if claim.request.size > free.largest[seats[0].row]:
-            needy.setdefault((int(free.cells[seats[0].row]), claim.request), []).append(claim)
+    for claim, pods in users.items():
+        if claim.request.size > free.largest[pods[0].row]:
+            needy.setdefault((int(free.cells[pods[0].row]), claim.request), []).append(claim)
         else:
             others.append(claim)
     assigned = dict(_matched(free, needy))
     taken = {volume.key for volume in assigned.values()}
     unseen: dict[tuple[frozenset[int], object], Iterator[Volume]] = {}
     for claim in others:
-        cells = frozenset(int(free.cells[seat.row]) for seat in users[claim])
+        cells = frozenset(int(free.cells[pod.row]) for pod in users[claim])
         if (cells, claim.request) not in unseen:
             first, *rest = (free.volumes_for(cell, claim.request) for cell in cells)
             reached = Counter(volume.key for volumes in rest for volume in volumes)

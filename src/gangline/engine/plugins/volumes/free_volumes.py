@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gangline.engine.plugins.volumes.claims import holds
 from gangline.engine.plugins.volumes.matching import match
-from gangline.engine.plugins.volumes.storage import Want, holds
+from gangline.engine.plugins.volumes.mounts import UnboundClaim
+from gangline.engine.plugins.volumes.supply import Supply
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.resources import MAX_AMOUNT
@@ -32,7 +34,7 @@ class FreeVolumes:
     def __init__(self, nodes: NodeTable, storage_class: str) -> None:
         self.largest = provisionable(nodes, storage_class)
         by_reach: dict[Reach, list[Volume]] = {}
-        for volume in sorted(nodes.supply.free_volumes.get(storage_class, {}).values(), key=smallest_first):
+        for volume in sorted(nodes.offer(Supply).free_volumes.get(storage_class, {}).values(), key=smallest_first):
             by_reach.setdefault(volume.reach, []).append(volume)
         self._volumes = list(by_reach.values())
         reaches: dict[int, list[int]] = {}
@@ -61,22 +63,22 @@ class FreeVolumes:
             self._suiting[cell, request] = sorted((v for v in reached if _suits(v, request)), key=smallest_first)
         return self._suiting[cell, request]
 
-    def needs(self, cell: int, wants: Iterable[Want]) -> Counter[Need]:
-        return Counter((cell, w.request) for w in wants if cell and w.request.size > self._cells[cell].largest)
+    def needs(self, cell: int, claims: Iterable[UnboundClaim]) -> Counter[Need]:
+        return Counter((cell, c.request) for c in claims if cell and c.request.size > self._cells[cell].largest)
 
-    def serves_alone(self, wants: Sequence[Want]) -> Mask:
+    def serves_alone(self, claims: Sequence[UnboundClaim]) -> Mask:
         """As kube-scheduler judges one pod: the smallest claim takes the smallest volume, or else is provisioned."""
 
         def largest_unserved(cell: int) -> int:
             taken, largest = set(), -1
-            for want in wants:
-                if volume := next((v for v in self.volumes_for(cell, want.request) if v.key not in taken), None):
+            for claim in claims:
+                if volume := next((v for v in self.volumes_for(cell, claim.request) if v.key not in taken), None):
                     taken.add(volume.key)
                 else:
-                    largest = want.request.size
+                    largest = claim.request.size
             return largest
 
-        return self.by_cell(largest_unserved, wants)[self.cells] <= self.largest
+        return self.by_cell(largest_unserved, claims)[self.cells] <= self.largest
 
     def stock(self, needs: Iterable[Need]) -> dict[frozenset[Need], list[Volume]]:
         """Volumes by the needs that they could serve, the smallest first."""
@@ -105,9 +107,9 @@ class FreeVolumes:
             self._rooms[key] = bisect_left(pods, True, key=is_too_many) if each else 0 if is_too_many(0) else PLENTY
         return self._rooms[key]
 
-    def by_cell(self, judge: Callable[[int], int], wants: Sequence[Want], but: Collection[int] = ()) -> Ints:
+    def by_cell(self, judge: Callable[[int], int], claims: Sequence[UnboundClaim], but: Collection[int] = ()) -> Ints:
         """Asks once for all the cells whose own volumes are alike, and that reach the same others, `but` these."""
-        by_labels = any(want.request.selector for want in wants)
+        by_labels = any(claim.request.selector for claim in claims)
         if by_labels not in self._twins:
             numbers: dict[Hashable, int] = {}
             kinds = np.array(
@@ -137,14 +139,14 @@ class FreeVolumes:
 
 
 def free_volumes_of(nodes: NodeTable, storage_class: str) -> FreeVolumes:
-    return nodes.remember(("shelf", storage_class), lambda: FreeVolumes(nodes, storage_class))
+    return nodes.remember(("free volumes", storage_class), lambda: FreeVolumes(nodes, storage_class))
 
 
 def provisionable(nodes: NodeTable, storage_class: str) -> Ints:
     """The largest volume that can be made for each node; -1 where none can."""
 
     def compute() -> Ints:
-        supply, largest = nodes.supply, np.full(nodes.size, -1)
+        supply, largest = nodes.offer(Supply), np.full(nodes.size, -1)
         found = supply.classes[storage_class]
         driver = supply.drivers.get(found.provisioner)
         if driver and driver.reports_capacity:
@@ -153,15 +155,15 @@ def provisionable(nodes: NodeTable, storage_class: str) -> Ints:
                 largest[rows] = np.maximum(largest[rows], capacity.largest)
         elif found.provisioner:
             largest[:] = MAX_AMOUNT
-        return np.where(nodes.within(found.reach), largest, -1)
+        return np.where(nodes.matching_any(found.reach), largest, -1)
 
     return nodes.remember(("provisionable", storage_class), compute)
 
 
-def wants_by_class(wants: Iterable[Want]) -> dict[str, list[Want]]:
-    by_class: dict[str, list[Want]] = {}
-    for want in wants:
-        by_class.setdefault(want.request.storage_class, []).append(want)
+def claims_by_class(claims: Iterable[UnboundClaim]) -> dict[str, list[UnboundClaim]]:
+    by_class: dict[str, list[UnboundClaim]] = {}
+    for claim in claims:
+        by_class.setdefault(claim.request.storage_class, []).append(claim)
     return by_class
 
 
@@ -176,7 +178,7 @@ def _suits(volume: Volume, request: VolumeRequest) -> bool:
 def _rows_within(nodes: NodeTable, reach: Reach) -> list[int]:
     """Every node may have local volumes of its own, so a selector for one label's values is looked up, not tested."""
     if len(reach) != 1 or len(reach[0]) != 1 or reach[0][0].operator is not Operator.IN:
-        rows: list[int] = np.flatnonzero(nodes.within(reach)).tolist()
+        rows: list[int] = np.flatnonzero(nodes.matching_any(reach)).tolist()
         return rows
     key, values = reach[0][0].key, reach[0][0].values
 

@@ -7,6 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.engine.plugins.interface import BlockingPods, DomainCapacity, FilterResult, PodFilter, Slot, Subject
+from gangline.engine.plugins.volumes.mounts import mounts_of
+from gangline.engine.plugins.volumes.supply import Supply
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
@@ -45,7 +47,8 @@ class ExclusiveClaims(PodFilter, frozen=True):
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return cls(subject.mounts.exclusive_claims) if subject.mounts.exclusive_claims else None
+        claims = mounts_of(subject).exclusive_claims
+        return cls(claims) if claims else None
 
     def tags(self) -> Iterator[_Uses]:
         return map(_Uses, self.claims)
@@ -65,8 +68,9 @@ class NodeVolumeLimits(PodFilter, frozen=True):
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        slots = [Slot(driver, "", count) for driver, count in subject.mounts.own_devices]
-        slots += [Slot(device.driver, device.handle) for device in subject.mounts.shared_devices]
+        mounts = mounts_of(subject)
+        slots = [Slot(driver, "", count) for driver, count in mounts.own_volumes]
+        slots += [Slot(volume.driver, volume.handle) for volume in mounts.shared_volumes]
         return cls(frozenset(slots)) if slots else None
 
     def tags(self) -> frozenset[Slot]:
@@ -89,7 +93,7 @@ class NodeVolumeLimits(PodFilter, frozen=True):
 def _places(nodes: NodeTable, driver: str) -> Ints:
     def compute() -> Ints:
         places = np.full(nodes.size, PLENTY)
-        for name, node in nodes.supply.limits.items():
+        for name, node in nodes.offer(Supply).limits.items():
             if name in nodes.row_of:
                 places[nodes.row_of[name]] = node.limits.get(driver, PLENTY)
         return places
@@ -103,7 +107,7 @@ def _attached(view: View, driver: str) -> Ints:
         return sum(slot.taken_by(pods) for slot, pods in slots.items() if isinstance(slot, Slot))
 
     attached = view.derive_by_row(("attached", driver), on).copy()
-    for name, count in view.leftovers.get(driver, {}).items():
+    for name, count in view.unowned_slots.get(driver, {}).items():
         if name in view.nodes.row_of:
             attached[view.nodes.row_of[name]] += count
     return attached

@@ -1,15 +1,14 @@
 """What storage offers to claims that have no volume yet, and what each node can attach."""
 
 from collections import Counter
-from typing import TypeVar
+from typing import Any
 
 from gangline.model.volumes import StorageCapacity, StorageClass, StorageDriver, StorageObject, Volume, VolumeLimits
 
-Item = TypeVar("Item", bound=StorageObject)
-Classed = TypeVar("Classed", Volume, StorageCapacity)
-
 
 class Supply:
+    """The storage objects that belong to no claim. Filters find it through `NodeTable.offer`."""
+
     def __init__(self) -> None:
         self.classes: dict[str, StorageClass] = {}
         self.drivers: dict[str, StorageDriver] = {}
@@ -18,33 +17,46 @@ class Supply:
         self.free_volumes: dict[str, dict[str, Volume]] = {}  # by class
         self.capacities: dict[str, dict[str, StorageCapacity]] = {}  # by class
 
-    def count(self, item: StorageObject, sign: int) -> bool:
-        """Adds an object or, with a negative sign, takes it away. Tells whether it has any part in the supply."""
-        match item:
-            case StorageClass():
-                _enter(self.classes, item, sign)
-            case StorageDriver():
-                _enter(self.drivers, item, sign)
-            case VolumeLimits() if item.limits:
-                _enter(self.limits, item, sign)
-                self.limited.update(dict.fromkeys(item.limits, sign))
-            case Volume(claim="", is_available=True, is_deleted=False):
-                _enter_by_class(self.free_volumes, item, sign)
-            case StorageCapacity():
-                _enter_by_class(self.capacities, item, sign)
-            case _:
-                return False
+    def limited_drivers(self) -> set[str]:
+        return {*+self.limited}
+
+    def set_object(self, old: StorageObject | None, new: StorageObject | None) -> bool:
+        """Replaces one value of an object by another, and tells whether either is part of the supply."""
+        removed = old is not None and self._remove(old)
+        added = new is not None and self._add(new)
+        return removed or added
+
+    def _add(self, item: StorageObject) -> bool:
+        if (table := self._table_of(item)) is None:
+            return False
+        table[item.key] = item
+        if isinstance(item, VolumeLimits):
+            self.limited.update(item.limits.keys())
         return True
 
-
-def _enter(table: dict[str, Item], item: Item, sign: int) -> None:
-    if sign > 0:
-        table[item.key] = item
-    else:
+    def _remove(self, item: StorageObject) -> bool:
+        if (table := self._table_of(item)) is None:
+            return False
         del table[item.key]
+        if isinstance(item, VolumeLimits):
+            self.limited.subtract(item.limits.keys())
+        elif isinstance(item, Volume) and not table:
+            del self.free_volumes[item.storage_class]
+        elif isinstance(item, StorageCapacity) and not table:
+            del self.capacities[item.storage_class]
+        return True
 
-
-def _enter_by_class(tables: dict[str, dict[str, Classed]], item: Classed, sign: int) -> None:
-    _enter(tables.setdefault(item.storage_class, {}), item, sign)
-    if not tables[item.storage_class]:
-        del tables[item.storage_class]
+    def _table_of(self, item: StorageObject) -> dict[str, Any] | None:
+        """The table that the object belongs in, or None if it is no part of the supply."""
+        match item:
+            case StorageClass():
+                return self.classes
+            case StorageDriver():
+                return self.drivers
+            case VolumeLimits() if item.limits:
+                return self.limits
+            case Volume(claim="", is_available=True, is_deleted=False):
+                return self.free_volumes.setdefault(item.storage_class, {})
+            case StorageCapacity():
+                return self.capacities.setdefault(item.storage_class, {})
+        return None

@@ -38,7 +38,7 @@ def annotations_read(workloads: str = "[]") -> frozenset[str]:
         key
         for row in rows(workloads)
         for field in ASKED_OF_PODS
-        for place, key in marks_in(getattr(row, field))
+        for place, key in keys_in(getattr(row, field))
         if place == "annotations"
     )
     return LITERALS | LABEL_KEYS | NODE_NAMES | _OTHERS | frozenset(named)
@@ -46,14 +46,14 @@ def annotations_read(workloads: str = "[]") -> frozenset[str]:
 
 def keys_of(row: Row) -> set[str]:
     """Those that its expressions read from a pod."""
-    return {key for field in ASKED_OF_PODS for _, key in marks_in(getattr(row, field))}
+    return {key for field in ASKED_OF_PODS for _, key in keys_in(getattr(row, field))}
 
 
-def marks_in(expression: str) -> Iterator[tuple[str, str]]:
-    return filter(None, map(mark_at, ast.walk(parsed(expression))))
+def keys_in(expression: str) -> Iterator[tuple[str, str]]:
+    return filter(None, map(key_at, ast.walk(parsed(expression))))
 
 
-def mark_at(node: ast.AST) -> tuple[str, str] | None:
+def key_at(node: ast.AST) -> tuple[str, str] | None:
     """`labels` or `annotations`, and the key."""
     match node:
         case ast.Subscript(ast.Name(place), ast.Constant(str(key))) | ast.Attribute(ast.Name(place), key):

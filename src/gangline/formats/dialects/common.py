@@ -10,7 +10,7 @@ from gangline.model.pods import GangId, Protection
 from gangline.model.resources import PODS, Requests
 
 
-class Marks(NamedTuple):
+class DialectFields(NamedTuple):
     """What one pod says in another scheduler's terms."""
 
     dialect: Dialect
