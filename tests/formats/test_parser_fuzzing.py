@@ -85,8 +85,15 @@ def test_a_duration_is_the_sum_of_its_parts(parts):
 @fuzz
 @given(near_misses(*"ab1=!<>(),/.-", " in ", " notin ", "a>"))
 def test_any_text_is_a_selector_or_is_refused(text):
-    with contextlib.suppress(InputError):
-        assert matches(parse_selector(text), {"a": "1", "b": ""}) in (True, False)
+    labels = {"a": "1", "b": ""}
+    try:
+        selector = parse_selector(text)
+    except InputError:
+        return
+    # Space around it means nothing, and it holds exactly if each of its requirements does.
+    requirements = re.split(r",(?![^(]*\))", text)
+    assert parse_selector(f" {text} ") == selector
+    assert matches(selector, labels) == all(matches(parse_selector(each), labels) for each in requirements)
 
 
 @fuzz

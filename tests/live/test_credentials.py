@@ -5,8 +5,9 @@ import sys
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from gangline.live.api import ApiError, connect
+from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
+from gangline.live.errors import ApiError
 from tests.support.builders import node, pod
 from tests.support.live import eventually, gangline
 

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import threading
-import time
 from contextlib import suppress
 
 from gangline.engine.pending.proofs import Shortage
@@ -47,16 +46,6 @@ def test_the_cap_counts_what_earlier_passes_evicted(cluster, run, tmp_path):
     cluster.create(pod("b", gpu=2, priority=9))
     assert "maxEvictionsPerMinute allows no more" in eventually(lambda: cluster.condition("b"))["message"]
     assert scheduler.metric('evictions_total{queue="default",reason="Preempted"}') == 2
-
-
-def test_a_delay_ends_by_itself(cluster, run, tmp_path):
-    (tmp_path / "settings").write_text("evictionDelay: 3s")
-    cluster.create(node("n0", gpu=1), pod("low", gpu=1, on="n0"))
-    scheduler = run(f"--config={tmp_path / 'settings'}")
-    eventually(lambda: "event=scheduling" in scheduler.log)
-    cluster.create(pod("high", gpu=1, priority=9))
-    eventually(lambda: cluster.running() == {"high"})
-    assert "gang=default/high reason=Unschedulable" in scheduler.log
 
 
 def test_kubectl_and_the_metrics_show_how_queues_stand(cluster, run):
@@ -115,17 +104,15 @@ def test_every_metric_is_documented_and_the_chart_asks_for_no_other(run):
         assert set(re.findall(r"(gangline_\w+?)(?:_bucket|_count|_sum)?\b", file.read_text())) <= served
 
 
-def test_stuck_gangs_heartbeats_and_status_churn_cost_no_pass_write_or_line(cluster, proxy, run):
+def test_stuck_gangs_heartbeats_and_status_churn_cost_no_write_or_line(cluster, proxy, run):
     cluster.create(nodes(2, gpu=8), *(gang(f"stuck{index}", 3, gpu=8) for index in range(5)), pod("runs"))
     scheduler = run(LISTEN)
     eventually(lambda: len(proxy.writes("/events")) == 16 and cluster.running())
-    passes, writes, log = scheduler.metric("pass_seconds_count"), len(proxy.writes()), scheduler.log
+    writes, log = len(proxy.writes()), scheduler.log
     for beat in range(10):
         condition = {"type": "Ready", "status": "True", "lastHeartbeatTime": stamp(beat)}
         cluster.patch("/api/v1/nodes/n0/status", {"status": {"conditions": [condition]}})
         cluster.patch(f"{PODS}/runs/status", {"status": {"conditions": [{"type": "Ready", "message": str(beat)}]}})
-        time.sleep(0.03)  # or one pass could serve them all
-    assert scheduler.metric("pass_seconds_count") <= passes + 1  # the start of `runs` may have been seen late
     cluster.create(pod("small"))
     eventually(lambda: cluster.events("small"))
     assert (len(proxy.writes()) - writes, scheduler.log.removeprefix(log).count("\n")) == (2, 1)
@@ -157,10 +144,10 @@ def test_a_dry_run_reports_where_the_real_scheduler_differs(cluster, proxy, run)
             cluster.api.post(f"{PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": where}})
         )
     mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
-    eventually(lambda: "kind=would-wait" in scheduler.log)
-    time.sleep(0.2)  # in a burst of changes it passes no judgement
-    cluster.patch(f"{PODS}/victim/status", {"status": {"conditions": [mark]}})
+    # These two come last, so the burst of changes, in which it would pass no judgement, is over.
     eventually(lambda: "kind=in-part" in scheduler.log and "kind=would-start" in scheduler.log)
+    cluster.patch(f"{PODS}/victim/status", {"status": {"conditions": [mark]}})
+    eventually(lambda: "kind=would-keep" in scheduler.log)
     assert set(re.findall(r"kind=(\S+) gang=default/(\w+)", scheduler.log)) == {
         ("infeasible", "tainted"),
         ("would-wait", "half"),

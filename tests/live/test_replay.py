@@ -6,14 +6,14 @@ import json
 import re
 import resource
 import threading
-import time
+from queue import SimpleQueue
 from random import Random
 
 from gangline.cli import inputs
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.scheduling.schedule import decide
 from gangline.formats.kubernetes.kinds import CLAIM
-from gangline.live import recorder
+from gangline.live import clock, recorder
 from gangline.live.cache import Cache, SchedulingStatus
 from gangline.live.informers import Informer
 from gangline.model.plans import Feedback
@@ -107,7 +107,7 @@ async def record(cache, folder):
 
 
 def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: NOW - 0.25)
+    monkeypatch.setattr(clock, "now", lambda: NOW - 0.25)
     waiting = pod("assumed"), pod("nominee"), pod("cleared", nominated="n0", nominated_by="gangline"), pod("set-back")
     cache = cached(nodes(2), pod("victim", on="n0"), *waiting, claim("c"), volume("v"), pod("odd", gpu="much"))
     cache.assume(cache.waiting["default/assumed"], "n1")
@@ -137,10 +137,11 @@ def test_on_a_full_disk_the_oldest_makes_room(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["eviction-20260601T120000.000000Z.json.gz"]
 
 
-def test_a_disk_that_hangs_holds_an_eviction_only_briefly(tmp_path, monkeypatch):
-    is_back, started = threading.Event(), time.monotonic()
-    monkeypatch.setattr(recorder, "save", lambda *_: is_back.wait(20))
+def test_a_disk_that_hangs_holds_an_eviction_only_briefly(tmp_path, monkeypatch, capfd):
+    is_back, saves = threading.Event(), SimpleQueue()
+    monkeypatch.setattr(recorder, "save", lambda *_: saves.put(is_back.wait(60)))
     monkeypatch.setattr(recorder, "_PATIENCE_SECONDS", 0.05)
     asyncio.run(record(cached(nodes(1)), tmp_path))
-    assert time.monotonic() - started < 10
+    assert "evicting before the snapshot is saved" in capfd.readouterr().err
     is_back.set()
+    assert saves.get(timeout=60)  # it still hung when the eviction went ahead

@@ -1,5 +1,4 @@
 import json
-import time
 from pathlib import Path
 
 from tests.support.builders import gang, node, nodes, pod, pods
@@ -64,8 +63,11 @@ def test_conditions_and_events_say_why_and_are_written_once(cluster, proxy, run)
     run()
     cluster.create(pod("last"))
     eventually(lambda: cluster.events("last"))
-    time.sleep(1.5)  # long enough for any condition that was wrongly due
-    assert [path.rsplit("/", 1)[1] for path, _ in proxy.writes()[writes:]] == ["binding", "events"]
+    # Conditions are written in the order in which they are due, and none is due later than this gang's.
+    cluster.create(gang("marker", 1, 2))
+    eventually(lambda: cluster.events("marker-0"))
+    written = [path.removeprefix(PODS) if path.startswith(PODS) else "event" for path, _ in proxy.writes()[writes:]]
+    assert written == ["/last/binding", "event", "/marker-0/status", "event"]
 
 
 def test_a_gated_gang_starts_once_its_gates_are_gone(cluster, run):

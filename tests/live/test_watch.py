@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from gangline.live.api import ApiError
+from gangline.live.errors import ApiError
 from gangline.live.watch import follow, list_into
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from gangline.live.api import ApiError
+from gangline.live.errors import ApiError
 from gangline.sandbox.binaries import KUBERNETES_VERSION, find_binary
 from tests.support.live import QUEUES, eventually, isolated_environment
 

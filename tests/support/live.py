@@ -15,8 +15,9 @@ import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
 from gangline.formats.kubernetes.kinds import STORAGE_KINDS
-from gangline.live.api import ApiError, connect
+from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
+from gangline.live.errors import ApiError
 from gangline.sandbox.binaries import find_binary
 from tests.support.builders import container, flatten, kind_of
 

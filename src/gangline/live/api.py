@@ -2,45 +2,51 @@
 
 import asyncio
 import math
-import random
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
 
 from gangline.formats.errors import InputError
+from gangline.live import clock
 from gangline.live.credentials import Credentials, CredentialSource
+from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import RecurringWarning
-from gangline.live.metrics import API_ERRORS
+from gangline.live.retries import Retry
 from gangline.model.pods import FIELD_MANAGER
 
 Query = Mapping[str, str | int]
 
-NO_ANSWER = 0
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10)
-_MAX_POLITE_RETRIES = 10
+_AS_THE_SERVER_ASKS = Retry(
+    backoff=None, attempts=11, on=lambda error: error.is_transient and error.retry_after is not None
+)
 _MAX_RETRY_AFTER = 30
 _MIN_RELOAD_INTERVAL = 2
-
-
-class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        API_ERRORS.labels(status).inc()
-
-    @property
-    def is_transient(self) -> bool:
-        """The server did not judge the request, and a write may even have been carried out."""
-        return self.status in (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
 
 
 class Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+
+
+class _Request(NamedTuple):
+    method: str
+    path: str
+    query: Query
+    data: bytes | None
+    timeout: aiohttp.ClientTimeout
+
+    @property
+    def content_type(self) -> str:
+        if self.method != "PATCH":
+            return "application/json"
+        if self.data and self.data.startswith(b"["):
+            return "application/json-patch+json"
+        return f"application/{'strategic-merge-patch' if self.path.startswith('/api/') else 'merge-patch'}+json"
 
 
 class Api:
@@ -72,7 +78,8 @@ class Api:
 
     async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[list[bytes], None]:
         """The lines of a long response, as many at a time as have arrived; none at first, once it is accepted."""
-        async with self._open("GET", path, query, None, aiohttp.ClientTimeout(total=seconds, connect=10)) as response:
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=10)
+        async with self._open(_Request("GET", path, query, None, timeout)) as response:
             yield []
             unfinished = b""
             async for chunk in response.content.iter_any():
@@ -81,67 +88,55 @@ class Api:
 
     async def _request(self, method: str, path: str, query: Query, body: object) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        async with self._open(method, path, query, data, _REQUEST_TIMEOUT) as response:
+        async with self._open(_Request(method, path, query, data, _REQUEST_TIMEOUT)) as response:
             return await response.read()
 
     @asynccontextmanager
-    async def _open(
-        self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with await self._answer(method, path, query, data, timeout) as response:
+            async with await _AS_THE_SERVER_ASKS.call(lambda: self._send_authorized(request)) as response:
                 yield response
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             raise ApiError(NO_ANSWER, _cause(error)) from None
 
-    async def _answer(
-        self, method: str, path: str, query: Query, data: bytes | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        patch_type = (
-            "json-patch"
-            if data and data.startswith(b"[")
-            else "strategic-merge-patch"
-            if path.startswith("/api/")
-            else "merge-patch"
+    async def _send_authorized(self, request: _Request) -> aiohttp.ClientResponse:
+        """The response. If the server refuses our credentials, the request is sent once more with fresh ones."""
+        credentials = await self._current(refused=None)
+        try:
+            return await self._send(request, credentials)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED:
+                raise
+        return await self._send(request, await self._current(refused=credentials))
+
+    async def _send(self, request: _Request, credentials: Credentials) -> aiohttp.ClientResponse:
+        if request.method != "GET" and not self.may_write():
+            raise ApiError(NO_ANSWER, "not sent: the lease has run out")
+        headers = {"Content-Type": request.content_type}
+        headers |= {"Authorization": credentials.authorization} if credentials.authorization else {}
+        response = await self._session.request(
+            request.method,
+            self.server + request.path,
+            params=request.query,
+            data=request.data,
+            headers=headers,
+            ssl=credentials.tls,
+            server_hostname=credentials.server_name,
+            proxy=credentials.proxy,
+            timeout=request.timeout,
+            allow_redirects=False,
         )
-        content_type = f"application/{patch_type}+json" if method == "PATCH" else "application/json"
-        refused: Credentials | None = None
-        retries = 0
-        while True:
-            credentials = await self._current(refused)
-            if method != "GET" and not self.may_write():
-                raise ApiError(NO_ANSWER, "not sent: the lease has run out")
-            headers = {"Content-Type": content_type}
-            headers |= {"Authorization": credentials.authorization} if credentials.authorization else {}
-            response = await self._session.request(
-                method,
-                self.server + path,
-                params=query,
-                data=data,
-                headers=headers,
-                ssl=credentials.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
-                timeout=timeout,
-                allow_redirects=False,
-            )
-            if response.status < HTTPStatus.MULTIPLE_CHOICES:
-                return response
-            error = ApiError(response.status, _message(response, await response.read()))
-            wait = response.headers.get("Retry-After", "")
-            if response.status == HTTPStatus.UNAUTHORIZED and refused is None:
-                refused = credentials
-            elif error.is_transient and wait.isdecimal() and retries < _MAX_POLITE_RETRIES:
-                retries += 1
-                await asyncio.sleep(min(int(wait), _MAX_RETRY_AFTER))
-            else:
-                raise error
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response
+        wait = response.headers.get("Retry-After", "")
+        retry_after = min(int(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else None
+        raise ApiError(response.status, _message(response, await response.read()), retry_after)
 
     async def _current(self, refused: Credentials | None) -> Credentials:
         """Credentials are renewed in the background. Only a request that the server has refused waits for that."""
         is_refused = self._credentials is refused
-        is_due = is_refused or time.time() >= self._credentials.good_until
-        if is_due and not self._reloading and time.monotonic() - self._reloaded >= _MIN_RELOAD_INTERVAL:
+        is_due = is_refused or clock.now() >= self._credentials.good_until
+        if is_due and not self._reloading and clock.monotonic() - self._reloaded >= _MIN_RELOAD_INTERVAL:
             self._reloading = asyncio.create_task(self._reload())
         if is_refused and self._reloading:
             await asyncio.shield(self._reloading)
@@ -164,7 +159,7 @@ class Api:
         except InputError as error:
             self._warning.report(str(error))
         finally:
-            self._reloading, self._reloaded = None, time.monotonic()
+            self._reloading, self._reloaded = None, clock.monotonic()
 
 
 @asynccontextmanager
@@ -192,11 +187,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the connection was closed"
     return str(error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error) or "no answer in time"
-
-
-def growing_delays() -> Iterator[float]:
-    """Jittered, so that many clients do not return to a restarted server at once."""
-    delay = 0.2
-    while True:
-        yield delay * random.uniform(0.5, 1)
-        delay = min(2 * delay, 10)

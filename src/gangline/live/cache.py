@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from gangline.engine.cluster.state import ClusterState
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records
+from gangline.live import clock
 from gangline.live.kubelets import Kubelets
 from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject
@@ -77,6 +77,7 @@ class Cache:
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # is shown each of ours before the ledger is
         self.awaits_groups = False
         self.changed = asyncio.Event()
+        self.stopped_waiting = asyncio.Event()  # set whenever a `WaitingPod` ceases to be current
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self.generation = 0
         self._node_generations: dict[str, int] = {}
@@ -116,7 +117,8 @@ class Cache:
             known = self.ledger.pods.get(pod.key)
             if pod.occupies and not (known and (known.node, known.spec) == (pod.node, pod.spec)):
                 self._note_node_change(pod.node)
-            self.waiting.pop(pod.key, None)
+            if self.waiting.pop(pod.key, None):
+                self.stopped_waiting.set()
         self.put(pod)
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
@@ -125,8 +127,10 @@ class Cache:
         if self.records:
             self.records.pop((kind, key), None)
         if kind is Pod:
-            for table in (self.waiting, self._assumed_deleted, self.disruption_targets):
-                table.pop(key, None)
+            if self.waiting.pop(key, None):
+                self.stopped_waiting.set()
+            self._assumed_deleted.pop(key, None)
+            self.disruption_targets.pop(key, None)
             self.kubelets.unstarted.discard(key)
         elif kind is Node:
             self._note_node_change(key)
@@ -146,6 +150,7 @@ class Cache:
         """Another process may lead now, so nothing that we were about to write counts any more."""
         keys = self._overlaid_keys()
         self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
+        self.stopped_waiting.set()
         self._assumed_deleted.clear()
         self._assumed_fields.clear()
         for key in keys:
@@ -178,7 +183,7 @@ class Cache:
 
     def assume_deleted(self, pod: Pod) -> None:
         """Counts a victim as terminating, until the watch shows that it is."""
-        self._assumed_deleted[pod.key] = pod.uid, time.time()
+        self._assumed_deleted[pod.key] = pod.uid, clock.now()
         self._show((Pod, pod.key))
 
     def is_assumed_deleted(self, pod: Pod) -> bool:
@@ -203,6 +208,8 @@ class Cache:
         reported = SchedulingStatus(unscheduled.reason, unscheduled.message, pod.nominated)
         waiting = self.waiting.get(pod.key)
         if waiting is None or waiting.pod.uid != pod.uid:
+            if waiting:
+                self.stopped_waiting.set()
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
             if self.awaits_groups and _may_get_a_group(pod, self.ledger.owners.find(Job, pod.controller)):
                 waiting.blocker = WaitingForGroup()
@@ -221,7 +228,7 @@ class Cache:
 
     def _override(self, waiting: WaitingPod, node: str, blocker: Blocker | None) -> None:
         if self.is_current(waiting):
-            waiting.assumed_on, waiting.assumed_at, waiting.blocker = node, time.time(), blocker
+            waiting.assumed_on, waiting.assumed_at, waiting.blocker = node, clock.now(), blocker
             self._show((Pod, waiting.pod.key))
 
     def _show(self, key: Key) -> bool:
@@ -244,7 +251,7 @@ class Cache:
 
 def _may_get_a_group(pod: Pod, job: Job | None) -> bool:
     """From a controller that links it to a PodGroup, or from a Job that its own watch has yet to show."""
-    link, is_new = pod.link, time.time() - pod.created < 4 * _GROUPING_SECONDS
+    link, is_new = pod.link, clock.now() - pod.created < 4 * _GROUPING_SECONDS
     if not (is_new and link and not link.group and pod.membership.gang.is_lone and pod.controller):
         return False
     is_linked_late = pod.scheduler in (SCHEDULER_NAMES[Dialect.VOLCANO], SCHEDULER_NAMES[Dialect.KAI])

@@ -1,11 +1,11 @@
 """A dry run beside the real scheduler: where what it does differs from what we would have done."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 
 from gangline.engine.placement.diagnosis import causes_at
 from gangline.formats.kubernetes import wire
+from gangline.live import clock
 from gangline.live.cache import Cache
 from gangline.live.decision_log import DecisionLog
 from gangline.live.logs import log
@@ -43,12 +43,12 @@ class Comparison:
                 expected["in-part", key] = (
                     f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"
                 )
-        now = time.monotonic()
+        now = clock.monotonic()
         self._expected = {key: (self._expected.get(key, (now, ""))[0], words) for key, words in expected.items()}
 
     def review(self) -> None:
         for (kind, gang), (since, words) in self._expected.items():
-            if time.monotonic() - since >= _PATIENCE_SECONDS:
+            if clock.monotonic() - since >= _PATIENCE_SECONDS:
                 self._disagree(kind, gang, words)
         self._said = {(kind, gang) for kind, gang in self._said if gang in self._cache.ledger.gang_index.gangs}
 
@@ -87,9 +87,9 @@ class Comparison:
 
     def _is_up_to_date(self) -> bool:
         """A verdict from before the last change proves nothing. In a burst we pass no judgement, and keep up."""
-        if self._cache.changed.is_set() and (started := time.monotonic()) >= self._next_extra_pass:
+        if self._cache.changed.is_set() and (started := clock.monotonic()) >= self._next_extra_pass:
             self._catch_up()
-            self._next_extra_pass = time.monotonic() + max(time.monotonic() - started, _BETWEEN_EXTRA_PASSES_SECONDS)
+            self._next_extra_pass = clock.monotonic() + max(clock.monotonic() - started, _BETWEEN_EXTRA_PASSES_SECONDS)
         return not self._cache.changed.is_set()
 
     def _disagree(self, kind: str, gang: GangId, words: str) -> None:

@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import ssl
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from kubernetes_asyncio import config
 from kubernetes_asyncio.client.configuration import Configuration
 
 from gangline.formats.errors import InputError
+from gangline.live import clock
 
 _REREAD_SECONDS = 60  # the kubelet rotates a token well before it expires
 _EXPIRY_MARGIN = 10
@@ -64,7 +64,7 @@ class CredentialSource:
 
     async def _load(self) -> Credentials:
         loaded = Configuration()
-        good_until = time.time() + _REREAD_SECONDS
+        good_until = clock.now() + _REREAD_SECONDS
         if self._files:
             loader = await config.load_kube_config(self._files, self._context, loaded, persist_config=False)
             if not hasattr(loader, "host"):
@@ -74,7 +74,7 @@ class CredentialSource:
             # A later `kubectl config use-context` must not move a running scheduler to another cluster.
             self._context = loader.current_context["name"] if loader.current_context else None
             if expiry := getattr(loader, "exec_plugin_expiry", None):
-                good_until = max(expiry.timestamp() - _EXPIRY_MARGIN, time.time() + 1)
+                good_until = max(expiry.timestamp() - _EXPIRY_MARGIN, clock.now() + 1)
         else:
             config.load_incluster_config(loaded, try_refresh_token=False)
         authorization = loaded.api_key.get("BearerToken", "").strip() or None

@@ -8,7 +8,8 @@ from typing import Any
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import Kind
-from gangline.live.api import NO_ANSWER, Api, ApiError
+from gangline.live.api import Api
+from gangline.live.errors import NO_ANSWER, ApiError
 
 _POLL_SECONDS = 3
 

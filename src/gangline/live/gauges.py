@@ -1,12 +1,11 @@
 """How queues stand and who waits, as metrics. It is worked out between passes, never during a scrape."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.plugins.packing import gpus_in
-from gangline.live import metrics
+from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
 from gangline.model.plans import Waiting
@@ -21,10 +20,10 @@ _UNSTARTED_AFTER_SECONDS = 60
 class Gauges:
     def __init__(self) -> None:
         self._gpus: Counter[str] = Counter()  # by queue, since then
-        self._since = time.monotonic()
+        self._since = clock.monotonic()
 
     def count_gpu_seconds(self, ledger: ClusterState) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         for queue, gpus in self._gpus.items():
             metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now

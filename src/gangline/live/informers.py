@@ -12,9 +12,10 @@ from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
 from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
-from gangline.live.api import NO_ANSWER, Api, ApiError
+from gangline.live.api import Api
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
+from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import log
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject

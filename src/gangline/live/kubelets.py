@@ -1,8 +1,7 @@
 """What kubelets make of the pods that we bind. The engine is not told of it pod by pod, so it wakes nobody."""
 
-import time
-
 from gangline.formats.kubernetes import wire
+from gangline.live import clock
 from gangline.model.pods import Pod
 
 _WINDOW_SECONDS = 1800
@@ -21,7 +20,7 @@ class Kubelets:
             self.unstarted.add(pod.key)
         is_rejected = status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected")
         if pod.node and status.phase == "Failed" and is_rejected:
-            self.record_failure(pod.node, pod.uid, min(pod.started, time.time()))
+            self.record_failure(pod.node, pod.uid, min(pod.started, clock.now()))
 
     def record_failure(self, node: str, failure: object, when: float) -> None:
         """It is remembered after the pod has gone, since a controller deletes that at once."""

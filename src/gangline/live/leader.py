@@ -1,7 +1,6 @@
 """One term as the leader: a pass whenever the cluster has changed. A dry run has one term, and no outbox."""
 
 import math
-import time
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from gangline.engine.api.reports import survey
 from gangline.engine.api.verify import differences
 from gangline.engine.pending.parked import Parking
 from gangline.engine.scheduling.schedule import decide
-from gangline.live import gauges, metrics
+from gangline.live import clock, gauges, metrics
 from gangline.live.cache import Cache
 from gangline.live.comparison import Comparison
 from gangline.live.decision_log import DecisionLog
@@ -32,18 +31,18 @@ class Leader:
         self._decisions, self._gauges = DecisionLog(dry_run=outbox is None), gauges.Gauges()
         self._comparison = None if outbox else Comparison(cache, self._decisions, self._pass)
         cache.before_pod = self._comparison.before_pod if self._comparison else None
-        self._resynced = time.monotonic()
+        self._resynced = clock.monotonic()
         self._report_at = self._report_by = 0.0
         self._has_news = False
         self._queues = set(cache.ledger.queues)  # at the last report
 
     def step(self) -> None:
         """Does whatever is due."""
-        if time.monotonic() - self._resynced >= self._cache.ledger.settings.resync_every:
+        if clock.monotonic() - self._resynced >= self._cache.ledger.settings.resync_every:
             self._resync()
-        elif self._cache.changed.is_set() or time.time() >= self.expires:
+        elif self._cache.changed.is_set() or clock.now() >= self.expires:
             self._pass()
-        if time.monotonic() >= (self._report_at if self._has_news else self._report_by):
+        if clock.monotonic() >= (self._report_at if self._has_news else self._report_by):
             self._report()
         if self._comparison:
             self._comparison.review()
@@ -56,7 +55,7 @@ class Leader:
             self._comparison.sum_up()
 
     def _pass(self) -> None:
-        ledger, now = self._cache.ledger, time.time()
+        ledger, now = self._cache.ledger, clock.now()
         if self._parking.cluster is not ledger:  # the settings have changed
             self._parking = Parking(ledger, lasting=True)
         self._cache.changed.clear()
@@ -67,7 +66,7 @@ class Leader:
 
     def _resync(self) -> None:
         """Starts afresh from what the watches have shown, and counts it as a fault if that makes any difference."""
-        cache, now = self._cache, time.time()
+        cache, now = self._cache, clock.now()
         kept, restraints = cache.ledger, self._restraints(now)
         cache.changed.clear()
         before = decide(kept, now, restraints, parking=self._parking if self._parking.cluster is kept else None)
@@ -81,7 +80,7 @@ class Leader:
             metrics.REPAIRS.labels("wakeup").inc()
             log.error("woke gangs that should not have been parked", binds=len(plan.binds) - len(before.binds))
         self._act_on(plan, now, restraints)
-        self._resynced = time.monotonic()
+        self._resynced = clock.monotonic()
 
     def _restraints(self, now: float) -> Feedback:
         restraints = self.outbox.restraints() if self.outbox else Feedback()
@@ -100,7 +99,7 @@ class Leader:
 
     def _report(self) -> None:
         """Metrics and Queue statuses. They get at most a tenth of the time."""
-        ledger, kubelets, started, now = self._cache.ledger, self._cache.kubelets, time.monotonic(), time.time()
+        ledger, kubelets, started, now = self._cache.ledger, self._cache.kubelets, clock.monotonic(), clock.now()
         standings, _ = survey(ledger, now, self._parking)
         self._decisions.forget_all_but(ledger.gang_index.waiting)
         self._decisions.record_faults({fault for standing in standings for fault in standing.faults})
@@ -120,6 +119,6 @@ class Leader:
             self.outbox.queue_statuses.submit(
                 standings, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names))
             )
-        done = time.monotonic()
+        done = clock.monotonic()
         self._report_at = done + max(_MIN_REPORT_SECONDS, 10 * (done - started))
         self._report_by, self._has_news = max(done + _MAX_REPORT_SECONDS, self._report_at), False

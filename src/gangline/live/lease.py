@@ -9,7 +9,6 @@ import asyncio
 import hashlib
 import math
 import socket
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +19,9 @@ import msgspec
 
 from gangline.formats.errors import InputError
 from gangline.formats.quantities import format_microseconds
-from gangline.live.api import Api, ApiError
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning, log
 from gangline.model.settings import Settings
 
@@ -54,7 +55,7 @@ class Lease:
     def term(self) -> int:
         """0 unless we lead. It is another number after any break, in which someone else may have led."""
         term, until = self._held
-        return term if time.monotonic() < until else 0
+        return term if clock.monotonic() < until else 0
 
     async def keep(self, api: Api, is_ready: Callable[[], bool], is_alive: Callable[[], bool]) -> None:
         """Takes it once we are ready, and renews it for as long as we are alive. When cancelled, it hands it over."""
@@ -102,7 +103,7 @@ class Lease:
             self._record = None
             return
         if record != self._record:
-            self._record, self._seen_at = record, time.monotonic()
+            self._record, self._seen_at = record, clock.monotonic()
         holder = record["spec"].get("holderIdentity") or ""
         if holder != self.identity:
             self.follows_another = True
@@ -113,10 +114,10 @@ class Lease:
 
     def _has_run_out(self) -> bool:
         seconds: int = (self._record or {}).get("spec", {}).get("leaseDurationSeconds") or self._seconds
-        return time.monotonic() > self._seen_at + seconds
+        return clock.monotonic() > self._seen_at + seconds
 
     async def _write(self, api: Api) -> None:
-        sent, now = time.monotonic(), format_microseconds(time.time())
+        sent, now = clock.monotonic(), format_microseconds(clock.now())
         record = self._record or {"metadata": {"name": self._name}, "spec": {}}
         spec = record["spec"] | {
             "holderIdentity": self.identity,

@@ -2,13 +2,13 @@
 
 import math
 import os
-import time
 from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from gangline.formats.text import printable
+from gangline.live import clock
 
 
 def _as_text(_logger: object, _level: str, event: EventDict) -> EventDict:
@@ -45,8 +45,8 @@ class RecurringWarning:
         self._ongoing = False
 
     def report(self, problem: str, **fields: str) -> None:
-        if time.monotonic() - self._logged >= (60 if self._ongoing else 5):
-            self._logged = time.monotonic()
+        if clock.monotonic() - self._logged >= (60 if self._ongoing else 5):
+            self._logged = clock.monotonic()
             log.warning(self._event, **fields, problem=problem)
         self._ongoing = True
 

@@ -3,13 +3,15 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from gangline.formats.errors import InputError
 
 T = TypeVar("T")
+
+_TIMER_RESOLUTION_SECONDS = 0.001  # a shorter timer may fire at once, and its caller would spin
 
 if sys.platform == "win32":
     from asyncio import run as _run
@@ -60,6 +62,14 @@ async def on_own_thread(main: Coroutine[Any, Any, None]) -> None:
 
 
 async def until_set(event: asyncio.Event, seconds: float | None) -> None:
+    """Waits for the event, but no longer than so many seconds."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(None if seconds is None else max(seconds, _TIMER_RESOLUTION_SECONDS)):
             await event.wait()
+
+
+async def until_true(condition: Callable[[], object], changed: asyncio.Event) -> None:
+    """Waits until the condition holds. Whatever could make it true must set `changed`."""
+    while not condition():
+        changed.clear()
+        await changed.wait()

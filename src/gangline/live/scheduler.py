@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
-from gangline.live import metrics
+from gangline.live import clock, metrics
 from gangline.live.api import Api
 from gangline.live.cache import Cache
 from gangline.live.informers import Informers
@@ -58,7 +57,7 @@ class Scheduler:
 
     def is_alive(self) -> bool:
         """A restart would not bring the API server back, so waiting for that is no stall."""
-        return self._heartbeat is None or time.monotonic() - self._heartbeat < self._cache.ledger.settings.stall_after
+        return self._heartbeat is None or clock.monotonic() - self._heartbeat < self._cache.ledger.settings.stall_after
 
     async def run(self) -> None:
         """Schedules until it is cancelled. A cluster that cannot be read at the start is an error; later, we wait."""
@@ -77,7 +76,7 @@ class Scheduler:
 
     async def _work(self) -> None:
         await self._informers.read()
-        self._heartbeat = time.monotonic()
+        self._heartbeat = clock.monotonic()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informers.follow())
             if self._config:
@@ -88,10 +87,10 @@ class Scheduler:
 
     async def _stand_by(self) -> None:
         while self._stopping or not self._lease_term():
-            self._heartbeat = time.monotonic()
+            self._heartbeat = clock.monotonic()
             self._cache.ledger.take_changes()  # which keeps the gangs assembled
             self._cache.forget_node_changes()
-            self._cache.kubelets.forget_old(time.time())
+            self._cache.kubelets.forget_old(clock.now())
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         self._leads_in = self._lease_term()
         if self._lease and (self._lease.follows_another or self._leads_in > 1):
@@ -118,16 +117,16 @@ class Scheduler:
         """Slow passes leave half the time to watches and writes. After just one, new pods have waited enough."""
         cache, took_before = self._cache, 0.0
         while self._still_leads():
-            started = self._heartbeat = time.monotonic()
+            started = self._heartbeat = clock.monotonic()
             if cache.out_of_sync:
                 cache.changed.clear()  # it is set again when the last watch is back
             else:
                 leader.step()
-            took = time.monotonic() - started
+            took = clock.monotonic() - started
             least = _REST_BEHIND_BINDS_SECONDS if leader.outbox and leader.outbox.is_far_behind else _MIN_REST_SECONDS
             await asyncio.sleep(max(least, min(took, took_before)))
             took_before = took
-            due = math.inf if cache.out_of_sync else leader.expires - time.time()
+            due = math.inf if cache.out_of_sync else leader.expires - clock.now()
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
     def _announce(self) -> None:

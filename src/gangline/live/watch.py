@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, closing
 from http import HTTPStatus
@@ -13,7 +12,10 @@ from msgspec import Raw
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.live.api import NO_ANSWER, Api, ApiError, Query, Status, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api, Query, Status
+from gangline.live.backoff import REQUEST_BACKOFF
+from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import RecurringWarning
 
 _PAGE_SIZE = 500
@@ -64,8 +66,8 @@ class _CatchUp:
 
     def note_batch(self) -> None:
         self.close()
-        self._deadline = self._deadline or time.monotonic() + _MAX_CATCH_UP_SECONDS
-        if time.monotonic() < self._deadline:
+        self._deadline = self._deadline or clock.monotonic() + _MAX_CATCH_UP_SECONDS
+        if clock.monotonic() < self._deadline:
             self._timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._follower.set_watching, True)
         else:
             self._follower.set_watching(True)
@@ -115,9 +117,9 @@ async def follow(
     until_served: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Never returns. With no version it lists first."""
-    delays, warning = growing_delays(), RecurringWarning("the watch is broken")
+    delays, warning = REQUEST_BACKOFF.delays(), RecurringWarning("the watch is broken")
     while True:
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
             version = version or await list_into(api, path, follower)
             if version is None:
@@ -137,8 +139,8 @@ async def follow(
             if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(error):
                 version = None
             warning.report(str(error), path=path)
-        if time.monotonic() - began > _HEALTHY_SECONDS:
-            delays = growing_delays()
+        if clock.monotonic() - began > _HEALTHY_SECONDS:
+            delays = REQUEST_BACKOFF.delays()
             warning.clear()
         await asyncio.sleep(next(delays))
 

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import yaml
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes.kinds import NODE, QUEUE
 from gangline.formats.kubernetes.queue_crd import queue_crd
-from gangline.live.api import Api, ApiError, connect
+from gangline.live.api import Api, connect
+from gangline.live.backoff import Backoff
 from gangline.live.credentials import CredentialSource
+from gangline.live.errors import ApiError
+from gangline.live.retries import Retry
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 from gangline.sandbox.control_plane import ControlPlane
@@ -39,11 +42,7 @@ async def simulated_cluster(
 
 async def install_queue_kind(api: Api) -> None:
     await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(queue_crd()))
-    while True:
-        with suppress(ApiError):
-            await api.get(QUEUE.path)
-            return
-        await asyncio.sleep(0.05)
+    await Retry(Backoff(0.05, 0.05), on=lambda _: True).call(lambda: api.get(QUEUE.path))  # until it is served
 
 
 async def _watch_over(plane: ControlPlane) -> None:

@@ -7,6 +7,7 @@ that a scheduler which over-commits a node is caught here, as on a real one.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
@@ -16,8 +17,11 @@ from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import NODE, POD, pod_path
 from gangline.formats.kubernetes.objects import read_node, read_pod
 from gangline.formats.quantities import format_time, parse_duration
-from gangline.live.api import Api, ApiError
+from gangline.live.api import Api
+from gangline.live.backoff import Backoff
+from gangline.live.errors import ApiError
 from gangline.live.logs import log
+from gangline.live.retries import Retry
 from gangline.live.watch import follow
 from gangline.model.nodes import Node
 from gangline.model.pod_spec import ANY_ADDRESS
@@ -27,6 +31,7 @@ RUN_FOR = "sandbox.gangline.dev/run-for"
 STOP_IN = "sandbox.gangline.dev/stop-in"
 
 _AT_ONCE = 8
+_EACH_SECOND = Backoff(1, 1)
 
 
 class Kubelet:
@@ -89,8 +94,10 @@ class Kubelet:
         self._lives[pod.uid] = self._tasks.create_task(life)
 
     async def _start(self, pod: Pod, source: wire.Pod) -> None:
-        while (found := await self._insist(lambda: self._api.get(f"{NODE.path}/{pod.node}"))) is None:
-            await asyncio.sleep(1)  # a pod may be bound to a node that is yet to be made
+        # A pod may be bound to a node that is yet to be made, so every error is retried.
+        found = await Retry(_EACH_SECOND, on=lambda _: True).call(
+            lambda: self._in_turn(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
+        )
         neighbours = self._admitted.setdefault(pod.node, {})
         if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), neighbours.values()):
             log.warning("the kubelet rejected a pod", pod=pod.key, node=pod.node, reason=refusal)
@@ -116,25 +123,22 @@ class Kubelet:
             await asyncio.sleep(seconds)
             await self._report(pod, "Failed")
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-        await self._insist(lambda: self._api.delete(pod_path(pod), options))
+        await self._write(lambda: self._api.delete(pod_path(pod), options))
 
     async def _report(self, pod: Pod, phase: str, **more: object) -> None:
         ready = "True" if phase == "Running" else "False"
         conditions = [{"type": kind, "status": ready} for kind in ("Ready", "ContainersReady")]
         status = {"phase": phase, "conditions": conditions, "containerStatuses": None, **more}
         patch = {"metadata": {"uid": pod.uid}, "status": status}
-        await self._insist(lambda: self._api.patch(f"{pod_path(pod)}/status", patch, manager="kubelet"))
+        await self._write(lambda: self._api.patch(f"{pod_path(pod)}/status", patch, manager="kubelet"))
 
-    async def _insist(self, request: Callable[[], Awaitable[bytes]]) -> bytes | None:
-        """None if the server refuses, as it does once the object is gone."""
-        while True:
-            try:
-                async with self._slots:
-                    return await request()
-            except ApiError as error:
-                if not error.is_transient:
-                    return None
-            await asyncio.sleep(1)
+    async def _write(self, request: Callable[[], Awaitable[bytes]]) -> None:
+        with suppress(ApiError):  # the server refuses once the pod is gone
+            await Retry(_EACH_SECOND).call(lambda: self._in_turn(request))
+
+    async def _in_turn(self, request: Callable[[], Awaitable[bytes]]) -> bytes:
+        async with self._slots:
+            return await request()
 
 
 def _refusal(pod: Pod, node: Node, others: Collection[Pod]) -> str | None:

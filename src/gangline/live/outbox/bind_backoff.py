@@ -3,17 +3,16 @@
 import asyncio
 from collections.abc import Mapping
 
+from gangline.live.backoff import Backoff, KeyedBackoff
 from gangline.live.cache import Cache, WaitingPod
 from gangline.live.logs import log
 from gangline.live.metrics import BIND_FAILURES
-from gangline.live.outbox.backoffs import Backoffs
 from gangline.live.outbox.statuses import Statuses
 from gangline.model.pods import GangId
 from gangline.model.reasons import SchedulerError
 
-_FIRST_SECONDS, _MAX_SECONDS = 0.5, 30
-
-_NO_EVICTIONS_SECONDS = 300, 4 * 3600
+_POD_BACKOFF = Backoff(0.5, 30)
+_NO_EVICTIONS_BACKOFF = Backoff(300, 4 * 3600)
 _REFUSALS_KEPT = 32
 
 Targets = Mapping[WaitingPod, str]  # with the nodes planned
@@ -24,7 +23,7 @@ class BindBackoff:
     def __init__(self, cache: Cache, statuses: Statuses) -> None:
         self.are_brief = False  # there is no time to wait when we are stopping
         self._cache, self._statuses = cache, statuses
-        self._failed_with_room: Backoffs[GangId] = Backoffs(cache.changed.set, *_NO_EVICTIONS_SECONDS)
+        self._failed_with_room = KeyedBackoff[GangId](_NO_EVICTIONS_BACKOFF, cache.changed.set)
 
     def barred_takers(self) -> frozenset[GangId]:
         """Gangs that had room and could not use it. Each further try would cost new victims."""
@@ -51,8 +50,8 @@ class BindBackoff:
             if cause == "refused" and targets[waiting] not in waiting.refused_on:
                 waiting.refused_on = (*waiting.refused_on, targets[waiting])[-_REFUSALS_KEPT:]
             cache.block(waiting, blocker)
-        times = 1 if self.are_brief else max(waiting.bind_failures for waiting in problems)
-        seconds = min(_FIRST_SECONDS * 2 ** min(times - 1, 10), _MAX_SECONDS)
+        failures = 1 if self.are_brief else max(waiting.bind_failures for waiting in problems)
+        seconds = _POD_BACKOFF.delay(failures - 1)
         asyncio.get_running_loop().call_later(seconds, self._expire, blockers)
         if not is_dry_run and cause != "lost":
             self._failed_with_room.add(gang)

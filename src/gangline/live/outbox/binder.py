@@ -6,22 +6,24 @@ later may count on what was planned before, so whenever something falls through,
 """
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from gangline.formats.kubernetes import wire
-from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api
 from gangline.live.cache import Cache, WaitingPod
+from gangline.live.errors import NO_ANSWER, ApiError, error_of
 from gangline.live.logs import log
-from gangline.live.loop import until_set
+from gangline.live.loop import until_set, until_true
 from gangline.live.metrics import BINDS, WAIT_SECONDS, queue_label
 from gangline.live.outbox.bind_backoff import BindBackoff, Problems
-from gangline.live.outbox.dry_run_binds import RETRY_DELAYS, DryRunBinds, post_binding
+from gangline.live.outbox.dry_run_binds import BIND_RETRY, DryRunBinds, post_binding
 from gangline.live.outbox.events import Events
+from gangline.live.retries import Retry
 from gangline.model.plans import Placement
 from gangline.model.pods import GangId, Pod
 
@@ -30,7 +32,6 @@ _IN_FLIGHT = 32
 _LONG_QUEUE = 1000
 _DRY_RUN_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
-_POLL_SECONDS = 0.02
 
 
 @dataclass(slots=True)
@@ -47,10 +48,14 @@ class _Batch:
     binds: list[_Bind]
     planned_at: int  # on the cache's count of disturbances
     dry_run: asyncio.Task[Problems] | None = None
-    since: float = field(default_factory=time.monotonic)
+    overtaken_at: float = field(default_factory=lambda: clock.monotonic() + _DRY_RUN_PATIENCE_SECONDS)
     any_bound: bool = False
     problem: str = ""
     is_refused: bool = False
+
+    @property
+    def is_tried(self) -> bool:
+        return self.dry_run is None or self.dry_run.done()
 
     @property
     def depends_on_pods(self) -> bool:
@@ -65,15 +70,10 @@ class Binder:
     def __init__(
         self, api: Api, cache: Cache, events: Events, dry_runs: DryRunBinds, bind_backoff: BindBackoff
     ) -> None:
-        self._api, self._cache, self._events, self._dry_runs, self._bind_backoff = (
-            api,
-            cache,
-            events,
-            dry_runs,
-            bind_backoff,
-        )
+        self._api, self._cache, self._events = api, cache, events
+        self._dry_runs, self._bind_backoff = dry_runs, bind_backoff
         self._queue: deque[_Batch] = deque()
-        self._submitted = asyncio.Event()
+        self._woken = asyncio.Event()  # set whenever a batch may have become ready, and when one is concluded
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
         self._begun: set[GangId] = set()
         self._retrying = 0  # binds that the server is failing to judge
@@ -104,8 +104,8 @@ class Binder:
         for batch in batches:
             if len(batch.binds) > 1 or batch.binds[0].waiting.bind_failures:
                 batch.dry_run = asyncio.create_task(self._dry_run(batch, is_long))
-                batch.dry_run.add_done_callback(lambda _: self._submitted.set())
-        self._submitted.set()
+                batch.dry_run.add_done_callback(lambda _: self._woken.set())
+        self._woken.set()
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as cleanup:
@@ -125,37 +125,43 @@ class Binder:
         self._withdraw_queue()
         for gang in self._in_part.keys() - self._begun:  # there is no time to wait out a backoff
             self._forget(waiting for waiting in self._in_part[gang] if waiting.blocker)
-        while self._begun:
-            await asyncio.sleep(_POLL_SECONDS)
-        deadline = time.monotonic() + _LAST_REPAIR_SECONDS
-        while self._still_in_part() and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
+        await until_true(lambda: not self._begun, self._woken)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPAIR_SECONDS):
+                await until_true(lambda: not self._still_in_part(), self._cache.stopped_waiting)
         for gang in self._still_in_part():
             log.warning("stopping with a gang bound in part", gang=str(gang))
 
     async def _next_with_a_slot(self) -> _Batch:
         while True:
-            while self._first_ready() is None:
-                self._submitted.clear()
-                await until_set(self._submitted, _DRY_RUN_PATIENCE_SECONDS / 10 if self._queue else None)
+            while self._next_to_begin(now := clock.monotonic()) is None:
+                self._woken.clear()
+                await until_set(self._woken, self._patience_left(now))
             await self._slots.acquire()
-            # An outage must not find every gang begun, and a spare must not overtake its minimum.
-            if (batch := self._first_ready()) and not self._retrying and batch.gang not in self._begun:
+            if batch := self._next_to_begin(clock.monotonic()):  # asked again, since waiting for the slot can take long
                 if _dry_run_result(batch) == {} and all(self._is_still_valid(batch, bind) for bind in batch.binds):
                     self._queue.remove(batch)
                     return batch
                 self._withdraw_queue()
             self._slots.release()
-            await asyncio.sleep(_POLL_SECONDS)
 
-    def _first_ready(self) -> _Batch | None:
+    def _next_to_begin(self, now: float) -> _Batch | None:
+        # An outage must not find every gang begun, and an elastic pod must not overtake its gang's minimum.
+        batch = None if self._retrying else self._first_ready(now)
+        return batch if batch and batch.gang not in self._begun else None
+
+    def _patience_left(self, now: float) -> float | None:
+        """The seconds until the next unfinished dry run may be overtaken, if there is one."""
+        deadlines = (batch.overtaken_at for batch in self._queue if not batch.is_tried)
+        return next((deadline - now for deadline in deadlines if deadline > now), None)
+
+    def _first_ready(self, now: float) -> _Batch | None:
         """A trial can hang on a dead webhook. Those behind it then go ahead, unless they may count on its pods."""
         passed: set[GangId] = set()
         for batch in self._queue:
-            is_tried = batch.dry_run is None or batch.dry_run.done()
-            if is_tried and not (passed and (batch.gang in passed or batch.depends_on_pods)):
+            if batch.is_tried and not (passed and (batch.gang in passed or batch.depends_on_pods)):
                 return batch
-            if not is_tried and time.monotonic() - batch.since < _DRY_RUN_PATIENCE_SECONDS:
+            if not batch.is_tried and now < batch.overtaken_at:
                 break
             passed.add(batch.gang)
         return None
@@ -175,9 +181,9 @@ class Binder:
                 self._bind_backoff.back_off(batch.gang, batch.targets(), problems, "refused", is_dry_run=True)
 
     async def _dry_run(self, batch: _Batch, is_long: bool) -> Problems:
-        return (
-            {} if is_long and not await self._dry_runs.are_needed() else await self._dry_runs.problems(batch.targets())
-        )
+        if is_long and not await self._dry_runs.are_needed():
+            return {}
+        return await self._dry_runs.problems(batch.targets())
 
     def _forget(self, pods: Iterable[WaitingPod]) -> None:
         for waiting in pods:
@@ -194,7 +200,7 @@ class Binder:
             self._slots.release()
 
     async def _bind(self, batch: _Batch, bind: _Bind) -> None:
-        error = await post_binding(self._api, bind.waiting, bind.node)
+        error = await error_of(post_binding(self._api, bind.waiting, bind.node))
         node = await self._resolve_error(batch, bind, error) if error else bind.node
         if node == bind.node:
             BINDS.inc()
@@ -202,6 +208,8 @@ class Binder:
             self._events.scheduled(bind.waiting.pod, node)
         if node:
             bind.bound = batch.any_bound = True
+            if error:  # after a failure the queue sleeps on, so that `_conclude` withdraws it before more is begun
+                self._woken.set()
             if node != bind.waiting.assumed_on:
                 self._cache.assume(bind.waiting, node)
         else:
@@ -210,44 +218,48 @@ class Binder:
 
     def _count_wait(self, pod: Pod) -> None:
         ledger = self._cache.ledger
-        WAIT_SECONDS.labels(queue_label(ledger, ledger.queue_of(pod))).observe(max(time.time() - pod.created, 0))
+        WAIT_SECONDS.labels(queue_label(ledger, ledger.queue_of(pod))).observe(max(clock.now() - pod.created, 0))
 
     async def _resolve_error(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
         """The node that the pod is on after this error, if any."""
         if not error.is_transient and error.status != HTTPStatus.CONFLICT:
             return ""
+
+        async def post_again() -> None:
+            if not self._is_still_valid(batch, bind):
+                raise error  # the first request may yet land, so the delays are waited out all the same
+            await post_binding(self._api, bind.waiting, bind.node)
+
         self._retrying += 1
         try:
-            last: ApiError | None = error
-            for delay in RETRY_DELAYS:
-                if last and last.is_transient:
-                    await asyncio.sleep(delay)
-                    if self._is_still_valid(batch, bind):
-                        last = await post_binding(self._api, bind.waiting, bind.node)
+            await BIND_RETRY.resume(error, post_again)
+            return bind.node
+        except ApiError:
             # After a lost answer or a conflict, only the pod itself tells whether the room is taken.
-            return await self._node_of(bind.waiting) if last else bind.node
+            return await self._node_of(bind.waiting)
         finally:
             self._retrying -= 1
 
     async def _node_of(self, waiting: WaitingPod) -> str:
-        """Asks until the server, or the watch, has answered."""
-        delays = growing_delays()
-        while self._cache.is_current(waiting):
-            try:
-                pod = wire.decode_leniently(await self._api.get(waiting.path))
-            except ApiError as error:
-                if not error.is_transient:
-                    return ""
-            else:
-                if pod.metadata.uid:
-                    return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
-            await asyncio.sleep(next(delays))
+        """The node that the pod is on, if any. It asks until the server, or the watch, has answered."""
+        try:
+            return await Retry().call(lambda: self._read_node(waiting))
+        except ApiError:
+            return ""
+
+    async def _read_node(self, waiting: WaitingPod) -> str:
+        if self._cache.is_current(waiting):
+            pod = wire.decode_leniently(await self._api.get(waiting.path))
+            if not pod.metadata.uid:
+                raise ApiError(NO_ANSWER, "its answer is not a pod")
+            return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
         seen = self._cache.ledger.pods.get(waiting.pod.key)
         return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._cache.waiting else ""
 
     async def _conclude(self, batch: _Batch, sending: list[asyncio.Task[None]]) -> None:
         await asyncio.wait(sending)
         self._begun.remove(batch.gang)
+        self._woken.set()
         if bound := [bind.node for bind in batch.binds if bind.bound]:
             log.info("bound", gang=str(batch.gang), pods=len(bound), nodes=len(set(bound)))
         if unbound := [bind for bind in batch.binds if not bind.bound]:

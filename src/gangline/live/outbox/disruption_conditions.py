@@ -5,13 +5,15 @@ succeeded with it would not count toward its gang's minimum.
 """
 
 import asyncio
-import time
 from http import HTTPStatus
 
 from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.quantities import format_time
-from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.backoff import REQUEST_BACKOFF
 from gangline.live.cache import Cache
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.model.plans import Eviction
 from gangline.model.pods import EVICTION_SIGNATURE, Pod
@@ -38,7 +40,7 @@ class DisruptionConditions:
         self._due.set()
 
     async def deliver(self) -> None:
-        warning, delays = RecurringWarning("cannot withdraw a DisruptionTarget mark"), growing_delays()
+        warning, delays = RecurringWarning("cannot withdraw a DisruptionTarget mark"), REQUEST_BACKOFF.delays()
         while True:
             await self._due.wait()
             self._due.clear()
@@ -50,7 +52,7 @@ class DisruptionConditions:
                 self._due.set()
             else:
                 warning.clear()
-                delays = growing_delays()
+                delays = REQUEST_BACKOFF.delays()
 
     async def finish(self) -> None:
         for _ in range(int(_LAST_SECONDS / _WATCH_LAG_SECONDS)) if self._has_set else ():
@@ -78,7 +80,7 @@ class DisruptionConditions:
             "status": status,
             "reason": "PreemptionByScheduler",
             "message": EVICTION_SIGNATURE + why,
-            "lastTransitionTime": format_time(time.time()),
+            "lastTransitionTime": format_time(clock.now()),
         }
         patch = {"metadata": {"uid": pod.uid, **preconditions}, "status": {"conditions": [condition]}}
         await self._api.patch(f"{pod_path(pod)}/status", patch)

@@ -2,17 +2,21 @@
 
 import asyncio
 import math
-import time
+from functools import partial
 
 from msgspec import field
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.live.api import Api, ApiError
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.backoff import Backoff
 from gangline.live.cache import WaitingPod
+from gangline.live.errors import ApiError, error_of
 from gangline.live.outbox.bind_backoff import Problems, Targets
+from gangline.live.retries import Retry
 
-RETRY_DELAYS = (0.1, 0.4, 1.6)  # while the server does not judge a bind
+BIND_RETRY = Retry(Backoff(0.1, 1.6, factor=4), attempts=4)
 
 _IN_FLIGHT, _IN_FLIGHT_FOR_A_GANG = 128, 8
 _AFTER_A_REFUSAL_SECONDS = 3600
@@ -44,18 +48,14 @@ class _AdmissionList(wire.Wire):
     items: list[_Admission] = []
 
 
-async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> ApiError | None:
+async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> None:
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
         "metadata": {"name": waiting.pod.name, "uid": waiting.pod.uid},
         "target": {"kind": "Node", "name": node},
     }
-    try:
-        await api.post(f"{waiting.path}/binding", body, dry_run)
-    except ApiError as error:
-        return error
-    return None
+    await api.post(f"{waiting.path}/binding", body, dry_run)
 
 
 class DryRunBinds:
@@ -67,14 +67,14 @@ class DryRunBinds:
         self._has_admission = True
 
     def note_refusal(self) -> None:
-        self._refused_at = time.monotonic()
+        self._refused_at = clock.monotonic()
 
     async def are_needed(self) -> bool:
         """Whether there is any sign that the server might refuse some binds and not others."""
         async with self._looking:
-            if time.monotonic() - self._looked_at > _ADMISSION_SECONDS:
-                self._has_admission, self._looked_at = await self._admission_sees_binds(), time.monotonic()
-        return self._has_admission or time.monotonic() - self._refused_at < _AFTER_A_REFUSAL_SECONDS
+            if clock.monotonic() - self._looked_at > _ADMISSION_SECONDS:
+                self._has_admission, self._looked_at = await self._admission_sees_binds(), clock.monotonic()
+        return self._has_admission or clock.monotonic() - self._refused_at < _AFTER_A_REFUSAL_SECONDS
 
     async def problems(self, targets: Targets) -> Problems:
         """It stops at the first. Each gang has only a few on their way, so that slow ones leave others their turn."""
@@ -82,7 +82,7 @@ class DryRunBinds:
 
         async def try_some() -> None:
             for waiting, node in untried:
-                if error := await self._try(waiting, node):
+                if error := await error_of(BIND_RETRY.call(partial(self._try, waiting, node))):
                     # No node is named: it may be another each time, and the pod's status would be written again.
                     found[waiting] = f"binding failed: {error}"
                     self.note_refusal()
@@ -92,14 +92,9 @@ class DryRunBinds:
         await asyncio.gather(*(try_some() for _ in range(min(len(targets), _IN_FLIGHT_FOR_A_GANG))))
         return found
 
-    async def _try(self, waiting: WaitingPod, node: str) -> ApiError | None:
-        for delay in (*RETRY_DELAYS, None):
-            async with self._slots:
-                error = await post_binding(self._api, waiting, node, dry_run=True)
-            if error is None or not error.is_transient or delay is None:
-                break
-            await asyncio.sleep(delay)
-        return error
+    async def _try(self, waiting: WaitingPod, node: str) -> None:
+        async with self._slots:
+            await post_binding(self._api, waiting, node, dry_run=True)
 
     async def _admission_sees_binds(self) -> bool:
         try:

@@ -2,12 +2,13 @@
 
 import asyncio
 import socket
-import time
 from typing import NamedTuple
 
 from gangline.formats.quantities import format_microseconds
 from gangline.formats.text import cut_to_bytes
-from gangline.live.api import Api, ApiError
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.plans import Eviction
@@ -70,7 +71,7 @@ class Events:
 
     def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
         if not self._queue.full():
-            self._queue.put_nowait(_Event(pod, kind, reason, action, note, time.time_ns(), related))
+            self._queue.put_nowait(_Event(pod, kind, reason, action, note, clock.now_ns(), related))
 
     def _body(self, event: _Event) -> object:
         pod = event.pod

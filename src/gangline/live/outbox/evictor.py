@@ -7,31 +7,36 @@ delete, anything unexpected calls the whole thing off, and the next pass plans a
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
-from itertools import groupby, islice
+from itertools import groupby
 
 from gangline.formats.kubernetes.kinds import pod_path
-from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.backoff import Backoff, KeyedBackoff
 from gangline.live.cache import Cache, WaitingPod
+from gangline.live.errors import ApiError, error_of
 from gangline.live.logs import log
+from gangline.live.loop import until_true
 from gangline.live.loop_breaker import WINDOW_SECONDS, LoopBreaker
 from gangline.live.metrics import BRAKED_GANGS, EVICTIONS, LOST_GPU_SECONDS, queue_label
-from gangline.live.outbox.backoffs import Backoffs
 from gangline.live.outbox.bind_backoff import BindBackoff
 from gangline.live.outbox.disruption_conditions import DisruptionConditions
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.statuses import Statuses
+from gangline.live.retries import Retry, repeat_until_true
 from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 16
 _NOMINATION_TRIES = 6
-_PATIENCE_SECONDS = 2
-_POLL_SECONDS = 0.02
+_WAVE_PATIENCE_SECONDS = 2
+_UNTIL_JUDGED = Retry(attempts=5)  # about two seconds in all
+_REFUSAL_BACKOFF = Backoff(2, 300)
 _VICTIMS_NAMED = 10
 _CAP_SECONDS = 60
 
@@ -63,15 +68,16 @@ class Evictor:
         self._conditions = DisruptionConditions(api, cache)
         self._preemptions: asyncio.Queue[_Preemption] = asyncio.Queue()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
-        self._victims: Backoffs[str] = Backoffs(cache.changed.set)
-        self._takers: Backoffs[GangId] = Backoffs(cache.changed.set)
+        self._victims = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
+        self._takers = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
         self._begun = 0
+        self._one_ended = asyncio.Event()
         self._stopping = False
 
     def restraints(self) -> Feedback:
         ledger = self._cache.ledger
         ledger.refresh()
-        looping = self._loop_breaker.blocked(ledger.gang_index.waiting.values(), time.monotonic())
+        looping = self._loop_breaker.blocked(ledger.gang_index.waiting.values(), clock.monotonic())
         BRAKED_GANGS.set(self._loop_breaker.gangs)
         takers, victims = (
             looping | self._takers.current(ledger.gang_index.gangs) | self._bind_backoff.barred_takers(),
@@ -104,8 +110,7 @@ class Evictor:
 
     async def finish(self) -> None:
         self._stopping = True
-        while self._begun:
-            await asyncio.sleep(_POLL_SECONDS)
+        await until_true(lambda: not self._begun, self._one_ended)
         await self._conditions.finish()
 
     async def _carry_out(self, preemption: _Preemption) -> None:
@@ -117,7 +122,7 @@ class Evictor:
                     break
                 tasks = [(eviction, deletes.create_task(self._delete(eviction))) for eviction in wave]
                 begun += tasks
-                await asyncio.wait([task for _, task in tasks], timeout=_PATIENCE_SECONDS)
+                await asyncio.wait([task for _, task in tasks], timeout=_WAVE_PATIENCE_SECONDS)
         deleted = [eviction for eviction, task in begun if task.result()]
         if deleted:
             self._report(preemption, deleted)
@@ -128,6 +133,7 @@ class Evictor:
         self._lately -= len(preemption.evictions) - len(deleted)
         asyncio.get_running_loop().call_later(_CAP_SECONDS, self._release_cap, len(deleted))
         self._begun -= 1
+        self._one_ended.set()
 
     def _release_cap(self, deleted: int) -> None:
         self._lately -= deleted
@@ -141,13 +147,9 @@ class Evictor:
             is_allowed = not self._stopping and not self._cache.ledger.settings.pause_evictions
             return is_allowed and self._is_wanted(preemption) and all(map(self._cache.is_assumed_deleted, pods))
 
-        async def record(waiting: WaitingPod) -> bool:
-            for delay in islice(growing_delays(), _NOMINATION_TRIES):
-                async with self._slots:
-                    if not is_still_valid() or await self._statuses.write_nomination(waiting):
-                        return True
-                await asyncio.sleep(delay)
-            return False
+        async def nominate(waiting: WaitingPod) -> bool:
+            async with self._slots:
+                return not is_still_valid() or await self._statuses.write_nomination(waiting)
 
         if problems := await self._dry_runs.problems(dict(preemption.nominees)):
             if is_still_valid():
@@ -155,14 +157,17 @@ class Evictor:
                     preemption.preemptor, dict(preemption.nominees), problems, "refused", is_dry_run=True
                 )
             return False
-        if not all(await asyncio.gather(*(record(waiting) for waiting, _ in preemption.nominees))):
+        nominations = (
+            repeat_until_true(partial(nominate, waiting), _NOMINATION_TRIES) for waiting, _ in preemption.nominees
+        )
+        if not all(await asyncio.gather(*nominations)):
             self._takers.add(preemption.preemptor)
             return False
         if not is_still_valid():
             return False
-        errors = await asyncio.gather(*map(self._set_condition, preemption.evictions))
+        errors = await asyncio.gather(*map(error_of, map(self._set_condition, preemption.evictions)))
         if not any(errors):
-            errors = await asyncio.gather(*(self._send_delete(pod, dry_run=True) for pod in pods))
+            errors = await asyncio.gather(*(error_of(self._send_delete(pod, dry_run=True)) for pod in pods))
         refusals = [(pod, error) for pod, error in zip(pods, errors, strict=True) if error and not _is_gone(error)]
         for pod, error in refusals:
             self._back_off_victim(pod, error)
@@ -185,43 +190,44 @@ class Evictor:
             for waiting, node in preemption.nominees
         )
 
-    async def _set_condition(self, eviction: Eviction) -> ApiError | None:
-        return await self._insist(lambda: self._conditions.add(eviction))
+    async def _set_condition(self, eviction: Eviction) -> None:
+        async with self._slots:
+            await _UNTIL_JUDGED.call(lambda: self._conditions.add(eviction))
 
-    async def _send_delete(self, pod: Pod, dry_run: bool = False) -> ApiError | None:
+    async def _send_delete(self, pod: Pod, dry_run: bool = False) -> None:
         options = {"preconditions": {"uid": pod.uid}} | ({"dryRun": ["All"]} if dry_run else {})
-        return await self._insist(lambda: self._api.delete(pod_path(pod), options))
+        async with self._slots:
+            await _UNTIL_JUDGED.call(lambda: self._api.delete(pod_path(pod), options))
 
     async def _delete(self, eviction: Eviction) -> bool:
-        """Others are going already, so a refusal is not taken for an answer until the pod would count as stuck."""
-        pod, delays = eviction.pod, growing_delays()
-        deadline = time.monotonic() + self._cache.ledger.settings.stuck_after
-        while self._cache.is_assumed_deleted(pod):
-            error = await self._send_delete(pod)
-            if error is None or _is_gone(error):
-                return error is None
-            if self._stopping or time.monotonic() > deadline:
-                self._back_off_victim(pod, error)
-                return False
-            await asyncio.sleep(next(delays))
-            if self._cache.is_assumed_deleted(pod) and pod.key not in self._cache.disruption_targets:
-                await self._set_condition(eviction)  # Kubernetes takes a mark off after two minutes
-        return False
+        """Whether we deleted the victim. Others are going already, so even a refusal is repeated until `stuckAfter`."""
+        pod, cache = eviction.pod, self._cache
+        deadline = clock.monotonic() + cache.ledger.settings.stuck_after
 
-    async def _insist(self, request: Callable[[], Awaitable[object]]) -> ApiError | None:
-        """Repeats a request until the server has judged it."""
-        delays = growing_delays()
-        async with self._slots:
-            while True:
-                try:
-                    await request()
-                except ApiError as error:
-                    wait = next(delays)
-                    if not error.is_transient or wait > _PATIENCE_SECONDS:
-                        return error
-                    await asyncio.sleep(wait)
-                else:
-                    return None
+        async def delete() -> bool:
+            if not cache.is_assumed_deleted(pod):
+                return False
+            await self._send_delete(pod)
+            return True
+
+        async def delete_again() -> bool:
+            if cache.is_assumed_deleted(pod) and pod.key not in cache.disruption_targets:
+                await error_of(self._set_condition(eviction))  # Kubernetes takes it off after two minutes
+            return await delete()
+
+        try:
+            return await delete()
+        except ApiError as error:
+            first_error = error
+        retry = Retry(
+            on=lambda error: not _is_gone(error), until=lambda: self._stopping or clock.monotonic() > deadline
+        )
+        try:
+            return await retry.resume(first_error, delete_again)
+        except ApiError as error:
+            if not _is_gone(error):
+                self._back_off_victim(pod, error)
+            return False
 
     def _back_off_victim(self, pod: Pod, error: ApiError) -> None:
         self._victims.add(pod.key)
@@ -240,7 +246,7 @@ class Evictor:
         log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(preemption.preemptor))
         for waiting, _ in preemption.nominees:
             self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}")
-        if taker and self._loop_breaker.record(taker, evictions, time.monotonic()):
+        if taker and self._loop_breaker.record(taker, evictions, clock.monotonic()):
             loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
             note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
             log.error("EVICTION LOOP", problem=note)

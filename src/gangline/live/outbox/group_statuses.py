@@ -1,13 +1,14 @@
 """The phase of Volcano's PodGroups. Its controllers make no pods until the scheduler has moved that on from Pending."""
 
 import asyncio
-import time
 from collections.abc import Collection
 
 from gangline.engine.gangs.owners import OwnerIndex
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes.kinds import VOLCANO_GROUP
-from gangline.live.api import Api, ApiError
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.owners import Dialect, PodGroup
@@ -39,17 +40,17 @@ class GroupStatuses:
             for key in list(self._wanted):
                 last, at = self._written.get(key, (None, 0))
                 if (wanted := self._wanted.get(key)) is None or (
-                    last == wanted and time.monotonic() < at + _WATCH_LAG_SECONDS
+                    last == wanted and clock.monotonic() < at + _WATCH_LAG_SECONDS
                 ):
                     continue
                 await self._limiter.wait()
                 try:
                     await self._write(key, *wanted)
-                    self._written[key] = wanted, time.monotonic()
+                    self._written[key] = wanted, clock.monotonic()
                 except (ApiError, InputError) as error:
                     warning.report(str(error), group=key)
                     asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._woken.set)
-                    self._written[key] = wanted, time.monotonic() - _WATCH_LAG_SECONDS / 2
+                    self._written[key] = wanted, clock.monotonic() - _WATCH_LAG_SECONDS / 2
 
     async def _write(self, key: str, uid: str, phase: str) -> None:
         """Volcano's own definition has no status subresource. One that has drops the status from this patch."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_roughly
-from gangline.live.api import Api, ApiError
+from gangline.live.api import Api
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.model.queues import Amounts, QueueStatus

@@ -1,8 +1,9 @@
 """The rate budget that statuses and events share."""
 
 import asyncio
-import time
 from collections.abc import Callable
+
+from gangline.live import clock
 
 _WRITES_PER_SECOND = 200
 _WRITES_PER_SECOND_BESIDE_BINDS = 10
@@ -14,7 +15,7 @@ class RateLimiter:
         self._next = 0.0
 
     async def wait(self) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         turn = max(self._next, now)
         self._next = turn + 1 / (_WRITES_PER_SECOND_BESIDE_BINDS if self._binds_are_waiting() else _WRITES_PER_SECOND)
         await asyncio.sleep(turn - now)

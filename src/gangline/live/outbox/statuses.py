@@ -3,14 +3,16 @@
 import asyncio
 import heapq
 import math
-import time
 from http import HTTPStatus
 from typing import Any
 
 from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
-from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.backoff import REQUEST_BACKOFF, Backoff
 from gangline.live.cache import Cache, SchedulingStatus, WaitingPod
+from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.loop import until_set
 from gangline.live.outbox.events import Events
@@ -25,7 +27,7 @@ WAITING_FOR_VOLUMES = "WaitingForVolumes"
 _MAX_MESSAGE_BYTES = 1024
 _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
 # In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
-_NEW_NUMBERS_SECONDS, _MAX_NEW_NUMBERS_SECONDS = 10, 300
+_NEW_NUMBERS_BACKOFF = Backoff(10, 300)
 _SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__)  # a pod may also be seen just before its owner
 _RETRY_SECONDS = 1
 _RETRY_REFUSED_SECONDS = 60
@@ -38,7 +40,7 @@ class Statuses:
         self._heap: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
         self._woken = asyncio.Event()
         self._warning = RecurringWarning("cannot write pod statuses")
-        self._delays = growing_delays()
+        self._delays = REQUEST_BACKOFF.delays()
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
@@ -63,7 +65,7 @@ class Statuses:
 
     async def deliver(self) -> None:
         while True:
-            wait = self._heap[0][0] - time.monotonic() if self._heap else None
+            wait = self._heap[0][0] - clock.monotonic() if self._heap else None
             if wait is None or wait > 0:
                 self._woken.clear()
                 await until_set(self._woken, wait)
@@ -81,12 +83,11 @@ class Statuses:
         changes = _changes(waiting)
         if not changes:
             return
-        now = time.monotonic()
+        now = clock.monotonic()
         if "nominatedNodeName" in changes:
             due = 0.0  # ahead of everything else: it is the only record of the room that is held
         elif waiting.reported.reason == report.reason:
-            wait = min(_NEW_NUMBERS_SECONDS * 2 ** min(waiting.status_rewrites, 10), _MAX_NEW_NUMBERS_SECONDS)
-            due = max(now, waiting.status_written + wait)
+            due = max(now, waiting.status_written + _NEW_NUMBERS_BACKOFF.delay(waiting.status_rewrites))
         else:
             due = now + (_GATHERING_SECONDS if report.reason in _SOON_OVER else 0)
         self._schedule(waiting.pod.key, max(due, waiting.status_retry_at))
@@ -109,14 +110,15 @@ class Statuses:
             await self._retry(waiting, error)
             return
         self._warning.clear()
-        self._delays = growing_delays()
-        waiting.status_written = time.monotonic()
+        self._delays = REQUEST_BACKOFF.delays()
+        waiting.status_written = clock.monotonic()
         waiting.status_rewrites = waiting.status_rewrites + 1 if report.reason == before.reason else 0
         if waiting.reported is before:  # else the watch has been quicker
             waiting.reported = report
         if report.reason not in ("", before.reason) and not waiting.assumed_on:
             self._events.failed_scheduling(waiting.pod, report.message)
-        if waiting.wanted:  # it may have changed while the patch was on its way
+        if waiting.wanted and self._cache.is_current(waiting):  # it may have changed while the patch was on its way
+            self._due.pop(waiting.pod.key, None)  # that time was counted from the write before this one
             self._want(waiting, waiting.wanted)
 
     async def _retry(self, waiting: WaitingPod, error: ApiError) -> None:
@@ -124,7 +126,7 @@ class Statuses:
         if not outdated:
             self._warning.report(str(error), pod=waiting.pod.key)
         wait = _RETRY_SECONDS if outdated or error.is_transient else _RETRY_REFUSED_SECONDS
-        waiting.status_retry_at = time.monotonic() + wait
+        waiting.status_retry_at = clock.monotonic() + wait
         self._schedule(waiting.pod.key, waiting.status_retry_at)
         if error.is_transient:  # the next pod's would fare no better
             await asyncio.sleep(next(self._delays))
@@ -144,7 +146,7 @@ def _changes(waiting: WaitingPod) -> dict[str, Any]:
     if wanted.reason and (wanted.reason, wanted.message) != (reported.reason, reported.message):
         condition = {"type": "PodScheduled", "status": "False", "reason": wanted.reason, "message": wanted.message}
         if not reported.reason:
-            condition["lastTransitionTime"] = format_time(time.time())
+            condition["lastTransitionTime"] = format_time(clock.now())
         changes["conditions"] = [condition]
     # We overwrite any nomination with our own, but clear only those that we wrote.
     if wanted.nominated != reported.nominated and (wanted.nominated or waiting.pod.nominated_by == FIELD_MANAGER):

@@ -5,7 +5,6 @@ gang is planned again, which checks its nodes against the volumes that it really
 """
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -17,12 +16,16 @@ from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.tables.view import Tag
 from gangline.formats.kubernetes.kinds import CLAIM, VOLUME
 from gangline.formats.kubernetes.volumes import SELECTED_NODE
-from gangline.live.api import Api, ApiError, growing_delays
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.backoff import Backoff
 from gangline.live.cache import Cache, Key, WaitingPod
+from gangline.live.errors import ApiError
 from gangline.live.logs import log
 from gangline.live.outbox.bind_backoff import BindBackoff, Problems
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, Statuses
+from gangline.live.retries import Retry
 from gangline.model.plans import Placement, Plan, VolumeChoice
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import ClaimTrouble
@@ -31,7 +34,7 @@ from gangline.model.volumes import Volume, VolumeClaim
 _IN_FLIGHT = 16
 _WRITE_SECONDS = 30
 _WATCH_LAG_SECONDS = 10  # by then the watch has shown our write, or something has undone it
-_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.05, 1
+_POLL_BACKOFF = Backoff(0.06, 1, factor=1.2)
 
 
 @dataclass(slots=True, eq=False)
@@ -124,7 +127,7 @@ class VolumeBinder:
 
     async def _wait_until_bound(self, binding: _VolumeBinding) -> Problems:
         """Ends with no problem, too, when the gang must be planned again because a member or a node has gone."""
-        cache, started, poll = self._cache, time.monotonic(), _FIRST_POLL_SECONDS
+        cache, started, polls = self._cache, clock.monotonic(), _POLL_BACKOFF.delays()
         reported: set[WaitingPod] = set()
         while all(cache.is_current(pod) and cache.ledger.nodes.get(node) for pod, node in binding.targets.items()):
             for waiting in binding.targets.keys() - reported:
@@ -133,13 +136,13 @@ class VolumeBinder:
                 reported.add(waiting)
             if problems := await self._write_all(binding):
                 return problems
-            is_late = time.monotonic() - started > cache.ledger.settings.volume_timeout
+            is_late = clock.monotonic() - started > cache.ledger.settings.volume_timeout
             cache.ledger.refresh()
             states = {waiting: self._state(waiting, node, is_late) for waiting, node in binding.targets.items()}
             is_alone = all(self._bindings.get(other.gang) is not other for other in binding.awaited)
             if any(states.values()) or (is_alone and all(state is None for state in states.values())):
                 return {waiting: problem for waiting, problem in states.items() if problem}
-            await asyncio.sleep(poll := min(poll * 1.2, _MAX_POLL_SECONDS))
+            await asyncio.sleep(next(polls))
         return {}
 
     def _state(self, waiting: WaitingPod, node: str, is_late: bool) -> str | None:
@@ -152,7 +155,7 @@ class VolumeBinder:
             return f"claim {claim} was deleted while it was being bound"
         if not is_late and not found.open_claims:
             return ""
-        self._cache.kubelets.record_failure(node, object(), time.time())
+        self._cache.kubelets.record_failure(node, object(), clock.now())
         return f"claim {claim} {'was not bound in time' if is_late else 'could not be provisioned or bound'} for {node}"
 
     def _end(self, binding: _VolumeBinding) -> None:
@@ -178,19 +181,24 @@ class VolumeBinder:
     async def _write(self, choice: VolumeChoice) -> str:
         """Returns the problem, if any. The write carries the version that was read, so it cannot take what is taken."""
         path = VOLUME.path_of(choice.volume.key) if choice.volume else CLAIM.path_of(choice.claim.key)
-        delays, deadline = growing_delays(), time.monotonic() + _WRITE_SECONDS
-        while True:
-            try:
-                async with self._slots:
-                    stored = msgspec.json.decode(await self._api.get(path))
-                    problem = _set_claim_ref(stored, choice) if choice.volume else _select_node(stored, choice)
-                    if not problem:
-                        await self._api.put(path, stored)
-                    return problem
-            except ApiError as error:
-                if not (error.is_transient or error.status == HTTPStatus.CONFLICT) or time.monotonic() > deadline:
-                    return f"cannot settle claim {choice.claim.key}: {error}"
-            await asyncio.sleep(next(delays))
+        deadline = clock.monotonic() + _WRITE_SECONDS
+
+        async def read_and_write() -> str:
+            async with self._slots:
+                stored = msgspec.json.decode(await self._api.get(path))
+                problem = _set_claim_ref(stored, choice) if choice.volume else _select_node(stored, choice)
+                if not problem:
+                    await self._api.put(path, stored)
+                return problem
+
+        retry = Retry(
+            on=lambda error: error.is_transient or error.status == HTTPStatus.CONFLICT,
+            until=lambda: clock.monotonic() > deadline,
+        )
+        try:
+            return await retry.call(read_and_write)
+        except ApiError as error:
+            return f"cannot settle claim {choice.claim.key}: {error}"
 
 
 def _set_claim_ref(volume: dict[str, Any], choice: VolumeChoice) -> str:

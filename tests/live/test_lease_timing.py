@@ -1,0 +1,70 @@
+"""The deadlines of a 15-second lease, on a virtual clock."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from gangline.live import clock
+from gangline.live.lease import Lease
+from tests.support.virtual import FakeApi, Server, gaps, on_virtual_time
+
+
+@asynccontextmanager
+async def replica(cluster):
+    """A lease that is kept during the block, and its connection. The block begins after its first attempt."""
+    lease, api = Lease("system/lease", 15), FakeApi(cluster=cluster)
+    keeping = asyncio.create_task(lease.keep(api, is_ready=lambda: True, is_alive=lambda: True))
+    await asyncio.sleep(0.1)
+    try:
+        yield lease, api
+    finally:
+        keeping.cancel()
+        await asyncio.wait([keeping])
+
+
+async def sleep_until(seconds):
+    await asyncio.sleep(seconds - clock.monotonic())
+
+
+@on_virtual_time
+async def test_a_leader_renews_every_two_seconds_and_a_standby_looks_twice_a_second():
+    cluster = Server()
+    async with replica(cluster) as (leader, leaders_api), replica(cluster) as (standby, standbys_api):
+        await sleep_until(61)
+        assert (leader.term, standby.term) == (1, 0)
+        assert gaps(leaders_api.times("update")) == [2] * 30
+        assert (set(gaps(standbys_api.times("read"))), standbys_api.times("update")) == ({0.5}, [])
+
+
+@on_virtual_time
+async def test_a_leader_that_cannot_renew_stops_five_seconds_before_a_standby_may_begin():
+    cluster = Server()
+    async with replica(cluster) as (leader, api), replica(cluster) as (standby, _):
+        api.fail("update", "lease", 503)  # its last renewal was sent at 0, and seen at 0.1
+        terms = []
+        for moment in (9.99, 10.01, 15.09, 15.61):
+            await sleep_until(moment)
+            terms.append((leader.term, standby.term))
+    assert terms == [(1, 0), (0, 0), (0, 0), (0, 1)]
+
+
+@on_virtual_time
+async def test_a_slow_renewal_counts_from_when_it_was_sent():
+    async with replica(Server()) as (leader, api):
+        answer = api.hang("update", "lease")
+        await sleep_until(6)
+        api.fail("update", "lease", 503)
+        answer.set()  # to the renewal that was sent at 2
+        await sleep_until(11.99)
+        assert leader.term == 1
+        await sleep_until(12.01)
+        assert leader.term == 0
+
+
+@on_virtual_time
+async def test_after_a_break_the_same_leader_has_a_new_term():
+    async with replica(Server()) as (leader, api):
+        api.fail("update", "lease", 503)
+        await sleep_until(11)
+        api.heal()
+        await sleep_until(12)
+        assert leader.term == 2

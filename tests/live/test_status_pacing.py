@@ -1,0 +1,72 @@
+"""When statuses and events are written, and what wakes a pass, on a virtual clock."""
+
+from asyncio import sleep
+
+import pytest
+from prometheus_client import REGISTRY
+
+from tests.support.builders import gang, node, nodes, pod, pods, stamp
+from tests.support.virtual import FakeApi, gaps, on_virtual_time, schedule_for, scheduling
+
+
+@on_virtual_time
+async def test_new_numbers_are_written_after_ten_seconds_doubling_to_five_minutes():
+    api = FakeApi(node("n0", gpu=1), pod("big", gpu=2))
+    async with scheduling(api):
+        for index in range(1, 125):  # each node changes the count in the message
+            await sleep(5)
+            api.cluster.put(node(f"n{index}", gpu=1))
+    assert gaps(api.times("explain")) == pytest.approx([10, 20, 40, 80, 160, 300], abs=0.02)
+    assert len(api.times("event")) == 1
+
+
+@on_virtual_time
+async def test_a_gang_gets_a_second_to_gather_before_it_is_said_to_lack_members():
+    api = FakeApi(node("n0"), gang("few", 1, 2), pod("big", gpu=1))
+    await schedule_for(5, api)
+    assert (api.times("explain", "big"), api.times("explain", "few-0")) == ([0], [1])
+
+
+@pytest.mark.parametrize(("status", "delay"), [(409, 1), (500, 1), (403, 60)])
+@on_virtual_time
+async def test_a_status_that_fails_is_written_again(status, delay):
+    api = FakeApi(node("n0"), pod("big", gpu=1))
+    api.fail("explain", "big", status, times=2)
+    await schedule_for(130, api)
+    assert gaps(api.times("explain")) == [delay, delay]
+
+
+@on_virtual_time
+async def test_statuses_and_events_share_200_writes_a_second():
+    api = FakeApi(node("n0"), pods("big", 20, gpu=1))
+    await schedule_for(5, api)
+    assert gaps(request.time for request in api.requests) == [0.005] * 39
+
+
+@on_virtual_time
+async def test_they_get_10_a_second_while_binds_wait():
+    api = FakeApi(node("n0"), gang("g", 2), pods("big", 5, gpu=1))
+    api.hang("try bind", "g-0")
+    await schedule_for(5, api)
+    assert gaps(request.time for request in api.requests if request.name.startswith("big")) == [0.1] * 9
+
+
+@on_virtual_time
+async def test_heartbeats_and_status_churn_cost_no_pass():
+    def passes():
+        return REGISTRY.get_sample_value("gangline_pass_seconds_count")
+
+    beating, running = node("n0", gpu=8), pod("runs", on="n0")
+    api = FakeApi(nodes(2, gpu=8), running, gang("stuck", 3, gpu=8))
+    async with scheduling(api):
+        await sleep(1)
+        before = passes()
+        for beat in range(10):
+            beating["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastHeartbeatTime": stamp(beat)}]
+            running["status"]["conditions"] = [{"type": "Ready", "message": str(beat)}]
+            api.cluster.put(beating, running)
+            await sleep(1)
+        assert passes() == before
+        api.cluster.put(node("n2", gpu=8))
+        await sleep(1)
+        assert passes() > before
