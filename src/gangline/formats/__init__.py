@@ -1,1 +1,1 @@
-"""Kubernetes objects and settings into the model, and reasons out into words."""
+"""Kubernetes objects, settings, snapshots and job histories into the model."""

@@ -32,6 +32,8 @@ _SKIPPED_KINDS_SHOWN = 12
 
 
 class ClusterFiles:
+    """The objects in some files, with what an API server and its controllers would add to manifests."""
+
     def __init__(
         self,
         paths: Sequence[str],
@@ -40,9 +42,10 @@ class ClusterFiles:
         records: Records | None = None,
         saved: Snapshot | None = None,
     ) -> None:
-        """The files go on top of `base`, and of `saved`. `workloads` is the setting, and None leaves it to a snapshot.
+        """Reads the files, on top of `base` and of `saved`.
 
-        `records` is filled with the files' objects as a snapshot would hold them.
+        `workloads` is the setting, and None leaves it to a snapshot. `records` is filled with the files' objects as a
+        snapshot would hold them.
         """
         self.warnings: list[str] = []
         self.snapshot: Heading | None = saved.heading if saved else None
@@ -61,8 +64,9 @@ class ClusterFiles:
                 raise InputError(f"{item.file}: {what}: {error}") from None
         self._manifests.expand(self._add_pods)
         self._defaults.fill_in()
-        for pod in self.snapshot.memory.pods_set_back(self._objects) if self.snapshot else ():
-            self._objects[Pod, pod.key] = pod
+        if self.snapshot:
+            for pod in self.snapshot.memory.pods_with_bind_failures(self._objects):
+                self._objects[Pod, pod.key] = pod
         self._warn_of_what_is_skipped()
 
     @property
@@ -147,7 +151,7 @@ class _Kinds:
         self._spellings = {name.lower(): name for _, name in (*self._by_group, *expansion.BUILT_IN_KINDS)}
 
     def _find(self, name: str, api_version: str) -> tuple[Kind[Any] | None, bool]:
-        """With whether it is one of Kubernetes' own that make pods."""
+        """Returns the kind, if we read it, and whether it is one of Kubernetes' own that make pods."""
         self._check_type(name, api_version)
         group = api_version.rpartition("/")[0]
         kind = self._by_group.get((group, name)) if api_version else self.by_name.get(name)
@@ -155,7 +159,7 @@ class _Kinds:
         return kind, (group, name) in expansion.BUILT_IN_KINDS
 
     def _check_type(self, kind: str, api_version: str) -> None:
-        """A slip here would otherwise pass for some other kind of object, and be skipped."""
+        """Refuses a misspelt kind or apiVersion, which would otherwise pass for some other kind and be skipped."""
         if (spelling := self._spellings.get(kind.lower(), kind)) != kind:
             raise InputError(f"the kind must be spelled {spelling}")
         if not _KIND.fullmatch(kind):

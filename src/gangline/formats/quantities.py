@@ -26,7 +26,7 @@ _DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
 
 @lru_cache(maxsize=4096)
 def parse_thousandths(text: str) -> int:
-    """The API server keeps a quantity to a thousandth, rounding up, so sums of these are exact."""
+    """A quantity in thousandths. The API server rounds up to those, so sums of them are exact."""
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise InputError(f"{text[:40]!r} is not a quantity{_advice(text.strip())}")
@@ -62,7 +62,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def format_roughly(resource: str, amount: int) -> str:
-    """A share of memory is seldom a round number of bytes."""
+    """An amount in short, with bytes rounded. A share of memory is seldom a round number."""
     text = "unlimited" if amount >= UNLIMITED else format_amount(resource, amount)
     return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and amount < UNLIMITED and _is_bytes(resource) else text
 
@@ -83,7 +83,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_decimal(number: float, places: int) -> str:
-    """With no exponent and no trailing zeros."""
+    """The number with no exponent and no trailing zeros."""
     return f"{number:.{places}f}".rstrip("0").rstrip(".")
 
 
@@ -103,7 +103,7 @@ def format_time(seconds: float) -> str:
 
 
 def format_microseconds(seconds: float) -> str:
-    """Events and Leases take a time with exactly six decimals."""
+    """A time with exactly six decimals, as Events and Leases take it."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 

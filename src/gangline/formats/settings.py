@@ -51,7 +51,7 @@ _FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
 
 
 def read_changes(path: Path) -> dict[str, object]:
-    """Only the settings that the file gives, by field."""
+    """The settings that the file gives, by field, and no defaults."""
     with concerning(path):
         data = read_contents(path)
         values, documents = _values_in(data), split_documents(data)
@@ -75,7 +75,7 @@ def parse_settings(data: bytes, flags: Settings) -> Settings:
 
 
 def to_fields(settings: Settings) -> dict[str, object]:
-    """As a settings file would give them."""
+    """The settings as a settings file would give them."""
     values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
     for name in _DURATIONS:
         values[name] = format_decimal(min(getattr(settings, name), 1e11), 9) + "s"
@@ -83,7 +83,7 @@ def to_fields(settings: Settings) -> dict[str, object]:
 
 
 def from_fields(given: dict[str, object], flags: Settings) -> tuple[Settings, list[str]]:
-    """With the keys that this release lacks, which a later one's snapshot may have."""
+    """Returns the settings, and the keys that this release lacks, which a later one's snapshot may have."""
     known = {key: value for key, value in given.items() if key in _FIELDS}
     return parse_settings(json.encode(known), flags), [key for key in given if key not in known]
 
@@ -105,15 +105,17 @@ def _values_in(data: bytes) -> dict[str, object]:
 
 
 def _check_keys(data: bytes) -> None:
-    """Either slip would silently undo a setting, such as a pause."""
+    """Refuses a key that is given twice or has no value. Either would silently undo a setting, such as a pause."""
     try:
         top = yaml.compose(data, yaml.CSafeLoader)
     except yaml.YAMLError:  # what YAML cannot read has been read as JSON
         return
-    if top is not None and not isinstance(top, yaml.MappingNode):
+    if top is None:
+        return
+    if not isinstance(top, yaml.MappingNode):
         raise InputError("it must be lines of `key: value`, with a space after each colon")
     seen = set()
-    for key, value in top.value if top else ():
+    for key, value in top.value:
         if str(key.value) in seen or value.value == "":
             problem = "has no value" if value.value == "" else "is given twice"
             raise InputError(f"line {key.start_mark.line + 1}: {str(key.value)[:60]} {problem}")

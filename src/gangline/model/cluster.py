@@ -14,6 +14,8 @@ NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Namespace(Struct, frozen=True):
+    """A namespace, for its labels and its default queue."""
+
     name: str
     labels: Labels
     queue: str = ""  # where its pods go that name none, as another scheduler has it
@@ -24,6 +26,8 @@ class Namespace(Struct, frozen=True):
 
 
 class DisruptionBudget(Struct, frozen=True):
+    """A PodDisruptionBudget, as its status stands."""
+
     key: str
     namespace: str
     pods: Selector | None  # None selects nothing

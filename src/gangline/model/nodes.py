@@ -9,18 +9,24 @@ from gangline.model.selectors import Labels
 
 
 class Effect(StrEnum):
+    """What a taint does to a pod that does not tolerate it."""
+
     NO_SCHEDULE = "NoSchedule"
     PREFER_NO_SCHEDULE = "PreferNoSchedule"
     NO_EXECUTE = "NoExecute"
 
 
 class Taint(Struct, frozen=True, order=True):
+    """A node's taint."""
+
     key: str
     effect: Effect
     value: str = ""
 
 
 class Toleration(Struct, frozen=True, order=True):
+    """A pod's toleration. An empty key or effect matches every one."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -33,6 +39,8 @@ class Toleration(Struct, frozen=True, order=True):
 
 
 class Node(Struct, frozen=True, gc=False):
+    """A node, with its allocatable amounts as integers."""
+
     name: str
     labels: Labels
     allocatable: Mapping[str, int]

@@ -13,6 +13,8 @@ from gangline.model.topologies import Subgroup, Topology, TopologyRequest
 
 
 class Job(Struct, frozen=True):
+    """A batch Job, which may give its pods a minimum, a queue and their gang's age."""
+
     key: str
     uid: str
     created: float
@@ -25,7 +27,7 @@ class Job(Struct, frozen=True):
     protection: Protection = Protection.NONE
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
-    problem: str = ""  # with its marks
+    problem: str = ""  # with its annotations
 
 
 class Part(Struct, frozen=True):
@@ -62,6 +64,8 @@ class Workload(Struct, frozen=True):
 
 
 class Dialect(StrEnum):
+    """Another scheduler's way of describing gangs and queues."""
+
     COSCHEDULING = "coscheduling"
     VOLCANO = "Volcano"
     KAI = "KAI"
@@ -76,6 +80,8 @@ SCHEDULER_NAMES = {
 
 
 class PodGroup(Struct, frozen=True):
+    """A PodGroup of any dialect, in our terms."""
+
     key: str
     gang: GangId  # tied by its dialect
     minimum: int  # 0: its pods are no gang
@@ -97,6 +103,8 @@ class PodGroup(Struct, frozen=True):
 
 
 class PriorityClass(Struct, frozen=True):
+    """A PriorityClass, for the owners and PodGroups that name one."""
+
     key: str
     value: int
     is_default: bool = False

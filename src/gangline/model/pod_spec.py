@@ -1,4 +1,4 @@
-"""What a pod asks of its node and its neighbours. Like pods share one `Needs` value."""
+"""What a pod asks of its node and its neighbours."""
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ ANY_ADDRESS = "0.0.0.0"
 
 
 class HostPort(Struct, frozen=True, order=True):
+    """A port that a pod takes on its node."""
+
     number: int
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
@@ -25,6 +27,8 @@ class PodTerm(Struct, frozen=True):
 
 
 class Spread(Struct, frozen=True):
+    """One topology spread constraint."""
+
     pods: PodSelector
     topology_key: str
     max_skew: int
@@ -35,6 +39,8 @@ class Spread(Struct, frozen=True):
 
 
 class PodSpec(Struct, frozen=True, cache_hash=True):
+    """All that filters and scorers read in a pod's spec. Like pods share one value."""
+
     requests: Requests  # the pod's slot on its node is one of them
     tolerations: tuple[Toleration, ...] = ()
     node_selector: Selector = ()
@@ -42,9 +48,8 @@ class PodSpec(Struct, frozen=True, cache_hash=True):
     ports: tuple[HostPort, ...] = ()
     disks: tuple[Disk, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
-    topology_constraints: tuple[
-        TopologyConstraint, ...
-    ] = ()  # the widest first: its gang's, then its subgroups', then its segment's
+    # The widest first: its gang's, then its subgroups', then its segment's.
+    topology_constraints: tuple[TopologyConstraint, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()

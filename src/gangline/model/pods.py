@@ -1,4 +1,4 @@
-"""Pods, reduced to what scheduling reads: probes passing and containers restarting leave the value equal."""
+"""Pods, reduced to what scheduling reads: health checks passing and containers restarting leave the value equal."""
 
 import math
 from enum import Enum, IntEnum, auto
@@ -18,12 +18,16 @@ EVICTION_SIGNATURE = "gangline: "
 
 
 class Phase(Enum):
+    """A pod's phase, with Pending and Running as one."""
+
     ACTIVE = auto()
     SUCCEEDED = auto()
     FAILED = auto()
 
 
 class Protection(IntEnum):
+    """Why a pod may not be evicted. Of several reasons, the highest holds."""
+
     NONE = 0
     OUTSIDE = auto()  # a member runs outside the pool
     SYSTEM = auto()  # a DaemonSet's pod, a mirror pod or a system-critical one
@@ -31,7 +35,7 @@ class Protection(IntEnum):
 
 
 class PodPolicy(Struct, frozen=True, gc=False):
-    """The terms on which a pod shares the cluster."""
+    """How a pod shares the cluster: its queue, and what decides whether it evicts or is evicted."""
 
     queue: str = ""  # as its own label names it
     protection: Protection = Protection.NONE
@@ -42,6 +46,8 @@ class PodPolicy(Struct, frozen=True, gc=False):
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):
+    """A gang's identity."""
+
     namespace: str
     name: str
     # What ties the members together. It keeps a lone pod, a label and a Job of one name apart.
@@ -69,7 +75,7 @@ class Membership(Struct, frozen=True, gc=False):
 
 
 class Link(Struct, frozen=True, gc=False):
-    """Where to find what a pod does not say itself. The engine's `casting` follows it."""
+    """Where to find what a pod does not say itself. The engine's `PodGrouper` follows it."""
 
     owner_group: GangId  # the pods that are grouped together
     controller_kind: str = ""
@@ -77,17 +83,19 @@ class Link(Struct, frozen=True, gc=False):
     workload: str = ""  # a Workload's alias
     size: int | None = None  # of its gang, as its operator has noted it
     bundle: str = ""
-    part: str = ""  # its role as its operator gives it, whatever other marks say
+    part: str = ""  # its role as its operator gives it, whatever other labels say
     wants_all: bool = False  # its minimum is all that its owner runs at once
     dialect: str = ""
-    queue: str = ""  # as another scheduler's mark names it
+    queue: str = ""  # as another scheduler's label or annotation names it
     priority_class: str = ""
     protection: Protection | None = None
     topology_request: TopologyRequest = TopologyRequest()
-    ignored: tuple[str, ...] = ()  # marks that only lose some of their effect
+    ignored: tuple[str, ...] = ()  # labels and annotations that only lose some of their effect
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """A pod of any scheduler, waiting, running or finished."""
+
     key: str  # namespace/name
     namespace: str
     name: str
@@ -124,4 +132,5 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def waits(self) -> bool:
+        """Whether it still needs a node."""
         return not self.node and self.phase is Phase.ACTIVE and self.deleted is None

@@ -15,6 +15,8 @@ Amounts = Mapping[str, int]
 
 
 class Queue(Struct, frozen=True):
+    """A Queue, as declared."""
+
     name: str
     parent: str = ""
     quota: Amounts = {}
@@ -58,6 +60,8 @@ class ForeignQueue(Struct, frozen=True):
 
 
 class FaultKind(Enum):
+    """What can be wrong with a queue."""
+
     # These take a queue, and all below it, out of service.
     UNREADABLE = auto()
     CYCLE = auto()
@@ -71,6 +75,8 @@ class FaultKind(Enum):
 
 
 class Fault(Struct, frozen=True):
+    """One thing that is wrong with a queue, with the figures for its message."""
+
     kind: FaultKind
     queue: str  # where it lies, which may be above the queue that suffers from it
     subject: str = ""  # a resource, a parent's name, or the path of a cycle

@@ -6,7 +6,7 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 
-# Kubernetes caps quantities here too, and it is what a ledger column can hold.
+# Kubernetes caps quantities here too, and it is what a column of the node table can hold.
 MAX_AMOUNT = 2**63 - 1
 
 # Sorted by name, and without zeros, so that equal requests are equal values.
@@ -14,7 +14,7 @@ Requests = tuple[tuple[str, int], ...]
 
 
 def is_device(resource: str) -> bool:
-    """What Kubernetes calls an extended resource: it comes in whole units."""
+    """Whether Kubernetes calls this an extended resource, which comes in whole units."""
     return "/" in resource and "kubernetes.io/" not in resource
 
 

@@ -9,6 +9,8 @@ Labels = Mapping[str, str]
 
 
 class Operator(StrEnum):
+    """How a requirement compares a label."""
+
     IN = "In"
     NOT_IN = "NotIn"
     EXISTS = "Exists"
@@ -18,6 +20,8 @@ class Operator(StrEnum):
 
 
 class Requirement(Struct, frozen=True, order=True):
+    """One condition on one label."""
+
     key: str
     operator: Operator
     values: tuple[str, ...] = ()

@@ -8,6 +8,8 @@ DEFAULT_SCHEDULER_NAME = "gangline"
 
 
 class Settings(Struct, frozen=True):
+    """The scheduler's settings, with durations in seconds."""
+
     scheduler_names: frozenset[str] = frozenset({DEFAULT_SCHEDULER_NAME})
     pool: Selector = ()  # the nodes to manage
     batching: bool = True

@@ -26,7 +26,7 @@ class Topology(Struct, frozen=True):
 
 
 class Segments(Struct, frozen=True):
-    """Each run of so many ranks has a topology of its own."""
+    """A request that each run of so many ranks have a topology of its own."""
 
     size: int
     topology: Topology
@@ -52,7 +52,7 @@ class Subgroup(Struct, frozen=True):
 
 
 class TopologyConstraint(Struct, frozen=True, cache_hash=True):
-    """The pods that have a bond of one name must be in one domain of a key, or would like to be."""
+    """A domain to share: the pods with a constraint of one name must be in one domain of a key, or would like to be."""
 
     name: str
     required: str
@@ -60,7 +60,7 @@ class TopologyConstraint(Struct, frozen=True, cache_hash=True):
 
 
 class Levels(Struct, frozen=True):
-    """KAI's Topology."""
+    """KAI's Topology: the node labels that are a network's levels."""
 
     key: str
     labels: tuple[str, ...]  # the widest first
@@ -68,12 +68,16 @@ class Levels(Struct, frozen=True):
 
 
 class Members(Struct, frozen=True):
+    """The nodes or HyperNodes in a HyperNode: by name, by a pattern of names, or by labels."""
+
     names: frozenset[str] = frozenset()
     patterns: tuple[str, ...] = ()
     selectors: tuple[Selector, ...] = ()
 
 
 class HyperNode(Struct, frozen=True):
+    """Volcano's HyperNode: one domain of the network, at one tier."""
+
     key: str
     tier: int
     tier_name: str

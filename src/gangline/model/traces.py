@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class TraceJob(Struct, frozen=True, gc=False):
+    """One job of a history."""
+
     id: str
     line: int
     submit: float
@@ -29,6 +31,8 @@ class Skipped(Struct, frozen=True):
 
 
 class Trace(Struct, frozen=True):
+    """A whole history, with the rows that gave no job."""
+
     jobs: tuple[TraceJob, ...]  # by submit time, then as in the file
     skipped: tuple[Skipped, ...] = ()
     gpus: int | None = None  # the machine's size, where the file gives it

@@ -15,7 +15,7 @@ EVERYWHERE: Reach = ((),)
 
 
 class AttachedVolume(Struct, frozen=True, order=True):
-    """What a node attaches. Several volumes can name the same one."""
+    """What a node attaches. Several PersistentVolumes can name the same one."""
 
     driver: str
     handle: str
@@ -29,6 +29,8 @@ class Disk(Struct, frozen=True, order=True):
 
 
 class Mount(Struct, frozen=True, order=True):
+    """A claim that a pod names."""
+
     claim: str  # namespace/name
     is_ephemeral: bool = False
 
@@ -45,6 +47,8 @@ class VolumeRequest(Struct, frozen=True, cache_hash=True):
 
 
 class VolumeClaim(Struct, frozen=True):
+    """A PersistentVolumeClaim."""
+
     key: str
     uid: str
     request: VolumeRequest
@@ -57,6 +61,8 @@ class VolumeClaim(Struct, frozen=True):
 
 
 class Volume(Struct, frozen=True):
+    """A PersistentVolume."""
+
     key: str
     storage_class: str
     size: int
@@ -73,6 +79,8 @@ class Volume(Struct, frozen=True):
 
 
 class StorageClass(Struct, frozen=True):
+    """A StorageClass: who provisions its volumes, when and where."""
+
     key: str
     provisioner: str  # the driver; empty if its volumes are all made by hand
     waits_for_pod: bool
@@ -81,11 +89,15 @@ class StorageClass(Struct, frozen=True):
 
 
 class StorageDriver(Struct, frozen=True):
+    """A CSIDriver."""
+
     key: str
     reports_capacity: bool
 
 
 class StorageCapacity(Struct, frozen=True):
+    """A CSIStorageCapacity: how large a volume of one class some nodes can get."""
+
     key: str
     storage_class: str
     reach: Reach
@@ -93,13 +105,15 @@ class StorageCapacity(Struct, frozen=True):
 
 
 class VolumeLimits(Struct, frozen=True):
-    """How many devices of each driver one node can attach."""
+    """A CSINode: how many volumes of each driver one node can attach."""
 
     key: str
     limits: Mapping[str, int]
 
 
 class Attachment(Struct, frozen=True):
+    """A VolumeAttachment: a volume that is attached to a node, whether or not a pod there still uses it."""
+
     key: str
     node: str
     driver: str

@@ -40,33 +40,39 @@ class _Entry:
 
     pod: Pod
     shape: Shape
-    stuck: bool = False
+    stuck: bool = False  # it has been terminating for longer than `stuckAfter`
 
 
 class ClusterState:
+    """The cluster's objects, and the tables, gangs and shapes that are derived from them.
+
+    `put` and `remove` do only what one object needs. What a change does to other pods waits for `refresh`, so that a
+    burst pays for it once. Call that, or `advance`, before reading gangs or shapes.
+    """
+
     def __init__(self, settings: Settings, objects: Iterable[ClusterObject] = ()) -> None:
         self.settings = settings
         self.nodes = NodeTable(settings)
         self.now = View(self.nodes, settings.batching)
         self.later = View(self.nodes, settings.batching)
         self.foreign = View(self.nodes, settings.batching)  # other schedulers' requests in the later view
-        self.empty = View(self.nodes, settings.batching)
+        self.empty = View(self.nodes, settings.batching)  # the nodes with no pods
         self._views = self.now, self.later, self.foreign, self.empty
         self.queue_sources = QueueSources(settings)
         self.owners = OwnerIndex(settings.scheduler_names, self.queue_sources.repair_timeout_of)
         self.gang_index = GangIndex(self.queue_sources.queue_of)
         self.changes = ClusterChanges()  # since they were last taken
-        self.given: dict[tuple[type, str], ClusterObject] = {}
+        self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
         self.budgets: dict[str, DisruptionBudget] = {}
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
-        self.pods: dict[str, Pod] = {}  # as cast, with the expected ones
+        self.pods: dict[str, Pod] = {}  # as grouped, with the placeholders
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self._terms = TermIndex()
         self._shapes = Shapes()
-        self._to_sign: set[str] = set()  # pods whose probes or mounts are not those that they were signed with
+        self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
         self._running_pods: RunningPods | None = None  # made when a gang first reserves
         self._stale_running: set[str] = set()  # pods that it has yet to learn of
         tables = ClusterTables(self.nodes, self.now, self.later, self.residents, self.nominees)
@@ -93,17 +99,20 @@ class ClusterState:
         return True
 
     def remove(self, kind: type[ClusterObject], key: str) -> bool:
+        """Takes an object away. Tells whether it was there."""
         old = self.given.pop((kind, key), None)
         if old:
             self._replace(old, None)
         return old is not None
 
     def as_given(self, pod: Pod) -> Pod:
+        """The pod as it was put, without what its owners add to it."""
         given = self.given[Pod, pod.key]
         assert isinstance(given, Pod)
         return given
 
     def take_changes(self) -> ClusterChanges:
+        """Returns the changes since the last call, and forgets them. So they can have only one reader."""
         self.refresh()
         changes, self.changes = self.changes, ClusterChanges()
         return changes
@@ -141,6 +150,7 @@ class ClusterState:
         self._to_sign.clear()
 
     def running_pods(self) -> RunningPods:
+        """The running pods as columns. They are built on first use, since only reservations need them."""
         if self._running_pods is None:
             self._running_pods, self._stale_running = RunningPods(), set(self._entries)
         for key in self._stale_running:
@@ -153,6 +163,7 @@ class ClusterState:
         return self._running_pods
 
     def as_running(self, pod: Pod, row: int) -> RunningPod:
+        """The entry in `running_pods` that this pod has, or would have, on this row."""
         gang = self.gang_index.gangs[pod.membership.gang] if self.is_ours(pod) else None
         protection = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
         return RunningPod(
@@ -169,15 +180,17 @@ class ClusterState:
         )
 
     def seen_through(self, view: View) -> "ClusterState":
-        """For placing pods in that view, as if it were both of ours."""
+        """A shallow copy with this view as both its now and its later view, for placing pods in a forecast."""
         cluster = copy.copy(self)
         cluster.now = cluster.later = view
         return cluster
 
     def shape_of(self, pod: Pod) -> Shape:
+        """The shape of a pod that is on a node or may be put on one. No other pod has one."""
         return self._entries[pod.key].shape
 
     def is_stuck(self, key: str) -> bool:
+        """Whether this terminating pod is so late in going that its room is no longer counted on."""
         return self._entries[key].stuck
 
     def is_ours(self, pod: Pod) -> bool:
@@ -249,6 +262,7 @@ class ClusterState:
                     self.gang_index.set_owner(new.uid, new.created)
 
     def _refresh_stores(self) -> None:
+        """Takes each store's changes, and notes the pods that must be signed with other facts."""
         pods: set[str] = set()
         for store in self._stores:
             changed = store.refresh()
@@ -263,16 +277,17 @@ class ClusterState:
         self._to_sign |= pods & self._entries.keys()
 
     def _set_pod(self, key: str, pod: Pod | None) -> None:
+        """Enters a pod, as given or as grouped, in place of the one with its key. None only takes that one away."""
         old = self.pods.get(key)
         if old == pod:
             return
         stays = old is not None and pod is not None and _occupancy(old) == _occupancy(pod)
         if old and pod and stays and pod.occupies:
-            self._restate(old, pod)
+            self._update_in_place(old, pod)
             return
         entry = self._drop_pod(old, frees=not stays) if old else None
         was = entry.pod if entry else None
-        # Finished pods, and pods that wait for another scheduler, have no part in any rule.
+        # Finished pods, and pods that wait for another scheduler, have no part in any filter.
         matters = pod if pod and (pod.occupies or (pod.waits and (pod.nominated or self.is_ours(pod)))) else None
         self._to_sign |= self._reindex(was, matters)
         self._to_sign.discard(key)
@@ -281,8 +296,11 @@ class ClusterState:
         if pod:
             self._add_pod(pod, matters is not None)
 
-    def _restate(self, old: Pod, pod: Pod) -> None:
-        """It keeps its seat, as when a bind comes back through the watch, so the views stay as they are."""
+    def _update_in_place(self, old: Pod, pod: Pod) -> None:
+        """Replaces a running pod that occupies the same as before, as when a bind comes back through the watch.
+
+        The views stay as they are.
+        """
         self.pods[pod.key] = self._entries[pod.key].pod = self.residents[self.nodes.row_of[pod.node]][pod.key] = pod
         if self.is_ours(pod):
             self.gang_index.remove(old)
@@ -292,6 +310,7 @@ class ClusterState:
         self._outdate_running((pod.key,))
 
     def _drop_pod(self, pod: Pod, frees: bool) -> _Entry | None:
+        """Takes a pod out of every table. `frees` is false if it is about to take the same room again."""
         del self.pods[pod.key]
         self.nominees.pop(pod.key, None)
         self.terminating.pop(pod.key, None)
@@ -299,7 +318,10 @@ class ClusterState:
             self.gang_index.remove(pod)
         entry = self._entries.pop(pod.key, None)
         if entry and pod.occupies:
-            self._vacate(entry) if frees else self._occupy(entry, -1)
+            if frees:
+                self._vacate(entry)
+            else:
+                self._occupy(entry, -1)
             row = self.nodes.row_of[pod.node]
             del self.residents[row][pod.key]
             self._release_if_unused(row)
@@ -321,7 +343,7 @@ class ClusterState:
             self.nominees[pod.key] = pod
 
     def _reindex(self, old: Pod | None, new: Pod | None) -> set[str]:
-        """Returns the pods that other probes select than before."""
+        """Updates the index of selector terms, and returns the pods that other terms select than before."""
         if old and new and old.spec == new.spec and old.labels == new.labels:
             return set()
         reselected: set[str] = set()
@@ -339,6 +361,7 @@ class ClusterState:
         return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, facts))
 
     def _sign_again(self, entry: _Entry) -> None:
+        """Gives a pod its present shape, and the views the tags that it has gained or lost."""
         old, entry.shape = entry.shape, self._sign(entry.pod)
         if entry.pod.waits and old is not entry.shape:
             self.changes.gangs.add(entry.pod.membership.gang)
@@ -348,12 +371,14 @@ class ClusterState:
             self._occupy(entry, +1, Footprint((), gained))
 
     def _vacate(self, entry: _Entry, part: Footprint | None = None) -> None:
+        """Takes a pod, or a part of its footprint, out of the views, and notes that its row has room again."""
         if entry.pod.occupies:
             self._occupy(entry, -1, part)
             self.changes.freed.add(self.nodes.row_of[entry.pod.node])
             self.changes.foreign_freed |= not self.is_ours(entry.pod)
 
     def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
+        """Adds a pod, or a part of its footprint, to the views that it belongs in. A sign of -1 takes it out."""
         if entry.pod.occupies:
             counts = {self.nodes.row_of[entry.pod.node]: 1}
             self._outdate_running((entry.pod.key,))
@@ -364,6 +389,7 @@ class ClusterState:
                     self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
 
     def _outdate_running(self, keys: Iterable[str]) -> None:
+        """Notes that `running_pods` must read these pods again."""
         if self._running_pods is not None:
             self._stale_running.update(keys)
             # Nobody has asked for it in a long while, or it is mostly the names of queues that are gone.
@@ -381,7 +407,7 @@ class ClusterState:
         self.changes.layout = True
 
     def _row_for(self, name: str) -> int:
-        """A pod may be seen before its node, or outlive it."""
+        """The row of a node's name, which is given one if need be. A pod may be seen before its node, or outlive it."""
         row = self.nodes.row_of.get(name)
         if row is None:
             row = self.nodes.assign_row(name)
@@ -399,4 +425,5 @@ class ClusterState:
 
 
 def _occupancy(pod: Pod) -> tuple[object, ...]:
+    """All that decides what a pod occupies in the views."""
     return pod.node, pod.occupies, pod.deleted, pod.spec, pod.labels, pod.scheduler

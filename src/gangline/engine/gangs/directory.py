@@ -13,6 +13,8 @@ DEFAULT_CLASS = "the default class"
 
 
 class Directory:
+    """Owners, PodGroups, PriorityClasses and topology levels, by every name that each goes by."""
+
     def __init__(self) -> None:
         self._by_name: dict[Name, dict[str, Listed]] = {}
 
@@ -33,13 +35,14 @@ class Directory:
         return names
 
     def find(self, kind: type[Item], name: str) -> Item | None:
+        """The object of this kind that goes by this name. Of several, it is the one with the first key."""
         found = self._by_name.get((kind, name))
         item = found[min(found)] if found else None
         return item if isinstance(item, kind) else None
 
 
 class Lookups:
-    """Notes what it is asked for, found or not: a change to any of that outdates the answer."""
+    """A reader of the directory that notes each name asked for, found or not. A change to any outdates the answer."""
 
     def __init__(self, directory: Directory) -> None:
         self.asked: set[Name] = set()

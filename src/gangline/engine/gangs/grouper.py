@@ -1,4 +1,4 @@
-"""One family of pods, as its owners and its group would have them scheduled."""
+"""One owner group's pods, as their owners and their PodGroup would have them scheduled."""
 
 import math
 from collections import Counter
@@ -24,11 +24,11 @@ _KAI_PROTECTS_FROM = 100
 
 @dataclass(slots=True)
 class GangSpec:
-    """What the owners say of the family as a whole."""
+    """What the owners say of the owner group as a whole."""
 
     minimum: int | None = None  # None leaves each pod's own, and 0 makes each a gang of one
     roles: dict[str, int] = field(default_factory=dict)
-    expected: list[Placeholder] = field(default_factory=list)
+    placeholders: list[Placeholder] = field(default_factory=list)
     created: float | None = None
     queue: str = ""
     blocker: Blocker | None = None
@@ -40,7 +40,10 @@ class GangSpec:
 
 
 class PodGrouper:
-    """`pods` has the members as cast, and the expected pods. It is empty where the owners have nothing to add."""
+    """Works out the gang, minimum, queue, priority and topology of each pod of one owner group.
+
+    The result is `pods`: the members as grouped, and the placeholders. It is empty if the owners have nothing to add.
+    """
 
     def __init__(
         self, members: Sequence[Pod], lookups: Lookups, now: float, repair_timeout: Callable[[Pod], float]
@@ -51,62 +54,70 @@ class PodGrouper:
         self._lookups, self._now, self._repair_timeout = lookups, now, repair_timeout
         self._members = members = sorted(members, key=lambda pod: (not stages.counts(pod), pod.key))
         self._link = link = _link_of(members[0])
-        self._asides: dict[str, tuple[Membership, Blocker | None]] = {}  # pods that leave the family's gang
-        script = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
-        self._heed_the_owner(script)
-        self._topology_constraints = TopologyConstraints(members, script.group, script.topology_request, lookups)
-        if script != GangSpec() or any(_says_more(_link_of(pod)) for pod in members):
-            self.pods = {pod.key: self._bonded(self._cast(pod, script)) for pod in members}
-            self._add_expected(script)
+        self._set_aside: dict[str, tuple[Membership, Blocker | None]] = {}  # the pods that form a gang apart
+        spec = self._by_group() if link.group else self._by_workload() if link.workload else self._by_job()
+        self._apply_owner_policy(spec)
+        self._topology = TopologyConstraints(members, spec.group, spec.topology_request, lookups)
+        if spec != GangSpec() or any(_says_more(_link_of(pod)) for pod in members):
+            self.pods = {pod.key: self._with_topology(self._grouped(pod, spec)) for pod in members}
+            self._add_placeholders(spec)
 
     def _by_group(self) -> GangSpec:
+        """The spec of pods that name a PodGroup."""
         group = self._lookups.find(PodGroup, self._link.group)
         if group is None:
             return GangSpec(blocker=Invalid(f"its {self._link.group} does not exist"))
         self.ignored.update((group.key, name) for name in group.ignored)
         minimum = max(group.minimum, self._own_minimum() or 0)
-        script = GangSpec(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
-        script.blocker = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
+        spec = GangSpec(minimum, dict(group.roles), created=group.created, queue=group.queue, group=group)
+        spec.blocker = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
         if not minimum:
-            return script
-        self._allow_for_deleted(script, self._deleted_by_jobs(lambda pod: pod.membership.role))
-        if not self._allow_for_stages(script, group):
+            return spec
+        self._allow_for_deleted(spec, self._deleted_by_jobs(lambda pod: pod.membership.role))
+        if not self._allow_for_stages(spec, group):
             covered, rest = stages.rest_of(group.resources, self._members)
-            if (rest or covered > minimum) and self._is_holding(script, min):
-                script.minimum, script.expected = max(script.minimum or 0, covered), rest
-        return script
+            if (rest or covered > minimum) and self._is_holding(spec, min):
+                spec.minimum, spec.placeholders = max(spec.minimum or 0, covered), rest
+        return spec
 
-    def _allow_for_stages(self, script: GangSpec, group: PodGroup) -> bool:
-        """A group counts pods that its owner makes only once the others run. Tells whether there are any."""
+    def _allow_for_stages(self, spec: GangSpec, group: PodGroup) -> bool:
+        """Lowers the minimum by the pods that are made only once the others run, and tells whether there are any.
+
+        A PodGroup counts those too, so waiting for them would deadlock.
+        """
         workload = self._lookups.find(Workload, group.controller)
         parts = workload.parts if workload else ()
         if not {stages.part_of(pod) for pod in self._members} <= {part.role for part in parts}:
             return False
-        quorum = self._quorum(script, parts, self._members)
+        quorum = self._quorum(spec, parts, self._members)
         if quorum.later:
-            script.minimum, script.expected = min(script.minimum or 1, sum(quorum.roles.values()) or 1), quorum.expected
-            script.roles = {
-                role: min(count, quorum.roles.get(role.lower(), count)) for role, count in script.roles.items()
-            }
+            spec.minimum, spec.placeholders = (
+                min(spec.minimum or 1, sum(quorum.roles.values()) or 1),
+                quorum.placeholders,
+            )
+            spec.roles = {role: min(count, quorum.roles.get(role.lower(), count)) for role, count in spec.roles.items()}
         return bool(quorum.later)
 
-    def _quorum(self, script: GangSpec, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
+    def _quorum(self, spec: GangSpec, parts: Sequence[Part], members: Sequence[Pod]) -> stages.Quorum:
         quorum = stages.quorum_of(parts, members, is_holding=True)
-        is_over = quorum.is_timed and not self._is_holding(script, max)
+        is_over = quorum.is_timed and not self._is_holding(spec, max)
         return stages.quorum_of(parts, members, is_holding=False) if is_over else quorum
 
-    def _heed_the_owner(self, script: GangSpec) -> None:
-        """An owner can be edited while its pods run, so only another scheduler's pods take their standing from it."""
+    def _apply_owner_policy(self, spec: GangSpec) -> None:
+        """Adds the owner's topology, protection and priority class to the spec.
+
+        An owner can be edited while its pods run, so only another scheduler's pods take the last two from it.
+        """
         job = self._lookups.find(Job, self._members[0].controller)
         owners: list[Job | Workload | None] = [
             job,
             self._workload() if self._link.part or self._link.workload else None,
         ]
         for owner in filter(None, owners):
-            script.topology_request = script.topology_request or owner.topology_request
+            spec.topology_request = spec.topology_request or owner.topology_request
             if self._link.dialect:
-                script.protection = max(script.protection, owner.protection)
-                script.priority_class = script.priority_class or owner.priority_class
+                spec.protection = max(spec.protection, owner.protection)
+                spec.priority_class = spec.priority_class or owner.priority_class
                 continue
             lacks_protection = owner.protection > max(pod.policy.protection for pod in self._members)
             lacks_priority = owner.priority_class and not any(pod.priority for pod in self._members)
@@ -115,10 +126,10 @@ class PodGrouper:
                     (f"gang {self._link.owner_group}", f"its owner's {field_name} (put it in the pod template)")
                 )
         if job and job.problem:
-            script.blocker = script.blocker or Invalid(f"its Job: {job.problem}")
+            spec.blocker = spec.blocker or Invalid(f"its Job: {job.problem}")
 
     def _of_other_schedulers(self, parts: Sequence[Part]) -> list[Part]:
-        """Where only some templates name us, as with a launcher that is left to the default scheduler."""
+        """The parts whose templates do not name us although others do, such as a launcher left to kube-scheduler."""
         ours, roles = {pod.scheduler for pod in self._members}, {stages.part_of(pod) for pod in self._members}
         if ours.isdisjoint(part.scheduler for part in parts):
             return []
@@ -128,34 +139,36 @@ class PodGrouper:
         return others
 
     def _by_workload(self) -> GangSpec:
+        """The spec of pods that an operator has made for a workload."""
         link, own = self._link, self._own_minimum()
         workload = self._workload()
         if workload is None:
-            script = GangSpec(own or link.size)
-            if script.minimum is None:
-                script.blocker = Invalid(f"its {link.workload} is not known, and it has no gangline.dev/min-members")
-            self._allow_for_deleted(script, self._deleted_by_jobs())
-            return script
-        script = GangSpec(created=workload.created, queue=workload.queue, is_one_run=True)
+            spec = GangSpec(own or link.size)
+            if spec.minimum is None:
+                spec.blocker = Invalid(f"its {link.workload} is not known, and it has no gangline.dev/min-members")
+            self._allow_for_deleted(spec, self._deleted_by_jobs())
+            return spec
+        spec = GangSpec(created=workload.created, queue=workload.queue, is_one_run=True)
         parts = _resized(workload.parts, link.size)
         others = self._of_other_schedulers(parts)
         parts = tuple(part for part in parts if part not in others)
         self._set_earlier_runs_aside(workload)
         self._set_extra_bundles_aside(parts)
-        members = [pod for pod in self._members if pod.key not in self._asides]
-        quorum = self._quorum(script, parts, members)
-        script.minimum, script.expected = sum(quorum.roles.values()), quorum.expected
+        members = [pod for pod in self._members if pod.key not in self._set_aside]
+        quorum = self._quorum(spec, parts, members)
+        spec.minimum, spec.placeholders = sum(quorum.roles.values()), quorum.placeholders
         if own:
-            script.minimum = min(own, script.minimum) if quorum.later else own
+            spec.minimum = min(own, spec.minimum) if quorum.later else own
         elif workload.minimum:
-            script.minimum = workload.minimum - quorum.later - sum(part.minimum for part in others)
+            spec.minimum = workload.minimum - quorum.later - sum(part.minimum for part in others)
         elif all(pod.membership.role in quorum.roles for pod in members):
-            script.roles = quorum.roles
+            spec.roles = quorum.roles
         seen = Counter(stages.part_of(pod) for pod in members if stages.has_succeeded(pod))
-        self._allow_for_deleted(script, (stages.finished(parts, members) - seen) | self._deleted_by_jobs())
-        return script
+        self._allow_for_deleted(spec, (stages.finished(parts, members) - seen) | self._deleted_by_jobs())
+        return spec
 
     def _by_job(self) -> GangSpec:
+        """The spec of any other pods, to which a Job may give a minimum and a queue."""
         first, own = self._members[0], self._own_minimum()
         job = self._lookups.find(Job, first.controller)
         if self._link.wants_all:
@@ -165,10 +178,10 @@ class PodGrouper:
             own = sum(each.size for each in jobs if each)
         elif own is None or first.membership.gang.is_lone:
             own = job.minimum if job else None
-        script = GangSpec(own, queue=job.queue if job else "")
-        self._allow_for_deleted(script, self._deleted_by_jobs() if own else Counter())
-        is_as_given = script.minimum == first.membership.minimum and not first.membership.gang.is_lone
-        return GangSpec(queue=script.queue) if is_as_given else script
+        spec = GangSpec(own, queue=job.queue if job else "")
+        self._allow_for_deleted(spec, self._deleted_by_jobs() if own else Counter())
+        is_as_given = spec.minimum == first.membership.minimum and not first.membership.gang.is_lone
+        return GangSpec(queue=spec.queue) if is_as_given else spec
 
     def _workload(self) -> Workload | None:
         find = self._lookups.find
@@ -179,21 +192,25 @@ class PodGrouper:
         return job.controller if job else pod.controller
 
     def _own_minimum(self) -> int | None:
+        """The largest minimum that a member gives itself."""
         return max((pod.membership.minimum or 0 for pod in self._members if stages.counts(pod)), default=0) or None
 
     def _live(self) -> list[Pod]:
         return [pod for pod in self._members if pod.waits or (pod.occupies and pod.deleted is None)]
 
-    def _is_holding(self, script: GangSpec, pick: Callable[[list[float]], float]) -> bool:
-        """From the first or the last start, for as long as a broken gang would keep its nodes."""
+    def _is_holding(self, spec: GangSpec, pick: Callable[[list[float]], float]) -> bool:
+        """Whether placeholders still hold their room.
+
+        They do for the repair timeout, counted from the first or the last start as `pick` chooses.
+        """
         starts = [pod.started for pod in self._members if pod.node and stages.counts(pod)]
         if not any(pod.occupies for pod in self._live()):
             return True
-        self.holds_until = pick(starts) + self._repair_timeout(self._cast(self._members[0], script))
+        self.holds_until = pick(starts) + self._repair_timeout(self._grouped(self._members[0], spec))
         return self._now < self.holds_until
 
     def _deleted_by_jobs(self, role_of: Callable[[Pod], str] = stages.part_of) -> Counter[str]:
-        """By role: the members that have succeeded, by their Jobs' count, and are gone."""
+        """How many members of each role have succeeded, by their Jobs' count, and are gone."""
         seen = Counter(pod.controller for pod in self._members if stages.has_succeeded(pod))
         deleted: Counter[str] = Counter()
         for controller, role in {pod.controller: role_of(pod) for pod in self._live()}.items():
@@ -201,31 +218,37 @@ class PodGrouper:
                 deleted[role] += max(job.succeeded - seen[controller], 0)
         return deleted
 
-    def _allow_for_deleted(self, script: GangSpec, deleted: Counter[str]) -> None:
-        if script.minimum is not None:
-            script.minimum = max(script.minimum - deleted.total(), 1)
-            script.roles = {role: count - deleted[role] for role, count in script.roles.items()}
+    def _allow_for_deleted(self, spec: GangSpec, deleted: Counter[str]) -> None:
+        if spec.minimum is not None:
+            spec.minimum = max(spec.minimum - deleted.total(), 1)
+            spec.roles = {role: count - deleted[role] for role, count in spec.roles.items()}
 
     def _set_earlier_runs_aside(self, workload: Workload) -> None:
-        """A workload that is made anew has its old name, and its old pods may still be there."""
-        kind, family = workload.key.partition(" ")[0], self._link.owner_group
+        """Blocks the pods of an earlier run, in a gang apart.
+
+        A workload that is made anew has its old name, and its old pods may still be there.
+        """
+        kind, owner_group = workload.key.partition(" ")[0], self._link.owner_group
         # Only where the chain of controllers can be followed: directly, or through a Job that is known.
         owners = {
             pod.key: self._top_owner(pod)
             for pod in self._members
             if _link_of(pod).controller_kind == kind or self._lookups.find(Job, pod.controller)
         }
-        for pod in self._members if workload.uid in owners.values() else ():
+        if workload.uid not in owners.values():
+            return
+        for pod in self._members:
             if owners.get(pod.key, "") not in (workload.uid, ""):
-                gang, blocker = (
-                    replace(family, tie=f"{family.tie} {owners[pod.key]}"),
-                    Invalid(f"it is left from an earlier {kind}"),
-                )
-                self._asides[pod.key] = Membership(gang, None, pod.membership.role), blocker
+                gang = replace(owner_group, tie=f"{owner_group.tie} {owners[pod.key]}")
+                blocker = Invalid(f"it is left from an earlier {kind}")
+                self._set_aside[pod.key] = Membership(gang, None, pod.membership.role), blocker
 
     def _set_extra_bundles_aside(self, parts: Sequence[Part]) -> None:
-        """Hosts that start and go together cannot be spares, which go singly. Beyond the minimum they are a gang."""
-        family = self._link.owner_group
+        """Makes a gang of each bundle beyond the minimum.
+
+        Its pods start and go together, so they cannot be elastic pods, which go singly.
+        """
+        owner_group = self._link.owner_group
         for part in (part for part in parts if part.bundle > 1):
             pods = [pod for pod in self._live() if stages.part_of(pod) == part.role and _link_of(pod).bundle]
             in_order = sorted(pods, key=lambda pod: (not pod.node, pod.created, _link_of(pod).bundle))
@@ -233,52 +256,46 @@ class PodGrouper:
             has_started = any(pod.node for pod in self._live())
             for pod in self._members:
                 if (bundle := _link_of(pod).bundle) in extra:
-                    gang = GangId(family.namespace, f"{family.name}-{bundle}", f"{family.tie} {bundle}")
-                    blocker = None if has_started else WaitingForCluster(str(family))
-                    self._asides[pod.key] = Membership(gang, part.bundle, part.role), blocker
+                    gang = GangId(owner_group.namespace, f"{owner_group.name}-{bundle}", f"{owner_group.tie} {bundle}")
+                    blocker = None if has_started else WaitingForCluster(str(owner_group))
+                    self._set_aside[pod.key] = Membership(gang, part.bundle, part.role), blocker
 
-    def _cast(self, pod: Pod, script: GangSpec) -> Pod:
-        link, group = _link_of(pod), script.group
+    def _grouped(self, pod: Pod, spec: GangSpec) -> Pod:
+        """The pod with the membership, policy, priority and blocker that the spec gives it."""
+        link, group = _link_of(pod), spec.group
         self.ignored.update((f"gang {link.owner_group}", name) for name in link.ignored)
-        membership, blocker = self._asides.get(pod.key) or (self._membership(pod, script), script.blocker)
-        name = (group.priority_class if group else "") or script.priority_class or link.priority_class
+        membership, blocker = self._set_aside.get(pod.key) or (self._membership(pod, spec), spec.blocker)
+        name = (group.priority_class if group else "") or spec.priority_class or link.priority_class
         priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
         protection = group.protection if group and group.protection is not None else link.protection
         if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
             protection = Protection.NOT_PREEMPTIBLE
-        terms = replace(
+        policy = replace(
             pod.policy,
-            queue=pod.policy.queue or script.queue or link.queue,
-            protection=max(pod.policy.protection, protection or Protection.NONE, script.protection),
+            queue=pod.policy.queue or spec.queue or link.queue,
+            protection=max(pod.policy.protection, protection or Protection.NONE, spec.protection),
             may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
         )
-        return replace(pod, membership=membership, policy=terms, priority=priority, blocker=pod.blocker or blocker)
+        return replace(pod, membership=membership, policy=policy, priority=priority, blocker=pod.blocker or blocker)
 
-    def _bonded(self, pod: Pod) -> Pod:
-        topology_constraints, blocker = (
-            self._topology_constraints.of(pod, pod.membership.gang),
-            self._topology_constraints.flaw_of(pod),
-        )
-        return (
-            replace(
-                pod, spec=replace(pod.spec, topology_constraints=topology_constraints), blocker=pod.blocker or blocker
-            )
-            if topology_constraints or blocker
-            else pod
-        )
+    def _with_topology(self, pod: Pod) -> Pod:
+        constraints, blocker = self._topology.of(pod, pod.membership.gang), self._topology.blocker_of(pod)
+        if not constraints and not blocker:
+            return pod
+        return replace(pod, spec=replace(pod.spec, topology_constraints=constraints), blocker=pod.blocker or blocker)
 
-    def _membership(self, pod: Pod, script: GangSpec) -> Membership:
-        if script.minimum is None:
+    def _membership(self, pod: Pod, spec: GangSpec) -> Membership:
+        if spec.minimum is None:
             return pod.membership
-        if not script.minimum:
-            return Membership(GangId(pod.namespace, pod.name), 1, created=script.created)
+        if not spec.minimum:
+            return Membership(GangId(pod.namespace, pod.name), 1, created=spec.created)
         return replace(
             pod.membership,
             gang=self._link.owner_group,
-            minimum=script.minimum,
-            roles=tuple(sorted((role, count) for role, count in script.roles.items() if count > 0)),
-            created=None if script.created == math.inf else script.created,
-            is_of_this_run=script.is_one_run,
+            minimum=spec.minimum,
+            roles=tuple(sorted((role, count) for role, count in spec.roles.items() if count > 0)),
+            created=None if spec.created == math.inf else spec.created,
+            is_of_this_run=spec.is_one_run,
         )
 
     def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
@@ -291,47 +308,56 @@ class PodGrouper:
         default = None if name else self._lookups.find(PriorityClass, DEFAULT_CLASS)
         return default.value if default else _KAI_PRIORITIES.get(name, pod.priority or _KAI_PRIORITIES[""])
 
-    def _add_expected(self, script: GangSpec) -> None:
-        """Only once the real members are enough: until then, its reason for waiting should count those alone."""
-        gang = [pod for pod in self.pods.values() if pod.key not in self._asides]
+    def _add_placeholders(self, spec: GangSpec) -> None:
+        """Adds the placeholders, once the real members are enough.
+
+        Until then, the gang's reason for waiting should count those alone.
+        """
+        gang = [pod for pod in self.pods.values() if pod.key not in self._set_aside]
         present = [pod for pod in gang if stages.counts(pod) and (pod.node or not (pod.gates or pod.blocker))]
-        expected = [each for each in script.expected if each.pods > 0]
-        if not expected or not present or len(present) < (script.minimum or 0) or not self._live():
+        placeholders = [each for each in spec.placeholders if each.pods > 0]
+        if not placeholders or not present or len(present) < (spec.minimum or 0) or not self._live():
             return
-        count = sum(each.pods for each in expected)
+        count = sum(each.pods for each in placeholders)
         if count > MAX_PLACEHOLDERS:
             blocker = Unsupported(f"later stages of more than {MAX_PLACEHOLDERS:,} pods")
             self.pods |= {pod.key: replace(pod, blocker=pod.blocker or blocker) for pod in gang}
             return
         # Nobody is evicted for pods that do not exist, once the gang has started without them.
         may_evict = any(pod.waits for pod in present)
-        topology_constraints = self._topology_constraints.of(
-            replace(present[0], labels={}, rank=None), present[0].membership.gang
-        )
-        self.pods |= {pod.key: pod for pod in _stand_ins(present[0], topology_constraints, expected, may_evict)}
+        constraints = self._topology.of(replace(present[0], labels={}, rank=None), present[0].membership.gang)
+        self.pods |= {pod.key: pod for pod in _placeholder_pods(present[0], constraints, placeholders, may_evict)}
 
 
-def _stand_ins(
-    sample: Pod, topology_constraints: tuple[TopologyConstraint, ...], expected: list[Placeholder], may_evict: bool
+def _placeholder_pods(
+    sample: Pod, constraints: tuple[TopologyConstraint, ...], placeholders: list[Placeholder], may_evict: bool
 ) -> Iterator[Pod]:
     gang, totals = sample.membership.gang, Counter[str]()
-    for each in expected:
+    for each in placeholders:
         totals[each.role] += each.pods
-    terms = replace(sample.policy, may_evict=sample.policy.may_evict and may_evict)
-    for number, each in enumerate(expected):
+    policy = replace(sample.policy, may_evict=sample.policy.may_evict and may_evict)
+    for number, each in enumerate(placeholders):
         role = f"{each.role} (yet to be created)".strip()
         minimum = (sample.membership.minimum or 0) + totals.total()
         membership = replace(sample.membership, minimum=minimum, role=role, role_minimum=totals[each.role])
-        spec = replace(each.spec, topology_constraints=topology_constraints)
+        pod_spec = replace(each.spec, topology_constraints=constraints)
         for index in range(each.pods):
             name = f"{gang.name} {gang.tie} {number} {index}"
             pod = Pod(
-                f"{gang.namespace}/{name}", gang.namespace, name, "", each.labels, spec, membership, sample.scheduler
+                f"{gang.namespace}/{name}",
+                gang.namespace,
+                name,
+                "",
+                each.labels,
+                pod_spec,
+                membership,
+                sample.scheduler,
             )
-            yield replace(pod, policy=terms, priority=sample.priority, created=sample.created, is_placeholder=True)
+            yield replace(pod, policy=policy, priority=sample.priority, created=sample.created, is_placeholder=True)
 
 
 def _says_more(link: Link) -> bool:
+    """Whether a link changes its pod even where the owners say nothing."""
     return bool(link.dialect or link.topology_request or link.ignored)
 
 
@@ -341,7 +367,10 @@ def _link_of(pod: Pod) -> Link:
 
 
 def _resized(parts: tuple[Part, ...], size: int | None) -> tuple[Part, ...]:
-    """During a rollout the owner has the new size, and each gang's pods the one that they were made with."""
+    """The parts, with the last one resized to make up this size.
+
+    During a rollout the owner has the new size, and each gang's pods the one that they were made with.
+    """
     if size is None or not parts:
         return parts
     last = max(size - sum(part.count for part in parts[:-1]), 0)

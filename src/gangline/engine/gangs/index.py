@@ -18,12 +18,12 @@ _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so th
 
 
 class GangIndex:
-    """Holds our own pods only. After changes, `refresh` assembles again just the gangs that they touched."""
+    """Our own pods, assembled into gangs. After changes, `refresh` assembles again just the gangs that they touched."""
 
     def __init__(self, queue_of: Callable[[Pod], str]) -> None:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
-        self.waiting: dict[GangId, Gang] = {}
-        self.incomplete: dict[GangId, Gang] = {}
+        self.waiting: dict[GangId, Gang] = {}  # those with a waiting member
+        self.incomplete: dict[GangId, Gang] = {}  # those that run below their minimum
         self.usage = UsageByQueue()
         self._queue_of = queue_of
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
@@ -51,6 +51,7 @@ class GangIndex:
                 del self._gangs_of_owner[pod.controller]
 
     def set_owner(self, uid: str, created: float | None) -> None:
+        """Sets when a Job was created, which is the age of its pods' gang. None forgets the Job."""
         if created is None:
             self._owners_created.pop(uid, None)
         else:
@@ -63,12 +64,13 @@ class GangIndex:
         self._outdated.update(gang for gang in self._members if moved and ("" in moved or gang.namespace in moved))
 
     def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
+        """Sets whether a node, with these pods on it, is outside the pool."""
         if is_outside != (node in self.outside):
             self.outside ^= {node}
             self._outdated.update(pod.membership.gang for pod in residents)
 
     def refresh(self, changes: ClusterChanges) -> list[Gang]:
-        """Returns the gangs that have come to another queue, priority, age or protection."""
+        """Assembles the outdated gangs, and returns those whose queue, priority, age or protection has changed."""
         moved = []
         for key in self._outdated:
             if self.waiting.pop(key, None):
@@ -84,13 +86,14 @@ class GangIndex:
                     changes.gangs.add(key)
                 if gang.is_incomplete:
                     self.incomplete[key] = gang
-                if old and _standing(old) != _standing(gang):
+                if old and _eviction_inputs(old) != _eviction_inputs(gang):
                     moved.append(gang)
             changes.queues.update(each.queue for each in (old, gang) if each and each.running)
         self._outdated.clear()
         return moved
 
     def _assemble(self, gang: GangId, members: list[Pod]) -> Gang | None:
+        """The gang that these members make, or None if none of them waits or runs."""
         members.sort(key=_member_order)
         waiting = [pod for pod in members if pod.waits]
         running = [pod for pod in members if pod.occupies and pod.deleted is None]
@@ -99,14 +102,14 @@ class GangIndex:
             return None
         this_run = _of_this_run(members, live)
         finished = [pod for pod in this_run if pod.phase is Phase.SUCCEEDED and not pod.disrupted]
-        ready = [pod for pod in waiting if not pod.blocker and not pod.gates]
+        schedulable = [pod for pod in waiting if not pod.blocker and not pod.gates]
         queues = sorted({self._queue_of(pod) for pod in live})
         minimum = _minimum(live + finished, this_run)
         blocked: Reason | None = None
         if waiting and len(queues) > 1:
             blocked = Invalid(f"its members are in different queues, {queues[0]} and {queues[1]}")
         elif waiting:
-            blocked = _what_blocks(minimum, running + finished, ready, waiting) if minimum else _no_size(waiting)
+            blocked = _what_blocks(minimum, running + finished, schedulable, waiting) if minimum else _no_size(waiting)
         owners = [self._owners_created[pod.controller] for pod in live if pod.controller in self._owners_created]
         dated = [pod.membership.created for pod in live if pod.membership.created is not None]
         missing = _missing(minimum, running + finished) if minimum else Minimum()
@@ -120,41 +123,45 @@ class GangIndex:
             missing=missing,
             running=tuple(running),
             leaving=tuple(pod for pod in this_run if pod.occupies and pod.deleted is not None),
-            schedulable=() if blocked else tuple(ready),
-            blocked=_barred(gang, waiting, blocked) if blocked or len(ready) < len(waiting) else (),
-            protection=self._shield(running or waiting),
-            waits_since=sorted(pod.created for pod in ready)[: missing.total or 1][-1] if ready else math.inf,
+            schedulable=() if blocked else tuple(schedulable),
+            blocked=_blocked_members(gang, waiting, blocked) if blocked or len(schedulable) < len(waiting) else (),
+            protection=self._protection(running or waiting),
+            waits_since=sorted(pod.created for pod in schedulable)[: missing.total or 1][-1]
+            if schedulable
+            else math.inf,
         )
 
-    def _shield(self, members: list[Pod]) -> Protection:
-        shield = max(pod.policy.protection for pod in members)
+    def _protection(self, members: list[Pod]) -> Protection:
+        protection = max(pod.policy.protection for pod in members)
         is_outside = bool(self.outside) and any(pod.node in self.outside for pod in members)
-        return max(shield, Protection.OUTSIDE) if is_outside else shield
+        return max(protection, Protection.OUTSIDE) if is_outside else protection
 
 
-def _standing(gang: Gang) -> tuple[object, ...]:
+def _eviction_inputs(gang: Gang) -> tuple[object, ...]:
     return gang.queue, gang.priority, gang.created, gang.protection
 
 
-def _barred(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:
-    barred: dict[Reason, list[Pod]] = {}
+def _blocked_members(gang: GangId, waiting: list[Pod], blocked: Reason | None) -> tuple[Waiting, ...]:
+    """The waiting members that may not be placed, by reason. A pod's own reason comes before its gang's."""
+    by_reason: dict[Reason, list[Pod]] = {}
     for pod in waiting:
         if reason := pod.blocker or (SchedulingGated(pod.gates) if pod.gates else blocked):
-            barred.setdefault(reason, []).append(pod)
-    return tuple(Waiting(gang, tuple(pods), reason) for reason, pods in barred.items())
+            by_reason.setdefault(reason, []).append(pod)
+    return tuple(Waiting(gang, tuple(pods), reason) for reason, pods in by_reason.items())
 
 
 def _strictest(members: list[Pod]) -> PodPolicy:
-    terms = {pod.policy for pod in members}
-    if len(terms) == 1:
+    """The strictest of the members' policies, field by field."""
+    policies = {pod.policy for pod in members}
+    if len(policies) == 1:
         return members[0].policy
     return PodPolicy(
-        max(each.queue for each in terms),
-        max(each.protection for each in terms),
-        all(each.may_evict for each in terms),
-        max(each.checkpointed for each in terms),
-        max(each.runtime for each in terms),
-        any(each.is_service for each in terms),
+        max(each.queue for each in policies),
+        max(each.protection for each in policies),
+        all(each.may_evict for each in policies),
+        max(each.checkpointed for each in policies),
+        max(each.runtime for each in policies),
+        any(each.is_service for each in policies),
     )
 
 
@@ -164,7 +171,7 @@ def _member_order(pod: Pod) -> tuple[int, Rank, float, int, str]:
 
 
 def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:
-    """A member whose controller is no live member's is left over from an earlier run."""
+    """The members that are not left over from an earlier run, as is one whose controller is no live member's."""
     if len(live) == len(members):
         return members
     controllers = {"", *(pod.controller for pod in live)}
@@ -172,7 +179,10 @@ def _of_this_run(members: list[Pod], live: list[Pod]) -> list[Pod]:
 
 
 def _minimum(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
-    """Where members disagree, the largest figure holds. A role keeps its minimum while its pods are replaced."""
+    """The gang's minimum, or None if no member gives one.
+
+    Where members disagree, the largest figure holds. A role keeps its minimum while its pods are replaced.
+    """
     total = max(pod.membership.minimum or 0 for pod in counted)
     roles = dict(counted[0].membership.roles)
     for pod in this_run:
@@ -183,6 +193,7 @@ def _minimum(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
 
 
 def _missing(minimum: Minimum, present: list[Pod]) -> Minimum:
+    """How many more members, in all and of each role, the minimum needs beside those present."""
     roles: tuple[tuple[str, int], ...] = ()
     if minimum.roles:
         have = Counter(pod.membership.role for pod in present)
@@ -190,9 +201,9 @@ def _missing(minimum: Minimum, present: list[Pod]) -> Minimum:
     return Minimum(max(minimum.total - len(present), sum(count for _, count in roles)), roles)
 
 
-def _what_blocks(minimum: Minimum, started: list[Pod], ready: list[Pod], waiting: list[Pod]) -> Reason | None:
+def _what_blocks(minimum: Minimum, started: list[Pod], schedulable: list[Pod], waiting: list[Pod]) -> Reason | None:
     """Why the gang could not reach its minimum even in an empty cluster."""
-    present = started + ready
+    present = started + schedulable
     lacking = _missing(minimum, present)
     if not lacking.total:
         return None
@@ -202,12 +213,12 @@ def _what_blocks(minimum: Minimum, started: list[Pod], ready: list[Pod], waiting
         wanted = dict(minimum.roles)[role]
         present, waiting = ([pod for pod in pods if pod.membership.role == role] for pods in (present, waiting))
     gated = sum(bool(pod.gates) and not pod.blocker for pod in waiting)
-    return _a_members_flaw(waiting) or WaitingForMembers(len(present), wanted, gated, role)
+    return _first_blocker(waiting) or WaitingForMembers(len(present), wanted, gated, role)
 
 
 def _no_size(waiting: list[Pod]) -> Reason:
-    return _a_members_flaw(waiting) or _NO_SIZE
+    return _first_blocker(waiting) or _NO_SIZE
 
 
-def _a_members_flaw(waiting: list[Pod]) -> Reason | None:
+def _first_blocker(waiting: list[Pod]) -> Reason | None:
     return next((replace(pod.blocker, member=pod.name) for pod in waiting if pod.blocker), None)

@@ -1,7 +1,7 @@
 """Minimums where some pods are made only after others run.
 
 Waiting for those would deadlock, and ignoring them would let others take their room. So the minimum counts the pods
-that can exist now, and *expected* pods stand in for the rest: they must fit too, and hold their room for a while.
+that can exist now, and *placeholders* stand in for the rest: they must fit too, and hold their room for a while.
 """
 
 import math
@@ -24,6 +24,8 @@ _LEAST_SLICE = {CPU: 1000, MEMORY: 2**30}
 
 
 class Placeholder(NamedTuple):
+    """So many like pods that are yet to be made."""
+
     role: str
     pods: int
     spec: PodSpec
@@ -32,13 +34,16 @@ class Placeholder(NamedTuple):
 
 @dataclass(slots=True)
 class Quorum:
+    """A workload's minimum, split into the pods that can exist now and those that come later."""
+
     roles: dict[str, int] = field(default_factory=dict)  # of the pods that can exist now
-    expected: list[Placeholder] = field(default_factory=list)
+    placeholders: list[Placeholder] = field(default_factory=list)
     later: int = 0  # how many of the parts' minimums are not in `roles`
     is_timed: bool = False  # it is another once the room is no longer held
 
 
 def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -> Quorum:
+    """The quorum of a workload with these parts and members. It has placeholders only while `is_holding`."""
     by_role: dict[str, list[Pod]] = {part.role: [] for part in parts}
     for pod in filter(counts, members):
         by_role.setdefault(part_of(pod), []).append(pod)
@@ -57,7 +62,7 @@ def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -
             now = 0
         elif part.after_ready or part.followers:
             quorum.is_timed |= len(have) < part.minimum
-            now = _staged(part, have, members, quorum.expected) if is_holding else _unheld(part, have)
+            now = _staged(part, have, members, quorum.placeholders) if is_holding else _unheld(part, have)
         else:
             now = part.minimum
         quorum.roles[part.role] = now
@@ -66,7 +71,10 @@ def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -
 
 
 def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
-    """By role, also where the pods have been deleted. A part that has pods shows that those it waited for are done."""
+    """How many pods of each role have succeeded, even if they have been deleted.
+
+    A part that has pods shows that those it waited for are done.
+    """
     members = list(members)
     done = Counter(part_of(pod) for pod in members if has_succeeded(pod))
     begun = {part_of(pod) for pod in members}
@@ -78,7 +86,7 @@ def finished(parts: Sequence[Part], members: Iterable[Pod]) -> Counter[str]:
 
 
 def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Placeholder]]:
-    """For a group's `minResources`: how many members those cover, and what they leave over, in slices."""
+    """Returns how many members a PodGroup's `minResources` cover, and placeholders for what they leave over."""
     left, covered = dict(resources), 0
     for pod in sorted(filter(counts, members), key=lambda pod: (not pod.node, pod.created, pod.key)):
         if any(left.get(resource, 0) > 0 for resource, _ in pod.spec.requests) and not pod.gates and not pod.blocker:
@@ -93,6 +101,7 @@ def part_of(pod: Pod) -> str:
 
 
 def counts(pod: Pod) -> bool:
+    """Whether a pod counts towards its gang's minimum."""
     return has_succeeded(pod) or (pod.phase is Phase.ACTIVE and pod.deleted is None)
 
 
@@ -101,7 +110,10 @@ def has_succeeded(pod: Pod) -> bool:
 
 
 def _sliced(left: Mapping[str, int]) -> Placeholder:
-    """Small slices, with no pod slot, fit wherever the real pods could, so they never refuse a group that fits."""
+    """Placeholders for these amounts, in small slices with no pod slot.
+
+    Those fit wherever the real pods could, so they never refuse a group that fits.
+    """
     least = {r: 1 if is_device(r) else _LEAST_SLICE.get(r, 2**30) for r in left}
     slices = min(max(math.ceil(amount / least[resource]) for resource, amount in left.items()), _MAX_SLICES)
     each = tuple(sorted((resource, amount // slices) for resource, amount in left.items() if amount >= slices))
@@ -110,7 +122,7 @@ def _sliced(left: Mapping[str, int]) -> Placeholder:
 
 
 def _as_admitted(spec: PodSpec, members: Sequence[Pod]) -> PodSpec:
-    """Admission adds tolerations that a template lacks: for its devices, and whatever the pods so far have got."""
+    """A template's spec with the tolerations that admission would add: for its devices, and those the members have."""
     devices = (Toleration(key=resource, operator="Exists") for resource, _ in spec.requests if is_device(resource))
     added = (toleration for pod in members for toleration in pod.spec.tolerations)
     return replace(spec, tolerations=tuple(dict.fromkeys((*spec.tolerations, *devices, *added))))
@@ -123,14 +135,17 @@ def _by_controller(pods: Iterable[Pod]) -> list[list[Pod]]:
     return list(grouped.values())
 
 
-def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[Placeholder]) -> int:
-    """Its pods bind as they come, and the expected ones keep the rest of the room."""
+def _staged(part: Part, have: list[Pod], members: Sequence[Pod], placeholders: list[Placeholder]) -> int:
+    """Adds the placeholders of a part that is made in stages, and returns how many of its pods count now.
+
+    Those bind as they come, and the placeholders keep the rest of the room.
+    """
     if part.followers and have:
         leaders = part.minimum // (part.followers + 1)
         for pods in _by_controller(have):
             # A follower is tied to its leader's domain by a selector, and the leader by the affinity that we copy.
             first = min(pods, key=lambda pod: (pod.created, pod.key))
-            expected.append(Placeholder(part.role, part.followers + 1 - len(pods), first.spec, first.labels))
+            placeholders.append(Placeholder(part.role, part.followers + 1 - len(pods), first.spec, first.labels))
         return min(max(len(have), leaders), part.minimum)
     if part.followers and not part.after_ready:
         return part.minimum // (part.followers + 1)
@@ -139,11 +154,12 @@ def _staged(part: Part, have: list[Pod], members: Sequence[Pod], expected: list[
         leader = members[0]
         spec = replace(spec, affinity=leader.spec.affinity, anti_affinity=leader.spec.anti_affinity)
         labels = {**leader.labels, **labels}
-    expected.append(Placeholder(part.role, part.minimum - len(have), spec, labels))
+    placeholders.append(Placeholder(part.role, part.minimum - len(have), spec, labels))
     return min(len(have), part.minimum)
 
 
 def _unheld(part: Part, have: list[Pod]) -> int:
+    """How many pods of a staged part count once no room is held: all but the followers of a leader that has none."""
     if not have:
         return 0
     alone = sum(len(pods) == 1 for pods in _by_controller(have))

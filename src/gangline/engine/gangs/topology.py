@@ -1,4 +1,4 @@
-"""Which pods of a family keep together on the network: the gang, its subgroups, and runs of its ranks."""
+"""Which pods of an owner group keep together on the network: the gang, its subgroups, and runs of its ranks."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,49 +17,59 @@ _NO_RANKS = Invalid(
 
 
 class TopologyConstraints:
+    """Gives the pods of one owner group their constraints, from their PodGroup, annotations or owner."""
+
     def __init__(
         self, members: Sequence[Pod], group: PodGroup | None, owners: TopologyRequest, lookups: Lookups
     ) -> None:
         self._group, self._owners, self._lookups = group, owners, lookups
         live = (pod for pod in members if pod.phase is Phase.ACTIVE and pod.deleted is None)
-        self._of_fellows = next(
+        self._of_other_members = next(
             (pod.link.topology_request.gang for pod in live if pod.link and pod.link.topology_request.gang), None
         )
-        self._ranks = [pod.rank for pod in members if pod.rank and self._layout(pod).segments]
+        self._ranks = [pod.rank for pod in members if pod.rank and self._request_of(pod).segments]
         self._has_a_leader = any(series in _LEADERS for series, _ in self._ranks)
 
     def of(self, pod: Pod, gang: GangId) -> tuple[TopologyConstraint, ...]:
-        return tuple(self._bond(f"{gang} {gang.tie} {part}", topology) for part, topology in self._topologies(pod))
+        """The pod's constraints, the widest first."""
+        return tuple(
+            self._constraint(f"{gang} {gang.tie} {part}", topology) for part, topology in self._topologies(pod)
+        )
 
-    def flaw_of(self, pod: Pod) -> Invalid | None:
-        """A launcher with no rank is in no segment. If nobody has one, the segments would bind nothing."""
+    def blocker_of(self, pod: Pod) -> Invalid | None:
+        """Why the pod must wait, if it asks for segments and no member has a rank.
+
+        A launcher alone may lack one, and is then in no segment.
+        """
         return _NO_RANKS if self._is_segmented(pod) and not self._ranks else None
 
     def _topologies(self, pod: Pod) -> Iterator[tuple[str, Topology]]:
-        group, segments = self._group, self._layout(pod).segments
-        if topology := (group and group.topology) or self._layout(pod).gang or self._of_fellows:
+        group, segments = self._group, self._request_of(pod).segments
+        if topology := (group and group.topology) or self._request_of(pod).gang or self._of_other_members:
             yield "", topology
-        for each in group.subgroups if group else ():
+        subgroups = group.subgroups if group else ()
+        for each in subgroups:
             if matches(each.pods, pod.labels) and all(key in pod.labels for key in each.keys):
                 yield " ".join(["subgroup", each.name, *(pod.labels[key] for key in each.keys)]), each.topology
         if segments and pod.rank and self._is_segmented(pod):
             series, index = self._in_the_job(pod.rank)
             yield f"segment {series} {index // segments.size}", segments.topology
 
-    def _layout(self, pod: Pod) -> TopologyRequest:
+    def _request_of(self, pod: Pod) -> TopologyRequest:
         return (pod.link and pod.link.topology_request) or self._owners
 
     def _is_segmented(self, pod: Pod) -> bool:
-        """KAI's pod-grouper turns segments into subgroups, and then those hold."""
-        return bool(self._layout(pod).segments) and not (self._group and self._group.subgroups)
+        """Whether the pod's own segments apply. KAI's pod-grouper turns them into subgroups, and then those hold."""
+        return bool(self._request_of(pod).segments) and not (self._group and self._group.subgroups)
 
     def _in_the_job(self, rank: Rank) -> Rank:
+        """A rank within a role as a rank in the whole job, where the leader comes before the workers."""
         series, index = rank
         if series in _LEADERS:
             return _WORKERS, index
         return series, index + (series == _WORKERS and self._has_a_leader)
 
-    def _bond(self, name: str, topology: Topology) -> TopologyConstraint:
+    def _constraint(self, name: str, topology: Topology) -> TopologyConstraint:
         levels = self._lookups.find(Levels, topology.source)
         if levels is None:
             return TopologyConstraint(name, topology.required, topology.preferred)

@@ -15,18 +15,20 @@ from gangline.model.reasons import Cause, CauseKind
 
 
 class AntiAffinityTerm(SelectorTerm, frozen=True):
-    """As a mark, it is left by the pods that it selects."""
+    """One term of required anti-affinity. As a tag, it is left by the pods that it selects."""
 
     topology_key: str
 
 
 class Carried(Struct, frozen=True, cache_hash=True):
-    """The mark of the pods that have the term."""
+    """The tag of the pods that have the term."""
 
     term: AntiAffinityTerm
 
 
 class AntiAffinity(PodFilter, frozen=True):
+    """Keeps a pod out of the domains of the pods that its terms select, and of those whose terms select it."""
+
     own: frozenset[AntiAffinityTerm]
     selected_by: frozenset[AntiAffinityTerm]
 
@@ -49,7 +51,7 @@ class AntiAffinity(PodFilter, frozen=True):
 
     def results(self, view: View) -> Iterator[FilterResult]:
         mutual = self.own & self.selected_by
-        # The other terms can only close domains, so one limit serves all that have the same key.
+        # The other terms can only close domains, so one result serves all that have the same key.
         closing: dict[Cause, list[Tag]] = {}
         for term in self.own - mutual:
             closing.setdefault(Cause(CauseKind.ANTI_AFFINITY, term.topology_key), []).append(term)
@@ -70,7 +72,7 @@ class AntiAffinity(PodFilter, frozen=True):
 
 
 def _taken(view: View, key: str, tags: list[Tag]) -> tuple[Ints, Ints, BlockingPods]:
-    """Each node's domain; by domain, 1 where a pod has left any of these marks; and those pods."""
+    """Returns each node's domain; by domain, 1 where a pod has left any of these tags; and those pods."""
     column = view.nodes.label(key)
     taken = np.zeros(column.size, np.int64)
     taken[column.codes[view.tagged(tags)]] = 1

@@ -1,9 +1,9 @@
-"""What a constraint or a score is.
+"""What a plugin is: a filter or a scorer, and perhaps a store behind it.
 
-A rule *signs* a pod: it reduces it to the frozen value that it needs, which is an instance of the rule's class.
-From then on only that value is asked, so work that is cached under it cannot miss anything that the rule reads.
+A plugin *signs* a pod: it reduces it to the frozen value that it needs, which is an instance of the plugin's class.
+From then on only that value is asked, so work that is cached under it cannot miss anything that the plugin reads.
 
-A constraint answers in *limits*: how many more such pods each node, or each topology domain, can take.
+A filter's result says how many more such pods each node, or each topology domain, can take.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ Fact = TypeVar("Fact")
 
 
 class Subject(Struct, frozen=True):
-    """All that a rule may know of a pod when it signs it."""
+    """All that a plugin may know of a pod when it signs it."""
 
     spec: PodSpec
     selected_by: frozenset[SelectorTerm]
@@ -44,29 +44,33 @@ class Subject(Struct, frozen=True):
 
 
 class Slot(PooledTag, frozen=True):
-    """Places that a pod takes on its node. All the pods there that give the same name take one between them."""
+    """A tag for some of a node's limited places, such as for volumes.
+
+    The pods there that give the same name take one between them.
+    """
 
     name: str
     count: int = 1
 
     def taken_by(self, pods: int) -> int:
+        """How many places so many pods with this tag take on one node."""
         return 1 if self.name else self.count * pods
 
 
 class Awaited(Struct, frozen=True, cache_hash=True):
-    """The mark of a nominee that depends on how the pods that a probe selects are placed."""
+    """The tag of a nominee that depends on how the pods that a term selects are placed."""
 
     term: SelectorTerm
 
 
 @dataclass(slots=True)
 class BlockingPods:
-    """The pods whose going would open a closed node: those in its domain that have left any of these marks."""
+    """The pods whose going would open a closed node: those in its domain that have left any of these tags."""
 
     tags: frozenset[Tag]
     domains: Ints | None = None  # None: the node is its own domain
     excess: Ints | None = None  # by domain, how many must go; None: all of them
-    pool: Hashable = None  # then it is the pods with any mark of this pool but `marks`; `Slot`s count as places
+    pool: Hashable = None  # then it is the pods with any tag of this pool but `tags`; `Slot`s count as places
 
 
 @dataclass(slots=True)
@@ -75,41 +79,41 @@ class FilterResult:
 
     cause: Cause
     room: Ints
-    # Shapes whose limits have the same name are bound by it together.
+    # Shapes whose results have the same name are bound by it together.
     name: Hashable = None
     # Together they get one place on each node that it limits.
     exclusive: bool = False
-    # Pods that leave this mark can open nodes that are closed now.
+    # Pods that leave this tag can open nodes that are closed now.
     eased_by: Tag = None
-    # It holds for the next pod only; the limits must be asked again after that one.
+    # It holds for the next pod only; the filter must be asked again after that one.
     first_pod_only: bool = False
     # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
     joins: Ints | None = None
     # None if no eviction would help.
     blocking: BlockingPods | None = None
-    # Where `room` does not show it: what must be equal on two nodes for the limit to go on treating them alike.
+    # Where `room` does not show it: what must be equal on two nodes for the filter to go on treating them alike.
     traits: Ints | None = None
 
 
 @dataclass(slots=True, kw_only=True)
 class DomainResult(FilterResult):
-    """A limit that each pod placed moves for its whole domain. Domain 0, the nodes outside all, is exempt."""
+    """A result that each pod placed changes for its whole domain. Domain 0, the nodes outside all, is exempt."""
 
     domains: Ints
     counts: Ints  # by domain
 
     def open(self) -> Mask:
-        """By domain: whether it takes one more pod."""
+        """Whether each domain takes one more pod."""
         raise NotImplementedError
 
     def ceilings(self, capacity: Ints) -> Ints:
-        """By domain: the most that it can ever take, if its nodes have room for `capacity`."""
+        """The most pods that each domain can ever take, if its nodes have room for `capacity`."""
         raise NotImplementedError
 
 
 @dataclass(slots=True, kw_only=True)
 class DomainCapacity(DomainResult):
-    """Each domain takes so many more."""
+    """A result by which each domain takes a fixed number of further pods."""
 
     left: Ints  # by domain
 
@@ -139,22 +143,24 @@ class DomainScore:
 
 
 class Plugin(Struct, frozen=True, cache_hash=True):
+    """What one filter or scorer has made of a pod. Pods for which all these values are equal have one shape."""
+
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> Iterable[SelectorTerm]:
-        """The terms of this pod by which the rule selects other pods."""
+        """The terms of this pod by which the plugin selects other pods."""
         return ()
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        """None if the rule has nothing to do with this pod."""
+        """The plugin's value for this pod, or None if it has nothing to do with the pod."""
         raise NotImplementedError
 
     def tags(self) -> Iterable[Tag]:
-        """What such a pod leaves on its node, for other pods' rules to find."""
+        """What such a pod leaves on its node, for other pods' plugins to find."""
         return ()
 
     def nominee_tags(self) -> Iterable[Tag]:
-        """What it leaves besides, as long as it is only nominated."""
+        """The further tags that such a pod leaves as long as it is only nominated."""
         return ()
 
 
@@ -166,6 +172,7 @@ class NodeFilter(Plugin, frozen=True):
         raise NotImplementedError
 
     def allowed(self, nodes: NodeTable) -> Mask:
+        """The nodes that it does not rule out."""
         allowed = nodes.present.copy()
         for _, refused in self.refusals(nodes):
             allowed &= ~refused
@@ -176,32 +183,35 @@ class PodFilter(Plugin, frozen=True):
     """A hard constraint that depends on the pods already placed."""
 
     def results(self, view: View) -> Iterable[FilterResult]:
+        """How many more such pods each node takes in this view. A node must pass every result."""
         raise NotImplementedError
 
     def guards(self, view: View) -> Iterable[FilterResult]:
-        """The limits that keep such a pod from spoiling a nomination. A symmetric rule's own limits do that."""
+        """The results that keep such a pod from spoiling a nomination. A symmetric filter's usual results do that."""
         return self.results(view)
 
     def itemised(self, view: View) -> Iterable[FilterResult]:
-        """The same as `limits`, but with a limit for each cause where those merge several for speed."""
+        """The same as `results`, but with one for each cause where those merge several for speed."""
         return self.results(view)
 
     def topology_keys(self) -> Iterable[str]:
+        """The node labels by which it tells domains apart."""
         return ()
 
     def relies_on(self) -> Iterable[Tag]:
-        """The marks of other pods whose placing can open nodes to such a pod."""
+        """The tags of other pods whose placing can open nodes to such a pod."""
         return ()
 
 
 class Scorer(Plugin, frozen=True):
-    """A wish of the pod's own. A node with more points wins, however it packs."""
+    """A preference of the pod's own. A node with more points wins, however it packs."""
 
     def points(self, nodes: NodeTable) -> Ints | None:
-        """The points that depend on nodes alone; kept until a node changes."""
+        """The points that depend on nodes alone, if any. They are kept until a node changes."""
         return None
 
     def domain_scores(self, view: View) -> Iterable[DomainScore]:
+        """The points that depend on where other pods are."""
         return ()
 
 
@@ -273,4 +283,5 @@ class Store(ABC):
 
 
 def closed(cause: Cause, refused: Mask, blocking: BlockingPods | None = None) -> FilterResult:
+    """A result that rules out these nodes, and sets no bound on the others."""
     return FilterResult(cause, room_where(~refused), blocking=blocking)

@@ -13,6 +13,8 @@ from gangline.model.selectors import NodeTerm, Selector
 
 
 class NodeAffinity(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes that match its whole selector and, if it has terms, one of those."""
+
     selector: Selector
     terms: tuple[NodeTerm, ...] | None
 

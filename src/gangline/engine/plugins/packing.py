@@ -4,9 +4,9 @@ The cost is a row of bit fields, so that comparing two costs compares these in o
 
 1. a pod without GPUs goes on a node without GPUs;
 2. it strands the fewest GPUs;
-3. choosier waiting work needs the node least (`outlook`);
+3. choosier waiting work needs the node least (`placement.contention`);
 4. the fewest GPUs are left over;
-5. the node's topology domain is the fullest (`outlook`);
+5. the node's topology domain is the fullest (`placement.contention`);
 6. the fewest whole cpus are left over;
 7. the node's name comes first, which makes every cost unique.
 """
@@ -25,11 +25,13 @@ _ZERO = np.int64(0)
 
 
 class Field(Struct, frozen=True):
+    """A run of bits in the cost."""
+
     shift: int
     bits: int
 
     def holding(self, values: Ints) -> Ints:
-        """Values outside the field's range count as its nearest end."""
+        """The values, shifted into the field. Those outside its range count as its nearest end."""
         held: Ints = values.clip(_ZERO, np.int64(2**self.bits - 1))
         held <<= self.shift
         return held
@@ -49,12 +51,15 @@ _MAX_GPUS = 2**20  # keeps sums of absurd amounts from overflowing
 
 
 def cost(view: View, requests: Requests) -> Ints:
-    """For the next such pod, on every node."""
+    """The cost of the next such pod on every node."""
     return view.derive(("packing", requests), lambda rows: cost_after(view, requests, rows, 0))
 
 
 def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) -> Ints:
-    """For a pod that follows `earlier` like ones onto each of these nodes. It means nothing where they do not fit."""
+    """The cost of a pod that follows `earlier` like ones onto each of these nodes.
+
+    It means nothing where they do not fit.
+    """
     nodes, asked = view.nodes, dict(requests)
     asked_gpus = gpus_in(requests, nodes)
     usable_before = free_gpus(view, rows) - earlier * asked_gpus

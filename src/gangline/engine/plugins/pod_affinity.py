@@ -16,12 +16,14 @@ from gangline.model.reasons import Cause, CauseKind
 
 
 class AffinityTerm(SelectorTerm, frozen=True):
-    """As a mark, it is left by the pods that it selects."""
+    """All of a pod's required affinity, as one term. As a tag, it is left by the pods that it selects."""
 
     topology_keys: tuple[str, ...]
 
 
 class PodAffinity(PodFilter, frozen=True):
+    """Keeps a pod to the domains that have a pod which its term selects."""
+
     own: AffinityTerm | None
     selected_by: frozenset[AffinityTerm]
 
@@ -65,7 +67,10 @@ class PodAffinity(PodFilter, frozen=True):
         return self._guards(view, skip=None)
 
     def _guards(self, view: View, skip: AffinityTerm | None) -> Iterator[FilterResult]:
-        """A nominee that counts on being the first of its set is spoiled if another starts elsewhere."""
+        """Keeps a selected pod to the domain of a nominee that counts on being the first of its set.
+
+        That nomination would be spoilt if another of the set started elsewhere.
+        """
         for term in self.selected_by:
             if term == skip or Awaited(term) not in view.tags:
                 continue

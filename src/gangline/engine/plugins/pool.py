@@ -10,6 +10,8 @@ from gangline.model.reasons import Cause, CauseKind
 
 
 class Pool(NodeFilter, frozen=True):
+    """Keeps every pod to the nodes that we manage."""
+
     @classmethod
     def sign(cls, subject: Subject) -> Self:
         return cls()

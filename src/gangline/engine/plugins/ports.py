@@ -13,6 +13,8 @@ from gangline.model.reasons import Cause, CauseKind
 
 
 class HostPorts(PodFilter, frozen=True):
+    """Keeps a pod off the nodes where one of its host ports is in use."""
+
     ports: tuple[HostPort, ...]
 
     @classmethod
@@ -29,12 +31,11 @@ class HostPorts(PodFilter, frozen=True):
             clashing = (
                 {_on_some_address(port)} if port.address == ANY_ADDRESS else {port, replace(port, address=ANY_ADDRESS)}
             )
-            cause, room = (
-                Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}"),
-                room_where(~view.tagged(clashing), 1),
-            )
+            cause = Cause(CauseKind.HOST_PORT, f"{port.number}/{port.protocol}")
+            room = room_where(~view.tagged(clashing), 1)
             yield FilterResult(cause, room, name=port, exclusive=True, blocking=BlockingPods(frozenset(clashing)))
 
 
 def _on_some_address(port: HostPort) -> Tag:
+    """The tag that a port leaves whatever its address, for a wildcard to find."""
     return replace(port, address="")

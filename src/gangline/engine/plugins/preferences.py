@@ -1,7 +1,7 @@
-"""The pod's own wishes, in points on the scale of an affinity term's weight (1 to 100).
+"""The pod's own preferences, in points on the scale of an affinity term's weight (1 to 100).
 
-kube-scheduler scales each score by its range over the feasible nodes. We do not: a node's points then depend
-on that node and its domains alone, which is what lets a batch be placed without scoring again.
+kube-scheduler scales each score by its range over the feasible nodes. We do not: a node's points then depend on that
+node and its domains alone, which is what lets a batch be placed without scoring again.
 """
 
 from collections.abc import Iterator
@@ -23,21 +23,23 @@ _TAINT_POINTS = 150
 _SPREAD_POINTS = 100
 # A node outside every domain would otherwise always look the emptiest.
 _OUTSIDE_SPREAD_POINTS = 10**9
-_SHUNNED_POINTS = 10**12
+_AVOIDED_POINTS = 10**12
 
 
 class Rejections(Scorer, frozen=True):
-    """No wish of a pod's outweighs a kubelet that would fail it."""
+    """Puts last the nodes whose kubelet keeps failing pods. No preference of a pod's outweighs that."""
 
     @classmethod
     def sign(cls, subject: Subject) -> Self:
         return cls()
 
     def points(self, nodes: NodeTable) -> Ints | None:
-        return nodes.named(nodes.avoided) * np.int64(-_SHUNNED_POINTS) if nodes.avoided else None
+        return nodes.named(nodes.avoided) * np.int64(-_AVOIDED_POINTS) if nodes.avoided else None
 
 
 class SoftTaints(Scorer, frozen=True):
+    """Takes points off for each `PreferNoSchedule` taint that the pod does not tolerate."""
+
     tolerations: tuple[Toleration, ...]
 
     @classmethod
@@ -57,6 +59,8 @@ class SoftTaints(Scorer, frozen=True):
 
 
 class PreferredNodes(Scorer, frozen=True):
+    """Preferred node affinity: a node gains the weight of each term that it matches."""
+
     terms: tuple[tuple[int, NodeTerm], ...]
 
     @classmethod
@@ -71,14 +75,16 @@ class PreferredNodes(Scorer, frozen=True):
 
 
 class PreferredTerm(SelectorTerm, frozen=True):
-    """Pods that another would like to be near or far from. As a mark, it is left by those pods."""
+    """A term for pods that another would like to be near or far from. As a tag, it is left by those pods."""
 
 
 class SoftSpreadTerm(SelectorTerm, frozen=True):
-    """Pods that another would like to see spread. As a mark, it is left by those that are not terminating."""
+    """A term for pods that another would like to see spread. As a tag, it is left by those not terminating."""
 
 
 class _ByNeighbours(Scorer, frozen=True):
+    """A scorer that gives a node points for each selected pod in its domain."""
+
     terms: tuple[tuple[int, SelectorTerm, str], ...]  # points for each selected pod, and the topology key
     selected_by: frozenset[SelectorTerm]
 
@@ -93,6 +99,8 @@ class _ByNeighbours(Scorer, frozen=True):
 
 
 class PreferredPods(_ByNeighbours, frozen=True):
+    """Preferred pod affinity and anti-affinity."""
+
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
         return [PreferredTerm((term.pods,)) for _, term in spec.preferred_pods]
@@ -105,6 +113,8 @@ class PreferredPods(_ByNeighbours, frozen=True):
 
 
 class SoftSpread(_ByNeighbours, frozen=True):
+    """Topology spread that is only preferred (`ScheduleAnyway`)."""
+
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
         return [SoftSpreadTerm((spread.pods,)) for spread in spec.spread if not spread.required and spread.pods.labels]

@@ -1,4 +1,4 @@
-"""The hard constraints. They give the same answers as kube-scheduler's filters."""
+"""Every plugin. The filters give the same answers as kube-scheduler's."""
 
 from gangline.engine.plugins.anti_affinity import AntiAffinity
 from gangline.engine.plugins.interface import Plugin, Store

@@ -16,6 +16,8 @@ _BY_REQUESTS = BlockingPods(frozenset())  # the victim search counts requests it
 
 
 class Resources(PodFilter, frozen=True):
+    """Keeps a pod to the nodes that have all its requests free."""
+
     requests: Requests
 
     @classmethod
@@ -40,7 +42,10 @@ class Resources(PodFilter, frozen=True):
         return view.derive(self, room, room_on)
 
     def itemised(self, view: View) -> Iterator[FilterResult]:
-        """Tells nodes that are too small from nodes that are busy: waiting helps only with the second."""
+        """For each resource, one result for nodes that are too small and one for those that are busy.
+
+        Waiting helps only with the second.
+        """
         for resource, amount in self.requests:
             allocatable = view.nodes.allocatable.get(resource, np.zeros(view.nodes.size, np.int64))
             when_empty = np.minimum(allocatable // amount, PLENTY)

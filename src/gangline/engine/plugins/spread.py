@@ -31,7 +31,7 @@ from gangline.model.reasons import Cause, CauseKind
 
 
 class SpreadTerm(SelectorTerm, frozen=True):
-    """As a mark, it is left by the pods that it counts."""
+    """One required spread constraint. As a tag, it is left by the pods that it counts."""
 
     topology_key: str
     max_skew: int
@@ -53,32 +53,37 @@ class SpreadTerm(SelectorTerm, frozen=True):
         return nodes.remember((self.topology_key, self.required_keys, self.eligible_by), compute)
 
     def counts_anything(self) -> bool:
-        """Kubernetes lets the empty selector match the pod itself, but counts no pods for it."""
+        """Whether any pod counts. Kubernetes lets the empty selector match the pod itself, but counts none for it."""
         return bool(self.selectors[0].labels)
 
 
 @dataclass(slots=True, kw_only=True)
 class Skew(DomainResult):
+    """The result of a spread term that counts the pods being placed, so that each may open or close domains."""
+
     allowance: int  # how far a domain may be above the emptiest before the pod joins it
-    compared: Mask  # by domain: those among which the emptiest is sought; with none, the floor is zero
+    compared: Mask  # by domain: those among which the emptiest is sought; with none, it counts as zero
     bound: Mask  # by domain: those that must stay within the allowance
 
     def open(self) -> Mask:
         return ~self.bound | (self.excess() <= 0)
 
     def excess(self) -> Ints:
-        return self.counts - self._floor(self.counts) - self.allowance
+        """By how many pods each domain is too full to take another."""
+        return self.counts - self._emptiest(self.counts) - self.allowance
 
     def ceilings(self, capacity: Ints) -> Ints:
-        most = self._floor(self.counts + capacity) + self.allowance + 1 - self.counts
+        most = self._emptiest(self.counts + capacity) + self.allowance + 1 - self.counts
         return np.minimum(capacity, np.where(self.bound, np.maximum(most, 0), PLENTY))
 
-    def _floor(self, counts: Ints) -> int:
+    def _emptiest(self, counts: Ints) -> int:
         compared = counts[self.compared]
         return int(compared.min()) if len(compared) else 0
 
 
 class TopologySpread(PodFilter, frozen=True):
+    """Keeps a pod out of the domains where it would break one of its own spread constraints, or a nominee's."""
+
     own: tuple[SpreadTerm, ...]
     selected_by: frozenset[SpreadTerm]
 
@@ -130,7 +135,10 @@ class TopologySpread(PodFilter, frozen=True):
         return self._guards(view, skip=())
 
     def _guards(self, view: View, skip: tuple[SpreadTerm, ...]) -> Iterator[FilterResult]:
-        """Spread is not symmetric: a pod with no constraint of its own can push a nominee's domain too high."""
+        """Keeps a selected pod from pushing a nominee's domain too high.
+
+        Spread is not symmetric, so a pod with no constraint of its own could do that.
+        """
         for term in self.tags():
             if term not in skip and Awaited(term) in view.tags:
                 yield self._skew(view, term, Cause(CauseKind.HELD), everywhere=False)

@@ -13,6 +13,8 @@ _CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 
 
 class Cordon(NodeFilter, frozen=True):
+    """Keeps a pod off cordoned nodes, unless it tolerates that."""
+
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         return None if any(t.tolerates(_CORDON_TAINT) for t in subject.spec.tolerations) else cls()
@@ -22,6 +24,8 @@ class Cordon(NodeFilter, frozen=True):
 
 
 class Taints(NodeFilter, frozen=True):
+    """Keeps a pod off the nodes with a `NoSchedule` or `NoExecute` taint that it does not tolerate."""
+
     tolerations: tuple[Toleration, ...]
 
     @classmethod

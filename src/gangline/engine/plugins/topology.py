@@ -1,4 +1,4 @@
-"""A required topology: the first pod of a bond may go to any domain, and the rest must join it."""
+"""A required topology: the first pod under a constraint may go to any domain, and the rest must join it."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -11,17 +11,17 @@ from gangline.model.topologies import TopologyConstraint, narrowest_label
 
 
 class OneDomain(PodFilter, frozen=True):
-    """It carries the preferred topologies too, which only `placement.siting` reads."""
+    """Keeps the pods under each required constraint in one domain.
+
+    It carries the preferred topologies too, which only the topology search reads.
+    """
 
     topology_constraints: tuple[TopologyConstraint, ...]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        return (
-            cls(subject.spec.topology_constraints)
-            if subject.spec.topology_constraints and not subject.terminating
-            else None
-        )
+        constraints = subject.spec.topology_constraints
+        return cls(constraints) if constraints and not subject.terminating else None
 
     def tags(self) -> list[Tag]:
         return [tag_of(constraint) for constraint in self.topology_constraints]
@@ -32,15 +32,15 @@ class OneDomain(PodFilter, frozen=True):
     def results(self, view: View) -> Iterator[FilterResult]:
         for constraint in self.topology_constraints:
             if constraint.required:
-                yield from _limits(view, constraint.required, tag_of(constraint))
+                yield from _results(view, constraint.required, tag_of(constraint))
 
 
 def tag_of(constraint: TopologyConstraint) -> Tag:
-    """Members that agree on what is required are bound together, whatever else each prefers."""
+    """The tag of the pods under a constraint. Those that require the same share it, whatever else each prefers."""
     return TopologyConstraint(constraint.name, constraint.required, ())
 
 
-def _limits(view: View, key: str, tag: Tag) -> Iterator[FilterResult]:
+def _results(view: View, key: str, tag: Tag) -> Iterator[FilterResult]:
     column, label = view.nodes.label(key), narrowest_label(key)
     labelled = view.nodes.remember(
         ("labelled", key), lambda: closed(Cause(CauseKind.MISSING_LABEL, label), column.codes == 0)

@@ -17,6 +17,7 @@ PLENTY = 2**31
 
 
 def room_where(allowed: Mask, room: int = PLENTY) -> Ints:
+    """Room for so many pods on the allowed nodes, and for none on the others."""
     return allowed * np.int64(room)
 
 
@@ -26,4 +27,5 @@ def sum_by(groups: Ints, amounts: NDArray[Any], size: int) -> Ints:
 
 
 def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """A copy of the array, padded with zeros to this size."""
     return np.concatenate([array, np.zeros(size - len(array), array.dtype)])

@@ -1,4 +1,4 @@
-"""What has happened to the ledger that could help a gang that was refused. Heartbeats leave no trace here."""
+"""What has happened in the cluster that could help a gang that was refused. Heartbeats leave no trace here."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,9 @@ from gangline.model.pods import GangId
 
 @dataclass(slots=True)
 class ClusterChanges:
-    layout: bool = False  # nodes, queues, or what storage has to offer
+    """The changes over some span of time, in just enough detail to tell which parked gangs to try again."""
+
+    layout: bool = False  # nodes, queues, or what a plugin says that nodes offer
     freed: set[int] = field(default_factory=set)  # the rows where a pod, or a part of one, has left a view
     foreign_freed: bool = False  # one of those was another scheduler's
     budgets: bool = False
@@ -16,7 +18,7 @@ class ClusterChanges:
     demands: set[str] = field(default_factory=set)  # queues with such a waiting gang
 
     def absorb(self, later: "ClusterChanges") -> None:
-        """All that a pass has yet to act on, once the lots have been revised."""
+        """Adds later changes to these. Those to waiting gangs are left out, since they are acted on at once."""
         self.layout |= later.layout
         self.budgets |= later.budgets
         self.freed |= later.freed

@@ -14,7 +14,7 @@ _QUIET.log_errors = False
 
 
 def domains_at(hypernodes: list[HyperNode], tier: str) -> Callable[[Node], str | None]:
-    """Gives each node the widest HyperNode above it that is within this tier, which is a number or a name."""
+    """A function that gives each node the widest HyperNode above it within this tier, which is a number or a name."""
     named = [hypernode.tier for hypernode in hypernodes if hypernode.tier_name == tier]
     highest = int(tier) if tier.isdecimal() and len(tier) <= _MAX_DIGITS else max(named, default=-1)
     within = sorted((h for h in hypernodes if h.tier <= highest), key=lambda hypernode: (hypernode.tier, hypernode.key))
@@ -32,7 +32,10 @@ def domains_at(hypernodes: list[HyperNode], tier: str) -> Callable[[Node], str |
 
 
 class _Index:
-    """Gives the places of the lists that have a member. There is one for each rack, too many to ask for each node."""
+    """Finds the positions of the member lists that name or match something.
+
+    There is a list for each rack, too many to ask each for every node.
+    """
 
     def __init__(self, lists: Sequence[Members]) -> None:
         self._by_name: dict[str, list[int]] = {}
@@ -53,12 +56,17 @@ class _Index:
     def matching(self, name: str, labels: Labels) -> Iterator[int]:
         for search in self._searches:
             yield from search(name)
-        for label in (None, *labels.items()) if self._by_label else ():
+        if not self._by_label:
+            return
+        for label in (None, *labels.items()):
             yield from (place for place, selector in self._by_label.get(label, ()) if matches(selector, labels))
 
 
 def _searches(patterns: list[tuple[int, str]]) -> Iterator[Callable[[str], list[int]]]:
-    """As few as RE2's limit on memory allows."""
+    """Functions that give the positions of the patterns that match a name.
+
+    They are as few as RE2's limit on memory allows.
+    """
     if len(patterns) == 1:
         place, compiled = patterns[0][0], re2.compile(patterns[0][1], _QUIET)
         yield lambda name: [place] if compiled.search(name) else []

@@ -10,7 +10,7 @@ _MIN_ENTRIES, _MAX_ENTRIES = 32, 1024
 
 
 class Memo:
-    """Forgets what was used longest ago. Switched off it keeps nothing, which is what `--no-batching` asks."""
+    """A cache that forgets what was used longest ago. Switched off it keeps nothing, as `--no-batching` asks."""
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled

@@ -39,7 +39,7 @@ class Column(Generic[Value]):
         return len(self.code_of)
 
     def where(self, accepts: Callable[[Value | None], bool]) -> Mask:
-        """Asks once per distinct value, not once per node."""
+        """The nodes whose value is accepted. It asks once for each distinct value, and not for each node."""
         return np.array([accepts(value) for value in self.code_of], bool)[self.codes]
 
     def values_in_use(self) -> list[Value]:
@@ -47,6 +47,7 @@ class Column(Generic[Value]):
         return [value for value, code in self.code_of.items() if value is not None and in_use[code]]
 
     def among(self, values: tuple[Value, ...]) -> Mask:
+        """The nodes that have one of these values."""
         wanted = np.zeros(self.size, bool)
         wanted[[self.code_of[value] for value in values if value in self.code_of]] = True
         return wanted[self.codes]
@@ -59,6 +60,11 @@ class Column(Generic[Value]):
 
 
 class NodeTable:
+    """Every node, as a row in arrays of allocatable amounts and of labels.
+
+    A label gets its column when it is first asked for.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.nodes: list[Node | None] = []
         self.names: list[str] = []
@@ -90,6 +96,7 @@ class NodeTable:
         return is_gpu(resource, self.gpu_patterns)
 
     def assign_row(self, name: str) -> int:
+        """The row of this name, which is given one if it has none. That may grow every column."""
         if name not in self.row_of:
             if not self._unused_rows:
                 self._grow()
@@ -103,6 +110,7 @@ class NodeTable:
         self._unused_rows.append(row)
 
     def set(self, row: int, node: Node | None) -> None:
+        """Writes a node, or its absence, into a row."""
         self.count += (node is not None) - (self.nodes[row] is not None)
         self.nodes[row], self.present[row] = node, node is not None
         amounts = node.allocatable if node else {}
@@ -122,6 +130,7 @@ class NodeTable:
         self._memo.clear()
 
     def label(self, key: str) -> Column[str]:
+        """The column of a label, or of a topology key that stands for a HyperNode tier or for several labels."""
         if key.startswith(HYPERNODE_TIER) and ("label", key) not in self._columns:
             self._column(("label", key), domains_at([*self._hypernodes.values()], key.removeprefix(HYPERNODE_TIER)))
         if WITHIN in key:
@@ -142,6 +151,7 @@ class NodeTable:
         return self._column("cordons", lambda node: node.cordoned or None)
 
     def matching(self, term: NodeTerm) -> Mask:
+        """The nodes that match one term of node affinity."""
         mask = self.present & bool(term.labels or term.names)
         for requirement in term.labels:
             mask &= _meeting(requirement, self.label(requirement.key))
@@ -169,6 +179,7 @@ class NodeTable:
         return self.remember(("per node", key), lambda: bool((np.bincount(self.label(key).codes)[1:] <= 1).all()))
 
     def name_ranks(self) -> Ints:
+        """Each row's position in the order of names, by which ties are broken."""
         if self._name_ranks is None:
             self._name_ranks = np.empty(self.size, np.int64)
             self._name_ranks[sorted(range(self.size), key=self.names.__getitem__)] = np.arange(self.size)
@@ -190,16 +201,19 @@ class NodeTable:
 
     def set_hypernode(self, name: str, hypernode: HyperNode | None) -> None:
         self._hypernodes.pop(name, None)
-        self._hypernodes |= {name: hypernode} if hypernode else {}
+        if hypernode:
+            self._hypernodes[name] = hypernode
         self._columns.clear()
         self.forget()
 
     def avoid(self, names: frozenset[str]) -> None:
+        """Sets the nodes to try last."""
         if names != self.avoided:
             self.avoided = names
             self.forget()
 
     def forget(self) -> None:
+        """Drops all that `remember` has kept."""
         self._memo.clear()
 
     def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:

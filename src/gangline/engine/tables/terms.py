@@ -1,7 +1,7 @@
 """Which pods the cluster's affinity and spread terms select.
 
-A *probe* is one such term. Rules never see a pod's labels, only the probes that select it, so a label that
-no selector tells apart (a completion index, say) does not make like pods differ.
+Plugins never see a pod's labels, only the terms that select it. So a label that no selector tells apart, such as a
+completion index, does not make like pods differ.
 """
 
 from collections import Counter
@@ -15,39 +15,43 @@ from gangline.model.selectors import Labels, Operator, PodSelector, Requirement
 
 _Label = tuple[str, str]
 
-_MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its probes
+_MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its terms
 
 
 class SelectorTerm(Struct, frozen=True, cache_hash=True):
-    """Selects the pods that match all of its selectors. Each kind of rule has its own subclass."""
+    """A term that selects the pods that match all of its selectors. Each plugin has its own subclass."""
 
     selectors: tuple[PodSelector, ...]
 
 
 class TermIndex:
-    """Methods that change which probes select other pods return those pods' keys."""
+    """The terms that pods have, and the pods that each selects.
+
+    A method that changes which terms select other pods returns those pods' keys, so that they can be signed again.
+    """
 
     def __init__(self) -> None:
         self._pods: dict[str, Pod] = {}
         self.namespace_labels: dict[str, Labels] = {}
-        self._owners: Counter[SelectorTerm] = Counter()
+        self._uses: Counter[SelectorTerm] = Counter()
         self._selected: dict[SelectorTerm, set[str]] = {}
         self._selecting: dict[str, set[SelectorTerm]] = {}
-        # A probe is filed under labels of which a selected pod must have one; failing that, under None.
+        # A term is filed under labels of which a selected pod must have one; failing that, under None.
         self._filed_under: dict[SelectorTerm, list[_Label | None]] = {}
-        self._probes_by_label: dict[_Label | None, set[SelectorTerm]] = {}
-        self._pods_by_label: dict[str, dict[str, set[str]]] = {}  # only for keys that a probe has asked about
+        self._terms_by_label: dict[_Label | None, set[SelectorTerm]] = {}
+        self._pods_by_label: dict[str, dict[str, set[str]]] = {}  # only for keys that a term has asked about
 
     def selecting(self, key: str) -> frozenset[SelectorTerm]:
+        """The terms that select this pod."""
         return frozenset(self._selecting.get(key, ()))
 
     def add_pod(self, pod: Pod) -> None:
         self._pods[pod.key] = pod
-        candidates = set(self._probes_by_label.get(None, ()))
+        candidates = set(self._terms_by_label.get(None, ()))
         for key, value in pod.labels.items():
             if key in self._pods_by_label:
                 self._pods_by_label[key].setdefault(value, set()).add(pod.key)
-                candidates.update(self._probes_by_label.get((key, value), ()))
+                candidates.update(self._terms_by_label.get((key, value), ()))
         if selector_terms := {term for term in candidates if self._selects(term, pod)}:
             self._selecting[pod.key] = selector_terms
             for term in selector_terms:
@@ -63,18 +67,20 @@ class TermIndex:
             self._selected[term].remove(pod_key)
 
     def acquire(self, selector_terms: Iterable[SelectorTerm]) -> set[str]:
+        """Counts one more pod that has these terms. A term is indexed for as long as some pod has it."""
         changed: set[str] = set()
         for term in selector_terms:
-            self._owners[term] += 1
-            if self._owners[term] == 1:
+            self._uses[term] += 1
+            if self._uses[term] == 1:
                 changed |= self._register(term)
         return changed
 
     def release(self, selector_terms: Iterable[SelectorTerm]) -> set[str]:
+        """Counts one pod fewer that has these terms."""
         changed: set[str] = set()
         for term in selector_terms:
-            self._owners[term] -= 1
-            if not self._owners[term]:
+            self._uses[term] -= 1
+            if not self._uses[term]:
                 changed |= self._unregister(term)
         return changed
 
@@ -83,7 +89,7 @@ class TermIndex:
             self.namespace_labels.pop(name, None)
         else:
             self.namespace_labels[name] = labels
-        if all(selector.namespace_labels is None for term in self._owners for selector in term.selectors):
+        if all(selector.namespace_labels is None for term in self._uses for selector in term.selectors):
             return set()
         pods = [pod for pod in self._pods.values() if pod.namespace == name]
         for pod in pods:
@@ -92,8 +98,8 @@ class TermIndex:
         return {pod.key for pod in pods}
 
     def _register(self, term: SelectorTerm) -> set[str]:
-        if len(self._pods_by_label) > 2 * len(self._probes_by_label) + _MAX_IDLE_KEYS:
-            in_use = {label[0] for label in self._probes_by_label if label}
+        if len(self._pods_by_label) > 2 * len(self._terms_by_label) + _MAX_IDLE_KEYS:
+            in_use = {label[0] for label in self._terms_by_label if label}
             self._pods_by_label = {key: pods for key, pods in self._pods_by_label.items() if key in in_use}
         requirement = min(_in_requirements(term), key=self._crowding, default=None)
         candidates: Iterable[str] = self._pods
@@ -103,28 +109,28 @@ class TermIndex:
             candidates = [key for value in requirement.values for key in by_value.get(value, ())]
             self._filed_under[term] = [(requirement.key, value) for value in requirement.values]
         for label in self._filed_under[term]:
-            self._probes_by_label.setdefault(label, set()).add(term)
+            self._terms_by_label.setdefault(label, set()).add(term)
         selected = self._selected[term] = {key for key in candidates if self._selects(term, self._pods[key])}
         for key in selected:
             self._selecting.setdefault(key, set()).add(term)
         return selected
 
     def _unregister(self, term: SelectorTerm) -> set[str]:
-        del self._owners[term]
+        del self._uses[term]
         for label in self._filed_under.pop(term):
-            self._probes_by_label[label].remove(term)
-            if not self._probes_by_label[label]:
-                del self._probes_by_label[label]
+            self._terms_by_label[label].remove(term)
+            if not self._terms_by_label[label]:
+                del self._terms_by_label[label]
         selected = self._selected.pop(term)
         for key in selected:
             self._selecting[key].remove(term)
         return selected
 
     def _crowding(self, requirement: Requirement) -> int:
-        """How many needless comparisons filing a probe under this requirement would bring."""
+        """How many needless comparisons filing a term under this requirement would bring."""
         by_value = self._pods_with(requirement.key)
         return sum(
-            len(by_value.get(value, ())) + len(self._probes_by_label.get((requirement.key, value), ()))
+            len(by_value.get(value, ())) + len(self._terms_by_label.get((requirement.key, value), ()))
             for value in requirement.values
         )
 

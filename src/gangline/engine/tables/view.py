@@ -1,8 +1,7 @@
 """What the pods on each node occupy, at one point in time.
 
-A pod occupies resources and leaves *marks*: a port that it holds, a selector that it matches, an
-anti-affinity that it carries. The view counts marks without knowing what they mean, so a pod always enters
-and leaves as a whole.
+A pod occupies resources and leaves *tags*: a port that it holds, a selector that it matches, an anti-affinity that it
+carries. The view counts tags without knowing what they mean, so a pod always enters and leaves as a whole.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -25,17 +24,27 @@ _FEW_ROWS = 12
 
 
 class PooledTag(Struct, frozen=True, cache_hash=True):
-    """A mark of a family that a rule reads node by node, not knowing beforehand which of them are there."""
+    """A tag that is also filed by node, with the others of its pool.
+
+    It is for a plugin that must ask which of them a node has, and cannot name them beforehand.
+    """
 
     pool: Hashable
 
 
 class Footprint(Struct, frozen=True):
+    """All that one pod occupies on its node."""
+
     requests: Requests
     tags: frozenset[Tag]
 
 
 class View:
+    """The resources in use and the tags on every node, for one set of pods.
+
+    It also caches values that are derived from those, node by node.
+    """
+
     def __init__(self, nodes: NodeTable, batching: bool) -> None:
         self.nodes = nodes
         # Sparse, and in Python integers: exact however far a node is over-committed.
@@ -76,13 +85,14 @@ class View:
             self._use(resource, dict(self.used.get(resource, {})), 0)
 
     def node_changed(self, row: int) -> None:
-        """Follows the node table. Call it too when a row is claimed, since the table may have grown."""
+        """Brings a row up to date with the node table. Call it too for a new row, since the table may have grown."""
         for resource in self._free.keys() - self.nodes.allocatable.keys():
             del self._free[resource]
-        for resource in self.nodes.allocatable if self._is_open else ():
-            free = self._free.get(resource, np.zeros(0, np.int64))
-            self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
-            self._use(resource, {row: 0}, 0)
+        if self._is_open:
+            for resource in self.nodes.allocatable:
+                free = self._free.get(resource, np.zeros(0, np.int64))
+                self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
+                self._use(resource, {row: 0}, 0)
         self._forget_derived()
 
     def set_unowned_slots(self, node: str, counts: Mapping[Any, int]) -> bool:
@@ -93,11 +103,11 @@ class View:
         return any(counts.get(pool, 0) < count for pool, count in before.items())
 
     def free(self, resource: str) -> Ints:
-        """Never negative. Do not write to it."""
+        """How much of the resource each node has left, which is never negative. Do not write to it."""
         return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
 
     def tagged(self, tags: Iterable[Tag]) -> Mask:
-        """The nodes where a pod has left any of these marks."""
+        """The nodes where a pod has left any of these tags."""
         mask = np.zeros(self.nodes.size, bool)
         for tag in tags:
             if rows := self.tags.get(tag):
@@ -105,7 +115,7 @@ class View:
         return mask
 
     def count_by_domain(self, tag: Tag, domains: Ints, size: int) -> Ints:
-        """How many pods have left this mark in each domain. Domain 0, the nodes outside all, counts none."""
+        """How many pods have left this tag in each domain. Domain 0, the nodes outside all, counts none."""
         counts = self.tags.get(tag)
         if not counts:
             return np.zeros(size, np.int64)
@@ -153,7 +163,10 @@ class View:
             del self.pools[tag.pool]
 
     def _use(self, resource: str, counts: Counts, each: int) -> None:
-        """As `_tally`, and it brings what is free on those nodes up to date. Every pod passes through here."""
+        """Adds to the use of one resource, and updates what is free on those nodes.
+
+        It repeats `_tally` for speed, since every pod passes through here.
+        """
         used, free, nodes = self.used.get(resource) or {}, self._free.get(resource), self.nodes.nodes
         for row, count in counts.items():
             if total := used.pop(row, 0) + count * each:
@@ -172,7 +185,7 @@ class View:
 
 
 def _tally(tallies: dict[Key, dict[Part, int]], key: Key, counts: Mapping[Part, int], each: int) -> None:
-    """Keeps no zeros, so that taking a pod off leaves no trace of it."""
+    """Adds `each` times the counts to one tally. It keeps no zeros, so that taking a pod off leaves no trace of it."""
     tally = tallies.setdefault(key, {})
     for row, count in counts.items():
         total = tally.get(row, 0) + count * each

@@ -1,4 +1,7 @@
-"""Other schedulers' objects and marks, in our terms: one module for each. What cannot be honoured is named."""
+"""Other schedulers' objects, labels and annotations, in our terms: one module for each scheduler.
+
+What cannot be honoured is named.
+"""
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.dialects.common import DialectFields
@@ -14,18 +17,21 @@ _NAMES = frozenset(SCHEDULER_NAMES.values())
 
 
 def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
-    """Of several, the one that has a group; then the one whose scheduler it names."""
+    """What the pod says in another scheduler's dialect, if anything.
+
+    Of several dialects, the one in which it has a group wins, and then the one whose scheduler it names.
+    """
     metadata, spec = pod.metadata, pod.spec
-    is_marked = spec.scheduler_name in _NAMES or spec.scheduling_group or spec.workload_ref
-    if not is_marked and _KEYS.isdisjoint(metadata.labels) and _KEYS.isdisjoint(metadata.annotations):
+    has_foreign_spec = spec.scheduler_name in _NAMES or spec.scheduling_group or spec.workload_ref
+    if not has_foreign_spec and _KEYS.isdisjoint(metadata.labels) and _KEYS.isdisjoint(metadata.annotations):
         return None
     found = filter(None, (dialect.read_pod_fields(pod) for dialect in (upstream, volcano, kai, coscheduling)))
     return max(
         found,
-        key=lambda marks: (
-            bool(marks.unsupported),
-            bool(marks.group or marks.gang),
-            SCHEDULER_NAMES.get(marks.dialect) == spec.scheduler_name,
+        key=lambda foreign: (
+            bool(foreign.unsupported),
+            bool(foreign.group or foreign.gang),
+            SCHEDULER_NAMES.get(foreign.dialect) == spec.scheduler_name,
         ),
         default=None,
     )
@@ -37,7 +43,10 @@ def queue_of_owner(metadata: wire.Metadata) -> str:
 
 
 def protection_of_owner(metadata: wire.Metadata) -> Protection:
-    """It covers all its pods. Only a clear yes leaves them open to eviction."""
+    """The protection that an owner gives all its pods.
+
+    If it has our key, only a clear yes leaves them open to eviction.
+    """
     own = metadata.annotations.get(keys.PREEMPTIBLE, metadata.labels.get(keys.PREEMPTIBLE, "true"))
     is_protected = own.strip().lower() != "true" or metadata.labels.get(kai.PREEMPTIBILITY) == "non-preemptible"
     return Protection.NOT_PREEMPTIBLE if is_protected else Protection.NONE

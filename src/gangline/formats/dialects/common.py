@@ -32,7 +32,10 @@ def plain_group(dialect: Dialect, metadata: wire.Metadata, minimum: int) -> PodG
 
 
 def least_resources(quantities: wire.Quantities) -> Requests:
-    """Controllers also write the same amounts under the names that a ResourceQuota uses."""
+    """A PodGroup's `minResources`, as requests.
+
+    It drops the names that a ResourceQuota uses, under which controllers write the same amounts again.
+    """
     real = {r: q for r, q in quantities.items() if r != PODS and not r.startswith(("count/", "requests.", "limits."))}
     return tuple(sorted((resource, amount) for resource, amount in amounts(real, "minResources").items() if amount))
 

@@ -59,7 +59,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
 
 
 def read_quota(quota: ElasticQuota) -> ForeignQueue:
-    """A namespace has one, so the queue is named after the namespace."""
+    """An ElasticQuota as a queue. A namespace has only one, so the queue is named after the namespace."""
     namespace = quota.metadata.namespace_or_default
     queue = Queue(namespace, quota=amounts(quota.spec.min, "min"), limit=amounts(quota.spec.max, "max"))
     ignored = ("the sum of every min as a cap on all use (idle room is lent)",)

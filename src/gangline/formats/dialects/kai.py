@@ -66,7 +66,7 @@ class PodGroup(wire.Object):
 
 
 class _Allowance(wire.Wire):
-    """A number that is left out is 0, even a limit. -1 has no end."""
+    """A queue's figures for one resource. A number that is left out is 0, even a limit, and -1 has no end."""
 
     quota: _Amount = 0
     limit: _Amount = 0
@@ -199,7 +199,10 @@ def _topology(constraint: _Constraint, source: str = "") -> topologies.Topology:
 
 
 def _subgroups(given: list[_Subgroup], source: str) -> tuple[Subgroup, ...]:
-    """Pods name only the leaves, so a subgroup's pods are those of all below it."""
+    """A PodGroup's subgroups, each with a selector for its pods.
+
+    Pods name only the leaves, so a subgroup's pods are those of all below it.
+    """
     by_name = {each.name: each for each in given}
     below: dict[str, list[str]] = {name: [] for name in by_name}
     for leaf in by_name:

@@ -210,7 +210,7 @@ def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:
 
 
 def _topology(network: _Network | None) -> Topology:
-    """In either mode Volcano seeks the lowest tier that fits."""
+    """The topology that a `networkTopology` asks for. In either mode Volcano seeks the lowest tier that fits."""
     if network is None:
         return Topology()
     tier = network.highest_tier_name or network.highest_tier_allowed
@@ -232,6 +232,6 @@ def _members(selectors: list[_MemberSelector]) -> Members:
 
 
 def _protection(metadata: wire.Metadata) -> Protection | None:
-    """To Volcano, a value that is no truth value means false."""
+    """The protection that Volcano's key gives, if it is set. A value that is no truth value means false."""
     value = metadata.annotations.get(PREEMPTABLE, metadata.labels.get(PREEMPTABLE))
     return None if value is None else Protection.NONE if value in _TRUE else Protection.NOT_PREEMPTIBLE

@@ -35,7 +35,7 @@ class _BuiltIn(wire.Object):
 
 
 class Batch(NamedTuple):
-    """Like pods. `labels` are expressions, of `index` and of what `scope` has."""
+    """Some like pods of a manifest. `labels` are expressions, of `index` and of what `scope` has."""
 
     prefix: str
     pods: int
@@ -46,6 +46,8 @@ class Batch(NamedTuple):
 
 
 class Manifest(NamedTuple):
+    """An object that makes pods, reduced to the pods that it would make."""
+
     kind: str
     metadata: wire.Metadata
     controller: wire.OwnerReference  # that its pods would have
@@ -61,7 +63,7 @@ class Manifest(NamedTuple):
 
 
 def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
-    """None if it has no template."""
+    """The manifest of one of Kubernetes' own kinds that make pods, or None if it has no template."""
     source = wire.decode(data, _BuiltIn)
     metadata, spec = source.metadata, source.spec
     if spec.template is None:
@@ -82,7 +84,10 @@ def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
 
 
 def operators_manifest(outline: Outline, row: Row) -> Manifest:
-    """Has only the pods that can exist at first. The engine holds room for the later stages, as it would live."""
+    """The manifest of an operator's workload, with only the pods that can exist at first.
+
+    The engine holds room for the later stages, as it would live.
+    """
     metadata = outline.metadata
 
     def batch(part: PartOutline) -> Batch:
@@ -108,7 +113,7 @@ def operators_manifest(outline: Outline, row: Row) -> Manifest:
 
 
 def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]]]:
-    """Each with the claims that would be made for it."""
+    """The manifest's pods, each with the claims that would be made for it."""
     for gang in range(manifest.gangs if manifest.size else 0):
         for batch in manifest.batches:
             prefix = f"{batch.prefix}-{gang}" if manifest.gangs > 1 else batch.prefix

@@ -23,6 +23,8 @@ Wired = TypeVar("Wired", bound=wire.Object)
 
 @dataclass(frozen=True, eq=False)
 class Kind(Generic[Wired]):
+    """One kind of object: its names on the API server, and how it is decoded and read."""
+
     name: str
     api_version: str
     plural: str
@@ -115,7 +117,10 @@ OUTLINE = Kind("WorkloadOutline", "gangline.dev/v1", "", True, Outline, Workload
 
 @lru_cache(maxsize=4)
 def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
-    """With these further rows in the table of workloads. Pods come last, after all that they refer to."""
+    """Every kind that we read, given these further rows in the table of workloads.
+
+    Pods come last, after all that they refer to.
+    """
     table = table_of(workloads)
     owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}

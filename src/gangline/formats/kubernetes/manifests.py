@@ -14,8 +14,10 @@ MAX_EXPANDED_PODS = 100_000
 
 
 class Manifests:
+    """Collects the manifests in the files, and makes the pods of those that have none."""
+
     def __init__(self, objects: Mapping[tuple[type, str], ClusterObject], warn: Callable[[str], None]) -> None:
-        """`objects` has, so far, only what the files go on top of."""
+        """Starts from `objects`, which so far has only what the files go on top of."""
         self._objects, self._warn, self._is_on_top = objects, warn, bool(objects)
         self._noted: dict[str, tuple[str, Manifest]] = {}  # by kind and key, each with its file
 
@@ -24,7 +26,7 @@ class Manifests:
             self._noted[f"{kind} {manifest.metadata.key}"] = file, manifest
 
     def expand(self, add_pods: Callable[[str, Manifest], None]) -> None:
-        """Once every file is read, since a manifest's pods may be in any of them."""
+        """Makes the pods. Call it once every file is read, since a manifest's pods may be in any of them."""
         with_pods, left = _owners_with_pods(self._objects.values()) if self._noted else set(), MAX_EXPANDED_PODS
         for name, (file, manifest) in self._noted.items():
             has_pods = not with_pods.isdisjoint(_names_of(manifest, self._objects.get((Workload, name))))
@@ -38,8 +40,8 @@ class Manifests:
                         f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
                     )
                 add_pods(file, manifest)
-            for mark in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
-                self._warn(f"{file}: {name} has {mark}, which counts only in its pod template")
+            for key in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
+                self._warn(f"{file}: {name} has {key}, which counts only in its pod template")
 
     def _is_proposed(self, manifest: Manifest) -> bool:
         """Whether someone is asking about it, as against its being part of a dump."""
@@ -75,6 +77,6 @@ def _maker(pod: Pod) -> str:
 
 
 def _names_of(manifest: Manifest, workload: ClusterObject | None) -> list[str]:
-    """By which pods that exist would show that they are its own."""
+    """The names by which pods that exist would show that they are this manifest's."""
     names = [f"{manifest.kind} {manifest.metadata.key}", manifest.metadata.uid]
     return [name for name in (*names, workload.alias if isinstance(workload, Workload) else "") if name]

@@ -1,4 +1,4 @@
-"""Which gang a pod belongs to: by its PodGroup, our own marks, its operator's labels, or its controller."""
+"""Which gang a pod belongs to: by its PodGroup, our own keys, its operator's labels, or its controller."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from gangline.formats.dialects.common import DialectFields
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import keys, wire
-from gangline.formats.kubernetes import topology_requests as layouts
+from gangline.formats.kubernetes import keys, topology_requests, wire
 from gangline.formats.quantities import parse_count
 from gangline.formats.workloads.table import Match, Table
 from gangline.model.owners import group_key
@@ -22,30 +21,35 @@ _KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
 
 
 class Belonging(NamedTuple):
+    """What a pod says of its gang, where to find the rest, and what is wrong with that, if anything."""
+
     membership: Membership
     link: Link | None
     blocker: Invalid | None
 
 
-def read_membership(metadata: wire.Metadata, marks: DialectFields | None, table: Table) -> Belonging:
-    """A pod whose marks make no sense stays in its gang where that is known, so that the gang can name it."""
+def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, table: Table) -> Belonging:
+    """The pod's gang, role and minimum.
+
+    A pod whose keys make no sense stays in its gang where that is known, so that the gang can name it.
+    """
     lone = gang = GangId(metadata.namespace_or_default, metadata.name)
     role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
     try:
-        if marks and (marks.group or marks.gang):
-            gang = GangId(lone.namespace, marks.group or marks.gang, marks.dialect if marks.group else "label")
+        if foreign and (foreign.group or foreign.gang):
+            gang = GangId(lone.namespace, foreign.group or foreign.gang, foreign.dialect if foreign.group else "label")
             part = found.role if (found := table.match(metadata)) else ""
         elif named := _named_gang(metadata):
             gang = named
         elif match := table.match(metadata):
             gang, part = match.gang, match.role
-        elif keys.MIN_MEMBERS in metadata.annotations or (marks and marks.minimum):
+        elif keys.MIN_MEMBERS in metadata.annotations or (foreign and foreign.minimum):
             gang = _controllers_gang(metadata) or lone
-        role = role or (match.role if match else marks.role if marks else "")
-        minimum = read_minimum(metadata, marks and marks.minimum)
+        role = role or (match.role if match else foreign.role if foreign else "")
+        minimum = read_minimum(metadata, foreign and foreign.minimum)
         role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
         _check_consistent(metadata, gang is lone, minimum, role, role_minimum)
-        link = _link(metadata, gang, marks, match, part)
+        link = _link(metadata, gang, foreign, match, part)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
     membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
@@ -53,7 +57,10 @@ def read_membership(metadata: wire.Metadata, marks: DialectFields | None, table:
 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
-    """None for `all`, too: only its owner knows how many that is."""
+    """The minimum in our annotation, or else in `otherwise`.
+
+    It is None for `all`, too: only the owner knows how many that is.
+    """
     if keys.MIN_MEMBERS not in metadata.annotations:
         return _count(otherwise, "its minimum", 0) or None
     return None if wants_all(metadata) else _count(metadata.annotations[keys.MIN_MEMBERS], keys.MIN_MEMBERS, 1)
@@ -64,26 +71,28 @@ def wants_all(metadata: wire.Metadata) -> bool:
 
 
 def _link(
-    metadata: wire.Metadata, gang: GangId, marks: DialectFields | None, match: Match | None, part: str
+    metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None, part: str
 ) -> Link | None:
-    owner, layout = metadata.controller, layouts.read_topology_request(metadata.annotations)
+    owner, topology = metadata.controller, topology_requests.read_topology_request(metadata.annotations)
     has_job = owner is not None and owner.kind == "Job"
-    if not (marks or match or has_job or layout or wants_all(metadata)):
+    if not (foreign or match or has_job or topology or wants_all(metadata)):
         return None
-    # A Job's lone pods are cast together, since the Job itself may make a gang of them.
-    family = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(family, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), topology_request=layout)
+    # A Job's lone pods are grouped together, since the Job itself may make a gang of them.
+    owner_group = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
+    link = Link(
+        owner_group, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), topology_request=topology
+    )
     if match:
         link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
-    if marks:
+    if foreign:
         link = replace(
             link,
-            group=group_key(marks.dialect, gang.namespace, marks.group) if marks.group else "",
-            dialect=marks.dialect,
-            queue=marks.queue,
-            priority_class=marks.priority_class,
-            protection=marks.protection,
-            ignored=marks.ignored,
+            group=group_key(foreign.dialect, gang.namespace, foreign.group) if foreign.group else "",
+            dialect=foreign.dialect,
+            queue=foreign.queue,
+            priority_class=foreign.priority_class,
+            protection=foreign.protection,
+            ignored=foreign.ignored,
         )
     return link
 
@@ -119,7 +128,7 @@ def _count(text: str | None, key: str, least: int) -> int | None:
 
 
 def check_keys(metadata: wire.Metadata) -> None:
-    """A mark that is misspelt or in the wrong place would otherwise let a gang start in part."""
+    """Refuses a key of ours that is misspelt or in the wrong place, which would let a gang start in part."""
     for key in (*metadata.labels, *metadata.annotations):
         if "gangl" in key and (meant := _meant_by(key)):
             raise InputError(f"{key[:80]} is not one of gangline's keys; did you mean {meant}?")
@@ -132,7 +141,7 @@ def check_keys(metadata: wire.Metadata) -> None:
 
 
 def keys_left_behind(owner: wire.Metadata, templates: Sequence[wire.Metadata]) -> list[str]:
-    """Those on an owner that are read only from pods, and that none of its pods will have."""
+    """The annotations on an owner that are read only from pods, and that none of its pods will have."""
     given = (key for key in _ONLY_OF_PODS if key in owner.annotations)
     return [key for key in given if not any(key in template.annotations for template in templates)]
 

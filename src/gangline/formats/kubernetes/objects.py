@@ -33,11 +33,11 @@ _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    owner, marks = metadata.controller, dialects.read_pod_fields(pod)
-    membership, link, invalid = read_membership(metadata, marks, table or table_of())
-    needs, disruption = read_pod_spec(pod), status.condition("DisruptionTarget")
-    terms, bad_terms = read_policy(pod, owner)
-    mounts, devices, disks = volumes.read_pod_volumes(pod) or ((), (), ())
+    owner, foreign = metadata.controller, dialects.read_pod_fields(pod)
+    membership, link, invalid = read_membership(metadata, foreign, table or table_of())
+    pod_spec, disruption = read_pod_spec(pod), status.condition("DisruptionTarget")
+    policy, bad_policy = read_policy(pod, owner)
+    mounts, inline_volumes, disks = volumes.read_pod_volumes(pod) or ((), (), ())
     is_disrupted = disruption is not None and disruption.status == "True"
     return Pod(
         metadata.key,
@@ -45,10 +45,10 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         metadata.name,
         metadata.uid,
         metadata.labels,
-        replace(needs, disks=disks) if disks else needs,
+        replace(pod_spec, disks=disks) if disks else pod_spec,
         membership,
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
-        policy=terms,
+        policy=policy,
         priority=spec.priority or 0,
         created=metadata.created,
         controller=metadata.controller_uid,
@@ -62,22 +62,22 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
-        blocker=invalid or bad_terms or find_unsupported(pod, needs, marks),
+        blocker=invalid or bad_policy or find_unsupported(pod, pod_spec, foreign),
         link=link,
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
         mounts=mounts,
-        inline_volumes=devices,
+        inline_volumes=inline_volumes,
     )
 
 
 def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:
     """A pod of a live cluster that we cannot read. On a node it takes every slot, since it might need anything."""
     pod = replace(read_pod(outline), link=None)
-    needs = PodSpec(((PODS, MAX_AMOUNT if pod.node else 1),))
+    pod_spec = PodSpec(((PODS, MAX_AMOUNT if pod.node else 1),))
     return replace(
         pod,
-        spec=needs,
+        spec=pod_spec,
         policy=PodPolicy(protection=Protection.SYSTEM),
         blocker=Invalid(f"the pod cannot be read: {problem}"),
     )
@@ -107,10 +107,10 @@ def read_job(job: wire.Job) -> Job:
     ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
     try:
         check_keys(metadata)
-        layout = read_topology_request(metadata.annotations)
+        topology = read_topology_request(metadata.annotations)
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
-        minimum, layout, problem = None, TopologyRequest(), str(error)
+        minimum, topology, problem = None, TopologyRequest(), str(error)
     return Job(
         metadata.key,
         metadata.uid or f"Job {metadata.key}",
@@ -123,7 +123,7 @@ def read_job(job: wire.Job) -> Job:
         counts_evictions="DisruptionTarget" not in ignored,
         protection=dialects.protection_of_owner(metadata),
         priority_class=dialects.class_of_owner(metadata),
-        topology_request=layout,
+        topology_request=topology,
         problem=problem,
     )
 
@@ -159,7 +159,7 @@ def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
 
 
 def _started(pod: wire.Pod) -> float:
-    """The kubelet's time, or until it has given one, that of the bind."""
+    """When the pod started: the kubelet's time, or until it has given one, that of the bind."""
     scheduled = pod.status.condition("PodScheduled")
     time = pod.status.start_time or (scheduled.last_transition_time if scheduled else None)
     return parse_time(time) if time else pod.metadata.created

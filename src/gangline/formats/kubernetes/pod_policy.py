@@ -1,4 +1,4 @@
-"""The terms on which a pod shares the cluster: its queue, its protection, its runtime, and whether it may evict."""
+"""A pod's `PodPolicy`: its queue, its protection, its runtime, and whether it may evict."""
 
 import math
 from functools import lru_cache
@@ -35,7 +35,7 @@ def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPo
     # A running pod whose wish cannot be read is given the benefit of the doubt.
     protection = Protection.NOT_PREEMPTIBLE if invalid or preemptible == "false" else Protection.NONE
     runtime, bad_runtime = _runtime(pod)
-    terms = _shared(
+    policy = _shared(
         metadata.labels.get(QUEUE_LABEL, ""),
         Protection.SYSTEM if is_system else protection,
         spec.preemption_policy != "Never",
@@ -43,11 +43,14 @@ def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPo
         runtime,
         owner is not None and owner.kind in _SERVICES,
     )
-    return terms, invalid or bad_runtime
+    return policy, invalid or bad_runtime
 
 
 def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:
-    """One that cannot be read counts as none, so that a running pod is never evicted for it."""
+    """The declared runtime, and what is wrong with it.
+
+    One that cannot be read counts as none, so that a running pod is never evicted for it.
+    """
     text = pod.metadata.annotations.get(keys.MAX_RUNTIME)
     if text is None:
         if keys.MAX_RUNTIME in pod.metadata.labels:
@@ -61,7 +64,10 @@ def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:
 
 
 def _checkpoint(text: str | None) -> float:
-    """One that cannot be read counts as none, which only makes the pod a less likely victim."""
+    """The time of the last checkpoint.
+
+    One that cannot be read counts as none, which only makes the pod a less likely victim.
+    """
     try:
         return parse_time(text) if text else -math.inf
     except InputError:

@@ -1,4 +1,4 @@
-"""A pod's spec into its `Needs`. Like pods are read once, and share the value."""
+"""A pod's spec into its `PodSpec`. Like pods are read once, and share the value."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,7 +19,7 @@ def read_pod_spec(pod: wire.Pod) -> PodSpec:
 
 
 def _essence(pod: wire.Pod) -> wire.Pod:
-    """All that the needs depend on, and nothing in which like pods differ."""
+    """The pod with all that its `PodSpec` depends on, and nothing in which like pods differ."""
     spec, status, metadata = pod.spec, pod.status, pod.metadata
     keys = [key for spread in spec.topology_spread_constraints for key in spread.match_label_keys]
     if spec.affinity:

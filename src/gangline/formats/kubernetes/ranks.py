@@ -1,4 +1,4 @@
-"""A pod's place among its fellows, as its controller has numbered it."""
+"""A pod's rank in its job, as its controller has numbered it."""
 
 from gangline.formats.kubernetes import keys, wire
 from gangline.model.topologies import Rank

@@ -13,7 +13,7 @@ _Amounts = Counter[str]
 
 
 def read_quantities(quantities: wire.Quantities, where: str) -> dict[str, int]:
-    """In thousandths."""
+    """The amount of each resource, in thousandths."""
     amounts = {}
     for resource, quantity in quantities.items():
         try:
@@ -53,7 +53,10 @@ def _of_containers(spec: wire.PodSpec, status: wire.PodStatus) -> _Amounts:
 
 
 def _asked(container: wire.Container) -> _Amounts:
-    """The server copies a limit to a missing request. A manifest has not been through that."""
+    """A container's requests, with its limit for any that is missing.
+
+    The server would copy those, but a manifest has not been through it.
+    """
     where = f"container {container.name}"
     limits = read_quantities(container.resources.limits, f"{where}, limits")
     asked = limits | read_quantities(container.resources.requests, f"{where}, requests")
@@ -64,7 +67,7 @@ def _asked(container: wire.Container) -> _Amounts:
 
 
 def _resized(asked: _Amounts, actual: wire.ContainerStatus | wire.PodStatus | None, status: wire.PodStatus) -> _Amounts:
-    """While a resize is under way the larger size counts, unless the new one has been found infeasible."""
+    """What a container holds during a resize: the larger size, unless the new one has been found infeasible."""
     if actual is None or actual.resources is None:
         return asked
     held = Counter(read_quantities(actual.resources.requests, "status"))

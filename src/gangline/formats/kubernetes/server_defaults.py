@@ -13,7 +13,10 @@ from gangline.model.volumes import StorageClass, VolumeClaim
 
 
 class ServerDefaults:
-    """A class may come after the objects that need it, so they are noted first and filled in at the end."""
+    """Gives pods their priority and claims their default class.
+
+    A class may come after the objects that need it, so they are noted first and filled in at the end.
+    """
 
     def __init__(self, objects: dict[tuple[type, str], ClusterObject], warn: Callable[[str], None]) -> None:
         self._objects, self._warn = objects, warn
@@ -35,15 +38,17 @@ class ServerDefaults:
         self._resolve_storage_classes()
 
     def _resolve_priorities(self) -> None:
+        if not self._classes_of_pods:
+            return
         classes = {name: PriorityClass(name, value) for name, value in SYSTEM_CLASSES.items()}
-        for item in self._objects.values() if self._classes_of_pods else ():
+        for item in self._objects.values():
             if isinstance(item, PriorityClass):
                 classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
         for key, name in self._classes_of_pods.items():
             pod, found = self._objects[Pod, key], classes.get(name)
             if found and isinstance(pod, Pod):
-                terms = pod.policy if found.may_evict else replace(pod.policy, may_evict=False)
-                self._objects[Pod, key] = replace(pod, priority=found.value, policy=terms)
+                policy = pod.policy if found.may_evict else replace(pod.policy, may_evict=False)
+                self._objects[Pod, key] = replace(pod, priority=found.value, policy=policy)
         for name in sorted(set(self._classes_of_pods.values()) - set(classes) - {""}):
             self._warn(f"PriorityClass {name} is not in the files, so its pods count as priority 0")
 

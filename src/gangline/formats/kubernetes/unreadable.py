@@ -13,7 +13,7 @@ from gangline.model.queues import Queue
 
 
 class Unreadable(wire.Pod):
-    """As a snapshot keeps one: what `wire.decode_leniently` could make out."""
+    """An unreadable object as a snapshot keeps it: what `wire.decode_leniently` could make out."""
 
     source: str = ""  # its kind
     source_api_version: str = ""

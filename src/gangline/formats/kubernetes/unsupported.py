@@ -9,16 +9,16 @@ FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 _FRACTION_RESOURCES = ("volcano.sh/vgpu-", "volcano.sh/gpu-")
 
 
-def find_unsupported(pod: wire.Pod, needs: PodSpec, marks: DialectFields | None) -> Unsupported | None:
+def find_unsupported(pod: wire.Pod, pod_spec: PodSpec, foreign: DialectFields | None) -> Unsupported | None:
     notes = pod.metadata.annotations
     if pod.spec.resource_claims:
         return Unsupported("a resource claim (spec.resourceClaims)")
-    if marks and marks.unsupported:
-        return Unsupported(marks.unsupported)
+    if foreign and foreign.unsupported:
+        return Unsupported(foreign.unsupported)
     for key in FRACTION_ANNOTATIONS:
         if key in notes:
             return Unsupported(f"a GPU fraction (the annotation {key})")
-    for resource, _ in needs.requests:
+    for resource, _ in pod_spec.requests:
         if resource.startswith(_FRACTION_RESOURCES):
             return Unsupported(f"a GPU fraction (the resource {resource})")
     return None

@@ -83,7 +83,7 @@ class VolumeClaim(wire.Object):
 
     @property
     def takes_default_class(self) -> bool:
-        """The server fills that in. A manifest has not been through it."""
+        """Whether the server would give it the default class. A manifest has not been through that."""
         return (
             self.spec.storage_class_name is None
             and OLD_CLASS not in self.metadata.annotations
@@ -179,16 +179,18 @@ class Attachment(wire.Object):
 
 
 class PodVolumes(NamedTuple):
+    """A pod's volumes that matter to a scheduler: its claims, and those that it names with no claim."""
+
     mounts: tuple[Mount, ...] = ()
-    devices: tuple[AttachedVolume, ...] = ()
+    inline_volumes: tuple[AttachedVolume, ...] = ()
     disks: tuple[Disk, ...] = ()
 
 
 def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
-    """None if they fit any node, as tokens and emptyDir do."""
+    """The pod's volumes, or None if they fit any node, as tokens and emptyDir do."""
     if all(map(_READ_BY_FILTERS.isdisjoint, pod.spec.volumes)):
         return None
-    mounts, devices, disks = set(), set(), set[Disk]()
+    mounts, inline_volumes, disks = set(), set(), set[Disk]()
     for volume in pod.spec.volumes:
         for kind, source in sources_in(volume).items():
             if kind == "ephemeral":
@@ -197,9 +199,9 @@ def read_pod_volumes(pod: wire.Pod) -> PodVolumes | None:
             elif kind == "persistentVolumeClaim":
                 mounts.add(Mount(f"{pod.metadata.namespace_or_default}/{source.claim_name}"))
             elif kind in _MIGRATED:
-                devices.add(AttachedVolume(_MIGRATED[kind].driver, source.handle))
+                inline_volumes.add(AttachedVolume(_MIGRATED[kind].driver, source.handle))
             disks.update(_disks(kind, source))
-    return PodVolumes(tuple(sorted(mounts)), tuple(sorted(devices)), tuple(sorted(disks)))
+    return PodVolumes(tuple(sorted(mounts)), tuple(sorted(inline_volumes)), tuple(sorted(disks)))
 
 
 def sources_in(volume: dict[str, Raw]) -> dict[str, _Source]:
@@ -295,7 +297,7 @@ def _size(quantities: wire.Quantities, where: str) -> int:
 
 
 def _reach(affinity: wire.NodeSelector | None) -> Reach:
-    """A volume's affinity is shown a node's labels only, so `matchFields` always passes."""
+    """The nodes that a volume's affinity allows. It is shown a node's labels only, so `matchFields` always passes."""
     if affinity is None:
         return EVERYWHERE
     terms = [term for term in affinity.node_selector_terms if term.match_expressions or term.match_fields]

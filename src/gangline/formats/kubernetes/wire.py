@@ -41,7 +41,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
-    pass
+    """The base of every JSON shape: keys in camel case, and defaults left out when it is written."""
 
 
 class Present(Wire):
@@ -82,7 +82,7 @@ class Metadata(Wire):
 
     @property
     def created(self) -> float:
-        """A manifest that was never submitted is the newest."""
+        """The time of creation. A manifest that was never submitted is the newest."""
         return parse_time(self.creation_timestamp) if self.creation_timestamp else math.inf
 
     @property
@@ -94,7 +94,7 @@ class Metadata(Wire):
 
     @property
     def controller_uid(self) -> str:
-        """Manifests that are written by hand have no UIDs."""
+        """The controller's UID, or its kind and name in a manifest that was written by hand and has none."""
         owner = self.controller
         return (owner.uid or f"{owner.kind} {self.namespace_or_default}/{owner.name}") if owner else ""
 
@@ -208,7 +208,7 @@ class Container(Wire):
 
     @property
     def is_sidecar(self) -> bool:
-        """Asked of init containers only."""
+        """Whether this init container keeps running beside the others."""
         return self.restart_policy == "Always"
 
 
@@ -230,7 +230,7 @@ class PodSpec(Wire):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     topology_spread_constraints: list[SpreadConstraint] = []
-    # The fields above make up the pod's needs.
+    # The fields above make up the pod's `PodSpec`.
     node_name: str = ""
     scheduler_name: str = ""
     priority: int | None = None

@@ -26,12 +26,16 @@ _ITEMS_IN_A_CHUNK = 1000
 
 
 class Heading(NamedTuple):
+    """What a snapshot holds besides objects: its time, its settings and the scheduler's memory."""
+
     captured: float
     settings: Settings
     memory: Memory
 
 
 class Snapshot(NamedTuple):
+    """A heading and the objects."""
+
     heading: Heading
     records: Sequence[Record]
 

@@ -14,6 +14,8 @@ from gangline.model.reasons import Blocker, SchedulerError, WaitingForGroup
 
 
 class Memory(wire.Wire):
+    """A snapshot's `memory`. The names of its fields are keys of the format, so they must not change."""
+
     barred_takers: list[str] = []  # a member of each gang, since what ties a gang together is no part of the format
     refused_victims: list[str] = []
     shunned_nodes: list[str] = []
@@ -24,7 +26,7 @@ class Memory(wire.Wire):
     refused_on: dict[str, list[str]] = {}
 
     def restraints(self, pods: Mapping[str, Pod]) -> Feedback:
-        """`pods` are as cast."""
+        """The memory as feedback for a pass. `pods` must be as grouped, since their gangs are read."""
         return Feedback(
             frozenset(pods[key].membership.gang for key in self.barred_takers if key in pods),
             frozenset(self.refused_victims),
@@ -33,13 +35,14 @@ class Memory(wire.Wire):
             self.evicted_lately,
         )
 
-    def pods_set_back(self, objects: Mapping[tuple[type, str], ClusterObject]) -> Iterator[Pod]:
-        setbacks: dict[str, Blocker] = dict.fromkeys(self.backing_off, SchedulerError(NOT_KEPT))
-        setbacks |= dict.fromkeys(self.awaiting_group, WaitingForGroup())
-        for key in setbacks.keys() | self.refused_on.keys():
+    def pods_with_bind_failures(self, objects: Mapping[tuple[type, str], ClusterObject]) -> Iterator[Pod]:
+        """The waiting pods whose binds had failed, with what that left on them."""
+        blockers: dict[str, Blocker] = dict.fromkeys(self.backing_off, SchedulerError(NOT_KEPT))
+        blockers |= dict.fromkeys(self.awaiting_group, WaitingForGroup())
+        for key in blockers.keys() | self.refused_on.keys():
             if isinstance(pod := objects.get((Pod, key)), Pod) and pod.waits:
-                yield with_bind_failure(pod, setbacks.get(key), tuple(self.refused_on.get(key, ())))
+                yield with_bind_failure(pod, blockers.get(key), tuple(self.refused_on.get(key, ())))
 
     def settled(self) -> "Memory":
-        """Once every bind has arrived."""
+        """The memory as it will be once every bind has arrived."""
         return replace(self, binding=[])

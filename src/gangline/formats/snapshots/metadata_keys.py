@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from gangline.formats.dialects import coscheduling, kai, volcano
-from gangline.formats.kubernetes import keys, ranks, unsupported, volumes
-from gangline.formats.kubernetes import topology_requests as layouts
+from gangline.formats.kubernetes import keys, ranks, topology_requests, unsupported, volumes
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
 
@@ -15,17 +14,17 @@ LITERALS = frozenset(
     {
         *(keys.MIN_MEMBERS, keys.ROLE_MIN_MEMBERS, keys.TOPOLOGY_SEGMENT, *keys.TERMS_ANNOTATIONS),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
-        *(volumes.DEFAULT_CLASS, layouts.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
+        *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
     }
 )
 LABEL_KEYS = frozenset(
-    {keys.GANG_BY, keys.TOPOLOGY_REQUIRED, keys.TOPOLOGY_PREFERRED, *layouts.KAI_LEVELS, ranks.INDEX_LABEL}
+    {keys.GANG_BY, keys.TOPOLOGY_REQUIRED, keys.TOPOLOGY_PREFERRED, *topology_requests.KAI_LEVELS, ranks.INDEX_LABEL}
 )
 NODE_NAMES = frozenset({volumes.SELECTED_NODE, "kubernetes.io/hostname", "metadata.name"})
 _OTHERS = frozenset(
     {
         *(*coscheduling.KEYS, *volcano.KEYS, *kai.KEYS, *ranks.INDEXES),
-        *(volcano.ROLE, layouts.KAI_SOURCE, keys.MIRROR, volumes.BIND_COMPLETED, volumes.OLD_CLASS),
+        *(volcano.ROLE, topology_requests.KAI_SOURCE, keys.MIRROR, volumes.BIND_COMPLETED, volumes.OLD_CLASS),
     }
 )
 
@@ -45,7 +44,7 @@ def annotations_read(workloads: str = "[]") -> frozenset[str]:
 
 
 def keys_of(row: Row) -> set[str]:
-    """Those that its expressions read from a pod."""
+    """The labels and annotations that a row's expressions read from a pod."""
     return {key for field in ASKED_OF_PODS for _, key in keys_in(getattr(row, field))}
 
 
@@ -54,7 +53,7 @@ def keys_in(expression: str) -> Iterator[tuple[str, str]]:
 
 
 def key_at(node: ast.AST) -> tuple[str, str] | None:
-    """`labels` or `annotations`, and the key."""
+    """If this part of an expression reads one: `labels` or `annotations`, and the key."""
     match node:
         case ast.Subscript(ast.Name(place), ast.Constant(str(key))) | ast.Attribute(ast.Name(place), key):
             return (place, key) if place in ("labels", "annotations") else None

@@ -21,7 +21,7 @@ def words_in(text: str) -> list[str]:
 
 
 class Numbered:
-    """For names that are part of no other name."""
+    """Numbered stand-ins, for names that are part of no other name."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
@@ -37,7 +37,7 @@ class Numbered:
 
 
 class WordByWord:
-    """Punctuation stays and each word has one stand-in, so a name that is joined from others still is.
+    """Stand-ins for each word, with the punctuation kept, so that a name that is joined from others still is.
 
     The words make a tree of prefixes. At each fork the branches get new characters in the same order and of the same
     sort, so that they also compare with punctuation as before. What follows a word's last fork is dropped.

@@ -18,6 +18,8 @@ from gangline.model.volumes import Volume, VolumeClaim
 
 
 class Record(NamedTuple):
+    """One object, trimmed and encoded."""
+
     kind: Kind[Any]
     fields: bytes  # JSON, without the kind
 
@@ -44,7 +46,7 @@ def record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
 
 
 def live_record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
-    """What a live object leaves out must not get a manifest's defaults when it is read from the file."""
+    """The record of a live object. What that leaves out must not get a manifest's defaults when it is read back."""
     if isinstance(item, wire.Pod):
         item.spec.priority = item.spec.priority or 0
     elif isinstance(item, volumes.VolumeClaim) and item.takes_default_class:
@@ -53,7 +55,7 @@ def live_record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record
 
 
 def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Record:
-    """As it will be once the writes that turn `seen` into `planned` have arrived."""
+    """The record as it will be once the writes that turn `seen` into `planned` have arrived."""
     item = record.decoded()
     if isinstance(seen, Pod) and isinstance(planned, Pod):
         if planned.node != seen.node:

@@ -33,6 +33,8 @@ _NODES = {"node_name", "nominated_node_name"}
 
 
 class ObjectRedactor:
+    """Replaces the names in an object, field by field."""
+
     def __init__(self, renaming: Renaming) -> None:
         self._renaming = renaming
         self._built_in_rows = {row.name for row in rows("[]")}
@@ -110,7 +112,7 @@ class ObjectRedactor:
 
 @lru_cache(maxsize=256)
 def _open_fields(kind: type[Struct]) -> Iterable[tuple[str, bool]]:
-    """Those that can hold more than a few fixed words, each with whether it maps resources to amounts."""
+    """The fields that can hold more than a few fixed words, each with whether it maps resources to amounts."""
     return [
         (field.name, field.type in (wire.Quantities, wire.Quantities | None))
         for field in fields(kind)

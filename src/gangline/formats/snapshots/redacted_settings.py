@@ -28,7 +28,10 @@ _FORMS = {
 
 
 def redacted_settings(settings: Settings, renaming: Renaming, row_name: Rename) -> Settings:
-    """After the objects, whose resources are what a pattern for GPUs is resolved to."""
+    """The settings with stand-ins for their names.
+
+    Call it after the objects, whose resources are what a pattern for GPUs is resolved to.
+    """
     usual = [pattern for pattern in settings.gpu_resources if pattern in Settings().gpu_resources]
     own = [pattern for pattern in settings.gpu_resources if pattern not in usual]
     gpus = [each for each in sorted(renaming.resources) if any(fnmatchcase(each, pattern) for pattern in own)]
@@ -49,7 +52,7 @@ def _selector(selector: Selector, renaming: Renaming) -> Selector:
 
 
 def _row(row: Row, renaming: Renaming, row_name: Rename) -> Row:
-    """Only what is asked of a pod. The owners are outlines already."""
+    """A row of the table of workloads, redacted, with only what is asked of a pod. The owners are outlines already."""
     selectors = (_selector(parse_selector(text), renaming) for text in row.pods)
     pods = [",".join(_FORMS[r.operator].format(r.key, ",".join(r.values)) for r in each) for each in selectors]
     asked = {name: ast.unparse(_Renamer(renaming).visit(parsed(getattr(row, name)))) for name in ASKED_OF_PODS}
@@ -63,8 +66,8 @@ class _Renamer(ast.NodeTransformer):
         self._renaming = renaming
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if mark := key_at(node):
-            return ast.Subscript(ast.Name(mark[0]), ast.Constant(self._renaming.key(mark[1])))
+        if found := key_at(node):
+            return ast.Subscript(ast.Name(found[0]), ast.Constant(self._renaming.key(found[1])))
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             return ast.Constant(self._renaming.name(node.value))
         return self.generic_visit(node)

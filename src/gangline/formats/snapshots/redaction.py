@@ -19,7 +19,7 @@ from gangline.model.pods import GangId, Pod
 
 
 def redacted(snapshot: Snapshot, pods: Iterable[Pod], chance: Random) -> tuple[Snapshot, Renaming]:
-    """`pods` are those in it, as read."""
+    """Returns the snapshot with its names replaced, and the renaming. `pods` are those in it, as read."""
     (captured, settings, memory), records = snapshot
     renaming, items = Renaming(settings.workloads), [record.decoded() for record in records]
     redact = ObjectRedactor(renaming)
@@ -38,7 +38,10 @@ def redacted(snapshot: Snapshot, pods: Iterable[Pod], chance: Random) -> tuple[S
 
 
 def _words_that_order_members(pods: Iterable[Pod]) -> Iterator[str]:
-    """A gang's members go by the length of their names, so the words in which those differ keep their length."""
+    """The words in which the names of a gang's members differ.
+
+    Members go by the length of their names, so these must keep their length.
+    """
     first_of: dict[GangId, Counter[str]] = {}
     for pod in pods:
         words = Counter(words_in(pod.name))
@@ -47,7 +50,7 @@ def _words_that_order_members(pods: Iterable[Pod]) -> Iterator[str]:
 
 
 def _resolve_patterns(items: Sequence[wire.Object]) -> None:
-    """A HyperNode's pattern would match none of the new names."""
+    """Replaces each HyperNode's patterns by the names that they match, since they would match no new name."""
     hypernodes = [item for item in items if isinstance(item, volcano.HyperNode)]
     names = {
         "Node": [item.metadata.name for item in items if isinstance(item, wire.Node)],

@@ -23,7 +23,10 @@ _MIG_PROFILE = re.compile(r"nvidia\.com/mig-\d+g\.\d+gb")
 
 
 class Renaming:
-    """Every text goes through twice: before `fix`, to be seen, and after it, to be replaced."""
+    """The stand-ins of one snapshot.
+
+    Every text goes through twice: before `fix`, to be seen, and after it, to be replaced.
+    """
 
     def __init__(self, workloads: str) -> None:
         self.name, self._key = WordByWord(words_of_names()), WordByWord(words_of_keys())
@@ -58,7 +61,7 @@ class Renaming:
         return self.key(resource)
 
     def value(self, key: str, value: str) -> str:
-        """Of a label or an annotation."""
+        """The stand-in for the value of a label or an annotation."""
         if key in metadata_keys.LITERALS:
             return self.literal(value)
         if key == ranks.INDEX_LABEL:
@@ -81,10 +84,13 @@ class Renaming:
 
     @staticmethod
     def literal(text: str) -> str:
-        """A number, a quantity, a time or a truth value. Anything else is as wrong afterwards as it was before."""
+        """The text itself if it is a number, a quantity, a time or a truth value.
+
+        Anything else is replaced, and is as wrong afterwards as it was before.
+        """
         return text if _LITERAL.fullmatch(text) else "redacted"
 
 
 def _is_a_slip(key: str) -> bool:
-    """For one of our keys. It makes its pod invalid, and must go on doing so."""
+    """Whether this is a misspelling of one of our keys. That makes its pod invalid, and must go on doing so."""
     return read_membership(wire.Metadata(labels={key: ""}), None, table_of()).blocker is not None

@@ -11,7 +11,7 @@ _COMPRESSION = 3  # an eviction may be waiting
 
 
 def save(path: Path, chunks: Iterable[bytes]) -> None:
-    """Raises OSError. A name that ends in .gz is compressed."""
+    """Writes the file, or raises OSError. A name that ends in .gz is compressed."""
     is_packed = path.suffix.lower() == ".gz"
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         with path.open("wb") as stream:

@@ -33,7 +33,7 @@ _VALUES = """
 
 
 def words_of_keys() -> frozenset[str]:
-    """For label and taint keys, resources and drivers."""
+    """The words that are kept in label and taint keys, resources and drivers."""
     table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.labels, *keys_of(row)))
     return frozenset(
         words_in(" ".join([_KEYS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources]))

@@ -22,7 +22,7 @@ __all__ = ["Item", "read_items", "split_documents"]
 
 
 def read_items(paths: Sequence[str], warn: Callable[[str], None]) -> Iterator[Item]:
-    """An error's message begins with the file's name. One file is in memory at a time."""
+    """The objects in these files, with one file in memory at a time. An error's message begins with the file's name."""
     dumps = volcano.Dumps(warn)
     for given in paths:
         for path in [None] if given == "-" else files_at(Path(given)):
@@ -41,7 +41,7 @@ def read_items(paths: Sequence[str], warn: Callable[[str], None]) -> Iterator[It
 
 
 def split_documents(data: bytes) -> list[Raw]:
-    """For a file that holds something other than Kubernetes objects."""
+    """The JSON documents in a file that holds something other than Kubernetes objects."""
     return list(documents_in(b"".join(to_utf8(iter([data])))))
 
 

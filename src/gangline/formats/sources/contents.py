@@ -24,13 +24,13 @@ _KAI_MEMBER = "snapshot.json"
 
 
 def read_text(path: Path | None) -> bytearray:
-    """With no path, of standard input."""
+    """The text of a file, or with no path, of standard input."""
     with _opened(path) as stream:
         return _read(stream, path.stat().st_size if path and path.is_file() else None)
 
 
 def read_up_to(path: Path | None, limit: int, too_long: str) -> bytearray:
-    """Text of any kind, which may be gzipped. With no path, of standard input."""
+    """The text of a file of any kind, which may be gzipped, up to a limit. With no path it reads standard input."""
     with _opened(path) as stream:
         data = BytesIO(_gather(_chunks(stream), limit, too_long))
     try:
@@ -91,7 +91,10 @@ def _unpack(packed: bytes) -> bytearray:
 
 
 def _in_proportion(chunks: Iterator[bytes], source: BytesIO) -> Iterator[bytes]:
-    """Compares as it goes, so that a bomb is stopped long before it reaches the limit on size."""
+    """Passes on unpacked chunks while their size is in proportion to what has been read.
+
+    That stops a bomb long before it reaches the limit on size.
+    """
     size = 0
     for chunk in chunks:
         size += len(chunk)

@@ -19,7 +19,10 @@ def files_at(path: Path) -> list[Path]:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """In the order of names. Links are followed, since every file of a mounted ConfigMap is one."""
+    """The files below a folder, in the order of names.
+
+    Links are followed, since every file of a mounted ConfigMap is one.
+    """
     ahead, visited = [top], set()
     while ahead:
         path = ahead.pop()

@@ -55,7 +55,10 @@ class Envelope(Struct, rename="camel", gc=False):
 
 
 def decode(raw: Raw, shape: type[T]) -> T:
-    """Unlike `wire.decode` it never builds the whole value, which here may be a whole cluster."""
+    """Decodes JSON into this shape.
+
+    Unlike `wire.decode` it never builds the whole value, which here may be a whole cluster.
+    """
     try:
         return msgspec.json.decode(raw, type=shape, strict=False)
     except UnicodeDecodeError:
@@ -91,7 +94,10 @@ def entries(raw: Raw) -> list[Raw]:
 
 
 def _with_envelopes(raw: Raw) -> Iterator[tuple[Raw, Envelope]]:
-    """The entries of an array. A large one must be scanned to count them, and that scan reads their envelopes too."""
+    """The entries of an array, with their envelopes.
+
+    A large one must be scanned to count them, and that scan reads the envelopes too.
+    """
     if _could_be_too_many(raw):
         with suppress(InputError):  # reading them one by one says which is at fault
             envelopes = _count(raw, Envelope)
@@ -108,7 +114,10 @@ def _split(raw: Raw) -> list[Raw]:
 
 
 def _count(raw: Raw, entry: type[Struct]) -> Any:
-    """An entry of two bytes takes fifty once decoded, and the decoder checks a length only when it has them all."""
+    """Decodes the entries, and stops as soon as they are too many.
+
+    An entry of two bytes takes fifty once decoded, and the decoder checks a length only when it has them all.
+    """
     counter = count(1)
 
     def check(_: Struct) -> None:
@@ -130,7 +139,7 @@ def read_envelope(raw: Raw, number: int) -> Envelope:
 
 
 def envelope_of_whole(text: bytearray) -> Envelope | None:
-    """If the text is one JSON object that holds others, as nearly every large file is."""
+    """The text's envelope, if it is one JSON object that holds others, as nearly every large file is."""
     try:
         envelope = msgspec.json.decode(text, type=Envelope, strict=False) if text.startswith(b"{") else None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # reading it document by document says why
@@ -145,14 +154,14 @@ def make_item(file: str, kind: str, api_version: str, name: str, raw: Raw) -> It
 
 
 def typed_item(file: str, kind: str, api_version: str, raw: Raw) -> Item:
-    """For a dump, in which the place of an object says what it is."""
+    """An item of a given kind, for a dump in which the place of an object says what it is."""
     if not is_object(raw):
         raise InputError(f"a {kind} in it is not an object")
     return make_item(file, kind, api_version, decode(raw, Envelope).name, raw)
 
 
 def put_on_node(pod: Item, node: str) -> Item:
-    """For a pod whose bind was under way. One that has a node stays there."""
+    """The pod on the node to which its bind was under way. One that has a node stays there."""
     fields = decode(pod.raw, dict[str, Raw])
     spec = {} if is_null(fields.get("spec", ABSENT)) else decode(fields["spec"], dict[str, Raw])
     if bytes(spec.get("nodeName", b"null")) not in (b"null", b'""'):
@@ -168,7 +177,7 @@ class Flattener:
         self._count = 0
 
     def array(self, raw: Raw, kind: str = "", api_version: str = "", depth: int = 1) -> Iterator[Item]:
-        """`kind` and `api_version` are for entries that give none."""
+        """The objects in an array. `kind` and `api_version` are for entries that give none."""
         if depth > limits.MAX_LIST_DEPTH:
             raise InputError(f"its lists are nested more than {limits.MAX_LIST_DEPTH} levels deep")
         if not is_array(raw) and not is_null(raw):

@@ -61,7 +61,7 @@ class _BindRequest(_Part):
 
     @property
     def is_live(self) -> bool:
-        """One that failed still holds its node while it has retries left."""
+        """Whether the request holds its node, as one that failed still does while it has retries left."""
         return self.status.phase != "Failed" or self.status.failed_attempts < (self.spec.backoff_limit or 0)
 
 

@@ -9,7 +9,10 @@ _MAX_LINES_KEPT = 2**24
 
 
 def drop_logs(text: bytearray) -> None:
-    """In place, since the text may be gigabytes. Line ends stay, so that messages still give the right line."""
+    """Removes the logs in place, since the text may be gigabytes.
+
+    Line ends stay, so that messages still give the right line.
+    """
     kept = position = 0
     with memoryview(text) as view:
         while found := _START.search(text, position):

@@ -58,12 +58,15 @@ class _Group(Struct):
 
 
 def is_dump(maps: Sequence[Raw]) -> bool:
-    """A cluster with no ready node is told by its jobs."""
+    """Whether these documents are a dump. One of a cluster with no ready node is told by its jobs."""
     return any(_MAP_OF_RECORDS.match(memoryview(raw)) for raw in (maps[0], maps[-1]))
 
 
 class Dumps:
-    """A dump names Queues and PriorityClasses but holds none. Stand-ins wait until every file has had its turn."""
+    """Reads dumps, and makes stand-ins for the Queues and PriorityClasses that they name but do not hold.
+
+    The stand-ins wait until every file has had its turn.
+    """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
@@ -104,7 +107,8 @@ class Dumps:
         if not jobs and len(maps) < MAX_MAPS:
             self._warn(f"{file}: Volcano's dump has no jobs, so no pod waits: it is from an old release, or cut off")
         yield from (typed_item(file, "Node", "v1", node.node) for node in nodes if not is_null(node.node))
-        for raw in entries(maps[-2]) if len(maps) >= 5 else ():
+        hypernodes = entries(maps[-2]) if len(maps) >= 5 else []
+        for raw in hypernodes:
             if not is_null(found := decode(raw, _HyperNode).hyper_node):
                 yield typed_item(file, "HyperNode", TOPOLOGY_API_VERSION, found)
         for job in jobs:
@@ -125,7 +129,7 @@ class Dumps:
 
 
 def _pods(file: str, task_maps: Sequence[Raw]) -> Iterator[Item]:
-    """A pod on a node is listed under the node and under its job."""
+    """Each pod once, although one on a node is listed under the node and under its job."""
     pods: dict[str, Item] = {}
     chosen: dict[str, str] = {}
     for tasks in task_maps:

@@ -20,9 +20,13 @@ class _Loader(yaml.CSafeLoader):
     """Leaves plain scalars as typed. The field says what they are: a label's `no` or `1.10` must stay text."""
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """Of two outputs joined with no `---`, only the last would be left."""
+        """Builds a document, but refuses a key that is given twice.
+
+        Of two outputs joined with no `---`, only the last would be left.
+        """
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        for key, _ in pairs:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     line = key.start_mark.line + 1
@@ -58,7 +62,7 @@ def yaml_documents(data: bytes | bytearray) -> Iterator[Raw]:
 
 
 def _problem(text: str, error: yaml.MarkedYAMLError) -> str:
-    """Quotes the line, which shows up a tab or a no-break space that an editor hides."""
+    """A YAML error in words. It quotes the line, which shows up a tab or a no-break space that an editor hides."""
     lines = text.split("\n")
 
     def place(number: int) -> str:
@@ -71,7 +75,10 @@ def _problem(text: str, error: yaml.MarkedYAMLError) -> str:
 
 
 def _check_size(text: str) -> None:
-    """The C loader would overflow its stack on deep nesting, and aliases can multiply a file without end."""
+    """Refuses YAML that is too deep or too large.
+
+    The C loader would overflow its stack on deep nesting, and aliases can multiply a file without end.
+    """
     open_values: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     values = copied = 0

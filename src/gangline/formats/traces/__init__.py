@@ -25,7 +25,7 @@ _UNKNOWN = (
 
 
 def read_trace(name: str, queue_from: str | None = None) -> Trace:
-    """`name` is a path, or - for standard input. `queue_from` is the field that names each job's queue."""
+    """The trace at this path, or for `-` on standard input. `queue_from` is the field that names each job's queue."""
     with concerning("standard input" if name == "-" else name):
         too_long = f"it is longer than {in_words(MAX_BYTES)}, the limit for a trace; replay a part of it"
         return parse_trace(read_up_to(None if name == "-" else Path(name), MAX_BYTES, too_long), queue_from)

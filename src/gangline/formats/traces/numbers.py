@@ -19,7 +19,7 @@ _PLAIN = {mark: str.maketrans(mark, ".", group + _SPACERS) for mark, group in ("
 
 
 class Numbers:
-    """One file's. A cell such as 2,5 can be read only one way, and so tells how to read 2,500."""
+    """Reads one file's numbers. A cell such as 2,5 can be read only one way, and so tells how to read 2,500."""
 
     def __init__(self, cells: Iterable[str], prefers_points: bool) -> None:
         self._prefers_points = prefers_points

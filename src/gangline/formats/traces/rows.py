@@ -12,11 +12,15 @@ MAX_SECONDS = 1e11  # where a float still tells milliseconds apart
 
 
 class UnusableRowError(Exception):
+    """A row gives no job. It is counted under its reason, and the reading goes on."""
+
     def __init__(self, reason: str, detail: str = "") -> None:
         self.reason, self.detail = reason, detail
 
 
 class Skips:
+    """Counts the rows that are left out, by reason."""
+
     def __init__(self) -> None:
         self._by_reason: dict[str, Skipped] = {}
 
@@ -29,6 +33,8 @@ class Skips:
 
 
 class Rows:
+    """The jobs and the skipped rows of a trace that is being read."""
+
     def __init__(self) -> None:
         self.jobs: list[TraceJob] = []
         self._skips = Skips()

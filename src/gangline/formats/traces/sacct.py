@@ -104,7 +104,7 @@ def _first(row: dict[str, str], names: Iterable[str]) -> str:
 
 
 def _moment(text: str) -> float:
-    """SLURM_TIME_FORMAT=%s gives seconds."""
+    """A time, in ISO form or in the seconds that SLURM_TIME_FORMAT=%s gives."""
     moment = float(text) if text.isdecimal() else iso_moment(text)
     if moment is None:
         raise UnusableRowError("a time that is not like 2026-06-01T12:00:00", repr(text[:40]))
@@ -112,7 +112,10 @@ def _moment(text: str) -> float:
 
 
 def _runtime(row: dict[str, str], start: float | None) -> float:
-    """Elapsed comes first, since Start and End are local times, which a change of the clocks puts out."""
+    """How long the job ran.
+
+    Elapsed comes first, since Start and End are local times, which a change of the clocks puts out.
+    """
     if row.get("elapsedraw", "").isdecimal():
         return float(row["elapsedraw"])
     if (elapsed := on_a_clock(row.get("elapsed", ""))) is not None:
@@ -128,7 +131,7 @@ def _limit(row: dict[str, str]) -> float:
 
 
 def _gpus(resources: str) -> int:
-    """The total, where a job lists each model beside it."""
+    """A job's GPUs. Where it lists each model beside the total, only the total counts."""
     counts = _GPUS.findall(resources)
     return sum(int(count) for model, count in counts if not model) or sum(int(count) for _, count in counts)
 

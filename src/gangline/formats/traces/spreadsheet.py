@@ -70,7 +70,7 @@ def _column_name(cell: str) -> str:
 
 
 def _records(lines: Iterable[str], delimiter: str, lines_before: int) -> list[tuple[int, list[str]]]:
-    """Those that are not blank, each with the line on which it begins."""
+    """The records that are not blank, each with the line on which it begins."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     records, line = [], lines_before + 1
     try:

@@ -33,7 +33,7 @@ def iso_moment(text: str) -> float | None:
 
 
 class LocalDates:
-    """One file's. A cell such as 6/13/2026 can be read only one way, and so tells how to read 6/1/2026."""
+    """Reads one file's dates. A cell such as 6/13/2026 can be read only one way, and so tells how to read 6/1/2026."""
 
     def __init__(self, cells: Iterable[str]) -> None:
         dates = (date for date in map(_DATE.fullmatch, cells) if date and len(date[1]) < len(date[4]) == 4)

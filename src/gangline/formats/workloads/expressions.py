@@ -29,7 +29,7 @@ def _number(value: Any) -> int:
 
 
 def _get(value: Any, key: Any) -> Any:
-    """YAML's plain scalars come to us as text."""
+    """A map's value, as a number or a truth value if it looks like one. YAML's plain scalars come to us as text."""
     found = value.get(key) if isinstance(value, Mapping) else None
     if isinstance(found, str):
         return int(found) if _WHOLE_NUMBER.fullmatch(found) else _FLAGS.get(found, found)

@@ -22,6 +22,8 @@ MAX_PARTS = 1000
 
 
 class PartOutline(wire.Wire):
+    """The pods of one role in an outline."""
+
     role: str
     count: wire.Count
     minimum: wire.Count
@@ -35,6 +37,8 @@ class PartOutline(wire.Wire):
 
 
 class Outline(wire.Object):
+    """What the table makes of an operator's object."""
+
     source: str = ""  # its kind
     row: str = ""
     called: str = ""
@@ -101,12 +105,12 @@ def read_outline(outline: Outline) -> Workload:
 
 
 def is_begun(status: Any) -> bool:
-    """Tools write an empty status, or one of zeros, into a manifest."""
+    """Whether an operator has written this status. Tools write an empty one, or one of zeros, into a manifest."""
     return isinstance(status, dict) and any(value not in (None, 0, "0", "", {}, []) for value in status.values())
 
 
 def _common_labels(row: Row, name: str, role: str) -> dict[str, str]:
-    """Those that the operator gives all the pods of a part. Their affinities may count on them."""
+    """The labels that the operator gives all the pods of a part. Their affinities may count on them."""
     texts = {key: text for key, text in row.labels.items() if text in ("name", "role")}
     return {key: name if text == "name" else role for key, text in texts.items()}
 
@@ -152,7 +156,7 @@ def _part(part: PartRow, scope: Scope) -> dict[str, Any]:
 
 
 def _in_stages(parts: dict[str, Part]) -> tuple[Part, ...]:
-    """Each after those that it waits for."""
+    """The parts, each after those that it waits for."""
     waits_for = {
         role: [r for r in (*part.after_ready, *part.after_complete) if r in parts] for role, part in parts.items()
     }

@@ -17,7 +17,7 @@ _Word = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]{0,62}$")]
 
 
 class _Entry(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
-    """Every field of text is an expression, unless it is listed in `_PLAIN`."""
+    """The base of the table's entries. Every field of text is an expression, unless it is listed in `_PLAIN`."""
 
     def expressions(self) -> Iterator[str]:
         for name, value in msgspec.structs.asdict(self).items():
@@ -26,12 +26,16 @@ class _Entry(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
 
 
 class OwnerKind(_Entry, kw_only=True):
+    """A kind of object that a row reads, as the API server names it."""
+
     kind: _Word
     api_version: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.-]*/[a-z0-9]+$")]
     plural: _Word
 
 
 class PartRow(_Entry, kw_only=True):
+    """How to find some of an owner's roles, and the pods of each."""
+
     each: str = "[None]"
     let: dict[str, str] = {}
     role: str = "None"
@@ -47,6 +51,8 @@ class PartRow(_Entry, kw_only=True):
 
 
 class Row(_Entry, kw_only=True):
+    """How to read the gangs of one operator: from a pod, and from its owner."""
+
     name: str
     # Asked of a pod:
     pods: Annotated[list[str], Meta(min_length=1)]
@@ -83,6 +89,6 @@ _PLAIN = frozenset({"name", "pods", "gang_by", "kinds", "parts"})
 
 @lru_cache(maxsize=4)
 def rows(further: str) -> tuple[Row, ...]:
-    """`further` is JSON, as the settings hold it."""
+    """All the rows. `further` has those of the settings, as JSON."""
     built_in = yaml.load(files(__package__).joinpath("table.yaml").read_text(), yaml.CBaseLoader)
     return (*wire.decode(further.encode(), list[Row]), *msgspec.convert(built_in, list[Row]))

@@ -13,6 +13,8 @@ from gangline.model.selectors import Operator, matches
 
 
 class Match(NamedTuple):
+    """What a row of the table makes of one pod."""
+
     gang: GangId
     alias: str
     role: str
@@ -21,6 +23,8 @@ class Match(NamedTuple):
 
 
 class Table:
+    """Finds the row that a pod matches."""
+
     def __init__(self, further: str) -> None:
         self.rows = rows(further)
         self._selectors = [(parse_selector(text), row) for row in self.rows for text in row.pods]

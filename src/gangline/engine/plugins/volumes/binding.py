@@ -1,7 +1,7 @@
 """Claims that wait for their first pod: no two may take one volume, and pods that share one must all reach it.
 
 No volume is picked here. A placement is valid as long as some matching of claims to volumes exists, which does not
-depend on the order of placing, and still holds when a pod is withdrawn. `volume_choices` picks one at the end.
+depend on the order of placing, and still holds when a pod is withdrawn. `choices` picks one at the end.
 """
 
 from collections import Counter
@@ -20,8 +20,8 @@ from gangline.model.reasons import Cause, CauseKind
 from gangline.model.volumes import MANY_NODES
 
 
-class Takes(PooledTag, frozen=True):
-    """The mark of a pod's own claims of one class, or of one claim that it shares."""
+class ClaimTag(PooledTag, frozen=True):
+    """The tag of a pod's own unbound claims of one class, or of one claim that it shares."""
 
     claims: tuple[UnboundClaim, ...]
 
@@ -31,6 +31,8 @@ class Takes(PooledTag, frozen=True):
 
 
 class VolumeBinding(PodFilter, frozen=True):
+    """Keeps a pod to the nodes where volumes are left for its unbound claims, beside those of the pods placed."""
+
     claims: tuple[UnboundClaim, ...]
 
     @classmethod
@@ -38,11 +40,11 @@ class VolumeBinding(PodFilter, frozen=True):
         claims = mounts_of(subject).unbound
         return cls(claims) if claims else None
 
-    def tags(self) -> Iterator[Takes]:
+    def tags(self) -> Iterator[ClaimTag]:
         for name, claims in claims_by_class(self.claims).items():
-            yield from (Takes((Takes, name), (claim,)) for claim in claims if claim.shared_as)
+            yield from (ClaimTag((ClaimTag, name), (claim,)) for claim in claims if claim.shared_as)
             if own := tuple(claim for claim in claims if not claim.shared_as):
-                yield Takes((Takes, name), own)
+                yield ClaimTag((ClaimTag, name), own)
 
     def topology_keys(self) -> list[str]:
         return [ZONE for claim in self.claims if claim.shared_as]
@@ -54,32 +56,32 @@ class VolumeBinding(PodFilter, frozen=True):
         for name, claims in claims_by_class(self.claims).items():
             free = free_volumes_of(view.nodes, name)
             if ((free.cells > 0) & (free.largest < claims[-1].request.size)).any():
-                yield from _Count(view, free, name, claims).results()
+                yield from _RoomForClaims(view, free, name, claims).results()
 
 
-class _Count:
+class _RoomForClaims:
     """How many more pods with these claims the free volumes of one class can serve."""
 
     def __init__(self, view: View, free: FreeVolumes, storage_class: str, claims: Sequence[UnboundClaim]) -> None:
         self._view, self._free, self._claims = view, free, tuple(claims)
-        self._cause, pool = Cause(CauseKind.VOLUMES_TAKEN, storage_class), (Takes, storage_class)
+        self._cause, pool = Cause(CauseKind.VOLUMES_TAKEN, storage_class), (ClaimTag, storage_class)
         self._tags_by_row = view.pools.get(pool, {})
         self._own = [claim for claim in claims if not claim.shared_as]
-        self._shared = tuple(claim for claim in claims if claim.shared_as and Takes(pool, (claim,)) not in view.tags)
+        self._shared = tuple(claim for claim in claims if claim.shared_as and ClaimTag(pool, (claim,)) not in view.tags)
         regions = np.minimum(free.cells, 1) if free.overlaps else free.cells
-        self._blockers = BlockingPods(frozenset(), regions, np.ones(free.size, np.int64), pool)
+        self._blocking = BlockingPods(frozenset(), regions, np.ones(free.size, np.int64), pool)
 
     def results(self) -> Iterator[FilterResult]:
         free = self._free
         if free.is_per_node:
             room = self._view.derive((free, self._claims, self._shared), self._room_on)
-            yield FilterResult(self._cause, room, self._claims, blocking=self._blockers)
+            yield FilterResult(self._cause, room, self._claims, blocking=self._blocking)
             return
-        stock = DomainCapacity.of(self._cause, free.cells, self._room_by_cell(), self._claims, self._blockers)
-        stock.traits = free.cells
-        yield stock
+        capacity = DomainCapacity.of(self._cause, free.cells, self._room_by_cell(), self._claims, self._blocking)
+        capacity.traits = free.cells
+        yield capacity
         if free.overlaps:  # a pod in one cell can lower the room in any other
-            yield FilterResult(self._cause, room_where(stock.room > 0), first_pod_only=True, blocking=self._blockers)
+            yield FilterResult(self._cause, room_where(capacity.room > 0), first_pod_only=True, blocking=self._blocking)
 
     def _room_on(self, rows: Rows) -> Ints:
         free, asked = self._free, np.arange(self._view.nodes.size)[rows].tolist()
@@ -103,15 +105,17 @@ class _Count:
         return room
 
     def _room(self, cell: int, taken: Counter[Need]) -> int:
+        """For how many more such pods this cell has volumes, beside the claims that are `taken`."""
         once, each = self._free.needs(cell, self._shared), self._free.needs(cell, self._own)
         return self._free.room(taken + once, each) if once or each else PLENTY
 
     def _needs_by_cell(self, tags_by_row: Mapping[int, Mapping[PooledTag, int]]) -> dict[int, Counter[Need]]:
-        pods: Counter[tuple[int, Takes]] = Counter()
-        shared: dict[Takes, int] = {}
+        """The claims of the pods on these rows that need a free volume, by cell. A shared claim counts once."""
+        pods: Counter[tuple[int, ClaimTag]] = Counter()
+        shared: dict[ClaimTag, int] = {}
         for row, tags in tags_by_row.items():
             for tag, count in tags.items():
-                assert isinstance(tag, Takes)
+                assert isinstance(tag, ClaimTag)
                 if tag.shared_as:
                     shared[tag] = int(self._free.cells[row])
                 else:
@@ -124,7 +128,8 @@ class _Count:
         return needs
 
 
-def _together(view: View, tag: Takes) -> Iterator[FilterResult]:
+def _together(view: View, tag: ClaimTag) -> Iterator[FilterResult]:
+    """Keeps the pods that share a claim on nodes that can reach one volume."""
     domains = view.nodes.remember(("sharing", tag.claims[0].request), lambda: _sharing_domains(view.nodes, tag))
     size, is_first = int(domains.max(initial=0)) + 1, tag not in view.tags
     if size > 2:
@@ -133,8 +138,11 @@ def _together(view: View, tag: Takes) -> Iterator[FilterResult]:
         yield FilterResult(cause, room, (tag, is_first), first_pod_only=is_first, joins=domains, traits=domains)
 
 
-def _sharing_domains(nodes: NodeTable, tag: Takes) -> Ints:
-    """Nodes that reach the same volumes. One that is yet to be made is taken to reach its zone, or all if it may."""
+def _sharing_domains(nodes: NodeTable, tag: ClaimTag) -> Ints:
+    """Each node's domain, where the nodes of a domain reach the same volumes.
+
+    A volume that is yet to be made is taken to reach its zone, or every node if its access mode allows many.
+    """
     request = tag.claims[0].request
     free = free_volumes_of(nodes, request.storage_class)
     numbers: dict[Hashable, int] = {}

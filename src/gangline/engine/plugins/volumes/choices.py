@@ -32,7 +32,10 @@ def choose_volumes(
 
 
 def _assign(free: FreeVolumes, users: _Users) -> dict[VolumeClaim, Volume]:
-    """First the claims that cannot be provisioned. The others take what is left, in preference to provisioning."""
+    """Gives free volumes to the claims of one class.
+
+    Those that cannot be provisioned go first, and the others take what is left, in preference to provisioning.
+    """
     needy: dict[Need, list[VolumeClaim]] = {}
     others = []
     for claim, pods in users.items():
@@ -56,6 +59,7 @@ def _assign(free: FreeVolumes, users: _Users) -> dict[VolumeClaim, Volume]:
 
 
 def _matched(free: FreeVolumes, needy: dict[Need, list[VolumeClaim]]) -> Iterator[tuple[VolumeClaim, Volume]]:
+    """A volume for each claim that must have a free one."""
     stock = free.stock(needy)
     given = match([(kind, len(volumes)) for kind, volumes in stock.items()], {n: len(c) for n, c in needy.items()})
     assert given is not None

@@ -27,7 +27,7 @@ Item = TypeVar("Item", bound=StorageObject)
 
 @dataclass(slots=True)
 class PodClaims:
-    """A pod's claims, looked up."""
+    """A pod's claims, with the volumes and classes that they name looked up."""
 
     pod: Pod
     read: set[Hashable] = field(default_factory=set)  # the objects that this depends on
@@ -39,10 +39,12 @@ class PodClaims:
 
     @property
     def uses(self) -> list[Hashable]:
+        """The attached volumes and the claims that it could share with another pod."""
         return [*self.attached, *(claim.key for claim in self.claims)]
 
     @property
     def open_claims(self) -> list[VolumeClaim]:
+        """The unbound claims for which nothing has been chosen yet."""
         return [claim for claim, promised in self.unbound if not promised and not claim.selected_node]
 
 
@@ -130,7 +132,10 @@ class ClaimIndex:
         )
 
     def _nodes_for(self, claim: VolumeClaim, pod: Pod) -> frozenset[str]:
-        """Only one sharer's node can be selected. The others keep the room that we planned for them beside it."""
+        """The nodes to which a claim that is being provisioned confines this pod.
+
+        Only one sharer's node can be selected, so the others also keep the node that we nominated for them.
+        """
         is_planned = claim.selected_node and pod.nominated_by == FIELD_MANAGER and self._is_shared(claim.key)
         return frozenset(filter(None, (claim.selected_node, pod.nominated if is_planned else "")))
 
@@ -179,6 +184,7 @@ class ClaimIndex:
         return found
 
     def _add_claim(self, found: PodClaims, mount: Mount, claim: VolumeClaim) -> ClaimTrouble | None:
+        """Adds one claim to the pod's, and returns what makes it unusable, if anything."""
         found.claims.append(claim)
         volume = self._read(found, Volume, claim.volume) if claim.volume else None
         storage_class = None if volume else self._read(found, StorageClass, claim.request.storage_class)
@@ -202,6 +208,7 @@ class ClaimIndex:
         return None
 
     def _promised_to(self, claim: VolumeClaim) -> Volume | None:
+        """The volume that names this claim and can hold it, if there is one."""
         for name in sorted(self._promised.get(claim.key, ())):
             volume = self.get(Volume, name)
             if (
@@ -219,7 +226,10 @@ class ClaimIndex:
 
 
 def holds(volume: Volume, request: VolumeRequest) -> bool:
-    """All that is asked of a volume that names the claim. Any other must suit its modes and selector too."""
+    """Whether the volume has the size, class and volume mode that a claim asks for.
+
+    That is enough for one that names the claim. Any other must suit its access modes and selector too.
+    """
     return (
         volume.size >= request.size
         and volume.storage_class == request.storage_class

@@ -26,11 +26,15 @@ Need = tuple[int, VolumeRequest]  # a claim in a cell that cannot provision it
 
 
 class _Cell(NamedTuple):
+    """What the nodes of one cell have in common: the sets of volumes in reach, and the largest that can be made."""
+
     reaches: tuple[int, ...]
     largest: int
 
 
 class FreeVolumes:
+    """The free volumes of one class, by cell. It is built again whenever a node or the supply changes."""
+
     def __init__(self, nodes: NodeTable, storage_class: str) -> None:
         self.largest = provisionable(nodes, storage_class)
         by_reach: dict[Reach, list[Volume]] = {}
@@ -56,7 +60,7 @@ class FreeVolumes:
         self._twins: dict[bool, tuple[Ints, list[int]]] = {}
 
     def volumes_for(self, cell: int, request: VolumeRequest) -> list[Volume]:
-        """The smallest first."""
+        """The volumes in a cell's reach that suit this request, the smallest first."""
         if (cell, request) not in self._suiting:
             self._bound(self._suiting)
             reached = (volume for reach in self._cells[cell].reaches for volume in self._volumes[reach])
@@ -64,10 +68,14 @@ class FreeVolumes:
         return self._suiting[cell, request]
 
     def needs(self, cell: int, claims: Iterable[UnboundClaim]) -> Counter[Need]:
+        """The claims that this cell cannot provision, counted by request."""
         return Counter((cell, c.request) for c in claims if cell and c.request.size > self._cells[cell].largest)
 
     def serves_alone(self, claims: Sequence[UnboundClaim]) -> Mask:
-        """As kube-scheduler judges one pod: the smallest claim takes the smallest volume, or else is provisioned."""
+        """The nodes that could serve these claims if no other pod took a volume.
+
+        As in kube-scheduler, the smallest claim takes the smallest volume, or else is provisioned.
+        """
 
         def largest_unserved(cell: int) -> int:
             taken, largest = set(), -1
@@ -108,7 +116,11 @@ class FreeVolumes:
         return self._rooms[key]
 
     def by_cell(self, judge: Callable[[int], int], claims: Sequence[UnboundClaim], but: Collection[int] = ()) -> Ints:
-        """Asks once for all the cells whose own volumes are alike, and that reach the same others, `but` these."""
+        """The answer of `judge` for every cell.
+
+        It asks once for all the cells whose own volumes are alike and that reach the same others, and lets none in
+        `but` answer for the rest.
+        """
         by_labels = any(claim.request.selector for claim in claims)
         if by_labels not in self._twins:
             numbers: dict[Hashable, int] = {}

@@ -15,6 +15,8 @@ from gangline.model.volumes import EVERYWHERE, Reach
 
 
 class ClaimsNotReady(NodeFilter, frozen=True):
+    """Keeps a pod off every node while one of its claims is missing or unusable."""
+
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         return cls() if mounts_of(subject).is_blocked else None
@@ -24,6 +26,8 @@ class ClaimsNotReady(NodeFilter, frozen=True):
 
 
 class BoundVolumes(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes that its bound volumes reach, by node affinity and by zone labels."""
+
     reaches: frozenset[Reach]
     zones: frozenset[tuple[str, tuple[str, ...]]]
 
@@ -39,12 +43,14 @@ class BoundVolumes(NodeFilter, frozen=True):
             yield Cause(CauseKind.VOLUME_AFFINITY, ", ".join(keys)), ~nodes.matching_any(reach)
         for key, zones in self.zones:
             has_any_zone = np.any([nodes.label(label).codes > 0 for label in ZONE_LABELS], axis=0)
-            own, stand_in = nodes.label(key), nodes.label(ZONE_LABELS[key])
-            is_there = np.where(own.codes > 0, own.among(zones), stand_in.among(zones))
+            own, fallback = nodes.label(key), nodes.label(ZONE_LABELS[key])
+            is_there = np.where(own.codes > 0, own.among(zones), fallback.among(zones))
             yield Cause(CauseKind.VOLUME_ZONE, key), has_any_zone & ~is_there
 
 
 class ObtainableVolumes(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes where each of its unbound claims could get a volume, if no other pod took it."""
+
     promised: frozenset[PromisedClaim]
     claims: tuple[UnboundClaim, ...]
 

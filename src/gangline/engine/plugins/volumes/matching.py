@@ -9,9 +9,9 @@ Need = TypeVar("Need", bound=Hashable)
 
 
 def match(stock: Sequence[tuple[frozenset[Need], int]], asked: Mapping[Need, int]) -> list[Counter[Need]] | None:
-    """`stock` has the needs that each kind of volume could serve, and how many there are. Earlier kinds go first.
+    """Returns how many volumes of each kind go to each need, or None if some need cannot be met.
 
-    Returns how many of each kind go to each need, or None if some need cannot be met.
+    `stock` has the needs that each kind of volume could serve, and how many there are. Earlier kinds go first.
     """
     given: list[Counter[Need]] = [Counter() for _ in stock]
     left = [count for _, count in stock]
@@ -40,6 +40,7 @@ def match(stock: Sequence[tuple[frozenset[Need], int]], asked: Mapping[Need, int
 def _path_to_a_free_volume(
     start: Need, kinds_for: Mapping[Need, list[int]], given: list[Counter[Need]], left: list[int]
 ) -> list[tuple[Need, int]] | None:
+    """The shortest chain of needs that would each move to another kind, ending at one with a volume left."""
     frontier: deque[tuple[Need, list[tuple[Need, int]]]] = deque([(start, [])])
     seen = {start}
     while frontier:

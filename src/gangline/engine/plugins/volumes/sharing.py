@@ -1,4 +1,4 @@
-"""What pods take from each other: a disk on one node, a claim for one pod, and a node's places for devices."""
+"""What pods take from each other: a disk on one node, a claim for one pod, and a node's places for volumes."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -17,6 +17,8 @@ from gangline.model.volumes import Disk
 
 
 class InlineDisks(PodFilter, frozen=True):
+    """Keeps a pod off the nodes where another uses one of its inline disks, unless both only read it."""
+
     disks: tuple[Disk, ...]
 
     @classmethod
@@ -36,12 +38,14 @@ class InlineDisks(PodFilter, frozen=True):
             )
 
 
-class _Uses(Struct, frozen=True):
+class _UsesClaim(Struct, frozen=True):
+    """The tag of a pod that uses a ReadWriteOncePod claim."""
+
     claim: str
 
 
 class ExclusiveClaims(PodFilter, frozen=True):
-    """ReadWriteOncePod."""
+    """Lets only one pod in the cluster use a ReadWriteOncePod claim."""
 
     claims: frozenset[str]
 
@@ -50,8 +54,8 @@ class ExclusiveClaims(PodFilter, frozen=True):
         claims = mounts_of(subject).exclusive_claims
         return cls(claims) if claims else None
 
-    def tags(self) -> Iterator[_Uses]:
-        return map(_Uses, self.claims)
+    def tags(self) -> Iterator[_UsesClaim]:
+        return map(_UsesClaim, self.claims)
 
     def results(self, view: View) -> Iterator[FilterResult]:
         cluster = view.nodes.present.astype(np.int64)
@@ -62,7 +66,10 @@ class ExclusiveClaims(PodFilter, frozen=True):
 
 
 class NodeVolumeLimits(PodFilter, frozen=True):
-    """A node attaches only so many devices of a driver. A pod that adds none passes, even above the limit."""
+    """Keeps a node within its limit on attached volumes of each driver.
+
+    A pod that adds none passes, even above the limit.
+    """
 
     slots: frozenset[Slot]
 
@@ -81,7 +88,7 @@ class NodeVolumeLimits(PodFilter, frozen=True):
             shared = frozenset(slot for slot in self.slots if slot.pool == driver and slot.name)
             each = sum(slot.count for slot in self.slots - shared if slot.pool == driver)
             once = sum((~view.tagged([slot]) for slot in shared), np.zeros(view.nodes.size, np.int64))
-            free = _places(view.nodes, driver) - _attached(view, driver)
+            free = _attach_limits(view.nodes, driver) - _attached(view, driver)
             room = np.maximum(free - once, 0) // each if each else room_where((once == 0) | (once <= free))
             blocking = BlockingPods(shared, excess=once + each - free, pool=driver)
             traits = np.minimum(free, PLENTY // 2) * (len(shared) + 1) + once
@@ -90,18 +97,20 @@ class NodeVolumeLimits(PodFilter, frozen=True):
             )
 
 
-def _places(nodes: NodeTable, driver: str) -> Ints:
+def _attach_limits(nodes: NodeTable, driver: str) -> Ints:
     def compute() -> Ints:
-        places = np.full(nodes.size, PLENTY)
+        limits = np.full(nodes.size, PLENTY)
         for name, node in nodes.offer(Supply).limits.items():
             if name in nodes.row_of:
-                places[nodes.row_of[name]] = node.limits.get(driver, PLENTY)
-        return places
+                limits[nodes.row_of[name]] = node.limits.get(driver, PLENTY)
+        return limits
 
-    return nodes.remember(("places", driver), compute)
+    return nodes.remember(("attach limits", driver), compute)
 
 
 def _attached(view: View, driver: str) -> Ints:
+    """How many volumes of this driver each node has attached, for its pods or for none."""
+
     def on(row: int) -> int:
         slots = view.pools.get(driver, {}).get(row, {})
         return sum(slot.taken_by(pods) for slot, pods in slots.items() if isinstance(slot, Slot))
