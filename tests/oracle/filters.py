@@ -1,6 +1,7 @@
 """The hard constraints, for one pod on one node."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import re2
 
@@ -15,9 +16,36 @@ from tests.oracle.volumes import Volumes
 Placed = Sequence[tuple[Pod, Node]]
 
 
+class Occupancy:
+    """Pods on nodes, indexed so that a large plan need not compare each pod with all the others."""
+
+    def __init__(self, placed: Iterable[tuple[Pod, Node]] = ()) -> None:
+        self._all: list[tuple[Pod, Node]] = []
+        self._repelling: list[tuple[Pod, Node]] = []
+        self._by_node: dict[str, list[tuple[Pod, Node]]] = defaultdict(list)
+        for pod, node in placed:
+            self.add(pod, node)
+
+    def add(self, pod: Pod, node: Node) -> None:
+        self._all.append((pod, node))
+        (self._repelling if pod.spec.anti_affinity else self._by_node[node.name]).append((pod, node))
+
+    def around(self, pod: Pod, node: Node) -> list[tuple[Pod, Node]]:
+        """The other pods that could bear on whether this one fits that node."""
+        near = self._all if looks_beyond_its_node(pod) else self._by_node[node.name] + self._repelling
+        return [(other, its_node) for other, its_node in near if other.key != pod.key]
+
+
+def looks_beyond_its_node(pod: Pod) -> bool:
+    spec = pod.spec
+    return bool(spec.affinity or spec.anti_affinity or spec.spread or spec.topology_constraints or pod.mounts)
+
+
 class Filters:
+    """kube-scheduler's filters, and the rule that keeps a gang in one domain of the network."""
+
     def __init__(self, objects: Sequence[ClusterObject], pool: Selector = ()) -> None:
-        self.volumes, self._pool = Volumes(objects, _match), pool
+        self.volumes, self._pool = Volumes(objects, matches), pool
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._hypernodes = [item for item in objects if isinstance(item, HyperNode)]
@@ -31,7 +59,7 @@ class Filters:
         """The rules that putting the pod on the node would break."""
         here = [other for other, its_node in placed if its_node is node]
         verdicts = {
-            "pool": _match(self._pool, node.labels),
+            "pool": matches(self._pool, node.labels),
             **self.volumes.verdicts(pod, node, placed, is_now),
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
             "taints": _tolerates_node(pod, node),
@@ -79,8 +107,8 @@ class Filters:
     def _picks(self, selector: PodSelector, pod: Pod) -> bool:
         known = self._namespaces.get(pod.namespace)
         labels = known.labels if known else {"kubernetes.io/metadata.name": pod.namespace}
-        in_scope = pod.namespace in selector.namespaces or _match(selector.namespace_labels, labels)
-        return in_scope and _match(selector.labels, pod.labels)
+        in_scope = pod.namespace in selector.namespaces or matches(selector.namespace_labels, labels)
+        return in_scope and matches(selector.labels, pod.labels)
 
     def _repels(self, pod: Pod, other: Pod, node: Node, its_node: Node) -> bool:
         return any(_near(term, node, its_node) and self._picks(term.pods, other) for term in pod.spec.anti_affinity)
@@ -122,13 +150,13 @@ class Filters:
         return counts.get(node.labels[rule.topology_key], 0) + self._picks(rule.pods, pod) - least <= rule.max_skew
 
 
-def _match(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(_holds(r.operator, r.values, labels.get(r.key)) for r in selector)
 
 
 def _is_among(members: Members, name: str, labels: Mapping[str, str]) -> bool:
     by_pattern = any(re2.search(pattern, name) for pattern in members.patterns)
-    return name in members.names or by_pattern or any(_match(selector, labels) for selector in members.selectors)
+    return name in members.names or by_pattern or any(matches(selector, labels) for selector in members.selectors)
 
 
 def _holds(operator: str, values: tuple[str, ...], value: str | None) -> bool:
@@ -143,12 +171,12 @@ def _holds(operator: str, values: tuple[str, ...], value: str | None) -> bool:
 
 def _selects_node(pod: Pod, node: Node) -> bool:
     terms = pod.spec.node_terms
-    return _match(pod.spec.node_selector, node.labels) and (
+    return matches(pod.spec.node_selector, node.labels) and (
         terms is None
         or any(
             (term.labels or term.names)
-            and _match(term.labels, node.labels)
-            and _match(term.names, {"metadata.name": node.name})
+            and matches(term.labels, node.labels)
+            and matches(term.names, {"metadata.name": node.name})
             for term in terms
         )
     )

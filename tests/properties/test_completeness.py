@@ -2,9 +2,7 @@
 
 from random import Random
 
-from hypothesis import given
-from hypothesis import strategies as st
-
+from tests.properties.seeds import for_seeds
 from tests.support.builders import gang, node
 from tests.support.networks import with_random_topology
 from tests.support.planning import Planned
@@ -13,8 +11,8 @@ from tests.support.random_clusters import RandomCluster
 
 def can_start(planned, view):
     """Tries every member on every node, in every order."""
-    audit = planned.audit()
-    members = [pod for pod in planned.ledger.pods.values() if pod.waits and not pod.gates]
+    cluster = planned.engine.audit().cluster
+    members = [pod for pod in cluster.pods if pod.waits and not pod.gates]
     seen = set()
 
     def extend(chosen):
@@ -23,20 +21,20 @@ def can_start(planned, view):
             return False
         seen.add(state)
         keys = {key for key, _ in state}
-        if chosen and audit.is_whole(members[0].membership.gang, keys):
+        if chosen and cluster.gang_of(members[0]).is_whole(keys):
             return True
         return any(
             extend([*chosen, (pod, node)])
             for pod in members
             if pod.key not in keys
-            for node in audit.filters.nodes.values()
-            if not audit.filters.broken(pod, node, getattr(audit, view) + chosen)
+            for node in cluster.nodes.values()
+            if not cluster.filters.broken(pod, node, getattr(cluster, view) + chosen)
         )
 
     return extend([])
 
 
-@given(st.integers(0, 2**40))
+@for_seeds(binds=0.1, is_refused=0.2)
 def test_a_gang_starts_whenever_it_can(seed):
     rng = Random(seed)
     cluster = RandomCluster(rng, spice=rng.choice([0.5, 1, 1.5]))
@@ -51,9 +49,10 @@ def test_a_gang_starts_whenever_it_can(seed):
     ):
         assert bool(planned.nominations) == can_start(planned, "later")
     assert "SearchBudgetSpent" not in planned.reasons.values()
+    return {"binds": planned.binds, "is_refused": "Unschedulable" in planned.reasons.values()}
 
 
-@given(st.integers(0, 2**40))
+@for_seeds(has_five_members=0.3)
 def test_members_of_many_sizes_fill_nodes_exactly(seed):
     """Each node is cut into members, so a placement exists and leaves no slack for a lucky guess."""
     rng = Random(seed)
@@ -64,3 +63,4 @@ def test_members_of_many_sizes_fill_nodes_exactly(seed):
         del member["metadata"]["labels"]["gangline.dev/role"]
     planned = Planned([node(f"n{index}", cpu=sum(parts)) for index, parts in enumerate(sizes)], *members)
     assert len(planned.binds) == len(cpus)
+    return {"has_five_members": len(cpus) >= 5}

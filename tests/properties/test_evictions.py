@@ -1,141 +1,161 @@
-"""Evictions on tiny, crowded clusters. The audit also checks that every victim is in some nominee's way."""
+"""Evictions on crowded clusters. The audit checks, in every plan, that each victim was needed and could be evicted."""
 
 import math
+from collections import Counter
 from functools import cache
-from itertools import chain, combinations, product
+from itertools import chain, combinations, permutations, product
 from random import Random
 
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gangline.engine.api.reports import survey
-from gangline.engine.api.settle import carry_out
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.scheduling.schedule import decide
 from gangline.model.pods import GangId, Membership
-from gangline.model.queues import Queue
 from gangline.model.settings import Settings
-from tests.oracle.eviction_rights import EvictionRights
-from tests.support.builders import GPU, NOW
+from tests.oracle.eviction_rights import EvictionRights, Turn, Victim
+from tests.oracle.queues import Usage, broken_caps
+from tests.properties.seeds import for_seeds
+from tests.properties.worlds import contended, mid_sized, tiny
+from tests.support.builders import NOW
 from tests.support.networks import with_random_topology
-from tests.support.planning import Planned, audited_plan, read
+from tests.support.planning import AuditedEngine, Planned, plan_of, read
 from tests.support.tiny_clusters import TinyCluster
-
-seeds = st.integers(0, 2**40)
+from tests.support.variations import random_settings
 
 
 def crowded(seed):
     return [read(manifest) for manifest in TinyCluster(Random(seed)).crowded()]
 
 
-def eventful(seed):
-    return [read(manifest) for manifest in TinyCluster(Random(seed)).eventful()]
+def come_back(engine, pod, now):
+    engine.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False))
 
 
-def objects_of(ledger):
-    return [*filter(None, ledger.nodes.nodes), *ledger.queues.values(), *ledger.budgets.values(), *ledger.pods.values()]
+def audited_in_any_order(seed, manifests):
+    """Plans the cluster, with a network and settings that the seed chooses, and says what the plan did."""
+    rng = Random(seed)
+    settings = random_settings(rng)
+    planned = Planned(with_random_topology(rng, manifests) if rng.random() < 0.3 else manifests, **settings)
+    plan, shuffled = planned.plan, rng.sample(planned.objects, len(planned.objects))
+    assert plan_of(shuffled, Settings(**settings)) == plan
+    reasons = {eviction.reason for eviction in plan.evictions}
+    return {
+        "preempts": "Preempted" in reasons,
+        "reclaims": "Reclaimed" in reasons,
+        "evicts_overruns": "Overran" in reasons,
+        "evicts_incomplete": "GangIncomplete" in reasons,
+        "has_several_preemptors": len({eviction.preemptor for eviction in plan.evictions}) > 1,
+        "reserves": any(entry.reserved for entry in plan.waiting),
+        "meets_a_cap": "OverLimit" in planned.reasons.values(),
+    }
 
 
-def come_back(ledger, pod, now):
-    ledger.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False))
+@for_seeds(preempts=0.07, reclaims=0.05, reserves=0.05, meets_a_cap=0.05)
+def test_plans_for_tiny_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
+    return audited_in_any_order(seed, tiny(seed))
 
 
-@given(seeds)
-def test_plans_pass_the_audit_in_any_order_and_without_batching(seed):
-    manifests = TinyCluster(Random(seed)).eventful()
-    planned = Planned(with_random_topology(Random(seed), manifests) if seed % 2 else manifests)
-    assert (
-        decide(ClusterState(Settings(), Random(seed).sample(planned.objects, len(planned.objects))), NOW)
-        == planned.plan
-    )
+# In seed 75 a gang preempts only without batching. In 123 an incomplete gang is evicted against a hard budget.
+@for_seeds(
+    failing=(75, 123),
+    preempts=0.2,
+    reclaims=0.2,
+    evicts_overruns=0.02,
+    evicts_incomplete=0.02,
+    has_several_preemptors=0.18,
+)
+def test_plans_for_mid_sized_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
+    return audited_in_any_order(seed, mid_sized(seed))
 
 
-@given(seeds)
+@for_seeds(evicts=0.15)
 def test_every_preemptor_then_starts(seed):
-    ledger = ClusterState(Settings(), crowded(seed))
-    first = decide(ledger, NOW)
-    carry_out(ledger, first, NOW)
-    second = audited_plan(ledger, objects_of(ledger))
-    carry_out(ledger, second, NOW)
+    engine = AuditedEngine(crowded(seed))
+    first = engine.schedule()
+    engine.carry_out(first)
+    second = engine.schedule()
+    engine.carry_out(second)
     # The victims come back, so the shares stay, but in gangs that cannot start: those might have a better right.
     for eviction in first.evictions + second.evictions:
         gathering = Membership(GangId("default", eviction.pod.name, "gathering"), minimum=2)
-        come_back(ledger, replace(eviction.pod, membership=gathering), NOW)
-    third = audited_plan(ledger, objects_of(ledger))
-    assert third == decide(ClusterState(Settings(), objects_of(ledger)), NOW)
+        come_back(engine, replace(eviction.pod, membership=gathering), NOW)
+    third = engine.schedule()
+    assert third == plan_of(engine.objects())
     started = {bind.pod.membership.gang for bind in second.binds + third.binds}
     assert {eviction.preemptor for eviction in first.evictions} <= started
+    return {"evicts": first.evictions}
 
 
-@given(seeds)
+@for_seeds(binds=0.25)
 def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
-    ledger = ClusterState(Settings(), crowded(seed) if seed % 2 else eventful(seed))
-    first = decide(ledger, NOW)
-    carry_out(ledger, first, NOW)
-    second = audited_plan(ledger, objects_of(ledger))
+    engine = AuditedEngine(map(read, contended(seed)))
+    first = engine.schedule()
+    engine.carry_out(first)
+    second = engine.schedule()
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
+    return {"binds": first.binds}
 
 
-@given(seeds)
+@for_seeds(cost=2, evicts=0.2)
 def test_with_steady_demand_evictions_end(seed):
     """Victims linger for a pass or two, and then come back as waiting pods."""
-    ledger, rng = ClusterState(Settings(), crowded(seed) if seed % 2 else eventful(seed)), Random(seed)
+    engine, rng, evicts = AuditedEngine(map(read, contended(seed))), Random(seed), False
     for second in range(60):
-        plan = decide(ledger, NOW + second)
-        if not (plan.binds or plan.evictions or ledger.terminating):
-            return
-        leaving = sorted(ledger.terminating)
-        carry_out(ledger, plan, NOW + second)
-        for key in leaving:
+        plan = engine.schedule(NOW + second)
+        evicts |= bool(plan.evictions)
+        leaving = [pod for pod in engine.pods() if pod.occupies and pod.deleted is not None]
+        if not (plan.binds or plan.evictions or leaving):
+            return {"evicts": evicts}
+        engine.carry_out(plan, NOW + second)
+        for pod in leaving:
             if rng.random() < 0.7:
-                come_back(ledger, ledger.pods[key], NOW + second)
+                come_back(engine, pod, NOW + second)
     raise AssertionError("evictions never end")
 
 
-def allowed_victim_sets(planned, preemptors):
-    """Every set of victims that makes room, has no member to spare, and is allowed."""
-    audit = planned.audit()
-    running = [pod for pod, _ in audit.later]
-    shares = {standing.queue.name: standing.share for standing in survey(planned.ledger, NOW)[0]}
-    rights = EvictionRights(
-        [item for item in planned.objects if isinstance(item, Queue)], shares, running, {GPU, "cpu", "memory"}
-    )
+def allowed_victim_sets(planned, members):
+    """Every set of victims that makes room, has none too many, and is allowed in some order."""
+    cluster = planned.engine.audit().cluster
+    usage, asked = Usage(cluster.tree, cluster.charges(cluster.in_use())), Counter(cluster.charges(members))
+    by_key = {pod.key: pod for pod in cluster.pods}
+    shares = {(s.queue.name, r): n for s in planned.engine.queue_report() for r, n in s.share.items()}
 
     @cache
     def makes_room(victims):
-        staying = [(pod, node) for pod, node in audit.later if not any(pod.key in victim for victim in victims)]
-        return rights.within_limits(preemptors, as_pods(victims)) and any(
+        gone = set(chain(*victims))
+        after = usage.changed(asked, cluster.charges(by_key[key] for key in gone))
+        staying = [(pod, node) for pod, node in cluster.later if pod.key not in gone]
+        return not any(broken_caps(after, asked, reservable={})) and any(
             not any(
-                audit.filters.broken(preemptors[i], node, staying + list(zip(preemptors, nodes[:i], strict=False)))
+                cluster.filters.broken(members[i], node, staying + list(zip(members, nodes[:i], strict=False)))
                 for i, node in enumerate(nodes)
             )
-            for nodes in product(audit.filters.nodes.values(), repeat=len(preemptors))
+            for nodes in product(cluster.nodes.values(), repeat=len(members))
         )
 
-    def as_pods(victims):
-        return [[planned.ledger.pods[key] for key in victim] for victim in victims]
+    def is_allowed(order):
+        turn = Turn(cluster.gang_of(members[0]), members, [Victim([by_key[key] for key in keys]) for keys in order])
+        return not any(EvictionRights(cluster, shares, usage, turn).denials())
 
     def ways_to_go(gang):
         keys = [pod.key for pod in gang.running]
-        spares = range(len(keys) - gang.min_running.total + 1)
-        return [(tuple(keys),), *(tuple((key,) for key in some) for n in spares for some in combinations(keys, n))]
+        elastic = range(len(keys) - gang.missing(()) + 1)
+        return [(tuple(keys),), *(tuple((key,) for key in some) for n in elastic for some in combinations(keys, n))]
 
-    for ways in product(*(ways_to_go(gang) for gang in planned.ledger.gang_index.gangs.values() if gang.running)):
+    for ways in product(*(ways_to_go(gang) for gang in cluster.gangs.values() if gang.running)):
         victims = frozenset(chain(*ways))
         is_least = makes_room(victims) and not any(makes_room(victims - {victim}) for victim in victims)
-        if is_least and rights.allows(preemptors, as_pods(victims)):
-            yield {key for victim in victims for key in victim}
+        if is_least and any(map(is_allowed, permutations(victims))):
+            yield set(chain(*victims))
 
 
-@given(seeds)
+@for_seeds(evicts=0.08, is_refused=0.15)
 def test_an_allowed_plan_is_found_whenever_there_is_one_and_no_other(seed):
     rng = Random(seed)
     cluster = TinyCluster(rng)
     for _ in range(rng.randint(2, 6)):
         cluster.job(running=True)
-    cluster.job(running=False, priority=rng.choice([1, 9]), spares=False)
+    cluster.job(running=False, priority=rng.choice([1, 9]), elastic=False)
     planned = Planned(with_random_topology(rng, cluster.manifests) if seed % 2 else cluster.manifests)
-    allowed = list(allowed_victim_sets(planned, [pod for pod in planned.ledger.pods.values() if pod.waits]))
+    allowed = list(allowed_victim_sets(planned, [pod for pod in planned.engine.audit().cluster.pods if pod.waits]))
     assert bool(planned.binds or planned.nominations) == bool(allowed)
     assert not allowed or {eviction.pod.key for eviction in planned.plan.evictions} in allowed
+    return {"evicts": planned.evicted, "is_refused": not allowed}

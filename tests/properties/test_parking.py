@@ -1,9 +1,8 @@
 """No wake-up is missed: a long-lived engine plans as one that has just started, after every small change."""
 
+from collections import Counter
 from random import Random
 
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gangline.engine.api.reports import survey
@@ -15,6 +14,7 @@ from gangline.engine.scheduling.schedule import decide
 from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
+from tests.properties.seeds import for_seeds
 from tests.support.builders import NOW
 from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
@@ -54,9 +54,10 @@ def change_something(rng, ledger, others, now):
         ledger.put(rng.choice(pods if choice < 0.7 else others))
 
 
-@given(st.integers(0, 2**40), st.sampled_from(["queues", "queues", "constraints", "storage", "workloads", "topology"]))
-def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
-    rng, now = Random(seed), NOW
+@for_seeds(parks=0.3, binds=0.4, evicts=0.1)
+def test_a_long_lived_engine_plans_as_a_fresh_one(seed):
+    rng, now, did = Random(seed), NOW, Counter()
+    kind = rng.choice(["queues", "queues", "constraints", "storage", "workloads", "topology"])
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
     settings = replace(settings, reserve_after=rng.choice([600, 0, 100]))
     ledger = ClusterState(settings, (timed(rng, read(manifest)) for manifest in world(kind, rng)))
@@ -65,6 +66,7 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
     for _ in range(12):
         restraints = Feedback(victims=frozenset(rng.sample(sorted(ledger.pods), rng.random() < 0.1 < len(ledger.pods))))
         plan = decide(ledger, now, restraints, parking=parking)
+        did.update(parks=plan.parked, binds=len(plan.binds), evicts=len(plan.evictions))
         rebuilt = ClusterState(settings, ledger.given.values())
         fresh = decide(rebuilt, now, restraints)
         assert plan.deeds == fresh.deeds
@@ -80,3 +82,4 @@ def test_a_long_lived_engine_plans_as_a_fresh_one(seed, kind):
         if rng.random() < 0.3:
             assert survey(ledger, now, parking) == survey(ClusterState(settings, ledger.given.values()), now)
         now += rng.choice([0, 1, 1, 150])
+    return did

@@ -4,8 +4,6 @@ from random import Random
 from unittest.mock import patch
 
 import numpy as np
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind
@@ -15,13 +13,14 @@ from gangline.engine.preemption.node_victims import covers, obstacles_at
 from gangline.engine.preemption.search import VictimSearch
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
+from tests.properties.seeds import for_seeds
 from tests.support.builders import NOW, gang, node, pod, queue
 from tests.support.planning import Planned, read
 from tests.support.tiny_clusters import TinyCluster
 
 
 def check_every_node(search, shape):
-    toll, ledger = search._toll, search._ledger
+    toll, ledger = search._toll, search._cluster
     limits = filter_results(search._transaction, shape, AssignmentKind.NOMINATE)
     floors = list(search._census.floors(toll, shape, np.array([bool(node) for node in ledger.nodes.nodes])))
     assert floors == sorted(floors)
@@ -38,17 +37,18 @@ def check_every_node(search, shape):
 
 class Checked(VictimSearch):
     def run(self, hints):
-        for group in self._groups:
+        for group in self._pod_sets:
             check_every_node(self, group.shape)
         return super().run(hints)
 
 
-@given(st.integers(0, 2**40))
+@for_seeds(evicts=0.1)
 def test_no_set_of_victims_is_cheaper_than_its_nodes_floor_or_than_the_one_taken_for_the_cheapest(seed):
     tiny = TinyCluster(Random(seed))
     ledger = ClusterState(Settings(), map(read, tiny.crowded() if seed % 2 else tiny.eventful()))
     with patch("gangline.engine.scheduling.allocate.VictimSearch", Checked):
-        decide(ledger, NOW)
+        plan = decide(ledger, NOW)
+    return {"evicts": plan.evictions}
 
 
 class Forgetful(VictimSearch):
@@ -73,13 +73,12 @@ def like_gangs_on_full_nodes(rng):
     return manifests
 
 
-@given(st.integers(0, 2**40))
-@example(6)  # a victim is given back
-@example(272)  # the queue passes its quota
-@example(770)  # the gangs differ in size
+# In seed 6 a victim is given back, in 272 the queue passes its quota, and in 770 the gangs differ in size.
+@for_seeds(also=(6, 272, 770), has_several_preemptors=0.2)
 def test_prices_kept_from_the_last_gang_choose_the_same_victims_as_fresh_ones(seed):
     manifests = like_gangs_on_full_nodes(Random(seed))
     kept = Planned(manifests)
     with patch("gangline.engine.scheduling.allocate.VictimSearch", Forgetful):
         fresh = Planned(manifests)
     assert (kept.evicted, kept.nominations) == (fresh.evicted, fresh.nominations)
+    return {"has_several_preemptors": len({eviction.preemptor for eviction in kept.plan.evictions}) > 1}

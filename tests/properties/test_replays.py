@@ -4,13 +4,11 @@ import math
 from itertools import accumulate
 from random import Random
 
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-
 from gangline.engine.scheduling.schedule import decide
 from gangline.model.settings import Settings
 from gangline.simulate.replay import Replay
 from gangline.simulate.report.series import runs
+from tests.properties.seeds import for_seeds
 from tests.support.builders import nodes, queue
 from tests.support.replays import job, machine
 
@@ -46,11 +44,8 @@ class Watched(Replay):
         return super()._next_event()
 
 
-@settings(max_examples=max(settings.default.max_examples // 8, 1))
-@example(37)  # two jobs that overrun
-@example(41)  # one that wins its room back
-@example(228)  # a guess that lapses
-@given(st.integers(0, 2**40))
+# In seed 37 two jobs overrun, in 41 one wins its room back, and in 228 a guess lapses.
+@for_seeds(cost=8, also=(37, 41, 228), evicts=0.15)
 def test_every_job_runs_after_its_submission_and_within_the_machine(seed):
     study = random_study(seed)
     history = Watched(*study).run()
@@ -59,3 +54,4 @@ def test_every_job_runs_after_its_submission_and_within_the_machine(seed):
     assert all(spell.life.job.submit <= spell.start <= spell.life.start for spell in spells)
     changes = sorted(x for s in spells for x in ((s.start, s.life.job.gpus), (s.end, -s.life.job.gpus)))
     assert max(accumulate(gpus for _, gpus in changes)) <= 8
+    return {"evicts": len(spells) > len(history.lives)}

@@ -4,19 +4,16 @@ import json
 from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gangline.formats.snapshots.pseudonyms import WordByWord, words_in
 from gangline.formats.snapshots.vocabulary import words_of_names
+from tests.properties.seeds import for_seeds
+from tests.properties.worlds import tiny
 from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.random_clusters import RandomCluster
 from tests.support.replay import Replay
 from tests.support.storage import with_random_storage
-from tests.support.tiny_clusters import TinyCluster
-
-seeds = st.integers(0, 2**40)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +42,7 @@ def leaked(folder, manifests, **choices):
     return private & texts_in(json.loads(replay.redacted))
 
 
-@given(seeds)
+@for_seeds()
 def test_with_constraints_and_storage(folder, seed):
     rng = Random(seed)
     manifests = RandomCluster(rng).whole(nodes=rng.choice([4, 12]), members=rng.choice([3, 3, 12]))
@@ -54,17 +51,17 @@ def test_with_constraints_and_storage(folder, seed):
     assert not leaked(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
 
 
-@given(seeds)
+@for_seeds()
 def test_with_queues_and_evictions(folder, seed):
-    assert not leaked(folder, TinyCluster(Random(seed)).eventful(), seed=seed)
+    assert not leaked(folder, tiny(seed), seed=seed)
 
 
-@given(seeds)
+@for_seeds()
 def test_with_workloads_and_dialects(folder, seed):
     assert not leaked(folder, random_workloads(Random(seed)), seed=seed)
 
 
-@given(seeds)
+@for_seeds()
 def test_stand_ins_sort_and_join_as_their_names_do(seed):
     rng, scheme = Random(seed), WordByWord({"ab", "0"})
     names = sorted({"".join(rng.choices("aab09Zzéß-./_", k=rng.randint(0, 7))) for _ in range(40)})

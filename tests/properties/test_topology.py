@@ -4,22 +4,18 @@ from collections import Counter
 from itertools import combinations
 from random import Random
 
-from hypothesis import given
-from hypothesis import strategies as st
-
+from tests.properties.seeds import for_seeds
 from tests.support.builders import gang, node, pod
 from tests.support.planning import Planned
-
-seeds = st.integers(0, 2**40)
 
 
 def random_racks(rng):
     return {f"n{index}": rng.choice("abcdef") for index in range(rng.randint(1, 14))}
 
 
-@given(seeds, st.sampled_from(["required", "preferred"]))
-def test_the_tightest_domain_or_else_the_fewest(seed, how):
-    rng = Random(seed)
+@for_seeds(uses_one=0.2, uses_several=0.04)
+def test_the_tightest_domain_or_else_the_fewest(seed):
+    rng, how = Random(seed), ("required", "preferred")[seed % 2]
     rack_of, each, size = random_racks(rng), rng.choice([1, 2, 4]), rng.randint(1, 9)
     gpus = {name: rng.choice([1, 2, 4, 8]) for name in rack_of}
     room = Counter(rack for name, rack in rack_of.items() for _ in range(gpus[name] // each))
@@ -33,9 +29,10 @@ def test_the_tightest_domain_or_else_the_fewest(seed, how):
         assert [room[rack] for rack in used] == [min(each for each in room.values() if each >= size)]
     else:
         assert len(used) == (len(enough[0]) if enough and how == "preferred" else 0)
+    return {"uses_one": len(used) == 1, "uses_several": len(used) > 1}
 
 
-@given(seeds)
+@for_seeds(has_a_choice=0.2)
 def test_victims_are_the_cheapest_of_any_one_domain(seed):
     rng = Random(seed)
     rack_of, size = random_racks(rng), rng.randint(1, 3)
@@ -50,3 +47,4 @@ def test_victims_are_the_cheapest_of_any_one_domain(seed):
     by_rack = [sorted((name for name in rack_of if rack_of[name] == rack), key=harm.get) for rack in "abcdef"]
     options = [price(names[:size]) for names in by_rack if len(names) >= size]
     assert (price(evicted) if evicted else None) == min(options, default=None)
+    return {"has_a_choice": len(options) > 1}

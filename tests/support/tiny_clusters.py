@@ -33,7 +33,7 @@ class TinyCluster:
                 if name != top or not children:
                     self.quotas[name] = gpus
 
-    def job(self, running, leaf=None, gpus=None, priority=None, spares=True):
+    def job(self, running, leaf=None, gpus=None, priority=None, elastic=True):
         """Adds a gang, on nodes if it is to be running and their resources allow. Returns its members."""
         rng, name = self.rng, next(self._names)
         count = 1 if gpus else rng.choice([1, 1, 1, 2, 2, 3])
@@ -47,7 +47,7 @@ class TinyCluster:
         members = gang(
             name,
             count,
-            rng.randint(1, count) if spares and rng.random() < 0.4 else count,
+            rng.randint(1, count) if elastic and rng.random() < 0.4 else count,
             on=where,
             queue=leaf or rng.choice(sorted(self.quotas)),
             priority=rng.choice([0, 0, 1, 5]) if priority is None else priority,

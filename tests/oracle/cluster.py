@@ -1,0 +1,115 @@
+"""The objects of a cluster at one moment, sorted into nodes, gangs and queues."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
+from gangline.model.owners import Job
+from gangline.model.pods import GangId, Phase, Pod
+from gangline.model.queues import Queue
+from gangline.model.settings import Settings
+from tests.oracle.filters import Filters, Placed, matches
+from tests.oracle.gangs import Gang
+from tests.oracle.queues import Charge, QueueTree
+
+_DOWN = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
+
+
+class Cluster:
+    """What a pass starts from."""
+
+    def __init__(
+        self, objects: Sequence[ClusterObject], settings: Settings, time: float, default_queues: Mapping[str, str]
+    ) -> None:
+        """`default_queues` is where other schedulers' queues send pods that name none, by namespace or else by ""."""
+
+        def every(kind):
+            return [item for item in objects if isinstance(item, kind)]
+
+        self.settings, self.time = settings, time
+        self.filters = Filters(objects, settings.pool)
+        self.nodes = nodes = self.filters.nodes
+        self.budgets = every(DisruptionBudget)
+        self.pods = every(Pod)
+
+        # The pods on nodes: now, and once those that are terminating and not stuck have gone.
+        self.now = [(pod, nodes[pod.node]) for pod in self.pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
+        self.later = [(pod, node) for pod, node in self.now if not self.is_leaving(pod)]
+        self._outside = {name for name, node in nodes.items() if not matches(settings.pool, node.labels)}
+        self._schedulable = [
+            node
+            for name, node in nodes.items()
+            if name not in self._outside and not node.cordoned and not _DOWN & {taint.key for taint in node.taints}
+        ]
+
+        offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
+        devices = {resource for resource in offered if "/" in resource and "kubernetes.io/" not in resource}
+        self.tree = QueueTree(every(Queue), {"cpu", "memory", *devices})
+        self._homes = {each.name: home for each in every(Namespace) if (home := each.labels.get("gangline.dev/queue"))}
+        self._default_queues = {"": "default", **default_queues, **self._homes}
+
+        members: dict[GangId, list[Pod]] = {}
+        for pod in filter(self.is_ours, self.pods):
+            members.setdefault(pod.membership.gang, []).append(pod)
+        jobs = {job.uid: job.created for job in every(Job)}
+        self.gangs = {key: Gang(pods, self._default_queue(key.namespace), jobs) for key, pods in members.items()}
+
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.scheduler in self.settings.scheduler_names
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Whether it is terminating, and not stuck."""
+        return pod.deleted is not None and self.time - pod.deleted < self.settings.stuck_after
+
+    def is_outside(self, pod: Pod) -> bool:
+        """Whether it runs on a node that is not in the pool."""
+        return pod.node in self._outside
+
+    def gang_of(self, pod: Pod) -> Gang:
+        return self.gangs[pod.membership.gang]
+
+    def charge(self, pod: Pod) -> Charge:
+        """A live pod counts with its gang. One that is terminating has left it."""
+        if pod.deleted is not None:
+            queue, priority = pod.policy.queue or self._default_queue(pod.namespace), pod.priority
+        else:
+            queue, priority = self.gang_of(pod).queue, self.gang_of(pod).priority
+        return Charge(self.tree.leaf(queue), priority, pod.spec.requests)
+
+    def charges(self, pods: Iterable[Pod]) -> list[Charge]:
+        return [self.charge(pod) for pod in pods]
+
+    def on_nodes(self) -> list[Pod]:
+        """Our pods that are bound in the pool and have not ended, even if their node is gone."""
+        ours = filter(self.is_ours, self.pods)
+        return [pod for pod in ours if pod.node and pod.phase is Phase.ACTIVE and not self.is_outside(pod)]
+
+    def in_use(self) -> list[Pod]:
+        """The pods that count as their queue's use before any nomination does."""
+        return [pod for pod in self.on_nodes() if not self.is_leaving(pod)]
+
+    def free(self, placed: Placed) -> Counter[str]:
+        """What these pods leave on the nodes that take new ones."""
+        left = {node.name: Counter(node.allocatable) for node in self._schedulable}
+        for pod, node in placed:
+            if node.name in left:
+                left[node.name].subtract(dict(pod.spec.requests))
+        free: Counter[str] = Counter()
+        for amounts in left.values():
+            free.update(+amounts)
+        return free
+
+    def is_admitted(self, gang: Gang) -> bool:
+        """Whether its queue takes its waiting members. A suspended one takes only those that mend a gang."""
+        if len(gang.queues) != 1 or self.tree.leaf(gang.queue) != gang.queue:
+            return False
+        path, namespace = [self.tree.queues[name] for name in self.tree.paths[gang.queue]], gang.id.namespace
+        if any(queue.namespaces is not None and namespace not in queue.namespaces for queue in path):
+            return False
+        if self._homes.get(namespace, gang.queue) != gang.queue and path[0].namespaces is None:
+            return False
+        is_broken = bool(gang.running) and gang.missing(gang.running, with_placeholders=True) > 0
+        return is_broken or not any(queue.suspend for queue in path)
+
+    def _default_queue(self, namespace: str) -> str:
+        return self._default_queues.get(namespace) or self._default_queues[""]

@@ -1,0 +1,94 @@
+"""The rules on evictions that hold whatever the queues use: protections, settings and reasons."""
+
+from collections.abc import Sequence
+
+from gangline.model.plans import Eviction, Plan
+from gangline.model.pods import GangId, Pod
+from tests.oracle import require
+from tests.oracle.cluster import Cluster
+from tests.oracle.filters import matches
+from tests.oracle.gangs import Gang
+
+
+def check_evictions(cluster: Cluster, plan: Plan) -> None:
+    evicted = {eviction.pod.key for eviction in plan.evictions}
+    bound = {bind.pod.key for bind in plan.binds}
+    starting = bound | {nomination.pod.key for nomination in plan.nominations}
+    running = {pod.key for gang in cluster.gangs.values() for pod in gang.running}
+    require(len(evicted) == len(plan.evictions), "a pod is evicted twice")
+    require(evicted <= running, f"{min(evicted - running, default='')} is not a running pod of ours")
+    _check_settings(cluster, plan.evictions)
+
+    for key in {eviction.pod.membership.gang for eviction in plan.evictions}:
+        gang = cluster.gangs[key]
+        require(not gang.protection and not any(map(cluster.is_outside, gang.running)), f"gang {key} is protected")
+        goes_whole = all(pod.key in evicted for pod in gang.running)
+        require(goes_whole or gang.is_whole(bound, evicted), f"gang {key} is evicted in part")
+
+    cases: dict[tuple[GangId, GangId, str], list[Pod]] = {}
+    for eviction in plan.evictions:
+        cases.setdefault((eviction.pod.membership.gang, eviction.preemptor, eviction.reason), []).append(eviction.pod)
+    for (victim, preemptor, reason), pods in cases.items():
+        if reason == "GangIncomplete":
+            require(victim == preemptor, f"gang {victim} is evicted as incomplete, but for {preemptor}")
+            _check_incomplete(cluster, cluster.gangs[victim])
+        else:
+            _check_victim(cluster, cluster.gangs[victim], cluster.gangs[preemptor], reason, pods)
+    for key in {preemptor for _, preemptor, reason in cases if reason != "GangIncomplete"}:
+        gang = cluster.gangs[key]
+        is_helped = any(pod.key in starting and pod.key not in bound for pod in gang.waiting)
+        require(is_helped and gang.is_whole(starting, evicted), f"pods are evicted in vain for gang {key}")
+        require(gang.may_evict, f"gang {key} has a member that never preempts")
+        waited = max(cluster.time - gang.waits_since(), 0)
+        require(waited >= cluster.settings.eviction_delay, f"gang {key} has not waited for evictionDelay")
+
+
+def _check_settings(cluster: Cluster, evictions: Sequence[Eviction]) -> None:
+    settings = cluster.settings
+    require(not (settings.pause_evictions and evictions), "evictions are paused")
+    if settings.max_evictions_per_minute is not None and len({eviction.preemptor for eviction in evictions}) > 1:
+        require(len(evictions) <= settings.max_evictions_per_minute, "more pods go than maxEvictionsPerMinute")
+    for budget in cluster.budgets if settings.hard_disruption_budgets else ():
+        covered = [
+            eviction
+            for eviction in evictions
+            if eviction.pod.namespace == budget.namespace
+            and matches(budget.pods, eviction.pod.labels)
+            and eviction.pod.name not in budget.disrupted
+        ]
+        require(len(covered) <= max(budget.allowed, 0), f"the disruption budget {budget.key} is broken")
+
+
+def _check_victim(cluster: Cluster, gang: Gang, preemptor: Gang, reason: str, pods: Sequence[Pod]) -> None:
+    require(gang is not preemptor, f"gang {gang.id} is evicted for itself")
+    require(cluster.tree.leaf(gang.queue) == gang.queue, f"the queue of gang {gang.id} is gone, so it must stay")
+    ran_for = max(cluster.time - gang.runs_since(), 0)
+    require(ran_for >= cluster.tree.inherited(gang.queue, "min_runtime", 0), f"gang {gang.id} is within minRuntime")
+    is_same_queue = gang.queue == preemptor.queue
+    if reason != "Overran":
+        require(reason == ("Preempted" if is_same_queue else "Reclaimed"), f"gang {gang.id} is not {reason}")
+        return
+
+    since = preemptor.waits_since()
+    require(cluster.time - since >= cluster.settings.reserve_after, f"gang {preemptor.id} is too young to reserve")
+    require(not is_same_queue or gang.priority <= preemptor.priority, f"gang {gang.id} outranks {preemptor.id}")
+    for pod in pods:
+        require(pod.started + pod.policy.runtime < cluster.time, f"{pod.key} has not overrun")
+        require(since <= pod.started, f"gang {preemptor.id} was not waiting when {pod.key} started")
+        is_second_try = pod.created - gang.created > pod.policy.runtime
+        is_for_its_elder = is_same_queue and preemptor.created < gang.created
+        require(not is_second_try or is_for_its_elder, f"{pod.key} is on its second try")
+
+
+def _check_incomplete(cluster: Cluster, gang: Gang) -> None:
+    require(not gang.is_whole(), f"gang {gang.id} is not incomplete")
+    if all(pod.evicted_by_us for pod in gang.running):  # an eviction that was begun before a restart
+        return
+    settings = cluster.settings
+    timeout = cluster.tree.inherited(cluster.tree.leaf(gang.queue), "repair_timeout", settings.repair_timeout)
+    deadlines = []
+    if created := [pod.created for pod in gang.waiting if not pod.is_placeholder]:
+        deadlines.append(max(*created, *(pod.started for pod in gang.running)) + timeout)
+    if gang.missing(gang.running + gang.placeable, with_placeholders=True):
+        deadlines += [pod.deleted + max(timeout, settings.stuck_after) for pod in gang.terminating]
+    require(any(deadline <= cluster.time for deadline in deadlines), f"gang {gang.id} may yet be repaired")

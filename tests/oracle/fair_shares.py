@@ -1,0 +1,138 @@
+"""Demand and fair shares, by "Fair share" in docs/queues.md."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import combinations
+from typing import NamedTuple
+
+from gangline.model.nodes import Node
+from gangline.model.pods import Pod
+from tests.oracle.cluster import Cluster
+from tests.oracle.filters import Occupancy
+from tests.oracle.gangs import Gang
+from tests.oracle.queues import TOP, QueueTree, Usage
+
+Shares = Mapping[tuple[str, str], int]  # by queue and resource
+
+# Other pods can satisfy these, so breaking them on the empty cluster proves nothing.
+_EASED_BY_OTHERS = {"affinity", "spread"}
+
+
+def possible_shares(cluster: Cluster) -> Iterator[Shares]:
+    """The fair shares: one table, unless it is in doubt whether some waiting work could fit the empty cluster.
+
+    That question is as hard as bin packing. It is settled here if first fit places the gang, or if counting shows
+    that nothing can. For the rest there is a table for each answer, and the engine may hold any of them.
+    """
+    certain, doubtful = cluster.on_nodes(), []
+    empty = _EmptyCluster(cluster)
+    for gang in cluster.gangs.values():
+        if gang.placeable and gang.minimum()[0] and cluster.is_admitted(gang):
+            demand = empty.demand_of(gang)
+            certain += demand.certain
+            doubtful += demand.doubtful
+    capacity = cluster.free([(pod, node) for pod, node in cluster.later if not cluster.is_ours(pod)])
+    asked = Usage(cluster.tree, cluster.charges(certain))
+    for left_out in range(len(doubtful) + 1):
+        for counted in combinations(doubtful, len(doubtful) - left_out):
+            more = cluster.charges(pod for pods in counted for pod in pods)
+            yield _share_out(cluster.tree, asked.changed(more), capacity)
+
+
+class _Demand(NamedTuple):
+    certain: list[Pod]
+    doubtful: list[list[Pod]]  # each list counts whole or not at all
+
+
+class _EmptyCluster:
+    """The nodes with nothing on them."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._filters, self._nodes = cluster.filters, list(cluster.nodes.values())
+        self._suitable: dict[object, list[Node]] = {}
+
+    def demand_of(self, gang: Gang) -> _Demand:
+        """Its waiting members that count. If too few exist yet to make its minimum, those that do stand for it."""
+        if any(pod.blocker for pod in gang.waiting) and gang.missing(gang.running + gang.placeable, True):
+            return _Demand([], [])
+        needed = min(gang.missing(gang.running, with_placeholders=True), len(gang.placeable))
+        kinds = defaultdict(list)
+        for pod in gang.placeable:
+            if self._nodes_for(pod):
+                kinds[pod.spec, pod.membership.role].append(pod)
+        if sum(self._most_that_fit(pods) for pods in kinds.values()) < needed:
+            return _Demand([], [])
+        members = [pod for pods in kinds.values() for pod in pods]
+        if len(members) == len(gang.placeable) and self._fit(members[: max(needed, 1)] if len(kinds) == 1 else members):
+            return _Demand(members, [])
+        return _Demand([], list(kinds.values()))
+
+    def _nodes_for(self, pod: Pod) -> list[Node]:
+        key = pod.key if pod.mounts or pod.inline_volumes else pod.spec
+        if key not in self._suitable:
+            self._suitable[key] = [
+                node for node in self._nodes if set(self._filters.broken(pod, node, ())) <= _EASED_BY_OTHERS
+            ]
+        return self._suitable[key]
+
+    def _most_that_fit(self, like: Sequence[Pod]) -> int:
+        """By their requests alone."""
+        count, requests = 0, like[0].spec.requests
+        for node in self._nodes_for(like[0]):
+            count += min(node.allocatable.get(resource, 0) // amount for resource, amount in requests)
+            if count >= len(like):
+                return len(like)
+        return count
+
+    def _fit(self, pods: Sequence[Pod]) -> bool:
+        """Whether first fit places them all. A node that has refused one pod is not offered to a like one."""
+        placed, offers = Occupancy(), {}
+        for pod in pods:
+            nodes = offers.setdefault((pod.spec, pod.mounts), self._nodes_for(pod)[::-1])
+            while nodes and self._filters.broken(pod, nodes[-1], placed.around(pod, nodes[-1])):
+                nodes.pop()
+            if not nodes:
+                return False
+            placed.add(pod, nodes[-1])
+        return True
+
+
+def _share_out(tree: QueueTree, asked: Usage, capacity: Mapping[str, int]) -> Shares:
+    shares: Counter[tuple[str, str]] = Counter()
+
+    def wanted(name: str, resource: str) -> int:
+        """Its demand, which is at least its reserve, up to its limit."""
+        children = tree.children[name]
+        demand = sum(wanted(child, resource) for child in children) if children else asked.of(name, resource)
+        return tree.up_to_limit(name, resource, max(demand, tree.reserve(name, resource)))
+
+    def go_down(parent: str | None, resource: str, amount: int) -> None:
+        wants = {name: wanted(name, resource) for name in tree.children[parent]}
+        for name, share in _divide(tree, resource, amount, wants).items():
+            shares[name, resource] = share
+            go_down(name, resource, share)
+
+    for resource in {resource for name in tree.queues for resource in tree.governed(name)}:
+        go_down(TOP, resource, capacity.get(resource, 0))
+    return shares
+
+
+def _divide(tree: QueueTree, resource: str, amount: int, wants: Mapping[str, int]) -> dict[str, int]:
+    """One resource among siblings: exactly, in fractions, and only then in whole units."""
+    exact = {name: Fraction(min(want, tree.quota(name, resource))) for name, want in wants.items()}
+    if (promised := sum(exact.values())) > amount:
+        exact = {name: share * amount / promised for name, share in exact.items()}
+    for tier in sorted({tree.queues[name].priority for name in wants}, reverse=True):
+        weights = {name: tree.queues[name].weight for name in wants if tree.queues[name].priority == tier}
+        while surplus := amount - sum(exact.values()):
+            hungry = {name: weight for name, weight in weights.items() if weight and exact[name] < wants[name]}
+            if not hungry:
+                break
+            for name, weight in hungry.items():
+                exact[name] = min(exact[name] + surplus * weight / sum(hungry.values()), Fraction(wants[name]))
+    whole = {name: int(share) for name, share in exact.items()}
+    by_remainder = sorted(exact, key=lambda name: (whole[name] - exact[name], name))
+    for name in by_remainder[: int(sum(exact.values())) - sum(whole.values())]:
+        whole[name] += 1
+    return whole

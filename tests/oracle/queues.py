@@ -1,0 +1,145 @@
+"""The queue tree, what its queues use, and the caps on that, by docs/queues.md."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from gangline.model.queues import Queue
+
+TOP = None  # stands above the queues that have no parent
+_DEEPEST = 32
+
+
+class QueueTree:
+    """The queues that are in service."""
+
+    def __init__(self, declared: Iterable[Queue], basics: Iterable[str]) -> None:
+        """`basics` are the governed resources of siblings that have no quota."""
+        queues = {queue.name: queue for queue in declared}
+        self.is_declared = bool(queues)
+        queues.setdefault("default", Queue("default"))
+        self.paths = {name: path for name in sorted(queues) if (path := _path_to_the_top(name, queues))}
+        if "default" not in self.paths or any(queues[name].parent == "default" for name in self.paths):
+            queues[""], self.paths[""] = Queue(""), ("",)  # what would count under it must count somewhere
+        self.queues = {name: queues[name] for name in self.paths}
+        self.children: dict[str | None, list[str]] = {name: [] for name in (TOP, *self.queues)}
+        for name, queue in self.queues.items():
+            self.children[queue.parent or TOP].append(name)
+        self._named = {
+            parent: {resource for name in siblings for resource in self.queues[name].quota}
+            for parent, siblings in self.children.items()
+        }
+        self._basics = set(basics)
+        self.reserved = {resource for name, q in self.queues.items() for resource in q.reserve if q.reserve[resource]}
+
+    def leaf(self, name: str) -> str:
+        """The queue under which work that names this one counts."""
+        if name in self.queues and not self.children[name]:
+            return name
+        return "" if "" in self.queues else "default"
+
+    def has_quotas(self, name: str) -> bool:
+        """Whether it or a sibling has one."""
+        return bool(self._named[self.queues[name].parent or TOP])
+
+    def governed(self, name: str) -> set[str]:
+        return self._named[self.queues[name].parent or TOP] or self._basics
+
+    def up_to_limit(self, name: str, resource: str, amount: int) -> int:
+        return min(amount, self.queues[name].limit.get(resource, amount))
+
+    def quota(self, name: str, resource: str) -> int:
+        return self.up_to_limit(name, resource, self.queues[name].quota.get(resource, 0))
+
+    def reserve(self, name: str, resource: str) -> int:
+        return min(self.queues[name].reserve.get(resource, 0), self.quota(name, resource))
+
+    def inherited(self, name: str, field: str, default: float) -> float:
+        """The queue's own setting, else that of the nearest queue above it that has one."""
+        values = (getattr(self.queues[each], field) for each in self.paths[name])
+        return next((value for value in values if value is not None), default)
+
+    def sides(self, ours: str, theirs: str) -> tuple[str, str]:
+        """The two queues at which the paths down to two leaves part."""
+        pairs = zip(reversed(self.paths[ours]), reversed(self.paths[theirs]), strict=False)
+        return next((one, other) for one, other in pairs if one != other)
+
+
+def _path_to_the_top(name: str, queues: Mapping[str, Queue]) -> tuple[str, ...]:
+    """The queue and then its ancestors, or nothing if it is out of service."""
+    path: list[str] = []
+    while name in queues and not queues[name].unreadable and len(path) < _DEEPEST:
+        path.append(name)
+        if not (name := queues[name].parent):
+            return tuple(path)
+    return ()
+
+
+class Charge(NamedTuple):
+    """What one pod counts for."""
+
+    leaf: str
+    priority: int
+    requests: tuple[tuple[str, int], ...]
+
+    def of(self, resource: str) -> int:
+        return next((amount for name, amount in self.requests if name == resource), 0)
+
+
+def total(charges: Iterable[Charge]) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    for charge in charges:
+        amounts.update(dict(charge.requests))
+    return amounts
+
+
+class Usage:
+    """What each queue uses, with the queues below it. One that has a `base` holds only the difference from that."""
+
+    def __init__(self, tree: QueueTree, charges: Iterable[Charge] = (), base: "Usage | None" = None) -> None:
+        self.tree, self._base = tree, base
+        self._by_queue: Counter[tuple[str, str]] = Counter()
+        self._by_priority: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+        self.add(charges)
+
+    def add(self, charges: Iterable[Charge], times: int = 1) -> None:
+        for charge, count in Counter(charges).items():
+            for resource, amount in charge.requests:
+                self._by_priority[charge.leaf, resource][charge.priority] += amount * count * times
+                for name in self.tree.paths[charge.leaf]:
+                    self._by_queue[name, resource] += amount * count * times
+
+    def changed(self, more: Iterable[Charge] = (), less: Iterable[Charge] = ()) -> "Usage":
+        """A view of it with these added and those taken off."""
+        view = Usage(self.tree, more, base=self)
+        view.add(less, -1)
+        return view
+
+    def of(self, name: str, resource: str) -> int:
+        return self._by_queue[name, resource] + (self._base.of(name, resource) if self._base else 0)
+
+    def below(self, leaf: str, priority: int, resource: str) -> int:
+        """What the leaf's work of lower priority uses."""
+        own = sum(amount for each, amount in self._by_priority.get((leaf, resource), {}).items() if each < priority)
+        return own + (self._base.below(leaf, priority, resource) if self._base else 0)
+
+    def spoken_for(self, resource: str, name: str | None = TOP) -> int:
+        """All use, and the reserves that lie idle."""
+        children = self.tree.children[name]
+        amount = sum(self.spoken_for(resource, child) for child in children) if children else self.of(name, resource)
+        return amount if name is TOP else max(amount, self.tree.reserve(name, resource))
+
+
+def broken_caps(usage: Usage, new: Counter[Charge], reservable: Mapping[str, int]) -> Iterator[str]:
+    """The limits and reserves that this new work, which `usage` includes, breaks.
+
+    `reservable` is what is idle or in a queue's use. Work that its own reserve covers takes nothing from others.
+    """
+    tree = usage.tree
+    asked = {(name, r) for charge in new for name in tree.paths[charge.leaf] for r, _ in charge.requests}
+    for name, resource in sorted(asked):
+        if (used := usage.of(name, resource)) > tree.up_to_limit(name, resource, used):
+            yield f"queue {name} would be over its limit of {resource}"
+    for resource in sorted(tree.reserved & {resource for _, resource in asked}):
+        if usage.spoken_for(resource) > max(reservable[resource], usage.changed(less=new).spoken_for(resource)):
+            yield f"a reserve of {resource} would be lent"

@@ -1,0 +1,42 @@
+"""The clusters that the properties are tried on, each as a function of a seed."""
+
+from random import Random
+
+from tests.support.mid_clusters import MidCluster
+from tests.support.networks import with_random_topology
+from tests.support.random_clusters import RandomCluster
+from tests.support.storage import with_random_storage
+from tests.support.tiny_clusters import TinyCluster
+from tests.support.variations import with_random_policies, with_twins
+
+
+def constrained(seed, **sizes):
+    """No queues, but every kind of constraint, with topologies and storage."""
+    rng = Random(seed)
+    has_storage = seed % 5 < 2
+    manifests = RandomCluster(rng, spice=rng.choice([0, 0.3] if has_storage else [0.3, 1, 1, 1.6])).whole(**sizes)
+    manifests = varied(rng, manifests) if seed % 4 == 3 else manifests
+    manifests = with_random_topology(rng, manifests) if seed % 7 < 3 else manifests
+    return with_random_storage(rng, manifests) if has_storage else manifests
+
+
+def tiny(seed):
+    """Up to three crowded nodes, with queues."""
+    rng = Random(seed)
+    manifests = TinyCluster(rng).eventful() if seed % 2 else TinyCluster(rng).crowded()
+    return varied(rng, manifests) if seed % 3 else manifests
+
+
+def mid_sized(seed):
+    rng = Random(seed)
+    manifests = MidCluster(rng).mixed() if seed % 2 else MidCluster(rng).full()
+    return varied(rng, manifests) if seed % 3 else manifests
+
+
+def contended(seed):
+    """Mostly tiny, since those are quick, and one in five mid-sized."""
+    return tiny(seed) if seed % 5 else mid_sized(seed)
+
+
+def varied(rng, manifests):
+    return with_twins(rng, with_random_policies(rng, manifests))
