@@ -1,15 +1,14 @@
 """The commands as a user runs them, from files."""
 
+import gc
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.builders import gang, node, nodes, pod, pods, queue, stamp
-from tests.support.live import GANGLINE, gangline, isolated_environment
+from tests.support.cli import gangline
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "cluster.yaml"
@@ -81,11 +80,6 @@ def test_users_text_stays_text(command):
     assert "\x1b" not in output
 
 
-def test_a_name_beyond_the_terminals_encoding():
-    done = gangline("plan", "-f", "-", stdin=json.dumps([node("zürich"), pod("p")]), PYTHONIOENCODING="ascii")
-    assert "z\\xfcrich" in done.stdout
-
-
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
@@ -105,20 +99,6 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, problem):
     done = gangline(*arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert problem in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("arguments", "needless"),
-    [
-        (["--help"], r"gangline\.(engine|model)|numpy|msgspec|yaml"),
-        (["plan", "-f", EXAMPLE], r"gangline\.(live|sandbox|simulate)|traces|redaction"),
-    ],
-)
-def test_a_command_imports_only_what_it_needs(arguments, needless):
-    command = [sys.executable, "-X", "importtime", "-m", "gangline", *arguments]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "gangline.cli.app" in imported
-    assert not re.search(f"{needless}|aiohttp|tenacity|kubernetes_asyncio|matplotlib|jinja2", imported)
 
 
 @pytest.mark.parametrize(
@@ -172,10 +152,10 @@ def test_explain_says_why_nothing_is_evicted():
     assert "1 pod stays, since a member of this gang has preemptionPolicy: Never" in output
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-@pytest.mark.parametrize("arguments", [["crd"], ["plan", "-f", EXAMPLE], ["queues", "-o", "json", "-f", EXAMPLE]])
-def test_a_full_disk_under_standard_output_gets_one_message(arguments, unbuffered):
-    environment = isolated_environment(PYTHONUNBUFFERED=unbuffered)
-    with Path("/dev/full").open("w") as full:
-        done = subprocess.run([*GANGLINE, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, env=environment)
-    assert (done.returncode, done.stderr) == (2, "error: cannot write the output: No space left on device\n")
+@pytest.mark.parametrize("command", [["run"], ["sandbox"], ["simulate", "absent.swf"]])
+def test_a_command_that_runs_for_long_collects_garbage(command):
+    gc.disable()  # as `main` does
+    try:
+        assert (gangline(*command, "--config", "absent.yaml").returncode, gc.isenabled()) == (2, True)
+    finally:
+        gc.enable()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.builders import GPU, gang, node, pod, pods, stamp
-from tests.support.live import gangline
+from tests.support.cli import gangline
 
 AMD = "amd.com/gpu"
 

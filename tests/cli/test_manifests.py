@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support.builders import GPU, KEY, flatten, node, pod, pods
-from tests.support.live import gangline
+from tests.support.cli import gangline
 from tests.support.operators import (
     custom,
     job,

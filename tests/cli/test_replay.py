@@ -28,7 +28,7 @@ from tests.support.builders import (
     spread,
     stamp,
 )
-from tests.support.live import gangline
+from tests.support.cli import gangline
 from tests.support.planning import read
 from tests.support.replay import custom, template
 from tests.support.storage import mounting

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.live import gangline
+from tests.support.cli import gangline
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "simulate"
 SWF = "; MaxProcs: 4\n17 100 0 60 4 -1 -1 4 60\n18 110 50 30 2 -1 -1 2 60\n19 120 0 -1 1 -1 -1 1 60\n"

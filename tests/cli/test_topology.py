@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.builders import KEY, flatten, gang, nodes, pods
-from tests.support.live import gangline
+from tests.support.cli import gangline
 from tests.support.operators import job, kubeflow, template
 
 RACKS = [*nodes(3, "a", gpu=1, rack="a"), *nodes(3, "b", gpu=1, rack="b")]

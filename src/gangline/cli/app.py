@@ -1,6 +1,7 @@
 """The `gangline` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -213,6 +214,7 @@ def simulate(
     """Replay a job history on a virtual clock, and print utilisation, waits and evictions."""
     from gangline.cli import simulate_command, simulate_output
 
+    gc.enable()
     flags = simulate_command.Flags(
         trace, files or [], configs or [], gpus, node_selector, queue_from, grace, jobs, report
     )
@@ -251,6 +253,7 @@ def run(
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
+    gc.enable()
     flags = run_command.Flags(
         kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds, snapshots, keep_snapshots
     )
@@ -273,6 +276,7 @@ def sandbox(
     """Start a real local control plane with simulated GPU nodes."""
     from gangline.cli import inputs, sandbox_command
 
+    gc.enable()
     settings = inputs.settings_from(config, scheduler_names, node_selector)
     raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command))
 
@@ -286,20 +290,28 @@ def crd() -> None:
 
 
 def main() -> None:
+    """The program's entry point. It sets up the process, which `execute` leaves alone."""
+    # Nearly all that a command allocates lives until it ends. Commands that run for long enable the collector again.
+    gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
+    execute(sys.argv[1:])
+
+
+def execute(arguments: list[str]) -> None:
+    """Runs one command line, and raises `SystemExit` with its status."""
     try:
-        _run_to_the_last_byte()
+        _run_to_the_last_byte(arguments)
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
 
 
-def _run_to_the_last_byte() -> None:
+def _run_to_the_last_byte(arguments: list[str]) -> None:
     """What is still buffered is written here, where a failure can be reported."""
     try:
         try:
-            app(prog_name="gangline")
+            app(arguments, prog_name="gangline")
         finally:
             print(end="", flush=True)
     except OSError as error:

@@ -83,7 +83,6 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     """`records` is filled with the objects as a snapshot would hold them."""
     with concerning("--now"):
         moment = parse_time(now) if now else None
-    gc.disable()  # nearly all that is allocated from here on lives until the command ends
     started = time.perf_counter()
     ledger, snapshot = read(source, choices, records)
     if source.on_top:
