@@ -29,6 +29,8 @@ _MIN_RELOAD_INTERVAL = 2
 
 
 class Status(msgspec.Struct):
+    """The API server's `Status` object, which is the body of an error."""
+
     code: int = 0
     message: str = ""
 
@@ -50,6 +52,8 @@ class _Request(NamedTuple):
 
 
 class Api:
+    """A client of the API server that sends JSON and returns bytes. Every failure is raised as an `ApiError`."""
+
     def __init__(self, session: aiohttp.ClientSession, source: CredentialSource, credentials: Credentials) -> None:
         self.server = credentials.server
         self.may_write: Callable[[], bool] = lambda: True  # asked before every try of every write
@@ -70,14 +74,20 @@ class Api:
         return await self._request("PUT", path, {"fieldManager": FIELD_MANAGER}, body)
 
     async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER) -> bytes:
-        """A list is a JSON patch. Else it is merged: into a core object strategically, which keeps other conditions."""
+        """Sends a JSON patch if the body is a list, and otherwise a merge patch.
+
+        Core objects get a strategic merge, which keeps the conditions that the patch does not name.
+        """
         return await self._request("PATCH", path, {"fieldManager": manager}, body)
 
     async def delete(self, path: str, body: object) -> bytes:
         return await self._request("DELETE", path, {}, body)
 
     async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[list[bytes], None]:
-        """The lines of a long response, as many at a time as have arrived; none at first, once it is accepted."""
+        """The lines of a long response, in batches as they arrive.
+
+        The first batch is empty: the server has accepted.
+        """
         timeout = aiohttp.ClientTimeout(total=seconds, connect=10)
         async with self._open(_Request("GET", path, query, None, timeout)) as response:
             yield []
@@ -133,7 +143,7 @@ class Api:
         raise ApiError(response.status, _message(response, await response.read()), retry_after)
 
     async def _current(self, refused: Credentials | None) -> Credentials:
-        """Credentials are renewed in the background. Only a request that the server has refused waits for that."""
+        """The credentials to send. They are renewed in the background, and only a refused request waits for that."""
         is_refused = self._credentials is refused
         is_due = is_refused or clock.now() >= self._credentials.good_until
         if is_due and not self._reloading and clock.monotonic() - self._reloaded >= _MIN_RELOAD_INTERVAL:
@@ -143,7 +153,7 @@ class Api:
         return self._credentials
 
     async def _reload(self) -> None:
-        """If it fails the old credentials stay: the file may be in the middle of being rewritten."""
+        """Loads the credentials again. On failure the old ones stay, since the file may be half rewritten."""
         try:
             credentials = await self._source.load()
             if credentials.server != self.server:
@@ -164,7 +174,11 @@ class Api:
 
 @asynccontextmanager
 async def connect(source: CredentialSource, compressed: bool = True) -> AsyncIterator[Api]:
-    """Compression pays from afar. Beside the server it costs more than it saves, so kube-scheduler has it off too."""
+    """An `Api` for the duration of the block.
+
+    Compression pays over a slow network. Inside the cluster it costs more than it saves, so kube-scheduler turns it off
+    too.
+    """
     credentials = await source.load()
     headers = {"Accept": "application/json", "User-Agent": "gangline"}
     headers |= {} if compressed else {"Accept-Encoding": "identity"}

@@ -1,4 +1,8 @@
-"""The cluster as the watches have shown it, and the ledger as a copy of that with our unfinished writes laid over."""
+"""The scheduler's cache: the objects that the watches have shown, and the engine's state built from them.
+
+As in kube-scheduler, a write is assumed to succeed from when it is planned. The engine's state holds each object with
+these assumptions laid over it, until the watch confirms the write or the outbox takes it back.
+"""
 
 import asyncio
 import math
@@ -56,7 +60,7 @@ class WaitingPod:
         return pod_path(self.pod)
 
     def as_planned(self) -> Pod:
-        """A nomination holds, or ends, from when that is planned, not from when it has been written."""
+        """The pod as a pass should see it. A bind or nomination counts from when it is planned, not written."""
         pod = self.pod
         if self.assumed_on:
             return replace(pod, node=self.assumed_on, started=self.assumed_at, nominated="", nominated_by="")
@@ -67,6 +71,8 @@ class WaitingPod:
 
 
 class Cache:
+    """The watched objects, our assumptions about them, and the engine's state that follows from both."""
+
     def __init__(self, ledger: ClusterState, records: Records | None = None) -> None:
         self.ledger = ledger
         self.records = records  # what `seen` was read from, if snapshots are wanted
@@ -74,7 +80,7 @@ class Cache:
         self.waiting: dict[str, WaitingPod] = {}
         self.disruption_targets: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
         self.kubelets = Kubelets()
-        self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # is shown each of ours before the ledger is
+        self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
         self.awaits_groups = False
         self.changed = asyncio.Event()
         self.stopped_waiting = asyncio.Event()  # set whenever a `WaitingPod` ceases to be current
@@ -96,7 +102,7 @@ class Cache:
         self.seen[key] = item
         if key in self._assumed_fields and all(getattr(item, field) for field in self._assumed_fields[key]):
             del self._assumed_fields[key]  # it shows ours, or someone else's
-        if self._show(key) and isinstance(item, Node):
+        if self._update_state(key) and isinstance(item, Node):
             self._note_node_change(item.name)
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
@@ -138,53 +144,58 @@ class Cache:
             self.changed.set()
 
     def rebuilt(self, settings: Settings) -> ClusterState:
+        """A new engine state, built from nothing but the watched objects and the current assumptions."""
         return ClusterState(settings, map(self._overlaid, self.seen))
 
     def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
-        """The objects that a pass sees otherwise than the watches do: as shown, and as planned."""
+        """The objects that an assumption changes: each key, the object as watched, and the object as planned."""
         for key in self._overlaid_keys():
             if key in self.seen and (planned := self._overlaid(key)) is not self.seen[key]:
                 yield key, self.seen[key], planned
 
     def drop_overlays(self) -> None:
-        """Another process may lead now, so nothing that we were about to write counts any more."""
+        """Forgets every assumption. Call it on losing the lease, since the pending writes will never be sent."""
         keys = self._overlaid_keys()
         self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
         self.stopped_waiting.set()
         self._assumed_deleted.clear()
         self._assumed_fields.clear()
         for key in keys:
-            self._show(key)
+            self._update_state(key)
 
-    def node_changed_since(self, count: int, node: str) -> bool:
-        """Whether the node has changed, or has had room taken that we did not plan for."""
-        return self._node_generations.get(node, 0) > count
+    def node_changed_since(self, generation: int, node: str) -> bool:
+        """Whether the node has changed since that `generation`, or has had room taken that we did not plan for."""
+        return self._node_generations.get(node, 0) > generation
 
     def forget_node_changes(self) -> None:
         self._node_generations.clear()
 
     def is_current(self, waiting: WaitingPod) -> bool:
-        """False once the watch has shown the pod bound, deleted or made anew."""
+        """Whether the pod still waits. It stops once the watch shows it bound, deleted or recreated."""
         return self.waiting.get(waiting.pod.key) is waiting
 
     def want(self, waiting: WaitingPod, status: SchedulingStatus) -> None:
+        """Records the status that the pod should have. A nomination in it takes effect at once."""
         before, waiting.wanted = waiting.wanted, status
         if status.nominated != (before.nominated if before else waiting.pod.nominated):
-            self._show((Pod, waiting.pod.key))
+            self._update_state((Pod, waiting.pod.key))
 
     def assume(self, waiting: WaitingPod, node: str) -> None:
+        """Counts the pod as bound to the node, until the watch shows it bound or it is forgotten."""
         self._override(waiting, node, None)
 
     def block(self, waiting: WaitingPod, blocker: Blocker) -> None:
+        """Keeps the pod out of passes, for this reason, until it is forgotten."""
         self._override(waiting, "", blocker)
 
     def forget(self, waiting: WaitingPod) -> None:
+        """Ends the pod's assumed bind or its block, so that the next pass plans it again."""
         self._override(waiting, "", None)
 
     def assume_deleted(self, pod: Pod) -> None:
         """Counts a victim as terminating, until the watch shows that it is."""
         self._assumed_deleted[pod.key] = pod.uid, clock.now()
-        self._show((Pod, pod.key))
+        self._update_state((Pod, pod.key))
 
     def is_assumed_deleted(self, pod: Pod) -> bool:
         return pod.key in self._assumed_deleted and self._assumed_deleted[pod.key][0] == pod.uid
@@ -192,7 +203,7 @@ class Cache:
     def forget_deletion(self, pod: Pod) -> None:
         if self.is_assumed_deleted(pod):
             del self._assumed_deleted[pod.key]
-            self._show((Pod, pod.key))
+            self._update_state((Pod, pod.key))
 
     def assume_fields(self, key: Key, fields: dict[str, str]) -> None:
         """Counts these fields as set, until the watch shows them or they are taken back with no fields."""
@@ -200,7 +211,7 @@ class Cache:
             self._assumed_fields[key] = fields
         else:
             self._assumed_fields.pop(key, None)
-        self._show(key)
+        self._update_state(key)
 
     def _note_waiting(self, pod: Pod, source: wire.Pod) -> None:
         version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")
@@ -229,9 +240,10 @@ class Cache:
     def _override(self, waiting: WaitingPod, node: str, blocker: Blocker | None) -> None:
         if self.is_current(waiting):
             waiting.assumed_on, waiting.assumed_at, waiting.blocker = node, clock.now(), blocker
-            self._show((Pod, waiting.pod.key))
+            self._update_state((Pod, waiting.pod.key))
 
-    def _show(self, key: Key) -> bool:
+    def _update_state(self, key: Key) -> bool:
+        """Puts the object, with its assumptions, in the engine's state. Returns whether that changed anything."""
         is_changed = key in self.seen and self.ledger.put(self._overlaid(key))
         if is_changed:
             self.changed.set()
@@ -250,7 +262,10 @@ class Cache:
 
 
 def _may_get_a_group(pod: Pod, job: Job | None) -> bool:
-    """From a controller that links it to a PodGroup, or from a Job that its own watch has yet to show."""
+    """Whether a new pod with no gang may be about to get one.
+
+    A controller may yet link it to a PodGroup, or its Job may be missing only because that watch lags.
+    """
     link, is_new = pod.link, clock.now() - pod.created < 4 * _GROUPING_SECONDS
     if not (is_new and link and not link.group and pod.membership.gang.is_lone and pod.controller):
         return False

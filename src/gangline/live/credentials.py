@@ -28,6 +28,8 @@ logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
 
 @dataclass(frozen=True)
 class Credentials:
+    """What a request needs to reach the API server and authenticate, valid until `good_until`."""
+
     server: str
     authorization: str | None
     tls: ssl.SSLContext
@@ -37,7 +39,7 @@ class Credentials:
 
 
 class CredentialSource:
-    """Looks where kubectl does: the given file, then $KUBECONFIG, then ~/.kube/config, then the pod's account."""
+    """Loads credentials from where kubectl looks: the file given, $KUBECONFIG, ~/.kube/config, the pod's account."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         default = Path.home() / ".kube" / "config"
@@ -82,7 +84,7 @@ class CredentialSource:
         return Credentials(str(loaded.host), authorization, tls, loaded.tls_server_name, loaded.proxy, good_until)
 
     def _tls_context(self, loaded: Configuration) -> ssl.SSLContext:
-        """Connections are pooled by context, so a new one is made only when a certificate has changed."""
+        """The TLS context for these certificates. Connections are pooled by context, so it is reused if possible."""
         files = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
         material = loaded.verify_ssl, [Path(file).read_bytes() if file else None for file in files]
         if self._tls is None or self._tls[0] != material:

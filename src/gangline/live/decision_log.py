@@ -14,10 +14,12 @@ _NAMES_SHOWN = 16
 
 
 class DecisionLog:
+    """Logs each decision when it is new, and remembers why each gang waits."""
+
     def __init__(self, dry_run: bool) -> None:
-        self.waiting: dict[GangId, list[Waiting]] = {}  # the last word on each gang; a plan leaves the parked out
+        self.waiting: dict[GangId, list[Waiting]] = {}  # why each gang waits; a plan leaves parked gangs out
         self._dry_run = dry_run
-        self._said: set[Hashable] = set()
+        self._logged: set[Hashable] = set()
         self._ignored: set[tuple[str, str]] = set()
         self._faults: set[Fault] = set()
 
@@ -32,27 +34,33 @@ class DecisionLog:
             log.warning("field not honoured", problem=text)
 
     def record(self, plan: Plan) -> None:
-        said: set[Hashable] = set()
+        logged: set[Hashable] = set()
         self._record_waiting(plan)
         for gang, nodes in _nodes_by_gang(plan).items() if self._dry_run else ():
-            said.add((gang, len(nodes)))
-            if (gang, len(nodes)) not in self._said:
+            logged.add((gang, len(nodes)))
+            if (gang, len(nodes)) not in self._logged:
                 log.info(
                     "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
                 )
-        for taker, pods in Counter(eviction.preemptor for eviction in plan.evictions).items() if self._dry_run else ():
-            said.add((taker, "evicts", pods))
-            if (taker, "evicts", pods) not in self._said:
-                reason = next(eviction.reason for eviction in plan.evictions if eviction.preemptor == taker)
-                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.preemptor == taker})
+        for preemptor, pods in (
+            Counter(eviction.preemptor for eviction in plan.evictions).items() if self._dry_run else ()
+        ):
+            logged.add((preemptor, "evicts", pods))
+            if (preemptor, "evicts", pods) not in self._logged:
+                reason = next(eviction.reason for eviction in plan.evictions if eviction.preemptor == preemptor)
+                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.preemptor == preemptor})
                 log.info(
-                    "would evict", pods=pods, gangs=",".join(victims[:_NAMES_SHOWN]), reason=reason, taker=str(taker)
+                    "would evict",
+                    pods=pods,
+                    gangs=",".join(victims[:_NAMES_SHOWN]),
+                    reason=reason,
+                    taker=str(preemptor),
                 )
         for broken in plan.incomplete:
-            said.add((broken.gang, "incomplete"))
-            if (broken.gang, "incomplete") not in self._said:
+            logged.add((broken.gang, "incomplete"))
+            if (broken.gang, "incomplete") not in self._logged:
                 log.info("incomplete", gang=str(broken.gang), message=incomplete_in_words(broken))
-        self._said = said
+        self._logged = logged
 
     def forget_all_but(self, gangs: Container[GangId]) -> None:
         self.waiting = {gang: entries for gang, entries in self.waiting.items() if gang in gangs}

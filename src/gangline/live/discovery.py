@@ -1,4 +1,7 @@
-"""Which kinds the server has. A cluster lacks most of those that we can read, and one request finds that out."""
+"""API discovery: which kinds the server has.
+
+A cluster lacks most of the kinds that we can read, and one request finds that out.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -28,6 +31,8 @@ class _Listing(wire.Wire):
 
 
 class Discovery:
+    """Asks which kinds are served, and notices when a missing one is installed."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._awaited: dict[Kind[Any], asyncio.Event] = {}
@@ -45,6 +50,7 @@ class Discovery:
         await self._awaited.setdefault(kind, asyncio.Event()).wait()
 
     async def keep(self) -> None:
+        """Polls for the awaited kinds, until it is cancelled."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(ApiError):  # the watches report an outage

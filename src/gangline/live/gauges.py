@@ -1,4 +1,4 @@
-"""How queues stand and who waits, as metrics. It is worked out between passes, never during a scrape."""
+"""The metrics of queues and waiting pods. They are computed between passes, never during a scrape."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,8 @@ _UNSTARTED_AFTER_SECONDS = 60
 
 
 class Gauges:
+    """Adds up each queue's GPU-seconds, from the usage at one report until the next."""
+
     def __init__(self) -> None:
         self._gpus: Counter[str] = Counter()  # by queue, since then
         self._since = clock.monotonic()
@@ -32,8 +34,9 @@ class Gauges:
             self._gpus[queue_label(ledger, queue)] += in_use
 
 
-def show_queues(standings: Iterable[QueueStatus]) -> None:
-    named = {standing.queue.name: standing for standing in standings}
+def show_queues(statuses: Iterable[QueueStatus]) -> None:
+    """Sets the gauges of each queue's quota, fair share, usage, demand and faults."""
+    named = {status.queue.name: status for status in statuses}
 
     def samples(amounts: Mapping[str, Amounts]) -> Samples:
         return {
@@ -42,17 +45,17 @@ def show_queues(standings: Iterable[QueueStatus]) -> None:
             for resource in named[name].share
         }
 
-    metrics.QUEUE_QUOTA.samples = samples({name: standing.queue.quota for name, standing in named.items()})
-    metrics.QUEUE_SHARE.samples = samples({name: standing.share for name, standing in named.items()})
-    metrics.QUEUE_USE.samples = samples({name: standing.use for name, standing in named.items()})
-    metrics.QUEUE_DEMAND.samples = samples({name: standing.demand for name, standing in named.items()})
-    metrics.QUEUE_FAULTS.samples = {(name,): len(standing.faults) for name, standing in named.items()}
+    metrics.QUEUE_QUOTA.samples = samples({name: status.queue.quota for name, status in named.items()})
+    metrics.QUEUE_SHARE.samples = samples({name: status.share for name, status in named.items()})
+    metrics.QUEUE_USE.samples = samples({name: status.use for name, status in named.items()})
+    metrics.QUEUE_DEMAND.samples = samples({name: status.demand for name, status in named.items()})
+    metrics.QUEUE_FAULTS.samples = {(name,): len(status.faults) for name, status in named.items()}
 
 
 def show_waits(
     ledger: ClusterState, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
 ) -> Counter[str]:
-    """Returns how many pods wait in each queue."""
+    """Sets the gauges of waiting pods, and returns how many wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
     for gang, entries in waiting.items():
         queue = queue_label(ledger, ledger.gang_index.waiting[gang].queue)
@@ -72,6 +75,7 @@ def show_waits(
 
 
 def show_stalled(ledger: ClusterState, unstarted: Iterable[str], now: float) -> None:
+    """Sets the gauge of GPUs held by gangs that cannot work, because a member has failed or not started."""
     pods = (ledger.pods[key] for key in unstarted)
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()

@@ -1,4 +1,4 @@
-"""The one port of `--listen`: metrics and health."""
+"""The HTTP server of `--listen`: /metrics, /healthz and /readyz."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager

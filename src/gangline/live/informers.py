@@ -1,4 +1,4 @@
-"""Carries each kind of object from the API server into the cache. One bad object never stops a feed."""
+"""Informers, which list and watch each kind of object into the cache. An unreadable object never stops one."""
 
 import asyncio
 from functools import partial
@@ -31,6 +31,8 @@ _WITHOUT_ACCESS: dict[Kind[Any], str] = {
 
 
 class Informer:
+    """Applies one kind's lists and watch events to the cache."""
+
     def __init__(self, kind: Kind[Any], cache: Cache) -> None:
         self.kind, self._cache = kind, cache
         self._keys: set[str] = set()
@@ -48,7 +50,11 @@ class Informer:
         self.set_watching(True)
 
     def set_watching(self, watching: bool) -> None:
-        """Owners only size and order gangs, and a kind that has no objects may be one that we cannot read."""
+        """Tells the cache whether this kind is in sync. No pass runs while a kind is not.
+
+        Two sorts never hold passes up: owners, which only size and order gangs, and an optional kind with no objects,
+        which may be one that we cannot read.
+        """
         holds_up = self.kind.model not in (Job, Workload, PriorityClass) and (self._keys or not self.kind.is_optional)
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)
 
@@ -75,13 +81,19 @@ class Informer:
             cache.records[type(value), value.key] = live_record_of(kind, wired, cache.ledger.settings.workloads)
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
-        outline = wire.decode_leniently(item)
-        key = self.kind.key_of(outline.metadata)
+        partial_object = wire.decode_leniently(item)
+        key = self.kind.key_of(partial_object.metadata)
         if key not in self._unreadable:
             log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)
         self._seen(key)
-        if value := stand_in(self.kind, outline, problem):
-            saved = Unreadable(outline.metadata, outline.spec, outline.status, self.kind.name, self.kind.api_version)
+        if value := stand_in(self.kind, partial_object, problem):
+            saved = Unreadable(
+                partial_object.metadata,
+                partial_object.spec,
+                partial_object.status,
+                self.kind.name,
+                self.kind.api_version,
+            )
             self._put(value, UNREADABLE, saved)
         else:
             self._cache.remove(self.kind.model, key)
@@ -100,6 +112,8 @@ class Informer:
 
 
 class Informers:
+    """The informers of all kinds. Call `read` once, and then `follow`."""
+
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api, self._cache, self._discovery = api, cache, Discovery(api)
         self._versions: dict[Informer, str | None] = {}  # to watch from
@@ -124,20 +138,21 @@ class Informers:
                 skipped = STORAGE_KINDS if kind in STORAGE_KINDS else skipped
 
     async def follow(self) -> None:
+        """Watches every kind from where its list ended, until it is cancelled."""
         async with self._tasks:
             self._tasks.create_task(self._discovery.keep())
             for informer, version in self._versions.items():
                 self._watches[informer] = self._tasks.create_task(self._follow(informer, version))
 
     def list_pods_again(self) -> None:
-        """Passes are held up until that is done."""
+        """Restarts the pod informer with a fresh list. No pass runs until that is complete."""
         informer = next(informer for informer in self._watches if informer.kind.model is Pod)
         self._watches[informer].cancel()
         informer.set_watching(False)
         self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
 
     async def _list(self, informer: Informer) -> bool:
-        """False if we may not, and can do without."""
+        """Lists one kind. Returns False if that is forbidden and we can do without the kind."""
         kind = informer.kind
         try:
             self._versions[informer] = await list_into(self._api, kind.path, informer)

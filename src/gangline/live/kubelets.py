@@ -1,4 +1,4 @@
-"""What kubelets make of the pods that we bind. The engine is not told of it pod by pod, so it wakes nobody."""
+"""Tracks whether kubelets start the pods that we bind. This stays outside the engine, so it triggers no pass."""
 
 from gangline.formats.kubernetes import wire
 from gangline.live import clock
@@ -10,6 +10,8 @@ _REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "TopologyAffinityError", "No
 
 
 class Kubelets:
+    """The bound pods that have not started, and each node's recent failures."""
+
     def __init__(self) -> None:
         self.unstarted: set[str] = set()  # bound pods that are still pending
         self._failures: dict[str, dict[object, float]] = {}  # by node: when each happened
@@ -23,7 +25,7 @@ class Kubelets:
             self.record_failure(pod.node, pod.uid, min(pod.started, clock.now()))
 
     def record_failure(self, node: str, failure: object, when: float) -> None:
-        """It is remembered after the pod has gone, since a controller deletes that at once."""
+        """Counts a failure against the node. It outlives the failed pod, which a controller deletes at once."""
         failures = self._failures.setdefault(node, {})
         failures.setdefault(failure, when)
         if len(failures) > _FAILURES_TO_AVOID:
@@ -34,6 +36,7 @@ class Kubelets:
         self._failures = {node: failures for node, failures in self._failures.items() if max(failures.values()) > since}
 
     def failing_nodes(self, now: float) -> frozenset[str]:
+        """The nodes with two failures in the last 30 minutes. Passes try them last."""
         self.forget_old(now)
         since = now - _WINDOW_SECONDS
         return frozenset(

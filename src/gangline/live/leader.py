@@ -23,6 +23,8 @@ _MIN_REPORT_SECONDS, _MAX_REPORT_SECONDS = 0.5, 15
 
 
 class Leader:
+    """Runs passes, resyncs and reports during one term, and hands each plan to the outbox."""
+
     def __init__(self, cache: Cache, outbox: Outbox | None, recorder: Recorder | None = None) -> None:
         self.outbox = outbox
         self.expires = 0.0  # when a pass is due though nothing has changed
@@ -37,7 +39,7 @@ class Leader:
         self._queues = set(cache.ledger.queues)  # at the last report
 
     def step(self) -> None:
-        """Does whatever is due."""
+        """Runs a resync or a pass if one is due, and then a report if that is."""
         if clock.monotonic() - self._resynced >= self._cache.ledger.settings.resync_every:
             self._resync()
         elif self._cache.changed.is_set() or clock.now() >= self.expires:
@@ -52,7 +54,7 @@ class Leader:
         for table in metrics.OF_THE_LEADER:
             table.samples = {}
         if self._comparison:
-            self._comparison.sum_up()
+            self._comparison.log_totals()
 
     def _pass(self) -> None:
         ledger, now = self._cache.ledger, clock.now()
@@ -65,7 +67,7 @@ class Leader:
         self._act_on(plan, now, restraints)
 
     def _resync(self) -> None:
-        """Starts afresh from what the watches have shown, and counts it as a fault if that makes any difference."""
+        """Rebuilds the engine's state from the cache, and runs a pass. Any difference is counted as a repair."""
         cache, now = self._cache, clock.now()
         kept, restraints = cache.ledger, self._restraints(now)
         cache.changed.clear()
@@ -98,16 +100,16 @@ class Leader:
             self._comparison.record(plan)
 
     def _report(self) -> None:
-        """Metrics and Queue statuses. They get at most a tenth of the time."""
+        """Updates the metrics and the statuses of Queues. Reports are spaced to take at most a tenth of the time."""
         ledger, kubelets, started, now = self._cache.ledger, self._cache.kubelets, clock.monotonic(), clock.now()
-        standings, _ = survey(ledger, now, self._parking)
+        statuses, _ = survey(ledger, now, self._parking)
         self._decisions.forget_all_but(ledger.gang_index.waiting)
-        self._decisions.record_faults({fault for standing in standings for fault in standing.faults})
+        self._decisions.record_faults({fault for status in statuses for fault in status.faults})
         self._gauges.count_gpu_seconds(ledger)
         if deleted := self._queues - ledger.queues.keys() - {DEFAULT_QUEUE}:
             metrics.forget_queues(deleted)
         self._queues = set(ledger.queues)
-        gauges.show_queues(standings)
+        gauges.show_queues(statuses)
         gauges.show_stalled(ledger, kubelets.unstarted, now)
         waiting_pods = gauges.show_waits(
             ledger, self._decisions.waiting, self.outbox.waiting_for_volumes() if self.outbox else (), now
@@ -116,9 +118,7 @@ class Leader:
         self._decisions.record_ignored(unheeded(ledger))
         if self.outbox:
             self.outbox.group_statuses.submit(ledger.owners)
-            self.outbox.queue_statuses.submit(
-                standings, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names))
-            )
+            self.outbox.queue_statuses.submit(statuses, waiting_pods, ",".join(sorted(ledger.settings.scheduler_names)))
         done = clock.monotonic()
         self._report_at = done + max(_MIN_REPORT_SECONDS, 10 * (done - started))
         self._report_by, self._has_news = max(done + _MAX_REPORT_SECONDS, self._report_at), False

@@ -30,7 +30,7 @@ _READY_POLL_SECONDS = 0.05
 
 
 def default_lease(settings: Settings) -> str:
-    """Processes that schedule the same pods onto the same nodes get the same one."""
+    """The Lease's namespace and name. Processes that schedule the same pods onto the same nodes get the same."""
     if (settings.scheduler_names, settings.pool) == (Settings().scheduler_names, ()):
         return "kube-system/gangline"
     scope = msgspec.json.encode([sorted(settings.scheduler_names), settings.pool])
@@ -38,7 +38,7 @@ def default_lease(settings: Settings) -> str:
 
 
 class Lease:
-    """`keep` runs on a thread of its own. Others only read `term`."""
+    """One replica's part in the election. `keep` runs on a thread of its own, and other threads only read `term`."""
 
     def __init__(self, key: str, seconds: int) -> None:
         self.key, self.identity = key, f"{socket.gethostname()}_{uuid.uuid4()}"
@@ -53,12 +53,12 @@ class Lease:
 
     @property
     def term(self) -> int:
-        """0 unless we lead. It is another number after any break, in which someone else may have led."""
+        """The number of our current term, or 0 if we do not lead. It grows after any break, as another may have led."""
         term, until = self._held
         return term if clock.monotonic() < until else 0
 
     async def keep(self, api: Api, is_ready: Callable[[], bool], is_alive: Callable[[], bool]) -> None:
-        """Takes it once we are ready, and renews it for as long as we are alive. When cancelled, it hands it over."""
+        """Acquires the lease once we are ready, and renews it while we are alive. When cancelled, it releases it."""
         warning, has_answered = RecurringWarning("cannot take or renew the lease"), False
         try:
             while True:
@@ -79,7 +79,7 @@ class Lease:
             await self._release(api)
 
     def _rest(self, is_ready: bool) -> float:
-        """With the default lease, a leader renews every 2 seconds and a standby looks twice a second."""
+        """The seconds until the next try. With the default lease that is 2 for a leader and 0.5 for a standby."""
         return self._seconds / 7.5 if self.term else self._seconds / 30 if is_ready else _READY_POLL_SECONDS
 
     async def _try(self, api: Api) -> None:

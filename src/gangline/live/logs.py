@@ -16,7 +16,7 @@ def _as_text(_logger: object, _level: str, event: EventDict) -> EventDict:
 
 
 class _StandardError:
-    """A closed terminal or pipe must not stop a scheduler in the middle of a gang."""
+    """A log sink that ignores write errors. A closed terminal or pipe must not stop a scheduler in mid-gang."""
 
     def info(self, line: str) -> None:
         with suppress(OSError):

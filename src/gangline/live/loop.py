@@ -1,4 +1,4 @@
-"""Runs a coroutine as the whole program."""
+"""Runs the event loop, and waits on it for signals and events."""
 
 import asyncio
 import signal
@@ -20,7 +20,7 @@ else:
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    """An `InputError` comes out bare, however many task groups it has passed through."""
+    """The coroutine's result. An `InputError` is raised unwrapped, however many task groups it has passed through."""
     try:
         return _run(main)
     except ExceptionGroup as group:
@@ -31,12 +31,12 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """SIGTERM, Ctrl-C and, except under nohup, a closed terminal."""
+    """The signals that stop the program: SIGTERM, SIGINT and, except under nohup, SIGHUP."""
     return [signal.SIGTERM, signal.SIGINT] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
 
 def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
-    """The first signal cancels `main`, wherever it is, and the result is None. Others do not cut its clean-up short."""
+    """The result of `main`, or None if a signal cancelled it. Further signals do not cut its clean-up short."""
 
     async def with_handlers() -> T | None:
         task = asyncio.create_task(main)
@@ -49,7 +49,7 @@ def run_until_signalled(main: Coroutine[Any, Any, T]) -> T | None:
 
 
 async def on_own_thread(main: Coroutine[Any, Any, None]) -> None:
-    """So that it goes on while a long pass has this loop. Cancelling this waits for its clean-up."""
+    """Runs `main` on another thread and loop, where a long pass cannot block it. Cancelling waits for its clean-up."""
     with closing(asyncio.new_event_loop()) as loop:
         task = loop.create_task(main)
         thread = asyncio.create_task(asyncio.to_thread(loop.run_until_complete, asyncio.wait([task])))

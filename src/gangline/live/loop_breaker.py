@@ -1,7 +1,7 @@
-"""A last defence: gangs that keep evicting each other are stopped from evicting.
+"""Detects gangs that keep evicting each other, and stops them from evicting.
 
-The rules let evictions end whenever demand is steady. Something outside them, such as a controller that raises its
-pods' priority each time, can still make a loop.
+Under the preemption policy, evictions end whenever demand is steady. Something outside it, such as a controller that
+raises its pods' priority each time, can still make a loop.
 """
 
 from collections import Counter, deque
@@ -18,22 +18,27 @@ _MAX_REMEMBERED = 20_000
 
 
 def identity(pod: Pod) -> Hashable:
-    """What stays the same when an evicted pod is made anew. A lone pod may come back under another name."""
+    """A key that stays the same when an evicted pod is recreated. A lone pod may come back under another name."""
     gang = pod.membership.gang
     return pod.controller if gang.is_lone and pod.controller else gang
 
 
 class LoopBreaker:
+    """The evictions of the last 30 minutes, as a graph of who evicted whom.
+
+    The gangs on a repeated cycle are blocked.
+    """
+
     def __init__(self) -> None:
         self._evictions: deque[tuple[float, Hashable, Hashable]] = deque(maxlen=_MAX_REMEMBERED)
         self._until: dict[Hashable, float] = {}
 
-    def record(self, taker: Pod, evictions: Sequence[Eviction], now: float) -> bool:
-        """Tells whether this has set the brake."""
+    def record(self, preemptor: Pod, evictions: Sequence[Eviction], now: float) -> bool:
+        """Adds one preemptor's evictions. Returns whether they close a loop, whose gangs are then blocked."""
         while self._evictions and self._evictions[0][0] < now - WINDOW_SECONDS:
             self._evictions.popleft()
-        ours = identity(taker)
-        # Evicting the same gang again is a new round only if the taker has itself been evicted in between.
+        ours = identity(preemptor)
+        # Evicting the same gang again is a new round only if the preemptor has itself been evicted in between.
         this_round = {
             b for _, a, b in takewhile(lambda entry: entry[2] != ours, reversed(self._evictions)) if a == ours
         }
@@ -48,6 +53,7 @@ class LoopBreaker:
         return bool(loop)
 
     def blocked(self, waiting: Iterable[Gang], now: float) -> frozenset[GangId]:
+        """The waiting gangs that may evict nobody now."""
         self._until = {key: until for key, until in self._until.items() if until > now}
         if not self._until:
             return frozenset()
@@ -59,7 +65,7 @@ class LoopBreaker:
 
 
 def _reached(start: Hashable, edges: list[tuple[Hashable, Hashable]]) -> set[Hashable]:
-    """In one step or more."""
+    """The vertices that can be reached from `start` in one step or more."""
     reached: set[Hashable] = set()
     frontier = {start}
     while frontier:

@@ -28,7 +28,7 @@ class Table(Collector):
 
 
 def _counter(name: str, documentation: str, label: str, values: Iterable[str]) -> Counter:
-    """Each series starts at 0, or an alert on its increase would miss the first event."""
+    """A counter with a series at 0 for each value. Otherwise an alert on its increase would miss the first event."""
     counter = Counter(name, documentation, [label])
     for value in values:
         counter.labels(value)
@@ -86,7 +86,7 @@ OF_THE_LEADER = (
 
 
 def queue_label(ledger: ClusterState, queue: str) -> str:
-    """Anyone can label a pod, so a name that is no Queue's must not make a series."""
+    """The label value for a queue's name. Anyone can label a pod, so only a real Queue gets a series of its own."""
     return queue if queue in ledger.queues or queue == DEFAULT_QUEUE else "(unknown)"
 
 

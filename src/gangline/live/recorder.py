@@ -24,12 +24,14 @@ from gangline.model.reasons import WaitingForGroup
 
 _PATIENCE_SECONDS = 3
 _MAX_UNWRITTEN = 4  # a disk that hangs must not fill the memory
-_TAKERS_NAMED = 10
+_PREEMPTORS_NAMED = 10
 _NAME = r"eviction-\d{8}T\d{6}\.\d{6}Z\.json\.gz"
 _SAVED, _ABANDONED = re.compile(_NAME), re.compile(rf"\.{_NAME}\.\w+\.tmp")
 
 
 class Recorder:
+    """Saves snapshots to a folder on background threads, and keeps only the newest."""
+
     def __init__(self, folder: Path, keep: int) -> None:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -39,18 +41,18 @@ class Recorder:
         if not os.access(folder, os.W_OK | os.X_OK):
             raise InputError(f"--snapshots: {folder}: it cannot be written to")
         self._folder, self._keep = folder, keep
-        self._places, self._turn = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
+        self._slots, self._writing = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
 
     def capture(self, cache: Cache, now: float, restraints: Feedback, plan: Plan) -> Callable[[], Awaitable[None]]:
-        """Call it before the plan has changed the cache. Nothing is written until the result is called.
+        """A function that saves what this pass saw. Call `capture` before the plan has changed the cache.
 
-        So evictions that are called off push no real one's snapshot out.
+        Nothing is written until the function is called, so an eviction that is called off displaces no snapshot.
         """
         assert cache.records is not None
         heading = Heading(now, cache.ledger.settings, _memory(cache, restraints))
         records, overlays = dict(cache.records), list(cache.overlays())
-        takers = list(dict.fromkeys(str(eviction.preemptor) for eviction in plan.evictions))
-        named = ",".join(takers[:_TAKERS_NAMED]) + ",..." * (len(takers) > _TAKERS_NAMED)
+        preemptors = list(dict.fromkeys(str(eviction.preemptor) for eviction in plan.evictions))
+        named = ",".join(preemptors[:_PREEMPTORS_NAMED]) + ",..." * (len(preemptors) > _PREEMPTORS_NAMED)
 
         def snapshot() -> Snapshot:
             for key, seen, planned in overlays:
@@ -66,33 +68,33 @@ class Recorder:
 
         return saved
 
-    def _begin(self, snapshot: Callable[[], Snapshot], takers: str) -> Future[None]:
+    def _begin(self, snapshot: Callable[[], Snapshot], preemptors: str) -> Future[None]:
         done = Future[None]()
 
         def work() -> None:
             try:
-                with self._turn:
-                    self._save(snapshot(), takers)
+                with self._writing:
+                    self._save(snapshot(), preemptors)
             finally:
-                self._places.release()
+                self._slots.release()
                 done.set_result(None)
 
-        if self._places.acquire(blocking=False):
+        if self._slots.acquire(blocking=False):
             threading.Thread(target=work, daemon=True).start()  # nor may that disk keep us from stopping
         else:
-            log.error("cannot save a snapshot", takers=takers, problem="earlier ones are still being written")
+            log.error("cannot save a snapshot", takers=preemptors, problem="earlier ones are still being written")
             done.set_result(None)
         return done
 
-    def _save(self, snapshot: Snapshot, takers: str) -> None:
+    def _save(self, snapshot: Snapshot, preemptors: str) -> None:
         stamp = re.sub("[-:]", "", format_microseconds(snapshot.heading.captured))
         path = self._folder / f"eviction-{stamp}.json.gz"
         try:
             self._write(path, snapshot)
         except OSError as error:
-            log.error("cannot save a snapshot", file=str(path), takers=takers, problem=error.strerror or str(error))
+            log.error("cannot save a snapshot", file=str(path), takers=preemptors, problem=error.strerror or str(error))
             return
-        log.info("saved a snapshot", file=str(path), takers=takers)
+        log.info("saved a snapshot", file=str(path), takers=preemptors)
         self._prune(path)
 
     def _write(self, path: Path, snapshot: Snapshot) -> None:
@@ -113,6 +115,7 @@ class Recorder:
 
 
 def _memory(cache: Cache, restraints: Feedback) -> Memory:
+    """What the scheduler knows and the cluster's objects do not show, in the form that a snapshot stores."""
     gangs, waiting = cache.ledger.gang_index.gangs, cache.waiting
     members = ([*gangs[key].waiting(), *gangs[key].running] for key in restraints.takers if key in gangs)
     blocked = {key: isinstance(each.blocker, WaitingForGroup) for key, each in waiting.items() if each.blocker}

@@ -21,12 +21,14 @@ from gangline.live.settings_file import follow_settings
 from gangline.model.settings import Settings
 
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
-_REST_BEHIND_BINDS_SECONDS = 0.5  # whatever a pass binds would join a line that is seconds long
+_REST_BEHIND_BINDS_SECONDS = 0.5  # whatever a pass binds would join a queue that is seconds long
 _MAX_REST_SECONDS = 0.5
 _STANDBY_POLL_SECONDS = 0.05
 
 
 class Scheduler:
+    """One replica. Its informers always run, so a standby has a warm cache when it acquires the lease."""
+
     def __init__(
         self,
         api: Api,
@@ -53,10 +55,11 @@ class Scheduler:
         metrics.EVICTIONS_PAUSED.set_function(lambda: self._cache.ledger.settings.pause_evictions)
 
     def is_ready(self) -> bool:
+        """Whether the cluster has been read and every watch is in sync."""
         return self._heartbeat is not None and not self._cache.out_of_sync
 
     def is_alive(self) -> bool:
-        """A restart would not bring the API server back, so waiting for that is no stall."""
+        """Whether the main loop has run lately. An API outage does not count, since a restart would not end it."""
         return self._heartbeat is None or clock.monotonic() - self._heartbeat < self._cache.ledger.settings.stall_after
 
     async def run(self) -> None:
@@ -104,7 +107,7 @@ class Scheduler:
         try:
             async with asyncio.TaskGroup() as tasks:
                 delivering = tasks.create_task(leader.outbox.deliver()) if leader.outbox else None
-                await self._pass_after_pass(leader)
+                await self._run_passes(leader)
                 if delivering:
                     delivering.cancel()
         finally:
@@ -113,8 +116,12 @@ class Scheduler:
         log.error("lost the lease, and stopped writing")
         cache.drop_overlays()
 
-    async def _pass_after_pass(self, leader: Leader) -> None:
-        """Slow passes leave half the time to watches and writes. After just one, new pods have waited enough."""
+    async def _run_passes(self, leader: Leader) -> None:
+        """Runs passes until the lease is lost.
+
+        After two slow passes in a row it rests, to leave half the time to watches and writes. After only one it does
+        not, since new pods have waited long enough.
+        """
         cache, took_before = self._cache, 0.0
         while self._still_leads():
             started = self._heartbeat = clock.monotonic()

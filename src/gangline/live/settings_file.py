@@ -1,4 +1,4 @@
-"""Follows the settings file. One that cannot be used changes nothing."""
+"""Reloads the settings file when it changes. An invalid file changes nothing."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,15 +16,18 @@ _POLL_SECONDS = 0.5
 
 
 async def follow_settings(path: Path, settings: Settings, apply: Callable[[Settings], None]) -> None:
-    """Polling also sees a ConfigMap's swap of links. A pipe cannot be read twice, and is left alone."""
-    before = judged = None
+    """Calls `apply` with each valid change to the file.
+
+    It polls, which also sees a ConfigMap's swap of symbolic links. A pipe cannot be read twice, and is left alone.
+    """
+    before = parsed = None
     is_a_file = path.is_file()
     while is_a_file:
         await asyncio.sleep(_POLL_SECONDS)
         data = await asyncio.to_thread(_read, path)
         # A file that is being written must not end a pause on evictions.
-        if data == before and data != judged:
-            judged, is_first = data, judged is None
+        if data == before and data != parsed:
+            parsed, is_first = data, parsed is None
             try:
                 if isinstance(data, str):
                     raise InputError(data)
@@ -45,7 +48,7 @@ async def follow_settings(path: Path, settings: Settings, apply: Callable[[Setti
 
 
 def _read(path: Path) -> bytes | str:
-    """The contents, or the problem."""
+    """The file's contents as bytes, or the error as text."""
     try:
         return read_contents(path)
     except InputError as error:

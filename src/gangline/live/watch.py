@@ -1,4 +1,4 @@
-"""Lists a kind of object page by page, then follows its changes for ever."""
+"""List and watch, as client-go's reflector does: reads a kind page by page, then follows its changes."""
 
 import asyncio
 import random
@@ -26,10 +26,12 @@ _HEALTHY_SECONDS = 2  # a watch that lasted this long starts the backoff afresh
 
 
 class Follower(Protocol):
+    """The receiver of one kind's lists and watch events."""
+
     def begin_list(self) -> None: ...
 
     def end_list(self) -> None:
-        """Whatever was not put since `begin_list` is gone."""
+        """Ends a list. Whatever was not put since `begin_list` has been deleted."""
 
     def set_watching(self, watching: bool) -> None: ...
 
@@ -57,7 +59,10 @@ class _Event(wire.Wire):
 
 
 class _CatchUp:
-    """A watch is accepted before it has replayed what was missed, and nothing marks the end of that but a pause."""
+    """Tells the follower when a new watch has caught up.
+
+    The server accepts a watch before it has replayed what was missed, and only a pause marks the end of the replay.
+    """
 
     def __init__(self, follower: Follower) -> None:
         self._follower = follower
@@ -78,7 +83,7 @@ class _CatchUp:
 
 
 async def list_into(api: Api, path: str, follower: Follower) -> str | None:
-    """Returns the version to watch from, or None if the server has no such kind."""
+    """Lists a kind into the follower. Returns the version to watch from, or None if the server has no such kind."""
     try:
         page = await _get_page(api, path, "")
     except ApiError as error:
@@ -116,7 +121,7 @@ async def follow(
     version: str | None,
     until_served: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """Never returns. With no version it lists first."""
+    """Watches a kind until it is cancelled, reconnecting after errors. With no version it lists first."""
     delays, warning = REQUEST_BACKOFF.delays(), RecurringWarning("the watch is broken")
     while True:
         began = clock.monotonic()
@@ -146,6 +151,7 @@ async def follow(
 
 
 def _apply(event: _Event, follower: Follower) -> str:
+    """Passes a watch event to the follower, and returns its resource version."""
     if event.type == "ERROR":
         status = _decode(event.object, Status)
         raise ApiError(status.code, status.message)

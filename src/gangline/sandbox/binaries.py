@@ -39,7 +39,7 @@ _HELM = _Bundle(
 
 
 def find_binary(name: str) -> Path:
-    """Call it outside an event loop, since it may have to install."""
+    """The path of a program, which is installed if it is missing. Call it outside an event loop, as that needs one."""
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     found = (assets and shutil.which(name, path=assets)) or shutil.which(name)
     return Path(found) if found else _installed(name) / "bin" / name

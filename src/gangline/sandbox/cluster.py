@@ -1,4 +1,4 @@
-"""Brings a control plane to life: nodes, the kubelet stand-in and gangline itself."""
+"""Adds nodes, the kubelet stand-in and gangline itself to a control plane."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -25,14 +25,17 @@ from gangline.sandbox.nodes import gpu_node, post_all
 async def simulated_cluster(
     plane: ControlPlane, nodes: int, gpus: int, settings: Settings | None
 ) -> AsyncIterator[None]:
-    """With no settings there is no scheduler, so that another can be run against the cluster."""
+    """Runs simulated nodes and the scheduler during the block.
+
+    With no settings there is no scheduler, so that another can be run against the cluster.
+    """
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
         try:
             await install_queue_kind(api)
             await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
         except ApiError as error:
             raise InputError(f"cannot set the sandbox up: {error}") from None
-        background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_watch_over(plane))]
+        background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_monitor(plane))]
         if settings:
             background.append(tasks.create_task(Scheduler(api, settings).run()))
         yield
@@ -45,7 +48,8 @@ async def install_queue_kind(api: Api) -> None:
     await Retry(Backoff(0.05, 0.05), on=lambda _: True).call(lambda: api.get(QUEUE.path))  # until it is served
 
 
-async def _watch_over(plane: ControlPlane) -> None:
+async def _monitor(plane: ControlPlane) -> None:
+    """Raises an error as soon as one of the control plane's processes has exited."""
     while True:
         plane.check()
         await asyncio.sleep(1)

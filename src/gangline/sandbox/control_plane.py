@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver and kube-controller-manager, on loopback and in a folder that goes when they do."""
+"""etcd, kube-apiserver and kube-controller-manager on loopback, with their data in a temporary folder."""
 
 import http.client
 import json
@@ -22,6 +22,8 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
+    """The processes of one control plane, and the administrator's kubeconfig for it."""
+
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
@@ -40,6 +42,7 @@ class ControlPlane:
         return child
 
     def check(self) -> None:
+        """Raises `InputError` if one of the processes has exited."""
         for child in self._children:
             child.check()
 
@@ -58,7 +61,7 @@ class ControlPlane:
         )
 
     def stop_api_server(self) -> None:
-        """At once, as in a crash. It can be started again, and finds its data."""
+        """Kills the API server, as in a crash. It can be started again, and finds its data."""
         if self._api_server:
             self._api_server.stop()
             self._children.remove(self._api_server)
@@ -137,6 +140,7 @@ class ControlPlane:
 
 @contextmanager
 def control_plane(controllers: bool = True) -> Iterator[ControlPlane]:
+    """A running control plane, which is removed with its data when the block ends."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gangline-sandbox-")))
         plane = ControlPlane(folder, cleanup)

@@ -35,11 +35,13 @@ _EACH_SECOND = Backoff(1, 1)
 
 
 class Kubelet:
+    """A follower of the pod watch that runs one task for each bound pod, to start or stop it."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._tasks = asyncio.TaskGroup()
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._lives: dict[str, asyncio.Task[None]] = {}  # by UID: what is next to happen to each bound pod
+        self._pod_tasks: dict[str, asyncio.Task[None]] = {}  # by UID: what is next to happen to each bound pod
         self._stopping: set[str] = set()
         self._unconfirmed: set[str] = set()
         self._admitted: dict[str, dict[str, Pod]] = {}  # by node, then by UID
@@ -49,7 +51,7 @@ class Kubelet:
             await follow(self._api, POD.path, self, None)
 
     def begin_list(self) -> None:
-        self._unconfirmed = set(self._lives)
+        self._unconfirmed = set(self._pod_tasks)
 
     def end_list(self) -> None:
         for uid in self._unconfirmed:
@@ -74,9 +76,9 @@ class Kubelet:
             self._admitted.get(pod.node, {}).pop(pod.uid, None)
         if pod.deleted is not None and pod.uid not in self._stopping:
             self._stopping.add(pod.uid)
-            self._next(pod, self._stop(pod, _seconds(source, STOP_IN) or 0))
-        elif pod.occupies and pod.uid not in self._lives:
-            self._next(pod, self._start(pod, source))
+            self._replace_task(pod, self._stop(pod, _seconds(source, STOP_IN) or 0))
+        elif pod.occupies and pod.uid not in self._pod_tasks:
+            self._replace_task(pod, self._start(pod, source))
 
     def delete(self, item: Raw) -> None:
         outline = wire.decode_leniently(item)
@@ -85,18 +87,18 @@ class Kubelet:
 
     def _forget(self, uid: str) -> None:
         self._stopping.discard(uid)
-        if life := self._lives.pop(uid, None):
-            life.cancel()
+        if work := self._pod_tasks.pop(uid, None):
+            work.cancel()
 
-    def _next(self, pod: Pod, life: Coroutine[Any, Any, None]) -> None:
-        if pod.uid in self._lives:
-            self._lives[pod.uid].cancel()
-        self._lives[pod.uid] = self._tasks.create_task(life)
+    def _replace_task(self, pod: Pod, work: Coroutine[Any, Any, None]) -> None:
+        if pod.uid in self._pod_tasks:
+            self._pod_tasks[pod.uid].cancel()
+        self._pod_tasks[pod.uid] = self._tasks.create_task(work)
 
     async def _start(self, pod: Pod, source: wire.Pod) -> None:
         # A pod may be bound to a node that is yet to be made, so every error is retried.
         found = await Retry(_EACH_SECOND, on=lambda _: True).call(
-            lambda: self._in_turn(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
+            lambda: self._with_a_slot(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
         )
         neighbours = self._admitted.setdefault(pod.node, {})
         if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), neighbours.values()):
@@ -134,9 +136,9 @@ class Kubelet:
 
     async def _write(self, request: Callable[[], Awaitable[bytes]]) -> None:
         with suppress(ApiError):  # the server refuses once the pod is gone
-            await Retry(_EACH_SECOND).call(lambda: self._in_turn(request))
+            await Retry(_EACH_SECOND).call(lambda: self._with_a_slot(request))
 
-    async def _in_turn(self, request: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def _with_a_slot(self, request: Callable[[], Awaitable[bytes]]) -> bytes:
         async with self._slots:
             return await request()
 

@@ -29,7 +29,7 @@ def gpu_node(index: int, gpus: int) -> dict[str, Any]:
 
 
 async def post_all(api: Api, requests: Iterable[tuple[str, object]], at_once: int = _AT_ONCE) -> None:
-    """Each request is a path and a body."""
+    """Posts each pair of a path and a body, several at a time."""
     remaining = iter(requests)
 
     async def post_some() -> None:

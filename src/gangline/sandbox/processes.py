@@ -16,6 +16,8 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Child:
+    """A child process whose output goes to a log file."""
+
     def __init__(self, command: Sequence[str | Path], log: Path) -> None:
         self.name, self.log = Path(command[0]).name, log
         try:
@@ -32,12 +34,13 @@ class Child:
             raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
 
     def check(self) -> None:
+        """Raises `InputError`, with the end of the log, if the process has exited."""
         if self.process.poll() is not None:
-            last_words = " | ".join(self.log.read_text(errors="replace").strip().splitlines()[-3:])
-            raise InputError(f"{self.name} exited with status {self.process.returncode}: {last_words}")
+            log_tail = " | ".join(self.log.read_text(errors="replace").strip().splitlines()[-3:])
+            raise InputError(f"{self.name} exited with status {self.process.returncode}: {log_tail}")
 
     def stop(self) -> None:
-        """Its data is thrown away, so there is nothing to shut down gracefully."""
+        """Kills the process. Its data is thrown away, so there is nothing to shut down gracefully."""
         self.process.kill()
         self.process.wait()
 
@@ -48,6 +51,6 @@ def free_ports(count: int) -> list[int]:
 
 
 def _die_with_parent() -> None:
-    """Linux then ends the child even if we are killed outright."""
+    """Asks Linux to kill this child when its parent ends, even if that is by SIGKILL."""
     assert _prctl
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,4 +1,8 @@
-"""Every write to the cluster leaves through here: binds, evictions, and at a rate of their own statuses and events."""
+"""Every write to the cluster, except the lease's.
+
+Binds and evictions go out at once. Statuses and events share a rate limit of 200 a second, which drops to 10 while
+binds wait.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -25,6 +29,8 @@ _FINISH_EVENTS_SECONDS = 1
 
 
 class Outbox:
+    """Carries out plans. `submit` updates the cache at once, and `deliver` sends the requests in the background."""
+
     def __init__(self, api: Api, cache: Cache) -> None:
         limiter = RateLimiter(lambda: self._binder.is_busy)
         self._stopping = False
@@ -44,15 +50,18 @@ class Outbox:
 
     @property
     def is_far_behind(self) -> bool:
+        """Whether so many binds are queued that a new one would wait for seconds."""
         return self._binder.is_long
 
     def waiting_for_volumes(self) -> Iterable[Pod]:
         return self._volume_binder.pods()
 
     def restraints(self) -> Feedback:
+        """What the next pass must know of writes that are in flight or have failed."""
         return self._evictor.restraints()
 
     async def deliver(self) -> None:
+        """Sends whatever is submitted, until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for part in (
                 self._binder,

@@ -1,4 +1,4 @@
-"""Pods whose plan could not be carried out. They back off, show why, and leave their room to others."""
+"""Backoff for pods whose bind failed. They show why, and leave their room to others meanwhile."""
 
 import asyncio
 from collections.abc import Mapping
@@ -20,20 +20,25 @@ Problems = Mapping[WaitingPod, str]
 
 
 class BindBackoff:
+    """Keeps failed pods out of passes for 0.5 to 30 seconds, and their gangs from preempting for longer."""
+
     def __init__(self, cache: Cache, statuses: Statuses) -> None:
         self.are_brief = False  # there is no time to wait when we are stopping
         self._cache, self._statuses = cache, statuses
         self._failed_with_room = KeyedBackoff[GangId](_NO_EVICTIONS_BACKOFF, cache.changed.set)
 
-    def barred_takers(self) -> frozenset[GangId]:
-        """Gangs that had room and could not use it. Each further try would cost new victims."""
+    def blocked_preemptors(self) -> frozenset[GangId]:
+        """The gangs that may not preempt, since they had room and could not use it. Each try would cost new victims."""
         gangs = self._cache.ledger.gang_index.gangs
         return frozenset(key for key in self._failed_with_room.current(gangs) if not gangs[key].running)
 
     def back_off(
         self, gang: GangId, targets: Targets, problems: Problems, cause: str, is_dry_run: bool = False
     ) -> None:
-        """Gives these seats up, unless the gang is bound in part. Those with a problem stay out of passes a while."""
+        """Forgets the gang's assumed binds, and blocks the pods that have a problem for a while.
+
+        A gang that is bound in part keeps its room, as nominations.
+        """
         cache = self._cache
         for waiting in targets:
             cache.forget(waiting)

@@ -1,8 +1,8 @@
 """Binds gangs, many pods at a time, and repairs what fails.
 
-A pod holds its room from the moment that it is planned until the watch shows it bound. Kubernetes binds one pod
-at a time and cannot unbind, so a gang is checked just before its first bind and then seen through. What is planned
-later may count on what was planned before, so whenever something falls through, the whole line is planned again.
+A pod is assumed onto its node from when it is planned until the watch shows it bound. Kubernetes binds one pod at a
+time and cannot unbind, so a gang is checked just before its first bind and then seen through. A later plan may rely on
+an earlier one, so whenever a bind fails, everything still queued is planned again.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from gangline.model.plans import Placement
 from gangline.model.pods import GangId, Pod
 
 _IN_FLIGHT = 32
-# Trials double a bind's cost. With more pods than this in line they are made only if there is cause.
+# Dry runs double a bind's cost. With more pods than this queued, they are made only if there is cause.
 _LONG_QUEUE = 1000
 _DRY_RUN_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
@@ -44,9 +44,11 @@ class _Bind:
 
 @dataclass(slots=True, eq=False)
 class _Batch:
+    """The binds that one pass planned for one gang."""
+
     gang: GangId
     binds: list[_Bind]
-    planned_at: int  # on the cache's count of disturbances
+    planned_at: int  # the cache's `generation` then
     dry_run: asyncio.Task[Problems] | None = None
     overtaken_at: float = field(default_factory=lambda: clock.monotonic() + _DRY_RUN_PATIENCE_SECONDS)
     any_bound: bool = False
@@ -54,7 +56,7 @@ class _Batch:
     is_refused: bool = False
 
     @property
-    def is_tried(self) -> bool:
+    def is_dry_run_done(self) -> bool:
         return self.dry_run is None or self.dry_run.done()
 
     @property
@@ -62,11 +64,13 @@ class _Batch:
         return any(bind.waiting.pod.spec.affinity or bind.waiting.pod.spec.spread for bind in self.binds)
 
     def targets(self) -> dict[WaitingPod, str]:
-        """Of the pods that are not bound."""
+        """The planned node of each pod that is not bound yet."""
         return {bind.waiting: bind.node for bind in self.binds if not bind.bound}
 
 
 class Binder:
+    """A queue of batches, which are bound in the order planned with up to 32 requests in flight."""
+
     def __init__(
         self, api: Api, cache: Cache, events: Events, dry_runs: DryRunBinds, bind_backoff: BindBackoff
     ) -> None:
@@ -120,7 +124,7 @@ class Binder:
                 tasks.create_task(self._conclude(batch, sending))
 
     async def finish(self) -> None:
-        """From now on only gangs that we have begun are bound. Passes must go on, to mend those left in part."""
+        """Completes the gangs that are begun, and begins no others. Passes must go on, to mend those bound in part."""
         self._stopping = self._bind_backoff.are_brief = True
         self._withdraw_queue()
         for gang in self._in_part.keys() - self._begun:  # there is no time to wait out a backoff
@@ -133,6 +137,7 @@ class Binder:
             log.warning("stopping with a gang bound in part", gang=str(gang))
 
     async def _next_with_a_slot(self) -> _Batch:
+        """Takes the next valid batch off the queue, holding a slot for its first bind."""
         while True:
             while self._next_to_begin(now := clock.monotonic()) is None:
                 self._woken.clear()
@@ -152,25 +157,32 @@ class Binder:
 
     def _patience_left(self, now: float) -> float | None:
         """The seconds until the next unfinished dry run may be overtaken, if there is one."""
-        deadlines = (batch.overtaken_at for batch in self._queue if not batch.is_tried)
+        deadlines = (batch.overtaken_at for batch in self._queue if not batch.is_dry_run_done)
         return next((deadline - now for deadline in deadlines if deadline > now), None)
 
     def _first_ready(self, now: float) -> _Batch | None:
-        """A trial can hang on a dead webhook. Those behind it then go ahead, unless they may count on its pods."""
+        """The first batch whose dry run is done, if it may go ahead of those before it.
+
+        A dry run can hang on a dead webhook. After two seconds others overtake it, unless they may depend on its pods.
+        """
         passed: set[GangId] = set()
         for batch in self._queue:
-            if batch.is_tried and not (passed and (batch.gang in passed or batch.depends_on_pods)):
+            if batch.is_dry_run_done and not (passed and (batch.gang in passed or batch.depends_on_pods)):
                 return batch
-            if not batch.is_tried and now < batch.overtaken_at:
+            if not batch.is_dry_run_done and now < batch.overtaken_at:
                 break
             passed.add(batch.gang)
         return None
 
     def _is_still_valid(self, batch: _Batch, bind: _Bind) -> bool:
-        """A long line takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it."""
+        """Whether the pod still waits and its node is as planned.
+
+        A long queue takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it.
+        """
         return self._cache.is_current(bind.waiting) and not self._cache.node_changed_since(batch.planned_at, bind.node)
 
     def _withdraw_queue(self) -> None:
+        """Drops every queued batch, so that the next pass plans its pods again."""
         batches, self._queue = self._queue, deque()
         self._forget(bind.waiting for batch in batches for bind in batch.binds)
         for batch in batches:
@@ -190,7 +202,10 @@ class Binder:
             self._cache.forget(waiting)
 
     async def _send(self, batch: _Batch, bind: _Bind) -> None:
-        """Starts with a slot, and keeps it through its retries, which is what throttles us in an outage."""
+        """Sends one bind, and releases the caller's slot.
+
+        Holding the slot through retries throttles us in an outage.
+        """
         try:
             if batch.problem and not batch.any_bound:  # more binds could only leave the gang in part
                 bind.problem = batch.problem
@@ -257,6 +272,7 @@ class Binder:
         return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._cache.waiting else ""
 
     async def _conclude(self, batch: _Batch, sending: list[asyncio.Task[None]]) -> None:
+        """Waits for a batch's binds, and hands the pods that were not bound back to the next pass."""
         await asyncio.wait(sending)
         self._begun.remove(batch.gang)
         self._woken.set()
@@ -265,7 +281,7 @@ class Binder:
         if unbound := [bind for bind in batch.binds if not bind.bound]:
             self._withdraw_queue()
             self._forget(bind.waiting for bind in unbound)
-            # With those members waiting again, the roster tells whether the gang can do without them.
+            # With those members waiting again, the gang index tells whether the gang can do without them.
             self._cache.ledger.refresh()
             self._still_in_part()
             if batch.gang in self._cache.ledger.gang_index.incomplete:
@@ -282,7 +298,7 @@ class Binder:
 
 
 def _dry_run_result(batch: _Batch) -> Problems | None:
-    """None while it is not known."""
+    """The problems that the batch's dry run found, or None if it has not finished."""
     if batch.dry_run is None:
         return {}
     return batch.dry_run.result() if batch.dry_run.done() and not batch.dry_run.cancelled() else None

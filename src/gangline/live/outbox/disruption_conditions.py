@@ -1,7 +1,7 @@
 """The `DisruptionTarget` condition, which tells a Job not to count an evicted pod as a failure.
 
-A mark of ours that no eviction stands behind, after a crash or a plan that was called off, is withdrawn: a pod that
-succeeded with it would not count toward its gang's minimum.
+After a crash, or an eviction that was called off, we withdraw the conditions that we set. A pod that succeeded with one
+would not count toward its gang's minimum.
 """
 
 import asyncio
@@ -24,6 +24,8 @@ _WATCH_LAG_SECONDS = 0.2
 
 
 class DisruptionConditions:
+    """Sets the condition on victims, and withdraws it from pods that are no longer victims."""
+
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api, self._cache = api, cache
         self._due = asyncio.Event()
@@ -36,7 +38,7 @@ class DisruptionConditions:
         await self._write(eviction.pod, {}, "True", eviction_in_words(eviction))
 
     def withdraw_stale(self) -> None:
-        """Call it after a pass has had the chance to take marked pods as its victims."""
+        """Starts a withdrawal. Call it after a pass, which may choose the pods that have the condition as victims."""
         self._due.set()
 
     async def deliver(self) -> None:
@@ -68,7 +70,7 @@ class DisruptionConditions:
                 if pod is None or version is None or self._cache.is_assumed_deleted(pod):
                     continue
                 try:
-                    # With the version, it cannot erase a mark that someone else has set since.
+                    # With the version, it cannot erase a condition that someone else has set since.
                     await self._write(pod, {"resourceVersion": version}, "False", "it is no longer needed")
                 except ApiError as error:
                     if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):

@@ -59,6 +59,8 @@ async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool =
 
 
 class DryRunBinds:
+    """Sends dry-run binds, and tells whether the cluster has admission rules that make them worth their cost."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
@@ -77,7 +79,10 @@ class DryRunBinds:
         return self._has_admission or clock.monotonic() - self._refused_at < _AFTER_A_REFUSAL_SECONDS
 
     async def problems(self, targets: Targets) -> Problems:
-        """It stops at the first. Each gang has only a few on their way, so that slow ones leave others their turn."""
+        """The pods whose dry-run bind fails, with why. It sends no more after the first failure.
+
+        Each gang has only a few requests in flight, so that a slow gang does not hold up the others.
+        """
         untried, found = iter(targets.items()), dict[WaitingPod, str]()
 
         async def try_some() -> None:

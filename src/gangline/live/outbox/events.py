@@ -1,4 +1,4 @@
-"""Events, for `kubectl describe`. They are a courtesy: one that cannot be sent is dropped."""
+"""Events, for `kubectl describe`. They are best effort: one that cannot be sent is dropped."""
 
 import asyncio
 import socket
@@ -30,6 +30,8 @@ class _Event(NamedTuple):
 
 
 class Events:
+    """A bounded queue of events, which are sent in order under the rate limit."""
+
     def __init__(self, api: Api, limiter: RateLimiter) -> None:
         self._api, self._limiter = api, limiter
         self._queue: asyncio.Queue[_Event] = asyncio.Queue(_MAX_QUEUED)
@@ -41,15 +43,15 @@ class Events:
     def failed_scheduling(self, pod: Pod, note: str) -> None:
         self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
 
-    def evicted(self, eviction: Eviction, taker: Pod | None) -> None:
+    def evicted(self, eviction: Eviction, preemptor: Pod | None) -> None:
         note = f"{eviction_in_words(eviction)} on node {eviction.pod.node}"
-        self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, taker)
+        self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, preemptor)
 
-    def evicting(self, taker: Pod, note: str) -> None:
-        self._add(taker, "Normal", "Evicting", "Preempting", note)
+    def evicting(self, preemptor: Pod, note: str) -> None:
+        self._add(preemptor, "Normal", "Evicting", "Preempting", note)
 
-    def eviction_loop(self, taker: Pod, note: str) -> None:
-        self._add(taker, "Warning", "EvictionLoop", "Preempting", note)
+    def eviction_loop(self, preemptor: Pod, note: str) -> None:
+        self._add(preemptor, "Warning", "EvictionLoop", "Preempting", note)
 
     async def deliver(self) -> None:
         warning = RecurringWarning("cannot write events")
@@ -67,6 +69,7 @@ class Events:
             self._queue.task_done()
 
     async def sent(self) -> None:
+        """Waits until every queued event has been sent or dropped."""
         await self._queue.join()
 
     def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:

@@ -1,9 +1,14 @@
-"""Carries out evictions, so that no mishap costs a further victim.
+"""Carries out evictions, so that no failure costs a further victim.
 
-From the moment that they are planned, victims count as terminating, so later passes choose no others. Then, for
-each taker: its binds are tried; its nominations are written, so that a restart finds the room held; every victim is
-marked; the server is asked whether it would allow every delete; and only then are they deleted. Until the first
-delete, anything unexpected calls the whole thing off, and the next pass plans afresh.
+Victims count as terminating from when they are planned, so later passes choose no others. Then, for each preemptor:
+
+1. Its binds are tried as dry runs.
+2. Its nominations are written, so that a restart finds the room held.
+3. Every victim gets the `DisruptionTarget` condition.
+4. Every delete is tried as a dry run.
+5. The victims are deleted.
+
+Until the first delete, anything unexpected calls the preemption off, and the next pass plans afresh.
 """
 
 import asyncio
@@ -45,6 +50,8 @@ Hook = Callable[[], Awaitable[None]]
 
 @dataclass(slots=True)
 class _Preemption:
+    """The evictions that one pass planned for one gang."""
+
     preemptor: GangId
     evictions: list[Eviction]
     nominees: list[tuple[WaitingPod, str]]  # with the nodes planned; none for a gang that is evicted as incomplete
@@ -52,6 +59,8 @@ class _Preemption:
 
 
 class Evictor:
+    """Runs each preemption as a task, and backs off the victims and preemptors of those that fail."""
+
     def __init__(
         self,
         api: Api,
@@ -63,13 +72,15 @@ class Evictor:
     ) -> None:
         self._api, self._cache, self._statuses, self._events = api, cache, statuses, events
         self._dry_runs, self._bind_backoff = dry_runs, bind_backoff
-        self._lately = 0  # victims that count against the cap: those planned, and those deleted in the last minute
+        self._recent_victims = (
+            0  # victims that count against the cap: those planned, and those deleted in the last minute
+        )
         self._loop_breaker = LoopBreaker()
         self._conditions = DisruptionConditions(api, cache)
         self._preemptions: asyncio.Queue[_Preemption] = asyncio.Queue()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
-        self._victims = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
-        self._takers = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
+        self._victim_backoff = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
+        self._preemptor_backoff = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
         self._begun = 0
         self._one_ended = asyncio.Event()
         self._stopping = False
@@ -80,10 +91,12 @@ class Evictor:
         looping = self._loop_breaker.blocked(ledger.gang_index.waiting.values(), clock.monotonic())
         BRAKED_GANGS.set(self._loop_breaker.gangs)
         takers, victims = (
-            looping | self._takers.current(ledger.gang_index.gangs) | self._bind_backoff.barred_takers(),
-            self._victims.current(ledger.pods),
+            looping
+            | self._preemptor_backoff.current(ledger.gang_index.gangs)
+            | self._bind_backoff.blocked_preemptors(),
+            self._victim_backoff.current(ledger.pods),
         )
-        return Feedback(takers, victims, binding=self._cache.waiting, evicted_lately=self._lately)
+        return Feedback(takers, victims, binding=self._cache.waiting, evicted_lately=self._recent_victims)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         preemptions: dict[GangId, _Preemption] = {}
@@ -92,7 +105,7 @@ class Evictor:
                 eviction.preemptor, _Preemption(eviction.preemptor, [], [], before_deleting)
             ).evictions.append(eviction)
             self._cache.assume_deleted(eviction.pod)
-            self._lately += 1
+            self._recent_victims += 1
         for nomination in plan.nominations:
             if preemption := preemptions.get(nomination.pod.membership.gang):
                 preemption.nominees.append((self._cache.waiting[nomination.pod.key], nomination.node))
@@ -130,17 +143,18 @@ class Evictor:
         for eviction in preemption.evictions:
             if eviction.pod.key not in gone:
                 self._cache.forget_deletion(eviction.pod)
-        self._lately -= len(preemption.evictions) - len(deleted)
+        self._recent_victims -= len(preemption.evictions) - len(deleted)
         asyncio.get_running_loop().call_later(_CAP_SECONDS, self._release_cap, len(deleted))
         self._begun -= 1
         self._one_ended.set()
 
     def _release_cap(self, deleted: int) -> None:
-        self._lately -= deleted
+        self._recent_victims -= deleted
         if self._cache.ledger.settings.max_evictions_per_minute:
             self._cache.changed.set()
 
     async def _prepare(self, preemption: _Preemption) -> bool:
+        """Takes every step before the first delete, and returns whether the victims may now be deleted."""
         pods = [eviction.pod for eviction in preemption.evictions]
 
         def is_still_valid() -> bool:
@@ -161,7 +175,7 @@ class Evictor:
             repeat_until_true(partial(nominate, waiting), _NOMINATION_TRIES) for waiting, _ in preemption.nominees
         )
         if not all(await asyncio.gather(*nominations)):
-            self._takers.add(preemption.preemptor)
+            self._preemptor_backoff.add(preemption.preemptor)
             return False
         if not is_still_valid():
             return False
@@ -172,7 +186,7 @@ class Evictor:
         for pod, error in refusals:
             self._back_off_victim(pod, error)
         if refusals:  # else it would go through every other pod in the cluster at once
-            self._takers.add(preemption.preemptor)
+            self._preemptor_backoff.add(preemption.preemptor)
         return not any(errors) and is_still_valid() and await self._after_the_hook(preemption, is_still_valid)
 
     async def _after_the_hook(self, preemption: _Preemption, is_still_valid: Callable[[], bool]) -> bool:
@@ -181,7 +195,7 @@ class Evictor:
         return is_still_valid()
 
     def _is_wanted(self, preemption: _Preemption) -> bool:
-        """Not once the taker has been deleted, or has started or been nominated elsewhere, nor while we cannot tell."""
+        """Whether the preemptor still waits for the same nodes. It is False while a watch is out of sync."""
         return not self._cache.out_of_sync and all(
             self._cache.is_current(waiting)
             and not waiting.assumed_on
@@ -230,34 +244,35 @@ class Evictor:
             return False
 
     def _back_off_victim(self, pod: Pod, error: ApiError) -> None:
-        self._victims.add(pod.key)
+        self._victim_backoff.add(pod.key)
         log.warning("cannot evict", pod=pod.key, problem=str(error))
 
     def _report(self, preemption: _Preemption, evictions: list[Eviction]) -> None:
-        taker = preemption.nominees[0][0].pod if preemption.nominees else None
+        preemptor = preemption.nominees[0][0].pod if preemption.nominees else None
         ledger = self._cache.ledger
         for eviction in evictions:
             queue = queue_label(ledger, ledger.queue_of(eviction.pod))
             EVICTIONS.labels(queue, eviction.reason).inc()
             LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
-            self._events.evicted(eviction, taker)
+            self._events.evicted(eviction, preemptor)
         victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
         reasons = ",".join(sorted({eviction.reason for eviction in evictions}))
         log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(preemption.preemptor))
         for waiting, _ in preemption.nominees:
             self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}")
-        if taker and self._loop_breaker.record(taker, evictions, clock.monotonic()):
+        if preemptor and self._loop_breaker.record(preemptor, evictions, clock.monotonic()):
             loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
             note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
             log.error("EVICTION LOOP", problem=note)
-            self._events.eviction_loop(taker, note)
+            self._events.eviction_loop(preemptor, note)
             asyncio.get_running_loop().call_later(WINDOW_SECONDS + 1, self._cache.changed.set)
 
 
 def waves(evictions: Sequence[Eviction]) -> Iterator[list[Eviction]]:
-    """Whole gangs in the plan's order, so that stopping between waves leaves none in part, and what is done lawful.
+    """The evictions in groups that are deleted together: whole gangs, in the plan's order.
 
-    Small gangs go together, up to a hundredth of the victims: that is all that a taker which leaves can cost in vain.
+    Stopping between waves thus leaves no gang in part, and the policy allows what was done. Small gangs share a wave,
+    up to a hundredth of the victims, which is the most that is evicted in vain if the preemptor goes away.
     """
     most, wave = min(len(evictions) // 100, _IN_FLIGHT), list[Eviction]()
     for _, members in groupby(evictions, key=lambda eviction: eviction.pod.membership.gang):

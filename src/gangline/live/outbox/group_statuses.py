@@ -1,4 +1,4 @@
-"""The phase of Volcano's PodGroups. Its controllers make no pods until the scheduler has moved that on from Pending."""
+"""Writes the phase of Volcano's PodGroups. Its controllers create no pods while a group is Pending."""
 
 import asyncio
 from collections.abc import Collection
@@ -19,6 +19,8 @@ _RETRY_SECONDS = 2
 
 
 class GroupStatuses:
+    """Patches each PodGroup whose phase differs from what its pods imply."""
+
     def __init__(self, api: Api, limiter: RateLimiter) -> None:
         self._api, self._limiter = api, limiter
         self._wanted: dict[str, tuple[str, str]] = {}  # the UID and the phase
@@ -53,14 +55,20 @@ class GroupStatuses:
                     self._written[key] = wanted, clock.monotonic() - _WATCH_LAG_SECONDS / 2
 
     async def _write(self, key: str, uid: str, phase: str) -> None:
-        """Volcano's own definition has no status subresource. One that has drops the status from this patch."""
+        """Patches the phase on the object, and then on its status subresource if that had no effect.
+
+        Volcano's own definition has no such subresource. One that has it drops the status from the first patch.
+        """
         path, patch = VOLCANO_GROUP.path_of(key), {"metadata": {"uid": uid}, "status": {"phase": phase}}
         if VOLCANO_GROUP.decode(await self._api.patch(path, patch)).status.phase != phase:
             await self._api.patch(f"{path}/status", patch)
 
 
 def _phase(group: PodGroup, members: Collection[Pod]) -> str:
-    """Never Pending again, which would stop pods being replaced, nor Unknown, on which a Job may restart."""
+    """The phase that the group should have.
+
+    It is never Pending, which would stop pods being replaced, nor Unknown, on which a Job may restart.
+    """
     scheduled = [pod for pod in members if pod.node]
     if not scheduled or len(scheduled) < group.minimum:
         return "Completed" if group.phase == "Completed" and not members else "Inqueue"

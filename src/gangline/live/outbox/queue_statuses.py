@@ -1,4 +1,4 @@
-"""Keeps each Queue's status true, for `kubectl get queues`."""
+"""Keeps each Queue's status up to date, for `kubectl get queues`."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,10 @@ _Identity = tuple[str, str]  # name and UID
 
 
 class QueueStatuses:
-    """It compares with what it last wrote, not with what is there, so two instances do not answer each other."""
+    """Writes a Queue's status when it differs from the last one that we wrote.
+
+    It ignores what is stored, so that two instances do not keep overwriting each other.
+    """
 
     def __init__(self, api: Api, limiter: RateLimiter) -> None:
         self._api, self._limiter = api, limiter
@@ -27,21 +30,21 @@ class QueueStatuses:
         self._written: dict[_Identity, object] = {}
         self._woken = asyncio.Event()
 
-    def submit(self, standings: Iterable[QueueStatus], waiting_pods: Mapping[str, int], schedulers: str) -> None:
-        """Parents come before their children."""
-        standings, waiting, suspended = list(standings), dict(waiting_pods), set()
-        for standing in reversed(standings):
-            queue = standing.queue
-            waiting[queue.parent] = waiting.get(queue.parent, 0) + waiting.get(queue.name, 0) * standing.in_service
+    def submit(self, reports: Iterable[QueueStatus], waiting_pods: Mapping[str, int], schedulers: str) -> None:
+        """Sets the statuses to write. Parents must come before their children."""
+        reports, waiting, suspended = list(reports), dict(waiting_pods), set()
+        for report in reversed(reports):
+            queue = report.queue
+            waiting[queue.parent] = waiting.get(queue.parent, 0) + waiting.get(queue.name, 0) * report.in_service
         self._wanted = {}
-        for standing in standings:
-            queue = standing.queue
+        for report in reports:
+            queue = report.queue
             if queue.suspend or queue.parent in suspended:
                 suspended.add(queue.name)
-            state = "OutOfService" if not standing.in_service else "Suspended" if queue.name in suspended else "Open"
+            state = "OutOfService" if not report.in_service else "Suspended" if queue.name in suspended else "Open"
             if queue.uid:  # the default queue need not exist
                 facts = {"state": state, "waitingPods": waiting.get(queue.name, 0), "scheduler": schedulers}
-                self._wanted[queue.name, queue.uid] = facts | _figures(standing)
+                self._wanted[queue.name, queue.uid] = facts | _figures(report)
         self._written = {key: status for key, status in self._written.items() if key in self._wanted}
         self._woken.set()
 
@@ -70,15 +73,13 @@ class QueueStatuses:
             await asyncio.sleep(rest)
 
 
-def _figures(standing: QueueStatus) -> dict[str, object]:
+def _figures(report: QueueStatus) -> dict[str, object]:
     def in_short(amounts: Amounts) -> str:
-        return ",".join(f"{r}={format_roughly(r, amounts.get(r, 0))}" for r in standing.governed)
+        return ",".join(f"{r}={format_roughly(r, amounts.get(r, 0))}" for r in report.governed)
 
-    figures = {"use": standing.use, "fairShare": standing.share, "demand": standing.demand}
+    figures = {"use": report.use, "fairShare": report.share, "demand": report.demand}
     return {
-        **{
-            name: format_amounts({r: amounts.get(r, 0) for r in standing.governed}) for name, amounts in figures.items()
-        },
-        "summary": {name: in_short(amounts) for name, amounts in (figures | {"quota": standing.queue.quota}).items()},
-        "problems": [fault_in_words(fault) for fault in standing.faults],
+        **{name: format_amounts({r: amounts.get(r, 0) for r in report.governed}) for name, amounts in figures.items()},
+        "summary": {name: in_short(amounts) for name, amounts in (figures | {"quota": report.queue.quota}).items()},
+        "problems": [fault_in_words(fault) for fault in report.faults],
     }

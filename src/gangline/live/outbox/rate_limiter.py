@@ -1,4 +1,4 @@
-"""The rate budget that statuses and events share."""
+"""The rate limit that statuses and events share."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,6 +10,8 @@ _WRITES_PER_SECOND_BESIDE_BINDS = 10
 
 
 class RateLimiter:
+    """Spaces writes evenly, and more widely while binds wait."""
+
     def __init__(self, binds_are_waiting: Callable[[], bool]) -> None:
         self._binds_are_waiting = binds_are_waiting
         self._next = 0.0

@@ -1,4 +1,4 @@
-"""Keeps each waiting pod's `PodScheduled` condition and nomination true, writing only what has changed."""
+"""Keeps each waiting pod's `PodScheduled` condition and nomination up to date, writing only what has changed."""
 
 import asyncio
 import heapq
@@ -34,10 +34,12 @@ _RETRY_REFUSED_SECONDS = 60
 
 
 class Statuses:
+    """A queue of pod status patches, ordered by when each is due. Nominations go first."""
+
     def __init__(self, api: Api, cache: Cache, events: Events, limiter: RateLimiter) -> None:
         self._api, self._cache, self._events, self._limiter = api, cache, events, limiter
         self._due: dict[str, float] = {}
-        self._heap: list[tuple[float, str]] = []  # a heap; an entry counts only while `_due` agrees with it
+        self._heap: list[tuple[float, str]] = []  # an entry counts only while `_due` agrees with it
         self._woken = asyncio.Event()
         self._warning = RecurringWarning("cannot write pod statuses")
         self._delays = REQUEST_BACKOFF.delays()
@@ -58,7 +60,7 @@ class Statuses:
         self._want(waiting, SchedulingStatus(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
 
     async def write_nomination(self, waiting: WaitingPod) -> bool:
-        """At once, outside the rate budget. Tells whether the pod now has it."""
+        """Writes the pod's nomination at once, outside the rate limit. Returns whether the pod now has it."""
         if "nominatedNodeName" in _changes(waiting):
             await self._write(waiting)
         return "nominatedNodeName" not in _changes(waiting)
@@ -133,7 +135,10 @@ class Statuses:
 
 
 def condition_reason(reason: Reason) -> str:
-    """`Unschedulable` makes autoscalers add nodes, so it is not given where none would help."""
+    """The reason for the `PodScheduled` condition. It is not `Unschedulable` if a claim blocks the pod.
+
+    That reason makes autoscalers add nodes, and none would help.
+    """
     return WAITING_FOR_VOLUMES if isinstance(reason, Unschedulable) and reason.blocked else reason.code
 
 

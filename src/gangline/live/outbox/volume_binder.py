@@ -1,7 +1,7 @@
-"""Settles a gang's claims before any of its pods binds.
+"""Binds a gang's PersistentVolumeClaims before any of its pods.
 
-Its pods hold their room meanwhile, and are nominated so that a restart finds it held. Once every claim is bound the
-gang is planned again, which checks its nodes against the volumes that it really got.
+The pods are assumed onto their nodes meanwhile, and nominated so that a restart finds the room held. Once every claim
+is bound the gang is planned again, which checks its nodes against the volumes that it really got.
 """
 
 import asyncio
@@ -39,16 +39,20 @@ _POLL_BACKOFF = Backoff(0.06, 1, factor=1.2)
 
 @dataclass(slots=True, eq=False)
 class _VolumeBinding:
+    """One gang that waits for claims to be bound: its own, or those of pods that it must be near."""
+
     gang: GangId
     targets: dict[WaitingPod, str] = field(default_factory=dict)
     choices: dict[Key, tuple[WaitingPod, VolumeChoice]] = field(default_factory=dict)  # by the object to write
     unwritten: list[Key] = field(default_factory=list)
     tags: set[Tag] = field(default_factory=set)  # of its pods
-    awaited: set["_VolumeBinding"] = field(default_factory=set)  # if it has no claims of its own to settle
+    awaited: set["_VolumeBinding"] = field(default_factory=set)  # if it has no claims of its own to bind
     task: asyncio.Task[None] | None = None
 
 
 class VolumeBinder:
+    """Holds back the gangs that wait for volumes, and writes their claims and volumes."""
+
     def __init__(
         self, api: Api, cache: Cache, statuses: Statuses, dry_runs: DryRunBinds, bind_backoff: BindBackoff
     ) -> None:
@@ -64,7 +68,7 @@ class VolumeBinder:
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
 
     def submit(self, plan: Plan, may_begin: bool) -> list[Placement]:
-        """Returns the binds that need not wait."""
+        """Starts binding the plan's volumes, and returns the binds that need not wait for any."""
         ledger, by_gang = self._cache.ledger, dict[GangId, list[Placement]]()
         resolved, choices = ledger.store(VolumeStore).resolved, {choice.claim.key: choice for choice in plan.prebinds}
         for bind in plan.binds if resolved else ():
@@ -73,7 +77,7 @@ class VolumeBinder:
         for gang, binds in by_gang.items():
             has_unbound_claims = any(bind.pod.key in resolved and resolved[bind.pod.key].unbound for bind in binds)
             awaited = set() if has_unbound_claims else self._depended_on(binds)
-            if has_unbound_claims or awaited or gang in self._bindings:  # a spare must not overtake its minimum
+            if has_unbound_claims or awaited or gang in self._bindings:  # elastic pods wait for the minimum
                 held.add(gang)
                 for bind in binds if may_begin else ():
                     self._join(bind, [choices.pop(m.claim) for m in bind.pod.mounts if m.claim in choices], awaited)
@@ -85,7 +89,7 @@ class VolumeBinder:
         return (waiting.pod for binding in self._bindings.values() for waiting in binding.targets)
 
     def _depended_on(self, binds: list[Placement]) -> set["_VolumeBinding"]:
-        """The settlements whose pods these must be near. Those may yet end up elsewhere."""
+        """The volume bindings whose pods these must be near. Those pods may yet end up elsewhere."""
         wanted = {tag for b in binds if b.pod.spec.affinity for tag in self._cache.ledger.shape_of(b.pod).relies_on}
         found = (binding for binding in self._bindings.values() if wanted and wanted & binding.tags)
         return {awaited for binding in found for awaited in binding.awaited or [binding]}
@@ -126,7 +130,10 @@ class VolumeBinder:
             self._bind_backoff.back_off(binding.gang, targets, problems, cause, is_dry_run=cause == "refused")
 
     async def _wait_until_bound(self, binding: _VolumeBinding) -> Problems:
-        """Ends with no problem, too, when the gang must be planned again because a member or a node has gone."""
+        """Writes the gang's claims, waits until they are bound, and returns the problems.
+
+        It also returns none if a member or a node has gone, since the gang must then be planned again.
+        """
         cache, started, polls = self._cache, clock.monotonic(), _POLL_BACKOFF.delays()
         reported: set[WaitingPod] = set()
         while all(cache.is_current(pod) and cache.ledger.nodes.get(node) for pod, node in binding.targets.items()):
@@ -146,7 +153,7 @@ class VolumeBinder:
         return {}
 
     def _state(self, waiting: WaitingPod, node: str, is_late: bool) -> str | None:
-        """None once its claims are bound, empty while they are on their way, and else what has gone wrong."""
+        """The state of the pod's claims: None if all are bound, empty while they are pending, and else the problem."""
         found = self._cache.ledger.store(VolumeStore).resolved.get(waiting.pod.key)
         if found is None or not (found.blocked or found.unbound) or not self._cache.is_current(waiting):
             return None
@@ -171,15 +178,18 @@ class VolumeBinder:
         keys, binding.unwritten = binding.unwritten, []
         errors = await asyncio.gather(*(self._write(binding.choices[key][1]) for key in keys))
         if keys:
-            asyncio.get_running_loop().call_later(_WATCH_LAG_SECONDS, self._trust_the_watch, binding, keys)
+            asyncio.get_running_loop().call_later(_WATCH_LAG_SECONDS, self._forget_assumed_fields, binding, keys)
         return {binding.choices[key][0]: error for key, error in zip(keys, errors, strict=True) if error}
 
-    def _trust_the_watch(self, binding: _VolumeBinding, keys: list[Key]) -> None:
+    def _forget_assumed_fields(self, binding: _VolumeBinding, keys: list[Key]) -> None:
         for key in keys if self._bindings.get(binding.gang) is binding else ():
             self._cache.assume_fields(key, {})
 
     async def _write(self, choice: VolumeChoice) -> str:
-        """Returns the problem, if any. The write carries the version that was read, so it cannot take what is taken."""
+        """Writes one choice of volume or node, and returns the problem, if any.
+
+        The update carries the resource version that was read, so it cannot overwrite somebody else's choice.
+        """
         path = VOLUME.path_of(choice.volume.key) if choice.volume else CLAIM.path_of(choice.claim.key)
         deadline = clock.monotonic() + _WRITE_SECONDS
 
