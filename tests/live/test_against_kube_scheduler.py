@@ -13,7 +13,8 @@ from aiohttp import web
 
 from gangline.sandbox.control_plane import control_plane
 from tests.support.builders import namespace, pod
-from tests.support.live import driving, eventually, gangline, path_of
+from tests.support.cli import gangline
+from tests.support.live import driving, eventually, path_of
 from tests.support.random_clusters import RandomCluster
 from tests.support.storage import with_random_storage
 

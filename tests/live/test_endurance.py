@@ -59,7 +59,7 @@ def test_a_gang_in_mid_bind_is_finished_after_the_api_server_restarts(tmp_path):
         cluster.call(release())
         eventually(lambda: "the watch is broken" in scheduler.log)
         cluster.plane.start_api_server()
-        eventually(lambda: len(cluster.bound()) >= 50 and cluster.condition("b-49"), seconds=60)
+        eventually(lambda: len(cluster.bound()) >= 50 and cluster.condition("b-49"))
         assert scheduler.stop() == 0
         assert Counter(name[0] for name in cluster.bound()) == {"a": 50}
 

@@ -313,7 +313,7 @@ def test_a_policy_that_rejects_one_member_leaves_none_bound(cluster, proxy, run,
     eventually(lambda: all("rank 1 may not run" in cluster.condition(f"a-{i}").get("message", "") for i in range(4)))
     assert [path for path, _ in proxy.writes("/binding")] == [f"{PODS}/next/binding"]
     policy()
-    eventually(lambda: len(cluster.running()) == 4 and "next" not in cluster.pods(), seconds=45)
+    eventually(lambda: len(cluster.running()) == 4 and "next" not in cluster.pods())
 
 
 def test_nobody_is_evicted_for_a_gang_whose_bind_would_be_refused(cluster, proxy, run, policy):
@@ -372,7 +372,8 @@ def test_a_token_that_is_rotated_and_revoked_loses_no_gang(cluster, proxy, run, 
 
     async def revoke_at_the_first_bind(request, forward):
         if proxy.writes("/binding") and cluster.account_token in request.headers["Authorization"]:
-            token.write_text(fresh)
+            if token.read_text() != fresh:  # a rewrite empties the file for a moment
+                token.write_text(fresh)
             return refusal(401, "Unauthorized")
         return await forward()
 

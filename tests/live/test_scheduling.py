@@ -2,7 +2,8 @@ import json
 from pathlib import Path
 
 from tests.support.builders import gang, node, nodes, pod, pods
-from tests.support.live import PODS, eventually, gangline
+from tests.support.cli import gangline
+from tests.support.live import PODS, eventually
 from tests.support.proxy import refusal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,6 +8,7 @@ import pytest
 
 from gangline.live.errors import ApiError
 from gangline.live.watch import follow, list_into
+from tests.support.virtual import on_virtual_time
 
 
 def listed(*answers):
@@ -40,20 +41,18 @@ def test_any_other_failure_does_not_pass_for_the_end_of_the_list():
         listed((1, "a"), 500)
 
 
-def test_a_watch_counts_only_once_it_has_replayed_what_was_missed():
-    async def told():
-        watching = asyncio.Event()
-        follower = Mock(**{"set_watching.side_effect": lambda _: watching.set()})
+@on_virtual_time
+async def test_a_watch_counts_only_once_it_has_replayed_what_was_missed():
+    watching = asyncio.Event()
+    follower = Mock(**{"set_watching.side_effect": lambda _: watching.set()})
 
-        async def stream(*_):
-            yield []
-            await asyncio.sleep(0)
-            yield [b'{"type": "ADDED", "object": {"metadata": {"resourceVersion": "8"}}}']
-            await asyncio.Future()
+    async def stream(*_):
+        yield []
+        await asyncio.sleep(0)
+        yield [b'{"type": "ADDED", "object": {"metadata": {"resourceVersion": "8"}}}']
+        await asyncio.Future()
 
-        task = asyncio.create_task(follow(Mock(stream=stream), "/apis/things", follower, "7"))
-        await watching.wait()
-        task.cancel()
-        return [name for name, *_ in follower.mock_calls]
-
-    assert asyncio.run(told()) == ["put", "set_watching"]
+    task = asyncio.create_task(follow(Mock(stream=stream), "/apis/things", follower, "7"))
+    await watching.wait()
+    task.cancel()
+    assert [name for name, *_ in follower.mock_calls] == ["put", "set_watching"]

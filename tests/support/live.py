@@ -46,8 +46,8 @@ def path_of(manifest):
     return kind_of(manifest).path_of(f"{metadata.get('namespace')}/{metadata['name']}")
 
 
-def eventually(probe, seconds=30):
-    """Polls until the probe returns something true, and returns that."""
+def eventually(probe, seconds=60):
+    """Polls until the probe returns something true, and returns that. The limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s (line {probe.__code__.co_firstlineno})"
