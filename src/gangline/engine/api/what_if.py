@@ -97,7 +97,7 @@ def _without_topology(item: ClusterObject) -> ClusterObject:
 def _without_volumes(item: ClusterObject) -> ClusterObject:
     if not isinstance(item, Pod):
         return item
-    return replace(item, mounts=(), devices=(), spec=replace(item.spec, disks=()))
+    return replace(item, mounts=(), inline_volumes=(), spec=replace(item.spec, disks=()))
 
 
 WITHOUT: dict[str, Rewrite] = {
