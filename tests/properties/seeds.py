@@ -30,6 +30,7 @@ def for_seeds(*, cost=1, also=(), failing=(), **floors):
     A property with a `cost` of 4 gets a quarter of the seeds. Those in `also` have found faults, and always run.
     Those in `failing` show a fault that the engine still has, and must fail until it is mended.
     """
+    assert floors, "a property needs a floor"
 
     def decorate(check):
         def test(**fixtures):

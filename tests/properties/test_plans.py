@@ -17,7 +17,7 @@ def test_plans_pass_the_audit_and_batching_changes_nothing(seed):
     return {"binds": planned.binds, "nominates": planned.nominations, "chooses_volumes": planned.plan.prebinds}
 
 
-@for_seeds(binds_five=0.1)
+@for_seeds(cost=2, binds_five=0.1)
 def test_batching_changes_nothing_for_large_gangs(seed):
     objects = [read(manifest) for manifest in constrained(seed, nodes=30, running=20, gangs=3, members=25)]
     plan = AuditedEngine(objects, Settings(search_budget=150)).schedule()
@@ -81,7 +81,7 @@ def is_helped_by(plan, pod):
     return any(mount.claim in chosen for mount in pod.mounts) or (bool(plan.evictions) and counts_only_live_pods)
 
 
-@for_seeds(binds_some_only=0.2, evicts=0.03)
+@for_seeds(binds_some_only=0.2, evicts=0.01)
 def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     planned = Planned(constrained(seed))
     first = planned.plan

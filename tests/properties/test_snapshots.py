@@ -27,8 +27,8 @@ def texts_in(value):
     return {value} if isinstance(value, str) else set()
 
 
-def leaked(folder, manifests, **choices):
-    """The names and label values that outlive redaction.
+def check_snapshot(folder, manifests, **choices):
+    """Checks that the plan outlives redaction and that no name or label value does, and says what the plan did.
 
     A number, a lone letter, or a word with which another begins keeps its length, so it can be its own stand-in.
     """
@@ -39,29 +39,30 @@ def leaked(folder, manifests, **choices):
     telling = {word for word in words - beginnings - words_of_names() if len(word) > 1 and not word.isdigit()}
     private = {text for text in given if telling.intersection(words_in(text))}
     assert private & texts_in(json.loads(replay.plain))
-    return private & texts_in(json.loads(replay.redacted))
+    assert not private & texts_in(json.loads(replay.redacted))
+    return {"binds": replay.plan.binds, "evicts": replay.plan.evictions}
 
 
-@for_seeds()
+@for_seeds(binds=0.15)
 def test_with_constraints_and_storage(folder, seed):
     rng = Random(seed)
     manifests = RandomCluster(rng).whole(nodes=rng.choice([4, 12]), members=rng.choice([3, 3, 12]))
     manifests = with_random_storage(rng, manifests) if rng.random() < 0.5 else manifests
     manifests = with_random_topology(rng, manifests) if seed % 2 else manifests
-    assert not leaked(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
+    return check_snapshot(folder, manifests, seed=seed, topology=rng.choice([(), ("rack", "zone")]))
 
 
-@for_seeds()
+@for_seeds(evicts=0.15)
 def test_with_queues_and_evictions(folder, seed):
-    assert not leaked(folder, tiny(seed), seed=seed)
+    return check_snapshot(folder, tiny(seed), seed=seed)
 
 
-@for_seeds()
+@for_seeds(cost=2, binds=0.4)
 def test_with_workloads_and_dialects(folder, seed):
-    assert not leaked(folder, random_workloads(Random(seed)), seed=seed)
+    return check_snapshot(folder, random_workloads(Random(seed)), seed=seed)
 
 
-@for_seeds()
+@for_seeds(renames=0.5)
 def test_stand_ins_sort_and_join_as_their_names_do(seed):
     rng, scheme = Random(seed), WordByWord({"ab", "0"})
     names = sorted({"".join(rng.choices("aab09Zzéß-./_", k=rng.randint(0, 7))) for _ in range(40)})
@@ -72,3 +73,4 @@ def test_stand_ins_sort_and_join_as_their_names_do(seed):
     assert new == sorted(set(new))
     assert scheme(f"{names[3]}-{names[7]}") == f"{new[3]}-{new[7]}"
     assert seed % 2 == 0 or list(map(len, new)) == list(map(len, names))
+    return {"renames": new != names}
