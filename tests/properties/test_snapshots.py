@@ -27,19 +27,21 @@ def texts_in(value):
     return {value} if isinstance(value, str) else set()
 
 
-def check_snapshot(folder, manifests, **choices):
+def check_snapshot(folder, manifests, seed, **choices):
     """Checks that the plan outlives redaction and that no name or label value does, and says what the plan did.
 
     A number, a lone letter, or a word with which another begins keeps its length, so it can be its own stand-in.
+    Any other word draws itself only by chance, so it has leaked if it does so again in a second redaction.
     """
-    replay, places = Replay(folder, manifests, **choices), ("name", "namespace", "uid", "labels")
+    replay, places = Replay(folder, manifests, seed=seed, **choices), ("name", "namespace", "uid", "labels")
     given = texts_in([each["metadata"].get(place) for each in manifests for place in places])
     words = set(words_in(" ".join(given)))
     beginnings = {word[:length] for word in words | words_of_names() for length in range(len(word))}
     telling = {word for word in words - beginnings - words_of_names() if len(word) > 1 and not word.isdigit()}
     private = {text for text in given if telling.intersection(words_in(text))}
     assert private & texts_in(json.loads(replay.plain))
-    assert not private & texts_in(json.loads(replay.redacted))
+    if unchanged := private & texts_in(json.loads(replay.redacted)):
+        assert not unchanged & texts_in(json.loads(Replay(folder, manifests, seed=seed + 1, **choices).redacted))
     return {"binds": replay.plan.binds, "evicts": replay.plan.evictions}
 
 
