@@ -6,11 +6,10 @@ from pathlib import Path
 
 from benchmarks.clusters import NOW
 from benchmarks.new_pod import read
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import Engine
 from gangline.model.settings import Settings
 from tests.oracle.plans import Audit
 
 if __name__ == "__main__":
     objects, now = [read(item) for item in json.loads(Path(sys.argv[1]).read_bytes())["items"]], NOW.timestamp()
-    Audit(objects, Settings(), now).check_plan(decide(ClusterState(Settings(), objects), now))
+    Audit(objects, Settings(), now).check_plan(Engine(Settings(), objects).schedule(now))

@@ -14,8 +14,8 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from benchmarks import figures
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.scheduling.order import Line
+from gangline.engine.api import Engine
+from gangline.engine.scheduling.order import ActiveQueue
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces import read_trace
 from gangline.model.settings import Settings
@@ -60,10 +60,10 @@ def reservation(job, running, free):
 
 
 def gangline(jobs, size, patience, order):
-    """The order of filling gaps is no setting, so the other one is had by never hurrying the line."""
+    """The order of filling gaps is no setting, so the other one is had by never putting backfill first."""
     settings = Settings() if patience == "default" else Settings(reserve_after=parse_duration(patience))
-    with patch.object(Line, "hurry") if order == "oldest" else nullcontext():
-        return Replay(jobs, Machine.pool(size, ClusterState(settings)), settings, grace=0).run().lives
+    with patch.object(ActiveQueue, "put_backfill_first") if order == "oldest" else nullcontext():
+        return Replay(jobs, Machine.pool(size, Engine(settings)), settings, grace=0).run().lives
 
 
 def main():

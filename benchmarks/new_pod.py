@@ -1,4 +1,4 @@
-"""What one new pod costs a scheduler that has been running: a long-lived ledger and parking, as `gangline run` has.
+"""What one new pod costs a scheduler that has been running: a long-lived engine, as `gangline run` has.
 
 Every node runs seven pods of one GPU and three of none. The parked gangs need two or more GPUs on a node, or a pool
 that has no nodes, and every queue is within its quota, so none of them can start or evict. It is measured twice:
@@ -16,9 +16,7 @@ from benchmarks import clusters, figures
 from benchmarks.checks import require
 from benchmarks.clusters import GPUS_PER_NODE, Manifest
 from benchmarks.figures import duration
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.pending.parked import Parking
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import Engine, Reasons
 from gangline.formats.kubernetes.kinds import kinds_for
 from gangline.model.cluster import ClusterObject
 from gangline.model.settings import Settings
@@ -53,10 +51,9 @@ def read(manifest: Manifest) -> ClusterObject:
 
 
 def measure(queues: int, waited: float, pods: int, profile: Path | None) -> tuple[list[float], int]:
-    """The seconds from each pod's arrival in the ledger to its plan, and how many gangs were parked at the end."""
-    ledger, now = ClusterState(Settings(), map(read, cluster(queues, waited))), clusters.NOW.timestamp()
-    parking = Parking(ledger, lasting=True)
-    require(not any(decide(ledger, now, parking=parking).deeds), "a gang that should be parked can start")
+    """The seconds from each pod's arrival in the engine to its plan, and how many gangs were parked at the end."""
+    engine, now = Engine(Settings(), map(read, cluster(queues, waited))), clusters.NOW.timestamp()
+    require(not any(engine.schedule(now, reasons=Reasons.CHANGED).actions), "a gang that should be parked can start")
     profiler, times = cProfile.Profile(), []
     for index in range(pods):
         name, queue, now = f"new-{index}", f"team-{index % queues}", now + 0.1
@@ -64,16 +61,16 @@ def measure(queues: int, waited: float, pods: int, profile: Path | None) -> tupl
         if profile:
             profiler.enable()
         started = time.perf_counter()
-        ledger.put(pod)
-        plan = decide(ledger, now, parking=parking)
+        engine.put(pod)
+        plan = engine.schedule(now, reasons=Reasons.CHANGED)
         times.append(time.perf_counter() - started)
         profiler.disable()
         require([bind.pod.name for bind in plan.binds] == [name] and not plan.evictions, f"{name} alone should bind")
         # The bind comes back through the watch, and causes a pass of its own.
-        ledger.put(read(clusters.pod(name, queue=queue, age=0, node=plan.binds[0].node)))
+        engine.put(read(clusters.pod(name, queue=queue, age=0, node=plan.binds[0].node)))
         if sum(times) > _ENOUGH_SECONDS:
             break
-        decide(ledger, now, parking=parking)
+        engine.schedule(now, reasons=Reasons.CHANGED)
     if profile:
         profiler.dump_stats(profile)
     return times, plan.parked

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from gangline.cli import diff_command, inputs
+from gangline.engine.api import Engine
 from gangline.engine.api.what_if import WITHOUT
-from gangline.engine.cluster.state import ClusterState
 from gangline.model.settings import Settings
 from tests.support.builders import (
     GPU,
@@ -61,8 +61,8 @@ def test_version_1_is_read_with_its_time_settings_and_memory():
 
 
 def test_version_1_is_read_with_every_kind_that_it_can_hold():
-    ledger, _ = inputs.read(inputs.Source([str(EVERY_KIND)], None, None), {})
-    assert len(ledger.given) == len(json.loads(EVERY_KIND.read_text())["items"])
+    engine, _ = inputs.read(inputs.Source([str(EVERY_KIND)], None, None), {})
+    assert len(engine.objects()) == len(json.loads(EVERY_KIND.read_text())["items"])
     assert as_json("plan", "-f", EVERY_KIND)["binds"]
 
 
@@ -134,7 +134,7 @@ def test_a_change_of_settings(file):
 
 
 def compared(*manifests, **change):
-    loaded = inputs.Loaded(ClusterState(Settings(), map(read, flatten(*manifests))), NOW)
+    loaded = inputs.Loaded(Engine(Settings(), map(read, flatten(*manifests))), NOW)
     nothing = {"files": [], "config": None, "drain": [], "drain_selector": None, "add_nodes": 0, "like": None}
     return diff_command.difference(loaded, diff_command.Change(**nothing | {"without": []} | change), settled=False)
 

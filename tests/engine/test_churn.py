@@ -6,18 +6,12 @@ from types import FunctionType, ModuleType
 import pytest
 from msgspec.structs import replace
 
-from gangline.engine.api.verify import differences
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.pending.parked import Parking
-from gangline.engine.plugins.volumes.store import VolumeStore
-from gangline.engine.scheduling.schedule import decide
-from gangline.model.settings import Settings
 from tests.support.builders import GPU, NOW, apart, beside, flatten, node, pod, queue
-from tests.support.planning import read
+from tests.support.planning import AuditedEngine, read
 
 
-def ledger_of(*manifests):
-    return ClusterState(Settings(), map(read, flatten(*manifests)))
+def engine_of(*manifests):
+    return AuditedEngine(map(read, flatten(*manifests)))
 
 
 def names_kept(root, prefix):
@@ -33,93 +27,96 @@ def names_kept(root, prefix):
     return names
 
 
-def come_and_go(ledger, manifest, meanwhile=lambda: None):
+def come_and_go(engine, manifest, meanwhile=lambda: None):
     item = read(manifest)
-    ledger.put(item)
+    engine.put(item)
     meanwhile()
-    ledger.remove(type(item), item.key)
+    engine.remove(type(item), item.key)
 
 
 def test_label_keys_that_no_term_asks_about_are_forgotten():
-    ledger = ledger_of(node("n0"), pod("lonely", affinity=beside(app="db")))
+    engine = engine_of(node("n0"), pod("lonely", affinity=beside(app="db")))
     for index in range(400):
-        come_and_go(ledger, pod("p", affinity=apart(**{f"old-{index}": "yes"})))
-    assert len(names_kept(ledger, "old-")) < 200
-    ledger.put(read(pod("db", on="n0", labels={"app": "db"})))
-    assert [bind.pod.name for bind in decide(ledger, NOW).binds] == ["lonely"]
+        come_and_go(engine, pod("p", affinity=apart(**{f"old-{index}": "yes"})))
+    assert len(names_kept(engine, "old-")) < 200
+    engine.put(read(pod("db", on="n0", labels={"app": "db"})))
+    assert [bind.pod.name for bind in engine.schedule(NOW).binds] == ["lonely"]
 
 
 def test_resources_that_no_node_offers_are_forgotten():
-    ledger = ledger_of(node("n0", gpu=8), pod("p", gpu=8))
+    engine = engine_of(node("n0", gpu=8), pod("p", gpu=8))
     for index in range(200):
         passing = node("passing")
         passing["status"]["allocatable"][f"old-{index}.example.com/gpu"] = "1"
-        come_and_go(ledger, passing)
-    assert len(names_kept(ledger, "old-")) < 100
-    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))
-    assert [bind.node for bind in decide(ledger, NOW).binds] == ["n0"]
+        come_and_go(engine, passing)
+    assert len(names_kept(engine, "old-")) < 100
+    assert not engine.verify(NOW)
+    assert [bind.node for bind in engine.schedule(NOW).binds] == ["n0"]
 
 
-def test_the_timetable_forgets_resources_that_no_pod_uses():
-    ledger = ledger_of(node("n0", gpu=8), pod("stays", gpu=8, on="n0"))
+def test_the_running_forgets_resources_that_no_pod_uses():
+    engine = engine_of(node("n0", gpu=8), pod("stays", gpu=8, on="n0"))
     for index in range(10):
         main = {"name": "main", "resources": {"requests": {f"example.com/r{index}": "1"}}}
-        come_and_go(ledger, pod("p", on="n0", containers=[main]), lambda: (ledger.refresh(), ledger.running_pods()))
-    assert set(ledger.running_pods().amounts) == {"pods", GPU, "example.com/r9"}
+        come_and_go(
+            engine,
+            pod("p", on="n0", containers=[main]),
+            lambda: (engine.cluster.refresh(), engine.cluster.running_pods()),
+        )
+    assert set(engine.cluster.running_pods().requests) == {"pods", GPU, "example.com/r9"}
 
 
 def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypatch):
     monkeypatch.setattr("gangline.engine.pending.failures._MAX_QUEUES", 10)
     rivals = pod("r", gpu=4, on="n0", notes={"preemptible": "false"}), pod("low", cpu=1, on="far", priority=-1)
-    ledger = ledger_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
-    parking = Parking(ledger, lasting=True)
+    engine = engine_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
     for index in range(40):
-        come_and_go(ledger, pod("q", on="far", queue=f"old-{index}"), lambda: decide(ledger, NOW, parking=parking))
-    assert len(names_kept(parking.refusals, "old-")) <= 11
+        come_and_go(engine, pod("q", on="far", queue=f"old-{index}"), lambda: engine.schedule(NOW))
+    assert len(names_kept(engine._memory.pending.failures, "old-")) <= 11
 
 
 @pytest.fixture
 def restated():
-    """A ledger in which a running pod has been shown again with other terms, and that pod."""
-    ledger = ledger_of(node("n0", gpu=8), queue("a", 4), queue("b", 4), pod("p", gpu=8, on="n0", queue="a"))
-    ledger.running_pods()
-    ledger.take_changes()
-    old = ledger.pods["default/p"]
-    ledger.put(new := replace(old, started=NOW - 5, policy=replace(old.policy, queue="b")))
-    return ledger, new
+    """An engine in which a running pod has been shown again with another policy, and that pod."""
+    engine = engine_of(node("n0", gpu=8), queue("a", 4), queue("b", 4), pod("p", gpu=8, on="n0", queue="a"))
+    engine.cluster.running_pods()
+    engine.cluster.take_changes()
+    old = engine.pods["default/p"]
+    engine.put(new := replace(old, started=NOW - 5, policy=replace(old.policy, queue="b")))
+    return engine, new
 
 
-def test_a_pod_that_keeps_its_seat_frees_nothing_but_moves_its_use(restated):
-    ledger, new = restated
-    changes = ledger.take_changes()
+def test_a_pod_that_keeps_its_node_frees_nothing_but_moves_its_use(restated):
+    engine, new = restated
+    changes = engine.cluster.take_changes()
     assert (changes.freed, changes.queues) == (set(), {"a", "b"})
-    assert ledger.residents == {ledger.nodes.row_of["n0"]: {new.key: new}}
-    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))
+    assert engine.cluster.residents == {engine.cluster.nodes.row_of["n0"]: {new.key: new}}
+    assert not engine.verify(NOW)
 
 
-def test_the_timetable_follows_a_pod_that_keeps_its_seat(restated):
-    ledger, new = restated
-    ledger.refresh()
-    ledger.running_pods()
-    ledger.put(replace(new, started=NOW - 1))
-    ledger.refresh()
-    timetable = ledger.running_pods()
-    columns, slot = timetable.columns, timetable.slot_of[new.key]
-    assert (columns["started"][slot], timetable.queues[columns["queue"][slot]]) == (NOW - 1, "b")
+def test_the_running_pods_follow_a_pod_that_keeps_its_node(restated):
+    engine, new = restated
+    engine.cluster.refresh()
+    engine.cluster.running_pods()
+    engine.put(replace(new, started=NOW - 1))
+    engine.cluster.refresh()
+    running = engine.cluster.running_pods()
+    columns, slot = running.columns, running.slot_of[new.key]
+    assert (columns["started"][slot], running.queues[columns["queue"][slot]]) == (NOW - 1, "b")
 
 
-def test_storage_follows_a_pod_that_keeps_its_seat():
+def test_storage_follows_a_pod_that_keeps_its_node():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    ledger = ledger_of(node("n0"), pod("p", on="n0", volumes=volumes))
-    ledger.put(read(pod("p", on="n0")))  # its successor, after a gap in the watch
-    ledger.refresh()
-    assert not ledger.store(VolumeStore).resolved
+    engine = engine_of(node("n0"), pod("p", on="n0", volumes=volumes))
+    engine.put(read(pod("p", on="n0")))  # its successor, after a gap in the watch
+    engine.cluster.refresh()
+    assert not engine.claims
 
 
 @pytest.mark.parametrize("change", [{"gpu": 2}, {"on": "n1"}, {"deleted": 10}, {"labels": {}}, {"schedulerName": "x"}])
 def test_the_views_follow_a_pod_whose_seat_changes(change):
     fields = {"gpu": 4, "on": "n0", "labels": {"app": "db"}}
-    ledger = ledger_of(node("n0", gpu=8), node("n1", gpu=8), pod("p", **fields), pod("q", affinity=apart(app="db")))
-    ledger.put(read(pod("p", **fields | change)))
-    assert ledger.take_changes().freed == {ledger.nodes.row_of["n0"]}
-    assert not list(differences(ledger, ClusterState(Settings(), ledger.given.values()), NOW))
+    engine = engine_of(node("n0", gpu=8), node("n1", gpu=8), pod("p", **fields), pod("q", affinity=apart(app="db")))
+    engine.put(read(pod("p", **fields | change)))
+    assert engine.cluster.take_changes().freed == {engine.cluster.nodes.row_of["n0"]}
+    assert not engine.verify(NOW)

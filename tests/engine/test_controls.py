@@ -2,7 +2,6 @@
 
 import pytest
 
-from gangline.engine.scheduling.schedule import decide
 from gangline.formats.errors import InputError
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import parse_settings
@@ -37,12 +36,12 @@ def test_pods_outside_the_pool_count_for_constraints_but_not_for_quota():
 def test_a_gang_that_also_runs_outside_the_pool_is_no_victim():
     cluster = [node("in", gpu=1, pool="ours"), node("out", gpu=1), *gang("g", 2, gpu=1, on=["in", "out"])]
     planned = Planned(cluster, pod("p", gpu=1, priority=9), pool=OURS)
-    assert planned.objections("p") == ["1 pod is in a gang that also runs outside this scheduler's pool"]
+    assert planned.denials("p") == ["1 pod is in a gang that also runs outside this scheduler's pool"]
 
 
 def test_a_pause_stops_every_kind_of_eviction_and_says_so():
     planned = Planned(FULL, pod("p", gpu=1, priority=9), pause_evictions=True)
-    assert planned.objections("p") == ["8 pods stay, since the setting pauseEvictions is on"]
+    assert planned.denials("p") == ["8 pods stay, since the setting pauseEvictions is on"]
     assert (Planned(BROKEN).evicted, Planned(BROKEN, pause_evictions=True).evicted) == (["g-0"], [])
 
 
@@ -54,14 +53,14 @@ def test_a_delay_leaves_the_gang_unschedulable_until_it_has_waited():
 
 
 @pytest.mark.parametrize(
-    ("cap", "lately", "takers"), [(8, 0, "abc"), (5, 0, "a"), (6, 0, "ab"), (6, 1, "a"), (2, 0, "a"), (3, 1, "")]
+    ("cap", "lately", "preemptors"), [(8, 0, "abc"), (5, 0, "a"), (6, 0, "ab"), (6, 1, "a"), (2, 0, "a"), (3, 1, "")]
 )
-def test_a_cap_lets_whole_plans_go_in_order(cap, lately, takers):
+def test_a_cap_lets_whole_plans_go_in_order(cap, lately, preemptors):
     waiting = [pod(name, gpu=gpus, priority=9) for name, gpus in (("a", 3), ("b", 3), ("c", 1))]
     planned = Planned(FULL, waiting, max_evictions_per_minute=cap)
-    plan = decide(planned.ledger, NOW, Feedback(evicted_lately=lately))
-    assert "".join(nomination.pod.name for nomination in plan.nominations) == takers
-    assert len(plan.evictions) == sum({"a": 3, "b": 3, "c": 1}[name] for name in takers)
+    plan = planned.engine.schedule(NOW, Feedback(evicted_lately=lately))
+    assert "".join(nomination.pod.name for nomination in plan.nominations) == preemptors
+    assert len(plan.evictions) == sum({"a": 3, "b": 3, "c": 1}[name] for name in preemptors)
 
 
 def test_a_node_that_rejects_pods_comes_after_every_wish_and_every_victim():
@@ -70,11 +69,11 @@ def test_a_node_that_rejects_pods_comes_after_every_wish_and_every_victim():
             PREFERRED: [{"weight": 100, "preference": {"matchExpressions": [expression("fast", "Exists")]}}]
         }
     }
-    cluster, shunned = [node("n0", gpu=1, fast="yes"), node("n1", gpu=1)], Feedback(nodes=frozenset({"n0"}))
-    plan = decide(Planned(cluster, pods("p", 2, gpu=1, affinity=wish)).ledger, NOW, shunned)
+    cluster, shunned = [node("n0", gpu=1, fast="yes"), node("n1", gpu=1)], Feedback(failing_nodes=frozenset({"n0"}))
+    plan = Planned(cluster, pods("p", 2, gpu=1, affinity=wish)).engine.schedule(NOW, shunned)
     assert [bind.node for bind in plan.binds] == ["n1", "n0"]
     running = [pod("cheap", gpu=1, on="n0"), pod("dear", gpu=1, on="n1", priority=5)]
-    plan = decide(Planned(cluster, running, pod("p", gpu=1, priority=9)).ledger, NOW, shunned)
+    plan = Planned(cluster, running, pod("p", gpu=1, priority=9)).engine.schedule(NOW, shunned)
     assert [eviction.pod.name for eviction in plan.evictions] == ["dear"]
 
 
@@ -86,15 +85,15 @@ def test_a_waiting_member_cannot_protect_a_gang_that_runs():
 
 
 @pytest.mark.parametrize(("lately", "in_the_way"), [(0, ["settling"]), (5, [])])
-def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_taker_that_may_evict(lately, in_the_way):
+def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_preemptor_that_may_evict(lately, in_the_way):
     cluster = [
         *nodes(1, gpu=2),
         pod("runs", gpu=1, on="n0"),
         pod("settling", gpu=1, on="n0"),
         pod("p", gpu=2, priority=9),
     ]
-    restraints = Feedback(binding={"default/settling"}, evicted_lately=lately)
-    plan = decide(Planned(cluster, max_evictions_per_minute=5).ledger, NOW, restraints)
+    feedback = Feedback(binding={"default/settling"}, evicted_lately=lately)
+    plan = Planned(cluster, max_evictions_per_minute=5).engine.schedule(NOW, feedback)
     assert (plan.evictions, [gang.name for gang in plan.in_the_way]) == ((), in_the_way)
 
 

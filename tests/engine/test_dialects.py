@@ -47,7 +47,9 @@ def priority_class(name, value):
 
 def ignored(planned):
     return list(
-        ignored_in_words([*planned.ledger.owners.ignored_fields(), *planned.ledger.queue_sources.ignored_fields()])
+        ignored_in_words(
+            [*planned.engine.cluster.owners.ignored_fields(), *planned.engine.cluster.queue_sources.ignored_fields()]
+        )
     )
 
 
@@ -282,7 +284,7 @@ def test_a_group_is_ours_though_its_operator_leaves_the_templates_without_a_sche
     owner = kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", Worker=2)
     del owner["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["schedulerName"]
     group = custom("scheduling.volcano.sh/v1beta1", "PodGroup", "t", {"minMember": 2}, owner=("PyTorchJob", "t"))
-    owners = Planned(node("n0"), owner, group, scheduler_names=frozenset({"volcano"})).ledger.owners
+    owners = Planned(node("n0"), owner, group, scheduler_names=frozenset({"volcano"})).engine.cluster.owners
     assert [owners.is_ours(each) for each in owners.pod_groups.values()] == [True]
 
 

@@ -85,7 +85,7 @@ def test_what_protects_a_pod(fields, objection):
     queues = [*QUEUES, queue("young", 0, minRuntime="10m"), queue("closed", 0, reclaimable=False), queue("entitled", 8)]
     running = pod("x", gpu=8, on="n0", **{"queue": "borrower"} | fields)
     planned = Planned(node("n0", gpu=8), queues, running, pod("p", gpu=8, queue="owner"))
-    assert (planned.evicted, planned.objections("p")) == ([], [f"1 pod {objection}"])
+    assert (planned.evicted, planned.denials("p")) == ([], [f"1 pod {objection}"])
 
 
 def test_a_protection_that_runs_out_is_a_deadline():
@@ -101,7 +101,7 @@ def test_a_protection_that_runs_out_is_a_deadline():
 def test_a_queue_above_its_share_reclaims_nothing():
     running = pods("x", 4, gpu=1, on="n0", queue="borrower")
     planned = Planned(node("n0", gpu=4), queue("a", 0), queue("borrower", 0), running, pod("p", gpu=3, queue="a"))
-    assert planned.objections("p") == [
+    assert planned.denials("p") == [
         "4 pods stay, since with this gang queue a would use 3 nvidia.com/gpu (quota 0, fair share 2)"
     ]
 
@@ -141,8 +141,8 @@ def test_a_spare_may_reclaim_but_never_preempts():
 def test_whichever_members_are_in_the_way_can_be_the_spares_until_there_are_none():
     def evicted(taken):
         elastic = gang("e", 4, 2, gpu=1, on=["n0", "n1", "n2", "n3"])
-        takers = [gang("g", 1, len(taken), part=f"m{n}", gpu=1, nodeSelector={HOST: n}, **URGENT)[0] for n in taken]
-        return Planned(nodes(4, gpu=1), elastic, takers).evicted
+        preemptors = [gang("g", 1, len(taken), part=f"m{n}", gpu=1, nodeSelector={HOST: n}, **URGENT)[0] for n in taken]
+        return Planned(nodes(4, gpu=1), elastic, preemptors).evicted
 
     assert evicted(["n0", "n2"]) == ["e-0", "e-2"]
     assert evicted(["n0", "n1", "n2"]) == ["e-0", "e-1", "e-2", "e-3"]
@@ -178,7 +178,7 @@ def test_cheap_victims_are_given_back_when_a_dear_one_frees_room_for_all():
     assert Planned(node("n0", gpu=1), node("n1", gpu=4), running, gang("g", 3, gpu=1, **URGENT)).evicted == ["dear"]
 
 
-def test_a_victim_is_given_back_when_a_later_taker_frees_room_for_both():
+def test_a_victim_is_given_back_when_a_later_preemptor_frees_room_for_both():
     running = [pod("cheap", gpu=1, on="n0", age=1), pod("dear", gpu=4, on="n1")]
     planned = Planned(
         node("n0", gpu=1), node("n1", gpu=4), running, pod("first", gpu=1, priority=9), pod("second", gpu=3, priority=5)
@@ -188,8 +188,8 @@ def test_a_victim_is_given_back_when_a_later_taker_frees_room_for_both():
 
 def test_a_victim_is_given_back_to_a_node_that_it_over_commits():
     running = [pod("cheap", gpu=1, cpu=2, on="n0", age=1), pod("dear", gpu=4, on="n1")]
-    takers = [pod("first", gpu=1, priority=9), pod("second", gpu=3, priority=5)]
-    assert Planned(node("n0", gpu=1, cpu=1), node("n1", gpu=4), running, takers).evicted == ["dear"]
+    preemptors = [pod("first", gpu=1, priority=9), pod("second", gpu=3, priority=5)]
+    assert Planned(node("n0", gpu=1, cpu=1), node("n1", gpu=4), running, preemptors).evicted == ["dear"]
 
 
 def test_a_gang_whose_room_is_being_freed_evicts_nobody_else():

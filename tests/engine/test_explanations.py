@@ -87,5 +87,5 @@ def test_gangs_that_differ_only_in_their_minimum_get_their_own_answers():
     safe = pods("safe", 16, gpu=1, on=["n0", "n1"] * 8, queue="b", notes={"preemptible": "false"})
     waiting = gang("large", 4, gpu=2, queue="a", age=90), gang("small", 4, 1, gpu=2, queue="a")
     planned = Planned(nodes(2, gpu=8), queue("a", 4), queue("b", 12), safe, *waiting)
-    assert planned.objections("small-0") == ["16 pods are not preemptible"]
-    assert "would use 8" in planned.objections("large-0")[0]
+    assert planned.denials("small-0") == ["16 pods are not preemptible"]
+    assert "would use 8" in planned.denials("large-0")[0]

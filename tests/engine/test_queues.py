@@ -2,8 +2,8 @@
 
 import pytest
 
-from gangline.engine.quota.shares import Bid, divide
-from gangline.engine.quota.tree import Tree
+from gangline.engine.quota.shares import ShareInput, divide
+from gangline.engine.quota.tree import QueueHierarchy
 from gangline.render.queue_messages import fault_in_words
 from tests.support.builders import GPU, KEY, beside, gang, namespace, node, nodes, pod, pods, queue
 from tests.support.planning import Planned, read
@@ -22,7 +22,7 @@ PROTECTED = {"notes": {"preemptible": "false"}}
     ],
 )
 def test_dividing_one_resource(total, bids, shares):
-    assert divide(total, [Bid(*bid) for bid in bids]) == shares
+    assert divide(total, [ShareInput(*bid) for bid in bids]) == shares
 
 
 def test_capacity_leaves_out_cordoned_nodes_and_other_schedulers_pods():
@@ -119,7 +119,7 @@ FAULTY = [
 
 
 def test_faults_in_the_tree_are_named():
-    faults = Tree({item.name: item for item in map(read, FAULTY)}, ()).faults()
+    faults = QueueHierarchy({item.name: item for item in map(read, FAULTY)}, ()).faults()
     assert sorted(set(map(fault_in_words, faults))) == [
         "queue greedy has a quota of 9 nvidia.com/gpu, above its limit; 2 counts",
         "queue mixed reserves 2 nvidia.com/gpu, above its quota; 1 counts",

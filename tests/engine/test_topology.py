@@ -2,7 +2,6 @@
 
 import pytest
 
-from gangline.engine.scheduling.schedule import decide
 from tests.support.builders import NOW, PREFERRED, budget, expression, gang, node, pod, pods, queue
 from tests.support.networks import racks, ranked
 from tests.support.operators import custom, in_kai_group, in_volcano_group, kai_group, volcano_group
@@ -257,5 +256,5 @@ def test_one_members_topology_holds_for_all_and_ends_with_it():
     members[0]["metadata"]["annotations"]["gangline.dev/topology-required"] = "rack"
     assert by_rank(Planned(cluster, racks(d=2), members)) == "dd"
     planned = Planned(cluster, members)
-    planned.ledger.put(plain)
-    assert (planned.binds, len(decide(planned.ledger, NOW).binds)) == ({}, 2)
+    planned.engine.put(plain)
+    assert (planned.binds, len(planned.engine.schedule(NOW).binds)) == ({}, 2)

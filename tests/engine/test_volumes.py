@@ -2,7 +2,6 @@
 
 import pytest
 
-from gangline.engine.api.settle import settle
 from tests.support.builders import NOW, gang, node, nodes, pod, pods
 from tests.support.planning import Planned
 from tests.support.storage import (
@@ -150,5 +149,5 @@ def test_a_victims_lingering_attachment_costs_no_second_victim():
 
 def test_settling_does_not_give_a_volume_away_twice():
     planned = Planned(nodes(2), LOCAL, volume("only"), with_own_claims(pods("p", 2)))
-    plan, _ = settle(planned.ledger, NOW)
+    plan, _ = planned.engine.settle(NOW)
     assert (len(plan.binds), len(plan.prebinds)) == (1, 1)

@@ -259,7 +259,7 @@ def test_a_role_that_is_left_to_another_scheduler_is_named_and_not_waited_for():
     workers = kubeflow_pods("MPIJob", "pi", "worker", 2, "job-role")
     planned = Planned(node("n0", gpu=2), owner, workers)
     assert (len(planned.binds), started(1, owner, workers)) == (2, 0)
-    assert "role launcher" in next(planned.ledger.owners.ignored_fields())[1]
+    assert "role launcher" in next(planned.engine.cluster.owners.ignored_fields())[1]
 
 
 @pytest.mark.parametrize(
@@ -280,4 +280,4 @@ def test_protection_on_an_owner_is_named_since_it_could_be_added_at_any_time():
     owner = job("j", 2, notes={KEY + "preemptible": "false"})
     planned = Planned(node("n0", gpu=2), owner, job_pods("j", 2, on="n0"), pod("urgent", gpu=2, priority=9))
     assert planned.evicted == ["j-0", "j-1"]
-    assert "owner's protection" in next(planned.ledger.owners.ignored_fields())[1]
+    assert "owner's protection" in next(planned.engine.cluster.owners.ignored_fields())[1]

@@ -150,7 +150,7 @@ def test_manifests_are_kept_as_pods_and_not_expanded_again(tmp_path):
         custom("apps/v1", "Deployment", "web", replicas=2, template=rolling),
         custom("batch/v1", "Job", "big", parallelism=9, template=template(pod("x", 1, notes={"min-members": "all"}))),
     )
-    assert (len(replay.started), len(replay.plan.expected), len(replay.plan.prebinds)) == (22, 1, 2)
+    assert (len(replay.started), len(replay.plan.placeholders), len(replay.plan.prebinds)) == (22, 1, 2)
 
 
 def hypernode(name, pattern):

@@ -155,7 +155,7 @@ def test_a_victim_that_finishes_first_is_not_replaced_by_another(cluster, proxy,
 
 
 @pytest.mark.usefixtures("three_full_nodes")
-def test_nobody_is_evicted_for_a_taker_that_is_deleted_meanwhile(cluster, proxy, run):
+def test_nobody_is_evicted_for_a_preemptor_that_is_deleted_meanwhile(cluster, proxy, run):
     seen, release = hold(proxy, is_trial)
     run()
     eventually(lambda: len(seen) == 2)
@@ -263,7 +263,7 @@ def test_marks_that_a_crash_left_behind_are_withdrawn(cluster, proxy, run):
 
 
 @pytest.mark.usefixtures("three_full_nodes")
-def test_a_taker_that_must_move_does_not_get_two_sets_of_victims(cluster, proxy, run):
+def test_a_preemptor_that_must_move_does_not_get_two_sets_of_victims(cluster, proxy, run):
     seen, release = hold(proxy, is_trial)
     run()
     eventually(lambda: len(seen) == 2)

@@ -5,8 +5,9 @@ import re
 import threading
 from contextlib import suppress
 
-from gangline.engine.pending.proofs import Shortage
-from gangline.live import leader, metrics
+from gangline.engine.api import Engine
+from gangline.engine.pending.proofs import ResourceNoFit
+from gangline.live import metrics
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler
@@ -190,19 +191,19 @@ def repairs():
     }
 
 
-def test_a_resync_repairs_and_counts_a_ledger_that_has_drifted(cluster):
+def test_a_resync_repairs_and_counts_a_state_that_has_drifted(cluster):
     cluster.create(node("n0", gpu=1), pod("runs", gpu=1, on="n0"))
     before = repairs()
     with InProcess(cluster, resync_every=1) as inside:
         ghost = read(pod("ghost", gpu=1, on="n0", schedulerName="other"))
-        inside.soon(lambda: inside.scheduler._cache.ledger.put(ghost))
+        inside.soon(lambda: inside.scheduler._cache.engine.put(ghost))
         cluster.delete(f"{PODS}/runs")
         cluster.create(pod("p", gpu=1))
         eventually(lambda: cluster.running() == {"p"} and repairs() == before | {"ledger": before["ledger"] + 1})
 
 
 def test_a_resync_repairs_and_counts_a_missed_wake_up(cluster, monkeypatch):
-    monkeypatch.setattr(Shortage, "could_use", lambda *_: False)
+    monkeypatch.setattr(ResourceNoFit, "could_use", lambda *_: False)
     cluster.create(node("n0", gpu=1), pod("runs", gpu=1, on="n0"), pod("p", gpu=1))
     before = repairs()
     with InProcess(cluster, resync_every=1):
@@ -212,8 +213,8 @@ def test_a_resync_repairs_and_counts_a_missed_wake_up(cluster, monkeypatch):
 
 
 def test_liveness_fails_while_a_pass_is_stalled(cluster, monkeypatch):
-    decide, released = leader.decide, threading.Event()
-    monkeypatch.setattr(leader, "decide", lambda *a, **k: released.wait(30) and decide(*a, **k))
+    schedule, released = Engine.schedule, threading.Event()
+    monkeypatch.setattr(Engine, "schedule", lambda *a, **k: released.wait(30) and schedule(*a, **k))
     with InProcess(cluster, stall_after=1) as inside:
         eventually(lambda: not inside.scheduler.is_alive())
         released.set()

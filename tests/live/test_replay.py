@@ -10,8 +10,7 @@ from queue import SimpleQueue
 from random import Random
 
 from gangline.cli import inputs
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import Engine
 from gangline.formats.kubernetes.kinds import CLAIM
 from gangline.live import clock, recorder
 from gangline.live.cache import Cache, SchedulingStatus
@@ -65,7 +64,7 @@ def test_each_eviction_can_be_replayed(cluster, proxy, run, tmp_path):
         before = cluster.running()
         cluster.create(pod(name, gpu=1, priority=10))
         eventually(lambda name=name: name in cluster.running())
-        path = re.search(rf'event="saved a snapshot" file=(\S+) takers=default/{name}', scheduler.log)[1]
+        path = re.search(rf'event="saved a snapshot" file=(\S+) preemptors=default/{name}', scheduler.log)[1]
         replayed = [(each["pod"], each["for"]) for each in plan("-f", path)["evictions"]]
         assert replayed == [(f"default/{victim}", f"default/{name}") for victim in before - cluster.running()]
         assert str(saved_at_deletes[-1]) == path
@@ -96,14 +95,14 @@ def test_a_write_that_fails_halfway_leaves_nothing_and_stops_nothing(cluster, ru
 
 
 def cached(*manifests):
-    cache = Cache(ClusterState(Settings()), {})
+    cache = Cache(Engine(Settings()), {})
     for manifest in flatten(*manifests):
         Informer(kind_of(manifest), cache).put(json.dumps(manifest).encode())
     return cache
 
 
 async def record(cache, folder):
-    await recorder.Recorder(folder, 1).capture(cache, NOW, Feedback(), decide(cache.ledger, NOW))()
+    await recorder.Recorder(folder, 1).capture(cache, NOW, Feedback(), cache.engine.schedule(NOW))()
 
 
 def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
@@ -115,14 +114,15 @@ def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
     cache.want(cache.waiting["default/cleared"], SchedulingStatus())
     cache.waiting["default/set-back"].refused_on = ("n0",)
     cache.block(cache.waiting["default/set-back"], WaitingForGroup())
-    cache.assume_deleted(cache.ledger.pods["default/victim"])
+    cache.assume_deleted(cache.engine.pods["default/victim"])
     cache.assume_fields((CLAIM.model, "default/c"), {"selected_node": "n1"})
     cache.assume_fields((Volume, "v"), {"claim": "default/c"})
     asyncio.run(record(cache, tmp_path))
-    ledger, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
-    assert ledger.given.keys() == cache.ledger.given.keys()
-    assert [key for (_, key), item in ledger.given.items() if item != cache.ledger.given[_, key]] == ["default/odd"]
-    assert (ledger.pods["default/odd"].blocker.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
+    engine, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
+    read_back, held = ({(type(item), item.key): item for item in each.objects()} for each in (engine, cache.engine))
+    assert read_back.keys() == held.keys()
+    assert [key for (_, key), item in read_back.items() if item != held[_, key]] == ["default/odd"]
+    assert (engine.pods["default/odd"].blocker.code, heading.memory.binding) == ("Invalid", ["default/assumed"])
 
 
 def test_on_a_full_disk_the_oldest_makes_room(tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ class Outcome:
         self._cluster = cluster
         self.evicted = {eviction.pod.key for eviction in plan.evictions}
         self.bound = located(plan.binds)
-        self.nominees = located(plan.nominations + plan.foreign_nominations + plan.expected)
+        self.nominees = located(plan.nominations + plan.foreign_nominations + plan.placeholders)
         self.new = [pod for pod, _ in self.bound + self.nominees if cluster.is_ours(pod)]
         staying = [(pod, node) for pod, node in cluster.later if pod.key not in self.evicted]
         self.occupancy = Occupancy(staying + self.bound + self.nominees)

@@ -61,7 +61,7 @@ class Audit:
         unbound = Counter(p.key for gang in self.cluster.gangs.values() for p in gang.waiting if not p.is_placeholder)
         require(listed == unbound, f"not listed exactly once: {sorted((listed - unbound) + (unbound - listed))}")
         placed = Counter()
-        for each in plan.binds + plan.nominations + plan.foreign_nominations + plan.expected:
+        for each in plan.binds + plan.nominations + plan.foreign_nominations + plan.placeholders:
             require(each.node in self.cluster.nodes, f"{each.pod.key} is sent to {each.node}, which does not exist")
             placed[each.pod.key] += 1
             require(placed[each.pod.key] == 1, f"{each.pod.key} is given a node twice")

@@ -45,7 +45,7 @@ def test_a_gang_starts_whenever_it_can(seed):
     assert bool(planned.binds) == can_start(planned, "now")
     # Nominees must each be valid beside all the others, which is stricter than in some order where order matters.
     if not planned.binds and not any(
-        planned.ledger.shape_of(p).depends_on_pods for p in planned.ledger.pods.values() if p.waits
+        planned.engine.cluster.shape_of(p).depends_on_pods for p in planned.engine.pods.values() if p.waits
     ):
         assert bool(planned.nominations) == can_start(planned, "later")
     assert "SearchBudgetSpent" not in planned.reasons.values()

@@ -69,15 +69,15 @@ def test_plans_for_mid_sized_clusters_pass_the_audit_in_any_order_and_without_ba
 @for_seeds(evicts=0.15)
 def test_every_preemptor_then_starts(seed):
     engine = AuditedEngine(crowded(seed))
-    first = engine.schedule()
-    engine.carry_out(first)
-    second = engine.schedule()
-    engine.carry_out(second)
+    first = engine.audited_plan()
+    engine.assume(first, NOW)
+    second = engine.audited_plan()
+    engine.assume(second, NOW)
     # The victims come back, so the shares stay, but in gangs that cannot start: those might have a better right.
     for eviction in first.evictions + second.evictions:
         gathering = Membership(GangId("default", eviction.pod.name, "gathering"), minimum=2)
         come_back(engine, replace(eviction.pod, membership=gathering), NOW)
-    third = engine.schedule()
+    third = engine.audited_plan()
     assert third == plan_of(engine.objects())
     started = {bind.pod.membership.gang for bind in second.binds + third.binds}
     assert {eviction.preemptor for eviction in first.evictions} <= started
@@ -87,9 +87,9 @@ def test_every_preemptor_then_starts(seed):
 @for_seeds(binds=0.25)
 def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
     engine = AuditedEngine(map(read, contended(seed)))
-    first = engine.schedule()
-    engine.carry_out(first)
-    second = engine.schedule()
+    first = engine.audited_plan()
+    engine.assume(first, NOW)
+    second = engine.audited_plan()
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
     return {"binds": first.binds}
 
@@ -99,12 +99,12 @@ def test_with_steady_demand_evictions_end(seed):
     """Victims linger for a pass or two, and then come back as waiting pods."""
     engine, rng, evicts = AuditedEngine(map(read, contended(seed))), Random(seed), False
     for second in range(60):
-        plan = engine.schedule(NOW + second)
+        plan = engine.audited_plan(NOW + second)
         evicts |= bool(plan.evictions)
-        leaving = [pod for pod in engine.pods() if pod.occupies and pod.deleted is not None]
+        leaving = [pod for pod in engine.given_pods() if pod.occupies and pod.deleted is not None]
         if not (plan.binds or plan.evictions or leaving):
             return {"evicts": evicts}
-        engine.carry_out(plan, NOW + second)
+        engine.assume(plan, NOW + second)
         for pod in leaving:
             if rng.random() < 0.7:
                 come_back(engine, pod, NOW + second)
@@ -116,7 +116,7 @@ def allowed_victim_sets(planned, members):
     cluster = planned.engine.audit().cluster
     usage, asked = Usage(cluster.tree, cluster.charges(cluster.in_use())), Counter(cluster.charges(members))
     by_key = {pod.key: pod for pod in cluster.pods}
-    shares = {(s.queue.name, r): n for s in planned.engine.queue_report() for r, n in s.share.items()}
+    shares = {(s.queue.name, r): n for s in planned.engine.report(NOW).queues for r, n in s.share.items()}
 
     @cache
     def makes_room(victims):

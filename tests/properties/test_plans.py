@@ -20,7 +20,7 @@ def test_plans_pass_the_audit_and_batching_changes_nothing(seed):
 @for_seeds(cost=2, binds_five=0.1)
 def test_batching_changes_nothing_for_large_gangs(seed):
     objects = [read(manifest) for manifest in constrained(seed, nodes=30, running=20, gangs=3, members=25)]
-    plan = AuditedEngine(objects, Settings(search_budget=150)).schedule()
+    plan = AuditedEngine(objects, Settings(search_budget=150)).audited_plan()
     assert plan == plan_of(objects, Settings(search_budget=150, batching=False))
     return {"binds_five": len(plan.binds) >= 5}
 
@@ -64,7 +64,7 @@ def test_an_engine_updated_change_by_change_equals_a_fresh_one(seed):
             engine.remove(*key)
         now, objects = NOW + rng.choice([0, 1000]), list(current.values())
         fresh = AuditedEngine(objects, settings)
-        plan = engine.schedule(now)
+        plan = engine.audited_plan(now)
         binds += len(plan.binds)
         assert plan == fresh.schedule(now)
         assert engine.contents() == fresh.contents()
@@ -85,8 +85,8 @@ def is_helped_by(plan, pod):
 def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     planned = Planned(constrained(seed))
     first = planned.plan
-    planned.engine.carry_out(first)
-    second = planned.engine.schedule()
+    planned.engine.assume(first, NOW)
+    second = planned.engine.audited_plan()
     assert not {eviction.pod.key for eviction in second.evictions} & {bind.pod.key for bind in first.binds}
     for gang in {bind.pod.membership.gang for bind in second.binds}:
         members = [bind.pod for bind in second.binds if bind.pod.membership.gang == gang]
@@ -99,5 +99,5 @@ def test_plans_for_operators_and_dialects_pass_the_audit_in_any_order_and_come_t
     planned = Planned(random_workloads(Random(seed)))
     shuffled = Random(seed).sample(planned.objects, len(planned.objects))
     assert plan_of(shuffled) == planned.plan
-    assert planned.engine.comes_to_rest()
-    return {"binds": planned.binds, "holds_placeholders": planned.plan.expected}
+    assert planned.engine.settle(NOW)[1]
+    return {"binds": planned.binds, "holds_placeholders": planned.plan.placeholders}

@@ -4,7 +4,7 @@ import math
 from itertools import accumulate
 from random import Random
 
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import Engine, Reasons
 from gangline.model.settings import Settings
 from gangline.simulate.replay import Replay
 from gangline.simulate.report.series import runs
@@ -39,7 +39,7 @@ class Watched(Replay):
     def _next_event(self):
         until = min(super()._next_event(), self._next_pass) - 1.5  # deadlines are given to the second
         for now in (self._now, (self._now + until) / 2, until) if self._now < until < math.inf else ():
-            plan = decide(self._ledger, now, gives_reasons=False)
+            plan = Engine(self._engine.settings, self._engine.objects()).schedule(now, reasons=Reasons.NONE)
             assert (plan.binds, plan.evictions) == ((), ())
         return super()._next_event()
 

@@ -21,9 +21,9 @@ def test_an_estimated_start_is_kept(seed):
             name, rng.randint(1, 4), gpu=rng.choice([1, 1, 2, 3]), age=NOW - now, notes=notes, **affinity
         ):
             engine.put(read(member))
-        for pod in [pod for pod in engine.pods() if pod.node and pod.started + pod.policy.runtime <= now]:
+        for pod in [pod for pod in engine.given_pods() if pod.node and pod.started + pod.policy.runtime <= now]:
             engine.remove(Pod, pod.key)
-        plan = engine.schedule(now)
+        plan = engine.audited_plan(now)
         assert not plan.evictions
         for entry in plan.waiting:
             assert promised.get(entry.gang, now + 1) > now
@@ -31,6 +31,6 @@ def test_an_estimated_start_is_kept(seed):
                 assert entry.reserved.start <= promised.get(entry.gang, entry.reserved.start)
                 promised[entry.gang] = entry.reserved.start
         started |= {bind.pod.membership.gang for bind in plan.binds}
-        engine.carry_out(plan, now)
+        engine.assume(plan, now)
         now += 60
     return {"keeps_a_promise": started & promised.keys()}

@@ -5,7 +5,7 @@ from random import Random
 from tests.oracle.fair_shares import possible_shares
 from tests.properties.seeds import for_seeds
 from tests.properties.worlds import constrained, contended
-from tests.support.builders import GPU, KEY, queue
+from tests.support.builders import GPU, KEY, NOW, queue
 from tests.support.planning import AuditedEngine, read
 
 
@@ -25,7 +25,7 @@ def constrained_in_queues(seed):
 def test_the_engine_divides_as_the_docs_say(seed):
     objects = [read(manifest) for manifest in (contended(seed) if seed % 4 else constrained_in_queues(seed // 4))]
     engine = AuditedEngine(objects)
-    report = engine.queue_report()
+    report = engine.report(NOW).queues
     shares = {(each.queue.name, resource): each.share[resource] for each in report for resource in each.governed}
     tables = [{key: table[key] for key in shares} for table in possible_shares(engine.audit().cluster)]
     assert shares in tables

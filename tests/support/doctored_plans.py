@@ -34,7 +34,7 @@ def objection(*manifests, binds="", nominations="", evictions=(), **settings):
         for victim, reason, preemptor in map(str.split, evictions)
     )
     try:
-        Audit(objects, Settings(**settings), NOW).check_plan(Plan(bound, nominated, (), waiting, evicted))
+        Audit(objects, Settings(**settings), NOW).check_plan(Plan(bound, nominated, (), waiting, evictions=evicted))
     except AuditError as error:
         return str(error)
     return ""

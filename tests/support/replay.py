@@ -6,7 +6,7 @@ from random import Random
 
 from gangline.cli import inputs
 from gangline.cli.snapshot_command import outcome
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.memory import Memory
@@ -25,20 +25,20 @@ class Replay:
         objects = ClusterFiles([str(self._path)], settings.workloads, records=records).objects
         snapshot = Snapshot(Heading(NOW, settings, memory or Memory()), list(records.values()))
         self.plain, loaded = self._through_a_file(snapshot)
-        self.plan, self.settings = inputs.plan_of(loaded), loaded.ledger.settings
+        self.plan, self.settings = inputs.plan_of(loaded), loaded.engine.settings
         if memory is None:
-            assert (loaded.ledger.settings, list(loaded.ledger.given.values())) == (settings, objects)
-            assert self.plan == inputs.plan_of(inputs.Loaded(ClusterState(settings, objects), NOW))
+            assert (loaded.engine.settings, list(loaded.engine.objects())) == (settings, objects)
+            assert self.plan == inputs.plan_of(inputs.Loaded(Engine(settings, objects), NOW))
         public, renaming = redacted(snapshot, [item for item in objects if isinstance(item, Pod)], Random(seed))
         self.redacted, loaded = self._through_a_file(public)
         assert outcome(inputs.plan_of(loaded)) == outcome(self.plan, renaming.name, renaming.node)
-        self.redacted_settings = loaded.ledger.settings
+        self.redacted_settings = loaded.engine.settings
         self.started = sorted(bind.pod.name for bind in self.plan.binds)
 
     def _through_a_file(self, snapshot):
         self._path.write_bytes(b"".join(encoded(snapshot)))
-        ledger, heading = inputs.read(inputs.Source([str(self._path)], None, None), {})
-        return self._path.read_text(), inputs.Loaded(ledger, heading.captured, memory=heading.memory)
+        engine, heading = inputs.read(inputs.Source([str(self._path)], None, None), {})
+        return self._path.read_text(), inputs.Loaded(engine, heading.captured, memory=heading.memory)
 
 
 def custom(api_version, kind, name, ns=None, status=None, **spec):

@@ -1,6 +1,6 @@
 """Replays declared jobs."""
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.model.settings import Settings
 from gangline.model.traces import TraceJob
 from gangline.simulate.machine import Machine
@@ -15,7 +15,7 @@ def job(name, submit, runtime, gpus, **fields):
 
 
 def machine(*manifests, gpus=None):
-    files = ClusterState(Settings(), map(read, flatten(*manifests)))
+    files = Engine(Settings(), map(read, flatten(*manifests)))
     return Machine.pool(gpus, files) if gpus else Machine.of_nodes(files)
 
 

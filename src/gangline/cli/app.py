@@ -86,8 +86,8 @@ def explain(
 
     choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
     loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
-    loaded.ledger.advance(loaded.now)
-    pods, groups = explain_command.select(loaded.ledger, name, namespace)
+    loaded.engine.advance(loaded.now)
+    pods, groups = explain_command.select(loaded.engine, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
     (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods, groups)
 
@@ -183,8 +183,8 @@ def convert(
     """Print gangline Queues for Volcano's or KAI's queues, or ElasticQuotas, with what does not carry over."""
     from gangline.cli import convert_output, inputs
 
-    ledger, _ = inputs.read(inputs.Source(files, kubeconfig, context), {})
-    (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(ledger)
+    engine, _ = inputs.read(inputs.Source(files, kubeconfig, context), {})
+    (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(engine)
 
 
 @app.command()

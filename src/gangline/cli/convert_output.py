@@ -3,28 +3,27 @@
 import yaml
 
 from gangline.cli.terminal import warn, write_json
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.gangs.queues import merge
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError
 from gangline.formats.text import printable
 from gangline.render.conversion import Converted, convert
 
 
-def print_json(ledger: ClusterState) -> None:
-    write_json({"apiVersion": "v1", "kind": "List", "items": [each.manifest for each in _converted(ledger)]})
+def print_json(engine: Engine) -> None:
+    write_json({"apiVersion": "v1", "kind": "List", "items": [each.manifest for each in _converted(engine)]})
 
 
-def print_yaml(ledger: ClusterState) -> None:
-    for each in _converted(ledger):
+def print_yaml(engine: Engine) -> None:
+    for each in _converted(engine):
         print("---")
         for line in (f"From {each.source}", *each.losses, *each.steps):
             print(f"# {printable(line)}")
         print(yaml.safe_dump(each.manifest, sort_keys=False), end="")
 
 
-def _converted(ledger: ClusterState) -> list[Converted]:
-    sources = ledger.queue_sources.foreign.values()
-    converted = list(convert(sources, merge({}, sources)))
+def _converted(engine: Engine) -> list[Converted]:
+    sources, merged = engine.foreign_queues()
+    converted = list(convert(sources, merged))
     if not converted:
         raise InputError("there is no Queue of Volcano's or KAI's to convert, and no ElasticQuota")
     used = {each.source for each in converted}

@@ -8,16 +8,14 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.engine.api import what_if
-from gangline.engine.api.comparison import Comparison, compare
-from gangline.engine.api.reports import survey
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import WITHOUT, Engine, compare, copies_of, drained, is_drained
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
+from gangline.model.reports import Comparison
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
 
@@ -43,39 +41,37 @@ class Change:
         if not any(vars(self).values()) and self.drain_selector is None:
             raise InputError(_NO_CHANGE)
         for kind in self.without:
-            if kind not in what_if.WITHOUT:
-                raise InputError(f"--without: {kind[:60]!r} is not one of {', '.join(what_if.WITHOUT)}")
+            if kind not in WITHOUT:
+                raise InputError(f"--without: {kind[:60]!r} is not one of {', '.join(WITHOUT)}")
 
 
 class Difference(NamedTuple):
     comparison: Comparison
     drained: list[Pod]  # as they were
-    ledger: ClusterState  # after the change
+    engine: Engine  # after the change
 
 
 def difference(before: Loaded, change: Change, settled: bool) -> Difference:
-    objects = inputs.with_files(before.ledger, change.files)
+    objects = inputs.with_files(before.engine, change.files)
     nodes = {item.name: item for item in objects if isinstance(item, Node)}
     if change.like is not None:
-        objects += what_if.copies(objects, _node("--like", change.like, nodes), change.add_nodes)
+        objects += copies_of(objects, _node("--like", change.like, nodes), change.add_nodes)
     for kind in change.without:
-        objects = list(map(what_if.WITHOUT[kind], objects))
+        objects = list(map(WITHOUT[kind], objects))
     emptied = _to_drain(change, nodes)
-    drained = [item for item in objects if isinstance(item, Pod) and what_if.is_drained(item, emptied)]
-    after = _loaded(before, list(what_if.drained(objects, emptied, before.now)), change.config)
-    stood, stands = (survey(side.ledger, side.now)[0] for side in (before, after))  # settling changes the ledgers
+    pods = [item for item in objects if isinstance(item, Pod) and is_drained(item, emptied)]
+    after = _loaded(before, list(drained(objects, emptied, before.now)), change.config)
+    reports = [side.engine.report(side.now) for side in (before, after)]  # first, since settling changes the objects
     old, new = (inputs.plan_of(side, settled) for side in (before, after))
-    inputs.warn_about(after.ledger, new)
-    return Difference(compare(old, new, stood, stands), drained, after.ledger)
+    inputs.warn_about(after.engine, new)
+    return Difference(compare(old, new, *reports), pods, after.engine)
 
 
 def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -> Loaded:
-    settings: Settings = replace(before.ledger.settings, **read_changes(config) if config else {})
-    if settings.workloads != before.ledger.settings.workloads:
+    settings: Settings = replace(before.engine.settings, **read_changes(config) if config else {})
+    if settings.workloads != before.engine.settings.workloads:
         raise InputError(f"{config}: diff cannot compare a change of workloads; run `plan --config` with each file")
-    ledger = ClusterState(settings, objects)
-    ledger.nodes.avoid(before.ledger.nodes.avoided)
-    return Loaded(ledger, before.now, memory=before.memory)
+    return Loaded(Engine(settings, objects), before.now, memory=before.memory)
 
 
 def _to_drain(change: Change, nodes: dict[str, Node]) -> set[str]:

@@ -2,37 +2,37 @@
 
 from difflib import get_close_matches
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError
-from gangline.model.owners import Job, PodGroup
+from gangline.model.owners import PodGroup
 from gangline.model.pods import Pod
 
 _KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy", "statefulset", "sts")
 
 
-def select(ledger: ClusterState, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
+def select(engine: Engine, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
     """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
 
     Also the PodGroups, of those, that have no pods.
     """
     if name and "/" in name:
         prefix, name = name.split("/", 1)
-        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in ledger.pods.values()):
+        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in engine.pods.values()):
             namespace = prefix
     pods = [
-        pod for _, pod in sorted(ledger.pods.items()) if namespace in (None, pod.namespace) and not pod.is_placeholder
+        pod for _, pod in sorted(engine.pods.items()) if namespace in (None, pod.namespace) and not pod.is_placeholder
     ]
     linked = {pod.link.group for pod in pods if pod.link}
     empty = [
         group
-        for key, group in sorted(ledger.owners.pod_groups.items())
+        for key, group in sorted(engine.pod_groups.items())
         if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
     ]
     if name is None:
-        return [pod for pod in pods if pod.waits and ledger.is_ours(pod)], empty
+        return [pod for pod in pods if pod.waits and engine.is_ours(pod)], empty
     named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
     if not named and not empty:
-        if job := ledger.owners.find(Job, f"{namespace or 'default'}/{name}"):
+        if job := engine.job(f"{namespace or 'default'}/{name}"):
             raise InputError(f"Job {job.key} has no pods just now; `kubectl describe job` tells why")
         known = {text for pod in pods if pod.waits for text in (pod.name, pod.membership.gang.name)}
         hint = "".join(f"; did you mean {close}?" for close in get_close_matches(name, sorted(known), n=1))

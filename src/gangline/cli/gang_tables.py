@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from gangline.cli.terminal import say, write_table
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.plugins.packing import gpus_in
+from gangline.engine.api import Engine
 from gangline.model.pods import Pod
 
 T = TypeVar("T")
@@ -32,9 +31,9 @@ def name_of(pods: Sequence[Pod]) -> str:
     return f"{pods[0].membership.gang} and {others} like it" if others else str(pods[0].membership.gang)
 
 
-def first_cells(pods: Sequence[Pod], ledger: ClusterState) -> tuple[str, str, str]:
+def first_cells(pods: Sequence[Pod], engine: Engine) -> tuple[str, str, str]:
     """A row's name, pods and GPUs."""
-    return name_of(pods), str(len(pods)), str(sum(gpus_in(pod.spec.requests, ledger.nodes) for pod in pods))
+    return name_of(pods), str(len(pods)), str(engine.gpus_of(pods))
 
 
 def section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,4 +1,4 @@
-"""From flags to a ledger and its plan."""
+"""From flags to an engine and its plan."""
 
 import gc
 import time
@@ -10,11 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
-from gangline.engine.api.ignored_fields import unheeded
-from gangline.engine.api.settle import MAX_PASSES, settle
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.quota.tree import Tree
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import MAX_PASSES, Engine
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.quantities import parse_time
@@ -47,7 +43,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Loaded:
-    ledger: ClusterState
+    engine: Engine
     now: float
     seconds: float = 0
     memory: Memory = field(default_factory=Memory)
@@ -55,7 +51,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Outcome:
-    ledger: ClusterState
+    engine: Engine
     plan: Plan
     load_seconds: float
     decide_seconds: float
@@ -84,23 +80,21 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     with concerning("--now"):
         moment = parse_time(now) if now else None
     started = time.perf_counter()
-    ledger, snapshot = read(source, choices, records)
+    engine, snapshot = read(source, choices, records)
     if source.on_top:
-        for item in with_files(ledger, source.on_top):
-            ledger.put(item)
-        ledger.refresh()
-    if not ledger.nodes.count:
+        for item in with_files(engine, source.on_top):
+            engine.put(item)
+    if not engine.nodes():
         warn(f"there are no nodes; to save a cluster, use `kubectl get {_SAVED_KINDS} -A -o json`")
-    elif not ledger.nodes.in_pool().any():
+    elif not engine.pool_size():
         warn("no node matches --node-selector")
     if moment is None:
         moment = snapshot.captured if snapshot else time.time()
     memory = snapshot.memory if snapshot else Memory()
-    ledger.nodes.avoid(frozenset(memory.shunned_nodes))
-    return Loaded(ledger, moment, time.perf_counter() - started, memory)
+    return Loaded(engine, moment, time.perf_counter() - started, memory)
 
 
-def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[ClusterState, Heading | None]:
+def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[Engine, Heading | None]:
     if source.files and (source.kubeconfig or source.context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
     settings = replace(Settings(), **choices)
@@ -111,11 +105,11 @@ def read(source: Source, choices: Choices, records: Records | None = None) -> tu
         warn(warning)
     if files.snapshot:
         settings = replace(files.snapshot.settings, **choices)
-    return ClusterState(settings, files.objects), files.snapshot
+    return Engine(settings, files.objects), files.snapshot
 
 
-def with_files(ledger: ClusterState, paths: Sequence[str]) -> list[ClusterObject]:
-    files = ClusterFiles(paths, ledger.settings.workloads, ledger.given.values())
+def with_files(engine: Engine, paths: Sequence[str]) -> list[ClusterObject]:
+    files = ClusterFiles(paths, engine.settings.workloads, engine.objects())
     for warning in files.warnings:
         warn(warning)
     return files.objects
@@ -125,45 +119,44 @@ def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId]
     started = time.perf_counter()
     plan = plan_of(loaded, settled, explained)
     seconds = time.perf_counter() - started
-    warn_about(loaded.ledger, plan)
-    return Outcome(loaded.ledger, plan, loaded.seconds, seconds)
+    warn_about(loaded.engine, plan)
+    return Outcome(loaded.engine, plan, loaded.seconds, seconds)
 
 
 def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] = ()) -> Plan:
-    ledger, now = loaded.ledger, loaded.now
-    ledger.advance(now)
+    engine, now = loaded.engine, loaded.now
+    engine.advance(now)
     if not settled:
-        return decide(ledger, now, loaded.memory.restraints(ledger.pods), explained)
+        return engine.schedule(now, loaded.memory.feedback(engine.pods), explain=explained)
     gc.enable()
-    plan, is_at_rest = settle(ledger, now, loaded.memory.settled().restraints(ledger.pods))
+    plan, is_at_rest = engine.settle(now, loaded.memory.settled().feedback(engine.pods))
     if not is_at_rest:
         warn(f"the plan was still changing after {MAX_PASSES} passes")
     return plan
 
 
-def warn_of_faults(ledger: ClusterState) -> None:
-    for fault in dict.fromkeys(Tree(ledger.queues, ()).faults()):
+def warn_of_faults(engine: Engine) -> None:
+    for fault in engine.queue_faults():
         warn(fault_in_words(fault))
 
 
-def warn_about(ledger: ClusterState, plan: Plan) -> None:
-    warn_of_faults(ledger)
-    for line in ignored_in_words(unheeded(ledger)):
+def warn_about(engine: Engine, plan: Plan) -> None:
+    warn_of_faults(engine)
+    for line in ignored_in_words(engine.ignored_fields()):
         warn(line)
     if not plan.binds and not plan.waiting:
-        others = Counter(pod.scheduler for pod in ledger.pods.values() if pod.waits and not ledger.is_ours(pod))
+        others = Counter(pod.scheduler for pod in engine.pods.values() if pod.waits and not engine.is_ours(pod))
         for name, count in sorted(others.items()):
             warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
 
 
-def _from_cluster(source: Source, settings: Settings, records: Records | None) -> ClusterState:
+def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Engine:
     from gangline.live import api, cache, credentials, informers, loop
 
-    async def listed() -> ClusterState:
-        ledger = ClusterState(settings)
+    async def listed() -> Engine:
+        engine = Engine(settings)
         async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
-            await informers.Informers(connection, cache.Cache(ledger, records)).read()
-        ledger.refresh()
-        return ledger
+            await informers.Informers(connection, cache.Cache(engine, records)).read()
+        return engine
 
     return loop.run(listed())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gangline.cli import inputs
 from gangline.cli.simulate_output import Progress
 from gangline.cli.terminal import some_of, warn
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
 from gangline.formats.settings import read_changes
@@ -52,9 +52,9 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
         warn(note)
     choices = inputs.choices_from(None, None, flags.node_selector)
     source = inputs.Source(flags.files, None, None)
-    ledger = inputs.read(source, choices)[0] if flags.files else ClusterState(Settings())
-    base = ledger.settings
-    machine = _machine(flags, trace, ClusterState(replace(base, **next(iter(changes.values()))), ledger.given.values()))
+    engine = inputs.read(source, choices)[0] if flags.files else Engine(Settings())
+    base = engine.settings
+    machine = _machine(flags, trace, Engine(replace(base, **next(iter(changes.values()))), engine.objects()))
     runs = [_replay(name, trace, machine, replace(base, **changed), grace) for name, changed in changes.items()]
     study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, machine, runs)
     for path, render in outputs:
@@ -74,24 +74,24 @@ def _replay(config: str, trace: Trace, machine: Machine, settings: Settings, gra
     return Run(config, history, summarise(history.lives, machine.gpus))
 
 
-def _machine(flags: Flags, trace: Trace, ledger: ClusterState) -> Machine:
-    if ledger.pods:
+def _machine(flags: Flags, trace: Trace, engine: Engine) -> Machine:
+    if engine.pods:
         warn("the pods in -f are left out: a replay begins with an empty cluster")
-    inputs.warn_of_faults(ledger)
-    if ledger.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *ledger.queues}):
+    inputs.warn_of_faults(engine)
+    if engine.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *engine.queues}):
         warn(f"-f has no Queue for {some_of(sorted(unknown))}, so those jobs go to the default queue")
-    if ledger.nodes.count:
+    if engine.nodes():
         if flags.gpus:
             raise InputError("give either --gpus or nodes with -f, not both")
-        return Machine.of_nodes(ledger)
+        return Machine.of_nodes(engine)
     if flags.node_selector is not None:
         raise InputError("--node-selector needs nodes from -f")
     if gpus := flags.gpus or trace.gpus:
-        return Machine.pool(gpus, ledger)
+        return Machine.pool(gpus, engine)
     if not (peak := recorded_peak(trace.jobs)):
         raise InputError("the trace does not give the machine's size; pass --gpus N, or nodes with -f")
     warn(f"the machine's size is taken from the most GPUs that the trace had in use, {peak:,}; --gpus or -f sets it")
-    return Machine.pool(peak, ledger)
+    return Machine.pool(peak, engine)
 
 
 def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:

@@ -8,7 +8,7 @@ from random import SystemRandom
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import warn
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
@@ -26,7 +26,7 @@ def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices,
         raise InputError(f"{file} is read with -f, and would be lost; save the snapshot under another name")
     records: Records = {}
     loaded = inputs.load(source, choices, now, records)
-    snapshot = Snapshot(Heading(loaded.now, loaded.ledger.settings, loaded.memory), list(records.values()))
+    snapshot = Snapshot(Heading(loaded.now, loaded.engine.settings, loaded.memory), list(records.values()))
     if redact:
         snapshot = _redacted(snapshot, loaded)
     try:
@@ -45,7 +45,7 @@ def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices,
 def replayed(snapshot: Snapshot) -> Loaded:
     captured, settings, memory = snapshot.heading
     files = ClusterFiles((), settings.workloads, saved=snapshot)
-    return Loaded(ClusterState(settings, files.objects), captured, memory=memory)
+    return Loaded(Engine(settings, files.objects), captured, memory=memory)
 
 
 def outcome(plan: Plan, name: Callable[[str], str] = str, node: Callable[[str], str] = str) -> set[tuple[str, ...]]:
@@ -60,7 +60,7 @@ def outcome(plan: Plan, name: Callable[[str], str] = str, node: Callable[[str], 
 
 def _redacted(snapshot: Snapshot, loaded: Loaded) -> Snapshot:
     """A row in the settings can make names in ways that redaction cannot follow, so the result is tried out."""
-    pods = [item for item in loaded.ledger.given.values() if isinstance(item, Pod)]
+    pods = [item for item in loaded.engine.objects() if isinstance(item, Pod)]
     public, renaming = redacted(snapshot, pods, SystemRandom())
     expected = outcome(inputs.plan_of(loaded), renaming.name, renaming.node)
     if differing := {fate[0] for fate in expected ^ outcome(inputs.plan_of(replayed(public)))}:

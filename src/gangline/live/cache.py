@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records
@@ -73,8 +73,8 @@ class WaitingPod:
 class Cache:
     """The watched objects, our assumptions about them, and the engine's state that follows from both."""
 
-    def __init__(self, ledger: ClusterState, records: Records | None = None) -> None:
-        self.ledger = ledger
+    def __init__(self, engine: Engine, records: Records | None = None) -> None:
+        self.engine = engine
         self.records = records  # what `seen` was read from, if snapshots are wanted
         self.seen: dict[Key, ClusterObject] = {}
         self.waiting: dict[str, WaitingPod] = {}
@@ -106,7 +106,7 @@ class Cache:
             self._note_node_change(item.name)
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
-        is_ours = self.ledger.is_ours(pod)
+        is_ours = self.engine.is_ours(pod)
         if is_ours:
             self.kubelets.observe(pod, source.status)
             if self.before_pod:
@@ -120,7 +120,7 @@ class Cache:
         if is_ours and pod.waits:
             self._note_waiting(pod, source)
         else:
-            known = self.ledger.pods.get(pod.key)
+            known = self.engine.pod_as_given(pod.key)
             if pod.occupies and not (known and (known.node, known.spec) == (pod.node, pod.spec)):
                 self._note_node_change(pod.node)
             if self.waiting.pop(pod.key, None):
@@ -140,12 +140,12 @@ class Cache:
             self.kubelets.unstarted.discard(key)
         elif kind is Node:
             self._note_node_change(key)
-        if self.ledger.remove(kind, key):
+        if self.engine.remove(kind, key):
             self.changed.set()
 
-    def rebuilt(self, settings: Settings) -> ClusterState:
+    def rebuilt(self, settings: Settings) -> Engine:
         """A new engine state, built from nothing but the watched objects and the current assumptions."""
-        return ClusterState(settings, map(self._overlaid, self.seen))
+        return Engine(settings, map(self._overlaid, self.seen))
 
     def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
         """The objects that an assumption changes: each key, the object as watched, and the object as planned."""
@@ -222,7 +222,7 @@ class Cache:
             if waiting:
                 self.stopped_waiting.set()
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
-            if self.awaits_groups and _may_get_a_group(pod, self.ledger.owners.find(Job, pod.controller)):
+            if self.awaits_groups and _may_get_a_group(pod, self.engine.job(pod.controller)):
                 waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported
@@ -244,7 +244,7 @@ class Cache:
 
     def _update_state(self, key: Key) -> bool:
         """Puts the object, with its assumptions, in the engine's state. Returns whether that changed anything."""
-        is_changed = key in self.seen and self.ledger.put(self._overlaid(key))
+        is_changed = key in self.seen and self.engine.put(self._overlaid(key))
         if is_changed:
             self.changed.set()
         return is_changed

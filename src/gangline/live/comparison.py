@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 
-from gangline.engine.placement.diagnosis import causes_at
 from gangline.formats.kubernetes import wire
 from gangline.live import clock
 from gangline.live.cache import Cache
@@ -41,7 +40,7 @@ class Comparison:
         expected = {("would-start", gang): "it waits, and we would bind it" for gang in self._nodes}
         for preemptor, pods in Counter(eviction.preemptor for eviction in plan.evictions).items():
             expected["would-evict", preemptor] = f"it waits, and we would evict {counted(pods, 'pod')} for it"
-        for key, gang in self._cache.ledger.gang_index.incomplete.items():
+        for key, gang in self._cache.engine.incomplete_gangs.items():
             if gang.schedulable or gang.blocked:
                 expected["in-part", key] = (
                     f"it holds nodes for {counted(len(gang.running), 'member')}, and lacks {gang.missing.total}"
@@ -54,29 +53,28 @@ class Comparison:
         for (kind, gang), (since, text) in self._expected.items():
             if clock.monotonic() - since >= _PATIENCE_SECONDS:
                 self._disagree(kind, gang, text)
-        self._logged = {(kind, gang) for kind, gang in self._logged if gang in self._cache.ledger.gang_index.gangs}
+        self._logged = {(kind, gang) for kind, gang in self._logged if gang in self._cache.engine.gangs}
 
     def log_totals(self) -> None:
         log.info("disagreements", total=self._totals.total(), **dict(sorted(self._totals.items())))
 
     def before_pod(self, pod: Pod, source: wire.Pod) -> None:
         """Checks a bind or eviction by the real scheduler. It must see the pod before the cache is updated."""
-        known = self._cache.ledger.pods.get(pod.key)
+        known = self._cache.engine.pod_as_given(pod.key)
         if known is None or known.uid != pod.uid or self._cache.out_of_sync:
             return
         if known.waits and pod.node:
-            self._check_bind(known, pod.node)
+            self._check_bind(self._cache.engine.pods[pod.key], pod.node)
         elif pod.disrupted and not known.disrupted and known.deleted is None:
             disruption = source.status.condition("DisruptionTarget")
             if disruption and disruption.reason == _EVICTED_BY_A_SCHEDULER:
                 self._check_eviction(pod)
 
     def _check_bind(self, pod: Pod, node: str) -> None:
-        ledger, gang = self._cache.ledger, pod.membership.gang
-        if node in ledger.gang_index.outside or not ledger.nodes.get(node):
+        engine, gang = self._cache.engine, pod.membership.gang
+        if engine.is_outside_the_pool(node) or not engine.node(node):
             return
-        ledger.refresh()
-        if not pod.blocker and (causes := causes_at(ledger, ledger.shape_of(pod), ledger.nodes.row_of[node])):
+        if not pod.blocker and (causes := engine.causes_against(pod, node)):
             self._disagree("infeasible", gang, f"{pod.key} was bound to {node} in spite of {causes_in_words(causes)}")
         elif ("would-wait", gang) in self._logged or (gang not in self._nodes and not self._is_up_to_date()):
             return

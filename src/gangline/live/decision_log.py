@@ -67,7 +67,7 @@ class DecisionLog:
 
     def _record_waiting(self, plan: Plan) -> None:
         news: dict[GangId, list[Waiting]] = {}
-        for entry in plan.waiting:
+        for entry in plan.changed:
             known = (*self.waiting.get(entry.gang, ()), *news.setdefault(entry.gang, []))
             news[entry.gang].append(entry)
             if all(type(other.reason) is not type(entry.reason) for other in known):

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.plugins.packing import gpus_in
+from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
-from gangline.model.queues import Amounts, QueueStatus
+from gangline.model.queues import Amounts
 from gangline.model.reasons import SchedulingGated
+from gangline.model.reports import QueueStatus
 from gangline.model.resources import CPU
 
 _UNSTARTED_AFTER_SECONDS = 60
@@ -24,14 +24,13 @@ class Gauges:
         self._gpus: Counter[str] = Counter()  # by queue, since then
         self._since = clock.monotonic()
 
-    def count_gpu_seconds(self, ledger: ClusterState) -> None:
+    def count_gpu_seconds(self, engine: Engine) -> None:
         now = clock.monotonic()
         for queue, gpus in self._gpus.items():
-            metrics.GPU_SECONDS.labels(queue_label(ledger, queue)).inc(gpus * (now - self._since))
+            metrics.GPU_SECONDS.labels(queue_label(engine, queue)).inc(gpus * (now - self._since))
         self._gpus, self._since = Counter(), now
-        for queue, holdings in ledger.gang_index.usage.by_queue.items():
-            in_use = sum(gpus_in(tuple(holding.use.items()), ledger.nodes) for holding in holdings.values())
-            self._gpus[queue_label(ledger, queue)] += in_use
+        for queue, gpus in engine.gpus_by_queue().items():
+            self._gpus[queue_label(engine, queue)] += gpus
 
 
 def show_queues(statuses: Iterable[QueueStatus]) -> None:
@@ -53,18 +52,18 @@ def show_queues(statuses: Iterable[QueueStatus]) -> None:
 
 
 def show_waits(
-    ledger: ClusterState, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
+    engine: Engine, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
 ) -> Counter[str]:
     """Sets the gauges of waiting pods, and returns how many wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
     for gang, entries in waiting.items():
-        queue = queue_label(ledger, ledger.gang_index.waiting[gang].queue)
+        queue = queue_label(engine, engine.waiting_gangs[gang].queue)
         for entry in entries:
             pods[queue, condition_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
     for pod in waiting_for_volumes:
-        queue = queue_label(ledger, ledger.queue_of(ledger.pods.get(pod.key, pod)))
+        queue = queue_label(engine, engine.queue_of(engine.pods.get(pod.key, pod)))
         pods[queue, WAITING_FOR_VOLUMES] += 1
         longest[queue,] = max(longest.get((queue,), 0), now - pod.created)
     metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
@@ -74,14 +73,12 @@ def show_waits(
     return by_queue
 
 
-def show_stalled(ledger: ClusterState, unstarted: Iterable[str], now: float) -> None:
+def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:
     """Sets the gauge of GPUs held by gangs that cannot work, because a member has failed or not started."""
-    pods = (ledger.pods[key] for key in unstarted)
+    pods = (engine.pods[key] for key in unstarted)
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()
-    for key, cause in (causes | dict.fromkeys(ledger.gang_index.incomplete, "failed")).items():
-        if gang := ledger.gang_index.gangs.get(key):
-            gpus[queue_label(ledger, gang.queue), cause] += sum(
-                gpus_in(p.spec.requests, ledger.nodes) for p in gang.running
-            )
+    for key, cause in (causes | dict.fromkeys(engine.incomplete_gangs, "failed")).items():
+        if gang := engine.gangs.get(key):
+            gpus[queue_label(engine, gang.queue), cause] += engine.gpus_of(gang.running)
     metrics.STALLED_GPUS.samples = gpus

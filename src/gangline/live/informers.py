@@ -78,7 +78,7 @@ class Informer:
         else:
             cache.put(value)
         if cache.records is not None:
-            cache.records[type(value), value.key] = live_record_of(kind, wired, cache.ledger.settings.workloads)
+            cache.records[type(value), value.key] = live_record_of(kind, wired, cache.engine.settings.workloads)
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
         partial_object = wire.decode_leniently(item)
@@ -123,7 +123,7 @@ class Informers:
 
     async def read(self) -> None:
         """Lists everything once."""
-        kinds, skipped = kinds_for(self._cache.ledger.settings.workloads), tuple[Kind[Any], ...]()
+        kinds, skipped = kinds_for(self._cache.engine.settings.workloads), tuple[Kind[Any], ...]()
         try:
             served = await self._discovery.served(kind for kind in kinds if kind.is_optional)
         except ApiError as error:

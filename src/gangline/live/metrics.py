@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.model.queues import DEFAULT_QUEUE
 
 Samples = Mapping[tuple[str, ...], float]  # by label values
@@ -85,9 +85,9 @@ OF_THE_LEADER = (
 )
 
 
-def queue_label(ledger: ClusterState, queue: str) -> str:
+def queue_label(engine: Engine, queue: str) -> str:
     """The label value for a queue's name. Anyone can label a pod, so only a real Queue gets a series of its own."""
-    return queue if queue in ledger.queues or queue == DEFAULT_QUEUE else "(unknown)"
+    return queue if queue in engine.queues or queue == DEFAULT_QUEUE else "(unknown)"
 
 
 def forget_queues(names: Container[str]) -> None:

@@ -43,13 +43,13 @@ class Recorder:
         self._folder, self._keep = folder, keep
         self._slots, self._writing = threading.Semaphore(_MAX_UNWRITTEN), threading.Lock()
 
-    def capture(self, cache: Cache, now: float, restraints: Feedback, plan: Plan) -> Callable[[], Awaitable[None]]:
+    def capture(self, cache: Cache, now: float, feedback: Feedback, plan: Plan) -> Callable[[], Awaitable[None]]:
         """A function that saves what this pass saw. Call `capture` before the plan has changed the cache.
 
         Nothing is written until the function is called, so an eviction that is called off displaces no snapshot.
         """
         assert cache.records is not None
-        heading = Heading(now, cache.ledger.settings, _memory(cache, restraints))
+        heading = Heading(now, cache.engine.settings, _memory(cache, feedback))
         records, overlays = dict(cache.records), list(cache.overlays())
         preemptors = list(dict.fromkeys(str(eviction.preemptor) for eviction in plan.evictions))
         named = ",".join(preemptors[:_PREEMPTORS_NAMED]) + ",..." * (len(preemptors) > _PREEMPTORS_NAMED)
@@ -114,17 +114,17 @@ class Recorder:
                 each.unlink(missing_ok=True)
 
 
-def _memory(cache: Cache, restraints: Feedback) -> Memory:
+def _memory(cache: Cache, feedback: Feedback) -> Memory:
     """What the scheduler knows and the cluster's objects do not show, in the form that a snapshot stores."""
-    gangs, waiting = cache.ledger.gang_index.gangs, cache.waiting
-    members = ([*gangs[key].waiting(), *gangs[key].running] for key in restraints.takers if key in gangs)
+    gangs, waiting = cache.engine.gangs, cache.waiting
+    members = ([*gangs[key].waiting(), *gangs[key].running] for key in feedback.barred_preemptors if key in gangs)
     blocked = {key: isinstance(each.blocker, WaitingForGroup) for key, each in waiting.items() if each.blocker}
     return Memory(
         sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_placeholder][:1]),
-        sorted(restraints.victims),
-        sorted(restraints.nodes),
+        sorted(feedback.undeletable),
+        sorted(feedback.failing_nodes),
         [key for key, each in waiting.items() if each.assumed_on],
-        restraints.evicted_lately,
+        feedback.evicted_lately,
         [key for key, awaits_group in blocked.items() if not awaits_group],
         [key for key, awaits_group in blocked.items() if awaits_group],
         {key: list(each.refused_on) for key, each in waiting.items() if each.refused_on},

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.api import Api
 from gangline.live.cache import Cache
@@ -39,7 +39,7 @@ class Scheduler:
         recorder: Recorder | None = None,
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
-        self._cache = Cache(ClusterState(settings), {} if recorder else None)
+        self._cache = Cache(Engine(settings), {} if recorder else None)
         self._recorder = recorder
         self._cache.awaits_groups = True
         self._informers = Informers(api, self._cache)
@@ -52,7 +52,7 @@ class Scheduler:
         metrics.SETTINGS_VALID.set(1)
         metrics.IN_SYNC.set_function(self.is_ready)
         metrics.LEADER.set_function(lambda: self._leader is not None and self._still_leads())
-        metrics.EVICTIONS_PAUSED.set_function(lambda: self._cache.ledger.settings.pause_evictions)
+        metrics.EVICTIONS_PAUSED.set_function(lambda: self._cache.engine.settings.pause_evictions)
 
     def is_ready(self) -> bool:
         """Whether the cluster has been read and every watch is in sync."""
@@ -60,7 +60,7 @@ class Scheduler:
 
     def is_alive(self) -> bool:
         """Whether the main loop has run lately. An API outage does not count, since a restart would not end it."""
-        return self._heartbeat is None or clock.monotonic() - self._heartbeat < self._cache.ledger.settings.stall_after
+        return self._heartbeat is None or clock.monotonic() - self._heartbeat < self._cache.engine.settings.stall_after
 
     async def run(self) -> None:
         """Schedules until it is cancelled. A cluster that cannot be read at the start is an error; later, we wait."""
@@ -83,7 +83,7 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informers.follow())
             if self._config:
-                tasks.create_task(follow_settings(self._config, self._cache.ledger.settings, self._apply))
+                tasks.create_task(follow_settings(self._config, self._cache.engine.settings, self._apply))
             while True:
                 await self._stand_by()
                 await self._lead()
@@ -91,7 +91,7 @@ class Scheduler:
     async def _stand_by(self) -> None:
         while self._stopping or not self._lease_term():
             self._heartbeat = clock.monotonic()
-            self._cache.ledger.take_changes()  # which keeps the gangs assembled
+            self._cache.engine.advance(clock.now())  # which keeps the gangs assembled
             self._cache.forget_node_changes()
             self._cache.kubelets.forget_old(clock.now())
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
@@ -137,10 +137,10 @@ class Scheduler:
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
     def _announce(self) -> None:
-        ledger = self._cache.ledger
-        names, nodes = ",".join(sorted(ledger.settings.scheduler_names)), int(ledger.nodes.in_pool().sum())
+        engine = self._cache.engine
+        names, nodes = ",".join(sorted(engine.settings.scheduler_names)), engine.pool_size()
         activity = "dry run" if self._dry_run else "scheduling"
-        log.info(activity, server=self._api.server, names=names, nodes=nodes, pods=len(ledger.pods))
+        log.info(activity, server=self._api.server, names=names, nodes=nodes, pods=len(engine.pods))
 
     def _still_leads(self) -> bool:
         return self._leads_in == self._lease_term()
@@ -149,8 +149,8 @@ class Scheduler:
         return self._lease.term if self._lease else 1
 
     def _apply(self, settings: Settings) -> None:
-        workloads = self._cache.ledger.settings.workloads
+        workloads = self._cache.engine.settings.workloads
         if settings.workloads != workloads:
             log.warning("a change to the setting workloads takes effect at the next start")
-        self._cache.ledger = self._cache.rebuilt(replace(settings, workloads=workloads))
+        self._cache.engine = self._cache.rebuilt(replace(settings, workloads=workloads))
         self._cache.changed.set()

@@ -1,5 +1,7 @@
 """A gang as one pass sees it."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from gangline.model.plans import Waiting
@@ -14,6 +16,8 @@ class Minimum(Struct, frozen=True):
 
 
 class Gang(Struct, frozen=True):
+    """Pods that start together. A pod that is tied to no other is a gang of one."""
+
     id: GangId
     priority: int
     created: float
@@ -34,20 +38,25 @@ class Gang(Struct, frozen=True):
 
     @property
     def is_incomplete(self) -> bool:
-        """Bound in part, even leaving aside the pods that are only expected."""
+        """Whether it is bound in part, even leaving aside its placeholders."""
         return self.part_bound and self.missing.total > sum(pod.is_placeholder for pod in self.waiting())
 
     def may_have_retried(self, member: Pod) -> bool:
-        """Whether this one was made late enough to replace a member that had overrun."""
+        """Whether a member was made late enough to replace a member that had overrun."""
         return member.created > self.created + member.policy.runtime
 
     def waiting(self) -> tuple[Pod, ...]:
-        return self.schedulable + tuple(pod for barred in self.blocked for pod in barred.pods)
+        return self.schedulable + tuple(pod for entry in self.blocked for pod in entry.pods)
 
 
-GangOrder = tuple[bool, int, float, str, str, str]
+class GangOrder(NamedTuple):
+    """A gang's place in its queue. The lowest is first."""
+
+    is_whole: bool  # one that is bound in part wastes what it holds, so it goes first
+    negated_priority: int
+    created: float
+    id: GangId
 
 
 def order_of(gang: Gang) -> GangOrder:
-    """A gang that is bound in part wastes what it holds, so it goes first. Then priority, age and name."""
-    return not gang.part_bound, -gang.priority, gang.created, gang.id.namespace, gang.id.name, gang.id.tie
+    return GangOrder(not gang.part_bound, -gang.priority, gang.created, gang.id)

@@ -1,6 +1,7 @@
 """What a pass decides."""
 
 from collections.abc import Container
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec import Struct
@@ -11,6 +12,8 @@ from gangline.model.volumes import Volume, VolumeClaim
 
 
 class Placement(Struct, frozen=True, gc=False):
+    """A pod, and the node that it is bound or nominated to."""
+
     pod: Pod
     node: str
 
@@ -23,15 +26,19 @@ class Reserved(Struct, frozen=True):
 
 
 class Waiting(Struct, frozen=True):
+    """Members of one gang that wait for the same reason."""
+
     gang: GangId
     pods: tuple[Pod, ...]
     reason: Reason
-    # Why running pods are not evicted for it, with how many each objection covers. Worked out only on request.
+    # Why running pods are not evicted for it, with how many each denial covers. Worked out only on request.
     denials: tuple[tuple[Denial, int], ...] = ()
     reserved: Reserved | None = None
 
 
 class EvictionReason(StrEnum):
+    """Why a pod is evicted. The values are public."""
+
     PREEMPTED = "Preempted"
     RECLAIMED = "Reclaimed"
     GANG_INCOMPLETE = "GangIncomplete"
@@ -39,6 +46,8 @@ class EvictionReason(StrEnum):
 
 
 class Eviction(Struct, frozen=True):
+    """A running pod that is to go, and for whom."""
+
     pod: Pod
     preemptor: GangId  # for an incomplete gang, itself
     reason: EvictionReason
@@ -69,30 +78,46 @@ Prebind = VolumeChoice
 class Feedback(Struct, frozen=True):
     """What a live scheduler has learnt that no object shows."""
 
-    takers: frozenset[GangId] = frozenset()  # gangs for which nobody is to be evicted
-    victims: frozenset[str] = frozenset()  # pods whose deletion the server refuses
-    nodes: frozenset[str] = frozenset()  # those whose kubelet keeps rejecting pods
+    barred_preemptors: frozenset[GangId] = frozenset()  # gangs for which nobody is to be evicted
+    undeletable: frozenset[str] = frozenset()  # pods whose deletion the server refuses
+    failing_nodes: frozenset[str] = frozenset()  # those whose kubelet keeps rejecting pods
     binding: Container[str] = ()  # pods that count as bound, though their binds are still on their way
     evicted_lately: int = 0  # pods, in the last minute
-    only: frozenset[GangId] | None = None  # the takers that the cap on evictions leaves; None is all
-    in_the_way: frozenset[GangId] = frozenset()  # the gangs, among `binding`, for whose sake takers are restrained
+    # A pass that must begin again sets these itself:
+    within_rate: frozenset[GangId] | None = None  # the preemptors that `maxEvictionsPerMinute` leaves; None is all
+    in_the_way: frozenset[GangId] = frozenset()  # the gangs, among `binding`, for whose sake preemptors are barred
+
+
+@dataclass(slots=True)
+class Effort:
+    """How much work a plan took. It is no part of what the plan says, so any two are equal."""
+
+    prechecks: int = field(default=0, compare=False)  # of classes of waiting gangs
+    proofs: int = field(default=0, compare=False)  # that those prechecks worked out
+    searches: int = field(default=0, compare=False)  # for room, with or without victims
+    nodes_priced: int = field(default=0, compare=False)  # in those searches
+    start_searches: int = field(default=0, compare=False)  # for reservations
 
 
 class Plan(Struct, frozen=True):
+    """What one pass has decided, and why the other pods wait."""
+
     binds: tuple[Placement, ...]  # each is valid after those before it
     nominations: tuple[Placement, ...]
     foreign_nominations: tuple[Placement, ...]  # other schedulers' pods whose room was respected
-    waiting: tuple[Waiting, ...]
-    evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is lawful when its time comes
+    waiting: tuple[Waiting, ...] = ()  # every pod of ours that is not bound, if that was asked for
+    changed: tuple[Waiting, ...] = ()  # of those, at least the ones whose reason is not what the last plan said
+    evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is allowed when its time comes
     incomplete: tuple[Incomplete, ...] = ()
     prebinds: tuple[Prebind, ...] = ()  # to be settled before their pods' gangs bind
     shapes: int = 0
-    expected: tuple[Placement, ...] = ()  # room that is held for pods which are yet to be made
+    placeholders: tuple[Placement, ...] = ()  # room that is held for pods which are yet to be made
     in_the_way: frozenset[GangId] = frozenset()  # gangs that would be evicted if their binds had arrived
-    parked: int = 0  # gangs that were not tried; in `waiting` only if there is something new to say
+    parked: int = 0  # gangs that had no turn
     expires: float | None = None  # when the plan could differ although no object has changed
+    effort: Effort | None = None
 
     @property
-    def deeds(self) -> tuple[object, ...]:
+    def actions(self) -> tuple[object, ...]:
         """What it would have done, leaving aside what it says."""
         return self.binds, self.nominations, self.evictions, self.prebinds

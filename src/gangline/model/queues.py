@@ -82,16 +82,3 @@ class Fault(Struct, frozen=True):
     subject: str = ""  # a resource, a parent's name, or the path of a cycle
     amount: int = 0
     bound: int = 0
-
-
-class QueueStatus(Struct, frozen=True):
-    """One row of `gangline queues`."""
-
-    queue: Queue
-    depth: int
-    faults: tuple[Fault, ...]
-    in_service: bool = True
-    governed: tuple[str, ...] = ()
-    share: Amounts = {}
-    use: Amounts = {}
-    demand: Amounts = {}

@@ -109,7 +109,7 @@ class Unschedulable(Reason, frozen=True):
     shortages: tuple[Shortage, ...] = ()
     shared_rules: tuple[Cause, ...] = ()
     all_within: str = ""  # a label on which all the parts must agree with each other
-    spares: bool = False  # the gang has its minimum; these are members above it
+    is_elastic: bool = False  # the gang has its minimum; these are members above it
     blocked: BlockedClaim | None = None  # no further node would help
     held_back: "Denial | None" = None  # a setting keeps it from evicting
 
@@ -220,7 +220,7 @@ class DenialKind(IntEnum):
     NOT_RECLAIMABLE = auto()
     QUEUE_GONE = auto()
     PRIORITY = auto()
-    SPARE = auto()
+    ELASTIC = auto()
     MIN_RUNTIME = auto()
     NOT_PREEMPTIBLE = auto()
     SYSTEM = auto()

@@ -114,8 +114,8 @@ def message(reason: Reason) -> str:
     return queue_message(reason)
 
 
-def need(fit: Fit, spares: bool = False) -> str:
-    members = counted(fit.members, "spare" if spares else "member") + _of_role(fit.role)
+def need(fit: Fit, is_elastic: bool = False) -> str:
+    members = counted(fit.members, "spare" if is_elastic else "member") + _of_role(fit.role)
     wanted = requests_in_words(fit.requests)
     return f"{members} needs {wanted}" if fit.members == 1 else f"{members} need {wanted} each"
 
@@ -197,9 +197,9 @@ def _unschedulable(reason: Unschedulable) -> str:
     if not short:
         return together(reason)
     fit = short[0]
-    parts = [need(fit, reason.spares), room(fit), *obstacles(fit, _OBSTACLES_IN_A_MESSAGE)]
+    parts = [need(fit, reason.is_elastic), room(fit), *obstacles(fit, _OBSTACLES_IN_A_MESSAGE)]
     of_gang = f"of the {reason.needed} that must start together, " if reason.needed > fit.members else ""
-    return ("" if reason.spares else of_gang) + "; ".join(parts)
+    return ("" if reason.is_elastic else of_gang) + "; ".join(parts)
 
 
 def _more_nodes(fit: Fit) -> str:

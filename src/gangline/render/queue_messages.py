@@ -31,7 +31,7 @@ _OBJECTIONS = {
     DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
     DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
-    DenialKind.SPARE: "are in its own queue {subject}, and a spare never preempts",
+    DenialKind.ELASTIC: "are in its own queue {subject}, and a spare never preempts",
     DenialKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
     DenialKind.NOT_PREEMPTIBLE: "are not preemptible",
     DenialKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
@@ -66,17 +66,15 @@ def fault_in_words(fault: Fault) -> str:
     return _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
 
 
-def denial_in_words(objection: Denial, pods: int) -> str:
-    use, quota, share = (
-        format_amount(objection.resource, n) for n in (objection.use, objection.quota, objection.share)
-    )
-    figures = f"{use} {objection.resource} (quota {quota}, fair share {share})"
-    template = _OBJECTIONS[objection.kind]
+def denial_in_words(denial: Denial, pods: int) -> str:
+    use, quota, share = (format_amount(denial.resource, n) for n in (denial.use, denial.quota, denial.share))
+    figures = f"{use} {denial.resource} (quota {quota}, fair share {share})"
+    template = _OBJECTIONS[denial.kind]
     if pods == 1:
         template = " ".join(_SINGULAR.get(word, word) for word in template.split())
-    if objection.kind is DenialKind.NONE and objection.resource:
+    if denial.kind is DenialKind.NONE and denial.resource:
         template += ": the queue uses {figures}"
-    fields = {"subject": objection.subject, "resource": objection.resource, "until": format_time(objection.until)}
+    fields = {"subject": denial.subject, "resource": denial.resource, "until": format_time(denial.until)}
     return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
 
 

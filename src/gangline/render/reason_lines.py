@@ -17,8 +17,8 @@ def details(reason: Reason) -> Iterator[str]:
         yield from _advice(reason)
         return
     short = [fit for fit in reason.fits if fit.room < fit.members]
-    if reason.spares:
-        yield "The gang has its minimum. These are spares, and each starts when there is room for it."
+    if reason.is_elastic:
+        yield "The gang has its minimum. These are is_elastic, and each starts when there is room for it."
     elif not short:
         yield sentence(messages.together(reason))
     elif len(reason.fits) > 1:
@@ -34,13 +34,13 @@ def details(reason: Reason) -> Iterator[str]:
         yield from (f"  - {cure}" for cure in cures)
     for fit in dict.fromkeys(short) if len(short) > 1 else ():
         if cures := list(messages.cures(fit)):
-            yield f"Where {messages.need(fit, reason.spares)}, there would be room if {', or if '.join(cures)}."
+            yield f"Where {messages.need(fit, reason.is_elastic)}, there would be room if {', or if '.join(cures)}."
     if not short:
         yield "It needs more room on nodes that suit these members."
 
 
 def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
-    yield f"{sentence(messages.need(fit, reason.spares))} Of {counted(reason.cluster_nodes, 'node')}:"
+    yield f"{sentence(messages.need(fit, reason.is_elastic))} Of {counted(reason.cluster_nodes, 'node')}:"
     yield f"  {messages.room(fit)}"
     yield from (f"  {words}" for words in messages.obstacles(fit, _MAX_OBSTACLES))
 

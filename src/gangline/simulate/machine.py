@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import ClusterState
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError
 from gangline.model.nodes import Node
 from gangline.model.pod_spec import PodSpec
@@ -34,21 +34,22 @@ class Machine:
         self.gpus = sum(size * count for size, count in self._sizes.items())
 
     @classmethod
-    def pool(cls, gpus: int, ledger: ClusterState) -> "Machine":
-        named = Counter(r for q in ledger.queues.values() for r in (*q.quota, *q.limit) if ledger.nodes.is_gpu(r))
+    def pool(cls, gpus: int, engine: Engine) -> "Machine":
+        named = Counter(r for q in engine.queues.values() for r in (*q.quota, *q.limit) if engine.is_gpu(r))
         resource = max(sorted(named), key=named.__getitem__, default=_USUAL_GPU)
-        return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], ledger.queues, resource, is_pool=True)
+        return cls([Node("pool", {}, {resource: gpus, PODS: gpus})], engine.queues, resource, is_pool=True)
 
     @classmethod
-    def of_nodes(cls, ledger: ClusterState) -> "Machine":
+    def of_nodes(cls, engine: Engine) -> "Machine":
         """With the kind of GPU that they have most of. A trace tells nothing of tolerations, so taints are dropped."""
-        nodes = [n for n in ledger.nodes.nodes if n and not n.cordoned and matches(ledger.settings.pool, n.labels)]
-        offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in ledger.nodes.gpu_resources}
+        nodes = [n for n in engine.nodes() if not n.cordoned and matches(engine.settings.pool, n.labels)]
+        kinds = sorted({resource for node in nodes for resource in node.allocatable if engine.is_gpu(resource)})
+        offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in kinds}
         if not any(offered.values()):
             raise InputError("-f: no node that takes pods has a GPU in status.allocatable")
         resource = max(offered, key=offered.__getitem__)
         with_gpus = [replace(node, taints=()) for node in nodes if node.allocatable.get(resource)]
-        return cls(with_gpus, ledger.queues, resource, is_pool=False)
+        return cls(with_gpus, engine.queues, resource, is_pool=False)
 
     def queue_of(self, job: TraceJob) -> str:
         return job.queue if job.queue in self.queues else DEFAULT_QUEUE
@@ -66,7 +67,7 @@ class Machine:
         sizes = self._split(job)
         membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
         protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
-        terms = PodPolicy(self.queue_of(job), protection, runtime=job.declared)
+        policy = PodPolicy(self.queue_of(job), protection, runtime=job.declared)
         return [
             Pod(
                 key=f"{_NAMESPACE}/{name}-{rank}",
@@ -74,10 +75,10 @@ class Machine:
                 name=f"{name}-{rank}",
                 uid=f"{name}-{rank}",
                 labels={},
-                spec=_needs(self.resource, gpus),
+                spec=_spec(self.resource, gpus),
                 membership=membership,
                 scheduler=scheduler,
-                policy=terms,
+                policy=policy,
                 priority=job.priority,
                 created=now,
             )
@@ -105,5 +106,5 @@ def recorded_peak(jobs: Iterable[TraceJob]) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _needs(resource: str, gpus: int) -> PodSpec:
+def _spec(resource: str, gpus: int) -> PodSpec:
     return PodSpec(tuple(sorted({resource: gpus, PODS: 1}.items())))

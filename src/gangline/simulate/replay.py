@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.state import ClusterState
-from gangline.engine.pending.parked import Parking
-from gangline.engine.scheduling.schedule import decide
+from gangline.engine.api import Engine, Reasons
 from gangline.formats.traces.rows import Skips
 from gangline.model.plans import EvictionReason, Feedback, Plan
-from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.model.traces import TraceJob
 from gangline.render.messages import message
@@ -40,8 +38,7 @@ class _Active:
 class Replay:
     def __init__(self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float) -> None:
         self._machine, self._grace = machine, grace
-        self._ledger = ClusterState(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
-        self._parking = Parking(self._ledger, lasting=True)
+        self._engine = Engine(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
         self._skips = Skips()
         self._coming: deque[tuple[str, TraceJob]] = deque()
         for index, job in enumerate(jobs):
@@ -86,26 +83,19 @@ class Replay:
     def _pass(self) -> None:
         while self._evicted_at and self._evicted_at[0] + _MINUTE <= self._now:
             self._evicted_at.popleft()
-        restraints = Feedback(evicted_lately=len(self._evicted_at))
-        plan = decide(self._ledger, self._now, restraints, parking=self._parking, gives_reasons=False)
+        feedback = Feedback(evicted_lately=len(self._evicted_at))
+        plan = self._engine.schedule(self._now, feedback, reasons=Reasons.NONE)
         self._passes += 1
-        self._nominate(plan)
-        self._bind(plan)
-        self._evict(plan)
+        self._engine.assume(plan, self._now, self._grace)
+        self._note_starts(plan)
+        self._note_evictions(plan)
         # As on a cluster, a pass follows what the last one did. With one line and no evictions it would find nothing.
         has_acted = self._could_evict and (plan.binds or plan.evictions)
         self._next_pass = self._now if has_acted else plan.expires or math.inf
-        if self._evicted_at and self._ledger.settings.max_evictions_per_minute:
+        if self._evicted_at and self._engine.settings.max_evictions_per_minute:
             self._next_pass = min(self._next_pass, self._evicted_at[0] + _MINUTE)
 
-    def _nominate(self, plan: Plan) -> None:
-        held = dict.fromkeys(self._ledger.nominees, "") | {each.pod.key: each.node for each in plan.nominations}
-        for key, node in held.items():
-            self._ledger.put(replace(self._ledger.pods[key], nominated=node, nominated_by=node and FIELD_MANAGER))
-
-    def _bind(self, plan: Plan) -> None:
-        for bind in plan.binds:
-            self._ledger.put(replace(bind.pod, node=bind.node, started=self._now, nominated="", nominated_by=""))
+    def _note_starts(self, plan: Plan) -> None:
         for name in dict.fromkeys(bind.pod.membership.gang.name for bind in plan.binds):
             active = self._active[name]
             active.start = self._now
@@ -113,10 +103,8 @@ class Replay:
             self._waiting_sizes -= Counter([active.job.gpus])
             self._leave_in(name, active.job.runtime)
 
-    def _evict(self, plan: Plan) -> None:
-        for eviction in plan.evictions:
-            self._ledger.put(replace(eviction.pod, deleted=self._now + self._grace, disrupted=True, evicted_by_us=True))
-            self._evicted_at.append(self._now)
+    def _note_evictions(self, plan: Plan) -> None:
+        self._evicted_at += [self._now] * len(plan.evictions)
         for name, reason in {each.pod.membership.gang.name: each.reason for each in plan.evictions}.items():
             self._active[name].evicted_as = reason
             self._leave_in(name, self._grace)
@@ -127,11 +115,11 @@ class Replay:
 
     def _submit(self, name: str) -> None:
         active = self._active[name]
-        pods = self._machine.pods_for(active.job, name, min(self._ledger.settings.scheduler_names), self._now)
+        pods = self._machine.pods_for(active.job, name, min(self._engine.settings.scheduler_names), self._now)
         active.pods, active.start, active.leaves, active.evicted_as = [pod.key for pod in pods], None, math.inf, None
         self._waiting_sizes[active.job.gpus] += 1
         for pod in pods:
-            self._ledger.put(pod)
+            self._engine.put(pod)
 
     def _depart(self, when: float, name: str) -> None:
         active = self._active.get(name)
@@ -140,7 +128,7 @@ class Replay:
         assert active.start is not None
         self._idle += active.job.gpus
         for key in active.pods:
-            self._ledger.remove(Pod, key)
+            self._engine.remove(Pod, key)
         if not active.evicted_as:
             self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost))
             self._evictions_in_a_row.clear()
@@ -153,7 +141,7 @@ class Replay:
 
     def _explain_the_rest(self) -> None:
         """These still wait, though the cluster is empty."""
-        for waiting in decide(self._ledger, self._now).waiting if self._active else ():
+        for waiting in self._engine.schedule(self._now).waiting if self._active else ():
             line = self._active[waiting.gang.name].job.line
             self._skips.add(line, f"it could never start, as {waiting.reason.code}", message(waiting.reason))
 

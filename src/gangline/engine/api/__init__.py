@@ -1,5 +1,20 @@
-"""What is asked of the engine besides one pass.
+"""The engine's only door. Nothing outside `gangline.engine` imports any other part of it.
 
-`settling` runs passes until nothing changes, and `survey` tells how the queues stand. For `diff`, `what_if` rewrites
-the objects and `comparison` sets two plans side by side. `differences` checks a long-lived ledger against a fresh one.
+`engine` has the `Engine`, and `lookups` its read-only questions. `settle` carries plans out on the engine's own
+state. `reports` and `ignored_fields` describe the cluster, and `verify` checks a long-lived engine against a new one.
+For `diff`, `what_if` rewrites the objects and `comparison` sets two plans side by side.
+
+Example, with one node of 8 GPUs and a waiting gang of two pods of 4:
+
+    engine = Engine(Settings(), [node, *pods])
+    plan = engine.schedule(now)    # two binds; the engine is unchanged
+    engine.assume(plan, now)       # now both pods are on the node
+    engine.schedule(now).binds     # none
 """
+
+from gangline.engine.api.comparison import compare
+from gangline.engine.api.engine import Engine, Reasons
+from gangline.engine.api.settle import MAX_PASSES
+from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
+
+__all__ = ["MAX_PASSES", "WITHOUT", "Engine", "Reasons", "compare", "copies_of", "drained", "is_drained"]

@@ -1,40 +1,13 @@
 """How two plans, and the fair shares behind them, differ."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Iterator
 
-from gangline.model.plans import Eviction, Placement, Plan
-from gangline.model.pods import Pod
-from gangline.model.queues import QueueStatus
-from gangline.model.reasons import Reason
+from gangline.model.plans import Plan
+from gangline.model.reports import Comparison, Report, ShareMove, Wait
 
 
-class Wait(NamedTuple):
-    """A pod and why it waits, before and after. None where it does not."""
-
-    pod: Pod
-    before: Reason | None
-    after: Reason | None
-
-
-class ShareMove(NamedTuple):
-    queue: str
-    resource: str
-    before: int
-    after: int
-
-
-class Comparison(NamedTuple):
-    starts: list[Placement]
-    no_longer_starts: list[Wait]
-    moves: list[tuple[Placement, Placement]]  # it starts either way
-    evicted: list[Eviction]
-    spared: list[Eviction]
-    reasons: list[Wait]
-    shares: list[ShareMove]
-
-
-def compare(before: Plan, after: Plan, stood: Sequence[QueueStatus], stands: Sequence[QueueStatus]) -> Comparison:
+def compare(before: Plan, after: Plan, report_before: Report, report_after: Report) -> Comparison:
     bound, binds = ({bind.pod.key: bind for bind in plan.binds} for plan in (before, after))
     were_victims, victims = ({each.pod.key: each for each in plan.evictions} for plan in (before, after))
     waited = {pod.key: each.reason for each in before.waiting for pod in each.pods}
@@ -45,21 +18,17 @@ def compare(before: Plan, after: Plan, stood: Sequence[QueueStatus], stands: Seq
         moves=[(bound[key], bind) for key, bind in binds.items() if key in bound and bound[key].node != bind.node],
         evicted=[each for key, each in victims.items() if key not in were_victims],
         spared=[each for key, each in were_victims.items() if key not in victims],
-        reasons=[each for key, each in waits.items() if key not in bound and code(each.before) != code(each.after)],
-        shares=list(_share_moves(stood, stands)),
+        reasons=[each for key, each in waits.items() if key not in bound and operator.ne(*each.codes)],
+        shares=list(_share_moves(report_before, report_after)),
     )
 
 
-def code(reason: Reason | None) -> str | None:
-    return reason.code if reason else None
-
-
-def _share_moves(stood: Sequence[QueueStatus], stands: Sequence[QueueStatus]) -> Iterator[ShareMove]:
+def _share_moves(old: Report, new: Report) -> Iterator[ShareMove]:
     before, after = (
-        {(each.queue.name, resource): amount for each in standings for resource, amount in each.share.items()}
-        for standings in (stood, stands)
+        {(each.queue.name, resource): amount for each in report.queues for resource, amount in each.share.items()}
+        for report in (old, new)
     )
-    governed = {(each.queue.name, resource): None for each in (*stands, *stood) for resource in each.governed}
+    governed = {(each.queue.name, resource): None for each in (*new.queues, *old.queues) for resource in each.governed}
     for key in governed:
         if before.get(key, 0) != after.get(key, 0):
             yield ShareMove(*key, before.get(key, 0), after.get(key, 0))

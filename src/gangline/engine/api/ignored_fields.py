@@ -6,8 +6,8 @@ from gangline.engine.cluster.state import ClusterState
 from gangline.model.topologies import narrowest_label
 
 
-def unheeded(cluster: ClusterState) -> set[tuple[str, str]]:
-    """Whose, and what."""
+def ignored_fields(cluster: ClusterState) -> set[tuple[str, str]]:
+    """Each such field, with the object that has it."""
     return {*cluster.owners.ignored_fields(), *cluster.queue_sources.ignored_fields(), *_topologies_in_vain(cluster)}
 
 

@@ -1,93 +1,64 @@
-"""How each queue stands, and which GPUs lie idle, before any pass."""
+"""How each queue stands, and which GPUs lie idle, before any gang has had its turn."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from msgspec import Struct
 
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
-from gangline.engine.context.context import Draft
+from gangline.engine.context.context import PassContext
 from gangline.engine.context.nominations import honour_nominations
-from gangline.engine.pending.classes import Lots
-from gangline.engine.pending.demand import schedulable
-from gangline.engine.pending.parked import Parking
-from gangline.engine.placement.fit import allowed_room, filter_results, room_under
-from gangline.engine.quota.tree import warnings_on
+from gangline.engine.pending.classes import EquivalenceClasses, countable_members
+from gangline.engine.placement.fit import room_on_nodes
+from gangline.engine.quota.tree import QuotaNode, warnings_on
 from gangline.engine.quota.usage import QuotaTree
-from gangline.model.queues import QueueStatus
+from gangline.engine.tables.capacity import schedulable
+from gangline.model.plans import Feedback
+from gangline.model.reports import IdleGpus, QueueStatus, Report
 
 
-class IdleGpus(Struct, frozen=True):
-    """Of one kind."""
-
-    count: int
-    waiting_pods: int  # that ask for this kind, and have no room held
-    unusable: dict[str, int]  # by node: those where none of the waiting pods fits. Empty if nothing waits.
-
-
-def survey(
-    cluster: ClusterState, now: float, parking: Parking | None = None
-) -> tuple[list[QueueStatus], dict[str, int]]:
-    """Parents before their children, and queues that are out of service last; and what there is to share."""
-    with _before_any_turn(cluster, now, parking) as (draft, _):
-        books = draft.books
-    standings = [
-        QueueStatus(
-            a.queue,
-            len(a.path) - 1,
-            tuple(warnings_on(a)),
-            True,
-            a.governed,
-            a.share,
-            _nonzero(a.use),
-            _nonzero(a.demand),
-        )
-        for a in books.tree.walk()
-        if a.name
-    ]
-    broken = [QueueStatus(books.tree.queues[name], 0, (fault,), False) for name, fault in books.tree.broken.items()]
-    return standings + broken, books.capacity
+def queue_report(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> Report:
+    with _before_any_turn(cluster, classes, now) as context:
+        quota, hierarchy = context.quota, context.quota.hierarchy
+    in_service = (_status(queue) for queue in hierarchy.walk() if queue.name)
+    broken = (QueueStatus(hierarchy.specs[name], 0, (fault,), False) for name, fault in hierarchy.broken.items())
+    return Report((*in_service, *broken), quota.capacity)
 
 
-def idle_gpus(cluster: ClusterState, now: float) -> dict[str, IdleGpus]:
+def idle_gpus(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> dict[str, IdleGpus]:
     """By resource. Each pod is judged alone, by its hard constraints: gangs and queues are left aside."""
-    with _before_any_turn(cluster, now) as (draft, lots):
-        shapes: Counter[Shape] = Counter()
-        for lot in lots.all.values():
-            for group in lot.pod_sets:
-                shapes[group.shape] += len(lot.gangs) * len(group.without(draft.seats).members)
+    with _before_any_turn(cluster, classes, now) as context:
+        pods = (pod for gang in cluster.gang_index.waiting.values() for pod in countable_members(gang))
+        shapes = Counter(cluster.shape_of(pod) for pod in pods if pod.key not in context.assignments)
         kinds = (resource for resource in cluster.nodes.gpu_resources if cluster.nodes.allocatable[resource].any())
-        return {resource: _idle(draft.transaction, resource, +shapes) for resource in kinds}
+        return {resource: _idle(context.transaction, resource, shapes) for resource in kinds}
 
 
 @contextmanager
-def _before_any_turn(cluster: ClusterState, now: float, parking: Parking | None = None) -> Iterator[tuple[Draft, Lots]]:
-    """Nominees hold their room, and count as use. The books are its own, and stay as they are afterwards."""
-    cluster.advance(now)
-    parking, transaction = parking or Parking(cluster), Transaction(cluster)
-    parking.catch_up()
-    with transaction.savepoint():
-        draft = Draft(transaction, QuotaTree(cluster, parking.lots, with_shares=True))
-        honour_nominations(draft)
-        yield draft, parking.lots
+def _before_any_turn(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> Iterator[PassContext]:
+    """A context in which nominees hold their room and count as use. Its quota tree is its own, and outlasts it."""
+    context = PassContext(cluster, QuotaTree(cluster, classes.demand_in, all_shares=True), now, Feedback())
+    with context.transaction.savepoint():
+        honour_nominations(context)
+        yield context
+
+
+def _status(queue: QuotaNode) -> QueueStatus:
+    use, demand = ({r: amount for r, amount in amounts.items() if amount} for amounts in (queue.use, queue.demand))
+    return QueueStatus(
+        queue.spec, len(queue.path) - 1, tuple(warnings_on(queue)), True, queue.governed, queue.share, use, demand
+    )
 
 
 def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:
-    cluster, nodes = transaction.cluster, transaction.cluster.nodes
-    idle = np.minimum(cluster.now.free(resource), cluster.later.free(resource)) * schedulable(nodes)
+    nodes = transaction.nodes
+    idle = np.minimum(transaction.now.free(resource), transaction.later.free(resource)) * schedulable(nodes)
     asking = [shape for shape in shapes if resource in shape.amounts]
     is_unusable = (idle > 0) & bool(asking)
     for shape in asking:
-        is_unusable &= (
-            room_under(filter_results(transaction, shape, AssignmentKind.BIND), allowed_room(nodes, shape)) <= 0
-        )
+        is_unusable &= room_on_nodes(transaction, shape, AssignmentKind.BIND) <= 0
     unusable = sorted((nodes.names[row], int(idle[row])) for row in np.flatnonzero(is_unusable).tolist())
     return IdleGpus(sum(idle.tolist()), sum(shapes[shape] for shape in asking), dict(unusable))
-
-
-def _nonzero(amounts: dict[str, int]) -> dict[str, int]:
-    return {resource: amount for resource, amount in amounts.items() if amount}

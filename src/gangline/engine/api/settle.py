@@ -1,54 +1,61 @@
-"""Passes until nothing changes, with the cluster doing its part in between."""
+"""Carries plans out on the cluster state, as `run` and the cluster's controllers would between them."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
-from gangline.engine.scheduling.schedule import decide
-from gangline.model.plans import Eviction, Feedback, Placement, Plan, Prebind
+from gangline.model.plans import Eviction, Placement, Plan, Prebind
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
 
 
-def settle(cluster: ClusterState, now: float, restraints: Feedback | None = None) -> tuple[Plan, bool]:
-    """The binds that last, all evictions and who waits at the end; and whether it came to rest. Changes the ledger."""
-    binds: dict[str, Placement] = {}
-    evictions: list[Eviction] = []
-    prebinds: list[Prebind] = []
-    for _ in range(MAX_PASSES):
-        plan = decide(cluster, now, restraints or Feedback())
-        evictions += plan.evictions
-        prebinds += plan.prebinds
-        victims = {eviction.pod.key for eviction in plan.evictions}
-        binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
-        carry_out(cluster, plan, now)
-        if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
-            break
-    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds)), is_at_rest
-
-
-def carry_out(cluster: ClusterState, plan: Plan, now: float) -> None:
-    """What `run` would write."""
-    held = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-    for pod in (cluster.as_given(pod) for waiting in plan.waiting for pod in waiting.pods):
-        if pod.key in held and held[pod.key] != pod.nominated:
-            cluster.put(replace(pod, nominated=held[pod.key], nominated_by=FIELD_MANAGER))
-        elif pod.key not in held and pod.nominated_by == FIELD_MANAGER:
-            cluster.put(replace(pod, nominated="", nominated_by=""))
+def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> None:
+    """Puts the objects as they are once `run` has written a plan."""
+    nominated, bound = {each.pod.key: each for each in plan.nominations}, {bind.pod.key for bind in plan.binds}
+    for pod in list(cluster.nominees.values()):
+        if (
+            pod.key not in nominated
+            and pod.key not in bound
+            and pod.nominated_by == FIELD_MANAGER
+            and cluster.is_ours(pod)
+        ):
+            cluster.put(replace(cluster.as_given(pod), nominated="", nominated_by=""))
+    for nomination in nominated.values():
+        if nomination.node != nomination.pod.nominated:
+            cluster.put(
+                replace(cluster.as_given(nomination.pod), nominated=nomination.node, nominated_by=FIELD_MANAGER)
+            )
     for prebind in plan.prebinds:
         for item in cluster.objects_after(prebind):
             cluster.put(item)
     for bind in plan.binds:
         cluster.put(replace(cluster.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
     for eviction in plan.evictions:
-        cluster.put(replace(cluster.as_given(eviction.pod), deleted=now, disrupted=True, evicted_by_us=True))
+        cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))
+
+
+def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> tuple[Plan, bool]:
+    """The binds that last, all evictions and who waits at the end; and whether the passes came to rest."""
+    binds: dict[str, Placement] = {}
+    evictions: list[Eviction] = []
+    prebinds: list[Prebind] = []
+    for _ in range(MAX_PASSES):
+        plan = schedule()
+        evictions += plan.evictions
+        prebinds += plan.prebinds
+        victims = {eviction.pod.key for eviction in plan.evictions}
+        binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
+        assume(cluster, plan, now)
+        if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
+            break
+    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds)), is_at_rest
 
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
-    """A victim that has a controller comes back as a waiting pod. Stuck pods stay."""
+    """Removes all but the stuck ones, and tells whether there were any. A victim with a controller waits anew."""
     patience = cluster.settings.stuck_after
     leaving = [
         cluster.as_given(cluster.pods[key])

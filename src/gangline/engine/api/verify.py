@@ -1,15 +1,13 @@
-"""How a long-lived ledger differs from one that has just been built from the same objects. It should not."""
-
-from collections.abc import Iterator
+"""How a long-lived cluster state differs from one that has just been built from the same objects. It should not."""
 
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.tables.view import View
 
 
-def differences(kept: ClusterState, fresh: ClusterState, now: float) -> Iterator[str]:
+def differences(kept: ClusterState, fresh: ClusterState, now: float) -> list[str]:
     """Names each part that differs."""
     ours, theirs = _parts(kept, now), _parts(fresh, now)
-    return (name for name in ours if ours[name] != theirs[name])
+    return [name for name in ours if ours[name] != theirs[name]]
 
 
 def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
@@ -19,9 +17,9 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
         "objects": (cluster.given, cluster.pods, cluster.queues),
         "gangs": (gang_index.gangs, gang_index.waiting.keys(), gang_index.incomplete.keys()),
         "use": {
-            (queue, standing): {resource: amount for resource, amount in holding.use.items() if amount}
-            for queue, holdings in gang_index.usage.by_queue.items()
-            for standing, holding in holdings.items()
+            (queue, key): {resource: amount for resource, amount in usage.use.items() if amount}
+            for queue, usages in gang_index.usage.by_queue.items()
+            for key, usage in usages.items()
         },
         "now": _by_name(cluster.now),
         "later": _by_name(cluster.later),
@@ -30,7 +28,7 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
 
 
 def _by_name(view: View) -> object:
-    """Row numbers depend on the order of events."""
+    """A view's contents by node name, since row numbers depend on the order of events."""
     names = view.nodes.names
     free = {r: {names[row]: n for row, n in enumerate(view.free(r).tolist()) if n} for r in view.nodes.allocatable}
     return (

@@ -35,7 +35,7 @@ def drained(objects: Iterable[ClusterObject], nodes: Container[str], now: float)
             yield replace(item, node="", created=now, started=math.inf, disrupted=False, evicted_by_us=False)
 
 
-def copies(objects: list[ClusterObject], like: Node, count: int) -> Iterator[ClusterObject]:
+def copies_of(objects: list[ClusterObject], like: Node, count: int) -> Iterator[ClusterObject]:
     """New nodes, each with the original's volume limits and its DaemonSets' pods."""
     taken = {item.key for item in objects if isinstance(item, Node)}
     daemons = [item for item in objects if isinstance(item, Pod) and item.node == like.name and _is_daemon(item)]
@@ -62,7 +62,7 @@ def _setting(kind: type[Any], **fields: object) -> Rewrite:
     return lambda item: replace(item, **fields) if isinstance(item, kind) else item
 
 
-def _in_needs(change: Callable[[PodSpec], PodSpec]) -> Rewrite:
+def _in_specs(change: Callable[[PodSpec], PodSpec]) -> Rewrite:
     def rewrite(item: ClusterObject) -> ClusterObject:
         if isinstance(item, Workload):
             return replace(item, parts=tuple(replace(part, spec=change(part.spec)) for part in item.parts))
@@ -103,11 +103,11 @@ def _without_volumes(item: ClusterObject) -> ClusterObject:
 WITHOUT: dict[str, Rewrite] = {
     "taints": _setting(Node, taints=()),
     "cordons": _uncordoned,
-    "node-affinity": _in_needs(lambda spec: replace(spec, node_selector=(), node_terms=None)),
-    "ports": _in_needs(lambda spec: replace(spec, ports=())),
-    "pod-affinity": _in_needs(lambda spec: replace(spec, affinity=())),
-    "anti-affinity": _in_needs(lambda spec: replace(spec, anti_affinity=())),
-    "spread": _in_needs(lambda spec: replace(spec, spread=tuple(s for s in spec.spread if not s.required))),
+    "node-affinity": _in_specs(lambda spec: replace(spec, node_selector=(), node_terms=None)),
+    "ports": _in_specs(lambda spec: replace(spec, ports=())),
+    "pod-affinity": _in_specs(lambda spec: replace(spec, affinity=())),
+    "anti-affinity": _in_specs(lambda spec: replace(spec, anti_affinity=())),
+    "spread": _in_specs(lambda spec: replace(spec, spread=tuple(s for s in spec.spread if not s.required))),
     "topology": _without_topology,
     "volumes": _without_volumes,
     "gates": _setting(Pod, gates=()),

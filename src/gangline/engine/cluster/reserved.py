@@ -1,4 +1,4 @@
-"""What a reservation keeps from the work behind it."""
+"""The room that a reservation keeps from the work behind it in line."""
 
 from dataclasses import dataclass, field, replace
 
@@ -13,37 +13,41 @@ from gangline.model.reasons import Cause
 
 @dataclass(slots=True, eq=False)
 class ReservedCapacity:
+    """Resources on some nodes that must stay free for one gang. To other gangs it acts as one more filter."""
+
     cause: Cause
     nodes: Mask
     # What must stay free in the later view: the gang's requests, less what will have ended. So it can be negative.
     withheld: dict[str, Ints]
-    members: View  # the marks of the gang alone, on its nodes
-    passing: set[tuple[str, int]]  # the pods, each with its row, that are planned there and will be gone in time
-    held: list[int] = field(default_factory=list)  # rows where the pods that it limits are nominated
+    members: View  # the tags of the gang alone, on its nodes
+    backfilled: set[tuple[str, int]]  # the pods, each with its row, that are planned there and will be gone in time
+    nominated_rows: list[int] = field(default_factory=list)  # where the gang that must respect it is nominated
 
-    def around(self, later: View, rows: list[int]) -> "ReservedCapacity":
-        """For a gang whose holds on these rows are about to be released. It may have that room back, but no more."""
+    def apart_from(self, later: View, rows: list[int]) -> "ReservedCapacity":
+        """A copy for a gang whose nominations on these rows are about to be lifted. It may have that room back."""
         withheld = {resource: amounts.copy() for resource, amounts in self.withheld.items()}
         for resource, amounts in withheld.items():
             amounts[rows] = np.minimum(amounts[rows], later.free(resource)[rows])
-        return replace(self, withheld=withheld, held=rows)
+        return replace(self, withheld=withheld, nominated_rows=rows)
 
     def result(self, later: View, shape: Shape) -> FilterResult:
+        """How many such pods each node takes without delaying the gang."""
         room = np.full(len(self.nodes), PLENTY)
         for resource, amount in shape.requests:
             if resource in self.withheld:
                 room = np.minimum(room, np.maximum(later.free(resource) - self.withheld[resource], 0) // amount)
         room[~self.nodes] = PLENTY
-        for rule in shape.pod_filters if self.members.tags else ():
-            for limit in rule.guards(self.members):
-                if limit.blocking and limit.blocking.tags and limit.eased_by is None:
-                    is_closed = limit.room == 0
-                    is_closed[self.held] = False
+        if self.members.tags:
+            for result in (result for plugin in shape.pod_filters for result in plugin.guards(self.members)):
+                if result.blocking and result.blocking.tags and not result.can_be_eased:
+                    is_closed = result.room == 0
+                    is_closed[self.nominated_rows] = False
                     room[is_closed] = 0
         return FilterResult(self.cause, room)
 
-    def discount(self, shape: Shape, counts: Counts, sign: int) -> None:
-        """Leaves the fenced room as it was, though these pods have entered the later view, or left it."""
+    def disregard(self, shape: Shape, counts: Counts, times: int) -> None:
+        """Keeps the room for others as it was, though these pods have entered the later view (1), or left it (-1)."""
         for resource, amount in shape.requests:
-            for row, count in counts.items() if resource in self.withheld else ():
-                self.withheld[resource][row] -= sign * min(amount * count, 2**62)
+            if resource in self.withheld:
+                for row, count in counts.items():
+                    self.withheld[resource][row] -= times * min(amount * count, 2**62)

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gangline.engine.tables.arrays import Floats, grown
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.tables.arrays import Floats, Mask, grown
 from gangline.engine.tables.view import Footprint
 from gangline.model.gangs import Gang
+from gangline.model.resources import Requests
 
 _COLUMNS = {
     "used": bool,
@@ -32,7 +34,7 @@ _COLUMNS = {
 class RunningPod(NamedTuple):
     """One pod on its node."""
 
-    footprint: Footprint
+    shape: Shape
     row: int
     created: float  # its gang
     retried: bool  # it may replace a pod that overran
@@ -45,44 +47,53 @@ class RunningPod(NamedTuple):
 
 
 class RunningPods:
+    """A column for each field of `RunningPod`, and for each resource, with one slot for each pod."""
+
     def __init__(self) -> None:
         self.columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
-        self.amounts: dict[str, Floats] = {}
+        self.requests: dict[str, Floats] = {}
+        self.charges: dict[str, Floats] = {}
         self.footprints: list[Footprint | None] = []
         self.queues: list[str | None] = [None]  # by the code in that column, so never empty. Those gone stay.
-        self._queue_codes: dict[str | None, int] = {None: 0}
         self.slot_of: dict[str, int] = {}
+        self._queue_codes: dict[str | None, int] = {None: 0}
         self._unused: list[int] = []
 
-    def set(self, key: str, stay: RunningPod | None) -> None:
+    def set(self, key: str, pod: RunningPod | None) -> None:
+        """Adds, replaces or, with None, removes a pod."""
         if (slot := self.slot_of.pop(key, None)) is not None:
             self._unused.append(slot)
             self.columns["used"][slot], self.footprints[slot] = False, None
-            for amounts in self.amounts.values():
+            for amounts in (*self.requests.values(), *self.charges.values()):
                 amounts[slot] = 0
-        if stay is None:
+        if pod is None:
             return
         if not self._unused:
             self._grow()
         slot = self.slot_of[key] = self._unused.pop()
-        if (queue := self._queue_codes.setdefault(stay.queue, len(self.queues))) == len(self.queues):
-            self.queues.append(stay.queue)
-        for column, value in zip(self.columns.values(), (True, *stay[1:-2], queue, stay.priority), strict=True):
+        if (queue := self._queue_codes.setdefault(pod.queue, len(self.queues))) == len(self.queues):
+            self.queues.append(pod.queue)
+        for column, value in zip(self.columns.values(), (True, *pod[1:-2], queue, pod.priority), strict=True):
             column[slot] = value
-        self.footprints[slot] = stay.footprint
-        for resource, amount in stay.footprint.requests:
-            if resource not in self.amounts:
-                self.amounts = {name: amounts for name, amounts in self.amounts.items() if amounts.any()}
-                self.amounts[resource] = np.zeros(len(self.footprints))
-            self.amounts[resource][slot] = amount
+        self.footprints[slot] = pod.shape.footprint
+        self._fill(self.requests, slot, pod.shape.requests)
+        self._fill(self.charges, slot, pod.shape.charge)
 
     def slots(self, keys: Iterable[str]) -> list[int]:
         return [self.slot_of[key] for key in keys if key in self.slot_of]
 
+    def _fill(self, columns: dict[str, Floats], slot: int, amounts: Requests) -> None:
+        for resource, amount in amounts:
+            if resource not in columns:
+                for unused in [name for name, column in columns.items() if not column.any()]:
+                    del columns[unused]
+                columns[resource] = np.zeros(len(self.footprints))
+            columns[resource][slot] = amount
+
     def _grow(self) -> None:
         old, new = len(self.footprints), len(self.footprints) * 5 // 4 + 8
-        self.columns = {name: grown(column, new) for name, column in self.columns.items()}
-        self.amounts = {resource: grown(amounts, new) for resource, amounts in self.amounts.items()}
+        for columns in (self.columns, self.requests, self.charges):
+            columns.update({name: grown(column, new) for name, column in columns.items()})
         self.footprints += [None] * (new - old)
         self._unused += range(new - 1, old - 1, -1)
 
@@ -90,17 +101,36 @@ class RunningPods:
 class OverrunRight(NamedTuple):
     """Which pods a gang may evict for passing their declared runtime."""
 
-    started_from: float  # those that started no earlier than this
-    created_from: float  # of the retries, only those whose gang was created no earlier than this
+    started_from: float
+    created_from: float
+
+    def covers(
+        self,
+        started: float | Floats,
+        created: float | Floats,
+        is_retry: bool | Mask,
+        is_own: bool | Mask,
+        outranks: bool | Mask,
+    ) -> Mask:
+        """Whether such a pod may go, whatever the quotas. It takes the facts of one pod, or columns of them.
+
+        The pod must have started after the gang began to wait, and must not have a higher priority in the gang's own
+        queue. One that is a retry already goes only for an older gang of its own queue. Otherwise two queues could
+        evict each other for ever.
+        """
+        may_go_again = np.logical_not(is_retry) | (is_own & (created >= self.created_from))
+        covered: Mask = (started >= self.started_from) & may_go_again & np.logical_not(is_own & outranks)
+        return covered
 
 
 class Overruns:
     """The start and creation times of the pods that are past their declared runtime."""
 
-    def __init__(self, timetable: RunningPods, now: float) -> None:
-        columns = timetable.columns
+    def __init__(self, running: RunningPods, now: float) -> None:
+        columns = running.columns
         late = np.flatnonzero(columns["started"] + columns["runtime"] < now)
         late = late[columns["used"][late] & columns["evictable"][late]]
+        self.exist = bool(len(late))
         self.times = sorted(set(columns["started"][late].tolist())), sorted(set(columns["created"][late].tolist()))
 
     def right_of(self, gang: Gang) -> OverrunRight | None:

@@ -1,9 +1,10 @@
-"""A pod's shape: what every rule made of it. Pods of one shape are interchangeable in every decision."""
+"""A pod's shape: what every plugin made of it. Pods of one shape are interchangeable in every decision."""
 
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from gangline.engine.plugins.interface import NodeFilter, Plugin, PodFilter, Scorer, Subject
+from gangline.engine.plugins.packing import gpus_in
 from gangline.engine.plugins.registry import FILTERS, SCORERS
 from gangline.engine.plugins.resources import Resources
 from gangline.engine.plugins.topology import OneDomain
@@ -12,46 +13,51 @@ from gangline.engine.tables.view import Footprint
 from gangline.model.pod_spec import PodSpec
 from gangline.model.resources import Requests
 
-_RULES = FILTERS + SCORERS
+_PLUGINS = FILTERS + SCORERS
 
 
 class Shape:
-    """Interned, so two shapes are equal only if they are the same object."""
+    """The plugins' values for some like pods. Shapes are interned, so two are equal only if they are one object."""
 
-    def __init__(self, requests: Requests, rules: tuple[Plugin, ...]) -> None:
-        self.requests, self.amounts = requests, dict(requests)
-        self.node_filters = tuple(rule for rule in rules if isinstance(rule, NodeFilter))
-        self.pod_filters = tuple(rule for rule in rules if isinstance(rule, PodFilter))
-        self.resources = next(rule for rule in rules if isinstance(rule, Resources))
-        self.preferences = tuple(rule for rule in rules if isinstance(rule, Scorer))
-        self.relies_on = frozenset(tag for rule in self.pod_filters for tag in rule.relies_on())
+    def __init__(self, requests: Requests, gpus: int, plugins: tuple[Plugin, ...]) -> None:
+        self.requests, self.amounts = requests, dict(requests)  # what must fit on a node; quota code never reads these
+        self.charge = requests  # what its queue is charged; fit code never reads this
+        self.gpus = gpus  # for packing, lost work and metrics
+        self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
+        self.pod_filters = tuple(each for each in plugins if isinstance(each, PodFilter))
+        self.resources = next(each for each in plugins if isinstance(each, Resources))
+        self.scorers = tuple(each for each in plugins if isinstance(each, Scorer))
+        self.relies_on = frozenset(tag for each in self.pod_filters for tag in each.relies_on())
         self.depends_on_pods = bool(self.relies_on)
-        self.topology_keys = frozenset(key for rule in self.pod_filters for key in rule.topology_keys())
-        self.topology_constraints = next(
-            (rule.topology_constraints for rule in rules if isinstance(rule, OneDomain)), ()
-        )
-        self.kin = tuple(rule for rule in rules if not isinstance(rule, OneDomain))  # equal if only bonds differ
-        self.footprint = Footprint(requests, frozenset(tag for rule in rules for tag in rule.tags()))
-        awaited = [tag for rule in rules for tag in rule.nominee_tags()]
+        self.topology_keys = frozenset(key for each in self.pod_filters for key in each.topology_keys())
+        self.topology_constraints = next((x.topology_constraints for x in plugins if isinstance(x, OneDomain)), ())
+        # Equal for shapes that differ only in their topology constraints, as the segments of one gang do.
+        self.without_topology = tuple(each for each in plugins if not isinstance(each, OneDomain))
+        self.footprint = Footprint(requests, frozenset(tag for each in plugins for tag in each.tags()))
+        awaited = [tag for each in plugins for tag in each.nominee_tags()]
         self.nominee_footprint = Footprint(requests, self.footprint.tags.union(awaited)) if awaited else self.footprint
 
 
 class Shapes:
     """Signs pods. A shape is forgotten with the last pod that has it."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu_patterns: tuple[str, ...]) -> None:
+        self._gpu_patterns = gpu_patterns
         self._by_subject: WeakValueDictionary[Subject, Shape] = WeakValueDictionary()
-        self._by_rules: WeakValueDictionary[tuple[Plugin, ...], Shape] = WeakValueDictionary()
+        self._by_plugins: WeakValueDictionary[tuple[Plugin, ...], Shape] = WeakValueDictionary()
 
     def sign(self, subject: Subject) -> Shape:
         shape = self._by_subject.get(subject)
         if shape is None:
-            rules = tuple(signed for rule in _RULES if (signed := rule.sign(subject)) is not None)
-            shape = self._by_rules.get(rules) or Shape(subject.spec.requests, rules)
-            self._by_subject[subject] = self._by_rules[rules] = shape
+            plugins, requests = (
+                tuple(x for each in _PLUGINS if (x := each.sign(subject)) is not None),
+                subject.spec.requests,
+            )
+            shape = self._by_plugins.get(plugins) or Shape(requests, gpus_in(requests, self._gpu_patterns), plugins)
+            self._by_subject[subject] = self._by_plugins[plugins] = shape
         return shape
 
 
 @lru_cache(maxsize=4096)
 def selector_terms_of(spec: PodSpec) -> frozenset[SelectorTerm]:
-    return frozenset(term for rule in _RULES for term in rule.selector_terms(spec))
+    return frozenset(term for plugin in _PLUGINS for term in plugin.selector_terms(spec))

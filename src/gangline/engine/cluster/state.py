@@ -4,7 +4,6 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-import copy
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -60,7 +59,7 @@ class ClusterState:
         self._views = self.now, self.later, self.foreign, self.empty
         self.queue_sources = QueueSources(settings)
         self.owners = OwnerIndex(settings.scheduler_names, self.queue_sources.repair_timeout_of)
-        self.gang_index = GangIndex(self.queue_sources.queue_of)
+        self.gang_index = GangIndex(self.queue_sources.queue_of, lambda pod: self._entries[pod.key].shape.charge)
         self.changes = ClusterChanges()  # since they were last taken
         self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
         self.budgets: dict[str, DisruptionBudget] = {}
@@ -71,7 +70,7 @@ class ClusterState:
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self._terms = TermIndex()
-        self._shapes = Shapes()
+        self._shapes = Shapes(settings.gpu_resources)
         self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
         self._running_pods: RunningPods | None = None  # made when a gang first reserves
         self._stale_running: set[str] = set()  # pods that it has yet to learn of
@@ -135,11 +134,7 @@ class ClusterState:
 
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
-        default_queues = self.queue_sources.default_queues
-        if self.queue_sources.refresh():
-            self.gang_index.outdate_default_queues(default_queues, self.queue_sources.default_queues)
-            self.owners.outdate_holds()
-            self.changes.layout = True
+        self.refresh_queues()
         for key, pod in self.owners.refresh():
             self._set_pod(key, pod)
         for gang in self.gang_index.refresh(self.changes):
@@ -148,6 +143,14 @@ class ClusterState:
         for key in self._to_sign:
             self._sign_again(self._entries[key])
         self._to_sign.clear()
+
+    def refresh_queues(self) -> None:
+        """Brings only `queues` and `queue_of` up to date."""
+        default_queues = self.queue_sources.default_queues
+        if self.queue_sources.refresh():
+            self.gang_index.outdate_default_queues(default_queues, self.queue_sources.default_queues)
+            self.owners.outdate_holds()
+            self.changes.layout = True
 
     def running_pods(self) -> RunningPods:
         """The running pods as columns. They are built on first use, since only reservations need them."""
@@ -167,7 +170,7 @@ class ClusterState:
         gang = self.gang_index.gangs[pod.membership.gang] if self.is_ours(pod) else None
         protection = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
         return RunningPod(
-            self.shape_of(pod).footprint,
+            self.shape_of(pod),
             row,
             gang.created if gang else pod.created,
             gang is not None and gang.may_have_retried(pod),
@@ -178,12 +181,6 @@ class ClusterState:
             queue=gang.queue if gang and pod.node not in self.gang_index.outside else None,
             priority=gang.priority if gang else pod.priority,
         )
-
-    def seen_through(self, view: View) -> "ClusterState":
-        """A shallow copy with this view as both its now and its later view, for placing pods in a forecast."""
-        cluster = copy.copy(self)
-        cluster.now = cluster.later = view
-        return cluster
 
     def shape_of(self, pod: Pod) -> Shape:
         """The shape of a pod that is on a node or may be put on one. No other pod has one."""

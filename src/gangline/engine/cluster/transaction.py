@@ -1,4 +1,4 @@
-"""The one place where a pass changes the ledger. Everything that it does is undone when the pass ends."""
+"""The undo log through which a pass changes the views. All that it does is undone when the pass ends."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,26 +9,36 @@ from typing import Self
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
-from gangline.engine.tables.view import Counts
+from gangline.engine.tables.view import Counts, View
 
 
-class AssignmentKind(IntEnum):  # which hashes and compares at the speed of a number
+class AssignmentKind(IntEnum):
+    """How a pod comes to be on a node. It is an IntEnum because those hash and compare fastest."""
+
     BIND = auto()  # the pod enters both views
     NOMINATE = auto()  # the pod enters the later view only
     RUN = auto()  # the pod is on its node already; as a victim it leaves the later view only
 
 
-_Entry = tuple[Shape, Counts, AssignmentKind, int]
+_Entry = tuple[Shape, Counts, AssignmentKind, int]  # the last is 1 for pods added, and -1 for pods removed
 
 
 class Transaction:
-    def __init__(self, cluster: ClusterState) -> None:
-        self.cluster = cluster
-        self.nominees = 0
-        self.victims = 0
-        self.fences: list[ReservedCapacity] = []
-        self.behind: Sequence[ReservedCapacity] = ()  # those that hold for the gang that is being placed
+    """Tentative changes to the two views. It is all that the searches for nodes are given of the cluster."""
+
+    def __init__(self, cluster: ClusterState, view: View | None = None) -> None:
+        """With `view`, pods are placed in that one, as if it were both of the cluster's."""
+        self.nodes, self.settings = cluster.nodes, cluster.settings
+        self.now, self.later = view or cluster.now, view or cluster.later
+        self.nominees = 0  # pods that have entered the later view only
+        self.victims = 0  # pods that have left it
+        self.reserved: list[ReservedCapacity] = []
+        self.respected: Sequence[ReservedCapacity] = ()  # those that the gang being placed must leave free
         self._log: list[_Entry | Callable[[], object]] = []
+
+    def view_for(self, kind: AssignmentKind) -> View:
+        """The view in which such an assignment must be valid."""
+        return self.now if kind is AssignmentKind.BIND else self.later
 
     def add(self, shape: Shape, counts: Counts, kind: AssignmentKind) -> None:
         self._log.append((shape, counts, kind, +1))
@@ -39,51 +49,53 @@ class Transaction:
         self._apply(shape, counts, kind, -1)
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
+        """Lets a change outside the views be rolled back with them."""
         self._log.append(undo)
 
     @contextmanager
-    def kept_behind(self, fences: Sequence[ReservedCapacity]) -> Iterator[None]:
-        self.behind = fences
+    def respecting(self, reserved: Sequence[ReservedCapacity]) -> Iterator[None]:
+        """Within this block, the filters keep pods out of this reserved capacity."""
+        self.respected = reserved
         try:
             yield
         finally:
-            self.behind = ()
+            self.respected = ()
 
     def savepoint(self) -> "Savepoint":
         return Savepoint(self, len(self._log))
 
     def undo_to(self, length: int) -> None:
-        """The views are set back last, and by the net counts: most of what a search does cancels out."""
+        """Undoes the log's end. The views are set back by the net counts: most of what a search does cancels out."""
         net: dict[tuple[Shape, AssignmentKind], dict[int, int]] = {}
         while len(self._log) > length:
             entry = self._log.pop()
             if not isinstance(entry, tuple):
                 entry()
                 continue
-            shape, counts, kind, sign = entry
+            shape, counts, kind, times = entry
             totals = net.setdefault((shape, kind), {})
             for row, count in counts.items():
-                totals[row] = totals.get(row, 0) + sign * count
+                totals[row] = totals.get(row, 0) + times * count
         for (shape, kind), totals in net.items():
             if left := {row: count for row, count in totals.items() if count}:
                 self._apply(shape, left, kind, -1)
 
-    def _apply(self, shape: Shape, counts: Counts, kind: AssignmentKind, sign: int) -> None:
+    def _apply(self, shape: Shape, counts: Counts, kind: AssignmentKind, times: int) -> None:
         if kind is AssignmentKind.BIND:
-            self.cluster.now.add(shape.footprint, counts, sign)
-            self.cluster.later.add(shape.footprint, counts, sign)
+            self.now.add(shape.footprint, counts, times)
+            self.later.add(shape.footprint, counts, times)
         elif kind is AssignmentKind.RUN:
-            self.cluster.later.add(shape.footprint, counts, sign)
-            self.victims -= sign * sum(counts.values())
-            for fence in self.fences:  # a victim's room may be the very room that is reserved
-                fence.discount(shape, counts, sign)
+            self.later.add(shape.footprint, counts, times)
+            self.victims -= times * sum(counts.values())
+            for reserved in self.reserved:  # a victim's room may be the very room that is reserved
+                reserved.disregard(shape, counts, times)
         else:
-            self.cluster.later.add(shape.nominee_footprint, counts, sign)
-            self.nominees += sign * sum(counts.values())
+            self.later.add(shape.nominee_footprint, counts, times)
+            self.nominees += times * sum(counts.values())
 
 
 class Savepoint:
-    """As a context manager, it rolls back unless `keep` was called."""
+    """A point in the undo log. As a context manager, it rolls back to there unless `keep` was called."""
 
     def __init__(self, transaction: Transaction, length: int) -> None:
         self._transaction, self._length, self._kept = transaction, length, False

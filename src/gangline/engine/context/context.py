@@ -1,16 +1,23 @@
-"""The plan while it is being made: who has been given a seat, who is to be evicted, and the books that follow."""
+"""The plan while it is being made: who is assigned to which node, who is to be evicted, and what that charges."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
+from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.tables.arrays import Floats, Ints
-from gangline.model.plans import Eviction, Placement
+from gangline.engine.tables.log import ChangeLog
+from gangline.model.plans import Effort, Eviction, Feedback
 from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.resources import add_to
 
@@ -27,117 +34,198 @@ class Assignment(Struct, eq=False):
     planned: bool = False  # this pass chose or confirmed it
 
 
-def requests_by_row(seats: Iterable[Assignment]) -> dict[int, dict[str, int]]:
-    asked: dict[int, dict[str, int]] = {}
-    for seat in seats:
-        add_to(asked.setdefault(seat.row, {}), seat.shape.requests)
-    return asked
+class Freed(NamedTuple):
+    """How often a pass has freed room so far. While this stays the same, room only gets scarcer."""
+
+    releases: int  # nominations and binds that were moved or dropped, reservations ended, and victims reprieved
+    evictions: int
 
 
-class Draft:
-    def __init__(self, transaction: Transaction, books: QuotaTree) -> None:
-        self.transaction, self.cluster, self.books = transaction, transaction.cluster, books
-        self.seats: dict[str, Assignment] = {}  # binds and holds, in the order in which they were made
-        self.evictions: dict[str, Eviction] = {}
+def requests_by_row(assignments: Iterable[Assignment]) -> dict[int, dict[str, int]]:
+    requests: dict[int, dict[str, int]] = {}
+    for assignment in assignments:
+        add_to(requests.setdefault(assignment.row, {}), assignment.shape.requests)
+    return requests
+
+
+class PassContext:
+    """What one pass works on, and all that it has decided. Its methods keep views, quota and reservations in step."""
+
+    def __init__(
+        self, cluster: ClusterState, quota: QuotaTree, now: float, feedback: Feedback, effort: Effort | None = None
+    ) -> None:
+        self.cluster, self.quota, self.settings, self.now, self.feedback = (
+            cluster,
+            quota,
+            cluster.settings,
+            now,
+            feedback,
+        )
+        self.transaction, self.nodes = Transaction(cluster), cluster.nodes
+        self.assignments: dict[str, Assignment] = {}  # binds and nominations, in the order in which they were made
         self.by_row: dict[int, dict[str, Assignment]] = {}
         self.by_gang: dict[GangId, dict[str, Assignment]] = {}  # our own only
-        # Since the victims were last listed:
-        self.edited_gangs: set[GangId] = set()
-        self.edited_rows: set[int] = set()
-        self.foreign_holds = 0
-        self.version = 0  # moves with every seat and eviction
-        self._seated: dict[str, Floats] = {}  # by resource, as long as the seats stay the same
+        self.evictions: dict[str, Eviction] = {}
+        self.disruptions_left = Counter({key: budget.allowed for key, budget in cluster.budgets.items()})
+        self.foreign_nominees = 0
+        self.changes = ChangeLog[Assignment]()  # each that was made, dropped, evicted or reprieved
+        self.placements = 0  # pods that the pass has bound, or newly nominated
+        self.expires = math.inf  # when the time alone could next change the plan
+        self.effort = effort or Effort()
+        self._releases = 0
+        self._lifted: dict[str, Assignment] = {}
+        self._savepoints = 0
+        self._assigned: tuple[int, dict[str, Floats]] = (
+            0,
+            {},
+        )  # a length of `changes`, and the requests on each node then
 
-    def enter(self, seats: Iterable[Assignment], sign: int = 1) -> None:
-        """Puts pods into the views or, with a negative sign, takes them out. It writes nothing down."""
-        alike: dict[tuple[Shape, AssignmentKind], dict[int, int]] = {}
-        for seat in seats:
-            counts = alike.setdefault((seat.shape, seat.kind), {})
-            counts[seat.row] = counts.get(seat.row, 0) + 1
-        for (shape, kind), counts in alike.items():
-            (self.transaction.add if sign > 0 else self.transaction.remove)(shape, counts, kind)
+    @property
+    def freed(self) -> Freed:
+        return Freed(self._releases, len(self.evictions))
 
-    def record(self, seats: list[Assignment]) -> None:
-        """Writes down binds and holds whose pods are in the views already."""
-        for seat in seats:
-            key = seat.pod.key
-            self.seats[key] = self.by_row.setdefault(seat.row, {})[key] = seat
-            if self.cluster.is_ours(seat.pod):
-                self.by_gang.setdefault(seat.pod.membership.gang, {})[key] = seat
-        self._follow(seats, +1)
+    def wake_at(self, time: float) -> None:
+        """Asks for another pass at this time, even if no object changes."""
+        if self.now < time < self.expires:
+            self.expires = time
 
-    def forget(self, seats: list[Assignment]) -> None:
-        for seat in seats:
-            key = seat.pod.key
-            del self.seats[key], self.by_row[seat.row][key]
-            if self.cluster.is_ours(seat.pod):
-                del self.by_gang[seat.pod.membership.gang][key]
-        self._follow(seats, -1)
+    def assign(
+        self, assignments: list[Assignment], in_views: bool = False, backfills: Iterable[ReservedCapacity] = ()
+    ) -> None:
+        """Binds or nominates pods. A search that succeeds leaves its pods `in_views` already.
 
-    def release(self, seats: list[Assignment]) -> None:
-        self.enter(seats, -1)
-        self.forget(seats)
+        They use up none of the room beside the reservations that they backfill, since they will be gone in time.
+        """
+        for reserved in backfills:
+            reserved.backfilled.update((each.pod.key, each.row) for each in assignments)
+        if not in_views:
+            self.add_to_views(assignments)
+        for assignment in assignments:
+            key = assignment.pod.key
+            self.assignments[key] = self.by_row.setdefault(assignment.row, {})[key] = assignment
+            if self.cluster.is_ours(assignment.pod):
+                self.by_gang.setdefault(assignment.pod.membership.gang, {})[key] = assignment
+            before = self._lifted.get(key)
+            self.placements += assignment.planned and not (before and before.kind is assignment.kind)
+        self._follow(assignments, 1)
+        if self._savepoints:
+            self.transaction.on_rollback(lambda: self.unassign(assignments, in_views=False))
 
-    def restore(self, seats: list[Assignment]) -> None:
-        self.enter(seats)
-        self.record(seats)
+    def unassign(self, assignments: list[Assignment], in_views: bool = True) -> None:
+        """Takes binds or nominations back. Victims of a search are no longer `in_views`."""
+        if in_views:
+            self.remove_from_views(assignments)
+        for assignment in assignments:
+            key = assignment.pod.key
+            del self.assignments[key], self.by_row[assignment.row][key]
+            if self.cluster.is_ours(assignment.pod):
+                del self.by_gang[assignment.pod.membership.gang][key]
+            self._releases += key not in self._lifted
+        self._follow(assignments, -1)
+        if self._savepoints:
+            self.transaction.on_rollback(lambda: self.assign(assignments, in_views=True))
 
-    def charge(self, seats: Iterable[Assignment], sign: int) -> None:
-        alike: dict[tuple[str, int, Protection, Shape], int] = {}
-        for seat in seats:
-            self.edited_rows.add(seat.row)
-            self.version += 1
-            if not self.cluster.is_ours(seat.pod):
-                self.foreign_holds += sign
-                continue
-            gang = self.cluster.gang_index.gangs[seat.pod.membership.gang]
-            key = (
-                gang.queue,
-                gang.priority,
-                gang.protection if seat.kind is AssignmentKind.RUN else gang.policy.protection,
-                seat.shape,
-            )
-            alike[key] = alike.get(key, 0) + sign
-            self.edited_gangs.add(gang.id)
-        for (queue, priority, protection, shape), times in alike.items():
-            self.books.charge(self.books.leaf_of(queue), priority, protection, shape.requests, times)
+    @contextmanager
+    def lifting(self, assignments: list[Assignment], in_views: bool = True) -> Iterator[None]:
+        """Unassigns pods so that they can be placed again. Only those that end up elsewhere count as freed room."""
+        outer = self._lifted
+        self._lifted = outer | {assignment.pod.key: assignment for assignment in assignments}
+        self.unassign(assignments, in_views)
+        yield
+        self._lifted = outer
+        for before in assignments:
+            after = self.assignments.get(before.pod.key)
+            self._releases += after is None or after.row != before.row
+
+    def evict(self, running: Sequence[Assignment], evictions: Iterable[Eviction], budgets: Iterable[str]) -> None:
+        """Plans the eviction of pods that a search has taken out of the later view."""
+        self._charge(running, -1)
+        self.evictions.update((eviction.pod.key, eviction) for eviction in evictions)
+        self.disruptions_left.subtract(budgets)
+
+    def reprieve(self, running: Sequence[Assignment], budgets: Iterable[str]) -> None:
+        """Calls off the eviction of pods that are back in the later view."""
+        self._charge(running, 1)
+        self.disruptions_left.update(budgets)
+        for assignment in running:
+            del self.evictions[assignment.pod.key]
+        self._releases += 1
+
+    def note_release(self) -> None:
+        """Counts room that has been freed by no assignment, as when a reservation ends."""
+        self._releases += 1
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """For questions: the views, assignments and charges are put back when this block ends."""
+        counts = self._releases, self.placements
+        with self.transaction.savepoint():
+            self._savepoints += 1
+            try:
+                yield
+            finally:
+                open_savepoints, self._savepoints = self._savepoints, 0  # undoing needs no undo
+        self._savepoints, (self._releases, self.placements) = open_savepoints - 1, counts
+
+    def add_to_views(self, assignments: Iterable[Assignment]) -> None:
+        """Puts pods into the views alone, as searches do."""
+        for (shape, kind), counts in _counted(assignments).items():
+            self.transaction.add(shape, counts, kind)
+
+    def remove_from_views(self, assignments: Iterable[Assignment]) -> None:
+        for (shape, kind), counts in _counted(assignments).items():
+            self.transaction.remove(shape, counts, kind)
+
+    def nominations_of(self, gang: GangId) -> list[Assignment]:
+        return [each for each in self.by_gang.get(gang, {}).values() if each.kind is AssignmentKind.NOMINATE]
 
     def free_without(self, by_node: Sequence[dict[str, int]], resource: str) -> Ints:
-        """No less than would be free later, if so much were freed on these nodes, and all seats withdrawn."""
-        nodes, free = self.cluster.nodes, self.cluster.later.free(resource)
-        if resource not in self._seated:
-            rows = np.array([seat.row for seat in self.seats.values()], np.int64)
-            amounts = np.array([seat.shape.amounts.get(resource, 0) for seat in self.seats.values()], float)
-            self._seated[resource] = np.bincount(rows, amounts, nodes.size).astype(float)
+        """At least what would be free later, if so much were freed on these nodes and every assignment dropped."""
+        nodes, free = self.nodes, self.cluster.later.free(resource)
         rows = np.fromiter(map(nodes.row_of.__getitem__, chain.from_iterable(by_node)), np.int64)
         amounts = np.fromiter(chain.from_iterable(map(dict.values, by_node)), float)
-        freed = np.minimum(self._seated[resource] + np.bincount(rows, amounts, nodes.size), _EXACT).astype(np.int64)
+        freed = np.minimum(self._assigned_of(resource) + np.bincount(rows, amounts, nodes.size), _EXACT).astype(
+            np.int64
+        )
         in_use = nodes.allocatable.get(resource, free) - free
         return free + np.where(freed < _EXACT, np.minimum(freed, in_use), in_use)
 
-    def holds_of(self, gang: GangId) -> list[Assignment]:
-        return [seat for seat in self.by_gang.get(gang, {}).values() if seat.kind is AssignmentKind.NOMINATE]
+    def _assigned_of(self, resource: str) -> Floats:
+        if self._assigned[0] != len(self.changes):
+            self._assigned = len(self.changes), {}
+        known = self._assigned[1]
+        if resource not in known:
+            rows = np.array([each.row for each in self.assignments.values()], np.int64)
+            amounts = np.array([each.shape.amounts.get(resource, 0) for each in self.assignments.values()], float)
+            known[resource] = np.bincount(rows, amounts, self.nodes.size).astype(float)
+        return known[resource]
 
-    def binds(self) -> tuple[Placement, ...]:
-        return self._placements(seat for seat in self._real() if seat.kind is AssignmentKind.BIND)
+    def _follow(self, assignments: list[Assignment], times: int) -> None:
+        self._charge(assignments, times)
+        for reserved in self.transaction.reserved:
+            for assignment in assignments:
+                if (assignment.pod.key, assignment.row) in reserved.backfilled:
+                    reserved.disregard(assignment.shape, {assignment.row: 1}, times)
 
-    def nominations(self, ours: bool) -> tuple[Placement, ...]:
-        holds = (s for s in self._real() if s.kind is AssignmentKind.NOMINATE and self.cluster.is_ours(s.pod) == ours)
-        return self._placements(sorted(holds, key=lambda seat: seat.pod.key))
+    def _charge(self, assignments: Sequence[Assignment], times: int) -> None:
+        self.changes += assignments
+        alike: dict[tuple[str, int, Protection, Shape], int] = {}
+        is_ours, gangs = self.cluster.is_ours, self.cluster.gang_index.gangs
+        for assignment in assignments:
+            if not is_ours(assignment.pod):
+                self.foreign_nominees += times
+                continue
+            gang = gangs[assignment.pod.membership.gang]
+            protection = gang.protection if assignment.kind is AssignmentKind.RUN else gang.policy.protection
+            key = gang.queue, gang.priority, protection, assignment.shape
+            alike[key] = alike.get(key, 0) + times
+        for (queue, priority, protection, shape), count in alike.items():
+            self.quota.charge(self.quota.leaf_of(queue), priority, protection, shape.charge, count)
 
-    def expected(self) -> tuple[Placement, ...]:
-        return self._placements(seat for seat in self.seats.values() if seat.pod.is_placeholder)
 
-    def _follow(self, seats: list[Assignment], sign: int) -> None:
-        self._seated.clear()
-        self.charge(seats, sign)
-        for fence in self.transaction.fences:
-            for seat in seats:
-                if (seat.pod.key, seat.row) in fence.passing:
-                    fence.discount(seat.shape, {seat.row: 1}, sign)
-
-    def _real(self) -> Iterable[Assignment]:
-        return (seat for seat in self.seats.values() if not seat.pod.is_placeholder)
-
-    def _placements(self, seats: Iterable[Assignment]) -> tuple[Placement, ...]:
-        return tuple(Placement(seat.pod, self.cluster.nodes.names[seat.row]) for seat in seats)
+def _counted(assignments: Iterable[Assignment]) -> dict[tuple[Shape, AssignmentKind], dict[int, int]]:
+    alike: dict[tuple[Shape, AssignmentKind], dict[int, int]] = {}
+    for assignment in assignments:
+        counts = alike.setdefault((assignment.shape, assignment.kind), {})
+        counts[assignment.row] = counts.get(assignment.row, 0) + 1
+    return alike

@@ -1,73 +1,93 @@
-"""A gang's place in line, and how far it has got in this pass."""
+"""How far one waiting gang has got in this pass."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from gangline.engine.cluster.request import GangRequest, Members, PodSet, charge_of, group_members, request_of
+from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Draft
-from gangline.engine.placement.pod_sets import PodSet, group_members, selections, total_of
-from gangline.engine.placement.search import Outcome
+from gangline.engine.context.context import PassContext
+from gangline.engine.context.policy import pause_for
+from gangline.engine.placement.pod_sets import selections
+from gangline.engine.placement.search import SearchResult
 from gangline.model.gangs import Gang, order_of
-from gangline.model.pods import Pod
-from gangline.model.reasons import WaitingForMembers
+from gangline.model.reasons import DenialKind, WaitingForMembers
 
 
-class Turn:
-    def __init__(self, draft: Draft, gang: Gang) -> None:
-        self.gang, self.place, self.leaf = gang, order_of(gang), draft.books.leaf_of(gang.queue)
-        self.refusal = draft.books.refusal(gang)  # what keeps its ready members out of the pass
-        self._draft = draft
-        self.outcome: Outcome | None = None  # of the last search for its minimum
-        self.displaced = False  # some room that was held for it has been taken
-        self.withdrawn_in = -1  # the last round in which some of its binds were struck out
-        self.takes_overruns = False  # it reserves, and work that has overrun is all that it waits for
-        self.reconsider()
-        self.depends_on_pods = any(pod_set.shape.depends_on_pods for pod_set in self.pod_sets)
+class GangState:
+    """A gang in a pass: its members that are not bound yet, and what came of its last turn."""
 
-    def reconsider(self) -> None:
-        """Sets it back to what the draft still has of it."""
-        seats = self._draft.by_gang.get(self.gang.id, {})
-        unbound = [
-            pod
-            for pod in self.gang.schedulable
-            if pod.key not in seats or seats[pod.key].kind is not AssignmentKind.BIND
-        ]
-        self.pod_sets = [] if self.refusal else group_members(self._draft.cluster, unbound)
-        has_started = not self.gang.missing.total or len(unbound) < len(self.gang.schedulable)
-        self.kind: AssignmentKind | None = AssignmentKind.BIND if has_started else None  # what its minimum has reached
+    def __init__(self, context: PassContext, gang: Gang) -> None:
+        self._context, self.gang, self.order = context, gang, order_of(gang)
+        self.leaf = context.quota.leaf_of(gang.queue)
+        self.refusal = context.quota.refusal(gang.queue, gang.id.namespace, gang.part_bound)  # keeps it out of the pass
+        self.pause = pause_for(context, gang)
+        self.result: SearchResult | None = None  # of the last search for its minimum
+        self.was_displaced = False  # another gang has taken room that it was nominated to
+        self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
+        self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
+        self._was_running = bool(gang.running)
+        self.reset()
+        self.depends_on_pods = any(pod_set.shape.depends_on_pods for pod_set in self.members)
+
+    def reset(self) -> None:
+        """Forgets its turns, and keeps only the binds that the context still has for it."""
+        context, gang = self._context, self.gang
+        bound = {key for key, each in context.by_gang.get(gang.id, {}).items() if each.kind is AssignmentKind.BIND}
+        unbound = [pod for pod in gang.schedulable if pod.key not in bound] if bound else gang.schedulable
+        self.members: Members = {} if self.refusal else group_members(context.cluster, unbound)
+        has_started = not gang.missing.total or len(unbound) < len(gang.schedulable)
+        self.minimum_is: AssignmentKind | None = AssignmentKind.BIND if has_started else None
         self.nominated: set[str] = set()  # the members that this pass has nominated
-        self.minimum_tried: Hashable = None
-        self.spares_tried: Hashable = None
+        # What the pass had done when each was last tried. Nothing is tried twice in the same circumstances.
+        self.minimum_tried_at: Hashable = None
+        self.elastic_tried_at: Hashable = None
 
-    def begin_again(self) -> None:
-        """Its running members are to be evicted, so those that wait must make the minimum on their own."""
+    def lose_running_members(self) -> None:
+        """Notes that its running members are to be evicted, so those that wait must make the minimum on their own."""
         gang = self.gang = replace(self.gang, running=(), missing=self.gang.min_running)
-        self.reconsider()
-        self.__dict__.pop("least_ask", None)
-        if self.pod_sets and next(selections(self.pod_sets, gang.missing, ()), None) is None:
-            self.refusal, self.pod_sets = (
-                WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True),
-                [],
-            )
+        self.reset()
+        self.__dict__.pop("least_charge", None)
+        if self.members and next(selections(self.pod_sets, gang.missing), None) is None:
+            self.refusal = WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True)
+            self.members = {}
+
+    @property
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        return tuple(self.members)
+
+    @property
+    def may_evict(self) -> bool:
+        return self.gang.policy.may_evict and not self.pause
 
     @cached_property
-    def least_ask(self) -> dict[str, int]:
-        """What its minimum is charged, if it is made of the smallest members."""
-        return total_of(next(selections(self.pod_sets, self.gang.missing, ())))
+    def least_charge(self) -> dict[str, int]:
+        """What its minimum is charged, if that is made of the smallest members."""
+        return charge_of(next(selections(self.pod_sets, self.gang.missing)))
 
-    def waiting(self) -> list[Pod]:
-        return [pod for pod_set in self.pod_sets for pod in pod_set.members]
+    def request(self) -> GangRequest:
+        """The request for its minimum, as things stand."""
+        context = self._context
+        is_assigned = self._was_running or bool(context.by_gang.get(self.gang.id))
+        return request_of(context.cluster, self.gang, self.members, is_assigned, bool(self.pause))
 
-    def spares(self) -> list[PodSet]:
-        """In the order of their first members, not by size: no spare needs another."""
-        pod_sets = without(self.pod_sets, self.nominated) if self.nominated else list(self.pod_sets)
-        if len(pod_sets) > 1:
-            position = {pod.key: index for index, pod in enumerate(self.gang.schedulable)}
-            pod_sets.sort(key=lambda pod_set: position[pod_set.members[0].key])
-        return pod_sets
+    def elastic_members(self) -> Members:
+        """Those not yet bound or nominated. The sets are in the gang's own order, since none of them needs another."""
+        members = without(self.members, self.nominated) if self.nominated else self.members
+        if len(members) <= 1:
+            return members
+        position = {pod.key: index for index, pod in enumerate(self.gang.schedulable)}
+        return dict(sorted(members.items(), key=lambda item: position[item[1][0].key]))
+
+    def wake_when_it_may_evict(self) -> None:
+        """Asks for a pass when `evictionDelay` ends for this gang, which could not start."""
+        if self.gang.policy.may_evict and self.pause and self.pause.kind is DenialKind.DELAYED:
+            self._context.wake_at(self.pause.until)
 
 
-def without(pod_sets: Iterable[PodSet], keys: set[str]) -> list[PodSet]:
-    return [rest for pod_set in pod_sets if (rest := pod_set.without(keys)).members]
+def without(members: Members, keys: Container[str]) -> Members:
+    """The members that are left once these pods are taken away."""
+    left = ((pod_set, [pod for pod in pods if pod.key not in keys]) for pod_set, pods in members.items())
+    return {pod_set.of_size(len(pods)): pods for pod_set, pods in left if pods}

@@ -1,86 +1,99 @@
-"""Room that is held for waiting pods by name.
+"""Takes the room that waiting pods are nominated to.
 
 `status.nominatedNodeName` holds room whoever wrote it, provided that the pod fits there in the later view.
-A hold is its pod in that view, so everything else is placed around it.
+A nominee that is honoured is a pod in that view, so everything else is placed around it.
 """
 
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
+from gangline.engine.cluster.request import request_of
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Assignment, Draft
-from gangline.engine.placement.pod_sets import PodSet
+from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.placement.pod_sets import pods_for
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.quota.reclaim import most_within_caps
+from gangline.engine.quota.limits import most_within_limits
 from gangline.model.gangs import Gang
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
 
 
-def honour_nominations(draft: Draft) -> list[Assignment]:
-    """At the start of a pass. Returns those that do not hold."""
-    cluster, claims = draft.cluster, {}
+class _Precedence(NamedTuple):
+    """Who gets room that two pods are nominated to. The lowest wins."""
+
+    # Victims may have gone for a nomination of ours, so someone's hint on another of our pods must not push it out.
+    is_hint: bool
+    negated_priority: int
+    has_other_writer: bool
+    created: float
+    key: str
+
+
+def honour_nominations(context: PassContext) -> list[Assignment]:
+    """Takes the room of every nominee, at the start of a pass. Returns the nominations that do not fit."""
+    cluster, nominations = context.cluster, {}
     for pod in cluster.nominees.values():
         gang = cluster.gang_index.waiting[pod.membership.gang] if cluster.is_ours(pod) else None
-        if (row := row_named_by(draft, pod)) is not None and not (gang and draft.books.refusal(gang)):
-            claims[_precedence(pod, gang)] = Assignment(pod, cluster.shape_of(pod), row, AssignmentKind.NOMINATE)
-    return honour(draft, [claims[order] for order in sorted(claims)])
+        row = nominated_row(context, pod)
+        if row is not None and not (gang and context.quota.refusal(gang.queue, pod.namespace, gang.part_bound)):
+            nominations[_precedence(pod, gang)] = Assignment(pod, cluster.shape_of(pod), row, AssignmentKind.NOMINATE)
+    return honour(context, [nominations[order] for order in sorted(nominations)])
 
 
-def row_named_by(draft: Draft, pod: Pod) -> int | None:
-    nodes = draft.cluster.nodes
-    return nodes.row_of[pod.nominated] if nodes.get(pod.nominated) else None
+def nominated_row(context: PassContext, pod: Pod) -> int | None:
+    """The row of the node that a pod is nominated to, if there is such a node."""
+    return context.nodes.row_of[pod.nominated] if context.nodes.get(pod.nominated) else None
 
 
-def honour(draft: Draft, claims: list[Assignment]) -> list[Assignment]:
-    """Takes the room for each claim that fits, earlier ones first. Returns those that did not."""
-    while claims:
-        runs = groupby(claims, key=lambda claim: (claim.shape, _capped_gang(draft, claim)))
-        unfit = [claim for _, run in runs for claim in _honour_like(draft, list(run))]
+def honour(context: PassContext, nominations: list[Assignment]) -> list[Assignment]:
+    """Takes the room for each of these that fits, earlier ones first. Returns those that do not."""
+    while nominations:
+        alike = groupby(nominations, key=lambda each: (each.shape, _capped_gang(context, each.pod)))
+        unfit = [each for _, theirs in alike for each in _honour_alike(context, list(theirs))]
         # One nominee may fit only beside another that came after it.
-        if len(unfit) == len(claims) or not any(claim.shape.depends_on_pods for claim in unfit):
+        if len(unfit) == len(nominations) or not any(each.shape.depends_on_pods for each in unfit):
             return unfit
-        claims = unfit
+        nominations = unfit
     return []
 
 
-def review(draft: Draft) -> list[Assignment]:
-    """Checks again the holds that may have relied on a pod that is gone. Returns those lost."""
-    holds = [
-        seat for seat in draft.seats.values() if seat.kind is AssignmentKind.NOMINATE and seat.shape.depends_on_pods
+def review(context: PassContext) -> list[Assignment]:
+    """Checks again the nominations that may have relied on a pod that is gone. Returns those that are lost."""
+    doubtful = [
+        each
+        for each in context.assignments.values()
+        if each.kind is AssignmentKind.NOMINATE and each.shape.depends_on_pods
     ]
-    draft.release(holds)
-    return honour(draft, holds)
+    with context.lifting(doubtful):
+        return honour(context, doubtful)
 
 
-def _capped_gang(draft: Draft, claim: Assignment) -> GangId | None:
-    """A hold is charged to its queue, so it must not break a cap, or it would count against that queue's real work."""
-    if not draft.books.is_shared or not draft.cluster.is_ours(claim.pod):
+def _capped_gang(context: PassContext, pod: Pod) -> GangId | None:
+    """The nominee's gang, if a cap could stop it. One that broke a cap would count against its queue's real work."""
+    if not context.quota.is_shared or not context.cluster.is_ours(pod):
         return None
-    gang = claim.pod.membership.gang
-    return gang if draft.books.has_caps or draft.cluster.gang_index.gangs[gang].policy.protection else None
+    gang = pod.membership.gang
+    return gang if context.quota.has_caps or context.cluster.gang_index.gangs[gang].policy.protection else None
 
 
-def _honour_like(draft: Draft, claims: list[Assignment]) -> list[Assignment]:
-    shape, size = claims[0].shape, draft.cluster.nodes.size
-    placer = Placer(draft.transaction, AssignmentKind.NOMINATE, np.zeros(size, np.int64))
-    count = len(claims)
-    if gang := _capped_gang(draft, claims[0]):
-        count = most_within_caps(draft.books, draft.cluster.gang_index.gangs[gang], shape.amounts, count)
-    rows = placer.fill(shape, count, np.bincount([claim.row for claim in claims], minlength=size))
-    by_pod = {claim.pod.key: claim for claim in claims}
-    fitting = PodSet(shape, "", [claim.pod for claim in claims]).assign(rows, {key: c.row for key, c in by_pod.items()})
-    draft.record([by_pod.pop(pod.key) for pod in fitting])
+def _honour_alike(context: PassContext, nominations: list[Assignment]) -> list[Assignment]:
+    cluster, shape, size, count = context.cluster, nominations[0].shape, context.nodes.size, len(nominations)
+    if gang := _capped_gang(context, nominations[0].pod):
+        request = request_of(cluster, cluster.gang_index.gangs[gang], (), is_nominated=True)
+        count = most_within_limits(context.quota, request, shape.charge, count)
+    placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(size, np.int64))
+    rows = placer.fill(shape, count, np.bincount([each.row for each in nominations], minlength=size))
+    by_pod = {each.pod.key: each for each in nominations}
+    fitting = pods_for(rows, [each.pod for each in nominations], {key: each.row for key, each in by_pod.items()})
+    context.assign([by_pod.pop(pod.key) for pod in fitting], in_views=True)
     return list(by_pod.values())
 
 
-def _precedence(pod: Pod, gang: Gang | None) -> tuple[bool, int, bool, float, str]:
-    """Victims may have gone for a nomination of ours, so a hint on another of our pods must not push it out.
-
-    Where no writer is named, a pod that cannot start yet is taken to have a hint.
-    """
+def _precedence(pod: Pod, gang: Gang | None) -> _Precedence:
     if gang is None:
-        return False, -pod.priority, True, pod.created, pod.key
-    is_known = pod.nominated_by == FIELD_MANAGER
-    is_hint = not is_known and bool(pod.nominated_by or pod.gates or not gang.schedulable)
-    return is_hint, -gang.priority, not is_known, pod.created, pod.key
+        return _Precedence(False, -pod.priority, True, pod.created, pod.key)
+    is_ours = pod.nominated_by == FIELD_MANAGER
+    # Where no writer is named, a pod that cannot start yet is taken to have a hint.
+    is_hint = not is_ours and bool(pod.nominated_by or pod.gates or not gang.schedulable)
+    return _Precedence(is_hint, -gang.priority, not is_ours, pod.created, pod.key)

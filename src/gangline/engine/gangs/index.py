@@ -12,6 +12,7 @@ from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Phase, Pod, PodPolicy, Protection
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers
+from gangline.model.resources import Requests
 from gangline.model.topologies import Rank
 
 _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so the gang's size is unknown")
@@ -20,12 +21,12 @@ _NO_SIZE = Invalid("no member has the annotation gangline.dev/min-members, so th
 class GangIndex:
     """Our own pods, assembled into gangs. After changes, `refresh` assembles again just the gangs that they touched."""
 
-    def __init__(self, queue_of: Callable[[Pod], str]) -> None:
+    def __init__(self, queue_of: Callable[[Pod], str], charge_of: Callable[[Pod], Requests]) -> None:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
         self.waiting: dict[GangId, Gang] = {}  # those with a waiting member
         self.incomplete: dict[GangId, Gang] = {}  # those that run below their minimum
         self.usage = UsageByQueue()
-        self._queue_of = queue_of
+        self._queue_of, self._charge_of = queue_of, charge_of
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
@@ -80,7 +81,9 @@ class GangIndex:
                 self.usage.remove(old)
             if gang := self._assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
-                self.usage.add(gang, [pod for pod in gang.running if pod.node not in self.outside])
+                self.usage.add(
+                    gang, [(pod, self._charge_of(pod)) for pod in gang.running if pod.node not in self.outside]
+                )
                 if gang.schedulable or gang.blocked:
                     self.waiting[key] = gang
                     changes.gangs.add(key)

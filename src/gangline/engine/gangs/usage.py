@@ -1,11 +1,13 @@
-"""What our running pods hold, by the queue, priority and protection of their gangs."""
+"""What our running pods use, by the queue, priority and protection of their gangs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gangline.model.gangs import Gang
 from gangline.model.pods import GangId, Pod, Protection
-from gangline.model.resources import add_to
+from gangline.model.resources import Requests, add_to
+
+ChargedPod = tuple[Pod, Requests]  # a pod, and what its queue is charged for it
 
 _Question = tuple[str, frozenset[str]]
 _MAX_QUESTIONS = 32
@@ -13,49 +15,54 @@ _MAX_QUESTIONS = 32
 
 @dataclass(slots=True)
 class Usage:
-    use: dict[str, int] = field(default_factory=dict)
-    gangs: dict[GangId, list[Pod]] = field(default_factory=dict)
+    """The running gangs that share a queue, a priority and a protection."""
+
+    use: dict[str, int] = field(default_factory=dict)  # the sum of their charges
+    gangs: dict[GangId, list[ChargedPod]] = field(default_factory=dict)
     _by_node: dict[_Question, dict[str, int]] = field(default_factory=dict)  # only what has been asked for
 
     def by_node(self, resource: str, without: frozenset[str] = frozenset()) -> dict[str, int]:
-        """Of the pods that use none of the resources `without`."""
+        """Their requests for a resource on each node, leaving out the pods that are charged any of `without`."""
         if (question := (resource, without)) not in self._by_node:
             if len(self._by_node) >= _MAX_QUESTIONS:
                 self._by_node.clear()
             self._by_node[question] = {}
-            self._spread(question, (pod for pods in self.gangs.values() for pod in pods), +1)
+            self._count_by_node(question, (pod for pods in self.gangs.values() for pod in pods), 1)
         return self._by_node[question]
 
-    def count(self, pods: list[Pod], sign: int) -> None:
-        for pod in pods:
-            add_to(self.use, pod.spec.requests, sign)
+    def count(self, pods: list[ChargedPod], times: int) -> None:
+        for _, charge in pods:
+            add_to(self.use, charge, times)
         for question in self._by_node:
-            self._spread(question, pods, sign)
+            self._count_by_node(question, pods, times)
 
-    def _spread(self, question: _Question, pods: Iterable[Pod], sign: int) -> None:
+    def _count_by_node(self, question: _Question, pods: Iterable[ChargedPod], times: int) -> None:
         (resource, without), amounts = question, self._by_node[question]
-        for pod in pods:
-            asked = dict(pod.spec.requests)
-            if without.isdisjoint(asked) and (total := amounts.pop(pod.node, 0) + sign * asked.get(resource, 0)):
+        for pod, charge in pods:
+            if without and not without.isdisjoint(dict(charge)):
+                continue
+            if total := amounts.pop(pod.node, 0) + times * dict(pod.spec.requests).get(resource, 0):
                 amounts[pod.node] = total
 
 
 class UsageByQueue:
+    """Each queue's running gangs, by the name that they give, whether or not such a queue exists."""
+
     def __init__(self) -> None:
         self.by_queue: dict[str, dict[tuple[int, Protection], Usage]] = {}
 
-    def add(self, gang: Gang, pods: list[Pod]) -> None:
+    def add(self, gang: Gang, pods: list[ChargedPod]) -> None:
         if pods:
-            holdings, standing = self.by_queue.setdefault(gang.queue, {}), (gang.priority, gang.protection)
-            holding = holdings[standing] = holdings.get(standing) or Usage()
-            holding.gangs[gang.id] = pods
-            holding.count(pods, +1)
+            usages, key = self.by_queue.setdefault(gang.queue, {}), (gang.priority, gang.protection)
+            usage = usages[key] = usages.get(key) or Usage()
+            usage.gangs[gang.id] = pods
+            usage.count(pods, 1)
 
     def remove(self, gang: Gang) -> None:
-        holdings, standing = self.by_queue.get(gang.queue, {}), (gang.priority, gang.protection)
-        if (holding := holdings.get(standing)) and (pods := holding.gangs.pop(gang.id, None)):
-            holding.count(pods, -1)
-            if not holding.gangs:
-                del holdings[standing]
-            if not holdings:
+        usages, key = self.by_queue.get(gang.queue, {}), (gang.priority, gang.protection)
+        if (usage := usages.get(key)) and (pods := usage.gangs.pop(gang.id, None)):
+            usage.count(pods, -1)
+            if not usage.gangs:
+                del usages[key]
+            if not usages:
                 del self.by_queue[gang.queue]

@@ -1,6 +1,10 @@
-"""Waiting costs nothing: what is known to be refused is not tried again until something could help it.
+"""Keeps waiting gangs cheap: what is known to fail is not tried again until something could help it.
 
-`parked` keeps whole lots of gangs out of a pass, where `screening` finds `proofs` that need no search. `refusals` keeps
-the outcome of the searches that the others have lost, and `elders` the place in line of parked gangs that may reserve.
-A pass that starts with none of this finds the same proofs and loses the same searches, so it decides nothing.
+`classes` groups the gangs with equal requests. `precheck` proves, by the sums in `proofs`, that a class cannot start;
+`gangs` leaves such classes out of a pass, and `parked` remembers them between passes. `failures` remembers the searches
+that other gangs have lost. `starving` has the gangs that have waited long enough to reserve. `reference` stands in
+for `parked` under `--no-batching`, and remembers nothing.
+
+Example: 500 gangs of 8 GPUs wait in one queue, and no node has 8 free. They are one class, and one sum over the nodes
+parks it. Passes then ignore all 500 until a pod leaves a node that they could use, or their queue's figures move.
 """

@@ -1,29 +1,64 @@
-"""Waiting gangs in lots: those that no queue and no placement can tell apart, but by their place in line."""
+"""Waiting gangs in equivalence classes: those that differ only in their place in line."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from gangline.engine.cluster.request import GangRequest, charge_of, count_of, group_members, request_of
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.demand import waiting_demand
-from gangline.engine.placement.pod_sets import PodSet, all_of, group_members, outline, selections, total_of
+from gangline.engine.placement.pod_sets import selections
+from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang, order_of
-from gangline.model.pods import GangId
-from gangline.model.reasons import WaitingForMembers
+from gangline.model.pods import GangId, Pod
+from gangline.model.reasons import Reason, WaitingForMembers
+from gangline.model.resources import add_to
+
+
+def countable_members(gang: Gang) -> Iterable[Pod]:
+    """The members that count as demand: the schedulable ones or, while the gang is gathering, those that it has."""
+    return gang.schedulable or (
+        pod for each in gang.blocked if isinstance(each.reason, WaitingForMembers) for pod in each.pods
+    )
+
+
+@dataclass(frozen=True)
+class ClassKey:
+    """What the gangs of one class have in common, which is all that the precheck sees of them."""
+
+    request: GangRequest
+    namespace: str
+    is_schedulable: bool
+    is_part_bound: bool
+
+    @classmethod
+    def of(cls, cluster: ClusterState, gang: Gang) -> "ClassKey":
+        is_nominated = bool(cluster.nominees) and any(pod.nominated for pod in gang.waiting())
+        request = request_of(cluster, gang, group_members(cluster, countable_members(gang)), is_nominated)
+        return cls(request, gang.id.namespace, bool(gang.schedulable), gang.part_bound)
+
+    def refusal(self, quota: QuotaTree) -> Reason | None:
+        """Why their queue does not take such gangs."""
+        return quota.refusal(self.request.queue, self.namespace, self.is_part_bound)
+
+    @cached_property
+    def least_charge(self) -> dict[str, int]:
+        """What the minimum is charged, if it is made of the smallest members."""
+        return charge_of(next(selections(self.request.pod_sets, self.request.missing)))
+
+    @cached_property
+    def has_one_charge(self) -> bool:
+        """Whether every way to make the minimum is charged the same."""
+        return len(self.request.pod_sets) == 1 or count_of(self.request.pod_sets) == self.request.missing.total
 
 
 @dataclass(eq=False)
-class Lot:
-    key: Hashable
-    sample: Gang
-    pod_sets: list[PodSet]  # of the sample: its ready members or, if it is still gathering, those that it has
-    has_seats: bool  # members that run or name a node, which makes a gang like no other
-    gangs: dict[GangId, Gang] = field(default_factory=dict)
-    demand: dict[str, int] | None = None  # of each gang
+class EquivalenceClass:
+    """The waiting gangs that have one key."""
 
-    @cached_property
-    def least_ask(self) -> dict[str, int]:
-        return total_of(next(selections(self.pod_sets, self.sample.missing, ())))
+    key: ClassKey
+    gangs: dict[GangId, Gang] = field(default_factory=dict)
+    demand: dict[str, int] | None = None  # of each gang; None until it is asked for
 
     @cached_property
     def in_order(self) -> list[Gang]:
@@ -33,59 +68,73 @@ class Lot:
     def waits_since(self) -> float:
         return min(gang.waits_since for gang in self.gangs.values())
 
-    def set(self, key: GangId, gang: Gang | None) -> None:
-        self.gangs.pop(key, None)
-        self.gangs |= {key: gang} if gang else {}
-        for name in ("in_order", "waits_since"):
-            self.__dict__.pop(name, None)
+    def add(self, gang: Gang) -> None:
+        self.gangs[gang.id] = gang
+        self._forget_order()
 
-    @cached_property
-    def has_one_ask(self) -> bool:
-        """Whether every way to make the minimum is charged the same."""
-        return len(self.pod_sets) == 1 or all_of(self.pod_sets).total == self.sample.missing.total
+    def remove(self, gang: GangId) -> None:
+        del self.gangs[gang]
+        self._forget_order()
+
+    def _forget_order(self) -> None:
+        self.__dict__.pop("in_order", None)
+        self.__dict__.pop("waits_since", None)
 
 
-class Lots:
+class EquivalenceClasses:
+    """Every waiting gang's class, and what the classes of each queue ask for."""
+
     def __init__(self, cluster: ClusterState) -> None:
-        self.all: dict[Hashable, Lot] = {}
-        self.of: dict[GangId, Lot] = {}
-        self.by_queue: dict[str, set[Lot]] = {}
+        self.by_key: dict[ClassKey, EquivalenceClass] = {}
+        self.of: dict[GangId, EquivalenceClass] = {}
+        self._by_queue: dict[str, set[EquivalenceClass]] = {}
         self._cluster = cluster
         self.revise(cluster.gang_index.waiting)
 
-    def revise(self, gangs: Iterable[GangId]) -> set[Lot]:
-        """Returns the lots that have gained or lost a gang."""
+    def revise(self, gangs: Iterable[GangId]) -> set[EquivalenceClass]:
+        """Sorts these gangs in again. Returns the classes that have gained or lost one; some may now be empty."""
         revised = set()
-        for key in gangs:
-            if lot := self.of.pop(key, None):
-                revised.add(lot)
-                lot.set(key, None)
-                if not lot.gangs:
-                    self._drop(lot)
-            if gang := self._cluster.gang_index.waiting.get(key):
-                self.of[key] = lot = self._lot_for(gang)
-                revised.add(lot)
-                lot.set(key, gang)
+        for name in gangs:
+            if old := self.of.pop(name, None):
+                revised.add(old)
+                old.remove(name)
+                if not old.gangs:
+                    self._drop(old)
+            if gang := self._cluster.gang_index.waiting.get(name):
+                new = self.of[name] = self._class_for(ClassKey.of(self._cluster, gang))
+                revised.add(new)
+                new.add(gang)
         return revised
 
-    def demand_of(self, lot: Lot) -> dict[str, int]:
-        if lot.demand is None:
-            lot.demand = waiting_demand(self._cluster, lot.pod_sets, lot.sample.missing)
-        return lot.demand
+    def demand_in(self, quota: QuotaTree, queue: str) -> dict[str, int]:
+        """What the gangs that wait in this queue, and that it takes, would be charged."""
+        total: dict[str, int] = {}
+        for each in self._by_queue.get(queue, ()):
+            if not each.key.refusal(quota):
+                add_to(total, self.demand_of(each).items(), len(each.gangs))
+        return total
 
-    def _lot_for(self, gang: Gang) -> Lot:
-        gathering = (pod for b in gang.blocked if isinstance(b.reason, WaitingForMembers) for pod in b.pods)
-        pod_sets = group_members(self._cluster, gang.schedulable or gathering)
-        has_seats = bool(gang.running) or (bool(self._cluster.nominees) and any(p.nominated for p in gang.waiting()))
-        terms = gang.queue, gang.id.namespace, gang.priority, gang.policy.protection, gang.policy.may_evict
-        key = gang.id if has_seats else (terms, outline(pod_sets), gang.missing, bool(gang.schedulable))
-        if key not in self.all:
-            self.all[key] = Lot(key, gang, pod_sets, has_seats)
-            self.by_queue.setdefault(gang.queue, set()).add(self.all[key])
-        return self.all[key]
+    def demand_of(self, each: EquivalenceClass) -> dict[str, int]:
+        """What one gang of this class counts for. It is nothing if the gang could never fit."""
+        if each.demand is None:
+            each.demand = waiting_demand(self._cluster.empty, each.key.request.pod_sets, each.key.request.missing)
+        return each.demand
 
-    def _drop(self, lot: Lot) -> None:
-        del self.all[lot.key]
-        self.by_queue[lot.sample.queue].remove(lot)
-        if not self.by_queue[lot.sample.queue]:
-            del self.by_queue[lot.sample.queue]
+    def forget_demand(self) -> None:
+        """Call it when the nodes have changed."""
+        for each in self.by_key.values():
+            each.demand = None
+
+    def _class_for(self, key: ClassKey) -> EquivalenceClass:
+        found = self.by_key.get(key)
+        if found is None:
+            found = self.by_key[key] = EquivalenceClass(key)
+            self._by_queue.setdefault(key.request.queue, set()).add(found)
+        return found
+
+    def _drop(self, empty: EquivalenceClass) -> None:
+        del self.by_key[empty.key]
+        queue = empty.key.request.queue
+        self._by_queue[queue].remove(empty)
+        if not self._by_queue[queue]:
+            del self._by_queue[queue]

@@ -1,45 +1,65 @@
-"""Searches that were lost, each with all that it rested on. One may have cost its whole budget."""
+"""Searches that have failed, each with all that it rested on. One may have cost its whole budget."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.request import GangRequest, charge_of
+from gangline.engine.cluster.reserved import ReservedCapacity
+from gangline.engine.context.context import Freed, PassContext
 from gangline.engine.pending.proofs import could_use
-from gangline.engine.placement.search import Outcome
-from gangline.engine.preemption.candidates import Victims
-from gangline.engine.quota.reclaim import Claim
+from gangline.engine.placement.pod_sets import selections_of
+from gangline.engine.placement.search import SearchResult
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.quota.sources import Sources
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
+from gangline.model.pods import GangId
 
 _MAX_QUEUES = 4096  # running pods may name any queue, whether it exists or not
 
 
+class SearchKey(NamedTuple):
+    """What a search was for."""
+
+    request: GangRequest
+    respected: tuple[ReservedCapacity, ...]
+    gang: GangId | None = None  # set where the failure holds for this gang alone
+
+
 @dataclass(slots=True)
-class _Refusal:
-    outcome: Outcome
-    shapes: Sequence[Shape]
-    circumstances: object
+class _Failure:
+    result: SearchResult
     until: float  # when a protection that the search met runs out
-    freed: tuple[int, int]  # what the pass had freed
-    state: object
+    freed: Freed  # what the pass had freed
+    version: Hashable  # of the pass; while this is the same, nothing at all has changed
+    circumstances: object  # while these are the same, nothing has changed that could help
 
 
-class Refusals:
+class FailedSearches:
+    """A refusal holds for every gang with the same request, in this pass and later ones, until something could help.
+
+    A spent budget proves nothing, since another order of nodes might have succeeded. Like gangs share it only while
+    nothing at all has changed. The gang that spent it is not searched for again until something could help.
+    """
+
     def __init__(self) -> None:
-        self._kept: dict[Hashable, _Refusal] = {}
-        self._earlier: dict[Hashable, _Refusal] = {}  # dropped, unless this pass asks for them
+        self._kept: dict[SearchKey, _Failure] = {}
+        self._earlier: dict[SearchKey, _Failure] = {}  # dropped, unless this pass asks for them
         self._revisions: Counter[str] = Counter()  # of the running gangs of each queue
-        self._budgets = 0
+        self._budgets = 0  # revisions of the disruption budgets
 
     def begin_pass(self, nodes: NodeTable, changes: ClusterChanges, freed: Ints) -> None:
+        """Forgets the failures that room freed on these rows could end."""
         kept = {} if changes.layout or len(self._revisions) > _MAX_QUEUES else self._kept
         self._earlier = {
-            key: refusal
-            for key, refusal in kept.items()
-            if refusal.freed == (0, 0) and not could_use(nodes, refusal.shapes, freed)
+            key: failure
+            for key, failure in kept.items()
+            if not any(failure.freed) and not could_use(nodes, (each.shape for each in key.request.pod_sets), freed)
         }
         self._kept = {}
         self._revisions.update(changes.queues)
@@ -47,58 +67,47 @@ class Refusals:
         if not self._earlier:
             self._revisions.clear()
 
-    def recall(
-        self,
-        wanted: Hashable,
-        victims: Victims,
-        claims: Iterable[Claim],
-        freed: tuple[int, int],
-        state: object,
-        exact: bool,
-    ) -> Outcome | None:
-        refusal = self._kept.get(wanted) or self._earlier.get(wanted)
-        if refusal is None or victims.now >= refusal.until or refusal.freed != freed:
+    def recall(self, context: PassContext, key: SearchKey, version: Hashable) -> SearchResult | None:
+        """How this search failed, if it would again."""
+        failure = self._kept.get(key) or self._earlier.get(key)
+        if failure is None or context.now >= failure.until or failure.freed != context.freed:
             return None
-        if refusal.state != state:
-            if exact and refusal.outcome is Outcome.BUDGET_SPENT:
+        if failure.version != version:
+            if failure.result is SearchResult.BUDGET_SPENT and key.gang is None:
                 return None
-            if refusal.circumstances != self._circumstances(victims, refusal.shapes, claims):
+            if failure.circumstances != self._circumstances(context, key.request):
                 return None
-            refusal.state = state
-        victims.delay_ends = min(victims.delay_ends, refusal.until)
-        self._kept[wanted] = refusal
-        return refusal.outcome
+            failure.version = version
+        context.wake_at(failure.until)
+        self._kept[key] = failure
+        return failure.result
 
-    def keep(
-        self,
-        wanted: Hashable,
-        outcome: Outcome,
-        shapes: Sequence[Shape],
-        victims: Victims,
-        claims: Iterable[Claim],
-        freed: tuple[int, int],
-        state: object,
+    def remember(
+        self, context: PassContext, key: SearchKey, version: Hashable, result: SearchResult, until: float
     ) -> None:
-        circumstances = self._circumstances(victims, shapes, claims)
-        self._kept[wanted] = _Refusal(outcome, shapes, circumstances, victims.expires, freed, state)
+        self._kept[key] = _Failure(result, until, context.freed, version, self._circumstances(context, key.request))
 
-    def _circumstances(self, victims: Victims, shapes: Sequence[Shape], claims: Iterable[Claim]) -> object:
-        """What can help a gang with no pod leaving: company, and rights."""
-        draft, cluster = victims.draft, victims.draft.cluster
-        tags = {tag for shape in shapes for tag in shape.relies_on}
-        company = {tag: [dict(view.tags.get(tag, {})) for view in (cluster.now, cluster.later)] for tag in tags}
-        givers, accounts = set[QuotaNode](), set[QuotaNode]()
-        for claim in claims:
-            givers.update(claim.givers())
-            if givers or draft.foreign_holds or draft.books.has_caps or claim.gang.policy.protection:
-                accounts.update(draft.books.tree.walk() if draft.books.reservable else claim.leaf.path)
-        accounts.update(account for giver in givers for account in giver.path)
-        standings = {account.name: _standing(account) for account in accounts}
-        revisions = {queue: count for queue, count in self._revisions.items() if draft.books.leaf_of(queue) in givers}
-        victims_are = (revisions, self._budgets, victims.restraints.victims) if givers else None
-        return company, standings, draft.books.reservable, draft.foreign_holds, victims_are
+    def _circumstances(self, context: PassContext, request: GangRequest) -> object:
+        """What can help a gang with no pod leaving: pods that it has affinity for, and its rights to evict."""
+        cluster, quota = context.cluster, context.quota
+        tags = {tag for pod_set in request.pod_sets for tag in pod_set.shape.relies_on}
+        matching = {tag: [dict(view.tags.get(tag, {})) for view in (cluster.now, cluster.later)] for tag in tags}
+        sources = set(possible_victim_queues(context, request))
+        queues = {queue for leaf in sources for queue in leaf.path}
+        if sources or context.foreign_nominees or quota.has_caps or request.protection:
+            queues.update(quota.hierarchy.walk() if quota.reservable else quota.leaf_of(request.queue).path)
+        figures = {queue.name: _figures(queue) for queue in queues}
+        revisions = {queue: count for queue, count in self._revisions.items() if quota.leaf_of(queue) in sources}
+        victims = (revisions, self._budgets, context.feedback.undeletable) if sources else None
+        return matching, figures, quota.reservable, context.foreign_nominees, victims
 
 
-def _standing(account: QuotaNode) -> object:
-    by_priority = {priority: dict(use) for priority, use in account.use_by_priority.items()}
-    return dict(account.use), dict(account.protected_use), by_priority, dict(account.share)
+def possible_victim_queues(context: PassContext, request: GangRequest) -> Iterator[QuotaNode]:
+    """The leaves that could lose something to any choice of the gang's members. Some may come twice."""
+    for selection in selections_of(request):
+        yield from Sources(ReclaimRules(QuotaRequest(context.quota, request, charge_of(selection)))).queues()
+
+
+def _figures(queue: QuotaNode) -> object:
+    by_priority = {priority: dict(use) for priority, use in queue.use_by_priority.items()}
+    return dict(queue.use), dict(queue.protected_use), by_priority, dict(queue.share)

@@ -1,229 +1,147 @@
-"""The lots that passes leave out. Each is screened again only when something changes that its grounds rest on."""
+"""Remembers between passes which classes cannot start. Each is checked again only when what it wakes on has changed."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Draft
-from gangline.engine.pending.classes import Lot, Lots
-from gangline.engine.pending.failures import Refusals
-from gangline.engine.pending.precheck import EVERYTHING, Grounds, Screening, Why
-from gangline.engine.pending.proofs import Misfit, Proof, Shortage
-from gangline.engine.pending.starving import Elders
-from gangline.engine.placement.pod_sets import group_members
-from gangline.engine.quota.reclaim import Claim
-from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.context.context import PassContext
+from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
+from gangline.engine.pending.gangs import CanStart, PendingGangs
+from gangline.engine.pending.precheck import EVERY_PASS, ParkReason, Precheck
+from gangline.engine.pending.proofs import NoFit, ResourceNoFit, is_for_good
+from gangline.engine.pending.starving import StarvingGangs
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.changes import ClusterChanges
-from gangline.model.gangs import Gang, order_of
-from gangline.model.plans import Reserved
-from gangline.model.pods import GangId
-from gangline.model.reasons import CapKind
-
-_MAX_SCREENINGS = 4  # in one pass that keeps freeing room; after that everyone is woken
+from gangline.engine.tables.log import ChangeLog
 
 
-class Parking:
-    """One that is `lasting` follows its ledger from pass to pass, and takes its changes. A ledger can have only one."""
+class ParkedGangs(PendingGangs):
+    """The waiting gangs of a long-lived engine. It must be told of every change through `follow`."""
 
-    def __init__(self, cluster: ClusterState, lasting: bool = False) -> None:
-        self.cluster, self._is_lasting = cluster, lasting
-        cluster.take_changes() if lasting else cluster.refresh()
-        self.lots, self.refusals = Lots(cluster), Refusals()
-        self.can_start: Callable[[Gang], bool] = lambda gang: False
-        self._books: QuotaTree | None = None
-        self._changes = ClusterChanges()  # since the last screening
-        self._parked: dict[Lot, Grounds] = {}
-        self._resting_on: dict[Hashable, set[Lot]] = {}
-        self._proofs: set[Proof] = set()
-        self._unparked = set(self.lots.all.values())  # these are screened in the next pass
-        self._elders: Elders | None = None
-        self._seats: dict[str, tuple[Shape, int]] = {}  # of the last pass, on which what we keep may rest
-        self._had_foreign_holds = False
-        # In this pass:
-        self._woken: set[Lot] = set()
-        self._woken_alone: set[GangId] = set()
-        self._screenings = 0
-        # Against what the last plan said:
-        self._told: dict[Lot, tuple[Why, object]] = {}
-        self._screened: set[Lot] = set()
-        self._untold: set[GangId] = set()
-        self._reserved: dict[GangId, Reserved] = {}
+    def __init__(self, classes: EquivalenceClasses) -> None:
+        super().__init__(classes)
+        self._unparked = set(classes.by_key.values())  # these are checked in every pass
+        self._waking_on: dict[Hashable, set[EquivalenceClass]] = {}
+        self._proofs: set[NoFit] = set()  # those that parked classes rest on
+        self._rechecked: set[EquivalenceClass] = set()
+        self._starving: StarvingGangs | None = None
+        self._changes = ClusterChanges()  # since the last pass
+        # Of the last pass, on which what we keep may rest:
+        self._assigned: dict[str, tuple[Shape, int]] = {}
+        self._had_foreign_nominees = False
+        # The queues whose figures have moved since classes were last parked:
+        self._moved: set[QuotaNode] = set()
+        self._quota_changes = ChangeLog[QuotaNode]().reader()
 
-    @property
-    def gangs(self) -> int:
-        alone = sum(self.lots.of[key] not in self._woken for key in self._woken_alone)
-        return len(self.lots.of) - alone - sum(len(lot.gangs) for lot in (*self._unparked, *self._woken))
-
-    def catch_up(self) -> None:
-        changes = self.cluster.take_changes() if self._is_lasting else ClusterChanges()
+    def follow(self, changes: ClusterChanges, revised: Iterable[EquivalenceClass]) -> None:
+        """Takes note of what has changed in the cluster, and of the classes that have gained or lost a gang."""
         self._changes.absorb(changes)
-        for lot in self.lots.revise(changes.gangs):
-            self._changes.demands.add(lot.sample.queue)
-            self._unpark(lot)
-        self._untold = {key for key in self._untold | changes.gangs if key in self.lots.of}
+        for each in revised:
+            self._unpark(each)
         if changes.layout:
-            self._books = None
-            self._told.clear()
-            for lot in self.lots.all.values():
-                lot.demand = None
-                self._unpark(lot)
-            self._elders = None
+            self._starving = None
+            for each in list(self.parked):
+                self._unpark(each)
 
-    def books(self) -> QuotaTree:
-        """As a pass finds them."""
-        if self._books:
-            self._books.revise(self._changes.queues | self._changes.demands)
-        else:
-            self._books = QuotaTree(self.cluster, self.lots)
-        return self._books
-
-    def screen(self, draft: Draft) -> list[Gang]:
-        """Once the nominations hold. Returns the gangs that are worth a try."""
-        changes, self._changes = self._changes, ClusterChanges()
-        freed = np.array([*changes.freed, *self._lapsed_seats(draft)], np.int64)
-        self.refusals.begin_pass(self.cluster.nodes, changes, freed)
-        shaken = (
-            {proof for proof in self._proofs if proof.could_use(self.cluster.nodes, freed)} if len(freed) else set()
-        )
-        screening, doubtful = self._doubt(draft, {p for p in shaken if changes.foreign_freed or not _is_for_good(p)})
-        if self._had_foreign_holds != bool(draft.foreign_holds):
-            doubtful, self._had_foreign_holds = set(self._parked), bool(draft.foreign_holds)
-        for lot in doubtful | self._unparked:
-            self._park(lot, self._grounds(draft, screening, lot))
-        if self._elders:
-            self._elders.moved |= draft.books.moved
-        draft.books.moved.clear()
-        self._woken, self._woken_alone, self._screenings = set(), set(), 0
-        self.note_seats(draft)
-        return [gang for lot in self._unparked for gang in lot.gangs.values()]
-
-    def wake(self, draft: Draft, has_freed: bool) -> list[Gang]:
-        """Those that the pass has given hope: it has placed pods that may be there to be taken, or freed room."""
-        if not has_freed:
-            screening, lots = self._doubt(draft, set())
-            lots = lots if self.cluster.settings.batching else set(self._parked)
-            return self._wake(lot for lot in lots - self._woken if not self._grounds(draft, screening, lot))
-        self._screenings += 1
-        if self._screenings > _MAX_SCREENINGS + 1:
-            return []
-        screening = Screening(draft, filter(_is_for_good, self._proofs))
-        lots = {lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED} - self._woken
-        if self._screenings > _MAX_SCREENINGS:
-            return self._wake(lot for lot in lots if not screening.holds(screening.never_fits(lot)))
-        return self._wake(lot for lot in lots if not self._grounds(draft, screening, lot))
-
-    def _grounds(self, draft: Draft, screening: Screening, lot: Lot) -> Grounds | None:
-        """The reference takes nothing on trust: it screens each gang afresh, and searches for it all the same."""
-        if self.cluster.settings.batching:
-            return screening.grounds_against(lot)
-        found = Screening(draft).grounds_against(lot)
-        for gang in lot.gangs.values():
-            alone = Lot(gang.id, gang, group_members(self.cluster, gang.schedulable), lot.has_seats)
-            if gang.id not in self._woken_alone and (
-                not Screening(draft).grounds_against(alone) or self.can_start(gang)
-            ):
-                return None
-        return found
-
-    def wake_one(self, gang: Gang) -> None:
-        self._woken_alone.add(gang.id)
-
-    def elders(self, books: QuotaTree, cutoff: float, now: float) -> Elders:
-        """Of the parked lots that might reserve room. Even one that never fits might: others' pods end too."""
-        kept = self._elders if self._elders and self._elders.hold_at(cutoff) else None
-        if kept and kept.overruns and kept.overruns.times != Overruns(self.cluster.running_pods(), now).times:
+    def starving(self, context: PassContext) -> StarvingGangs:
+        kept = self._starving
+        if (
+            kept
+            and kept.overruns
+            and kept.overruns.times != Overruns(context.cluster.running_pods(), context.now).times
+        ):
             kept = None
-        if kept is None:
-            waiting = (lot for lot, grounds in self._parked.items() if grounds.why is not Why.BARRED)
-            lots = list(filter(self.lots.demand_of, waiting))
-            capped = {lot for lot, grounds in self._parked.items() if grounds.why is Why.CAPPED}
-            has_elders = any(lot.waits_since <= cutoff for lot in lots)
-            overruns = Overruns(self.cluster.running_pods(), now) if has_elders else None
-            kept = self._elders = Elders(books, lots, capped, cutoff, overruns)
+        if kept is None or not kept.holds_at(context.now - context.settings.reserve_after):
+            kept = self._starving = super().starving(context)
         return kept
 
-    def note_seats(self, draft: Draft) -> None:
-        self._seats |= {key: (seat.shape, seat.row) for key, seat in draft.seats.items()}
+    def end_pass(self, context: PassContext) -> int:
+        self._note_assignments(context)
+        self._rechecked.update(each for queue in self._moved_queues() for each in self._waking_on.get(queue, ()))
+        return self._left_out(self._unparked)
 
-    def news(self, draft: Draft, reserved: dict[GangId, Reserved]) -> list[Gang]:
-        """The parked gangs of which the last plan did not say the same, numbers aside."""
-        charged = (lot for account in draft.books.moved for lot in self._resting_on.get(account, ()))
-        lots = set()
-        for lot in {*self._screened, *charged, *self._woken}:
-            said = self._told.pop(lot, None)
-            if lot in self._parked and lot not in self._woken:
-                why = self._parked[lot].why
-                self._told[lot] = why, _cap(draft, lot) if why is not Why.BARRED else None
-                lots |= {lot} if self._told[lot] != said else set()
-        gangs = [gang for lot in lots for gang in lot.gangs.values()]
-        for key in self._untold | {key for key, _ in reserved.items() ^ self._reserved.items()}:
-            if (its := self.lots.of.get(key)) and its in self._told and its not in lots:
-                gangs.append(its.gangs[key])
-        self._screened, self._untold, self._reserved = set(self._woken), set(self._woken_alone), reserved
-        return [gang for gang in gangs if gang.id not in self._woken_alone]
+    def take_rechecked(self) -> set[EquivalenceClass]:
+        rechecked, self._rechecked = self._rechecked, set()
+        return rechecked
 
-    def _doubt(self, draft: Draft, shaken: set[Proof]) -> tuple[Screening, set[Lot]]:
-        """The lots whose grounds may be gone, given the accounts that have moved and these proofs to check."""
-        books = draft.books
-        if self._proofs and not books.moved.isdisjoint(books.borrowers):
-            shaken |= {proof for proof in self._proofs if isinstance(proof, Shortage) and proof.counts_borrowed}
-        screening = Screening(draft, self._proofs - shaken)
-        causes = [EVERYTHING, *books.moved, *(proof for proof in shaken if not screening.holds(proof))]
-        return screening, {lot for cause in causes for lot in self._resting_on.get(cause, ())}
+    def _park(self, context: PassContext, can_start: CanStart) -> set[EquivalenceClass]:
+        changes, self._changes = self._changes, ClusterChanges()
+        self._moved, self._quota_changes = set(), context.quota.changes.reader(from_the_start=True)
+        freed = np.array([*changes.freed, *self._lapsed_assignments(context)], np.int64)
+        self.failures.begin_pass(context.nodes, changes, freed)
+        doubtful = {proof for proof in self._proofs if proof.could_use(context.nodes, freed)} if len(freed) else set()
+        precheck, doubted = self._doubt(context, {p for p in doubtful if changes.foreign_freed or not is_for_good(p)})
+        if self._had_foreign_nominees != bool(context.foreign_nominees):
+            doubted, self._had_foreign_nominees = set(self.parked), bool(context.foreign_nominees)
+        for each in doubted | self._unparked:
+            self._set(each, precheck.reason_to_park(each.key))
+        if self._starving:
+            self._starving.note_moved(self._moved)
+        self._moved = set()
+        self._note_assignments(context)
+        return self._unparked
 
-    def _park(self, lot: Lot, grounds: Grounds | None) -> None:
-        self._screened.add(lot)
-        if grounds == self._parked.get(lot):
+    def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
+        return precheck.reason_to_park(each.key)
+
+    def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
+        return self._doubt(context, set())
+
+    def _precheck_after_freeing(self, context: PassContext) -> Precheck:
+        return Precheck(context, filter(is_for_good, self._proofs))
+
+    def _doubt(self, context: PassContext, doubtful: set[NoFit]) -> tuple[Precheck, set[EquivalenceClass]]:
+        """The classes that wake on a queue that has moved, or on one of these proofs if it no longer holds."""
+        moved = self._moved_queues()
+        if self._proofs and not moved.isdisjoint(context.quota.borrowers):
+            doubtful |= {proof for proof in self._proofs if isinstance(proof, ResourceNoFit) and proof.counts_borrowed}
+        precheck = Precheck(context, self._proofs - doubtful)
+        causes = [EVERY_PASS, *moved, *(proof for proof in doubtful if not precheck.holds(proof))]
+        return precheck, {each for cause in causes for each in self._waking_on.get(cause, ())}
+
+    def _moved_queues(self) -> set[QuotaNode]:
+        self._moved.update(self._quota_changes.take())
+        return self._moved
+
+    def _set(self, each: EquivalenceClass, reason: ParkReason | None) -> None:
+        self._rechecked.add(each)
+        if reason == self.parked.get(each):
             return
-        self._unpark(lot)
-        if grounds:
-            self._elders = None
-            self._unparked.remove(lot)
-            self._parked[lot] = grounds
-            for cause in grounds.rest_on:
-                self._resting_on.setdefault(cause, set()).add(lot)
-            self._proofs.update(cause for cause in grounds.rest_on if isinstance(cause, Proof))
+        self._unpark(each)
+        if reason:
+            self._starving = None
+            self._unparked.remove(each)
+            self.parked[each] = reason
+            for cause in reason.wake_on:
+                self._waking_on.setdefault(cause, set()).add(each)
+            self._proofs.update(cause for cause in reason.wake_on if isinstance(cause, NoFit))
 
-    def _unpark(self, lot: Lot) -> None:
-        self._elders = None if lot in self._parked else self._elders
-        for cause in set(self._parked.pop(lot).rest_on) if lot in self._parked else ():
-            self._resting_on[cause].remove(lot)
-            if not self._resting_on[cause]:
-                del self._resting_on[cause]
-                self._proofs -= {cause}
-        if lot.gangs:
-            self._unparked.add(lot)
+    def _unpark(self, each: EquivalenceClass) -> None:
+        if reason := self.parked.pop(each, None):
+            self._starving = None
+            for cause in set(reason.wake_on):
+                self._waking_on[cause].remove(each)
+                if not self._waking_on[cause]:
+                    del self._waking_on[cause]
+                    self._proofs -= {cause}
+        if each.gangs:
+            self._unparked.add(each)
         else:
-            self._unparked.discard(lot)
-            self._screened.discard(lot)
-            self._told.pop(lot, None)
+            self._unparked.discard(each)
+            self._rechecked.discard(each)
 
-    def _wake(self, lots: Iterable[Lot]) -> list[Gang]:
-        woken = set(lots) - self._woken
-        self._woken |= woken
-        gangs = (gang for lot in woken for gang in lot.gangs.values() if gang.id not in self._woken_alone)
-        return sorted(gangs, key=order_of)
+    def _note_assignments(self, context: PassContext) -> None:
+        self._assigned |= {key: (each.shape, each.row) for key, each in context.assignments.items()}
 
-    def _lapsed_seats(self, draft: Draft) -> Iterator[int]:
+    def _lapsed_assignments(self, context: PassContext) -> Iterator[int]:
         """Rows where the last pass put a pod that is not there now, as after a dry run or a lost nomination."""
-        seats, self._seats = self._seats, {}
-        for key, (shape, row) in seats.items():
-            seat = draft.seats.get(key)
-            is_held = seat and (seat.shape, seat.row, seat.kind) == (shape, row, AssignmentKind.NOMINATE)
-            pod = self.cluster.residents.get(row, {}).get(key)
-            if not is_held and not (pod and pod.deleted is None and self.cluster.shape_of(pod) is shape):
+        assigned, self._assigned, cluster = self._assigned, {}, context.cluster
+        for key, (shape, row) in assigned.items():
+            now = context.assignments.get(key)
+            is_nominated = now and (now.shape, now.row, now.kind) == (shape, row, AssignmentKind.NOMINATE)
+            pod = cluster.residents.get(row, {}).get(key)
+            if not is_nominated and not (pod and pod.deleted is None and cluster.shape_of(pod) is shape):
                 yield row
-
-
-def _is_for_good(proof: Proof) -> bool:
-    return isinstance(proof, Misfit) and proof.is_for_good
-
-
-def _cap(draft: Draft, lot: Lot) -> object:
-    """Which cap its reason names. Whether that is a reserve depends on the room just now, so it is always news."""
-    cap = next(Claim(draft.books, lot.sample, lot.least_ask).excesses(), None)
-    return cap and (object() if cap.kind is CapKind.RESERVE else (cap.kind, cap.queue, cap.resource))

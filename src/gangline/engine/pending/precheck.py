@@ -1,104 +1,119 @@
-"""Whether a lot is worth a try and, if it is not, all that this rests on."""
+"""Whether a class of gangs is worth a turn and, if it is not, what could change that."""
 
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gangline.engine.context.context import Draft
-from gangline.engine.pending.classes import Lot
-from gangline.engine.pending.proofs import Misfit, Proof, Shortage, cannot_fit
-from gangline.engine.placement.pod_sets import outline
-from gangline.engine.quota.reclaim import Claim, is_beyond_help
+from gangline.engine.context.context import PassContext
+from gangline.engine.pending.classes import ClassKey
+from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
+from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.quota.sources import Sources
 from gangline.engine.tables.arrays import Ints
 from gangline.model.resources import PODS
 
 _MAX_SHAPES = 16  # for more, the bounds cost as much as a search
 
-EVERYTHING = "everything"  # what rests on this is screened in every pass
+EVERY_PASS = "every pass"  # a class that wakes on this is checked in each
 
 
-class Why(Enum):
-    BARRED = auto()  # it has no member that may be placed
+class ParkKind(Enum):
+    """Why a class cannot start."""
+
+    BLOCKED = auto()  # it has no member that may be placed, or its queue refuses it
     NEVER_FITS = auto()  # not even with all our pods gone
-    NO_ROOM = auto()  # and nobody to ask for it
-    CAPPED = auto()  # and nobody to ask, or no eviction would help
+    NO_ROOM = auto()  # and nobody could be evicted for it
+    OVER_LIMIT = auto()  # and no eviction would help
 
 
-class Grounds(NamedTuple):
-    why: Why
-    rest_on: tuple[Hashable, ...] = ()  # proofs, and the accounts whose use and share were read
+class ParkReason(NamedTuple):
+    """Why a class is left out of passes, and what must change before it is checked again."""
+
+    kind: ParkKind
+    wake_on: tuple[Hashable, ...] = ()  # proofs that may cease to hold, and queues whose use or share may move
 
 
-class Screening:
-    """Good while the draft stays as it is."""
+class Precheck:
+    """Proves that classes cannot start, with no search. It is good while the context stays as it is."""
 
-    def __init__(self, draft: Draft, proven: Iterable[Proof] = ()) -> None:
-        self._draft, self._books = draft, draft.books
+    def __init__(self, context: PassContext, proven: Iterable[NoFit] = ()) -> None:
+        self._context, self._quota = context, context.quota
         self._known = dict.fromkeys(proven, True)
         self._with_borrowed: dict[str, Ints] = {}
 
-    def grounds_against(self, lot: Lot) -> Grounds | None:
-        if lot.has_seats:
+    def reason_to_park(self, key: ClassKey) -> ParkReason | None:
+        """None if such gangs might start, with or without evictions."""
+        self._context.effort.prechecks += 1
+        if key.request.own:
             return None
-        if not lot.sample.schedulable or self._books.refusal(lot.sample):
-            return Grounds(Why.BARRED)
-        if not lot.sample.missing.total:  # its other members have finished, and these are spares
+        if not key.is_schedulable or key.refusal(self._quota):
+            return ParkReason(ParkKind.BLOCKED)
+        if not key.request.missing.total:  # its other members have finished, and these are elastic
             return None
-        claim, lack = Claim(self._books, lot.sample, lot.least_ask), self.lack_of_room(lot)
-        if not lack and not (self._books.is_shared and any(claim.excesses())):
+        request, no_fit = QuotaRequest(self._quota, key.request, key.least_charge), self.lack_of_room(key)
+        if not no_fit and not (self._quota.is_shared and any(request.limits_exceeded())):
             return None
-        read = (*filter(None, [lack]), *self._caps_on(claim))
-        if (silence := self._nobody_to_ask(lot, claim, bool(lack))) is not None:
-            return Grounds(Why.NO_ROOM if lack else Why.CAPPED, read + silence)
-        never = self.never_fits(lot)
-        return Grounds(Why.NEVER_FITS, (*read, never)) if lack and self.holds(never) else None
+        read = (*filter(None, [no_fit]), *self._queues_that_cap(request))
+        if (also_read := self._has_no_victims(key, request, bool(no_fit))) is not None:
+            return ParkReason(ParkKind.NO_ROOM if no_fit else ParkKind.OVER_LIMIT, read + also_read)
+        never = never_fits(key)
+        return ParkReason(ParkKind.NEVER_FITS, (*read, never)) if no_fit and self.holds(never) else None
 
-    @staticmethod
-    def never_fits(lot: Lot) -> Misfit:
-        return Misfit(outline(lot.pod_sets), lot.sample.missing, lot.pod_sets, is_for_good=True)
-
-    def lack_of_room(self, lot: Lot) -> Proof | None:
-        if self.holds(shortage := Shortage.of(lot.pod_sets, lot.sample.missing.total)):
-            return shortage
-        is_exact = len(lot.pod_sets) == 1 and len(lot.pod_sets[0].shape.pod_filters) == 1
-        if is_exact or len(lot.pod_sets) > _MAX_SHAPES:
+    def lack_of_room(self, key: ClassKey) -> NoFit | None:
+        """A proof that such a gang does not fit the later view."""
+        pod_sets, missing = key.request.pod_sets, key.request.missing
+        if self.holds(by_resources := ResourceNoFit.of(pod_sets, missing.total)):
+            return by_resources
+        was_exact = len(pod_sets) == 1 and len(pod_sets[0].shape.pod_filters) == 1
+        if was_exact or len(pod_sets) > _MAX_SHAPES:
             return None
-        return misfit if self.holds(misfit := Misfit(outline(lot.pod_sets), lot.sample.missing, lot.pod_sets)) else None
+        return by_filters if self.holds(by_filters := FilterNoFit(pod_sets, missing)) else None
 
-    def holds(self, proof: Proof) -> bool:
-        known, cluster = self._known.get(proof), self._draft.cluster
-        if known is None and isinstance(proof, Misfit):
-            known = cannot_fit(cluster.foreign if proof.is_for_good else cluster.later, proof.pod_sets, proof.minimum)
-        elif known is None and isinstance(proof, Shortage):
-            known = proof.holds(cluster.nodes, self._free_or_borrowed if proof.counts_borrowed else cluster.later.free)
-        self._known[proof] = bool(known)
-        return bool(known)
+    def holds(self, proof: NoFit) -> bool:
+        if (known := self._known.get(proof)) is None:
+            self._context.effort.proofs += 1
+            known = self._known[proof] = self._work_out(proof)
+        return known
 
-    def _caps_on(self, claim: Claim) -> list[Hashable]:
-        if self._books.reservable:
-            return [EVERYTHING]
-        return [a for a in claim.leaf.path if a is claim.leaf or a.queue.limit or claim.gang.policy.protection]
+    def _work_out(self, proof: NoFit) -> bool:
+        cluster = self._context.cluster
+        if isinstance(proof, FilterNoFit):
+            return cannot_fit(cluster.foreign if proof.is_for_good else cluster.later, proof.pod_sets, proof.minimum)
+        return proof.holds(cluster.nodes, self._free_or_borrowed if proof.counts_borrowed else cluster.later.free)
 
-    def _nobody_to_ask(self, lot: Lot, claim: Claim, lacks_room: bool) -> tuple[Hashable, ...] | None:
-        """What that rests on besides. None if somebody might have to give way."""
-        leaf = claim.leaf
-        if lot.has_one_ask and any(map(is_beyond_help, claim.excesses())):
+    def _queues_that_cap(self, request: QuotaRequest) -> list[Hashable]:
+        if self._quota.reservable:
+            return [EVERY_PASS]
+        return [
+            queue for queue in request.leaf.path if queue is request.leaf or queue.spec.limit or request.gang.protection
+        ]
+
+    def _has_no_victims(self, key: ClassKey, request: QuotaRequest, lacks_room: bool) -> tuple[Hashable, ...] | None:
+        """If no eviction could let the gang start, what that rests on. None if one might."""
+        leaf, gang, sources = request.leaf, request.gang, Sources(ReclaimRules(request))
+        if key.has_one_charge and request.is_beyond_help():
             return ()
-        if not lot.has_one_ask or self._draft.foreign_holds or claim.may_take_from(leaf):
+        if not key.has_one_charge or self._context.foreign_nominees or sources.could_lose(leaf):
             return None
-        outranks = any(p < claim.gang.priority and use.get(PODS) for p, use in leaf.use_by_priority.items())
-        path = leaf.path if outranks else ()
-        if claim.is_above_its_due:
-            return path
+        outranks = any(priority < gang.priority and use.get(PODS) for priority, use in leaf.use_by_priority.items())
+        if sources.is_above_its_due:
+            return leaf.path if outranks else ()
         if lacks_room and not outranks:
-            shortage = Shortage.of(lot.pod_sets, lot.sample.missing.total).despite_borrowers(claim.only_from_borrowers)
-            if self.holds(shortage):
-                return (shortage,)
-        return None if any(claim.givers()) else (EVERYTHING,)
+            no_fit = ResourceNoFit.of(gang.pod_sets, gang.missing.total).despite_borrowers(sources.governed)
+            if self.holds(no_fit):
+                return (no_fit,)
+        return None if any(sources.queues()) else (EVERY_PASS,)
 
     def _free_or_borrowed(self, resource: str) -> Ints:
         if resource not in self._with_borrowed:
-            books = self._books
-            holdings = (each for leaf in books.borrowers for _, shield, each in books.holdings_of(leaf) if not shield)
-            self._with_borrowed[resource] = self._draft.free_without([h.by_node(resource) for h in holdings], resource)
+            running = (each for leaf in self._quota.borrowers for each in self._quota.running_in(leaf))
+            borrowed = [usage.by_node(resource) for _, protection, usage in running if not protection]
+            self._with_borrowed[resource] = self._context.free_without(borrowed, resource)
         return self._with_borrowed[resource]
+
+
+def never_fits(key: ClassKey) -> FilterNoFit:
+    """The claim that such a gang would not fit even with all our pods gone."""
+    return FilterNoFit(key.request.pod_sets, key.request.missing, is_for_good=True)

@@ -1,100 +1,200 @@
-"""The parked gangs that have waited long enough to reserve, kept in line from pass to pass."""
+"""The gangs that have waited longer than `reserveAfter`, and so may reserve room."""
 
 import heapq
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
-from gangline.engine.cluster.running import Overruns
-from gangline.engine.pending.classes import Lot
-from gangline.engine.placement.pod_sets import PodSet
-from gangline.engine.quota.order import Bids, Head, ticket_for
+from gangline.engine.cluster.request import PodSet
+from gangline.engine.cluster.running import OverrunRight, Overruns
+from gangline.engine.context.context import PassContext
+from gangline.engine.context.gang_state import GangState
+from gangline.engine.pending.classes import EquivalenceClass
+from gangline.engine.pending.precheck import Precheck
+from gangline.engine.quota.order import Head, QueueOrder, order_key
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.tables.log import ChangeLog
 from gangline.model.gangs import Gang, GangOrder, order_of
 from gangline.model.queues import Amounts
 
-BY_AGE = attrgetter("waits_since")
+_BY_WAIT = attrgetter("waits_since")
 
 
-class Hopeful(NamedTuple):
-    """A gang that may reserve once it is of age."""
+class ReservationCandidate(NamedTuple):
+    """A gang that may reserve once it has waited long enough."""
 
-    place: GangOrder
+    order: GangOrder
     gang: Gang
     pod_sets: Sequence[PodSet]
-    ask: Amounts
+    charge: Amounts
     waits_since: float
     like_gangs: Sequence[Gang] = ()  # in the order of the line, and with itself
     position: int = 0  # among those
 
     @property
     def head(self) -> Head:
-        return ticket_for(self.place), self.ask
+        return order_key(self.order), self.charge
 
 
-def hopefuls_in(lot: Lot, cutoff: float, overruns: Overruns | None) -> Iterator[Hopeful]:
-    """For each right to evict overruns, up to the first that is of age. The rest could do nothing that it cannot."""
-    by_right: dict[object, list[Gang]] = {}
-    for gang in lot.in_order if overruns and overruns.times[0] else ():
-        by_right.setdefault(overruns and overruns.right_of(gang), []).append(gang)
-    for gangs in by_right.values() if by_right else [lot.in_order]:
-        for position, gang in enumerate(gangs):
-            yield Hopeful(order_of(gang), gang, lot.pod_sets, lot.least_ask, gang.waits_since, gangs, position)
-            if gang.waits_since <= cutoff:
-                break
+class StarvingGangs:
+    """The parked gangs that have waited since the cutoff, in order for each queue.
 
-
-class Elders:
-    """Those that have waited since the cutoff. Good until a lot is parked, unparked or changed."""
+    They cannot start now, but still get a turn so that they can reserve. This is kept between passes, and built anew
+    when a class is parked, unparked or changed, or another gang reaches `reserveAfter`.
+    """
 
     def __init__(
-        self, books: QuotaTree, lots: Iterable[Lot], capped: Container[Lot], cutoff: float, overruns: Overruns | None
+        self,
+        quota: QuotaTree,
+        classes: Iterable[EquivalenceClass],
+        over_limit: Container[EquivalenceClass],
+        cutoff: float,
+        overruns: Overruns | None,
     ) -> None:
-        self.by_leaf: dict[QuotaNode, list[Hopeful]] = {}  # each in the order of the line
-        self.capped: list[Lot] = []  # they had room when they were parked, so each pass must look whether they lack it
-        self.moved: set[QuotaNode] = set()  # since the bids were last revised
-        self._young: list[Hopeful] = []  # in lots that have an elder
-        self._young_lots: list[Lot] = []
-        for lot in sorted(lots, key=BY_AGE):
-            if lot.waits_since > cutoff:
-                self._young_lots.append(lot)
-            elif lot in capped:
-                self.capped.append(lot)
+        self._cutoff, self.overruns = cutoff, overruns
+        self.by_leaf: dict[QuotaNode, list[ReservationCandidate]] = {}
+        # These had room when they were parked, so each pass must look whether they lack it.
+        self.over_limit: list[EquivalenceClass] = []
+        self._young: list[ReservationCandidate] = []  # in classes where another gang has waited long enough
+        self._young_classes: list[EquivalenceClass] = []
+        for each in sorted(classes, key=_BY_WAIT):
+            if each.waits_since > cutoff:
+                self._young_classes.append(each)
+            elif each in over_limit:
+                self.over_limit.append(each)
             else:
-                for hopeful in hopefuls_in(lot, cutoff, overruns):
-                    if hopeful.waits_since > cutoff:
-                        self._young.append(hopeful)
+                for candidate in self.candidates_in(each, cutoff):
+                    if candidate.waits_since > cutoff:
+                        self._young.append(candidate)
                     else:
-                        self.by_leaf.setdefault(books.leaf_of(hopeful.gang.queue), []).append(hopeful)
-        self._young.sort(key=BY_AGE)
-        for leaf, theirs in self.by_leaf.items():
+                        self.by_leaf.setdefault(quota.leaf_of(candidate.gang.queue), []).append(candidate)
+        self._young.sort(key=_BY_WAIT)
+        for theirs in self.by_leaf.values():
             theirs.sort()
-            self.moved.update(leaf.path)
-        self._bids, self._cutoff, self.overruns = Bids(books.tree), cutoff, overruns
+        self._order = QueueOrder(quota.hierarchy)
+        self._moved = {queue for leaf in self.by_leaf for queue in leaf.path}  # since the order was last revised
         self._next_cutoff = next((each.waits_since for each in self.young()), math.inf)
 
-    def hold_at(self, cutoff: float) -> bool:
+    def candidates_in(self, alike: EquivalenceClass, cutoff: float) -> Iterator[ReservationCandidate]:
+        """A class's gangs up to the first that has waited long enough. The rest could do nothing that it cannot.
+
+        Gangs that may evict different overruns are told apart, and each kind has its own first.
+        """
+        by_right: dict[OverrunRight | None, list[Gang]] = {None: alike.in_order}
+        if self.overruns and self.overruns.exist:
+            by_right = {}
+            for gang in alike.in_order:
+                by_right.setdefault(self.overruns.right_of(gang), []).append(gang)
+        pod_sets, charge = alike.key.request.pod_sets, alike.key.least_charge
+        for gangs in by_right.values():
+            for position, gang in enumerate(gangs):
+                yield ReservationCandidate(order_of(gang), gang, pod_sets, charge, gang.waits_since, gangs, position)
+                if gang.waits_since <= cutoff:
+                    break
+
+    def holds_at(self, cutoff: float) -> bool:
         return self._cutoff <= cutoff < self._next_cutoff
 
-    def young(self) -> Iterator[Hopeful]:
-        """The parked gangs that are not of age, in the order in which they will be."""
+    def young(self) -> Iterator[ReservationCandidate]:
+        """The parked gangs that have not waited long enough, in the order in which they will have."""
         firsts = (
-            Hopeful(order_of(lot.in_order[0]), lot.in_order[0], lot.pod_sets, {}, lot.waits_since)
-            for lot in self._young_lots
+            ReservationCandidate(order_of(c.in_order[0]), c.in_order[0], c.key.request.pod_sets, {}, c.waits_since)
+            for c in self._young_classes
         )
-        return heapq.merge(self._young, firsts, key=BY_AGE)
+        return heapq.merge(self._young, firsts, key=_BY_WAIT)
 
-    def bids(self) -> Bids:
-        """As if nobody else were in line. They are the caller's to change."""
-        self._bids.revise(self.moved, lambda leaf: self.by_leaf[leaf][0].head if leaf in self.by_leaf else None)
-        self.moved.clear()
-        return self._bids.copy()
+    def note_moved(self, queues: Iterable[QuotaNode]) -> None:
+        self._moved.update(queues)
+
+    def queue_order(self) -> QueueOrder:
+        """The order of the queues if nobody else were in line. It is the caller's to change."""
+        self._order.revise(self._moved, lambda leaf: self.by_leaf[leaf][0].head if leaf in self.by_leaf else None)
+        self._moved.clear()
+        return self._order.copy()
 
     @cached_property
     def samples(self) -> list[Sequence[PodSet]]:
-        """The members of one, for all that could use the same nodes."""
+        """The pod sets of one gang, for all that could use the same nodes."""
         pod_sets = (each.pod_sets for theirs in self.by_leaf.values() for each in theirs)
-        return list({tuple((g.shape.node_filters, g.shape.requests) for g in its): its for its in pod_sets}.values())
+        return list({tuple((s.shape.node_filters, s.shape.requests) for s in its): its for its in pod_sets}.values())
+
+
+class ReservationCandidates:
+    """The gangs, parked or not, that have yet to get their one chance to reserve in this pass."""
+
+    def __init__(self, context: PassContext, starving: StarvingGangs, admitted: Iterable[GangState]) -> None:
+        self.starving = starving
+        self.parked = dict(starving.by_leaf)  # in line only to reserve; the lists are shared, so never written to
+        self.changes = ChangeLog[QuotaNode]()  # the leaves whose first parked candidate may be another
+        self._quota, self._cutoff = context.quota, context.now - context.settings.reserve_after
+        self._in_line: dict[GangOrder, Sequence[PodSet]] = {}  # the others
+        self._called: dict[GangOrder, ReservationCandidate] = {}
+        self._young: list[ReservationCandidate] = []
+        self._samples: list[Sequence[PodSet]] = []  # of the parked ones that `starving.samples` lacks
+        for state in admitted:
+            gang = state.gang
+            if not state.members or not gang.missing.total:
+                continue
+            if gang.waits_since <= self._cutoff:
+                self._in_line[state.order] = state.pod_sets
+            elif gang.waits_since < math.inf:
+                self._young.append(ReservationCandidate(state.order, gang, state.pod_sets, {}, gang.waits_since))
+        precheck = Precheck(context)
+        for alike in (each for each in starving.over_limit if precheck.lack_of_room(each.key)):
+            self._samples.append(alike.key.request.pod_sets)
+            for candidate in starving.candidates_in(alike, self._cutoff):
+                if candidate.waits_since > self._cutoff:
+                    self._young.append(candidate)
+                else:
+                    self._add(candidate)
+
+    def __bool__(self) -> bool:
+        return bool(self.parked or self._in_line)
+
+    def young(self) -> Iterator[ReservationCandidate]:
+        """The gangs that have not waited long enough, in the order in which they will have."""
+        return heapq.merge(sorted(self._young, key=_BY_WAIT), self.starving.young(), key=_BY_WAIT)
+
+    def call_first(self, leaf: QuotaNode) -> ReservationCandidate:
+        """Moves a leaf's first parked candidate into the line, since its turn has come."""
+        first, *rest = self.parked[leaf]
+        self._set(leaf, rest)
+        self._in_line[first.order], self._called[first.order] = first.pod_sets, first
+        return first
+
+    def take_chance(self, order: GangOrder) -> bool:
+        """Whether this gang may reserve now. It may not again."""
+        return self._in_line.pop(order, None) is not None
+
+    def pass_on(self, order: GangOrder) -> None:
+        """Gives the chance of a parked gang that has started to the next like gang that has waited long enough."""
+        if started := self._called.pop(order, None):
+            for position in range(started.position + 1, len(started.like_gangs)):
+                if (gang := started.like_gangs[position]).waits_since <= self._cutoff:
+                    self._add(
+                        started._replace(
+                            order=order_of(gang), gang=gang, waits_since=gang.waits_since, position=position
+                        )
+                    )
+                    return
+
+    def drop(self, is_out: Callable[[Sequence[PodSet]], bool]) -> None:
+        """Drops the candidates with such members."""
+        self._in_line = {order: pod_sets for order, pod_sets in self._in_line.items() if not is_out(pod_sets)}
+        if all(map(is_out, (*self.starving.samples, *self._samples))):
+            self.parked.clear()
+        for leaf, theirs in list(self.parked.items()):
+            self._set(leaf, [each for each in theirs if not is_out(each.pod_sets)])
+
+    def _add(self, candidate: ReservationCandidate) -> None:
+        leaf = self._quota.leaf_of(candidate.gang.queue)
+        self._set(leaf, sorted([*self.parked.get(leaf, ()), candidate]))
+
+    def _set(self, leaf: QuotaNode, parked: list[ReservationCandidate]) -> None:
+        self.parked[leaf] = parked
+        if not parked:
+            del self.parked[leaf]
+        self.changes += leaf.path

@@ -1,7 +1,7 @@
 """Proofs that members cannot all be placed, whatever the order and the nodes.
 
 Every figure here is an upper bound, so a bound never refuses a gang that fits. For like members under one
-rule it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
+filter it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -9,21 +9,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
-from gangline.engine.placement.fit import room_under
-from gangline.engine.placement.pod_sets import PodSet
+from gangline.engine.placement.fit import allowed_room, results_in, room_under
 from gangline.engine.plugins.interface import DomainResult, FilterResult
 from gangline.engine.plugins.topology import tag_of
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, sum_by
 from gangline.engine.tables.view import View
+from gangline.model.gangs import Minimum
 
 _MAX_WEIGHT = 1024  # keeps weights times members below PLENTY; a lower weight only loosens the bound
 
 
 @dataclass(slots=True, eq=False)
-class Want:
-    """Like members that are still to be placed, and what limits them."""
+class Unplaced:
+    """Like members that are still to be placed, with what the filters say of them."""
 
     shape: Shape
     count: int
@@ -31,36 +32,49 @@ class Want:
     results: list[FilterResult]
 
 
-_Peers = dict[Want, FilterResult]  # the wants whose limits have one name
+_Sharers = dict[Unplaced, FilterResult]  # those whose results have one name, and so limit them together
 
 
 @dataclass(slots=True)
 class Target:
-    """So many members must come from these wants."""
+    """A number of members that must be placed, and the sets that they may come from."""
 
     count: int
-    wants: list[Want]
-
-
-def targets_for(wants: Mapping[PodSet, Want], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
-    """For a minimum in all, and for each role's."""
-    by_role = [
-        Target(count, [want for pod_set, want in wants.items() if pod_set.role == role]) for role, count in roles
-    ]
-    return [Target(total, list(wants.values())), *by_role]
+    among: list[Unplaced]
 
 
 @dataclass(slots=True)
-class _Pool:
-    """Places that several wants compete for, by node or in all, and how many one member of each takes."""
+class _SharedRoom:
+    """Places that several sets compete for, by node or in all, and how many one member of each takes."""
 
-    weights: dict[Want, int]
+    weights: dict[Unplaced, int]
     places: Ints | int
 
 
+def targets_for(unplaced: Mapping[PodSet, Unplaced], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
+    """The target for a minimum in all, and one for each role's."""
+    by_role = [
+        Target(count, [each for pod_set, each in unplaced.items() if pod_set.role == role]) for role, count in roles
+    ]
+    return [Target(total, list(unplaced.values())), *by_role]
+
+
+def cannot_fit(view: View, pod_sets: Sequence[PodSet], minimum: Minimum) -> bool:
+    """Whether the minimum is sure not to fit this view, whatever other pods are added to it."""
+    unplaced = {}
+    for pod_set in pod_sets:
+        results = [result for result in results_in(view, pod_set.shape) if result.only_tightens]
+        unplaced[pod_set] = Unplaced(pod_set.shape, pod_set.count, allowed_room(view.nodes, pod_set.shape), results)
+    if sum(min(int(room_under(u.results, u.allowed).sum()), u.count) for u in unplaced.values()) < minimum.total:
+        return True
+    if len(pod_sets) == 1 and (minimum.total == 1 or not pod_sets[0].shape.footprint.tags):
+        return False  # that sum was exact
+    return viable_nodes(view, list(unplaced.values()), targets_for(unplaced, minimum.total, minimum.roles)) is None
+
+
 def most_that_fit(allowed: Ints, results: list[FilterResult]) -> int:
-    """For one shape on its own."""
-    lasting = [result for result in results if _lasts(result)]
+    """The most pods of one shape that could be placed, with no other shape beside them."""
+    lasting = [result for result in results if result.holds_for_every_pod]
     room = potential_room(allowed, lasting)
     most = int(room.sum())
     for result in lasting:
@@ -71,149 +85,148 @@ def most_that_fit(allowed: Ints, results: list[FilterResult]) -> int:
     return most
 
 
-def viable_nodes(view: View, wants: Sequence[Want], targets: Sequence[Target]) -> dict[Want, Mask] | None:
-    """Where each want's next member could go in a placement that meets the targets, of which the first covers all."""
-    sharing: dict[Hashable, _Peers] = {}
-    for want in wants:
-        for result in want.results:
+def potential_room(allowed: Ints, results: list[FilterResult]) -> Ints:
+    """The most pods that each node could come to take. A domain that is closed now may open as the others fill."""
+    room = room_under([result for result in results if not isinstance(result, DomainResult)], allowed)
+    by_domain = [result for result in results if isinstance(result, DomainResult)]
+    for _ in by_domain:  # each may tighten the others
+        ceilings = [each.ceilings(sum_by(each.domains, room, len(each.counts)))[each.domains] for each in by_domain]
+        room = np.minimum(room, np.min(ceilings, axis=0))
+    return room
+
+
+def viable_nodes(view: View, unplaced: Sequence[Unplaced], targets: Sequence[Target]) -> dict[Unplaced, Mask] | None:
+    """Where each set's next member could go in a placement that meets the targets. None if there is no such placement.
+
+    The first target must cover all the sets.
+    """
+    sharing: dict[Hashable, _Sharers] = {}
+    for each in unplaced:
+        for result in each.results:
             if result.name is not None:
-                sharing.setdefault(result.name, {})[want] = result
-    rooms = {want: _room_alone(want, wants, sharing) for want in wants}
-    firm = [peers for peers in sharing.values() if not _easers(peers, wants)]
-    pools = [*_resource_pools(view, rooms), *_limit_pools(firm, rooms)]
-    anywhere = {want: np.array([min(want.count, int(room.sum()))]) for want, room in rooms.items()}
-    if not _meets(targets, anywhere, pools, np.zeros(view.nodes.size, np.int64))[0]:
+                sharing.setdefault(result.name, {})[each] = result
+    rooms = {each: _room_alone(each, unplaced, sharing) for each in unplaced}
+    firm = [sharers for sharers in sharing.values() if not _easers(sharers, unplaced)]
+    shared = [*_shared_resources(view, rooms), *_shared_results(firm, rooms)]
+    anywhere = {each: np.array([min(each.count, int(room.sum()))]) for each, room in rooms.items()}
+    if not _meets(targets, anywhere, shared, np.zeros(view.nodes.size, np.int64))[0]:
         return None
 
-    viable = {want: room > 0 for want, room in rooms.items()}
-    reach = [sum(int(anywhere[want][0]) for want in target.wants) for target in targets]
-    members = [set(target.wants) for target in targets]
-    for together, domains in _confined_to_one_domain(sharing.values(), wants):
-        # Every domain is judged at once, as if it were the cluster. The other wants are granted all that they can get.
+    viable = {each: room > 0 for each, room in rooms.items()}
+    possible = [sum(int(anywhere[each][0]) for each in target.among) for target in targets]
+    counted = [set(target.among) for target in targets]
+    for together, domains in _confined_to_one_domain(sharing.values(), unplaced):
+        # Every domain is judged at once, as if it were the cluster. The other sets are granted all that they can get.
         size = int(domains.max()) + 1
-        inside = {want: np.minimum(sum_by(domains, rooms[want], size), want.count) for want in together}
-        theirs = [[want for want in inside if want in among] for among in members]
-        shares = [
-            Target(target.count - most + sum(int(anywhere[want][0]) for want in ours), ours)
-            for target, most, ours in zip(targets, reach, theirs, strict=True)
+        inside = {each: np.minimum(sum_by(domains, rooms[each], size), each.count) for each in together}
+        theirs = [[each for each in inside if each in among] for among in counted]
+        parts = [
+            Target(target.count - most + sum(int(anywhere[each][0]) for each in ours), ours)
+            for target, most, ours in zip(targets, possible, theirs, strict=True)
         ]
-        their_pools = [_Pool(w, p.places) for p in pools if (w := {x: p.weights[x] for x in inside if x in p.weights})]
-        fitting = _meets(shares, inside, their_pools, domains)
+        shared_inside = [
+            _SharedRoom(weights, room.places)
+            for room in shared
+            if (weights := {each: room.weights[each] for each in inside if each in room.weights})
+        ]
+        fitting = _meets(parts, inside, shared_inside, domains)
         if not fitting.any():
             return None
-        for want in together:
-            viable[want] &= fitting[domains]
-    return viable if _runs_fit(view, wants, sum(want.count for want in wants) - targets[0].count) else None
+        for each in together:
+            viable[each] &= fitting[domains]
+    return viable if _segments_fit(view, unplaced, sum(each.count for each in unplaced) - targets[0].count) else None
 
 
-def _runs_fit(view: View, wants: Sequence[Want], spares: int) -> bool:
-    """Like sets of members that each need one domain, such as segments, cannot use what is left over in any."""
-    runs: dict[Hashable, list[Want]] = {}
-    for want in wants:
-        if (
-            (topology_constraints := want.shape.topology_constraints)
-            and topology_constraints[-1].required
-            and tag_of(topology_constraints[-1]) not in view.tags
-        ):
-            runs.setdefault(
-                (want.shape.kin, topology_constraints[:-1], topology_constraints[-1].required, want.count), []
-            ).append(want)
-    for alike in runs.values():
-        want = alike[0]
-        if len(alike) - spares > 1:
-            room = room_under([x for x in want.results if x.eased_by is None and _lasts(x)], want.allowed)
-            wider = [
-                b.required for b in want.shape.topology_constraints[:-1] if b.required and tag_of(b) not in view.tags
-            ]
-            cells = domains_of(view.nodes, (*wider, want.shape.topology_constraints[-1].required))
-            regions = cells.within(domains_of(view.nodes, tuple(wider))) if wider else np.zeros(cells.size, np.int64)
-            if sum_by(regions, cells.total(room) // want.count, 1).max() < len(alike) - spares:
+def _segments_fit(view: View, unplaced: Sequence[Unplaced], elastic: int) -> bool:
+    """Whether there are enough domains for like sets that each need one. They cannot use what is left over in any."""
+    segments: dict[Hashable, list[Unplaced]] = {}
+    for each in unplaced:
+        constraints = each.shape.topology_constraints
+        if constraints and constraints[-1].required and tag_of(constraints[-1]) not in view.tags:
+            likeness = each.shape.without_topology, constraints[:-1], constraints[-1].required, each.count
+            segments.setdefault(likeness, []).append(each)
+    for alike in segments.values():
+        first, needed = alike[0], len(alike) - elastic
+        if needed > 1:
+            room = room_under([x for x in first.results if x.holds_for_every_pod and not x.can_be_eased], first.allowed)
+            *outer, innermost = first.shape.topology_constraints
+            wider = tuple(each.required for each in outer if each.required and tag_of(each) not in view.tags)
+            narrow = domains_of(view.nodes, (*wider, innermost.required))
+            regions = narrow.within(domains_of(view.nodes, wider)) if wider else np.zeros(narrow.size, np.int64)
+            if sum_by(regions, narrow.total(room) // first.count, 1).max() < needed:
                 return False
     return True
 
 
-def _lasts(result: FilterResult) -> bool:
-    return not result.first_pod_only or result.joins is not None
+def _easers(sharers: _Sharers, unplaced: Sequence[Unplaced]) -> list[Unplaced]:
+    """The members that a result counts but does not limit. Placing them can open nodes to those that it limits."""
+    tag = next(iter(sharers.values())).eased_by
+    return [] if tag is None else [u for u in unplaced if u not in sharers and tag in u.shape.footprint.tags]
 
 
-def _easers(peers: _Peers, wants: Sequence[Want]) -> list[Want]:
-    """Members that are not bound by a limit, but are counted by it, can open nodes to those that are."""
-    tag = next(iter(peers.values())).eased_by
-    return [] if tag is None else [w for w in wants if w not in peers and tag in w.shape.footprint.tags]
-
-
-def _room_alone(want: Want, wants: Sequence[Want], sharing: dict[Hashable, _Peers]) -> Ints:
-    """By the limits that no other member can ease. A domain limit that binds several wants is left to their pool."""
+def _room_alone(members: Unplaced, unplaced: Sequence[Unplaced], sharing: dict[Hashable, _Sharers]) -> Ints:
+    """One set's room by the results that no other member can ease. Those by domain that it shares are left out."""
     results = []
-    for result in want.results:
-        peers = sharing.get(result.name) or {want: result}
-        if _lasts(result) and not _easers(peers, wants) and not (isinstance(result, DomainResult) and len(peers) > 1):
+    for result in members.results:
+        sharers = sharing.get(result.name) or {members: result}
+        is_shared = isinstance(result, DomainResult) and len(sharers) > 1
+        if result.holds_for_every_pod and not is_shared and not _easers(sharers, unplaced):
             results.append(result)
-    return np.minimum(potential_room(want.allowed, results), want.count)
+    return np.minimum(potential_room(members.allowed, results), members.count)
 
 
-def _confined_to_one_domain(sharing: Iterable[_Peers], wants: Sequence[Want]) -> Iterator[tuple[list[Want], Ints]]:
-    """Members that attract each other, and members that must all join one leader who is yet to be placed."""
-    for peers in sharing:
-        result, easers = next(iter(peers.values())), _easers(peers, wants)
-        follow_a_leader = not result.room.any() and sum(want.count for want in easers) == 1
+def _confined_to_one_domain(
+    sharing: Iterable[_Sharers], unplaced: Sequence[Unplaced]
+) -> Iterator[tuple[list[Unplaced], Ints]]:
+    """Members that have affinity for each other, and members that must all join one leader who is yet to be placed."""
+    for sharers in sharing:
+        result, easers = next(iter(sharers.values())), _easers(sharers, unplaced)
+        follow_a_leader = not result.room.any() and sum(each.count for each in easers) == 1
         if result.joins is not None and (not easers if result.first_pod_only else follow_a_leader):
-            yield [*peers, *easers], result.joins
-
-
-def potential_room(allowed: Ints, results: list[FilterResult]) -> Ints:
-    """A domain that is closed now may open as the others fill, so domain limits count by their ceilings."""
-    room = room_under([result for result in results if not isinstance(result, DomainResult)], allowed)
-    moving = [result for result in results if isinstance(result, DomainResult)]
-    for _ in moving:  # each may tighten the others
-        ceilings = [
-            result.ceilings(sum_by(result.domains, room, len(result.counts)))[result.domains] for result in moving
-        ]
-        room = np.minimum(room, np.min(ceilings, axis=0))
-    return room
+            yield [*sharers, *easers], result.joins
 
 
 def _ceiling(result: DomainResult, room: Ints) -> int:
     return int(result.ceilings(sum_by(result.domains, room, len(result.counts))).sum())
 
 
-def _resource_pools(view: View, rooms: dict[Want, Ints]) -> Iterator[_Pool]:
-    """Cuts a resource into places of one member's size. Smaller members stay out, and larger ones take several."""
-    asks: dict[str, dict[Want, int]] = {}
-    for want in rooms:
-        for resource, amount in want.shape.requests:
-            asks.setdefault(resource, {})[want] = amount
-    for resource, amounts in asks.items():
+def _shared_resources(view: View, rooms: dict[Unplaced, Ints]) -> Iterator[_SharedRoom]:
+    """Cuts each resource into places of one member's size. Smaller members stay out, and larger ones take several."""
+    requests: dict[str, dict[Unplaced, int]] = {}
+    for each in rooms:
+        for resource, amount in each.shape.requests:
+            requests.setdefault(resource, {})[each] = amount
+    for resource, amounts in requests.items():
         sizes = sorted(set(amounts.values()))
         for size in {sizes[0], sizes[len(sizes) // 2], sizes[-1]}:
-            weights = {want: min(amount // size, _MAX_WEIGHT) for want, amount in amounts.items() if amount >= size}
+            weights = {each: min(amount // size, _MAX_WEIGHT) for each, amount in amounts.items() if amount >= size}
             if len(weights) > 1:
-                usable = sum(rooms[want] * weight for want, weight in weights.items())
-                yield _Pool(weights, np.minimum(view.free(resource) // size, usable))
+                usable = sum(rooms[each] * weight for each, weight in weights.items())
+                yield _SharedRoom(weights, np.minimum(view.free(resource) // size, usable))
 
 
-def _limit_pools(shared: list[_Peers], rooms: dict[Want, Ints]) -> Iterator[_Pool]:
-    for peers in shared:
-        result, room = next(iter(peers.values())), np.sum([rooms[want] for want in peers], axis=0)
+def _shared_results(sharing: list[_Sharers], rooms: dict[Unplaced, Ints]) -> Iterator[_SharedRoom]:
+    for sharers in sharing:
+        result, room = next(iter(sharers.values())), np.sum([rooms[each] for each in sharers], axis=0)
         if isinstance(result, DomainResult):
-            yield _Pool(dict.fromkeys(peers, 1), _ceiling(result, room))
-        elif result.exclusive and len(peers) > 1:
-            yield _Pool(dict.fromkeys(peers, 1), np.minimum(room, np.where(result.room < PLENTY, 1, PLENTY)))
+            yield _SharedRoom(dict.fromkeys(sharers, 1), _ceiling(result, room))
+        elif result.exclusive and len(sharers) > 1:
+            yield _SharedRoom(dict.fromkeys(sharers, 1), np.minimum(room, np.where(result.room < PLENTY, 1, PLENTY)))
 
 
-def _meets(targets: Sequence[Target], possible: dict[Want, Ints], pools: list[_Pool], regions: Ints) -> Mask:
-    """By region: whether the targets could be met, with `possible` members of each want there."""
+def _meets(targets: Sequence[Target], possible: dict[Unplaced, Ints], shared: list[_SharedRoom], regions: Ints) -> Mask:
+    """For each region, whether the targets could be met there, with at most `possible` members of each set."""
     size = int(regions.max(initial=0)) + 1
-    places = [pool.places if isinstance(pool.places, int) else sum_by(regions, pool.places, size) for pool in pools]
+    places = [room.places if isinstance(room.places, int) else sum_by(regions, room.places, size) for room in shared]
     meets = np.ones(size, bool)
     for target in targets:
-        total = sum(possible[want] for want in target.wants)
+        total = sum(possible[each] for each in target.among)
         meets &= total >= target.count
-        for pool, left in zip(pools, places, strict=True):
+        for room, left in zip(shared, places, strict=True):
             reached = total
             # The most members come from giving places to the lightest first.
-            for want in sorted((want for want in target.wants if want in pool.weights), key=pool.weights.__getitem__):
-                taken = np.minimum(possible[want], left // pool.weights[want])
-                left, reached = left - taken * pool.weights[want], reached - possible[want] + taken
+            for each in sorted((each for each in target.among if each in room.weights), key=room.weights.__getitem__):
+                taken = np.minimum(possible[each], left // room.weights[each])
+                left, reached = left - taken * room.weights[each], reached - possible[each] + taken
             meets &= reached >= target.count
     return meets

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.placement.bounds import most_that_fit
 from gangline.engine.placement.fit import allowed_room, filter_results, guard_results, reserved_results, room_under
-from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.plugins.interface import FilterResult, closed
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
 from gangline.model.gangs import Minimum
@@ -23,54 +22,43 @@ _MAX_CAUSES = 62  # a node's causes are the bits of one integer
 _MAX_REMEDIES_TRIED = 12
 
 
-def feasible_nodes(cluster: ClusterState, shape: Shape) -> list[str]:
-    """Where one such pod passes every hard constraint now: what kube-scheduler's filters would answer."""
-    results = filter_results(Transaction(cluster), shape, AssignmentKind.BIND)
-    rows = np.flatnonzero(room_under(results, allowed_room(cluster.nodes, shape)))
-    return sorted(cluster.nodes.names[row] for row in rows.tolist())
-
-
-def causes_at(cluster: ClusterState, shape: Shape, row: int) -> list[Cause]:
+def causes_at(transaction: Transaction, shape: Shape, row: int) -> list[Cause]:
     """The hard constraints that one such pod would break on this node now."""
-    return sorted({result.cause for result in _itemise(Transaction(cluster), shape) if not result.room[row]})
+    return sorted({result.cause for result in _itemise(transaction, shape) if not result.room[row]})
 
 
 def diagnose(transaction: Transaction, pod_sets: Sequence[PodSet], minimum: Minimum | None) -> Unschedulable:
-    """Why these members cannot be bound now. With no minimum they are spares."""
-    nodes = transaction.cluster.nodes
-    needed = minimum.total if minimum else sum(len(pod_set.members) for pod_set in pod_sets)
-    results = {g: _among(g, pod_sets, filter_results(transaction, g.shape, AssignmentKind.BIND)) for g in pod_sets}
-    room = {g: min(most_that_fit(allowed_room(nodes, g.shape), results[g]), len(g.members)) for g in pod_sets}
-    wanted = {pod_set: _wanted(pod_set, room, minimum) for pod_set in pod_sets}
-    short_first = sorted(pod_sets, key=lambda pod_set: room[pod_set] >= wanted[pod_set])
-    fits = tuple(
-        _fit(transaction, pod_set, pod_sets, wanted[pod_set], room[pod_set]) for pod_set in short_first[:_MAX_FITS]
-    )
-    unlisted = {(g.shape.kin, g.role) for g in pod_sets} - {(g.shape.kin, g.role) for g in short_first[:_MAX_FITS]}
-    parts = len(
-        {
-            constraint
-            for pod_set in pod_sets
-            for constraint in pod_set.shape.topology_constraints[-1:]
-            if constraint.required
-        }
-    )
-    reason = Unschedulable(needed, nodes.count, fits, len(unlisted), parts, spares=minimum is None)
-    if any(room[pod_set] < wanted[pod_set] for pod_set in pod_sets):
+    """Why these members cannot be bound now. With no minimum they are elastic pods."""
+    nodes, needed = transaction.nodes, minimum.total if minimum else count_of(pod_sets)
+    results = {
+        each: _among(each, pod_sets, filter_results(transaction, each.shape, AssignmentKind.BIND)) for each in pod_sets
+    }
+    room = {each: min(most_that_fit(allowed_room(nodes, each.shape), results[each]), each.count) for each in pod_sets}
+    wanted = {each: _wanted(each, room, minimum) for each in pod_sets}
+    listed = sorted(pod_sets, key=lambda each: room[each] >= wanted[each])[:_MAX_FITS]  # those short of room first
+    fits = tuple(_fit(transaction, each, pod_sets, wanted[each], room[each]) for each in listed)
+    kinds, listed_kinds = ({(each.shape.without_topology, each.role) for each in sets} for sets in (pod_sets, listed))
+    parts = len({part for each in pod_sets for part in each.shape.topology_constraints[-1:] if part.required})
+    reason = Unschedulable(needed, nodes.count, fits, len(kinds - listed_kinds), parts, is_elastic=minimum is None)
+    if any(room[each] < wanted[each] for each in pod_sets):
         return reason
+    # Each set fits on its own, so what stops the gang is something that they share.
     shared = {result.cause for theirs in results.values() for result in theirs if result.name is not None}
-    shortages = _shortages(transaction.cluster, results, needed)
     common = [
         constraint
         for constraint in pod_sets[0].shape.topology_constraints
-        if constraint.required and all(constraint in g.shape.topology_constraints for g in pod_sets)
+        if constraint.required and all(constraint in each.shape.topology_constraints for each in pod_sets)
     ]
-    all_within = narrowest_label(common[-1].required) if common and parts > 1 else ""
-    return replace(reason, shortages=tuple(shortages), shared_rules=tuple(sorted(shared)), all_within=all_within)
+    return replace(
+        reason,
+        shortages=tuple(_shortages(transaction, results, needed)),
+        shared_rules=tuple(sorted(shared)),
+        all_within=narrowest_label(common[-1].required) if common and parts > 1 else "",
+    )
 
 
 def _among(pod_set: PodSet, pod_sets: Sequence[PodSet], results: list[FilterResult]) -> list[FilterResult]:
-    """Affinity to a fellow member is no obstacle in itself: it only asks for room in one domain."""
+    """The results as they hold inside the gang. Affinity for a fellow member only asks for room in one domain."""
     fellows = [other.shape.footprint.tags for other in pod_sets if other is not pod_set]
     return [
         dataclasses.replace(result, room=room_where(result.joins > 0), first_pod_only=True)
@@ -83,29 +71,28 @@ def _among(pod_set: PodSet, pod_sets: Sequence[PodSet], results: list[FilterResu
 def _wanted(pod_set: PodSet, room: Mapping[PodSet, int], minimum: Minimum | None) -> int:
     """How many of these the gang needs, if its other members take all the room that they have."""
     if minimum is None:
-        return len(pod_set.members)
+        return pod_set.count
     others = [other for other in room if other is not pod_set]
-    of_role = dict(minimum.roles).get(pod_set.role, 0) - sum(
-        room[other] for other in others if other.role == pod_set.role
-    )
-    return min(len(pod_set.members), max(minimum.total - sum(room[other] for other in others), of_role, 1))
+    in_all = minimum.total - sum(room[other] for other in others)
+    of_role = dict(minimum.roles).get(pod_set.role, 0) - sum(room[each] for each in others if each.role == pod_set.role)
+    return min(pod_set.count, max(in_all, of_role, 1))
 
 
-def _shortages(cluster: ClusterState, results: Mapping[PodSet, list[FilterResult]], needed: int) -> Iterator[Shortage]:
-    usable = {
-        pod_set: room_under(theirs, allowed_room(cluster.nodes, pod_set.shape)) > 0
-        for pod_set, theirs in results.items()
-    }
-    for resource in sorted({resource for pod_set in results for resource, _ in pod_set.shape.requests}):
-        asks = {pod_set: pod_set.shape.amounts.get(resource, 0) for pod_set in results}
-        least = sum(sorted(amount for pod_set, amount in asks.items() for _ in pod_set.members)[:needed])
-        where = np.any([usable[pod_set] for pod_set, amount in asks.items() if amount], axis=0)
-        if least > (free := sum(cluster.now.free(resource)[where].tolist())):
+def _shortages(
+    transaction: Transaction, results: Mapping[PodSet, list[FilterResult]], needed: int
+) -> Iterator[Shortage]:
+    nodes = transaction.nodes
+    usable = {each: room_under(theirs, allowed_room(nodes, each.shape)) > 0 for each, theirs in results.items()}
+    for resource in sorted({resource for each in results for resource, _ in each.shape.requests}):
+        amounts = {each: each.shape.amounts.get(resource, 0) for each in results}
+        least = sum(sorted(amount for each, amount in amounts.items() for _ in range(each.count))[:needed])
+        where = np.any([usable[each] for each, amount in amounts.items() if amount], axis=0)
+        if least > (free := sum(transaction.now.free(resource)[where].tolist())):
             yield Shortage(resource, least, free)
 
 
 def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], members: int, room: int) -> Fit:
-    present = room_where(transaction.cluster.nodes.present)
+    present = room_where(transaction.nodes.present)
     results = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
     open_nodes = room_under(results, present)
     obstacles = _obstacles(results, present)
@@ -124,18 +111,19 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
 
 
 def _itemise(transaction: Transaction, shape: Shape) -> list[FilterResult]:
-    cluster = transaction.cluster
-    results = [closed(*refusal) for rule in shape.node_filters for refusal in rule.refusals(cluster.nodes)]
-    results += [result for rule in shape.pod_filters for result in rule.itemised(cluster.now)]
-    # A hold or a reservation is named only where it takes room that is free now.
-    plenty = np.full(cluster.nodes.size, PLENTY)
+    """One result for each cause that could keep such a pod off a node."""
+    nodes = transaction.nodes
+    results = [closed(*refusal) for plugin in shape.node_filters for refusal in plugin.refusals(nodes)]
+    results += [result for plugin in shape.pod_filters for result in plugin.itemised(transaction.now)]
+    # A nomination or a reservation is named only where it takes room that is free now.
+    plenty = np.full(nodes.size, PLENTY)
     now, later = room_under(results, plenty), room_under(guard_results(transaction, shape), plenty)
     kept = [FilterResult(Cause(CauseKind.HELD), later), *reserved_results(transaction, shape)]
     return results + [FilterResult(result.cause, np.where(result.room < now, result.room, PLENTY)) for result in kept]
 
 
 def _obstacles(results: list[FilterResult], present: Ints) -> tuple[Obstacle, ...]:
-    """Sorts the closed nodes by their whole set of causes. Those nearest to taking the pod come first."""
+    """The closed nodes, grouped by their whole set of causes. Those nearest to taking the pod come first."""
     blocking = [result for result in results if (result.room[present > 0] == 0).any()]
     causes = sorted({result.cause for result in blocking})
     bits = np.zeros(len(present), np.int64)
@@ -154,7 +142,7 @@ def _is_hopeless(causes: tuple[Cause, ...]) -> bool:
 
 
 def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
-    """The rules among like members that keep the open nodes from taking as many as their resources would."""
+    """The constraints among like members that keep the open nodes from taking as many as their resources would."""
     among_members = [result for result in results if result.name is not None]
     others = [result for result in results if result.name is None]
     by_resources = most_that_fit(open_nodes, others)
@@ -166,6 +154,8 @@ def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
 def _remedies(
     results: list[FilterResult], present: Ints, candidates: list[tuple[Cause, ...]], members: int
 ) -> Iterator[Remedy]:
+    """The least sets of causes without which there would be room."""
+
     def suffices(causes: set[Cause]) -> bool:
         return most_that_fit(present, [result for result in results if result.cause not in causes]) >= members
 
@@ -174,7 +164,9 @@ def _remedies(
     found: list[set[Cause]] = []
     for causes in [*tries, in_use]:
         if not any(known <= causes for known in found) and suffices(causes):
-            for cause in sorted(causes) if len(causes) > 1 else ():  # keep only those that matter
-                causes -= {cause} if suffices(causes - {cause}) else set()
+            if len(causes) > 1:
+                for cause in sorted(causes):
+                    if suffices(causes - {cause}):
+                        causes.remove(cause)
             found.append(causes)
             yield Remedy(tuple(sorted(causes)))

@@ -12,7 +12,10 @@ from gangline.model.topologies import TopologyConstraint
 
 @dataclass
 class Domains:
-    """Numbered from 1, in the order of their first nodes' names. Domain 0 has the nodes outside all."""
+    """A division of the nodes into domains, numbered from 1 by their first nodes' names.
+
+    Domain 0 has the nodes outside all.
+    """
 
     of: Ints  # each node's
 
@@ -21,12 +24,13 @@ class Domains:
         return int(self.of.max(initial=0)) + 1
 
     def total(self, amounts: Ints) -> Ints:
+        """The sum of these amounts in each domain."""
         totals = sum_by(self.of, amounts, self.size)
         totals[0] = 0
         return totals
 
     def reached_by(self, nodes: Mask) -> Mask:
-        """By domain: whether it has any of these nodes."""
+        """For each domain, whether it has any of these nodes."""
         return self.total(nodes.astype(np.int64)) > 0
 
     def holding(self, nodes: Mask) -> Mask:
@@ -56,7 +60,7 @@ class Domains:
 
 
 def domains_of(nodes: NodeTable, keys: tuple[str, ...]) -> Domains:
-    """Of the nodes that agree on all these keys. Only the last must be there."""
+    """The domains of nodes that agree on all these keys. Only the last must be there."""
 
     def compute() -> Domains:
         combined = np.zeros(nodes.size, np.int64)
@@ -73,14 +77,14 @@ def domains_of(nodes: NodeTable, keys: tuple[str, ...]) -> Domains:
 
 
 def paths_of(nodes: NodeTable, constraint: TopologyConstraint) -> list[tuple[str, ...]]:
-    """The keys for each of its levels, from the narrowest. A level is cut by the wider ones, so that domains nest."""
+    """The keys for each level of a constraint, from the narrowest. Wider levels cut narrower ones, so domains nest."""
     keys = list(dict.fromkeys([*nodes.levels(constraint.preferred), *filter(None, [constraint.required])]))
     keys = keys[: keys.index(constraint.required) + 1] if constraint.required else keys
     return [tuple(reversed(keys[index:])) for index in range(len(keys))]
 
 
 def best_places(domains: Ints, size: int, room: Ints, worth: Ints, count: Ints | int) -> Ints:
-    """By item, such as a node: how many pods it gets, if each domain puts its `count` in its best places."""
+    """How many pods each item, such as a node, gets if each domain puts its `count` in its best places."""
     order = np.lexsort((-worth, domains))
     totals = sum_by(domains, room, size)
     before = np.cumsum(room[order]) - room[order] - (np.cumsum(totals) - totals)[domains[order]]

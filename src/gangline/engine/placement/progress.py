@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.transaction import Savepoint
-from gangline.engine.placement.pod_sets import PodSet
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
@@ -18,80 +18,84 @@ _PODS_PER_STEP = 8
 
 @dataclass(slots=True)
 class Budget:
-    """Steps left. They count the same with and without batching."""
+    """The steps that a search has left. They count the same with and without batching."""
 
     steps: int
 
 
 @dataclass(slots=True)
-class Move:
+class Step:
+    """Members of one set that were placed together, and the savepoint that takes them back."""
+
     pod_set: PodSet
     rows: list[int]
     before: Savepoint
 
 
 class Progress:
+    """The members that a search has placed so far, and what its minimum still lacks."""
+
     def __init__(self, placer: Placer, pod_sets: Sequence[PodSet], minimum: Minimum, budget: Budget) -> None:
-        self.placer, self.budget = placer, budget
-        self.moves: list[Move] = []
-        self.left = {pod_set: len(pod_set.members) for pod_set in pod_sets}
+        self.placer, self.transaction, self.budget = placer, placer.transaction, budget
+        self.steps: list[Step] = []
+        self.left = {pod_set: pod_set.count for pod_set in pod_sets}
         self.missing, self.missing_by_role = minimum.total, dict(minimum.roles)
-        self._step_cost = 1 + placer.transaction.cluster.nodes.count // _NODES_PER_STEP
+        self._step_cost = 1 + placer.transaction.nodes.count // _NODES_PER_STEP
 
     @property
     def is_met(self) -> bool:
         return self.missing <= 0 and all(missing <= 0 for missing in self.missing_by_role.values())
 
     def wanted(self, pod_set: PodSet) -> int:
-        """How many more of this group bring the minimum nearer, leaving the other roles their places."""
+        """How many more of this set bring the minimum nearer, leaving the other roles their places."""
         others = sum(max(missing, 0) for role, missing in self.missing_by_role.items() if role != pod_set.role)
         return max(0, min(self.left[pod_set], max(self.missing - others, self.missing_by_role.get(pod_set.role, 0))))
 
-    def shares(self, pod_sets: Sequence[PodSet]) -> dict[PodSet, int]:
+    def wanted_of_each(self, pod_sets: Sequence[PodSet]) -> dict[PodSet, int]:
         """How many of each a sweep would place, given room."""
-        shares = {}
+        counts = {}
         for pod_set in pod_sets:
-            shares[pod_set] = self.wanted(pod_set)
-            self._count(pod_set, shares[pod_set])
-        for pod_set, count in shares.items():
+            counts[pod_set] = self.wanted(pod_set)
+            self._count(pod_set, counts[pod_set])
+        for pod_set, count in counts.items():
             self._count(pod_set, -count)
-        return shares
+        return counts
 
     def sweep(self, order: Sequence[PodSet], within: Mapping[PodSet, Ints]) -> None:
-        """Fills each group in turn, and again for as long as one group's members may have made room for another's."""
+        """Fills each set in turn, and again for as long as one set's members may have made room for another's."""
         room = dict(within)
         while True:
-            depth = len(self.moves)
+            depth = len(self.steps)
             for pod_set in order:
                 if count := self.wanted(pod_set):
-                    before = self.placer.transaction.savepoint()
+                    before = self.transaction.savepoint()
                     rows = self.placer.fill(pod_set.shape, count, room.get(pod_set))
                     self.spend(1 + len(rows) // _PODS_PER_STEP)
-                    self._record(Move(pod_set, rows, before))
+                    self._record(Step(pod_set, rows, before))
                     if pod_set in room and rows and pod_set.shape.depends_on_pods:
                         room[pod_set] = room[pod_set] - np.bincount(rows, minlength=len(room[pod_set]))
             order = [pod_set for pod_set in order if pod_set.shape.depends_on_pods]
-            if len(self.moves) == depth or len(self.left) == 1 or not order:
+            if len(self.steps) == depth or len(self.left) == 1 or not order:
                 return
 
     def place_one(self, pod_set: PodSet, row: int) -> None:
-        before = self.placer.transaction.savepoint()
-        self.placer.transaction.add(pod_set.shape, {row: 1}, self.placer.kind)
-        self._record(Move(pod_set, [row], before))
+        before = self.transaction.savepoint()
+        self.transaction.add(pod_set.shape, {row: 1}, self.placer.kind)
+        self._record(Step(pod_set, [row], before))
 
     def undo(self, depth: int) -> None:
-        while len(self.moves) > depth:
-            move = self.moves.pop()
-            move.before.roll_back()
-            self._count(move.pod_set, -len(move.rows))
+        while len(self.steps) > depth:
+            step = self.steps.pop()
+            step.before.roll_back()
+            self._count(step.pod_set, -len(step.rows))
 
     def spend(self, steps: int) -> None:
         self.budget.steps -= steps * self._step_cost
 
-    def _record(self, move: Move) -> None:
-        if move.rows:
-            self.moves.append(move)
-            self._count(move.pod_set, len(move.rows))
+    def _record(self, step: Step) -> None:
+        if step.rows:
+            self.steps.append(step)
+            self._count(step.pod_set, len(step.rows))
 
     def _count(self, pod_set: PodSet, placed: int) -> None:
         self.left[pod_set] -= placed

@@ -1,6 +1,6 @@
 """Nodes for a batch of like pods: exactly those that placing them one by one, each on the best node, would give.
 
-Two facts make that possible without asking the rules again for each pod.
+Two facts make that possible without asking the filters again for each pod.
 
 While a pod changes only its own node, each node has a fixed series of costs for its first, second and further
 pod. Always taking the cheapest next step visits the steps in the order of each series' running maximum, so one
@@ -28,7 +28,7 @@ _WORST = np.iinfo(np.int64).max
 
 @dataclass(slots=True)
 class Placer:
-    """Puts pods into a transaction, at one stage and under one outlook."""
+    """Puts pods into a transaction, all as binds or all as nominations, with one bias on the packing cost."""
 
     transaction: Transaction
     kind: AssignmentKind
@@ -39,7 +39,7 @@ class Placer:
         placed: list[int] = []
         while len(placed) < count:
             results = filter_results(self.transaction, shape, self.kind)
-            singly = not self.transaction.cluster.settings.batching or any(result.first_pod_only for result in results)
+            singly = not self.transaction.settings.batching or any(result.first_pod_only for result in results)
             batch = 1 if singly else count - len(placed)
             rows = _Ranking(self, shape, results, within, batch).best()
             if rows:
@@ -57,24 +57,26 @@ class Placer:
 
 
 class _Ranking:
+    """The nodes that take a batch of one shape, with their costs and points."""
+
     def __init__(
         self, placer: Placer, shape: Shape, results: list[FilterResult], within: Ints | None, count: int
     ) -> None:
-        cluster = placer.transaction.cluster
-        self._view, self._shape, self._bias, self._count = cluster.later, shape, placer.bias, count
+        transaction = placer.transaction
+        self._view, self._shape, self._bias, self._count = transaction.later, shape, placer.bias, count
         # What the batch's own pods will move is followed cell by cell; all else is folded into room and points.
         self._moving = [result for result in results if isinstance(result, DomainResult)] if count > 1 else []
         self._scores: list[DomainScore] = []
         fixed = [result for result in results if count == 1 or not isinstance(result, DomainResult)]
-        self._room = room_under(fixed, allowed_room(cluster.nodes, shape))
+        self._room = room_under(fixed, allowed_room(transaction.nodes, shape))
         if within is not None:
             self._room = np.minimum(self._room, within)
         self._rows = (self._room > 0).nonzero()[0]
         if not len(self._rows):
             return
         self._cost = packing.cost(self._view, shape.requests) + self._bias
-        self._points = node_points(cluster.nodes, shape)
-        for score in domain_scores(placer.transaction, shape):
+        self._points = node_points(transaction.nodes, shape)
+        for score in domain_scores(transaction, shape):
             if score.own and count > 1:
                 self._scores.append(score)
             else:
@@ -114,17 +116,17 @@ class _Ranking:
         heads = rows[starts[:-1]]  # the next node of each cell
         costs = self._cost[heads]
         points = np.zeros(len(heads), np.int64) if self._points is None else self._points[heads]
-        stocked = np.ones(len(heads), bool)
+        has_room = np.ones(len(heads), bool)
         results = [(result, result.domains[heads]) for result in self._moving]
-        domain_scores = [(score, score.domains[heads]) for score in self._scores]
+        scores = [(score, score.domains[heads]) for score in self._scores]
         tallies = [(tally.counts, tally.domains[heads]) for tally in self._tallies()]
         steps: dict[int, Iterator[tuple[int, int]]] = {}
         for _ in range(self._count):
-            candidates = stocked
+            candidates = has_room
             for result, domains in results:
                 candidates = candidates & result.open()[domains]
-            if domain_scores or self._points is not None:
-                total = points + sum(score.points * score.counts[domains] for score, domains in domain_scores)
+            if scores or self._points is not None:
+                total = points + sum(score.points * score.counts[domains] for score, domains in scores)
                 candidates = candidates & (total == np.where(candidates, total, -_WORST).max())
             cell = int(np.where(candidates, costs, _WORST).argmin())
             if not candidates[cell]:
@@ -137,7 +139,7 @@ class _Ranking:
                 next(steps[cell])
             step = next(steps[cell], None)
             if step is None:
-                stocked[cell] = False
+                has_room[cell] = False
             else:
                 heads[cell], costs[cell] = step
                 points[cell] = 0 if self._points is None else self._points[step[0]]

@@ -22,7 +22,7 @@ from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Prebind
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod
-from gangline.model.reasons import BlockedClaim, Cause
+from gangline.model.reasons import BlockedClaim, Cause, CauseKind
 
 Fact = TypeVar("Fact")
 
@@ -93,6 +93,29 @@ class FilterResult:
     blocking: BlockingPods | None = None
     # Where `room` does not show it: what must be equal on two nodes for the filter to go on treating them alike.
     traits: Ints | None = None
+
+    # A bound may trust a result only as far as these say.
+
+    @property
+    def can_be_eased(self) -> bool:
+        """Whether placing other pods could open nodes that it closes."""
+        return self.eased_by is not None
+
+    @property
+    def holds_for_every_pod(self) -> bool:
+        """Whether it limits all further pods of the shape, and not only the next."""
+        return not self.first_pod_only or self.joins is not None
+
+    @property
+    def needs_placed_pods(self) -> bool:
+        """Whether it is an affinity for pods that are on nodes already, and so says nothing of an empty cluster."""
+        return self.joins is not None and not self.first_pod_only
+
+    @property
+    def only_tightens(self) -> bool:
+        """Whether the nodes that it closes stay closed, whatever pods are placed."""
+        is_plain = self.eased_by is None and self.joins is None and not self.first_pod_only
+        return is_plain or self.cause.kind is CauseKind.TOPOLOGY
 
 
 @dataclass(slots=True, kw_only=True)

@@ -61,7 +61,7 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
     It means nothing where they do not fit.
     """
     nodes, asked = view.nodes, dict(requests)
-    asked_gpus = gpus_in(requests, nodes)
+    asked_gpus = gpus_in(requests, nodes.gpu_patterns)
     usable_before = free_gpus(view, rows) - earlier * asked_gpus
     usable_after = gpus_left = usable_before - asked_gpus
     left: dict[str, Ints] = {}
@@ -76,10 +76,6 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
     total = _STRANDED.holding(usable_before - usable_after + (_STRANDED_BIAS - asked_gpus))
     total += _GPUS_LEFT.holding(gpus_left) + _CPUS_LEFT.holding(left[CPU] // 1000) + nodes.name_ranks()[rows]
     return total if asked_gpus else total + _ON_GPU_NODE.holding(installed_gpus(nodes)[rows])
-
-
-def gpus_in(requests: Requests, nodes: NodeTable) -> int:
-    return _gpus_in(requests, nodes.gpu_patterns)
 
 
 def free_gpus(view: View, rows: Rows = EVERY_ROW) -> Ints:
@@ -112,5 +108,6 @@ def _least_per_gpu(nodes: NodeTable, resource: str) -> Ints | int | None:
 
 
 @lru_cache(maxsize=1024)
-def _gpus_in(requests: Requests, patterns: tuple[str, ...]) -> int:
+def gpus_in(requests: Requests, patterns: tuple[str, ...]) -> int:
+    """How many GPUs these requests ask for, by the patterns of the setting `gpuResources`."""
     return min(sum(amount for resource, amount in requests if is_gpu(resource, patterns)), _MAX_GPUS)

@@ -1,7 +1,17 @@
-"""Finds whom to evict for a gang, if anyone may be.
+"""Finds whom to evict for a gang. It works as kube-scheduler's preemption does, but for a whole gang at once.
 
-`victims` says who could go, `toll` keeps a tentative set of them, `covers` finds the sets that open one node, `search`
-puts those together for a whole gang, and `pruning` gives back every victim that it turns out not to need. `reach`
-refuses the hopeless beforehand, `districts` picks the domain under a topology, and `objections` explains a refusal.
-`cases` keeps the pass's evictions, and reprieves those that later ones make needless.
+1. `precheck` refuses the hopeless, by sums.
+2. `cost_bounds` gives each node a lower bound on the cost of evicting there, and `node_order` visits them in that
+   order.
+3. `node_victims` finds the cheapest victims that make room for one pod on a node. `candidates` says who is there and
+   what protects them. `victim_set` has the cost, and asks the gang's `VictimPolicy` whether the set is allowed.
+4. `search` takes the cheapest node, removes its victims from the later view and places pods there, until the gang
+   fits. Under a topology constraint, `domain_costs` picks the domain first.
+5. `reprieve` puts back every victim that the gang turns out not to need. Only then is the policy asked for the last
+   time, so that no pod is evicted merely to bring a queue under its quota.
+
+`evictions` keeps the pass's evictions, and `denials` explains why there are none.
+
+Example: a pod needs 8 GPUs. On n1 a job of 8 has run for 10 hours; on n2 two jobs of 4 have run for 1 hour each. All
+have one priority, and may be reclaimed. n1 costs 80 GPU-hours and n2 costs 8, so the two jobs on n2 are evicted.
 """

@@ -5,45 +5,42 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.placement.pod_sets import PodSet
-from gangline.engine.preemption.precheck import big_enough
-from gangline.engine.preemption.victim_set import Toll
+from gangline.engine.cluster.request import PodSet
+from gangline.engine.placement.fit import big_enough
+from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.model.reasons import Denial, DenialKind
 
 
-def objections_to_evicting(toll: Toll, pod_sets: Sequence[PodSet]) -> tuple[tuple[Denial, int], ...]:
-    """Counts the running pods on the nodes that could take a member, by what keeps each where it is."""
-    cluster, claim = toll.victims.draft.cluster, toll.claim
-    verdicts: dict[str, Denial] = {}
-    for row in np.flatnonzero(np.any([big_enough(cluster, pod_set.shape) for pod_set in pod_sets], axis=0)).tolist():
+def count_denials(victims: VictimSet, pod_sets: Sequence[PodSet]) -> Counter[Denial]:
+    """The running pods on the nodes that could take a member, counted by what keeps each where it is."""
+    cluster, own = victims.context.cluster, victims.request.gang.own
+    by_pod: dict[str, Denial] = {}
+    for row in np.flatnonzero(np.any([big_enough(cluster.nodes, each.shape) for each in pod_sets], axis=0)).tolist():
         for pod in cluster.residents.get(row, {}).values():
             if not cluster.is_ours(pod):
-                verdicts[pod.key] = Denial(DenialKind.OTHER_SCHEDULER)
-        # A pod that could go as a spare is judged as one.
-        for victim in sorted(toll.victims.at(row), key=lambda victim: (victim.is_spare, victim.name)):
-            if victim.evicts and victim.gang and victim.leaf and victim.gang.id != claim.gang.id:
-                objection = toll.objection_to(victim) or Denial(DenialKind.NONE, victim.leaf.name)
-                verdicts |= {
-                    s.pod.key: objection for s in victim.seats if s.row == row and s.kind is AssignmentKind.RUN
-                }
-    counts = Counter(verdicts.values())
+                by_pod[pod.key] = Denial(DenialKind.OTHER_SCHEDULER)
+        # A pod that could go as an elastic one is judged as one.
+        for victim in sorted(victims.candidates.at(row), key=lambda victim: (victim.is_elastic, victim.name)):
+            if victim.is_running and victim.gang and victim.leaf and victim.gang.id != own:
+                denial = victims.denial_of(victim) or Denial(DenialKind.NONE, victim.leaf.name)
+                by_pod |= {each.pod.key: denial for each in victim.running() if each.row == row}
+    counts = Counter(by_pod.values())
     # Work that is young ages pod by pod; the soonest time is the one to tell.
-    for young in sorted((objection for objection in counts if objection.kind is DenialKind.MIN_RUNTIME), reverse=True):
+    for young in sorted((denial for denial in counts if denial.kind is DenialKind.MIN_RUNTIME), reverse=True):
         soonest = min(other for other in counts if other.kind is young.kind and other.subject == young.subject)
         if soonest != young:
             counts[soonest] += counts.pop(young)
-    return tuple(sorted(((_with_figures(toll, objection), count) for objection, count in counts.items())))
+    return Counter({_with_figures(victims.request, denial): count for denial, count in counts.items()})
 
 
-def _with_figures(toll: Toll, objection: Denial) -> Denial:
-    """Where some may go but not enough, the queue's numbers say how many."""
-    claim = toll.claim
-    if objection.kind is not DenialKind.NONE or not claim.books.is_shared:
-        return objection
-    leaf = claim.books.leaf_of(objection.subject)
-    resource = next(
-        (r for r in (leaf.governed if leaf is claim.leaf else claim.sides(leaf).compared) if r in claim.ask), ""
-    )
+def _with_figures(request: QuotaRequest, denial: Denial) -> Denial:
+    """Adds the queue's figures where some of its pods may go, but not enough."""
+    if denial.kind is not DenialKind.NONE or not request.quota.is_shared:
+        return denial
+    leaf = request.quota.leaf_of(denial.subject)
+    compared = leaf.governed if leaf is request.leaf else ReclaimRules(request).branches(leaf).compared
+    resource = next((resource for resource in compared if resource in request.charge), "")
     figures = (amounts.get(resource, 0) for amounts in (leaf.use, leaf.quota, leaf.share))
     return Denial(DenialKind.NONE, leaf.name, resource, *figures)

@@ -6,19 +6,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Assignment, Draft, requests_by_row
-from gangline.engine.placement.fit import allowed_room, filter_results, guard_results, room_under
-from gangline.engine.placement.pod_sets import PodSet, Spots, seats_for
+from gangline.engine.context.context import Assignment, PassContext, requests_by_row
+from gangline.engine.context.victim import Victim
+from gangline.engine.placement.fit import guard_results, room_on_nodes
+from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.preemption.candidates import Victim, Victims
-from gangline.engine.preemption.reprieve import prune
-from gangline.engine.preemption.victim_set import Toll
+from gangline.engine.preemption.reprieve import reprieve
+from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.quota.limits import exceeds_a_limit_again
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.plans import Eviction, EvictionReason, Feedback
 from gangline.model.pods import GangId
@@ -26,188 +29,199 @@ from gangline.model.resources import add_to
 
 
 @dataclass(slots=True)
-class _Case:
-    """The victims of one search, and the members that they make room for."""
+class _Preemption:
+    """The running victims of one search, and the members that they make room for."""
 
-    toll: Toll
-    seats: list[Assignment]
+    preemptor: GangId
+    victims: VictimSet
+    nominees: list[Assignment]
+
+
+class _EvictionOrder(NamedTuple):
+    """When a pod is evicted. A queue is above its quota until its most important and largest victim goes."""
+
+    preemption: int
+    priority: int
+    governed_charge: int
+    gang: GangId
+    pod: str
 
 
 class Evictions:
-    def __init__(self, draft: Draft, victims: Victims) -> None:
-        self._draft, self._victims, self._books = draft, victims, draft.books
-        self._cases: list[_Case] = []
-        self._order: dict[str, tuple[int, int, int]] = {}
-        # Rights that were granted rest on these accounts' use staying at or below this.
+    """Who is evicted for whom in this pass."""
+
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
+        self._preemptions: list[_Preemption] = []
+        self._order: dict[str, _EvictionOrder] = {}
+        # The evictions so far are allowed only while these queues' use of a resource stays at or below this.
         self._ceilings: dict[tuple[QuotaNode, str], int] = {}
 
-    def record(self, toll: Toll, seats: list[Assignment]) -> None:
-        claim = toll.claim
-        for victim in [victim for victim in toll.taken if not victim.evicts]:
-            toll.strike(victim)  # the case is about running pods, which alone can be given back
-        self.condemn({victim: _reason(toll, victim) for victim in toll.taken}, claim.gang.id)
-        if toll.taken:
-            self._cases.append(_Case(toll, seats))
-        reclaims = any(victim.leaf is not claim.leaf for victim in toll.taken)
-        for account in claim.leaf.path if self._books.is_shared and toll.taken else ():
-            for r in account.governed:
-                allowed = (min if reclaims else max)(account.quota.get(r, 0), account.share.get(r, 0))
-                ceiling = max(account.use.get(r, 0), allowed)
-                self._ceilings[account, r] = min(ceiling, self._ceilings.get((account, r), ceiling))
+    def add(self, preemptor: GangId, victims: VictimSet, nominees: list[Assignment]) -> None:
+        """Plans the evictions that a search has found. Victims that were only planned are dropped from the set."""
+        for victim in [victim for victim in victims.victims if not victim.is_running]:
+            victims.drop(victim)
+        if not victims.victims:
+            return
+        self.evict({victim: victims.policy.reason(victim) for victim in victims.victims}, preemptor)
+        self._preemptions.append(_Preemption(preemptor, victims, nominees))
+        if not self._context.quota.is_shared:
+            return
+        leaf = victims.request.leaf
+        reclaims = any(victim.leaf is not leaf for victim in victims.victims)
+        for queue in leaf.path:
+            for r in queue.governed:
+                ceiling = max(
+                    queue.use.get(r, 0), (min if reclaims else max)(queue.quota.get(r, 0), queue.share.get(r, 0))
+                )
+                self._ceilings[queue, r] = min(ceiling, self._ceilings.get((queue, r), ceiling))
 
-    def condemn(self, victims: Mapping[Victim, EvictionReason], taker: GangId) -> None:
-        """For victims that are out of the views already."""
-        self._draft.charge([seat for victim in victims for seat in _running(victim)], -1)
-        for victim, reason in victims.items():
+    def evict(self, reasons: Mapping[Victim, EvictionReason], preemptor: GangId) -> None:
+        """Plans the eviction of victims that are out of the views already."""
+        running, evictions, budgets = [], [], list[str]()
+        for victim, reason in reasons.items():
             assert victim.gang
             assert victim.leaf
-            if victim.budgets:
-                self._victims.disruptions_left.subtract(victim.budgets)
-            # A queue is above its quota until its most important and largest victim goes, so that one goes last.
-            governed = sum([amount for resource, amount in victim.size if resource in victim.leaf.governed])
-            running = _running(victim)
-            for seat in running:
-                self._draft.evictions[seat.pod.key] = Eviction(
-                    seat.pod, taker, reason, victim.harm.work_lost / len(running)
+            theirs = victim.running()
+            running += theirs
+            budgets += victim.budgets
+            governed = sum([amount for resource, amount in victim.charge if resource in victim.leaf.governed])
+            for each in theirs:
+                key = each.pod.key
+                evictions.append(Eviction(each.pod, preemptor, reason, victim.disruption.work_lost / len(theirs)))
+                self._order[key] = _EvictionOrder(
+                    len(self._preemptions), victim.gang.priority, governed, victim.gang.id, key
                 )
-                self._order[seat.pod.key] = len(self._cases), victim.gang.priority, governed
+        self._context.evict(running, evictions, budgets)
 
     def in_order(self) -> tuple[Eviction, ...]:
-        def place(eviction: Eviction) -> tuple[object, ...]:
-            return *self._order[eviction.pod.key], eviction.pod.membership.gang, eviction.pod.key
+        """The evictions, in an order in which each is allowed when its time comes."""
+        evictions = self._context.evictions
+        return tuple(evictions[key] for key in sorted(evictions, key=self._order.__getitem__))
 
-        return tuple(sorted(self._draft.evictions.values(), key=place))
+    def preemptors(self) -> set[GangId]:
+        return {each.preemptor for each in self._preemptions if each.victims.victims}
 
-    def restrained(self, restraints: Feedback) -> Feedback:
-        """The same if these evictions may stand; else the stricter ones under which to begin the pass again."""
-        if takers := self._in_vain():
-            return replace(restraints, takers=restraints.takers | takers)
-        if (only := self._within_the_cap(restraints.evicted_lately)) is not None:
-            return replace(restraints, only=only)
-        # A pod cannot be evicted before its bind has arrived, and no other should be in its place.
-        early = [eviction for key, eviction in self._draft.evictions.items() if key in restraints.binding]
-        takers, in_the_way = {eviction.preemptor for eviction in early}, {e.pod.membership.gang for e in early}
-        return replace(restraints, takers=restraints.takers | takers, in_the_way=restraints.in_the_way | in_the_way)
+    def stricter_feedback(self) -> Feedback | None:
+        """None if these evictions may stand. Otherwise the feedback under which the pass must begin again."""
+        feedback = self._context.feedback
+        if in_vain := self._evicting_in_vain():
+            stricter = replace(feedback, barred_preemptors=feedback.barred_preemptors | in_vain)
+        elif (within_rate := self._within_the_rate()) is not None:
+            stricter = replace(feedback, within_rate=within_rate)
+        else:  # a pod cannot be evicted before its bind has arrived, and no other should be in its place
+            early = [eviction for key, eviction in self._context.evictions.items() if key in feedback.binding]
+            stricter = replace(
+                feedback,
+                barred_preemptors=feedback.barred_preemptors | {eviction.preemptor for eviction in early},
+                in_the_way=feedback.in_the_way | {eviction.pod.membership.gang for eviction in early},
+            )
+        return None if stricter == feedback else stricter
 
-    def _within_the_cap(self, lately: int) -> frozenset[GangId] | None:
-        """None if all takers are. The first in a quiet minute goes whatever its size, or it never would."""
-        cap = self._draft.cluster.settings.max_evictions_per_minute
-        if cap is None or len(self._draft.evictions) <= cap - lately:
+    def reprieve(self) -> None:
+        """Calls off the evictions that room freed since has made needless."""
+        has_room: dict[Shape, bool] = {}
+        for preemption in self._preemptions:
+            victims = preemption.victims.victims
+            if not victims or not self._keeps_its_room(preemption):
+                continue
+            for shape in {each.shape for each in preemption.nominees} - has_room.keys():
+                has_room[shape] = bool(room_on_nodes(self._context.transaction, shape, AssignmentKind.NOMINATE).any())
+            could_move = any(has_room[each.shape] for each in preemption.nominees)
+            if (could_move or any(map(self._may_return, _distinct(victims)))) and self._reprieve_for(preemption):
+                has_room.clear()
+
+    def _within_the_rate(self) -> frozenset[GangId] | None:
+        """The preemptors that `maxEvictionsPerMinute` leaves, or None if it leaves all.
+
+        The first in a quiet minute goes whatever its size, or it never would.
+        """
+        rate, lately = self._context.settings.max_evictions_per_minute, self._context.feedback.evicted_lately
+        if rate is None or len(self._context.evictions) <= rate - lately:
             return None
         counts = Counter(eviction.preemptor for eviction in self.in_order())
-        within = max(bisect_right(list(accumulate(counts.values())), cap - lately), not lately)
+        within = max(bisect_right(list(accumulate(counts.values())), rate - lately), not lately)
         return None if within == len(counts) else frozenset(islice(counts, within))
 
-    def takers(self) -> set[GangId]:
-        return {case.toll.claim.gang.id for case in self._cases if case.toll.taken}
-
-    def _in_vain(self) -> set[GangId]:
-        """The takers that have lost some of their room, or have a victim in nobody's way that cannot be given back."""
+    def _evicting_in_vain(self) -> set[GangId]:
+        """The preemptors that have lost some of their room, or have a needless victim that cannot be reprieved."""
         return {
-            case.toll.claim.gang.id
-            for case in self._cases
-            if case.toll.taken and (not self._stands(case) or any(map(self._could_stay, _distinct(case.toll.taken))))
+            each.preemptor
+            for each in self._preemptions
+            if (victims := each.victims.victims)
+            and (not self._keeps_its_room(each) or any(map(self._could_stay, _distinct(victims))))
         }
 
-    def reprieve(self) -> list[GangId]:
-        """Gives back the victims that room freed since has made needless. Returns their takers."""
-        has_room: dict[Shape, bool] = {}
-        helped = []
-        for case in self._cases:
-            if not case.toll.taken or not self._stands(case):
-                continue
-            for shape in {seat.shape for seat in case.seats} - has_room.keys():
-                has_room[shape] = self._has_room(shape)
-            could_move = any(has_room[seat.shape] for seat in case.seats)
-            if (could_move or any(map(self._may_return, _distinct(case.toll.taken)))) and self._prune(case):
-                helped.append(case.toll.claim.gang.id)
-                has_room.clear()
-        return helped
+    def _keeps_its_room(self, preemption: _Preemption) -> bool:
+        return all(self._context.assignments.get(each.pod.key) is each for each in preemption.nominees)
 
-    def _stands(self, case: _Case) -> bool:
-        return all(self._draft.seats.get(seat.pod.key) is seat for seat in case.seats)
-
-    def _has_room(self, shape: Shape) -> bool:
-        limits = filter_results(self._draft.transaction, shape, AssignmentKind.NOMINATE)
-        return bool(room_under(limits, allowed_room(self._draft.cluster.nodes, shape)).any())
-
-    def _prune(self, case: _Case) -> bool:
-        draft, toll = self._draft, case.toll
+    def _reprieve_for(self, preemption: _Preemption) -> bool:
+        """Gives back the victims that the nominees can do without, on whichever nodes. Tells whether there were any."""
+        context, victims, before = self._context, preemption.victims, len(preemption.victims.victims)
         by_shape: dict[Shape, list[Assignment]] = {}
-        for seat in case.seats:
-            by_shape.setdefault(seat.shape, []).append(seat)
-        spots: Spots = [
-            (PodSet(shape, "", [s.pod for s in seats]), [s.row for s in seats]) for shape, seats in by_shape.items()
-        ]
-        draft.enter(case.seats, -1)
-        placer = Placer(draft.transaction, AssignmentKind.NOMINATE, np.zeros(draft.cluster.nodes.size, np.int64))
-        before = len(toll.taken)
-        spots = prune(placer, toll, [pod_set for pod_set, _ in spots], spots, self._may_return, self._pardon)
-        seats = {seat.pod.key: seat for seat in case.seats}
-        draft.forget(case.seats)
-        for pod, row in seats_for(spots, {key: seat.row for key, seat in seats.items()}, draft.cluster):
-            seats[pod.key].row = row
-        draft.restore(case.seats)
-        return len(toll.taken) < before
+        for each in preemption.nominees:
+            by_shape.setdefault(each.shape, []).append(each)
+        by_set = {PodSet(shape, "", len(theirs)): theirs for shape, theirs in by_shape.items()}
+        choices = [(pod_set, [each.row for each in theirs]) for pod_set, theirs in by_set.items()]
+        context.remove_from_views(preemption.nominees)  # they stay charged, so that the caps are judged with them
+        placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(context.nodes.size, np.int64))
+        choices = reprieve(placer, victims, list(by_set), choices, self._may_return, self._call_off)
+        members = {pod_set: [each.pod for each in theirs] for pod_set, theirs in by_set.items()}
+        matches = match_pods(
+            context.transaction, choices, members, {each.pod.key: each.row for each in preemption.nominees}
+        )
+        rows = {pod.key: row for pod, _, row in matches}
+        with context.lifting(preemption.nominees, in_views=False):
+            preemption.nominees = [replace(each, row=rows[each.pod.key]) for each in preemption.nominees]
+            context.assign(preemption.nominees)
+        return len(victims.victims) < before
+
+    def _call_off(self, victim: Victim) -> None:
+        self._context.reprieve(victim.assignments, victim.budgets)
 
     def _may_return(self, victim: Victim) -> bool:
-        """Whether it can be given back, with no harm to a right that was granted since."""
-        if len(_running(victim)) < len(victim.seats) or not victim.leaf or not self._could_stay(victim):
+        """Whether a victim can be given back, with no harm to an eviction that was allowed since."""
+        if victim.planned() or not victim.leaf or not self._could_stay(victim):
             return False
         return all(
-            account.use.get(resource, 0) + amount <= self._ceilings.get((account, resource), math.inf)
-            for resource, amount in victim.size
-            for account in victim.leaf.path
+            queue.use.get(resource, 0) + amount <= self._ceilings.get((queue, resource), math.inf)
+            for resource, amount in victim.charge
+            for queue in victim.leaf.path
         )
 
     def _could_stay(self, victim: Victim) -> bool:
-        """Whether its running pods are in the way of no nomination and no cap."""
-        draft, view, seats = self._draft, self._draft.cluster.later, _running(victim)
+        """Whether a victim's running pods are in the way of no nomination and no cap."""
+        context, view, running = self._context, self._context.cluster.later, victim.running()
         assert victim.leaf
         assert victim.gang
-        if victim.is_spare and all(pod.key in draft.evictions for pod in victim.gang.running):
-            return False  # the rest of its gang has gone to another taker since
-        asked = requests_by_row(seats)
+        if victim.is_elastic and all(pod.key in context.evictions for pod in victim.gang.running):
+            return False  # the rest of its gang has gone to another preemptor since
         # A node can be over-committed with nobody waiting for it, as when one of its GPUs has failed.
-        lacking = ((row, r) for row, amounts in asked.items() for r in amounts if amounts[r] > view.free(r)[row])
-        if any(r in seat.shape.amounts for row, r in lacking for seat in draft.by_row.get(row, {}).values()):
-            return False
-        size: dict[str, int] = {}
-        for amounts in asked.values():
-            add_to(size, amounts.items())
-        for resource, amount in size.items():
-            total = self._books.reservable.get(resource)
-            if total is not None and self._books.spoken_for(resource, {victim.leaf: amount}) > total:
-                return False
-            if any(a.use.get(resource, 0) + amount > a.queue.limit.get(resource, math.inf) for a in victim.leaf.path):
-                return False
-        with draft.transaction.savepoint():
-            for seat in seats:
-                guards = guard_results(draft.transaction, seat.shape) if seat.shape.footprint.tags else ()
-                if not all(limit.room[seat.row] for limit in guards):
+        for row, requests in requests_by_row(running).items():
+            for resource in (r for r, amount in requests.items() if amount > view.free(r)[row]):
+                if any(resource in each.shape.amounts for each in context.by_row.get(row, {}).values()):
                     return False
-                draft.enter([seat])
+        charge: dict[str, int] = {}
+        for each in running:
+            add_to(charge, each.shape.charge)
+        if exceeds_a_limit_again(context.quota, victim.leaf, charge):
+            return False
+        with context.transaction.savepoint():
+            for each in running:
+                guards = guard_results(context.transaction, each.shape) if each.shape.footprint.tags else ()
+                if not all(result.room[each.row] for result in guards):
+                    return False
+                context.add_to_views([each])
         return True
-
-    def _pardon(self, victim: Victim) -> None:
-        self._draft.charge(victim.seats, +1)
-        self._victims.disruptions_left.update(victim.budgets)
-        for seat in victim.seats:
-            del self._draft.evictions[seat.pod.key]
 
 
 def _distinct(victims: Iterable[Victim]) -> Iterable[Victim]:
-    """One for all the lone pods of one queue and shape on a node, since they are in the way alike."""
-    return {
-        (v.leaf, v.seats[0].row, v.seats[0].shape) if len(v.seats) == 1 and not v.is_spare else v: v for v in victims
-    }.values()
+    """One victim for all the lone pods of one queue and shape on a node, since they are in the way alike."""
 
+    def likeness(victim: Victim) -> object:
+        first = victim.assignments[0]
+        return (
+            (victim.leaf, first.row, first.shape) if len(victim.assignments) == 1 and not victim.is_elastic else victim
+        )
 
-def _reason(toll: Toll, victim: Victim) -> EvictionReason:
-    if toll.is_overrun(victim):
-        return EvictionReason.OVERRAN
-    return EvictionReason.PREEMPTED if victim.leaf is toll.claim.leaf else EvictionReason.RECLAIMED
-
-
-def _running(victim: Victim) -> list[Assignment]:
-    return [seat for seat in victim.seats if seat.kind is AssignmentKind.RUN]
+    return {likeness(victim): victim for victim in victims}.values()

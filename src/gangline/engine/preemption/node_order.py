@@ -3,27 +3,30 @@
 import heapq
 from collections.abc import Iterator
 
-from gangline.engine.preemption.candidates import Victim
-from gangline.engine.preemption.cost_bounds import Quote
-from gangline.engine.preemption.node_victims import Cover
+from gangline.engine.context.victim import Victim
+from gangline.engine.preemption.cost_bounds import NodeCost
+from gangline.engine.preemption.node_victims import Victims
 
 
-class PriceList:
-    """It is kept from one like gang to the next, and checked on use. A node not yet priced stands at its floor."""
+class NodeOrder:
+    """A priority queue of nodes. One that has not been priced yet stands at its lower bound.
 
-    def __init__(self, floors: Iterator[Quote]) -> None:
-        self.covers: dict[int, tuple[frozenset[Victim], Cover]] = {}  # by row: who was there, and the cheapest
-        self._floors, self._floor = floors, next(floors, None)
-        self._heap: list[Quote] = []
+    It can be kept from one lone pod to the next like one, since every cost is worked out again on use.
+    """
 
-    def push(self, quote: Quote) -> None:
-        heapq.heappush(self._heap, quote)
+    def __init__(self, lower_bounds: Iterator[NodeCost]) -> None:
+        self.cheapest: dict[int, tuple[frozenset[Victim], Victims]] = {}  # by row: who was there, and who should go
+        self._bounds, self._bound = lower_bounds, next(lower_bounds, None)
+        self._heap: list[NodeCost] = []
 
-    def pop(self) -> Quote | None:
-        if self._heap and (self._floor is None or self._heap[0] < self._floor):
+    def push(self, node: NodeCost) -> None:
+        heapq.heappush(self._heap, node)
+
+    def pop(self) -> NodeCost | None:
+        if self._heap and (self._bound is None or self._heap[0] < self._bound):
             return heapq.heappop(self._heap)
-        quote, self._floor = self._floor, next(self._floors, None)
-        return quote
+        node, self._bound = self._bound, next(self._bounds, None)
+        return node
 
-    def undercuts(self, quote: Quote) -> bool:
-        return bool(self._heap and self._heap[0] < quote) or (self._floor is not None and self._floor < quote)
+    def could_be_cheaper_than(self, node: NodeCost) -> bool:
+        return bool(self._heap and self._heap[0] < node) or (self._bound is not None and self._bound < node)

@@ -1,336 +1,359 @@
 """One search for victims, whether they are preempted or reclaimed and whatever they block.
 
-It works from the nodes that could take the gang. Each has a price, that of the cheapest lawful set of victims that
-opens it; the search opens the cheapest, fills it, and goes on until every member has a place. Victims really leave
+It works from the nodes that could take the gang. Each has a cost, that of the cheapest allowed set of victims that
+opens it; the search opens the cheapest, fills it, and goes on until every member has a node. Victims really leave
 the later view, so what the members are then checked against is the truth. If that fails, and bounds do not prove
 that it had to, it backtracks over every node and set, within a budget.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.placement.fit import filter_results, is_full
-from gangline.engine.placement.pod_sets import PodSet, Spots, all_of, as_hints
+from gangline.engine.context.victim import NO_DISRUPTION, Victim
+from gangline.engine.placement.fit import big_enough, filter_results, is_full
+from gangline.engine.placement.pod_sets import Hints, NodeChoices, as_hints
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Outcome, Search
+from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.plugins.interface import FilterResult
-from gangline.engine.preemption.candidates import NO_HARM, Victim
-from gangline.engine.preemption.cost_bounds import Census
-from gangline.engine.preemption.domain_costs import Districts
-from gangline.engine.preemption.node_order import PriceList
-from gangline.engine.preemption.node_victims import Cover, covers, obstacle_of, obstacles_at
-from gangline.engine.preemption.precheck import all_askable, big_enough, within_reach, within_sight
-from gangline.engine.preemption.reprieve import prune
-from gangline.engine.preemption.victim_set import Price, Toll
-from gangline.engine.quota.reclaim import is_beyond_help
+from gangline.engine.preemption.cost_bounds import CostBounds, NodeCost
+from gangline.engine.preemption.domain_costs import DomainCosts
+from gangline.engine.preemption.node_order import NodeOrder
+from gangline.engine.preemption.node_victims import Victims, deficit_under, deficits_on, victims_for
+from gangline.engine.preemption.precheck import candidate_nodes, evictable_on, viable_without
+from gangline.engine.preemption.reprieve import reprieve
+from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.tables.arrays import Ints, Mask
+from gangline.model.gangs import Minimum
 
-_STEPS_FOR_A_NODE = 40  # in the first tries, each node gets this long to find its cheapest set
+_STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
 _BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
-_SHUNNED = 10**9
-_UNPRICED: Price = (-1, False, NO_HARM)
+_ON_A_FAILING_NODE = 10**9
+_UNPRICED = Cost(-1, False, NO_DISRUPTION)  # lower than any, so that the node is priced next
+
+_Viable = dict[PodSet, Mask]
+
+
+class _Option(NamedTuple):
+    """One way for backtracking to go on: a member, its node, and who goes for it."""
+
+    node: NodeCost
+    pod_set: PodSet
+    victims: Victims
 
 
 class VictimSearch:
-    """On success the victims are out of the views and in `toll`, and `spots` says where the members fit."""
+    """On success the victims are in `victims` and out of the views, and `choices` says where the members fit."""
 
     def __init__(
-        self,
-        placer: Placer,
-        toll: Toll,
-        pod_sets: Sequence[PodSet],
-        budget: Budget,
-        census: Census,
-        prices: PriceList | None,
+        self, placer: Placer, victims: VictimSet, pod_sets: Sequence[PodSet], budget: Budget, bounds: CostBounds
     ) -> None:
-        self.spots: Spots = []
-        self.prices = prices  # those of the last like pod; afterwards, those that the next may use
-        self._census = census
-        self._placer, self._toll, self._pod_sets, self._budget = placer, toll, pod_sets, budget
-        self._transaction, self._cluster = placer.transaction, placer.transaction.cluster
-        self._members = sum(len(pod_set.members) for pod_set in pod_sets)
-        self._has_pruned = False
+        self.victims = victims
+        self.choices: NodeChoices = []
+        self.node_order: NodeOrder | None = None  # set if the next like pod could start from it
+        self._placer, self._pod_sets, self._budget, self._bounds = placer, pod_sets, budget, bounds
+        self._context, self._transaction, self._nodes = victims.context, placer.transaction, placer.transaction.nodes
+        self._members = count_of(pod_sets)
+        self._has_reprieved = False
         self._seen: set[Hashable] = set()
-        self._districts: Districts | None = None
+        self._domain_costs: DomainCosts | None = None
 
-    def run(self, hints: dict[PodSet, Ints]) -> Outcome:
-        claim = self._toll.claim
-        if any(map(is_beyond_help, claim.excesses())):
-            return Outcome.REFUSED
-        has_bonds = any(pod_set.shape.topology_constraints for pod_set in self._pod_sets)
-        is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_bonds
-        kept, self.prices, shape = self.prices, None, self._pod_sets[0].shape
-        may_share = self._members == 1 and not any(claim.excesses()) and self._is_priced_by_node(shape)
+    def run(self, hints: Hints, kept: NodeOrder | None = None) -> SearchResult:
+        """Searches. `kept` is the order of nodes that the last like pod's search left."""
+        victims, request, first = self.victims, self.victims.request, self._pod_sets[0]
+        if request.is_beyond_help():
+            return SearchResult.REFUSED
+        may_share = self._members == 1 and not any(request.limits_exceeded()) and self._is_priced_by_node(first.shape)
         if kept and may_share:
-            self.prices = kept
-            if self._try(
-                self._pod_sets, {self._pod_sets[0]: big_enough(self._cluster, shape)}, hints, {shape: kept}, False
-            ):
-                return Outcome.PLACED
-        self.prices = None
-        sight = within_sight(self._toll, self._pod_sets) if self._toll.has_anyone_to_ask() else None
-        if sight is None:
-            return Outcome.REFUSED
-        prices: dict[Hashable, PriceList] = {}
-        if is_simple and self._try(self._pod_sets, sight, hints, prices, False):
-            self.prices = prices.get(shape) if may_share and not self._has_pruned else None
-            return Outcome.PLACED
-        askable = all_askable(self._toll, sight)
-        viable = within_reach(self._toll, askable, self._pod_sets)
+            anywhere = {first: big_enough(self._nodes, first.shape)}
+            if self._greedy(self._pod_sets, anywhere, hints, {first.shape: kept}, optimistic=False):
+                self.node_order = None if self._has_reprieved else kept
+                return SearchResult.PLACED
+        nodes = candidate_nodes(victims, self._pod_sets) if victims.could_have_any() else None
+        if nodes is None:
+            return SearchResult.REFUSED
+        has_topology = any(pod_set.shape.topology_constraints for pod_set in self._pod_sets)
+        orders: dict[Shape, NodeOrder] = {}
+        is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_topology
+        if is_simple and self._greedy(self._pod_sets, nodes, hints, orders, optimistic=False):
+            # After a reprieve, the other nodes' costs count on victims that now stay.
+            self.node_order = orders.get(first.shape) if may_share and not self._has_reprieved else None
+            return SearchResult.PLACED
+        return self._search_harder(nodes, hints, has_topology)
+
+    def _search_harder(self, nodes: _Viable, hints: Hints, has_topology: bool) -> SearchResult:
+        evictable = evictable_on(self.victims, nodes)
+        viable = viable_without(self.victims, evictable, self._pod_sets)
         if viable is None:
-            return Outcome.REFUSED
-        if has_bonds:
-            self._districts = Districts(self._toll, askable)
-            if self._try_the_cheapest_domain(self._districts, viable, hints):
-                return Outcome.PLACED
-        tries = [(self._pod_sets, False), (self._pod_sets, True)] + [(self._pod_sets[::-1], True)] * (
-            len(self._pod_sets) > 1
-        )
-        if any(self._try(order, viable, hints, {}, hopeful) for order, hopeful in tries):
-            return Outcome.PLACED
+            return SearchResult.REFUSED
+        if has_topology:
+            self._domain_costs = DomainCosts(self.victims, evictable)
+            if self._in_the_cheapest_domain(self._domain_costs, viable, hints):
+                return SearchResult.PLACED
+        tries = [(self._pod_sets, False), (self._pod_sets, True)]
+        if len(self._pod_sets) > 1:
+            tries.append((self._pod_sets[::-1], True))
+        if any(self._greedy(order, viable, hints, {}, optimistic) for order, optimistic in tries):
+            return SearchResult.PLACED
         if self._members > _MAX_MEMBERS_TO_BACKTRACK:
-            return Outcome.BUDGET_SPENT
-        if self._explore([], {pod_set: len(pod_set.members) for pod_set in self._pod_sets}, viable):
-            return Outcome.PLACED
-        return Outcome.BUDGET_SPENT if self._budget.steps <= 0 else Outcome.REFUSED
+            return SearchResult.BUDGET_SPENT
+        if self._backtrack([], {pod_set: pod_set.count for pod_set in self._pod_sets}, viable):
+            return SearchResult.PLACED
+        return SearchResult.BUDGET_SPENT if self._budget.steps <= 0 else SearchResult.REFUSED
 
     def _is_priced_by_node(self, shape: Shape) -> bool:
-        limits = filter_results(self._transaction, shape, AssignmentKind.NOMINATE) if len(shape.pod_filters) > 1 else []
+        """Whether what a node costs such a pod depends on that node alone."""
+        results = self._results(shape) if len(shape.pod_filters) > 1 else []
         return (
             not shape.depends_on_pods
             and not shape.topology_constraints
-            and all(x.blocking and x.blocking.domains is None for x in limits)
+            and all(result.blocking and result.blocking.domains is None for result in results)
         )
 
-    def _try_the_cheapest_domain(
-        self, districts: Districts, viable: dict[PodSet, Mask], hints: dict[PodSet, Ints]
-    ) -> bool:
-        """Really prices the most promising. A preferred topology wins only where it costs no more."""
-        tried: list[tuple[Price, int, dict[PodSet, Mask], bool]] = []
-        for confined in districts.confinements(self._pod_sets, viable):
+    def _in_the_cheapest_domain(self, costs: DomainCosts, viable: _Viable, hints: Hints) -> bool:
+        """Prices the most promising domains, and takes the best. A preferred one wins only if it costs no more."""
+        tried: list[tuple[Cost, int, _Viable, bool]] = []
+        for confined in costs.worth_pricing(self._pod_sets, viable):
             with self._transaction.savepoint():
-                for hopeful in (False, True):
-                    if self._try(self._pod_sets, confined, hints, {}, hopeful):
-                        tried.append((self._toll.price(self._toll.taken), len(tried), confined, hopeful))
+                for optimistic in (False, True):
+                    if self._greedy(self._pod_sets, confined, hints, {}, optimistic):
+                        tried.append((self.victims.cost(self.victims.victims), len(tried), confined, optimistic))
                         break
         if not tried:
             return False
-        _, _, confined, hopeful = min(tried)
-        return self._try(self._pod_sets, confined, hints, {}, hopeful)
+        _, _, confined, optimistic = min(tried)
+        return self._greedy(self._pod_sets, confined, hints, {}, optimistic)
 
-    def _try(
+    def _greedy(
         self,
-        order: Sequence[PodSet],
-        viable: dict[PodSet, Mask],
-        hints: dict[PodSet, Ints],
-        prices: dict[Hashable, PriceList],
-        hopeful: bool,
+        pod_sets: Sequence[PodSet],
+        viable: _Viable,
+        hints: Hints,
+        orders: dict[Shape, NodeOrder],
+        optimistic: bool,
     ) -> bool:
-        """Always takes the cheapest next step."""
+        """Tries to place the gang by always opening the cheapest node."""
         with self._transaction.savepoint() as savepoint:
             # Caps first: victims that must go anyway may free the room as well.
-            if any(self._toll.claim.excesses(self._toll.losses)):
-                caps = min(self._cap_covers(Budget(_STEPS_FOR_A_NODE)), key=self._toll.price, default=None)
-                if caps is None:
+            if self.victims.breaks_a_cap():
+                for_caps = min(self._victims_for_caps(Budget(_STEPS_FOR_A_NODE)), key=self.victims.cost, default=None)
+                if for_caps is None:
                     return False
-                self._toll.take(caps)
-            spots: Spots = []
-            left = {pod_set: len(pod_set.members) for pod_set in order}
-            for _ in range(2 if len(order) > 1 else 1):  # one shape may fit only beside another
-                for pod_set in order:
-                    nodes = self._districts.nodes_for(pod_set, left, viable) if self._districts else viable[pod_set]
-                    rows = self._open_nodes(pod_set, left[pod_set], nodes, hints.get(pod_set), prices, hopeful)
-                    left[pod_set] -= len(rows)
-                    spots += [(pod_set, rows)] if rows else []
-            if not any(left.values()) and self._conclude(spots):
+                self.victims.take(for_caps)
+            choices: NodeChoices = []
+            left = {pod_set: pod_set.count for pod_set in pod_sets}
+            for _ in range(2 if len(pod_sets) > 1 else 1):  # one shape may fit only beside another
+                for pod_set in pod_sets:
+                    costs = self._domain_costs
+                    nodes = costs.nodes_for(pod_set, left, viable) if costs else viable[pod_set]
+                    if rows := self._open_nodes(
+                        pod_set.shape, left[pod_set], nodes, hints.get(pod_set), orders, optimistic
+                    ):
+                        left[pod_set] -= len(rows)
+                        choices.append((pod_set, rows))
+            if not any(left.values()) and self._conclude(choices):
                 savepoint.keep()
                 return True
         return False
 
     def _open_nodes(
         self,
-        pod_set: PodSet,
+        shape: Shape,
         count: int,
         viable: Mask,
         hinted: Ints | None,
-        prices: dict[Hashable, PriceList],
-        hopeful: bool,
+        orders: dict[Shape, NodeOrder],
+        optimistic: bool,
     ) -> list[int]:
-        shape, within = pod_set.shape, viable * np.int64(count)
+        """Places up to so many like members: in free room first, and then on the cheapest nodes. Returns their rows."""
+        within = viable * np.int64(count)
         rows = [] if hinted is None else self._placer.fill(shape, count, np.minimum(hinted, within))
-        if not is_full(self._transaction, shape, AssignmentKind.NOMINATE):
+        if not is_full(self._transaction.later, shape):
             rows += self._placer.fill(shape, count - len(rows), within)
         if len(rows) == count:
             return rows
-        ranks = self._cluster.nodes.name_ranks()
-        if shape not in prices:
-            prices[shape] = PriceList(self._census.floors(self._toll, shape, viable))
-        nodes = prices[shape]
-        limits = filter_results(self._transaction, shape, AssignmentKind.NOMINATE)
-        while len(rows) < count and (quote := nodes.pop()):
-            _, rank, row = quote
-            cover = self._cheapest_cover(nodes, shape, limits, row, hopeful)
-            if cover is None:
+        if shape not in orders:
+            orders[shape] = NodeOrder(self._bounds.in_order(self.victims, shape, viable))
+        order, names, results = orders[shape], self._nodes.name_ranks(), self._results(shape)
+        while len(rows) < count and (node := order.pop()):
+            row = node.row
+            victims = self._cheapest_on(row, shape, results, order, optimistic)
+            if victims is None:
                 continue
-            quote = self._price(cover, row), rank, row
-            if nodes.undercuts(quote):
-                nodes.push(quote)
-            elif self._open(shape, cover, row):
+            node = NodeCost(self._cost_on(row, victims), node.name_rank, row)
+            if order.could_be_cheaper_than(node):
+                order.push(node)
+                continue
+            if self._open(shape, victims, row):
                 rows += [row, *self._placer.fill(shape, count - len(rows) - 1, within)]
-                for other in {row, *(seat.row for victim in cover for seat in victim.seats if viable[seat.row])}:
-                    nodes.push((_UNPRICED, int(ranks[other]), other))
-                limits = (
-                    filter_results(self._transaction, shape, AssignmentKind.NOMINATE) if len(rows) < count else limits
-                )
-            else:  # the views are as they were, but the limits' arrays are shared with the failed try
-                limits = filter_results(self._transaction, shape, AssignmentKind.NOMINATE)
+                for changed in {
+                    row,
+                    *(each.row for victim in victims for each in victim.assignments if viable[each.row]),
+                }:
+                    order.push(NodeCost(_UNPRICED, int(names[changed]), changed))
+            if len(rows) < count:  # even after a failed try, which has written to the results' arrays
+                results = self._results(shape)
         return rows
 
-    def _cheapest_cover(
-        self, prices: PriceList, shape: Shape, limits: list[FilterResult], row: int, hopeful: bool
-    ) -> Cover | None:
-        """A lone pod that needs only resources takes the last one's answer, if the node and the law still allow it."""
-        toll = self._toll
-        is_plain = self._members == len(limits) == 1 and not toll.taken
-        present = frozenset(toll.victims.at(row) if is_plain else ())
-        were, cover = prices.covers.get(row, (None, ()))
-        if is_plain and were == present and not any(map(toll.objection_to, cover)) and not toll.refuses(cover, hopeful):
-            return cover
-        options = list(self._covers(shape, limits, row, hopeful, Budget(_STEPS_FOR_A_NODE), just_the_cheapest=True))
-        cheapest = min(options, key=toll.price) if len(options) > 1 else next(iter(options), None)
+    def _cheapest_on(
+        self, row: int, shape: Shape, results: list[FilterResult], order: NodeOrder, optimistic: bool
+    ) -> Victims | None:
+        """The cheapest victims that open a node.
+
+        A plain lone pod reuses the last one's answer while that still holds.
+        """
+        victims = self.victims
+        self._context.effort.nodes_priced += 1
+        is_plain = self._members == len(results) == 1 and not victims.victims
+        present = frozenset(victims.candidates.at(row) if is_plain else ())
+        were, known = order.cheapest.get(row, (None, ()))
+        if (
+            is_plain
+            and were == present
+            and not any(map(victims.denial_of, known))
+            and victims.would_allow(known, optimistic)
+        ):
+            return known
+        options = list(
+            self._victims_on(row, shape, results, optimistic, Budget(_STEPS_FOR_A_NODE), just_the_cheapest=True)
+        )
+        cheapest = min(options, key=victims.cost) if len(options) > 1 else next(iter(options), None)
         if is_plain and cheapest and len(options) == len(cheapest) == 1:
-            prices.covers[row] = present, cheapest
+            order.cheapest[row] = present, cheapest
         return cheapest
 
-    def _open(self, shape: Shape, cover: Cover, row: int) -> bool:
-        """Takes these victims and puts one member on the node. It can fail: a victim may be company that it needs."""
+    def _open(self, shape: Shape, victims: Victims, row: int) -> bool:
+        """Takes these victims and puts one member on the node. That fails if it had affinity for one of them."""
         with self._transaction.savepoint() as savepoint:
-            self._toll.take(cover)
-            if all(limit.room[row] for limit in filter_results(self._transaction, shape, AssignmentKind.NOMINATE)):
+            self.victims.take(victims)
+            if all(result.room[row] for result in self._results(shape)):
                 self._transaction.add(shape, {row: 1}, AssignmentKind.NOMINATE)
                 savepoint.keep()
                 return True
         return False
 
-    def _explore(self, spots: Spots, left: dict[PodSet, int], viable: dict[PodSet, Mask]) -> bool:
+    def _backtrack(self, choices: NodeChoices, left: dict[PodSet, int], viable: _Viable) -> bool:
         """Tries every next member, node and set of victims, the cheapest first."""
-        state = frozenset(Counter((pod_set, rows[0]) for pod_set, rows in spots).items()), frozenset(self._toll.taken)
+        placed = Counter((pod_set, rows[0]) for pod_set, rows in choices)
+        state = frozenset(placed.items()), frozenset(self.victims.victims)
         if state in self._seen:
             return False
         self._seen.add(state)
         if not any(left.values()):
-            return any(self._conclude_with(caps, spots) for caps in list(self._cap_covers(self._budget)))
-        for _, _, row, pod_set, cover in sorted(self._options(left, viable), key=lambda option: option[:2]):
+            return any(self._conclude_with(each, choices) for each in list(self._victims_for_caps(self._budget)))
+        for node, pod_set, victims in sorted(self._options(left, viable), key=lambda option: option.node):
             if self._budget.steps <= 0:
                 break
             self._budget.steps -= 1
             with self._transaction.savepoint() as savepoint:
-                if self._open(pod_set.shape, cover, row) and self._explore(
-                    [*spots, (pod_set, [row])], left | {pod_set: left[pod_set] - 1}, viable
+                if self._open(pod_set.shape, victims, node.row) and self._backtrack(
+                    [*choices, (pod_set, [node.row])], left | {pod_set: left[pod_set] - 1}, viable
                 ):
                     savepoint.keep()
                     return True
         return False
 
-    def _options(
-        self, left: dict[PodSet, int], viable: dict[PodSet, Mask]
-    ) -> Iterator[tuple[Price, int, int, PodSet, Cover]]:
-        pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
-        ranks = self._cluster.nodes.name_ranks()
-        for pod_set in pod_sets if any(pod_set.shape.depends_on_pods for pod_set in pod_sets) else pod_sets[:1]:
-            limits = filter_results(self._transaction, pod_set.shape, AssignmentKind.NOMINATE)
-            for row in sorted(np.flatnonzero(viable[pod_set]).tolist(), key=ranks.__getitem__):
+    def _options(self, left: dict[PodSet, int], viable: _Viable) -> Iterator[_Option]:
+        pod_sets, names = [pod_set for pod_set in self._pod_sets if left[pod_set]], self._nodes.name_ranks()
+        order_matters = any(pod_set.shape.depends_on_pods for pod_set in pod_sets)
+        for pod_set in pod_sets if order_matters else pod_sets[:1]:
+            results = self._results(pod_set.shape)
+            for row in sorted(np.flatnonzero(viable[pod_set]).tolist(), key=names.__getitem__):
                 self._budget.steps -= 1
                 if self._budget.steps <= 0:
                     return
-                for cover in self._covers(pod_set.shape, limits, row, True, self._budget):
-                    yield self._price(cover, row), int(ranks[row]), row, pod_set, cover
+                self._context.effort.nodes_priced += 1
+                for victims in self._victims_on(row, pod_set.shape, results, True, self._budget):
+                    yield _Option(NodeCost(self._cost_on(row, victims), int(names[row]), row), pod_set, victims)
 
-    def _covers(
+    def _victims_on(
         self,
-        shape: Shape,
-        limits: list[FilterResult],
         row: int,
-        hopeful: bool,
+        shape: Shape,
+        results: list[FilterResult],
+        optimistic: bool,
         budget: Budget,
         just_the_cheapest: bool = False,
-    ) -> Iterator[Cover]:
-        obstacles = obstacles_at(self._cluster.later, shape, limits, row)
-        if obstacles:
-            yield from covers(obstacles, self._toll, hopeful, budget, just_the_cheapest)
-        elif obstacles is not None:
+    ) -> Iterator[Victims]:
+        deficits = deficits_on(self._transaction.later, shape, results, row)
+        if deficits:
+            yield from victims_for(deficits, self.victims, optimistic, budget, just_the_cheapest)
+        elif deficits is not None:
             yield ()
 
-    def _price(self, cover: Cover, row: int) -> Price:
-        """Victims would most likely go in vain on a node whose kubelet rejects pods."""
-        price, nodes = self._toll.price(cover), self._cluster.nodes
-        return (price[0] + _SHUNNED, *price[1:]) if nodes.names[row] in nodes.avoided else price
+    def _victims_for_caps(self, budget: Budget) -> Iterator[Victims]:
+        excesses = self.victims.request.limits_exceeded(self.victims.freed)
+        deficits = [deficit_under(self._context, excess) for excess in excesses]
+        return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 
-    def _cap_covers(self, budget: Budget) -> Iterator[Cover]:
-        obstacles = [obstacle_of(excess, self._toll) for excess in self._toll.claim.excesses(self._toll.losses)]
-        return covers(obstacles, self._toll, True, budget) if obstacles else iter([()])
+    def _cost_on(self, row: int, victims: Victims) -> Cost:
+        """What these victims cost. On a node whose kubelet rejects pods they would most likely go in vain."""
+        cost = self.victims.cost(victims)
+        is_failing = self._nodes.names[row] in self._nodes.avoided
+        return cost._replace(beyond_budgets=cost.beyond_budgets + _ON_A_FAILING_NODE) if is_failing else cost
 
-    def _conclude_with(self, caps: Cover, spots: Spots) -> bool:
-        self._budget.steps -= 1 + len(self._toll.taken)
+    def _results(self, shape: Shape) -> list[FilterResult]:
+        return filter_results(self._transaction, shape, AssignmentKind.NOMINATE)
+
+    def _conclude_with(self, for_caps: Victims, choices: NodeChoices) -> bool:
+        self._budget.steps -= 1 + len(self.victims.victims)
         with self._transaction.savepoint() as savepoint:
-            self._toll.take(caps)
-            if self._conclude(spots):
+            self.victims.take(for_caps)
+            if self._conclude(choices):
                 savepoint.keep()
                 return True
         return False
 
-    def _caps_hold_without(self, victim: Victim) -> bool:
-        self._toll.uncount(victim)
-        hold = not any(self._toll.claim.excesses(self._toll.losses))
-        self._toll.count(victim)
-        return hold
-
-    def _conclude(self, spots: Spots) -> bool:
-        """The law is judged on the victims that remain after pruning, so none goes only to satisfy it."""
-        toll = self._toll
-        for pod_set, rows in spots:
+    def _conclude(self, choices: NodeChoices) -> bool:
+        """Reprieves whom it can, and tells whether the policy allows the rest. So none goes only to satisfy that."""
+        victims = self.victims
+        for pod_set, rows in choices:
             self._transaction.remove(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
         if any(pod_set.shape.depends_on_pods for pod_set in self._pod_sets):
-            # A later victim may have been company for an earlier member, or have kept its domain in balance.
-            spots = self._place_again(spots)
-            if not spots:
+            # An earlier member may have had affinity for a later victim, or needed it to keep a spread even.
+            choices = self._place_again(choices)
+            if not choices:
                 return False
-        taken = len(toll.taken)
+        before = len(victims.victims)
         # A lone pod has been refused without victims already, so it cannot do without its only one.
-        is_least = self._members == taken == 1
-        self.spots = spots if is_least else prune(self._placer, toll, self._pod_sets, spots, self._caps_hold_without)
-        if len(toll.taken) < taken:
-            self.prices, self._has_pruned = None, True  # they were quoted with victims gone that now stay
-        if not toll.is_lawful():
+        if not self._members == before == 1:
+            choices = reprieve(self._placer, victims, self._pod_sets, choices, self._caps_hold_without)
+        self.choices, self._has_reprieved = choices, self._has_reprieved or len(victims.victims) < before
+        if not victims.is_allowed():
             return False
-        for victim in [
-            victim for victim in toll.taken if victim.evicts and victim.seats[-1].kind is not AssignmentKind.RUN
-        ]:
-            self._spare_what_runs(victim)
+        for victim in [v for v in victims.victims if v.is_running and v.assignments[-1].kind is not AssignmentKind.RUN]:
+            self._keep_what_runs(victim)
         if any(constraint.preferred for pod_set in self._pod_sets for constraint in pod_set.shape.topology_constraints):
-            self.spots = self._place_again([]) or self.spots  # the victims may have left closer nodes than they cost
+            self.choices = self._place_again([]) or self.choices  # the victims may have freed closer nodes elsewhere
         return True
 
-    def _spare_what_runs(self, victim: Victim) -> None:
-        """Where a gang may go whole but only what this pass planned for it is in the way, just that is withdrawn."""
-        planned = self._toll.victims.planned_part(victim)
+    def _caps_hold_without(self, victim: Victim) -> bool:
+        self.victims.uncount(victim)
+        hold = not self.victims.breaks_a_cap()
+        self.victims.count(victim)
+        return hold
+
+    def _keep_what_runs(self, victim: Victim) -> None:
+        """Withdraws only what this pass has planned for a victim's gang, if its running pods are not in the way."""
+        planned = self.victims.candidates.planned_part(victim)
         if planned is None:
             return
         with self._transaction.savepoint() as savepoint:
-            self._toll.give_back(victim)
-            self._toll.take([planned])
-            if (spots := self._place_again(self.spots)) and not any(self._toll.claim.excesses(self._toll.losses)):
-                self.spots = spots
+            self.victims.give_back(victim)
+            self.victims.take([planned])
+            if (choices := self._place_again(self.choices)) and not self.victims.breaks_a_cap():
+                self.choices = choices
                 savepoint.keep()
 
-    def _place_again(self, spots: Spots) -> Spots:
+    def _place_again(self, choices: NodeChoices) -> NodeChoices:
         """Where the members fit as the views are now, on the same nodes if they can. Empty if they do not."""
         with self._transaction.savepoint():
-            search = Search(self._placer, self._pod_sets, all_of(self._pod_sets), self._budget)
-            return search.spots() if search.run(as_hints(spots, self._cluster.nodes.size)) is Outcome.PLACED else []
+            search = Search(self._placer, self._pod_sets, Minimum(self._members), self._budget)
+            return search.choices() if search.run(as_hints(choices, self._nodes.size)) is SearchResult.PLACED else []

@@ -1,4 +1,4 @@
-"""Which leaf has the next turn.
+"""Which leaf queue has the next turn.
 
 Down the queue tree: a sibling that stays within its quota with its next gang, else one that stays within its fair
 share, and among equals the one that uses least of its share.
@@ -9,70 +9,91 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gangline.engine.quota.tree import QuotaNode, Tree
+from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
 from gangline.model.gangs import GangOrder
 from gangline.model.queues import Amounts
 
-# Whether it is for spares; then a place, with a declared runtime and a size after the priority. The lowest is first.
-Ticket = tuple[bool, bool, int, float, int, GangOrder]
-Head = tuple[Ticket, Amounts]  # the first in a leaf's line, and what it asks for
+_WITHIN_QUOTA, _WITHIN_SHARE, _ABOVE_SHARE = range(3)
 
 
-def ticket_for(place: GangOrder, spares: bool = False, runtime: float = math.inf, gpus: int = 0) -> Ticket:
-    return spares, place[0], place[1], runtime, -gpus, place
+class OrderKey(NamedTuple):
+    """A turn's place in its leaf's line. The lowest is first."""
+
+    is_elastic: bool  # every minimum comes before any elastic pod
+    is_whole: bool  # false for a gang that is bound in part
+    negated_priority: int
+    runtime: float  # counted only for work that may backfill, so that the shortest goes first
+    negated_gpus: int  # likewise, so that of those the largest does
+    gang: GangOrder
 
 
-class _Bid(NamedTuple):
+def order_key(gang: GangOrder, is_elastic: bool = False, runtime: float = math.inf, gpus: int = 0) -> OrderKey:
+    return OrderKey(is_elastic, gang.is_whole, gang.negated_priority, runtime, -gpus, gang)
+
+
+Head = tuple[OrderKey, Amounts]  # the first in a leaf's line, and what it would be charged
+
+
+class _QueueKey(NamedTuple):
+    """A queue's place among its siblings. The lowest is first."""
+
     tier: int
-    ratio: float
-    ticket: Ticket
-    leaf: QuotaNode
+    part_of_share_used: float
+    head: OrderKey
+    leaf: QuotaNode  # whose turn it would be
 
 
-class Bids:
-    """Only the accounts that are named to `revise` are judged again."""
+class QueueOrder:
+    """The queues that have a gang in line, in order. Only those that are named to `revise` are judged again."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._of: dict[QuotaNode, _Bid | None] = {}
-        self._below: dict[QuotaNode | None, list[tuple[_Bid, QuotaNode]]] = {}  # heaps, with outdated bids too
+    def __init__(self, hierarchy: QueueHierarchy) -> None:
+        self._hierarchy = hierarchy
+        self._keys: dict[QuotaNode, _QueueKey | None] = {}
+        self._below: dict[QuotaNode | None, list[tuple[_QueueKey, QuotaNode]]] = {}  # heaps, with outdated keys too
 
-    def copy(self) -> "Bids":
-        bids = Bids(self._tree)
-        bids._of, bids._below = self._of.copy(), {parent: heap.copy() for parent, heap in self._below.items()}
-        return bids
+    def copy(self) -> "QueueOrder":
+        order = QueueOrder(self._hierarchy)
+        order._keys, order._below = self._keys.copy(), {parent: heap.copy() for parent, heap in self._below.items()}
+        return order
 
-    def revise(self, accounts: Iterable[QuotaNode], head_of: Callable[[QuotaNode], Head | None]) -> None:
-        """With each leaf, name all the accounts above it."""
-        for account in sorted(accounts, key=lambda account: -len(account.path)):
-            leaf = self.best(account) if account.children else account
+    def revise(self, queues: Iterable[QuotaNode], head_of: Callable[[QuotaNode], Head | None]) -> None:
+        """Judges these queues again. With each leaf, name all the queues above it."""
+        for queue in sorted(queues, key=lambda queue: -len(queue.path)):
+            leaf = self.first(queue) if queue.children else queue
             head = leaf and head_of(leaf)
-            bid = _judge(account, leaf, *head) if leaf and head else None
-            is_new, self._of[account] = bid != self._of.get(account), bid
-            if bid and is_new:
-                self._enter(bid, account)
+            key = _key_of(queue, leaf, *head) if leaf and head else None
+            is_new, self._keys[queue] = key != self._keys.get(queue), key
+            if key and is_new:
+                self._push(key, queue)
 
-    def best(self, parent: QuotaNode | None = None) -> QuotaNode | None:
+    def first(self, parent: QuotaNode | None = None) -> QuotaNode | None:
+        """The leaf that has the next turn, in all or below one queue."""
         heap = self._below.get(parent, [])
-        while heap and heap[0][0] != self._of[heap[0][1]]:
+        while heap:
+            key, queue = heap[0]
+            if key == self._keys[queue]:
+                return key.leaf
             heapq.heappop(heap)
-        return heap[0][0].leaf if heap else None
+        return None
 
-    def _enter(self, bid: _Bid, account: QuotaNode) -> None:
-        heap, siblings = self._below.setdefault(account.parent, []), self._tree.siblings_of(account)
+    def _push(self, key: _QueueKey, queue: QuotaNode) -> None:
+        heap, siblings = self._below.setdefault(queue.parent, []), self._hierarchy.siblings_of(queue)
         if len(heap) > 2 * len(siblings):
-            heap[:] = sorted((its, sibling) for sibling in siblings if (its := self._of.get(sibling)))
+            heap[:] = sorted((its, sibling) for sibling in siblings if (its := self._keys.get(sibling)))
         else:
-            heapq.heappush(heap, (bid, account))
+            heapq.heappush(heap, (key, queue))
 
 
-def _judge(account: QuotaNode, leaf: QuotaNode, ticket: Ticket, ask: Amounts) -> _Bid:
+def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charge: Amounts) -> _QueueKey:
     def stays_within(bounds: Amounts) -> bool:
-        return all(account.use.get(r, 0) + ask.get(r, 0) <= bounds.get(r, 0) for r in account.governed)
+        return all(queue.use.get(r, 0) + charge.get(r, 0) <= bounds.get(r, 0) for r in queue.governed)
 
-    ratio = max(_ratio(account.use.get(r, 0), account.share.get(r, 0), ask.get(r, 0)) for r in account.governed)
-    return _Bid(0 if stays_within(account.quota) else 1 if stays_within(account.share) else 2, ratio, ticket, leaf)
+    tier = _WITHIN_QUOTA if stays_within(queue.quota) else _WITHIN_SHARE if stays_within(queue.share) else _ABOVE_SHARE
+    used = max(_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in queue.governed)
+    return _QueueKey(tier, used, head, leaf)
 
 
-def _ratio(use: int, share: int, asked: int) -> float:
-    return use / share if share else math.inf if use or asked else 0
+def _part_used(use: int, share: int, charge: int) -> float:
+    if share:
+        return use / share
+    return math.inf if use or charge else 0

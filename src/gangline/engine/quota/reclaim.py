@@ -1,321 +1,221 @@
-"""The law: how much a gang may take, and from whom. docs/queues.md states it for users.
+"""The rules for preempting within a queue and reclaiming across queues. docs/queues.md states them for users.
 
 Most clauses close a loop in which queues evict each other for ever. Loosen none without the hunt for loops in
-tests/properties. Everything is judged on a whole set of victims, against books that do not include it yet.
+tests/properties. Everything is judged on a whole set of victims, against use that still includes them.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from gangline.engine.quota.freed import FreedUsage, Rank
+from gangline.engine.quota.freed import FreedUsage, QueuePriority
+from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.tree import QuotaNode
-from gangline.engine.quota.usage import QuotaTree
-from gangline.model.gangs import Gang
-from gangline.model.pods import Protection
 from gangline.model.queues import Amounts
-from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit
-from gangline.model.resources import PODS, Requests, add_to
-
-NO_LOSSES = FreedUsage()
+from gangline.model.reasons import Denial, DenialKind
+from gangline.model.resources import add_to
 
 
-class Ground(Enum):
-    QUOTA = auto()  # the taker's side ends within its quota
-    SHARE = auto()  # it ends within its fair share, and the giver's at or above its own
+class ReclaimStrategy(Enum):
+    """The clause under which a gang may reclaim."""
+
+    WITHIN_QUOTA = auto()  # the preemptor's branch ends within its quota
+    WITHIN_SHARE = auto()  # it ends within its fair share, and the victim's branch at or above its own
 
 
-class Sides(NamedTuple):
-    """Where two leaves' paths in the tree part."""
+class Branches(NamedTuple):
+    """The two sibling queues at which the paths to a preemptor's leaf and a victim's leaf part."""
 
     preemptor: QuotaNode
-    giver: QuotaNode
-    compared: tuple[str, ...]  # the governed resources that the gang asks for
+    victim: QuotaNode
+    compared: tuple[str, ...]  # the resources that govern these siblings and that the gang asks for
 
 
-class Claim:
-    """One gang's wish to be charged `ask`."""
+class ReclaimRules:
+    """Judges sets of victims for one preemptor. It is good while no queue's use changes."""
 
-    def __init__(self, books: QuotaTree, gang: Gang, ask: Amounts, is_spare: bool = False) -> None:
-        self.books, self.gang, self.ask, self.is_spare = books, gang, ask, is_spare
-        self.leaf = books.leaf_of(gang.queue)
-        self._sides: dict[QuotaNode, Sides] = {}
-        self._lower: dict[Rank, dict[str, int]] = {}
+    def __init__(self, request: QuotaRequest) -> None:
+        self.request, self.leaf = request, request.leaf
+        self._priority, self._is_elastic = request.gang.priority, request.gang.is_elastic
+        self._branches: dict[QuotaNode, Branches] = {}
+        self._lower: dict[QueuePriority, dict[str, int]] = {}
 
-    def excesses(self, losses: FreedUsage = NO_LOSSES) -> Iterator[OverLimit]:
-        """The caps that it would break."""
-        is_protected = self.gang.policy.protection is Protection.NOT_PREEMPTIBLE
-        if not (is_protected or self.books.has_caps):
-            return
-        for account in self.leaf.path:
-            for resource in account.governed if is_protected and account.has_quotas else ():
-                quota, asked = account.quota.get(resource, 0), self._newly_protected.get(resource, 0)
-                if asked > (left := quota - account.protected_use.get(resource, 0)) and asked:
-                    yield OverLimit(CapKind.PROTECTED_QUOTA, account.name, resource, asked, left, quota)
-        for account in self.leaf.path:
-            for resource, limit in account.queue.limit.items():
-                asked = self.ask.get(resource, 0)
-                if asked and (over := self.ends_at(account, resource, losses) - limit) > 0:
-                    yield OverLimit(CapKind.LIMIT, account.name, resource, asked, asked - over, limit)
-        for resource, total in sorted(self.books.reservable.items()):
-            if asked := self.ask.get(resource, 0):
-                change = {leaf: -losses.of(leaf, resource) for leaf in losses.leaves()}
-                without = self.books.spoken_for(resource, change)
-                change[self.leaf] = change.get(self.leaf, 0) + asked
-                # A gang that its own reserve covers takes nothing from others, however much is spoken for.
-                if (after := self.books.spoken_for(resource, change)) > max(total, without):
-                    idle = self.books.spoken_for(resource, {}) - self.books.use.get(resource, 0)
-                    yield OverLimit(
-                        CapKind.RESERVE, self.books.reservers(resource), resource, asked, asked - after + total, idle
-                    )
+    def denies(self, freed: FreedUsage, optimistic: bool = False, final: bool = True) -> Denial | None:
+        """Why these victims may not go together. None if they may.
 
-    @cached_property
-    def _newly_protected(self) -> Amounts:
-        """Once a protected member is bound, it protects those that run already."""
-        total = dict(self.ask)
-        for pod in self.gang.running if self.gang.protection is not Protection.NOT_PREEMPTIBLE else ():
-            add_to(total, pod.spec.requests)
-        return total
-
-    @cached_property
-    def is_within_quota(self) -> bool:
-        """With the gang, and without any victim."""
-        return self.leaf.has_quotas and all(
-            self.ends_at(account, r, NO_LOSSES) <= account.quota.get(r, 0)
-            for account in self.leaf.path
-            for r in account.governed
-            if self.ask.get(r)
+        A set that is not final can be judged optimistically, which grants the preemptor whatever further victims
+        in its own branch could earn it. What is denied even then is denied for every larger set too.
+        """
+        by_branch: dict[QuotaNode, list[QueuePriority]] = {}
+        preempts = False
+        for leaf, priority in freed.charges:
+            if leaf is not self.leaf:
+                by_branch.setdefault(self.branches(leaf).victim, []).append((leaf, priority))
+            elif denial := self.denies_preempting(priority):
+                return denial
+            else:
+                preempts = True
+        if preempts and (denial := self._grows_too_much(freed, final)):
+            return denial
+        return next(
+            filter(None, (self._denies_reclaiming(keys, freed, optimistic) for keys in by_branch.values())), None
         )
 
-    def ends_at(self, account: QuotaNode, resource: str, losses: FreedUsage) -> int:
-        """The use of one of the gang's own accounts, with the gang and without the victims."""
-        return account.use.get(resource, 0) + self.ask.get(resource, 0) - losses.of(account, resource)
-
-    def objection_to(self, losses: FreedUsage, hopeful: bool = False, is_final: bool = True) -> Denial | None:
-        """Why these victims may not go together.
-
-        A set that is not final can be judged `hopeful`ly, which grants the taker whatever further victims
-        on its own side could earn it. An objection to that holds for every larger set too.
-        """
-        by_giver: dict[QuotaNode, list[Rank]] = {}
-        for leaf, priority in losses.sizes:
-            if leaf is not self.leaf:
-                by_giver.setdefault(self.sides(leaf).giver, []).append((leaf, priority))
-            elif objection := self.objection_to_preempting(priority):
-                return objection
-        if any(leaf is self.leaf for leaf, _ in losses.sizes) and (objection := self._raise(losses, is_final)):
-            return objection
-        return next(filter(None, (self._reclaim(ranks, losses, hopeful) for ranks in by_giver.values())), None)
-
-    def objection_to_preempting(self, priority: int) -> Denial | None:
-        """By the priorities alone."""
-        if self.is_spare or priority >= self.gang.priority:
-            return Denial(DenialKind.SPARE if self.is_spare else DenialKind.PRIORITY, self.leaf.name)
+    def denies_preempting(self, priority: int) -> Denial | None:
+        """Why a victim of this priority in the gang's own queue may not go, by the priorities alone."""
+        if self._is_elastic or priority >= self._priority:
+            return Denial(DenialKind.ELASTIC if self._is_elastic else DenialKind.PRIORITY, self.leaf.name)
         return None
 
-    def givers(self) -> Iterator[QuotaNode]:
-        """The leaves that the law could let it take something from, by the books alone."""
-        if self.may_take_from(self.leaf):
-            yield self.leaf
-        for sides in self.levels:
-            # Its ground is the same against all on this level, so having none spares the look at each.
-            ground = self.ground(sides, NO_LOSSES, hopeful=True)
-            if ground is Ground.QUOTA:  # then any work may go that uses nothing governed
-                others = (
-                    other for other in self.books.tree.siblings_of(sides.preemptor) if other is not sides.preemptor
-                )
-                yield from _with_reclaimable_work(others)
-            elif ground:
-                borrowers = (leaf for leaf in self.books.borrowers if leaf is not self.leaf)
-                yield from (
-                    x for x in list(borrowers) if self.sides(x).preemptor is sides.preemptor and self.may_take_from(x)
-                )
-
     @cached_property
-    def lenders(self) -> frozenset[QuotaNode]:
-        """Of those, the ones that it could take something governed from, as the books were when first asked."""
-        return frozenset(filter(self.may_take_from, {self.leaf, *self.books.borrowers}))
+    def optimism_matters(self) -> bool:
+        """Whether there could be further victims in the gang's own branch."""
+        return len(self.leaf.path) > 1 or any(priority < self._priority for priority in self.leaf.use_by_priority)
 
-    def may_take_from(self, leaf: QuotaNode) -> bool:
-        """Whether its smallest conceivable victim could go."""
-        ranks = ((priority, use) for priority, use in leaf.use_by_priority.items() if use.get(PODS))
-        if leaf is self.leaf:
-            ranks = (rank for rank in ranks if rank[0] < self.gang.priority)
-        return not all(self.objection_to(FreedUsage.of_one(leaf, p, _least(use)), True, False) for p, use in ranks)
+    def branches(self, victim_leaf: QuotaNode) -> Branches:
+        if victim_leaf not in self._branches:
+            pairs = zip(reversed(self.leaf.path), reversed(victim_leaf.path), strict=False)
+            self._branches[victim_leaf] = self.between(
+                *next((ours, theirs) for ours, theirs in pairs if ours is not theirs)
+            )
+        return self._branches[victim_leaf]
 
-    @cached_property
-    def can_earn(self) -> bool:
-        """Whether further victims on its own side could make any difference, and so hope."""
-        return len(self.leaf.path) > 1 or any(priority < self.gang.priority for priority in self.leaf.use_by_priority)
+    def between(self, ours: QuotaNode, sibling: QuotaNode) -> Branches:
+        return Branches(ours, sibling, tuple(r for r in ours.governed if self.request.charge.get(r)))
 
-    @cached_property
-    def levels(self) -> list[Sides]:
-        """Wherever its path has a sibling with which it could be compared. The giver is any one of those."""
-        siblings = ((side, self.books.tree.siblings_of(side)) for side in self.leaf.path)
-        levels = (self._sides_at(side, all_[all_[0] is side]) for side, all_ in siblings if len(all_) > 1)
-        return [sides for sides in levels if sides.compared]
+    def strategy(self, branches: Branches, freed: FreedUsage, optimistic: bool) -> ReclaimStrategy | None:
+        """The clause that the gang can invoke at this level of the tree, if any."""
 
-    @property
-    def only_from_borrowers(self) -> list[str]:
-        """Of the resources that it asks for, those that it can reclaim from no queue within its quota."""
-        return [r for r in self.ask if all(r in sides.compared for sides in self.levels)]
+        def within(queue: QuotaNode, bounds: Amounts) -> bool:
+            return self.stays_within(queue, bounds, branches.compared, freed, optimistic)
 
-    @property
-    def is_above_its_due(self) -> bool:
-        """Then its own leaf's figures show that it can reclaim nothing."""
-        leaf = self.leaf
-        return not any(
-            self._within(leaf, due, s, NO_LOSSES, True) for s in self.levels for due in (leaf.quota, leaf.share)
-        )
+        branch, leaf = branches.preemptor, self.leaf
+        if within(branch, branch.quota) and (within(leaf, leaf.quota) or within(leaf, leaf.share)):
+            return ReclaimStrategy.WITHIN_QUOTA
+        return ReclaimStrategy.WITHIN_SHARE if within(branch, branch.share) and within(leaf, leaf.share) else None
 
-    def _sides_at(self, ours: QuotaNode, theirs: QuotaNode) -> Sides:
-        return Sides(ours, theirs, tuple(r for r in ours.governed if self.ask.get(r)))
-
-    def sides(self, giver: QuotaNode) -> Sides:
-        if giver not in self._sides:
-            pairs = zip(reversed(self.leaf.path), reversed(giver.path), strict=False)
-            self._sides[giver] = self._sides_at(*next(pair for pair in pairs if pair[0] is not pair[1]))
-        return self._sides[giver]
-
-    def ground(self, sides: Sides, losses: FreedUsage, hopeful: bool) -> Ground | None:
-        def within(account: QuotaNode, bounds: Amounts) -> bool:
-            return self._within(account, bounds, sides, losses, hopeful)
-
-        side, leaf = sides.preemptor, self.leaf
-        if within(side, side.quota) and (within(leaf, leaf.quota) or within(leaf, leaf.share)):
-            return Ground.QUOTA
-        return Ground.SHARE if within(side, side.share) and within(leaf, leaf.share) else None
-
-    def _within(self, account: QuotaNode, bounds: Amounts, sides: Sides, losses: FreedUsage, hopeful: bool) -> bool:
-        for r in sides.compared:
-            credit = self._most_credit(account, r, losses) if hopeful else 0
-            if self.ends_at(account, r, losses) - credit > bounds.get(r, 0):
+    def stays_within(
+        self, queue: QuotaNode, bounds: Amounts, resources: tuple[str, ...], freed: FreedUsage, optimistic: bool
+    ) -> bool:
+        """Whether the gang's queue, or one above it, ends within these bounds."""
+        for resource in resources:
+            credit = self._most_credit(queue, resource, freed) if optimistic else 0
+            if self.request.ends_at(queue, resource, freed) - credit > bounds.get(resource, 0):
                 return False
         return True
 
-    def _most_credit(self, account: QuotaNode, resource: str, losses: FreedUsage) -> int:
-        """An upper bound on what further victims could take off one of the gang's own accounts."""
-        own = 0 if self.is_spare else self._below((self.leaf, self.gang.priority)).get(resource, 0)
-        return own + account.use.get(resource, 0) - self.leaf.use.get(resource, 0) - losses.of(account, resource)
+    def _most_credit(self, queue: QuotaNode, resource: str, freed: FreedUsage) -> int:
+        """An upper bound on what further victims could free in the gang's queue, or in one above it."""
+        own = 0 if self._is_elastic else self._use_below((self.leaf, self._priority)).get(resource, 0)
+        return own + queue.use.get(resource, 0) - self.leaf.use.get(resource, 0) - freed.of(queue, resource)
 
-    def _raise(self, losses: FreedUsage, is_final: bool) -> Denial | None:
-        """Preempting may raise the use of a queue only up to its quota or fair share."""
-        for account in self.leaf.path if self.books.is_shared else ():
-            for r in account.governed:
-                most = max(account.use.get(r, 0), account.quota.get(r, 0), account.share.get(r, 0))
-                if self.ends_at(account, r, losses) - (0 if is_final else self._most_credit(account, r, losses)) > most:
-                    return _figures(DenialKind.PREEMPTOR_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
+    def _grows_too_much(self, freed: FreedUsage, final: bool) -> Denial | None:
+        """Denies preempting that would raise a queue's use above both its quota and its fair share."""
+        if not self.request.quota.is_shared:
+            return None
+        for queue in self.leaf.path:
+            for r in queue.governed:
+                most = max(queue.use.get(r, 0), queue.quota.get(r, 0), queue.share.get(r, 0))
+                use = self.request.ends_at(queue, r, freed)
+                if use - (0 if final else self._most_credit(queue, r, freed)) > most:
+                    return _denial(DenialKind.PREEMPTOR_ABOVE_SHARE, queue, r, use)
         return None
 
-    def _reclaim(self, ranks: list[Rank], losses: FreedUsage, hopeful: bool) -> Denial | None:
-        """For the victims on one giver's side."""
-        sides = self.sides(ranks[0][0])
-        for leaf, _ in ranks:
-            for account in leaf.path[: leaf.path.index(sides.giver) + 1]:
-                if not account.queue.reclaimable:
-                    return Denial(DenialKind.NOT_RECLAIMABLE, account.name)
-        if not sides.compared:
-            return Denial(DenialKind.NOTHING_GOVERNED, sides.preemptor.name, ", ".join(sides.preemptor.governed))
-        ground = self.ground(sides, losses, hopeful)
-        if ground is None:
-            over = [(a, r) for a in (sides.preemptor, self.leaf) for r in sides.compared]
-            account, r = max(
-                over, key=lambda pair: self.ends_at(pair[0], pair[1], losses) > pair[0].share.get(pair[1], 0)
-            )
-            return _figures(DenialKind.PREEMPTOR_ABOVE_SHARE, account, r, self.ends_at(account, r, losses))
-        objection = self._above_quota_before_each(sides, ranks, losses, ground)
-        return objection or (self._ends_at_share(sides, ranks, losses) if ground is Ground.SHARE else None)
+    def _denies_reclaiming(self, keys: list[QueuePriority], freed: FreedUsage, optimistic: bool) -> Denial | None:
+        """Judges the victims that are in one branch."""
+        branches = self.branches(keys[0][0])
+        for leaf, _ in keys:
+            for queue in leaf.path[: leaf.path.index(branches.victim) + 1]:
+                if not queue.spec.reclaimable:
+                    return Denial(DenialKind.NOT_RECLAIMABLE, queue.name)
+        if not branches.compared:
+            return Denial(DenialKind.NOTHING_GOVERNED, branches.preemptor.name, ", ".join(branches.preemptor.governed))
+        strategy = self.strategy(branches, freed, optimistic)
+        if strategy is None:
+            ours = (branches.preemptor, self.leaf)
+            uses = [(queue, r, self.request.ends_at(queue, r, freed)) for queue in ours for r in branches.compared]
+            above = ((queue, r, use) for queue, r, use in uses if use > queue.share.get(r, 0))
+            return _denial(DenialKind.PREEMPTOR_ABOVE_SHARE, *next(above, uses[0]))
+        if denial := self._takes_from_within_quota(branches, keys, freed, strategy):
+            return denial
+        return self._takes_below_share(branches, keys, freed) if strategy is ReclaimStrategy.WITHIN_SHARE else None
 
-    def _above_quota_before_each(
-        self, sides: Sides, ranks: list[Rank], losses: FreedUsage, ground: Ground
+    def _takes_from_within_quota(
+        self, branches: Branches, keys: list[QueuePriority], freed: FreedUsage, strategy: ReclaimStrategy
     ) -> Denial | None:
-        """Seeks an order from the end: whoever can go last does no harm to the others' chances by doing so."""
-        gone = {rank: dict(losses.by_rank[rank]) for rank in ranks}
-        governed = sides.giver.governed
+        """Denies victims that cannot go in an order in which each one's queue is above its quota just before.
+
+        The order is sought from the end: whoever can go last does no harm to the others' chances by doing so.
+        """
+        gone = {key: dict(freed.totals[key]) for key in keys}
+        governed = branches.victim.governed
         pending = [
-            (rank, size)
-            for rank in ranks
-            for size in losses.sizes[rank]
+            (key, charge)
+            for key in keys
+            for charge in freed.charges[key]
             # Work that uses nothing governed must not strand what is.
-            if ground is Ground.SHARE or any(resource in governed for resource, _ in size)
+            if strategy is ReclaimStrategy.WITHIN_SHARE or any(resource in governed for resource, _ in charge)
         ]
         # A victim that uses other resources than the gang's could come back with as good a right to those, and the
         # two would trade a pod slot or an anti-affinity for ever.
-        if any(not any(resource in sides.compared for resource, _ in size) for _, size in pending):
-            return Denial(DenialKind.USES_NOTHING_COMPARED, sides.giver.name, ", ".join(sides.compared))
+        if any(not any(resource in branches.compared for resource, _ in charge) for _, charge in pending):
+            return Denial(DenialKind.USES_NOTHING_COMPARED, branches.victim.name, ", ".join(branches.compared))
         while pending:
             stuck = []
-            for rank, size in pending:
-                if self._within_quota(sides, rank, dict(size), gone):
-                    stuck.append((rank, size))
+            for key, charge in pending:
+                if self._was_within_quota(branches, key, dict(charge), gone):
+                    stuck.append((key, charge))
                 else:
-                    add_to(gone[rank], size, -losses.sizes[rank][size])
+                    add_to(gone[key], charge, -freed.charges[key][charge])
             if len(stuck) == len(pending):
-                return self._within_quota(sides, stuck[0][0], dict(stuck[0][1]), gone)
+                key, charge = stuck[0]
+                return self._was_within_quota(branches, key, dict(charge), gone)
             pending = stuck
         return None
 
-    def _within_quota(self, sides: Sides, rank: Rank, victim: Amounts, gone: Mapping[Rank, Amounts]) -> Denial | None:
-        for account in (rank[0], sides.giver):
-            before = {r: self._judged(account, rank, r, gone) + victim.get(r, 0) for r in sides.compared}
-            if all(use <= account.quota.get(r, 0) for r, use in before.items()):
-                r = max(before, key=lambda resource: bool(victim.get(resource)))
-                return _figures(DenialKind.WITHIN_QUOTA, account, r, before[r])
+    def _was_within_quota(
+        self, branches: Branches, key: QueuePriority, victim: Amounts, gone: Mapping[QueuePriority, Amounts]
+    ) -> Denial | None:
+        """Denies a victim whose leaf or branch would be within its quota, if it were the last of these to go."""
+        for queue in (key[0], branches.victim):
+            before = {r: self._use_against(queue, key, r, gone) + victim.get(r, 0) for r in branches.compared}
+            if all(use <= queue.quota.get(r, 0) for r, use in before.items()):
+                shown = max(before, key=lambda resource: bool(victim.get(resource)))
+                return _denial(DenialKind.WITHIN_QUOTA, queue, shown, before[shown])
         return None
 
-    def _ends_at_share(self, sides: Sides, ranks: list[Rank], losses: FreedUsage) -> Denial | None:
-        for rank, size in [(each, size) for each in ranks for size in losses.sizes[each]]:
-            used = [resource for resource, _ in size if resource in sides.compared]  # on others it loses nothing
-            for account in (rank[0], sides.giver):
-                if all(self._judged(account, rank, r, losses.by_rank) < account.share.get(r, 0) for r in used):
-                    return _figures(
-                        DenialKind.AT_FAIR_SHARE, account, used[0], self._judged(account, rank, used[0], {})
-                    )
+    def _takes_below_share(self, branches: Branches, keys: list[QueuePriority], freed: FreedUsage) -> Denial | None:
+        """Denies victims whose leaf or branch would end below its fair share."""
+        for key in keys:
+            for charge in freed.charges[key]:
+                used = [resource for resource, _ in charge if resource in branches.compared]
+                for queue in (key[0], branches.victim):
+                    if all(self._use_against(queue, key, r, freed.totals) < queue.share.get(r, 0) for r in used):
+                        use = self._use_against(queue, key, used[0], {})
+                        return _denial(DenialKind.AT_FAIR_SHARE, queue, used[0], use)
         return None
 
-    def _judged(self, account: QuotaNode, rank: Rank, resource: str, gone: Mapping[Rank, Amounts]) -> int:
-        """The giver's use as it counts against a victim: without its leaf's less important work."""
-        use = account.use.get(resource, 0) - self._below(rank).get(resource, 0)
+    def _use_against(
+        self, queue: QuotaNode, victim: QueuePriority, resource: str, gone: Mapping[QueuePriority, Amounts]
+    ) -> int:
+        """A queue's use as it counts against a victim: without what has gone, or is less important in the same leaf."""
+        victim_leaf, victim_priority = victim
+        use = queue.use.get(resource, 0) - self._use_below(victim).get(resource, 0)
         for (leaf, priority), amounts in gone.items():
-            if account in leaf.path and not (leaf is rank[0] and priority < rank[1]):
+            if queue in leaf.path and not (leaf is victim_leaf and priority < victim_priority):
                 use -= amounts.get(resource, 0)
         return use
 
-    def _below(self, rank: Rank) -> dict[str, int]:
-        if rank not in self._lower:
-            total = self._lower[rank] = {}
-            for priority, use in rank[0].use_by_priority.items():
-                if priority < rank[1]:
+    def _use_below(self, key: QueuePriority) -> dict[str, int]:
+        """A leaf's use at lower priorities than this one."""
+        if key not in self._lower:
+            (leaf, above), total = key, self._lower.setdefault(key, {})
+            for priority, use in leaf.use_by_priority.items():
+                if priority < above:
                     add_to(total, use.items())
-        return self._lower[rank]
+        return self._lower[key]
 
 
-def most_within_caps(books: QuotaTree, gang: Gang, each: Amounts, count: int) -> int:
-    """How many of so many like members could be charged."""
-
-    def is_too_many(members: int) -> bool:
-        return any(Claim(books, gang, {resource: amount * members for resource, amount in each.items()}).excesses())
-
-    return bisect_left(range(1, count + 1), True, key=is_too_many) if books.is_shared else count
-
-
-def is_beyond_help(excess: OverLimit) -> bool:
-    """Whether it stands whoever is evicted."""
-    return excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)
-
-
-def _with_reclaimable_work(accounts: Iterable[QuotaNode]) -> Iterator[QuotaNode]:
-    for account in accounts:
-        if account.queue.reclaimable and account.use.get(PODS):
-            yield from _with_reclaimable_work(account.children) if account.children else [account]
-
-
-def _least(use: Amounts) -> Requests:
-    """Smaller than any victim that uses the same resources, and so at least as lawful."""
-    return tuple(sorted((resource, 1) for resource, amount in use.items() if amount))
-
-
-def _figures(kind: DenialKind, account: QuotaNode, resource: str, use: int) -> Denial:
-    return Denial(kind, account.name, resource, use, account.quota.get(resource, 0), account.share.get(resource, 0))
+def _denial(kind: DenialKind, queue: QuotaNode, resource: str, use: int) -> Denial:
+    return Denial(kind, queue.name, resource, use, queue.quota.get(resource, 0), queue.share.get(resource, 0))

@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Bid(NamedTuple):
+class ShareInput(NamedTuple):
+    """What one sibling brings to the division of a resource."""
+
     wanted: int  # its demand, up to its limit
     quota: int
     weight: int
     priority: int
 
 
-def divide(total: int, bids: Sequence[Bid]) -> list[int]:
-    """Quota first, then the surplus by priority tier and weight. Equal remainders go to the earlier bid."""
-    wanted, quotas, weights, _ = zip(*bids, strict=True)
+def divide(total: int, siblings: Sequence[ShareInput]) -> list[int]:
+    """Each sibling's share: quota first, then the surplus by priority and weight.
+
+    Equal remainders go to the earlier.
+    """
+    wanted, quotas, weights, _ = zip(*siblings, strict=True)
     shares: list[int] = list(map(min, wanted, quotas))
     surplus = total - sum(shares)
     if surplus < 0:
@@ -22,17 +27,17 @@ def divide(total: int, bids: Sequence[Bid]) -> list[int]:
     if sum(wanted) <= total and all(weights):
         return list(wanted)
     tiers: dict[int, list[int]] = {}
-    for index, bid in enumerate(bids if surplus else ()):
-        if bid.weight and bid.wanted > bid.quota:
-            tiers.setdefault(bid.priority, []).append(index)
+    for index, sibling in enumerate(siblings if surplus else ()):
+        if sibling.weight and sibling.wanted > sibling.quota:
+            tiers.setdefault(sibling.priority, []).append(index)
     unit = math.lcm(*set(weights) - {0})
     for _, tier in sorted(tiers.items(), reverse=True):
         # Those who are satisfied soonest go first, so that what they leave reaches the others.
         tier.sort(key=lambda index: (wanted[index] - quotas[index]) * (unit // weights[index]), reverse=True)
         in_all = sum(weights[index] for index in tier)
-        while tier and (appetite := wanted[tier[-1]] - quotas[tier[-1]]) * in_all <= surplus * weights[tier[-1]]:
-            shares[tier[-1]] += appetite
-            surplus, in_all = surplus - appetite, in_all - weights[tier.pop()]
+        while tier and (lacking := wanted[tier[-1]] - quotas[tier[-1]]) * in_all <= surplus * weights[tier[-1]]:
+            shares[tier[-1]] += lacking
+            surplus, in_all = surplus - lacking, in_all - weights[tier.pop()]
         if tier:
             tier.sort()
             for index, portion in zip(tier, _in_proportion(surplus, [weights[index] for index in tier]), strict=True):

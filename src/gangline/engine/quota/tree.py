@@ -1,4 +1,4 @@
-"""The queues as a tree of accounts. A faulty queue is named and left out, and harms no other."""
+"""The queues as a hierarchy. A faulty queue is named and left out, and harms no other."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, UNLIMITED, Fault, Fa
 
 @dataclass(slots=True, eq=False)
 class QuotaNode:
-    """A queue in the books. Every amount covers the queues below it too."""
+    """A queue in the hierarchy, with its figures. Every amount covers the queues below it too."""
 
-    queue: Queue
+    spec: Queue
     path: tuple["QuotaNode", ...] = ()  # itself, then its ancestors
     children: list["QuotaNode"] = field(default_factory=list)
     quota: dict[str, int] = field(default_factory=dict)  # no higher than its limit
@@ -21,17 +21,17 @@ class QuotaNode:
     suspended_by: str = ""
     min_runtime: float = 0
     repair_timeout: float | None = None
-    # The books' figures:
+    # Kept by the quota tree:
     share: dict[str, int] = field(default_factory=dict)
-    demand: dict[str, int] = field(default_factory=dict)
-    asked: dict[str, int] = field(default_factory=dict)  # its demand, before its reserve raises that
+    work: dict[str, int] = field(default_factory=dict)  # running and waiting
+    demand: dict[str, int] = field(default_factory=dict)  # that, or its reserve if that is more
     use: dict[str, int] = field(default_factory=dict)
     protected_use: dict[str, int] = field(default_factory=dict)
     use_by_priority: dict[int, dict[str, int]] = field(default_factory=dict)  # on leaves only
 
     @property
     def name(self) -> str:
-        return self.queue.name
+        return self.spec.name
 
     @property
     def parent(self) -> "QuotaNode | None":
@@ -39,85 +39,89 @@ class QuotaNode:
 
     @property
     def is_above_quota(self) -> bool:
-        """On anything on which it, or a queue above it, is compared."""
-        return any(self.use.get(r, 0) > self.quota.get(r, 0) for account in self.path for r in account.governed)
+        """Whether it uses more than its quota of anything on which it, or a queue above it, is compared."""
+        return any(self.use.get(r, 0) > self.quota.get(r, 0) for queue in self.path for r in queue.governed)
 
 
-class Tree:
+class QueueHierarchy:
+    """The queues that are in service, linked to their parents, and the faults of the others."""
+
     def __init__(self, declared: Mapping[str, Queue], ungoverned: tuple[str, ...]) -> None:
         """`ungoverned` is what siblings are compared on when none of them has a quota."""
-        self.queues = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **declared}
-        self.broken = {name: fault for name in sorted(self.queues) if (fault := _out_of_service(name, self.queues))}
-        self.accounts = {
-            name: QuotaNode(queue) for name, queue in sorted(self.queues.items()) if name not in self.broken
-        }
+        self.specs = {DEFAULT_QUEUE: Queue(DEFAULT_QUEUE), **declared}
+        self.broken = {name: fault for name in sorted(self.specs) if (fault := _out_of_service(name, self.specs))}
+        self.nodes = {name: QuotaNode(spec) for name, spec in sorted(self.specs.items()) if name not in self.broken}
         self.roots: list[QuotaNode] = []
-        for account in self.accounts.values():
-            parent = account.queue.parent
-            (self.accounts[parent].children if parent else self.roots).append(account)
-        default = self.accounts.get(DEFAULT_QUEUE)
+        for queue in self.nodes.values():
+            (self.nodes[queue.spec.parent].children if queue.spec.parent else self.roots).append(queue)
+        default = self.nodes.get(DEFAULT_QUEUE)
         if default is None or default.children:  # running work whose queue is gone must be counted somewhere
             default = QuotaNode(Queue(""))
             self.roots.append(default)
         self.default = default
-        self._settle(self.roots, (), ungoverned)
+        _link(self.roots, (), ungoverned)
 
     def walk(self, siblings: list[QuotaNode] | None = None) -> Iterator[QuotaNode]:
-        """Parents before their children."""
-        for account in self.roots if siblings is None else siblings:
-            yield account
-            yield from self.walk(account.children)
+        """Every queue, parents before their children."""
+        for queue in self.roots if siblings is None else siblings:
+            yield queue
+            yield from self.walk(queue.children)
 
-    def siblings_of(self, account: QuotaNode) -> list[QuotaNode]:
-        """With itself."""
-        return account.parent.children if account.parent else self.roots
+    def siblings_of(self, queue: QuotaNode) -> list[QuotaNode]:
+        """The queues with the same parent, this one included."""
+        return queue.parent.children if queue.parent else self.roots
 
     def faults(self) -> Iterator[Fault]:
         yield from self.broken.values()
-        for account in self.walk():
-            yield from warnings_on(account)
-
-    def _settle(self, siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
-        named = tuple(sorted({resource for account in siblings for resource in account.queue.quota}))
-        for account in siblings:
-            queue = account.queue
-            account.path, account.governed, account.has_quotas = (account, *above), named or ungoverned, bool(named)
-            account.quota = {r: min(amount, queue.limit.get(r, amount)) for r, amount in queue.quota.items()}
-            account.reserve = {r: min(amount, account.quota.get(r, 0)) for r, amount in queue.reserve.items()}
-            queues = [each.queue for each in account.path]
-            account.suspended_by = next((each.name for each in queues if each.suspend), "")
-            account.min_runtime = next((each.min_runtime for each in queues if each.min_runtime is not None), 0)
-            account.repair_timeout = inherited_repair_timeout(queue.name, self.queues)
-            self._settle(account.children, account.path, ungoverned)
+        for queue in self.walk():
+            yield from warnings_on(queue)
 
 
-def warnings_on(account: QuotaNode) -> Iterator[Fault]:
-    queue = account.queue
-    for resource, amount in sorted(queue.quota.items()):
-        if amount > queue.limit.get(resource, amount):
-            yield Fault(FaultKind.QUOTA_ABOVE_LIMIT, queue.name, resource, amount, queue.limit[resource])
-    for resource, amount in sorted(queue.reserve.items()):
-        if amount > account.reserve[resource]:
-            yield Fault(FaultKind.RESERVE_ABOVE_QUOTA, queue.name, resource, amount, account.reserve[resource])
-    for resource in account.governed if account.has_quotas else ():
-        promised, own = sum(child.quota.get(resource, 0) for child in account.children), account.quota.get(resource, 0)
+def warnings_on(queue: QuotaNode) -> Iterator[Fault]:
+    """The faults that leave a queue in service."""
+    spec = queue.spec
+    for resource, amount in sorted(spec.quota.items()):
+        if amount > spec.limit.get(resource, amount):
+            yield Fault(FaultKind.QUOTA_ABOVE_LIMIT, spec.name, resource, amount, spec.limit[resource])
+    for resource, amount in sorted(spec.reserve.items()):
+        if amount > queue.reserve[resource]:
+            yield Fault(FaultKind.RESERVE_ABOVE_QUOTA, spec.name, resource, amount, queue.reserve[resource])
+    if not queue.has_quotas:
+        return
+    for resource in queue.governed:
+        promised, own = sum(child.quota.get(resource, 0) for child in queue.children), queue.quota.get(resource, 0)
         if UNLIMITED > promised > own:
-            yield Fault(FaultKind.CHILDREN_PROMISED_MORE, queue.name, resource, promised, own)
-        if queue.quota and resource not in queue.quota:
-            yield Fault(FaultKind.QUOTA_LEAVES_OUT, queue.name, resource)
+            yield Fault(FaultKind.CHILDREN_PROMISED_MORE, spec.name, resource, promised, own)
+        if spec.quota and resource not in spec.quota:
+            yield Fault(FaultKind.QUOTA_LEAVES_OUT, spec.name, resource)
 
 
-def _out_of_service(name: str, queues: Mapping[str, Queue]) -> Fault | None:
+def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
+    """Fills in what each queue gets from its siblings and ancestors."""
+    named = tuple(sorted({resource for queue in siblings for resource in queue.spec.quota}))
+    for queue in siblings:
+        spec = queue.spec
+        queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
+        queue.quota = {r: min(amount, spec.limit.get(r, amount)) for r, amount in spec.quota.items()}
+        queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}
+        specs = [each.spec for each in queue.path]
+        queue.suspended_by = next((each.name for each in specs if each.suspend), "")
+        queue.min_runtime = next((each.min_runtime for each in specs if each.min_runtime is not None), 0)
+        queue.repair_timeout = inherited_repair_timeout(spec.name, {each.name: each for each in specs})
+        _link(queue.children, queue.path, ungoverned)
+
+
+def _out_of_service(name: str, specs: Mapping[str, Queue]) -> Fault | None:
     path = [name]
     while len(path) <= MAX_DEPTH:
-        queue = queues[path[-1]]
-        if queue.unreadable:
-            return Fault(FaultKind.UNREADABLE, queue.name, queue.unreadable)
-        if not queue.parent:
+        spec = specs[path[-1]]
+        if spec.unreadable:
+            return Fault(FaultKind.UNREADABLE, spec.name, spec.unreadable)
+        if not spec.parent:
             return None
-        if queue.parent not in queues:
-            return Fault(FaultKind.MISSING_PARENT, queue.name, queue.parent)
-        if queue.parent in path:
-            return Fault(FaultKind.CYCLE, queue.parent, " -> ".join([*path[path.index(queue.parent) :], queue.parent]))
-        path.append(queue.parent)
+        if spec.parent not in specs:
+            return Fault(FaultKind.MISSING_PARENT, spec.name, spec.parent)
+        if spec.parent in path:
+            return Fault(FaultKind.CYCLE, spec.parent, " -> ".join([*path[path.index(spec.parent) :], spec.parent]))
+        path.append(spec.parent)
     return Fault(FaultKind.TOO_DEEP, name, bound=MAX_DEPTH)

@@ -1,113 +1,117 @@
-"""The first moment at which a gang would fit, and the room that it would have then."""
+"""The first time at which a gang would fit, and the room that it would have then."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from gangline.engine.cluster.request import GangRequest, PodSet
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
-from gangline.engine.pending.proofs import cannot_fit
-from gangline.engine.placement.pod_sets import PodSet, Spots
+from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.placement.pod_sets import Hints, NodeChoices
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.placement.search import Outcome, Search
+from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.plugins import packing
-from gangline.engine.reservation.expected_ends import Departures
+from gangline.engine.reservation.expected_ends import ExpectedEnds
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.view import Footprint, View
-from gangline.model.gangs import Minimum
 
 # This is asked in every pass, so a search gets few steps.
 _STEPS = 100
-_GALLOP = 4
+_STRIDE_FACTOR = 4
 
 
 @dataclass(slots=True)
-class Opening:
-    start: float
+class EarliestStart:
+    """When a gang would fit, and where."""
+
+    time: float
     is_known: bool  # it needs no guess
-    gone: Mask  # the departures by then
+    gone: Mask  # for each slot of `RunningPods`, whether that pod will have ended
     nodes: Mask
-    withheld: dict[str, Ints]
+    withheld: dict[str, Ints]  # as in `ReservedCapacity`
     members: View
 
 
-class Openings:
-    def __init__(
-        self, cluster: ClusterState, departures: Departures, pod_sets: Sequence[PodSet], minimum: Minimum
-    ) -> None:
-        self._cluster, self._departures, self._pod_sets, self._minimum = cluster, departures, pod_sets, minimum
+class StartSearch:
+    """Looks for one gang's earliest start, among the times at which pods are expected to end."""
 
-    def first(self, distrusts_guesses: bool) -> Opening | None:
-        departures = self._departures
-        times = np.unique(departures.times[departures.times < np.inf])
+    def __init__(self, cluster: ClusterState, ends: ExpectedEnds, request: GangRequest) -> None:
+        self._cluster, self._ends, self._pod_sets, self._minimum = cluster, ends, request.pod_sets, request.missing
+
+    def run(self, distrusts_guesses: bool) -> EarliestStart | None:
+        ends = self._ends
+        times = np.unique(ends.times[ends.times < np.inf])
         index, stride = self._first_within_bounds(times), 1
         while index < len(times):  # the bounds are nearly always exact
-            start = float(times[index])
-            gone = departures.times <= start
-            known = gone & departures.is_known
+            time = float(times[index])
+            gone = ends.times <= time
+            known = gone & ends.is_known
             if (known == gone).all():
-                opening = self._seat(start, gone, True)
+                start = self._start_at(time, gone, True)
             else:
-                opening = self._seat(start, known, True) if self._could_fit_without(known) else None
-                opening = opening or self._seat(start, gone, False)
-            if opening:
-                return self._the_emptiest(opening) if distrusts_guesses and not opening.is_known else opening
+                start = self._start_at(time, known, True) if self._could_fit_without(known) else None
+                start = start or self._start_at(time, gone, False)
+            if start:
+                return self._on_the_emptiest_nodes(start) if distrusts_guesses and not start.is_known else start
             index, stride = (min(index + stride, len(times) - 1) if index < len(times) - 1 else len(times)), stride * 2
         return None
 
     def _first_within_bounds(self, times: Floats) -> int:
-        """It is sought from the near end: on a large cluster few of the pods need to go, and those are quick to sum."""
+        """The index of the first time that the bounds allow.
+
+        It is sought from the near end: on a large cluster few of the pods need to go, and those are quick to sum.
+        """
 
         def could_fit_at(time: float) -> bool:
-            return self._could_fit_without(self._departures.times <= time)
+            return self._could_fit_without(self._ends.times <= time)
 
         low, high = 0, 0
         while high < len(times) and not could_fit_at(times[high]):
-            low, high = high + 1, high * _GALLOP + 1
+            low, high = high + 1, high * _STRIDE_FACTOR + 1
         return bisect_left(times, True, low, min(high, len(times)), key=could_fit_at)
 
     def _could_fit_without(self, gone: Mask) -> bool:
-        with self._departures.forecast(gone) as view:
+        with self._ends.forecast(gone) as view:
             return not cannot_fit(view, self._pod_sets, self._minimum)
 
-    def _seat(self, start: float, gone: Mask, is_known: bool) -> Opening | None:
-        """In the room that frees, as far as that goes: what is idle now can then be lent."""
+    def _start_at(self, time: float, gone: Mask, is_known: bool) -> EarliestStart | None:
+        """Places the gang in the room that frees, as far as that goes, so that what is idle now can still be used."""
         later = self._cluster.later
-        with self._departures.forecast(gone) as view:
+        with self._ends.forecast(gone) as view:
             freed = {pod_set: _room(view, pod_set) - _room(later, pod_set) for pod_set in self._pod_sets}
-            spots = self._search(view, packing.free_gpus(later), freed)
-            return self._opening(start, is_known, gone, spots, view) if spots else None
+            choices = self._search(view, packing.free_gpus(later), freed)
+            return self._start(time, is_known, gone, choices, view) if choices else None
 
-    def _the_emptiest(self, soonest: Opening) -> Opening:
-        """Guesses favour young work, so they leave a node just before it has drained. This stays with it."""
-        later, gone = self._cluster.later, self._departures.times < np.inf
+    def _on_the_emptiest_nodes(self, soonest: EarliestStart) -> EarliestStart:
+        """The same start on the nodes nearest to empty. Guesses favour young work, and would give those up."""
+        later, gone = self._cluster.later, self._ends.times < np.inf
         in_use = packing.installed_gpus(later.nodes) - packing.free_gpus(later)
-        with self._departures.forecast(gone) as view:
-            spots = self._search(view, in_use, {pod_set: _room(later, pod_set) for pod_set in self._pod_sets})
-        return self._opening(soonest.start, False, soonest.gone, spots, later) if spots else soonest
+        with self._ends.forecast(gone) as view:
+            choices = self._search(view, in_use, {pod_set: _room(later, pod_set) for pod_set in self._pod_sets})
+        return self._start(soonest.time, False, soonest.gone, choices, later) if choices else soonest
 
-    def _search(self, view: View, cost: Ints, hints: dict[PodSet, Ints]) -> Spots:
-        transaction = Transaction(self._cluster.seen_through(view))
+    def _search(self, view: View, cost: Ints, hints: Hints) -> NodeChoices:
+        transaction = Transaction(self._cluster, view)
         with transaction.savepoint():
             placer = Placer(transaction, AssignmentKind.NOMINATE, packing.CONTENTION.holding(cost))
             search = Search(placer, self._pod_sets, self._minimum, Budget(_STEPS))
-            return search.spots() if search.run(hints) is Outcome.PLACED else []
+            return search.choices() if search.run(hints) is SearchResult.PLACED else []
 
-    def _opening(self, start: float, is_known: bool, gone: Mask, spots: Spots, then: View) -> Opening:
+    def _start(self, time: float, is_known: bool, gone: Mask, choices: NodeChoices, then: View) -> EarliestStart:
         later = self._cluster.later
         nodes, members = np.zeros(later.nodes.size, bool), View(later.nodes, batching=False)
         withheld: dict[str, Ints] = {}
-        for pod_set, rows in spots:
+        for pod_set, rows in choices:
             nodes[rows] = True
             members.add(Footprint((), pod_set.shape.footprint.tags), Counter(rows))
             for resource, amount in pod_set.shape.requests:
                 before = withheld.get(resource, later.free(resource) - then.free(resource))
                 withheld[resource] = before + amount * np.bincount(rows, minlength=len(nodes))
-        return Opening(start, is_known, gone, nodes, withheld, members)
+        return EarliestStart(time, is_known, gone, nodes, withheld, members)
 
 
 def _room(view: View, pod_set: PodSet) -> Ints:

@@ -1,8 +1,8 @@
-"""When each pod in the later view will be out of one gang's way: by its word, by a guess, or by eviction."""
+"""When each pod in the later view will be out of one gang's way: as declared, by a guess, or by eviction."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from gangline.engine.cluster.forecast import Forecast
 from gangline.engine.cluster.running import RunningPods
-from gangline.engine.cluster.shapes import Shape
-from gangline.engine.context.context import Draft
-from gangline.engine.quota.freed import FreedUsage
-from gangline.engine.quota.reclaim import NO_LOSSES, Claim, Ground
+from gangline.engine.context.context import PassContext
+from gangline.engine.placement.fit import results_in
+from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.reclaim import ReclaimRules, ReclaimStrategy
+from gangline.engine.quota.sources import Sources
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.view import Footprint, PooledTag
@@ -21,86 +23,99 @@ from gangline.model.resources import is_device
 
 
 class PlannedPods:
-    """Keeps this pass's binds and holds in the timetable, as starting now, until the pass is rolled back."""
+    """Shows this pass's binds and nominees among the running pods, as starting now, until the pass is rolled back."""
 
-    def __init__(self, draft: Draft, now: float) -> None:
-        self._draft, self._now = draft, now
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
         self._rows: dict[str, int] = {}
-        draft.transaction.on_rollback(lambda: self._show({}) if self._rows else None)
+        context.transaction.on_rollback(lambda: self._show({}) if self._rows else None)
 
-    def timetable(self) -> RunningPods:
-        return self._show({key: seat.row for key, seat in self._draft.seats.items()})
+    def with_running(self) -> RunningPods:
+        return self._show({key: assignment.row for key, assignment in self._context.assignments.items()})
 
     def _show(self, rows: dict[str, int]) -> RunningPods:
-        cluster = self._draft.cluster
-        timetable = cluster.running_pods()
+        cluster, now = self._context.cluster, self._context.now
+        running = cluster.running_pods()
         for key in {key for key, _ in rows.items() ^ self._rows.items()}:
-            stay = cluster.as_running(cluster.pods[key], rows[key])._replace(started=self._now) if key in rows else None
-            timetable.set(key, stay)
+            running.set(
+                key, cluster.as_running(cluster.pods[key], rows[key])._replace(started=now) if key in rows else None
+            )
         self._rows = rows
-        return timetable
+        return running
 
 
-class Departures:
-    def __init__(self, draft: Draft, timetable: RunningPods, claim: Claim, shapes: Iterable[Shape], now: float) -> None:
-        self._draft, self._timetable, self._claim, self._now = draft, timetable, claim, now
-        columns, gang = timetable.columns, claim.gang
+class ExpectedEnds:
+    """For each slot of `RunningPods`, when that pod is expected to be gone. With no runtime, it lasts as long again."""
+
+    def __init__(self, context: PassContext, running: RunningPods, request: QuotaRequest) -> None:
+        self._context, self._running, self._request = context, running, request
+        columns, now, own = running.columns, context.now, request.gang.own
+        gang = context.cluster.gang_index.gangs[own] if own else None
+        members = [pod.key for pod in (*gang.running, *gang.waiting())] if gang else []
         self._rows = columns["row"].copy()
-        self._counts = columns["used"].copy()
-        own = (pod.key for pod in (*gang.running, *gang.waiting()))
-        self._counts[timetable.slots(chain(own, draft.evictions))] = False
+        self._counted = columns["used"].copy()
+        self._counted[running.slots(chain(members, context.evictions))] = False
         self._started = np.minimum(columns["started"], now)
-        self._declared = np.where(self._counts, self._started + columns["runtime"], math.inf)
+        self._declared = np.where(self._counted, self._started + columns["runtime"], math.inf)
         self.is_known: Mask = (self._declared >= now) & (self._declared < math.inf)
         so_far = np.maximum(now - self._started, 1)
-        has_a_guess = self._counts & ~columns["endless"] & (so_far <= draft.cluster.settings.reserve_horizon)
+        has_a_guess = self._counted & ~columns["endless"] & (so_far <= context.settings.reserve_horizon)
         self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, now + so_far, math.inf))
         self.has_overruns = False
-        # When a pod will next overrun, or one that has will lose the shelter of `minRuntime`.
+        # When a pod will next overrun, or one that has will lose the protection of `minRuntime`.
         self.next_overrun = float(self._declared.min(where=self._declared >= now, initial=math.inf)) + 1
-        self._blocking = self._leaving_marks_against(shapes)
+        self._blocking = self._pods_with_blocking_tags()
 
     def next_change_of_guess(self, start: float) -> float:
         """When other pods will be expected gone by this start. A guess moves two seconds in each, and then lapses."""
         is_guess = ~self.is_known & (self.times < math.inf)
         latest = self.times.max(where=is_guess & (self.times <= start), initial=-math.inf)
         overtaken = self.times.min(where=self.is_known & (self.times >= start), initial=math.inf)
-        lapses = self._started.min(where=is_guess, initial=math.inf) + self._draft.cluster.settings.reserve_horizon
-        return float(min(self._now + (overtaken - latest) / 2, lapses)) + 1
+        lapses = self._started.min(where=is_guess, initial=math.inf) + self._context.settings.reserve_horizon
+        return float(min(self._context.now + (overtaken - latest) / 2, lapses)) + 1
 
     def count_evictions(self) -> bool:
-        """Brings forward what the gang could evict, and tells whether there is any. It is an estimate."""
-        claim, columns, books = self._claim, self._timetable.columns, self._draft.books
-        givers, is_late = claim.lenders, self._declared < self._now
-        if not givers and not is_late.any():
+        """Brings forward the ends of the pods that the gang could evict, by an estimate.
+
+        Tells whether there are any.
+        """
+        leaf, gang, now, columns = self._request.leaf, self._request.gang, self._context.now, self._running.columns
+        sources = Sources(ReclaimRules(self._request))
+        if not sources.of_governed and not gang.overrun_right:
             return False
         queues, priorities = columns["queue"], columns["priority"]
-        leaves = [None if name is None else books.leaf_of(name) for name in self._timetable.queues]
-        is_own = np.array([leaf is claim.leaf for leaf in leaves])[queues]
-        is_open = self._counts & columns["evictable"]
-        overruns = is_open & is_late & (self._started >= claim.gang.waits_since)
-        overruns &= ~columns["retried"] | (is_own & (columns["created"] > claim.gang.created))
-        overruns &= ~(is_own & (priorities > claim.gang.priority))
-        may_go = overruns | (is_own & (priorities < claim.gang.priority) & (claim.leaf in givers))
-        slots = np.flatnonzero(self._counts & np.array([leaf in givers for leaf in leaves])[queues] & ~is_own)
+        leaves = [None if name is None else self._context.quota.leaf_of(name) for name in self._running.queues]
+        is_own = np.array([each is leaf for each in leaves])[queues]
+        is_evictable = self._counted & columns["evictable"]
+        overruns = np.zeros_like(is_own)
+        if right := gang.overrun_right:
+            covered = right.covers(
+                self._started, columns["created"], columns["retried"], is_own, priorities > gang.priority
+            )
+            overruns = is_evictable & (self._declared < now) & covered
+        may_go = overruns | (is_own & (priorities < gang.priority) & (leaf in sources.of_governed))
+        slots = np.flatnonzero(
+            self._counted & np.array([each in sources.of_governed for each in leaves])[queues] & ~is_own
+        )
         slots = slots[queues[slots].argsort(kind="stable")]
-        for theirs in np.split(slots, np.flatnonzero(np.diff(queues[slots])) + 1) if len(slots) else ():
-            leaf = leaves[queues[theirs[0]]]
-            assert leaf
-            may_go[self._borrowed(theirs, leaf)] = True
-        shelter = np.array([leaf.min_runtime if leaf else 0 for leaf in leaves])[queues]
-        when = np.where(may_go & is_open, np.maximum(self._started + shelter, self._now), math.inf)
+        for theirs in filter(len, np.split(slots, np.flatnonzero(np.diff(queues[slots])) + 1)):
+            borrower = leaves[queues[theirs[0]]]
+            assert borrower
+            may_go[self._borrowed(theirs, borrower, sources.rules)] = True
+        min_runtimes = np.array([each.min_runtime if each else 0 for each in leaves])[queues]
+        when = np.where(may_go & is_evictable, np.maximum(self._started + min_runtimes, now), math.inf)
         sooner = when < self.times
         self.times, self.is_known = np.minimum(self.times, when), self.is_known | sooner
         self.has_overruns = bool((overruns & sooner).any())
-        self.next_overrun = float(when.min(where=overruns & (when > self._now), initial=self.next_overrun))
+        self.next_overrun = float(when.min(where=overruns & (when > now), initial=self.next_overrun))
         return bool(sooner.any())
 
     @contextmanager
     def forecast(self, gone: Mask) -> Iterator[Forecast]:
-        later, slots, amounts = self._draft.cluster.later, np.flatnonzero(gone), self._timetable.amounts
+        """The later view without these pods. Nothing else may read that view until the block ends."""
+        later, slots, requests = self._context.cluster.later, np.flatnonzero(gone), self._running.requests
         rows = self._rows[slots]
-        view = Forecast(later, {r: np.bincount(rows, amounts[r][slots], later.nodes.size) for r in amounts})
+        view = Forecast(later, {r: np.bincount(rows, requests[r][slots], later.nodes.size) for r in requests})
         tags: dict[Footprint, Counter[int]] = {}
         for slot, footprint in self._blocking:
             if gone[slot]:
@@ -113,47 +128,46 @@ class Departures:
             for footprint, counts in tags.items():
                 view.add(footprint, counts, +1)
 
-    def losses(self, gone: Mask) -> FreedUsage:
+    def freed_usage(self, gone: Mask) -> FreedUsage:
         """What will no longer be charged to the queues that bear on the gang's caps."""
-        losses, timetable, slots = FreedUsage(), self._timetable, np.flatnonzero(gone)
-        queues = timetable.columns["queue"][slots]
-        sums = {r: np.bincount(queues, amounts[slots]) for r, amounts in timetable.amounts.items()}
-        books, top = self._draft.books, self._claim.leaf.path[-1]
+        freed, running, slots = FreedUsage(), self._running, np.flatnonzero(gone)
+        queues = running.columns["queue"][slots]
+        sums = {resource: np.bincount(queues, charges[slots]) for resource, charges in running.charges.items()}
+        quota, top = self._context.quota, self._request.leaf.path[-1]
         for code in np.flatnonzero(np.bincount(queues)).tolist():
-            name = timetable.queues[code]
-            if name is not None and (books.reservable or books.leaf_of(name).path[-1] is top):
+            name = running.queues[code]
+            if name is not None and (quota.reservable or quota.leaf_of(name).path[-1] is top):
                 total = tuple((resource, int(by_queue[code])) for resource, by_queue in sums.items())
-                losses.add(self._draft.books.leaf_of(name), 0, total, +1, needs_a_right=False)
-        return losses
+                freed.add(quota.leaf_of(name), 0, total, 1, is_exempt=True)
+        return freed
 
-    def _borrowed(self, slots: Ints, leaf: QuotaNode) -> Ints:
-        """A giver keeps its most important and longest work, so that the rest can be counted on at any time."""
-        sides = self._claim.sides(leaf)
-        ground, resource = self._claim.ground(sides, NO_LOSSES, False), max(sides.compared, key=is_device)
-        if ground is None or resource not in self._timetable.amounts:
+    def _borrowed(self, slots: Ints, leaf: QuotaNode, rules: ReclaimRules) -> Ints:
+        """Of a borrower's pods, those beyond its due. It keeps its most important and longest work."""
+        branches = rules.branches(leaf)
+        strategy, resource = rules.strategy(branches, NOTHING_FREED, False), max(branches.compared, key=is_device)
+        if strategy is None or resource not in self._running.charges:
             return slots[:0]
-        columns = {name: self._timetable.columns[name][slots] for name in ("row", "priority", "evictable")}
-        sizes = self._timetable.amounts[resource][slots]
-        ranks = self._draft.cluster.nodes.name_ranks()[columns["row"]]
-        order = np.lexsort((sizes, ranks, -self.times[slots], -columns["priority"], columns["evictable"]))
+        columns = {name: self._running.columns[name][slots] for name in ("row", "priority", "evictable")}
+        sizes, names = self._running.charges[resource][slots], self._context.nodes.name_ranks()[columns["row"]]
+        order = np.lexsort((sizes, names, -self.times[slots], -columns["priority"], columns["evictable"]))
         with_it = np.cumsum(sizes[order])
         may_go = with_it > leaf.quota.get(resource, 0)
-        if ground is Ground.SHARE:
+        if strategy is ReclaimStrategy.WITHIN_SHARE:
             may_go &= with_it - sizes[order] >= leaf.share.get(resource, 0)
         borrowed: Ints = slots[order][may_go]
         return borrowed
 
-    def _leaving_marks_against(self, shapes: Iterable[Shape]) -> list[tuple[int, Footprint]]:
-        """The pods whose marks can close a node to these shapes. The others' need not be taken off."""
-        later = self._draft.cluster.later
-        limits = (x for s in shapes if len(s.pod_filters) > 1 for rule in s.pod_filters for x in rule.results(later))
-        blockers = [limit.blocking for limit in limits if limit.blocking]
+    def _pods_with_blocking_tags(self) -> list[tuple[int, Footprint]]:
+        """The slots of the pods whose tags can close a node to the gang. The others' need not be taken off."""
+        later, shapes = self._context.cluster.later, [pod_set.shape for pod_set in self._request.gang.pod_sets]
+        results = (result for shape in shapes if len(shape.pod_filters) > 1 for result in results_in(later, shape))
+        blockers = [result.blocking for result in results if result.blocking]
         tags = {tag for each in blockers for tag in each.tags if tag in later.tags}
         pools = {each.pool for each in blockers} & later.pools.keys()
-        footprints = self._timetable.footprints if tags or pools else []
+        footprints = self._running.footprints if tags or pools else []
         blocking = {
             each: Footprint((), each.tags)
             for each in set(footprints)
-            if each and (each.tags & tags or any(isinstance(m, PooledTag) and m.pool in pools for m in each.tags))
+            if each and (each.tags & tags or any(isinstance(tag, PooledTag) and tag.pool in pools for tag in each.tags))
         }
         return [(slot, blocking[each]) for slot, each in enumerate(footprints) if each in blocking]

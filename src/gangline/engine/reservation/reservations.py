@@ -1,23 +1,25 @@
-"""Who has reserved what in this pass, and whom that keeps out."""
+"""Who has reserved what in this pass, and which gangs must leave that room free."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
+from gangline.engine.cluster.request import GangRequest, PodSet, charge_of
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.running import Overruns
-from gangline.engine.context.context import Assignment
-from gangline.engine.context.gang_state import Turn
-from gangline.engine.pending.proofs import cannot_fit
-from gangline.engine.pending.starving import Hopeful
-from gangline.engine.placement.pod_sets import PodSet, outline, total_of
-from gangline.engine.preemption.candidates import Victims
-from gangline.engine.preemption.precheck import big_enough
+from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.context.gang_state import GangState
+from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.placement.fit import big_enough
 from gangline.engine.quota.freed import FreedUsage
-from gangline.engine.quota.reclaim import Claim, is_beyond_help
-from gangline.engine.reservation.earliest_start import Opening, Openings
-from gangline.engine.reservation.expected_ends import Departures, PlannedPods
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
+from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
+from gangline.model.gangs import Gang, GangOrder
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
 from gangline.model.reasons import Cause, CauseKind
@@ -26,169 +28,180 @@ from gangline.model.reasons import Cause, CauseKind
 _DISTRUST_AFTER = 6
 
 
+@dataclass(slots=True)
+class _Offer:
+    """The start that a request could reserve."""
+
+    request: QuotaRequest
+    start: EarliestStart
+    ends: ExpectedEnds
+    awaits_overruns: bool
+
+
 @dataclass(slots=True, eq=False)
 class Reservation:
-    turn: Turn
-    claim: Claim
+    """One gang's expected start, and the room that is kept for it until then."""
+
+    state: GangState
+    request: QuotaRequest
     start: float
-    is_known: bool
-    fence: ReservedCapacity
-    number: int
-    awaits_overruns: bool  # and nothing else
+    is_known: bool  # the start needs no guess
+    capacity: ReservedCapacity
+    awaits_overruns: bool  # and nothing else: it could start now, by evicting them
+    number: int  # how many were made before it
 
 
 class Reservations:
-    def __init__(self, victims: Victims) -> None:
+    """The reservations of one pass."""
+
+    def __init__(self, context: PassContext) -> None:
         self.made: dict[GangId, Reservation] = {}
-        self.expires = math.inf
-        self._victims, self._draft, self._now = victims, victims.draft, victims.now
-        self._planned, self._count = PlannedPods(self._draft, self._now), 0
-        self._made_before: dict[tuple[GangId, bool], int] = {}  # each gang's first turn, and its spares'
-        self._failed: dict[Hashable, int] = {}  # with the draft's version
-        self._reaches: dict[Hashable, bool] = {}
+        self._context, self._planned, self._count = context, PlannedPods(context), 0
+        self._made_before: dict[tuple[GangId, bool], int] = {}  # at each gang's first turn, and its elastic pods'
+        self._failed: dict[GangRequest, int] = {}  # with the length of the context's change log
+        self._overlaps: dict[Hashable, bool] = {}
 
-    def make(self, turn: Turn, counts_evictions: bool = True) -> Reservation | None:
-        """For a gang that has been refused."""
-        gang, cluster = turn.gang, self._draft.cluster
-        claim = Claim(self._draft.books, gang, turn.least_ask)
-        self._victims.note_refusal(gang)
-        may_evict = counts_evictions and self._may_evict(turn)
-        own = gang.id if gang.running else None
-        rights = turn.leaf, gang.priority, gang.policy, may_evict, self._overruns.right_of(gang)
-        like_gangs = outline(turn.pod_sets), gang.missing, rights, own
-        is_known = cluster.settings.batching and self._failed.get(like_gangs) == self._draft.version
-        if is_known or any(map(is_beyond_help, claim.excesses())):
+    def find(self, state: GangState, counts_evictions: bool = True) -> Reservation | None:
+        """What a gang that cannot start now could reserve. It holds only once it is passed to `add`."""
+        context, gang = self._context, state.gang
+        state.wake_when_it_may_evict()
+        request = replace(
+            state.request(),
+            is_paused=not (counts_evictions and state.may_evict),
+            overrun_right=self._overruns.right_of(gang),
+        )
+        if context.settings.batching and self._failed.get(request) == len(context.changes):
             return None
-        self._failed[like_gangs] = self._draft.version
-        if any(claim.excesses()) and not cannot_fit(cluster.later, turn.pod_sets, gang.missing):
-            return None  # it waits for a cap, not for room
-        shapes, timetable = [pod_set.shape for pod_set in turn.pod_sets], self._planned.timetable()
-        departures = Departures(self._draft, timetable, claim, shapes, self._now)
-        evicts = may_evict and departures.count_evictions()
-        self.expires = min(self.expires, departures.next_overrun)
-        distrusts_at = gang.waits_since + _DISTRUST_AFTER * cluster.settings.reserve_after
-        distrusts = self._now >= distrusts_at
-        opening = Openings(cluster, departures, turn.pod_sets, gang.missing).first(distrusts)
-        if opening is None or not self._is_entitled(claim, departures, opening):
+        distrusts_at = gang.waits_since + _DISTRUST_AFTER * context.settings.reserve_after
+        offer = self._offer(QuotaRequest(context.quota, request, state.least_charge), context.now >= distrusts_at)
+        if offer is None:
+            self._failed[request] = len(context.changes)
             return None
-        is_due = evicts and opening.is_known and opening.start <= self._now
-        if is_due and not departures.has_overruns:  # the victim search has just said otherwise
-            if reservation := self.make(turn, counts_evictions=False):
-                del self._failed[like_gangs]
-            return reservation
-        del self._failed[like_gangs]
-        passing = {(key, seat.row) for key, seat in self._draft.seats.items() if opening.gone[timetable.slot_of[key]]}
+        start, slots = offer.start, context.cluster.running_pods().slot_of
+        if not start.is_known:
+            context.wake_at(offer.ends.next_change_of_guess(start.time))
+            context.wake_at(distrusts_at)
+        backfilled = {(key, each.row) for key, each in context.assignments.items() if start.gone[slots[key]]}
         cause = Cause(CauseKind.RESERVED, str(gang.id))
-        fence = ReservedCapacity(cause, opening.nodes, opening.withheld, opening.members, passing)
-        self._draft.transaction.fences.append(fence)
-        self.made[gang.id] = Reservation(turn, claim, opening.start, opening.is_known, fence, self._count, is_due)
-        if not opening.is_known:
-            moves_at = departures.next_change_of_guess(opening.start)
-            self.expires = min(self.expires, moves_at, math.inf if distrusts else distrusts_at)
+        capacity = ReservedCapacity(cause, start.nodes, start.withheld, start.members, backfilled)
+        return Reservation(
+            state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count
+        )
+
+    def add(self, reservation: Reservation) -> None:
+        self.made[reservation.state.gang.id] = reservation
+        self._context.transaction.reserved.append(reservation.capacity)
         self._count += 1
-        return self.made[gang.id]
 
-    @cached_property
-    def _overruns(self) -> Overruns:
-        return Overruns(self._draft.cluster.running_pods(), self._now)
-
-    def end(self, gang: GangId) -> bool:
+    def end(self, gang: GangId) -> None:
         if reservation := self.made.pop(gang, None):
-            self._draft.transaction.fences.remove(reservation.fence)
-        return reservation is not None
+            self._context.transaction.reserved.remove(reservation.capacity)
+            self._context.note_release()
 
-    def touch(self, pod_sets: Sequence[PodSet]) -> bool:
-        """Whether these could use any node that is reserved."""
-        return any(self._reach(pod_sets, reservation) for reservation in self.made.values())
+    def overlap(self, pod_sets: Sequence[PodSet]) -> bool:
+        """Whether these members could use any node that is reserved."""
+        return any(self._could_use(pod_sets, reservation) for reservation in self.made.values())
 
-    def fences_for(
-        self, turn: Turn, pod_sets: Sequence[PodSet], holds: list[Assignment], are_spares: bool = False
+    def to_respect(
+        self, state: GangState, pod_sets: Sequence[PodSet], nominations: list[Assignment], is_elastic: bool = False
     ) -> tuple[ReservedCapacity, ...]:
-        """Of the gangs ahead of it, for which it would be in the way. Room held by a nomination is never taken."""
-        ahead = self._made_before.setdefault((turn.gang.id, are_spares), self._count)
+        """What is reserved for the gangs ahead that these members would delay. Their own nominations stay theirs."""
+        ahead = self._made_before.setdefault((state.gang.id, is_elastic), self._count)
         if not ahead:
             return ()
-        barring = [
+        respected = [
             reservation
             for reservation in self.made.values()
             if reservation.number < ahead
-            and (are_spares or turn.leaf is not reservation.turn.leaf or turn.place > reservation.turn.place)
-            and (reservation.fence.members.tags or self._reach(pod_sets, reservation))
-            and not self._makes_way(turn, pod_sets, reservation)
+            and (is_elastic or state.leaf is not reservation.state.leaf or state.order > reservation.state.order)
+            and (reservation.capacity.members.tags or self._could_use(pod_sets, reservation))
+            and not self._may_backfill(state, pod_sets, reservation)
         ]
-        for reservation in barring:
+        for reservation in respected:
             if not reservation.is_known:
-                self.expires = min(self.expires, self._gap_opens(turn, reservation))
-        later, rows = self._draft.cluster.later, [hold.row for hold in holds]
-        return tuple(each.fence.around(later, rows) if rows else each.fence for each in barring)
+                self._context.wake_at(self._when_gap_suffices(state, reservation))
+        later, rows = self._context.cluster.later, [each.row for each in nominations]
+        return tuple(each.capacity.apart_from(later, rows) if rows else each.capacity for each in respected)
 
-    def admit(self, turn: Turn, pod_sets: Sequence[PodSet], seats: list[Assignment]) -> None:
-        """Call it before these are recorded. Work that will be gone in time uses up none of the room beside a gang."""
-        for reservation in self.made.values():
-            if self._makes_way(turn, pod_sets, reservation):
-                reservation.fence.passing.update((seat.pod.key, seat.row) for seat in seats)
+    def backfilled_by(self, state: GangState, pod_sets: Sequence[PodSet]) -> list[ReservedCapacity]:
+        """What is reserved for gangs that these members, which are yet to be charged, will not delay."""
+        return [each.capacity for each in self.made.values() if self._may_backfill(state, pod_sets, each)]
 
-    def next_to_come_of_age(self, young: Iterable[Hopeful]) -> float:
-        def is_ruled_out(hopeful: Hopeful) -> bool:
-            leaf = self._draft.books.leaf_of(hopeful.gang.queue)
-            ahead = (r for r in self.made.values() if r.turn.leaf is leaf and r.turn.place < hopeful.place)
-            return bool(self._draft.by_gang.get(hopeful.gang.id)) or any(
-                self._reach(hopeful.pod_sets, r) for r in ahead
-            )
+    def rule_out(self, gang: Gang, order: GangOrder, pod_sets: Sequence[PodSet]) -> bool:
+        """Whether a gang would not reserve however long it waited, since one ahead in its queue has its nodes."""
+        leaf = self._context.quota.leaf_of(gang.queue)
+        ahead = (each for each in self.made.values() if each.state.leaf is leaf and each.state.order < order)
+        return any(self._could_use(pod_sets, each) for each in ahead)
 
-        since = next((hopeful.waits_since for hopeful in young if not is_ruled_out(hopeful)), math.inf)
-        return since + self._draft.cluster.settings.reserve_after
-
-    def told(self) -> dict[GangId, Reserved]:
+    def summary(self) -> dict[GangId, Reserved]:
+        """What the plan says of each."""
         return {
-            gang: Reserved(int(each.fence.nodes.sum()), each.start if each.is_known else None)
+            gang: Reserved(int(each.capacity.nodes.sum()), each.start if each.is_known else None)
             for gang, each in self.made.items()
         }
 
-    def _gap_opens(self, turn: Turn, reservation: Reservation) -> float:
-        """The gap before a guessed start grows by a second in each, until this gang would end or lose its shelter."""
-        gap, spec = reservation.start - self._now, (turn.gang.policy.runtime, turn.leaf.min_runtime)
-        return self._now + min((max(need - gap, 1) for need in spec if need > gap), default=math.inf)
+    @cached_property
+    def _overruns(self) -> Overruns:
+        return Overruns(self._context.cluster.running_pods(), self._context.now)
 
-    def _is_entitled(self, claim: Claim, departures: Departures, opening: Opening) -> bool:
-        """Then within its limits; and then within its fair share, or below it now."""
-        if not self._draft.books.is_shared:
+    def _offer(self, request: QuotaRequest, distrusts_guesses: bool) -> _Offer | None:
+        """The earliest start, if the gang is entitled to it. `distrusts_guesses` only changes its nodes."""
+        context, gang = self._context, request.gang
+        if request.is_beyond_help():
+            return None
+        if any(request.limits_exceeded()) and not cannot_fit(context.cluster.later, gang.pod_sets, gang.missing):
+            return None  # it waits for a cap, not for room
+        context.effort.start_searches += 1
+        ends = ExpectedEnds(context, self._planned.with_running(), request)
+        evicts = not gang.is_paused and ends.count_evictions()
+        context.wake_at(ends.next_overrun)
+        start = StartSearch(context.cluster, ends, gang).run(distrusts_guesses)
+        if start is None or not self._is_entitled(request, ends, start):
+            return None
+        is_due = evicts and start.is_known and start.time <= context.now
+        if is_due and not ends.has_overruns:  # the estimate is wrong: the victim search has just failed
+            return self._offer(
+                QuotaRequest(context.quota, replace(gang, is_paused=True), request.charge), distrusts_guesses
+            )
+        return _Offer(request, start, ends, is_due)
+
+    def _is_entitled(self, request: QuotaRequest, ends: ExpectedEnds, start: EarliestStart) -> bool:
+        """Whether it would start within its caps, and its queues are below their shares or would end within them."""
+        if not self._context.quota.is_shared:
             return True
-        losses = departures.losses(opening.gone)
-        for account in claim.leaf.path:
-            shares = {r: account.share.get(r, 0) for r in account.governed if claim.ask.get(r)}
-            is_below = all(account.use.get(r, 0) < share for r, share in shares.items())
-            if not is_below and any(claim.ends_at(account, r, losses) > share for r, share in shares.items()):
+        freed = ends.freed_usage(start.gone)
+        for queue in request.leaf.path:
+            shares = {r: queue.share.get(r, 0) for r in queue.governed if request.charge.get(r)}
+            is_below = all(queue.use.get(r, 0) < share for r, share in shares.items())
+            if not is_below and any(request.ends_at(queue, r, freed) > share for r, share in shares.items()):
                 return False
-        return not any(claim.excesses(losses))
+        return not any(request.limits_exceeded(freed))
 
-    def _reach(self, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
+    def _when_gap_suffices(self, state: GangState, reservation: Reservation) -> float:
+        """When this gang could end, or be evicted, before a guessed start. That gap grows by a second in each."""
+        gap, needs = reservation.start - self._context.now, (state.gang.policy.runtime, state.leaf.min_runtime)
+        return self._context.now + min((max(need - gap, 1) for need in needs if need > gap), default=math.inf)
+
+    def _could_use(self, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         for pod_set in pod_sets:
-            key = pod_set.shape.node_filters, pod_set.shape.requests, reservation
-            if key not in self._reaches:
-                self._reaches[key] = bool(
-                    (big_enough(self._draft.cluster, pod_set.shape) & reservation.fence.nodes).any()
-                )
-            if self._reaches[key]:
+            shape = pod_set.shape
+            key = shape.node_filters, shape.requests, reservation
+            if key not in self._overlaps:
+                self._overlaps[key] = bool((big_enough(self._context.nodes, shape) & reservation.capacity.nodes).any())
+            if self._overlaps[key]:
                 return True
         return False
 
-    def _may_evict(self, turn: Turn) -> bool:
-        return turn.gang.policy.may_evict and not self._victims.bar_on(turn.gang)
-
-    def _makes_way(self, turn: Turn, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
-        """Whether it will have ended by the start, or could be evicted then."""
-        gang, books, taker = turn.gang, self._draft.books, reservation.claim
-        if self._now + gang.policy.runtime <= reservation.start:
+    def _may_backfill(self, state: GangState, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
+        """Whether these members will have ended by the reserved start, or could be evicted then."""
+        gang, now, quota, reserver = state.gang, self._context.now, self._context.quota, reservation.request
+        if now + gang.policy.runtime <= reservation.start:
             return True
-        if turn.leaf is taker.leaf and gang.priority >= taker.gang.priority:
+        if state.leaf is reserver.leaf and gang.priority >= reserver.gang.priority:
             return False
-        is_sheltered = gang.policy.protection or self._now + turn.leaf.min_runtime > reservation.start
-        if is_sheltered or not self._may_evict(reservation.turn):
+        is_protected = gang.policy.protection or now + state.leaf.min_runtime > reservation.start
+        if is_protected or not reservation.state.may_evict:
             return False
-        size = tuple(total_of(pod_sets).items())
-        losses = FreedUsage.of_one(turn.leaf, gang.priority, size)
-        books.charge(turn.leaf, gang.priority, gang.policy.protection, size)
-        objection = Claim(books, taker.gang, taker.ask).objection_to(losses)
-        books.charge(turn.leaf, gang.priority, gang.policy.protection, size, -1)
-        return objection is None
+        charge = tuple(charge_of(pod_sets).items())
+        with quota.assuming(state.leaf, gang.priority, gang.policy.protection, charge):
+            return ReclaimRules(reserver).denies(FreedUsage.of_one(state.leaf, gang.priority, charge)) is None

@@ -1,6 +1,11 @@
-"""Gives each gang its turn.
+"""One pass: every waiting gang gets its turn, and the result is a plan.
 
-`line` says whose turn is next, and `seating` what follows from a turn for the others. `attempts` looks for room: now,
-else later, else at others' cost. `tries` skips the attempts that are known to fail. `withdrawals` strikes out the binds
-that relied on one which a better right has displaced.
+`run` has the loop, and `order` says whose turn is next. `allocate` carries out a turn, with the search in `room`:
+bind, else nominate, else preempt. `cached_search` skips the searches that are known to fail. `displace` deals with
+what had been planned for a victim, and `repair` with gangs that run below their minimum. `plan` assembles the result,
+`reasons` says why each remaining pod waits, and `news` which of those reasons are new.
+
+Example: two nodes of 8 GPUs, one of them full of a borrower's pods. Gang a (8 GPUs) has the first turn, and is bound to
+the empty node. Gang b (8 GPUs, within its quota) finds no room now or later, so the borrower is evicted and b is
+nominated. That freed room, so there is a second round. Nothing changes in it, and the pass ends.
 """

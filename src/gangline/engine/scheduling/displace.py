@@ -1,31 +1,68 @@
-"""A bind may be valid only after another, by affinity or spread. When one is struck out, those are checked again."""
+"""What follows when pods that this pass had placed lose their room to a gang with a better right."""
+
+from collections.abc import Iterable
 
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Assignment, Draft
+from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.context.victim import Victim
 from gangline.engine.placement.fit import filter_results
+from gangline.engine.reservation.reservations import Reservations
+from gangline.engine.scheduling.order import ActiveQueue
 
 
-def withdraw_dependants(draft: Draft, withdrawn: list[Assignment]) -> list[Assignment]:
-    """Returns the seats of the gangs that are no longer valid where they were, and strikes them out as well."""
-    tags = {tag for seat in withdrawn for tag in seat.shape.footprint.tags}
-    doubtful: list[list[Assignment]] = []
-    for seat in list(draft.seats.values()) if tags else ():
-        if seat.kind is AssignmentKind.BIND and seat.pod.key in draft.seats and seat.shape.relies_on & tags:
-            doubtful.append(list(draft.by_gang[seat.pod.membership.gang].values()))
-            draft.release(doubtful[-1])
-            tags.update(tag for other in doubtful[-1] for tag in other.shape.footprint.tags)
-    # One gang's company may be another that comes after it in this list.
-    while len(rest := [seats for seats in doubtful if not _reseat(draft, seats)]) < len(doubtful):
-        doubtful = rest
-    return [seat for seats in doubtful for seat in seats]
+def displace(context: PassContext, queue: ActiveQueue, reservations: Reservations, victims: list[Victim]) -> None:
+    """Withdraws what was planned for these victims, which are out of the views, and gives their gangs new turns."""
+    planned = [each for victim in victims for each in victim.planned()]
+    withdrawn = [each for each in planned if each.kind is AssignmentKind.BIND]
+    if planned:
+        context.unassign(planned, in_views=False)
+        withdrawn += _withdraw_dependants(context, withdrawn)
+    for victim in victims:
+        if victim.is_running and not victim.is_elastic and victim.gang and (state := queue.gangs.get(victim.gang.id)):
+            state.lose_running_members()
+            reservations.end(state.gang.id)  # it was for the missing members alone
+            queue.push(state)
+    note_lost_nominations(queue, (each for each in planned if each.kind is AssignmentKind.NOMINATE))
+    for state in {queue.gangs[each.pod.membership.gang] for each in withdrawn}:
+        state.reset()
+        if state.withdrawn_in != queue.round:  # once a round, so that a round ends whatever happens
+            state.withdrawn_in = queue.round
+            queue.push(state)
 
 
-def _reseat(draft: Draft, seats: list[Assignment]) -> bool:
-    with draft.transaction.savepoint() as savepoint:
-        for seat in seats:
-            if not all(limit.room[seat.row] for limit in filter_results(draft.transaction, seat.shape, seat.kind)):
+def note_lost_nominations(queue: ActiveQueue, lost: Iterable[Assignment]) -> None:
+    for nomination in lost:
+        if state := queue.state_of(nomination.pod):
+            state.was_displaced = True
+            state.nominated.discard(nomination.pod.key)
+
+
+def _withdraw_dependants(context: PassContext, withdrawn: list[Assignment]) -> list[Assignment]:
+    """Withdraws, and returns, the gangs whose binds were valid only after these, by affinity or spread."""
+    tags = {tag for each in withdrawn for tag in each.shape.footprint.tags}
+    if not tags:
+        return []
+    by_gang: dict[object, list[Assignment]] = {}
+    for each in context.assignments.values():
+        gang = each.pod.membership.gang
+        if each.kind is AssignmentKind.BIND and gang not in by_gang and each.shape.relies_on & tags:
+            by_gang[gang] = list(context.by_gang[gang].values())
+            tags.update(tag for other in by_gang[gang] for tag in other.shape.footprint.tags)
+    doubtful = list(by_gang.values())
+    with context.lifting([each for theirs in doubtful for each in theirs]):
+        # One gang may have affinity for another that comes after it in this list.
+        while len(rest := [theirs for theirs in doubtful if not _assign_again(context, theirs)]) < len(doubtful):
+            doubtful = rest
+    return [each for theirs in doubtful for each in theirs]
+
+
+def _assign_again(context: PassContext, assignments: list[Assignment]) -> bool:
+    """Puts one gang's pods back where they were, if all are still valid there."""
+    with context.transaction.savepoint() as savepoint:
+        for each in assignments:
+            if not all(result.room[each.row] for result in filter_results(context.transaction, each.shape, each.kind)):
                 return False
-            draft.enter([seat])
+            context.add_to_views([each])
         savepoint.keep()
-    draft.record(seats)
+    context.assign(assignments, in_views=True)
     return True

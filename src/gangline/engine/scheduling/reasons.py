@@ -3,23 +3,22 @@
 Refusals are explained once the pass is over, so the numbers are those that the next pass will find too.
 """
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from gangline.engine.cluster.request import Members, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Draft
-from gangline.engine.context.gang_state import Turn, without
+from gangline.engine.context.gang_state import GangState, without
+from gangline.engine.context.policy import ByQuota
 from gangline.engine.placement.diagnosis import diagnose
-from gangline.engine.placement.pod_sets import PodSet, outline
-from gangline.engine.placement.search import Outcome
-from gangline.engine.preemption.candidates import Victims
-from gangline.engine.preemption.denials import objections_to_evicting
-from gangline.engine.preemption.victim_set import Toll
-from gangline.engine.quota.reclaim import Claim
-from gangline.engine.reservation.reservations import Reservations
-from gangline.engine.scheduling.repair import give_up_at
-from gangline.model.plans import Incomplete, Waiting
+from gangline.engine.placement.search import SearchResult
+from gangline.engine.preemption.denials import count_denials
+from gangline.engine.preemption.victim_set import PAUSED, VictimSet
+from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.scheduling.run import PassLoop
+from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import (
     CapKind,
@@ -33,106 +32,107 @@ from gangline.model.reasons import (
 )
 
 
-class Verdicts:
-    def __init__(self, victims: Victims, reservations: Reservations, explained: Container[GangId]) -> None:
-        self.reserved, self._reservations = reservations.told(), reservations
-        self._victims, self._draft, self._explained = victims, victims.draft, explained
-        self._diagnoses: dict[Hashable, Unschedulable] = {}
-        self._objections: dict[Hashable, tuple[tuple[Denial, int], ...]] = {}
+class Explainer:
+    """Gives the reasons at the end of one pass. For the gangs in `explained`, it also says why nobody is evicted."""
 
-    def on(self, turn: Turn) -> Iterator[Waiting]:
-        for entry in self._on_all(turn):
+    def __init__(self, loop: PassLoop, explained: Container[GangId]) -> None:
+        self.reserved = loop.reservations.summary()
+        self._loop, self._context, self._explained = loop, loop.context, explained
+        self._diagnoses: dict[Hashable, Unschedulable] = {}
+        self._denials: dict[Hashable, Counter[Denial]] = {}
+
+    def waiting(self, state: GangState) -> Iterator[Waiting]:
+        """A gang's waiting pods, grouped by their reason."""
+        for entry in (*self._for_schedulable_members(state), *state.gang.blocked):
             if real := tuple(pod for pod in entry.pods if not pod.is_placeholder):
                 yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
 
-    def _on_all(self, turn: Turn) -> Iterator[Waiting]:
-        gang = turn.gang
-        if turn.refusal and gang.schedulable:
-            yield Waiting(gang.id, gang.schedulable, turn.refusal)
-        elif turn.pod_sets:
-            held = [seat for seat in self._draft.holds_of(gang.id) if not seat.pod.gates and not seat.pod.blocker]
-            if turn.kind is None:
-                self._draft.release(held)  # a gang is not in its own way
-                yield replace(
-                    self._refusal(turn, turn.pod_sets, is_alike=not held), reserved=self.reserved.get(gang.id)
-                )
-                self._draft.restore(held)
+    def _for_schedulable_members(self, state: GangState) -> list[Waiting]:
+        gang, context = state.gang, self._context
+        if state.refusal and gang.schedulable:
+            return [Waiting(gang.id, gang.schedulable, state.refusal)]
+        if not state.members:
+            return []
+        nominees = [each for each in context.nominations_of(gang.id) if not each.pod.gates and not each.pod.blocker]
+        if state.minimum_is is None:
+            if nominees:
+                with context.savepoint():
+                    context.unassign(nominees)  # a gang is not in its own way
+                    entry = self._refusal(state, state.members, is_unique=True)
             else:
-                if held:
-                    yield Waiting(
-                        gang.id, _in_order(turn, [s.pod for s in held]), WaitingForRoom(len({s.row for s in held}))
-                    )
-                if spares := without(turn.pod_sets, {seat.pod.key for seat in held}):
-                    yield self._refusal(turn, spares, is_alike=True)
-        yield from gang.blocked
+                entry = self._refusal(state, state.members, is_unique=False)
+            return [replace(entry, reserved=self.reserved.get(gang.id))]
+        entries = []
+        if nominees:
+            reason = WaitingForRoom(len({each.row for each in nominees}))
+            entries.append(Waiting(gang.id, _in_order(state, (each.pod for each in nominees)), reason))
+        if elastic := without(state.members, {each.pod.key for each in nominees}):
+            entries.append(self._refusal(state, elastic, is_unique=False))
+        return entries
 
-    def _refusal(self, turn: Turn, pod_sets: Sequence[PodSet], is_alike: bool) -> Waiting:
-        are_spares = turn.kind is not None
-        minimum = None if are_spares else turn.gang.missing
-        claim = Claim(
-            self._draft.books, turn.gang, pod_sets[-1].shape.amounts if are_spares else turn.least_ask, are_spares
+    def _refusal(self, state: GangState, members: Members, is_unique: bool) -> Waiting:
+        """Why the gang's minimum, or once that is placed these elastic pods, found no room."""
+        context, gang, pod_sets = self._context, state.request(), tuple(members)
+        gang = replace(gang, own=state.gang.id) if is_unique else gang
+        if state.minimum_is:
+            gang = replace(gang, pod_sets=pod_sets, minimum_is=state.minimum_is)
+        request = QuotaRequest(
+            context.quota, gang, dict(pod_sets[-1].shape.charge) if gang.is_elastic else state.least_charge
         )
-        excess = next(claim.excesses(), None)
-        reason: Reason
-        if are_spares and turn.leaf.suspended_by:
-            reason = QueueSuspended(turn.leaf.suspended_by)
-        elif turn.outcome is Outcome.BUDGET_SPENT and not are_spares:
-            reason = SearchBudgetSpent(self._draft.cluster.settings.search_budget)
-        elif excess and excess.kind is not CapKind.RESERVE:
-            reason = excess
-        else:
-            # A gang that is parked has no room with or without them.
-            fences = self._reservations.fences_for(turn, pod_sets, [], are_spares) if turn.outcome or are_spares else ()
-            like_gangs = outline(pod_sets), minimum, None if is_alike else turn, fences
-            if like_gangs not in self._diagnoses or not self._draft.cluster.settings.batching:
-                with self._draft.transaction.kept_behind(fences):
-                    self._diagnoses[like_gangs] = diagnose(self._draft.transaction, pod_sets, minimum)
-            reason = diagnosis = self._naming_a_claim(self._diagnoses[like_gangs], pod_sets)
-            bar = self._victims.bar_on(turn.gang) if turn.outcome else None
-            if bar and bar.kind is not DenialKind.WOULD_LOSE_ROOM and any(claim.givers()):
-                reason = replace(diagnosis, held_back=bar)
-            # Others' reserve is the reason only where the gang would fit but for it.
-            if excess and all(fit.room >= (1 if are_spares else fit.members) for fit in diagnosis.fits):
-                reason = excess
-        # Spares reclaim only once their minimum has started, and a suspended queue's not at all.
-        is_explained = (
-            turn.gang.id in self._explained and turn.kind is not AssignmentKind.NOMINATE and not turn.leaf.suspended_by
+        # Elastic pods reclaim only once their minimum is bound, and a suspended queue's not at all.
+        could_evict = state.minimum_is is not AssignmentKind.NOMINATE and not state.leaf.suspended_by
+        reason = self._reason(state, members, request, is_unique)
+        denials = self._why_none_is_evicted(state, request) if could_evict and state.gang.id in self._explained else ()
+        return Waiting(
+            state.gang.id, _in_order(state, (pod for pods in members.values() for pod in pods)), reason, denials
         )
-        pods = _in_order(turn, [pod for pod_set in pod_sets for pod in pod_set.members])
-        return Waiting(turn.gang.id, pods, reason, self._why_not_evict(claim, pod_sets) if is_explained else ())
 
-    def _naming_a_claim(self, diagnosis: Unschedulable, pod_sets: Sequence[PodSet]) -> Unschedulable:
-        """Like gangs share a diagnosis, so it has no names in it."""
-        why_blocked = self._draft.cluster.why_blocked
-        blocked = [(claim, len(g.members)) for g in pod_sets if (claim := why_blocked(g.members[0]))]
-        others = sum(len(pod_set.members) for pod_set in pod_sets) - sum(count for _, count in blocked)
-        is_needed = others < (1 if diagnosis.spares else diagnosis.needed)
+    def _reason(self, state: GangState, members: Members, request: QuotaRequest, is_unique: bool) -> Reason:
+        is_elastic, excess = request.gang.is_elastic, next(request.limits_exceeded(), None)
+        if is_elastic and state.leaf.suspended_by:
+            return QueueSuspended(state.leaf.suspended_by)
+        if state.result is SearchResult.BUDGET_SPENT and not is_elastic:
+            return SearchBudgetSpent(self._context.settings.search_budget)
+        if excess and excess.kind is not CapKind.RESERVE:
+            return excess
+        diagnosis = self._naming_a_claim(self._diagnosis(state, request, is_unique), members)
+        # Others' reserve is the reason only where the gang would fit but for it.
+        if excess and all(fit.room >= (1 if is_elastic else fit.members) for fit in diagnosis.fits):
+            return excess
+        pause = state.pause if state.result else None
+        if pause and pause.kind is not DenialKind.WOULD_LOSE_ROOM and any(ByQuota(request).sources().queues()):
+            return replace(diagnosis, held_back=pause)
+        return diagnosis
+
+    def _diagnosis(self, state: GangState, request: QuotaRequest, is_unique: bool) -> Unschedulable:
+        context, gang = self._context, request.gang
+        # A parked gang has no room with or without the reservations.
+        is_parked = not state.result and not gang.is_elastic
+        respected = () if is_parked else self._loop.reservations.to_respect(state, gang.pod_sets, [], gang.is_elastic)
+        question = gang.pod_sets, None if gang.is_elastic else gang.missing
+        key = question, respected, gang.own if is_unique else None
+        if key not in self._diagnoses or not context.settings.batching:
+            with context.transaction.respecting(respected):
+                self._diagnoses[key] = diagnose(context.transaction, *question)
+        return self._diagnoses[key]
+
+    def _naming_a_claim(self, diagnosis: Unschedulable, members: Members) -> Unschedulable:
+        """The diagnosis with the claim that blocks a needed member. Like gangs share one, so it has no names in it."""
+        why_blocked = self._context.cluster.why_blocked
+        blocked = [(claim, pod_set.count) for pod_set, pods in members.items() if (claim := why_blocked(pods[0]))]
+        others = count_of(members) - sum(count for _, count in blocked)
+        is_needed = others < (1 if diagnosis.is_elastic else diagnosis.needed)
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
-    def _why_not_evict(self, claim: Claim, pod_sets: Sequence[PodSet]) -> tuple[tuple[Denial, int], ...]:
-        gang = claim.gang
-        like_gangs = (
-            outline(pod_sets),
-            tuple(claim.ask.items()),
-            claim.is_spare,
-            claim.leaf,
-            gang.priority,
-            gang.policy,
-            self._victims.bar_on(gang),
-            gang.id if gang.running or self._draft.by_gang.get(gang.id) else None,
-        )
-        if like_gangs not in self._objections or not self._draft.cluster.settings.batching:
-            self._objections[like_gangs] = objections_to_evicting(Toll(self._victims, claim), pod_sets)
-        return self._objections[like_gangs]
+    def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> tuple[tuple[Denial, int], ...]:
+        context, gang = self._context, request.gang  # the charge follows from the request
+        if gang not in self._denials or not context.settings.batching:
+            victims = VictimSet(context, self._loop.candidates, ByQuota(request))
+            self._denials[gang] = count_denials(victims, gang.pod_sets)
+        counts = self._denials[gang].items()
+        return tuple(sorted(((state.pause or denial) if denial == PAUSED else denial, n) for denial, n in counts))
 
 
-def left_incomplete(draft: Draft, turns: dict[GangId, Turn]) -> Iterator[Incomplete]:
-    for key, gang in sorted(draft.cluster.gang_index.incomplete.items()):
-        kind = turns[key].kind if key in turns else None
-        if kind is None and gang.running[0].key not in draft.evictions:
-            yield Incomplete(key, len(gang.running), gang.missing.total, give_up_at(draft, gang))
-
-
-def _in_order(turn: Turn, pods: list[Pod]) -> tuple[Pod, ...]:
+def _in_order(state: GangState, pods: Iterable[Pod]) -> tuple[Pod, ...]:
     keys = {pod.key for pod in pods}
-    return tuple(pod for pod in turn.gang.schedulable if pod.key in keys)
+    return tuple(pod for pod in state.gang.schedulable if pod.key in keys)

@@ -1,16 +1,49 @@
 """When a gang that runs below its minimum has to let go of its nodes."""
 
-from gangline.engine.context.context import Draft
+import math
+from collections.abc import Iterator, Mapping
+
+from gangline.engine.context.context import PassContext
+from gangline.engine.context.gang_state import GangState
+from gangline.engine.context.policy import pause_on_all_evictions
+from gangline.engine.context.victim import Victim
+from gangline.engine.preemption.candidates import Candidates
 from gangline.model.gangs import Gang
+from gangline.model.plans import Incomplete
+from gangline.model.pods import GangId
 
 
-def give_up_at(draft: Draft, gang: Gang) -> float | None:
-    """None if never: it is protected or, with no waiting or stuck member, it may just be finishing."""
+def past_repair(context: PassContext, candidates: Candidates, gangs: Mapping[GangId, GangState]) -> Victim | None:
+    """The first incomplete gang whose time is up, as a victim."""
+    for gang in _unrepaired(context, gangs):
+        deadline = _repair_deadline(context, gang)
+        if deadline is not None and deadline <= context.now and not pause_on_all_evictions(context, gang.id):
+            victim = candidates.whole(gang)
+            if victim and not candidates.is_undeletable(victim):
+                return victim
+    return None
+
+
+def left_incomplete(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iterator[Incomplete]:
+    """The gangs that the plan leaves running below their minimum."""
+    for gang in _unrepaired(context, gangs):
+        if gang.running[0].key not in context.evictions:
+            yield Incomplete(gang.id, len(gang.running), gang.missing.total, _repair_deadline(context, gang))
+
+
+def _unrepaired(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iterator[Gang]:
+    for key, gang in sorted(context.cluster.gang_index.incomplete.items()):
+        if key not in gangs or gangs[key].minimum_is is None:
+            yield gang
+
+
+def _repair_deadline(context: PassContext, gang: Gang) -> float | None:
+    """When the gang is evicted. None if it is protected or, with no waiting or stuck member, may just be finishing."""
     if gang.protection:
         return None
     if all(pod.evicted_by_us for pod in gang.running):  # we were stopped in the middle of evicting it
-        return -float("inf")
-    settings, timeout = draft.cluster.settings, draft.books.leaf_of(gang.queue).repair_timeout
+        return -math.inf
+    settings, timeout = context.settings, context.quota.leaf_of(gang.queue).repair_timeout
     timeout = settings.repair_timeout if timeout is None else timeout
     deadlines = []
     if waiting := [pod for pod in gang.waiting() if not pod.is_placeholder]:
@@ -19,5 +52,5 @@ def give_up_at(draft: Draft, gang: Gang) -> float | None:
         deadlines += [
             pod.deleted + max(timeout, settings.stuck_after) for pod in gang.leaving if pod.deleted is not None
         ]
-    deadline = min(deadlines, default=float("inf"))
-    return None if deadline == float("inf") else deadline
+    deadline = min(deadlines, default=math.inf)
+    return None if deadline == math.inf else deadline

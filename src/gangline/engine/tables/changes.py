@@ -15,7 +15,6 @@ class ClusterChanges:
     budgets: bool = False
     gangs: set[GangId] = field(default_factory=set)  # those that wait, or did, and are not as they were
     queues: set[str] = field(default_factory=set)  # those with a running gang that is not as it was
-    demands: set[str] = field(default_factory=set)  # queues with such a waiting gang
 
     def absorb(self, later: "ClusterChanges") -> None:
         """Adds later changes to these. Those to waiting gangs are left out, since they are acted on at once."""

@@ -25,7 +25,7 @@ class Memory(wire.Wire):
     awaiting_group: list[str] = []
     refused_on: dict[str, list[str]] = {}
 
-    def restraints(self, pods: Mapping[str, Pod]) -> Feedback:
+    def feedback(self, pods: Mapping[str, Pod]) -> Feedback:
         """The memory as feedback for a pass. `pods` must be as grouped, since their gangs are read."""
         return Feedback(
             frozenset(pods[key].membership.gang for key in self.barred_takers if key in pods),

@@ -56,9 +56,9 @@ class Outbox:
     def waiting_for_volumes(self) -> Iterable[Pod]:
         return self._volume_binder.pods()
 
-    def restraints(self) -> Feedback:
+    def feedback(self) -> Feedback:
         """What the next pass must know of writes that are in flight or have failed."""
-        return self._evictor.restraints()
+        return self._evictor.feedback()
 
     async def deliver(self) -> None:
         """Sends whatever is submitted, until it is cancelled."""

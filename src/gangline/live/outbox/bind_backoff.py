@@ -29,7 +29,7 @@ class BindBackoff:
 
     def blocked_preemptors(self) -> frozenset[GangId]:
         """The gangs that may not preempt, since they had room and could not use it. Each try would cost new victims."""
-        gangs = self._cache.ledger.gang_index.gangs
+        gangs = self._cache.engine.gangs
         return frozenset(key for key in self._failed_with_room.current(gangs) if not gangs[key].running)
 
     def back_off(
@@ -42,8 +42,7 @@ class BindBackoff:
         cache = self._cache
         for waiting in targets:
             cache.forget(waiting)
-        cache.ledger.refresh()
-        keeps_room, first = gang in cache.ledger.gang_index.incomplete, next(iter(problems.values()))
+        keeps_room, first = gang in cache.engine.incomplete_gangs, next(iter(problems.values()))
         for waiting, node in targets.items():
             if cache.is_current(waiting):
                 blocker = SchedulerError(problems.get(waiting, first))

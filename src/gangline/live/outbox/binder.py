@@ -232,8 +232,8 @@ class Binder:
             batch.is_refused |= bool(error and not error.is_transient)
 
     def _count_wait(self, pod: Pod) -> None:
-        ledger = self._cache.ledger
-        WAIT_SECONDS.labels(queue_label(ledger, ledger.queue_of(pod))).observe(max(clock.now() - pod.created, 0))
+        engine = self._cache.engine
+        WAIT_SECONDS.labels(queue_label(engine, engine.queue_of(pod))).observe(max(clock.now() - pod.created, 0))
 
     async def _resolve_error(self, batch: _Batch, bind: _Bind, error: ApiError) -> str:
         """The node that the pod is on after this error, if any."""
@@ -268,7 +268,7 @@ class Binder:
             if not pod.metadata.uid:
                 raise ApiError(NO_ANSWER, "its answer is not a pod")
             return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
-        seen = self._cache.ledger.pods.get(waiting.pod.key)
+        seen = self._cache.engine.pod_as_given(waiting.pod.key)
         return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._cache.waiting else ""
 
     async def _conclude(self, batch: _Batch, sending: list[asyncio.Task[None]]) -> None:
@@ -282,9 +282,8 @@ class Binder:
             self._withdraw_queue()
             self._forget(bind.waiting for bind in unbound)
             # With those members waiting again, the gang index tells whether the gang can do without them.
-            self._cache.ledger.refresh()
             self._still_in_part()
-            if batch.gang in self._cache.ledger.gang_index.incomplete:
+            if batch.gang in self._cache.engine.incomplete_gangs:
                 self._in_part[batch.gang] = [bind.waiting for bind in unbound]
             if problems := {b.waiting: b.problem for b in unbound if b.problem and self._cache.is_current(b.waiting)}:
                 self._dry_runs.note_refusal()

@@ -66,7 +66,7 @@ class DisruptionConditions:
     async def _withdraw(self) -> None:
         for key in list(self._cache.disruption_targets):
             async with self._withdrawing:
-                pod, version = self._cache.ledger.pods.get(key), self._cache.disruption_targets.get(key)
+                pod, version = self._cache.engine.pod_as_given(key), self._cache.disruption_targets.get(key)
                 if pod is None or version is None or self._cache.is_assumed_deleted(pod):
                     continue
                 try:

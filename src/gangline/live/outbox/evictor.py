@@ -85,18 +85,15 @@ class Evictor:
         self._one_ended = asyncio.Event()
         self._stopping = False
 
-    def restraints(self) -> Feedback:
-        ledger = self._cache.ledger
-        ledger.refresh()
-        looping = self._loop_breaker.blocked(ledger.gang_index.waiting.values(), clock.monotonic())
+    def feedback(self) -> Feedback:
+        engine = self._cache.engine
+        looping = self._loop_breaker.blocked(engine.waiting_gangs.values(), clock.monotonic())
         BRAKED_GANGS.set(self._loop_breaker.gangs)
-        takers, victims = (
-            looping
-            | self._preemptor_backoff.current(ledger.gang_index.gangs)
-            | self._bind_backoff.blocked_preemptors(),
-            self._victim_backoff.current(ledger.pods),
+        preemptors, victims = (
+            looping | self._preemptor_backoff.current(engine.gangs) | self._bind_backoff.blocked_preemptors(),
+            self._victim_backoff.current(engine.pods),
         )
-        return Feedback(takers, victims, binding=self._cache.waiting, evicted_lately=self._recent_victims)
+        return Feedback(preemptors, victims, binding=self._cache.waiting, evicted_lately=self._recent_victims)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         preemptions: dict[GangId, _Preemption] = {}
@@ -150,7 +147,7 @@ class Evictor:
 
     def _release_cap(self, deleted: int) -> None:
         self._recent_victims -= deleted
-        if self._cache.ledger.settings.max_evictions_per_minute:
+        if self._cache.engine.settings.max_evictions_per_minute:
             self._cache.changed.set()
 
     async def _prepare(self, preemption: _Preemption) -> bool:
@@ -158,7 +155,7 @@ class Evictor:
         pods = [eviction.pod for eviction in preemption.evictions]
 
         def is_still_valid() -> bool:
-            is_allowed = not self._stopping and not self._cache.ledger.settings.pause_evictions
+            is_allowed = not self._stopping and not self._cache.engine.settings.pause_evictions
             return is_allowed and self._is_wanted(preemption) and all(map(self._cache.is_assumed_deleted, pods))
 
         async def nominate(waiting: WaitingPod) -> bool:
@@ -216,7 +213,7 @@ class Evictor:
     async def _delete(self, eviction: Eviction) -> bool:
         """Whether we deleted the victim. Others are going already, so even a refusal is repeated until `stuckAfter`."""
         pod, cache = eviction.pod, self._cache
-        deadline = clock.monotonic() + cache.ledger.settings.stuck_after
+        deadline = clock.monotonic() + cache.engine.settings.stuck_after
 
         async def delete() -> bool:
             if not cache.is_assumed_deleted(pod):
@@ -249,9 +246,9 @@ class Evictor:
 
     def _report(self, preemption: _Preemption, evictions: list[Eviction]) -> None:
         preemptor = preemption.nominees[0][0].pod if preemption.nominees else None
-        ledger = self._cache.ledger
+        engine = self._cache.engine
         for eviction in evictions:
-            queue = queue_label(ledger, ledger.queue_of(eviction.pod))
+            queue = queue_label(engine, engine.queue_of(eviction.pod))
             EVICTIONS.labels(queue, eviction.reason).inc()
             LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
             self._events.evicted(eviction, preemptor)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from gangline.engine.gangs.owners import OwnerIndex
+from gangline.engine.api import Engine
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes.kinds import VOLCANO_GROUP
 from gangline.live import clock
@@ -27,9 +27,9 @@ class GroupStatuses:
         self._written: dict[str, tuple[tuple[str, str], float]] = {}  # and when
         self._woken = asyncio.Event()
 
-    def submit(self, owners: OwnerIndex) -> None:
-        ours = (g for g in owners.pod_groups.values() if g.gang.tie == Dialect.VOLCANO and owners.is_ours(g))
-        phases = ((group, _phase(group, owners.members.get(group.gang, {}).values())) for group in ours)
+    def submit(self, engine: Engine) -> None:
+        ours = (g for g in engine.pod_groups.values() if g.gang.tie == Dialect.VOLCANO and engine.is_our_group(g))
+        phases = ((group, _phase(group, engine.members_of(group))) for group in ours)
         self._wanted = {group.key: (group.uid, phase) for group, phase in phases if phase != group.phase}
         self._written = {key: written for key, written in self._written.items() if key in self._wanted}
         self._woken.set()

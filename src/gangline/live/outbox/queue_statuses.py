@@ -9,7 +9,8 @@ from gangline.live.api import Api
 from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
-from gangline.model.queues import Amounts, QueueStatus
+from gangline.model.queues import Amounts
+from gangline.model.reports import QueueStatus
 from gangline.render.queue_messages import fault_in_words
 
 _BETWEEN_ROUNDS_SECONDS = 2

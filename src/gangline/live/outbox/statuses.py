@@ -46,14 +46,14 @@ class Statuses:
 
     def submit(self, plan: Plan) -> None:
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-        outside = self._cache.ledger.gang_index.outside
-        for entry in plan.waiting:
+        is_outside = self._cache.engine.is_outside_the_pool
+        for entry in plan.changed:
             text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself.
             reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
             for pod in entry.pods:
                 # A nomination to a node outside the pool is some other instance's.
-                node = nominations.get(pod.key) or pod.nominated * (pod.nominated in outside)
+                node = nominations.get(pod.key) or pod.nominated * is_outside(pod.nominated)
                 self._want(self._cache.waiting[pod.key], SchedulingStatus(reason, text, node))
 
     def report(self, waiting: WaitingPod, reason: str, text: str, node: str) -> None:

@@ -5,15 +5,13 @@ is bound the gang is planned again, which checks its nodes against the volumes t
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
-from gangline.engine.plugins.volumes.store import VolumeStore
-from gangline.engine.tables.view import Tag
 from gangline.formats.kubernetes.kinds import CLAIM, VOLUME
 from gangline.formats.kubernetes.volumes import SELECTED_NODE
 from gangline.live import clock
@@ -45,7 +43,7 @@ class _VolumeBinding:
     targets: dict[WaitingPod, str] = field(default_factory=dict)
     choices: dict[Key, tuple[WaitingPod, VolumeChoice]] = field(default_factory=dict)  # by the object to write
     unwritten: list[Key] = field(default_factory=list)
-    tags: set[Tag] = field(default_factory=set)  # of its pods
+    tags: set[Hashable] = field(default_factory=set)  # of its pods
     awaited: set["_VolumeBinding"] = field(default_factory=set)  # if it has no claims of its own to bind
     task: asyncio.Task[None] | None = None
 
@@ -69,8 +67,8 @@ class VolumeBinder:
 
     def submit(self, plan: Plan, may_begin: bool) -> list[Placement]:
         """Starts binding the plan's volumes, and returns the binds that need not wait for any."""
-        ledger, by_gang = self._cache.ledger, dict[GangId, list[Placement]]()
-        resolved, choices = ledger.store(VolumeStore).resolved, {choice.claim.key: choice for choice in plan.prebinds}
+        engine, by_gang = self._cache.engine, dict[GangId, list[Placement]]()
+        resolved, choices = engine.claims, {choice.claim.key: choice for choice in plan.prebinds}
         for bind in plan.binds if resolved else ():
             by_gang.setdefault(bind.pod.membership.gang, []).append(bind)
         held = set()
@@ -90,7 +88,7 @@ class VolumeBinder:
 
     def _depended_on(self, binds: list[Placement]) -> set["_VolumeBinding"]:
         """The volume bindings whose pods these must be near. Those pods may yet end up elsewhere."""
-        wanted = {tag for b in binds if b.pod.spec.affinity for tag in self._cache.ledger.shape_of(b.pod).relies_on}
+        wanted = {tag for b in binds if b.pod.spec.affinity for tag in self._cache.engine.relies_on(b.pod)}
         found = (binding for binding in self._bindings.values() if wanted and wanted & binding.tags)
         return {awaited for binding in found for awaited in binding.awaited or [binding]}
 
@@ -108,7 +106,7 @@ class VolumeBinder:
             self._new.put_nowait(self._bindings[gang])
         binding = self._bindings[gang]
         binding.targets[waiting] = bind.node
-        binding.tags |= self._cache.ledger.shape_of(bind.pod).footprint.tags
+        binding.tags |= self._cache.engine.tags_of(bind.pod)
         binding.awaited |= awaited - {binding} if len(binding.targets) == 1 else set()
         self._cache.assume(waiting, bind.node)
         for choice in choices:
@@ -136,15 +134,14 @@ class VolumeBinder:
         """
         cache, started, polls = self._cache, clock.monotonic(), _POLL_BACKOFF.delays()
         reported: set[WaitingPod] = set()
-        while all(cache.is_current(pod) and cache.ledger.nodes.get(node) for pod, node in binding.targets.items()):
+        while all(cache.is_current(pod) and cache.engine.node(node) for pod, node in binding.targets.items()):
             for waiting in binding.targets.keys() - reported:
                 words = "room is held for it while the claims of its gang, or of pods that it must be near, are bound"
                 self._statuses.report(waiting, WAITING_FOR_VOLUMES, words, binding.targets[waiting])
                 reported.add(waiting)
             if problems := await self._write_all(binding):
                 return problems
-            is_late = clock.monotonic() - started > cache.ledger.settings.volume_timeout
-            cache.ledger.refresh()
+            is_late = clock.monotonic() - started > cache.engine.settings.volume_timeout
             states = {waiting: self._state(waiting, node, is_late) for waiting, node in binding.targets.items()}
             is_alone = all(self._bindings.get(other.gang) is not other for other in binding.awaited)
             if any(states.values()) or (is_alone and all(state is None for state in states.values())):
@@ -154,7 +151,7 @@ class VolumeBinder:
 
     def _state(self, waiting: WaitingPod, node: str, is_late: bool) -> str | None:
         """The state of the pod's claims: None if all are bound, empty while they are pending, and else the problem."""
-        found = self._cache.ledger.store(VolumeStore).resolved.get(waiting.pod.key)
+        found = self._cache.engine.claims.get(waiting.pod.key)
         if found is None or not (found.blocked or found.unbound) or not self._cache.is_current(waiting):
             return None
         claim = found.blocked.claim if found.blocked else (found.open_claims or [found.unbound[0][0]])[0].key

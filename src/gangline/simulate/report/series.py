@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gangline.engine.tables.arrays import Floats
 from gangline.simulate.history import Life
 
 
@@ -31,12 +31,12 @@ def waits(lives: Iterable[Life]) -> Iterator[Spell]:
             since = run.end
 
 
-def mean_gpus(spells: Iterable[Spell], edges: Floats) -> Floats:
+def mean_gpus(spells: Iterable[Spell], edges: NDArray[np.float64]) -> NDArray[np.float64]:
     """Between each edge and the next."""
     changes = sorted(x for s in spells for x in ((s.start, s.life.job.gpus), (s.end, -s.life.job.gpus)))
     times, steps = np.array([(edges[0], 0), *changes], float).T
     gpu_seconds = np.concatenate([[0], np.cumsum(np.cumsum(steps)[:-1] * np.diff(times))])
-    means: Floats = np.diff(np.interp(edges, times, gpu_seconds)) / np.diff(edges)
+    means: NDArray[np.float64] = np.diff(np.interp(edges, times, gpu_seconds)) / np.diff(edges)
     return means
 
 

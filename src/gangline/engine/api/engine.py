@@ -1,0 +1,163 @@
+"""The scheduler's decisions as one object: cluster objects and the time go in, and plans come out."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from gangline.engine.api import reports, settle, verify
+from gangline.engine.api.lookups import Lookups
+from gangline.engine.context.context import PassContext
+from gangline.engine.context.gang_state import GangState
+from gangline.engine.pending.classes import EquivalenceClasses
+from gangline.engine.pending.gangs import PendingGangs
+from gangline.engine.pending.parked import ParkedGangs
+from gangline.engine.pending.reference import ReferenceGangs
+from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.scheduling.news import News
+from gangline.engine.scheduling.plan import plan_of
+from gangline.engine.scheduling.reasons import Explainer
+from gangline.engine.scheduling.run import PassLoop, run_pass
+from gangline.model.cluster import ClusterObject
+from gangline.model.plans import Effort, Feedback, Plan
+from gangline.model.pods import GangId
+from gangline.model.reports import IdleGpus, Report
+from gangline.model.settings import Settings
+
+_NO_FEEDBACK = Feedback()
+
+
+class Reasons(Enum):
+    """For which waiting pods a plan gives reasons. They can cost more than the decisions."""
+
+    NONE = auto()
+    CHANGED = auto()  # in `Plan.changed`: those that had a turn, and the parked ones whose reason is new
+    ALL = auto()  # in `Plan.waiting`, and in `Plan.changed` too
+
+
+@dataclass(slots=True)
+class _Memory:
+    """What is kept from pass to pass beside the cluster state. All of it can be worked out again."""
+
+    pending: PendingGangs
+    news: News
+    stale_queues: set[str]  # those whose figures in `quota` are out of date
+    quota: QuotaTree | None = None  # None once a node or a Queue has changed
+
+
+class Engine(Lookups):
+    """Keeps the state of one cluster, and plans for it. It has no clock, and does no I/O.
+
+    A plan depends only on the objects, the settings, the time and the feedback: not on the order in which objects
+    were put, nor on earlier passes.
+    """
+
+    def __init__(self, settings: Settings, objects: Iterable[ClusterObject] = ()) -> None:
+        super().__init__(settings, objects)
+        self._memory: _Memory | None = None
+
+    def put(self, item: ClusterObject) -> bool:
+        """Adds or replaces an object. Tells whether that changed anything."""
+        return self._cluster.put(item)
+
+    def remove(self, kind: type[ClusterObject], key: str) -> bool:
+        """Takes an object away. Tells whether it was there."""
+        return self._cluster.remove(kind, key)
+
+    def advance(self, now: float) -> None:
+        """Does the work that changes and the time have left to do, so that the next pass need not."""
+        self._cluster.advance(now)
+        self._follow_changes()
+
+    def schedule(
+        self,
+        now: float,
+        feedback: Feedback = _NO_FEEDBACK,
+        *,
+        explain: Container[GangId] = (),
+        reasons: Reasons = Reasons.ALL,
+    ) -> Plan:
+        """What should happen next. The objects stay as they are: carrying out the plan is the caller's work.
+
+        For the gangs in `explain`, the reasons also say why nobody is evicted.
+        """
+        cluster, effort = self._cluster, Effort()
+        deadline = cluster.advance(now)
+        cluster.nodes.avoid(feedback.failing_nodes)
+        memory = self._recall()
+        while True:
+            context = PassContext(cluster, self._revised_quota(memory), now, feedback, effort)
+            context.wake_at(deadline or now)
+            with context.transaction.savepoint():
+                loop = run_pass(context, memory.pending)
+                stricter = loop.evictions.stricter_feedback()
+                if stricter is None:
+                    plan = plan_of(loop)
+                    return plan if reasons is Reasons.NONE else _with_reasons(plan, loop, memory.news, explain, reasons)
+            feedback = stricter  # some evictions may not stand; nothing is written yet, so the pass begins again
+
+    def assume(self, plan: Plan, now: float, grace: float = 0) -> None:
+        """Changes the objects as `run` would. Victims become terminating pods, due to be gone after `grace`."""
+        settle.assume(self._cluster, plan, now, grace)
+
+    def settle(self, now: float, feedback: Feedback = _NO_FEEDBACK) -> tuple[Plan, bool]:
+        """Schedules and assumes until nothing changes. Returns the sum of the plans, and whether it came to rest."""
+        return settle.settle(self._cluster, lambda: self.schedule(now, feedback), now)
+
+    def report(self, now: float) -> Report:
+        """How the queues stand before any turn. The report shares nothing with the engine."""
+        self._cluster.advance(now)
+        return reports.queue_report(self._cluster, self._recall().pending.classes, now)
+
+    def idle_gpus(self, now: float) -> dict[str, IdleGpus]:
+        """The idle GPUs of each kind, and where no waiting pod could use them."""
+        self._cluster.advance(now)
+        return reports.idle_gpus(self._cluster, self._recall().pending.classes, now)
+
+    def verify(self, now: float, fresh: "Engine | None" = None) -> list[str]:
+        """The names of the parts of the state that differ from a new engine's. There should be none."""
+        fresh = fresh or Engine(self.settings, self.objects())
+        return verify.differences(self._cluster, fresh._cluster, now)
+
+    def _recall(self) -> _Memory:
+        """The memory, up to date. The reference mode has a new one each time."""
+        self._follow_changes()
+        if self._memory is None:
+            classes = EquivalenceClasses(self._cluster)
+            pending = ParkedGangs(classes) if self.settings.batching else ReferenceGangs(classes)
+            self._memory = _Memory(pending, News(pending), set())
+        return self._memory
+
+    def _follow_changes(self) -> None:
+        changes, memory = self._cluster.take_changes(), self._memory
+        if memory is None or not isinstance(memory.pending, ParkedGangs):
+            self._memory = None
+            return
+        classes = memory.pending.classes
+        revised = classes.revise(changes.gangs)
+        memory.stale_queues |= changes.queues | {each.key.request.queue for each in revised}
+        if changes.layout:
+            classes.forget_demand()
+            memory.quota = None
+        memory.pending.follow(changes, revised)
+        memory.news.follow(changes, revised)
+
+    def _revised_quota(self, memory: _Memory) -> QuotaTree:
+        if memory.quota:
+            memory.quota.revise(memory.stale_queues)
+        else:
+            memory.quota = QuotaTree(self._cluster, memory.pending.classes.demand_in)
+        memory.stale_queues.clear()
+        return memory.quota
+
+
+def _with_reasons(plan: Plan, loop: PassLoop, news: News, explain: Container[GangId], reasons: Reasons) -> Plan:
+    context, explainer = loop.context, Explainer(loop, explain)
+    parked = news.take(context.quota, explainer.reserved)
+    if reasons is Reasons.ALL:
+        parked = [gang for key, gang in context.cluster.gang_index.waiting.items() if key not in loop.gangs]
+    states = sorted([*loop.gangs.values(), *(GangState(context, gang) for gang in parked)], key=lambda each: each.order)
+    waiting = tuple(entry for state in states for entry in explainer.waiting(state))
+    shapes = len({context.cluster.shape_of(pod) for state in states for pod in state.gang.waiting()})
+    return replace(plan, waiting=waiting if reasons is Reasons.ALL else (), changed=waiting, shapes=shapes)

@@ -1,0 +1,162 @@
+"""What can be asked of the engine about the cluster as it stands."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from gangline.engine.api.ignored_fields import ignored_fields
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.cluster.transaction import AssignmentKind, Transaction
+from gangline.engine.gangs.queues import merge
+from gangline.engine.placement.diagnosis import causes_at
+from gangline.engine.placement.fit import room_on_nodes
+from gangline.engine.plugins.packing import gpus_in
+from gangline.engine.plugins.volumes.claims import PodClaims
+from gangline.engine.plugins.volumes.store import VolumeStore
+from gangline.engine.quota.tree import QueueHierarchy
+from gangline.model.cluster import ClusterObject
+from gangline.model.gangs import Gang
+from gangline.model.nodes import Node
+from gangline.model.owners import Job, PodGroup
+from gangline.model.pods import GangId, Pod
+from gangline.model.queues import Fault, ForeignQueue, Queue
+from gangline.model.reasons import Cause
+from gangline.model.settings import Settings
+
+
+class Lookups:
+    """The read-only half of `Engine`. Mappings are the engine's own, and good until it next changes."""
+
+    def __init__(self, settings: Settings, objects: Iterable[ClusterObject]) -> None:
+        self.settings = settings
+        self._cluster = ClusterState(settings, objects)
+
+    # These read single objects as they were put, and are cheap enough to call for each watch event.
+
+    def objects(self) -> Collection[ClusterObject]:
+        return self._cluster.given.values()
+
+    def pod_as_given(self, key: str) -> Pod | None:
+        """A pod without what its owners add to it."""
+        pod = self._cluster.given.get((Pod, key))
+        return pod if isinstance(pod, Pod) else None
+
+    def is_ours(self, pod: Pod) -> bool:
+        return self._cluster.is_ours(pod)
+
+    def job(self, uid_or_key: str) -> Job | None:
+        return self._cluster.owners.find(Job, uid_or_key)
+
+    def node(self, name: str) -> Node | None:
+        return self._cluster.nodes.get(name)
+
+    def is_outside_the_pool(self, node: str) -> bool:
+        return node in self._cluster.gang_index.outside
+
+    def is_gpu(self, resource: str) -> bool:
+        return self._cluster.nodes.is_gpu(resource)
+
+    def gpus_of(self, pods: Iterable[Pod]) -> int:
+        return sum(gpus_in(pod.spec.requests, self.settings.gpu_resources) for pod in pods)
+
+    @property
+    def queues(self) -> Mapping[str, Queue]:
+        """Our Queues, and those of other schedulers in our terms."""
+        self._cluster.refresh_queues()
+        return self._cluster.queues
+
+    def queue_of(self, pod: Pod) -> str:
+        self._cluster.refresh_queues()
+        return self._cluster.queue_of(pod)
+
+    def tags_of(self, pod: Pod) -> frozenset[Hashable]:
+        """What other pods' affinity can find of a pod that is in the last plan."""
+        return self._cluster.shape_of(pod).footprint.tags
+
+    def relies_on(self, pod: Pod) -> frozenset[Hashable]:
+        """The tags of the pods that a pod in the last plan may need beside it."""
+        return self._cluster.shape_of(pod).relies_on
+
+    # These first group the pods that have changed, which costs as much as their gangs are large.
+
+    @property
+    def pods(self) -> Mapping[str, Pod]:
+        """Every pod, with what its owners add to it, and the placeholders."""
+        return self._refreshed.pods
+
+    @property
+    def gangs(self) -> Mapping[GangId, Gang]:
+        """Those of ours with a waiting or running member."""
+        return self._refreshed.gang_index.gangs
+
+    @property
+    def waiting_gangs(self) -> Mapping[GangId, Gang]:
+        return self._refreshed.gang_index.waiting
+
+    @property
+    def incomplete_gangs(self) -> Mapping[GangId, Gang]:
+        """Those that run below their minimum."""
+        return self._refreshed.gang_index.incomplete
+
+    @property
+    def claims(self) -> Mapping[str, PodClaims]:
+        """The state of each pod's volume claims, for the pods that have any."""
+        return self._refreshed.store(VolumeStore).resolved
+
+    @property
+    def pod_groups(self) -> Mapping[str, PodGroup]:
+        return self._refreshed.owners.pod_groups
+
+    def is_our_group(self, group: PodGroup) -> bool:
+        return self._refreshed.owners.is_ours(group)
+
+    def members_of(self, group: PodGroup) -> Collection[Pod]:
+        return self._refreshed.owners.members.get(group.gang, {}).values()
+
+    def gpus_by_queue(self) -> dict[str, int]:
+        """The GPUs that running pods use, by the name of their queue, whether or not that exists."""
+        return {
+            queue: sum(gpus_in(tuple(usage.use.items()), self.settings.gpu_resources) for usage in usages.values())
+            for queue, usages in self._refreshed.gang_index.usage.by_queue.items()
+        }
+
+    def feasible_nodes(self, pods: Iterable[Pod]) -> Iterator[tuple[list[Pod], list[str]]]:
+        """Like waiting pods, and the nodes where one passes every filter now: what kube-scheduler would answer."""
+        cluster, alike = self._refreshed, dict[Shape, list[Pod]]()
+        for pod in pods:
+            alike.setdefault(cluster.shape_of(pod), []).append(pod)
+        for shape, theirs in alike.items():
+            rows = np.flatnonzero(room_on_nodes(Transaction(cluster), shape, AssignmentKind.BIND))
+            yield theirs, sorted(cluster.nodes.names[row] for row in rows.tolist())
+
+    def causes_against(self, pod: Pod, node: str) -> list[Cause]:
+        """The hard constraints that a waiting pod would break on this node now."""
+        cluster = self._refreshed
+        return causes_at(Transaction(cluster), cluster.shape_of(pod), cluster.nodes.row_of[node])
+
+    def ignored_fields(self) -> set[tuple[str, str]]:
+        """What objects ask for that makes no difference: whose, and what."""
+        return ignored_fields(self._refreshed)
+
+    # These go through all nodes or queues.
+
+    def nodes(self) -> list[Node]:
+        return [node for node in self._cluster.nodes.nodes if node]
+
+    def pool_size(self) -> int:
+        """How many nodes are ours to manage."""
+        return int(self._cluster.nodes.in_pool().sum())
+
+    def queue_faults(self) -> list[Fault]:
+        return list(dict.fromkeys(QueueHierarchy(self.queues, ()).faults()))
+
+    def foreign_queues(self) -> tuple[Collection[ForeignQueue], dict[str, Queue]]:
+        """Other schedulers' queues, and the Queues that they alone amount to."""
+        foreign = self._cluster.queue_sources.foreign.values()
+        return foreign, merge({}, foreign)
+
+    @property
+    def _refreshed(self) -> ClusterState:
+        self._cluster.refresh()
+        return self._cluster

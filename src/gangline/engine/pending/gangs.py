@@ -1,0 +1,99 @@
+"""Which waiting gangs get a turn in a pass.
+
+This is a rule, and not only a shortcut: a gang that the precheck refuses takes no turn from its queue, and keeps no
+nodes free for itself. It enters the line only to reserve, or once the pass has done something that could help it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+from gangline.engine.cluster.running import Overruns
+from gangline.engine.context.context import PassContext
+from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
+from gangline.engine.pending.failures import FailedSearches
+from gangline.engine.pending.precheck import ParkKind, ParkReason, Precheck, never_fits
+from gangline.engine.pending.starving import StarvingGangs
+from gangline.model.gangs import Gang, order_of
+from gangline.model.pods import GangId
+
+_MAX_PRECHECKS = 4  # in one pass that keeps freeing room; after that everyone gets a turn
+
+CanStart = Callable[[Gang], bool]  # a real search, which only the reference makes
+
+
+class PendingGangs(ABC):
+    """The waiting gangs, and which of them are left out of this pass. Subclasses differ in what they remember."""
+
+    def __init__(self, classes: EquivalenceClasses) -> None:
+        self.classes, self.failures = classes, FailedSearches()
+        self.parked: dict[EquivalenceClass, ParkReason] = {}
+        # Of those, what this pass has let in after all:
+        self.woken: set[EquivalenceClass] = set()
+        self.woken_alone: set[GangId] = set()
+        self._prechecks = 0
+
+    def admit(self, context: PassContext, can_start: CanStart) -> list[Gang]:
+        """The gangs that are worth a turn, in order. Call it once the nominations have been honoured."""
+        self.woken, self.woken_alone, self._prechecks = set(), set(), 0
+        return sorted((gang for each in self._park(context, can_start) for gang in each.gangs.values()), key=order_of)
+
+    def wake(self, context: PassContext) -> list[Gang]:
+        """The parked gangs that the pass may have helped, by freeing room or by placing pods that they could evict."""
+        if not any(context.freed):
+            precheck, doubted = self._doubted(context)
+            return self._wake(each for each in doubted - self.woken if not self._check(context, precheck, each))
+        self._prechecks += 1
+        if self._prechecks > _MAX_PRECHECKS + 1:
+            return []
+        precheck = self._precheck_after_freeing(context)
+        doubted = {each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED} - self.woken
+        if self._prechecks > _MAX_PRECHECKS:
+            return self._wake(each for each in doubted if not precheck.holds(never_fits(each.key)))
+        return self._wake(each for each in doubted if not self._check(context, precheck, each))
+
+    def wake_alone(self, gang: Gang) -> None:
+        """Lets one gang in, and not the others of its class."""
+        self.woken_alone.add(gang.id)
+
+    def starving(self, context: PassContext) -> StarvingGangs:
+        """The parked gangs that might reserve room. Even one that never fits might, since others' pods end too."""
+        cutoff = context.now - context.settings.reserve_after
+        waiting = (each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED)
+        classes = list(filter(self.classes.demand_of, waiting))
+        over_limit = {each for each, reason in self.parked.items() if reason.kind is ParkKind.OVER_LIMIT}
+        any_starves = any(each.waits_since <= cutoff for each in classes)
+        overruns = Overruns(context.cluster.running_pods(), context.now) if any_starves else None
+        return StarvingGangs(context.quota, classes, over_limit, cutoff, overruns)
+
+    @abstractmethod
+    def end_pass(self, context: PassContext) -> int:
+        """Takes note of what the pass has planned. Returns how many gangs it left out."""
+
+    @abstractmethod
+    def take_rechecked(self) -> set[EquivalenceClass]:
+        """The classes that may be parked for another reason than at the last call."""
+
+    @abstractmethod
+    def _park(self, context: PassContext, can_start: CanStart) -> Iterable[EquivalenceClass]:
+        """Brings `parked` up to date. Returns the other classes."""
+
+    @abstractmethod
+    def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
+        """Why a class cannot start now."""
+
+    @abstractmethod
+    def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
+        """The parked classes that the pass's placements could have helped, and a precheck to judge them by."""
+
+    @abstractmethod
+    def _precheck_after_freeing(self, context: PassContext) -> Precheck: ...
+
+    def _left_out(self, admitted: Iterable[EquivalenceClass]) -> int:
+        alone = sum(self.classes.of[gang] not in self.woken for gang in self.woken_alone)
+        return len(self.classes.of) - alone - sum(len(each.gangs) for each in (*admitted, *self.woken))
+
+    def _wake(self, classes: Iterable[EquivalenceClass]) -> list[Gang]:
+        woken = set(classes)
+        self.woken |= woken
+        gangs = (gang for each in woken for gang in each.gangs.values() if gang.id not in self.woken_alone)
+        return sorted(gangs, key=order_of)

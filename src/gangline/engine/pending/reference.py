@@ -1,0 +1,41 @@
+"""The waiting gangs under `--no-batching`: nothing is remembered, and no proof is taken on trust."""
+
+from gangline.engine.context.context import PassContext
+from gangline.engine.pending.classes import ClassKey, EquivalenceClass
+from gangline.engine.pending.gangs import CanStart, PendingGangs
+from gangline.engine.pending.precheck import ParkReason, Precheck
+
+
+class ReferenceGangs(PendingGangs):
+    """Prechecks each gang afresh, and searches for it even where that says no. A wrong proof then changes the plan."""
+
+    _can_start: CanStart
+
+    def end_pass(self, context: PassContext) -> int:
+        return self._left_out(self._admitted())
+
+    def take_rechecked(self) -> set[EquivalenceClass]:
+        return set(self.parked)
+
+    def _park(self, context: PassContext, can_start: CanStart) -> list[EquivalenceClass]:
+        self._can_start = can_start
+        reasons = ((each, self._check(context, Precheck(context), each)) for each in self.classes.by_key.values())
+        self.parked = {each: reason for each, reason in reasons if reason}
+        return self._admitted()
+
+    def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
+        for gang in each.gangs.values():
+            if gang.id not in self.woken_alone and (
+                not Precheck(context).reason_to_park(ClassKey.of(context.cluster, gang)) or self._can_start(gang)
+            ):
+                return None
+        return Precheck(context).reason_to_park(each.key)
+
+    def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
+        return Precheck(context), set(self.parked)
+
+    def _precheck_after_freeing(self, context: PassContext) -> Precheck:
+        return Precheck(context)
+
+    def _admitted(self) -> list[EquivalenceClass]:
+        return [each for each in self.classes.by_key.values() if each not in self.parked]

@@ -1,0 +1,201 @@
+"""Looks for room for one request: free now, else being freed, else held by victims. It never sees the gang itself."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gangline.engine.cluster.request import GangRequest, PodSet, charge_of, count_of
+from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.context.context import PassContext
+from gangline.engine.context.policy import policy_for
+from gangline.engine.context.victim import Victim
+from gangline.engine.placement.bounds import most_that_fit
+from gangline.engine.placement.fit import allowed_room, filter_results, is_full
+from gangline.engine.placement.pod_sets import Hints, NodeChoices, Selection, as_hints, selections_of
+from gangline.engine.placement.progress import Budget, Progress
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.search import Search, SearchResult
+from gangline.engine.placement.topology_search import place_by_topology
+from gangline.engine.preemption.candidates import Candidates
+from gangline.engine.preemption.cost_bounds import CostBounds
+from gangline.engine.preemption.node_order import NodeOrder
+from gangline.engine.preemption.search import VictimSearch
+from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.quota.limits import QuotaRequest, most_within_limits
+from gangline.engine.tables.arrays import Ints
+from gangline.model.gangs import Minimum
+
+# For each shape and role, the rows that members are nominated to, in order, whether or not they fit there.
+NominatedRows = Mapping[tuple[Shape, str], list[int]]
+
+
+@dataclass(slots=True)
+class Allocation:
+    """What a search found. If it placed the members, they are in the views and the victims out of them.
+
+    It must then be passed to the context, or rolled back.
+    """
+
+    result: SearchResult
+    kind: AssignmentKind = AssignmentKind.BIND
+    choices: NodeChoices = field(default_factory=list)
+    is_selection: bool = False  # the choices are for some of the members, and nominees come first among those
+    victims: VictimSet | None = None
+    node_order: tuple[Hashable, NodeOrder] | None = None  # for the next like pod, with what that must be like
+
+
+class RoomSearch:
+    """The searches of one pass, with the columns and the order of nodes that victim searches share."""
+
+    def __init__(self, context: PassContext, candidates: Candidates) -> None:
+        self._context, self._transaction, self._candidates = context, context.transaction, candidates
+        self._bounds = CostBounds(context.cluster.later, candidates)
+        self._node_order: tuple[Hashable, int, NodeOrder] | None = None  # with the length of the change log
+
+    def run(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Allocation:
+        self._context.effort.searches += 1
+        if request.is_elastic:
+            return self._for_elastic_pods(request, nominated, bias)
+        is_budget_spent = False
+        for allocation in self._tries_for_minimum(request, nominated, bias):
+            if allocation.result is SearchResult.PLACED:
+                return allocation
+            is_budget_spent |= allocation.result is SearchResult.BUDGET_SPENT
+        return Allocation(SearchResult.BUDGET_SPENT if is_budget_spent else SearchResult.REFUSED)
+
+    def keep_node_order(self, allocation: Allocation, victims: list[Victim]) -> None:
+        """Keeps it for the next like pod, unless these evictions, now planned, could have made another node cheaper."""
+        if not allocation.node_order or not allocation.victims:
+            return
+        request, freed = allocation.victims.request, allocation.victims.freed
+        path = request.leaf.path if self._context.quota.is_shared else ()
+        widens_its_rights = any(
+            freed.of(queue, r) > request.charge.get(r, 0) for queue in path for each in path for r in each.governed
+        )
+        if not widens_its_rights and all(not victim.is_elastic and not victim.planned() for victim in victims):
+            key, order = allocation.node_order
+            self._node_order = key, len(self._context.changes), order
+
+    def _tries_for_minimum(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Iterator[Allocation]:
+        """Each way to start the gang, from the best. They share one budget."""
+        transaction, budget = self._transaction, Budget(self._context.settings.search_budget)
+        has_elastic_pods = count_of(request.pod_sets) > request.missing.total
+        # If all its members together break no cap, the search may choose among them freely.
+        within_caps = [(request.pod_sets, request.missing, False)]
+        if self._breaks_a_cap(request, request.pod_sets):
+            allowed = (each for each in selections_of(request) if not self._breaks_a_cap(request, each))
+            within_caps = [(each, Minimum(count_of(each)), has_elastic_pods) for each in allowed]
+        for kind in self._kinds_for(request):
+            view = transaction.view_for(kind)
+            if transaction.victims and all(is_full(view, pod_set.shape) for pod_set in request.pod_sets):
+                continue
+            for pod_sets, minimum, is_selection in within_caps:
+                search = Search(Placer(transaction, kind, bias), pod_sets, minimum, budget)
+                yield Allocation(search.run(self._hints(pod_sets, nominated)), kind, search.choices(), is_selection)
+        for selection in selections_of(request):
+            allocation = self._by_evicting(request, selection, nominated, bias, budget)
+            allocation.is_selection = has_elastic_pods
+            yield allocation
+
+    def _for_elastic_pods(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Allocation:
+        """Binds as many as it can, or else nominates as many.
+
+        Only for want of any does it reclaim, and then for one.
+        """
+        context, (pod_set,) = self._context, request.pod_sets
+        shape, count = (
+            pod_set.shape,
+            most_within_limits(context.quota, request, pod_set.shape.charge, request.missing.total),
+        )
+        for kind in self._kinds_for(request) if count else ():
+            placer = Placer(self._transaction, kind, bias)
+            rows = placer.fill(shape, count, self._hints([pod_set], nominated)[pod_set]) if nominated else []
+            if shape.topology_constraints:
+                rows += self._near_their_gang(placer, pod_set, count - len(rows))
+            if rows := rows + placer.fill(shape, count - len(rows)):
+                return Allocation(SearchResult.PLACED, kind, [(pod_set, rows)])
+        if request.minimum_is is not AssignmentKind.BIND or not context.quota.is_shared:
+            return Allocation(SearchResult.REFUSED)
+        allocation = self._by_evicting(
+            request, (pod_set.of_size(1),), nominated, bias, Budget(context.settings.search_budget)
+        )
+        allocation.is_selection = True
+        return allocation
+
+    def _near_their_gang(self, placer: Placer, pod_set: PodSet, count: int) -> list[int]:
+        """Places elastic pods by topology. The first of a segment must choose a domain with room for the others."""
+        results = filter_results(self._transaction, pod_set.shape, placer.kind)
+        count = min(count, most_that_fit(allowed_room(self._context.nodes, pod_set.shape), results))
+        progress = Progress(placer, [pod_set], Minimum(count), Budget(self._context.settings.search_budget))
+        return [row for step in progress.steps for row in step.rows] if place_by_topology(progress, [pod_set]) else []
+
+    def _by_evicting(
+        self, request: GangRequest, selection: Selection, nominated: NominatedRows, bias: Ints, budget: Budget
+    ) -> Allocation:
+        context, transaction = self._context, self._transaction
+        if not context.settings.batching:
+            self._candidates.forget()
+            self._bounds = CostBounds(context.cluster.later, self._candidates)
+        charge = QuotaRequest(context.quota, request, charge_of(selection))
+        victims = VictimSet(context, self._candidates, policy_for(context, charge))
+        is_unique = request.own or request.is_elastic or request.overrun_right or transaction.respected or nominated
+        key = (request, selection, charge.is_within_quota) if context.settings.batching and not is_unique else None
+        last, self._node_order = self._node_order, None
+        kept = last[2] if key and last and last[:2] == (key, len(context.changes)) else None
+        search = VictimSearch(
+            Placer(transaction, AssignmentKind.NOMINATE, bias), victims, selection, budget, self._bounds
+        )
+        if (result := search.run(self._hints(selection, nominated), kept)) is not SearchResult.PLACED:
+            return Allocation(result)
+        if allocation := self._in_free_room(victims, selection, search.choices, bias, budget):
+            return allocation
+        for pod_set, rows in search.choices:
+            transaction.add(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
+        order = (key, search.node_order) if key and search.node_order else None
+        return Allocation(result, AssignmentKind.NOMINATE, search.choices, victims=victims, node_order=order)
+
+    def _in_free_room(
+        self, victims: VictimSet, selection: Selection, choices: NodeChoices, bias: Ints, budget: Budget
+    ) -> Allocation | None:
+        """Places the members in room that is free now.
+
+        There may be some if the victims are only planned, or go for a cap.
+        """
+        evicts = any(victim.is_running for victim in victims.victims)
+        if evicts and not any(victims.request.limits_exceeded()):
+            return None
+
+        def place(kind: AssignmentKind, near: NodeChoices) -> NodeChoices:
+            search = Search(Placer(self._transaction, kind, bias), selection, Minimum(count_of(selection)), budget)
+            return (
+                search.choices() if search.run(as_hints(near, self._context.nodes.size)) is SearchResult.PLACED else []
+            )
+
+        with self._transaction.savepoint() as savepoint:
+            if (now := place(AssignmentKind.BIND, choices)) and not evicts:
+                savepoint.keep()
+                return Allocation(SearchResult.PLACED, AssignmentKind.BIND, now, victims=victims)
+        # It waits only for a cap, so it is nominated to where it will bind.
+        later = now and place(AssignmentKind.NOMINATE, now)
+        return Allocation(SearchResult.PLACED, AssignmentKind.NOMINATE, later, victims=victims) if later else None
+
+    def _kinds_for(self, request: GangRequest) -> Iterator[AssignmentKind]:
+        """Binding, and nominating if the later view could have room that the now view lacks."""
+        if request.minimum_is is not AssignmentKind.NOMINATE:
+            yield AssignmentKind.BIND
+            transaction = self._transaction
+            could_join_a_nominee = transaction.nominees and any(each.shape.depends_on_pods for each in request.pod_sets)
+            if not (self._context.cluster.leaving or transaction.victims or could_join_a_nominee):
+                return
+        yield AssignmentKind.NOMINATE
+
+    def _breaks_a_cap(self, request: GangRequest, pod_sets: Sequence[PodSet]) -> bool:
+        quota = self._context.quota
+        return quota.is_shared and any(QuotaRequest(quota, request, charge_of(pod_sets)).limits_exceeded())
+
+    def _hints(self, pod_sets: Sequence[PodSet], nominated: NominatedRows) -> Hints:
+        if not nominated:
+            return {}
+        rows = [(each, nominated.get((each.shape, each.role), [])[: each.count]) for each in pod_sets]
+        return as_hints(rows, self._context.nodes.size)

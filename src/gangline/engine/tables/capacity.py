@@ -1,0 +1,25 @@
+"""Sums over the nodes that take new pods."""
+
+import numpy as np
+
+from gangline.engine.tables.arrays import Mask
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.view import View
+
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_MAX_PER_NODE = 2**43  # keeps a sum over all nodes inside 64 bits
+
+
+def schedulable(nodes: NodeTable) -> Mask:
+    """The nodes in the pool that are neither cordoned nor down."""
+
+    def compute() -> Mask:
+        is_down = nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
+        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down
+
+    return nodes.remember("schedulable", compute)
+
+
+def total_free(view: View, resource: str) -> int:
+    """How much of a resource is free on the schedulable nodes."""
+    return int(np.minimum(view.free(resource)[schedulable(view.nodes)], _MAX_PER_NODE).sum())

@@ -1,0 +1,129 @@
+"""Plans, reports and comparisons as the JSON documents that docs/commands.md describes. Keys are never removed."""
+
+from collections.abc import Iterable, Mapping
+
+from gangline.formats.quantities import format_amount, format_amounts, format_time
+from gangline.model.plans import Eviction, Placement, Plan, Waiting
+from gangline.model.pods import Pod
+from gangline.model.reports import Comparison, IdleGpus, QueueStatus, Report, Wait
+from gangline.render.messages import message, waiting_message
+from gangline.render.queue_messages import denial_in_words, fault_in_words
+
+Document = dict[str, object]
+
+
+def plan_document(plan: Plan) -> Document:
+    return {
+        "binds": list(map(_placement, plan.binds)),
+        "nominations": list(map(_placement, plan.nominations)),
+        "evictions": [{"pod": each.pod.key, **_eviction(each)} for each in plan.evictions],
+        "waiting": list(map(_waiting, plan.waiting)),
+        "volumes": [{"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.prebinds],
+        "incomplete": [
+            {
+                "gang": str(each.gang),
+                "running": each.running,
+                "missing": each.missing,
+                "evictedAt": _time(each.evicted_at),
+            }
+            for each in plan.incomplete
+        ],
+    }
+
+
+def explanation_document(plan: Plan, pods: Mapping[str, Pod], feasible_nodes: Mapping[str, object]) -> Document:
+    """Why these waiting pods wait, or where the plan binds them."""
+    binds, nominations = ({each.pod.key: each.node for each in placed} for placed in (plan.binds, plan.nominations))
+    entries = [entry for entry in plan.waiting if any(pod.key in pods for pod in entry.pods)]
+    reasons = {pod.key: reason for entry in entries for reason in [_reason(entry)] for pod in entry.pods}
+    rows = [
+        _member(pod)
+        | {"feasibleNodes": feasible_nodes.get(key, []), "node": binds.get(key), "nominatedNode": nominations.get(key)}
+        | (reasons.get(key) or _bound(binds[key]))
+        for key, pod in pods.items()
+    ]
+    gangs = [_waiting(entry) | {"notEvicted": [denial_in_words(*each) for each in entry.denials]} for entry in entries]
+    return {"pods": rows, "waiting": gangs}
+
+
+def queues_document(report: Report, idle: Mapping[str, IdleGpus]) -> Document:
+    return {
+        "queues": list(map(_queue, report.queues)),
+        "capacity": format_amounts(report.capacity),
+        "idleGpus": {
+            resource: {
+                "idle": gpus.count,
+                "waitingPods": gpus.waiting_pods,
+                "unusable": sum(gpus.unusable.values()),
+                "unusableByNode": gpus.unusable,
+            }
+            for resource, gpus in idle.items()
+        },
+    }
+
+
+def comparison_document(found: Comparison, drained: Iterable[Pod]) -> Document:
+    return {
+        "starts": [_member(each.pod) | {"node": each.node} for each in found.starts],
+        "noLongerStarts": list(map(_wait, found.no_longer_starts)),
+        "moves": [_member(new.pod) | {"before": old.node, "after": new.node} for old, new in found.moves],
+        "evicted": [_member(each.pod) | _eviction(each) for each in found.evicted],
+        "spared": [_member(each.pod) | _eviction(each) for each in found.spared],
+        "reasons": list(map(_wait, found.reasons)),
+        "drained": [_member(pod) | {"node": pod.node, "comesBack": bool(pod.controller)} for pod in drained],
+        "shares": [
+            {"queue": queue, "resource": r, "before": format_amount(r, old), "after": format_amount(r, new)}
+            for queue, r, old, new in found.shares
+        ],
+    }
+
+
+def _member(pod: Pod) -> Document:
+    return {"pod": pod.key, "gang": str(pod.membership.gang)}
+
+
+def _placement(placement: Placement) -> Document:
+    return {"pod": placement.pod.key, "node": placement.node}
+
+
+def _eviction(eviction: Eviction) -> Document:
+    return {"node": eviction.pod.node, "for": str(eviction.preemptor), "reason": eviction.reason}
+
+
+def _waiting(entry: Waiting) -> Document:
+    return {"gang": str(entry.gang), "pods": [pod.key for pod in entry.pods], **_reason(entry)}
+
+
+def _reason(entry: Waiting) -> Document:
+    start = entry.reserved.start if entry.reserved else None
+    return {"reason": entry.reason.code, "message": waiting_message(entry), "estimatedStart": _time(start)}
+
+
+def _bound(node: str) -> Document:
+    return {"reason": None, "message": f"the next pass binds it to {node}", "estimatedStart": None}
+
+
+def _wait(wait: Wait) -> Document:
+    before, after = wait.codes
+    return _member(wait.pod) | {"before": before, "after": after, "message": message(wait.after) if wait.after else ""}
+
+
+def _queue(status: QueueStatus) -> Document:
+    queue = status.queue
+    return {
+        "name": queue.name,
+        "parent": queue.parent or None,
+        "inService": status.in_service,
+        "governed": status.governed,
+        "quota": format_amounts(queue.quota),
+        "limit": format_amounts(queue.limit),
+        "reserve": format_amounts(queue.reserve),
+        "fairShare": format_amounts(status.share),
+        "use": format_amounts({resource: status.use.get(resource, 0) for resource in status.share}),
+        "demand": format_amounts({resource: status.demand.get(resource, 0) for resource in status.share}),
+        "problems": [fault_in_words(fault) for fault in status.faults],
+    }
+
+
+def _time(time: float | None) -> str | None:
+    return None if time is None else format_time(time)
