@@ -4,7 +4,7 @@
 #
 #   gangline plan -f examples/failures/returning-victim.yaml
 #
-# Here the taker's status.nominatedNodeName is the record: the room stays held, and nobody else is evicted.
+# Here the preemptor's status.nominatedNodeName is the record: the room stays held, and nobody else is evicted.
 apiVersion: v1
 kind: List
 items:

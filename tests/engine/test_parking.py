@@ -117,3 +117,16 @@ def test_a_new_pod_is_prechecked_with_the_classes_of_its_own_queue_alone():
 def test_a_hopeless_search_prices_no_node(fields):
     plan = LongLived(*busy_teams(5), pod("hopeless", gpu=1, queue="q0", **fields)).first
     assert (plan.effort.searches, plan.effort.nodes_priced, any(plan.actions)) == (1, 0, False)
+
+
+def test_a_gang_with_a_nominee_is_not_explained_with_the_figures_of_a_like_gang():
+    def team(name, **fields):
+        return gang(name, 2, gpu=2, queue="b", **fields)
+
+    nominee, other = team("nominee"), team("other")
+    nominee[0]["status"]["nominatedNodeName"] = "n0"
+    engine = engine_of(node("n0", gpu=4), queue("a", 2), queue("b", 2), pod("runs", gpu=2, on="n0", queue="a"), nominee, other)
+    together = engine.schedule(NOW, explain=engine.waiting_gangs).waiting
+    alone = [engine.schedule(NOW, explain=[entry.gang]).waiting[index] for index, entry in enumerate(together)]
+    assert list(together) == alone
+    assert together[0].denials != together[1].denials

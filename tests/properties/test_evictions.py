@@ -55,7 +55,8 @@ def test_plans_for_tiny_clusters_pass_the_audit_in_any_order_and_without_batchin
 
 # In seed 75 a gang preempts only without batching. In 123 an incomplete gang is evicted against a hard budget.
 @for_seeds(
-    failing=(75, 123),
+    also=(75,),
+    failing=(123,),
     preempts=0.2,
     reclaims=0.2,
     evicts_overruns=0.02,

@@ -41,5 +41,5 @@ NodeSelector = Annotated[
     str | None, Option(metavar="SELECTOR", help="Manage only the nodes with these labels, written as for kubectl -l.")
 ]
 Now = Annotated[str | None, Option(metavar="RFC3339", help="Plan as if this were the time.")]
-NoBatching = Annotated[bool, Option("--no-batching", help="Recompute everything for each pod: slower, same plan.")]
+NoBatching = Annotated[bool, Option("--no-batching", help="Use no shared cache: much slower, same plan.")]
 Output = Annotated[Format, Option("--output", "-o", help="table is for people, json for programs.")]

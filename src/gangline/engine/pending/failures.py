@@ -43,8 +43,8 @@ class _Failure:
 class FailedSearches:
     """A refusal holds for every gang with the same request, in this pass and later ones, until something could help.
 
-    A spent budget proves nothing, since another order of nodes might have succeeded. Like gangs share it only while
-    nothing at all has changed. The gang that spent it is not searched for again until something could help.
+    Any other failure proves less, and like gangs share it only while nothing at all has changed. A gang that has spent
+    its budget is not searched for again until something could help.
     """
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class FailedSearches:
         if failure is None or context.now >= failure.until or failure.freed != context.freed:
             return None
         if failure.version != version:
-            if failure.result is SearchResult.BUDGET_SPENT and key.gang is None:
+            if failure.result is not SearchResult.REFUSED and key.gang is None:
                 return None
             if failure.circumstances != self._circumstances(context, key.request):
                 return None

@@ -9,7 +9,7 @@ from there. Given enough steps that finds a placement whenever one exists.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -25,11 +25,12 @@ from gangline.model.gangs import Minimum
 from gangline.model.resources import MAX_AMOUNT
 
 
-class SearchResult(Enum):
-    """How a search ended. Only a refusal proves that there is no way."""
+class SearchResult(IntEnum):
+    """How a search ended. Of two failures, the later one here is the less certain."""
 
     PLACED = auto()
-    REFUSED = auto()
+    REFUSED = auto()  # and it would be again, whatever else is placed
+    EXHAUSTED = auto()  # no set of victims is allowed now; but beside one more pod, another set may be needed
     BUDGET_SPENT = auto()
 
 

@@ -106,7 +106,7 @@ class VictimSearch:
             return SearchResult.BUDGET_SPENT
         if self._backtrack([], {pod_set: pod_set.count for pod_set in self._pod_sets}, viable):
             return SearchResult.PLACED
-        return SearchResult.BUDGET_SPENT if self._budget.steps <= 0 else SearchResult.REFUSED
+        return SearchResult.BUDGET_SPENT if self._budget.steps <= 0 else SearchResult.EXHAUSTED
 
     def _is_priced_by_node(self, shape: Shape) -> bool:
         """Whether what a node costs such a pod depends on that node alone."""

@@ -57,12 +57,12 @@ class RoomSearch:
         self._context.effort.searches += 1
         if request.is_elastic:
             return self._for_elastic_pods(request, nominated, bias)
-        is_budget_spent = False
+        failure = SearchResult.REFUSED
         for allocation in self._tries_for_minimum(request, nominated, bias):
             if allocation.result is SearchResult.PLACED:
                 return allocation
-            is_budget_spent |= allocation.result is SearchResult.BUDGET_SPENT
-        return Allocation(SearchResult.BUDGET_SPENT if is_budget_spent else SearchResult.REFUSED)
+            failure = max(failure, allocation.result)
+        return Allocation(failure)
 
     def keep_node_order(self, allocation: Allocation, victims: list[Victim]) -> None:
         """Keeps it for the next like pod, unless these evictions, now planned, could have made another node cheaper."""
