@@ -1,5 +1,6 @@
 """A gang as one pass sees it."""
 
+import math
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -31,6 +32,9 @@ class Gang(Struct, frozen=True):
     blocked: tuple[Waiting, ...]  # waiting members that it may not, whatever room there is
     protection: Protection  # of its running members: one that only waits cannot protect them
     waits_since: float  # since when it has had the members that it needs
+    goes_whole: bool = False  # no member may be evicted singly
+    is_finished: bool = False  # its job has ended, and its running pods are leftovers
+    gives_way_at: float = math.inf  # from then on any waiting gang may evict it, unless it is protected
 
     @property
     def part_bound(self) -> bool:

@@ -68,6 +68,8 @@ class Membership(Struct, frozen=True, gc=False):
     minimum: int | None = None
     role: str = ""
     role_minimum: int = 0
+    is_essential: bool = False  # it is in the minimum, and is evicted only with its whole gang
+    subgroup: str = ""  # members with the same one start and are evicted together
     # From its owners:
     roles: tuple[tuple[str, int], ...] = ()  # every role's minimum, whether or not such pods exist
     created: float | None = None

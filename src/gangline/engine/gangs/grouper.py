@@ -18,6 +18,7 @@ from gangline.model.topologies import TopologyConstraint, TopologyRequest
 
 MAX_PLACEHOLDERS = 10_000
 
+_ESSENTIAL_ROLES = frozenset({"driver", "master", "chief", "head", "leader", "launcher"})
 _KAI_PRIORITIES = {"": 50, "train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 _KAI_PROTECTS_FROM = 100
 
@@ -296,6 +297,8 @@ class PodGrouper:
             roles=tuple(sorted((role, count) for role, count in spec.roles.items() if count > 0)),
             created=None if spec.created == math.inf else spec.created,
             is_of_this_run=spec.is_one_run,
+            is_essential=stages.part_of(pod).lower() in _ESSENTIAL_ROLES,
+            subgroup=_link_of(pod).bundle,
         )
 
     def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
