@@ -5,6 +5,8 @@ searchBudget: 5000
 stuckAfter: 5m
 repairTimeout: 5m
 hardDisruptionBudgets: false
+budgetGrace: 10m
+reclaimPatience: 0s
 pauseEvictions: false
 maxEvictionsPerMinute: 500
 evictionDelay: 0s

@@ -24,6 +24,8 @@ UNUSUAL = {
     "topology": (LABEL,),
     "search_budget": 77,
     "stuck_after": 1.5,
+    "budget_grace": 61.0,
+    "reclaim_patience": 62.0,
     "repair_timeout": 0.0,
     "hard_disruption_budgets": True,
     "pause_evictions": True,

@@ -65,9 +65,17 @@ spec:
                 minRuntime:
                   description: Younger gangs are not evicted. The default is the parent's, else 0.
                   type: string
-                  pattern: &duration '^(0|([0-9]{1,12}(\.[0-9]{1,12})?(ms|s|m|h))+)$'
+                  pattern: &duration '^(0|([0-9]{1,12}(\.[0-9]{1,12})?(ms|s|m|h|d))+)$'
                 repairTimeout:
                   description: How long a gang below its minimum keeps its nodes. The default is the parent's, else 5m.
+                  type: string
+                  pattern: *duration
+                patience:
+                  description: How long its gangs wait for cheap victims. The default is the parent's, else reclaimPatience.
+                  type: string
+                  pattern: *duration
+                maxGracePeriod:
+                  description: The most that its evicted pods get to stop. The default is the parent's, else what they ask.
                   type: string
                   pattern: *duration
                 namespaces:

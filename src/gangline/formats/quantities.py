@@ -19,7 +19,10 @@ _QUANTITY = re.compile(
 # A lone `m` is left out, since it may be meant as a thousandth.
 _MISSPELLED_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?!(?-i:m)$)([KMGTPE])(i?)B?", re.A | re.I)
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {
+    **{"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 0.001},
+    **{"s": 1, "m": 60, "h": 3600, "d": 86400},
+}
 _DURATION_PART = re.compile(rf"(\d{{1,12}}(?:\.\d{{0,12}})?|\.\d{{1,12}})({'|'.join(_SECONDS)})", re.A)
 _DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
 
@@ -76,9 +79,9 @@ def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from Go's notation."""
+    """Seconds, from Go's notation, with `d` for days."""
     if not _DURATION.fullmatch(text):
-        raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 5m or 1h30m)")
+        raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 1h30m or 2d)")
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 
 

@@ -20,6 +20,8 @@ _DEFAULTS = Settings()
 _DURATIONS = {
     "stuck_after": 0,
     "repair_timeout": 0,
+    "budget_grace": 0,
+    "reclaim_patience": 0,
     "eviction_delay": 0,
     "reserve_after": 0,
     "reserve_horizon": 0,
@@ -36,6 +38,8 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     stuck_after: str | None = None
     repair_timeout: str | None = None
     hard_disruption_budgets: bool = False
+    budget_grace: str | None = None
+    reclaim_patience: str | None = None
     pause_evictions: bool = False
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_delay: str | None = None

@@ -45,6 +45,16 @@ class EvictionReason(StrEnum):
     OVERRAN = "Overran"
 
 
+class EvictionRight(StrEnum):
+    """What entitles a preemptor to evict a victim. The values are public."""
+
+    PRIORITY = "Priority"  # it has the higher priority in their queue
+    WITHIN_QUOTA = "WithinQuota"
+    WITHIN_SHARE = "WithinShare"
+    OVERRUN = "Overrun"  # the victim is past its declared runtime
+    STALLED = "Stalled"  # the victim is of a finished or dead gang, which gives way to anyone
+
+
 class Eviction(Struct, frozen=True):
     """A running pod that is to go, and for whom."""
 
@@ -52,6 +62,11 @@ class Eviction(Struct, frozen=True):
     preemptor: GangId  # for an incomplete gang, itself
     reason: EvictionReason
     work_lost: float = 0  # its part of its gang's GPU-seconds since their start or checkpoint
+    breaks_budget: str = ""  # the PodDisruptionBudget, as namespace/name
+    comes_back: bool = True  # something will make the pod again
+    queue: str = ""  # the preemptor's
+    right: EvictionRight | None = None  # None for an incomplete gang
+    grace: float | None = None  # its queue's `maxGracePeriod`, where that is shorter than its own grace period
 
 
 class Incomplete(Struct, frozen=True):

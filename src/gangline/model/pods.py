@@ -15,6 +15,8 @@ from gangline.model.volumes import AttachedVolume, Mount
 FIELD_MANAGER = "gangline"
 # Our DisruptionTarget conditions begin with this, so that we know them again after a restart.
 EVICTION_SIGNATURE = "gangline: "
+# Kubernetes' default for terminationGracePeriodSeconds.
+DEFAULT_GRACE = 30.0
 
 
 class Phase(Enum):
@@ -43,6 +45,9 @@ class PodPolicy(Struct, frozen=True, gc=False):
     checkpointed: float = -math.inf
     runtime: float = math.inf  # as declared
     is_service: bool = False  # its controller keeps it running for ever
+    comes_back: bool = True  # something makes it again once it is evicted
+    do_not_disrupt: bool = False  # its user has asked autoscalers to leave it alone
+    grace: float = DEFAULT_GRACE  # how long it may take to stop
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):

@@ -29,6 +29,8 @@ class Queue(Struct, frozen=True):
     repair_timeout: float | None = None
     namespaces: frozenset[str] | None = None  # None admits all
     suspend: bool = False
+    patience: float | None = None  # how long its gangs wait for cheap victims
+    max_grace_period: float | None = None  # the most that its evicted pods get to stop
     unreadable: str = ""  # why a live cluster's Queue could not be read
     uid: str = ""
 

@@ -53,6 +53,8 @@ def _spec(queue: Queue) -> dict[str, Any]:
         **{name: (getattr(queue, name), getattr(plain, name)) for name in ("weight", "priority", "reclaimable")},
         "minRuntime": (_duration(queue.min_runtime), None),
         "repairTimeout": (_duration(queue.repair_timeout), None),
+        "patience": (_duration(queue.patience), None),
+        "maxGracePeriod": (_duration(queue.max_grace_period), None),
         "namespaces": (None if queue.namespaces is None else sorted(queue.namespaces), None),
         "suspend": (queue.suspend or bool(queue.unreadable), False),
     }

@@ -62,12 +62,12 @@ class Machine:
             return f"a pod larger than any node's {counted(max(self._sizes), 'GPU')}"
         return f"more than {MAX_PODS:,} pods" if sizes.total() > MAX_PODS else ""
 
-    def pods_for(self, job: TraceJob, name: str, scheduler: str, now: float) -> list[Pod]:
+    def pods_for(self, job: TraceJob, name: str, scheduler: str, now: float, grace: float) -> list[Pod]:
         """The gang is as old as the job, so an eviction does not cost it its place in line."""
         sizes = self._split(job)
         membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
         protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
-        policy = PodPolicy(self.queue_of(job), protection, runtime=job.declared)
+        policy = PodPolicy(self.queue_of(job), protection, runtime=job.declared, grace=grace)
         return [
             Pod(
                 key=f"{_NAMESPACE}/{name}-{rank}",

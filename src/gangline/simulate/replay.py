@@ -115,7 +115,9 @@ class Replay:
 
     def _submit(self, name: str) -> None:
         active = self._active[name]
-        pods = self._machine.pods_for(active.job, name, min(self._engine.settings.scheduler_names), self._now)
+        pods = self._machine.pods_for(
+            active.job, name, min(self._engine.settings.scheduler_names), self._now, self._grace
+        )
         active.pods, active.start, active.leaves, active.evicted_as = [pod.key for pod in pods], None, math.inf, None
         self._waiting_sizes[active.job.gpus] += 1
         for pod in pods:

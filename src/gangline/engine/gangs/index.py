@@ -165,6 +165,9 @@ def _strictest(members: list[Pod]) -> PodPolicy:
         max(each.checkpointed for each in policies),
         max(each.runtime for each in policies),
         any(each.is_service for each in policies),
+        all(each.comes_back for each in policies),
+        any(each.do_not_disrupt for each in policies),
+        max(each.grace for each in policies),
     )
 
 

@@ -21,6 +21,8 @@ class QuotaNode:
     suspended_by: str = ""
     min_runtime: float = 0
     repair_timeout: float | None = None
+    patience: float | None = None
+    max_grace_period: float | None = None
     # Kept by the quota tree:
     share: dict[str, int] = field(default_factory=dict)
     work: dict[str, int] = field(default_factory=dict)  # running and waiting
@@ -108,6 +110,8 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.suspended_by = next((each.name for each in specs if each.suspend), "")
         queue.min_runtime = next((each.min_runtime for each in specs if each.min_runtime is not None), 0)
         queue.repair_timeout = inherited_repair_timeout(spec.name, {each.name: each for each in specs})
+        queue.patience = next((each.patience for each in specs if each.patience is not None), None)
+        queue.max_grace_period = next((s.max_grace_period for s in specs if s.max_grace_period is not None), None)
         _link(queue.children, queue.path, ungoverned)
 
 

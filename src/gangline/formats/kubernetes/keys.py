@@ -27,3 +27,7 @@ TEMPLATE_HASH = "pod-template-hash"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 MIRROR = "kubernetes.io/config.mirror"
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SPARK_ROLE = "spark-role"

@@ -143,12 +143,18 @@ def read_queue(queue: wire.Queue) -> Queue:
         spec.weight,
         spec.priority,
         spec.reclaimable,
-        None if spec.min_runtime is None else parse_duration(spec.min_runtime),
-        None if spec.repair_timeout is None else parse_duration(spec.repair_timeout),
+        _duration(spec.min_runtime),
+        _duration(spec.repair_timeout),
         None if spec.namespaces is None else frozenset(spec.namespaces),
         spec.suspend,
+        _duration(spec.patience),
+        _duration(spec.max_grace_period),
         uid=queue.metadata.uid,
     )
+
+
+def _duration(text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
 
 
 def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:

@@ -6,13 +6,15 @@ from functools import lru_cache
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.quantities import parse_duration, parse_time
-from gangline.model.pods import PodPolicy, Protection
+from gangline.model.pods import DEFAULT_GRACE, PodPolicy, Protection
 from gangline.model.queues import QUEUE_LABEL
 from gangline.model.reasons import Invalid
 
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+# Controllers that make a pod once, and fail when it goes: Spark's operator, Argo Workflows, Tekton and the kubelet.
+_NEVER_REPLACE = ("SparkApplication", "Workflow", "TaskRun", "Node")
 _SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 
 _shared = lru_cache(maxsize=1024)(PodPolicy)
@@ -42,8 +44,31 @@ def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPo
         _checkpoint(metadata.annotations.get(keys.CHECKPOINTED_AT)),
         runtime,
         owner is not None and owner.kind in _SERVICES,
+        _comes_back(metadata, owner),
+        _asks_not_to_be_disrupted(metadata),
+        _grace(spec),
     )
     return policy, invalid or bad_runtime
+
+
+def _comes_back(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> bool:
+    """Whether its controller replaces it. The members of Kueue's plain pod groups have none."""
+    if owner is None or owner.kind in _NEVER_REPLACE:
+        return False
+    # Spark's driver replaces its executors, but a Job or a StatefulSet must stand behind the driver itself.
+    return metadata.labels.get(keys.SPARK_ROLE) != "driver" or owner.kind in ("Job", *_SERVICES)
+
+
+def _asks_not_to_be_disrupted(metadata: wire.Metadata) -> bool:
+    notes = metadata.annotations
+    return notes.get(keys.DO_NOT_DISRUPT) == "true" or notes.get(keys.SAFE_TO_EVICT) == "false"
+
+
+def _grace(spec: wire.PodSpec) -> float:
+    seconds = spec.termination_grace_period_seconds
+    if seconds is None:
+        return DEFAULT_GRACE
+    return float(seconds if seconds >= 0 else 1)  # as the API server reads a negative one
 
 
 def _runtime(pod: wire.Pod) -> tuple[float, Invalid | None]:

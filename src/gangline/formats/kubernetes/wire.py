@@ -237,6 +237,7 @@ class PodSpec(Wire):
     priority_class_name: str = ""
     preemption_policy: str = ""
     active_deadline_seconds: Annotated[int, Meta(ge=0, le=2**62)] | None = None
+    termination_grace_period_seconds: Annotated[int, Meta(ge=-(2**62), le=2**63 - 1)] | None = None
     scheduling_gates: list[Named] = []
     volumes: list[dict[str, Raw]] = []
     resource_claims: list[Present] = []
@@ -350,6 +351,8 @@ class QueueSpec(Wire, forbid_unknown_fields=True):
     repair_timeout: str | None = None
     namespaces: list[str] | None = None
     suspend: bool = False
+    patience: str | None = None
+    max_grace_period: str | None = None
 
 
 class Queue(Object):

@@ -13,6 +13,7 @@ from gangline.formats.workloads.rows import Row, rows
 LITERALS = frozenset(
     {
         *(keys.MIN_MEMBERS, keys.ROLE_MIN_MEMBERS, keys.TOPOLOGY_SEGMENT, *keys.TERMS_ANNOTATIONS),
+        *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
         *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
     }

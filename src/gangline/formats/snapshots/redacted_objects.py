@@ -27,7 +27,7 @@ _KEYS = {
 _LITERALS = {
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
-    *("staleness_grace_period", "capacity", "maximum_volume_size"),
+    *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),
 }
 _NODES = {"node_name", "nominated_node_name"}
 

@@ -14,7 +14,7 @@ _KEYS = """
     batch.kubernetes.io/job-name controller-uid job-completion-index statefulset.kubernetes.io/pod-name apps pod-index
     topology.kubernetes.io/zone region failure-domain.beta os arch instance-type node-role control-plane
     node.kubernetes.io/not-ready unreachable unschedulable memory-pressure disk-pressure pid-pressure
-    network-unavailable app.kubernetes.io/name component kueue.x-k8s.io/admission
+    network-unavailable app.kubernetes.io/name component kueue.x-k8s.io/admission spark-role
     cpu memory pods storage ephemeral-storage hugepages-2Mi 1Gi count requests limits volcano.sh/vgpu-number cores
     nvidia.com/gpu.product present shared amd.com/gpu google.com/tpu habana.ai/gaudi aws.amazon.com/neuron efa rdma
     kubernetes.io/no-provisioner aws-ebs azure-disk cinder gce-pd portworx-volume ebs.csi.aws.com disk.csi.azure.com
@@ -22,13 +22,13 @@ _KEYS = """
 """
 _VALUES = """
     0 default default-scheduler default-queue gangline root true false rbd fifo hard soft all
-    worker leader launcher master chief head headgroup
+    worker leader launcher master chief head headgroup driver executor
     system-cluster-critical system-node-critical train build inference non-preemptible
     True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore FailJob FailIndex Count
     Pending Running Succeeded Failed Inqueue Completed Open Closed Closing Available Bound Released Lost
     DisruptionTarget PodScheduled PodResizePending SchedulerError Infeasible Deferred
     ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate
-    DaemonSet Deployment ReplicaSet StatefulSet CronJob
+    DaemonSet Deployment ReplicaSet StatefulSet CronJob ReplicationController SparkApplication Workflow TaskRun
 """
 
 
