@@ -125,7 +125,9 @@ def test_a_gang_with_a_nominee_is_not_explained_with_the_figures_of_a_like_gang(
 
     nominee, other = team("nominee"), team("other")
     nominee[0]["status"]["nominatedNodeName"] = "n0"
-    engine = engine_of(node("n0", gpu=4), queue("a", 2), queue("b", 2), pod("runs", gpu=2, on="n0", queue="a"), nominee, other)
+    engine = engine_of(
+        node("n0", gpu=4), queue("a", 2), queue("b", 2), pod("runs", gpu=2, on="n0", queue="a"), nominee, other
+    )
     together = engine.schedule(NOW, explain=engine.waiting_gangs).waiting
     alone = [engine.schedule(NOW, explain=[entry.gang]).waiting[index] for index, entry in enumerate(together)]
     assert list(together) == alone

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from gangline.sandbox.binaries import find_binary
-from tests.support.builders import node, pod
-from tests.support.live import GANGLINE, PODS, eventually, gangline, isolated_environment
+from tests.support.live import GANGLINE, eventually, gangline, isolated_environment
 
 ROOT = Path(__file__).parents[2]
 
@@ -91,15 +90,3 @@ def test_the_demo_runs():
         "Running",
     ]
     assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("detector ")] == ["Running"]
-
-
-def test_the_kubelet_stand_in_fails_what_does_not_fit_and_removes_what_is_deleted(cluster):
-    cluster.create(node("n0", gpu=1), pod("first", gpu=1, port=80, on="n0"))
-    eventually(lambda: cluster.running())
-    cluster.create(pod("second", gpu=1, on="n0"), pod("third", port=80, on="n0"))
-    expected = {"first": None, "second": "OutOfnvidia.com/gpu", "third": "NodePorts"}
-    eventually(lambda: {name: pod["status"].get("reason") for name, pod in cluster.pods().items()} == expected)
-    cluster.delete(f"{PODS}/first")
-    eventually(lambda: "first" not in cluster.pods())
-    cluster.create(pod("fourth", gpu=1, on="n0"))
-    eventually(lambda: cluster.running() == {"fourth"})

@@ -81,7 +81,7 @@ def test_a_gated_gang_starts_once_its_gates_are_gone(cluster, run):
 
 
 def test_room_that_is_being_freed_is_held_by_a_nomination(cluster, run):
-    old = pod("old", gpu=4, on="n0")
+    old = pod("old", gpu=4, on="n0", terminationGracePeriodSeconds=300)
     old["metadata"]["annotations"]["sandbox.gangline.dev/stop-in"] = "1h"
     cluster.create(node("n0", gpu=8), old, pod("big", gpu=8))
     cluster.delete(f"{PODS}/old")

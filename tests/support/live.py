@@ -46,6 +46,11 @@ def path_of(manifest):
     return kind_of(manifest).path_of(f"{metadata.get('namespace')}/{metadata['name']}")
 
 
+def behaving(**behaviour):
+    """Metadata that tells the sandbox's kubelet how a pod behaves, as in `behaving(stop_exit_code=0)`."""
+    return {"annotations": {f"sandbox.gangline.dev/{k.replace('_', '-')}": str(v) for k, v in behaviour.items()}}
+
+
 def eventually(probe, seconds=60):
     """Polls until the probe returns something true, and returns that. The limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds

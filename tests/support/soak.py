@@ -11,8 +11,9 @@ from random import Random
 from aiohttp import web
 
 from gangline.formats.quantities import parse_time
+from gangline.sandbox.behaviour import RUN_FOR
 from gangline.sandbox.control_plane import control_plane
-from gangline.sandbox.kubelet import RUN_FOR, Kubelet
+from gangline.sandbox.kubelet import Kubelet
 from tests.support.builders import KEY, container, gang, node, nodes, queue
 from tests.support.chart import account_token, install_chart
 from tests.support.live import PODS, Scheduler, driving, eventually, gangline, path_of
