@@ -123,7 +123,7 @@ def test_the_three_failures_do_not_happen(name, evicted, nominated):
 def test_settling_brings_back_the_victims_that_have_a_controller():
     cluster = [node("n0", gpu=2), pod("bare", gpu=1, on="n0"), pod("owned", gpu=1, on="n0", owner=("Job", "j"))]
     plan = json.loads(on([*cluster, pod("p", gpu=2, priority=9)], "plan", "--settle", "-o", "json").stdout)
-    assert plan["evictions"][0] == {"pod": "default/bare", "node": "n0", "for": "default/p", "reason": "Preempted"}
+    assert sorted(eviction["pod"] for eviction in plan["evictions"]) == ["default/bare", "default/owned"]
     assert (plan["binds"], plan["waiting"][0]["pods"]) == ([{"pod": "default/p", "node": "n0"}], ["default/owned"])
 
 

@@ -55,7 +55,8 @@ def as_json(*arguments):
 
 def test_version_1_is_read_with_its_time_settings_and_memory():
     plan = as_json("plan", "-f", VERSION_1)
-    assert plan["evictions"] == [{"pod": "ml/low-1", "node": "n0", "for": "ml/s", "reason": "Reclaimed"}]
+    (eviction,) = plan["evictions"]
+    assert eviction.items() >= {"pod": "ml/low-1", "node": "n0", "for": "ml/s", "reason": "Reclaimed"}.items()
     reasons = {entry["gang"]: entry["reason"] for entry in plan["waiting"]}
     assert reasons == {"ml/s": "WaitingForRoom", "ml/odd": "Invalid", "ml/refused": "SchedulerError"}
 
@@ -149,7 +150,7 @@ def daemon(on):
 @pytest.mark.parametrize("change", [{"drain": ["n0"]}, {"drain_selector": "old"}])
 def test_a_drain(change):
     running = daemon("n0"), pod("bare", 1, on="n0"), pod("owned", 1, on="n0", owner=("Job", "j"), priority=1)
-    found, drained, _ = compared(node("n0", gpu=3, old=""), node("n1", gpu=1), *running, pod("w", 1), **change)
+    found, drained, *_ = compared(node("n0", gpu=3, old=""), node("n1", gpu=1), *running, pod("w", 1), **change)
     assert [pod.name for pod in drained] == ["bare", "owned"]
     assert [(each.pod.name, each.node) for each in found.starts] == [("owned", "n1")]
     assert [each.pod.name for each in found.no_longer_starts] == ["w"]

@@ -20,7 +20,7 @@ def on(command, *manifests):
 
 def test_a_required_label_that_no_node_has_is_named_once():
     lines = on("explain", gang("g", 2, gpu=1, notes={"topology-required": "rak"})).stdout.splitlines()
-    assert "    6 would but for lacking the label rak" in lines
+    assert "    6 were missing required label rak" in lines
     assert "    - it did not require one domain of rak" in lines
 
 

@@ -19,7 +19,7 @@ def test_only_the_pool_is_used_and_shared_out():
     cluster = [node("in", gpu=2, pool="ours"), node("out", gpu=8), queue("a", 8), *pods("p", 3, gpu=1, queue="a")]
     planned = Planned(cluster, pool=OURS)
     assert (planned.where("p"), planned.shares()) == (["in", "in"], {"a": 2})
-    assert "1 would but for being outside this scheduler's pool" in planned.message("p-2")
+    assert "1 was outside this scheduler's pool" in planned.message("p-2")
 
 
 def test_pods_outside_the_pool_count_for_constraints_but_not_for_quota():

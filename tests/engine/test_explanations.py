@@ -10,7 +10,7 @@ def cures_of(planned, name):
 def test_what_stops_a_gang_and_what_would_let_it_start():
     planned = Planned(nodes(5, gpu=8), nodes(12, "t", gpu=8, taints=["team=a:NoSchedule"]), gang("g", 8, gpu=8))
     assert planned.message("g-0") == (
-        "8 members need 8 nvidia.com/gpu each; 5 nodes fit; 12 more would but for taint team=a:NoSchedule"
+        "8 members need 8 nvidia.com/gpu each; 5/17 nodes fit: 12 had untolerated taint team=a:NoSchedule"
     )
     assert cures_of(planned, "g-0") == [
         "it tolerated team=a:NoSchedule",
@@ -27,14 +27,17 @@ def test_each_node_is_counted_once_under_all_its_causes_and_busy_is_not_small():
     cluster = [node("busy", gpu=8), node("both", gpu=8, cordoned=True), node("small", gpu=4)]
     planned = Planned(cluster, pod("x", gpu=1, on="busy"), pod("y", gpu=1, on="both"), pod("p", gpu=8, memory="1Gi"))
     assert planned.message("p") == (
-        "1 member needs 8 nvidia.com/gpu and 1Gi memory; no node fits; 1 would but for nvidia.com/gpu in use; "
-        "1 would but for a cordon and nvidia.com/gpu in use; 1 would but for having too little nvidia.com/gpu"
+        "1 member needs 8 nvidia.com/gpu and 1Gi memory; 0/3 nodes fit: 1 Insufficient nvidia.com/gpu, "
+        "1 was unschedulable (cordoned) and Insufficient nvidia.com/gpu, "
+        "1 Insufficient nvidia.com/gpu (even when empty)"
     )
 
 
 def test_a_rule_among_the_members_is_named():
     planned = Planned(nodes(3, gpu=8), gang("g", 4, gpu=1, affinity=apart(job="g")))
-    assert planned.message("g-0").endswith("3 nodes fit, with room for 3 under anti-affinity by kubernetes.io/hostname")
+    assert planned.message("g-0").endswith(
+        "3/3 nodes fit, with room for only 3 because of anti-affinity by kubernetes.io/hostname"
+    )
 
 
 def test_more_nodes_are_not_offered_to_a_pod_that_lacks_company():
@@ -66,7 +69,9 @@ def test_affinity_to_the_gangs_own_leader_is_not_blamed():
 
 
 def test_a_resource_that_no_node_offers():
-    assert Planned(node("n0"), pod("p", gpu=1)).message("p").endswith("but for nvidia.com/gpu, which no node offers")
+    assert (
+        Planned(node("n0"), pod("p", gpu=1)).message("p").endswith("1 Insufficient nvidia.com/gpu (no node offers it)")
+    )
 
 
 def test_the_member_that_does_not_fit_is_the_one_named():
@@ -74,8 +79,8 @@ def test_the_member_that_does_not_fit_is_the_one_named():
         node("n0", gpu=8), gang("g", 2, 3, part="w", gpu=4), gang("g", 1, 3, part="l", nodeSelector={"a": "b"})
     )
     assert planned.message("w-0") == (
-        "of the 3 that must start together, 1 member of role l needs a pod slot; no node fits; "
-        "1 would but for node selector a=b"
+        "of the 3 that must start together, 1 member of role l needs a pod slot; 0/1 nodes fit: "
+        "1 didn't match Pod's node affinity/selector (a=b)"
     )
 
 

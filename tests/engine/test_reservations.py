@@ -27,7 +27,7 @@ def test_only_work_that_ends_in_time_fills_the_gap():
     others = pod("unknown", gpu=1, age=90), pod("long", gpu=1, **lasting("61m")), pod("short", gpu=1, **lasting("1h"))
     planned = Planned(half_full(), *others)
     assert (list(planned.binds), planned.nominations, reserved(planned)) == (["short"], {}, {"big": NOW + HOUR})
-    assert "but for room reserved for default/big" in planned.message("long")
+    assert "reserved for default/big" in planned.message("long")
     assert "should start by 2026-06-01T13:00:00Z" in waiting_message(planned.plan.waiting[0])
 
 

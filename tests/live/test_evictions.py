@@ -213,6 +213,7 @@ def test_gangs_that_keep_evicting_each_other_are_stopped(cluster, proxy, run):
 def test_a_dry_run_evicts_nobody(proxy, run):
     scheduler = run("--dry-run")
     eventually(lambda: '"would evict" pods=2' in scheduler.log)
+    assert "gpu_hours_lost=" in scheduler.log
     assert (scheduler.stop(), proxy.writes()) == (0, [])
 
 

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
-from gangline.engine.api import WITHOUT, Engine, compare, copies_of, drained, is_drained
+from gangline.engine.api import WITHOUT, Engine, broken_gangs, compare, copies_of, drained, is_drained
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.selectors import parse_selector
 from gangline.formats.settings import read_changes
 from gangline.model.cluster import ClusterObject
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
-from gangline.model.reports import Comparison
+from gangline.model.reports import BrokenGang, Comparison
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
 
@@ -48,6 +48,7 @@ class Change:
 class Difference(NamedTuple):
     comparison: Comparison
     drained: list[Pod]  # as they were
+    broken: list[BrokenGang]
     engine: Engine  # after the change
 
 
@@ -59,12 +60,17 @@ def difference(before: Loaded, change: Change, settled: bool) -> Difference:
     for kind in change.without:
         objects = list(map(WITHOUT[kind], objects))
     emptied = _to_drain(change, nodes)
-    pods = [item for item in objects if isinstance(item, Pod) and is_drained(item, emptied)]
+    grouped = before.engine.pods
+    pods = {
+        item.key: grouped.get(item.key, item) for item in objects if isinstance(item, Pod) and is_drained(item, emptied)
+    }
     after = _loaded(before, list(drained(objects, emptied, before.now)), change.config)
     reports = [side.engine.report(side.now) for side in (before, after)]  # first, since settling changes the objects
+    gangs = {**after.engine.gangs, **before.engine.gangs}
     old, new = (inputs.plan_of(side, settled) for side in (before, after))
     inputs.warn_about(after.engine, new)
-    return Difference(compare(old, new, *reports), pods, after.engine)
+    broken = broken_gangs(old, new, gangs, pods, after.engine.settings, before.now)
+    return Difference(compare(old, new, *reports), list(pods.values()), broken, after.engine)
 
 
 def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -> Loaded:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sized
 
 from gangline.cli.diff_command import Difference
-from gangline.cli.gang_tables import first_cells, gathered, row_of, section
+from gangline.cli.gang_tables import eviction_section, first_cells, gathered, row_of, section
 from gangline.cli.terminal import nodes_with_counts, say, write_json
-from gangline.formats.quantities import format_roughly
+from gangline.formats.quantities import format_roughly, format_time
 from gangline.model.pods import Pod
 from gangline.model.reports import Wait
 from gangline.render.documents import comparison_document
@@ -15,7 +15,7 @@ _Line = tuple[Pod, tuple[str, ...], str]  # with the cells that its row shares, 
 
 
 def print_json(difference: Difference) -> None:
-    write_json(comparison_document(difference.comparison, difference.drained))
+    write_json(comparison_document(difference.comparison, difference.drained, difference.broken))
 
 
 def print_table(difference: Difference) -> None:
@@ -30,16 +30,18 @@ def print_table(difference: Difference) -> None:
         return *first_cells(pods, engine), *cells, *[nodes_with_counts(nodes)] * bool(nodes)
 
     def fate(pod: Pod) -> str:
-        if not pod.controller:
-            return "gone: it has no controller"
+        if not pod.policy.comes_back:
+            return "gone: nothing creates it again"
         return "comes back" if engine.is_ours(pod) else f"comes back for {pod.scheduler}"
 
     table("DRAINED", ("THEN", "NODES"), ((pod, (fate(pod),), pod.node) for pod in difference.drained))
+    broken = [(str(gang), str(gpus), "-" if at is None else format_time(at)) for gang, gpus, at in difference.broken]
+    section(("BELOW ITS MINIMUM", "GPUS", "EVICTED AT"), broken)
     table("NOW STARTS", ("NODES",), ((each.pod, (), each.node) for each in found.starts))
     stopped = ((each.pod, (_codes(each)[1], _message(each)), "") for each in found.no_longer_starts)
     table("NO LONGER STARTS", ("REASON", "MESSAGE"), stopped)
-    for title, evictions in (("NOW EVICTED", found.evicted), ("SPARED", found.spared)):
-        table(title, ("REASON", "FOR", "NODES"), ((e.pod, (e.reason, str(e.preemptor)), e.pod.node) for e in evictions))
+    eviction_section("NOW EVICTED", found.evicted, engine)
+    eviction_section("NO LONGER EVICTED", found.spared, engine)
     waits = ((w.pod, (*_codes(w), _message(w)), "") for w in found.reasons)
     table("WAITS", ("BEFORE", "AFTER", "MESSAGE"), waits)
     section(
@@ -65,10 +67,13 @@ def _summary(difference: Difference) -> str:
         "no longer start": found.no_longer_starts,
         "start on another node": found.moves,
         "now be evicted": found.evicted,
-        "be spared": found.spared,
+        "no longer be evicted": found.spared,
         "wait for a new reason": found.reasons,
     }
     parts = [f"{counted(len(pods), 'pod')} would {what}" for what, pods in counts.items() if pods]
+    if broken := difference.broken:
+        gangs = f"{counted(len(broken), 'gang')} with {counted(sum(each.gpus for each in broken), 'GPU')}"
+        parts.append(f"{gangs} would be left below {'its' if len(broken) == 1 else 'their'} minimum")
     if found.shares:
         parts.append(f"the fair share of {counted(len({move.queue for move in found.shares}), 'queue')} would move")
     text = "; ".join(parts) or "nothing would change"

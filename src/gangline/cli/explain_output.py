@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 import msgspec
 
-from gangline.cli.gang_tables import name_of, row_of
+from gangline.cli.gang_tables import gathered, name_of, row_of
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.api import Engine
@@ -17,7 +17,7 @@ from gangline.model.reasons import Reason
 from gangline.render import messages
 from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
-from gangline.render.queue_messages import denial_in_words, eviction_in_words, incomplete_in_words
+from gangline.render.queue_messages import cost_in_words, denial_in_words, grounds_in_words, incomplete_in_words
 from gangline.render.reason_lines import details, sentence
 
 _MAX_DENIALS = 8
@@ -35,14 +35,17 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     for alike, nodes in engine.feasible_nodes(understood):
         feasible |= dict.fromkeys((pod.key for pod in alike), msgspec.Raw(msgspec.json.encode(nodes)))
     empty = [{"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(engine, g)} for g in groups]
-    write_json(explanation_document(outcome.plan, waiting, feasible) | {"emptyGroups": empty})
+    write_json(
+        explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods}) | {"emptyGroups": empty}
+    )
 
 
 def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
     plan, engine = outcome.plan, outcome.engine
     entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
     planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
-    fates = {eviction.pod.key: f"would be {eviction_in_words(eviction)}" for eviction in plan.evictions}
+    victims = {eviction.pod.key: eviction for eviction in plan.evictions}
+    fates = {key: f"would be {grounds_in_words(eviction)}" for key, eviction in victims.items()}
     incomplete = {gang.gang: gang for gang in plan.incomplete}
     alike: dict[tuple[Hashable, Reason | None, str], list[Pod]] = {}
     for pod in pods:
@@ -70,6 +73,8 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
         else:
             nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
             say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
+            if evicted := [victims[pod.key] for pod in members if pod.key in victims]:
+                say(f"  {sentence(cost_in_words(evicted))}")
         if gang := incomplete.pop(members[0].membership.gang, None):
             say(f"  {sentence(incomplete_in_words(gang))}")
         for line in _asides(outcome, members[0]):
@@ -123,8 +128,13 @@ def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[s
 
 def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
     if isinstance(entry.reason, reasons.WaitingForRoom):
-        if victims := [eviction.pod.key for eviction in plan.evictions if eviction.preemptor == entry.gang]:
+        evictions = [eviction for eviction in plan.evictions if eviction.preemptor == entry.gang]
+        for grounds, alike in gathered(evictions, grounds_in_words).items():
+            victims = [eviction.pod.key for eviction in alike]
             yield f"The next pass evicts {counted(len(victims), 'pod')} for it: {some_of(victims)}."
+            yield f"{'It is' if len(victims) == 1 else 'They are'} {grounds}."
+        if evictions:
+            yield sentence(cost_in_words(evictions))
     elif entry.denials:
         yield "Nothing is evicted for it. On the nodes that are open to it and large enough:"
         yield from (f"  - {denial_in_words(*denial)}" for denial in entry.denials[:_MAX_DENIALS])

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from gangline.cli.terminal import say, write_table
+from gangline.cli.terminal import nodes_with_counts, say, write_table
 from gangline.engine.api import Engine
+from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
+from gangline.render.queue_messages import gpu_hours_lost, harms_in_words
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -34,6 +36,26 @@ def name_of(pods: Sequence[Pod]) -> str:
 def first_cells(pods: Sequence[Pod], engine: Engine) -> tuple[str, str, str]:
     """A row's name, pods and GPUs."""
     return name_of(pods), str(len(pods)), str(engine.gpus_of(pods))
+
+
+def eviction_section(title: str, evictions: Iterable[Eviction], engine: Engine) -> None:
+    """A table of victims with what each loses, and below it the budgets that are broken and the pods that stay gone."""
+    rows = gathered(evictions, lambda each: (row_of(each.pod), each.preemptor, each.reason, each.right)).values()
+    headings = title, "PODS", "GPUS", "GPU-HOURS LOST", "REASON", "FOR", "OF QUEUE", "RIGHT", "NODES"
+    section(headings, [_eviction_row(alike, engine) for alike in rows])
+    harms = [f"{name_of([e.pod for e in alike])}: {harm}." for alike in rows for harm in harms_in_words(alike)]
+    for line in harms[:_MAX_ROWS]:
+        say(line)
+    if len(harms) > _MAX_ROWS:
+        say(f"... and {len(harms) - _MAX_ROWS} more; -o json has them all")
+    if harms:
+        say()
+
+
+def _eviction_row(alike: Sequence[Eviction], engine: Engine) -> tuple[str, ...]:
+    pods, first = [eviction.pod for eviction in alike], alike[0]
+    grounds = first.reason, str(first.preemptor), first.queue or "-", first.right or "-"
+    return *first_cells(pods, engine), gpu_hours_lost(alike), *grounds, nodes_with_counts(pod.node for pod in pods)
 
 
 def section(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gangline.cli.gang_tables import first_cells, gathered, row_of, section
+from gangline.cli.gang_tables import eviction_section, first_cells, gathered, row_of, section
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json
 from gangline.engine.api import Engine
 from gangline.model.plans import Plan
 from gangline.render.documents import plan_document
 from gangline.render.messages import counted, waiting_message
-from gangline.render.queue_messages import incomplete_in_words
+from gangline.render.queue_messages import gpu_hours_lost, incomplete_in_words
 
 
 def print_json(outcome: Outcome) -> None:
@@ -20,7 +20,7 @@ def print_json(outcome: Outcome) -> None:
 def print_table(outcome: Outcome) -> None:
     plan, engine = outcome.plan, outcome.engine
     section(("STARTS", "PODS", "GPUS", "NODES"), list(_starting(plan, engine)))
-    section(("EVICTED", "PODS", "GPUS", "REASON", "FOR", "NODES"), list(_evicted(plan, engine)))
+    eviction_section("EVICTED", plan.evictions, engine)
     section(("INCOMPLETE", "STATE"), [(str(gang.gang), incomplete_in_words(gang)) for gang in plan.incomplete])
     section(("WAITS", "PODS", "GPUS", "REASON", "MESSAGE"), list(_waiting(plan, engine)))
     evictions = f", {len(plan.evictions)} would be evicted" if plan.evictions else ""
@@ -29,19 +29,13 @@ def print_table(outcome: Outcome) -> None:
         f"{counted(len(plan.binds), 'pod')} would start{evictions} and {waiting_pods} would wait,"
         f" on a cluster of {counted(len(engine.nodes()), 'node')}."
     )
+    if plan.evictions:
+        say(f"The evictions would lose {gpu_hours_lost(plan.evictions)} GPU-hours of work.")
 
 
 def _starting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
     for binds in gathered(plan.binds, lambda bind: row_of(bind.pod)).values():
         yield *first_cells([bind.pod for bind in binds], engine), nodes_with_counts(bind.node for bind in binds)
-
-
-def _evicted(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
-    for (_, preemptor, reason), alike in gathered(
-        plan.evictions, lambda e: (row_of(e.pod), e.preemptor, e.reason)
-    ).items():
-        pods = [eviction.pod for eviction in alike]
-        yield *first_cells(pods, engine), reason, str(preemptor), nodes_with_counts(pod.node for pod in pods)
 
 
 def _waiting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:

@@ -11,7 +11,8 @@ from gangline.live.logs import log
 from gangline.live.metrics import DISAGREEMENTS
 from gangline.model.plans import Plan
 from gangline.model.pods import GangId, Pod
-from gangline.render.messages import causes_in_words, counted, message
+from gangline.render.causes import causes_in_words
+from gangline.render.messages import counted, message
 
 _PATIENCE_SECONDS = 10  # the real scheduler gets this long to do what we would
 _BETWEEN_EXTRA_PASSES_SECONDS = 0.05

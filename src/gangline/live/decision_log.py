@@ -1,14 +1,13 @@
 """Logs what passes decide. A gang that goes on waiting for the same reason is logged once."""
 
-from collections import Counter
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 
 from gangline.live.logs import log
-from gangline.model.plans import Plan, Waiting
+from gangline.model.plans import Eviction, Plan, Waiting
 from gangline.model.pods import GangId
 from gangline.model.queues import Fault
 from gangline.render.messages import ignored_in_words, waiting_message
-from gangline.render.queue_messages import fault_in_words, incomplete_in_words
+from gangline.render.queue_messages import budgets_broken, fault_in_words, gpu_hours_lost, incomplete_in_words
 
 _NAMES_SHOWN = 16
 
@@ -42,20 +41,11 @@ class DecisionLog:
                 log.info(
                     "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
                 )
-        for preemptor, pods in (
-            Counter(eviction.preemptor for eviction in plan.evictions).items() if self._dry_run else ()
-        ):
-            logged.add((preemptor, "evicts", pods))
-            if (preemptor, "evicts", pods) not in self._logged:
-                reason = next(eviction.reason for eviction in plan.evictions if eviction.preemptor == preemptor)
-                victims = sorted({str(e.pod.membership.gang) for e in plan.evictions if e.preemptor == preemptor})
-                log.info(
-                    "would evict",
-                    pods=pods,
-                    gangs=",".join(victims[:_NAMES_SHOWN]),
-                    reason=reason,
-                    taker=str(preemptor),
-                )
+        for preemptor, evictions in _evictions_by_preemptor(plan).items() if self._dry_run else ():
+            logged.add((preemptor, "evicts", len(evictions)))
+            if (preemptor, "evicts", len(evictions)) not in self._logged:
+                victims = sorted({str(eviction.pod.membership.gang) for eviction in evictions})
+                log_evictions("would evict", evictions, ",".join(victims[:_NAMES_SHOWN]))
         for broken in plan.incomplete:
             logged.add((broken.gang, "incomplete"))
             if (broken.gang, "incomplete") not in self._logged:
@@ -75,6 +65,33 @@ class DecisionLog:
         for bind in plan.binds:
             self.waiting.pop(bind.pod.membership.gang, None)
         self.waiting |= news
+
+
+def log_evictions(event: str, evictions: Sequence[Eviction], gangs: str) -> None:
+    """Logs one preemptor's evictions, with their cost."""
+    budgets, gone = budgets_broken(evictions), [each.pod.key for each in evictions if not each.comes_back]
+    if_any = {
+        "queue": evictions[0].queue,
+        "right": ",".join(sorted({each.right for each in evictions if each.right})),
+        "breaks_budget": ",".join(budgets[:_NAMES_SHOWN]),
+        "not_coming_back": ",".join(gone[:_NAMES_SHOWN]),
+    }
+    log.info(
+        event,
+        pods=len(evictions),
+        gangs=gangs,
+        reason=",".join(sorted({each.reason for each in evictions})),
+        taker=str(evictions[0].preemptor),
+        gpu_hours_lost=gpu_hours_lost(evictions),
+        **{key: value for key, value in if_any.items() if value},
+    )
+
+
+def _evictions_by_preemptor(plan: Plan) -> dict[GangId, list[Eviction]]:
+    evictions: dict[GangId, list[Eviction]] = {}
+    for eviction in plan.evictions:
+        evictions.setdefault(eviction.preemptor, []).append(eviction)
+    return evictions
 
 
 def _nodes_by_gang(plan: Plan) -> dict[GangId, list[str]]:

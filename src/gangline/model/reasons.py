@@ -13,6 +13,7 @@ class CauseKind(IntEnum):
 
     POOL = auto()
     CORDON = auto()
+    RESTING = auto()
     TAINT = auto()
     NODE_SELECTOR = auto()
     NODE_AFFINITY = auto()
@@ -57,6 +58,13 @@ class Remedy(Struct, frozen=True):
     causes: tuple[Cause, ...]
 
 
+class Rest(Struct, frozen=True, order=True):
+    """A node that takes none of our pods for a while, because its kubelet has rejected several."""
+
+    until: float
+    node: str
+
+
 class Fit(Struct, frozen=True):
     """How like members of a gang fit the cluster, leaving the other members aside."""
 
@@ -68,6 +76,7 @@ class Fit(Struct, frozen=True):
     capped_by: tuple[Cause, ...]  # rules among the members that keep those nodes from taking more
     obstacles: tuple[Obstacle, ...]
     remedies: tuple[Remedy, ...]
+    rests: tuple[Rest, ...] = ()  # of nodes that are otherwise open to them, the soonest to end first
 
 
 class Shortage(Struct, frozen=True):

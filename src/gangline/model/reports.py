@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gangline.model.plans import Eviction, Placement
-from gangline.model.pods import Pod
+from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Amounts, Fault, Queue
 from gangline.model.reasons import Reason
 
@@ -57,6 +57,14 @@ class ShareMove(NamedTuple):
     resource: str
     before: int
     after: int
+
+
+class BrokenGang(NamedTuple):
+    """A running gang that a change would leave below its minimum."""
+
+    gang: GangId
+    gpus: int  # that it had
+    evicted_at: float | None  # None if no eviction of the rest of it is due
 
 
 class Comparison(NamedTuple):

@@ -1,11 +1,11 @@
 """Plans, reports and comparisons as the JSON documents that docs/commands.md describes. Keys are never removed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from gangline.formats.quantities import format_amount, format_amounts, format_time
 from gangline.model.plans import Eviction, Placement, Plan, Waiting
 from gangline.model.pods import Pod
-from gangline.model.reports import Comparison, IdleGpus, QueueStatus, Report, Wait
+from gangline.model.reports import BrokenGang, Comparison, IdleGpus, QueueStatus, Report, Wait
 from gangline.render.messages import message, waiting_message
 from gangline.render.queue_messages import denial_in_words, fault_in_words
 
@@ -31,11 +31,17 @@ def plan_document(plan: Plan) -> Document:
     }
 
 
-def explanation_document(plan: Plan, pods: Mapping[str, Pod], feasible_nodes: Mapping[str, object]) -> Document:
-    """Why these waiting pods wait, or where the plan binds them."""
+def explanation_document(
+    plan: Plan, pods: Mapping[str, Pod], feasible_nodes: Mapping[str, object], asked: Container[str]
+) -> Document:
+    """Why these waiting pods wait, or where the plan binds them.
+
+    It also has the evictions that are made for them, and those of the running pods that were `asked` about.
+    """
     binds, nominations = ({each.pod.key: each.node for each in placed} for placed in (plan.binds, plan.nominations))
     entries = [entry for entry in plan.waiting if any(pod.key in pods for pod in entry.pods)]
     reasons = {pod.key: reason for entry in entries for reason in [_reason(entry)] for pod in entry.pods}
+    preemptors = {pod.membership.gang for pod in pods.values()}
     rows = [
         _member(pod)
         | {"feasibleNodes": feasible_nodes.get(key, []), "node": binds.get(key), "nominatedNode": nominations.get(key)}
@@ -43,7 +49,8 @@ def explanation_document(plan: Plan, pods: Mapping[str, Pod], feasible_nodes: Ma
         for key, pod in pods.items()
     ]
     gangs = [_waiting(entry) | {"notEvicted": [denial_in_words(*each) for each in entry.denials]} for entry in entries]
-    return {"pods": rows, "waiting": gangs}
+    evictions = [each for each in plan.evictions if each.pod.key in asked or each.preemptor in preemptors]
+    return {"pods": rows, "waiting": gangs, "evictions": [{"pod": e.pod.key, **_eviction(e)} for e in evictions]}
 
 
 def queues_document(report: Report, idle: Mapping[str, IdleGpus]) -> Document:
@@ -62,7 +69,7 @@ def queues_document(report: Report, idle: Mapping[str, IdleGpus]) -> Document:
     }
 
 
-def comparison_document(found: Comparison, drained: Iterable[Pod]) -> Document:
+def comparison_document(found: Comparison, drained: Iterable[Pod], broken: Iterable[BrokenGang]) -> Document:
     return {
         "starts": [_member(each.pod) | {"node": each.node} for each in found.starts],
         "noLongerStarts": list(map(_wait, found.no_longer_starts)),
@@ -70,7 +77,8 @@ def comparison_document(found: Comparison, drained: Iterable[Pod]) -> Document:
         "evicted": [_member(each.pod) | _eviction(each) for each in found.evicted],
         "spared": [_member(each.pod) | _eviction(each) for each in found.spared],
         "reasons": list(map(_wait, found.reasons)),
-        "drained": [_member(pod) | {"node": pod.node, "comesBack": bool(pod.controller)} for pod in drained],
+        "drained": [_member(pod) | {"node": pod.node, "comesBack": pod.policy.comes_back} for pod in drained],
+        "brokenGangs": [{"gang": str(b.gang), "gpus": b.gpus, "evictedAt": _time(b.evicted_at)} for b in broken],
         "shares": [
             {"queue": queue, "resource": r, "before": format_amount(r, old), "after": format_amount(r, new)}
             for queue, r, old, new in found.shares
@@ -87,7 +95,16 @@ def _placement(placement: Placement) -> Document:
 
 
 def _eviction(eviction: Eviction) -> Document:
-    return {"node": eviction.pod.node, "for": str(eviction.preemptor), "reason": eviction.reason}
+    return {
+        "node": eviction.pod.node,
+        "for": str(eviction.preemptor),
+        "reason": eviction.reason,
+        "forQueue": eviction.queue or None,
+        "right": eviction.right,
+        "gpuSecondsLost": round(eviction.work_lost, 3),
+        "breaksBudget": eviction.breaks_budget or None,
+        "comesBack": eviction.comes_back,
+    }
 
 
 def _waiting(entry: Waiting) -> Document:

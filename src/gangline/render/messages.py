@@ -7,65 +7,10 @@ from gangline.model import reasons
 from gangline.model.plans import Reserved, Waiting
 from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
+from gangline.render.causes import causes_in_words, cure_of, listed, nodes_with
 from gangline.render.queue_messages import held_back_in_words, queue_message
 
 _OBSTACLES_IN_A_MESSAGE = 3
-
-_CAUSES = {
-    CauseKind.POOL: "being outside this scheduler's pool",
-    CauseKind.CORDON: "a cordon",
-    CauseKind.TAINT: "taint {}",
-    CauseKind.NODE_SELECTOR: "node selector {}",
-    CauseKind.NODE_AFFINITY: "node affinity on {}",
-    CauseKind.CLAIM: "a claim that is not ready",
-    CauseKind.VOLUME_AFFINITY: "its volumes' node affinity on {}",
-    CauseKind.VOLUME_ZONE: "its volumes' label {}",
-    CauseKind.NO_VOLUME: "having no volume of class {} to bind or provision",
-    CauseKind.NOT_OFFERED: "{}, which no node offers",
-    CauseKind.TOO_SMALL: "having too little {}",
-    CauseKind.IN_USE: "{} in use",
-    CauseKind.HOST_PORT: "host port {}",
-    CauseKind.DISK: "disk {} in use",
-    CauseKind.CLAIM_IN_USE: "claim {}, which one pod at a time may use",
-    CauseKind.VOLUME_LIMIT: "the volume limit of {}",
-    CauseKind.VOLUMES_TAKEN: "the number of free volumes of class {}",
-    CauseKind.SHARED_CLAIM: "the reach of the shared claim {}",
-    CauseKind.MISSING_LABEL: "lacking the label {}",
-    CauseKind.TOPOLOGY: "the required topology {}",
-    CauseKind.SPREAD: "topology spread over {}",
-    CauseKind.POD_AFFINITY: "pod affinity by {}",
-    CauseKind.ANTI_AFFINITY: "anti-affinity by {}",
-    CauseKind.OTHERS_ANTI_AFFINITY: "other pods' anti-affinity by {}",
-    CauseKind.HELD: "room held for nominated pods",
-    CauseKind.RESERVED: "room reserved for {}",
-}
-_CURES = {
-    CauseKind.POOL: "this scheduler's pool were wider",
-    CauseKind.CORDON: "nodes were uncordoned",
-    CauseKind.TAINT: "it tolerated {}",
-    CauseKind.NODE_SELECTOR: "it did not select {}",
-    CauseKind.NODE_AFFINITY: "its node affinity were wider",
-    CauseKind.CLAIM: "its claims were ready",
-    CauseKind.VOLUME_AFFINITY: "its volumes could be reached from more nodes, by {}",
-    CauseKind.VOLUME_ZONE: "its volumes were in another {}",
-    CauseKind.NO_VOLUME: "more nodes had volumes of class {} that suit its claims",
-    CauseKind.DISK: "no other pod wrote to disk {}",
-    CauseKind.CLAIM_IN_USE: "no other pod used claim {}",
-    CauseKind.VOLUME_LIMIT: "fewer volumes of {} were attached",
-    CauseKind.VOLUMES_TAKEN: "there were more free volumes of class {}",
-    CauseKind.SHARED_CLAIM: "claim {} could be reached from more nodes",
-    CauseKind.IN_USE: "other pods freed {}",
-    CauseKind.HOST_PORT: "it did not need host port {}",
-    CauseKind.MISSING_LABEL: "more nodes had the label {}",
-    CauseKind.TOPOLOGY: "it did not require one domain of {}",
-    CauseKind.SPREAD: "its spread over {} were looser",
-    CauseKind.POD_AFFINITY: "its pod affinity by {} were looser",
-    CauseKind.ANTI_AFFINITY: "its anti-affinity by {} were looser",
-    CauseKind.OTHERS_ANTI_AFFINITY: "the pods that repel it by {} ended",
-    CauseKind.HELD: "room were not held for nominated pods",
-    CauseKind.RESERVED: "it declared a gangline.dev/max-runtime that ends before the start of {}",
-}
-
 
 _CLAIM_TROUBLES = {
     ClaimTrouble.MISSING: "does not exist",
@@ -104,7 +49,7 @@ def message(reason: Reason) -> str:
         case reasons.WaitingForGroup():
             return "its Job or PodGroup may be about to appear"
         case reasons.SchedulingGated(gates):
-            return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {_listed(gates)}"
+            return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {listed(gates)}"
         case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):
             return f"member {member}: {problem}" if member else problem
         case reasons.Unsupported(feature, member):
@@ -115,33 +60,36 @@ def message(reason: Reason) -> str:
 
 
 def need(fit: Fit, is_elastic: bool = False) -> str:
-    members = counted(fit.members, "spare" if is_elastic else "member") + _of_role(fit.role)
+    members = counted(fit.members, "elastic pod" if is_elastic else "member") + _of_role(fit.role)
     wanted = requests_in_words(fit.requests)
     return f"{members} needs {wanted}" if fit.members == 1 else f"{members} need {wanted} each"
 
 
-def room(fit: Fit) -> str:
-    if not fit.nodes:
-        return "no node fits"
-    fitting = counted(fit.nodes, "node fits", "nodes fit")
-    if fit.room >= fit.members == 1 or (fit.room == fit.nodes < fit.members and not fit.capped_by):
+def room(fit: Fit, cluster_nodes: int) -> str:
+    fitting = f"{fit.nodes}/{cluster_nodes} nodes fit"
+    if not fit.nodes or fit.room >= fit.members == 1 or (fit.room == fit.nodes < fit.members and not fit.capped_by):
         return fitting
-    capped = f" under {causes_in_words(fit.capped_by)}" if fit.capped_by else ""
-    return f"{fitting}, with room for {'them' if fit.room >= fit.members else fit.room}{capped}"
+    capped = f" because of {causes_in_words(fit.capped_by)}" if fit.capped_by else ""
+    return f"{fitting}, with room for {'them' if fit.room >= fit.members else f'only {fit.room}'}{capped}"
 
 
 def obstacles(fit: Fit, most: int) -> Iterator[str]:
     for obstacle in fit.obstacles[:most]:
-        causes = _without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL)
-        yield f"{obstacle.nodes}{' more' if fit.nodes else ''} would but for {causes_in_words(causes)}"
+        yield nodes_with(_without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL), obstacle.nodes)
     if rest := sum(obstacle.nodes for obstacle in fit.obstacles[most:]):
-        yield f"{counted(rest, 'is', 'are')} closed for other reasons"
+        yield f"{rest} didn't fit for other reasons"
+
+
+def rests(fit: Fit, most: int) -> Iterator[str]:
+    """The nodes that rest, those that come back soonest first."""
+    for rest in fit.rests[:most]:
+        yield f"node {rest.node} rests until {format_time(rest.until)}"
 
 
 def cures(fit: Fit) -> Iterator[str]:
     """Each of these alone would make room for these members."""
     for remedy in fit.remedies:
-        yield _listed(_phrases(_without_echo(remedy.causes, CauseKind.MISSING_LABEL, of=CauseKind.TOPOLOGY), _CURES))
+        yield cure_of(_without_echo(remedy.causes, CauseKind.MISSING_LABEL, of=CauseKind.TOPOLOGY))
     causes = {cause.kind for obstacle in fit.obstacles for cause in obstacle.causes}
     if fit.room >= fit.members:
         return
@@ -168,11 +116,7 @@ def together(reason: Unschedulable) -> str:
 def requests_in_words(requests: Requests) -> str:
     devices_first = sorted(requests, key=lambda request: ("/" not in request[0], request[0] not in (CPU, MEMORY)))
     parts = [f"{format_amount(resource, amount)} {resource}" for resource, amount in devices_first if resource != PODS]
-    return _listed(parts) if parts else "a pod slot"
-
-
-def causes_in_words(causes: Iterable[Cause]) -> str:
-    return _listed(_phrases(causes, _CAUSES))
+    return listed(parts) if parts else "a pod slot"
 
 
 def ignored_in_words(ignored: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -197,7 +141,12 @@ def _unschedulable(reason: Unschedulable) -> str:
     if not short:
         return together(reason)
     fit = short[0]
-    parts = [need(fit, reason.is_elastic), room(fit), *obstacles(fit, _OBSTACLES_IN_A_MESSAGE)]
+    closed = ", ".join(obstacles(fit, _OBSTACLES_IN_A_MESSAGE))
+    parts = [
+        need(fit, reason.is_elastic),
+        room(fit, reason.cluster_nodes) + f": {closed}" * bool(closed),
+        *rests(fit, 1),
+    ]
     of_gang = f"of the {reason.needed} that must start together, " if reason.needed > fit.members else ""
     return ("" if reason.is_elastic else of_gang) + "; ".join(parts)
 
@@ -216,19 +165,6 @@ def _more_nodes(fit: Fit) -> str:
 def _without_echo(causes: tuple[Cause, ...], kind: CauseKind, of: CauseKind) -> list[Cause]:
     """A node that lacks a required topology's label is closed on both counts, and one of them says it all."""
     return [cause for cause in causes if cause.kind is not kind or Cause(of, cause.subject) not in causes]
-
-
-def _phrases(causes: Iterable[Cause], templates: dict[CauseKind, str]) -> list[str]:
-    subjects: dict[CauseKind, list[str]] = {}
-    for cause in causes:
-        is_slots = cause.subject == PODS and cause.kind in (CauseKind.IN_USE, CauseKind.TOO_SMALL)
-        subjects.setdefault(cause.kind, []).append("pod capacity" if is_slots else cause.subject or "no key")
-    return [templates[kind].format(_listed(names)) for kind, names in subjects.items()]
-
-
-def _listed(items: Iterable[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _of_role(role: str) -> str:

@@ -1,8 +1,10 @@
 """What concerns queues and evictions, in words."""
 
-from gangline.formats.quantities import format_amount, format_time
+from collections.abc import Iterable, Iterator, Sequence
+
+from gangline.formats.quantities import format_amount, format_decimal, format_time
 from gangline.model import reasons
-from gangline.model.plans import Eviction, EvictionReason, Incomplete
+from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Incomplete
 from gangline.model.queues import Fault, FaultKind
 from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit, Reason
 
@@ -17,7 +19,7 @@ _FAULTS = {
     FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, so all its use of that is borrowed",
 }
 _OBJECTIONS = {
-    DenialKind.NONE: "of queue {subject} could go, but no lawful set of victims makes room",
+    DenialKind.NONE: "of queue {subject} could be evicted, but the evictions that are allowed do not make enough room",
     DenialKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
     DenialKind.WOULD_LOSE_ROOM: "stay, since room freed for this gang would be taken from it again",
     DenialKind.PAUSED: "stay, since the setting pauseEvictions is on",
@@ -31,7 +33,7 @@ _OBJECTIONS = {
     DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
     DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
-    DenialKind.ELASTIC: "are in its own queue {subject}, and a spare never preempts",
+    DenialKind.ELASTIC: "are in its own queue {subject}, and an elastic pod never preempts",
     DenialKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
     DenialKind.NOT_PREEMPTIBLE: "are not preemptible",
     DenialKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
@@ -41,6 +43,14 @@ _OBJECTIONS = {
     DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
 _SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
+_VERBS = (EvictionReason.PREEMPTED, EvictionReason.RECLAIMED)
+_RIGHTS = {
+    EvictionRight.PRIORITY: "which has a higher priority",
+    EvictionRight.WITHIN_QUOTA: "which is within its quota",
+    EvictionRight.WITHIN_SHARE: "which is within its fair share",
+    EvictionRight.OVERRUN: "because the victim has overrun its declared runtime",
+    EvictionRight.STALLED: "because the victim's job has ended or cannot run",
+}
 
 
 def queue_message(reason: Reason) -> str:
@@ -83,18 +93,50 @@ def held_back_in_words(bar: Denial) -> str:
 
 
 def eviction_in_words(eviction: Eviction) -> str:
+    """Why one pod is evicted, and what that costs."""
+    return f"{grounds_in_words(eviction)}; {cost_in_words([eviction])}"
+
+
+def grounds_in_words(eviction: Eviction) -> str:
+    """For whom a pod is evicted, and by what right."""
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
         return f"evicted because gang {eviction.preemptor} could not get back to its minimum"
-    if eviction.reason is EvictionReason.OVERRAN:
-        return f"evicted for gang {eviction.preemptor}, because it has overrun its declared runtime"
-    return f"{eviction.reason.lower()} for gang {eviction.preemptor}"
+    verb = eviction.reason.lower() if eviction.reason in _VERBS else "evicted"
+    right = EvictionRight.OVERRUN if eviction.reason is EvictionReason.OVERRAN else eviction.right
+    queue = f" of queue {eviction.queue}" if eviction.queue else ""
+    return f"{verb} for gang {eviction.preemptor}{queue}" + (f", {_RIGHTS[right]}" if right else "")
+
+
+def cost_in_words(evictions: Sequence[Eviction]) -> str:
+    """The work that these evictions lose, and any further harm that they do."""
+    lost = f"{gpu_hours_lost(evictions)} GPU-hours of work are lost"
+    return "; ".join([lost, *harms_in_words(evictions)])
+
+
+def harms_in_words(evictions: Sequence[Eviction]) -> Iterator[str]:
+    """What these evictions do besides losing work."""
+    for budget in budgets_broken(evictions):
+        yield f"the PodDisruptionBudget {budget} is broken"
+    if gone := sum(not eviction.comes_back for eviction in evictions):
+        which = "the pod" if len(evictions) == 1 else f"{gone} of the {len(evictions)} pods"
+        yield f"{which} will not come back, since nothing creates {'it' if gone == 1 else 'them'} again"
+    if graces := [eviction.grace for eviction in evictions if eviction.grace is not None]:
+        yield f"maxGracePeriod cuts the time to stop to {format_decimal(min(graces), 1)}s"
+
+
+def gpu_hours_lost(evictions: Iterable[Eviction]) -> str:
+    return format_decimal(sum(eviction.work_lost for eviction in evictions) / 3600, 2)
+
+
+def budgets_broken(evictions: Iterable[Eviction]) -> list[str]:
+    return sorted({eviction.breaks_budget for eviction in evictions} - {""})
 
 
 def incomplete_in_words(gang: Incomplete) -> str:
     state = f"it runs {gang.running} of the {gang.running + gang.missing} members that it needs"
     if gang.evicted_at is None:
         return f"{state}; it is left running, being protected or perhaps just finishing"
-    return f"{state}; unless it is mended, it is evicted at {format_time(gang.evicted_at)}"
+    return f"{state}; unless it gets them back, it is evicted at {format_time(gang.evicted_at)}"
 
 
 def _over_limit(reason: OverLimit) -> str:

@@ -9,6 +9,7 @@ from gangline.render import messages
 from gangline.render.messages import counted
 
 _MAX_OBSTACLES = 8
+_MAX_RESTS = 4
 
 
 def details(reason: Reason) -> Iterator[str]:
@@ -18,7 +19,7 @@ def details(reason: Reason) -> Iterator[str]:
         return
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if reason.is_elastic:
-        yield "The gang has its minimum. These are is_elastic, and each starts when there is room for it."
+        yield "The gang has its minimum. These are elastic pods, and each starts when there is room for it."
     elif not short:
         yield sentence(messages.together(reason))
     elif len(reason.fits) > 1:
@@ -40,9 +41,10 @@ def details(reason: Reason) -> Iterator[str]:
 
 
 def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
-    yield f"{sentence(messages.need(fit, reason.is_elastic))} Of {counted(reason.cluster_nodes, 'node')}:"
-    yield f"  {messages.room(fit)}"
+    room = messages.room(fit, reason.cluster_nodes) + (":" if fit.obstacles else ".")
+    yield f"{sentence(messages.need(fit, reason.is_elastic))} {room}"
     yield from (f"  {words}" for words in messages.obstacles(fit, _MAX_OBSTACLES))
+    yield from map(sentence, messages.rests(fit, _MAX_RESTS))
 
 
 def _advice(reason: Reason) -> Iterator[str]:

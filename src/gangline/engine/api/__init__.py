@@ -12,9 +12,19 @@ Example, with one node of 8 GPUs and a waiting gang of two pods of 4:
     engine.schedule(now).binds     # none
 """
 
-from gangline.engine.api.comparison import compare
+from gangline.engine.api.comparison import broken_gangs, compare
 from gangline.engine.api.engine import Engine, Reasons
 from gangline.engine.api.settle import MAX_PASSES
 from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
 
-__all__ = ["MAX_PASSES", "WITHOUT", "Engine", "Reasons", "compare", "copies_of", "drained", "is_drained"]
+__all__ = [
+    "MAX_PASSES",
+    "WITHOUT",
+    "Engine",
+    "Reasons",
+    "broken_gangs",
+    "compare",
+    "copies_of",
+    "drained",
+    "is_drained",
+]

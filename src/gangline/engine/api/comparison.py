@@ -1,10 +1,15 @@
 """How two plans, and the fair shares behind them, differ."""
 
 import operator
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 
-from gangline.model.plans import Plan
-from gangline.model.reports import Comparison, Report, ShareMove, Wait
+from gangline.engine.plugins.packing import gpus_in
+from gangline.model.gangs import Gang
+from gangline.model.plans import EvictionReason, Plan
+from gangline.model.pods import GangId
+from gangline.model.reports import BrokenGang, Comparison, Report, ShareMove, Wait
+from gangline.model.settings import Settings
 
 
 def compare(before: Plan, after: Plan, report_before: Report, report_after: Report) -> Comparison:
@@ -21,6 +26,39 @@ def compare(before: Plan, after: Plan, report_before: Report, report_after: Repo
         reasons=[each for key, each in waits.items() if key not in bound and operator.ne(*each.codes)],
         shares=list(_share_moves(report_before, report_after)),
     )
+
+
+def broken_gangs(
+    before: Plan, after: Plan, gangs: Mapping[GangId, Gang], drained: Container[str], settings: Settings, now: float
+) -> list[BrokenGang]:
+    """The gangs that run below their minimum after a change, and did not before it.
+
+    `gangs` are as they stood before any plan, and `drained` has the keys of the pods that the change removes.
+    """
+    were_broken, broken = _below_minimum(before, now), _below_minimum(after, now)
+    placed: dict[GangId, list[str]] = {}
+    for each in (*after.binds, *after.nominations):
+        placed.setdefault(each.pod.membership.gang, []).append(each.pod.membership.role)
+    for key, gang in gangs.items():
+        kept = [pod.membership.role for pod in gang.running if pod.key not in drained]
+        if len(kept) < len(gang.running) and not key.is_lone and _is_short(gang, Counter(kept + placed.get(key, []))):
+            broken.setdefault(key, None)
+    return [
+        BrokenGang(key, sum(gpus_in(pod.spec.requests, settings.gpu_resources) for pod in gangs[key].running), when)
+        for key, when in sorted(broken.items())
+        if key not in were_broken and key in gangs
+    ]
+
+
+def _below_minimum(plan: Plan, now: float) -> dict[GangId, float | None]:
+    """The gangs that a plan leaves below their minimum or evicts for that, each with the time of its eviction."""
+    evicted = (each.preemptor for each in plan.evictions if each.reason is EvictionReason.GANG_INCOMPLETE)
+    return {each.gang: each.evicted_at for each in plan.incomplete} | dict.fromkeys(evicted, now)
+
+
+def _is_short(gang: Gang, roles: Counter[str]) -> bool:
+    minimum = gang.min_running
+    return roles.total() < minimum.total or any(roles[role] < count for role, count in minimum.roles)
 
 
 def _share_moves(old: Report, new: Report) -> Iterator[ShareMove]:

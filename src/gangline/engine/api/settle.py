@@ -55,7 +55,7 @@ def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> t
 
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
-    """Removes all but the stuck ones, and tells whether there were any. A victim with a controller waits anew."""
+    """Removes all but the stuck ones, and tells whether there were any. A victim that comes back waits anew."""
     patience = cluster.settings.stuck_after
     leaving = [
         cluster.as_given(cluster.pods[key])
@@ -63,7 +63,7 @@ def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now
         if now < due + patience or key in victims
     ]
     for pod in leaving:
-        if pod.key in victims and pod.controller:
+        if pod.key in victims and pod.policy.comes_back:
             cluster.put(
                 replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False)
             )

@@ -31,7 +31,7 @@ def drained(objects: Iterable[ClusterObject], nodes: Container[str], now: float)
             yield replace(item, cordoned=True)
         elif not is_drained(item, nodes):
             yield item
-        elif isinstance(item, Pod) and item.controller:
+        elif isinstance(item, Pod) and item.policy.comes_back:
             yield replace(item, node="", created=now, started=math.inf, disrupted=False, evicted_by_us=False)
 
 

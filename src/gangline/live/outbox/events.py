@@ -44,7 +44,7 @@ class Events:
         self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
 
     def evicted(self, eviction: Eviction, preemptor: Pod | None) -> None:
-        note = f"{eviction_in_words(eviction)} on node {eviction.pod.node}"
+        note = f"{eviction_in_words(eviction)}; it ran on node {eviction.pod.node}"
         self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, preemptor)
 
     def evicting(self, preemptor: Pod, note: str) -> None:

@@ -23,6 +23,7 @@ from gangline.live import clock
 from gangline.live.api import Api
 from gangline.live.backoff import Backoff, KeyedBackoff
 from gangline.live.cache import Cache, WaitingPod
+from gangline.live.decision_log import log_evictions
 from gangline.live.errors import ApiError, error_of
 from gangline.live.logs import log
 from gangline.live.loop import until_true
@@ -36,6 +37,7 @@ from gangline.live.outbox.statuses import Statuses
 from gangline.live.retries import Retry, repeat_until_true
 from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId, Pod
+from gangline.render.queue_messages import cost_in_words
 
 _IN_FLIGHT = 16
 _NOMINATION_TRIES = 6
@@ -253,10 +255,12 @@ class Evictor:
             LOST_GPU_SECONDS.labels(queue).inc(eviction.work_lost)
             self._events.evicted(eviction, preemptor)
         victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
-        reasons = ",".join(sorted({eviction.reason for eviction in evictions}))
-        log.info("evicted", pods=len(evictions), gangs=victims, reason=reasons, taker=str(preemption.preemptor))
+        log_evictions("evicted", evictions, victims)
+        cost = cost_in_words(evictions)
         for waiting, _ in preemption.nominees:
-            self._events.evicting(waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}")
+            self._events.evicting(
+                waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}; {cost}"
+            )
         if preemptor and self._loop_breaker.record(preemptor, evictions, clock.monotonic()):
             loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
             note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"

@@ -1,0 +1,129 @@
+"""What keeps a pod off a node, in words: as a fact about nodes, as the name of a rule, and as its cure."""
+
+from collections.abc import Iterable, Sequence
+
+from gangline.model.reasons import Cause, CauseKind
+from gangline.model.resources import PODS
+
+# These follow a number of nodes. They are kube-scheduler's words where it has some, since people search for those.
+_OF_NODES = {
+    CauseKind.POOL: "were outside this scheduler's pool",
+    CauseKind.CORDON: "were unschedulable (cordoned)",
+    CauseKind.RESTING: "were resting after the kubelet rejected pods",
+    CauseKind.TAINT: "had untolerated taint {}",
+    CauseKind.NODE_SELECTOR: "didn't match Pod's node affinity/selector ({})",
+    CauseKind.NODE_AFFINITY: "didn't match Pod's node affinity/selector ({})",
+    CauseKind.CLAIM: "were ruled out by a PersistentVolumeClaim that is not ready",
+    CauseKind.VOLUME_AFFINITY: "didn't match PersistentVolume's node affinity ({})",
+    CauseKind.VOLUME_ZONE: "had no available volume zone ({})",
+    CauseKind.NO_VOLUME: "didn't find available persistent volumes to bind (class {})",
+    CauseKind.NOT_OFFERED: "Insufficient {} (no node offers it)",
+    CauseKind.TOO_SMALL: "Insufficient {} (even when empty)",
+    CauseKind.IN_USE: "Insufficient {}",
+    CauseKind.HOST_PORT: "didn't have free ports for the requested pod ports ({})",
+    CauseKind.DISK: "had no available disk ({})",
+    CauseKind.CLAIM_IN_USE: "were ruled out by a ReadWriteOncePod claim that another pod uses ({})",
+    CauseKind.VOLUME_LIMIT: "would exceed max volume count ({})",
+    CauseKind.VOLUMES_TAKEN: "had too few available persistent volumes (class {})",
+    CauseKind.SHARED_CLAIM: "couldn't reach the shared claim {}",
+    CauseKind.MISSING_LABEL: "were missing required label {}",
+    CauseKind.TOPOLOGY: "were outside the gang's required topology domain ({})",
+    CauseKind.SPREAD: "didn't match pod topology spread constraints ({})",
+    CauseKind.POD_AFFINITY: "didn't match pod affinity rules ({})",
+    CauseKind.ANTI_AFFINITY: "didn't match pod anti-affinity rules ({})",
+    CauseKind.OTHERS_ANTI_AFFINITY: "didn't satisfy existing pods anti-affinity rules ({})",
+    CauseKind.HELD: "were held for nominated pods",
+    CauseKind.RESERVED: "were reserved for {}",
+}
+_NO_POD_SLOT = "Too many pods"
+_RULES = {
+    CauseKind.POOL: "being outside this scheduler's pool",
+    CauseKind.CORDON: "a cordon",
+    CauseKind.RESTING: "a rest after the kubelet rejected pods",
+    CauseKind.TAINT: "taint {}",
+    CauseKind.NODE_SELECTOR: "node selector {}",
+    CauseKind.NODE_AFFINITY: "node affinity on {}",
+    CauseKind.CLAIM: "a claim that is not ready",
+    CauseKind.VOLUME_AFFINITY: "its volumes' node affinity on {}",
+    CauseKind.VOLUME_ZONE: "its volumes' label {}",
+    CauseKind.NO_VOLUME: "having no volume of class {} to bind or provision",
+    CauseKind.NOT_OFFERED: "{}, which no node offers",
+    CauseKind.TOO_SMALL: "having too little {}",
+    CauseKind.IN_USE: "{} in use",
+    CauseKind.HOST_PORT: "host port {}",
+    CauseKind.DISK: "disk {} in use",
+    CauseKind.CLAIM_IN_USE: "claim {}, which one pod at a time may use",
+    CauseKind.VOLUME_LIMIT: "the volume limit of {}",
+    CauseKind.VOLUMES_TAKEN: "the number of free volumes of class {}",
+    CauseKind.SHARED_CLAIM: "the reach of the shared claim {}",
+    CauseKind.MISSING_LABEL: "lacking the label {}",
+    CauseKind.TOPOLOGY: "the required topology {}",
+    CauseKind.SPREAD: "topology spread over {}",
+    CauseKind.POD_AFFINITY: "pod affinity by {}",
+    CauseKind.ANTI_AFFINITY: "anti-affinity by {}",
+    CauseKind.OTHERS_ANTI_AFFINITY: "other pods' anti-affinity by {}",
+    CauseKind.HELD: "room held for nominated pods",
+    CauseKind.RESERVED: "room reserved for {}",
+}
+# These follow "it would have room if".
+_CURES = {
+    CauseKind.POOL: "this scheduler's pool were wider",
+    CauseKind.CORDON: "nodes were uncordoned",
+    CauseKind.RESTING: "the resting nodes took pods again",
+    CauseKind.TAINT: "it tolerated {}",
+    CauseKind.NODE_SELECTOR: "it did not select {}",
+    CauseKind.NODE_AFFINITY: "its node affinity were wider",
+    CauseKind.CLAIM: "its claims were ready",
+    CauseKind.VOLUME_AFFINITY: "its volumes could be reached from more nodes, by {}",
+    CauseKind.VOLUME_ZONE: "its volumes were in another {}",
+    CauseKind.NO_VOLUME: "more nodes had volumes of class {} that suit its claims",
+    CauseKind.DISK: "no other pod wrote to disk {}",
+    CauseKind.CLAIM_IN_USE: "no other pod used claim {}",
+    CauseKind.VOLUME_LIMIT: "fewer volumes of {} were attached",
+    CauseKind.VOLUMES_TAKEN: "there were more free volumes of class {}",
+    CauseKind.SHARED_CLAIM: "claim {} could be reached from more nodes",
+    CauseKind.IN_USE: "other pods freed {}",
+    CauseKind.HOST_PORT: "it did not need host port {}",
+    CauseKind.MISSING_LABEL: "more nodes had the label {}",
+    CauseKind.TOPOLOGY: "it did not require one domain of {}",
+    CauseKind.SPREAD: "its spread over {} were looser",
+    CauseKind.POD_AFFINITY: "its pod affinity by {} were looser",
+    CauseKind.ANTI_AFFINITY: "its anti-affinity by {} were looser",
+    CauseKind.OTHERS_ANTI_AFFINITY: "the pods that repel it by {} ended",
+    CauseKind.HELD: "room were not held for nominated pods",
+    CauseKind.RESERVED: "it declared a gangline.dev/max-runtime that ends before the start of {}",
+}
+
+
+def nodes_with(causes: Sequence[Cause], nodes: int) -> str:
+    """So many nodes and all that closes them, as in `3 Insufficient nvidia.com/gpu`."""
+    others = [cause for cause in causes if not _is_pod_slots(cause)]
+    phrases = _phrases(others, _OF_NODES) + [_NO_POD_SLOT] * any(map(_is_pod_slots, causes))
+    if nodes == 1:
+        phrases = [phrase.replace("were", "was", phrase.startswith("were ")) for phrase in phrases]
+    return f"{nodes} {' and '.join(phrases)}"
+
+
+def causes_in_words(causes: Iterable[Cause]) -> str:
+    return listed(_phrases(causes, _RULES))
+
+
+def cure_of(causes: Iterable[Cause]) -> str:
+    return listed(_phrases(causes, _CURES))
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _phrases(causes: Iterable[Cause], templates: dict[CauseKind, str]) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for cause in causes:
+        subject = "pod capacity" if _is_pod_slots(cause) else cause.subject or "no key"
+        subjects.setdefault(templates[cause.kind], []).append(subject)
+    return [template.format(listed(names)) for template, names in subjects.items()]
+
+
+def _is_pod_slots(cause: Cause) -> bool:
+    return cause.subject == PODS and cause.kind in (CauseKind.IN_USE, CauseKind.TOO_SMALL)
