@@ -23,6 +23,14 @@ def test_a_cure_that_would_not_be_enough_is_not_offered():
     assert cures_of(planned, "g-0") == ["nodes that suit it were added, with room for 2 more"]
 
 
+def test_a_cure_that_would_bring_an_empty_domain_into_the_spread_needs_that_loosened_too():
+    cluster = [node("n0", gpu=1, zone="a", pool="x"), node("n1", gpu=4, zone="a"), node("n2", zone="b")]
+    members = gang("g", 4, gpu=1, topologySpreadConstraints=[spread("zone", job="g")], nodeSelector={"pool": "x"})
+    assert cures_of(Planned(cluster, members), "g-0")[:-1] == [
+        "it did not select pool=x and its spread over zone were looser"
+    ]
+
+
 def test_each_node_is_counted_once_under_all_its_causes_and_busy_is_not_small():
     cluster = [node("busy", gpu=8), node("both", gpu=8, cordoned=True), node("small", gpu=4)]
     planned = Planned(cluster, pod("x", gpu=1, on="busy"), pod("y", gpu=1, on="both"), pod("p", gpu=8, memory="1Gi"))

@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.support.builders import gang, node, nodes, pod, pods, queue
 from tests.support.chart import account_token
 from tests.support.chart import refusal as refused
-from tests.support.live import GANGLINE, PODS, eventually, isolated_environment
+from tests.support.live import GANGLINE, PODS, eventually, gangline, isolated_environment
 from tests.support.proxy import hold_binds, on_binds, refusal
 
 
@@ -360,6 +360,32 @@ def test_a_node_whose_kubelet_keeps_rejecting_pods_is_tried_last(cluster, run):
     cluster.create(pods("later", 3, gpu=1))
     eventually(lambda: cluster.bound() == {"later-0": "n1", "later-1": "n1", "later-2": "n0"})
     eventually(lambda: scheduler.metric("shunned_nodes") == 1)
+
+
+def test_a_node_rests_after_three_rejections_though_the_pods_are_gone(cluster, run, tmp_path):
+    cluster.create(node("n0", gpu=1), node("n1", gpu=1), pod("low", gpu=1, on="n1"))
+    scheduler = run("--snapshots", str(tmp_path / "saved"))
+    for name in ("first", "second", "third"):
+        cluster.create(pod(name, gpu=1))
+        eventually(lambda name=name: name in cluster.running())
+        cluster.patch(f"{PODS}/{name}/status", {"status": {"phase": "Failed", "reason": "UnexpectedAdmissionError"}})
+        cluster.delete(f"{PODS}/{name}", gracePeriodSeconds=0)
+    cluster.create(pod("later", gpu=1))
+    eventually(lambda: "node n0 rests until" in cluster.condition("later").get("message", ""))
+    assert 'event="node rests" node=n0' in scheduler.log
+    cluster.create(pod("urgent", gpu=1, priority=9))
+    eventually(lambda: cluster.bound() == {"urgent": "n1"})
+    replayed = json.loads(gangline("plan", "-o", "json", "-f", max((tmp_path / "saved").iterdir())).stdout)
+    assert (replayed["binds"], [each["pod"] for each in replayed["evictions"]]) == ([], ["default/low"])
+
+
+def test_pods_that_chose_their_own_node_cannot_put_it_to_rest(cluster, run):
+    cluster.create(node("n0", gpu=1), pods("too-large", 3, gpu=2, on="n0"))
+    eventually(lambda: [each["status"]["phase"] for each in cluster.pods().values()] == ["Failed"] * 3)
+    run()
+    cluster.create(pod("p", gpu=1))
+    eventually(lambda: "p" in cluster.running())
+    cluster.delete(PODS, gracePeriodSeconds=0)  # the fixture lets no rejected pod pass
 
 
 def test_a_token_that_is_rotated_and_revoked_loses_no_gang(cluster, proxy, run, tmp_path):

@@ -1,9 +1,10 @@
 """The objects of a cluster at one moment, sorted into nodes, gangs and queues."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, PastRejections
 from gangline.model.owners import Job
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.queues import Queue
@@ -27,7 +28,10 @@ class Cluster:
             return [item for item in objects if isinstance(item, kind)]
 
         self.settings, self.time = settings, time
-        self.filters = Filters(objects, settings.pool)
+        rejections = [(pod.node, pod.started) for pod in every(Pod) if pod.is_rejected and self.is_ours(pod)]
+        rejections += [(past.key, when) for past in every(PastRejections) for when in past.times]
+        resting = {name for name, _ in rejections if _rests([when for at, when in rejections if at == name], time)}
+        self.filters = Filters(objects, settings.pool, resting)
         self.nodes = nodes = self.filters.nodes
         self.budgets = every(DisruptionBudget)
         self.pods = every(Pod)
@@ -39,7 +43,10 @@ class Cluster:
         self._schedulable = [
             node
             for name, node in nodes.items()
-            if name not in self._outside and not node.cordoned and not _DOWN & {taint.key for taint in node.taints}
+            if name not in self._outside
+            and name not in resting
+            and not node.cordoned
+            and not _DOWN & {taint.key for taint in node.taints}
         ]
 
         offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
@@ -59,7 +66,11 @@ class Cluster:
 
     def is_leaving(self, pod: Pod) -> bool:
         """Whether it is terminating, and not stuck."""
-        return pod.deleted is not None and self.time - pod.deleted < self.settings.stuck_after
+        if pod.deleted is None:
+            return False
+        limit, left = self.settings.stuck_after, pod.deleted - self.time
+        is_slow = not pod.evicted_by_us and pod.deletion_grace - left >= limit and left > limit
+        return -left < limit and not is_slow
 
     def is_outside(self, pod: Pod) -> bool:
         """Whether it runs on a node that is not in the pool."""
@@ -113,3 +124,22 @@ class Cluster:
 
     def _default_queue(self, namespace: str) -> str:
         return self._default_queues.get(namespace) or self._default_queues[""]
+
+
+def _rests(rejections: list[float], now: float) -> bool:
+    """Whether a node rests: for 10 minutes after three rejections in 30.
+
+    A rest that begins within an hour of the last one's end is twice as long, up to 4 hours.
+    """
+    times, rests = sorted(rejections), []
+    for count, time in enumerate(times, 1):
+        if sum(time - other <= 1800 for other in times[:count]) < 3:
+            continue
+        start, doublings = rests[-1] if rests else (-math.inf, 0)
+        since_its_end = time - start - _length(doublings)
+        rests.append((time, doublings if since_its_end < 0 else doublings + 1 if since_its_end < 3600 else 0))
+    return any(now < start + _length(doublings) for start, doublings in rests[-1:])
+
+
+def _length(doublings: int) -> float:
+    return min(600 * 2**doublings, 4 * 3600)

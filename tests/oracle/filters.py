@@ -1,7 +1,7 @@
 """The hard constraints, for one pod on one node."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import re2
 
@@ -44,8 +44,8 @@ def looks_beyond_its_node(pod: Pod) -> bool:
 class Filters:
     """kube-scheduler's filters, and the rule that keeps a gang in one domain of the network."""
 
-    def __init__(self, objects: Sequence[ClusterObject], pool: Selector = ()) -> None:
-        self.volumes, self._pool = Volumes(objects, matches), pool
+    def __init__(self, objects: Sequence[ClusterObject], pool: Selector = (), resting: Container[str] = ()) -> None:
+        self.volumes, self._pool, self._resting = Volumes(objects, matches), pool, resting
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._hypernodes = [item for item in objects if isinstance(item, HyperNode)]
@@ -62,6 +62,7 @@ class Filters:
             "pool": matches(self._pool, node.labels),
             **self.volumes.verdicts(pod, node, placed, is_now),
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
+            "rest": node.name not in self._resting,
             "taints": _tolerates_node(pod, node),
             "node affinity": _selects_node(pod, node),
             "resources": all(

@@ -97,8 +97,8 @@ def cured(others, members, remedy):
     return others + members
 
 
-# In seeds 96 and 162 the cure opens further domains to the members' topology spread, which then holds them back.
-@for_seeds(failing=(96, 162), applies_a_cure=0.14)
+# In seeds 96 and 162 the cure opens further domains to the members' topology spread, which could hold them back.
+@for_seeds(also=(96, 162), applies_a_cure=0.14)
 def test_a_listed_cure_lets_the_gang_start(seed):
     others, members = one_gang_of_like_members(Random(seed))
     reason = Planned(others, members).why.get("g-0")

@@ -71,7 +71,7 @@ GanglineNodesShunned:
   severity: warning
   for: 15m
   expr: max(gangline_shunned_nodes{RELEASE}) > 0
-  summary: "{{ $value }} nodes keep failing pods, and are tried last."
+  summary: "{{ $value }} nodes keep failing pods, and rest or are tried last."
 GanglineStateRepaired:
   severity: warning
   expr: sum by (kind) (increase(gangline_repairs_total{RELEASE}[1h])) > 0

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
 from gangline.formats.kubernetes import expansion, wire
 from gangline.formats.kubernetes.expansion import Manifest
 from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, kinds_for
@@ -67,6 +67,8 @@ class ClusterFiles:
         if self.snapshot:
             for pod in self.snapshot.memory.pods_with_bind_failures(self._objects):
                 self._objects[Pod, pod.key] = pod
+            with concerning("the snapshot's memory"):
+                self._objects |= {(type(past), past.key): past for past in self.snapshot.memory.past_rejections()}
         self._warn_of_what_is_skipped()
 
     @property

@@ -19,7 +19,7 @@ from gangline.formats.snapshots.records import Records
 from gangline.live import clock
 from gangline.live.kubelets import Kubelets
 from gangline.model.bind_failures import with_bind_failure
-from gangline.model.cluster import ClusterObject
+from gangline.model.cluster import ClusterObject, PastRejections
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
@@ -107,6 +107,7 @@ class Cache:
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         is_ours = self.engine.is_ours(pod)
+        self._keep_rejection(pod.key, pod.uid)
         if is_ours:
             self.kubelets.observe(pod, source.status)
             if self.before_pod:
@@ -128,6 +129,8 @@ class Cache:
         self.put(pod)
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
+        if kind is Pod:
+            self._keep_rejection(key, None)
         self.seen.pop((kind, key), None)
         self._assumed_fields.pop((kind, key), None)
         if self.records:
@@ -212,6 +215,15 @@ class Cache:
         else:
             self._assumed_fields.pop(key, None)
         self._update_state(key)
+
+    def _keep_rejection(self, key: str, successor: str | None) -> None:
+        """Lets a rejection outlive its pod, which is about to go or to be replaced by one with this UID."""
+        pod = self.seen.get((Pod, key))
+        if isinstance(pod, Pod) and pod.is_rejected and pod.uid != successor and self.engine.is_ours(pod):
+            for node in self.kubelets.forget_rejections(clock.now()):
+                self.remove(PastRejections, node)
+            if past := self.kubelets.remember_rejection(pod):
+                self.put(past)
 
     def _note_waiting(self, pod: Pod, source: wire.Pod) -> None:
         version, condition = source.metadata.resource_version, source.status.condition("PodScheduled")

@@ -1,7 +1,8 @@
 """Logs what passes decide. A gang that goes on waiting for the same reason is logged once."""
 
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 
+from gangline.formats.quantities import format_time
 from gangline.live.logs import log
 from gangline.model.plans import Eviction, Plan, Waiting
 from gangline.model.pods import GangId
@@ -21,11 +22,17 @@ class DecisionLog:
         self._logged: set[Hashable] = set()
         self._ignored: set[tuple[str, str]] = set()
         self._faults: set[Fault] = set()
+        self._resting: set[str] = set()
 
     def record_faults(self, faults: set[Fault]) -> None:
         for text in sorted(map(fault_in_words, faults - self._faults)):
             log.warning("faulty queue", problem=text)
         self._faults = faults
+
+    def record_rests(self, resting: Mapping[str, float]) -> None:
+        for node in sorted(resting.keys() - self._resting):
+            log.warning("node rests", node=node, until=format_time(resting[node]), problem="its kubelet rejects pods")
+        self._resting = set(resting)
 
     def record_ignored(self, ignored: Iterable[tuple[str, str]]) -> None:
         before, self._ignored = self._ignored, set(ignored)

@@ -1,12 +1,17 @@
-"""Tracks whether kubelets start the pods that we bind. This stays outside the engine, so it triggers no pass."""
+"""Tracks whether kubelets start the pods that we bind. It remembers what their deleted pods no longer show."""
 
+import math
+
+from gangline.engine.api import REJECTIONS_MATTER_FOR
 from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.rejections import has_failed_admission
 from gangline.live import clock
+from gangline.model.cluster import PastRejections
 from gangline.model.pods import Pod
 
 _WINDOW_SECONDS = 1800
 _FAILURES_TO_AVOID = 2
-_REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "TopologyAffinityError", "NodeAffinity", "NodePorts")
+_MAX_REMEMBERED = 1000  # rejections on one node
 
 
 class Kubelets:
@@ -14,15 +19,30 @@ class Kubelets:
 
     def __init__(self) -> None:
         self.unstarted: set[str] = set()  # bound pods that are still pending
+        self.past: dict[str, PastRejections] = {}  # by node
         self._failures: dict[str, dict[object, float]] = {}  # by node: when each happened
 
     def observe(self, pod: Pod, status: wire.PodStatus) -> None:
         self.unstarted.discard(pod.key)
         if pod.node and status.phase == "Pending":
             self.unstarted.add(pod.key)
-        is_rejected = status.reason.startswith(_REJECTIONS) or status.message.startswith("Pod was rejected")
-        if pod.node and status.phase == "Failed" and is_rejected:
+        if pod.node and has_failed_admission(status):
             self.record_failure(pod.node, pod.uid, min(pod.started, clock.now()))
+
+    def remember_rejection(self, pod: Pod) -> PastRejections | None:
+        """Keeps the time of a rejected pod that is gone. Returns its node's record, unless the pod is too old."""
+        if not clock.now() - REJECTIONS_MATTER_FOR < pod.started < math.inf:
+            return None
+        known = self.past[pod.node].times if pod.node in self.past else ()
+        self.past[pod.node] = PastRejections(pod.node, tuple(sorted([*known, pod.started])[-_MAX_REMEMBERED:]))
+        return self.past[pod.node]
+
+    def forget_rejections(self, now: float) -> list[str]:
+        """Drops the records that can no longer bear on a rest, and returns their nodes."""
+        lapsed = [node for node, past in self.past.items() if past.times[-1] < now - REJECTIONS_MATTER_FOR]
+        for node in lapsed:
+            del self.past[node]
+        return lapsed
 
     def record_failure(self, node: str, failure: object, when: float) -> None:
         """Counts a failure against the node. It outlives the failed pod, which a controller deletes at once."""

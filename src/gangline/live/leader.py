@@ -86,6 +86,7 @@ class Leader:
         self.expires, self._has_news = plan.expires or math.inf, True
         metrics.PARKED_GANGS.set(plan.parked)
         self._decisions.record(plan)
+        self._decisions.record_rests(self._cache.engine.resting_nodes)
         if self.outbox:
             recorder = self._recorder if plan.evictions else None
             self.outbox.submit(plan, recorder.capture(self._cache, now, feedback, plan) if recorder else None)
@@ -108,7 +109,7 @@ class Leader:
         waiting_pods = gauges.show_waits(
             engine, self._decisions.waiting, self.outbox.waiting_for_volumes() if self.outbox else (), now
         )
-        metrics.SHUNNED_NODES.set(len(kubelets.failing_nodes(now)))
+        metrics.SHUNNED_NODES.set(len(kubelets.failing_nodes(now).union(engine.resting_nodes)))
         self._decisions.record_ignored(engine.ignored_fields())
         if self.outbox:
             self.outbox.group_statuses.submit(engine)

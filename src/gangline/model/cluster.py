@@ -35,8 +35,16 @@ class DisruptionBudget(Struct, frozen=True):
     disrupted: frozenset[str] = frozenset()  # pods that `allowed` has been lowered for already
 
 
+class PastRejections(Struct, frozen=True):
+    """When a node's kubelet rejected pods of ours that have since been deleted. A live scheduler remembers these."""
+
+    key: str  # the node's name
+    times: tuple[float, ...]
+
+
 ClusterObject = (
     Node
+    | PastRejections
     | Pod
     | Namespace
     | Queue

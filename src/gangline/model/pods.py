@@ -118,7 +118,9 @@ class Pod(Struct, frozen=True, gc=False):
     node: str = ""
     started: float = math.inf  # when it came to its node
     phase: Phase = Phase.ACTIVE
-    deleted: float | None = None
+    deleted: float | None = None  # when it is due to be gone
+    deletion_grace: float = 0  # how long before that it was told to stop
+    is_rejected: bool = False  # a scheduler bound it, and the node's kubelet refused it for a reason of the node's
     disrupted: bool = False
     evicted_by_us: bool = False  # the disruption is an eviction of ours
     gates: tuple[str, ...] = ()

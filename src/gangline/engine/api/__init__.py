@@ -16,9 +16,11 @@ from gangline.engine.api.comparison import broken_gangs, compare
 from gangline.engine.api.engine import Engine, Reasons
 from gangline.engine.api.settle import MAX_PASSES
 from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
+from gangline.engine.cluster.rests import REJECTIONS_MATTER_FOR
 
 __all__ = [
     "MAX_PASSES",
+    "REJECTIONS_MATTER_FOR",
     "WITHOUT",
     "Engine",
     "Reasons",

@@ -54,6 +54,11 @@ class Lookups:
     def is_outside_the_pool(self, node: str) -> bool:
         return node in self._cluster.gang_index.outside
 
+    @property
+    def resting_nodes(self) -> Mapping[str, float]:
+        """The nodes that rested when the clock was last moved, and until when."""
+        return self._cluster.nodes.resting
+
     def is_gpu(self, resource: str) -> bool:
         return self._cluster.nodes.is_gpu(resource)
 

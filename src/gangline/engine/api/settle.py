@@ -56,11 +56,10 @@ def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> t
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
     """Removes all but the stuck ones, and tells whether there were any. A victim that comes back waits anew."""
-    patience = cluster.settings.stuck_after
     leaving = [
         cluster.as_given(cluster.pods[key])
-        for key, due in cluster.terminating.items()
-        if now < due + patience or key in victims
+        for key in cluster.terminating
+        if not cluster.is_stuck(key) or key in victims
     ]
     for pod in leaving:
         if pod.key in victims and pod.policy.comes_back:

@@ -21,6 +21,8 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
             for queue, usages in gang_index.usage.by_queue.items()
             for key, usage in usages.items()
         },
+        "resting": cluster.nodes.resting,
+        "replicas": cluster.replicas.nodes,
         "now": _by_name(cluster.now),
         "later": _by_name(cluster.later),
         "foreign": _by_name(cluster.foreign),

@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from gangline.engine.cluster.replicas import ReplicaIndex
+from gangline.engine.cluster.rests import Rests
 from gangline.engine.cluster.running import RunningPod, RunningPods
 from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
 from gangline.engine.gangs.index import GangIndex
@@ -19,7 +21,7 @@ from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
+from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, PastRejections
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.plans import Prebind
@@ -39,7 +41,7 @@ class _Entry:
 
     pod: Pod
     shape: Shape
-    stuck: bool = False  # it has been terminating for longer than `stuckAfter`
+    stuck: bool = False  # it is terminating, but too slowly to be waited for
 
 
 class ClusterState:
@@ -69,6 +71,8 @@ class ClusterState:
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
+        self.replicas = ReplicaIndex()
+        self._rests = Rests()
         self._terms = TermIndex()
         self._shapes = Shapes(settings.gpu_resources)
         self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
@@ -117,20 +121,11 @@ class ClusterState:
         return changes
 
     def advance(self, now: float) -> float | None:
-        """Moves the clock. Returns when it next matters: a pod would count as stuck, or room cease to be held."""
+        """Moves the clock. Returns when it next matters: for a stuck pod, a resting node or room that is held."""
         self.owners.advance(now)
         self.refresh()
-        deadlines = []
-        for key, due in self.terminating.items():
-            entry, deadline = self._entries[key], due + self.settings.stuck_after
-            if entry.stuck != (now >= deadline):
-                self._vacate(entry)
-                entry.stuck = not entry.stuck
-                self._occupy(entry, +1)
-            if not entry.stuck:
-                deadlines.append(deadline)
-        self.leaving = len(deadlines)
-        return min(filter(None, [*deadlines, self.owners.next_deadline]), default=None)
+        deadlines = [*self._mark_stuck_pods(now), *self._mark_resting_nodes(now), self.owners.next_deadline]
+        return min(filter(None, deadlines), default=None)
 
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
@@ -187,7 +182,7 @@ class ClusterState:
         return self._entries[pod.key].shape
 
     def is_stuck(self, key: str) -> bool:
-        """Whether this terminating pod is so late in going that its room is no longer counted on."""
+        """Whether this terminating pod is so slow in going that its room is no longer counted on."""
         return self._entries[key].stuck
 
     def is_ours(self, pod: Pod) -> bool:
@@ -215,6 +210,29 @@ class ClusterState:
         """The objects that carrying out this choice changes, as they are then."""
         return [item for store in self._stores for item in store.objects_after(prebind)]
 
+    def _mark_stuck_pods(self, now: float) -> list[float]:
+        """Puts the stuck pods in the later view and takes the others out. Returns when each will next change sides."""
+        deadlines, self.leaving = [], 0
+        for key in self.terminating:
+            entry = self._entries[key]
+            is_stuck, until = _stuck_until(entry.pod, now, self.settings.stuck_after)
+            if entry.stuck != is_stuck:
+                self._vacate(entry)
+                entry.stuck = is_stuck
+                self._occupy(entry, +1)
+            self.leaving += not is_stuck
+            if until is not None:
+                deadlines.append(until)
+        return deadlines
+
+    def _mark_resting_nodes(self, now: float) -> Iterable[float]:
+        """Closes the nodes that rest and opens those that have rested. Returns when each rest ends."""
+        resting = self._rests.at(now)
+        if resting != self.nodes.resting:
+            self.nodes.rest(resting)
+            self.changes.layout = True
+        return resting.values()
+
     def _replace(self, old: Any, new: Any) -> None:
         """Hands two values of one object to the parts that keep its kind. Either may be None."""
         item = new or old
@@ -224,9 +242,13 @@ class ClusterState:
         if old and self.is_ours(old):
             self.queue_sources.remove_pod(old)
             self.owners.remove_pod(old)
+            self._rests.remove_pod(old)
+            self.replicas.remove(old)
         if new and self.is_ours(new):
             self.queue_sources.add_pod(new)
             self.owners.add_pod(new)
+            self._rests.add_pod(new)
+            self.replicas.add(new)
         self._set_pod(item.key, new)
 
     def _set_object(self, old: Any, new: Any) -> None:
@@ -234,6 +256,8 @@ class ClusterState:
         match item := new or old:
             case Node():
                 self._set_node(item.key, new)
+            case PastRejections():
+                self._rests.set_past(item.key, new)
             case HyperNode():
                 self.nodes.set_hypernode(item.key, new)
                 self.changes.layout = True
@@ -419,6 +443,20 @@ class ClusterState:
         if self.nodes.nodes[row] is None and not self.residents.get(row):
             self.residents.pop(row, None)
             self.nodes.release_row(row)
+
+
+def _stuck_until(pod: Pod, now: float, stuck_after: float) -> tuple[bool, float | None]:
+    """Whether a terminating pod is stuck, and when that changes if it stays.
+
+    It is once it is `stuck_after` overdue. A long grace period counts too, but for `stuck_after` at either end. Our own
+    victims get all of theirs, or their preemptor would evict others as well.
+    """
+    assert pod.deleted is not None
+    slow_from, slow_until = pod.deleted - pod.deletion_grace + stuck_after, pod.deleted - stuck_after
+    if not pod.evicted_by_us and slow_from < slow_until and now < slow_until:
+        return (False, slow_from) if now < slow_from else (True, slow_until)
+    overdue = pod.deleted + stuck_after
+    return (False, overdue) if now < overdue else (True, None)
 
 
 def _occupancy(pod: Pod) -> tuple[object, ...]:

@@ -1,7 +1,7 @@
 """What stops a gang, in numbers, and what would let it start."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,11 +10,20 @@ from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.placement.bounds import most_that_fit
-from gangline.engine.placement.fit import allowed_room, filter_results, guard_results, reserved_results, room_under
+from gangline.engine.placement.fit import (
+    allowed_by,
+    allowed_room,
+    filter_results,
+    guard_results,
+    reserved_results,
+    room_under,
+)
 from gangline.engine.plugins.interface import FilterResult, closed
+from gangline.engine.plugins.resting import Resting
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
+from gangline.engine.tables.nodes import NodeTable
 from gangline.model.gangs import Minimum
-from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Shortage, Unschedulable
+from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Rest, Shortage, Unschedulable
 from gangline.model.topologies import narrowest_label
 
 _MAX_FITS = 4
@@ -94,6 +103,12 @@ def _shortages(
 def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], members: int, room: int) -> Fit:
     present = room_where(transaction.nodes.present)
     results = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
+
+    def results_without(cured: frozenset[Cause]) -> list[FilterResult]:
+        is_changed = any(each.without(cured) is not each for each in pod_set.shape.pod_filters)
+        theirs = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape, cured)) if is_changed else results
+        return [result for result in theirs if result.cause not in cured]
+
     open_nodes = room_under(results, present)
     obstacles = _obstacles(results, present)
     capped_by: tuple[Cause, ...] = ()
@@ -103,18 +118,26 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
         together = (x.cause for x in results if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
         capped_by = tuple(sorted({*_caps(results, room_where(open_nodes > 0)), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
-        remedies = tuple(_remedies(results, present, candidates, members))
-    fitting = int(np.count_nonzero(open_nodes))
+        remedies = tuple(_remedies(results_without, present, candidates, members))
+    fitting, rests = int(np.count_nonzero(open_nodes)), _rests(transaction.nodes, pod_set.shape)
     return Fit(
-        members, pod_set.role, pod_set.shape.requests, fitting, min(room, members), capped_by, obstacles, remedies
+        members,
+        pod_set.role,
+        pod_set.shape.requests,
+        fitting,
+        min(room, members),
+        capped_by,
+        obstacles,
+        remedies,
+        rests,
     )
 
 
-def _itemise(transaction: Transaction, shape: Shape) -> list[FilterResult]:
-    """One result for each cause that could keep such a pod off a node."""
+def _itemise(transaction: Transaction, shape: Shape, cured: frozenset[Cause] = frozenset()) -> list[FilterResult]:
+    """One result for each cause that could keep such a pod off a node, as it would be once some are `cured`."""
     nodes = transaction.nodes
     results = [closed(*refusal) for plugin in shape.node_filters for refusal in plugin.refusals(nodes)]
-    results += [result for plugin in shape.pod_filters for result in plugin.itemised(transaction.now)]
+    results += [result for plugin in shape.pod_filters for result in plugin.without(cured).itemised(transaction.now)]
     # A nomination or a reservation is named only where it takes room that is free now.
     plenty = np.full(nodes.size, PLENTY)
     now, later = room_under(results, plenty), room_under(guard_results(transaction, shape), plenty)
@@ -152,17 +175,23 @@ def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
 
 
 def _remedies(
-    results: list[FilterResult], present: Ints, candidates: list[tuple[Cause, ...]], members: int
+    results_without: Callable[[frozenset[Cause]], list[FilterResult]],
+    present: Ints,
+    candidates: list[tuple[Cause, ...]],
+    members: int,
 ) -> Iterator[Remedy]:
     """The least sets of causes without which there would be room."""
 
     def suffices(causes: set[Cause]) -> bool:
-        return most_that_fit(present, [result for result in results if result.cause not in causes]) >= members
+        return most_that_fit(present, results_without(frozenset(causes))) >= members
 
-    in_use = {result.cause for result in results if result.cause.kind is CauseKind.IN_USE}
+    causes_now = {result.cause for result in results_without(frozenset())}
+    in_use, spreads = ({c for c in causes_now if c.kind is kind} for kind in (CauseKind.IN_USE, CauseKind.SPREAD))
     tries = [set(causes) for causes in candidates[:_MAX_REMEDIES_TRIED] if not _is_hopeless(causes)]
+    # A cure may fail only because the nodes that it opens join the members' spread.
+    with_spreads = [causes | spreads for causes in tries] if spreads else []
     found: list[set[Cause]] = []
-    for causes in [*tries, in_use]:
+    for causes in [*tries, in_use, *with_spreads]:
         if not any(known <= causes for known in found) and suffices(causes):
             if len(causes) > 1:
                 for cause in sorted(causes):
@@ -170,3 +199,12 @@ def _remedies(
                         causes.remove(cause)
             found.append(causes)
             yield Remedy(tuple(sorted(causes)))
+
+
+def _rests(nodes: NodeTable, shape: Shape) -> tuple[Rest, ...]:
+    """The rests of the nodes that pass the shape's other node filters."""
+    if not nodes.resting:
+        return ()
+    is_open = allowed_by(nodes, tuple(each for each in shape.node_filters if not isinstance(each, Resting)))
+    known = (Rest(until, name) for name, until in nodes.resting.items() if name in nodes.row_of)
+    return tuple(sorted(rest for rest in known if is_open[nodes.row_of[rest.node]]))

@@ -15,7 +15,7 @@ from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.bounds import potential_room
 from gangline.engine.placement.domains import best_places, domains_of, paths_of
-from gangline.engine.placement.fit import allowed_room, domain_scores, filter_results, node_points
+from gangline.engine.placement.fit import allowed_room, filter_results, points_on_nodes
 from gangline.engine.placement.progress import Progress
 from gangline.engine.plugins import packing
 from gangline.engine.plugins.topology import tag_of
@@ -107,7 +107,7 @@ class DomainRanking:
         order = [free_gpus, totals, self._narrower_used(room, index), -np.minimum(totals, main.members)]
         if not main.shape.gpus:
             order.append(-np.minimum(level.total(room * (packing.installed_gpus(self._nodes) == 0)), main.needed))
-        if (points := self._points()) is not None:
+        if (points := points_on_nodes(self._transaction, self._main.shape)) is not None:
             places = best_places(level.of, level.size, room, points, main.needed)
             order.append(-np.bincount(level.of, places * points.astype(float), level.size))
         domains = np.flatnonzero(fits)
@@ -135,12 +135,6 @@ class DomainRanking:
             return np.zeros(level.size, np.int64)
         parents, totals = self._levels[0].within(level), self._levels[0].total(room)
         return sum_by(parents, best_places(parents, level.size, totals, totals, self._main.needed) > 0, level.size)
-
-    def _points(self) -> Ints | None:
-        points = node_points(self._nodes, self._main.shape)
-        for score in domain_scores(self._transaction, self._main.shape):
-            points = score.points * score.counts[score.domains] + (0 if points is None else points)
-        return points
 
 
 def _room_for(progress: Progress, shape: Shape) -> Ints:

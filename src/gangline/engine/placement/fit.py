@@ -107,3 +107,11 @@ def node_points(nodes: NodeTable, shape: Shape) -> Ints | None:
 def domain_scores(transaction: Transaction, shape: Shape) -> list[DomainScore]:
     """The points that depend on other pods. They come from the later view, which is the one the pod will live in."""
     return [score for scorer in shape.scorers for score in scorer.domain_scores(transaction.later)]
+
+
+def points_on_nodes(transaction: Transaction, shape: Shape) -> Ints | None:
+    """All the points that each node has for the next such pod. None if there are none."""
+    points = node_points(transaction.nodes, shape)
+    for score in domain_scores(transaction, shape):
+        points = score.points * score.counts[score.domains] + (0 if points is None else points)
+    return points

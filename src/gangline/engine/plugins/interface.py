@@ -217,6 +217,10 @@ class PodFilter(Plugin, frozen=True):
         """The same as `results`, but with one for each cause where those merge several for speed."""
         return self.results(view)
 
+    def without(self, causes: frozenset[Cause]) -> Self:
+        """The filter as it would be if these causes, which other filters report, were cured. Usually that is itself."""
+        return self
+
     def topology_keys(self) -> Iterable[str]:
         """The node labels by which it tells domains apart."""
         return ()

@@ -9,6 +9,9 @@ The cost is a row of bit fields, so that comparing two costs compares these in o
 5. the node's topology domain is the fullest (`placement.contention`);
 6. the fewest whole cpus are left over;
 7. the node's name comes first, which makes every cost unique.
+
+A pod that asks for nothing would leave every node as it is, so that one node would get them all. For it, the fewest
+pods take the place of 2, 4 and 6.
 """
 
 from functools import lru_cache
@@ -19,7 +22,7 @@ from msgspec import Struct
 from gangline.engine.tables.arrays import EVERY_ROW, Ints, Rows
 from gangline.engine.tables.nodes import NodeTable, is_gpu
 from gangline.engine.tables.view import View
-from gangline.model.resources import CPU, MEMORY, Requests
+from gangline.model.resources import CPU, MEMORY, PODS, Requests
 
 _ZERO = np.int64(0)
 
@@ -41,6 +44,7 @@ _ON_GPU_NODE = Field(61, 1)
 _STRANDED = Field(55, 6)
 CONTENTION = Field(47, 8)
 _GPUS_LEFT = Field(39, 8)
+_PODS = _GPUS_LEFT
 DOMAIN = Field(28, 11)
 _CPUS_LEFT = Field(20, 8)  # the 20 bits below hold the name's rank
 
@@ -61,6 +65,8 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
     It means nothing where they do not fit.
     """
     nodes, asked = view.nodes, dict(requests)
+    if asked.keys() == {PODS}:
+        return _cost_of_a_slot(view, rows, earlier)
     asked_gpus = gpus_in(requests, nodes.gpu_patterns)
     usable_before = free_gpus(view, rows) - earlier * asked_gpus
     usable_after = gpus_left = usable_before - asked_gpus
@@ -76,6 +82,12 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
     total = _STRANDED.holding(usable_before - usable_after + (_STRANDED_BIAS - asked_gpus))
     total += _GPUS_LEFT.holding(gpus_left) + _CPUS_LEFT.holding(left[CPU] // 1000) + nodes.name_ranks()[rows]
     return total if asked_gpus else total + _ON_GPU_NODE.holding(installed_gpus(nodes)[rows])
+
+
+def _cost_of_a_slot(view: View, rows: Rows, earlier: Ints | int) -> Ints:
+    nodes, free = view.nodes, view.free(PODS)
+    pods = nodes.allocatable.get(PODS, free)[rows] - free[rows] + earlier
+    return _ON_GPU_NODE.holding(installed_gpus(nodes)[rows]) + _PODS.holding(pods) + nodes.name_ranks()[rows]
 
 
 def free_gpus(view: View, rows: Rows = EVERY_ROW) -> Ints:

@@ -8,6 +8,7 @@ from gangline.engine.plugins.pool import Pool
 from gangline.engine.plugins.ports import HostPorts
 from gangline.engine.plugins.preferences import PreferredNodes, PreferredPods, Rejections, SoftSpread, SoftTaints
 from gangline.engine.plugins.resources import Resources
+from gangline.engine.plugins.resting import Resting
 from gangline.engine.plugins.spread import TopologySpread
 from gangline.engine.plugins.taints import Cordon, Taints
 from gangline.engine.plugins.topology import OneDomain
@@ -19,6 +20,7 @@ from gangline.engine.plugins.volumes.store import VolumeStore
 FILTERS: tuple[type[Plugin], ...] = (
     Pool,
     Cordon,
+    Resting,
     Taints,
     NodeAffinity,
     ClaimsNotReady,

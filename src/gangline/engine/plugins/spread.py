@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine.plugins.interface import (
     Awaited,
@@ -29,6 +30,8 @@ from gangline.engine.tables.view import Tag, View
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Cause, CauseKind
 
+_BEAR_ON_DOMAINS = (CauseKind.NODE_SELECTOR, CauseKind.NODE_AFFINITY, CauseKind.TAINT, CauseKind.CORDON)
+
 
 class SpreadTerm(SelectorTerm, frozen=True):
     """One required spread constraint. As a tag, it is left by the pods that it counts."""
@@ -39,18 +42,20 @@ class SpreadTerm(SelectorTerm, frozen=True):
     required_keys: tuple[str, ...]
     eligible_by: tuple[NodeFilter, ...]
 
-    def domains(self, nodes: NodeTable) -> Ints:
-        """Each node's domain, or 0 if the node is not eligible."""
+    def domains(self, nodes: NodeTable, cured: frozenset[Cause] = frozenset()) -> Ints:
+        """Each node's domain, or 0 if the node is not eligible. The `cured` causes rule out no node."""
 
         def compute() -> Ints:
             eligible = nodes.present.copy()
             for key in self.required_keys:
                 eligible &= nodes.label(key).codes > 0
             for constraint in self.eligible_by:
-                eligible &= constraint.allowed(nodes)
+                for cause, refused in constraint.refusals(nodes):
+                    if cause not in cured:
+                        eligible &= ~refused
             return nodes.label(self.topology_key).codes * eligible
 
-        return nodes.remember((self.topology_key, self.required_keys, self.eligible_by), compute)
+        return nodes.remember((self.topology_key, self.required_keys, self.eligible_by, cured), compute)
 
     def counts_anything(self) -> bool:
         """Whether any pod counts. Kubernetes lets the empty selector match the pod itself, but counts none for it."""
@@ -86,6 +91,7 @@ class TopologySpread(PodFilter, frozen=True):
 
     own: tuple[SpreadTerm, ...]
     selected_by: frozenset[SpreadTerm]
+    cured: frozenset[Cause] = frozenset()  # only while a cure is tried out
 
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> list[SpreadTerm]:
@@ -118,6 +124,11 @@ class TopologySpread(PodFilter, frozen=True):
     def nominee_tags(self) -> Iterator[Tag]:
         return map(Awaited, self.own)
 
+    def without(self, causes: frozenset[Cause]) -> Self:
+        """Nodes that a cure opens come to count as domains, and an empty one holds back all the others."""
+        cured = frozenset(cause for cause in causes if cause.kind in _BEAR_ON_DOMAINS)
+        return replace(self, cured=cured) if cured and self.own else self
+
     def topology_keys(self) -> set[str]:
         return {key for term in self.relies_on() for key in term.required_keys}
 
@@ -144,7 +155,8 @@ class TopologySpread(PodFilter, frozen=True):
                 yield self._skew(view, term, Cause(CauseKind.HELD), everywhere=False)
 
     def _skew(self, view: View, term: SpreadTerm, cause: Cause, everywhere: bool) -> FilterResult:
-        domains, size = term.domains(view.nodes), view.nodes.label(term.topology_key).size
+        domains = term.domains(view.nodes, self.cured if term in self.own else frozenset())
+        size = view.nodes.label(term.topology_key).size
         exists = np.bincount(domains, minlength=size) > 0
         exists[0] = False
         selects_itself = term in self.selected_by

@@ -21,6 +21,7 @@ from gangline.engine.scheduling.cached_search import CachedSearch
 from gangline.engine.scheduling.displace import displace
 from gangline.engine.scheduling.order import ActiveQueue
 from gangline.engine.scheduling.room import Allocation
+from gangline.engine.scheduling.second_node import SecondNode
 from gangline.engine.tables.view import Tag
 from gangline.model.gangs import Minimum
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
@@ -43,6 +44,7 @@ class Allocator:
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
         self._search = CachedSearch(context, candidates, self._contention, failures)
+        self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
 
     def place_minimum(self, state: GangState) -> None:
@@ -113,7 +115,10 @@ class Allocator:
             request = _elastic_request(state, members) if is_elastic else _minimum_request(state)
             allocation = self._search.run(state.gang.id, request, rows, respected)
             if allocation.result is SearchResult.PLACED:
-                placed = self._accept(state, allocation, _chosen(members, allocation, nominated), nominated, is_elastic)
+                chosen = _chosen(members, allocation, nominated)
+                if not nominated:  # else victims may have gone for the very room that it has
+                    self._second_node.spread(allocation, chosen, respected)
+                placed = self._accept(state, allocation, chosen, nominated, is_elastic)
                 nominations.honour(context, [each for each in own if each.pod.key not in placed])
             else:
                 state.wake_when_it_may_evict()
@@ -129,6 +134,7 @@ class Allocator:
         assignments = [Assignment(pod, shape, row, kind, planned=True) for pod, shape, row in matches]
         pod_sets = [pod_set.of_size(len(rows)) for pod_set, rows in allocation.choices]
         context.assign(assignments, in_views=True, backfills=self._reservations.backfilled_by(state, pod_sets))
+        self._second_node.note(assignments)
         placed = {each.pod.key for each in assignments}
         if not is_elastic:
             state.minimum_is = kind

@@ -11,11 +11,11 @@ _MAX_PER_NODE = 2**43  # keeps a sum over all nodes inside 64 bits
 
 
 def schedulable(nodes: NodeTable) -> Mask:
-    """The nodes in the pool that are neither cordoned nor down."""
+    """The nodes in the pool that are not cordoned, down or resting."""
 
     def compute() -> Mask:
         is_down = nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
-        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down
+        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down & ~nodes.named(nodes.resting)
 
     return nodes.remember("schedulable", compute)
 

@@ -4,7 +4,7 @@ A row belongs to a node's name, for as long as the node exists or a pod is bound
 and value codes depend on the order of events, so nothing may break a tie by them: use `name_ranks`.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar, cast
@@ -74,6 +74,7 @@ class NodeTable:
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
         self.avoided: frozenset[str] = frozenset()  # the nodes to try last, because pods keep failing there
+        self.resting: Mapping[str, float] = {}  # the nodes that take no pod for now, and until when
         self._offers: dict[type, Any] = {}
         self._hypernodes: dict[str, HyperNode] = {}
         self._pool = settings.pool
@@ -211,6 +212,11 @@ class NodeTable:
         if names != self.avoided:
             self.avoided = names
             self.forget()
+
+    def rest(self, until: Mapping[str, float]) -> None:
+        """Sets the nodes that take no pod."""
+        self.resting = until
+        self.forget()
 
     def forget(self) -> None:
         """Drops all that `remember` has kept."""

@@ -13,6 +13,7 @@ from gangline.formats.kubernetes.membership import check_keys, read_membership, 
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
 from gangline.formats.kubernetes.ranks import read_rank
+from gangline.formats.kubernetes.rejections import is_rejected
 from gangline.formats.kubernetes.requests import amounts
 from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.kubernetes.unsupported import find_unsupported
@@ -56,6 +57,8 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         started=_started(pod) if spec.node_name else math.inf,
         phase=_PHASES.get(status.phase, Phase.ACTIVE),
         deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
+        deletion_grace=max(metadata.deletion_grace_period_seconds, 0),
+        is_rejected=is_rejected(pod),
         disrupted=is_disrupted,
         evicted_by_us=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
         gates=tuple(gate.name for gate in spec.scheduling_gates),

@@ -67,6 +67,7 @@ class Metadata(Wire):
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: Annotated[int, Meta(ge=-(2**62), le=2**63 - 1)] = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[OwnerReference] = []

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from gangline.formats.kubernetes import wire
+from gangline.formats.quantities import parse_time
 from gangline.formats.snapshots.trimming import NOT_KEPT
 from gangline.model.bind_failures import with_bind_failure
-from gangline.model.cluster import ClusterObject
+from gangline.model.cluster import ClusterObject, PastRejections
 from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
 from gangline.model.reasons import Blocker, SchedulerError, WaitingForGroup
@@ -24,6 +25,7 @@ class Memory(wire.Wire):
     backing_off: list[str] = []
     awaiting_group: list[str] = []
     refused_on: dict[str, list[str]] = {}
+    rejections: dict[str, list[str]] = {}  # by node: when its kubelet rejected pods that have since been deleted
 
     def feedback(self, pods: Mapping[str, Pod]) -> Feedback:
         """The memory as feedback for a pass. `pods` must be as grouped, since their gangs are read."""
@@ -42,6 +44,9 @@ class Memory(wire.Wire):
         for key in blockers.keys() | self.refused_on.keys():
             if isinstance(pod := objects.get((Pod, key)), Pod) and pod.waits:
                 yield with_bind_failure(pod, blockers.get(key), tuple(self.refused_on.get(key, ())))
+
+    def past_rejections(self) -> list[PastRejections]:
+        return [PastRejections(node, tuple(map(parse_time, times))) for node, times in self.rejections.items()]
 
     def settled(self) -> "Memory":
         """The memory as it will be once every bind has arrived."""

@@ -12,7 +12,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes import rejections, volumes, wire
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.pods import EVICTION_SIGNATURE
 
@@ -61,7 +61,7 @@ def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
         pod.status,
         container_statuses=[each for each in pod.status.container_statuses if each.resources],
         init_container_statuses=[each for each in pod.status.init_container_statuses if each.resources],
-        reason="",
+        reason=rejections.USUAL_REASON if rejections.is_rejected(pod) else "",
         message="",
         conditions=list(filter(None, map(_condition, pod.status.conditions))),
     )

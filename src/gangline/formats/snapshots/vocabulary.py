@@ -26,7 +26,7 @@ _VALUES = """
     system-cluster-critical system-node-critical train build inference non-preemptible
     True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore FailJob FailIndex Count
     Pending Running Succeeded Failed Inqueue Completed Open Closed Closing Available Bound Released Lost
-    DisruptionTarget PodScheduled PodResizePending SchedulerError Infeasible Deferred
+    DisruptionTarget PodScheduled PodResizePending SchedulerError UnexpectedAdmissionError Infeasible Deferred
     ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate
     DaemonSet Deployment ReplicaSet StatefulSet CronJob ReplicationController SparkApplication Workflow TaskRun
 """
