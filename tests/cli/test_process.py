@@ -30,7 +30,7 @@ def test_a_command_imports_only_what_it_needs(arguments, needless):
     command = [sys.executable, "-X", "importtime", "-m", "gangline", *arguments]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "gangline.cli.app" in imported
-    assert not re.search(f"{needless}|aiohttp|tenacity|kubernetes_asyncio|matplotlib|jinja2", imported)
+    assert not re.search(f"{needless}|aiohttp|tenacity|matplotlib|jinja2", imported)
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])

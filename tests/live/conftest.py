@@ -51,13 +51,13 @@ def run(cluster, proxy, tmp_path):
     """Starts `gangline run` behind the proxy. It must stop cleanly, and must never have over-committed a node."""
     schedulers = []
 
-    def start(*flags, kubeconfig=proxy.kubeconfig):
+    def start(*flags, kubeconfig=proxy.kubeconfig, **options):
         if schedulers and all(scheduler.process.returncode is not None for scheduler in schedulers):
             cluster.end_leases()
         lease = (
             ["--lease", cluster.release.lease] if kubeconfig == proxy.kubeconfig and "--no-lease" not in flags else []
         )
-        schedulers.append(Scheduler(kubeconfig, tmp_path / f"log-{len(schedulers)}", *lease, *flags))
+        schedulers.append(Scheduler(kubeconfig, tmp_path / f"log-{len(schedulers)}", *lease, *flags, **options))
         return schedulers[-1]
 
     yield start

@@ -3,8 +3,8 @@ import socket
 import sys
 
 import pytest
-from kubernetes_asyncio.config import incluster_config
 
+from gangline.live import credentials
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.errors import ApiError
@@ -29,8 +29,8 @@ async def names_of_nodes(source, before=lambda: None):
 def test_a_pod_uses_its_service_account(cluster, tmp_path, monkeypatch):
     cluster.create(node("n0"))
     (tmp_path / "token").write_text(cluster.plane.token)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.plane.certificate))
+    (tmp_path / "ca.crt").symlink_to(cluster.plane.certificate)
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
@@ -85,6 +85,6 @@ def test_a_server_that_cannot_be_used_gets_one_message(cluster, tmp_path, comman
         server = f"https://127.0.0.1:{deaf.getsockname()[1]}"
         assert error_with(server=server).startswith(f"error: cannot reach the API server at {server}: ")
     assert "Unauthorized" in error_with(user={"token": "wrong"})
-    assert "impersonates" in error_with(user={"token": cluster.plane.token, "as": "nobody"})
-    plugin = {"apiVersion": "v1", "command": sys.executable, "args": ["-c", "exit('log in first')"]}
-    assert "log in first" in error_with(user={"exec": plugin})
+    assert 'User "nobody" cannot list' in error_with(user={"token": cluster.plane.token, "as": "nobody"})
+    expired = {"auth-provider": {"name": "oidc", "config": {"id-token": "expired"}}}
+    assert "Unauthorized (gangline does not renew" in error_with(user=expired)

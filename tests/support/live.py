@@ -171,10 +171,10 @@ class Cluster:
 class Scheduler:
     """`gangline run` as a process."""
 
-    def __init__(self, kubeconfig, log, *flags):
+    def __init__(self, kubeconfig, log, *flags, program=GANGLINE):
         self._log = log
         with log.open("w") as output:
-            command = [*GANGLINE, "run", f"--kubeconfig={kubeconfig}", *flags]
+            command = [*program, "run", f"--kubeconfig={kubeconfig}", *flags]
             self.process = subprocess.Popen(command, stderr=output, env=isolated_environment())
 
     @property

@@ -89,7 +89,7 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     elif not engine.pool_size():
         warn("no node matches --node-selector")
     if moment is None:
-        moment = snapshot.captured if snapshot else time.time()
+        moment = snapshot.captured if snapshot else time.time() if source.files else _server_time()
     memory = snapshot.memory if snapshot else Memory()
     return Loaded(engine, moment, time.perf_counter() - started, memory)
 
@@ -148,6 +148,15 @@ def warn_about(engine: Engine, plan: Plan) -> None:
         others = Counter(pod.scheduler for pod in engine.pods.values() if pod.waits and not engine.is_ours(pod))
         for name, count in sorted(others.items()):
             warn(f"{counted(count, 'pod waits', 'pods wait')} for {name}; set schedulerName, or pass --scheduler-name")
+
+
+def _server_time() -> float:
+    """The time of the cluster that has been read, with a warning if this machine's differs."""
+    from gangline.live import clock, skew
+
+    if warning := skew.skew_in_words():
+        warn(warning)
+    return clock.now()
 
 
 def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Engine:

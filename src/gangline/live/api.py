@@ -1,4 +1,4 @@
-"""HTTP to the API server. It knows of credentials, errors and `Retry-After`, and nothing of pods."""
+"""HTTP to the API server. It knows of credentials, errors, `Retry-After` and `Date`, and nothing of pods."""
 
 import asyncio
 import math
@@ -96,6 +96,12 @@ class Api:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 yield lines
 
+    async def close(self) -> None:
+        """Ends a renewal of the credentials, so that no exec plugin outlives us."""
+        if reloading := self._reloading:
+            reloading.cancel()
+            await asyncio.wait([reloading])
+
     async def _request(self, method: str, path: str, query: Query, body: object) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
         async with self._open(_Request(method, path, query, data, _REQUEST_TIMEOUT)) as response:
@@ -122,8 +128,9 @@ class Api:
     async def _send(self, request: _Request, credentials: Credentials) -> aiohttp.ClientResponse:
         if request.method != "GET" and not self.may_write():
             raise ApiError(NO_ANSWER, "not sent: the lease has run out")
-        headers = {"Content-Type": request.content_type}
-        headers |= {"Authorization": credentials.authorization} if credentials.authorization else {}
+        headers = [("Content-Type", request.content_type), *credentials.impersonation]
+        headers += [("Authorization", credentials.authorization)] if credentials.authorization else []
+        sent = clock.monotonic()
         response = await self._session.request(
             request.method,
             self.server + request.path,
@@ -137,25 +144,29 @@ class Api:
             allow_redirects=False,
         )
         if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            clock.observe(response.headers.get("Date", ""), sent)  # an error may be a load balancer's, with its time
             return response
         wait = response.headers.get("Retry-After", "")
         retry_after = min(int(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else None
-        raise ApiError(response.status, _message(response, await response.read()), retry_after)
+        message = _message(response, await response.read())
+        if response.status == HTTPStatus.UNAUTHORIZED and credentials.advice:
+            message += f" ({credentials.advice})"
+        raise ApiError(response.status, message, retry_after)
 
     async def _current(self, refused: Credentials | None) -> Credentials:
         """The credentials to send. They are renewed in the background, and only a refused request waits for that."""
         is_refused = self._credentials is refused
-        is_due = is_refused or clock.now() >= self._credentials.good_until
+        is_due = is_refused or clock.monotonic() >= self._credentials.good_until
         if is_due and not self._reloading and clock.monotonic() - self._reloaded >= _MIN_RELOAD_INTERVAL:
-            self._reloading = asyncio.create_task(self._reload())
+            self._reloading = asyncio.create_task(self._reload(refused if is_refused else None))
         if is_refused and self._reloading:
             await asyncio.shield(self._reloading)
         return self._credentials
 
-    async def _reload(self) -> None:
+    async def _reload(self, refused: Credentials | None) -> None:
         """Loads the credentials again. On failure the old ones stay, since the file may be half rewritten."""
         try:
-            credentials = await self._source.load()
+            credentials = await self._source.load(refused)
             if credentials.server != self.server:
                 raise InputError(f"the kubeconfig now names another server, {credentials.server}")
             if (
@@ -181,12 +192,16 @@ async def connect(source: CredentialSource, compressed: bool = True) -> AsyncIte
     """
     credentials = await source.load()
     headers = {"Accept": "application/json", "User-Agent": "gangline"}
-    headers |= {} if compressed else {"Accept-Encoding": "identity"}
+    headers |= {} if compressed and credentials.compressed else {"Accept-Encoding": "identity"}
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(
         connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
     ) as session:
-        yield Api(session, source, credentials)
+        api = Api(session, source, credentials)
+        try:
+            yield api
+        finally:
+            await api.close()
 
 
 def _message(response: aiohttp.ClientResponse, body: bytes) -> str:
@@ -200,4 +215,10 @@ def _message(response: aiohttp.ClientResponse, body: bytes) -> str:
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the connection was closed"
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # its own text has the proxy's address, with any password
+        return f"the proxy answered {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"the proxy {error.host}:{error.port}: {error.os_error}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
     return str(error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error) or "no answer in time"

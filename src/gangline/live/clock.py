@@ -1,20 +1,49 @@
 """The only place in `live` that reads the time.
 
-Callers write `clock.now()` and `clock.monotonic()`, so that a test can run hours of backoffs on a virtual clock.
+Callers write `clock.now()` and `clock.monotonic()`, so that a test can run hours of backoffs on a virtual clock. A
+process talks to one cluster, so the server's time is kept here, for all threads.
 """
 
 import asyncio
+import itertools
 import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+from gangline.live.server_time import ServerTime
+
+_server = ServerTime(time.time() - time.monotonic())
+_calls = itertools.count()
 
 
 def now() -> float:
-    """Seconds since the epoch. It can jump, so use it only for times that the API server also sees."""
-    return time.time()
+    """Seconds since the epoch by the API server's clock, for times that the server also sees.
+
+    It steps if the server's clock does. Until the server has answered, it is this machine's time.
+    """
+    return _server.at(time.monotonic())
 
 
 def now_ns() -> int:
-    """Nanoseconds since the epoch, for names that must differ from one call to the next."""
-    return time.time_ns()
+    """`now` in nanoseconds, for names that must differ from one call to the next."""
+    return int(now() * 1e6) * 1000 + next(_calls) % 1000
+
+
+def local() -> float:
+    """Seconds since the epoch by this machine's clock."""
+    return time.time()
+
+
+def skew() -> float:
+    """The seconds by which this machine's clock is ahead of the API server's."""
+    return local() - _server.at(time.monotonic()) if _server.is_known else 0.0
+
+
+def observe(date: str, sent: float) -> None:
+    """Takes in the `Date` header that has just arrived, in answer to a request sent at this `monotonic` time."""
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(date):
+            _server.observe(mktime_tz(parts), sent, time.monotonic())
 
 
 def monotonic() -> float:

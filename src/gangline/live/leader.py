@@ -32,11 +32,15 @@ class Leader:
         self._resynced = clock.monotonic()
         self._report_at = self._report_by = 0.0
         self._has_news = False
+        self._planned_at = -math.inf
         self._queues = set(cache.engine.queues)  # at the last report
 
     def step(self) -> None:
         """Runs a resync or a pass if one is due, and then a report if that is."""
-        if clock.monotonic() - self._resynced >= self._cache.engine.settings.resync_every:
+        if clock.now() < self._planned_at:  # the server's clock stepped back, and what the engine has kept assumes not
+            self._cache.engine, self._reasons = self._cache.rebuilt(self._cache.engine.settings), Reasons.ALL
+            self._pass()
+        elif clock.monotonic() - self._resynced >= self._cache.engine.settings.resync_every:
             self._resync()
         elif self._cache.changed.is_set() or clock.now() >= self.expires:
             self._pass()
@@ -84,6 +88,7 @@ class Leader:
 
     def _act_on(self, plan: Plan, now: float, feedback: Feedback) -> None:
         self.expires, self._has_news = plan.expires or math.inf, True
+        self._planned_at = now
         metrics.PARKED_GANGS.set(plan.parked)
         self._decisions.record(plan)
         self._decisions.record_rests(self._cache.engine.resting_nodes)

@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gangline.engine.api import Engine
+from gangline.live import clock
 from gangline.model.queues import DEFAULT_QUEUE
 
 Samples = Mapping[tuple[str, ...], float]  # by label values
@@ -44,6 +45,8 @@ _BY_RESOURCE = ["queue", "resource"]
 LEADER = Gauge("gangline_leader", "1 while this process schedules, or dry-runs")
 IN_SYNC = Gauge("gangline_in_sync", "1 while the cluster is read and watched")
 SETTINGS_VALID = Gauge("gangline_settings_valid", "0 while the settings file cannot be used")
+CLOCK_SKEW = Gauge("gangline_clock_skew_seconds", "How far this machine's clock is ahead of the API server's")
+CLOCK_SKEW.set_function(clock.skew)
 API_ERRORS = Counter("gangline_api_errors", "Failed requests to the API server; code 0 is no answer", ["code"])
 REPAIRS = _counter("gangline_repairs", "Errors that a resync found in our own state", "kind", ("ledger", "wakeup"))
 DISAGREEMENTS = _counter("gangline_disagreements", "Gangs on which a dry run disagrees", "kind", DISAGREEMENT_KINDS)

@@ -18,6 +18,7 @@ from gangline.live.loop import until_set
 from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
 from gangline.live.settings_file import follow_settings
+from gangline.live.skew import log_skew
 from gangline.model.settings import Settings
 
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
@@ -82,6 +83,7 @@ class Scheduler:
         self._heartbeat = clock.monotonic()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informers.follow())
+            tasks.create_task(log_skew())
             if self._config:
                 tasks.create_task(follow_settings(self._config, self._cache.engine.settings, self._apply))
             while True:
