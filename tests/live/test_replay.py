@@ -37,7 +37,8 @@ def test_a_snapshot_has_the_live_plan_and_nothing_writes(cluster, proxy, tmp_pat
     cluster.create(gang("g", 2, gpu=1, queue="a"))
     live, saved, job = f"--kubeconfig={proxy.kubeconfig}", tmp_path / "s.json", tmp_path / "job.json"
     assert gangline("snapshot", saved, live).returncode == 0
-    assert plan("-f", saved) == plan(live)
+    captured = json.loads(saved.read_text())["capturedAt"]  # what an eviction loses grows with the time
+    assert plan("-f", saved) == plan(live, "--now", captured)
     assert len(plan("-f", saved)["evictions"]) == 1
     job.write_text(json.dumps(custom("batch/v1", "Job", "j", template=template(pod("x", cpu=1)))))
     assert [bind["pod"] for bind in plan(live, "--with", job)["binds"]] == ["default/j-0"]
