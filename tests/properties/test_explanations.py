@@ -98,7 +98,8 @@ def cured(others, members, remedy):
 
 
 # In seeds 96 and 162 the cure opens further domains to the members' topology spread, which could hold them back.
-@for_seeds(also=(96, 162), applies_a_cure=0.14)
+# In the others it leaves several rules that clash, a part of an affinity, or the same anti-affinity on another pod.
+@for_seeds(also=(96, 162, 1599, 1794, 2383, 3043, 3663, 5696, 1051958147152), applies_a_cure=0.14)
 def test_a_listed_cure_lets_the_gang_start(seed):
     others, members = one_gang_of_like_members(Random(seed))
     reason = Planned(others, members).why.get("g-0")

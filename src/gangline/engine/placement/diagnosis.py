@@ -1,7 +1,7 @@
 """What stops a gang, in numbers, and what would let it start."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from gangline.engine.placement.fit import (
     reserved_results,
     room_under,
 )
+from gangline.engine.placement.remedies import is_hopeless, remedies_among
 from gangline.engine.plugins.interface import FilterResult, closed
 from gangline.engine.plugins.resting import Resting
 from gangline.engine.tables.arrays import PLENTY, Ints, room_where
@@ -28,7 +29,6 @@ from gangline.model.topologies import narrowest_label
 
 _MAX_FITS = 4
 _MAX_CAUSES = 62  # a node's causes are the bits of one integer
-_MAX_REMEDIES_TRIED = 12
 
 
 def causes_at(transaction: Transaction, shape: Shape, row: int) -> list[Cause]:
@@ -118,7 +118,7 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
         together = (x.cause for x in results if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
         capped_by = tuple(sorted({*_caps(results, room_where(open_nodes > 0)), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
-        remedies = tuple(_remedies(results_without, present, candidates, members))
+        remedies = tuple(remedies_among(results_without, present, candidates, members))
     fitting, rests = int(np.count_nonzero(open_nodes)), _rests(transaction.nodes, pod_set.shape)
     return Fit(
         members,
@@ -157,11 +157,7 @@ def _obstacles(results: list[FilterResult], present: Ints) -> tuple[Obstacle, ..
         Obstacle(tuple(cause for index, cause in enumerate(causes[:_MAX_CAUSES]) if pattern >> index & 1), count)
         for pattern, count in zip(patterns.tolist(), counts.tolist(), strict=True)
     )
-    return tuple(sorted(obstacles, key=lambda o: (_is_hopeless(o.causes), len(o.causes), -o.nodes, o.causes)))
-
-
-def _is_hopeless(causes: tuple[Cause, ...]) -> bool:
-    return any(cause.kind in (CauseKind.NOT_OFFERED, CauseKind.TOO_SMALL) for cause in causes)
+    return tuple(sorted(obstacles, key=lambda o: (is_hopeless(o.causes), len(o.causes), -o.nodes, o.causes)))
 
 
 def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
@@ -172,33 +168,6 @@ def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
     for cause in sorted({result.cause for result in among_members}):
         if most_that_fit(open_nodes, others + [x for x in among_members if x.cause == cause]) < by_resources:
             yield cause
-
-
-def _remedies(
-    results_without: Callable[[frozenset[Cause]], list[FilterResult]],
-    present: Ints,
-    candidates: list[tuple[Cause, ...]],
-    members: int,
-) -> Iterator[Remedy]:
-    """The least sets of causes without which there would be room."""
-
-    def suffices(causes: set[Cause]) -> bool:
-        return most_that_fit(present, results_without(frozenset(causes))) >= members
-
-    causes_now = {result.cause for result in results_without(frozenset())}
-    in_use, spreads = ({c for c in causes_now if c.kind is kind} for kind in (CauseKind.IN_USE, CauseKind.SPREAD))
-    tries = [set(causes) for causes in candidates[:_MAX_REMEDIES_TRIED] if not _is_hopeless(causes)]
-    # A cure may fail only because the nodes that it opens join the members' spread.
-    with_spreads = [causes | spreads for causes in tries] if spreads else []
-    found: list[set[Cause]] = []
-    for causes in [*tries, in_use, *with_spreads]:
-        if not any(known <= causes for known in found) and suffices(causes):
-            if len(causes) > 1:
-                for cause in sorted(causes):
-                    if suffices(causes - {cause}):
-                        causes.remove(cause)
-            found.append(causes)
-            yield Remedy(tuple(sorted(causes)))
 
 
 def _rests(nodes: NodeTable, shape: Shape) -> tuple[Rest, ...]:

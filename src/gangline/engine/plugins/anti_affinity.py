@@ -49,6 +49,11 @@ class AntiAffinity(PodFilter, frozen=True):
     def topology_keys(self) -> set[str]:
         return {term.topology_key for term in self.own | self.selected_by}
 
+    def without(self, causes: frozenset[Cause]) -> Self:
+        """A pod that gives up a term is still repelled by the other pods that have it."""
+        kept = frozenset(term for term in self.own if Cause(CauseKind.ANTI_AFFINITY, term.topology_key) not in causes)
+        return self if kept == self.own else type(self)(kept, self.selected_by)
+
     def results(self, view: View) -> Iterator[FilterResult]:
         mutual = self.own & self.selected_by
         # The other terms can only close domains, so one result serves all that have the same key.

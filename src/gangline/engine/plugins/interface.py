@@ -218,7 +218,7 @@ class PodFilter(Plugin, frozen=True):
         return self.results(view)
 
     def without(self, causes: frozenset[Cause]) -> Self:
-        """The filter as it would be if these causes, which other filters report, were cured. Usually that is itself."""
+        """The filter as it would be if these causes were cured, where that does more than drop their results."""
         return self
 
     def topology_keys(self) -> Iterable[str]:
