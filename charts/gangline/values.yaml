@@ -38,6 +38,9 @@ rbac:
   extraRules: []
 
 admission:
+  # Holds gangline's own account to the fields of pods and jobs that an eviction changes.
+  limitAccount:
+    enabled: true
   # Keeps tenants from changing the terms on which a pod was placed, and from passing it off as a system pod.
   protectPods:
     enabled: true

@@ -11,6 +11,8 @@ READ = "list watch"
 RIGHTS = {
     **{f"{kind.group}/{kind.plural}": READ for kind in kinds_for() if kind.is_optional},
     "scheduling.volcano.sh/podgroups": f"{READ} patch",
+    **{f"{kind.group}/{kind.plural}": f"{READ} get patch" for kind in kinds_for() if kind.group == "kubeflow.org"},
+    "ray.io/rayjobs": f"{READ} get patch",
     "scheduling.k8s.io/priorityclasses": READ,
     "pods": f"{READ} get delete",
     "pods/binding": "create",

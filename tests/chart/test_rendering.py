@@ -47,7 +47,8 @@ def test_the_chart_keeps_in_step_with_the_package():
 def test_by_default_two_replicas_share_a_lease(default):
     assert only(default, "Deployment")["spec"]["replicas"] == 2
     assert only(default, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
-    assert only(default, "ValidatingAdmissionPolicy")["metadata"]["name"].endswith("protect-pods")
+    policies = [each["metadata"]["name"] for each in default if each["kind"] == "ValidatingAdmissionPolicy"]
+    assert sorted(name.rpartition(".")[2] for name in policies) == ["limit-account", "protect-pods"]
     assert pod_spec(default)["containers"][0]["args"] == [
         "run",
         "--listen=0.0.0.0:8080",

@@ -196,11 +196,10 @@ def test_convert_prints_queues_that_give_the_same_shares_and_names_what_is_lost(
     assert json.loads(on(THEIR_QUEUES, "convert", "-o", "json").stdout)["items"] == converted
 
 
-def test_explain_lists_groups_with_no_pods_and_warns_of_a_jobs_backoff_limit():
-    cluster = [node("n0"), volcano_group("empty", 4), job("j"), job_pods("j", 1)]
+def test_explain_lists_groups_with_no_pods():
+    cluster = [node("n0"), volcano_group("empty", 4)]
     text = on(cluster, "explain").stdout
     assert "default/empty: a Volcano PodGroup with no pods, and a minimum of 4; its controller makes none until" in text
-    assert "against backoffLimit" in text
     assert [g["gang"] for g in json.loads(on(cluster, "explain", "empty", "-o", "json").stdout)["emptyGroups"]] == [
         "default/empty"
     ]

@@ -9,7 +9,9 @@ import pytest
 
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
+from tests.support.builders import kind_of
 from tests.support.chart import account_token, install_chart
+from tests.support.definitions import CRDS, define
 from tests.support.live import Scheduler, driving, eventually
 from tests.support.proxy import Proxy
 
@@ -27,6 +29,25 @@ def shared_cluster():
 def cluster(shared_cluster):
     yield shared_cluster
     shared_cluster.clear()
+
+
+@pytest.fixture
+def submit(cluster):
+    """Creates objects, with their kinds' definitions. Pods lose their owners, whose UIDs the server chooses."""
+    installed = []
+
+    def create(*manifests):
+        for manifest in manifests:
+            manifest["metadata"].pop("ownerReferences", None)
+            if (kind := kind_of(manifest)).is_optional and kind not in installed:
+                installed.append(kind)
+                define(cluster, kind)
+            cluster.create(manifest)
+
+    yield create
+    for kind in installed:
+        cluster.delete(f"{CRDS}/{kind.plural}.{kind.group}")
+    eventually(lambda: len(cluster.get(CRDS)["items"]) == 1)
 
 
 @pytest.fixture

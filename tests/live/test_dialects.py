@@ -1,16 +1,6 @@
-"""Other schedulers' and operators' kinds on a real API server. The tests play their controllers.
+"""Other schedulers' and operators' kinds on a real API server. The tests play their controllers."""
 
-The definitions are minimal ones of our own. REAL_CRDS=FOLDER uses the real ones that are in that folder.
-"""
-
-import os
-from pathlib import Path
-
-import pytest
-import yaml
-
-from tests.support.builders import GPU, KEY, kind_of, node, pod, pods
-from tests.support.chart import refusal
+from tests.support.builders import GPU, KEY, node, pod, pods
 from tests.support.live import PODS, eventually, gangline, path_of
 from tests.support.operators import (
     coscheduling_group,
@@ -26,43 +16,6 @@ from tests.support.operators import (
     volcano_group,
     volcano_queue,
 )
-
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-
-
-def definition(kind):
-    real = Path(os.environ.get("REAL_CRDS", os.devnull)) / f"{kind.group}_{kind.plural}.yaml"
-    if real.exists():
-        return next(filter(None, yaml.safe_load_all(real.read_text())))
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": kind.group,
-        "scope": "Namespaced" if kind.namespaced else "Cluster",
-        "names": {"kind": kind.name, "plural": kind.plural},
-        "versions": [{"name": kind.api_version.split("/")[1], "served": True, "storage": True, "schema": schema}],
-    }
-    notes = {"api-approved.kubernetes.io": "unapproved, for a test"}
-    return {"metadata": {"name": f"{kind.plural}.{kind.group}", "annotations": notes}, "spec": spec}
-
-
-@pytest.fixture
-def submit(cluster):
-    """Creates objects, with their kinds' definitions. Pods lose their owners, whose UIDs the server chooses."""
-    installed = []
-
-    def create(*manifests):
-        for manifest in manifests:
-            manifest["metadata"].pop("ownerReferences", None)
-            if (kind := kind_of(manifest)).is_optional and kind not in installed:
-                installed.append(kind)
-                cluster.call(cluster.api.post(CRDS, definition(kind)))
-                eventually(lambda kind=kind: not refusal(cluster, cluster.api.get(kind.path)))
-            cluster.create(manifest)
-
-    yield create
-    for kind in installed:
-        cluster.delete(f"{CRDS}/{kind.plural}.{kind.group}")
-    eventually(lambda: len(cluster.get(CRDS)["items"]) == 1)
 
 
 def phase(cluster, name):

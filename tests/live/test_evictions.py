@@ -62,7 +62,7 @@ def three_full_nodes(cluster):
 
 def test_only_a_big_eviction_deletes_several_gangs_at_once_and_it_splits_none():
     def sizes(*victims):
-        return [len(wave) for wave in waves([SimpleNamespace(pod=read(victim)) for victim in victims])]
+        return [sum(map(len, wave)) for wave in waves([SimpleNamespace(pod=read(victim)) for victim in victims])]
 
     assert sizes(*pods("a", 2), *gang("g", 5), pod("b")) == [1, 1, 5, 1]
     assert sizes(*pods("a", 2), *gang("g", 5), *pods("b", 294)) == [2, 5, *[3] * 98]

@@ -159,7 +159,7 @@ class FakeApi:
         self.cluster.put(body)
         return b"{}"
 
-    async def patch(self, path, body):
+    async def patch(self, path, body, dry_run=False):
         path, changes = path.removesuffix("/status"), body["status"]
         await self._receive(_action_of(changes), path)
         pod = self._stored(path)

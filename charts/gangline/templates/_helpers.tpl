@@ -42,3 +42,30 @@ labels:
 {{- define "gangline.series" -}}
 namespace="{{ .Release.Namespace }}", job="{{ include "gangline.name" . }}"
 {{- end }}
+
+{{- define "gangline.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "gangline.name" . }}
+{{- end }}
+
+{{/*
+What evictions change, as JSON: the keys on pods, and the fields of each kind that is suspended. It follows from
+evictions.yaml and from the rows in the settings.
+*/}}
+{{- define "gangline.evictions" -}}
+{{- $all := .Files.Get "evictions.yaml" | fromYaml }}
+{{- range $row := .Values.settings.workloads }}
+  {{- $eviction := $row.eviction | default dict }}
+  {{- $_ := set $all "labels" (concat $all.labels ($eviction.removeLabels | default list)) }}
+  {{- $_ := set $all "finalizers" (concat $all.finalizers ($eviction.removeFinalizers | default list)) }}
+  {{- $_ := set $all "annotations" (concat $all.annotations (keys ($eviction.addAnnotations | default dict) | sortAlpha)) }}
+  {{- with $suspend := $eviction.suspend }}
+    {{- range $row.kinds }}
+      {{- if or (not $suspend.kinds) (has .kind $suspend.kinds) }}
+        {{- $kind := dict "group" (dir .apiVersion) "resource" .plural "fields" $suspend.fields }}
+        {{- $_ := set $all "suspended" (append $all.suspended $kind) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}

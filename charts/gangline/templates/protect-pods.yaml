@@ -22,7 +22,10 @@ spec:
   matchConditions:
     - name: ours
       expression: object.spec.schedulerName in {{ toJson .Values.schedulerNames }}
-    # Most writes end here. So metadata too large for CEL's cost limit cannot block the mark that begins an eviction.
+    # limit-account.yaml holds gangline itself. Here, metadata too large for CEL's cost limit would block an eviction.
+    - name: not-by-gangline
+      expression: request.userInfo.username != {{ include "gangline.user" . | toJson }}
+    # Most writes end here.
     - name: metadata-changes
       expression: >-
         oldObject == null
@@ -54,7 +57,7 @@ spec:
       expression: >-
         (variables.annotations.filter(key, key.startsWith('gangline.dev/'))
           + variables.oldAnnotations.filter(key, key.startsWith('gangline.dev/')))
-        .filter(key, key != 'gangline.dev/checkpointed-at'
+        .filter(key, !(key in ['gangline.dev/checkpointed-at', 'gangline.dev/detached'])
           && variables.annotations[?key] != variables.oldAnnotations[?key])
     # Empty if the pod keeps its controller or loses it, as when the garbage collector orphans it.
     - name: newControllers

@@ -42,6 +42,10 @@ rules:
   - {apiGroups: [gangline.dev], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # To suspend a job while it is evicted.
+  {{- range (include "gangline.evictions" . | fromJson).suspended }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, patch]}
+  {{- end }}
   {{- end }}
   {{- range .Values.rbac.extraRules }}
   {{- if and $.Values.dryRun (without .verbs "get" "list" "watch") }}

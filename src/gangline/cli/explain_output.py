@@ -101,9 +101,6 @@ def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
         yield "That is as if nothing had been evicted in the last minute; maxEvictionsPerMinute may hold it back."
     if nodes := [each.node for each in outcome.plan.placeholders if each.pod.membership.gang == gang]:
         yield f"Room is held on {nodes_with_counts(nodes)} for pods of it that are yet to be created."
-    job = outcome.engine.job(pod.controller)
-    if job and job.counts_evictions and gang in outcome.engine.gangs and not outcome.engine.gangs[gang].protection:
-        yield "Its Job would count an eviction against backoffLimit: have its podFailurePolicy ignore DisruptionTarget."
 
 
 def _circumstances(engine: Engine, members: list[Pod], planned: dict[str, str]) -> Iterator[str]:

@@ -73,12 +73,12 @@ class Api:
     async def put(self, path: str, body: object) -> bytes:
         return await self._request("PUT", path, {"fieldManager": FIELD_MANAGER}, body)
 
-    async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER) -> bytes:
+    async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER, dry_run: bool = False) -> bytes:
         """Sends a JSON patch if the body is a list, and otherwise a merge patch.
 
         Core objects get a strategic merge, which keeps the conditions that the patch does not name.
         """
-        return await self._request("PATCH", path, {"fieldManager": manager}, body)
+        return await self._request("PATCH", path, {"dryRun": "All"} if dry_run else {"fieldManager": manager}, body)
 
     async def delete(self, path: str, body: object) -> bytes:
         return await self._request("DELETE", path, {}, body)

@@ -13,11 +13,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gangline.engine.api import Engine
-from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records
+from gangline.formats.workloads.table import table_of
 from gangline.live import clock
 from gangline.live.kubelets import Kubelets
+from gangline.live.owners import Owner, Owners
 from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject, PastRejections
 from gangline.model.nodes import Node
@@ -36,6 +38,14 @@ class SchedulingStatus(NamedTuple):
     reason: str = ""
     message: str = ""
     nominated: str = ""
+
+
+class MarkedPod(NamedTuple):
+    """One of our pods that shows the beginnings of an eviction, and has not been deleted."""
+
+    pod: Pod
+    version: str
+    detachment: str | None  # our annotation, if it has been detached
 
 
 @dataclass(slots=True, eq=False)
@@ -78,7 +88,8 @@ class Cache:
         self.records = records  # what `seen` was read from, if snapshots are wanted
         self.seen: dict[Key, ClusterObject] = {}
         self.waiting: dict[str, WaitingPod] = {}
-        self.disruption_targets: dict[str, str] = {}  # running pods that show our DisruptionTarget, with their versions
+        self.marked: dict[str, MarkedPod] = {}
+        self.owners = Owners(table_of(engine.settings.workloads))
         self.kubelets = Kubelets()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
         self.awaits_groups = False
@@ -112,9 +123,11 @@ class Cache:
             self.kubelets.observe(pod, source.status)
             if self.before_pod:
                 self.before_pod(pod, source)
-        self.disruption_targets.pop(pod.key, None)
-        if is_ours and pod.evicted_by_us and pod.occupies and pod.deleted is None:
-            self.disruption_targets[pod.key] = source.metadata.resource_version
+        self.owners.put_pod(pod, source.metadata)
+        self.marked.pop(pod.key, None)
+        detachment = source.metadata.annotations.get(keys.DETACHED) if pod.node else None
+        if is_ours and pod.deleted is None and (detachment is not None or (pod.evicted_by_us and pod.occupies)):
+            self.marked[pod.key] = MarkedPod(pod, source.metadata.resource_version, detachment)
             self.changed.set()
         if not (self.is_assumed_deleted(pod) and pod.occupies and pod.deleted is None):
             self._assumed_deleted.pop(pod.key, None)
@@ -139,12 +152,17 @@ class Cache:
             if self.waiting.pop(key, None):
                 self.stopped_waiting.set()
             self._assumed_deleted.pop(key, None)
-            self.disruption_targets.pop(key, None)
+            self.marked.pop(key, None)
+            self.owners.remove_pod(key)
             self.kubelets.unstarted.discard(key)
         elif kind is Node:
             self._note_node_change(key)
         if self.engine.remove(kind, key):
             self.changed.set()
+
+    def pods_of(self, owner: Owner) -> list[Pod]:
+        """Its pods of any scheduler, as the watch has shown them."""
+        return [pod for key in self.owners.pods_of(owner) if isinstance(pod := self.seen.get((Pod, key)), Pod)]
 
     def rebuilt(self, settings: Settings) -> Engine:
         """A new engine state, built from nothing but the watched objects and the current assumptions."""

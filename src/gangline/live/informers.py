@@ -67,6 +67,7 @@ class Informer:
             return
         self._seen(value.key)
         self._put(value, self.kind, wired)
+        self._cache.owners.put(self.kind, value.key, item, value)
 
     def delete(self, item: Raw) -> None:
         self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
@@ -98,6 +99,7 @@ class Informer:
         else:
             self._cache.remove(self.kind.model, key)
         self._unreadable.add(key)
+        self._cache.owners.put(self.kind, key, item, None)
 
     def _seen(self, key: str) -> None:
         self._keys.add(key)
@@ -109,6 +111,7 @@ class Informer:
         self._unreadable.discard(key)
         self._unconfirmed.discard(key)
         self._cache.remove(self.kind.model, key)
+        self._cache.owners.remove(self.kind, key)
 
 
 class Informers:

@@ -23,7 +23,6 @@ class Job(Struct, frozen=True):
     succeeded: int = 0
     minimum: int | None = None  # as its own annotations give it
     queue: str = ""
-    counts_evictions: bool = False  # as failures, against its backoffLimit
     protection: Protection = Protection.NONE
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()

@@ -21,6 +21,12 @@ CHECKPOINTED_AT = PREFIX + "checkpointed-at"
 MAX_RUNTIME = PREFIX + "max-runtime"
 TERMS_ANNOTATIONS = (PREEMPTIBLE, CHECKPOINTED_AT, MAX_RUNTIME)
 
+# Annotations that we write during an eviction, on a pod and on its owner.
+DETACHED = PREFIX + "detached"
+SUSPENDED = PREFIX + "suspended"
+
+JOB_UID = "batch.kubernetes.io/controller-uid"
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 JOB_NAME = "batch.kubernetes.io/job-name"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 TEMPLATE_HASH = "pod-template-hash"

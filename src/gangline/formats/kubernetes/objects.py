@@ -105,9 +105,8 @@ def read_namespace(namespace: wire.Object) -> Namespace:
 
 
 def read_job(job: wire.Job) -> Job:
-    metadata, rules = job.metadata, job.spec.pod_failure_policy.rules
+    metadata = job.metadata
     foreign = next(filter(None, map(metadata.annotations.get, dialects.MINIMUM_KEYS)), None)
-    ignored = (condition.type for rule in rules if rule.action == "Ignore" for condition in rule.on_pod_conditions)
     try:
         check_keys(metadata)
         topology = read_topology_request(metadata.annotations)
@@ -123,7 +122,6 @@ def read_job(job: wire.Job) -> Job:
         job.status.succeeded,
         minimum,
         dialects.queue_of_owner(metadata),
-        counts_evictions="DisruptionTarget" not in ignored,
         protection=dialects.protection_of_owner(metadata),
         priority_class=dialects.class_of_owner(metadata),
         topology_request=topology,

@@ -311,19 +311,9 @@ class PriorityClass(Object):
     preemption_policy: str = ""
 
 
-class FailureRule(Wire):
-    action: str = ""
-    on_pod_conditions: list[Condition] = []
-
-
-class FailurePolicy(Wire):
-    rules: list[FailureRule] = []
-
-
 class JobSpec(Wire):
     parallelism: Count | None = None
     completions: Count | None = None
-    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
 
     @property
     def size(self) -> int:

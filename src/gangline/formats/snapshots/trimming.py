@@ -29,12 +29,6 @@ def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
         item.parts = [replace(part, template=_pod(part.template, annotations)) for part in item.parts]
     elif isinstance(item, volumes.Volume) and (claim := item.spec.claim_ref):
         item.spec = replace(item.spec, claim_ref=wire.Metadata(claim.name, claim.namespace, claim.uid))
-    elif isinstance(item, wire.Job):
-        rules = [
-            wire.FailureRule(rule.action, [wire.Condition(each.type) for each in rule.on_pod_conditions])
-            for rule in item.spec.pod_failure_policy.rules
-        ]
-        item.spec = replace(item.spec, pod_failure_policy=wire.FailurePolicy(rules))
     return item
 
 

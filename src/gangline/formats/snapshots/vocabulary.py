@@ -24,7 +24,7 @@ _VALUES = """
     0 default default-scheduler default-queue gangline root true false rbd fifo hard soft all
     worker leader launcher master chief head headgroup driver executor
     system-cluster-critical system-node-critical train build inference non-preemptible
-    True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore FailJob FailIndex Count
+    True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore
     Pending Running Succeeded Failed Inqueue Completed Open Closed Closing Available Bound Released Lost
     DisruptionTarget PodScheduled PodResizePending SchedulerError UnexpectedAdmissionError Infeasible Deferred
     ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from gangline.formats.kubernetes import wire
 from gangline.formats.selectors import parse_selector
+from gangline.formats.workloads.evictions import EvictionRow
 from gangline.formats.workloads.expressions import compile_expression
 
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]{0,62}$")]
@@ -73,18 +74,19 @@ class Row(_Entry, kw_only=True):
     suspended: str = "False"
     gangs: str = "1"
     parts: list[PartRow] = []
+    eviction: EvictionRow = EvictionRow()
     # For the pods that a manifest is expanded into:
     labels: dict[str, str] = {}
 
     def check(self) -> None:
-        for text in self.pods:
-            parse_selector(text)
+        selected = [each.key for text in self.pods for each in parse_selector(text)]
+        self.eviction.check([*selected, *self.gang_by], [each.kind for each in self.kinds])
         for entry in (self, *self.parts):
             for text in entry.expressions():
                 compile_expression(text)
 
 
-_PLAIN = frozenset({"name", "pods", "gang_by", "kinds", "parts"})
+_PLAIN = frozenset({"name", "pods", "gang_by", "kinds", "parts", "eviction"})
 
 
 @lru_cache(maxsize=4)

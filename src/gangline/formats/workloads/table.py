@@ -7,9 +7,9 @@ from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.selectors import parse_selector
 from gangline.formats.workloads.expressions import as_text, evaluate
-from gangline.formats.workloads.rows import rows
+from gangline.formats.workloads.rows import Row, rows
 from gangline.model.pods import GangId
-from gangline.model.selectors import Operator, matches
+from gangline.model.selectors import Labels, Operator, matches
 
 
 class Match(NamedTuple):
@@ -35,11 +35,14 @@ class Table:
         ]
         self._keys = None if None in needed else frozenset(needed)
 
-    def match(self, metadata: wire.Metadata) -> Match | None:
-        labels = metadata.labels
+    def row_of(self, labels: Labels) -> Row | None:
         if self._keys is not None and self._keys.isdisjoint(labels):
             return None
-        row = next((row for selector, row in self._selectors if matches(selector, labels)), None)
+        return next((row for selector, row in self._selectors if matches(selector, labels)), None)
+
+    def match(self, metadata: wire.Metadata) -> Match | None:
+        labels = metadata.labels
+        row = self.row_of(labels)
         if row is None:
             return None
         scope = {"labels": labels, "annotations": metadata.annotations}

@@ -26,6 +26,10 @@
         first(spec.elasticPolicy.minReplicas, spec.elasticPolicy.maxReplicas, count) if role == 'worker' else count
       template: it.template
       afterReady: "'worker' if role == 'launcher' and spec.launcherCreationPolicy == 'WaitForWorkersReady' else None"
+  eviction:
+    # The operator lists pods by this label. Without replica-type it would miss that they have gone.
+    removeLabels: [training.kubeflow.org/operator-name]
+    suspend: {fields: [spec.runPolicy.suspend]}
   labels:
     training.kubeflow.org/job-name: name
     training.kubeflow.org/replica-type: role
@@ -84,6 +88,9 @@
       template: group.workerTemplate
       afterReady: "'leader' if spec.startupPolicy == 'LeaderReady' or isExclusive else None"
       near: isExclusive
+  eviction:
+    # Otherwise the leader's StatefulSet outlives it, and makes workers again.
+    propagationPolicy: Foreground
   labels:
     leaderworkerset.sigs.k8s.io/name: name
     leaderworkerset.sigs.k8s.io/group-index: gang
@@ -115,6 +122,14 @@
       minimum: least * hosts if cluster.enableInTreeAutoscaling else count
       template: it.template
       bundle: hosts
+  eviction:
+    suspend:
+      kinds: [RayJob]
+      # KubeRay fails a RayJob that is suspended without the second field, or with clusterSelector or deletionRules.
+      fields: [spec.suspend, spec.shutdownAfterJobFinishes]
+      when: >-
+        (status.jobDeploymentStatus == 'Running' or status.jobDeploymentStatus == 'Initializing')
+        and not spec.clusterSelector and not spec.deletionStrategy.deletionRules
   labels:
     ray.io/cluster: name
     ray.io/group: role
@@ -138,6 +153,9 @@
       minimum: first(it.minAvailable, count)
       template: it.template
       afterReady: it.dependsOn.name
+  eviction:
+    # As the controller marks the pods that it restarts itself, so that no policy reacts to them.
+    addAnnotations: {volcano.sh/controller-out-of-sync: "true"}
   labels:
     volcano.sh/job-name: name
     volcano.sh/task-spec: role

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gangline.formats.quantities import format_microseconds
@@ -11,16 +12,19 @@ from gangline.live.api import Api
 from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
+from gangline.live.owners import Reference
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
-from gangline.render.queue_messages import eviction_in_words
+from gangline.render.messages import counted
+from gangline.render.queue_messages import cost_in_words, eviction_in_words, grounds_in_words
 
 _MAX_QUEUED = 20_000
 _MAX_NOTE_BYTES = 1024
 
 
 class _Event(NamedTuple):
-    pod: Pod
+    namespace: str
+    regarding: Reference
     type: str
     reason: str
     action: str
@@ -47,6 +51,15 @@ class Events:
         note = f"{eviction_in_words(eviction)}; it ran on node {eviction.pod.node}"
         self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, preemptor)
 
+    def evicted_from(self, owner: Reference, evictions: Sequence[Eviction], preemptor: Pod | None) -> None:
+        """Tells a Job or other owner of its evicted pods, which will soon be gone with their own events."""
+        first = evictions[0]
+        note = f"{counted(len(evictions), 'pod')} {grounds_in_words(first)}; {cost_in_words(evictions)}"
+        event = _Event(
+            first.pod.namespace, owner, "Normal", first.reason, "Preempting", note, clock.now_ns(), preemptor
+        )
+        self._put(event)
+
     def evicting(self, preemptor: Pod, note: str) -> None:
         self._add(preemptor, "Normal", "Evicting", "Preempting", note)
 
@@ -59,11 +72,9 @@ class Events:
             event = await self._queue.get()
             await self._limiter.wait()
             try:
-                await self._api.post(
-                    f"/apis/events.k8s.io/v1/namespaces/{event.pod.namespace}/events", self._body(event)
-                )
+                await self._api.post(f"/apis/events.k8s.io/v1/namespaces/{event.namespace}/events", self._body(event))
             except ApiError as error:
-                warning.report(str(error), pod=event.pod.key)
+                warning.report(str(error), regarding=f"{event.namespace}/{event.regarding.name}")
             else:
                 warning.clear()
             self._queue.task_done()
@@ -73,27 +84,34 @@ class Events:
         await self._queue.join()
 
     def _add(self, pod: Pod, kind: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
+        self._put(_Event(pod.namespace, _pod_reference(pod), kind, reason, action, note, clock.now_ns(), related))
+
+    def _put(self, event: _Event) -> None:
         if not self._queue.full():
-            self._queue.put_nowait(_Event(pod, kind, reason, action, note, clock.now_ns(), related))
+            self._queue.put_nowait(event)
 
     def _body(self, event: _Event) -> object:
-        pod = event.pod
+        name = event.regarding.name
         return {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
             # A name has at most 253 characters, and each of its parts ends in a letter or digit.
-            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{event.nanoseconds:x}", "namespace": pod.namespace},
+            "metadata": {"name": f"{name[:200].rstrip('.-')}.{event.nanoseconds:x}", "namespace": event.namespace},
             "eventTime": format_microseconds(event.nanoseconds / 1e9),
             "type": event.type,
             "reason": event.reason,
             "action": event.action,
             "note": cut_to_bytes(event.note, _MAX_NOTE_BYTES),
-            "regarding": _reference(pod),
-            "related": event.related and _reference(event.related),
+            "regarding": _in_namespace(event.regarding, event.namespace),
+            "related": event.related and _in_namespace(_pod_reference(event.related), event.related.namespace),
             "reportingController": "gangline.dev/scheduler",
             "reportingInstance": self._instance,
         }
 
 
-def _reference(pod: Pod) -> object:
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+def _pod_reference(pod: Pod) -> Reference:
+    return Reference("v1", "Pod", pod.name, pod.uid)
+
+
+def _in_namespace(to: Reference, namespace: str) -> object:
+    return {"apiVersion": to.api_version, "kind": to.kind, "namespace": namespace, "name": to.name, "uid": to.uid}

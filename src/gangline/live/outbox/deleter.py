@@ -1,0 +1,198 @@
+"""Removes one gang's victims, so that their job neither ends nor counts a failure.
+
+1. Every one is detached from its controller, as its row in the table of workloads says. None is deleted before all are,
+   since the others may crash when the first goes.
+2. If that is the last of the job, its owner is suspended, where the row says so.
+3. They are deleted.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+from gangline.formats.kubernetes.kinds import pod_path
+from gangline.live import clock
+from gangline.live.api import Api
+from gangline.live.cache import Cache
+from gangline.live.errors import ApiError, error_of
+from gangline.live.logs import log
+from gangline.live.outbox.marks import Marks
+from gangline.live.outbox.suspensions import Suspensions
+from gangline.live.owners import Metadata, Owner, Reference
+from gangline.live.retries import Retry
+from gangline.model.plans import Eviction
+from gangline.model.pods import Pod
+
+T = TypeVar("T")
+
+_UNTIL_JUDGED = Retry(attempts=5)  # about two seconds in all
+_UNTIL_CURRENT = Retry(attempts=5, on=lambda error: error.is_transient or error.status == HTTPStatus.CONFLICT)
+_OPERATOR_SECONDS = 10
+_POLL_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class Victim:
+    """An eviction, with what carrying it out needs."""
+
+    eviction: Eviction
+    owners: list[Owner]
+    ends_job: bool  # its gang has a minimum and has not finished, so that its job cannot go on without the gang
+    metadata: Metadata = field(default_factory=Metadata)  # as it was when the pod was marked
+
+    @property
+    def pod(self) -> Pod:
+        return self.eviction.pod
+
+    def told(self) -> list[Reference]:
+        """The objects that get its event, and will outlast it."""
+        above = [each for owner in self.owners for each in (owner.reference, *owner.controllers)]
+        named = above or self.metadata.controllers
+        return list(dict.fromkeys(Reference(each.api_version, each.kind, each.name, each.uid) for each in named))
+
+
+class Deleter:
+    """The requests of an eviction that concern its victims."""
+
+    def __init__(self, api: Api, cache: Cache, slots: asyncio.Semaphore, on_refusal: Callable[[Pod], object]) -> None:
+        self._api, self._cache, self._slots, self._on_refusal = api, cache, slots, on_refusal
+        self.marks, self.suspensions = Marks(api, cache), Suspensions(api, cache)
+        self.stopping = False
+
+    def victim(self, eviction: Eviction) -> Victim:
+        """Call it before the pod is assumed to be deleted."""
+        gang = self._cache.engine.gangs.get(eviction.pod.membership.gang)
+        ends_job = bool(gang and gang.min_running.total and not gang.is_finished)
+        return Victim(eviction, self._cache.owners.owners_of(eviction.pod), ends_job)
+
+    async def mark(self, victim: Victim) -> None:
+        victim.metadata = await self._send(lambda: self.marks.add(victim.eviction))
+
+    async def rehearse(self, victims: Sequence[Victim]) -> list[tuple[Pod, ApiError]]:
+        """Tries every further write as a dry run, and returns the failures."""
+
+        async def try_pod(victim: Victim) -> None:
+            await self._detach(victim, dry_run=True)
+            await self._send_delete(victim.eviction, dry_run=True)
+
+        tries: list[tuple[Pod, Awaitable[object]]] = [(victim.pod, try_pod(victim)) for victim in victims]
+        tries += [(pod, self._suspend(owner, pod, dry_run=True)) for owner, pod in self._to_suspend(victims, ())]
+        errors = await asyncio.gather(*(error_of(request) for _, request in tries))
+        return [(pod, error) for (pod, _), error in zip(tries, errors, strict=True) if error]
+
+    async def remove(self, victims: Sequence[Victim], later: Container[str]) -> list[Victim] | None:
+        """Returns those that were deleted, or None if none may be. `later` has the victims whose turn is to come."""
+        victims = [victim for victim in victims if self._cache.is_assumed_deleted(victim.pod)]
+        to_suspend = self._to_suspend(victims, later)
+        with self.marks.kept_on(v.pod for v in victims), self.suspensions.kept_on(owner for owner, _ in to_suspend):
+            errors = await asyncio.gather(*(error_of(self._detach(victim)) for victim in victims))
+            for victim, error in zip(victims, errors, strict=True):
+                if error and error.status != HTTPStatus.NOT_FOUND:
+                    self.back_off(victim.pod, error)
+                    return None
+            for owner, pod in to_suspend:
+                if error := await error_of(self._suspend_until_noticed(owner, pod)):
+                    self.back_off(pod, error)
+                    return None
+            deleted = await asyncio.gather(*map(self._delete, victims))
+        return [victim for victim, is_deleted in zip(victims, deleted, strict=True) if is_deleted]
+
+    def back_off(self, pod: Pod, error: ApiError) -> None:
+        self._on_refusal(pod)
+        log.warning("cannot evict", pod=pod.key, problem=str(error))
+
+    def _to_suspend(self, victims: Sequence[Victim], later: Container[str]) -> list[tuple[Owner, Pod]]:
+        """The owners of which no pod of ours will run once these have gone, each with one of its victims."""
+        cache = self._cache
+
+        def stays(pod: Pod) -> bool:
+            is_going = pod.deleted is not None or (cache.is_assumed_deleted(pod) and pod.key not in later)
+            return pod.occupies and cache.engine.is_ours(pod) and not is_going
+
+        owners = {o.key: (o, victim.pod) for victim in victims if victim.ends_job for o in victim.owners if o.suspend}
+        return [(owner, pod) for owner, pod in owners.values() if not any(map(stays, cache.pods_of(owner)))]
+
+    async def _detach(self, victim: Victim, dry_run: bool = False) -> None:
+        with _unless_it_is_full(victim.pod.key):
+            await self._send(lambda: self.marks.detach(victim.eviction, victim.metadata, dry_run))
+
+    async def _suspend(self, owner: Owner, pod: Pod, dry_run: bool = False) -> bool:
+        with _unless_it_is_full(owner.key):
+            return await self._send(lambda: self.suspensions.suspend(owner, pod.scheduler, dry_run), _UNTIL_CURRENT)
+        return False
+
+    async def _suspend_until_noticed(self, owner: Owner, pod: Pod) -> None:
+        """Suspends the owner and, if its operator still sees the pods, gives it time to begin deleting them itself.
+
+        Only that shows that it has noticed. Kueue resumes a job at once, which an operator can miss, so it is suspended
+        again meanwhile.
+        """
+        deadline, is_hidden = clock.monotonic() + _OPERATOR_SECONDS, self._cache.owners.eviction_of(pod).remove_labels
+        while await self._suspend(owner, pod) and not is_hidden:
+            for _ in range(round(1 / _POLL_SECONDS)):
+                await asyncio.sleep(_POLL_SECONDS)
+                if not self._cache.is_assumed_deleted(pod) or clock.monotonic() > deadline:
+                    return
+
+    async def _delete(self, victim: Victim) -> bool:
+        """Whether it was evicted. Others are going already, so even a refusal is repeated until `stuckAfter`.
+
+        It is deleted even if it has ended by now, or its operator has deleted it: a crash that the eviction caused must
+        not be counted, and our delete may have the shorter grace period.
+        """
+        pod, cache = victim.pod, self._cache
+        deadline = clock.monotonic() + cache.engine.settings.stuck_after
+
+        async def delete_again() -> bool:
+            if not cache.is_assumed_deleted(pod):
+                return False
+            if not ((marked := cache.marked.get(pod.key)) and marked.pod.evicted_by_us):
+                await error_of(self.marks.add(victim.eviction))  # Kubernetes takes it off after two minutes
+            await self._send_delete(victim.eviction)
+            return True
+
+        first_error = await error_of(self._send_delete(victim.eviction))
+        if first_error is None or is_gone(first_error):
+            return True
+        retry = Retry(on=lambda error: not is_gone(error), until=lambda: self.stopping or clock.monotonic() > deadline)
+        try:
+            return await retry.resume(first_error, delete_again)
+        except ApiError as error:
+            if not is_gone(error):
+                self.back_off(pod, error)
+            return False
+
+    async def _send_delete(self, eviction: Eviction, dry_run: bool = False) -> None:
+        pod, options = eviction.pod, dict[str, object]()
+        options["preconditions"] = {"uid": pod.uid}
+        if dry_run:
+            options["dryRun"] = ["All"]
+        if eviction.grace is not None:  # with 0 the pod would vanish while its containers still hold their GPUs
+            options["gracePeriodSeconds"] = max(math.floor(eviction.grace), 1)
+        if propagation := self._cache.owners.eviction_of(pod).propagation_policy:
+            options["propagationPolicy"] = propagation
+        await self._send(partial(self._api.delete, pod_path(pod), options))
+
+    async def _send(self, request: Callable[[], Awaitable[T]], retry: Retry = _UNTIL_JUDGED) -> T:
+        async with self._slots:
+            return await retry.call(request)
+
+
+@contextmanager
+def _unless_it_is_full(key: str) -> Iterator[None]:
+    """Lets the eviction go on if the object has no room for our annotation. Else filling it would protect any job."""
+    try:
+        yield
+    except ApiError as error:
+        if "metadata.annotations: Too long" not in str(error):
+            raise
+        log.warning("its annotations are full, so its job may count the eviction as a failure", object=key)
+
+
+def is_gone(error: ApiError) -> bool:
+    return error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) or "metadata.uid" in str(error)
