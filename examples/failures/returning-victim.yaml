@@ -31,7 +31,7 @@ items:
       priority: 1000
       containers: [{name: main, image: trainer, resources: {limits: {nvidia.com/gpu: "2"}}}]
   - <<: *pod
-    metadata: {name: taker, labels: {gangline.dev/queue: owner}}
+    metadata: {name: reclaimer, labels: {gangline.dev/queue: owner}}
     spec:
       schedulerName: gangline
       containers: [{name: main, image: trainer, resources: {limits: {nvidia.com/gpu: "4"}}}]

@@ -106,7 +106,7 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, problem):
     [
         ("anti-affinity", ["borrower-0", "borrower-1"], ["train-0", "train-1"]),
         ("polite-job", ["borrower-0"], ["next"]),
-        ("returning-victim", [], ["taker"]),
+        ("returning-victim", [], ["reclaimer"]),
     ],
 )
 def test_the_three_failures_do_not_happen(name, evicted, nominated):

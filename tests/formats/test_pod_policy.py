@@ -1,10 +1,13 @@
 """What is read for the choice of victims, from pods and from Queues."""
 
+import json
+
 import pytest
 
 from gangline.engine.quota.tree import QueueHierarchy
 from tests.support.builders import pod, queue
 from tests.support.planning import read
+from tests.support.replay import Replay
 
 DRIVER, EXECUTOR = {"spark-role": "driver"}, {"spark-role": "executor"}
 
@@ -44,3 +47,11 @@ def test_patience_and_the_grace_period_are_inherited():
         "top": (36 * 3600, 300),
         "leaf": (0, 300),
     }
+
+
+@pytest.mark.parametrize(("manifest", "expected"), POLICIES)
+def test_redaction_keeps_all_of_that(tmp_path, manifest, expected):
+    replay = Replay(tmp_path, manifest, queue("q", patience="1d12h", maxGracePeriod="5m"))
+    redacted, its_queue = map(read, sorted(json.loads(replay.redacted)["items"], key=lambda item: item["kind"]))
+    assert (redacted.policy.comes_back, redacted.policy.do_not_disrupt, redacted.policy.grace) == expected
+    assert (its_queue.patience, its_queue.max_grace_period) == (36 * 3600, 300)

@@ -274,3 +274,9 @@ def test_a_preemptor_that_must_move_does_not_get_two_sets_of_victims(cluster, pr
     cluster.call(release())
     eventually(lambda: cluster.running() == {first, "g-0", "g-1"})
     assert len(deletes(proxy)) == 2
+
+
+def test_the_schema_takes_patience_and_a_grace_period_in_days(cluster):
+    manifest = queue("q", patience="1d12h", maxGracePeriod="1d", minRuntime="2d")
+    cluster.kubectl("create", "-f", "-", stdin=json.dumps(manifest))
+    assert json.loads(cluster.kubectl("get", "queue", "q", "-o", "json"))["spec"].items() >= manifest["spec"].items()

@@ -89,7 +89,7 @@ def test_room_that_is_being_freed_is_held_by_a_nomination(cluster, run):
     eventually(lambda: cluster.nomination("big") == "n0")
     assert cluster.condition("big")["reason"] == "WaitingForRoom"
     cluster.create(pod("small", gpu=1))
-    assert "room held" in eventually(lambda: cluster.condition("small"))["message"]
+    assert "held for nominated pods" in eventually(lambda: cluster.condition("small"))["message"]
     cluster.delete(f"{PODS}/old", gracePeriodSeconds=0)
     eventually(lambda: cluster.running() == {"big"})
 

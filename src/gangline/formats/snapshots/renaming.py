@@ -14,7 +14,7 @@ from gangline.model.selectors import Operator
 
 _LITERAL = re.compile(
     r"\s*(|all|true|false|t|f"
-    r"|[+-]?([\d.]{1,82}(e[+-]?\d+|[kmgtpe]i|[nuµμm]s|[numkgtpesh])?){1,16}+"
+    r"|[+-]?([\d.]{1,82}(e[+-]?\d+|[kmgtpe]i|[nuµμm]s|[numkgtpeshd])?){1,16}+"
     r"|\d{4}[\d:.,+TWZ -]{4,40})\s*",
     re.IGNORECASE,
 )
