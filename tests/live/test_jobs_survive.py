@@ -287,16 +287,20 @@ def test_an_elastic_worker_is_hidden_and_its_job_is_not_suspended(cluster, proxy
     assert steps(proxy) == ["detach", "delete"]
 
 
-def test_a_job_that_kueue_has_resumed_and_suspended_since_stays_suspended(cluster, proxy, submit, run):
+@pytest.mark.parametrize("switches", [[False], [False, True]])
+def test_what_kueue_has_done_to_a_suspended_job_stands(cluster, submit, run, switches):
     slow = behave(pytorch_pods(on="n0", terminationGracePeriodSeconds=3600), stop_in="1h")
     submit(node("n0", gpu=2), owner := pytorch_job(), *slow, pod("high", gpu=2, priority=10))
-    run()
+    scheduler = run()
     eventually(lambda: events_of(cluster, owner))
-    for is_suspended in (False, True):
+    scheduler.kill()
+    for is_suspended in switches:
         cluster.patch(path_of(owner), {"spec": {"runPolicy": {"suspend": is_suspended}}}, manager="kueue")
-    cluster.delete(f"{PODS}?labelSelector={KUBEFLOW}job-name", gracePeriodSeconds=0)
+    if switches[-1]:
+        cluster.delete(f"{PODS}?labelSelector={KUBEFLOW}job-name", gracePeriodSeconds=0)
+    run()
     eventually(lambda: SUSPENDED not in cluster.get(path_of(owner))["metadata"].get("annotations", {}))
-    assert cluster.get(path_of(owner))["spec"]["runPolicy"] == {"suspend": True}
+    assert cluster.get(path_of(owner))["spec"]["runPolicy"] == {"suspend": switches[-1]}
 
 
 def test_only_the_release_that_suspended_a_job_resumes_it_and_only_its_rows_fields(cluster, submit, run):

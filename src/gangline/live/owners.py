@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -76,6 +77,7 @@ class Owner(NamedTuple):
     controllers: list[Reference]  # such as a JobSet's TrainJob
     suspend: SuspendRow | None
     suspension: str  # our annotation, while we owe it a resume
+    is_resumed: bool  # though it has our annotation
 
 
 class Owners:
@@ -100,7 +102,7 @@ class Owners:
             if kind is JOB and _fails_on_an_eviction(wire.decode(item, _Job)):
                 self._failing_jobs.add(key)
             elif kind.model is Workload:
-                self._put_owner(kind, key, read_metadata(item), value.alias if isinstance(value, Workload) else "")
+                self._put_owner(kind, key, item, value.alias if isinstance(value, Workload) else "")
 
     def remove(self, kind: Kind[Any], key: str) -> None:
         if kind is JOB:
@@ -138,13 +140,14 @@ class Owners:
         """Whether it is a Job whose `podFailurePolicy` could end it for the exit of an evicted pod."""
         return controller.kind == JOB.name and f"{namespace}/{controller.name}" in self._failing_jobs
 
-    def _put_owner(self, kind: Kind[Any], key: str, metadata: Metadata, alias: str) -> None:
+    def _put_owner(self, kind: Kind[Any], key: str, item: wire.Json, alias: str) -> None:
         row = next(
             row
             for row in self.table.rows
             if any((each.kind, each.api_version) == (kind.name, kind.api_version) for each in row.kinds)
         )
-        suspend = row.eviction.suspend
+        metadata, suspend = read_metadata(item), row.eviction.suspend
+        suspension = metadata.annotations.get(keys.SUSPENDED, "")
         owner = self._owners[key] = Owner(
             key,
             kind.path_of(key),
@@ -152,7 +155,8 @@ class Owners:
             Reference(kind.api_version, kind.name, metadata.name, metadata.uid),
             metadata.controllers,
             suspend if suspend and suspend.covers(kind.name) else None,
-            metadata.annotations.get(keys.SUSPENDED, ""),
+            suspension,
+            bool(suspend and suspension and not value_at(wire.decode(item, dict[str, Any]), suspend.fields[0])),
         )
         self._by_alias.setdefault(alias, set()).add(key)
         if owner.suspend and owner.suspension:
@@ -162,6 +166,11 @@ class Owners:
 
 def read_metadata(item: wire.Json) -> Metadata:
     return wire.decode(item, _Object).metadata
+
+
+def value_at(item: object, path: str) -> object:
+    """The value of a field such as `spec.suspend`, or None."""
+    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path.split("."), item)
 
 
 def _fails_on_an_eviction(job: _Job) -> bool:

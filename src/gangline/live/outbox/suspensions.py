@@ -23,7 +23,7 @@ from gangline.live.cache import Cache
 from gangline.live.errors import ApiError
 from gangline.live.logs import log
 from gangline.live.loop import until_true
-from gangline.live.owners import Owner
+from gangline.live.owners import Owner, value_at
 from gangline.model.pods import FIELD_MANAGER, Phase
 
 _POLL_SECONDS = 0.2
@@ -58,11 +58,11 @@ class Suspensions:
                 return False
             raise
         before = _suspension(found["metadata"].get("annotations", {}).get(keys.SUSPENDED, ""))
-        if _at(found, owner.suspend.fields[0].split(".")):
+        if value_at(found, owner.suspend.fields[0]):
             return bool(before.fields)
         if found["metadata"]["uid"] != owner.reference.uid or not _holds(owner.suspend.when, found):
             return False
-        fields = [name for name in owner.suspend.fields if name in before.fields or not _at(found, name.split("."))]
+        fields = [name for name in owner.suspend.fields if name in before.fields or not value_at(found, name)]
         noted = msgspec.json.encode(_Suspension(scheduler, fields)).decode()
         await self._api.patch(owner.path, _patch(found, dict.fromkeys(fields, True), noted), dry_run=dry_run)
         return True
@@ -88,13 +88,13 @@ class Suspensions:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _is_due(self, owner: Owner) -> bool:
-        """Whether no pod is left whose exit the operator could take for the end of the job."""
+        """Whether someone has resumed it, or no pod is left whose exit the operator could take for the job's end."""
         cache, settings = self._cache, self._cache.engine.settings
         is_ours = _suspension(owner.suspension).scheduler in settings.scheduler_names
         if not is_ours or owner.key in self._kept or cache.out_of_sync:
             return False
         waited = clock.monotonic() - self._since.setdefault(owner.key, clock.monotonic())
-        return all(
+        return owner.is_resumed or all(
             clock.now() > pod.deleted + settings.stuck_after
             if pod.deleted is not None
             else pod.phase is not Phase.ACTIVE or waited > _OPERATOR_SECONDS
@@ -117,9 +117,9 @@ class Suspensions:
         fields = [name for name in _suspension(noted).fields if name in owner.suspend.fields]
         # If Kueue or a user has resumed it, and perhaps suspended it again, that stands.
         switch = owner.suspend.fields[0]
-        if _at(found, switch.split(".")) and _is_managed_by_another(found, switch):
+        if value_at(found, switch) and _is_managed_by_another(found, switch):
             fields = []
-        fields = [name for name in fields if _at(found, name.split("."))]
+        fields = [name for name in fields if value_at(found, name)]
         await self._api.patch(owner.path, _patch(found, dict.fromkeys(fields, False), None))
         if switch in fields:
             log.info("resumed", job=owner.key)
@@ -143,13 +143,9 @@ def _holds(expression: str, owner: Json) -> bool:
 
 
 def _is_managed_by_another(owner: Json, name: str) -> bool:
-    path = ["fieldsV1", *(f"f:{part}" for part in name.split("."))]
+    path = ".f:".join(["fieldsV1", *name.split(".")])
     entries = owner["metadata"].get("managedFields", ())
-    return any(entry.get("manager") != FIELD_MANAGER and _at(entry, path) is not None for entry in entries)
-
-
-def _at(value: object, path: Iterable[str]) -> object:
-    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path, value)
+    return any(entry.get("manager") != FIELD_MANAGER and value_at(entry, path) is not None for entry in entries)
 
 
 def _patch(owner: Json, fields: Mapping[str, bool], annotation: str | None) -> Json:
