@@ -1,6 +1,7 @@
 """Manifests that have no pods yet, the table in the settings, `convert`, and groups with no pods."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -115,17 +116,8 @@ def test_a_manifest_that_cannot_be_expanded_gets_one_message(manifest, problem):
     )
 
 
-SPARK = """
-workloads:
-  - name: SparkApplication
-    pods: [sparkoperator.k8s.io/app-name]
-    owner: labels['sparkoperator.k8s.io/app-name']
-    role: labels['spark-role']
-    kinds: [{kind: SparkApplication, apiVersion: sparkoperator.k8s.io/v1beta2, plural: sparkapplications}]
-    parts:
-      - {role: "'driver'", template: spec.driver.template}
-      - {role: "'executor'", count: spec.executor.instances, template: spec.executor.template, afterReady: "'driver'"}
-"""
+DOCS = (Path(__file__).parents[2] / "docs" / "workloads.md").read_text()
+SPARK = DOCS.partition("```yaml\n")[2].partition("    labels:")[0]
 
 
 def test_the_settings_can_add_a_row(tmp_path):
@@ -133,9 +125,13 @@ def test_the_settings_can_add_a_row(tmp_path):
     owner = custom(
         "sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", {"executor": {"instances": 2, "template": template()}}
     )
-    driver = pod("pi-driver", labels={"sparkoperator.k8s.io/app-name": "pi", "spark-role": "driver"})
+    driver = pod("pi-driver", gpu=1, labels={"sparkoperator.k8s.io/app-name": "pi", "spark-role": "driver"})
     flags = ["--config", tmp_path / "settings"]
-    assert [len(planned(node("n0", gpu=gpus), owner, driver, flags=flags)["binds"]) for gpus in (1, 2)] == [0, 1]
+    assert [len(planned(node("n0", gpu=gpus), owner, driver, flags=flags)["binds"]) for gpus in (2, 3)] == [0, 1]
+    for spec in ({"dynamicAllocation": {"enabled": True}}, {"executor": {"cores": 4}}):
+        assert (
+            len(planned(node("n0", gpu=1), owner | {"spec": owner["spec"] | spec}, driver, flags=flags)["binds"]) == 1
+        )
 
 
 @pytest.mark.parametrize("labels", ["", "    labels: {sparkoperator.k8s.io/app-name: name, spark-role: role}"])

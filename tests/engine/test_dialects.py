@@ -267,9 +267,7 @@ def test_a_field_that_must_hold_and_cannot_keeps_its_pods_waiting(dialect, spec,
     ("dialect", "spec", "field"),
     [
         ("coscheduling", {"scheduleTimeoutSeconds": 10}, "scheduleTimeoutSeconds"),
-        ("Volcano", {"subGroupPolicy": [{"name": "s", "subGroupSize": 2}]}, "subGroupSize"),
         ("KAI", {"preemptionDelay": "1m"}, "preemptionDelay"),
-        ("Kubernetes", {"disruptionMode": {"all": {}}}, "disruptionMode"),
     ],
 )
 def test_any_other_field_that_we_do_not_honour_is_named(dialect, spec, field):

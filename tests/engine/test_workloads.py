@@ -66,8 +66,8 @@ def test_min_available_and_min_members_lower_the_minimum():
     assert started(2, owner, annotated(members, **{KEY + "min-members": "2"})) == 2
 
 
-def test_an_elastic_job_needs_its_master_and_its_least_workers():
-    owner, master, *workers = pytorch(4, elasticPolicy={"minReplicas": 2, "maxReplicas": 8})
+def test_an_elastic_job_needs_its_least_replicas_which_count_its_master():
+    owner, master, *workers = pytorch(4, elasticPolicy={"minReplicas": 3, "maxReplicas": 8})
     assert "bert-master-0" in Planned(node("n0", gpu=3), owner, master, workers).binds
     assert (started(2, owner, master, workers), started(8, owner, workers)) == (0, 0)
 
@@ -183,13 +183,14 @@ def test_an_autoscaling_ray_cluster_needs_its_least_replicas():
     assert [started(gpus, cluster) for gpus in (1, 3)] == [0, 4]
 
 
-def test_the_hosts_of_one_ray_replica_start_and_go_together():
+def test_the_hosts_of_one_ray_replica_are_a_subgroup():
     owner = ray_cluster("rc", True, replicas=3, minReplicas=1, numOfHosts=2)
-    assert started(8, owner, ray_pods("rc", 6, 2)) == 3
+    assert [started(gpus, owner, ray_pods("rc", 6, 2)) for gpus in (1, 3, 5, 6)] == [0, 3, 5, 7]
     first = ray_pods("rc", 6, 2, on="n0")[:3]
     assert [started(gpus, owner, first, ray_pods("rc", 6, 2)[3:]) for gpus in (3, 5)] == [0, 2]
-    planned = Planned(node("n0", gpu=4), owner, ray_pods("rc", 4, 2, on="n0"), pod("urgent", gpu=1, priority=9))
-    assert planned.evicted == ["rc-worker-2", "rc-worker-3"]
+    planned = Planned(node("n0", gpu=4), owner, ray_pods("rc", 4, 2, on="n0"))
+    subgroups = [each.membership.subgroup for _, each in sorted(planned.engine.pods.items())]
+    assert subgroups == ["", "gpu-0", "gpu-0", "gpu-1", "gpu-1"]
 
 
 def test_a_job_is_no_gang_unless_it_or_its_pods_have_a_minimum():

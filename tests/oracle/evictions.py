@@ -86,9 +86,5 @@ def _check_incomplete(cluster: Cluster, gang: Gang) -> None:
         return
     settings = cluster.settings
     timeout = cluster.tree.inherited(cluster.tree.leaf(gang.queue), "repair_timeout", settings.repair_timeout)
-    deadlines = []
-    if created := [pod.created for pod in gang.waiting if not pod.is_placeholder]:
-        deadlines.append(max(*created, *(pod.started for pod in gang.running)) + timeout)
-    if gang.missing(gang.running + gang.placeable, with_placeholders=True):
-        deadlines += [pod.deleted + max(timeout, settings.stuck_after) for pod in gang.terminating]
+    deadlines = gang.repair_deadlines(timeout, settings.stuck_after)
     require(any(deadline <= cluster.time for deadline in deadlines), f"gang {gang.id} may yet be repaired")

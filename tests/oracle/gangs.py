@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
 
 from gangline.model.pods import Phase, Pod, Protection
+from tests.oracle import require
 
 
 class Gang:
@@ -14,6 +15,7 @@ class Gang:
         self.id, self.members = members[0].membership.gang, members
         active = [pod for pod in members if pod.phase is Phase.ACTIVE]
         self.live = [pod for pod in active if pod.deleted is None]
+        self.facts = (self.live or members)[0].membership.facts
         self.running = [pod for pod in self.live if pod.node]
         self.waiting = [pod for pod in self.live if not pod.node]  # with placeholders
         self.placeable = [pod for pod in self.waiting if not pod.gates and not pod.blocker]
@@ -42,9 +44,22 @@ class Gang:
         for listed in {pod.membership.roles for pod in live}:
             roles |= Counter(dict(listed))
         for pod in self._this_run:
-            if pod.membership.role_minimum and (with_placeholders or not pod.is_placeholder):
+            if (
+                pod.membership.role_minimum
+                and (with_placeholders or not pod.is_placeholder)
+                and not self._is_growth(pod)
+            ):
                 roles[pod.membership.role] = max(roles[pod.membership.role], pod.membership.role_minimum)
-        return max((pod.membership.minimum or 0 for pod in live + self.succeeded), default=0), roles
+        givers = [pod for pod in live + self.succeeded if pod.membership.minimum]
+        original = [pod for pod in givers if not self._is_growth(pod)]
+        return max((pod.membership.minimum for pod in original or givers), default=0), roles
+
+    def _is_growth(self, pod: Pod) -> bool:
+        """Whether it was added, after the gang had started, to a role that the gang had then."""
+        start = min((each.started for each in self.running), default=math.inf)
+        if pod.is_placeholder or pod.created <= start:
+            return False
+        return any(each.created <= start and each.membership.role == pod.membership.role for each in self._this_run)
 
     def missing(self, present: Collection[Pod], with_placeholders: bool = False) -> int:
         """How many members it lacks with these and those that have succeeded."""
@@ -56,7 +71,43 @@ class Gang:
         """Whether it has its minimum once these pods have started and those have gone."""
         present = [pod for pod in self.running if pod.key not in evicted]
         present += [pod for pod in self.waiting if pod.key in starting and not pod.is_placeholder]
-        return self.minimum()[0] > 0 and not self.missing(present)
+        if self.facts.finished is not None:
+            return True
+        essential = sum(pod.membership.is_essential for pod in present + self.succeeded)
+        could_have = sum(p.membership.is_essential and not p.is_placeholder for p in self.running + self.placeable)
+        broken = self.broken_subgroups(present)
+        counted = [pod for pod in present if pod.membership.subgroup not in broken]
+        return (
+            self.minimum()[0] > 0 and not self.missing(counted) and essential >= max(could_have, self.facts.essentials)
+        )
+
+    def broken_subgroups(self, present: Collection[Pod]) -> set[str]:
+        """The subgroups of which these members, and those that have succeeded, are only a part."""
+        members = [pod.membership for pod in (*present, *self.succeeded) if pod.membership.subgroup]
+        have = Counter(each.subgroup for each in members)
+        return {each.subgroup for each in members if have[each.subgroup] < each.subgroup_size}
+
+    def check_binds(self, bound: Container[str], evicted: Container[str]) -> None:
+        """A minimum starts whole, and so does a subgroup. What may be growth starts singly."""
+        starting = [pod for pod in self.waiting if pod.key in bound]
+        may_grow = self.facts.may_have_grown and any(pod.key not in evicted for pod in self.running)
+        require(may_grow or self.is_whole(bound, evicted), f"gang {self.id} is bound in part")
+        broken = self.broken_subgroups([pod for pod in self.running if pod.key not in evicted] + starting)
+        require(
+            not any(pod.membership.subgroup in broken for pod in starting), f"a subgroup of {self.id} is bound in part"
+        )
+
+    def repair_deadlines(self, timeout: float, stuck_after: float) -> list[float]:
+        """The times from which it may be evicted for being below its minimum, given its queue's `repairTimeout`."""
+        if self.facts.may_have_grown:
+            return []
+        timeout, deadlines = timeout if self.facts.repair_timeout is None else self.facts.repair_timeout, []
+        if waiting := [pod for pod in self.waiting if not pod.is_placeholder and not pod.gates]:
+            times = [time for pod in waiting for time in (pod.created, pod.ungated)]
+            deadlines.append(max(*times, *(pod.started for pod in self.running)) + timeout)
+        if not self.is_whole({pod.key for pod in self.placeable}):
+            deadlines += [pod.deleted + max(timeout, stuck_after) for pod in self.terminating]
+        return deadlines
 
     def waits_since(self) -> float:
         """When the last member that its minimum needs was created."""

@@ -83,7 +83,7 @@ class Audit:
     def _check_gangs(self, plan: Plan, outcome: Outcome) -> None:
         gangs, bound = self.cluster.gangs, {bind.pod.key for bind in plan.binds}
         for key in {bind.pod.membership.gang for bind in plan.binds}:
-            require(gangs[key].is_whole(bound, outcome.evicted), f"gang {key} is bound in part")
+            gangs[key].check_binds(bound, outcome.evicted)
         for key in {pod.membership.gang for pod in outcome.new}:
             require(self.cluster.is_admitted(gangs[key]), f"gang {key} is given room, but its queue does not take it")
         nominated = {nomination.pod.key for nomination in plan.nominations}
@@ -94,7 +94,8 @@ class Audit:
                     all(pod.key in nominated for pod in entry.pods), f"{entry.gang} waits for room it does not hold"
                 )
                 require(
-                    gangs[entry.gang].is_whole(starting, outcome.evicted), f"gang {entry.gang} is nominated in part"
+                    gangs[entry.gang].facts.may_have_grown or gangs[entry.gang].is_whole(starting, outcome.evicted),
+                    f"gang {entry.gang} is nominated in part",
                 )
 
     def _victims(self, plan: Plan, outcome: Outcome) -> Iterator[Sequence[Pod]]:

@@ -8,6 +8,7 @@ from tests.properties.worlds import constrained
 from tests.support.builders import NOW
 from tests.support.operators import random_workloads
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
+from tests.support.troubles import random_troubles
 
 
 @for_seeds(binds=0.3, nominates=0.1, chooses_volumes=0.02)
@@ -101,3 +102,14 @@ def test_plans_for_operators_and_dialects_pass_the_audit_in_any_order_and_come_t
     assert plan_of(shuffled) == planned.plan
     assert planned.engine.settle(NOW)[1]
     return {"binds": planned.binds, "holds_placeholders": planned.plan.placeholders}
+
+
+@for_seeds(cost=2, binds=0.3, holds=0.1)
+def test_plans_for_gangs_in_trouble_pass_the_audit_in_any_order_and_come_to_rest(seed):
+    planned = Planned(random_troubles(Random(seed)))
+    shuffled = Random(seed).sample(planned.objects, len(planned.objects))
+    assert plan_of(shuffled) == planned.plan
+    last_moment = (planned.plan.expires or NOW + 10**6) - 0.5
+    assert plan_of(shuffled, now=last_moment).binds == planned.plan.binds
+    assert planned.engine.settle(NOW)[1]
+    return {"binds": planned.binds, "holds": planned.plan.placeholders}

@@ -15,6 +15,7 @@ from tests.support.builders import NOW
 from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.planning import read
+from tests.support.troubles import random_troubles
 
 _WORLDS = [
     worlds.tiny,
@@ -22,6 +23,7 @@ _WORLDS = [
     worlds.contended,
     lambda seed: worlds.constrained(seed, nodes=3, gangs=7),
     lambda seed: random_workloads(Random(seed)),
+    lambda seed: random_troubles(Random(seed)),
     lambda seed: with_random_topology(Random(seed), worlds.tiny(seed)),
 ]
 

@@ -14,6 +14,7 @@ from tests.support.operators import random_workloads
 from tests.support.random_clusters import RandomCluster
 from tests.support.replay import Replay
 from tests.support.storage import with_random_storage
+from tests.support.troubles import random_troubles
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,11 @@ def test_with_queues_and_evictions(folder, seed):
 @for_seeds(cost=2, binds=0.4)
 def test_with_workloads_and_dialects(folder, seed):
     return check_snapshot(folder, random_workloads(Random(seed)), seed=seed)
+
+
+@for_seeds(cost=2, binds=0.3)
+def test_with_gangs_in_trouble(folder, seed):
+    return check_snapshot(folder, random_troubles(Random(seed)), seed=seed)
 
 
 @for_seeds(renames=0.5)

@@ -58,7 +58,8 @@ class AuditedEngine(Engine):
     def audit(self, now=NOW):
         """The audit of this moment. It takes the engine's word for operators' gangs and other schedulers' queues."""
         cluster, objects = self.cluster, list(self.objects())
-        if not cluster.owners.members and not cluster.queue_sources.foreign:
+        is_grouped = cluster.owners.members or any(pod.is_placeholder for pod in self.pods.values())
+        if not is_grouped and not cluster.queue_sources.foreign:
             return Audit(objects, self.settings, now)
         others = [item for item in objects if not isinstance(item, Pod)]
         grouped = [*others, *self.pods.values(), *self.queues.values()]

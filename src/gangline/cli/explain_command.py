@@ -11,7 +11,7 @@ _KUBECTL_KINDS = ("pod", "pods", "po", "job", "job.batch", "deployment", "deploy
 
 
 def select(engine: Engine, name: str | None, namespace: str | None) -> tuple[list[Pod], list[PodGroup]]:
-    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait.
+    """The pod of that name, the members of the gang of that name, or with no name all of ours that wait or are stalled.
 
     Also the PodGroups, of those, that have no pods.
     """
@@ -29,7 +29,8 @@ def select(engine: Engine, name: str | None, namespace: str | None) -> tuple[lis
         if key not in linked and namespace in (None, group.gang.namespace) and name in (None, group.gang.name)
     ]
     if name is None:
-        return [pod for pod in pods if pod.waits and engine.is_ours(pod)], empty
+        stalled = {pod.key for gang in engine.stalled_gangs.values() for pod in gang.running}
+        return [pod for pod in pods if (pod.waits and engine.is_ours(pod)) or pod.key in stalled], empty
     named = [pod for pod in pods if name in (pod.name, pod.membership.gang.name)]
     if not named and not empty:
         if job := engine.job(f"{namespace or 'default'}/{name}"):

@@ -1,5 +1,6 @@
 """Why pods wait, as JSON and as text."""
 
+import math
 from collections.abc import Hashable, Iterator
 
 import msgspec
@@ -8,6 +9,7 @@ from gangline.cli.gang_tables import gathered, name_of, row_of
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.api import Engine
+from gangline.formats.quantities import format_time
 from gangline.model import reasons
 from gangline.model.owners import Dialect, PodGroup
 from gangline.model.plans import Plan, Waiting
@@ -17,7 +19,13 @@ from gangline.model.reasons import Reason
 from gangline.render import messages
 from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
-from gangline.render.queue_messages import cost_in_words, denial_in_words, grounds_in_words, incomplete_in_words
+from gangline.render.queue_messages import (
+    cost_in_words,
+    denial_in_words,
+    grounds_in_words,
+    incomplete_in_words,
+    stall_in_words,
+)
 from gangline.render.reason_lines import details, sentence
 
 _MAX_DENIALS = 8
@@ -35,8 +43,19 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     for alike, nodes in engine.feasible_nodes(understood):
         feasible |= dict.fromkeys((pod.key for pod in alike), msgspec.Raw(msgspec.json.encode(nodes)))
     empty = [{"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(engine, g)} for g in groups]
+    stalled = [
+        {
+            "gang": str(key),
+            "gpus": engine.gpus_of(gang.running),
+            "givesWayAt": None if gang.protection or gang.gives_way_at == math.inf else format_time(gang.gives_way_at),
+            "message": stall_in_words(gang),
+        }
+        for key in sorted({pod.membership.gang for pod in pods})
+        if (gang := engine.stalled_gangs.get(key))
+    ]
     write_json(
-        explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods}) | {"emptyGroups": empty}
+        explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods})
+        | {"emptyGroups": empty, "stalled": stalled}
     )
 
 
@@ -47,6 +66,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     victims = {eviction.pod.key: eviction for eviction in plan.evictions}
     fates = {key: f"would be {grounds_in_words(eviction)}" for key, eviction in victims.items()}
     incomplete = {gang.gang: gang for gang in plan.incomplete}
+    stalled = dict(engine.stalled_gangs)
     alike: dict[tuple[Hashable, Reason | None, str], list[Pod]] = {}
     for pod in pods:
         entry = entry_of.get(pod.key)
@@ -77,6 +97,8 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
                 say(f"  {sentence(cost_in_words(evicted))}")
         if gang := incomplete.pop(members[0].membership.gang, None):
             say(f"  {sentence(incomplete_in_words(gang))}")
+        if idle := stalled.pop(members[0].membership.gang, None):
+            say(f"  It does no work: {stall_in_words(idle)}.")
         for line in _asides(outcome, members[0]):
             say(f"  {line}")
 

@@ -74,11 +74,15 @@ def show_waits(
 
 
 def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:
-    """Sets the gauge of GPUs held by gangs that cannot work, because a member has failed or not started."""
+    """Sets the gauge of GPUs held by gangs that have finished, or whose member has failed or not started."""
     pods = (engine.pods[key] for key in unstarted)
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()
-    for key, cause in (causes | dict.fromkeys(engine.incomplete_gangs, "failed")).items():
-        if gang := engine.gangs.get(key):
-            gpus[queue_label(engine, gang.queue), cause] += engine.gpus_of(gang.running)
+    causes |= {key: "failed" for key, gang in engine.incomplete_gangs.items() if not gang.facts.may_have_grown}
+    for key, gang in engine.stalled_gangs.items():
+        has_failed = any(not pod.occupies for pod in gang.stalled)
+        causes[key] = "finished" if gang.is_finished else "failed" if has_failed else "unstarted"
+    for key, cause in causes.items():
+        if held := engine.gangs.get(key):
+            gpus[queue_label(engine, held.queue), cause] += engine.gpus_of(held.running)
     metrics.STALLED_GPUS.samples = gpus

@@ -68,7 +68,9 @@ QUEUE_DEMAND = Table("gangline_queue_demand", "Demand, in cores, bytes or device
 QUEUE_FAULTS = Table("gangline_queue_faults", "Problems in a queue's definition", ["queue"])
 GPU_SECONDS = Counter("gangline_gpu_seconds", "GPU time held by running pods", ["queue"])
 STALLED_GPUS = Table(
-    "gangline_stalled_gpus", "GPUs held by gangs with a failed or unstarted member", ["queue", "cause"]
+    "gangline_stalled_gpus",
+    "GPUs held by finished gangs, or ones with a failed or unstarted member",
+    ["queue", "cause"],
 )
 
 EVICTIONS = Counter("gangline_evictions", "Pods evicted, by their queue", ["queue", "reason"])

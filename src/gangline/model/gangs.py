@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Pod, PodPolicy, Protection
+from gangline.model.pods import NO_FACTS, GangId, OwnerFacts, Pod, PodPolicy, Protection
+from gangline.model.reasons import Reason
 
 
 class Minimum(Struct, frozen=True):
@@ -35,15 +36,27 @@ class Gang(Struct, frozen=True):
     goes_whole: bool = False  # no member may be evicted singly
     is_finished: bool = False  # its job has ended, and its running pods are leftovers
     gives_way_at: float = math.inf  # from then on any waiting gang may evict it, unless it is protected
+    stalled: tuple[Pod, ...] = ()  # members that it cannot work without, and that have failed or cannot start
+    facts: OwnerFacts = NO_FACTS
+    # Set if only placeholders for lost members make up its minimum. It is then given room, and nothing is bound.
+    awaits: Reason | None = None
+    # By pod, the role that `missing` counts it under, where it cannot stand in for the others of its own role.
+    counted_as: dict[str, str] = {}
 
     @property
     def part_bound(self) -> bool:
         return bool(self.running and self.missing.total)
 
     @property
+    def goes_first(self) -> bool:
+        """Whether its minimum comes before all others: it wastes what it holds, or is to get back what it had."""
+        return bool(self.missing.total and (self.running or self.facts.is_restarting))
+
+    @property
     def is_incomplete(self) -> bool:
-        """Whether it is bound in part, even leaving aside its placeholders."""
-        return self.part_bound and self.missing.total > sum(pod.is_placeholder for pod in self.waiting())
+        """Whether it is bound in part, even leaving aside its later stages."""
+        later = (pod.is_placeholder and not pod.holds_for_a_replacement for pod in self.waiting())
+        return self.part_bound and self.missing.total > sum(later)
 
     def may_have_retried(self, member: Pod) -> bool:
         """Whether a member was made late enough to replace a member that had overrun."""
@@ -56,11 +69,11 @@ class Gang(Struct, frozen=True):
 class GangOrder(NamedTuple):
     """A gang's place in its queue. The lowest is first."""
 
-    is_whole: bool  # one that is bound in part wastes what it holds, so it goes first
+    is_whole: bool  # false for one that goes first
     negated_priority: int
     created: float
     id: GangId
 
 
 def order_of(gang: Gang) -> GangOrder:
-    return GangOrder(not gang.part_bound, -gang.priority, gang.created, gang.id)
+    return GangOrder(not gang.goes_first, -gang.priority, gang.created, gang.id)

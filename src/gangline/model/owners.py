@@ -6,9 +6,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.pod_spec import PodSpec
-from gangline.model.pods import GangId, Protection
+from gangline.model.pods import GangId, PodPolicy, Protection
 from gangline.model.resources import Requests
-from gangline.model.selectors import Labels
+from gangline.model.selectors import Labels, Selector
 from gangline.model.topologies import Subgroup, Topology, TopologyRequest
 
 
@@ -27,6 +27,13 @@ class Job(Struct, frozen=True):
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
     problem: str = ""  # with its annotations
+    is_unedited: bool = False  # its spec is the one that it was created with
+    wanted: int = 1  # how many pods it would keep running now
+    active: int = 0  # its pods, as its status counts them
+    failed: int = 0
+    changed: float = -math.inf  # when its status was last written, if it is short of pods
+    finished: float | None = None
+    is_deleted: bool = False
 
 
 class Part(Struct, frozen=True):
@@ -44,6 +51,10 @@ class Part(Struct, frozen=True):
     done: int = 0  # pods that have succeeded, as the owner counts them
     bundle: int = 1  # so many pods start and go together
     scheduler: str = ""  # as its template names it
+    keeps: int | None = None  # its minimum once the gang has started, where the owner states one
+    hosts_rendezvous: bool = False  # its pod of rank 0 is essential
+    policy: PodPolicy = PodPolicy()
+    priority_class: str = ""
 
 
 class Workload(Struct, frozen=True):
@@ -60,6 +71,14 @@ class Workload(Struct, frozen=True):
     protection: Protection = Protection.NONE
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
+    controller: str = ""  # its UID
+    gangs: tuple[GangId, ...] = ()  # the owner groups that it makes pods for: none once it is suspended or has ended
+    is_unedited: bool = False  # its spec is the one that it was created with
+    active: int = 0  # its pods, as its status counts them
+    restarts: int = 0
+    may_be_restarting: bool = False  # its status shows that a gang without pods has had them
+    changed: float = -math.inf  # when its status was last written
+    finished: float | None = None
 
 
 class Dialect(StrEnum):
@@ -76,6 +95,16 @@ SCHEDULER_NAMES = {
     Dialect.VOLCANO: "volcano",
     Dialect.KAI: "kai-scheduler",
 }
+
+
+class Partitioning(Struct, frozen=True):
+    """Some of a PodGroup's pods, in subgroups that start whole: those that agree on the labels `keys` are one."""
+
+    name: str
+    pods: Selector
+    keys: tuple[str, ...]
+    size: int  # of each subgroup
+    minimum: int  # how many subgroups must start
 
 
 class PodGroup(Struct, frozen=True):
@@ -96,6 +125,10 @@ class PodGroup(Struct, frozen=True):
     resources: Requests = ()  # what it needs in all, perhaps for pods that are yet to be made
     topology: Topology = Topology()
     subgroups: tuple[Subgroup, ...] = ()  # each after those that it is part of
+    partitionings: tuple[Partitioning, ...] = ()
+    goes_whole: bool = False
+    repair_timeout: float | None = None
+    generation: int = 0  # 1 if its spec has never been edited, and 0 if that is not known
     phase: str = ""
     unsupported: str = ""  # a field without which its pods must not be placed
     ignored: tuple[str, ...] = ()  # fields that only lose some of their effect

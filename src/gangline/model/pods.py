@@ -1,4 +1,4 @@
-"""Pods, reduced to what scheduling reads: health checks passing and containers restarting leave the value equal."""
+"""Pods, reduced to what scheduling reads, so that most changes to their status leave the value equal."""
 
 import math
 from enum import Enum, IntEnum, auto
@@ -15,6 +15,8 @@ from gangline.model.volumes import AttachedVolume, Mount
 FIELD_MANAGER = "gangline"
 # Our DisruptionTarget conditions begin with this, so that we know them again after a restart.
 EVICTION_SIGNATURE = "gangline: "
+# The writer of a nomination that is written nowhere: it holds a lost member's node for its replacement.
+HELD = "held for a replacement"
 # Kubernetes' default for terminationGracePeriodSeconds.
 DEFAULT_GRACE = 30.0
 
@@ -66,6 +68,22 @@ class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
 
+class OwnerFacts(Struct, frozen=True, gc=False):
+    """What a gang's owners and its PodGroup say of it as a whole."""
+
+    essentials: int = 0  # how many essential members it needs, whether or not they exist
+    goes_whole: bool = False
+    start_size: int = 0  # the minimum that it starts or started with, if that could be edited; 0 if unknown
+    may_have_grown: bool = False  # it runs below its present minimum, and nothing tells what it started with
+    repair_timeout: float | None = None  # in place of its queue's
+    replacement_due: float = -math.inf  # when the owner's backoff for a lost member ends
+    is_restarting: bool = False
+    finished: float | None = None  # when its job ended
+
+
+NO_FACTS = OwnerFacts()
+
+
 class Membership(Struct, frozen=True, gc=False):
     """What one pod says about its gang."""
 
@@ -73,9 +91,12 @@ class Membership(Struct, frozen=True, gc=False):
     minimum: int | None = None
     role: str = ""
     role_minimum: int = 0
+    started_with: int = 0  # the gang's `start_size`, as its bind recorded it
+    # From its owners:
     is_essential: bool = False  # it is in the minimum, and is evicted only with its whole gang
     subgroup: str = ""  # members with the same one start and are evicted together
-    # From its owners:
+    subgroup_size: int = 0
+    facts: OwnerFacts = NO_FACTS
     roles: tuple[tuple[str, int], ...] = ()  # every role's minimum, whether or not such pods exist
     created: float | None = None
     is_of_this_run: bool = False  # whatever its controller
@@ -88,6 +109,10 @@ class Link(Struct, frozen=True, gc=False):
     controller_kind: str = ""
     group: str = ""  # a PodGroup's key
     workload: str = ""  # a Workload's alias
+    workload_gang: GangId | None = None  # the owner group that its operator's labels alone would put it in
+    run: str = ""  # the same for pods of one attempt or revision
+    attempt: int | None = None  # how often its owner had restarted when it was made
+    parent: str = ""  # the role of the member that it is made for, and is deleted with
     size: int | None = None  # of its gang, as its operator has noted it
     bundle: str = ""
     part: str = ""  # its role as its operator gives it, whatever other labels say
@@ -96,6 +121,7 @@ class Link(Struct, frozen=True, gc=False):
     queue: str = ""  # as another scheduler's label or annotation names it
     priority_class: str = ""
     protection: Protection | None = None
+    repair_timeout: float | None = None
     topology_request: TopologyRequest = TopologyRequest()
     ignored: tuple[str, ...] = ()  # labels and annotations that only lose some of their effect
 
@@ -121,6 +147,10 @@ class Pod(Struct, frozen=True, gc=False):
     deleted: float | None = None  # when it is due to be gone
     deletion_grace: float = 0  # how long before that it was told to stop
     is_rejected: bool = False  # a scheduler bound it, and the node's kubelet refused it for a reason of the node's
+    ready: float = math.inf  # since when; read only where a later stage could wait for it
+    stalled: float = math.inf  # since when it cannot pull or create its containers
+    ended: float = math.inf  # when it failed or succeeded
+    ungated: float = -math.inf  # when its last gate was lifted, if it waits; inf until that is recorded
     disrupted: bool = False
     evicted_by_us: bool = False  # the disruption is an eviction of ours
     gates: tuple[str, ...] = ()
@@ -138,6 +168,11 @@ class Pod(Struct, frozen=True, gc=False):
     def occupies(self) -> bool:
         """Whether it takes room on a node, as it still does while it terminates."""
         return bool(self.node) and self.phase is Phase.ACTIVE
+
+    @property
+    def holds_for_a_replacement(self) -> bool:
+        """Whether it is the placeholder of a lost member."""
+        return self.is_placeholder and self.nominated_by == HELD
 
     @property
     def waits(self) -> bool:

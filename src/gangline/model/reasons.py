@@ -137,6 +137,8 @@ class WaitingForMembers(Reason, frozen=True):
     gated: int = 0
     role: str = ""
     evicted: bool = False  # this plan evicts its running members
+    essential: bool = False  # the figures are of its essential members
+    subgroup: str = ""  # the figures are of this one
 
 
 class SchedulingGated(Reason, frozen=True):
@@ -190,17 +192,6 @@ class SchedulerError(Reason, frozen=True):
     member: str = ""
 
 
-class WaitingForCluster(Reason, frozen=True):
-    """Hosts beyond a cluster's minimum are a gang of their own, which is of no use before that has started."""
-
-    gang: str
-    member: str = ""
-
-    @property
-    def code(self) -> str:
-        return WaitingForMembers.__name__
-
-
 class WaitingForGroup(Reason, frozen=True):
     """Volcano's and KAI's controllers link a pod to its PodGroup just after it is made. A Job can be seen late."""
 
@@ -211,7 +202,7 @@ class WaitingForGroup(Reason, frozen=True):
         return WaitingForMembers.__name__
 
 
-Blocker = Invalid | Unsupported | SchedulerError | WaitingForCluster | WaitingForGroup
+Blocker = Invalid | Unsupported | SchedulerError | WaitingForGroup
 
 
 class DenialKind(IntEnum):

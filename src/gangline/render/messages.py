@@ -39,13 +39,15 @@ def message(reason: Reason) -> str:
             return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
         case reasons.WaitingForMembers(evicted=True):
             return "its running members are being evicted"
+        case reasons.WaitingForMembers(present, minimum, essential=True):
+            return f"{present} of its {counted(minimum, 'essential member')} (such as a head) {_be(present)} here"
+        case reasons.WaitingForMembers(present, minimum, subgroup=name) if name:
+            return f"{present} of the {counted(minimum, 'member')} of its subgroup {name} {_be(present)} here"
         case reasons.WaitingForMembers(present, minimum, gated, role):
             held = f"; {counted(gated, 'more is', 'more are')} behind scheduling gates" if gated else ""
             return (
                 f"{present} of the {counted(minimum, 'member')}{_of_role(role)} that it needs {_be(present)} here{held}"
             )
-        case reasons.WaitingForCluster(gang):
-            return f"it is beyond the minimum of {gang}, which has to start first"
         case reasons.WaitingForGroup():
             return "its Job or PodGroup may be about to appear"
         case reasons.SchedulingGated(gates):

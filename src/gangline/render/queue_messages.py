@@ -1,9 +1,11 @@
 """What concerns queues and evictions, in words."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from gangline.formats.quantities import format_amount, format_decimal, format_time
 from gangline.model import reasons
+from gangline.model.gangs import Gang
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Incomplete
 from gangline.model.queues import Fault, FaultKind
 from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit, Reason
@@ -135,8 +137,19 @@ def budgets_broken(evictions: Iterable[Eviction]) -> list[str]:
 def incomplete_in_words(gang: Incomplete) -> str:
     state = f"it runs {gang.running} of the {gang.running + gang.missing} members that it needs"
     if gang.evicted_at is None:
-        return f"{state}; it is left running, being protected or perhaps just finishing"
+        return f"{state}; it is left running, as it is protected, awaits members, or may have grown or be finishing"
     return f"{state}; unless it gets them back, it is evicted at {format_time(gang.evicted_at)}"
+
+
+def stall_in_words(gang: Gang) -> str:
+    """For a gang that is finished or stalled."""
+    causes = ["its job has ended"] * gang.is_finished
+    for is_running, words in ((False, "failed, with no replacement"), (True, "cannot pull or create containers")):
+        if names := [pod.name for pod in gang.stalled if pod.occupies == is_running]:
+            causes.append(f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} {words}")
+    if gang.protection or gang.gives_way_at == math.inf:
+        return f"{', and '.join(causes)}; it keeps its room, since it is protected"
+    return f"{', and '.join(causes)}; from {format_time(gang.gives_way_at)} any waiting gang may evict it"
 
 
 def _over_limit(reason: OverLimit) -> str:

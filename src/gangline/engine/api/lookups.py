@@ -105,6 +105,11 @@ class Lookups:
         return self._refreshed.gang_index.incomplete
 
     @property
+    def stalled_gangs(self) -> Mapping[GangId, Gang]:
+        """Those that hold room and do no work: their job has ended, or a member that they need is stalled."""
+        return self._refreshed.gang_index.giving_way
+
+    @property
     def claims(self) -> Mapping[str, PodClaims]:
         """The state of each pod's volume claims, for the pods that have any."""
         return self._refreshed.store(VolumeStore).resolved

@@ -24,7 +24,7 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
         ):
             cluster.put(replace(cluster.as_given(pod), nominated="", nominated_by=""))
     for nomination in nominated.values():
-        if nomination.node != nomination.pod.nominated:
+        if nomination.node != cluster.as_given(nomination.pod).nominated:
             cluster.put(
                 replace(cluster.as_given(nomination.pod), nominated=nomination.node, nominated_by=FIELD_MANAGER)
             )
@@ -32,7 +32,10 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
         for item in cluster.objects_after(prebind):
             cluster.put(item)
     for bind in plan.binds:
-        cluster.put(replace(cluster.as_given(bind.pod), node=bind.node, started=now, nominated="", nominated_by=""))
+        pod = cluster.as_given(bind.pod)
+        if start_size := bind.pod.membership.facts.start_size:
+            pod = replace(pod, membership=replace(pod.membership, started_with=start_size))
+        cluster.put(replace(pod, node=bind.node, started=now, nominated="", nominated_by="", ungated=-math.inf))
     for eviction in plan.evictions:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))
 

@@ -15,7 +15,12 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
     gang_index = cluster.gang_index
     return {
         "objects": (cluster.given, cluster.pods, cluster.queues),
-        "gangs": (gang_index.gangs, gang_index.waiting.keys(), gang_index.incomplete.keys()),
+        "gangs": (
+            gang_index.gangs,
+            gang_index.waiting.keys(),
+            gang_index.incomplete.keys(),
+            gang_index.giving_way.keys(),
+        ),
         "use": {
             (queue, key): {resource: amount for resource, amount in usage.use.items() if amount}
             for queue, usages in gang_index.usage.by_queue.items()

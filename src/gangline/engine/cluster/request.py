@@ -77,11 +77,12 @@ def request_of(
     )
 
 
-def group_members(cluster: ClusterState, pods: Iterable[Pod]) -> Members:
+def group_members(cluster: ClusterState, gang: Gang, pods: Iterable[Pod]) -> Members:
     """Sorts pods into pod sets. Within a priority the largest shape is first, since smaller ones fit around it."""
     alike: dict[tuple[Shape, str], list[Pod]] = {}
+    role_of = gang.counted_as.get
     for pod in pods:
-        alike.setdefault((cluster.shape_of(pod), pod.membership.role), []).append(pod)
+        alike.setdefault((cluster.shape_of(pod), role_of(pod.key, pod.membership.role)), []).append(pod)
     members = {PodSet(shape, role, len(theirs)): theirs for (shape, role), theirs in alike.items()}
     if len(members) <= 1:
         return members

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from gangline.engine.cluster.empty import fit_the_empty_cluster
 from gangline.engine.cluster.replicas import ReplicaIndex
 from gangline.engine.cluster.rests import Rests
 from gangline.engine.cluster.running import RunningPod, RunningPods
@@ -15,6 +16,7 @@ from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
 from gangline.engine.gangs.index import GangIndex
 from gangline.engine.gangs.owners import OwnerIndex
 from gangline.engine.gangs.queues import QueueSources
+from gangline.engine.gangs.surroundings import Surroundings
 from gangline.engine.plugins.interface import ClusterTables, PlacedPod, Store, Subject
 from gangline.engine.plugins.registry import STORES
 from gangline.engine.tables.changes import ClusterChanges
@@ -25,6 +27,7 @@ from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, P
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.plans import Prebind
+from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod, Protection
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.reasons import BlockedClaim
@@ -60,8 +63,11 @@ class ClusterState:
         self.empty = View(self.nodes, settings.batching)  # the nodes with no pods
         self._views = self.now, self.later, self.foreign, self.empty
         self.queue_sources = QueueSources(settings)
-        self.owners = OwnerIndex(settings.scheduler_names, self.queue_sources.repair_timeout_of)
-        self.gang_index = GangIndex(self.queue_sources.queue_of, lambda pod: self._entries[pod.key].shape.charge)
+        timeout_of = self.queue_sources.repair_timeout_of
+        self.owners = OwnerIndex(settings.scheduler_names, Surroundings(timeout_of, self._has_gpus, self._could_fit))
+        self.gang_index = GangIndex(
+            self.queue_sources.queue_of, lambda pod: self._entries[pod.key].shape.charge, timeout_of
+        )
         self.changes = ClusterChanges()  # since they were last taken
         self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
         self.budgets: dict[str, DisruptionBudget] = {}
@@ -143,7 +149,7 @@ class ClusterState:
         """Brings only `queues` and `queue_of` up to date."""
         default_queues = self.queue_sources.default_queues
         if self.queue_sources.refresh():
-            self.gang_index.outdate_default_queues(default_queues, self.queue_sources.default_queues)
+            self.gang_index.outdate_queues(default_queues, self.queue_sources.default_queues)
             self.owners.outdate_holds()
             self.changes.layout = True
 
@@ -381,6 +387,13 @@ class ClusterState:
         selected_by, facts = self._terms.selecting(pod.key), self._facts.get(pod.key, ())
         return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, facts))
 
+    def _has_gpus(self, pod: Pod) -> bool:
+        return any(self.nodes.is_gpu(resource) for resource, _ in pod.spec.requests)
+
+    def _could_fit(self, pods: Iterable[tuple[PodSpec, int]]) -> bool:
+        shapes = [(self._shapes.sign(Subject(spec, frozenset(), False, ())), count) for spec, count in pods]
+        return fit_the_empty_cluster(self.nodes, shapes)
+
     def _sign_again(self, entry: _Entry) -> None:
         """Gives a pod its present shape, and the views the tags that it has gained or lost."""
         old, entry.shape = entry.shape, self._sign(entry.pod)
@@ -420,6 +433,7 @@ class ClusterState:
     def _set_node(self, name: str, node: Node | None) -> None:
         row = self.nodes.assign_row(name)
         self.nodes.set(row, node)
+        self.owners.outdate_fits()
         self._tell_views(row)
         is_outside = node is not None and not matches(self.settings.pool, node.labels)
         self.gang_index.set_outside(name, is_outside, self.residents.get(row, {}).values())

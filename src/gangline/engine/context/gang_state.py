@@ -5,14 +5,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import GangRequest, Members, PodSet, charge_of, group_members, request_of
+from gangline.engine.cluster.request import GangRequest, Members, PodSet, charge_of, count_of, group_members, request_of
 from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import pause_for
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.search import SearchResult
-from gangline.model.gangs import Gang, order_of
+from gangline.model.gangs import Gang, Minimum, order_of
+from gangline.model.pods import Pod
 from gangline.model.reasons import DenialKind, WaitingForMembers
 
 
@@ -28,6 +29,7 @@ class GangState:
         self.was_displaced = False  # another gang has taken room that it was nominated to
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
+        self.has_subgroups = any(pod.membership.subgroup for pod in gang.schedulable)
         self._was_running = bool(gang.running)
         self.reset()
         self.depends_on_pods = any(pod_set.shape.depends_on_pods for pod_set in self.members)
@@ -37,9 +39,10 @@ class GangState:
         context, gang = self._context, self.gang
         bound = {key for key, each in context.by_gang.get(gang.id, {}).items() if each.kind is AssignmentKind.BIND}
         unbound = [pod for pod in gang.schedulable if pod.key not in bound] if bound else gang.schedulable
-        self.members: Members = {} if self.refusal else group_members(context.cluster, unbound)
+        self.members: Members = {} if self.refusal else group_members(context.cluster, gang, unbound)
         has_started = not gang.missing.total or len(unbound) < len(gang.schedulable)
         self.minimum_is: AssignmentKind | None = AssignmentKind.BIND if has_started else None
+        self.grows = False  # its minimum had no room, and may be no more than growth, so its members are elastic
         self.nominated: set[str] = set()  # the members that this pass has nominated
         # What the pass had done when each was last tried. Nothing is tried twice in the same circumstances.
         self.minimum_tried_at: Hashable = None
@@ -47,16 +50,23 @@ class GangState:
 
     def lose_running_members(self) -> None:
         """Notes that its running members are to be evicted, so those that wait must make the minimum on their own."""
-        gang = self.gang = replace(self.gang, running=(), missing=self.gang.min_running)
+        was = self.gang
+        gang = self.gang = replace(was, running=(), missing=was.min_running, counted_as={})
         self.reset()
         self.__dict__.pop("least_charge", None)
-        if self.members and next(selections(self.pod_sets, gang.missing), None) is None:
+        is_plain = not any(p.membership.is_essential or p.membership.subgroup for p in was.running + was.schedulable)
+        if self.members and not (is_plain and next(selections(self.pod_sets, gang.missing), None) is not None):
             self.refusal = WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True)
             self.members = {}
 
     @property
     def pod_sets(self) -> tuple[PodSet, ...]:
         return tuple(self.members)
+
+    @property
+    def lacks_members(self) -> bool:
+        """Whether it stays below its minimum, although the pass has gone on as if that were placed."""
+        return bool(self.gang.awaits) or (self.grows and count_of(self.members) > len(self.nominated))
 
     @property
     def may_evict(self) -> bool:
@@ -80,6 +90,19 @@ class GangState:
             return members
         position = {pod.key: index for index, pod in enumerate(self.gang.schedulable)}
         return dict(sorted(members.items(), key=lambda item: position[item[1][0].key]))
+
+    def elastic_subgroups(self) -> list[Members]:
+        """The members of each subgroup that has yet to be bound or nominated, in the gang's own order."""
+        left = {pod.key for pods in self.members.values() for pod in pods} - self.nominated
+        subgroups: dict[str, list[Pod]] = {}
+        for pod in self.gang.schedulable:
+            if pod.membership.subgroup and pod.key in left:
+                subgroups.setdefault(pod.membership.subgroup, []).append(pod)
+        return [group_members(self._context.cluster, self.gang, pods) for pods in subgroups.values()]
+
+    def request_for(self, subgroup: Members) -> GangRequest:
+        """The request for an elastic subgroup. It starts whole, and so is searched for as a minimum is."""
+        return replace(self.request(), pod_sets=tuple(subgroup), missing=Minimum(count_of(subgroup)))
 
     def wake_when_it_may_evict(self) -> None:
         """Asks for a pass when `evictionDelay` ends for this gang, which could not start."""

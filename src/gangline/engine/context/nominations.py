@@ -1,6 +1,7 @@
 """Takes the room that waiting pods are nominated to.
 
 `status.nominatedNodeName` holds room whoever wrote it, provided that the pod fits there in the later view.
+A lost member's node is held for its replacement in the same way, and yields to any nomination that is written.
 A nominee that is honoured is a pod in that view, so everything else is placed around it.
 """
 
@@ -16,12 +17,13 @@ from gangline.engine.placement.pod_sets import pods_for
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.quota.limits import most_within_limits
 from gangline.model.gangs import Gang
-from gangline.model.pods import FIELD_MANAGER, GangId, Pod
+from gangline.model.pods import FIELD_MANAGER, HELD, GangId, Pod
 
 
 class _Precedence(NamedTuple):
     """Who gets room that two pods are nominated to. The lowest wins."""
 
+    is_held: bool  # whoever took it from a lost member had a right to
     # Victims may have gone for a nomination of ours, so someone's hint on another of our pods must not push it out.
     is_hint: bool
     negated_priority: int
@@ -39,6 +41,15 @@ def honour_nominations(context: PassContext) -> list[Assignment]:
         if row is not None and not (gang and context.quota.refusal(gang.queue, pod.namespace, gang.part_bound)):
             nominations[_precedence(pod, gang)] = Assignment(pod, cluster.shape_of(pod), row, AssignmentKind.NOMINATE)
     return honour(context, [nominations[order] for order in sorted(nominations)])
+
+
+def only_holds_room(context: PassContext, each: Assignment) -> bool:
+    """Whether it is for a pod that is yet to come, or for one that waits for such a pod. Those are written nowhere."""
+    pod = each.pod
+    if pod.is_placeholder or each.kind is not AssignmentKind.NOMINATE or not context.cluster.is_ours(pod):
+        return pod.is_placeholder
+    awaits = context.cluster.gang_index.gangs[pod.membership.gang].awaits
+    return bool(awaits) if each.planned else pod.nominated_by == HELD
 
 
 def nominated_row(context: PassContext, pod: Pod) -> int | None:
@@ -92,8 +103,8 @@ def _honour_alike(context: PassContext, nominations: list[Assignment]) -> list[A
 
 def _precedence(pod: Pod, gang: Gang | None) -> _Precedence:
     if gang is None:
-        return _Precedence(False, -pod.priority, True, pod.created, pod.key)
+        return _Precedence(False, False, -pod.priority, True, pod.created, pod.key)
     is_ours = pod.nominated_by == FIELD_MANAGER
     # Where no writer is named, a pod that cannot start yet is taken to have a hint.
     is_hint = not is_ours and bool(pod.nominated_by or pod.gates or not gang.schedulable)
-    return _Precedence(is_hint, -gang.priority, not is_ours, pod.created, pod.key)
+    return _Precedence(pod.nominated_by == HELD, is_hint, -gang.priority, not is_ours, pod.created, pod.key)

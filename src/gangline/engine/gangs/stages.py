@@ -12,13 +12,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gangline.engine.gangs.members import counts, has_succeeded, part_of
 from gangline.model.nodes import Toleration
 from gangline.model.owners import Part
 from gangline.model.pod_spec import PodSpec
-from gangline.model.pods import Phase, Pod
+from gangline.model.pods import Pod
 from gangline.model.resources import CPU, MEMORY, Requests, add_to, is_device
 from gangline.model.selectors import Labels
 
+MAX_PLACEHOLDERS = 10_000
+
+_NEVER_READY_SECONDS = 3600
 _MAX_SLICES = 512
 _LEAST_SLICE = {CPU: 1000, MEMORY: 2**30}
 
@@ -38,6 +42,7 @@ class Quorum:
 
     roles: dict[str, int] = field(default_factory=dict)  # of the pods that can exist now
     placeholders: list[Placeholder] = field(default_factory=list)
+    not_yet: set[str] = field(default_factory=set)  # the roles that wait for another to complete
     later: int = 0  # how many of the parts' minimums are not in `roles`
     is_timed: bool = False  # it is another once the room is no longer held
 
@@ -48,7 +53,8 @@ def quorum_of(parts: Sequence[Part], members: Sequence[Pod], is_holding: bool) -
     for pod in filter(counts, members):
         by_role.setdefault(part_of(pod), []).append(pod)
     done = finished(parts, members)
-    quorum, not_yet = Quorum(), set[str]()
+    quorum = Quorum()
+    not_yet = quorum.not_yet
     for part in parts:
         have = by_role[part.role]
         is_over = done[part.role] >= part.count
@@ -96,17 +102,22 @@ def rest_of(resources: Requests, members: Sequence[Pod]) -> tuple[int, list[Plac
     return covered, [_sliced(amounts) for amounts in kinds if amounts]
 
 
-def part_of(pod: Pod) -> str:
-    return (pod.link and pod.link.part) or pod.membership.role
+def held_until(parts: Sequence[Part], members: Sequence[Pod], timeout: float) -> float:
+    """When the later stages of a gang that has started cease to hold room.
 
-
-def counts(pod: Pod) -> bool:
-    """Whether a pod counts towards its gang's minimum."""
-    return has_succeeded(pod) or (pod.phase is Phase.ACTIVE and pod.deleted is None)
-
-
-def has_succeeded(pod: Pod) -> bool:
-    return pod.phase is Phase.SUCCEEDED and not pod.disrupted
+    With no parts, they are what `minResources` asks, and wait for the member that started first.
+    """
+    counted = [pod for pod in members if counts(pod)]
+    started = [pod for pod in counted if pod.node]
+    if parts:
+        have = Counter(map(part_of, counted))
+        roles = {role for part in parts if have[part.role] < part.minimum for role in part.after_ready}
+        awaited = [pod for pod in counted if part_of(pod) in roles]
+    else:
+        started = awaited = [min(started, key=lambda pod: (pod.started, pod.key))]
+    start = max(pod.started for pod in started)
+    ready = max((min(pod.ready, pod.ended) for pod in awaited), default=start)
+    return start + max(_NEVER_READY_SECONDS, timeout) if ready == math.inf else max(start, ready) + timeout
 
 
 def _sliced(left: Mapping[str, int]) -> Placeholder:
@@ -121,7 +132,7 @@ def _sliced(left: Mapping[str, int]) -> Placeholder:
     return Placeholder("", slices, PodSpec(each, (Toleration(operator="Exists"),)), {})
 
 
-def _as_admitted(spec: PodSpec, members: Sequence[Pod]) -> PodSpec:
+def as_admitted(spec: PodSpec, members: Sequence[Pod]) -> PodSpec:
     """A template's spec with the tolerations that admission would add: for its devices, and those the members have."""
     devices = (Toleration(key=resource, operator="Exists") for resource, _ in spec.requests if is_device(resource))
     added = (toleration for pod in members for toleration in pod.spec.tolerations)
@@ -149,8 +160,8 @@ def _staged(part: Part, have: list[Pod], members: Sequence[Pod], placeholders: l
         return min(max(len(have), leaders), part.minimum)
     if part.followers and not part.after_ready:
         return part.minimum // (part.followers + 1)
-    spec, labels = (have[0].spec, have[0].labels) if have else (_as_admitted(part.spec, members), part.labels)
-    if part.is_near and not have:
+    spec, labels = (have[0].spec, have[0].labels) if have else (as_admitted(part.spec, members), part.labels)
+    if part.is_near and not have and members:
         leader = members[0]
         spec = replace(spec, affinity=leader.spec.affinity, anti_affinity=leader.spec.anti_affinity)
         labels = {**leader.labels, **labels}

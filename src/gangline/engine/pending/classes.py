@@ -34,7 +34,7 @@ class ClassKey:
     @classmethod
     def of(cls, cluster: ClusterState, gang: Gang) -> "ClassKey":
         is_nominated = bool(cluster.nominees) and any(pod.nominated for pod in gang.waiting())
-        request = request_of(cluster, gang, group_members(cluster, countable_members(gang)), is_nominated)
+        request = request_of(cluster, gang, group_members(cluster, gang, countable_members(gang)), is_nominated)
         return cls(request, gang.id.namespace, bool(gang.schedulable), gang.part_bound)
 
     def refusal(self, quota: QuotaTree) -> Reason | None:

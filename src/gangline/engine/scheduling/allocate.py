@@ -1,10 +1,10 @@
 """Carries out one gang's turn: searches for room, and writes down what was found."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import GangRequest, Members
+from gangline.engine.cluster.request import GangRequest, Members, PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
@@ -25,6 +25,8 @@ from gangline.engine.scheduling.second_node import SecondNode
 from gangline.engine.tables.view import Tag
 from gangline.model.gangs import Minimum
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
+
+_RequestOf = Callable[[GangState, Members], GangRequest]
 
 
 class Allocator:
@@ -59,12 +61,15 @@ class Allocator:
         ):
             return
         state.nominated = set()
-        allocation = self._try(state, state.members, is_elastic=False)
+        allocation = self._try(state, state.members, _minimum_request, is_elastic=False)
         state.result = allocation.result
         if allocation.result is SearchResult.PLACED:
             if allocation.victims and allocation.victims.victims:
                 self.preemptors.add(gang)
             self._reservations.end(gang)
+            self._queue.push_elastic(state)
+        elif state.gang.facts.may_have_grown and state.gang.running and not state.gang.awaits:
+            state.minimum_is, state.grows = AssignmentKind.BIND, True
             self._queue.push_elastic(state)
         else:
             state.minimum_is = None
@@ -75,16 +80,40 @@ class Allocator:
 
     def place_elastic(self, state: GangState) -> None:
         """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
-        if state.minimum_is is None or state.leaf.suspended_by or state.elastic_tried_at == self._circumstances(state):
+        if state.minimum_is is None or state.leaf.suspended_by or state.gang.awaits:
+            return
+        if state.elastic_tried_at == self._circumstances(state):
             return
         self._contention.forget(state.gang.id)
-        for pod_set, pods in state.elastic_members().items():
+        singles = state.elastic_members()
+        if state.has_subgroups:
+            singles = without(singles, {pod.key for pod in state.gang.schedulable if pod.membership.subgroup})
+        for pod_set, pods in singles.items():
             if self._queue.has_others_than(state.leaf):
                 pods = [next((pod for pod in pods if pod.key in self._context.assignments), pods[0])]
-            if self._try(state, {pod_set.of_size(len(pods)): pods}, is_elastic=True).result is SearchResult.PLACED:
+            members = {pod_set.of_size(len(pods)): pods}
+            if self._try(state, members, _elastic_request, is_elastic=True).result is SearchResult.PLACED:
                 self._queue.push_elastic(state)
                 return
+        if state.has_subgroups and state.minimum_is is AssignmentKind.BIND and self._place_subgroups(state):
+            self._queue.push_elastic(state)
+            return
         state.elastic_tried_at = self._circumstances(state)
+
+    def _place_subgroups(self, state: GangState) -> bool:
+        """Places elastic subgroups, each whole: one, while other queues wait too. Tells whether it placed any."""
+        refused, any_placed = set[tuple[PodSet, ...]](), False
+        for members in state.elastic_subgroups():
+            is_nominated = any(pod.key in self._context.assignments for pods in members.values() for pod in pods)
+            if tuple(members) in refused and not is_nominated:
+                continue
+            if self._try(state, members, GangState.request_for, is_elastic=True).result is not SearchResult.PLACED:
+                refused.add(tuple(members))
+                continue
+            any_placed = True
+            if self._queue.has_others_than(state.leaf):
+                break
+        return any_placed
 
     def _circumstances(self, state: GangState) -> Hashable:
         """A value that changes whenever the pass does something that could help a gang that it has tried.
@@ -102,7 +131,7 @@ class Allocator:
             self._queue.round if may_gain_rights else None,
         )
 
-    def _try(self, state: GangState, members: Members, is_elastic: bool) -> Allocation:
+    def _try(self, state: GangState, members: Members, request_of: _RequestOf, is_elastic: bool) -> Allocation:
         """Searches for room for these members, with their own nominations out of the way, and takes what it finds."""
         context, pods = self._context, [pod for theirs in members.values() for pod in theirs]
         own = [context.assignments[pod.key] for pod in pods if pod.key in context.assignments]
@@ -112,7 +141,7 @@ class Allocator:
             rows = {(s.shape, s.role): [nominated[p.key] for p in members[s] if p.key in nominated] for s in members}
         respected = self._reservations.to_respect(state, tuple(members), own, is_elastic)
         with context.lifting(own):
-            request = _elastic_request(state, members) if is_elastic else _minimum_request(state)
+            request = request_of(state, members)
             allocation = self._search.run(state.gang.id, request, rows, respected)
             if allocation.result is SearchResult.PLACED:
                 chosen = _chosen(members, allocation, nominated)
@@ -132,6 +161,11 @@ class Allocator:
         context, kind = self._context, allocation.kind
         matches = match_pods(context.transaction, allocation.choices, members, nominated)
         assignments = [Assignment(pod, shape, row, kind, planned=True) for pod, shape, row in matches]
+        if state.gang.awaits and kind is AssignmentKind.BIND:  # it has the room, but not yet the members
+            context.remove_from_views(assignments)
+            kind = AssignmentKind.NOMINATE
+            assignments = [replace(each, kind=kind) for each in assignments]
+            context.add_to_views(assignments)
         pod_sets = [pod_set.of_size(len(rows)) for pod_set, rows in allocation.choices]
         context.assign(assignments, in_views=True, backfills=self._reservations.backfilled_by(state, pod_sets))
         self._second_node.note(assignments)
@@ -170,7 +204,7 @@ class Allocator:
         return rows | {each.pod.key: each.row for each in own}
 
 
-def _minimum_request(state: GangState) -> GangRequest:
+def _minimum_request(state: GangState, members: Members) -> GangRequest:
     return replace(state.request(), overrun_right=state.overrun_right) if state.overrun_right else state.request()
 
 

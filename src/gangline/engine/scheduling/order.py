@@ -1,7 +1,7 @@
 """Whose turn is next.
 
-Gangs that are bound in part go first. Then `quota/order.py` picks a queue. In a queue, gangs go by priority and age,
-and every minimum comes before any elastic pod. Behind a reservation, short work may go first.
+Gangs that are bound in part, or restarting, go first. Then `quota/order.py` picks a queue. In a queue, gangs go by
+priority and age, and every minimum comes before any elastic pod. Behind a reservation, short work may go first.
 """
 
 import heapq
@@ -111,7 +111,7 @@ class ActiveQueue:
         if (is_elastic, state.order) in self._pushed:
             return
         self._pushed.add((is_elastic, state.order))
-        if state.gang.part_bound and not is_elastic:
+        if state.gang.goes_first and not is_elastic:
             heapq.heappush(self._part_bound, state.order)
         else:
             heapq.heappush(self._due.setdefault(state.leaf, []), self._key(state.order, is_elastic))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment
+from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.plugins.interface import PlacedPod
 from gangline.engine.scheduling.repair import left_incomplete
 from gangline.engine.scheduling.run import PassLoop
@@ -21,7 +22,8 @@ def plan_of(loop: PassLoop) -> Plan:
     def placements(assignments: Iterable[Assignment]) -> tuple[Placement, ...]:
         return tuple(Placement(each.pod, context.nodes.names[each.row]) for each in assignments)
 
-    real = [each for each in context.assignments.values() if not each.pod.is_placeholder]
+    held = {key: each for key, each in context.assignments.items() if only_holds_room(context, each)}
+    real = [each for key, each in context.assignments.items() if key not in held]
     nominees = sorted((each for each in real if each.kind is AssignmentKind.NOMINATE), key=lambda each: each.pod.key)
     placed = (PlacedPod(key, each.row, each.kind is AssignmentKind.BIND) for key, each in context.assignments.items())
     return Plan(
@@ -31,7 +33,7 @@ def plan_of(loop: PassLoop) -> Plan:
         evictions=loop.evictions.in_order(),
         incomplete=incomplete,
         prebinds=cluster.prebinds(placed),
-        placeholders=placements(each for each in context.assignments.values() if each.pod.is_placeholder),
+        placeholders=placements(held.values()),
         in_the_way=context.feedback.in_the_way,
         parked=loop.pending.end_pass(context),
         expires=context.expires if context.expires < math.inf else None,

@@ -8,9 +8,10 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import Members, count_of
+from gangline.engine.cluster.request import Members, charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.gang_state import GangState, without
+from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.context.policy import ByQuota
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.placement.search import SearchResult
@@ -49,8 +50,8 @@ class Explainer:
 
     def _for_schedulable_members(self, state: GangState) -> list[Waiting]:
         gang, context = state.gang, self._context
-        if state.refusal and gang.schedulable:
-            return [Waiting(gang.id, gang.schedulable, state.refusal)]
+        if (refusal := state.refusal or gang.awaits) and gang.schedulable:
+            return [Waiting(gang.id, gang.schedulable, refusal)]
         if not state.members:
             return []
         nominees = [each for each in context.nominations_of(gang.id) if not each.pod.gates and not each.pod.blocker]
@@ -62,7 +63,7 @@ class Explainer:
             else:
                 entry = self._refusal(state, state.members, is_unique=False)
             return [replace(entry, reserved=self.reserved.get(gang.id))]
-        entries = []
+        entries, nominees = [], [each for each in nominees if each.planned or not only_holds_room(context, each)]
         if nominees:
             reason = WaitingForRoom(len({each.row for each in nominees}))
             entries.append(Waiting(gang.id, _in_order(state, (each.pod for each in nominees)), reason))
@@ -74,11 +75,18 @@ class Explainer:
         """Why the gang's minimum, or once that is placed these elastic pods, found no room."""
         context, gang, pod_sets = self._context, state.request(), tuple(members)
         gang = replace(gang, own=state.gang.id) if is_unique else gang
-        if state.minimum_is:
-            gang = replace(gang, pod_sets=pod_sets, minimum_is=state.minimum_is)
-        request = QuotaRequest(
-            context.quota, gang, dict(pod_sets[-1].shape.charge) if gang.is_elastic else state.least_charge
-        )
+        is_in_subgroups = all(pod.membership.subgroup for pods in members.values() for pod in pods)
+        if not state.minimum_is:
+            charge = state.least_charge
+        elif is_in_subgroups and (subgroups := state.elastic_subgroups()):
+            gang = state.request_for(subgroups[0])
+            charge = charge_of(gang.pod_sets)
+        else:
+            gang, charge = (
+                replace(gang, pod_sets=pod_sets, minimum_is=state.minimum_is),
+                dict(pod_sets[-1].shape.charge),
+            )
+        request = QuotaRequest(context.quota, gang, charge)
         # Elastic pods reclaim only once their minimum is bound, and a suspended queue's not at all.
         could_evict = state.minimum_is is not AssignmentKind.NOMINATE and not state.leaf.suspended_by
         reason = self._reason(state, members, request, is_unique)

@@ -33,21 +33,31 @@ def left_incomplete(context: PassContext, gangs: Mapping[GangId, GangState]) -> 
 
 def _unrepaired(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iterator[Gang]:
     for key, gang in sorted(context.cluster.gang_index.incomplete.items()):
-        if key not in gangs or gangs[key].minimum_is is None:
+        if key not in gangs or gangs[key].minimum_is is None or gangs[key].lacks_members:
             yield gang
 
 
 def _repair_deadline(context: PassContext, gang: Gang) -> float | None:
-    """When the gang is evicted. None if it is protected or, with no waiting or stuck member, may just be finishing."""
+    """When the gang is evicted.
+
+    It is None if the gang is protected, may only have grown, waits for a gate or a replacement or, with no waiting or
+    stuck member, may just be finishing.
+    """
     if gang.protection:
         return None
     if all(pod.evicted_by_us for pod in gang.running):  # we were stopped in the middle of evicting it
         return -math.inf
-    settings, timeout = context.settings, context.quota.leaf_of(gang.queue).repair_timeout
-    timeout = settings.repair_timeout if timeout is None else timeout
-    deadlines = []
-    if waiting := [pod for pod in gang.waiting() if not pod.is_placeholder]:
-        deadlines.append(max(*(pod.started for pod in gang.running), *(pod.created for pod in waiting)) + timeout)
+    real, settings = [pod for pod in gang.waiting() if not pod.is_placeholder], context.settings
+    waiting = [pod for pod in real if not pod.gates]
+    needs_gated_pods = len(waiting) < len(real) and not gang.schedulable
+    is_held = not gang.schedulable and any(pod.holds_for_a_replacement for pod in gang.waiting())
+    if gang.facts.may_have_grown or needs_gated_pods or gang.awaits or is_held:
+        return None
+    timeouts = gang.facts.repair_timeout, context.quota.leaf_of(gang.queue).repair_timeout, settings.repair_timeout
+    timeout, deadlines = next(each for each in timeouts if each is not None), []
+    if waiting:
+        since = max(*(pod.started for pod in gang.running), *(max(pod.created, pod.ungated) for pod in waiting))
+        deadlines.append(since + timeout)
     if len(gang.schedulable) < gang.missing.total:  # else it does not need those that are terminating
         deadlines += [
             pod.deleted + max(timeout, settings.stuck_after) for pod in gang.leaving if pod.deleted is not None

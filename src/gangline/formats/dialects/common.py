@@ -21,6 +21,7 @@ class DialectFields(NamedTuple):
     queue: str = ""
     priority_class: str = ""
     protection: Protection | None = None
+    repair_timeout: float | None = None
     unsupported: str = ""
     ignored: tuple[str, ...] = ()
 
@@ -28,7 +29,9 @@ class DialectFields(NamedTuple):
 def plain_group(dialect: Dialect, metadata: wire.Metadata, minimum: int) -> PodGroup:
     namespace, name = metadata.namespace_or_default, metadata.name
     key, gang = group_key(dialect, namespace, name), GangId(namespace, name, dialect)
-    return PodGroup(key, gang, minimum, metadata.uid, metadata.created, metadata.controller_uid)
+    return PodGroup(
+        key, gang, minimum, metadata.uid, metadata.created, metadata.controller_uid, generation=metadata.generation
+    )
 
 
 def least_resources(quantities: wire.Quantities) -> Requests:

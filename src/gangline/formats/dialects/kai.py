@@ -7,7 +7,8 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from gangline.formats.dialects.common import DialectFields, plain_group, those_set
-from gangline.formats.kubernetes import wire
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.topology_requests import KAI_LEVELS
 from gangline.formats.quantities import parse_duration
 from gangline.model import owners, queues, topologies
@@ -26,14 +27,16 @@ QUEUE_LABELS, MINIMUM = (_KAI + "queue", "runai/queue"), _KAI + "batch-min-membe
 _GROUP, PREEMPTIBILITY = "pod-group-name", _KAI + "preemptibility"
 PRIORITY_CLASS = "priorityClassName"
 _SUBGROUP = _KAI + "subgroup-name"
-_IGNORED = tuple(_KAI + name for name in ("preemption-delay", "staleness-grace-period", "node-pool"))
+_IGNORED = tuple(_KAI + name for name in ("preemption-delay", "node-pool"))
+GRACE_PERIOD = _KAI + "staleness-grace-period"
+NOTEBOOK = "notebook-name"
 _PROTECTIONS = {"preemptible": Protection.NONE, "non-preemptible": Protection.NOT_PREEMPTIBLE}
 _GPU = "nvidia.com/gpu"
 _DEFAULT_PRIORITY = 100
 _MAX_WEIGHT = 1_000_000
 _MAX_DEPTH = 16
 
-KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, *KAI_LEVELS, *_IGNORED})
+KEYS = frozenset({*QUEUE_LABELS, MINIMUM, _GROUP, PREEMPTIBILITY, GRACE_PERIOD, *KAI_LEVELS, *_IGNORED})
 
 _Amount = Annotated[float, Meta(ge=-1, le=1e30)]
 
@@ -118,7 +121,8 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         minimum=notes.get(MINIMUM),
         role=labels.get(_SUBGROUP, ""),
         queue=queue,
-        priority_class=labels.get(PRIORITY_CLASS, ""),
+        priority_class=labels.get(PRIORITY_CLASS) or (_class_by_kind(pod) if is_named and _GROUP not in notes else ""),
+        repair_timeout=_grace_period(notes.get(GRACE_PERIOD) or labels.get(GRACE_PERIOD, "")),
         protection=_PROTECTIONS.get(labels.get(PREEMPTIBILITY, "")),
         ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
     )
@@ -132,10 +136,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         each.min_sub_group is not None and each.min_sub_group < parents.count(each.name)
         for each in (spec, *spec.sub_groups)
     )
-    ignored = [
-        ("preemptionDelay (see the setting evictionDelay)", spec.preemption_delay),
-        ("stalenessGracePeriod (see a Queue's repairTimeout)", spec.staleness_grace_period),
-    ]
+    ignored = [("preemptionDelay (see the setting evictionDelay)", spec.preemption_delay)]
     subgroups = _subgroups(spec.sub_groups, topology.source)
     minimum = max(1 if spec.min_member is None else spec.min_member, sum(roles.values()), bool(topology or subgroups))
     return replace(
@@ -146,6 +147,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         protection=_PROTECTIONS.get(spec.preemptibility),
         topology=topology,
         subgroups=subgroups,
+        repair_timeout=_grace_period(spec.staleness_grace_period),
         unsupported="a minSubGroup that leaves some subgroups out" * any(some_only),
         ignored=those_set(ignored),
     )
@@ -191,6 +193,26 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
 def read_topology(topology: Topology) -> Levels:
     aliases = tuple((level.alias, level.node_label) for level in topology.spec.levels if level.alias)
     return Levels(topology.metadata.name, tuple(level.node_label for level in topology.spec.levels), aliases)
+
+
+def _class_by_kind(pod: wire.Pod) -> str:
+    """The priority class that KAI's pod-grouper would give a pod that names none, where that is not `train`."""
+    labels, owner = pod.metadata.labels, pod.metadata.controller
+    if pod.spec.priority_class_name or owner is None:
+        return ""
+    if owner.kind == "ReplicaSet" and keys.TEMPLATE_HASH in labels:
+        return "inference"
+    return "build" if owner.kind in ("StatefulSet", "Notebook") and NOTEBOOK in labels else ""
+
+
+def _grace_period(text: str) -> float | None:
+    """How long a broken gang may run. A negative time is for ever, and one that cannot be read gets that benefit."""
+    if not text:
+        return None
+    try:
+        return math.inf if text.startswith("-") else parse_duration(text)
+    except InputError:
+        return math.inf
 
 
 def _topology(constraint: _Constraint, source: str = "") -> topologies.Topology:

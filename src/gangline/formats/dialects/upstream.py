@@ -62,7 +62,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
             ("more than one topology key", len(levels) > 1),
         ]
     )
-    goes_whole = spec.disruption_mode == "PodGroup" or (
+    goes_whole = spec.disruption_mode in ("PodGroup", "All", "all") or (
         isinstance(spec.disruption_mode, dict) and "all" in spec.disruption_mode
     )
     return replace(
@@ -72,5 +72,5 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         may_evict=spec.preemption_policy != "Never",
         topology=Topology(levels[0].key if levels else ""),
         unsupported=" and ".join(unsupported),
-        ignored=those_set([("disruptionMode (members above the minimum can be evicted singly)", goes_whole)]),
+        goes_whole=goes_whole,
     )

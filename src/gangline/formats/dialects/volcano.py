@@ -12,7 +12,7 @@ from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.pod_spec import read_selector
 from gangline.formats.kubernetes.requests import amounts
 from gangline.model import owners, queues, topologies
-from gangline.model.owners import SCHEDULER_NAMES, Dialect
+from gangline.model.owners import SCHEDULER_NAMES, Dialect, Partitioning
 from gangline.model.pods import Protection
 from gangline.model.resources import CPU, MEMORY
 from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, Members, Subgroup, Topology
@@ -22,6 +22,8 @@ QUEUE_PREFIX = "Volcano Queue "
 QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
 
 _GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
+# On the pods of a Volcano Job, which outlive its PodGroup.
+JOBS_QUEUE = "volcano.sh/queue-name"
 _IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
@@ -139,7 +141,7 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         notes.get(_GROUP, ""),
         minimum=notes.get(MINIMUM),
         role=notes.get(ROLE) or labels.get(ROLE, ""),
-        queue=notes.get(QUEUE_NAME, ""),
+        queue=notes.get(QUEUE_NAME) or notes.get(JOBS_QUEUE, ""),
         protection=_protection(pod.metadata),
         ignored=tuple(key for key in _IGNORED if key in notes),
     )
@@ -155,8 +157,16 @@ def read_group(group: PodGroup) -> owners.PodGroup:
     minimum = max(spec.min_member, sum(each.sub_group_size * each.min_sub_groups for each in policies))
     # Volcano heeds the roles' minimums only where they add up to no more than the group's.
     roles = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
-    in_parts = any(each.sub_group_size > 1 for each in policies)
-    ignored = [("subGroupSize as a minimum (members above the group's own start and go singly)", in_parts)]
+    partitionings = tuple(
+        Partitioning(
+            each.name,
+            read_selector(each.label_selector),
+            tuple(each.match_label_keys),
+            each.sub_group_size,
+            each.min_sub_groups,
+        )
+        for each in policies
+    )
     return replace(
         plain_group(Dialect.VOLCANO, group.metadata, minimum or int(bool(topology or subgroups))),
         roles=tuple(sorted(roles.items())),
@@ -166,8 +176,9 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         resources=least_resources(spec.min_resources),
         topology=topology,
         subgroups=subgroups,
+        partitionings=partitionings,
         phase=group.status.phase,
-        ignored=those_set([*ignored, *((key, key in group.metadata.annotations) for key in _IGNORED)]),
+        ignored=those_set((key, key in group.metadata.annotations) for key in _IGNORED),
     )
 
 

@@ -19,7 +19,6 @@ _NEW_HASH = "new"
 
 class _Spec(wire.JobSpec):
     replicas: wire.Count = 1
-    suspend: bool = False
     completion_mode: str = ""
     template: wire.Pod | None = None
     volume_claim_templates: list[dict[str, Any]] = []

@@ -16,6 +16,8 @@ from gangline.model.owners import group_key
 from gangline.model.pods import GangId, Link, Membership
 from gangline.model.reasons import Invalid
 
+SPARK_ROLE = "spark-role"
+
 _ONLY_OF_PODS = (keys.GANG_BY, keys.ROLE_MIN_MEMBERS, keys.MAX_RUNTIME)
 _KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
 
@@ -34,26 +36,27 @@ def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, tabl
     A pod whose keys make no sense stays in its gang where that is known, so that the gang can name it.
     """
     lone = gang = GangId(metadata.namespace_or_default, metadata.name)
-    role, match, part = metadata.labels.get(keys.ROLE, ""), None, ""
+    role = metadata.labels.get(keys.ROLE, "")
     try:
         if foreign and (foreign.group or foreign.gang):
             gang = GangId(lone.namespace, foreign.group or foreign.gang, foreign.dialect if foreign.group else "label")
-            part = found.role if (found := table.match(metadata)) else ""
         elif named := _named_gang(metadata):
             gang = named
-        elif match := table.match(metadata):
-            gang, part = match.gang, match.role
-        elif keys.MIN_MEMBERS in metadata.annotations or (foreign and foreign.minimum):
+        match = table.match(metadata)
+        if match and gang is lone:
+            gang, role = match.gang, role or match.role
+        elif gang is lone and (keys.MIN_MEMBERS in metadata.annotations or (foreign and foreign.minimum)):
             gang = _controllers_gang(metadata) or lone
-        role = role or (match.role if match else foreign.role if foreign else "")
+        role = role or (foreign.role if foreign else "")
         minimum = read_minimum(metadata, foreign and foreign.minimum)
         role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
         _check_consistent(metadata, gang is lone, minimum, role, role_minimum)
-        link = _link(metadata, gang, foreign, match, part)
+        link = _link(metadata, gang, foreign, match)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
-    membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0)
-    return Belonging(membership, link, None)
+    started_with = metadata.annotations.get(keys.STARTED_WITH, "")
+    size = int(started_with) if started_with.isascii() and started_with.isdigit() and len(started_with) <= 9 else 0
+    return Belonging(Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0, size), link, None)
 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
@@ -70,20 +73,29 @@ def wants_all(metadata: wire.Metadata) -> bool:
     return metadata.annotations.get(keys.MIN_MEMBERS, "").strip().lower() == "all"
 
 
-def _link(
-    metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None, part: str
-) -> Link | None:
+def _link(metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None) -> Link | None:
     owner, topology = metadata.controller, topology_requests.read_topology_request(metadata.annotations)
     has_job = owner is not None and owner.kind == "Job"
-    if not (foreign or match or has_job or topology or wants_all(metadata)):
+    if not (foreign or match or has_job or topology or (owner and not gang.is_lone) or wants_all(metadata)):
         return None
     # A Job's lone pods are grouped together, since the Job itself may make a gang of them.
     owner_group = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(
-        owner_group, owner.kind if owner else "", part=part, wants_all=wants_all(metadata), topology_request=topology
-    )
+    link = Link(owner_group, owner.kind if owner else "", wants_all=wants_all(metadata), topology_request=topology)
     if match:
-        link = replace(link, workload=match.alias, size=match.size, bundle=match.bundle)
+        link = replace(
+            link,
+            owner_group=match.owner_group if gang == match.gang else gang,
+            workload=match.alias,
+            workload_gang=match.owner_group,
+            run=match.gang.tie,
+            attempt=match.attempt,
+            parent=match.parent,
+            size=match.size,
+            bundle=match.bundle,
+            part=match.role,
+        )
+    else:
+        link = replace(link, part=(metadata.labels.get(SPARK_ROLE) or (foreign.role if foreign else "")).lower())
     if foreign:
         link = replace(
             link,
@@ -92,6 +104,7 @@ def _link(
             queue=foreign.queue,
             priority_class=foreign.priority_class,
             protection=foreign.protection,
+            repair_timeout=foreign.repair_timeout,
             ignored=foreign.ignored,
         )
     return link

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.formats import dialects
 from gangline.formats.dialects import volcano
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes import pod_times, volumes, wire
 from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
@@ -29,6 +29,8 @@ from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
 from gangline.model.topologies import TopologyRequest
 
+JOB_ENDS = ("SuccessCriteriaMet", "Complete", "FailureTarget", "Failed")
+
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 
@@ -40,6 +42,9 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     policy, bad_policy = read_policy(pod, owner)
     mounts, inline_volumes, disks = volumes.read_pod_volumes(pod) or ((), (), ())
     is_disrupted = disruption is not None and disruption.status == "True"
+    phase, created = _PHASES.get(status.phase, Phase.ACTIVE), metadata.created
+    started = _started(pod) if spec.node_name else math.inf
+    runs, is_alone = bool(spec.node_name) and phase is Phase.ACTIVE, membership.gang.is_lone and not link
     return Pod(
         metadata.key,
         sys.intern(metadata.namespace_or_default),
@@ -51,11 +56,15 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         scheduler=sys.intern(spec.scheduler_name or "default-scheduler"),
         policy=policy,
         priority=spec.priority or 0,
-        created=metadata.created,
+        created=created,
         controller=metadata.controller_uid,
         node=spec.node_name,
-        started=_started(pod) if spec.node_name else math.inf,
-        phase=_PHASES.get(status.phase, Phase.ACTIVE),
+        started=started,
+        phase=phase,
+        ready=pod_times.ready_since(status, started) if runs and link and (link.workload or link.group) else math.inf,
+        stalled=pod_times.stalled_since(status, started) if runs else math.inf,
+        ended=math.inf if phase is Phase.ACTIVE else pod_times.ended_at(status, started),
+        ungated=-math.inf if spec.node_name or is_alone else pod_times.ungated_at(pod, created),
         deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
         deletion_grace=max(metadata.deletion_grace_period_seconds, 0),
         is_rejected=is_rejected(pod),
@@ -113,6 +122,8 @@ def read_job(job: wire.Job) -> Job:
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
         minimum, topology, problem = None, TopologyRequest(), str(error)
+    finished, wanted = _job_finished(job), _pods_wanted(job)
+    written = metadata.status_written if job.status.active < wanted else None
     return Job(
         metadata.key,
         metadata.uid or f"Job {metadata.key}",
@@ -126,7 +137,28 @@ def read_job(job: wire.Job) -> Job:
         priority_class=dialects.class_of_owner(metadata),
         topology_request=topology,
         problem=problem,
+        is_unedited=metadata.generation == 1,
+        wanted=wanted if finished is None else 0,
+        active=job.status.active,
+        failed=job.status.failed,
+        changed=parse_time(written) if written else -math.inf,
+        finished=finished,
+        is_deleted=bool(metadata.deletion_timestamp),
     )
+
+
+def _pods_wanted(job: wire.Job) -> int:
+    spec, succeeded = job.spec, job.status.succeeded
+    if spec.suspend or job.metadata.deletion_timestamp or (spec.completions is None and succeeded):
+        return 0
+    return spec.size if spec.completions is None else max(min(spec.size, spec.completions - succeeded), 0)
+
+
+def _job_finished(job: wire.Job) -> float | None:
+    for each in job.status.conditions:
+        if each.type in JOB_ENDS and each.status == "True":
+            return parse_time(each.last_transition_time) if each.last_transition_time else job.metadata.created
+    return None
 
 
 def read_priority_class(source: wire.PriorityClass) -> PriorityClass:

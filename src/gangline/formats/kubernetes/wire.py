@@ -57,6 +57,8 @@ class OwnerReference(Wire):
 
 class ManagedFields(Wire):
     manager: str = ""
+    subresource: str = ""
+    time: str | None = None
     fields_v1: Raw = Raw(b"{}")
 
 
@@ -65,6 +67,7 @@ class Metadata(Wire):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: Annotated[int, Meta(ge=-(2**62), le=2**63 - 1)] = 0
@@ -98,6 +101,13 @@ class Metadata(Wire):
         """The controller's UID, or its kind and name in a manifest that was written by hand and has none."""
         owner = self.controller
         return (owner.uid or f"{owner.kind} {self.namespace_or_default}/{owner.name}") if owner else ""
+
+    @property
+    def status_written(self) -> str | None:
+        """When the object's status last changed. Nothing else dates the loss of a pod that is gone."""
+        return max(
+            (each.time for each in self.managed_fields if each.subresource == "status" and each.time), default=None
+        )
 
     @property
     def nominator(self) -> str:
@@ -254,8 +264,22 @@ class Condition(Wire):
     last_transition_time: str | None = None
 
 
+class ContainerWaiting(Wire):
+    reason: str = ""
+
+
+class ContainerTerminated(Wire):
+    finished_at: str | None = None
+
+
+class ContainerState(Wire):
+    waiting: ContainerWaiting | None = None
+    terminated: ContainerTerminated | None = None
+
+
 class ContainerStatus(Wire):
     name: str = ""
+    state: ContainerState | None = None
     resources: Resources | None = None
     allocated_resources: Quantities = {}
 
@@ -314,6 +338,7 @@ class PriorityClass(Object):
 class JobSpec(Wire):
     parallelism: Count | None = None
     completions: Count | None = None
+    suspend: bool = False
 
     @property
     def size(self) -> int:
@@ -323,6 +348,9 @@ class JobSpec(Wire):
 
 class JobStatus(Wire):
     succeeded: int = 0
+    active: int = 0
+    failed: int = 0
+    conditions: list[Condition] = []
 
 
 class Job(Object):

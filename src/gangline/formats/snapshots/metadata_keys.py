@@ -12,7 +12,14 @@ from gangline.formats.workloads.rows import Row, rows
 # By what their values are.
 LITERALS = frozenset(
     {
-        *(keys.MIN_MEMBERS, keys.ROLE_MIN_MEMBERS, keys.TOPOLOGY_SEGMENT, *keys.TERMS_ANNOTATIONS),
+        *(
+            keys.STARTED_WITH,
+            kai.GRACE_PERIOD,
+            keys.MIN_MEMBERS,
+            keys.ROLE_MIN_MEMBERS,
+            keys.TOPOLOGY_SEGMENT,
+            *keys.TERMS_ANNOTATIONS,
+        ),
         *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
         *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
@@ -25,11 +32,18 @@ NODE_NAMES = frozenset({volumes.SELECTED_NODE, "kubernetes.io/hostname", "metada
 _OTHERS = frozenset(
     {
         *(*coscheduling.KEYS, *volcano.KEYS, *kai.KEYS, *ranks.INDEXES),
-        *(volcano.ROLE, topology_requests.KAI_SOURCE, keys.MIRROR, volumes.BIND_COMPLETED, volumes.OLD_CLASS),
+        *(
+            volcano.JOBS_QUEUE,
+            volcano.ROLE,
+            topology_requests.KAI_SOURCE,
+            keys.MIRROR,
+            volumes.BIND_COMPLETED,
+            volumes.OLD_CLASS,
+        ),
     }
 )
 
-ASKED_OF_PODS = ("owner", "gang", "role", "size", "bundle")
+ASKED_OF_PODS = ("owner", "gang", "role", "size", "bundle", "attempt", "parent")
 
 
 @lru_cache(maxsize=4)

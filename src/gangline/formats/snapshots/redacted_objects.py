@@ -25,6 +25,7 @@ _KEYS = {
     *("required_topology_level", "preferred_topology_level", "driver", "drivers", "provisioner", "attacher"),
 }
 _LITERALS = {
+    *("time", "finished_at"),
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
     *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),

@@ -57,7 +57,10 @@ def _row(row: Row, renaming: Renaming, row_name: Rename) -> Row:
     pods = [",".join(_FORMS[r.operator].format(r.key, ",".join(r.values)) for r in each) for each in selectors]
     asked = {name: ast.unparse(_Renamer(renaming).visit(parsed(getattr(row, name)))) for name in ASKED_OF_PODS}
     return replace(
-        Row(name=row_name(row.name), pods=pods, owner=""), gang_by=[*map(renaming.key, row.gang_by)], **asked
+        Row(name=row_name(row.name), pods=pods, owner=""),
+        gang_by=[*map(renaming.key, row.gang_by)],
+        run_by=[*map(renaming.key, row.run_by)],
+        **asked,
     )
 
 

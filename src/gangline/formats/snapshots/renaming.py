@@ -4,7 +4,7 @@ import re
 from random import Random
 
 from gangline.formats.kubernetes import ranks, wire
-from gangline.formats.kubernetes.membership import read_membership
+from gangline.formats.kubernetes.membership import SPARK_ROLE, read_membership
 from gangline.formats.snapshots import metadata_keys
 from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
 from gangline.formats.snapshots.vocabulary import words_of_keys, words_of_names
@@ -36,9 +36,11 @@ class Renaming:
         self.resources: set[str] = set()
         table = rows(workloads)
         own_rows = table[: len(table) - len(rows("[]"))]
-        self._computed_with = {key for row in table for _, key in metadata_keys.keys_in(row.size)}
+        self._computed_with = {
+            key for row in table for text in (row.size, row.attempt) for _, key in metadata_keys.keys_in(text)
+        }
         self._computed_with.update(ranks.INDEXES, *map(metadata_keys.keys_of, own_rows))
-        self._roles = {key for row in table for _, key in metadata_keys.keys_in(row.role)}
+        self._roles = {key for row in table for _, key in metadata_keys.keys_in(row.role)} | {SPARK_ROLE}
         self._compared: set[str] = set()
         self._numbers: set[tuple[str, str]] = set()
 

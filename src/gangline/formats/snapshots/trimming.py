@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import rejections, volumes, wire
+from gangline.formats.kubernetes.objects import JOB_ENDS
+from gangline.formats.kubernetes.pod_times import GATED, STALLS
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.pods import EVICTION_SIGNATURE
 
@@ -24,16 +26,22 @@ _NOMINATED = Raw(b'{"f:status":{' + wire.NOMINATION_FIELD + b":{}}}")
 def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
     if isinstance(item, wire.Pod):
         return _pod(item, annotations)
+    written = item.metadata.status_written if isinstance(item, Outline | wire.Job) else None
     item = replace(item, metadata=_metadata(item.metadata, annotations))
+    if written:
+        item.metadata.managed_fields = [wire.ManagedFields(subresource="status", time=written)]
     if isinstance(item, Outline):
         item.parts = [replace(part, template=_pod(part.template, annotations)) for part in item.parts]
     elif isinstance(item, volumes.Volume) and (claim := item.spec.claim_ref):
         item.spec = replace(item.spec, claim_ref=wire.Metadata(claim.name, claim.namespace, claim.uid))
+    elif isinstance(item, wire.Job):
+        ends = [_dated(each) for each in item.status.conditions if each.type in JOB_ENDS]
+        item.status = replace(item.status, conditions=ends)
     return item
 
 
 def nominated_by(manager: str) -> list[wire.ManagedFields]:
-    return [wire.ManagedFields(manager, _NOMINATED)] if manager else []
+    return [wire.ManagedFields(manager, fields_v1=_NOMINATED)] if manager else []
 
 
 def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Metadata:
@@ -53,9 +61,9 @@ def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Meta
 def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
     status = replace(
         pod.status,
-        container_statuses=[each for each in pod.status.container_statuses if each.resources],
-        init_container_statuses=[each for each in pod.status.init_container_statuses if each.resources],
         reason=rejections.USUAL_REASON if rejections.is_rejected(pod) else "",
+        container_statuses=list(_containers(pod.status.container_statuses)),
+        init_container_statuses=list(_containers(pod.status.init_container_statuses)),
         message="",
         conditions=list(filter(None, map(_condition, pod.status.conditions))),
     )
@@ -63,11 +71,27 @@ def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
     return replace(pod, metadata=_metadata(pod.metadata, annotations), spec=spec, status=status)
 
 
+def _containers(statuses: list[wire.ContainerStatus]) -> Iterator[wire.ContainerStatus]:
+    for each in statuses:
+        state = each.state
+        is_telling = state and (state.terminated or (state.waiting and state.waiting.reason in STALLS))
+        if each.resources or is_telling:
+            yield each if is_telling else replace(each, state=None)
+
+
+def _dated(condition: wire.Condition) -> wire.Condition:
+    return replace(condition, reason="", message="")
+
+
 def _condition(condition: wire.Condition) -> wire.Condition | None:
     match condition.type:
         case "DisruptionTarget":
             is_ours = condition.message.startswith(EVICTION_SIGNATURE)
             return wire.Condition(condition.type, condition.status, message=EVICTION_SIGNATURE * is_ours)
+        case "Ready":
+            return _dated(condition)
+        case "PodScheduled" if condition.reason == GATED:
+            return replace(condition, message="")
         case "PodScheduled":
             has_failed = condition.reason == "SchedulerError" and bool(condition.message)
             return replace(condition, reason=condition.reason * has_failed, message=NOT_KEPT * has_failed)

@@ -1,6 +1,7 @@
 """The words that redaction leaves alone: the readers and the engine act on them, or they are everybody's."""
 
 from gangline.formats.kubernetes.kinds import kinds_for
+from gangline.formats.kubernetes.pod_times import STALLS
 from gangline.formats.kubernetes.ranks import INDEXES
 from gangline.formats.snapshots.metadata_keys import annotations_read, keys_of
 from gangline.formats.snapshots.pseudonyms import words_in
@@ -10,6 +11,7 @@ from gangline.model.settings import Settings
 
 # Word by word, not by domain: anyone can put a team's name under node-role.kubernetes.io.
 _KEYS = """
+    spark-role notebook-name kueue.x-k8s.io/elastic-job
     gangline.dev/gang role queue project priorityClassName kai.scheduler/subgroup-name pod-template-hash
     batch.kubernetes.io/job-name controller-uid job-completion-index statefulset.kubernetes.io/pod-name apps pod-index
     topology.kubernetes.io/zone region failure-domain.beta os arch instance-type node-role control-plane
@@ -21,6 +23,7 @@ _KEYS = """
     cinder.csi.openstack.org pd.csi.storage.gke.io pxd.portworx.com
 """
 _VALUES = """
+    driver scheduler status Ready SchedulingGated SuccessCriteriaMet Complete FailureTarget All Notebook
     0 default default-scheduler default-queue gangline root true false rbd fifo hard soft all
     worker leader launcher master chief head headgroup driver executor
     system-cluster-critical system-node-critical train build inference non-preemptible
@@ -34,11 +37,13 @@ _VALUES = """
 
 def words_of_keys() -> frozenset[str]:
     """The words that are kept in label and taint keys, resources and drivers."""
-    table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.labels, *keys_of(row)))
+    table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.run_by, *row.labels, *keys_of(row)))
     return frozenset(
         words_in(" ".join([_KEYS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources]))
     )
 
 
 def words_of_names() -> frozenset[str]:
-    return frozenset(words_in(" ".join([_VALUES, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())])))
+    return frozenset(
+        words_in(" ".join([_VALUES, *STALLS, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())]))
+    )

@@ -40,6 +40,19 @@ def _pick(items: Any, field: str, wanted: Any, taken: str) -> list[Any]:
     return [_get(item, taken) for item in (items if isinstance(items, list) else ()) if _get(item, field) == wanted]
 
 
+def _each(items: Any, field: str) -> list[Any]:
+    items = list(items.values()) if isinstance(items, Mapping) else items
+    return [_get(item, field) for item in (items if isinstance(items, list) else ())]
+
+
+def _since(conditions: Any, *types: str) -> Any:
+    """When the first of these conditions turned true: True if it does not say, and None if none has."""
+    for each in conditions if isinstance(conditions, list) else ():
+        if _get(each, "type") in types and _get(each, "status") in ("True", True):
+            return _get(each, "lastTransitionTime") or True
+    return None
+
+
 def _extreme(choose: Callable[[list[int]], int], *values: Any) -> int:
     return choose([_number(value) for value in values])
 
@@ -55,6 +68,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda values: sum(_number(value or 0) for value in values),
     "lower": lambda value: str(value).lower(),
     "pick": _pick,
+    "each": _each,
+    "since": _since,
 }
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: _add,

@@ -1,5 +1,6 @@
 """An operator's object, by way of the table, into an *outline*: the same few facts for every kind."""
 
+import math
 from collections import ChainMap
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -11,14 +12,18 @@ from msgspec import field
 from gangline.formats import dialects
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec
 from gangline.formats.kubernetes.topology_requests import read_topology_request
+from gangline.formats.quantities import parse_time
 from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
 from gangline.formats.workloads.table import alias
 from gangline.model.owners import Part, Workload
+from gangline.model.pods import GangId
 
 MAX_PARTS = 1000
+MAX_GANGS = 10_000
 
 
 class PartOutline(wire.Wire):
@@ -34,6 +39,8 @@ class PartOutline(wire.Wire):
     followers: wire.Count = 0
     done: wire.Count = 0
     bundle: wire.Count = 1
+    keeps: wire.Count | None = None
+    hosts_rendezvous: bool = False
 
 
 class Outline(wire.Object):
@@ -49,6 +56,12 @@ class Outline(wire.Object):
     gangs: wire.Count = 1
     is_suspended: bool = False
     is_begun: bool = False  # its operator has written a status
+    is_numbered: bool = False  # its gangs are named NAME-0, NAME-1 and so on
+    active: wire.Count = 0
+    restarts: wire.Count = 0
+    is_restarting: bool = False
+    is_finished: bool = False
+    finished_at: str | None = None
 
 
 def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
@@ -58,11 +71,15 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
         evaluate(text, scope) for text in (row.called, row.minimum, row.queue, row.gangs, row.suspended, row.scheduler)
     )
     facts = {"parts": list(_parts(row, scope)), "minimum": minimum or 0, "gangs": gangs}
+    facts |= {name: evaluate(getattr(row, name), scope) or 0 for name in ("active", "restarts")}
     outline = wire.decode(msgspec.json.encode(facts), Outline)
     outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
     outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
     outline.priority_class = dialects.class_of_owner(metadata) or as_text(evaluate(row.priority_class, scope))
     outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
+    finished = evaluate(row.finished, scope)
+    outline.is_finished, outline.finished_at = bool(finished), finished if isinstance(finished, str) else None
+    outline.is_restarting, outline.is_numbered = bool(evaluate(row.restarting, scope)), row.gangs != "1"
     for part in outline.parts:
         part.template.spec.scheduler_name = part.template.spec.scheduler_name or as_text(scheduler)
         part.template.metadata.labels = part.template.metadata.labels | _common_labels(row, outline.called, part.role)
@@ -85,10 +102,16 @@ def read_outline(outline: Outline) -> Workload:
             part.done,
             part.bundle,
             part.template.spec.scheduler_name,
+            None if part.keeps is None else min(part.keeps, part.minimum, part.count),
+            part.hosts_rendezvous,
+            read_policy(part.template, None)[0],
+            part.template.spec.priority_class_name,
         )
         for part in outline.parts
         for labels in [part.template.metadata.labels]
     }
+    changed = parse_time(written) if (written := metadata.status_written) else -math.inf
+    finished = parse_time(outline.finished_at) if outline.finished_at else max(changed, metadata.created)
     return Workload(
         f"{outline.source} {metadata.key}",
         metadata.uid or f"{outline.source} {metadata.key}",
@@ -101,12 +124,29 @@ def read_outline(outline: Outline) -> Workload:
         dialects.protection_of_owner(metadata),
         outline.priority_class,
         read_topology_request(metadata.annotations),
+        controller=metadata.controller_uid,
+        gangs=_gangs_of(outline),
+        is_unedited=metadata.generation == 1,
+        active=outline.active,
+        restarts=outline.restarts,
+        may_be_restarting=outline.is_restarting,
+        changed=changed,
+        finished=finished if outline.is_finished else None,
     )
 
 
 def is_begun(status: Any) -> bool:
     """Whether an operator has written this status. Tools write an empty one, or one of zeros, into a manifest."""
     return isinstance(status, dict) and any(value not in (None, 0, "0", "", {}, []) for value in status.values())
+
+
+def _gangs_of(outline: Outline) -> tuple[GangId, ...]:
+    """The owner groups that the operator will make pods for."""
+    if outline.is_suspended or outline.is_finished or outline.metadata.deletion_timestamp:
+        return ()
+    numbered = (f"{outline.called}-{index}" for index in range(min(outline.gangs, MAX_GANGS)))
+    names = numbered if outline.is_numbered else [outline.called]
+    return tuple(GangId(outline.metadata.namespace_or_default, name, outline.row) for name in names)
 
 
 def _common_labels(row: Row, name: str, role: str) -> dict[str, str]:
@@ -147,10 +187,11 @@ def _part(part: PartRow, scope: Scope) -> dict[str, Any]:
     return {
         "role": scope["role"],
         "count": scope["count"],
-        **{name: value(getattr(part, name)) for name in ("minimum", "followers", "done", "bundle")},
+        **{name: value(getattr(part, name)) for name in ("minimum", "keeps", "followers", "done", "bundle")},
         "template": value(part.template) or {},
         "afterReady": roles(part.after_ready),
         "afterComplete": roles(part.after_complete),
+        "hostsRendezvous": bool(value(part.hosts_rendezvous)),
         "near": bool(value(part.near)),
     }
 

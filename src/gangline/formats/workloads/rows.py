@@ -42,6 +42,8 @@ class PartRow(_Entry, kw_only=True):
     role: str = "None"
     count: str = "1"
     minimum: str = "count"
+    keeps: str = "None"
+    hosts_rendezvous: str = "False"
     template: str = "None"
     after_ready: str = "None"
     after_complete: str = "None"
@@ -60,6 +62,9 @@ class Row(_Entry, kw_only=True):
     owner: str
     gang: str = "None"
     gang_by: list[str] = []
+    run_by: list[str] = []
+    attempt: str = "None"
+    parent: str = "None"
     role: str = "None"
     size: str = "None"
     bundle: str = "None"
@@ -72,6 +77,10 @@ class Row(_Entry, kw_only=True):
     priority_class: str = "None"
     scheduler: str = "None"
     suspended: str = "False"
+    finished: str = "None"
+    active: str = "0"
+    restarts: str = "0"
+    restarting: str = "False"
     gangs: str = "1"
     parts: list[PartRow] = []
     eviction: EvictionRow = EvictionRow()
@@ -86,7 +95,7 @@ class Row(_Entry, kw_only=True):
                 compile_expression(text)
 
 
-_PLAIN = frozenset({"name", "pods", "gang_by", "kinds", "parts", "eviction"})
+_PLAIN = frozenset({"name", "pods", "gang_by", "run_by", "kinds", "parts", "eviction"})
 
 
 @lru_cache(maxsize=4)

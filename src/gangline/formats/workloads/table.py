@@ -16,10 +16,13 @@ class Match(NamedTuple):
     """What a row of the table makes of one pod."""
 
     gang: GangId
+    owner_group: GangId  # the same for every run of that gang
     alias: str
     role: str
     size: int | None
     bundle: str
+    attempt: int | None
+    parent: str
 
 
 class Table:
@@ -46,15 +49,24 @@ class Table:
         if row is None:
             return None
         scope = {"labels": labels, "annotations": metadata.annotations}
-        owner, gang, role, size, bundle = (
-            evaluate(text, scope) for text in (row.owner, row.gang, row.role, row.size, row.bundle)
+        owner, gang, role, size, bundle, attempt, parent = (
+            evaluate(text, scope)
+            for text in (row.owner, row.gang, row.role, row.size, row.bundle, row.attempt, row.parent)
         )
         if size is not None and not (isinstance(size, int) and size > 0):
             raise InputError(f"its {row.name} gives the size {as_text(size)[:40]!r}, which is no whole number above 0")
         namespace = metadata.namespace_or_default
-        tie = " ".join([row.name, *(labels.get(key, "") for key in row.gang_by)])
-        gang_id = GangId(namespace, as_text(owner if gang is None else gang), tie)
-        return Match(gang_id, alias(row.name, namespace, as_text(owner)), as_text(role).lower(), size, as_text(bundle))
+        name, tie = as_text(owner if gang is None else gang), [row.name, *(labels.get(key, "") for key in row.gang_by)]
+        return Match(
+            GangId(namespace, name, " ".join([*tie, *(labels.get(key, "") for key in row.run_by)])),
+            GangId(namespace, name, " ".join(tie)),
+            alias(row.name, namespace, as_text(owner)),
+            as_text(role).lower(),
+            size,
+            as_text(bundle),
+            attempt if isinstance(attempt, int) else None,
+            as_text(parent).lower(),
+        )
 
 
 @lru_cache(maxsize=4)

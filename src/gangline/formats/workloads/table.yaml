@@ -16,14 +16,25 @@
   queue: spec.runPolicy.schedulingPolicy.queue
   priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
   suspended: spec.runPolicy.suspend
+  finished: first(status.completionTime, ended) if ended else None
+  active: sum(each(status.replicaStatuses, 'active'))
+  restarting: since(status.conditions, 'Restarting')
+  let:
+    ended: since(status.conditions, 'Succeeded', 'Failed')
+    roles: >-
+      first(spec.pytorchReplicaSpecs, spec.tfReplicaSpecs, spec.xgbReplicaSpecs, spec.paddleReplicaSpecs,
+            spec.jaxReplicaSpecs, spec.mxReplicaSpecs, spec.mpiReplicaSpecs)
+    masters: first(roles.Master.replicas, 1) if roles.Master else 0
+    elastic: first(spec.elasticPolicy.minReplicas, spec.elasticPolicy.maxReplicas)
   parts:
-    - each: >-
-        first(spec.pytorchReplicaSpecs, spec.tfReplicaSpecs, spec.xgbReplicaSpecs, spec.paddleReplicaSpecs,
-              spec.jaxReplicaSpecs, spec.mxReplicaSpecs, spec.mpiReplicaSpecs)
+    - each: roles
       role: key
       count: first(it.replicas, 0 if kind == 'MPIJob' and role == 'worker' else 1)
-      minimum: >-
-        first(spec.elasticPolicy.minReplicas, spec.elasticPolicy.maxReplicas, count) if role == 'worker' else count
+      minimum: max(elastic - masters, 0) if role == 'worker' and elastic else count
+      hostsRendezvous: >-
+        role == 'worker' and (
+          not spec.elasticPolicy.rdzvHost if spec.elasticPolicy
+          else not first(roles.Master, roles.Chief, roles.Launcher, roles.Scheduler))
       template: it.template
       afterReady: "'worker' if role == 'launcher' and spec.launcherCreationPolicy == 'WaitForWorkersReady' else None"
   eviction:
@@ -38,11 +49,15 @@
 - name: JobSet
   pods: [jobset.sigs.k8s.io/jobset-uid, jobset.sigs.k8s.io/jobset-name]
   owner: first(labels['jobset.sigs.k8s.io/jobset-name'], labels['jobset.sigs.k8s.io/jobset-uid'])
-  gangBy: [jobset.sigs.k8s.io/jobset-uid, jobset.sigs.k8s.io/restart-attempt]
+  runBy: [jobset.sigs.k8s.io/jobset-uid, jobset.sigs.k8s.io/restart-attempt]
+  attempt: labels['jobset.sigs.k8s.io/restart-attempt']
   role: labels['jobset.sigs.k8s.io/replicatedjob-name']
   kinds:
     - {kind: JobSet, apiVersion: jobset.x-k8s.io/v1alpha2, plural: jobsets}
   suspended: spec.suspend
+  finished: since(status.conditions, 'Completed', 'Failed')
+  restarts: status.restarts
+  restarting: status.restarts
   parts:
     - each: spec.replicatedJobs
       let:
@@ -71,12 +86,15 @@
   gang: >-
     f"{labels['leaderworkerset.sigs.k8s.io/name']}-{labels['leaderworkerset.sigs.k8s.io/group-index']}"
     if labels['leaderworkerset.sigs.k8s.io/name'] else labels['leaderworkerset.sigs.k8s.io/group-key']
-  gangBy: [leaderworkerset.sigs.k8s.io/group-key, leaderworkerset.sigs.k8s.io/template-revision-hash]
+  runBy: [leaderworkerset.sigs.k8s.io/group-key, leaderworkerset.sigs.k8s.io/template-revision-hash]
   role: "'leader' if labels['leaderworkerset.sigs.k8s.io/worker-index'] == 0 else 'worker'"
+  parent: "None if labels['leaderworkerset.sigs.k8s.io/worker-index'] == 0 else 'leader'"
   size: annotations['leaderworkerset.sigs.k8s.io/size']
   kinds:
     - {kind: LeaderWorkerSet, apiVersion: leaderworkerset.x-k8s.io/v1, plural: leaderworkersets}
   gangs: first(spec.replicas, 1)
+  # It has this condition only once it has been available.
+  restarting: pick(status.conditions, 'type', 'Available', 'status')
   let:
     group: spec.leaderWorkerTemplate
     isExclusive: metadata.annotations['leaderworkerset.sigs.k8s.io/exclusive-topology']
@@ -107,6 +125,10 @@
     - {kind: RayJob, apiVersion: ray.io/v1, plural: rayjobs}
   called: first(status.rayClusterName, metadata.name)
   suspended: spec.suspend
+  finished: >-
+    first(status.endTime, True)
+    if status.jobDeploymentStatus == 'Complete' or status.jobDeploymentStatus == 'Failed' else None
+  active: 1 + status.availableWorkerReplicas if status.availableWorkerReplicas else 0
   let:
     cluster: spec.rayClusterSpec if kind == 'RayJob' else spec
   parts:
@@ -120,6 +142,7 @@
       role: it.groupName
       count: min(max(first(it.replicas, 0), least), first(it.maxReplicas, 2147483647)) * hosts
       minimum: least * hosts if cluster.enableInTreeAutoscaling else count
+      keeps: least * hosts
       template: it.template
       bundle: hosts
   eviction:
@@ -146,6 +169,15 @@
   queue: spec.queue
   priorityClass: spec.priorityClassName
   scheduler: first(spec.schedulerName, 'volcano')
+  suspended: phase == 'Aborting' or phase == 'Aborted'
+  finished: >-
+    first(status.state.lastTransitionTime, True)
+    if phase == 'Completing' or phase == 'Completed' or phase == 'Terminating' or phase == 'Terminated'
+    or phase == 'Failed' else None
+  active: status.running
+  restarting: status.retryCount
+  let:
+    phase: status.state.phase
   parts:
     - each: spec.tasks
       role: first(it.name, f"default{key}")

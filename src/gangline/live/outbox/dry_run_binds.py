@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import field
 
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes import keys, wire
 from gangline.live import clock
 from gangline.live.api import Api
 from gangline.live.backoff import Backoff
@@ -49,10 +49,12 @@ class _AdmissionList(wire.Wire):
 
 
 async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> None:
+    # The API server copies a Binding's annotations to the pod.
+    annotations = {keys.STARTED_WITH: str(waiting.start_size)} if waiting.start_size else {}
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": waiting.pod.name, "uid": waiting.pod.uid},
+        "metadata": {"name": waiting.pod.name, "uid": waiting.pod.uid, "annotations": annotations},
         "target": {"kind": "Node", "name": node},
     }
     await api.post(f"{waiting.path}/binding", body, dry_run)

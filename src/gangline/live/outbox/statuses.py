@@ -150,7 +150,7 @@ def _changes(waiting: WaitingPod) -> dict[str, Any]:
         return changes
     if wanted.reason and (wanted.reason, wanted.message) != (reported.reason, reported.message):
         condition = {"type": "PodScheduled", "status": "False", "reason": wanted.reason, "message": wanted.message}
-        if not reported.reason:
+        if reported.reason in ("", SchedulingGated.__name__):  # nothing else records when a gate was lifted
             condition["lastTransitionTime"] = format_time(clock.now())
         changes["conditions"] = [condition]
     # We overwrite any nomination with our own, but clear only those that we wrote.

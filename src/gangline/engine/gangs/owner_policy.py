@@ -1,0 +1,77 @@
+"""The queue, priority and protection that an owner group's pods take from their owners and their PodGroup."""
+
+from msgspec.structs import replace
+
+from gangline.engine.gangs.directory import DEFAULT_CLASS, Lookups
+from gangline.engine.gangs.members import link_of
+from gangline.engine.gangs.owner_group import OwnerGroup
+from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Workload
+from gangline.model.pods import Link, Pod, Protection
+from gangline.model.reasons import Invalid
+from gangline.model.topologies import TopologyRequest
+
+_KAI_PRIORITIES = {"": 50, "train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
+_KAI_PROTECTS_FROM = 100
+
+
+class OwnerPolicy:
+    """What the owners say of how their pods share the cluster.
+
+    An owner can be edited while its pods run, so only another scheduler's pods take protection and priority from it.
+    """
+
+    def __init__(self, owners: OwnerGroup, lookups: Lookups) -> None:
+        link, group, pods = owners.link, owners.group, owners.members + owners.earlier
+        job, workload, whose = owners.jobs.get(owners.sample.controller), owners.workload, f"gang {link.owner_group}"
+        self.topology_request = TopologyRequest()
+        self.blocker = Invalid(f"its Job: {job.problem}") if job and job.problem else None
+        self.ignored = {(whose, name) for pod in pods for name in link_of(pod).ignored}  # whose field, and which
+        self.ignored.update((group.key, name) for name in (group.ignored if group else ()) if group)
+        words = "the minimum of role {}, whose template does not name this scheduler"
+        self.ignored.update((whose, words.format(part.role)) for part in owners.foreign_parts)
+        self._group, self._lookups = group, lookups
+        self._protection, self._priority_class = Protection.NONE, ""
+        # Volcano deletes a finished job's PodGroup, and its pods must stay in their queue.
+        self._queue = (
+            group.queue if group else next((each.queue for each in (workload, job) if each and each.queue), "")
+        )
+        sources: list[Job | Workload | None] = [job, workload]
+        for owner in filter(None, sources):
+            self.topology_request = self.topology_request or owner.topology_request
+            if link.dialect:
+                self._protection = max(self._protection, owner.protection)
+                self._priority_class = self._priority_class or owner.priority_class
+                continue
+            lacks_protection = owner.protection > max(pod.policy.protection for pod in pods)
+            lacks_priority = owner.priority_class and not any(pod.priority for pod in pods)
+            for name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
+                self.ignored.add((whose, f"its owner's {name} (put it in the pod template)"))
+        # Whether the pods differ from how they were given, whatever their minimum is.
+        self.says_more = bool(self._queue or self.topology_request or link.workload) or any(
+            each.dialect or each.topology_request for each in map(link_of, pods)
+        )
+
+    def applied_to(self, pod: Pod) -> Pod:
+        link, group = link_of(pod), self._group
+        name = (group.priority_class if group else "") or self._priority_class or link.priority_class
+        priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
+        protection = group.protection if group and group.protection is not None else link.protection
+        if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
+            protection = Protection.NOT_PREEMPTIBLE
+        policy = replace(
+            pod.policy,
+            queue=pod.policy.queue or self._queue or link.queue,
+            protection=max(pod.policy.protection, protection or Protection.NONE, self._protection),
+            may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
+        )
+        return replace(pod, policy=policy, priority=priority)
+
+    def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
+        if group and group.priority is not None:
+            return group.priority
+        if found := self._lookups.find(PriorityClass, name):
+            return found.value
+        if link.dialect != Dialect.KAI or (pod.priority and not name):
+            return pod.priority
+        default = None if name else self._lookups.find(PriorityClass, DEFAULT_CLASS)
+        return default.value if default else _KAI_PRIORITIES.get(name, pod.priority or _KAI_PRIORITIES[""])
