@@ -113,3 +113,10 @@ async def test_a_victim_counts_against_the_cap_for_a_minute(api):
     api.cluster.put(node("n1", gpu=1), pod("low-too", gpu=1, on="n1"), pod("high-too", gpu=1, priority=9))
     await schedule_for(70, api, max_evictions_per_minute=1)
     assert gaps(api.times("delete")) == pytest.approx([60], abs=0.02)
+
+
+@on_virtual_time
+async def test_an_event_that_hangs_does_not_hold_up_the_others(api):
+    api.hang("event", "low")
+    await schedule_for(5, api)
+    assert api.names("event")[api.names("event").index("low") + 1 :] == ["high", "high"]

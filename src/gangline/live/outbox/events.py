@@ -20,6 +20,7 @@ from gangline.render.queue_messages import cost_in_words, eviction_in_words, gro
 
 _MAX_QUEUED = 20_000
 _MAX_NOTE_BYTES = 1024
+_IN_FLIGHT = 8  # one at a time, they fall minutes behind on a busy server
 
 
 class _Event(NamedTuple):
@@ -34,7 +35,7 @@ class _Event(NamedTuple):
 
 
 class Events:
-    """A bounded queue of events, which are sent in order under the rate limit."""
+    """A bounded queue of events, which are sent under the rate limit."""
 
     def __init__(self, api: Api, limiter: RateLimiter) -> None:
         self._api, self._limiter = api, limiter
@@ -68,6 +69,11 @@ class Events:
 
     async def deliver(self) -> None:
         warning = RecurringWarning("cannot write events")
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_IN_FLIGHT):
+                tasks.create_task(self._send_queued(warning))
+
+    async def _send_queued(self, warning: RecurringWarning) -> None:
         while True:
             event = await self._queue.get()
             await self._limiter.wait()
