@@ -5,6 +5,9 @@ from contextlib import asynccontextmanager
 
 from gangline.live import clock
 from gangline.live.lease import Lease
+from gangline.live.scheduler import Scheduler
+from gangline.model.settings import Settings
+from tests.support.builders import node, pod
 from tests.support.virtual import FakeApi, Server, gaps, on_virtual_time
 
 
@@ -68,3 +71,23 @@ async def test_after_a_break_the_same_leader_has_a_new_term():
         api.heal()
         await sleep_until(12)
         assert leader.term == 2
+
+
+@on_virtual_time
+async def test_a_leader_that_has_lost_the_lease_keeps_nothing_of_its_passes_and_can_lead_again():
+    api, lease = FakeApi(node("n0", gpu=1), pod("big", gpu=2)), Lease("system/lease", 15)
+    scheduler, renewals = Scheduler(api, Settings(), lease=lease), FakeApi(cluster=api.cluster)
+    tasks = [asyncio.create_task(each) for each in (scheduler.run(), lease.keep(renewals, lambda: True, lambda: True))]
+    await asyncio.sleep(5)
+    assert scheduler._cache.engine._memory
+    renewals.fail("update", "lease", 503)
+    await asyncio.sleep(20)
+    api.cluster.put(node("n1", gpu=2))
+    await asyncio.sleep(1)
+    assert (lease.term, scheduler._cache.engine._memory) == (0, None)
+    renewals.heal()
+    await asyncio.sleep(20)
+    assert api.cluster.bound() == {"big": "n1"}
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

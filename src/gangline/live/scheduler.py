@@ -117,6 +117,7 @@ class Scheduler:
             leader.end()
         log.error("lost the lease, and stopped writing")
         cache.drop_overlays()
+        cache.engine.forget_passes()
 
     async def _run_passes(self, leader: Leader) -> None:
         """Runs passes until the lease is lost.

@@ -70,6 +70,13 @@ class Engine(Lookups):
         self._cluster.advance(now)
         self._follow_changes()
 
+    def forget_passes(self) -> None:
+        """Drops what passes have kept, which every `advance` must otherwise keep up.
+
+        The next pass works it out again.
+        """
+        self._memory = None
+
     def schedule(
         self,
         now: float,
