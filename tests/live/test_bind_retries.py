@@ -3,6 +3,7 @@
 from asyncio import sleep
 
 import pytest
+from prometheus_client import REGISTRY
 
 from gangline.live import clock
 from tests.support.builders import gang, node, pod
@@ -131,3 +132,35 @@ async def test_stopping_waits_25_seconds_for_a_bind_that_hangs():
     api.hang("bind", "p")
     await schedule_for(1, api)
     assert clock.monotonic() == 26
+
+
+@on_virtual_time
+async def test_the_queue_goes_on_after_a_lost_bind_though_another_of_its_gang_hangs():
+    api = FakeApi(node("n0"), gang("g", 2))
+    api.fail("bind", "g-0", 503, times=4)
+    answer = api.hang("bind", "g-1")
+    async with scheduling(api):
+        await sleep(0.05)
+        api.cluster.put(pod("next"))
+        await sleep(20)
+        answer.set()
+        await sleep(5)
+    assert api.times("bind", "next") == [pytest.approx(api.times("read", "g-0")[0], abs=0.03)]
+
+
+@on_virtual_time
+async def test_an_answer_that_is_not_a_pod_is_asked_again_and_counts_as_no_failed_request():
+    api = FakeApi(node("n0"), pod("p"))
+    api.fail("bind", "p", 409, times=1)
+    get, nonsense = api.get, [b"{}", b"{}"]
+
+    async def garbled(path, query=None):
+        answer = await get(path, query)
+        return nonsense.pop() if nonsense and path.endswith("/pods/p") else answer
+
+    def unanswered():
+        return REGISTRY.get_sample_value("gangline_api_errors_total", {"code": "0"})
+
+    api.get, before = garbled, unanswered()
+    await schedule_for(5, api)
+    assert (len(api.times("read")), unanswered(), api.cluster.bound()) == (3, before, {"p": "n0"})

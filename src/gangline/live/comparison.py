@@ -65,16 +65,18 @@ class Comparison:
         if known is None or known.uid != pod.uid or self._cache.out_of_sync:
             return
         if known.waits and pod.node:
-            self._check_bind(self._cache.engine.pods[pod.key], pod.node)
+            self._check_bind(pod.key, pod.node)
         elif pod.disrupted and not known.disrupted and known.deleted is None:
             disruption = source.status.condition("DisruptionTarget")
             if disruption and disruption.reason == _EVICTED_BY_A_SCHEDULER:
                 self._check_eviction(pod)
 
-    def _check_bind(self, pod: Pod, node: str) -> None:
-        engine, gang = self._cache.engine, pod.membership.gang
+    def _check_bind(self, key: str, node: str) -> None:
+        engine = self._cache.engine
         if engine.is_outside_the_pool(node) or not engine.node(node):
             return
+        pod = engine.pods[key]  # this regroups the gangs that have changed, which binds outside the pool must not cost
+        gang = pod.membership.gang
         if not pod.blocker and (causes := engine.causes_against(pod, node)):
             self._disagree("infeasible", gang, f"{pod.key} was bound to {node} in spite of {causes_in_words(causes)}")
         elif ("would-wait", gang) in self._logged or (gang not in self._nodes and not self._is_up_to_date()):

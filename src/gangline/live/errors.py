@@ -9,13 +9,17 @@ NO_ANSWER = 0
 
 
 class ApiError(Exception):
-    """A failed request, with its HTTP status or `NO_ANSWER`. Making one counts it in `gangline_api_errors`."""
+    """A failed request, with its HTTP status or `NO_ANSWER`.
 
-    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+    Making one counts it in `gangline_api_errors`, unless the request itself succeeded and only its answer is of no use.
+    """
+
+    def __init__(self, status: int, message: str, retry_after: float | None = None, *, succeeded: bool = False) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after  # seconds, if the server asked us to wait
-        API_ERRORS.labels(status).inc()
+        if not succeeded:
+            API_ERRORS.labels(status).inc()
 
     @property
     def is_transient(self) -> bool:

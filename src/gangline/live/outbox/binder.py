@@ -32,6 +32,8 @@ _IN_FLIGHT = 32
 _LONG_QUEUE = 1000
 _DRY_RUN_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
+# Time for `_conclude` to withdraw the queue. If the batch's other binds take longer, the queue goes on without them.
+_AFTER_A_FAILURE_SECONDS = 0.02
 
 
 @dataclass(slots=True)
@@ -223,13 +225,14 @@ class Binder:
             self._events.scheduled(bind.waiting.pod, node)
         if node:
             bind.bound = batch.any_bound = True
-            if error:  # after a failure the queue sleeps on, so that `_conclude` withdraws it before more is begun
+            if error:  # the queue has waited for its retries
                 self._woken.set()
             if node != bind.waiting.assumed_on:
                 self._cache.assume(bind.waiting, node)
         else:
             bind.problem = batch.problem = f"binding failed: {error}"
             batch.is_refused |= bool(error and not error.is_transient)
+            asyncio.get_running_loop().call_later(_AFTER_A_FAILURE_SECONDS, self._woken.set)
 
     def _count_wait(self, pod: Pod) -> None:
         engine = self._cache.engine
@@ -266,7 +269,7 @@ class Binder:
         if self._cache.is_current(waiting):
             pod = wire.decode_leniently(await self._api.get(waiting.path))
             if not pod.metadata.uid:
-                raise ApiError(NO_ANSWER, "its answer is not a pod")
+                raise ApiError(NO_ANSWER, "its answer is not a pod", succeeded=True)
             return pod.spec.node_name if pod.metadata.uid == waiting.pod.uid else ""
         seen = self._cache.engine.pod_as_given(waiting.pod.key)
         return seen.node if seen and seen.uid == waiting.pod.uid and seen.key not in self._cache.waiting else ""
