@@ -1,22 +1,17 @@
 """Keeps each Queue's status up to date, for `kubectl get queues`."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 
 from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.live.api import Api
-from gangline.live.errors import ApiError
-from gangline.live.logs import RecurringWarning
 from gangline.live.outbox.rate_limiter import RateLimiter
+from gangline.live.outbox.status_writer import StatusWriter, Target
 from gangline.model.queues import Amounts
 from gangline.model.reports import QueueStatus
 from gangline.render.queue_messages import fault_in_words
 
 _BETWEEN_ROUNDS_SECONDS = 2
-_AFTER_A_FAILURE_SECONDS = 15
-
-_Identity = tuple[str, str]  # name and UID
 
 
 class QueueStatuses:
@@ -26,10 +21,10 @@ class QueueStatuses:
     """
 
     def __init__(self, api: Api, limiter: RateLimiter) -> None:
-        self._api, self._limiter = api, limiter
-        self._wanted: dict[_Identity, object] = {}
-        self._written: dict[_Identity, object] = {}
-        self._woken = asyncio.Event()
+        self._api = api
+        self._writer = StatusWriter(
+            limiter, self._write, "cannot write queue statuses", "queue", between_rounds=_BETWEEN_ROUNDS_SECONDS
+        )
 
     def submit(self, reports: Iterable[QueueStatus], waiting_pods: Mapping[str, int], schedulers: str) -> None:
         """Sets the statuses to write. Parents must come before their children."""
@@ -37,7 +32,7 @@ class QueueStatuses:
         for report in reversed(reports):
             queue = report.queue
             waiting[queue.parent] = waiting.get(queue.parent, 0) + waiting.get(queue.name, 0) * report.in_service
-        self._wanted = {}
+        wanted: dict[Target, object] = {}
         for report in reports:
             queue = report.queue
             if queue.suspend or queue.parent in suspended:
@@ -45,33 +40,14 @@ class QueueStatuses:
             state = "OutOfService" if not report.in_service else "Suspended" if queue.name in suspended else "Open"
             if queue.uid:  # the default queue need not exist
                 facts = {"state": state, "waitingPods": waiting.get(queue.name, 0), "scheduler": schedulers}
-                self._wanted[queue.name, queue.uid] = facts | _figures(report)
-        self._written = {key: status for key, status in self._written.items() if key in self._wanted}
-        self._woken.set()
+                wanted[Target(queue.name, queue.uid)] = facts | _figures(report)
+        self._writer.want(wanted)
 
     async def deliver(self) -> None:
-        warning = RecurringWarning("cannot write queue statuses")
-        while True:
-            await self._woken.wait()
-            self._woken.clear()
-            rest = 0
-            for key in list(self._wanted):
-                if (status := self._wanted.get(key)) is None or status == self._written.get(key):
-                    continue
-                await self._limiter.wait()
-                try:
-                    await self._api.patch(
-                        f"{QUEUE.path_of(key[0])}/status", [{"op": "add", "path": "/status", "value": status}]
-                    )
-                except ApiError as error:
-                    self._woken.set()
-                    if key in self._wanted:
-                        warning.report(str(error), queue=key[0])
-                    rest = max(rest, _BETWEEN_ROUNDS_SECONDS if error.is_transient else _AFTER_A_FAILURE_SECONDS)
-                else:
-                    warning.clear()
-                    self._written[key], rest = status, max(rest, _BETWEEN_ROUNDS_SECONDS)
-            await asyncio.sleep(rest)
+        await self._writer.deliver()
+
+    async def _write(self, queue: Target, status: object) -> None:
+        await self._api.patch(f"{QUEUE.path_of(queue.key)}/status", [{"op": "add", "path": "/status", "value": status}])
 
 
 def _figures(report: QueueStatus) -> dict[str, object]:
