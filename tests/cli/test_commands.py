@@ -64,6 +64,26 @@ def test_explain_by_name(name, expected):
     assert [(row["pod"], row["feasibleNodes"]) for row in rows] == [(key, ["n0"]) for key in expected]
 
 
+@pytest.mark.parametrize("name", [["j102"], ["job/j102"], ["j102", "-n", "ml"]])
+def test_explain_finds_a_jobs_pods_though_they_are_no_gang(name):
+    cluster = [node("n0"), pod("first", ns="ml", owner=("Job", "j102")), pod("j124", ns="ml")]
+    assert [row["pod"] for row in json.loads(on(cluster, "explain", *name, "-o", "json").stdout)["pods"]] == [
+        "ml/first"
+    ]
+
+
+def test_explain_suggests_a_name_that_begins_with_the_given_one_first():
+    done = gangline("explain", "j102", "-f", "-", stdin=json.dumps([node("n0"), pod("j102-0-0"), pod("j124")]))
+    assert "did you mean j102-0-0?" in done.stderr
+
+
+def test_explain_says_when_a_queues_use_is_that_after_the_plan():
+    cluster = [node("n0", gpu=8), queue("a", 2, limit=2), pod("second", gpu=2, queue="a", age=1)]
+    note = "counted after the next pass's starts and evictions"
+    assert note in on([*cluster, pod("first", gpu=2, queue="a", age=99)], "explain", "second").stdout
+    assert note not in on([*cluster, pod("first", gpu=2, queue="a", on="n0")], "explain", "second").stdout
+
+
 def test_explain_of_pods_that_do_not_wait_for_us():
     cluster = [node("n0"), pod("here", on="n0"), pod("theirs", schedulerName="volcano")]
     assert on(cluster, "explain", "here").stdout == "default/here: 1 pod bound, on n0\n"

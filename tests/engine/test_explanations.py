@@ -1,4 +1,9 @@
+from gangline.model.plans import Waiting
+from gangline.model.pods import GangId
+from gangline.model.reasons import Denial, DenialKind, SearchBudgetSpent, Unschedulable
 from gangline.render.messages import cures
+from gangline.render.queue_messages import denials_in_words
+from gangline.render.reason_lines import details
 from tests.support.builders import apart, beside, gang, node, nodes, pod, pods, queue, spread
 from tests.support.planning import Planned
 
@@ -48,7 +53,7 @@ def test_a_rule_among_the_members_is_named():
     )
 
 
-def test_more_nodes_are_not_offered_to_a_pod_that_lacks_company():
+def test_more_nodes_are_not_offered_to_a_pod_that_lacks_the_pods_it_must_be_near():
     planned = Planned(node("n0", zone="a"), pod("p", affinity=beside("zone", app="db")))
     assert cures_of(planned, "p") == ["its pod affinity by zone were looser"]
 
@@ -88,7 +93,7 @@ def test_the_member_that_does_not_fit_is_the_one_named():
     )
     assert planned.message("w-0") == (
         "of the 3 that must start together, 1 member of role l needs a pod slot; 0/1 nodes fit: "
-        "1 didn't match Pod's node affinity/selector (a=b)"
+        "1 didn't match Pod's node affinity/selector (a=b); no node has the label a=b"
     )
 
 
@@ -102,3 +107,37 @@ def test_gangs_that_differ_only_in_their_minimum_get_their_own_answers():
     planned = Planned(nodes(2, gpu=8), queue("a", 4), queue("b", 12), safe, *waiting)
     assert planned.denials("small-0") == ["16 pods are not preemptible"]
     assert "would use 8" in planned.denials("large-0")[0]
+
+
+def test_elastic_pods_are_called_so_and_a_minimum_that_is_only_nominated_is_not_said_to_be_there():
+    planned = Planned(node("n0", gpu=1), pod("leaving", gpu=1, on="n0", deleted=30), gang("g", 2, 1, gpu=1))
+    assert planned.reasons["g-0"] == "WaitingForRoom"
+    assert list(details(planned.why["g-1"]))[:2] == [
+        "These are elastic pods. Each starts after the gang's minimum, when there is room for it.",
+        "1 elastic pod needs 1 nvidia.com/gpu. 0/1 nodes fit:",
+    ]
+
+
+def test_only_a_label_that_no_node_has_is_said_to_be_on_none():
+    cluster = [node("n0", gpu=1, zone="a"), node("n1", zone="b")]
+    planned = Planned(cluster, pod("p", gpu=1, nodeSelector={"zone": "b", "model": "l40"}))
+    assert [line for line in details(planned.why["p"]) if "No node" in line] == ["No node has the label model=l40."]
+
+
+def sentences(reason, *denials):
+    return [words for words, _ in denials_in_words(Waiting(GangId("ml", "g"), (), reason, denials))]
+
+
+def test_denials_that_differ_only_in_use_share_a_sentence():
+    uses = [("a", 98), ("a", 101), ("a", 102), ("b", 50)]
+    denials = [(Denial(DenialKind.PREEMPTOR_ABOVE_SHARE, name, "x/gpu", use, 40, 41), 2) for name, use in uses]
+    assert sentences(Unschedulable(1, 1, ()), *denials) == [
+        "6 pods stay, since with this gang queue a would use 98 to 102 x/gpu (quota 40, fair share 41)",
+        "2 pods stay, since with this gang queue b would use 50 x/gpu (quota 40, fair share 41)",
+    ]
+
+
+def test_a_search_that_gave_up_does_not_claim_that_evicting_would_not_help():
+    assert sentences(SearchBudgetSpent(10), (Denial(DenialKind.NONE, "a"), 3)) == [
+        "3 pods of queue a could be evicted, but the search gave up before it knew whether that would help"
+    ]

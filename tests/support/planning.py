@@ -9,7 +9,7 @@ from gangline.engine.api import Engine
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.render.messages import message
-from gangline.render.queue_messages import denial_in_words
+from gangline.render.queue_messages import denials_in_words
 from tests.oracle.plans import Audit
 from tests.support.builders import GPU, NOW, flatten, kind_of
 
@@ -110,7 +110,7 @@ class Planned:
     def denials(self, name):
         plan = self.engine.schedule(NOW, explain=self.engine.waiting_gangs)
         entry = next(entry for entry in plan.waiting if name in [pod.name for pod in entry.pods])
-        return [denial_in_words(*denial) for denial in entry.denials]
+        return [words for words, _ in denials_in_words(entry)]
 
     def feasible(self, name):
         ((_, nodes),) = self.engine.feasible_nodes(pod for pod in self.engine.pods.values() if pod.name == name)

@@ -21,7 +21,7 @@ from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
 from gangline.render.queue_messages import (
     cost_in_words,
-    denial_in_words,
+    denials_in_words,
     grounds_in_words,
     incomplete_in_words,
     stall_in_words,
@@ -88,6 +88,7 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
                 *_circumstances(engine, members, planned),
                 *_reservation(members, entry_of),
                 *_evictions(plan, entry_of[members[0].key]),
+                *_moment_of_figures(plan, entry_of[members[0].key]),
             ):
                 say(f"  {line}")
         else:
@@ -154,11 +155,18 @@ def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
             yield f"{'It is' if len(victims) == 1 else 'They are'} {grounds}."
         if evictions:
             yield sentence(cost_in_words(evictions))
-    elif entry.denials:
+    elif denials := denials_in_words(entry):
         yield "Nothing is evicted for it. On the nodes that are open to it and large enough:"
-        yield from (f"  - {denial_in_words(*denial)}" for denial in entry.denials[:_MAX_DENIALS])
-        if rest := sum(count for _, count in entry.denials[_MAX_DENIALS:]):
+        yield from (f"  - {words}" for words, _ in denials[:_MAX_DENIALS])
+        if rest := sum(count for _, count in denials[_MAX_DENIALS:]):
             yield f"  - {counted(rest, 'more pod stays', 'more pods stay')} for other reasons"
+
+
+def _moment_of_figures(plan: Plan, entry: Waiting) -> Iterator[str]:
+    """A note that a queue's figures are those after the plan, where they could differ from what `queues` shows."""
+    has_figures = isinstance(entry.reason, reasons.OverLimit) or any(denial.use for denial, _ in entry.denials)
+    if has_figures and (plan.binds or plan.nominations or plan.evictions):
+        yield "Queues' use is counted after the next pass's starts and evictions; `gangline queues` shows it before."
 
 
 def _state(engine: Engine, pod: Pod) -> str:

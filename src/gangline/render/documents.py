@@ -7,7 +7,7 @@ from gangline.model.plans import Eviction, Placement, Plan, Waiting
 from gangline.model.pods import Pod
 from gangline.model.reports import BrokenGang, Comparison, IdleGpus, QueueStatus, Report, Wait
 from gangline.render.messages import message, waiting_message
-from gangline.render.queue_messages import denial_in_words, fault_in_words
+from gangline.render.queue_messages import denials_in_words, fault_in_words
 
 Document = dict[str, object]
 
@@ -48,7 +48,7 @@ def explanation_document(
         | (reasons.get(key) or _bound(binds[key]))
         for key, pod in pods.items()
     ]
-    gangs = [_waiting(entry) | {"notEvicted": [denial_in_words(*each) for each in entry.denials]} for entry in entries]
+    gangs = [_waiting(entry) | {"notEvicted": [words for words, _ in denials_in_words(entry)]} for entry in entries]
     evictions = [each for each in plan.evictions if each.pod.key in asked or each.preemptor in preemptors]
     return {"pods": rows, "waiting": gangs, "evictions": [{"pod": e.pod.key, **_eviction(e)} for e in evictions]}
 

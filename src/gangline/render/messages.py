@@ -1,5 +1,6 @@
 """Reasons in words. The same sentence goes in a plan, on a pod's condition and in its event."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gangline.formats.quantities import format_amount, format_time
@@ -22,7 +23,7 @@ _CLAIM_TROUBLES = {
 
 
 def waiting_message(entry: Waiting) -> str:
-    """The reservation comes first, since a long message is cut short on a pod."""
+    """Why these pods wait, and what is reserved for them. That comes first, since a long message is cut on a pod."""
     return (f"{reserved_in_words(entry.reserved)}; " if entry.reserved else "") + message(entry.reason)
 
 
@@ -82,6 +83,19 @@ def obstacles(fit: Fit, most: int) -> Iterator[str]:
         yield f"{rest} didn't fit for other reasons"
 
 
+def unmatched(fit: Fit, cluster_nodes: int) -> Iterator[str]:
+    """What the members select nodes by that no node has. That is often a typing error, which the counts would hide."""
+    closed: Counter[Cause] = Counter()
+    for obstacle in fit.obstacles:
+        closed.update(dict.fromkeys(obstacle.causes, obstacle.nodes))
+    everywhere = sorted(cause for cause, nodes in closed.items() if nodes == cluster_nodes)
+    for cause in everywhere:
+        if cause.kind is CauseKind.NODE_SELECTOR:
+            yield f"no node has the label {cause.subject}"
+        elif cause.kind is CauseKind.NODE_AFFINITY:
+            yield "no node matches its required node affinity"
+
+
 def rests(fit: Fit, most: int) -> Iterator[str]:
     """The nodes that rest, those that come back soonest first."""
     for rest in fit.rests[:most]:
@@ -89,7 +103,7 @@ def rests(fit: Fit, most: int) -> Iterator[str]:
 
 
 def cures(fit: Fit) -> Iterator[str]:
-    """Each of these alone would make room for these members."""
+    """The changes of which any one would make room for these members, in words."""
     for remedy in fit.remedies:
         yield cure_of(_without_echo(remedy.causes, CauseKind.MISSING_LABEL, of=CauseKind.TOPOLOGY))
     causes = {cause.kind for obstacle in fit.obstacles for cause in obstacle.causes}
@@ -97,12 +111,12 @@ def cures(fit: Fit) -> Iterator[str]:
         return
     if CauseKind.POD_AFFINITY not in causes:
         yield _more_nodes(fit)
-    elif fit.nodes:  # with none, it may lack the company that it asks for, and a new node would be closed too
+    elif fit.nodes:  # with none, it may lack the pods that its affinity asks for, and a new node would be closed too
         yield f"room for {fit.members - fit.room} more were added beside the pods that it must be near"
 
 
 def together(reason: Unschedulable) -> str:
-    """For members that fit shape by shape."""
+    """Why members that fit shape by shape do not fit together."""
     why = [
         f"they need {format_amount(s.resource, s.needed)} {s.resource} in all,"
         f" and {format_amount(s.resource, s.free)} is free where they fit"
@@ -122,7 +136,7 @@ def requests_in_words(requests: Requests) -> str:
 
 
 def ignored_in_words(ignored: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """One line for each field, however many objects have it."""
+    """The warnings about ignored fields: one for each field, however many objects have it."""
     owners: dict[str, list[str]] = {}
     for owner, field in sorted(ignored):
         owners.setdefault(field, []).append(owner)
@@ -147,6 +161,7 @@ def _unschedulable(reason: Unschedulable) -> str:
     parts = [
         need(fit, reason.is_elastic),
         room(fit, reason.cluster_nodes) + f": {closed}" * bool(closed),
+        *unmatched(fit, reason.cluster_nodes),
         *rests(fit, 1),
     ]
     of_gang = f"of the {reason.needed} that must start together, " if reason.needed > fit.members else ""
@@ -154,7 +169,7 @@ def _unschedulable(reason: Unschedulable) -> str:
 
 
 def _more_nodes(fit: Fit) -> str:
-    """A rule among the members decides where new room would have to be."""
+    """The cure of adding room. A rule among the members decides where it would have to be."""
     keys = {cause.kind: cause.subject for cause in fit.capped_by}
     if key := keys.get(CauseKind.TOPOLOGY) or keys.get(CauseKind.POD_AFFINITY):
         return f"one {key} domain had room for all {fit.members}"
@@ -165,7 +180,10 @@ def _more_nodes(fit: Fit) -> str:
 
 
 def _without_echo(causes: tuple[Cause, ...], kind: CauseKind, of: CauseKind) -> list[Cause]:
-    """A node that lacks a required topology's label is closed on both counts, and one of them says it all."""
+    """The causes, less those of this kind that repeat one of the other.
+
+    A node that lacks a required topology's label is closed on both counts, and one of them says it all.
+    """
     return [cause for cause in causes if cause.kind is not kind or Cause(of, cause.subject) not in causes]
 
 

@@ -1,12 +1,15 @@
 """What concerns queues and evictions, in words."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from gangline.formats.quantities import format_amount, format_decimal, format_time
 from gangline.model import reasons
 from gangline.model.gangs import Gang
-from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Incomplete
+from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Incomplete, Waiting
 from gangline.model.queues import Fault, FaultKind
 from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit, Reason
 
@@ -20,7 +23,7 @@ _FAULTS = {
     FaultKind.CHILDREN_PROMISED_MORE: "the children of queue {queue} are promised {amount} {subject} of its {bound}",
     FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, so all its use of that is borrowed",
 }
-_OBJECTIONS = {
+_DENIALS = {
     DenialKind.NONE: "of queue {subject} could be evicted, but the evictions that are allowed do not make enough room",
     DenialKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
     DenialKind.WOULD_LOSE_ROOM: "stay, since room freed for this gang would be taken from it again",
@@ -44,6 +47,7 @@ _OBJECTIONS = {
     DenialKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
     DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
+_UNDECIDED = "of queue {subject} could be evicted, but the search gave up before it knew whether that would help"
 _SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
 _VERBS = (EvictionReason.PREEMPTED, EvictionReason.RECLAIMED)
 _RIGHTS = {
@@ -78,10 +82,27 @@ def fault_in_words(fault: Fault) -> str:
     return _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
 
 
-def denial_in_words(denial: Denial, pods: int) -> str:
-    use, quota, share = (format_amount(denial.resource, n) for n in (denial.use, denial.quota, denial.share))
+def denials_in_words(entry: Waiting) -> list[tuple[str, int]]:
+    """Why nothing is evicted for these pods: each sentence, with the number of running pods that it covers.
+
+    Denials that differ only in a queue's use share a sentence, which gives the range.
+    """
+    pods, uses = Counter[Denial](), dict[Denial, list[int]]()
+    for denial, count in entry.denials:
+        alike = replace(denial, use=0)
+        pods[alike] += count
+        uses.setdefault(alike, []).append(denial.use)
+    gave_up = isinstance(entry.reason, reasons.SearchBudgetSpent)
+    return [(_denial_in_words(denial, count, uses[denial], gave_up), count) for denial, count in pods.items()]
+
+
+def _denial_in_words(denial: Denial, pods: int, uses: Sequence[int], search_gave_up: bool) -> str:
+    least, most, quota, share = (
+        format_amount(denial.resource, n) for n in (min(uses), max(uses), denial.quota, denial.share)
+    )
+    use = least if least == most else f"{least} to {most}"
     figures = f"{use} {denial.resource} (quota {quota}, fair share {share})"
-    template = _OBJECTIONS[denial.kind]
+    template = _UNDECIDED if search_gave_up and denial.kind is DenialKind.NONE else _DENIALS[denial.kind]
     if pods == 1:
         template = " ".join(_SINGULAR.get(word, word) for word in template.split())
     if denial.kind is DenialKind.NONE and denial.resource:
@@ -91,7 +112,7 @@ def denial_in_words(denial: Denial, pods: int) -> str:
 
 
 def held_back_in_words(bar: Denial) -> str:
-    return _OBJECTIONS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
+    return _DENIALS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
 
 
 def eviction_in_words(eviction: Eviction) -> str:

@@ -19,7 +19,7 @@ def details(reason: Reason) -> Iterator[str]:
         return
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if reason.is_elastic:
-        yield "The gang has its minimum. These are elastic pods, and each starts when there is room for it."
+        yield "These are elastic pods. Each starts after the gang's minimum, when there is room for it."
     elif not short:
         yield sentence(messages.together(reason))
     elif len(reason.fits) > 1:
@@ -30,20 +30,27 @@ def details(reason: Reason) -> Iterator[str]:
             yield "The same holds for its other sets of such members, each taken alone."
     if reason.unlisted_shapes:
         yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
-    if len(short) == 1 and (cures := list(messages.cures(short[0]))):
-        yield "It would have room if any one of these held:" if len(cures) > 1 else "It would have room if:"
-        yield from (f"  - {cure}" for cure in cures)
-    for fit in dict.fromkeys(short) if len(short) > 1 else ():
-        if cures := list(messages.cures(fit)):
-            yield f"Where {messages.need(fit, reason.is_elastic)}, there would be room if {', or if '.join(cures)}."
+    yield from _cure_lines(short, reason.is_elastic)
+
+
+def _cure_lines(short: list[Fit], is_elastic: bool) -> Iterator[str]:
+    """What would let the gang start, given the kinds of member that are short of room."""
     if not short:
         yield "It needs more room on nodes that suit these members."
+    elif len(short) > 1:
+        for fit in dict.fromkeys(short):
+            if cures := list(messages.cures(fit)):
+                yield f"Where {messages.need(fit, is_elastic)}, there would be room if {', or if '.join(cures)}."
+    elif cures := list(messages.cures(short[0])):
+        yield "It would have room if any one of these held:" if len(cures) > 1 else "It would have room if:"
+        yield from (f"  - {cure}" for cure in cures)
 
 
 def _fit_lines(fit: Fit, reason: Unschedulable) -> Iterator[str]:
     room = messages.room(fit, reason.cluster_nodes) + (":" if fit.obstacles else ".")
     yield f"{sentence(messages.need(fit, reason.is_elastic))} {room}"
     yield from (f"  {words}" for words in messages.obstacles(fit, _MAX_OBSTACLES))
+    yield from map(sentence, messages.unmatched(fit, reason.cluster_nodes))
     yield from map(sentence, messages.rests(fit, _MAX_RESTS))
 
 
