@@ -56,7 +56,8 @@ class ClusterFiles:
         self._manifests = Manifests(self._objects, self.warnings.append)
         self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._skipped: Counter[str] = Counter()
-        for item in chain(map(Record.as_item, saved.records if saved else ()), read_items(paths, self.warnings.append)):
+        saved_records = saved.records if saved else ()
+        for item in chain(map(Record.as_item, saved_records), read_items(paths, self.warnings.append)):
             try:
                 self._read_heading(item) if is_heading(item) else self._read(item)
             except InputError as error:

@@ -42,17 +42,8 @@ class DecisionLog:
     def record(self, plan: Plan) -> None:
         logged: set[Hashable] = set()
         self._record_waiting(plan)
-        for gang, nodes in _nodes_by_gang(plan).items() if self._dry_run else ():
-            logged.add((gang, len(nodes)))
-            if (gang, len(nodes)) not in self._logged:
-                log.info(
-                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
-                )
-        for preemptor, evictions in _evictions_by_preemptor(plan).items() if self._dry_run else ():
-            logged.add((preemptor, "evicts", len(evictions)))
-            if (preemptor, "evicts", len(evictions)) not in self._logged:
-                victims = sorted({str(eviction.pod.membership.gang) for eviction in evictions})
-                log_evictions("would evict", evictions, ",".join(victims[:_NAMES_SHOWN]))
+        if self._dry_run:
+            logged |= self._record_intentions(plan)
         for broken in plan.incomplete:
             logged.add((broken.gang, "incomplete"))
             if (broken.gang, "incomplete") not in self._logged:
@@ -61,6 +52,22 @@ class DecisionLog:
 
     def forget_all_but(self, gangs: Container[GangId]) -> None:
         self.waiting = {gang: entries for gang, entries in self.waiting.items() if gang in gangs}
+
+    def _record_intentions(self, plan: Plan) -> set[Hashable]:
+        """Logs the binds and evictions that a dry run would make, if they are new. Returns the keys of them all."""
+        logged: set[Hashable] = set()
+        for gang, nodes in _nodes_by_gang(plan).items():
+            logged.add((gang, len(nodes)))
+            if (gang, len(nodes)) not in self._logged:
+                log.info(
+                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
+                )
+        for preemptor, evictions in _evictions_by_preemptor(plan).items():
+            logged.add((preemptor, "evicts", len(evictions)))
+            if (preemptor, "evicts", len(evictions)) not in self._logged:
+                victims = sorted({str(eviction.pod.membership.gang) for eviction in evictions})
+                log_evictions("would evict", evictions, ",".join(victims[:_NAMES_SHOWN]))
+        return logged
 
     def _record_waiting(self, plan: Plan) -> None:
         news: dict[GangId, list[Waiting]] = {}

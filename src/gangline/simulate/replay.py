@@ -143,7 +143,9 @@ class Replay:
 
     def _explain_the_rest(self) -> None:
         """These still wait, though the cluster is empty."""
-        for waiting in self._engine.schedule(self._now).waiting if self._active else ():
+        if not self._active:
+            return
+        for waiting in self._engine.schedule(self._now).waiting:
             line = self._active[waiting.gang.name].job.line
             self._skips.add(line, f"it could never start, as {waiting.reason.code}", message(waiting.reason))
 

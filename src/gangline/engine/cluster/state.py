@@ -4,7 +4,7 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -225,7 +225,7 @@ class ClusterState:
             if entry.stuck != is_stuck:
                 self._vacate(entry)
                 entry.stuck = is_stuck
-                self._occupy(entry, +1)
+                self._add_to_views(entry)
             self.leaving += not is_stuck
             if until is not None:
                 deadlines.append(until)
@@ -348,7 +348,7 @@ class ClusterState:
             if frees:
                 self._vacate(entry)
             else:
-                self._occupy(entry, -1)
+                self._remove_from_views(entry)
             row = self.nodes.row_of[pod.node]
             del self.residents[row][pod.key]
             self._release_if_unused(row)
@@ -363,7 +363,7 @@ class ClusterState:
         entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
         if pod.occupies:
             self.residents.setdefault(self._row_for(pod.node), {})[pod.key] = pod
-            self._occupy(entry, +1)
+            self._add_to_views(entry)
             if pod.deleted is not None:
                 self.terminating[pod.key] = pod.deleted
         elif pod.nominated:
@@ -402,25 +402,38 @@ class ClusterState:
         if lost := old.footprint.tags - entry.shape.footprint.tags:
             self._vacate(entry, Footprint((), lost))
         if gained := entry.shape.footprint.tags - old.footprint.tags:
-            self._occupy(entry, +1, Footprint((), gained))
+            self._add_to_views(entry, Footprint((), gained))
 
     def _vacate(self, entry: _Entry, part: Footprint | None = None) -> None:
         """Takes a pod, or a part of its footprint, out of the views, and notes that its row has room again."""
         if entry.pod.occupies:
-            self._occupy(entry, -1, part)
+            self._remove_from_views(entry, part)
             self.changes.freed.add(self.nodes.row_of[entry.pod.node])
             self.changes.foreign_freed |= not self.is_ours(entry.pod)
 
-    def _occupy(self, entry: _Entry, sign: int, part: Footprint | None = None) -> None:
-        """Adds a pod, or a part of its footprint, to the views that it belongs in. A sign of -1 takes it out."""
+    def _add_to_views(self, entry: _Entry, part: Footprint | None = None) -> None:
+        """Adds a pod, or a part of its footprint, to the views that it belongs in."""
         if entry.pod.occupies:
-            counts = {self.nodes.row_of[entry.pod.node]: 1}
             self._outdate_running((entry.pod.key,))
-            self.now.add(part or entry.shape.footprint, counts, sign)
-            if entry.pod.deleted is None or entry.stuck:
-                self.later.add(part or entry.shape.footprint, counts, sign)
-                if part is None and not self.is_ours(entry.pod):
-                    self.foreign.add(Footprint(entry.shape.requests, frozenset()), counts, sign)
+            counts = {self.nodes.row_of[entry.pod.node]: 1}
+            for view, footprint in self._footprints(entry, part):
+                view.add(footprint, counts)
+
+    def _remove_from_views(self, entry: _Entry, part: Footprint | None = None) -> None:
+        """Undoes `_add_to_views`."""
+        if entry.pod.occupies:
+            self._outdate_running((entry.pod.key,))
+            counts = {self.nodes.row_of[entry.pod.node]: 1}
+            for view, footprint in self._footprints(entry, part):
+                view.add(footprint, counts, sign=-1)
+
+    def _footprints(self, entry: _Entry, part: Footprint | None) -> Iterator[tuple[View, Footprint]]:
+        """The views that a pod on a node belongs in, each with what the pod, or this part of it, takes there."""
+        yield self.now, part or entry.shape.footprint
+        if entry.pod.deleted is None or entry.stuck:
+            yield self.later, part or entry.shape.footprint
+            if part is None and not self.is_ours(entry.pod):
+                yield self.foreign, Footprint(entry.shape.requests, frozenset())
 
     def _outdate_running(self, keys: Iterable[str]) -> None:
         """Notes that `running_pods` must read these pods again."""

@@ -75,8 +75,9 @@ def need_of(minimum: Minimum, essentials: int, started: list[Pod], waiting: list
             Minimum(len(required) + rest.total, missing_from(minimum, started).roles), None, {}, subgroups.unready
         )
     supply, roles = Counter(pod.membership.role for pod in others), Counter(dict(rest.roles))
-    for role in supply if elastic else ():  # or a part of an elastic subgroup could make up the total
-        roles[role] += min(supply[role] - roles[role], rest.total - roles.total())
+    if elastic:  # or a part of an elastic subgroup could make up the total
+        for role in supply:
+            roles[role] += min(supply[role] - roles[role], rest.total - roles.total())
     counted_as = {pod.key: f"{pod.membership.role} (elastic)".strip() for pod in elastic}
     counted_as |= {p.key: f"{p.membership.role} (required)".strip() for p in required if p.membership.role in supply}
     roles.update(counted_as.get(pod.key, pod.membership.role) for pod in required)

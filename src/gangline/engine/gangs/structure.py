@@ -56,7 +56,8 @@ def subgroups_of(pods: Sequence[Pod], owners: OwnerGroup, size: Size) -> Subgrou
             link = link_of(pod)
             if (members := max(hosts.get(link.part, 0), present[link.bundle])) > 1:
                 subgroups.of[pod.key] = link.bundle, members
-    for each in owners.group.partitionings if owners.group else ():
+    partitionings = owners.group.partitionings if owners.group else ()
+    for each in partitionings:
         theirs = [pod for pod in pods if matches(each.pods, pod.labels) and all(k in pod.labels for k in each.keys)]
         pods = _without(pods, theirs)
         _partition(each, theirs, size, subgroups)

@@ -37,7 +37,9 @@ def _get(value: Any, key: Any) -> Any:
 
 
 def _pick(items: Any, field: str, wanted: Any, taken: str) -> list[Any]:
-    return [_get(item, taken) for item in (items if isinstance(items, list) else ()) if _get(item, field) == wanted]
+    if not isinstance(items, list):
+        return []
+    return [_get(item, taken) for item in items if _get(item, field) == wanted]
 
 
 def _each(items: Any, field: str) -> list[Any]:
@@ -47,7 +49,9 @@ def _each(items: Any, field: str) -> list[Any]:
 
 def _since(conditions: Any, *types: str) -> Any:
     """When the first of these conditions turned true: True if it does not say, and None if none has."""
-    for each in conditions if isinstance(conditions, list) else ():
+    if not isinstance(conditions, list):
+        return None
+    for each in conditions:
         if _get(each, "type") in types and _get(each, "status") in ("True", True):
             return _get(each, "lastTransitionTime") or True
     return None

@@ -96,7 +96,9 @@ class Marks:
                 delays = REQUEST_BACKOFF.delays()
 
     async def finish(self) -> None:
-        for _ in range(int(_LAST_SECONDS / _WATCH_LAG_SECONDS)) if self._has_set else ():
+        if not self._has_set:
+            return
+        for _ in range(int(_LAST_SECONDS / _WATCH_LAG_SECONDS)):
             self._due.set()
             await asyncio.sleep(_WATCH_LAG_SECONDS)
             if not self._cache.marked:

@@ -69,15 +69,18 @@ class VolumeBinder:
         """Starts binding the plan's volumes, and returns the binds that need not wait for any."""
         engine, by_gang = self._cache.engine, dict[GangId, list[Placement]]()
         resolved, choices = engine.claims, {choice.claim.key: choice for choice in plan.prebinds}
-        for bind in plan.binds if resolved else ():
-            by_gang.setdefault(bind.pod.membership.gang, []).append(bind)
+        if resolved:
+            for bind in plan.binds:
+                by_gang.setdefault(bind.pod.membership.gang, []).append(bind)
         held = set()
         for gang, binds in by_gang.items():
             has_unbound_claims = any(bind.pod.key in resolved and resolved[bind.pod.key].unbound for bind in binds)
             awaited = set() if has_unbound_claims else self._depended_on(binds)
             if has_unbound_claims or awaited or gang in self._bindings:  # elastic pods wait for the minimum
                 held.add(gang)
-                for bind in binds if may_begin else ():
+                if not may_begin:
+                    continue
+                for bind in binds:
                     self._join(bind, [choices.pop(m.claim) for m in bind.pod.mounts if m.claim in choices], awaited)
         for gang in plan.in_the_way & self._bindings.keys():
             self._end(self._bindings[gang])  # as a nominee, it can be displaced
@@ -179,8 +182,9 @@ class VolumeBinder:
         return {binding.choices[key][0]: error for key, error in zip(keys, errors, strict=True) if error}
 
     def _forget_assumed_fields(self, binding: _VolumeBinding, keys: list[Key]) -> None:
-        for key in keys if self._bindings.get(binding.gang) is binding else ():
-            self._cache.assume_fields(key, {})
+        if self._bindings.get(binding.gang) is binding:
+            for key in keys:
+                self._cache.assume_fields(key, {})
 
     async def _write(self, choice: VolumeChoice) -> str:
         """Writes one choice of volume or node, and returns the problem, if any.
