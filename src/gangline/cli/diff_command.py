@@ -27,6 +27,8 @@ _NO_CHANGE = (
 
 @dataclass(frozen=True)
 class Change:
+    """The change whose effect `diff` shows, as its flags give it."""
+
     files: list[str]
     config: Path | None
     drain: list[str]
@@ -46,6 +48,8 @@ class Change:
 
 
 class Difference(NamedTuple):
+    """What a change does: the two plans compared, the pods that it drains, and the gangs that it breaks."""
+
     comparison: Comparison
     drained: list[Pod]  # as they were
     broken: list[BrokenGang]

@@ -35,6 +35,8 @@ Choices = dict[str, object]  # the settings that flags and --config give, by fie
 
 @dataclass(frozen=True)
 class Source:
+    """Where a command reads the cluster from: files or a kubeconfig, and any files to lay on top."""
+
     files: list[str] | None
     kubeconfig: Path | None
     context: str | None
@@ -43,6 +45,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A cluster that has been read, with the time to plan for and what a snapshot's scheduler remembered."""
+
     engine: Engine
     now: float
     seconds: float = 0
@@ -51,6 +55,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A plan, with the engine that made it and how long reading and deciding took."""
+
     engine: Engine
     plan: Plan
     load_seconds: float
@@ -76,7 +82,10 @@ def settings_from(
 
 
 def load(source: Source, choices: Choices, now: str | None, records: Records | None = None) -> Loaded:
-    """`records` is filled with the objects as a snapshot would hold them."""
+    """Reads the cluster and settles the time to plan for.
+
+    `records` is filled with the objects as a snapshot would hold them.
+    """
     with concerning("--now"):
         moment = parse_time(now) if now else None
     started = time.perf_counter()

@@ -8,11 +8,15 @@ from typer import Option
 
 
 class Format(StrEnum):
+    """The values of `-o` for a command that reports."""
+
     TABLE = "table"
     JSON = "json"
 
 
 class Manifests(StrEnum):
+    """The values of `-o` for a command that prints Kubernetes objects."""
+
     YAML = "yaml"
     JSON = "json"
 

@@ -24,6 +24,8 @@ _LEASE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?/[a-z0-9]([a-z0-9.-]{0,2
 
 @dataclass(frozen=True)
 class Flags:
+    """The flags of `gangline run`, before they are checked."""
+
     kubeconfig: Path | None
     context: str | None
     config: Path | None

@@ -30,6 +30,8 @@ Render = Callable[[Study], str]
 
 @dataclass(frozen=True)
 class Flags:
+    """The flags of `gangline simulate`, before they are checked."""
+
     trace: str
     files: list[str]
     configs: list[Path]
@@ -42,7 +44,10 @@ class Flags:
 
 
 def run(flags: Flags, show: Callable[[Study], None]) -> None:
-    """All that could be refused is looked at first, since a replay can take minutes."""
+    """Replays the trace, shows the study, and writes the files that were asked for.
+
+    All that could be refused is looked at first, since a replay can take minutes.
+    """
     outputs = _outputs(flags)
     grace, changes = _grace(flags.grace), _changes(flags.configs)
     if flags.trace == "-" and "-" in flags.files:
@@ -95,7 +100,7 @@ def _machine(flags: Flags, trace: Trace, engine: Engine) -> Machine:
 
 
 def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:
-    """By the file's name, or its path where names are alike."""
+    """The settings that each file changes, by the file's name, or by its path where names are alike."""
     if len(set(configs)) < len(configs):
         raise InputError("--config: a file is given twice")
     are_distinct = len({path.name for path in configs}) == len(configs)

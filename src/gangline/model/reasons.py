@@ -41,6 +41,8 @@ class CauseKind(IntEnum):
 
 
 class Cause(Struct, frozen=True, order=True):
+    """One thing that keeps a pod off a node, such as a certain taint."""
+
     kind: CauseKind
     subject: str = ""  # the taint, resource, port, topology key or gang
 
@@ -88,6 +90,8 @@ class Shortage(Struct, frozen=True):
 
 
 class ClaimTrouble(Enum):
+    """What is wrong with a claim that keeps its pod off every node."""
+
     MISSING = auto()
     NOT_ITS_OWN = auto()  # an ephemeral volume's claim that another owns
     DELETED = auto()
@@ -103,12 +107,16 @@ class BlockedClaim(Struct, frozen=True):
 
 
 class Reason(Struct, frozen=True):
+    """Why some pods wait. Each subclass holds the facts that its message needs."""
+
     @property
     def code(self) -> str:
         return type(self).__name__
 
 
 class Unschedulable(Reason, frozen=True):
+    """The nodes have no room for the gang's minimum, or for its elastic pods."""
+
     needed: int
     cluster_nodes: int
     fits: tuple[Fit, ...]  # those that are short of room first
@@ -118,20 +126,26 @@ class Unschedulable(Reason, frozen=True):
     shortages: tuple[Shortage, ...] = ()
     shared_rules: tuple[Cause, ...] = ()
     all_within: str = ""  # a label on which all the parts must agree with each other
-    is_elastic: bool = False  # the gang has its minimum; these are members above it
+    is_elastic: bool = False  # these are members above the minimum, which runs or has room
     blocked: BlockedClaim | None = None  # no further node would help
     held_back: "Denial | None" = None  # a setting keeps it from evicting
 
 
 class SearchBudgetSpent(Reason, frozen=True):
+    """The search gave up after so many steps. A placement may exist."""
+
     steps: int
 
 
 class WaitingForRoom(Reason, frozen=True):
+    """The pods are nominated to so many nodes, and wait for terminating pods to leave those."""
+
     nodes: int
 
 
 class WaitingForMembers(Reason, frozen=True):
+    """Too few members of the gang, or of one of its roles, exist and are free to start."""
+
     present: int
     minimum: int
     gated: int = 0
@@ -142,16 +156,22 @@ class WaitingForMembers(Reason, frozen=True):
 
 
 class SchedulingGated(Reason, frozen=True):
+    """The pod has scheduling gates."""
+
     gates: tuple[str, ...]
 
 
 class CapKind(Enum):
+    """The kinds of bound on what a queue may use."""
+
     LIMIT = auto()
     PROTECTED_QUOTA = auto()  # work that cannot be evicted must fit in the quota
     RESERVE = auto()  # what is left is reserved for other queues
 
 
 class OverLimit(Reason, frozen=True):
+    """The gang asks for more of a resource than is left under one of its queues' caps."""
+
     kind: CapKind
     queue: str
     resource: str
@@ -161,26 +181,36 @@ class OverLimit(Reason, frozen=True):
 
 
 class QueueNotFound(Reason, frozen=True):
+    """The gang's queue does not exist, or is out of service."""
+
     queue: str
     fault: Fault | None = None  # it exists, but is out of service
 
 
 class QueueForbidden(Reason, frozen=True):
+    """The gang's queue takes no work from its namespace, or none at all."""
+
     queue: str
     namespace: str = ""  # empty if the queue takes no work at all, because it has children
     home: str = ""  # the queue that the namespace is tied to
 
 
 class QueueSuspended(Reason, frozen=True):
+    """The gang's queue, or one above it, is suspended."""
+
     queue: str
 
 
 class Invalid(Reason, frozen=True):
+    """Something that the pod or its owner says cannot be read, or contradicts itself."""
+
     problem: str
-    member: str = ""  # set where another member's flaw stops this one
+    member: str = ""  # set where another member's problem stops this one
 
 
 class Unsupported(Reason, frozen=True):
+    """The pod needs a feature that gangline does not have."""
+
     feature: str
     member: str = ""
 
@@ -206,6 +236,8 @@ Blocker = Invalid | Unsupported | SchedulerError | WaitingForGroup
 
 
 class DenialKind(IntEnum):
+    """What can keep a running pod from being evicted for a gang, in the order that explanations list them."""
+
     NONE = 0  # they could be evicted, but that would not be enough
     NEVER_PREEMPTS = auto()
     WOULD_LOSE_ROOM = auto()

@@ -12,6 +12,8 @@ _MAX_NAME = 63  # pods name a queue in a label
 
 
 class Converted(NamedTuple):
+    """A Queue's manifest made from another scheduler's queues, with what did not carry over."""
+
     manifest: dict[str, Any]
     source: str
     losses: tuple[str, ...]

@@ -7,6 +7,8 @@ from gangline.model.traces import Skipped, TraceJob
 
 
 class LostRun(Struct, frozen=True, gc=False):
+    """A run of a job that an eviction ended."""
+
     start: float
     end: float  # with the grace period
     reason: EvictionReason
@@ -33,6 +35,8 @@ class Life(Struct, frozen=True, gc=False):
 
 
 class History(Struct, frozen=True):
+    """The outcome of one replay: what became of each job."""
+
     lives: tuple[Life, ...]  # in the trace's order
     unplayed: tuple[Skipped, ...]  # the jobs that could never start
     passes: int

@@ -31,6 +31,6 @@ def _number(value: float) -> str:
 
 
 def _text(text: str) -> str:
-    """A spreadsheet shows a cell that begins with an apostrophe, and does not run it."""
+    """A user's text as a cell. A spreadsheet shows one that begins with an apostrophe, and does not run it."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(_BEGINS_A_FORMULA) else text

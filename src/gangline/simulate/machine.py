@@ -41,7 +41,10 @@ class Machine:
 
     @classmethod
     def of_nodes(cls, engine: Engine) -> "Machine":
-        """With the kind of GPU that they have most of. A trace tells nothing of tolerations, so taints are dropped."""
+        """A machine of the engine's nodes, with the kind of GPU that they have most of.
+
+        A trace tells nothing of tolerations, so taints are dropped.
+        """
         nodes = [n for n in engine.nodes() if not n.cordoned and matches(engine.settings.pool, n.labels)]
         kinds = sorted({resource for node in nodes for resource in node.allocatable if engine.is_gpu(resource)})
         offered = {r: sum(node.allocatable.get(r, 0) for node in nodes) for r in kinds}
@@ -63,7 +66,7 @@ class Machine:
         return f"more than {MAX_PODS:,} pods" if sizes.total() > MAX_PODS else ""
 
     def pods_for(self, job: TraceJob, name: str, scheduler: str, now: float, grace: float) -> list[Pod]:
-        """The gang is as old as the job, so an eviction does not cost it its place in line."""
+        """The pods of a job's gang. That is as old as the job, so an eviction does not cost it its place in line."""
         sizes = self._split(job)
         membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
         protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
@@ -86,7 +89,7 @@ class Machine:
         ]
 
     def _split(self, job: TraceJob) -> Counter[int]:
-        """How many pods it has of each size. Where it does not say, the fewest that the nodes can take."""
+        """How many pods a job has of each size. Where it does not say, the fewest that the nodes can take."""
         if self.is_pool:
             return Counter({job.gpus: 1})
         for pods in [job.pods] if job.pods else (-(-job.gpus // size) for size in sorted(self._sizes, reverse=True)):

@@ -36,6 +36,8 @@ class _Active:
 
 
 class Replay:
+    """One trace played through one engine, from the first arrival until nothing more can happen."""
+
     def __init__(self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float) -> None:
         self._machine, self._grace = machine, grace
         self._engine = Engine(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
@@ -77,7 +79,7 @@ class Replay:
         return min(arrival, self._departures[0][0]) if self._departures else arrival
 
     def _is_worth_a_pass(self) -> bool:
-        """With no eviction, a pass can only start a job that the idle GPUs would hold."""
+        """Whether a pass could change anything. With no eviction, it can only start a job that idle GPUs would hold."""
         return bool(self._waiting_sizes) and (self._could_evict or min(self._waiting_sizes) <= self._idle)
 
     def _pass(self) -> None:
@@ -142,7 +144,7 @@ class Replay:
             self._skips.add(self._active.pop(name).job.line, "given up, as it was evicted again and again")
 
     def _explain_the_rest(self) -> None:
-        """These still wait, though the cluster is empty."""
+        """Records why the remaining jobs still wait, though the cluster is empty."""
         if not self._active:
             return
         for waiting in self._engine.schedule(self._now).waiting:
@@ -151,5 +153,5 @@ class Replay:
 
 
 def _could_evict(jobs: Sequence[TraceJob], machine: Machine) -> bool:
-    """Reclaiming takes queues, preempting takes priorities, and the only other cause is an overrun."""
+    """Whether this replay could evict at all. That takes queues, priorities that differ, or an overrun."""
     return bool(machine.queues) or any(job.priority != jobs[0].priority or job.runtime > job.declared for job in jobs)

@@ -18,6 +18,8 @@ SLOWDOWN_BOUND = 10  # seconds; without it, the shortest jobs would make up the 
 
 
 class Waits(Struct, frozen=True):
+    """How long some jobs waited, in seconds."""
+
     mean: float
     median: float
     p95: float
@@ -25,6 +27,8 @@ class Waits(Struct, frozen=True):
 
 
 class Figures(Struct, frozen=True, rename="camel"):
+    """The statistics of some jobs: all of them, one queue's, or those of one size."""
+
     jobs: int
     gpu_hours: float  # of the runs that finished
     wait_seconds: Waits
@@ -34,6 +38,8 @@ class Figures(Struct, frozen=True, rename="camel"):
 
 
 class Summary(Struct, frozen=True, rename="camel"):
+    """The statistics of a whole replay."""
+
     span_seconds: float  # from the first submission to the last end
     utilisation: float
     useful_utilisation: float  # without the work that was lost
@@ -72,7 +78,7 @@ def figures_of(lives: Sequence[Life]) -> Figures:
 
 
 def queue_of(life: Life) -> str:
-    """As the trace names it, whether or not there is such a Queue."""
+    """A job's queue as the trace names it, whether or not there is such a Queue."""
     return life.job.queue or DEFAULT_QUEUE
 
 
@@ -85,7 +91,7 @@ def by_queue(lives: Sequence[Life]) -> dict[str, list[Life]]:
 
 
 def by_size(lives: Sequence[Life]) -> dict[str, list[Life]]:
-    """In classes of GPUs that end at powers of two."""
+    """The jobs grouped by their GPUs, in ranges that end at powers of two."""
     classes = _grouped(lives, lambda life: 1 << (life.job.gpus - 1).bit_length())
     return {f"{top // 2 + 1}-{top}" if top > 2 else str(top): theirs for top, theirs in classes}
 

@@ -10,6 +10,8 @@ from gangline.simulate.statistics import Summary
 
 @dataclass(frozen=True)
 class Run:
+    """One replay: the name of its settings, what happened, and the statistics of that."""
+
     config: str
     history: History
     summary: Summary
@@ -17,6 +19,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Study:
+    """A trace and a machine, with a run for each settings file."""
+
     name: str
     trace: Trace
     machine: Machine

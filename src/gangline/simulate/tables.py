@@ -9,6 +9,8 @@ from gangline.simulate.study import Study
 
 
 class Table(NamedTuple):
+    """A table whose cells are already text."""
+
     headings: list[str]
     rows: list[list[str]]
     labels: int = 1  # the columns before the figures

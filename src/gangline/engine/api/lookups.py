@@ -92,7 +92,7 @@ class Lookups:
 
     @property
     def gangs(self) -> Mapping[GangId, Gang]:
-        """Those of ours with a waiting or running member."""
+        """Our gangs that have a waiting or running member."""
         return self._refreshed.gang_index.gangs
 
     @property
@@ -101,7 +101,7 @@ class Lookups:
 
     @property
     def incomplete_gangs(self) -> Mapping[GangId, Gang]:
-        """Those that run below their minimum."""
+        """Our gangs that run below their minimum."""
         return self._refreshed.gang_index.incomplete
 
     @property

@@ -29,7 +29,10 @@ def queue_report(cluster: ClusterState, classes: EquivalenceClasses, now: float)
 
 
 def idle_gpus(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> dict[str, IdleGpus]:
-    """By resource. Each pod is judged alone, by its hard constraints: gangs and queues are left aside."""
+    """The idle GPUs of each kind, and those that no waiting pod could use.
+
+    Each pod is judged alone, by its hard constraints: gangs and queues are left aside.
+    """
     with _before_any_turn(cluster, classes, now) as context:
         pods = (pod for gang in cluster.gang_index.waiting.values() for pod in countable_members(gang))
         shapes = Counter(cluster.shape_of(pod) for pod in pods if pod.key not in context.assignments)

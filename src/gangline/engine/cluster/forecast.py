@@ -10,7 +10,10 @@ from gangline.engine.tables.view import Counts, Footprint, View
 
 
 class Forecast(View):
-    """It has its own free room, but borrows the marks: what is added to it must be taken off again."""
+    """A copy of the later view with more room freed.
+
+    It has its own free room, but shares the tags with that view: what is added to it must be taken off again.
+    """
 
     def __init__(self, later: View, freed: Mapping[str, NDArray[Any]]) -> None:
         super().__init__(later.nodes, batching=False)

@@ -27,7 +27,7 @@ class Transaction:
     """Tentative changes to the two views. It is all that the searches for nodes are given of the cluster."""
 
     def __init__(self, cluster: ClusterState, view: View | None = None) -> None:
-        """With `view`, pods are placed in that one, as if it were both of the cluster's."""
+        """Begins with no changes. With `view`, pods are placed in that one, as if it were both of the cluster's."""
         self.nodes, self.settings = cluster.nodes, cluster.settings
         self.now, self.later = view or cluster.now, view or cluster.later
         self.nominees = 0  # pods that have entered the later view only
@@ -54,7 +54,7 @@ class Transaction:
 
     @contextmanager
     def respecting(self, reserved: Sequence[ReservedCapacity]) -> Iterator[None]:
-        """Within this block, the filters keep pods out of this reserved capacity."""
+        """A block within which the filters keep pods out of this reserved capacity."""
         self.respected = reserved
         try:
             yield

@@ -27,6 +27,8 @@ class _GroupSpec(wire.Wire):
 
 
 class PodGroup(wire.Object):
+    """The coscheduling plugin's PodGroup."""
+
     spec: _GroupSpec = field(default_factory=_GroupSpec)
 
 
@@ -36,6 +38,8 @@ class _QuotaSpec(wire.Wire):
 
 
 class ElasticQuota(wire.Object):
+    """The capacity scheduling plugin's ElasticQuota: a namespace's minimum and maximum."""
+
     spec: _QuotaSpec = field(default_factory=_QuotaSpec)
 
 

@@ -65,6 +65,8 @@ class _GroupSpec(_Subgroup):
 
 
 class PodGroup(wire.Object):
+    """KAI's PodGroup."""
+
     spec: _GroupSpec = field(default_factory=_GroupSpec)
 
 
@@ -91,6 +93,8 @@ class _QueueSpec(wire.Wire):
 
 
 class Queue(wire.Object):
+    """KAI's Queue."""
+
     spec: _QueueSpec = field(default_factory=_QueueSpec)
 
 
@@ -104,6 +108,8 @@ class _TopologySpec(wire.Wire):
 
 
 class Topology(wire.Object):
+    """KAI's Topology: the node labels that name a network's levels."""
+
     spec: _TopologySpec = field(default_factory=_TopologySpec)
 
 

@@ -42,6 +42,8 @@ class _Spec(wire.Wire):
 
 
 class PodGroup(wire.Object):
+    """Kubernetes' own PodGroup."""
+
     spec: _Spec = field(default_factory=_Spec)
 
 

@@ -63,6 +63,8 @@ class _GroupStatus(wire.Wire):
 
 
 class PodGroup(wire.Object):
+    """Volcano's PodGroup. Its controllers wait for the phase in its status."""
+
     spec: _GroupSpec = field(default_factory=_GroupSpec)
     status: _GroupStatus = field(default_factory=_GroupStatus)
 
@@ -99,6 +101,8 @@ class _QueueStatus(wire.Wire):
 
 
 class Queue(wire.Object):
+    """Volcano's Queue."""
+
     spec: _QueueSpec = field(default_factory=_QueueSpec)
     status: _QueueStatus = field(default_factory=_QueueStatus)
 
@@ -125,6 +129,8 @@ class _HyperNodeSpec(wire.Wire):
 
 
 class HyperNode(wire.Object):
+    """Volcano's HyperNode: one network domain, made of nodes or of other HyperNodes."""
+
     spec: _HyperNodeSpec = field(default_factory=_HyperNodeSpec)
 
 

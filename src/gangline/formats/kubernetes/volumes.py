@@ -78,6 +78,8 @@ class _Status(wire.Wire):
 
 
 class VolumeClaim(wire.Object):
+    """A PersistentVolumeClaim."""
+
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
     status: _Status = field(default_factory=_Status)
 
@@ -108,6 +110,8 @@ class _VolumeSpec(_Common):
 
 
 class Volume(wire.Object):
+    """A PersistentVolume."""
+
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
     status: _Status = field(default_factory=_Status)
 
@@ -122,6 +126,8 @@ class _Topology(wire.Wire):
 
 
 class StorageClass(wire.Object):
+    """A StorageClass: who provisions its volumes, when, and where."""
+
     provisioner: str = ""
     volume_binding_mode: str = ""
     allowed_topologies: list[_Topology] = []
@@ -132,10 +138,14 @@ class _DriverSpec(wire.Wire):
 
 
 class StorageDriver(wire.Object):
+    """A CSIDriver."""
+
     spec: _DriverSpec = field(default_factory=_DriverSpec)
 
 
 class StorageCapacity(wire.Object):
+    """A CSIStorageCapacity: what a class can still provision for some nodes."""
+
     storage_class_name: str = ""
     node_topology: wire.LabelSelector | None = None
     capacity: str | int | float | None = None
@@ -156,6 +166,8 @@ class _NodeDrivers(wire.Wire):
 
 
 class VolumeLimits(wire.Object):
+    """A CSINode: how many volumes each driver can attach to a node."""
+
     spec: _NodeDrivers = field(default_factory=_NodeDrivers)
 
 
@@ -174,6 +186,8 @@ class _AttachmentStatus(wire.Wire):
 
 
 class Attachment(wire.Object):
+    """A VolumeAttachment."""
+
     spec: _AttachmentSpec = field(default_factory=_AttachmentSpec)
     status: _AttachmentStatus = field(default_factory=_AttachmentStatus)
 

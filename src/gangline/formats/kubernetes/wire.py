@@ -49,6 +49,8 @@ class Present(Wire):
 
 
 class OwnerReference(Wire):
+    """An entry of `metadata.ownerReferences`."""
+
     kind: str = ""
     name: str = ""
     uid: str = ""
@@ -56,6 +58,8 @@ class OwnerReference(Wire):
 
 
 class ManagedFields(Wire):
+    """An entry of `metadata.managedFields`: the fields that one manager has written."""
+
     manager: str = ""
     subresource: str = ""
     time: str | None = None
@@ -63,6 +67,8 @@ class ManagedFields(Wire):
 
 
 class Metadata(Wire):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -116,35 +122,49 @@ class Metadata(Wire):
 
 
 class Object(Wire):
+    """Any object of the API. A kind adds its `spec` and `status`."""
+
     metadata: Metadata = field(default_factory=Metadata)
 
 
 class Expression(Wire):
+    """One requirement of a selector, on a label or a field."""
+
     key: str
     operator: Operator
     values: list[str] = []
 
 
 class LabelSelector(Wire):
+    """A selector of objects by label. All of its parts must match."""
+
     match_labels: dict[str, str] = {}
     match_expressions: list[Expression] = []
 
 
 class NodeSelectorTerm(Wire):
+    """Requirements on a node's labels and fields, which must all hold."""
+
     match_expressions: list[Expression] = []
     match_fields: list[Expression] = []
 
 
 class NodeSelector(Wire):
+    """Terms of which a node must match one."""
+
     node_selector_terms: list[NodeSelectorTerm] = []
 
 
 class PreferredNodeTerm(Wire):
+    """A term of preferred node affinity, with its weight."""
+
     weight: Annotated[int, Meta(ge=1, le=100)]
     preference: NodeSelectorTerm
 
 
 class PodAffinityTerm(Wire):
+    """Which pods to be near or far from, and the label that says what is near."""
+
     topology_key: str
     label_selector: LabelSelector | None = None
     namespaces: list[str] = []
@@ -154,6 +174,8 @@ class PodAffinityTerm(Wire):
 
 
 class PreferredPodTerm(Wire):
+    """A term of preferred pod affinity or anti-affinity, with its weight."""
+
     weight: Annotated[int, Meta(ge=1, le=100)]
     pod_affinity_term: PodAffinityTerm
 
@@ -163,11 +185,15 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Wire):
+    """A pod's `affinity.nodeAffinity`."""
+
     required: NodeSelector | None = field(default=None, name=REQUIRED)
     preferred: list[PreferredNodeTerm] = field(default_factory=list, name=PREFERRED)
 
 
 class PodAffinity(Wire):
+    """A pod's `affinity.podAffinity` or `affinity.podAntiAffinity`, which have the same fields."""
+
     required: list[PodAffinityTerm] = field(default_factory=list, name=REQUIRED)
     preferred: list[PreferredPodTerm] = field(default_factory=list, name=PREFERRED)
 
@@ -176,12 +202,16 @@ class PodAffinity(Wire):
 
 
 class Affinity(Wire):
+    """A pod's `spec.affinity`."""
+
     node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
     pod_affinity: PodAffinity = field(default_factory=PodAffinity)
     pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
 
 
 class SpreadConstraint(Wire):
+    """An entry of a pod's `topologySpreadConstraints`."""
+
     max_skew: Annotated[int, Meta(ge=1, le=2**31)]
     topology_key: str
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
@@ -193,6 +223,8 @@ class SpreadConstraint(Wire):
 
 
 class Toleration(Wire):
+    """An entry of a pod's `tolerations`."""
+
     key: str = ""
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
@@ -200,11 +232,15 @@ class Toleration(Wire):
 
 
 class Resources(Wire):
+    """The requests and limits of a container, or of a whole pod."""
+
     requests: Quantities = {}
     limits: Quantities = {}
 
 
 class Port(Wire):
+    """An entry of a container's `ports`."""
+
     container_port: int = 0
     host_port: int = 0
     protocol: str = ""
@@ -212,6 +248,8 @@ class Port(Wire):
 
 
 class Container(Wire):
+    """A container or an init container."""
+
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     ports: list[Port] = []
@@ -224,14 +262,20 @@ class Container(Wire):
 
 
 class Named(Wire):
+    """Any entry of which only the name is read."""
+
     name: str = ""
 
 
 class SchedulingGroup(Wire):
+    """A pod's link to one of Kubernetes' own PodGroups."""
+
     pod_group_name: str = ""
 
 
 class PodSpec(Wire):
+    """A pod's `spec`."""
+
     containers: list[Container] = []
     init_containers: list[Container] = []
     resources: Resources | None = None
@@ -257,6 +301,8 @@ class PodSpec(Wire):
 
 
 class Condition(Wire):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -265,19 +311,27 @@ class Condition(Wire):
 
 
 class ContainerWaiting(Wire):
+    """Why a container has not started."""
+
     reason: str = ""
 
 
 class ContainerTerminated(Wire):
+    """When a container ended."""
+
     finished_at: str | None = None
 
 
 class ContainerState(Wire):
+    """A container's `state`: whether it waits or has ended."""
+
     waiting: ContainerWaiting | None = None
     terminated: ContainerTerminated | None = None
 
 
 class ContainerStatus(Wire):
+    """A container's state, and the resources that it really has, which differ from its spec during a resize."""
+
     name: str = ""
     state: ContainerState | None = None
     resources: Resources | None = None
@@ -285,6 +339,8 @@ class ContainerStatus(Wire):
 
 
 class PodStatus(Wire):
+    """A pod's `status`."""
+
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
     resources: Resources | None = None
@@ -304,38 +360,52 @@ class PodStatus(Wire):
 
 
 class Pod(Object):
+    """A Pod as the API sends it. `objects` makes the model's Pod of it."""
+
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
 
 class Taint(Wire):
+    """An entry of a node's `taints`."""
+
     key: str
     effect: Effect
     value: str = ""
 
 
 class NodeSpec(Wire):
+    """A node's `spec`."""
+
     taints: list[Taint] = []
     unschedulable: bool = False
 
 
 class NodeStatus(Wire):
+    """The resources in a node's `status`."""
+
     allocatable: Quantities | None = None
     capacity: Quantities = {}
 
 
 class Node(Object):
+    """A Node as the API sends it. `objects` makes the model's Node of it."""
+
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
 class PriorityClass(Object):
+    """A PriorityClass."""
+
     value: int = 0
     global_default: bool = False
     preemption_policy: str = ""
 
 
 class JobSpec(Wire):
+    """The part of a Job's `spec` that says how many pods it runs."""
+
     parallelism: Count | None = None
     completions: Count | None = None
     suspend: bool = False
@@ -347,6 +417,8 @@ class JobSpec(Wire):
 
 
 class JobStatus(Wire):
+    """The part of a Job's `status` that says how many pods have succeeded."""
+
     succeeded: int = 0
     active: int = 0
     failed: int = 0
@@ -354,11 +426,15 @@ class JobStatus(Wire):
 
 
 class Job(Object):
+    """A batch/v1 Job."""
+
     spec: JobSpec = field(default_factory=JobSpec)
     status: JobStatus = field(default_factory=JobStatus)
 
 
 class QueueSpec(Wire, forbid_unknown_fields=True):
+    """The `spec` of our Queue. An unknown field is an error, since it is most likely misspelt."""
+
     parent: str = ""
     quota: Quantities = {}
     limit: Quantities = {}
@@ -375,19 +451,27 @@ class QueueSpec(Wire, forbid_unknown_fields=True):
 
 
 class Queue(Object):
+    """Our Queue as the API sends it."""
+
     spec: QueueSpec = field(default_factory=QueueSpec)
 
 
 class BudgetSpec(Wire):
+    """The part of a PodDisruptionBudget's `spec` that selects its pods."""
+
     selector: LabelSelector | None = None
 
 
 class BudgetStatus(Wire):
+    """How many more disruptions a PodDisruptionBudget allows, and the pods that it has counted already."""
+
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str | None] = {}
 
 
 class DisruptionBudget(Object):
+    """A PodDisruptionBudget."""
+
     spec: BudgetSpec = field(default_factory=BudgetSpec)
     status: BudgetStatus = field(default_factory=BudgetStatus)
 

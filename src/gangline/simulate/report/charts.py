@@ -24,7 +24,7 @@ _WAIT_TICKS = {0: "0", 60: "1m", 600: "10m", HOUR: "1h", 6 * HOUR: "6h", 24 * HO
 
 
 class Charts:
-    """All the runs share one time axis, and a queue has one colour throughout."""
+    """The charts of one study. All its runs share one time axis, and a queue has one colour throughout."""
 
     others, lost = _OTHERS, _LOST
 
@@ -100,7 +100,7 @@ class Charts:
 
 
 def _axes(height: float) -> Axes:
-    """With fixed margins, so that the time axes of several charts line up."""
+    """A new chart's axes. Their margins are fixed, so that the time axes of several charts line up."""
     axes = Figure((_WIDTH, height)).add_axes((0.07, 0.5 / height, 0.915, 1 - 0.6 / height))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e4e7ea")

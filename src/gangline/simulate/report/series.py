@@ -11,6 +11,8 @@ from gangline.simulate.history import Life
 
 
 class Spell(NamedTuple):
+    """A stretch of time in which a job ran or waited."""
+
     start: float
     end: float
     life: Life
@@ -32,7 +34,7 @@ def waits(lives: Iterable[Life]) -> Iterator[Spell]:
 
 
 def mean_gpus(spells: Iterable[Spell], edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Between each edge and the next."""
+    """The mean number of GPUs in these spells, between each edge and the next."""
     changes = sorted(x for s in spells for x in ((s.start, s.life.job.gpus), (s.end, -s.life.job.gpus)))
     times, steps = np.array([(edges[0], 0), *changes], float).T
     gpu_seconds = np.concatenate([[0], np.cumsum(np.cumsum(steps)[:-1] * np.diff(times))])
