@@ -114,7 +114,7 @@ def test_storage_follows_a_pod_that_keeps_its_node():
 
 
 @pytest.mark.parametrize("change", [{"gpu": 2}, {"on": "n1"}, {"deleted": 10}, {"labels": {}}, {"schedulerName": "x"}])
-def test_the_views_follow_a_pod_whose_seat_changes(change):
+def test_the_views_follow_a_pod_whose_place_on_a_node_changes(change):
     fields = {"gpu": 4, "on": "n0", "labels": {"app": "db"}}
     engine = engine_of(node("n0", gpu=8), node("n1", gpu=8), pod("p", **fields), pod("q", affinity=apart(app="db")))
     engine.put(read(pod("p", **fields | change)))

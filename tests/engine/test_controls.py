@@ -46,10 +46,10 @@ def test_a_pause_stops_every_kind_of_eviction_and_says_so():
 
 
 def test_a_delay_leaves_the_gang_unschedulable_until_it_has_waited():
-    taker = [*gang("g", 1, 2, gpu=1, priority=9, age=500), *gang("g", 1, 2, part="late", gpu=1, priority=9, age=60)]
-    planned = Planned(FULL, taker, eviction_delay=100)
+    preemptor = [*gang("g", 1, 2, gpu=1, priority=9, age=500), *gang("g", 1, 2, part="late", gpu=1, priority=9, age=60)]
+    planned = Planned(FULL, preemptor, eviction_delay=100)
     assert (planned.evicted, planned.reasons["g-0"], planned.plan.expires) == ([], "Unschedulable", NOW + 40)
-    assert len(Planned(FULL, taker, eviction_delay=100, now=NOW + 40).evicted) == 2
+    assert len(Planned(FULL, preemptor, eviction_delay=100, now=NOW + 40).evicted) == 2
 
 
 @pytest.mark.parametrize(

@@ -174,9 +174,9 @@ def test_kais_queues_carry_over_with_their_units_and_zeros():
 def test_a_kai_quota_without_end_is_never_exceeded():
     counted = kai_queue("b", 4)
     counted["spec"]["resources"]["cpu"] = {"quota": 8000, "limit": -1}
-    taker, giver = ({"schedulerName": "kai-scheduler", "labels": {"kai.scheduler/queue": name}} for name in "ab")
-    cluster = [node("n0", gpu=8), kai_queue("a", 4), counted, *pods("b", 8, gpu=1, on="n0", **giver)]
-    assert len(Planned(cluster, pod("p", gpu=4, cpu=30, **taker), **KAI).evicted) == 4
+    preemptor, victim = ({"schedulerName": "kai-scheduler", "labels": {"kai.scheduler/queue": name}} for name in "ab")
+    cluster = [node("n0", gpu=8), kai_queue("a", 4), counted, *pods("b", 8, gpu=1, on="n0", **victim)]
+    assert len(Planned(cluster, pod("p", gpu=4, cpu=30, **preemptor), **KAI).evicted) == 4
 
 
 def test_a_job_can_carry_kais_minimum_and_queue():

@@ -1,4 +1,4 @@
-"""Minimums, roles, spares and the order of gangs."""
+"""Minimums, roles, elastic pods and the order of gangs."""
 
 import pytest
 
@@ -67,7 +67,7 @@ def test_a_running_gang_that_lost_a_whole_role_needs_all_of_that_role():
     assert Planned(node("n0", cpu=1), workers, gang("g", 2, 3, part="server", role_minimum=2, cpu=1)).binds == {}
 
 
-def test_spares_come_after_every_minimum_and_start_singly():
+def test_elastic_pods_come_after_every_minimum_and_start_singly():
     planned = Planned(node("n0", gpu=5), gang("a", 9, 2, gpu=1, priority=9), gang("b", 2, gpu=1))
     assert list(planned.binds) == ["a-0", "a-1", "b-0", "b-1", "a-2"]
     assert planned.message("a-8").startswith("6 elastic pods need 1 nvidia.com/gpu each; 0/")

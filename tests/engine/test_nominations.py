@@ -50,7 +50,7 @@ def test_only_a_higher_priority_takes_held_room(holder, priority, binds):
     assert Planned(node("n0", gpu=1), held, pod("p", gpu=1, age=900, priority=priority)).binds == binds
 
 
-def test_held_room_is_not_taken_while_other_room_is_free_or_by_a_spare():
+def test_held_room_is_not_taken_while_other_room_is_free_or_by_an_elastic_pod():
     planned = Planned(nodes(2, gpu=1), pod("held", gpu=1, nominated="n0", **GATED), gang("g", 2, 1, gpu=1, priority=9))
     assert (planned.binds, planned.nominations) == ({"g-0": "n1"}, {"held": "n0"})
 
@@ -70,7 +70,7 @@ def test_a_gang_that_loses_part_of_its_room_frees_the_rest():
     assert (planned.binds, planned.nominations) == ({"urgent": "n0", "older": "n1"}, {})
 
 
-def test_no_spare_starts_before_its_nominated_minimum():
+def test_no_elastic_pod_starts_before_its_nominated_minimum():
     members = gang("g", 1, 1, part="big", role_minimum=1, gpu=8) + gang("g", 1, 1, part="small")
     planned = Planned(node("n0", gpu=8), pod("dying", gpu=8, on="n0", deleted=30), members)
     assert (planned.binds, planned.nominations) == ({}, {"big-0": "n0", "small-0": "n0"})

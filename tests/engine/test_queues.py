@@ -49,7 +49,7 @@ def test_what_counts_as_demand(work, share):
     assert planned.shares() == {"a": share, "b": 8 - share}
 
 
-def test_quota_comes_first_then_share_and_spares_take_turns():
+def test_quota_comes_first_then_share_and_elastic_pods_take_turns():
     queues = [queue("owner", 2), queue("x", 0), queue("y", 0)]
     work = (
         gang("x", 8, 1, gpu=1, queue="x", priority=99)
@@ -59,7 +59,7 @@ def test_quota_comes_first_then_share_and_spares_take_turns():
     assert "".join(name[0] for name in Planned(node("n0", gpu=6), queues, work).binds) == "ooxyxy"
 
 
-def test_a_limit_binds_at_every_level_and_spares_stop_at_it():
+def test_a_limit_binds_at_every_level_and_elastic_pods_stop_at_it():
     queues = [queue("top", limit=3), queue("a", parent="top"), queue("b", parent="top")]
     planned = Planned(node("n0", gpu=8), queues, pod("x", gpu=1, on="n0", queue="b"), gang("g", 4, 1, gpu=1, queue="a"))
     assert planned.count("g") == [2]
@@ -148,6 +148,6 @@ def test_hints_hold_nothing_beyond_a_limit_or_in_a_queue_that_refuses_the_pod():
     assert Planned(nodes(2, gpu=4), queue("a", namespaces=["other"]), hinted).nominations == {}
 
 
-def test_a_suspended_queue_mends_its_gangs_but_starts_no_spares():
+def test_a_suspended_queue_mends_its_gangs_but_starts_no_elastic_pods():
     planned = Planned(node("n0"), queue("a", suspend=True), gang("g", 3, 2, on=["n0", None, None], queue="a"))
     assert (planned.binds, planned.reasons) == ({"g-1": "n0"}, {"g-2": "QueueSuspended"})

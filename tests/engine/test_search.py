@@ -75,12 +75,12 @@ def test_a_spent_budget_is_not_called_impossible_and_holds_up_nobody():
     assert (set(starved.reasons.values()), starved.count("next")) == ({"SearchBudgetSpent"}, [1])
 
 
-def test_a_gang_is_tried_again_once_its_company_is_placed():
+def test_a_gang_is_tried_again_once_the_pods_it_must_be_near_are_placed():
     planned = Planned(nodes(2), pod("fan", age=90, affinity=beside(app="db")), pod("db", labels={"app": "db"}))
     assert list(planned.binds.items()) == [("db", "n0"), ("fan", "n0")]
 
 
-def test_that_second_try_comes_before_lower_priorities_and_spares():
+def test_that_second_try_comes_before_lower_priorities_and_elastic_pods():
     fans = gang("fan", 2, gpu=1, priority=9, affinity=beside(app="db"))
     planned = Planned(
         node("n0", gpu=3), fans, gang("db", 3, 1, gpu=1, priority=5, labels={"app": "db"}), pod("z", gpu=1)

@@ -64,7 +64,7 @@ def test_a_gang_without_gpus_stays_off_a_tighter_rack_that_has_them():
 
 
 @pytest.mark.parametrize("notes", [MUST, LIKES])
-def test_an_elastic_gang_goes_where_its_spares_fit_too(notes):
+def test_an_elastic_gang_goes_where_its_elastic_pods_fit_too(notes):
     assert by_rank(Planned(racks(a=2, b=4, c=6), gang("g", 4, 2, gpu=8, notes=notes))) == "bbbb"
 
 
@@ -84,9 +84,9 @@ def test_segments_each_get_one_domain_and_leave_no_odd_node_behind():
     assert by_rank(Planned(racks(a=1, b=3, c=5), ranked(gang("g", 6, gpu=8, notes=PAIRS)))) == "bbcccc"
 
 
-def test_a_short_last_segment_and_spare_segments():
+def test_a_short_last_segment_and_elastic_segments():
     assert by_rank(Planned(racks(a=1, b=2, c=2), ranked(gang("g", 5, gpu=8, notes=PAIRS)))) == "bbcca"
-    others = [queue("q", 8), pods("p", 9, cpu=1, queue="q")]  # so that spares come one at a time
+    others = [queue("q", 8), pods("p", 9, cpu=1, queue="q")]  # so that elastic pods come one at a time
     assert by_rank(Planned(racks(a=1, b=2, c=2), ranked(gang("g", 4, 2, gpu=8, notes=PAIRS)), *others)) == "bbcc"
 
 
@@ -155,24 +155,24 @@ def test_victims_come_from_the_cheapest_domain_and_not_from_that_of_the_cheapest
 
 def test_a_disruption_that_its_budget_allows_makes_no_domain_dearer():
     busy = pod("minor", gpu=8, on="a0", labels={"app": "x"}), pod("major", gpu=8, on="b0", priority=5)
-    taker = gang("g", 1, gpu=8, priority=9, notes=MUST)
-    assert Planned(racks(a=1, b=1), *busy, taker, budget("x", 1, app="x")).evicted == ["minor"]
-    assert Planned(racks(a=1, b=1), *busy, taker, budget("x", 0, app="x")).evicted == ["major"]
+    preemptor = gang("g", 1, gpu=8, priority=9, notes=MUST)
+    assert Planned(racks(a=1, b=1), *busy, preemptor, budget("x", 1, app="x")).evicted == ["minor"]
+    assert Planned(racks(a=1, b=1), *busy, preemptor, budget("x", 0, app="x")).evicted == ["major"]
 
 
 def test_a_domain_that_breaks_no_budget_is_found_among_many_that_do():
     cluster = racks(**dict.fromkeys((f"r{index}-" for index in range(150)), 2), x=2)
     names = [each["metadata"]["name"] for each in cluster]
     busy = [pod(name, gpu=8, on=name, labels={"app": name[0]}, priority=int(name[0] == "x")) for name in names]
-    taker = gang("g", 2, gpu=8, priority=9, notes=MUST)
-    assert Planned(cluster, busy, taker, budget("r", 0, app="r")).evicted == ["x0", "x1"]
+    preemptor = gang("g", 2, gpu=8, priority=9, notes=MUST)
+    assert Planned(cluster, busy, preemptor, budget("r", 0, app="r")).evicted == ["x0", "x1"]
 
 
 def test_a_preference_chooses_among_equal_victims_but_costs_no_more_work():
-    cluster, taker = racks(a=1, b=1, c=2), gang("g", 2, gpu=8, priority=9, notes=LIKES)
-    assert Planned(cluster, running(cluster), taker).evicted == ["c0", "c1"]
-    assert Planned(cluster, running(cluster, a0=10, b0=10), taker).evicted == ["a0", "b0"]
-    assert not Planned(cluster, running(cluster)[2:], taker).evicted
+    cluster, preemptor = racks(a=1, b=1, c=2), gang("g", 2, gpu=8, priority=9, notes=LIKES)
+    assert Planned(cluster, running(cluster), preemptor).evicted == ["c0", "c1"]
+    assert Planned(cluster, running(cluster, a0=10, b0=10), preemptor).evicted == ["a0", "b0"]
+    assert not Planned(cluster, running(cluster)[2:], preemptor).evicted
 
 
 def test_each_segment_evicts_in_a_domain_that_takes_all_of_it():

@@ -140,8 +140,8 @@ def test_all_the_users_of_a_volume_go_to_free_its_place():
 
 def test_a_victims_lingering_attachment_costs_no_second_victim():
     storage = [*bound_claim("gone"), *bound_claim("theirs"), *bound_claim("ours"), volume_limit("n0", 2)]
-    taker = pod("p", priority=9, nominated="n0", nominated_by="gangline", volumes=mounting("ours"))
-    cluster = [*nodes(1), *storage, pod("other", on="n0", volumes=mounting("theirs")), taker]
+    preemptor = pod("p", priority=9, nominated="n0", nominated_by="gangline", volumes=mounting("ours"))
+    cluster = [*nodes(1), *storage, pod("other", on="n0", volumes=mounting("theirs")), preemptor]
     planned = Planned(cluster, attachment("n0", "pv-default-gone"))
     assert (planned.binds, planned.nominations, planned.evicted) == ({}, {"p": "n0"}, [])
     assert Planned(cluster).binds == {"p": "n0"}

@@ -48,7 +48,7 @@ def hold(proxy, matches):
     return seen, release
 
 
-def is_trial(request, body):
+def is_dry_run(request, body):
     return request.method == "DELETE" and "dryRun" in body
 
 
@@ -111,12 +111,12 @@ def test_a_queue_reclaims_from_a_job_whose_pods_come_back(cluster, proxy, run, r
 
 
 @pytest.mark.usefixtures("three_full_nodes")
-@pytest.mark.parametrize(("code", "trials_too"), [(500, True), (403, False)])
-def test_a_failed_delete_is_repeated(cluster, proxy, run, code, trials_too):
+@pytest.mark.parametrize(("code", "dry_runs_too"), [(500, True), (403, False)])
+def test_a_failed_delete_is_repeated(cluster, proxy, run, code, dry_runs_too):
     failures = [code, code]
 
     async def fail(request, forward):
-        is_hit = request.method == "DELETE" and (trials_too or "dryRun" not in await request.text())
+        is_hit = request.method == "DELETE" and (dry_runs_too or "dryRun" not in await request.text())
         return refusal(failures.pop(), "not now") if is_hit and failures else await forward()
 
     proxy.intercept = fail
@@ -142,7 +142,7 @@ def test_nobody_dies_for_a_plan_whose_other_victims_cannot_be_deleted(cluster, p
 
 @pytest.mark.usefixtures("three_full_nodes")
 def test_a_victim_that_finishes_first_is_not_replaced_by_another(cluster, proxy, run):
-    seen, release = hold(proxy, is_trial)
+    seen, release = hold(proxy, is_dry_run)
     run()
     eventually(lambda: len(seen) == 2)
     first, second = sorted(marked(cluster))
@@ -156,7 +156,7 @@ def test_a_victim_that_finishes_first_is_not_replaced_by_another(cluster, proxy,
 
 @pytest.mark.usefixtures("three_full_nodes")
 def test_nobody_is_evicted_for_a_preemptor_that_is_deleted_meanwhile(cluster, proxy, run):
-    seen, release = hold(proxy, is_trial)
+    seen, release = hold(proxy, is_dry_run)
     run()
     eventually(lambda: len(seen) == 2)
     cluster.delete(f"{PODS}/g-0")
@@ -250,7 +250,7 @@ def test_run_works_without_the_queue_kind_and_notices_when_it_comes(tmp_path):
 
 @pytest.mark.usefixtures("three_full_nodes")
 def test_marks_that_a_crash_left_behind_are_withdrawn(cluster, proxy, run):
-    seen, release = hold(proxy, is_trial)
+    seen, release = hold(proxy, is_dry_run)
     scheduler = run()
     eventually(lambda: len(seen) == 2)
     scheduler.process.kill()
@@ -265,7 +265,7 @@ def test_marks_that_a_crash_left_behind_are_withdrawn(cluster, proxy, run):
 
 @pytest.mark.usefixtures("three_full_nodes")
 def test_a_preemptor_that_must_move_does_not_get_two_sets_of_victims(cluster, proxy, run):
-    seen, release = hold(proxy, is_trial)
+    seen, release = hold(proxy, is_dry_run)
     run()
     eventually(lambda: len(seen) == 2)
     first = min(marked(cluster))

@@ -115,10 +115,10 @@ def test_a_gang_still_in_line_is_planned_again_when_its_node_is_spoiled(cluster,
     assert eventually(lambda: cluster.bound().get("p")) == "n1"
 
 
-def test_a_spare_is_not_bound_when_its_minimum_falls_through(cluster, proxy, run):
-    *minimum, spare = gang("g", 3, 2, gpu=4)
+def test_an_elastic_pod_is_not_bound_when_its_minimum_falls_through(cluster, proxy, run):
+    *minimum, elastic = gang("g", 3, 2, gpu=4)
     go_on = behind_a_full_line(cluster, proxy, run, node("n0", gpu=8), minimum)
-    cluster.create(node("n1", gpu=4), spare, pod("first-witness", gpu=99))
+    cluster.create(node("n1", gpu=4), elastic, pod("first-witness", gpu=99))
     eventually(lambda: cluster.condition("first-witness"))
     cluster.patch("/api/v1/nodes/n0", {"spec": {"unschedulable": True}})
     go_on()
@@ -408,7 +408,7 @@ def test_a_token_that_is_rotated_and_revoked_loses_no_gang(cluster, proxy, run, 
     eventually(lambda: len(cluster.running()) == 40)
 
 
-def test_a_trial_that_hangs_holds_up_no_other_bind(cluster, proxy, run):
+def test_a_dry_run_that_hangs_holds_up_no_other_bind(cluster, proxy, run):
     cluster.create(node("n0"), gang("a", 40))
     gate = asyncio.Event()
 

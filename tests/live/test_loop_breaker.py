@@ -5,12 +5,12 @@ from tests.support.planning import read
 
 
 def trips(*pairs, seconds_apart=1):
-    """Each pair is a taker's and a victim's controller. Tells which evictions trip the breaker."""
+    """Each pair is a preemptor's and a victim's controller. Tells which evictions trip the breaker."""
     breaker, verdicts = LoopBreaker(), []
     for step, names in enumerate(pairs):
-        taker, victim = (read(pod(f"{name}-{step}", owner=("ReplicaSet", name))) for name in names)
-        eviction = Eviction(victim, taker.membership.gang, EvictionReason.PREEMPTED)
-        verdicts.append(breaker.record(taker, [eviction], step * seconds_apart))
+        preemptor, victim = (read(pod(f"{name}-{step}", owner=("ReplicaSet", name))) for name in names)
+        eviction = Eviction(victim, preemptor.membership.gang, EvictionReason.PREEMPTED)
+        verdicts.append(breaker.record(preemptor, [eviction], step * seconds_apart))
     return [step for step, verdict in enumerate(verdicts) if verdict]
 
 

@@ -72,7 +72,7 @@ class Filters:
             "ports": not any(_clash(a, b) for a in pod.spec.ports for other in here for b in other.spec.ports),
             "topology": all(self._keeps(bond, node, placed) for bond in pod.spec.topology_constraints if bond.required),
             "spread": all(self._spreads(pod, rule, node, placed) for rule in pod.spec.spread if rule.required),
-            "affinity": self._has_company(pod, node, placed),
+            "affinity": self._meets_affinity(pod, node, placed),
             "anti-affinity": not any(
                 self._repels(pod, other, node, its_node) or self._repels(other, pod, its_node, node)
                 for other, its_node in placed
@@ -114,7 +114,7 @@ class Filters:
     def _repels(self, pod: Pod, other: Pod, node: Node, its_node: Node) -> bool:
         return any(_near(term, node, its_node) and self._picks(term.pods, other) for term in pod.spec.anti_affinity)
 
-    def _has_company(self, pod: Pod, node: Node, placed: Placed) -> bool:
+    def _meets_affinity(self, pod: Pod, node: Node, placed: Placed) -> bool:
         terms = pod.spec.affinity
         if not terms or any(term.topology_key not in node.labels for term in terms):
             return not terms

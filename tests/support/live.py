@@ -108,13 +108,13 @@ class Cluster:
     def priority_class(self, value):
         """Returns once admission, which reads from a cache, knows it."""
         name = f"p{value}"
-        trial = {"metadata": {"name": "trial"}, "spec": {"priorityClassName": name, "containers": [container()]}}
+        probe = {"metadata": {"name": "probe"}, "spec": {"priorityClassName": name, "containers": [container()]}}
         with suppress(ApiError):  # it exists already
             self.call(self.api.post(PRIORITY_CLASSES, {"metadata": {"name": name}, "value": value}))
 
         def is_known():
             with suppress(ApiError):
-                return self.call(self.api.post(f"{PODS}?dryRun=All", trial))
+                return self.call(self.api.post(f"{PODS}?dryRun=All", probe))
 
         eventually(is_known)
         return name

@@ -38,7 +38,7 @@ class TinyCluster:
         rng, name = self.rng, next(self._names)
         count = 1 if gpus else rng.choice([1, 1, 1, 2, 2, 3])
         size = {"gpu": gpus or rng.choice([0, 1, 1, 1, 2, 3]), "cpu": rng.choice([0, 1, 1, 3])}
-        where = self._seats(count, size) if running else None
+        where = self._nodes_for(count, size) if running else None
         rules = [
             {"affinity": apart(rng.choice([HOST, HOST, "zone"]), kind=rng.choice("xy"))},
             {"topologySpreadConstraints": [spread("zone", kind="x")]},
@@ -89,13 +89,13 @@ class TinyCluster:
                     del spec["nodeName"]
         return [*self.manifests, budget("x", rng.randint(0, 1), kind="x")]
 
-    def _seats(self, count, size):
-        room, seats = {name: list(left) for name, left in self.room.items()}, []
+    def _nodes_for(self, count, size):
+        room, chosen = {name: list(left) for name, left in self.room.items()}, []
         for _ in range(count):
             fitting = [name for name, (gpus, cpus) in room.items() if gpus >= size["gpu"] and cpus >= size["cpu"]]
             if not fitting:
                 return None
-            seats.append(self.rng.choice(fitting))
-            room[seats[-1]] = [room[seats[-1]][0] - size["gpu"], room[seats[-1]][1] - size["cpu"]]
+            chosen.append(self.rng.choice(fitting))
+            room[chosen[-1]] = [room[chosen[-1]][0] - size["gpu"], room[chosen[-1]][1] - size["cpu"]]
         self.room = room
-        return seats
+        return chosen
