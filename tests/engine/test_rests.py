@@ -6,7 +6,7 @@ from gangline.formats.snapshots.memory import Memory
 from gangline.model.cluster import PastRejections
 from gangline.model.pods import Pod
 from gangline.render.reason_lines import details
-from tests.support.builders import NOW, node, pod, stamp
+from tests.support.builders import NOW, node, nodes, pod, stamp
 from tests.support.planning import AuditedEngine, Planned, read
 from tests.support.replay import Replay
 
@@ -40,7 +40,11 @@ def test_how_long_a_node_rests(ages, rests_for):
     assert bool(planned.binds) == (rests_for is None)
 
 
-@pytest.mark.parametrize("fields", [{"reason": ""}, {"reason": "SysctlForbidden"}, {"schedulerName": "other"}], ids=str)
+@pytest.mark.parametrize(
+    "fields",
+    [*({"reason": each} for each in ("", "SysctlForbidden", "TopologyAffinityError")), {"schedulerName": "other"}],
+    ids=str,
+)
 def test_failures_that_say_nothing_of_the_node_or_of_us_do_not_count(fields):
     assert Planned(N0, rejected(3, 2, 1, **fields), WAITING).binds == {"p": "n0"}
 
@@ -75,3 +79,24 @@ def test_a_parked_gang_starts_when_the_rest_ends_and_remembered_rejections_count
 def test_snapshots_keep_the_rest(tmp_path):
     assert not Replay(tmp_path, N0, rejected(3, 2, 1, reason="OutOfnvidia.com/gpu"), WAITING).started
     assert not Replay(tmp_path, N0, rejected(1), WAITING, memory=Memory(rejections={"n0": [stamp(-3)] * 2})).started
+
+
+@pytest.mark.parametrize(("tenants", "resting"), [("aaa", ["n6", "n7"]), ("aab", [f"n{index}" for index in range(8)])])
+def test_one_namespace_alone_rests_at_most_a_quarter_of_like_nodes(tenants, resting):
+    manifests = [*nodes(8, gpu=8), *nodes(32, "cpu"), WAITING]
+    for index in range(8):
+        for number, tenant in enumerate(tenants):
+            (each,) = rejected(10 * index + number, ns=tenant)
+            each["metadata"]["name"], each["spec"]["nodeName"] = f"r-{index}-{number}", f"n{index}"
+            manifests.append(each)
+    planned = Planned(manifests)
+    assert (sorted(planned.engine.resting_nodes), bool(planned.binds)) == (resting, len(resting) < 8)
+
+
+@pytest.mark.parametrize(("namespace", "started"), [("alpha", ["p"]), ("beta", [])])
+def test_snapshots_keep_whose_pods_were_rejected(tmp_path, namespace, started):
+    memory = Memory(
+        rejections={name: [stamp(-3)] * 3 for name in ("n0", "n1")},
+        rejected_namespaces={"n0": ["alpha"] * 3, "n1": [namespace] * 3},
+    )
+    assert Replay(tmp_path, nodes(2, gpu=8), WAITING, memory=memory).started == started

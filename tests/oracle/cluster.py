@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, PastRejections
+from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.queues import Queue
+from gangline.model.resources import is_device
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
@@ -28,9 +30,9 @@ class Cluster:
             return [item for item in objects if isinstance(item, kind)]
 
         self.settings, self.time = settings, time
-        rejections = [(pod.node, pod.started) for pod in every(Pod) if pod.is_rejected and self.is_ours(pod)]
-        rejections += [(past.key, when) for past in every(PastRejections) for when in past.times]
-        resting = {name for name, _ in rejections if _rests([when for at, when in rejections if at == name], time)}
+        rejections = [(p.node, p.started, p.namespace) for p in every(Pod) if p.is_rejected and self.is_ours(p)]
+        rejections += [(past.key, *each) for past in every(PastRejections) for each in past.by_time()]
+        resting = _resting(every(Node), rejections, time)
         self.filters = Filters(objects, settings.pool, resting)
         self.nodes = nodes = self.filters.nodes
         self.budgets = every(DisruptionBudget)
@@ -126,8 +128,23 @@ class Cluster:
         return self._default_queues.get(namespace) or self._default_queues[""]
 
 
-def _rests(rejections: list[float], now: float) -> bool:
-    """Whether a node rests: for 10 minutes after three rejections in 30.
+def _resting(nodes: list[Node], rejections: list[tuple[str, float, str]], now: float) -> set[str]:
+    """The nodes that rest. One namespace alone rests a quarter of those with the same devices, or one."""
+    devices = {node.name: {r for r, amount in node.allocatable.items() if amount and is_device(r)} for node in nodes}
+    names = devices.keys() & {name for name, _, _ in rejections}
+    ends = {name: _end_of_rest([when for at, when, _ in rejections if at == name]) for name in names}
+    blamed: dict[str, set[str]] = {}
+    for name in sorted((name for name in names if now < ends[name]), key=lambda name: (ends[name], name)):
+        last = max(when for at, when, _ in rejections if at == name)
+        namespaces = {namespace for at, when, namespace in rejections if at == name and last - when <= 1800}
+        alike = [other for other in devices if devices[other] == devices[name]]
+        if len(namespaces) > 1 or sum(blamed.get(other) == namespaces for other in alike) < max(len(alike) // 4, 1):
+            blamed[name] = namespaces
+    return set(blamed)
+
+
+def _end_of_rest(rejections: list[float]) -> float:
+    """When a node's last rest ends. It rests for 10 minutes after three rejections in 30.
 
     A rest that begins within an hour of the last one's end is twice as long, up to 4 hours.
     """
@@ -138,7 +155,7 @@ def _rests(rejections: list[float], now: float) -> bool:
         start, doublings = rests[-1] if rests else (-math.inf, 0)
         since_its_end = time - start - _length(doublings)
         rests.append((time, doublings if since_its_end < 0 else doublings + 1 if since_its_end < 3600 else 0))
-    return any(now < start + _length(doublings) for start, doublings in rests[-1:])
+    return max((start + _length(doublings) for start, doublings in rests[-1:]), default=-math.inf)
 
 
 def _length(doublings: int) -> float:

@@ -76,3 +76,8 @@ GanglineStateRepaired:
   severity: warning
   expr: sum by (kind) (increase(gangline_repairs_total{RELEASE}[1h])) > 0
   summary: gangline found an error of the kind "{{ $labels.kind }}" in its own state, and repaired it.
+GanglineClockSkew:
+  severity: warning
+  for: 15m
+  expr: max(abs(gangline_clock_skew_seconds{RELEASE})) >= 5
+  summary: A replica's clock differs from the API server's by {{ $value | humanizeDuration }}.

@@ -33,8 +33,9 @@ class Kubelets:
         """Keeps the time of a rejected pod that is gone. Returns its node's record, unless the pod is too old."""
         if not clock.now() - REJECTIONS_MATTER_FOR < pod.started < math.inf:
             return None
-        known = self.past[pod.node].times if pod.node in self.past else ()
-        self.past[pod.node] = PastRejections(pod.node, tuple(sorted([*known, pod.started])[-_MAX_REMEMBERED:]))
+        known = self.past[pod.node].by_time() if pod.node in self.past else []
+        times, namespaces = zip(*sorted([*known, (pod.started, pod.namespace)])[-_MAX_REMEMBERED:], strict=True)
+        self.past[pod.node] = PastRejections(pod.node, times, namespaces)
         return self.past[pod.node]
 
     def forget_rejections(self, now: float) -> list[str]:

@@ -129,4 +129,5 @@ def _memory(cache: Cache, feedback: Feedback) -> Memory:
         [key for key, awaits_group in blocked.items() if awaits_group],
         {key: list(each.refused_on) for key, each in waiting.items() if each.refused_on},
         {node: list(map(format_microseconds, past.times)) for node, past in cache.kubelets.past.items()},
+        {node: list(past.namespaces) for node, past in cache.kubelets.past.items()},
     )

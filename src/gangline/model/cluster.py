@@ -1,5 +1,7 @@
 """The objects that the scheduler reads, and the changes that it is told of."""
 
+from itertools import chain, repeat
+
 from msgspec import Struct
 
 from gangline.model.nodes import Node
@@ -40,6 +42,11 @@ class PastRejections(Struct, frozen=True):
 
     key: str  # the node's name
     times: tuple[float, ...]
+    namespaces: tuple[str, ...] = ()  # of the pod at each of those times
+
+    def by_time(self) -> list[tuple[float, str]]:
+        """Each time with its namespace, which is "" if it is not known."""
+        return list(zip(self.times, chain(self.namespaces, repeat("")), strict=False))
 
 
 ClusterObject = (

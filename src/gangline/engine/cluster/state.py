@@ -233,7 +233,7 @@ class ClusterState:
 
     def _mark_resting_nodes(self, now: float) -> Iterable[float]:
         """Closes the nodes that rest and opens those that have rested. Returns when each rest ends."""
-        resting = self._rests.at(now)
+        resting = self._rests.at(now, self.nodes.nodes)
         if resting != self.nodes.resting:
             self.nodes.rest(resting)
             self.changes.layout = True

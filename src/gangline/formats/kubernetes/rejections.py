@@ -5,8 +5,8 @@ from gangline.formats.kubernetes import wire
 USUAL_REASON = "UnexpectedAdmissionError"
 
 _REASONS = ("OutOf", USUAL_REASON, "TopologyAffinityError", "NodeAffinity", "NodePorts")
-# Any node would refuse these pods, so one Job of them could put every node to rest in turn.
-_FAULTS_OF_THE_POD = ("SysctlForbidden", "AppArmor", "SMTAlignmentError", "PodOS")
+# Any like node would refuse these pods, so one Job of them could put every node to rest in turn.
+_FAULTS_OF_THE_POD = ("SysctlForbidden", "AppArmor", "SMTAlignmentError", "TopologyAffinityError", "PodOS")
 _NODE_NAME_FIELD = b'"f:nodeName"'
 
 

@@ -26,6 +26,7 @@ class Memory(wire.Wire):
     awaiting_group: list[str] = []
     refused_on: dict[str, list[str]] = {}
     rejections: dict[str, list[str]] = {}  # by node: when its kubelet rejected pods that have since been deleted
+    rejected_namespaces: dict[str, list[str]] = {}  # by node: of each of those pods
 
     def feedback(self, pods: Mapping[str, Pod]) -> Feedback:
         """The memory as feedback for a pass. `pods` must be as grouped, since their gangs are read."""
@@ -46,7 +47,10 @@ class Memory(wire.Wire):
                 yield with_bind_failure(pod, blockers.get(key), tuple(self.refused_on.get(key, ())))
 
     def past_rejections(self) -> list[PastRejections]:
-        return [PastRejections(node, tuple(map(parse_time, times))) for node, times in self.rejections.items()]
+        return [
+            PastRejections(node, tuple(map(parse_time, times)), tuple(self.rejected_namespaces.get(node, ())))
+            for node, times in self.rejections.items()
+        ]
 
     def settled(self) -> "Memory":
         """The memory as it will be once every bind has arrived."""

@@ -80,4 +80,5 @@ def _memory(memory: Memory, renaming: Renaming) -> Memory:
         pods(memory.awaiting_group),
         {renaming.name(key): list(map(renaming.node, nodes)) for key, nodes in memory.refused_on.items()},
         {renaming.node(node): times for node, times in memory.rejections.items()},
+        {renaming.node(node): pods(names) for node, names in memory.rejected_namespaces.items()},
     )
