@@ -252,6 +252,19 @@ def test_a_jobset_keeps_its_room_at_every_step_of_a_restart():
     assert Planned(nodes(2, gpu=1), owner, filler(), now=NOW + 295).count("filler") == [1]
 
 
+@pytest.mark.parametrize("has_group", [True, False])
+def test_a_volcano_job_keeps_its_room_while_it_restarts_and_its_group_is_made_anew(has_group):
+    spec = {"schedulerName": "gangline", "tasks": [{"name": "w", "replicas": 2, "template": template()}]}
+    owner = status_written(custom("batch.volcano.sh/v1alpha1", "Job", "v", spec), 1, retryCount=1)
+    fields = {"gpu": 1, "labels": {"volcano.sh/job-name": "v", "volcano.sh/task-spec": "w"}, "owner": ("Job", "v")}
+    old = [terminating(each) for each in in_volcano_group("v", pods("v", 2, ["n0", "n1"], **fields, **OLD))]
+    new = in_volcano_group("v", pods("v", 2, age=1, **fields))
+    group = [volcano_group("v", 2, minResources={GPU: "2"})] * has_group
+    for present in [old, old[:1], [old[0], new[1]], new[1:]] if has_group else [old]:
+        planned = Planned(nodes(2, gpu=1), owner, group, present, filler())
+        assert (planned.binds, planned.nominations, held(planned)) == ({}, {}, ["n0", "n1"])
+
+
 def test_a_rolling_group_hands_its_room_to_the_next_revision():
     owner = leader_worker_set("l", 2, startupPolicy="LeaderReady")
     old = [terminating(each) for each in lws_pods("l", 0, 2, [1], on="n1", **OLD)]

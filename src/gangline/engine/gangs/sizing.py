@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gangline.engine.gangs import stages
-from gangline.engine.gangs.members import has_succeeded, part_of
+from gangline.engine.gangs.members import counts, has_succeeded, part_of
 from gangline.engine.gangs.owner_group import OwnerGroup
 from gangline.engine.gangs.stages import Placeholder, Quorum
 from gangline.engine.gangs.surroundings import Clock, Surroundings
@@ -42,8 +42,12 @@ class Sizing:
 
     def size(self) -> Size:
         link, group = self._owners.link, self._owners.group
-        if link.group:
-            size = self._by_group(group) if group else Size(blocker=Invalid(f"its {link.group} does not exist"))
+        if group:
+            size = self._by_group(group)
+        elif link.group:
+            # Volcano makes a job's PodGroup anew when it restarts it, and its room must be held meanwhile.
+            size = self._by_workload() if self._owners.parts else Size()
+            size.blocker = Invalid(f"its {link.group} does not exist")
         else:
             size = self._by_workload() if link.workload_gang == link.owner_group else self._by_job()
         later = {part.role for part in self._parts if part.after_ready}
@@ -68,7 +72,8 @@ class Sizing:
         if size.quorum.later:  # a PodGroup counts those too, so waiting for them would deadlock
             self._lower_to(size, sum(size.quorum.roles.values()), size.quorum.roles)
             size.placeholders = size.quorum.placeholders
-        elif group.resources and self._owners.live:
+        elif group.resources and self._owners.live and sum(map(counts, self._members)) >= size.minimum:
+            # Below its minimum, what is left over is that of the members that it lacks, and no later stage.
             covered, rest = stages.rest_of(group.resources, self._members)
             if (rest or covered > size.minimum) and self._is_holding(()) and not self._goes_alone(rest):
                 size.minimum, size.placeholders = max(size.minimum, covered), rest
