@@ -30,6 +30,7 @@ rules:
     resources: [validatingadmissionpolicies, validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   - {apiGroups: [gangline.dev], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}

@@ -22,6 +22,8 @@ RIGHTS = {
     "persistentvolumes": f"{READ} get update",
     "persistentvolumeclaims": f"{READ} get update",
     "batch/jobs": READ,
+    "apps/deployments": READ,
+    "apps/statefulsets": READ,
     "policy/poddisruptionbudgets": READ,
     "gangline.dev/queues": READ,
     "gangline.dev/queues/status": "patch",

@@ -118,6 +118,14 @@ def test_a_gang_that_is_known_to_have_lost_a_member_is_evicted_in_time(evidence)
     assert len(Planned(nodes(2, gpu=1), owner, members).evicted) == 2
 
 
+@pytest.mark.parametrize(("edits", "has_failed", "evicted"), [(1, False, 2), (2, False, 0), (2, True, 2)])
+def test_a_gang_that_may_have_been_scaled_down_and_up_again_is_not_evicted(edits, has_failed, evicted):
+    owner, members = mpi(3, ["n0", "n1", None])
+    annotated(started_with(3, members[:2]), **{KEY + "started-at-generation": "5"})
+    members += [failed(mpi(4, ["gone"] * 4)[1][-1], 410)] * has_failed
+    assert len(Planned(nodes(2, gpu=1), at_generation(owner, 5 + edits), members).evicted) == evicted
+
+
 def test_pods_that_come_with_a_larger_minimum_are_elastic():
     running = gang("g", 2, gpu=1, on=["n0", "n1"], **OLD)
     planned = Planned(nodes(3, gpu=1), running, gang("g", 4, gpu=1, age=400)[2:])

@@ -275,10 +275,3 @@ def test_a_slip_in_a_jobs_marks_does_not_start_its_pods_singly(marks):
     planned = Planned(node("n0", gpu=2), job("j", 4, **marks), job_pods("j", 4))
     assert set(planned.reasons.values()) == {"Invalid"}
     assert planned.message("j-0").startswith("its Job: gangline.dev/min-member")
-
-
-def test_protection_on_an_owner_is_named_since_it_could_be_added_at_any_time():
-    owner = job("j", 2, notes={KEY + "preemptible": "false"})
-    planned = Planned(node("n0", gpu=2), owner, job_pods("j", 2, on="n0"), pod("urgent", gpu=2, priority=9))
-    assert planned.evicted == ["j-0", "j-1"]
-    assert "owner's protection" in next(planned.engine.cluster.owners.ignored_fields())[1]

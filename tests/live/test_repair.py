@@ -43,6 +43,27 @@ def test_a_deleted_members_node_waits_out_the_jobs_backoff(cluster, run):
     assert "filler" not in cluster.bound()
 
 
+def apps(kind, name, size, notes=None, pod_notes=None, **spec):
+    made = template(notes=pod_notes, restartPolicy="Always")
+    made["metadata"]["labels"] = {"app": name}
+    spec |= {"replicas": size, "selector": {"matchLabels": {"app": name}}, "template": made}
+    metadata = {"name": name, "namespace": "default", "annotations": notes or {}}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def test_an_owner_protects_its_pods_only_from_their_start(cluster, run):
+    cluster.create(nodes(2, gpu=1))
+    run()
+    protected = {KEY + "preemptible": "false"}
+    cluster.create(apps("Deployment", "early", 1, protected), apps("Deployment", "late", 1))
+    eventually(lambda: len(cluster.running()) == 2)
+    early, late = sorted(cluster.running())
+    cluster.patch("/apis/apps/v1/namespaces/default/deployments/late", {"metadata": {"annotations": protected}})
+    cluster.create(pod("urgent", gpu=1, priority=9), pod("next", gpu=1, priority=8))
+    eventually(lambda: cluster.running() == {early, "urgent"} and cluster.condition("next"))
+    assert late not in cluster.pods()
+
+
 def test_the_time_at_which_a_gate_is_lifted_is_recorded(cluster, run):
     cluster.create(gang("g", 1, gpu=1, schedulingGates=[{"name": "example.com/hold"}]))
     long_ago = {"type": "PodScheduled", "lastTransitionTime": "2020-01-01T00:00:00Z"}

@@ -34,6 +34,15 @@ def job_pods(name, count, labels=None, first=0, **fields):
     ]
 
 
+def replicas(kind, name, count, on=None, pod_fields=None, **fields):
+    """A Deployment or StatefulSet, and then its pods. `on` has a node for each."""
+    own = {"owner": (kind, name)}
+    if kind == "Deployment":
+        own = {"owner": ("ReplicaSet", f"{name}-abc"), "labels": {"pod-template-hash": "abc"}}
+    members = [pod(f"{name}-{i}", gpu=1, on=on and on[i], **own | (pod_fields or {})) for i in range(count)]
+    return [custom("apps/v1", kind, name, {"replicas": count}, **fields), *members]
+
+
 def kubeflow(kind, name, specs, version="v1", fields=None, **replicas):
     """`specs` is the name of its map of replicas, and None leaves a count out."""
     parts = {role: {"template": template()} | ({} if n is None else {"replicas": n}) for role, n in replicas.items()}

@@ -27,7 +27,8 @@ from gangline.render.messages import counted, ignored_in_words
 from gangline.render.queue_messages import fault_in_words
 
 _SAVED_KINDS = (
-    "nodes,ns,queues,priorityclasses,jobs,pdb,pods,pv,pvc,sc,csinodes,csidrivers,csistoragecapacities,volumeattachments"
+    "nodes,ns,queues,priorityclasses,jobs,deploy,sts,pdb,pods,"
+    "pv,pvc,sc,csinodes,csidrivers,csistoragecapacities,volumeattachments"
 )
 
 Choices = dict[str, object]  # the settings that flags and --config give, by field; they override a snapshot's

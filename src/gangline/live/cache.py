@@ -59,7 +59,7 @@ class WaitingPod:
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
     status_retry_at: float = 0
-    start_size: int = 0  # of its gang, for its bind to record
+    placed: Pod | None = None  # as the plan that binds it saw it, for what its bind records
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
     blocker: Blocker | None = None  # while it backs off

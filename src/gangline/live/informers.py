@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, STORAGE_KINDS, Kind, kinds_for
+from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, REPLICATED_KINDS, STORAGE_KINDS, Kind, kinds_for
 from gangline.formats.kubernetes.objects import read_pod
 from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
@@ -22,13 +22,14 @@ from gangline.live.logs import log
 from gangline.live.lost_members import LostMembers, as_failed
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
-from gangline.model.owners import Job, PriorityClass, Workload
+from gangline.model.owners import Job, PriorityClass, Replicated, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
 
 _WITHOUT_ACCESS: dict[Kind[Any], str] = {
     JOB: "a gang's age is that of its oldest waiting member",
     PRIORITY_CLASS: "a PodGroup has its members' priority",
+    **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue or protection from them"),
     **dict.fromkeys(STORAGE_KINDS, "every pod with a claim waits as if that did not exist"),
 }
 
@@ -59,7 +60,9 @@ class Informer:
         Two sorts never hold passes up: owners, which only size and order gangs, and an optional kind with no objects,
         which may be one that we cannot read.
         """
-        holds_up = self.kind.model not in (Job, Workload, PriorityClass) and (self._keys or not self.kind.is_optional)
+        holds_up = self.kind.model not in (Job, Replicated, Workload, PriorityClass) and (
+            self._keys or not self.kind.is_optional
+        )
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)
 
     def put(self, item: Raw) -> None:

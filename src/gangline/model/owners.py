@@ -23,17 +23,28 @@ class Job(Struct, frozen=True):
     succeeded: int = 0
     minimum: int | None = None  # as its own annotations give it
     queue: str = ""
-    protection: Protection = Protection.NONE
+    protection: Protection | None = None
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
     problem: str = ""  # with its annotations
-    is_unedited: bool = False  # its spec is the one that it was created with
+    generation: int = 0  # as a PodGroup's
     wanted: int = 1  # how many pods it would keep running now
     active: int = 0  # its pods, as its status counts them
     failed: int = 0
     changed: float = -math.inf  # when its status was last written, if it is short of pods
     finished: float | None = None
     is_deleted: bool = False
+
+
+class Replicated(Struct, frozen=True):
+    """A Deployment or a StatefulSet, which may give its pods a queue, a priority and protection."""
+
+    key: str  # its kind, and then namespace/name
+    created: float
+    wanted: int  # how many pods it would keep running now
+    queue: str = ""
+    protection: Protection | None = None
+    priority_class: str = ""
 
 
 class Part(Struct, frozen=True):
@@ -68,12 +79,12 @@ class Workload(Struct, frozen=True):
     minimum: int | None = None  # in all, where it says so itself
     queue: str = ""
     schedulers: frozenset[str] = frozenset()
-    protection: Protection = Protection.NONE
+    protection: Protection | None = None
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
     controller: str = ""  # its UID
     gangs: tuple[GangId, ...] = ()  # the owner groups that it makes pods for: none once it is suspended or has ended
-    is_unedited: bool = False  # its spec is the one that it was created with
+    generation: int = 0  # as a PodGroup's
     active: int = 0  # its pods, as its status counts them
     restarts: int = 0
     may_be_restarting: bool = False  # its status shows that a gang without pods has had them
@@ -143,7 +154,7 @@ class PriorityClass(Struct, frozen=True):
     may_evict: bool = True
 
 
-Owner = Job | Workload | PodGroup
+Owner = Job | Replicated | Workload | PodGroup
 
 
 def group_key(dialect: str, namespace: str, name: str) -> str:

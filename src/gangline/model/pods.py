@@ -74,6 +74,7 @@ class OwnerFacts(Struct, frozen=True, gc=False):
     essentials: int = 0  # how many essential members it needs, whether or not they exist
     goes_whole: bool = False
     start_size: int = 0  # the minimum that it starts or started with, if that could be edited; 0 if unknown
+    generation: int = 0  # of the owner that gave that minimum, at the time
     may_have_grown: bool = False  # it runs below its present minimum, and nothing tells what it started with
     repair_timeout: float | None = None  # in place of its queue's
     replacement_due: float = -math.inf  # when the owner's backoff for a lost member ends
@@ -92,6 +93,7 @@ class Membership(Struct, frozen=True, gc=False):
     role: str = ""
     role_minimum: int = 0
     started_with: int = 0  # the gang's `start_size`, as its bind recorded it
+    started_at_generation: int = 0  # likewise, its `generation`
     # From its owners:
     is_essential: bool = False  # it is in the minimum, and is evicted only with its whole gang
     subgroup: str = ""  # members with the same one start and are evicted together
@@ -108,6 +110,7 @@ class Link(Struct, frozen=True, gc=False):
     owner_group: GangId  # the pods that are grouped together
     controller_kind: str = ""
     group: str = ""  # a PodGroup's key
+    replicated: str = ""  # a Deployment's or StatefulSet's key
     workload: str = ""  # a Workload's alias
     workload_gang: GangId | None = None  # the owner group that its operator's labels alone would put it in
     run: str = ""  # the same for pods of one attempt or revision
@@ -121,6 +124,7 @@ class Link(Struct, frozen=True, gc=False):
     queue: str = ""  # as another scheduler's label or annotation names it
     priority_class: str = ""
     protection: Protection | None = None
+    started_preemptible: bool = False  # as its bind recorded; an owner cannot protect it after that
     repair_timeout: float | None = None
     topology_request: TopologyRequest = TopologyRequest()
     ignored: tuple[str, ...] = ()  # labels and annotations that only lose some of their effect
@@ -173,6 +177,11 @@ class Pod(Struct, frozen=True, gc=False):
     def holds_for_a_replacement(self) -> bool:
         """Whether it is the placeholder of a lost member."""
         return self.is_placeholder and self.nominated_by == HELD
+
+    @property
+    def could_gain_protection(self) -> bool:
+        """Whether it is preemptible and has an owner that might later say otherwise. Its bind records that."""
+        return bool(self.controller and self.link and not self.link.dialect and not self.policy.protection)
 
     @property
     def waits(self) -> bool:

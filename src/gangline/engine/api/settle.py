@@ -33,8 +33,11 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
             cluster.put(item)
     for bind in plan.binds:
         pod = cluster.as_given(bind.pod)
-        if start_size := bind.pod.membership.facts.start_size:
-            pod = replace(pod, membership=replace(pod.membership, started_with=start_size))
+        if (facts := bind.pod.membership.facts).start_size:
+            recorded = replace(pod.membership, started_with=facts.start_size, started_at_generation=facts.generation)
+            pod = replace(pod, membership=recorded)
+        if pod.link and bind.pod.could_gain_protection:
+            pod = replace(pod, link=replace(pod.link, started_preemptible=True))
         cluster.put(replace(pod, node=bind.node, started=now, nominated="", nominated_by="", ungated=-math.inf))
     for eviction in plan.evictions:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))

@@ -2,10 +2,10 @@
 
 from typing import TypeVar
 
-from gangline.model.owners import Job, PodGroup, PriorityClass, Workload
+from gangline.model.owners import Job, PodGroup, PriorityClass, Replicated, Workload
 from gangline.model.topologies import Levels
 
-Listed = Job | Workload | PodGroup | PriorityClass | Levels
+Listed = Job | Replicated | Workload | PodGroup | PriorityClass | Levels
 Name = tuple[type, str]
 Item = TypeVar("Item", bound=Listed)
 

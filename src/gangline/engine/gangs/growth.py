@@ -1,7 +1,8 @@
 """A running gang must keep only the minimum that it started with. Members that were added since are elastic.
 
 A bind records that minimum on the pod. Without such a record the pods and owners may still show that the gang has
-lost members, or has never grown. If they do not, it is never evicted for being below its minimum.
+lost members, or has never grown. If they do not, it is never evicted for being below its minimum. The same holds once
+its owner has been edited twice, since it may have been scaled down and up again.
 """
 
 import math
@@ -38,28 +39,39 @@ def leave_out_growth(size: Size, owners: OwnerGroup, clock: Clock) -> int:
     return start_size
 
 
+def generation_at_start(owners: OwnerGroup) -> int:
+    """Its owner's generation when the gang started, for its binds to record beside the minimum."""
+    recorded = (pod.membership.started_at_generation for pod in owners.running if pod.membership.started_with)
+    return min(recorded, default=owners.generation)
+
+
 def may_have_grown(size: Size, owners: OwnerGroup, essential: set[str]) -> bool:
     """Whether the gang runs below its minimum, and nothing tells that this is the one that it started with."""
-    if not size.declared or not owners.running or any(pod.membership.started_with for pod in owners.running):
+    if not size.declared or not owners.running:
+        return False
+    has_record = any(pod.membership.started_with for pod in owners.running)
+    if has_record and owners.generation <= max(generation_at_start(owners), 1) + 1:
         return False
     started = [pod for pod in owners.members if pod.node and counts(pod)]
     lacking = Counter(size.roles) - Counter(pod.membership.role for pod in started)
     missing = max((size.minimum or 0) - len(started), lacking.total())
-    if missing <= 0 or _owner_tells(owners):
+    if missing <= 0 or _owner_tells(owners, has_record):
         return False
     lost = unreplaced((pod for pod in owners.members if pod.node and not counts(pod)), started)
     return missing > max(len(lost), _that_are_no_growth(owners, started, essential))
 
 
-def _owner_tells(owners: OwnerGroup) -> bool:
+def _owner_tells(owners: OwnerGroup, is_edited: bool) -> bool:
     """Whether it has never been edited, or itself says what a running gang must keep or how long it may lack that."""
     if any(part.keeps is not None for part in owners.parts):
         return True
+    if is_edited:
+        return False
     if group := owners.group:
         return group.generation == 1 or group.repair_timeout is not None
     if owners.parts and owners.workload:
-        return owners.workload.is_unedited
-    return all(job.is_unedited for job in owners.jobs.values())
+        return owners.workload.generation == 1
+    return all(job.generation == 1 for job in owners.jobs.values())
 
 
 def _that_are_no_growth(owners: OwnerGroup, started: list[Pod], essential: set[str]) -> int:

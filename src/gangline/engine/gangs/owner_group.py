@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.gangs.directory import Lookups
 from gangline.engine.gangs.members import counts, has_succeeded, is_live, link_of, part_of, runs, without_growth
 from gangline.engine.gangs.runs import earlier_runs, workload_of
-from gangline.model.owners import Job, Part, PodGroup, Workload
+from gangline.model.owners import Job, Part, PodGroup, Replicated, Workload
 from gangline.model.pods import Pod
 
 
@@ -28,10 +28,12 @@ class OwnerGroup:
         self.link = link = link_of(self.sample)
         self.group = lookups.find(PodGroup, link.group)
         self.jobs = {uid: job for uid in {pod.controller for pod in pods} if (job := lookups.find(Job, uid))}
+        named = {link_of(pod).replicated for pod in pods}
+        self.replicated = {key: found for key in named if (found := lookups.find(Replicated, key))}
 
         is_one = link.workload and len({link_of(pod).workload_gang for pod in pods} - {None}) == 1
         self.workload = workload = workload_of(self.sample, lookups) if is_one else None
-        self._top = lookups.find(Workload, workload.controller) if workload else None
+        self.top = lookups.find(Workload, workload.controller) if workload else None
         # The workload's parts, if the gang is made of them; and those of its parts that are left to other schedulers.
         self.parts: tuple[Part, ...] = ()
         self.foreign_parts: list[Part] = []
@@ -45,9 +47,18 @@ class OwnerGroup:
         counted = [pod for pod in self.members if counts(pod)] or self.members
         return max((pod.membership.minimum or 0 for pod in without_growth(counted)), default=0) or None
 
+    @property
+    def generation(self) -> int:
+        """That of the owner that gives the minimum, or 0 if it is not known. Each edit of its spec adds one."""
+        if self.group and self.group.generation:
+            return self.group.generation
+        if self.parts and self.workload:
+            return self.workload.generation
+        return sum(job.generation for job in self.jobs.values())
+
     def finished(self) -> float | None:
         """When the job ended, if it has."""
-        for owner in (self.workload, self._top):
+        for owner in (self.workload, self.top):
             if owner and owner.finished is not None:
                 return owner.finished
         if self.workload or not self.live:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gangline.engine.gangs.directory import DEFAULT_CLASS, Lookups
 from gangline.engine.gangs.members import link_of
 from gangline.engine.gangs.owner_group import OwnerGroup
-from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Workload
+from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, Workload
 from gangline.model.pods import Link, Pod, Protection
 from gangline.model.reasons import Invalid
 from gangline.model.topologies import TopologyRequest
@@ -17,7 +17,8 @@ _KAI_PROTECTS_FROM = 100
 class OwnerPolicy:
     """What the owners say of how their pods share the cluster.
 
-    An owner can be edited while its pods run, so only another scheduler's pods take protection and priority from it.
+    An owner can be edited while its pods run, so it does not protect one that started as preemptible: that would keep
+    borrowed room for good.
     """
 
     def __init__(self, owners: OwnerGroup, lookups: Lookups) -> None:
@@ -30,24 +31,22 @@ class OwnerPolicy:
         words = "the minimum of role {}, whose template does not name this scheduler"
         self.ignored.update((whose, words.format(part.role)) for part in owners.foreign_parts)
         self._group, self._lookups = group, lookups
-        self._protection, self._priority_class = Protection.NONE, ""
+        replicated = owners.replicated.get(link.replicated)
+        sources: list[Job | Replicated | Workload] = [each for each in (job, replicated, workload, owners.top) if each]
         # Volcano deletes a finished job's PodGroup, and its pods must stay in their queue.
-        self._queue = (
-            group.queue if group else next((each.queue for each in (workload, job) if each and each.queue), "")
-        )
-        sources: list[Job | Workload | None] = [job, workload]
-        for owner in filter(None, sources):
-            self.topology_request = self.topology_request or owner.topology_request
-            if link.dialect:
-                self._protection = max(self._protection, owner.protection)
-                self._priority_class = self._priority_class or owner.priority_class
-                continue
-            lacks_protection = owner.protection > max(pod.policy.protection for pod in pods)
-            lacks_priority = owner.priority_class and not any(pod.priority for pod in pods)
-            for name in ["protection"] * lacks_protection + ["priority class"] * bool(lacks_priority):
-                self.ignored.add((whose, f"its owner's {name} (put it in the pod template)"))
+        queues = (each.queue for each in (workload, job, replicated) if each and each.queue)
+        self._queue = group.queue if group else next(queues, "")
+        self._priority_class = next((each.priority_class for each in sources if each.priority_class), "")
+        protections = (each.protection for each in (*sources, *owners.jobs.values(), *owners.replicated.values()))
+        self._protection = max((each for each in protections if each is not None), default=None)
+        for owner in (job, workload):
+            if owner and not self.topology_request:
+                self.topology_request = owner.topology_request
+        if self._protection and any(link_of(pod).started_preemptible for pod in owners.running):
+            self.ignored.add((whose, "protection that its owner got after its pods had started"))
+        gives_policy = self._queue or self._protection or self._priority_class
         # Whether the pods differ from how they were given, whatever their minimum is.
-        self.says_more = bool(self._queue or self.topology_request or link.workload) or any(
+        self.says_more = bool(gives_policy or self.topology_request or link.workload) or any(
             each.dialect or each.topology_request for each in map(link_of, pods)
         )
 
@@ -55,13 +54,15 @@ class OwnerPolicy:
         link, group = link_of(pod), self._group
         name = (group.priority_class if group else "") or self._priority_class or link.priority_class
         priority, named = self._priority(pod, link, group, name), self._lookups.find(PriorityClass, name)
-        protection = group.protection if group and group.protection is not None else link.protection
+        overruling = (group.protection if group else None, self._protection if link.dialect == Dialect.KAI else None)
+        protection = next((each for each in overruling if each is not None), link.protection)
+        of_owners = None if pod.node and link.started_preemptible else self._protection
         if protection is None and link.dialect == Dialect.KAI and priority >= _KAI_PROTECTS_FROM:
             protection = Protection.NOT_PREEMPTIBLE
         policy = replace(
             pod.policy,
             queue=pod.policy.queue or self._queue or link.queue,
-            protection=max(pod.policy.protection, protection or Protection.NONE, self._protection),
+            protection=max(pod.policy.protection, protection or Protection.NONE, of_owners or Protection.NONE),
             may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
         )
         return replace(pod, policy=policy, priority=priority)

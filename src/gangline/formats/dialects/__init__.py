@@ -42,14 +42,15 @@ def queue_of_owner(metadata: wire.Metadata) -> str:
     return next(filter(None, labelled), metadata.annotations.get(volcano.QUEUE_NAME, ""))
 
 
-def protection_of_owner(metadata: wire.Metadata) -> Protection:
-    """The protection that an owner gives all its pods.
+def protection_of_owner(metadata: wire.Metadata) -> Protection | None:
+    """The protection that an owner gives all its pods. It is NONE only where KAI's label takes theirs away.
 
     If it has our key, only a clear yes leaves them open to eviction.
     """
     own = metadata.annotations.get(keys.PREEMPTIBLE, metadata.labels.get(keys.PREEMPTIBLE, "true"))
-    is_protected = own.strip().lower() != "true" or metadata.labels.get(kai.PREEMPTIBILITY) == "non-preemptible"
-    return Protection.NOT_PREEMPTIBLE if is_protected else Protection.NONE
+    if own.strip().lower() != "true" or volcano.protection_in(metadata):
+        return Protection.NOT_PREEMPTIBLE
+    return kai.protection_in(metadata)
 
 
 def class_of_owner(metadata: wire.Metadata) -> str:

@@ -129,9 +129,14 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         queue=queue,
         priority_class=labels.get(PRIORITY_CLASS) or (_class_by_kind(pod) if is_named and _GROUP not in notes else ""),
         repair_timeout=_grace_period(notes.get(GRACE_PERIOD) or labels.get(GRACE_PERIOD, "")),
-        protection=_PROTECTIONS.get(labels.get(PREEMPTIBILITY, "")),
+        protection=protection_in(pod.metadata),
         ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
     )
+
+
+def protection_in(metadata: wire.Metadata) -> Protection | None:
+    """The protection that KAI's label gives, if it is set."""
+    return _PROTECTIONS.get(metadata.labels.get(PREEMPTIBILITY, ""))
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:

@@ -148,7 +148,7 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         minimum=notes.get(MINIMUM),
         role=notes.get(ROLE) or labels.get(ROLE, ""),
         queue=notes.get(QUEUE_NAME) or notes.get(JOBS_QUEUE, ""),
-        protection=_protection(pod.metadata),
+        protection=protection_in(pod.metadata),
         ignored=tuple(key for key in _IGNORED if key in notes),
     )
 
@@ -178,7 +178,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         roles=tuple(sorted(roles.items())),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
-        protection=_protection(group.metadata),
+        protection=protection_in(group.metadata),
         resources=least_resources(spec.min_resources),
         topology=topology,
         subgroups=subgroups,
@@ -248,7 +248,7 @@ def _members(selectors: list[_MemberSelector]) -> Members:
     )
 
 
-def _protection(metadata: wire.Metadata) -> Protection | None:
+def protection_in(metadata: wire.Metadata) -> Protection | None:
     """The protection that Volcano's key gives, if it is set. A value that is no truth value means false."""
     value = metadata.annotations.get(PREEMPTABLE, metadata.labels.get(PREEMPTABLE))
     return None if value is None else Protection.NONE if value in _TRUE else Protection.NOT_PREEMPTIBLE

@@ -15,7 +15,11 @@ TOPOLOGY_REQUIRED = PREFIX + "topology-required"
 TOPOLOGY_PREFERRED = PREFIX + "topology-preferred"
 TOPOLOGY_SEGMENT = PREFIX + "topology-segment"
 GANG_ANNOTATIONS = (MIN_MEMBERS, ROLE_MIN_MEMBERS, GANG_BY, TOPOLOGY_REQUIRED, TOPOLOGY_PREFERRED, TOPOLOGY_SEGMENT)
-STARTED_WITH = PREFIX + "started-with"  # written by a bind
+
+# Annotations that a bind writes.
+STARTED_WITH = PREFIX + "started-with"
+STARTED_AT_GENERATION = PREFIX + "started-at-generation"
+STARTED_PREEMPTIBLE = PREFIX + "started-preemptible"
 
 PREEMPTIBLE = PREFIX + "preemptible"
 CHECKPOINTED_AT = PREFIX + "checkpointed-at"

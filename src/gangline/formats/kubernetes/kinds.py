@@ -13,7 +13,7 @@ from gangline.formats.workloads.table import table_of
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
-from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Workload
+from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.topologies import HyperNode, Levels
@@ -69,6 +69,11 @@ _CSI = "storage.k8s.io/v1"
 NAMESPACE = Kind("Namespace", "v1", "namespaces", False, wire.Object, Namespace, objects.read_namespace)
 NODE = Kind("Node", "v1", "nodes", False, wire.Node, Node, objects.read_node)
 JOB = Kind("Job", "batch/v1", "jobs", True, wire.Job, Job, objects.read_job)
+REPLICATED_KINDS: tuple[Kind[Any], ...] = tuple(
+    Kind(name, "apps/v1", f"{name.lower()}s", True,
+         wire.Replicated, Replicated, partial(objects.read_replicated, name), f"{name} ")
+    for name in ("Deployment", "StatefulSet")
+)
 POD = Kind("Pod", "v1", "pods", True, wire.Pod, Pod, objects.read_pod)
 QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queue, objects.read_queue)
 BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True,
@@ -125,7 +130,7 @@ def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
     owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
     pods = replace(POD, read=partial(objects.read_pod, table=table))
-    own = NAMESPACE, QUEUE, NODE, JOB, BUDGET, PRIORITY_CLASS
+    own: tuple[Kind[Any], ...] = NAMESPACE, QUEUE, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
     return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *reversed(first_of_each.values()), pods)
 
 

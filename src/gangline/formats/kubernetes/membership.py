@@ -54,9 +54,15 @@ def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, tabl
         link = _link(metadata, gang, foreign, match)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
-    started_with = metadata.annotations.get(keys.STARTED_WITH, "")
-    size = int(started_with) if started_with.isascii() and started_with.isdigit() and len(started_with) <= 9 else 0
-    return Belonging(Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0, size), link, None)
+    size, generation = _recorded(metadata, keys.STARTED_WITH), _recorded(metadata, keys.STARTED_AT_GENERATION)
+    membership = Membership(gang, 1 if gang is lone else minimum, role, role_minimum or 0, size, generation)
+    return Belonging(membership, link, None)
+
+
+def _recorded(metadata: wire.Metadata, key: str) -> int:
+    """A number that the pod's bind recorded, or 0."""
+    text = metadata.annotations.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 9 else 0
 
 
 def read_minimum(metadata: wire.Metadata, otherwise: str | None) -> int | None:
@@ -76,11 +82,21 @@ def wants_all(metadata: wire.Metadata) -> bool:
 def _link(metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None) -> Link | None:
     owner, topology = metadata.controller, topology_requests.read_topology_request(metadata.annotations)
     has_job = owner is not None and owner.kind == "Job"
-    if not (foreign or match or has_job or topology or (owner and not gang.is_lone) or wants_all(metadata)):
+    replicated, is_owned = _replicated_by(metadata), has_job or (owner and not gang.is_lone)
+    if not (foreign or match or is_owned or replicated or topology or wants_all(metadata)):
         return None
     # A Job's lone pods are grouped together, since the Job itself may make a gang of them.
     owner_group = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
-    link = Link(owner_group, owner.kind if owner else "", wants_all=wants_all(metadata), topology_request=topology)
+    if gang.is_lone and replicated:  # so are replicas, but apart from those of a revision that is a gang
+        owner_group = GangId(gang.namespace, replicated.rpartition("/")[2], f"lone pods of {replicated}")
+    link = Link(
+        owner_group,
+        owner.kind if owner else "",
+        replicated=replicated,
+        wants_all=wants_all(metadata),
+        started_preemptible=keys.STARTED_PREEMPTIBLE in metadata.annotations,
+        topology_request=topology,
+    )
     if match:
         link = replace(
             link,
@@ -134,6 +150,15 @@ def _controllers_gang(metadata: wire.Metadata) -> GangId | None:
         # A rolling update is one gang. A Deployment names its ReplicaSets after itself and the template's hash.
         return GangId(namespace, owner.name.removesuffix(suffix), "Deployment")
     return GangId(namespace, owner.name, f"{owner.kind} {owner.uid}")
+
+
+def _replicated_by(metadata: wire.Metadata) -> str:
+    """The key of the pod's Deployment or StatefulSet, if it has one."""
+    owner = metadata.controller
+    if owner and owner.kind == "StatefulSet":
+        return f"StatefulSet {metadata.namespace_or_default}/{owner.name}"
+    gang = _controllers_gang(metadata) if owner and owner.kind == "ReplicaSet" else None
+    return f"Deployment {gang}" if gang and gang.tie == "Deployment" else ""
 
 
 def _count(text: str | None, key: str, least: int) -> int | None:

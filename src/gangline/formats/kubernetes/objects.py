@@ -21,7 +21,7 @@ from gangline.formats.quantities import parse_duration, parse_time
 from gangline.formats.workloads.table import Table, table_of
 from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Namespace
 from gangline.model.nodes import Node, Taint
-from gangline.model.owners import Job, PriorityClass
+from gangline.model.owners import Job, PriorityClass, Replicated
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, PodPolicy, Protection
 from gangline.model.queues import Queue
@@ -44,7 +44,10 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     is_disrupted = disruption is not None and disruption.status == "True"
     phase, created = _PHASES.get(status.phase, Phase.ACTIVE), metadata.created
     started = _started(pod) if spec.node_name else math.inf
-    runs, is_alone = bool(spec.node_name) and phase is Phase.ACTIVE, membership.gang.is_lone and not link
+    runs, is_alone = (
+        bool(spec.node_name) and phase is Phase.ACTIVE,
+        membership.gang.is_lone and (not link or policy.is_service),
+    )
     return Pod(
         metadata.key,
         sys.intern(metadata.namespace_or_default),
@@ -137,7 +140,7 @@ def read_job(job: wire.Job) -> Job:
         priority_class=dialects.class_of_owner(metadata),
         topology_request=topology,
         problem=problem,
-        is_unedited=metadata.generation == 1,
+        generation=metadata.generation,
         wanted=wanted if finished is None else 0,
         active=job.status.active,
         failed=job.status.failed,
@@ -159,6 +162,18 @@ def _job_finished(job: wire.Job) -> float | None:
         if each.type in JOB_ENDS and each.status == "True":
             return parse_time(each.last_transition_time) if each.last_transition_time else job.metadata.created
     return None
+
+
+def read_replicated(kind: str, source: wire.Replicated) -> Replicated:
+    metadata = source.metadata
+    return Replicated(
+        f"{kind} {metadata.key}",
+        metadata.created,
+        0 if metadata.deletion_timestamp else source.spec.replicas,
+        dialects.queue_of_owner(metadata),
+        dialects.protection_of_owner(metadata),
+        dialects.class_of_owner(metadata),
+    )
 
 
 def read_priority_class(source: wire.PriorityClass) -> PriorityClass:

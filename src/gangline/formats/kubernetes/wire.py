@@ -432,6 +432,18 @@ class Job(Object):
     status: JobStatus = field(default_factory=JobStatus)
 
 
+class ReplicatedSpec(Wire):
+    """The part of a Deployment's or StatefulSet's `spec` that says how many pods it runs."""
+
+    replicas: Count = 1
+
+
+class Replicated(Object):
+    """An apps/v1 Deployment or StatefulSet."""
+
+    spec: ReplicatedSpec = field(default_factory=ReplicatedSpec)
+
+
 class QueueSpec(Wire, forbid_unknown_fields=True):
     """The `spec` of our Queue. An unknown field is an error, since it is most likely misspelt."""
 

@@ -14,6 +14,8 @@ LITERALS = frozenset(
     {
         *(
             keys.STARTED_WITH,
+            keys.STARTED_AT_GENERATION,
+            keys.STARTED_PREEMPTIBLE,
             kai.GRACE_PERIOD,
             keys.MIN_MEMBERS,
             keys.ROLE_MIN_MEMBERS,

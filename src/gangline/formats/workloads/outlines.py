@@ -126,7 +126,7 @@ def read_outline(outline: Outline) -> Workload:
         read_topology_request(metadata.annotations),
         controller=metadata.controller_uid,
         gangs=_gangs_of(outline),
-        is_unedited=metadata.generation == 1,
+        generation=metadata.generation,
         active=outline.active,
         restarts=outline.restarts,
         may_be_restarting=outline.is_restarting,

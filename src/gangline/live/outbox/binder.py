@@ -101,7 +101,7 @@ class Binder:
         for placement in placements:
             gang, waiting = placement.pod.membership.gang, self._cache.waiting[placement.pod.key]
             if not self._stopping or gang in self._in_part:
-                waiting.wanted, waiting.start_size = None, placement.pod.membership.facts.start_size
+                waiting.wanted, waiting.placed = None, placement.pod
                 self._cache.assume(waiting, placement.node)
                 gangs.setdefault(gang, []).append(_Bind(waiting, placement.node))
         batches = [_Batch(gang, binds, self._cache.generation) for gang, binds in gangs.items()]

@@ -15,6 +15,7 @@ from gangline.live.cache import WaitingPod
 from gangline.live.errors import ApiError, error_of
 from gangline.live.outbox.bind_backoff import Problems, Targets
 from gangline.live.retries import Retry
+from gangline.model.pods import Pod
 
 BIND_RETRY = Retry(Backoff(0.1, 1.6, factor=4), attempts=4)
 
@@ -48,9 +49,17 @@ class _AdmissionList(wire.Wire):
     items: list[_Admission] = []
 
 
+def _recorded_on(pod: Pod) -> dict[str, str]:
+    """What a bind notes on its pod of the owners, which can be edited afterwards."""
+    facts = pod.membership.facts
+    numbers = {keys.STARTED_WITH: facts.start_size, keys.STARTED_AT_GENERATION: facts.generation}
+    annotations = {key: str(number) for key, number in numbers.items() if number}
+    return annotations | ({keys.STARTED_PREEMPTIBLE: "true"} if pod.could_gain_protection else {})
+
+
 async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> None:
     # The API server copies a Binding's annotations to the pod.
-    annotations = {keys.STARTED_WITH: str(waiting.start_size)} if waiting.start_size else {}
+    annotations = _recorded_on(waiting.placed) if waiting.placed else {}
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
