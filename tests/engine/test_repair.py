@@ -21,14 +21,17 @@ from tests.support.operators import (
     lws_pods,
     ray_cluster,
     ray_pods,
+    replicas,
     replicated,
     template,
     volcano_group,
 )
 from tests.support.planning import Planned
+from tests.support.replay import Replay
 from tests.support.troubles import (
     at_generation,
     condition,
+    deleted,
     failed,
     gated,
     ready,
@@ -281,6 +284,67 @@ def test_a_rolling_group_hands_its_room_to_the_next_revision():
     assert (list(planned.nominations), len(held(planned)), planned.binds) == (["l-0-0"], 1, {})
     owner["spec"]["replicas"] = 0
     assert Planned(nodes(2, gpu=1), owner, old, filler()).binds == {"filler-0": "n0"}
+
+
+def stateful_set():
+    return replicas("StatefulSet", "s", 2, ["n0", "n1"], {"notes": {"min-members": "2"}} | OLD)
+
+
+@pytest.mark.parametrize(("make", "backoff"), [(job_of_two, 10), (stateful_set, 0)])
+def test_room_is_held_for_a_gang_whose_pods_are_all_gone(make, backoff, tmp_path):
+    owner, *members = make()
+    cluster = [*nodes(2, gpu=1), *(deleted(each, 5) for each in members), *filler()]
+    planned, until = Planned(cluster, owner), NOW - 5 + backoff + 300
+    assert (planned.binds, held(planned), planned.plan.expires) == ({}, ["n0", "n1"], until)
+    assert Replay(tmp_path, cluster, owner).started == []
+    assert Planned(cluster, owner, now=until).count("filler") == Planned(cluster).count("filler") == [1]
+
+
+def test_nothing_is_held_for_a_stateful_set_that_is_scaled_away_or_made_anew():
+    owner, *members = stateful_set()
+    cluster = [*nodes(2, gpu=1), *(deleted(each, 5) for each in members)]
+    assert held(Planned(cluster, owner | {"spec": {"replicas": 0}})) == []
+    owner["metadata"]["creationTimestamp"] = stamp(-1)
+    assert held(Planned(cluster, owner)) == []
+
+
+def test_a_member_that_exits_0_when_it_is_deleted_is_lost():
+    owner, running, lost = stateful_set()
+    state = {"terminated": {"exitCode": 0, "finishedAt": stamp(-1)}}
+    with_status(terminating(lost), phase="Succeeded", containerStatuses=[{"name": "main", "state": state}])
+    assert held(Planned(nodes(2, gpu=1), owner, running, lost, filler())) == ["n1"]
+
+
+@pytest.mark.parametrize(("wanted", "nodes_held"), [(2, ["n1"]), (1, [])])
+def test_a_deleted_elastic_members_room_is_held_while_its_owner_wants_it(wanted, nodes_held):
+    head, first, second = ray_pods("rc", 2, on="n0", **OLD)
+    second["spec"]["nodeName"] = "n1"
+    owner = ray_cluster("rc", True, replicas=wanted, minReplicas=1)
+    assert held(Planned(nodes(2, gpu=1), owner, head, first, deleted(second, 5), filler())) == nodes_held
+
+
+@pytest.mark.parametrize("is_back", [False, True])
+def test_what_we_evicted_is_no_restart_once_its_pods_are_gone(is_back):
+    owner = status_written(leader_worker_set("l", 2), 5, conditions=[condition("Available", 5, "False")])
+    old = [deleted(terminating(each, by_us=True), 3) for each in lws_pods("l", 0, 2, [0, 1], on="n0", **OLD)]
+    new = lws_pods("l", 0, 2, [0, 1], age=1) * is_back
+    planned = Planned(node("n0", gpu=2), owner, old, new, filler())
+    assert (list(planned.binds), held(planned)) == (["filler-0"], [])
+
+
+def test_an_earlier_eviction_does_not_cost_a_gang_its_room_in_a_later_crash():
+    owner, *members = job_of_two()
+    old = annotated(job_pods("j", 2, first=2, on="n0", age=900), **ALL)
+    old = [deleted(terminating(each, by_us=True), 700) for each in old]
+    assert held(Planned(nodes(2, gpu=1), owner, old, [deleted(each, 5) for each in members])) == ["n0", "n1"]
+
+
+def test_members_that_were_scaled_away_show_no_loss():
+    owner, members = mpi(3, ["n0", "n1", None])
+    gone = deleted(mpi(3, ["n1"] * 3)[1][-1], 450)
+    assert (
+        Planned(nodes(2, gpu=1), at_generation(owner, 3), started_with(3, members[:2]), members[2], gone).evicted == []
+    )
 
 
 # Later stages

@@ -2,8 +2,10 @@
 
 from asyncio import sleep
 
-from tests.support.builders import nodes, pod
+from gangline.live.deleted_pods import DeletionTimes
+from tests.support.builders import nodes, pod, queue
 from tests.support.operators import job, job_pods
+from tests.support.planning import engine_of
 from tests.support.virtual import FakeApi, on_virtual_time, scheduling
 
 
@@ -30,7 +32,7 @@ async def test_with_no_replacement_the_node_is_given_away_after_the_repair_timeo
         await sleep(1)
         api.remove_pod("j-1")
         await sleep(100)
-    assert [round(time) for time in api.times("bind", "filler")] == [61]
+    assert [round(time) for time in api.times("bind", "filler")] == [1 + 10 + 60]  # with the Job's backoff
 
 
 @on_virtual_time
@@ -41,3 +43,10 @@ async def test_a_gang_that_we_evict_no_longer_holds_the_node_of_a_member_that_it
         api.cluster.put(pod("high", gpu=1, priority=9, nodeSelector={"kubernetes.io/hostname": "n0"}))
         await sleep(5)
     assert api.cluster.bound() == {"high": "n0", "filler": "n1"}
+
+
+def test_a_deleted_member_is_forgotten_an_hour_after_the_longest_repair_timeout():
+    times, engine = DeletionTimes(), engine_of(queue("slow", repairTimeout="2h"))
+    for key, time in [("again", 0), ("once", 10), ("again", 20)]:
+        times.add(key, time)
+    assert [times.take_lapsed(3 * 3600 + past, engine) for past in (5, 15, 25, 35)] == [[], ["once"], ["again"], []]

@@ -1,7 +1,9 @@
 """Growth and lost members under the real Job controller."""
 
+import json
+
 from tests.support.builders import KEY, gang, node, nodes, pod
-from tests.support.live import PODS, eventually
+from tests.support.live import PODS, eventually, gangline
 from tests.support.operators import template
 
 JOB = "/apis/batch/v1/namespaces/default/jobs/train"
@@ -43,19 +45,35 @@ def test_a_deleted_members_node_waits_out_the_jobs_backoff(cluster, run):
     assert "filler" not in cluster.bound()
 
 
-def apps(kind, name, size, notes=None, pod_notes=None, **spec):
-    made = template(notes=pod_notes, restartPolicy="Always")
+def test_a_job_whose_pods_are_all_deleted_gets_its_nodes_back(cluster, run, tmp_path):
+    cluster.create(nodes(2, gpu=1), node("spare", cpu=1, pool="spare"))
+    run("--snapshots", str(tmp_path / "saved"))
+    first = start_job(cluster, 2)
+    cluster.create(pod("filler", gpu=1), pod("low", cpu=1, on="spare"))
+    eventually(lambda: cluster.condition("filler"))
+    cluster.kubectl("delete", "pods", "-l", "job-name=train", "--wait=false")
+    eventually(lambda: first.isdisjoint(cluster.pods()))
+    cluster.create(pod("urgent", cpu=1, priority=9, nodeSelector={"pool": "spare"}))
+    eventually(lambda: "urgent" in cluster.bound())
+    replayed = json.loads(gangline("plan", "-o", "json", "-f", max((tmp_path / "saved").iterdir())).stdout)
+    assert "default/filler" not in [each["pod"] for each in replayed["binds"]]
+    eventually(lambda: sum(name.startswith("train") for name in cluster.running()) == 2)
+    assert "filler" not in cluster.bound()
+
+
+def deployment(name, notes=None):
+    made = template(restartPolicy="Always")
     made["metadata"]["labels"] = {"app": name}
-    spec |= {"replicas": size, "selector": {"matchLabels": {"app": name}}, "template": made}
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": made}
     metadata = {"name": name, "namespace": "default", "annotations": notes or {}}
-    return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
 def test_an_owner_protects_its_pods_only_from_their_start(cluster, run):
     cluster.create(nodes(2, gpu=1))
     run()
     protected = {KEY + "preemptible": "false"}
-    cluster.create(apps("Deployment", "early", 1, protected), apps("Deployment", "late", 1))
+    cluster.create(deployment("early", protected), deployment("late"))
     eventually(lambda: len(cluster.running()) == 2)
     early, late = sorted(cluster.running())
     cluster.patch("/apis/apps/v1/namespaces/default/deployments/late", {"metadata": {"annotations": protected}})

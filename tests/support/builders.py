@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gangline.formats.kubernetes.kinds import kinds_for
+from gangline.formats.kubernetes.kinds import deleted_pod_kind, kinds_for
 
 GPU, HOST, KEY = "nvidia.com/gpu", "kubernetes.io/hostname", "gangline.dev/"
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
@@ -138,5 +138,5 @@ def flatten(*parts):
 
 
 def kind_of(manifest):
-    named = (kind for kind in kinds_for() if kind.name == manifest["kind"])
+    named = (kind for kind in (*kinds_for(), deleted_pod_kind()) if kind.name == manifest["kind"])
     return next(kind for kind in named if manifest.get("apiVersion", kind.api_version) == kind.api_version)

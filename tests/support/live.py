@@ -155,6 +155,8 @@ class Cluster:
     def clear(self):
         self.end_leases()
         self.delete("/apis/batch/v1/namespaces/default/jobs", propagationPolicy="Background")
+        for plural in ("deployments", "replicasets"):
+            self.delete(f"/apis/apps/v1/namespaces/default/{plural}", propagationPolicy="Background")
         for namespace in {pod["metadata"]["namespace"] for pod in self.get("/api/v1/pods")["items"]}:
             self.delete(f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
         self.delete("/api/v1/nodes")

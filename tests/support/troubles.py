@@ -1,5 +1,7 @@
 """What happens to gangs after they have started: members fail, stall and are added, and jobs restart and end."""
 
+import copy
+
 from tests.support.builders import KEY, gang, node, pod, pods, queue, stamp
 from tests.support.operators import (
     annotated,
@@ -61,6 +63,11 @@ def terminating(member, by_us=False):
     return with_status(member, conditions=[condition("DisruptionTarget", message="gangline: preempted")] * by_us)
 
 
+def deleted(member, ago):
+    """The member as a live scheduler remembers it."""
+    return copy.deepcopy(member) | {"apiVersion": "gangline.dev/v1", "kind": "DeletedPod", "time": stamp(-ago)}
+
+
 def gated(member, gate="kueue.x-k8s.io/elastic-job"):
     member["spec"]["schedulingGates"] = [{"name": gate}]
     return with_status(member, conditions=[{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}])
@@ -105,7 +112,11 @@ def random_troubles(rng):
             else:
                 member["metadata"]["creationTimestamp"] = stamp(-pick([5, 400]))
                 pick([gated, lambda p: ungated(p, 2), *[lambda p: p] * 8])(member)
-        return [each for each in manifests if rng.random() < 0.92]
+        kept = [each for each in manifests if rng.random() < 0.92]
+        gone = [
+            each for each in manifests if each not in kept and each["kind"] == "Pod" and each["spec"].get("nodeName")
+        ]
+        return kept + [deleted(each, 5) for each in gone[::2]]
 
     def owner(manifest, **status):
         return status_written(at_generation(manifest, pick([1, 2])), pick([5, 900]), **status)

@@ -13,7 +13,7 @@ import msgspec
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.kubernetes import expansion, wire
 from gangline.formats.kubernetes.expansion import Manifest
-from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, kinds_for
+from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, deleted_pod_kind, kinds_for
 from gangline.formats.kubernetes.manifests import Manifests
 from gangline.formats.kubernetes.server_defaults import ServerDefaults
 from gangline.formats.kubernetes.unreadable import UNREADABLE
@@ -116,7 +116,7 @@ class ClusterFiles:
         self._of_the_base.discard(key)
         if self._records is not None:
             self._records[key] = record_of(kind, wired, self._workloads)
-        if kind is not UNREADABLE:
+        if kind is not UNREADABLE and not isinstance(wired, wire.DeletedPod):
             self._defaults.note(value.key, wired)
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
@@ -146,7 +146,7 @@ class _Kinds:
     """The kinds as files name them: in any version of their group, or with no apiVersion at all."""
 
     def __init__(self, workloads: str) -> None:
-        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE)
+        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE, deleted_pod_kind(workloads))
         self.rows = {row.name: row for row in reversed(table_of(workloads).rows)}
         self.by_name = {kind.name: kind for kind in reversed(kinds)}
         self.find = lru_cache(maxsize=256)(self._find)

@@ -15,13 +15,14 @@ from msgspec.structs import replace
 from gangline.engine.api import Engine
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.kinds import pod_path
-from gangline.formats.snapshots.records import Records
+from gangline.formats.snapshots.records import Records, deleted_record_of
 from gangline.formats.workloads.table import table_of
 from gangline.live import clock
+from gangline.live.deleted_pods import DeletionTimes, is_worth_remembering
 from gangline.live.kubelets import Kubelets
 from gangline.live.owners import Owner, Owners
 from gangline.model.bind_failures import with_bind_failure
-from gangline.model.cluster import ClusterObject, PastRejections
+from gangline.model.cluster import ClusterObject, DeletedPod, PastRejections
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
@@ -98,6 +99,7 @@ class Cache:
         self.stopped_waiting = asyncio.Event()  # set whenever a `WaitingPod` ceases to be current
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self.generation = 0
+        self._deletion_times = DeletionTimes()
         self._node_generations: dict[str, int] = {}
         self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
         self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
@@ -119,7 +121,7 @@ class Cache:
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         is_ours = self.engine.is_ours(pod)
-        self._keep_rejection(pod.key, pod.uid)
+        self._remember(pod.key, pod.uid)
         if is_ours:
             self.kubelets.observe(pod, source.status)
             if self.before_pod:
@@ -144,7 +146,7 @@ class Cache:
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         if kind is Pod:
-            self._keep_rejection(key, None)
+            self._remember(key, None)
         self.seen.pop((kind, key), None)
         self._assumed_fields.pop((kind, key), None)
         if self.records:
@@ -235,10 +237,24 @@ class Cache:
             self._assumed_fields.pop(key, None)
         self._update_state(key)
 
-    def _keep_rejection(self, key: str, successor: str | None) -> None:
-        """Lets a rejection outlive its pod, which is about to go or to be replaced by one with this UID."""
+    def forget_old_pods(self) -> None:
+        """Drops the deleted pods that no longer matter."""
+        for key in self._deletion_times.take_lapsed(clock.now(), self.engine):
+            self.remove(DeletedPod, key)
+
+    def _remember(self, key: str, successor: str | None) -> None:
+        """Keeps what must outlive a pod, which is about to go or to be replaced by one with this UID."""
         pod = self.seen.get((Pod, key))
-        if isinstance(pod, Pod) and pod.is_rejected and pod.uid != successor and self.engine.is_ours(pod):
+        if not isinstance(pod, Pod) or pod.uid == successor:
+            return
+        if is_worth_remembering(pod, self.engine):
+            now = round(clock.now(), 6)  # as a snapshot has it
+            self._deletion_times.add(key, now)
+            self.put(DeletedPod(pod, now))
+            if self.records is not None:
+                record = deleted_record_of(self.records[Pod, key], now, self.engine.settings.workloads)
+                self.records[DeletedPod, key] = record
+        elif pod.is_rejected and self.engine.is_ours(pod):
             for node in self.kubelets.forget_rejections(clock.now()):
                 self.remove(PastRejections, node)
             if past := self.kubelets.remember_rejection(pod):

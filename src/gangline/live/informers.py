@@ -1,7 +1,6 @@
 """Informers, which list and watch each kind of object into the cache. An unreadable object never stops one."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -11,7 +10,6 @@ from msgspec import Raw
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, REPLICATED_KINDS, STORAGE_KINDS, Kind, kinds_for
-from gangline.formats.kubernetes.objects import read_pod
 from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
 from gangline.live.api import Api
@@ -19,7 +17,6 @@ from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
 from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import log
-from gangline.live.lost_members import LostMembers, as_failed
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
 from gangline.model.owners import Job, PriorityClass, Replicated, Workload
@@ -42,7 +39,6 @@ class Informer:
         self._keys: set[str] = set()
         self._unconfirmed: set[str] = set()  # while listing: known before, and not seen again yet
         self._unreadable: set[str] = set()
-        self._lost = LostMembers(cache)
 
     def begin_list(self) -> None:
         self._unconfirmed = set(self._keys)
@@ -77,13 +73,7 @@ class Informer:
         self._cache.owners.put(self.kind, value.key, item, value)
 
     def delete(self, item: Raw) -> None:
-        key = self.kind.key_of(wire.decode_leniently(item).metadata)
-        if self.kind.model is Pod and (gang := self._lost.note_removal(key)):
-            with suppress(InputError):
-                wired = as_failed(self.kind.decode(item))
-                self._lost.keep(gang, lost := read_pod(wired, self._cache.owners.table))
-                self._record(lost, self.kind, wired)
-        self._remove(key)
+        self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
 
     def _put(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
         cache = self._cache
@@ -91,10 +81,6 @@ class Informer:
             cache.put_pod(value, wired)
         else:
             cache.put(value)
-        self._record(value, kind, wired)
-
-    def _record(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
-        cache = self._cache
         if cache.records is not None:
             cache.records[type(value), value.key] = live_record_of(kind, wired, cache.engine.settings.workloads)
 

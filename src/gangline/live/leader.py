@@ -68,6 +68,7 @@ class Leader:
     def _resync(self) -> None:
         """Rebuilds the engine's state from the cache, and runs a pass. Any difference is counted as a repair."""
         cache, now = self._cache, clock.now()
+        cache.forget_old_pods()
         kept, feedback = cache.engine, self._feedback(now)
         cache.changed.clear()
         before = kept.schedule(now, feedback, reasons=Reasons.NONE)

@@ -96,6 +96,7 @@ class Scheduler:
             self._cache.engine.advance(clock.now())  # which keeps the gangs assembled
             self._cache.forget_node_changes()
             self._cache.kubelets.forget_old(clock.now())
+            self._cache.forget_old_pods()
             await asyncio.sleep(_STANDBY_POLL_SECONDS)
         self._leads_in = self._lease_term()
         if self._lease and (self._lease.follows_another or self._leads_in > 1):

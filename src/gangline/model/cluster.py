@@ -49,8 +49,20 @@ class PastRejections(Struct, frozen=True):
         return list(zip(self.times, chain(self.namespaces, repeat("")), strict=False))
 
 
+class DeletedPod(Struct, frozen=True):
+    """A gang's member whose object has gone from its node. A live scheduler remembers these for a while."""
+
+    pod: Pod  # as it was last seen
+    time: float  # when it went
+
+    @property
+    def key(self) -> str:
+        return self.pod.key
+
+
 ClusterObject = (
     Node
+    | DeletedPod
     | PastRejections
     | Pod
     | Namespace

@@ -122,7 +122,7 @@ class Lookups:
         return self._refreshed.owners.is_ours(group)
 
     def members_of(self, group: PodGroup) -> Collection[Pod]:
-        return self._refreshed.owners.members.get(group.gang, {}).values()
+        return [pod for pod in self._refreshed.owners.members.get(group.gang, {}).values() if not pod.is_placeholder]
 
     def gpus_by_queue(self) -> dict[str, int]:
         """The GPUs that running pods use, by the name of their queue, whether or not that exists."""

@@ -23,7 +23,7 @@ from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, PastRejections
+from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.plans import Prebind
@@ -242,6 +242,9 @@ class ClusterState:
     def _replace(self, old: Any, new: Any) -> None:
         """Hands two values of one object to the parts that keep its kind. Either may be None."""
         item = new or old
+        if isinstance(item, DeletedPod):
+            self.owners.set_deleted_pod(old, new)
+            return
         if not isinstance(item, Pod):
             self._set_object(old, new)
             return

@@ -8,7 +8,7 @@ its owner has been edited twice, since it may have been scaled down and up again
 import math
 from collections import Counter
 
-from gangline.engine.gangs.members import counts, link_of, part_of, unreplaced
+from gangline.engine.gangs.members import counts, link_of, part_of, told_to_stop, unreplaced
 from gangline.engine.gangs.owner_group import OwnerGroup
 from gangline.engine.gangs.sizing import Size
 from gangline.engine.gangs.surroundings import Clock
@@ -57,8 +57,15 @@ def may_have_grown(size: Size, owners: OwnerGroup, essential: set[str]) -> bool:
     missing = max((size.minimum or 0) - len(started), lacking.total())
     if missing <= 0 or _owner_tells(owners, has_record):
         return False
-    lost = unreplaced((pod for pod in owners.members if pod.node and not counts(pod)), started)
+    lost = unreplaced((pod for pod in owners.members if pod.node and _shows_a_loss(pod)), started)
     return missing > max(len(lost), _that_are_no_growth(owners, started, essential))
+
+
+def _shows_a_loss(pod: Pod) -> bool:
+    """Whether it no longer counts. One that is gone may have been scaled away, unless it failed or was disrupted."""
+    if pod.is_placeholder:
+        return (pod.disrupted and not pod.evicted_by_us) or pod.ended < told_to_stop(pod)
+    return not counts(pod)
 
 
 def _owner_tells(owners: OwnerGroup, is_edited: bool) -> bool:

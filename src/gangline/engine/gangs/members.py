@@ -37,6 +37,11 @@ def lost_at(pod: Pod) -> float:
     return min(pod.ended, math.inf if pod.deleted is None else pod.deleted)
 
 
+def told_to_stop(pod: Pod) -> float:
+    """When it was deleted, if it was."""
+    return math.inf if pod.deleted is None else pod.deleted - pod.deletion_grace
+
+
 def without_growth(members: Sequence[Pod]) -> Sequence[Pod]:
     """The members whose own minimums hold: all but those that were added to a role after the gang had started."""
     start = min((pod.started for pod in members if pod.node and is_live(pod)), default=math.inf)
@@ -54,8 +59,7 @@ def unreplaced(lost: Iterable[Pod], members: Iterable[Pod]) -> list[Pod]:
     left = []
     for pod in sorted(lost, key=lambda pod: (lost_at(pod), pod.key), reverse=True):
         times = made.get(part_of(pod))
-        told_to_stop = math.inf if pod.deleted is None else pod.deleted - pod.deletion_grace
-        if times and times[-1] >= min(pod.ended, told_to_stop) and times[-1] > pod.created:
+        if times and times[-1] >= min(pod.ended, told_to_stop(pod)) and times[-1] > pod.created:
             times.pop()
         else:
             left.append(pod)

@@ -1,5 +1,6 @@
 """The members of one owner group, and the objects that have a say in their gang."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -41,6 +42,13 @@ class OwnerGroup:
             parts = _resized(workload.parts, link.size)
             self.foreign_parts = _of_other_schedulers(parts, pods)
             self.parts = tuple(part for part in parts if part not in self.foreign_parts)
+
+    def still_owns(self, pod: Pod) -> bool:
+        """Whether the pod's owner is the one that is here now, and not an earlier one of that name."""
+        owner = self.workload or self.replicated.get(link_of(pod).replicated)
+        if owner:
+            return not pod.created < owner.created < math.inf
+        return pod.controller in self.jobs or any(each.controller == pod.controller for each in self.live)
 
     def own_minimum(self) -> int | None:
         """The largest minimum that a member gives itself."""

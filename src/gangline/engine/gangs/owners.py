@@ -10,8 +10,9 @@ from gangline.engine.gangs.group_links import GroupLinks
 from gangline.engine.gangs.grouper import PodGrouper
 from gangline.engine.gangs.members import link_of
 from gangline.engine.gangs.owner_group import OwnerGroup
-from gangline.engine.gangs.replacements import stand_in_for
+from gangline.engine.gangs.replacements import as_lost_member, stand_in_for
 from gangline.engine.gangs.surroundings import Clock, Surroundings
+from gangline.model.cluster import DeletedPod
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, PodGroup, Workload
 from gangline.model.pods import GangId, Link, Pod
 
@@ -24,7 +25,7 @@ class OwnerIndex:
 
     def __init__(self, scheduler_names: frozenset[str], surroundings: Surroundings) -> None:
         self.pod_groups: dict[str, PodGroup] = {}
-        self.members: dict[GangId, dict[str, Pod]] = {}  # as given
+        self.members: dict[GangId, dict[str, Pod]] = {}  # as given, with stand-ins for deleted ones
         self._scheduler_names, self._surroundings = scheduler_names, surroundings
         self._directory = Directory()
         self._unlinked: dict[GangId, dict[str, Pod]] = {}  # members with no link, for whom another may speak
@@ -106,6 +107,12 @@ class OwnerIndex:
         del table[owner_group][pod.key]
         if not table[owner_group]:
             del table[owner_group]
+
+    def set_deleted_pod(self, old: DeletedPod | None, new: DeletedPod | None) -> None:
+        """Replaces one record of a deleted pod by another. Either may be None."""
+        for deleted, change in ((old, self.remove_pod), (new, self.add_pod)):
+            if deleted and deleted.pod.link and deleted.pod.scheduler in self._scheduler_names:
+                change(as_lost_member(deleted))
 
     def outdate_holds(self) -> None:
         """Has the owner groups that may depend on a repair timeout grouped again, as a queue has changed."""

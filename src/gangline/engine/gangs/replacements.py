@@ -1,7 +1,8 @@
 """Room that an owner will use again: a lost member's, and a whole gang's while it restarts.
 
-Each lost member's node is held, as a nomination, for a waiting member of its role or else for a placeholder. A pod
-that is gone leaves no node and no time behind. Its owner's status then dates the loss, and its placeholder goes first.
+Each lost member's node is held, as a nomination, for a waiting member of its role or else for a placeholder. A
+`DeletedPod` counts as a lost member too. Where none was kept, as by a scheduler that has just started, the owner's
+status dates the loss, and the placeholder has no node and goes first.
 """
 
 import math
@@ -17,6 +18,7 @@ from gangline.engine.gangs.owner_group import OwnerGroup
 from gangline.engine.gangs.sizing import Size
 from gangline.engine.gangs.stages import MAX_PLACEHOLDERS
 from gangline.engine.gangs.surroundings import Clock
+from gangline.model.cluster import DeletedPod
 from gangline.model.owners import Job, Part, Workload
 from gangline.model.pods import HELD, GangId, Link, Membership, Phase, Pod
 
@@ -47,9 +49,7 @@ class Replacements:
 
     def held(self, may_have_grown: bool) -> Held:
         owners, workload, held = self._owners, self._workload, Held()
-        since = workload.created if workload else math.inf
-        earlier = (pod for pod in owners.earlier if pod.created >= since)
-        gone = [pod for pod in (*owners.members, *earlier) if pod.node and not counts(pod)]
+        gone = self._gone()
         could_lack = owners.running or (workload and workload.may_be_restarting)
         if not gone and not (could_lack and len(self._started) < (self._size.minimum or 0)):
             return held
@@ -57,7 +57,7 @@ class Replacements:
             return held
 
         lost = unreplaced((pod for pod in gone if not pod.evicted_by_us), self._started)
-        failures = Counter(pod.controller for pod in gone)
+        failures = Counter(pod.controller for pod in gone if not pod.is_placeholder)
         due = {pod.key: self._due(lost_at(pod), owners.jobs.get(pod.controller), failures) for pod in lost}
         recent = [pod for pod in lost if self._clock.is_before(due[pod.key] + self._timeout)]
         held.due = max(due.values(), default=-math.inf)
@@ -77,15 +77,34 @@ class Replacements:
             held.placeholders += self._for_members_that_are_gone(short, vacancies, held.placeholders)
         return held
 
+    def _gone(self) -> list[Pod]:
+        """The pods that have had a node and no longer count."""
+        owners, since = self._owners, self._workload.created if self._workload else math.inf
+        earlier = (pod for pod in owners.earlier if pod.created >= since)
+        gone = [pod for pod in (*owners.members, *earlier) if pod.node and not counts(pod)]
+        # An eviction that the gang has outlived, or has started again after, says nothing of a later loss.
+        ends = (lost_at(pod) for pod in gone if not pod.evicted_by_us)
+        ran_until = math.inf if owners.running else max(ends, default=-math.inf)
+        return [
+            pod
+            for pod in gone
+            if not pod.is_placeholder
+            or (owners.still_owns(pod) and not (pod.evicted_by_us and lost_at(pod) < ran_until))
+        ]
+
     def _owner_of(self, pod: Pod) -> str:
-        """What would make a pod again: its part, its Job, or "" for a controller of which nothing is known."""
-        return part_of(pod) if self._workload else pod.controller * (pod.controller in self._owners.jobs)
+        """What would make a pod again: its part, its Job, its Deployment or StatefulSet, or "" if that is not known."""
+        if self._workload:
+            return part_of(pod)
+        if link_of(pod).replicated in self._owners.replicated:
+            return link_of(pod).replicated
+        return pod.controller * (pod.controller in self._owners.jobs)
 
     def _vacancies(self) -> Counter[str]:
-        """How many more pods than have started each part or Job would run."""
+        """How many more pods than have started each part or owner would run."""
         owners, size, workload = self._owners, self._size, self._workload
         if workload is None:
-            vacancies = Counter({uid: job.wanted for uid, job in owners.jobs.items()})
+            vacancies = Counter({key: owner.wanted for key, owner in (owners.jobs | owners.replicated).items()})
             vacancies.subtract(map(self._owner_of, owners.running))
             # Any other controller may have been deleted or scaled down, unless the gang lives and lacks the member.
             is_unknown = owners.live and not (owners.workload and not owners.workload.gangs)
@@ -182,6 +201,20 @@ def stand_in_for(workload: Workload, gang: GangId, scheduler: str) -> Pod:
         created=workload.changed,
         phase=Phase.FAILED,
         link=link,
+        is_placeholder=True,
+    )
+
+
+def as_lost_member(deleted: DeletedPod) -> Pod:
+    """A pod that is no member, and tells where one was and how it ended."""
+    pod = deleted.pod
+    return replace(
+        pod,
+        key=f"{pod.key} (deleted)",
+        name=f"{pod.name} (deleted)",
+        phase=Phase.FAILED,
+        ended=min(pod.ended, deleted.time),
+        deleted=deleted.time if pod.deleted is None else pod.deleted,
         is_placeholder=True,
     )
 

@@ -11,7 +11,7 @@ from gangline.formats.workloads.outlines import Outline, outline_of, read_outlin
 from gangline.formats.workloads.rows import OwnerKind, Row
 from gangline.formats.workloads.table import table_of
 from gangline.model import volumes as storage
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace
+from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
 from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, Workload
 from gangline.model.pods import Pod
@@ -132,6 +132,13 @@ def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
     pods = replace(POD, read=partial(objects.read_pod, table=table))
     own: tuple[Kind[Any], ...] = NAMESPACE, QUEUE, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
     return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *reversed(first_of_each.values()), pods)
+
+
+@lru_cache(maxsize=4)
+def deleted_pod_kind(workloads: str = "[]") -> Kind[wire.DeletedPod]:
+    """The kind under which a snapshot keeps a `DeletedPod`."""
+    read = partial(objects.read_deleted_pod, table=table_of(workloads))
+    return Kind("DeletedPod", "gangline.dev/v1", "", True, wire.DeletedPod, DeletedPod, read)
 
 
 def pod_path(pod: Pod) -> str:

@@ -19,7 +19,7 @@ from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.kubernetes.unsupported import find_unsupported
 from gangline.formats.quantities import parse_duration, parse_time
 from gangline.formats.workloads.table import Table, table_of
-from gangline.model.cluster import NAMESPACE_NAME_LABEL, DisruptionBudget, Namespace
+from gangline.model.cluster import NAMESPACE_NAME_LABEL, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.nodes import Node, Taint
 from gangline.model.owners import Job, PriorityClass, Replicated
 from gangline.model.pod_spec import PodSpec
@@ -44,6 +44,12 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     is_disrupted = disruption is not None and disruption.status == "True"
     phase, created = _PHASES.get(status.phase, Phase.ACTIVE), metadata.created
     started = _started(pod) if spec.node_name else math.inf
+    ended = math.inf if phase is Phase.ACTIVE else pod_times.ended_at(status, started)
+    deleted = parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None
+    grace = max(metadata.deletion_grace_period_seconds, 0)
+    # One that exits 0 when it is told to stop has not finished its work. Only a Job counts it as if it had.
+    if deleted is not None and deleted - grace <= ended < math.inf and owner and owner.kind != "Job":
+        phase = Phase.FAILED
     runs, is_alone = (
         bool(spec.node_name) and phase is Phase.ACTIVE,
         membership.gang.is_lone and (not link or policy.is_service),
@@ -66,10 +72,10 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         phase=phase,
         ready=pod_times.ready_since(status, started) if runs and link and (link.workload or link.group) else math.inf,
         stalled=pod_times.stalled_since(status, started) if runs else math.inf,
-        ended=math.inf if phase is Phase.ACTIVE else pod_times.ended_at(status, started),
+        ended=ended,
         ungated=-math.inf if spec.node_name or is_alone else pod_times.ungated_at(pod, created),
-        deleted=parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
-        deletion_grace=max(metadata.deletion_grace_period_seconds, 0),
+        deleted=deleted,
+        deletion_grace=grace,
         is_rejected=is_rejected(pod),
         disrupted=is_disrupted,
         evicted_by_us=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
@@ -84,6 +90,10 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         mounts=mounts,
         inline_volumes=inline_volumes,
     )
+
+
+def read_deleted_pod(pod: wire.DeletedPod, table: Table) -> DeletedPod:
+    return DeletedPod(read_pod(pod, table), parse_time(pod.time))
 
 
 def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:

@@ -403,6 +403,12 @@ class PriorityClass(Object):
     preemption_policy: str = ""
 
 
+class DeletedPod(Pod):
+    """What a snapshot keeps of a pod that is gone."""
+
+    time: str = ""
+
+
 class JobSpec(Wire):
     """The part of a Job's `spec` that says how many pods it runs."""
 

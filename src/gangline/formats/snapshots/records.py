@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from gangline.formats.kubernetes import volumes, wire
-from gangline.formats.kubernetes.kinds import OUTLINE, Kind
+from gangline.formats.kubernetes.kinds import OUTLINE, Kind, deleted_pod_kind
 from gangline.formats.quantities import format_microseconds
 from gangline.formats.snapshots.metadata_keys import annotations_read
 from gangline.formats.snapshots.trimming import nominated_by, trimmed
@@ -52,6 +53,12 @@ def live_record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record
     elif isinstance(item, volumes.VolumeClaim) and item.takes_default_class:
         item.spec.storage_class_name = ""
     return record_of(kind, item, workloads)
+
+
+def deleted_record_of(pod: Record, time: float, workloads: str) -> Record:
+    """The record of a pod that went at this time, from the last that it had."""
+    record = Record(deleted_pod_kind(workloads), pod.fields)
+    return record.holding(replace(record.decoded(), time=format_microseconds(time)))
 
 
 def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Record:
