@@ -2,8 +2,8 @@
 
 import pytest
 
-from gangline.model.pods import Protection
-from tests.support.builders import KEY, gang, node, nodes, pod, pods
+from gangline.model.pods import Pod, Protection
+from tests.support.builders import KEY, gang, node, nodes, pod, pods, queue
 from tests.support.operators import (
     annotated,
     in_kai_group,
@@ -79,6 +79,36 @@ def test_subgroups_start_whole(gpus, parts):
     planned = Planned(node("n0", gpu=gpus), partitioned("s", "xyxyz"))
     assert "".join(sorted(bind.pod.labels["part"] for bind in planned.plan.binds)) == parts
     assert planned.message("s-4") == "1 of the 2 members of its subgroup replica z is here"
+
+
+def unlike_subgroups(parts, minimum=1):
+    """Subgroups of two pods, each confined to the node of its letter."""
+    group, *members = partitioned("s", parts * 2, minimum=minimum)
+    for each in members:
+        each["spec"]["nodeSelector"] = {"kubernetes.io/hostname": each["metadata"]["labels"]["part"]}
+    return [group, *members]
+
+
+@pytest.mark.parametrize("free", ["x", "y", "z", "xy", "xz", "yz"])
+def test_the_minimum_takes_whichever_subgroups_fit(free):
+    planned = Planned([node(name, gpu=2) for name in free], unlike_subgroups("xyz", len(free)))
+    assert sorted(planned.binds.values()) == sorted(free * 2)
+
+
+def test_nobody_is_evicted_for_one_subgroup_while_another_fits():
+    queues = [queue("default", quota=2, limit=2), queue("other", quota=0)]
+    borrower = pod("borrower", gpu=2, on="x", labels={"gangline.dev/queue": "other"})
+    cluster = [*queues, node("x", gpu=2), borrower, *unlike_subgroups("xy")]
+    assert Planned(cluster).evicted == ["borrower"]
+    planned = Planned(cluster, node("y", gpu=2))
+    assert (planned.evicted, set(planned.binds.values())) == ([], {"y"})
+
+
+def test_a_waiting_gang_starts_when_room_frees_for_any_of_its_subgroups():
+    busy = [pod(f"on-{name}", gpu=2, on=name) for name in "xy"]
+    engine = Planned(node("x", gpu=2), node("y", gpu=2), busy, unlike_subgroups("xy")).engine
+    engine.remove(Pod, "default/on-y")
+    assert [bind.node for bind in engine.audited_plan().binds] == ["y", "y"]
 
 
 def test_half_of_each_of_two_subgroups_is_no_minimum():

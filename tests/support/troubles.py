@@ -125,6 +125,9 @@ def random_troubles(rng):
     elastic = pick([{}, {"elasticPolicy": {"minReplicas": 2}}])
     order = pick([{}, {"startupPolicy": {"startupPolicyOrder": "InOrder"}}])
     ray = ray_pods("rc", 4, 2)
+    parted = partitioned("v", "xyxyz")
+    for member in parted[1:4:2]:  # so that x is preferred to y or not, and may fit less well
+        member["spec"]["nodeSelector"] = pick([{}, {"kubernetes.io/hostname": "n0"}, {"pool": "none"}])
     gangs = [
         [
             owner(kubeflow("PyTorchJob", "t", "pytorchReplicaSpecs", fields=elastic, Worker=3), conditions=ends),
@@ -145,7 +148,7 @@ def random_troubles(rng):
             owner(job("j", 3, notes={KEY + "min-members": "all"}), active=pick([2, 3]), failed=pick([0, 6])),
             *job_pods("j", 3),
         ],
-        partitioned("v", "xyxyz"),
+        parted,
         gang("g", 3, minimum=pick([2, 3]), gpu=1, owner=("StatefulSet", "g")),
         upstream_group("u", 2, pods("u", 3, gpu=1), **pick([{}, {"disruptionMode": {"all": {}}}])),
     ]

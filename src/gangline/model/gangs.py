@@ -17,6 +17,13 @@ class Minimum(Struct, frozen=True):
     roles: tuple[tuple[str, int], ...] = ()
 
 
+class SubgroupChoice(Struct, frozen=True):
+    """One way to make up a gang's minimum from its subgroups, in the terms of `Gang`."""
+
+    missing: Minimum
+    counted_as: dict[str, str]
+
+
 class Gang(Struct, frozen=True):
     """Pods that start together. A pod that is tied to no other is a gang of one."""
 
@@ -42,6 +49,8 @@ class Gang(Struct, frozen=True):
     awaits: Reason | None = None
     # By pod, the role that `missing` counts it under, where it cannot stand in for the others of its own role.
     counted_as: dict[str, str] = {}
+    # If unlike subgroups could make up its minimum, the ways to do so. The first is the one above.
+    choices: tuple[SubgroupChoice, ...] = ()
 
     @property
     def part_bound(self) -> bool:

@@ -42,6 +42,7 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     protection: Protection
     may_preempt: bool  # false for `preemptionPolicy: Never`
     # Set if it has running or nominated pods. Those are victims to any other gang, so it is like no other.
+    # Nor is one that has a choice of subgroups, of which the request shows only one.
     own: GangId | None = None
     # The charge of its running members that a protected member, once bound, would come to protect.
     newly_protected: Requests = ()
@@ -71,7 +72,7 @@ def request_of(
         gang.priority,
         policy.protection,
         policy.may_evict,
-        gang.id if gang.running or is_nominated else None,
+        gang.id if gang.running or is_nominated or gang.choices else None,
         tuple(newly_protected.items()),
         is_paused,
     )

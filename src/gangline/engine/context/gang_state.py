@@ -12,7 +12,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import pause_for
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.search import SearchResult
-from gangline.model.gangs import Gang, Minimum, order_of
+from gangline.model.gangs import Gang, Minimum, SubgroupChoice, order_of
 from gangline.model.pods import Pod
 from gangline.model.reasons import DenialKind, WaitingForMembers
 
@@ -51,13 +51,19 @@ class GangState:
     def lose_running_members(self) -> None:
         """Notes that its running members are to be evicted, so those that wait must make the minimum on their own."""
         was = self.gang
-        gang = self.gang = replace(was, running=(), missing=was.min_running, counted_as={})
+        gang = self.gang = replace(was, running=(), missing=was.min_running, counted_as={}, choices=())
         self.reset()
         self.__dict__.pop("least_charge", None)
         is_plain = not any(p.membership.is_essential or p.membership.subgroup for p in was.running + was.schedulable)
         if self.members and not (is_plain and next(selections(self.pod_sets, gang.missing), None) is not None):
             self.refusal = WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True)
             self.members = {}
+
+    def choose(self, choice: SubgroupChoice) -> None:
+        """Makes up its minimum, of which nothing is bound yet, from other subgroups."""
+        self.gang = replace(self.gang, missing=choice.missing, counted_as=choice.counted_as)
+        self.members = group_members(self._context.cluster, self.gang, self.gang.schedulable)
+        self.__dict__.pop("least_charge", None)
 
     @property
     def pod_sets(self) -> tuple[PodSet, ...]:

@@ -72,6 +72,7 @@ class Assembler:
             facts=facts,
             awaits=None if blocked else awaits,
             counted_as=need.counted_as,
+            choices=() if blocked or awaits else need.choices,
         )
         if facts.finished is not None and running:
             return replace(gang, gives_way_at=facts.finished + self._repair_timeout_of(live[0]))

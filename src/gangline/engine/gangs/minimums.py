@@ -5,13 +5,18 @@ its role is counted under one of its own: an essential one, and one whose subgro
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gangline.engine.gangs.members import without_growth
-from gangline.model.gangs import Minimum
+from gangline.model.gangs import Minimum, SubgroupChoice
 from gangline.model.pods import Pod
 from gangline.model.reasons import WaitingForMembers
+
+_MAX_CHOICES = 16  # each costs a search in every pass while the gang waits
 
 
 class Need(NamedTuple):
@@ -21,6 +26,7 @@ class Need(NamedTuple):
     shortage: WaitingForMembers | None  # set if the waiting members cannot make that up, even in an empty cluster
     counted_as: dict[str, str]  # as in `Gang`
     unready: dict[str, WaitingForMembers]  # by pod, for those whose subgroup lacks members
+    choices: tuple[SubgroupChoice, ...] = ()  # as in `Gang`
 
 
 def minimum_of(counted: list[Pod], this_run: list[Pod]) -> Minimum | None:
@@ -53,9 +59,20 @@ def need_of(minimum: Minimum, essentials: int, started: list[Pod], waiting: list
     if not essentials and not any(pod.membership.is_essential or pod.membership.subgroup for pod in started + waiting):
         return Need(missing_from(minimum, started), _shortage(minimum, started + waiting), {}, {})
     subgroups = _Subgroups(started, waiting)
+    choices = subgroups.choices(minimum, [pod for pod in started + waiting if subgroups.is_single(pod)])
+    first, *others = (
+        _need_with(chosen, subgroups, minimum, essentials, started, waiting) for chosen in islice(choices, _MAX_CHOICES)
+    )
+    usable = [SubgroupChoice(each.missing, each.counted_as) for each in (first, *others) if not each.shortage]
+    return first._replace(choices=tuple(usable)) if len(usable) > 1 and not first.shortage else first
+
+
+def _need_with(
+    chosen: set[str], subgroups: "_Subgroups", minimum: Minimum, essentials: int, started: list[Pod], waiting: list[Pod]
+) -> Need:
+    """What the gang needs if these subgroups are in its minimum."""
     single = [pod for pod in waiting if subgroups.is_single(pod)]
     counted = [pod for pod in started if subgroups.is_single(pod)]
-    chosen = subgroups.choose(minimum, counted + single)
     counted += (pod for name in chosen for pod in subgroups.started[name])
     required = [pod for pod in single if pod.membership.is_essential]
     required += (pod for name in chosen for pod in subgroups.waiting[name])
@@ -122,11 +139,36 @@ class _Subgroups:
         """Whether a member counts on its own."""
         return pod.membership.subgroup not in self.started
 
-    def choose(self, minimum: Minimum, single: list[Pod]) -> set[str]:
-        """The subgroups that the minimum needs beside these members: for an essential one, a role, or the total."""
+    def choices(self, minimum: Minimum, single: list[Pod]) -> Iterator[set[str]]:
+        """Each unlike set of subgroups that the minimum could take, the preferred one first.
+
+        Further ones come from putting off a subgroup that an earlier one took, and the like ones that it did not.
+        """
+        kinds, seen = {name: self._kind(name) for name in self.complete}, set[Hashable]()
+        put_off = [frozenset[str]()]
+        for last in put_off:
+            chosen = self._choose(minimum, single, sorted(self.complete, key=last.__contains__))
+            if (taken := frozenset(Counter(kinds[name] for name in chosen).items())) not in seen:
+                seen.add(taken)
+                yield chosen
+                last_taken = {kinds[name]: name for name in self.complete if name in chosen}
+                put_off += (
+                    last | {name, *(each for each in kinds.keys() - chosen if kinds[each] == kind)}
+                    for kind, name in last_taken.items()
+                )
+
+    def _kind(self, name: str) -> Hashable:
+        """What subgroups share if one fits wherever another does. Each has its own topology constraint, but alike."""
+        members = (
+            (replace(pod.spec, topology_constraints=()), pod.membership.role, pod.mounts) for pod in self.waiting[name]
+        )
+        return len(self.started[name]), frozenset(Counter(members).items())
+
+    def _choose(self, minimum: Minimum, single: list[Pod], names: list[str]) -> set[str]:
+        """The first subgroups that the minimum needs beside these pods: for an essential one, a role, or the total."""
         have, wanted, chosen = Counter(pod.membership.role for pod in single), dict(minimum.roles), set[str]()
         for is_for_total in (False, True):
-            for name in self.complete:
+            for name in names:
                 members = [pod.membership for pod in self.started[name] + self.waiting[name]]
                 is_needed = any(each.is_essential or have[each.role] < wanted.get(each.role, 0) for each in members)
                 if name not in chosen and (have.total() < minimum.total if is_for_total else is_needed):

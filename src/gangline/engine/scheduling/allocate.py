@@ -61,7 +61,7 @@ class Allocator:
         ):
             return
         state.nominated = set()
-        allocation = self._try(state, state.members, _minimum_request, is_elastic=False)
+        allocation = self._try_minimum(state)
         state.result = allocation.result
         if allocation.result is SearchResult.PLACED:
             if allocation.victims and allocation.victims.victims:
@@ -99,6 +99,20 @@ class Allocator:
             self._queue.push_elastic(state)
             return
         state.elastic_tried_at = self._circumstances(state)
+
+    def _try_minimum(self, state: GangState) -> Allocation:
+        """Tries each choice of subgroups, all without evictions first. If none fits, the preferred one stands."""
+        choices = state.gang.choices
+        for request_of in (_sparing_request, _minimum_request):
+            for choice in choices:
+                state.choose(choice)
+                if (
+                    found := self._try(state, state.members, request_of, is_elastic=False)
+                ).result is SearchResult.PLACED:
+                    return found
+        if choices:
+            state.choose(choices[0])
+        return self._try(state, state.members, _minimum_request, is_elastic=False)
 
     def _place_subgroups(self, state: GangState) -> bool:
         """Places elastic subgroups, each whole: one, while other queues wait too. Tells whether it placed any."""
@@ -206,6 +220,10 @@ class Allocator:
 
 def _minimum_request(state: GangState, members: Members) -> GangRequest:
     return replace(state.request(), overrun_right=state.overrun_right) if state.overrun_right else state.request()
+
+
+def _sparing_request(state: GangState, members: Members) -> GangRequest:
+    return replace(state.request(), is_paused=True)
 
 
 def _elastic_request(state: GangState, members: Members) -> GangRequest:
