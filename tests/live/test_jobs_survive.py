@@ -9,6 +9,14 @@ from itertools import count
 
 import pytest
 
+from gangline.engine.api import Engine
+from gangline.live.api import connect
+from gangline.live.cache import Cache
+from gangline.live.credentials import CredentialSource
+from gangline.live.informers import Informers
+from gangline.live.outbox.deleter import Deleter
+from gangline.model.plans import Eviction, EvictionReason
+from gangline.model.settings import Settings
 from tests.support.builders import KEY, node, pod, pods, queue
 from tests.support.live import PODS, behaving, eventually, path_of
 from tests.support.operators import (
@@ -389,3 +397,20 @@ def test_full_annotations_do_not_protect_a_pod(cluster, run):
     cluster.create(pod("high", gpu=1, priority=10))
     eventually(lambda: "high" in cluster.running())
     assert "its annotations are full" in scheduler.log
+
+
+@pytest.mark.parametrize(("grace", "given"), [(None, None), (300.5, 300), (0, 1)])
+def test_a_victim_gets_the_grace_period_of_its_eviction_and_is_never_force_deleted(cluster, proxy, grace, given):
+    cluster.create(node("n0"), pod("j-0", on="n0", terminationGracePeriodSeconds=3600))
+
+    api = cluster.enter(connect(CredentialSource(proxy.kubeconfig, None)))
+
+    async def evict():
+        await Informers(api, cache := Cache(Engine(Settings()))).read()
+        deleter, victim = Deleter(api, cache, asyncio.Semaphore(), print), cache.engine.pods["default/j-0"]
+        evicted = deleter.victim(Eviction(victim, victim.membership.gang, EvictionReason.PREEMPTED, grace=grace))
+        cache.assume_deleted(victim)
+        await deleter.remove([evicted], ())
+
+    cluster.call(evict())
+    assert [body.get("gracePeriodSeconds") for method, _, body in proxy.requests if method == "DELETE"] == [given]
