@@ -74,6 +74,8 @@ class FaultKind(Enum):
     RESERVE_ABOVE_QUOTA = auto()
     CHILDREN_PROMISED_MORE = auto()
     QUOTA_LEAVES_OUT = auto()
+    NOT_OFFERED = auto()
+    QUOTAS_ABOVE_CLUSTER = auto()
 
 
 class Fault(Struct, frozen=True):

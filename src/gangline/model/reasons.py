@@ -244,6 +244,8 @@ class DenialKind(IntEnum):
     PAUSED = auto()
     RATIONED = auto()
     DELAYED = auto()
+    ENDS_SOON = auto()
+    MINIMUM_WAITS = auto()
     PREEMPTOR_ABOVE_SHARE = auto()
     NOTHING_GOVERNED = auto()
     WITHIN_QUOTA = auto()
@@ -252,7 +254,7 @@ class DenialKind(IntEnum):
     NOT_RECLAIMABLE = auto()
     QUEUE_GONE = auto()
     PRIORITY = auto()
-    ELASTIC = auto()
+    LOSS_BUDGET = auto()  # `quota` is the GPU-seconds that victims may lose
     MIN_RUNTIME = auto()
     NOT_PREEMPTIBLE = auto()
     SYSTEM = auto()

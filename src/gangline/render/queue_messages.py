@@ -22,6 +22,8 @@ _FAULTS = {
     FaultKind.RESERVE_ABOVE_QUOTA: "queue {queue} reserves {amount} {subject}, above its quota; {bound} counts",
     FaultKind.CHILDREN_PROMISED_MORE: "the children of queue {queue} are promised {amount} {subject} of its {bound}",
     FaultKind.QUOTA_LEAVES_OUT: "the quota of queue {queue} leaves out {subject}, so all its use of that is borrowed",
+    FaultKind.NOT_OFFERED: "queue {queue} names {subject}, which no node offers",
+    FaultKind.QUOTAS_ABOVE_CLUSTER: "the top-level quotas add up to {amount} {subject}, and the nodes offer {bound}",
 }
 _DENIALS = {
     DenialKind.NONE: "of queue {subject} could be evicted, but the evictions that are allowed do not make enough room",
@@ -30,6 +32,8 @@ _DENIALS = {
     DenialKind.PAUSED: "stay, since the setting pauseEvictions is on",
     DenialKind.RATIONED: "stay, since the setting maxEvictionsPerMinute allows no more for now",
     DenialKind.DELAYED: "stay, since the setting evictionDelay has this gang wait until {until}",
+    DenialKind.ENDS_SOON: "stay, since work that is in its way is declared to end by {until}",
+    DenialKind.MINIMUM_WAITS: "stay, since its minimum is still waiting for room",
     DenialKind.PREEMPTOR_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
     DenialKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
     DenialKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
@@ -38,7 +42,7 @@ _DENIALS = {
     DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
     DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
-    DenialKind.ELASTIC: "are in its own queue {subject}, and an elastic pod never preempts",
+    DenialKind.LOSS_BUDGET: "of queue {subject} would lose more than the {hours} GPU-hours that its wait allows so far",
     DenialKind.MIN_RUNTIME: "are within the minRuntime of queue {subject} until {until} or later",
     DenialKind.NOT_PREEMPTIBLE: "are not preemptible",
     DenialKind.SYSTEM: "are run by a DaemonSet, mirrored or system-critical",
@@ -108,7 +112,9 @@ def _denial_in_words(denial: Denial, pods: int, uses: Sequence[int], search_gave
     if denial.kind is DenialKind.NONE and denial.resource:
         template += ": the queue uses {figures}"
     fields = {"subject": denial.subject, "resource": denial.resource, "until": format_time(denial.until)}
-    return f"{pods} pod{'s' * (pods != 1)} " + template.format(figures=figures, **fields)
+    return f"{pods} pod{'s' * (pods != 1)} " + template.format(
+        figures=figures, hours=format_decimal(denial.quota / 3600, 2), **fields
+    )
 
 
 def held_back_in_words(bar: Denial) -> str:

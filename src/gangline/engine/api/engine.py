@@ -14,6 +14,7 @@ from gangline.engine.pending.classes import EquivalenceClasses
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.parked import ParkedGangs
 from gangline.engine.pending.reference import ReferenceGangs
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
@@ -43,7 +44,9 @@ class _Memory:
     pending: PendingGangs
     news: News
     stale_queues: set[str]  # those whose figures in `quota` are out of date
-    quota: QuotaTree | None = None  # None once a node or a Queue has changed
+    # None once a node or a Queue has changed:
+    quota: QuotaTree | None = None
+    victims: VictimTable | None = None
 
 
 class Engine(Lookups):
@@ -97,7 +100,7 @@ class Engine(Lookups):
             context = PassContext(cluster, self._revised_quota(memory), now, feedback, effort)
             context.wake_at(deadline or now)
             with context.transaction.savepoint():
-                loop = run_pass(context, memory.pending)
+                loop = run_pass(context, memory.pending, _revised_victims(memory, context))
                 stricter = loop.evictions.stricter_feedback()
                 if stricter is None:
                     plan = plan_of(loop)
@@ -146,7 +149,9 @@ class Engine(Lookups):
         memory.stale_queues |= changes.queues | {each.key.request.queue for each in revised}
         if changes.layout:
             classes.forget_demand()
-            memory.quota = None
+            memory.quota = memory.victims = None
+        if memory.victims:
+            memory.victims.candidates.follow(changes)
         memory.pending.follow(changes, revised)
         memory.news.follow(changes, revised)
 
@@ -157,6 +162,14 @@ class Engine(Lookups):
             memory.quota = QuotaTree(self._cluster, memory.pending.classes.demand_in)
         memory.stale_queues.clear()
         return memory.quota
+
+
+def _revised_victims(memory: _Memory, context: PassContext) -> VictimTable:
+    if memory.victims:
+        memory.victims.begin_pass(context)
+    else:
+        memory.victims = VictimTable(context)
+    return memory.victims
 
 
 def _with_reasons(plan: Plan, loop: PassLoop, news: News, explain: Container[GangId], reasons: Reasons) -> Plan:

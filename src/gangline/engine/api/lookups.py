@@ -1,6 +1,7 @@
 """What can be asked of the engine about the cluster as it stands."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gangline.engine.placement.fit import room_on_nodes
 from gangline.engine.plugins.packing import gpus_in
 from gangline.engine.plugins.volumes.claims import PodClaims
 from gangline.engine.plugins.volumes.store import VolumeStore
+from gangline.engine.quota.faults import warnings_by_queue
 from gangline.engine.quota.tree import QueueHierarchy
 from gangline.model.cluster import ClusterObject
 from gangline.model.gangs import Gang
@@ -159,7 +161,9 @@ class Lookups:
         return int(self._cluster.nodes.in_pool().sum())
 
     def queue_faults(self) -> list[Fault]:
-        return list(dict.fromkeys(QueueHierarchy(self.queues, ()).faults()))
+        hierarchy = QueueHierarchy(self.queues, ())
+        warnings = warnings_by_queue(hierarchy, self._cluster.nodes).values()
+        return list(dict.fromkeys(chain(hierarchy.broken.values(), *warnings)))
 
     def foreign_queues(self) -> tuple[Collection[ForeignQueue], dict[str, Queue]]:
         """Other schedulers' queues, and the Queues that they alone amount to."""

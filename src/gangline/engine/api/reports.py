@@ -13,17 +13,19 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.nominations import honour_nominations
 from gangline.engine.pending.classes import EquivalenceClasses, countable_members
 from gangline.engine.placement.fit import room_on_nodes
-from gangline.engine.quota.tree import QuotaNode, warnings_on
+from gangline.engine.quota.faults import warnings_by_queue
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.tables.capacity import schedulable
 from gangline.model.plans import Feedback
+from gangline.model.queues import Fault
 from gangline.model.reports import IdleGpus, QueueStatus, Report
 
 
 def queue_report(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> Report:
     with _before_any_turn(cluster, classes, now) as context:
         quota, hierarchy = context.quota, context.quota.hierarchy
-    in_service = (_status(queue) for queue in hierarchy.walk() if queue.name)
+    in_service = (_status(queue, faults) for queue, faults in warnings_by_queue(hierarchy, cluster.nodes).items())
     broken = (QueueStatus(hierarchy.specs[name], 0, (fault,), False) for name, fault in hierarchy.broken.items())
     return Report((*in_service, *broken), quota.capacity)
 
@@ -49,11 +51,9 @@ def _before_any_turn(cluster: ClusterState, classes: EquivalenceClasses, now: fl
         yield context
 
 
-def _status(queue: QuotaNode) -> QueueStatus:
+def _status(queue: QuotaNode, faults: list[Fault]) -> QueueStatus:
     use, demand = ({r: amount for r, amount in amounts.items() if amount} for amounts in (queue.use, queue.demand))
-    return QueueStatus(
-        queue.spec, len(queue.path) - 1, tuple(warnings_on(queue)), True, queue.governed, queue.share, use, demand
-    )
+    return QueueStatus(queue.spec, len(queue.path) - 1, tuple(faults), True, queue.governed, queue.share, use, demand)
 
 
 def _idle(transaction: Transaction, resource: str, shapes: Counter[Shape]) -> IdleGpus:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from gangline.engine.cluster.budgets import BudgetIndex
 from gangline.engine.cluster.empty import fit_the_empty_cluster
 from gangline.engine.cluster.replicas import ReplicaIndex
 from gangline.engine.cluster.rests import Rests
@@ -70,7 +71,7 @@ class ClusterState:
         )
         self.changes = ClusterChanges()  # since they were last taken
         self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
-        self.budgets: dict[str, DisruptionBudget] = {}
+        self.budgets = BudgetIndex()
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
         self.pods: dict[str, Pod] = {}  # as grouped, with the placeholders
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
@@ -271,10 +272,8 @@ class ClusterState:
                 self.nodes.set_hypernode(item.key, new)
                 self.changes.layout = True
             case DisruptionBudget():
-                self.budgets.pop(item.key, None)
-                if new:
-                    self.budgets[item.key] = new
-                self.changes.budgets = True
+                self.budgets.replace(old, new)
+                self.changes.budgets.update(filter(None, (old, new)))
             case Queue():
                 self.queue_sources.set_queue(item.key, new)
             case ForeignQueue():
@@ -400,8 +399,8 @@ class ClusterState:
     def _sign_again(self, entry: _Entry) -> None:
         """Gives a pod its present shape, and the views the tags that it has gained or lost."""
         old, entry.shape = entry.shape, self._sign(entry.pod)
-        if entry.pod.waits and old is not entry.shape:
-            self.changes.gangs.add(entry.pod.membership.gang)
+        if old is not entry.shape:
+            (self.changes.gangs if entry.pod.waits else self.changes.running).add(entry.pod.membership.gang)
         if lost := old.footprint.tags - entry.shape.footprint.tags:
             self._vacate(entry, Footprint((), lost))
         if gained := entry.shape.footprint.tags - old.footprint.tags:

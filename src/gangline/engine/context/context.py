@@ -16,12 +16,12 @@ from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.tables.arrays import Floats, Ints
+from gangline.engine.tables.capacity import free_after
 from gangline.engine.tables.log import ChangeLog
+from gangline.model.gangs import Gang
 from gangline.model.plans import Effort, Eviction, Feedback
 from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.resources import add_to
-
-_EXACT = 2**53  # sums of floats are, up to here
 
 
 class Assignment(Struct, eq=False):
@@ -66,11 +66,13 @@ class PassContext:
         self.by_row: dict[int, dict[str, Assignment]] = {}
         self.by_gang: dict[GangId, dict[str, Assignment]] = {}  # our own only
         self.evictions: dict[str, Eviction] = {}
-        self.disruptions_left = Counter({key: budget.allowed for key, budget in cluster.budgets.items()})
+        self.evictions_for: dict[GangId, dict[str, Eviction]] = {}  # by preemptor
+        self.disruptions: Counter[str] = Counter()  # what those take from each disruption budget
         self.foreign_nominees = 0
         self.changes = ChangeLog[Assignment]()  # each that was made, dropped, evicted or reprieved
         self.placements = 0  # pods that the pass has bound, or newly nominated
         self.expires = math.inf  # when the time alone could next change the plan
+        self.giving_way = self._giving_way_now()  # the finished and stalled gangs that any waiting gang may evict
         self.effort = effort or Effort()
         self._releases = 0
         self._lifted: dict[str, Assignment] = {}
@@ -139,17 +141,26 @@ class PassContext:
 
     def evict(self, running: Sequence[Assignment], evictions: Iterable[Eviction], budgets: Iterable[str]) -> None:
         """Plans the eviction of pods that a search has taken out of the later view."""
+        assert not self._savepoints
         self._charge(running, -1)
-        self.evictions.update((eviction.pod.key, eviction) for eviction in evictions)
-        self.disruptions_left.subtract(budgets)
+        for eviction in evictions:
+            key = eviction.pod.key
+            self.evictions[key] = self.evictions_for.setdefault(eviction.preemptor, {})[key] = eviction
+        self.disruptions.update(budgets)
 
     def reprieve(self, running: Sequence[Assignment], budgets: Iterable[str]) -> None:
         """Calls off the eviction of pods that are back in the later view."""
+        assert not self._savepoints
         self._charge(running, 1)
-        self.disruptions_left.update(budgets)
+        self.disruptions.subtract(budgets)
         for assignment in running:
-            del self.evictions[assignment.pod.key]
+            key = assignment.pod.key
+            del self.evictions_for[self.evictions.pop(key).preemptor][key]
         self._releases += 1
+
+    def disruptions_left(self, budget: str) -> int:
+        """How many more pods may go before this disruption budget is broken."""
+        return max(self.cluster.budgets.allowed[budget] - self.disruptions[budget], 0)
 
     def note_release(self) -> None:
         """Counts room that has been freed by no assignment, as when a reservation ends."""
@@ -157,7 +168,10 @@ class PassContext:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """For questions: the views, assignments and charges are put back when this block ends."""
+        """A block for questions, at whose end the views, assignments and charges are put back.
+
+        Assignments may then be in another order, and nobody may be evicted or reprieved within it.
+        """
         counts = self._releases, self.placements
         with self.transaction.savepoint():
             self._savepoints += 1
@@ -181,14 +195,17 @@ class PassContext:
 
     def free_without(self, by_node: Sequence[dict[str, int]], resource: str) -> Ints:
         """At least what would be free later, if so much were freed on these nodes and every assignment dropped."""
-        nodes, free = self.nodes, self.cluster.later.free(resource)
+        nodes = self.nodes
         rows = np.fromiter(map(nodes.row_of.__getitem__, chain.from_iterable(by_node)), np.int64)
         amounts = np.fromiter(chain.from_iterable(map(dict.values, by_node)), float)
-        freed = np.minimum(self._assigned_of(resource) + np.bincount(rows, amounts, nodes.size), _EXACT).astype(
-            np.int64
-        )
-        in_use = nodes.allocatable.get(resource, free) - free
-        return free + np.where(freed < _EXACT, np.minimum(freed, in_use), in_use)
+        freed = self._assigned_of(resource) + np.bincount(rows, amounts, nodes.size)
+        return free_after(self.cluster.later, resource, freed)
+
+    def _giving_way_now(self) -> dict[GangId, Gang]:
+        gangs = {key: gang for key, gang in self.cluster.gang_index.giving_way.items() if not gang.protection}
+        for gang in gangs.values() if self.cluster.gang_index.waiting else ():
+            self.wake_at(gang.gives_way_at)
+        return {key: gang for key, gang in gangs.items() if gang.gives_way_at <= self.now}
 
     def _assigned_of(self, resource: str) -> Floats:
         if self._assigned[0] != len(self.changes):

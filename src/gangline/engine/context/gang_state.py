@@ -14,7 +14,7 @@ from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.search import SearchResult
 from gangline.model.gangs import Gang, Minimum, SubgroupChoice, order_of
 from gangline.model.pods import Pod
-from gangline.model.reasons import DenialKind, WaitingForMembers
+from gangline.model.reasons import Denial, DenialKind, WaitingForMembers
 
 
 class GangState:
@@ -26,6 +26,9 @@ class GangState:
         self.refusal = context.quota.refusal(gang.queue, gang.id.namespace, gang.part_bound)  # keeps it out of the pass
         self.pause = pause_for(context, gang)
         self.result: SearchResult | None = None  # of the last search for its minimum
+        self.postponed: Denial | None = (
+            None  # set if its last search found victims, but work in its way is about to end
+        )
         self.was_displaced = False  # another gang has taken room that it was nominated to
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
@@ -108,7 +111,7 @@ class GangState:
 
     def request_for(self, subgroup: Members) -> GangRequest:
         """The request for an elastic subgroup. It starts whole, and so is searched for as a minimum is."""
-        return replace(self.request(), pod_sets=tuple(subgroup), missing=Minimum(count_of(subgroup)))
+        return replace(self.request(), pod_sets=tuple(subgroup), missing=Minimum(count_of(subgroup)), is_subgroup=True)
 
     def wake_when_it_may_evict(self) -> None:
         """Asks for a pass when `evictionDelay` ends for this gang, which could not start."""

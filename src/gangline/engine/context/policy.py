@@ -1,62 +1,50 @@
 """Which victims a gang may evict, and what pauses evictions whatever its rights.
 
 A new reason for evicting is one more `VictimPolicy`, a field in `GangRequest` that says who may use it, and a line
-in `policy_for`. What protects a victim from every policy is in `preemption/candidates.py`.
+in `policy_for`. What protects a victim from every policy is in `preemption/gang_victims.py`.
 """
 
-from typing import Protocol
+import math
 
+from gangline.engine.cluster.request import GangRequest
 from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.victim import Victim
 from gangline.engine.quota.freed import FreedUsage
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.quota.reclaim import ReclaimRules, ReclaimStrategy
 from gangline.engine.quota.sources import Sources
+from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.quota.wait import Wait
 from gangline.model.gangs import Gang
-from gangline.model.plans import EvictionReason
+from gangline.model.plans import EvictionRight
 from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
 
 
-class VictimPolicy(Protocol):
-    """One gang's right to evict. It answers both the exact question, and the cheap one of "from whom at most?"."""
+class VictimPolicy:
+    """One gang's right to preempt lower priorities, to reclaim from borrowers, and to evict gangs that give way.
 
-    request: QuotaRequest
+    It is good while no queue's use changes. A subclass adds a right by exempting more victims from the quotas.
+    """
 
-    def sources(self) -> Sources | None:
-        """The queues and priorities that victims can come from, at most. None if they can come from any."""
+    exempts_work_due_before = -math.inf  # a bound on the declared ends of the working victims that it may exempt
 
-    def is_exempt(self, victim: Victim) -> bool:
-        """Whether this victim may go whatever the quotas say."""
-
-    def denies_alone(self, victim: Victim, *, optimistic: bool) -> Denial | None:
-        """Why this victim may not go, as the first of a set."""
-
-    def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
-        """Why these victims may not go together. `ReclaimRules.denies` explains the two flags."""
-
-    def reason(self, victim: Victim) -> EvictionReason:
-        """What the plan says of a victim that goes."""
-
-
-class ByQuota:
-    """Preempting lower priorities in the gang's own queue, and reclaiming from queues that borrow."""
-
-    def __init__(self, request: QuotaRequest) -> None:
-        self.request, self._rules = request, ReclaimRules(request)
-        self._sources = Sources(self._rules)
+    def __init__(self, request: QuotaRequest, wait: Wait, now: float) -> None:
+        self.request, self.wait, self.rules, self._now = request, wait, ReclaimRules(request), now
+        self.sources = Sources(self.rules)
+        self.gpus = request.quota.gpus_in(request.charge)
+        self.loss_budget = wait.loss_budget(self.gpus)
         # Node after node offers victims with the same charges, and the rules see nothing else of them.
         self._known: dict[tuple[object, ...], Denial | None] = {}
 
-    def sources(self) -> Sources:
-        return self._sources
-
-    def is_exempt(self, victim: Victim) -> bool:
-        return False
+    def exemption(self, victim: Victim) -> EvictionRight | None:
+        """The right by which this victim may go whatever the quotas say, if there is one."""
+        return EvictionRight.STALLED if victim.gives_way else None
 
     def denies_alone(self, victim: Victim, *, optimistic: bool) -> Denial | None:
-        gang, leaf, rules = victim.gang, victim.leaf, self._rules
+        """Why this victim, which is not exempt, may not go as the first of a set."""
+        gang, leaf, rules = victim.gang, victim.leaf, self.rules
         if gang is None or leaf is None:
             return None
         if leaf is rules.leaf and (denial := rules.denies_preempting(gang.priority)):
@@ -64,33 +52,60 @@ class ByQuota:
         key = leaf, gang.priority, optimistic and rules.optimism_matters, False, (victim.charge, 1)
         if key not in self._known:
             self._known[key] = rules.denies(FreedUsage.of_one(leaf, gang.priority, victim.charge), optimistic, False)
-        return self._known[key]
+        if (
+            self._known[key]
+            or leaf is rules.leaf
+            or (loss := victim.disruption.work_lost(self._now)) <= self.loss_budget
+        ):
+            return self._known[key]
+        freed = FreedUsage.of_one(leaf, gang.priority, victim.charge)
+        freed.add_loss(leaf, loss)
+        return self._denies_loss(freed, optimistic)
 
     def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
-        rules = self._rules
-        if len(freed.charges) != 1:
-            return rules.denies(freed, optimistic, final)
+        """Why these victims may not go together. `ReclaimRules.denies` explains the two flags."""
+        rules = self.rules
+        if len(freed.totals) != 1 or len(freed.charges) != 1 or freed.exempt:
+            return self._denies_loss(freed, optimistic) or rules.denies(freed, optimistic, final)
         (((leaf, priority), charges),) = freed.charges.items()
         key = leaf, priority, optimistic and rules.optimism_matters, final and leaf is rules.leaf, *charges.items()
         if key not in self._known:
             self._known[key] = rules.denies(freed, optimistic, final)
-        return self._known[key]
+        return self._known[key] or self._denies_loss(freed, optimistic)
 
-    def reason(self, victim: Victim) -> EvictionReason:
-        return EvictionReason.PREEMPTED if victim.leaf is self.request.leaf else EvictionReason.RECLAIMED
+    def right_against(self, leaf: QuotaNode, freed: FreedUsage, optimistic: bool = False) -> EvictionRight:
+        """The right by which a leaf's victims go, in a set that is allowed."""
+        if leaf is self.rules.leaf:
+            return EvictionRight.PRIORITY
+        strategy = self.rules.strategy(self.rules.branches(leaf), freed, optimistic)
+        return EvictionRight.WITHIN_QUOTA if strategy is ReclaimStrategy.WITHIN_QUOTA else EvictionRight.WITHIN_SHARE
+
+    def limits_loss(self, leaf: QuotaNode, freed: FreedUsage, optimistic: bool = False) -> bool:
+        """Whether the loss budget holds for a leaf's victims."""
+        right = self.right_against(leaf, freed, optimistic)
+        return right is EvictionRight.WITHIN_SHARE or (right is EvictionRight.WITHIN_QUOTA and self.wait.is_patient)
+
+    def _denies_loss(self, freed: FreedUsage, optimistic: bool) -> Denial | None:
+        if sum(freed.losses.values()) <= self.loss_budget:
+            return None
+        limited = {leaf.name: loss for leaf, loss in freed.losses.items() if self.limits_loss(leaf, freed, optimistic)}
+        if (excess := sum(limited.values()) - self.loss_budget) <= 0:
+            return None
+        self.wait.note_too_much_loss(excess / self.gpus if self.gpus else math.inf)
+        return Denial(DenialKind.LOSS_BUDGET, min(limited), quota=int(self.loss_budget))
 
 
-class ByOverrun:
-    """Evicting work that is past its declared runtime, for a gang that reserved its room. Quota victims may join it."""
+class OverrunPolicy(VictimPolicy):
+    """The further right of a gang that has reserved its room to evict work that is past its declared runtime."""
 
-    def __init__(self, request: QuotaRequest, right: OverrunRight, now: float) -> None:
-        self.request, self._right, self._now = request, right, now
-        self._rules, self._by_quota = ReclaimRules(request), ByQuota(request)
+    def __init__(self, request: QuotaRequest, wait: Wait, now: float, right: OverrunRight) -> None:
+        super().__init__(request, wait, now)
+        self._right, self.exempts_work_due_before = right, now
 
-    def sources(self) -> None:
-        return None
+    def exemption(self, victim: Victim) -> EvictionRight | None:
+        return super().exemption(victim) or (EvictionRight.OVERRUN if self._has_overrun(victim) else None)
 
-    def is_exempt(self, victim: Victim) -> bool:
+    def _has_overrun(self, victim: Victim) -> bool:
         gang, running = victim.gang, [each.pod for each in victim.running()]
         if gang is None or not running or any(pod.started + pod.policy.runtime >= self._now for pod in running):
             return False
@@ -99,19 +114,17 @@ class ByOverrun:
         started, outranks = min(pod.started for pod in running), gang.priority > self.request.gang.priority
         return bool(self._right.covers(started, gang.created, is_retry, is_own, outranks))
 
-    def denies_alone(self, victim: Victim, *, optimistic: bool) -> Denial | None:
-        return None if self.is_exempt(victim) else self._by_quota.denies_alone(victim, optimistic=optimistic)
 
-    def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
-        return self._rules.denies(freed, optimistic, final)
-
-    def reason(self, victim: Victim) -> EvictionReason:
-        return EvictionReason.OVERRAN if self.is_exempt(victim) else self._by_quota.reason(victim)
-
-
-def policy_for(context: PassContext, request: QuotaRequest) -> VictimPolicy:
+def policy_for(context: PassContext, request: QuotaRequest, wait: Wait | None = None) -> VictimPolicy:
+    """The rights of the gang that makes this request. Several searches for one gang may share a `wait`."""
+    wait = wait or Wait(request.gang.waits_since, context.now, request.leaf, context.settings)
     right = request.gang.overrun_right
-    return ByOverrun(request, right, context.now) if right else ByQuota(request)
+    return OverrunPolicy(request, wait, context.now, right) if right else VictimPolicy(request, wait, context.now)
+
+
+def may_ever_break_budgets(context: PassContext, request: GangRequest) -> bool:
+    """Whether a long enough wait would let this request break a disruption budget. Only a minimum's does."""
+    return not (context.settings.hard_disruption_budgets or request.is_elastic or request.is_subgroup)
 
 
 def pause_for(context: PassContext, gang: Gang) -> Denial | None:

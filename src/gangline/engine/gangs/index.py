@@ -94,7 +94,10 @@ class GangIndex:
                     self.giving_way[key] = gang
                 if old and _eviction_inputs(old) != _eviction_inputs(gang):
                     moved.append(gang)
-            changes.queues.update(each.queue for each in (old, gang) if each and each.running)
+            for each in (old, gang):
+                if each and each.running:
+                    changes.queues.add(each.queue)
+                    changes.running.add(key)
         self._outdated.clear()
         return moved
 

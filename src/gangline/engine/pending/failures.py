@@ -31,10 +31,24 @@ class SearchKey(NamedTuple):
     gang: GangId | None = None  # set where the failure holds for this gang alone
 
 
-@dataclass(slots=True)
-class _Failure:
+class Failure(NamedTuple):
+    """How a search ended, and how time bears on that."""
+
     result: SearchResult
-    until: float  # when a protection that the search met runs out
+    waits_since: float  # of its gang; a refusal holds for younger ones too
+    wait_mattered: bool  # else a refusal holds for any
+    until: float  # when a protection that the search met runs out, or a longer wait could help
+    retry_at: float  # no sooner than that
+
+    def holds_for(self, waits_since: float) -> bool:
+        if self.result is not SearchResult.REFUSED:
+            return waits_since == self.waits_since
+        return not self.wait_mattered or waits_since >= self.waits_since
+
+
+@dataclass(slots=True)
+class _Record:
+    outcome: Failure
     freed: Freed  # what the pass had freed
     version: Hashable  # of the pass; while this is the same, nothing at all has changed
     circumstances: object  # while these are the same, nothing has changed that could help
@@ -48,8 +62,8 @@ class FailedSearches:
     """
 
     def __init__(self) -> None:
-        self._kept: dict[SearchKey, _Failure] = {}
-        self._earlier: dict[SearchKey, _Failure] = {}  # dropped, unless this pass asks for them
+        self._kept: dict[SearchKey, _Record] = {}
+        self._earlier: dict[SearchKey, _Record] = {}  # dropped, unless this pass asks for them
         self._revisions: Counter[str] = Counter()  # of the running gangs of each queue
         self._budgets = 0  # revisions of the disruption budgets
 
@@ -63,29 +77,28 @@ class FailedSearches:
         }
         self._kept = {}
         self._revisions.update(changes.queues)
-        self._budgets += changes.budgets
+        self._budgets += bool(changes.budgets)
         if not self._earlier:
             self._revisions.clear()
 
-    def recall(self, context: PassContext, key: SearchKey, version: Hashable) -> SearchResult | None:
+    def recall(self, context: PassContext, key: SearchKey, version: Hashable, waits_since: float) -> Failure | None:
         """How this search failed, if it would again."""
         failure = self._kept.get(key) or self._earlier.get(key)
-        if failure is None or context.now >= failure.until or failure.freed != context.freed:
+        if failure is None or context.now >= failure.outcome.until or failure.freed != context.freed:
+            return None
+        if not failure.outcome.holds_for(waits_since):
             return None
         if failure.version != version:
-            if failure.result is not SearchResult.REFUSED and key.gang is None:
+            if failure.outcome.result is not SearchResult.REFUSED and key.gang is None:
                 return None
             if failure.circumstances != self._circumstances(context, key.request):
                 return None
             failure.version = version
-        context.wake_at(failure.until)
         self._kept[key] = failure
-        return failure.result
+        return failure.outcome
 
-    def remember(
-        self, context: PassContext, key: SearchKey, version: Hashable, result: SearchResult, until: float
-    ) -> None:
-        self._kept[key] = _Failure(result, until, context.freed, version, self._circumstances(context, key.request))
+    def remember(self, context: PassContext, key: SearchKey, version: Hashable, failure: Failure) -> None:
+        self._kept[key] = _Record(failure, context.freed, version, self._circumstances(context, key.request))
 
     def _circumstances(self, context: PassContext, request: GangRequest) -> object:
         """What can help a gang with no pod leaving: pods that it has affinity for, and its rights to evict."""
@@ -94,12 +107,12 @@ class FailedSearches:
         matching = {tag: [dict(view.tags.get(tag, {})) for view in (cluster.now, cluster.later)] for tag in tags}
         sources = set(possible_victim_queues(context, request))
         queues = {queue for leaf in sources for queue in leaf.path}
-        if sources or context.foreign_nominees or quota.has_caps or request.protection:
+        if sources or context.foreign_nominees or context.giving_way or quota.has_caps or request.protection:
             queues.update(quota.hierarchy.walk() if quota.reservable else quota.leaf_of(request.queue).path)
-        figures = {queue.name: _figures(queue) for queue in queues}
+        figures = {queue: _figures(queue) for queue in queues}
         revisions = {queue: count for queue, count in self._revisions.items() if quota.leaf_of(queue) in sources}
-        victims = (revisions, self._budgets, context.feedback.undeletable) if sources else None
-        return matching, figures, quota.reservable, context.foreign_nominees, victims
+        victims = (revisions, self._budgets, context.feedback.undeletable) if sources or context.giving_way else None
+        return matching, figures, quota.reservable, context.foreign_nominees, context.giving_way, victims
 
 
 def possible_victim_queues(context: PassContext, request: GangRequest) -> Iterator[QuotaNode]:

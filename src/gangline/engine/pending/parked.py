@@ -16,6 +16,8 @@ from gangline.engine.pending.starving import StarvingGangs
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.engine.tables.log import ChangeLog
+from gangline.model.gangs import Gang
+from gangline.model.pods import GangId
 
 
 class ParkedGangs(PendingGangs):
@@ -32,6 +34,7 @@ class ParkedGangs(PendingGangs):
         # Of the last pass, on which what we keep may rest:
         self._assigned: dict[str, tuple[Shape, int]] = {}
         self._had_foreign_nominees = False
+        self._giving_way: dict[GangId, Gang] = {}
         # The queues whose figures have moved since classes were last parked:
         self._moved: set[QuotaNode] = set()
         self._quota_changes = ChangeLog[QuotaNode]().reader()
@@ -73,8 +76,11 @@ class ParkedGangs(PendingGangs):
         freed = np.array([*changes.freed, *self._lapsed_assignments(context)], np.int64)
         self.failures.begin_pass(context.nodes, changes, freed)
         doubtful = {proof for proof in self._proofs if proof.could_use(context.nodes, freed)} if len(freed) else set()
+        others_give_way, self._giving_way = self._giving_way != context.giving_way, context.giving_way
+        if others_give_way:
+            doubtful = set(self._proofs)
         precheck, doubted = self._doubt(context, {p for p in doubtful if changes.foreign_freed or not is_for_good(p)})
-        if self._had_foreign_nominees != bool(context.foreign_nominees):
+        if others_give_way or self._had_foreign_nominees != bool(context.foreign_nominees):
             doubted, self._had_foreign_nominees = set(self.parked), bool(context.foreign_nominees)
         for each in doubted | self._unparked:
             self._set(each, precheck.reason_to_park(each.key))

@@ -12,7 +12,6 @@ from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.sources import Sources
 from gangline.engine.tables.arrays import Ints
-from gangline.model.resources import PODS
 
 _MAX_SHAPES = 16  # for more, the bounds cost as much as a search
 
@@ -42,6 +41,7 @@ class Precheck:
         self._context, self._quota = context, context.quota
         self._known = dict.fromkeys(proven, True)
         self._with_borrowed: dict[str, Ints] = {}
+        self._with_giving_way: dict[str, Ints] = {}
 
     def reason_to_park(self, key: ClassKey) -> ParkReason | None:
         """None if such gangs might start, with or without evictions."""
@@ -97,21 +97,33 @@ class Precheck:
             return ()
         if not key.has_one_charge or self._context.foreign_nominees or sources.could_lose(leaf):
             return None
-        outranks = any(priority < gang.priority and use.get(PODS) for priority, use in leaf.use_by_priority.items())
+        no_fit, also = (
+            ResourceNoFit.of(gang.pod_sets, gang.missing.total),
+            (EVERY_PASS,) if self._context.giving_way else (),
+        )
+        if also and not no_fit.holds(self._context.nodes, self._free_or_giving_way):
+            return None
         if sources.is_above_its_due:
-            return leaf.path if outranks else ()
-        if lacks_room and not outranks:
-            no_fit = ResourceNoFit.of(gang.pod_sets, gang.missing.total).despite_borrowers(sources.governed)
-            if self.holds(no_fit):
-                return (no_fit,)
+            return (*also, *leaf.path) if sources.outranks_any else also
+        if lacks_room and not sources.outranks_any and self.holds(no_fit := no_fit.despite_borrowers(sources.governed)):
+            return (*also, no_fit)
         return None if any(sources.queues()) else (EVERY_PASS,)
 
     def _free_or_borrowed(self, resource: str) -> Ints:
         if resource not in self._with_borrowed:
             running = (each for leaf in self._quota.borrowers for each in self._quota.running_in(leaf))
             borrowed = [usage.by_node(resource) for _, protection, usage in running if not protection]
-            self._with_borrowed[resource] = self._context.free_without(borrowed, resource)
+            self._with_borrowed[resource] = self._context.free_without(borrowed + self._giving_way(resource), resource)
         return self._with_borrowed[resource]
+
+    def _free_or_giving_way(self, resource: str) -> Ints:
+        if resource not in self._with_giving_way:
+            self._with_giving_way[resource] = self._context.free_without(self._giving_way(resource), resource)
+        return self._with_giving_way[resource]
+
+    def _giving_way(self, resource: str) -> list[dict[str, int]]:
+        pods = (pod for gang in self._context.giving_way.values() for pod in gang.running)
+        return [{pod.node: self._context.cluster.shape_of(pod).amounts.get(resource, 0)} for pod in pods]
 
 
 def never_fits(key: ClassKey) -> FilterNoFit:

@@ -2,7 +2,7 @@
 
 The cheapest node can lie in the dearest rack, so whole domains are compared. This is an estimate from sums over all
 evictable pods: the lowest tier of victim that must go for the members to fit, and then the work that would be lost.
-A tier is the start of a cost: whether the victim breaks a disruption budget, spares a borrower, and its priority.
+A tier is the start of a `Cost`, up to the priorities.
 """
 
 from collections import Counter
@@ -11,11 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet, count_of
-from gangline.engine.context.victim import Victim
 from gangline.engine.placement.domains import Domains, domains_of, paths_of
 from gangline.engine.plugins.topology import tag_of
-from gangline.engine.preemption.victim_set import Cost, VictimSet
-from gangline.engine.tables.arrays import Floats, Ints, Mask
+from gangline.engine.preemption.cost_bounds import CostBounds
+from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.tables.arrays import Ints, Mask, room_where
+from gangline.engine.tables.capacity import free_after
 from gangline.model.topologies import TopologyConstraint
 
 _MAX_TIERS = 16
@@ -23,24 +24,19 @@ _NODES_TO_COMPARE = 256  # about so many are priced in search of the cheapest do
 
 
 class DomainCosts:
-    """The evictable pods as columns, for estimating what each domain would cost one gang."""
+    """The estimates of what each domain would cost one gang."""
 
-    def __init__(self, victims: VictimSet, evictable: list[Victim]) -> None:
-        self._victims, self._view = victims, victims.context.cluster.later
-        # A pod that could go as an elastic one counts as one.
-        dearest_first = sorted(evictable, key=lambda victim: victim.disruption, reverse=True)
-        by_pod = {each.pod.key: (each, victim) for victim in dearest_first for each in victim.assignments}
-        self._indexes = {key: index for index, key in enumerate(sorted(by_pod))}
-        self._pods = [by_pod[key][0] for key in self._indexes]
-        theirs = [by_pod[key][1] for key in self._indexes]
-        self._rows = np.array([each.row for each in self._pods], np.int64)
-        self._requests: dict[str, Floats] = {}
-        tiers = {victim: _tier(victims.cost_of(victim)) for victim in evictable}
-        numbers = {tier: number for number, tier in enumerate(sorted(set(tiers.values())))}
-        self._tiers = np.array([numbers[tiers[victim]] for victim in theirs], np.int64)
-        self._thresholds = [-1, *reversed(range(len(numbers) - 1, -1, -1 - len(numbers) // _MAX_TIERS))]
-        self._work = np.array([victim.disruption.work_lost for victim in theirs], float)
-        self._parts = np.array([1 / max(victim.disruption.pods, 1) for victim in theirs])
+    def __init__(self, victims: VictimSet, bounds: CostBounds) -> None:
+        self._victims, self._view, self._entries = victims, victims.context.cluster.later, bounds.entries
+        self._rows, self._work = self._entries.row, bounds.work
+        self._parts = 1 / self._entries.columns.spread_over
+        combined = np.zeros(len(self._entries), np.int64)
+        for values in bounds.tiers[:-1]:
+            if len(values) and values.min() != values.max():
+                distinct, codes = np.unique(values, return_inverse=True)
+                combined = combined * len(distinct) + codes
+        tiers, self._tiers = np.unique(combined, return_inverse=True)
+        self._thresholds = [-1, *reversed(range(len(tiers) - 1, -1, -1 - len(tiers) // _MAX_TIERS))]
 
     def worth_pricing(self, pod_sets: Sequence[PodSet], viable: dict[PodSet, Mask]) -> Iterator[dict[PodSet, Mask]]:
         """The viable nodes, confined in turn to each promising domain of the constraint that most members have."""
@@ -84,8 +80,9 @@ class DomainCosts:
 
     def _cheapest(self, domains: Domains, wanted: Mapping[PodSet, int], viable: Mapping[PodSet, Mask]) -> list[int]:
         """The domains that could be made to take so many of each set, the most promising first."""
-        stays = np.ones(len(self._indexes), bool)
-        stays[[self._indexes[key] for key in self._victims.gone if key in self._indexes]] = False
+        stays = np.any([viable[pod_set] for pod_set in wanted], axis=0)[self._rows]
+        if taken := self._victims.victims:
+            stays &= np.array([victim not in taken for victim in self._entries.victims()], bool)
         main, needed = max(wanted.items(), key=lambda pair: pair[1])
         idle = domains.total(self._room(main, viable[main], stays & False))
         lacking = np.maximum(needed - idle, 0)
@@ -96,7 +93,7 @@ class DomainCosts:
             is_new = np.all([rooms[pod_set] >= count for pod_set, count in wanted.items()], axis=0) & (steps == np.inf)
             # Only a part of them need go, but a gang that is touched is lost whole.
             theirs, work_of = domains.of[self._rows[goes]], self._work[goes]
-            in_all = np.bincount(theirs, work_of * self._parts[goes], domains.size)
+            in_all = np.bincount(theirs, np.floor(work_of * self._parts[goes]), domains.size)
             least = np.full(domains.size, np.inf)
             np.minimum.at(least, theirs, work_of)
             lost = np.maximum(in_all * lacking / np.maximum(rooms[main] - idle, 1), np.where(lacking, least, 0))
@@ -107,14 +104,8 @@ class DomainCosts:
         return best_first
 
     def _room(self, pod_set: PodSet, viable: Mask, goes: Mask) -> Ints:
-        room = np.where(viable, float(pod_set.count), 0)
+        room = room_where(viable, pod_set.count)
         for resource, amount in pod_set.shape.requests:
-            if resource not in self._requests:
-                self._requests[resource] = np.array([each.shape.amounts.get(resource, 0) for each in self._pods], float)
-            freed = np.bincount(self._rows[goes], self._requests[resource][goes], len(room))
-            room = np.minimum(room, (self._view.free(resource) + freed) // amount)
-        return room.astype(np.int64)
-
-
-def _tier(cost: Cost) -> tuple[bool, bool, float]:
-    return cost.beyond_budgets > 0, cost.spares_a_borrower, cost.disruption.priority
+            freed = self._entries.by_node(self._entries.requested(resource) * goes)
+            room = np.minimum(room, free_after(self._view, resource, freed) // amount)
+        return room

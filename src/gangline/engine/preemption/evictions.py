@@ -19,13 +19,16 @@ from gangline.engine.context.victim import Victim
 from gangline.engine.placement.fit import guard_results, room_on_nodes
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.ranking import Placer
+from gangline.engine.plugins.interface import FilterResult
 from gangline.engine.preemption.reprieve import reprieve
 from gangline.engine.preemption.victim_set import VictimSet
-from gangline.engine.quota.limits import exceeds_a_limit_again
+from gangline.engine.quota.limits import caps_exceeded_again
 from gangline.engine.quota.tree import QuotaNode
-from gangline.model.plans import Eviction, EvictionReason, Feedback
+from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Feedback
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
+
+Rights = Mapping[Victim, EvictionRight | None]  # None for an incomplete gang
 
 
 @dataclass(slots=True)
@@ -41,6 +44,7 @@ class _EvictionOrder(NamedTuple):
     """When a pod is evicted. A queue is above its quota until its most important and largest victim goes."""
 
     preemption: int
+    is_by_quota: bool  # the others count as gone when those are judged
     priority: int
     governed_charge: int
     gang: GangId
@@ -57,47 +61,62 @@ class Evictions:
         # The evictions so far are allowed only while these queues' use of a resource stays at or below this.
         self._ceilings: dict[tuple[QuotaNode, str], int] = {}
 
-    def add(self, preemptor: GangId, victims: VictimSet, nominees: list[Assignment]) -> None:
+    def add(self, preemptor: GangId, victims: VictimSet, rights: Rights, nominees: list[Assignment]) -> None:
         """Plans the evictions that a search has found. Victims that were only planned are dropped from the set."""
         for victim in [victim for victim in victims.victims if not victim.is_running]:
             victims.drop(victim)
         if not victims.victims:
             return
-        self.evict({victim: victims.policy.reason(victim) for victim in victims.victims}, preemptor)
+        self.evict(rights, preemptor, victims.request.leaf)
         self._preemptions.append(_Preemption(preemptor, victims, nominees))
         if not self._context.quota.is_shared:
             return
         leaf = victims.request.leaf
         reclaims = any(victim.leaf is not leaf for victim in victims.victims)
         for queue in leaf.path:
-            for r in queue.governed:
+            for r in (r for r in queue.governed if queue.counts(r, victims.request.charge)):
                 ceiling = max(
                     queue.use.get(r, 0), (min if reclaims else max)(queue.quota.get(r, 0), queue.share.get(r, 0))
                 )
                 self._ceilings[queue, r] = min(ceiling, self._ceilings.get((queue, r), ceiling))
 
-    def evict(self, reasons: Mapping[Victim, EvictionReason], preemptor: GangId) -> None:
+    def evict(self, rights: Rights, preemptor: GangId, leaf: QuotaNode) -> None:
         """Plans the eviction of victims that are out of the views already."""
         running, evictions, budgets = [], [], list[str]()
-        for victim, reason in reasons.items():
+        for victim, right in rights.items():
             assert victim.gang
             assert victim.leaf
             theirs = victim.running()
             running += theirs
             budgets += victim.budgets
-            governed = sum([amount for resource, amount in victim.charge if resource in victim.leaf.governed])
+            governed = sum([amount for resource, amount in victim.charge.minimum if resource in victim.leaf.governed])
+            share = victim.disruption.work_lost(self._context.now) / len(theirs)
+            reason, most_grace = _reason(right, victim.leaf is leaf), victim.leaf.max_grace_period
             for each in theirs:
-                key = each.pod.key
-                evictions.append(Eviction(each.pod, preemptor, reason, victim.disruption.work_lost / len(theirs)))
+                key, policy = each.pod.key, each.pod.policy
+                grace = most_grace if most_grace is not None and most_grace < policy.grace else None
+                comes_back = policy.comes_back and not victim.gang.is_finished
+                evictions.append(Eviction(each.pod, preemptor, reason, share, "", comes_back, leaf.name, right, grace))
                 self._order[key] = _EvictionOrder(
-                    len(self._preemptions), victim.gang.priority, governed, victim.gang.id, key
+                    len(self._preemptions),
+                    right not in (EvictionRight.STALLED, EvictionRight.OVERRUN),
+                    victim.gang.priority,
+                    governed,
+                    victim.gang.id,
+                    key,
                 )
         self._context.evict(running, evictions, budgets)
 
     def in_order(self) -> tuple[Eviction, ...]:
         """The evictions, in an order in which each is allowed when its time comes."""
-        evictions = self._context.evictions
-        return tuple(evictions[key] for key in sorted(evictions, key=self._order.__getitem__))
+        evictions, budgets = self._context.evictions, self._context.cluster.budgets
+        ordered, counts = [evictions[key] for key in sorted(evictions, key=self._order.__getitem__)], Counter[str]()
+        for position, eviction in enumerate(ordered if self._context.disruptions else ()):
+            lowered = [] if eviction.pod.evicted_by_us else budgets.lowered_by(eviction.pod)
+            counts.update(lowered)
+            if broken := [key for key in lowered if counts[key] > budgets.allowed[key]]:
+                ordered[position] = replace(eviction, breaks_budget=broken[0])
+        return tuple(ordered)
 
     def preemptors(self) -> set[GangId]:
         return {each.preemptor for each in self._preemptions if each.victims.victims}
@@ -185,7 +204,7 @@ class Evictions:
             return False
         return all(
             queue.use.get(resource, 0) + amount <= self._ceilings.get((queue, resource), math.inf)
-            for resource, amount in victim.charge
+            for resource, amount in victim.charge.total
             for queue in victim.leaf.path
         )
 
@@ -194,7 +213,11 @@ class Evictions:
         context, view, running = self._context, self._context.cluster.later, victim.running()
         assert victim.leaf
         assert victim.gang
-        if victim.is_elastic and all(pod.key in context.evictions for pod in victim.gang.running):
+        if (
+            victim.is_elastic
+            and victim.gang.min_running.total
+            and all(pod.key in context.evictions for pod in victim.gang.running)
+        ):
             return False  # the rest of its gang has gone to another preemptor since
         # A node can be over-committed with nobody waiting for it, as when one of its GPUs has failed.
         for row, requests in requests_by_row(running).items():
@@ -204,15 +227,42 @@ class Evictions:
         charge: dict[str, int] = {}
         for each in running:
             add_to(charge, each.shape.charge)
-        if exceeds_a_limit_again(context.quota, victim.leaf, charge):
+        if any(self._is_planned_in(*cap) for cap in caps_exceeded_again(context.quota, victim.leaf, charge)):
             return False
         with context.transaction.savepoint():
             for each in running:
                 guards = guard_results(context.transaction, each.shape) if each.shape.footprint.tags else ()
-                if not all(result.room[each.row] for result in guards):
+                if any(not result.room[each.row] and self._guards_the_plan(result, each.row) for result in guards):
                     return False
                 context.add_to_views([each])
         return True
+
+    def _is_planned_in(self, queue: QuotaNode | None, resource: str) -> bool:
+        """Whether the pass gives any of a resource to this queue or one below it; with None, to any queue."""
+        context = self._context
+        return any(
+            (queue is None or queue in context.quota.leaf_of(context.cluster.gang_index.gangs[gang].queue).path)
+            and any(resource in dict(each.shape.charge) for each in theirs.values())
+            for gang, theirs in context.by_gang.items()
+        )
+
+    def _guards_the_plan(self, result: FilterResult, row: int) -> bool:
+        """Whether a planned pod has a part in closing this node. Running pods may well break each other's terms."""
+        context, blocking = self._context, result.blocking
+        if blocking is None or blocking.pool is not None or blocking.excess is not None:
+            return True
+        domains = blocking.domains
+        rows = [row] if domains is None else [other for other in context.by_row if domains[other] == domains[row]]
+        planned = (each for other in rows for each in context.by_row.get(other, {}).values())
+        return any(not blocking.tags.isdisjoint(each.shape.footprint.tags) for each in planned)
+
+
+def _reason(right: EvictionRight | None, is_own: bool) -> EvictionReason:
+    if right is None:
+        return EvictionReason.GANG_INCOMPLETE
+    if right is EvictionRight.OVERRUN:
+        return EvictionReason.OVERRAN
+    return EvictionReason.PREEMPTED if is_own else EvictionReason.RECLAIMED
 
 
 def _distinct(victims: Iterable[Victim]) -> Iterable[Victim]:

@@ -59,8 +59,8 @@ def deficits_on(view: View, shape: Shape, results: list[FilterResult], row: int)
     return deficits
 
 
-def deficit_under(context: PassContext, excess: OverLimit) -> Deficit:
-    """What must be freed for a gang to keep within a cap."""
+def deficit_under(context: PassContext, excess: OverLimit, rows: Sequence[int]) -> Deficit:
+    """What must be freed, on these rows, for a gang to keep within a cap."""
     quota, cluster = context.quota, context.cluster
     scope = None if excess.kind is CapKind.RESERVE else quota.hierarchy.nodes[excess.queue]
     is_open = schedulable(cluster.nodes)  # what is freed elsewhere makes good no reserve
@@ -71,7 +71,7 @@ def deficit_under(context: PassContext, excess: OverLimit) -> Deficit:
         leaf = quota.leaf_of(cluster.gang_index.gangs[each.pod.membership.gang].queue)
         return dict(each.shape.charge).get(excess.resource, 0) if scope is None or scope in leaf.path else 0
 
-    return Deficit(excess.asked - excess.left, list(cluster.later.used.get(excess.resource, ())), held_by)
+    return Deficit(excess.asked - excess.left, rows, held_by)
 
 
 def victims_for(
@@ -128,10 +128,11 @@ def _unbeatable(order: list[Victim], frees: dict[Victim, _Amounts], needed: _Amo
     fewest = max(-(-amount // max(column)) for amount, column in zip(needed, columns, strict=True))
     first = order[:fewest]
     costs = map(victims.cost_of, first)
-    tiers = {(cost.spares_a_borrower, cost.disruption.priority, cost.disruption.is_whole_gang) for cost in costs}
+    tiers = {cost._replace(gpu_seconds=0, pods=0, time_lost=0) for cost in costs}
+    stop_alike = len({victim.disruption.grace for victim in order}) == 1
     are_apart = _are_of_different_gangs(first) and not any(victim.budgets for victim in first)
     suffice = all(sum(column[:fewest]) >= amount for amount, column in zip(needed, columns, strict=True))
-    return tuple(first) if len(tiers) == 1 and are_apart and suffice else ()
+    return tuple(first) if len(tiers) == 1 and stop_alike and are_apart and suffice else ()
 
 
 def _sufficient_sets(
@@ -176,8 +177,8 @@ def _is_worth_trying(
 ) -> bool:
     if not any(has and need > 0 for has, need in zip(frees, lacking, strict=True)):
         return False
-    gang, size = victim.gang, len(victim.assignments)
-    if gang and any(other.gang is gang and max(len(other.assignments), size) > 1 for other in chosen):
+    gang = victim.gang
+    if gang and any(other.gang is gang and not (other.is_part and victim.is_part) for other in chosen):
         return False  # a whole gang, and a part of it
     likeness = _likeness(victim)
     is_new = likeness not in tried
@@ -188,9 +189,11 @@ def _is_worth_trying(
 def _likeness(victim: Victim) -> Hashable:
     """A value that is equal for victims that only their cost tells apart. The cheaper of those is as good."""
     gang = victim.gang
-    role = (gang.id, victim.assignments[0].pod.membership.role) if gang and victim.is_elastic else None
+    roles = (gang.id, *(each.pod.membership.role for each in victim.assignments)) if gang and victim.is_elastic else ()
     places = tuple([(each.row, each.shape) for each in victim.assignments])
-    return victim.leaf, gang and gang.priority, places, victim.budgets, victim.is_running, role
+    its = victim.disruption
+    tiers = its.is_working, its.is_to_be_spared, its.grace, victim.gives_way  # the cheaper must also lose less
+    return victim.leaf, gang and gang.priority, places, victim.charge, victim.budgets, victim.is_running, roles, tiers
 
 
 def _without_the_needless(chosen: Victims, frees: dict[Victim, _Amounts], needed: _Amounts) -> Victims:

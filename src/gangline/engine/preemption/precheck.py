@@ -1,110 +1,187 @@
-"""Proofs that no allowed eviction would make room, so that a hopeless gang is refused at once."""
+"""Proofs that no allowed eviction would make room, so that a hopeless gang is refused with no search."""
 
-from collections import Counter
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, reduce
 
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
-from gangline.engine.context.context import PassContext
-from gangline.engine.context.victim import Victim
 from gangline.engine.placement.bounds import Unplaced, most_that_fit, targets_for, viable_nodes
+from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.fit import allowed_room, big_enough, filter_results, room_under
 from gangline.engine.plugins.interface import FilterResult
+from gangline.engine.preemption.possible import PossibleVictims, possible_victims
 from gangline.engine.preemption.victim_set import VictimSet
-from gangline.engine.quota.reclaim import ReclaimRules
-from gangline.engine.quota.sources import Sources
-from gangline.engine.quota.tree import QuotaNode
-from gangline.engine.tables.arrays import Ints, Mask, room_where
-from gangline.model.resources import Requests, is_device
+from gangline.engine.preemption.victim_table import Entries, VictimTable
+from gangline.engine.tables.arrays import PLENTY, Floats, Ints, Mask, room_where
+from gangline.engine.tables.capacity import free_after
+from gangline.engine.tables.nodes import NodeTable
+from gangline.model.resources import is_device
+
+Rooms = dict[PodSet, Ints]  # the most members of each set that each node could be made to take
 
 
-def candidate_nodes(victims: VictimSet, pod_sets: Sequence[PodSet]) -> dict[PodSet, Mask] | None:
-    """Where each set could go, by the queues' sums alone. None if they are too few. No victim is looked at."""
-    context, sources, nodes = victims.context, victims.policy.sources(), {}
-    freeable = cache(partial(_freeable, context, sources)) if sources else None
-    for pod_set in pod_sets:
-        shape, unresolvable = pod_set.shape, list(_unresolvable(context.transaction, pod_set, pod_sets))
-        room = room_under(unresolvable, room_where(big_enough(context.nodes, shape), pod_set.count))
-        # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.
-        for resource, amount in sorted(shape.requests, key=lambda request: not is_device(request[0])):
-            if freeable and (context.cluster.later.free(resource) // amount < room).any():
-                room = np.minimum(room, freeable(resource) // amount)
-        if most_that_fit(room, unresolvable) < pod_set.count:
+class Precheck:
+    """The bounds for one search, from the cheapest. They leave the victims and the nodes that are worth pricing."""
+
+    possible: PossibleVictims
+
+    def __init__(self, victims: VictimSet, table: VictimTable, pod_sets: Sequence[PodSet]) -> None:
+        self._victims, self._table, self._pod_sets = victims, table, pod_sets
+        self._context, self._later = victims.context, victims.context.cluster.later
+        self._is_local = not any(victims.request.limits_exceeded())  # victims are in the way only on members' nodes
+        self._unresolvable = {each: list(self._lasting_results(each)) for each in pod_sets}
+
+    def rooms(self) -> Rooms | None:
+        """Where each set could go, by sums over the possible victims. None if the gang cannot."""
+        nodes = self._context.nodes
+        rooms = {
+            each: room_under(results, room_where(big_enough(nodes, each.shape), each.count))
+            for each, results in self._unresolvable.items()
+        }
+        usable = _any_room(rooms) if self._is_local else np.ones(nodes.size, bool)
+        members = count_of(self._pod_sets) if self._is_local else None
+        self.possible = possible_victims(self._victims, self._table, usable, members)
+        if not self.possible.entries:
             return None
-        nodes[pod_set] = room > 0
-    return nodes
+        freeable = cache(self._freeable)
+        for pod_set, room in rooms.items():
+            # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.
+            for resource, amount in sorted(pod_set.shape.requests, key=lambda request: not is_device(request[0])):
+                if (self._later.free(resource) // amount < room).any():
+                    room = np.minimum(room, freeable(resource) // amount)
+                    if room.sum() < pod_set.count:
+                        return None
+            room = rooms[pod_set] = self._in_one_domain(pod_set, self._within_the_loss_budget(pod_set, room))
+            if most_that_fit(room, self._unresolvable[pod_set]) < pod_set.count:
+                return None
+        on_usable = self.possible.where(_any_room(rooms)[self.possible.entries.row])
+        if self._is_local:
+            self.possible = on_usable
+        return rooms if self._enough_may_go(on_usable, rooms) else None
+
+    def viable_without_victims(self, rooms: Rooms) -> Rooms | None:
+        """Where each set could go by every filter, if all the possible victims were gone. None if the gang cannot."""
+        victims, context, transaction = self._victims, self._context, self._context.transaction
+        evictable = [victim for victim in set(self.possible.entries.victims()) if not victims.denial_of(victim)]
+        # Taking everyone away could also close nodes, by removing pods that members have affinity for, and we need not.
+        affinity = {each: [x for x in _results(transaction, each) if x.joins is not None] for each in rooms}
+        with transaction.savepoint():
+            context.remove_from_views({each.pod.key: each for v in evictable for each in v.assignments}.values())
+            unplaced = {}
+            for each, room in rooms.items():
+                results = [result for result in _results(transaction, each) if not result.can_be_eased] + affinity[each]
+                unplaced[each] = Unplaced(
+                    each.shape, each.count, np.minimum(allowed_room(context.nodes, each.shape), room), results
+                )
+            viable = viable_nodes(self._later, list(unplaced.values()), targets_for(unplaced, count_of(rooms)))
+        return (
+            None if viable is None else {pod_set: rooms[pod_set] * viable[each] for pod_set, each in unplaced.items()}
+        )
+
+    def _lasting_results(self, pod_set: PodSet) -> Iterator[FilterResult]:
+        """What limits a set whoever is evicted, and wherever its fellow members go."""
+        for result in _results(self._context.transaction, pod_set):
+            others = (other for other in self._pod_sets if other is not pod_set)
+            is_eased = any(result.eased_by in other.shape.footprint.tags for other in others)
+            if result.blocking is None and not is_eased and result.holds_for_every_pod:
+                yield replace(result, room=room_where(result.room > 0))
+            elif result.blocking and result.blocking.domains is not None:
+                self._is_local = False
+            elif result.exclusive and pod_set.count > 1:
+                yield replace(result, room=np.where(result.room < PLENTY, 1, PLENTY))
+
+    def _freeable(self, resource: str) -> Ints:
+        """How much of a resource each node could have free."""
+        possible, entries = self.possible, self.possible.entries
+        amounts = entries.requested(resource) * entries.is_outermost
+        freed = entries.by_node(amounts)
+        for queues in (entries.leaf, possible.branch) if (resource,) in possible.compared.values() else ():
+            most = possible.most_lost_with(resource, queues)
+            if (most < freed[entries.row]).any():
+                pairs, pair_of = np.unique(entries.row * self._table.queues.size + queues, return_inverse=True)
+                capped = _capped_sums(pair_of, amounts, most)
+                freed = np.minimum(freed, np.bincount(pairs // self._table.queues.size, capped, len(freed)))
+        return free_after(self._later, resource, freed)
+
+    def _in_one_domain(self, pod_set: PodSet, room: Ints) -> Ints:
+        for constraint in pod_set.shape.topology_constraints:
+            if constraint.required:
+                domains = domains_of(self._context.nodes, (constraint.required,))
+                room = room * (domains.total(room) >= pod_set.count)[domains.of]
+        return room
+
+    def _within_the_loss_budget(self, pod_set: PodSet, room: Ints) -> Ints:
+        """The room without the nodes whose victims would lose too much; or none, if those of enough nodes would."""
+        possible, policy, entries = self.possible, self._victims.policy, self.possible.entries
+        losses = entries.work_lost * (possible.loss_is_limited & (room[entries.row] > 0))
+        device = next((request for request in pod_set.shape.requests if is_device(request[0])), None)
+        if device is None or losses.sum() <= policy.loss_budget:
+            return room
+        lack = np.where(room > 0, device[1] - self._later.free(device[0]), 0)
+        least = _least_loss(entries, losses, entries.requested(device[0]), lack)
+        is_too_dear, excesses = least > policy.loss_budget, least - policy.loss_budget
+        excess = float(excesses.min(where=is_too_dear, initial=math.inf))
+        room = room * ~is_too_dear
+        if pod_set.count > 1:
+            # A victim that frees several of the members' nodes loses its work only once.
+            shares = np.floor(losses / np.minimum(entries.columns.spread_over, pod_set.count))
+            least = _least_loss(entries, shares, entries.requested(device[0]), lack)
+            if (over := np.sort(np.repeat(least, room))[: pod_set.count].sum() - policy.loss_budget) > 0:
+                room, excess = room * 0, min(excess, over)
+        if excess < math.inf:
+            policy.wait.note_too_much_loss(excess / policy.gpus if policy.gpus else math.inf)
+        return room
+
+    def _enough_may_go(self, possible: PossibleVictims, rooms: Rooms) -> bool:
+        """Whether the most that the queues may lose makes up what the members lack on the emptiest nodes."""
+        entries = possible.entries
+        for resource in {compared[0] for compared in possible.compared.values() if len(compared) == 1}:
+            asking = {each: room for each, room in rooms.items() if resource in each.shape.amounts}
+            if (members := count_of(asking)) <= 1:
+                continue
+            free = np.sort(self._later.free(resource)[_any_room(asking)])[-members:].sum(dtype=float)
+            lack = sum(each.shape.amounts[resource] * each.count for each in asking) - free
+            amounts = entries.requested(resource) * entries.is_outermost
+            for queues in (entries.leaf, possible.branch):
+                if _capped_sums(queues, amounts, possible.most_lost_with(resource, queues)).sum() < lack:
+                    return False
+        return True
 
 
-def evictable_on(victims: VictimSet, nodes: dict[PodSet, Mask]) -> list[Victim]:
-    """The victims on these nodes that nothing rules out; or on any node, where a pod can close others than its own."""
-    context = victims.context
-    rows = {*context.cluster.residents, *context.by_row}
-    results = (x for each in nodes for x in filter_results(context.transaction, each.shape, AssignmentKind.NOMINATE))
-    if all(result.blocking is None or result.blocking.domains is None for result in results):
-        rows &= set(np.flatnonzero(np.any(list(nodes.values()), axis=0)).tolist())
-    return [
-        victim for victim in {v for row in rows for v in victims.candidates.at(row)} if not victims.denial_of(victim)
-    ]
+def could_take(nodes: NodeTable, pod_set: PodSet, count: int, room: Ints) -> bool:
+    """Whether this room holds so many of a set's members, in one domain of each key that they require."""
+    keys = (constraint.required for constraint in pod_set.shape.topology_constraints if constraint.required)
+    return bool(room.sum() >= count) and all(domains_of(nodes, (key,)).total(room).max() >= count for key in keys)
 
 
-def viable_without(
-    victims: VictimSet, evictable: list[Victim], pod_sets: Sequence[PodSet]
-) -> dict[PodSet, Mask] | None:
-    """Where each set could go if all these victims were gone. None if even that would not do."""
-    context, transaction = victims.context, victims.context.transaction
-    if not (evictable or any(victims.request.limits_exceeded())) or not _enough_may_go(victims, evictable, pod_sets):
-        return None
-
-    def results_for(pod_set: PodSet) -> list[FilterResult]:
-        return filter_results(transaction, pod_set.shape, AssignmentKind.NOMINATE)
-
-    # Taking everyone away could also close nodes, by removing pods that members have affinity for, and we need not.
-    affinity = {each: [result for result in results_for(each) if result.joins is not None] for each in pod_sets}
-    with transaction.savepoint():
-        context.remove_from_views({each.pod.key: each for victim in evictable for each in victim.assignments}.values())
-        unplaced = {}
-        for each in pod_sets:
-            results = [result for result in results_for(each) if not result.can_be_eased] + affinity[each]
-            unplaced[each] = Unplaced(each.shape, each.count, allowed_room(context.nodes, each.shape), results)
-        viable = viable_nodes(transaction.later, list(unplaced.values()), targets_for(unplaced, count_of(pod_sets)))
-    return None if viable is None else {pod_set: viable[each] for pod_set, each in unplaced.items()}
+def _results(transaction: Transaction, pod_set: PodSet) -> list[FilterResult]:
+    return filter_results(transaction, pod_set.shape, AssignmentKind.NOMINATE)
 
 
-def _unresolvable(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet]) -> Iterator[FilterResult]:
-    """The results that close nodes which neither an eviction nor a fellow member would open."""
-    for result in filter_results(transaction, pod_set.shape, AssignmentKind.NOMINATE):
-        is_eased = any(result.eased_by in other.shape.footprint.tags for other in pod_sets if other is not pod_set)
-        if result.blocking is None and not is_eased and result.holds_for_every_pod:
-            yield replace(result, room=room_where(result.room > 0))
+def _any_room(rooms: Rooms) -> Mask:
+    return reduce(np.maximum, rooms.values()) > 0
 
 
-def _freeable(context: PassContext, sources: Sources, resource: str) -> Ints:
-    """How much of a resource each node could have free, with everything gone that the sources leave."""
-    governed, by_node = frozenset(sources.governed), []
-    for leaf in sources.of_governed if resource in governed else {*sources.queues()}:
-        without = frozenset() if leaf in sources.of_governed else governed
-        for priority, protection, usage in context.quota.running_in(leaf):
-            if not protection and sources.includes_priority(leaf, priority):
-                by_node.append(usage.by_node(resource, without))
-    return context.free_without(by_node, resource)
+def _capped_sums(groups: Ints, amounts: Floats, caps: Floats) -> Floats:
+    """The sum of each group's amounts, up to the highest of its caps."""
+    sums = np.bincount(groups, amounts).astype(float)
+    highest = np.zeros(len(sums))
+    np.maximum.at(highest, groups, caps)
+    capped: Floats = np.minimum(sums, highest)
+    return capped
 
 
-def _enough_may_go(victims: VictimSet, evictable: list[Victim], pod_sets: Sequence[PodSet]) -> bool:
-    """Whether what is free, and the most that each queue may lose, add up to what the gang asks for."""
-    policy, later = victims.policy, victims.context.cluster.later
-    sources = policy.sources() or Sources(ReclaimRules(policy.request))
-    usable = np.any([allowed_room(later.nodes, pod_set.shape) > 0 for pod_set in pod_sets], axis=0)
-    by_leaf: dict[QuotaNode | None, Counter[Requests]] = {}
-    alike = Counter((None if policy.is_exempt(victim) else victim.leaf, victim.charge) for victim in evictable)
-    for (leaf, charge), count in alike.items():
-        by_leaf.setdefault(leaf, Counter())[charge] = count
-    return all(
-        sum(later.free(resource)[usable].tolist())
-        + sum(sources.most_freed(leaf, resource, by_leaf[leaf]) for leaf in by_leaf)
-        >= asked
-        for resource, asked in victims.request.charge.items()
-    )
+def _least_loss(entries: Entries, losses: Floats, amounts: Floats, lack: Ints) -> Floats:
+    """For each node, what making up its lack would lose if victims could go in part, the cheapest first."""
+    useful = np.flatnonzero((amounts > 0) & (lack[entries.row] > 0))
+    rows, losses, amounts = entries.row[useful], losses[useful], amounts[useful]
+    order = np.lexsort((amounts, losses / amounts, rows))
+    rows, losses, amounts = rows[order], losses[order], amounts[order]
+    totals = np.bincount(rows, amounts, len(lack))
+    before = amounts.cumsum() - amounts - (totals.cumsum() - totals)[rows]
+    parts = np.clip((lack[rows] - before) / amounts, 0, 1)
+    return np.bincount(rows, np.floor(losses * parts), len(lack)).astype(float)

@@ -15,7 +15,7 @@ import numpy as np
 from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.victim import NO_DISRUPTION, Victim
+from gangline.engine.context.victim import Victim
 from gangline.engine.placement.fit import big_enough, filter_results, is_full
 from gangline.engine.placement.pod_sets import Hints, NodeChoices, as_hints
 from gangline.engine.placement.progress import Budget
@@ -26,17 +26,18 @@ from gangline.engine.preemption.cost_bounds import CostBounds, NodeCost
 from gangline.engine.preemption.domain_costs import DomainCosts
 from gangline.engine.preemption.node_order import NodeOrder
 from gangline.engine.preemption.node_victims import Victims, deficit_under, deficits_on, victims_for
-from gangline.engine.preemption.precheck import candidate_nodes, evictable_on, viable_without
+from gangline.engine.preemption.precheck import Precheck, Rooms, could_take
+from gangline.engine.preemption.priority_ranks import ranks_by_level
 from gangline.engine.preemption.reprieve import reprieve
 from gangline.engine.preemption.victim_set import Cost, VictimSet
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.tables.arrays import Ints, Mask
 from gangline.model.gangs import Minimum
 
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
-_BOUNDS_FIRST_ABOVE = 16  # members; for fewer, just trying costs less than the bounds
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _ON_A_FAILING_NODE = 10**9
-_UNPRICED = Cost(-1, False, NO_DISRUPTION)  # lower than any, so that the node is priced next
+_UNPRICED = Cost(-1)  # lower than any, so that the node is priced next
 
 _Viable = dict[PodSet, Mask]
 
@@ -52,13 +53,15 @@ class _Option(NamedTuple):
 class VictimSearch:
     """On success the victims are in `victims` and out of the views, and `choices` says where the members fit."""
 
+    _bounds: CostBounds  # once the precheck has passed
+
     def __init__(
-        self, placer: Placer, victims: VictimSet, pod_sets: Sequence[PodSet], budget: Budget, bounds: CostBounds
+        self, placer: Placer, victims: VictimSet, pod_sets: Sequence[PodSet], budget: Budget, table: VictimTable
     ) -> None:
         self.victims = victims
         self.choices: NodeChoices = []
         self.node_order: NodeOrder | None = None  # set if the next like pod could start from it
-        self._placer, self._pod_sets, self._budget, self._bounds = placer, pod_sets, budget, bounds
+        self._placer, self._pod_sets, self._budget, self._table = placer, pod_sets, budget, table
         self._context, self._transaction, self._nodes = victims.context, placer.transaction, placer.transaction.nodes
         self._members = count_of(pod_sets)
         self._has_reprieved = False
@@ -76,35 +79,48 @@ class VictimSearch:
             if self._greedy(self._pod_sets, anywhere, hints, {first.shape: kept}, optimistic=False):
                 self.node_order = None if self._has_reprieved else kept
                 return SearchResult.PLACED
-        nodes = candidate_nodes(victims, self._pod_sets) if victims.could_have_any() else None
-        if nodes is None:
+        if not victims.could_have_any():
             return SearchResult.REFUSED
-        has_topology = any(pod_set.shape.topology_constraints for pod_set in self._pod_sets)
+        precheck = Precheck(victims, self._table, self._pod_sets)
+        if (rooms := precheck.rooms()) is None:
+            return SearchResult.REFUSED
+        victims.price_by(ranks_by_level(precheck.possible, self._transaction.later, first.shape, rooms[first] > 0))
+        self._bounds = CostBounds(victims, precheck.possible)
+        if any(pod_set.shape.topology_constraints for pod_set in self._pod_sets):
+            self._domain_costs = DomainCosts(victims, self._bounds)
         orders: dict[Shape, NodeOrder] = {}
-        is_simple = self._members <= _BOUNDS_FIRST_ABOVE and not has_topology
-        if is_simple and self._greedy(self._pod_sets, nodes, hints, orders, optimistic=False):
-            # After a reprieve, the other nodes' costs count on victims that now stay.
-            self.node_order = orders.get(first.shape) if may_share and not self._has_reprieved else None
+        if self._first_try(_viable(rooms), hints, orders):
+            # After a reprieve, the other nodes' costs count on victims that now stay. Ranks move with each victim.
+            if may_share and not self._has_reprieved and victims.ranks is None:
+                self.node_order = orders.get(first.shape)
             return SearchResult.PLACED
-        return self._search_harder(nodes, hints, has_topology)
+        return self._search_harder(precheck, rooms, hints)
 
-    def _search_harder(self, nodes: _Viable, hints: Hints, has_topology: bool) -> SearchResult:
-        evictable = evictable_on(self.victims, nodes)
-        viable = viable_without(self.victims, evictable, self._pod_sets)
-        if viable is None:
-            return SearchResult.REFUSED
-        if has_topology:
-            self._domain_costs = DomainCosts(self.victims, evictable)
-            if self._in_the_cheapest_domain(self._domain_costs, viable, hints):
+    def _first_try(self, viable: _Viable, hints: Hints, orders: dict[Shape, NodeOrder]) -> bool:
+        if self._domain_costs and self._in_the_cheapest_domain(self._domain_costs, viable, hints):
+            return True
+        return self._greedy(self._pod_sets, viable, hints, orders, optimistic=False)
+
+    def _search_harder(self, precheck: Precheck, rooms: Rooms, hints: Hints) -> SearchResult:
+        victims, pod_sets = self.victims, self._pod_sets
+        if len(pod_sets) > 1 or len(self._results(pod_sets[0].shape)) > 1:  # else the sums have said it all
+            if (fewer := precheck.viable_without_victims(rooms)) is None:
+                return SearchResult.REFUSED
+            is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
+            if is_narrower and self._first_try(_viable(rooms), hints, {}):
                 return SearchResult.PLACED
-        tries = [(self._pod_sets, False), (self._pod_sets, True)]
-        if len(self._pod_sets) > 1:
-            tries.append((self._pod_sets[::-1], True))
-        if any(self._greedy(order, viable, hints, {}, optimistic) for order, optimistic in tries):
+        viable, orders = _viable(rooms), [pod_sets] if victims.policy.rules.optimism_matters else []
+        if len(pod_sets) > 1:
+            orders.append(pod_sets[::-1])
+        if any(self._greedy(order, viable, hints, {}, optimistic=True) for order in orders):
             return SearchResult.PLACED
+        if self._members > 1 and precheck.possible.loss_is_limited.any():
+            victims.price_by(None, by_loss=True)
+            if self._greedy(pod_sets, viable, hints, {}, optimistic=True):
+                return SearchResult.PLACED
         if self._members > _MAX_MEMBERS_TO_BACKTRACK:
             return SearchResult.BUDGET_SPENT
-        if self._backtrack([], {pod_set: pod_set.count for pod_set in self._pod_sets}, viable):
+        if self._backtrack([], {pod_set: pod_set.count for pod_set in pod_sets}, rooms):
             return SearchResult.PLACED
         return SearchResult.BUDGET_SPENT if self._budget.steps <= 0 else SearchResult.EXHAUSTED
 
@@ -180,7 +196,7 @@ class VictimSearch:
         if len(rows) == count:
             return rows
         if shape not in orders:
-            orders[shape] = NodeOrder(self._bounds.in_order(self.victims, shape, viable))
+            orders[shape] = NodeOrder(self._bounds.in_order(shape, viable))
         order, names, results = orders[shape], self._nodes.name_ranks(), self._results(shape)
         while len(rows) < count and (node := order.pop()):
             row = node.row
@@ -239,39 +255,57 @@ class VictimSearch:
                 return True
         return False
 
-    def _backtrack(self, choices: NodeChoices, left: dict[PodSet, int], viable: _Viable) -> bool:
+    def _backtrack(self, choices: NodeChoices, left: dict[PodSet, int], rooms: Rooms) -> bool:
         """Tries every next member, node and set of victims, the cheapest first."""
         placed = Counter((pod_set, rows[0]) for pod_set, rows in choices)
         state = frozenset(placed.items()), frozenset(self.victims.victims)
         if state in self._seen:
             return False
         self._seen.add(state)
-        if not any(left.values()):
+        pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
+        if not pod_sets:
             return any(self._conclude_with(each, choices) for each in list(self._victims_for_caps(self._budget)))
-        for node, pod_set, victims in sorted(self._options(left, viable), key=lambda option: option.node):
-            if self._budget.steps <= 0:
+        if any(pod_set.shape.depends_on_pods for pod_set in pod_sets):  # then a closed node may open again
+            options = sorted(
+                (each for pod_set in pod_sets for each in self._options(pod_set, rooms[pod_set])), key=_cost
+            )
+            return any(self._go_on(option, choices, left, rooms) for option in options)
+        pod_set, by_row = pod_sets[0], dict[int, list[_Option]]()
+        for option in sorted(self._options(pod_set, rooms[pod_set]), key=_cost):
+            by_row.setdefault(option.node.row, []).append(option)
+        room = np.zeros_like(rooms[pod_set])
+        room[list(by_row)] = rooms[pod_set][list(by_row)]
+        for row, options in by_row.items():
+            if not could_take(self._nodes, pod_set, left[pod_set], room):
                 break
-            self._budget.steps -= 1
-            with self._transaction.savepoint() as savepoint:
-                if self._open(pod_set.shape, victims, node.row) and self._backtrack(
-                    [*choices, (pod_set, [node.row])], left | {pod_set: left[pod_set] - 1}, viable
-                ):
-                    savepoint.keep()
-                    return True
+            room[row] -= 1
+            if any(self._go_on(option, choices, left, rooms | {pod_set: room}) for option in options):
+                return True
+            room[row] = 0  # every way with one more member there has been tried
         return False
 
-    def _options(self, left: dict[PodSet, int], viable: _Viable) -> Iterator[_Option]:
-        pod_sets, names = [pod_set for pod_set in self._pod_sets if left[pod_set]], self._nodes.name_ranks()
-        order_matters = any(pod_set.shape.depends_on_pods for pod_set in pod_sets)
-        for pod_set in pod_sets if order_matters else pod_sets[:1]:
-            results = self._results(pod_set.shape)
-            for row in sorted(np.flatnonzero(viable[pod_set]).tolist(), key=names.__getitem__):
-                self._budget.steps -= 1
-                if self._budget.steps <= 0:
-                    return
-                self._context.effort.nodes_priced += 1
-                for victims in self._victims_on(row, pod_set.shape, results, True, self._budget):
-                    yield _Option(NodeCost(self._cost_on(row, victims), int(names[row]), row), pod_set, victims)
+    def _go_on(self, option: _Option, choices: NodeChoices, left: dict[PodSet, int], rooms: Rooms) -> bool:
+        node, pod_set, victims = option
+        if self._budget.steps <= 0:
+            return False
+        self._budget.steps -= 1
+        with self._transaction.savepoint() as savepoint:
+            if self._open(pod_set.shape, victims, node.row) and self._backtrack(
+                [*choices, (pod_set, [node.row])], left | {pod_set: left[pod_set] - 1}, rooms
+            ):
+                savepoint.keep()
+                return True
+        return False
+
+    def _options(self, pod_set: PodSet, room: Ints) -> Iterator[_Option]:
+        results, names = self._results(pod_set.shape), self._nodes.name_ranks()
+        for row in sorted(np.flatnonzero(room).tolist(), key=names.__getitem__):
+            self._budget.steps -= 1
+            if self._budget.steps <= 0:
+                return
+            self._context.effort.nodes_priced += 1
+            for victims in self._victims_on(row, pod_set.shape, results, True, self._budget):
+                yield _Option(NodeCost(self._cost_on(row, victims), int(names[row]), row), pod_set, victims)
 
     def _victims_on(
         self,
@@ -290,7 +324,9 @@ class VictimSearch:
 
     def _victims_for_caps(self, budget: Budget) -> Iterator[Victims]:
         excesses = self.victims.request.limits_exceeded(self.victims.freed)
-        deficits = [deficit_under(self._context, excess) for excess in excesses]
+        deficits = [
+            deficit_under(self._context, each, np.unique(self._bounds.entries.row).tolist()) for each in excesses
+        ]
         return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 
     def _cost_on(self, row: int, victims: Victims) -> Cost:
@@ -357,3 +393,11 @@ class VictimSearch:
         with self._transaction.savepoint():
             search = Search(self._placer, self._pod_sets, Minimum(self._members), self._budget)
             return search.choices() if search.run(as_hints(choices, self._nodes.size)) is SearchResult.PLACED else []
+
+
+def _viable(rooms: Rooms) -> _Viable:
+    return {pod_set: room > 0 for pod_set, room in rooms.items()}
+
+
+def _cost(option: _Option) -> NodeCost:
+    return option.node

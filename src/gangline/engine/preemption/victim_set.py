@@ -1,55 +1,85 @@
 """A tentative set of victims for one gang: what it costs, and whether it is allowed."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.context.context import Assignment
 from gangline.engine.context.policy import VictimPolicy
-from gangline.engine.context.victim import NO_DISRUPTION, Disruption, Victim
-from gangline.engine.preemption.candidates import Candidates
-from gangline.engine.quota.freed import FreedUsage
+from gangline.engine.context.victim import Victim
+from gangline.engine.preemption.victim_table import VictimTable
+from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.tables.arrays import Ints
+from gangline.model.plans import EvictionRight
 from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
-from gangline.model.resources import Requests
 
 PAUSED = Denial(DenialKind.PAUSED)  # stands for any pause; a request does not say which
 
-_Kind = tuple[QuotaNode, int, Requests, bool]  # all that a policy sees of a victim in a set, and whether it is exempt
+_Kind = tuple[QuotaNode, int, VictimCharge, bool]  # all that the rules see of a victim, and whether it is exempt
 
 
 class Cost(NamedTuple):
     """What some victims cost. Fields are compared in this order, and the lowest cost wins. This decides who goes."""
 
-    beyond_budgets: int  # the disruptions that their PodDisruptionBudgets have no room for
-    # Whether a gang within its quota preempts its own queue's work, which would then come back and reclaim.
-    spares_a_borrower: bool
-    disruption: Disruption
+    beyond_budgets: int = 0  # the disruptions that their PodDisruptionBudgets have no room for
+    # The highest among them; `Disruption` explains most:
+    is_working: bool = False
+    is_to_be_spared: bool = False
+    own_priority: float = -math.inf  # of those in the gang's own queue, so that any borrower is cheaper
+    priority_rank: int = 0  # of those in other queues, as `priority_ranks` has it
+    is_whole_gang: bool = False
+    # In all:
+    gpu_seconds: float = 0  # of work lost, and of the gang's wait for the slowest to stop
+    pods: int = 0
+    time_lost: float = 0
 
 
 class VictimSet:
     """The victims that one search has chosen so far. Some are only counted; those `take`n are out of the views too."""
 
-    def __init__(self, context: PassContext, candidates: Candidates, policy: VictimPolicy) -> None:
-        self.context, self.candidates, self.policy, self.request = context, candidates, policy, policy.request
+    def __init__(self, table: VictimTable, policy: VictimPolicy, may_break_budgets: bool = False) -> None:
+        self.candidates, self.context = table.candidates, table.candidates.context
+        self.policy, self.request, self.may_break_budgets = policy, policy.request, may_break_budgets
+        # A gang whose room is already being freed evicts nobody else.
+        self._minimum_waits = self.request.gang.minimum_is is AssignmentKind.NOMINATE
+        self.evicts_nobody = self.request.gang.is_paused or self._minimum_waits
+        self.has_met_a_budget = False  # one that has kept a victim from going
         self.victims: dict[Victim, None] = {}
         self.freed = FreedUsage()
         self.gone: set[str] = set()  # the pods that are out of the views
+        self.ranks: Ints | None = None  # by level of the queue columns
+        self.goes_by_loss = False  # costs are just the work lost, for when the usual choice breaks the loss budget
+        self._levels, self._now = table.queues.levels, self.context.now
         self._of_gang: dict[GangId, list[Victim]] = {}
         self._disruptions: dict[str, int] = {}  # by budget
         self._denials: dict[Victim, Denial | None] = {}
+        self._costs: dict[Victim, Cost] = {}
 
     def could_have_any(self) -> bool:
         """Whether the queues' sums leave any victim. It saves most refused gangs the look at every node."""
-        sources = self.policy.sources()
-        return sources is None or bool(self.context.foreign_nominees) or any(sources.queues())
+        context = self.context
+        has_exemptions = context.giving_way or self.policy.exempts_work_due_before > -math.inf
+        return bool(has_exemptions or context.foreign_nominees) or any(self.policy.sources.queues())
+
+    def price_by(self, ranks: Ints | None, by_loss: bool = False) -> None:
+        self.ranks, self.goes_by_loss = ranks, by_loss
+        self._costs.clear()
 
     def denial_of(self, victim: Victim) -> Denial | None:
         """What rules a victim out, whoever else goes."""
         if victim not in self._denials:
             self._denials[victim] = self._judge(victim)
         return self._denials[victim]
+
+    def rights(self) -> dict[Victim, EvictionRight]:
+        """The right by which each running victim goes. Ask before the gang is charged."""
+        running = [(victim, victim.leaf) for victim in self.victims if victim.is_running and victim.leaf]
+        against = {leaf: self.policy.right_against(leaf, self.freed) for leaf in {leaf for _, leaf in running}}
+        return {victim: self._exemption(victim) or against[leaf] for victim, leaf in running}
 
     def remaining(self, victim: Victim) -> Iterable[Assignment]:
         """A victim's pods that no other victim has taken away already."""
@@ -59,26 +89,27 @@ class VictimSet:
 
     def cost_of(self, victim: Victim) -> Cost:
         """What one victim costs, beside the others in the set."""
-        beyond = self._beyond_budgets(victim.budgets, victim in self.victims) if victim.budgets else 0
-        is_own = victim.leaf is self.request.leaf and victim.is_running
-        return Cost(beyond, is_own and self.request.is_within_quota, victim.disruption)
+        cost = self._costs.get(victim)
+        if cost is None:
+            cost = self._costs[victim] = self._price(victim)
+        if victim.budgets and self.may_break_budgets:
+            return cost._replace(beyond_budgets=self._beyond_budgets(victim.budgets, victim in self.victims))
+        return cost
 
     def cost(self, victims: Collection[Victim]) -> Cost:
         """What some victims cost together. Either all of them are in the set already, or none is."""
-        if len(victims) == 1:
-            return self.cost_of(*victims)
-        priority, is_whole, work, pods, time = NO_DISRUPTION
-        leaf, has_own, budgets, are_counted = self.request.leaf, False, list[str](), False
-        for victim in victims:
-            its = victim.disruption
-            priority, is_whole = max(priority, its.priority), is_whole or its.is_whole_gang
-            work, pods, time = work + its.work_lost, pods + its.pods, time + its.time_lost
-            has_own = has_own or (victim.leaf is leaf and victim.is_running)
-            if victim.budgets:
-                budgets += victim.budgets
-                are_counted = victim in self.victims
-        beyond = self._beyond_budgets(budgets, are_counted) if budgets else 0
-        return Cost(beyond, has_own and self.request.is_within_quota, Disruption(priority, is_whole, work, pods, time))
+        if len(victims) <= 1:
+            return self.cost_of(*victims) if victims else Cost()
+        _, working, spared, priority, rank, whole, gpu_seconds, pods, time = zip(
+            *map(self.cost_of, victims), strict=True
+        )
+        graces = [0.0] if self.goes_by_loss else [victim.disruption.grace for victim in victims]
+        total = sum(gpu_seconds) - self.policy.gpus * (sum(graces) - max(graces))  # they stop side by side
+        budgets = [key for victim in victims for key in victim.budgets] if self.may_break_budgets else ()
+        beyond = self._beyond_budgets(budgets, next(iter(victims)) in self.victims) if budgets else 0
+        return Cost(
+            beyond, any(working), any(spared), max(priority), max(rank), any(whole), total, sum(pods), sum(time)
+        )
 
     def sort_key(self, victim: Victim) -> tuple[Cost, str, int]:
         """Orders victims by cost, and equal ones by name."""
@@ -90,7 +121,9 @@ class VictimSet:
 
     def is_allowed(self) -> bool:
         """Whether the set may go as it stands, with no further victim."""
-        return not self.breaks_a_cap() and not self.policy.denies(self.freed, optimistic=False, final=True)
+        if self.breaks_a_cap() or not self._keeps_budgets(optimistic=False):
+            return False
+        return not self.policy.denies(self.freed, optimistic=False, final=True)
 
     def is_allowed_so_far(self, latest: Iterable[Victim], optimistic: bool) -> bool:
         """Whether the set could still be allowed, now that these have been counted too."""
@@ -99,23 +132,27 @@ class VictimSet:
                 elastic = [other for other in self._of_gang[victim.gang.id] if other.is_elastic]
                 if not self.candidates.keeps_its_minimum(victim.gang, elastic):
                     return False
-        return not self._broken_budget(None) and not self.policy.denies(self.freed, optimistic=optimistic, final=False)
+        return self._keeps_budgets(optimistic) and not self.policy.denies(
+            self.freed, optimistic=optimistic, final=False
+        )
 
     def would_allow(self, victims: Sequence[Victim], optimistic: bool) -> bool:
         """Whether the set could still be allowed with these, which are of different gangs."""
-        if any(len(victim.assignments) > 1 or victim.is_elastic or victim.budgets for victim in victims):
+        if any(
+            victim.is_elastic or victim.budgets or (victim.gang and self._of_gang.get(victim.gang.id))
+            for victim in victims
+        ):
             absorbed = self.count(*victims)
             is_allowed = self.is_allowed_so_far(victims, optimistic)
             self.uncount(*victims, absorbed=absorbed)
             return is_allowed
-        # Of lone pods, only the policy has anything to say.
+        # Of the others, only the policy has anything to say.
         if len(victims) == 1 and not self.victims:
-            return not self.policy.denies_alone(victims[0], optimistic=optimistic)
-        kinds = self._kinds_of(victims)
-        self._free(kinds, 1)
-        denial = self._broken_budget(None) or self.policy.denies(self.freed, optimistic=optimistic, final=False)
-        self._free(kinds, -1)
-        return denial is None
+            return bool(self._exemption(victims[0])) or not self.policy.denies_alone(victims[0], optimistic=optimistic)
+        self._free(victims, 1)
+        is_allowed = self.is_allowed_so_far((), optimistic)
+        self._free(victims, -1)
+        return is_allowed
 
     def count(self, *victims: Victim) -> list[Victim]:
         """Adds victims to the sums only. Returns those that they absorb, as a whole gang does its elastic pods."""
@@ -169,15 +206,33 @@ class VictimSet:
             return Denial(DenialKind.NEVER_PREEMPTS)
         if self.context.feedback.undeletable and self.candidates.is_undeletable(victim):
             return Denial(DenialKind.DELETE_REFUSED)
-        return (
-            self.policy.denies_alone(victim, optimistic=True)
-            or victim.protected_by
-            or (self._broken_budget(victim) if victim.budgets else None)
-            or (PAUSED if preemptor.is_paused and victim.is_running else None)
+        denial = None if self._exemption(victim) else self.policy.denies_alone(victim, optimistic=True)
+        if denial := denial or victim.protected_by or (self._kept_by_a_budget(victim) if victim.budgets else None):
+            return denial
+        if self._minimum_waits and (victim.is_running or self.candidates.held.is_being_freed(victim.assignments)):
+            return Denial(DenialKind.MINIMUM_WAITS)
+        return PAUSED if preemptor.is_paused and victim.is_running else None
+
+    def _exemption(self, victim: Victim) -> EvictionRight | None:
+        """No exemption is a right to break a budget, so a victim that could is judged by the quotas."""
+        return None if victim.budgets and self.may_break_budgets else self.policy.exemption(victim)
+
+    def _price(self, victim: Victim) -> Cost:
+        its, now, gang, leaf = victim.disruption, self._now, victim.gang, victim.leaf
+        if self.goes_by_loss or not (its.is_working and gang and leaf):
+            return Cost(gpu_seconds=its.work_lost(now), pods=its.pods, time_lost=its.time_lost(now))
+        priority, rank = -math.inf, 0
+        if leaf is self.request.leaf:
+            priority = gang.priority
+        elif self.ranks is not None and (level := self._levels.get((leaf, gang.priority), 0)) < len(self.ranks):
+            rank = self.ranks.item(level)
+        gpu_seconds = its.work_lost(now) + its.lost_already + self.policy.gpus * its.grace
+        return Cost(
+            0, True, its.is_to_be_spared, priority, rank, its.is_whole_gang, gpu_seconds, its.pods, its.time_lost(now)
         )
 
     def _within(self, victim: Victim) -> list[Victim]:
-        if victim.gang is None or len(victim.assignments) == 1 or not self._of_gang.get(victim.gang.id):
+        if victim.gang is None or victim.is_part or not self._of_gang.get(victim.gang.id):
             return []
         keys = {each.pod.key for each in victim.assignments}
         return [other for other in self._of_gang[victim.gang.id] if other.name in keys]
@@ -190,7 +245,7 @@ class VictimSet:
             for budget in victim.budgets:
                 self._disruptions[budget] = self._disruptions.get(budget, 0) + 1
         if victims:
-            self._free(self._kinds_of(victims), 1)
+            self._free(victims, 1)
 
     def _remove(self, victims: Sequence[Victim]) -> None:
         for victim in victims:
@@ -200,32 +255,49 @@ class VictimSet:
             for budget in victim.budgets:
                 self._disruptions[budget] -= 1
         if victims:
-            self._free(self._kinds_of(victims), -1)
+            self._free(victims, -1)
 
-    def _kinds_of(self, victims: Sequence[Victim]) -> dict[_Kind, int]:
+    def _free(self, victims: Sequence[Victim], times: int) -> None:
         kinds: dict[_Kind, int] = {}
         for victim in victims:
             if victim.gang and victim.leaf:
-                kind = victim.leaf, victim.gang.priority, victim.charge, self.policy.is_exempt(victim)
-                kinds[kind] = kinds.get(kind, 0) + 1
-        return kinds
-
-    def _free(self, kinds: dict[_Kind, int], times: int) -> None:
+                is_exempt = bool(self._exemption(victim))
+                kind = victim.leaf, victim.gang.priority, victim.charge, is_exempt
+                kinds[kind] = kinds.get(kind, 0) + times
+                if not is_exempt and victim.leaf is not self.request.leaf:
+                    self.freed.add_loss(victim.leaf, times * victim.disruption.work_lost(self._now))
         for (leaf, priority, charge, is_exempt), count in kinds.items():
-            self.freed.add(leaf, priority, charge, times * count, is_exempt)
+            self.freed.add(leaf, priority, charge, count, is_exempt)
 
     def _beyond_budgets(self, budgets: Iterable[str], are_counted: bool) -> int:
         """How many of these disruptions their budgets have no room for."""
         left = self.context.disruptions_left
         return sum(
-            min(max(self._disruptions.get(key, 0) + (0 if are_counted else count) - left[key], 0), count)
+            min(max(self._disruptions.get(key, 0) + (0 if are_counted else count) - left(key), 0), count)
             for key, count in Counter(budgets).items()
         )
 
-    def _broken_budget(self, alone: Victim | None) -> Denial | None:
-        """A budget that one victim alone, or else the whole set, would break, if the settings make budgets binding."""
-        if not self.context.settings.hard_disruption_budgets:
+    def _first_broken(self, counts: dict[str, int]) -> str | None:
+        return min((key for key, count in counts.items() if count > self.context.disruptions_left(key)), default=None)
+
+    def _kept_by_a_budget(self, victim: Victim) -> Denial | None:
+        """The budget that this victim alone would break, unless the gang may do that."""
+        broken = self._first_broken(Counter(victim.budgets))
+        if broken is None or self._may_break_for(victim, optimistic=True, freed=FreedUsage()):
             return None
-        counts, left = Counter(alone.budgets) if alone else self._disruptions, self.context.disruptions_left
-        broken = min((key for key, count in counts.items() if count > max(left[key], 0)), default=None)
-        return Denial(DenialKind.DISRUPTION_BUDGET, broken) if broken else None
+        self.has_met_a_budget = True
+        return Denial(DenialKind.DISRUPTION_BUDGET, broken)
+
+    def _keeps_budgets(self, optimistic: bool) -> bool:
+        """Whether the set breaks no budget that the gang may not."""
+        if not self._disruptions or self._first_broken(self._disruptions) is None:
+            return True
+        self.has_met_a_budget = True
+        broken = {key for key, count in self._disruptions.items() if count > self.context.disruptions_left(key)}
+        covered = (victim for victim in self.victims if not broken.isdisjoint(victim.budgets))
+        return all(self._may_break_for(victim, optimistic, self.freed) for victim in covered)
+
+    def _may_break_for(self, victim: Victim, optimistic: bool, freed: FreedUsage) -> bool:
+        if not self.may_break_budgets or victim.leaf is None or self._exemption(victim):
+            return False
+        return self.policy.right_against(victim.leaf, freed, optimistic) is not EvictionRight.WITHIN_SHARE

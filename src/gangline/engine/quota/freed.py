@@ -1,6 +1,6 @@
-"""What a set of victims would free, summed so that the reclaim rules need not visit each victim."""
+"""What a set of victims would free and lose, summed so that the reclaim rules need not visit each victim."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.resources import Requests, add_to
@@ -8,38 +8,54 @@ from gangline.model.resources import Requests, add_to
 QueuePriority = tuple[QuotaNode, int]  # a leaf, and a priority in it
 
 
+class VictimCharge(NamedTuple):
+    """What one victim is charged."""
+
+    total: Requests
+    minimum: Requests  # what is left of that once its elastic pods have gone, which is when it is judged
+
+
 class FreedUsage:
     """The charges of some victims, by queue and priority."""
 
     def __init__(self) -> None:
         # Of the victims that the reclaim rules must allow:
-        self.charges: dict[QueuePriority, dict[Requests, int]] = {}  # how many there are of each charge
+        self.charges: dict[QueuePriority, dict[VictimCharge, int]] = {}  # how many there are of each charge
+        self.losses: dict[QuotaNode, int] = {}  # in GPU-seconds
+        self.exempt = 0  # how many others there are
+        # Of all:
         self.totals: dict[QueuePriority, dict[str, int]] = {}
-        # Of all, for each leaf and every queue above it:
-        self._by_queue: dict[QuotaNode, dict[str, int]] = {}
+        self._by_queue: dict[QuotaNode, dict[str, int]] = {}  # for each leaf and every queue above it
 
     @classmethod
-    def of_one(cls, leaf: QuotaNode, priority: int, charge: Requests) -> Self:
+    def of_one(cls, leaf: QuotaNode, priority: int, charge: VictimCharge) -> Self:
         freed = cls()
         freed.add(leaf, priority, charge, 1)
         return freed
 
-    def add(self, leaf: QuotaNode, priority: int, charge: Requests, times: int, is_exempt: bool = False) -> None:
+    def add(self, leaf: QuotaNode, priority: int, charge: VictimCharge, times: int, is_exempt: bool = False) -> None:
         """Counts so many like victims, or takes them off again. Exempt ones go whatever the reclaim rules say."""
-        for queue in leaf.path:
-            add_to(self._by_queue.setdefault(queue, {}), charge, times)
-        if is_exempt:
-            return
         key = leaf, priority
-        if key not in self.charges:
-            self.charges[key], self.totals[key] = {}, {}
-        charges = self.charges[key]
-        charges[charge] = charges.get(charge, 0) + times
-        add_to(self.totals[key], charge, times)
-        if not charges[charge]:
+        for queue in leaf.path:
+            add_to(self._by_queue.setdefault(queue, {}), charge.total, times)
+        totals = self.totals.setdefault(key, {})
+        add_to(totals, charge.total, times)
+        if times < 0 and not any(totals.values()):
+            del self.totals[key]
+        if is_exempt:
+            self.exempt += times
+            return
+        charges = self.charges.setdefault(key, {})
+        if count := charges.get(charge, 0) + times:
+            charges[charge] = count
+        elif len(charges) > 1:
             del charges[charge]
-        if not charges:
-            del self.charges[key], self.totals[key]
+        else:
+            del self.charges[key]
+
+    def add_loss(self, leaf: QuotaNode, gpu_seconds: int) -> None:
+        if total := self.losses.pop(leaf, 0) + gpu_seconds:
+            self.losses[leaf] = total
 
     def leaves(self) -> list[QuotaNode]:
         return [queue for queue in self._by_queue if not queue.children]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property
 
 from gangline.engine.cluster.request import GangRequest
 from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage
@@ -25,18 +24,8 @@ class QuotaRequest:
         """The use of the gang's queue, or of one above it, with the gang and without the victims."""
         return queue.use.get(resource, 0) + self.charge.get(resource, 0) - freed.of(queue, resource)
 
-    @cached_property
-    def is_within_quota(self) -> bool:
-        """Whether its queue and all above stay within their quotas with the gang, even if no victim goes."""
-        return self.leaf.has_quotas and all(
-            self.ends_at(queue, resource) <= queue.quota.get(resource, 0)
-            for queue in self.leaf.path
-            for resource in queue.governed
-            if self.charge.get(resource)
-        )
-
     def limits_exceeded(self, freed: FreedUsage = NOTHING_FREED) -> Iterator[OverLimit]:
-        """Each cap that the gang would break, even with so much freed. This is the only place that knows the caps."""
+        """Each cap that the gang would break, even with so much freed."""
         if self.gang.protection is Protection.NOT_PREEMPTIBLE:
             yield from self._above_protected_quota()
         if self.quota.has_caps:
@@ -54,7 +43,7 @@ class QuotaRequest:
         protected = dict(self.charge)
         add_to(protected, self.gang.newly_protected)
         for queue in filter(lambda queue: queue.has_quotas, self.leaf.path):
-            for resource in queue.governed:
+            for resource in (r for r in queue.governed if queue.counts(r, protected)):
                 quota, asked = queue.quota.get(resource, 0), protected.get(resource, 0)
                 if asked and asked > (left := quota - queue.protected_use.get(resource, 0)):
                     yield OverLimit(CapKind.PROTECTED_QUOTA, queue.name, resource, asked, left, quota)
@@ -89,13 +78,12 @@ def most_within_limits(quota: QuotaTree, gang: GangRequest, each: Requests, coun
     return bisect_left(range(1, count + 1), True, key=is_too_many) if quota.is_shared else count
 
 
-def exceeds_a_limit_again(quota: QuotaTree, leaf: QuotaNode, charge: Amounts) -> bool:
-    """Whether giving a victim back to its queue would break a limit or a reserve."""
+def caps_exceeded_again(quota: QuotaTree, leaf: QuotaNode, charge: Amounts) -> Iterator[tuple[QuotaNode | None, str]]:
+    """The caps that giving a victim back would break: each limit's queue, or None for reserves, and the resource."""
     for resource, amount in charge.items():
         total = quota.reservable.get(resource)
         if total is not None and quota.committed(resource, {leaf: amount}) > total:
-            return True
+            yield None, resource
         for queue in leaf.path:
             if resource in queue.spec.limit and queue.use.get(resource, 0) + amount > queue.spec.limit[resource]:
-                return True
-    return False
+                yield queue, resource

@@ -85,11 +85,13 @@ class QueueOrder:
 
 
 def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charge: Amounts) -> _QueueKey:
+    compared = [r for r in queue.governed if queue.counts(r, charge)] if queue.left_out else queue.governed
+
     def stays_within(bounds: Amounts) -> bool:
-        return all(queue.use.get(r, 0) + charge.get(r, 0) <= bounds.get(r, 0) for r in queue.governed)
+        return all(queue.use.get(r, 0) + charge.get(r, 0) <= bounds.get(r, 0) for r in compared)
 
     tier = _WITHIN_QUOTA if stays_within(queue.quota) else _WITHIN_SHARE if stays_within(queue.share) else _ABOVE_SHARE
-    used = max(_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in queue.governed)
+    used = max(_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in compared)
     return _QueueKey(tier, used, head, leaf)
 
 

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from gangline.engine.quota.freed import FreedUsage, QueuePriority
+from gangline.engine.quota.freed import FreedUsage, QueuePriority, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.queues import Amounts
@@ -37,7 +37,7 @@ class ReclaimRules:
 
     def __init__(self, request: QuotaRequest) -> None:
         self.request, self.leaf = request, request.leaf
-        self._priority, self._is_elastic = request.gang.priority, request.gang.is_elastic
+        self._priority = request.gang.priority
         self._branches: dict[QuotaNode, Branches] = {}
         self._lower: dict[QueuePriority, dict[str, int]] = {}
 
@@ -56,7 +56,7 @@ class ReclaimRules:
                 return denial
             else:
                 preempts = True
-        if preempts and (denial := self._grows_too_much(freed, final)):
+        if preempts and (denial := self.denies_growing(freed, final)):
             return denial
         return next(
             filter(None, (self._denies_reclaiming(keys, freed, optimistic) for keys in by_branch.values())), None
@@ -64,9 +64,7 @@ class ReclaimRules:
 
     def denies_preempting(self, priority: int) -> Denial | None:
         """Why a victim of this priority in the gang's own queue may not go, by the priorities alone."""
-        if self._is_elastic or priority >= self._priority:
-            return Denial(DenialKind.ELASTIC if self._is_elastic else DenialKind.PRIORITY, self.leaf.name)
-        return None
+        return Denial(DenialKind.PRIORITY, self.leaf.name) if priority >= self._priority else None
 
     @cached_property
     def optimism_matters(self) -> bool:
@@ -100,26 +98,35 @@ class ReclaimRules:
     ) -> bool:
         """Whether the gang's queue, or one above it, ends within these bounds."""
         for resource in resources:
-            credit = self._most_credit(queue, resource, freed) if optimistic else 0
-            if self.request.ends_at(queue, resource, freed) - credit > bounds.get(resource, 0):
+            excess = self.excess(queue, bounds, resource, freed)
+            if excess > 0 and (not optimistic or excess > self._most_credit(queue, resource, freed)):
                 return False
         return True
 
+    def excess(self, queue: QuotaNode, bounds: Amounts, resource: str, freed: FreedUsage) -> int:
+        """How far the gang's queue, or one above it, ends above one bound. It is 0 for a resource that is waived."""
+        if queue.left_out and not queue.counts(resource, self.request.charge):
+            return 0
+        return self.request.ends_at(queue, resource, freed) - bounds.get(resource, 0)
+
+    def most_by_preempting(self, queue: QuotaNode) -> dict[str, int]:
+        """The most that the gang's queue, or one above it, may end with if the gang preempts."""
+        return {r: max(queue.use.get(r, 0), queue.quota.get(r, 0), queue.share.get(r, 0)) for r in queue.governed}
+
     def _most_credit(self, queue: QuotaNode, resource: str, freed: FreedUsage) -> int:
         """An upper bound on what further victims could free in the gang's queue, or in one above it."""
-        own = 0 if self._is_elastic else self._use_below((self.leaf, self._priority)).get(resource, 0)
+        own = self.use_below((self.leaf, self._priority)).get(resource, 0)
         return own + queue.use.get(resource, 0) - self.leaf.use.get(resource, 0) - freed.of(queue, resource)
 
-    def _grows_too_much(self, freed: FreedUsage, final: bool) -> Denial | None:
+    def denies_growing(self, freed: FreedUsage, final: bool) -> Denial | None:
         """Denies preempting that would raise a queue's use above both its quota and its fair share."""
         if not self.request.quota.is_shared:
             return None
         for queue in self.leaf.path:
-            for r in queue.governed:
-                most = max(queue.use.get(r, 0), queue.quota.get(r, 0), queue.share.get(r, 0))
-                use = self.request.ends_at(queue, r, freed)
-                if use - (0 if final else self._most_credit(queue, r, freed)) > most:
-                    return _denial(DenialKind.PREEMPTOR_ABOVE_SHARE, queue, r, use)
+            most = self.most_by_preempting(queue)
+            for r in most:
+                if not self.stays_within(queue, most, (r,), freed, optimistic=not final):
+                    return _denial(DenialKind.PREEMPTOR_ABOVE_SHARE, queue, r, self.request.ends_at(queue, r, freed))
         return None
 
     def _denies_reclaiming(self, keys: list[QueuePriority], freed: FreedUsage, optimistic: bool) -> Denial | None:
@@ -135,7 +142,7 @@ class ReclaimRules:
         if strategy is None:
             ours = (branches.preemptor, self.leaf)
             uses = [(queue, r, self.request.ends_at(queue, r, freed)) for queue in ours for r in branches.compared]
-            above = ((queue, r, use) for queue, r, use in uses if use > queue.share.get(r, 0))
+            above = ((queue, r, use) for queue, r, use in uses if self.excess(queue, queue.share, r, freed) > 0)
             return _denial(DenialKind.PREEMPTOR_ABOVE_SHARE, *next(above, uses[0]))
         if denial := self._takes_from_within_quota(branches, keys, freed, strategy):
             return denial
@@ -148,39 +155,40 @@ class ReclaimRules:
 
         The order is sought from the end: whoever can go last does no harm to the others' chances by doing so.
         """
-        gone = {key: dict(freed.totals[key]) for key in keys}
+        gone = {key: dict(total) for key, total in freed.totals.items() if branches.victim in key[0].path}
         governed = branches.victim.governed
         pending = [
             (key, charge)
             for key in keys
             for charge in freed.charges[key]
             # Work that uses nothing governed must not strand what is.
-            if strategy is ReclaimStrategy.WITHIN_SHARE or any(resource in governed for resource, _ in charge)
+            if strategy is ReclaimStrategy.WITHIN_SHARE or any(resource in governed for resource, _ in charge.total)
         ]
         # A victim that uses other resources than the gang's could come back with as good a right to those, and the
         # two would trade a pod slot or an anti-affinity for ever.
-        if any(not any(resource in branches.compared for resource, _ in charge) for _, charge in pending):
+        if any(not any(resource in branches.compared for resource, _ in charge.total) for _, charge in pending):
             return Denial(DenialKind.USES_NOTHING_COMPARED, branches.victim.name, ", ".join(branches.compared))
         while pending:
             stuck = []
             for key, charge in pending:
-                if self._was_within_quota(branches, key, dict(charge), gone):
+                if self._was_within_quota(branches, key, charge, gone):
                     stuck.append((key, charge))
                 else:
-                    add_to(gone[key], charge, -freed.charges[key][charge])
+                    add_to(gone[key], charge.total, -freed.charges[key][charge])
             if len(stuck) == len(pending):
                 key, charge = stuck[0]
-                return self._was_within_quota(branches, key, dict(charge), gone)
+                return self._was_within_quota(branches, key, charge, gone)
             pending = stuck
         return None
 
     def _was_within_quota(
-        self, branches: Branches, key: QueuePriority, victim: Amounts, gone: Mapping[QueuePriority, Amounts]
+        self, branches: Branches, key: QueuePriority, charge: VictimCharge, gone: Mapping[QueuePriority, Amounts]
     ) -> Denial | None:
         """Denies a victim whose leaf or branch would be within its quota, if it were the last of these to go."""
+        victim, total = dict(charge.minimum), dict(charge.total)
         for queue in (key[0], branches.victim):
             before = {r: self._use_against(queue, key, r, gone) + victim.get(r, 0) for r in branches.compared}
-            if all(use <= queue.quota.get(r, 0) for r, use in before.items()):
+            if all(use <= queue.quota.get(r, 0) or not queue.counts(r, total) for r, use in before.items()):
                 shown = max(before, key=lambda resource: bool(victim.get(resource)))
                 return _denial(DenialKind.WITHIN_QUOTA, queue, shown, before[shown])
         return None
@@ -189,9 +197,11 @@ class ReclaimRules:
         """Denies victims whose leaf or branch would end below its fair share."""
         for key in keys:
             for charge in freed.charges[key]:
-                used = [resource for resource, _ in charge if resource in branches.compared]
+                total = dict(charge.total)
+                used = [resource for resource in total if resource in branches.compared]
                 for queue in (key[0], branches.victim):
-                    if all(self._use_against(queue, key, r, freed.totals) < queue.share.get(r, 0) for r in used):
+                    counted = (r for r in used if queue.counts(r, total))
+                    if all(self._use_against(queue, key, r, freed.totals) < queue.share.get(r, 0) for r in counted):
                         use = self._use_against(queue, key, used[0], {})
                         return _denial(DenialKind.AT_FAIR_SHARE, queue, used[0], use)
         return None
@@ -201,13 +211,13 @@ class ReclaimRules:
     ) -> int:
         """A queue's use as it counts against a victim: without what has gone, or is less important in the same leaf."""
         victim_leaf, victim_priority = victim
-        use = queue.use.get(resource, 0) - self._use_below(victim).get(resource, 0)
+        use = queue.use.get(resource, 0) - self.use_below(victim).get(resource, 0)
         for (leaf, priority), amounts in gone.items():
             if queue in leaf.path and not (leaf is victim_leaf and priority < victim_priority):
                 use -= amounts.get(resource, 0)
         return use
 
-    def _use_below(self, key: QueuePriority) -> dict[str, int]:
+    def use_below(self, key: QueuePriority) -> dict[str, int]:
         """A leaf's use at lower priorities than this one."""
         if key not in self._lower:
             (leaf, above), total = key, self._lower.setdefault(key, {})

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, UNLIMITED, Fault, FaultKind, Queue, inherited_repair_timeout
+from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, Amounts, Fault, FaultKind, Queue, inherited_repair_timeout
+from gangline.model.resources import is_device
 
 
 @dataclass(slots=True, eq=False)
@@ -11,11 +12,13 @@ class QuotaNode:
     """A queue in the hierarchy, with its figures. Every amount covers the queues below it too."""
 
     spec: Queue
+    is_implicit: bool = False  # it stands for the work that runs in its parent itself, and has the parent's name
     path: tuple["QuotaNode", ...] = ()  # itself, then its ancestors
     children: list["QuotaNode"] = field(default_factory=list)
     quota: dict[str, int] = field(default_factory=dict)  # no higher than its limit
     reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
     governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
+    left_out: frozenset[str] = frozenset()  # of those, what its quota does not name; but for devices
     has_quotas: bool = False  # whether it or a sibling has one
     # Its own, or else those of the nearest queue above it:
     suspended_by: str = ""
@@ -39,6 +42,10 @@ class QuotaNode:
     def parent(self) -> "QuotaNode | None":
         return self.path[1] if len(self.path) > 1 else None
 
+    def counts(self, resource: str, charge: Amounts) -> bool:
+        """Whether work with this charge answers for a resource here. One that the quota leaves out may be waived."""
+        return resource not in self.left_out or not any(map(charge.get, self.quota))
+
     @property
     def is_above_quota(self) -> bool:
         """Whether it uses more than its quota of anything on which it, or a queue above it, is compared."""
@@ -56,6 +63,11 @@ class QueueHierarchy:
         self.roots: list[QuotaNode] = []
         for queue in self.nodes.values():
             (self.nodes[queue.spec.parent].children if queue.spec.parent else self.roots).append(queue)
+        self.leaves = dict(self.nodes)  # where the work that names each queue counts
+        for name, queue in self.nodes.items():
+            if queue.children:
+                self.leaves[name] = QuotaNode(Queue(name, parent=name, quota=_not_handed_down(queue)), is_implicit=True)
+                queue.children.append(self.leaves[name])
         default = self.nodes.get(DEFAULT_QUEUE)
         if default is None or default.children:  # running work whose queue is gone must be counted somewhere
             default = QuotaNode(Queue(""))
@@ -73,29 +85,15 @@ class QueueHierarchy:
         """The queues with the same parent, this one included."""
         return queue.parent.children if queue.parent else self.roots
 
-    def faults(self) -> Iterator[Fault]:
-        yield from self.broken.values()
-        for queue in self.walk():
-            yield from warnings_on(queue)
 
-
-def warnings_on(queue: QuotaNode) -> Iterator[Fault]:
-    """The faults that leave a queue in service."""
-    spec = queue.spec
-    for resource, amount in sorted(spec.quota.items()):
-        if amount > spec.limit.get(resource, amount):
-            yield Fault(FaultKind.QUOTA_ABOVE_LIMIT, spec.name, resource, amount, spec.limit[resource])
-    for resource, amount in sorted(spec.reserve.items()):
-        if amount > queue.reserve[resource]:
-            yield Fault(FaultKind.RESERVE_ABOVE_QUOTA, spec.name, resource, amount, queue.reserve[resource])
-    if not queue.has_quotas:
-        return
-    for resource in queue.governed:
-        promised, own = sum(child.quota.get(resource, 0) for child in queue.children), queue.quota.get(resource, 0)
-        if UNLIMITED > promised > own:
-            yield Fault(FaultKind.CHILDREN_PROMISED_MORE, spec.name, resource, promised, own)
-        if spec.quota and resource not in spec.quota:
-            yield Fault(FaultKind.QUOTA_LEAVES_OUT, spec.name, resource)
+def _not_handed_down(parent: QuotaNode) -> dict[str, int]:
+    """What its children's quotas leave of a queue's, in the resources that they name."""
+    spec, quotas = parent.spec, [child.spec.quota for child in parent.children]
+    return {
+        r: max(min(amount, spec.limit.get(r, amount)) - sum(quota.get(r, 0) for quota in quotas), 0)
+        for r, amount in spec.quota.items()
+        if any(r in quota for quota in quotas)
+    }
 
 
 def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
@@ -105,6 +103,8 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         spec = queue.spec
         queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
         queue.quota = {r: min(amount, spec.limit.get(r, amount)) for r, amount in spec.quota.items()}
+        if queue.quota:
+            queue.left_out = frozenset(r for r in named if r not in queue.quota and not is_device(r))
         queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}
         specs = [each.spec for each in queue.path]
         queue.suspended_by = next((each.name for each in specs if each.suspend), "")

@@ -71,9 +71,11 @@ class QuotaTree:
         return self._borrowers
 
     def leaf_of(self, queue: str) -> QuotaNode:
-        """The leaf that is charged for a queue's work. If that is gone, or has children, it is the default."""
-        node = self.hierarchy.nodes.get(queue)
-        return node if node and not node.children else self.hierarchy.default
+        """The leaf that is charged for a queue's work. If the queue is gone, it is the default."""
+        return self.hierarchy.leaves.get(queue, self.hierarchy.default)
+
+    def gpus_in(self, charge: Amounts) -> int:
+        return sum([amount for resource, amount in charge.items() if self._cluster.nodes.is_gpu(resource)])
 
     def running_in(self, leaf: QuotaNode) -> Iterator[tuple[int, Protection, Usage]]:
         """What a leaf's running gangs use, by their priority and protection."""
@@ -106,13 +108,13 @@ class QuotaTree:
             self.charge(leaf, priority, protection, charge, -1)
 
     def refusal(self, name: str, namespace: str, is_part_bound: bool) -> Reason | None:
-        """Why a queue takes no gang from this namespace. A suspended one still lets a gang be completed."""
+        """Why a queue takes no gang from this namespace. One that is suspended or no leaf still completes a gang."""
         if fault := self.hierarchy.broken.get(name):
             return QueueNotFound(name, fault)
         queue = self.hierarchy.nodes.get(name)
         if queue is None:
             return QueueNotFound(name)
-        if queue.children:
+        if queue.children and not is_part_bound:
             return QueueForbidden(name)
         if any(each.spec.namespaces is not None and namespace not in each.spec.namespaces for each in queue.path):
             return QueueForbidden(name, namespace)

@@ -11,11 +11,11 @@ import numpy as np
 from gangline.engine.cluster.forecast import Forecast
 from gangline.engine.cluster.running import RunningPods
 from gangline.engine.context.context import PassContext
+from gangline.engine.context.policy import policy_for
 from gangline.engine.placement.fit import results_in
-from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage
+from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.reclaim import ReclaimRules, ReclaimStrategy
-from gangline.engine.quota.sources import Sources
+from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.view import Footprint, PooledTag
@@ -80,7 +80,8 @@ class ExpectedEnds:
         Tells whether there are any.
         """
         leaf, gang, now, columns = self._request.leaf, self._request.gang, self._context.now, self._running.columns
-        sources = Sources(ReclaimRules(self._request))
+        policy = policy_for(self._context, self._request)
+        sources = policy.sources
         if not sources.of_governed and not gang.overrun_right:
             return False
         queues, priorities = columns["queue"], columns["priority"]
@@ -101,7 +102,8 @@ class ExpectedEnds:
         for theirs in filter(len, np.split(slots, np.flatnonzero(np.diff(queues[slots])) + 1)):
             borrower = leaves[queues[theirs[0]]]
             assert borrower
-            may_go[self._borrowed(theirs, borrower, sources.rules)] = True
+            if not policy.limits_loss(borrower, NOTHING_FREED):  # else it may never be able to afford them
+                may_go[self._borrowed(theirs, borrower, sources.rules)] = True
         min_runtimes = np.array([each.min_runtime if each else 0 for each in leaves])[queues]
         when = np.where(may_go & is_evictable, np.maximum(self._started + min_runtimes, now), math.inf)
         sooner = when < self.times
@@ -138,23 +140,19 @@ class ExpectedEnds:
             name = running.queues[code]
             if name is not None and (quota.reservable or quota.leaf_of(name).path[-1] is top):
                 total = tuple((resource, int(by_queue[code])) for resource, by_queue in sums.items())
-                freed.add(quota.leaf_of(name), 0, total, 1, is_exempt=True)
+                freed.add(quota.leaf_of(name), 0, VictimCharge(total, total), 1, is_exempt=True)
         return freed
 
     def _borrowed(self, slots: Ints, leaf: QuotaNode, rules: ReclaimRules) -> Ints:
-        """Of a borrower's pods, those beyond its due. It keeps its most important and longest work."""
+        """Of a borrower's pods, those beyond its quota. It keeps its most important and longest work."""
         branches = rules.branches(leaf)
-        strategy, resource = rules.strategy(branches, NOTHING_FREED, False), max(branches.compared, key=is_device)
-        if strategy is None or resource not in self._running.charges:
+        resource = max(branches.compared, key=is_device)
+        if resource not in self._running.charges:
             return slots[:0]
         columns = {name: self._running.columns[name][slots] for name in ("row", "priority", "evictable")}
         sizes, names = self._running.charges[resource][slots], self._context.nodes.name_ranks()[columns["row"]]
         order = np.lexsort((sizes, names, -self.times[slots], -columns["priority"], columns["evictable"]))
-        with_it = np.cumsum(sizes[order])
-        may_go = with_it > leaf.quota.get(resource, 0)
-        if strategy is ReclaimStrategy.WITHIN_SHARE:
-            may_go &= with_it - sizes[order] >= leaf.share.get(resource, 0)
-        borrowed: Ints = slots[order][may_go]
+        borrowed: Ints = slots[order][np.cumsum(sizes[order]) > leaf.quota.get(resource, 0)]
         return borrowed
 
     def _pods_with_blocking_tags(self) -> list[tuple[int, Footprint]]:

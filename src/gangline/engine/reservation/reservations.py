@@ -12,11 +12,12 @@ from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
+from gangline.engine.context.policy import policy_for
 from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import big_enough
-from gangline.engine.quota.freed import FreedUsage
+from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.quota.wait import Wait
 from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
 from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
 from gangline.model.gangs import Gang, GangOrder
@@ -69,6 +70,10 @@ class Reservations:
             state.request(),
             is_paused=not (counts_evictions and state.may_evict),
             overrun_right=self._overruns.right_of(gang),
+            # Of its wait, an estimate reads only whether its queue's patience has run out.
+            waits_since=math.inf
+            if Wait(gang.waits_since, context.now, state.leaf, context.settings).is_patient
+            else -math.inf,
         )
         if context.settings.batching and self._failed.get(request) == len(context.changes):
             return None
@@ -204,4 +209,10 @@ class Reservations:
             return False
         charge = tuple(charge_of(pod_sets).items())
         with quota.assuming(state.leaf, gang.priority, gang.policy.protection, charge):
-            return ReclaimRules(reserver).denies(FreedUsage.of_one(state.leaf, gang.priority, charge)) is None
+            policy, freed = (
+                policy_for(self._context, reserver),
+                FreedUsage.of_one(state.leaf, gang.priority, VictimCharge(charge, charge)),
+            )
+            if policy.denies(freed, optimistic=False, final=True) or policy.limits_loss(state.leaf, freed):
+                return False
+        return not any(map(self._context.cluster.budgets.lowered_by, gang.schedulable))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from msgspec.structs import replace
 
 from gangline.engine.cluster.request import GangRequest, Members, PodSet
+from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
@@ -14,17 +15,19 @@ from gangline.engine.pending.failures import FailedSearches
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
-from gangline.engine.preemption.candidates import Candidates
 from gangline.engine.preemption.evictions import Evictions
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.scheduling.cached_search import CachedSearch
+from gangline.engine.scheduling.declared_ends import DeclaredEnds
 from gangline.engine.scheduling.displace import displace
 from gangline.engine.scheduling.order import ActiveQueue
-from gangline.engine.scheduling.room import Allocation
+from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.engine.scheduling.second_node import SecondNode
 from gangline.engine.tables.view import Tag
 from gangline.model.gangs import Minimum
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
+from gangline.model.reasons import Denial, DenialKind
 
 _RequestOf = Callable[[GangState, Members], GangRequest]
 
@@ -36,7 +39,7 @@ class Allocator:
         self,
         context: PassContext,
         queue: ActiveQueue,
-        candidates: Candidates,
+        table: VictimTable,
         evictions: Evictions,
         reservations: Reservations,
         failures: FailedSearches,
@@ -45,7 +48,8 @@ class Allocator:
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
-        self._search = CachedSearch(context, candidates, self._contention, failures)
+        self._search = CachedSearch(context, table, self._contention, failures)
+        self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
 
@@ -136,9 +140,7 @@ class Allocator:
         every placement, so for their sake a gang is tried again only once a round.
         """
         context = self._context
-        may_gain_rights = state.minimum_is is not AssignmentKind.NOMINATE and (
-            context.quota.is_shared or context.evictions
-        )
+        may_gain_rights = context.quota.is_shared or context.evictions
         return (
             context.freed.releases,
             context.placements if state.depends_on_pods else None,
@@ -155,8 +157,10 @@ class Allocator:
             rows = {(s.shape, s.role): [nominated[p.key] for p in members[s] if p.key in nominated] for s in members}
         respected = self._reservations.to_respect(state, tuple(members), own, is_elastic)
         with context.lifting(own):
-            request = request_of(state, members)
-            allocation = self._search.run(state.gang.id, request, rows, respected)
+            since = max(pod.created for pod in pods) if is_elastic else state.gang.waits_since
+            allocation = self._search_for(
+                state, replace(request_of(state, members), waits_since=since), rows, respected
+            )
             if allocation.result is SearchResult.PLACED:
                 chosen = _chosen(members, allocation, nominated)
                 if not nominated:  # else victims may have gone for the very room that it has
@@ -167,6 +171,24 @@ class Allocator:
                 state.wake_when_it_may_evict()
                 self._keep_others_nominations(state, own)
         return allocation
+
+    def _search_for(
+        self, state: GangState, request: GangRequest, nominated: NominatedRows, respected: tuple[ReservedCapacity, ...]
+    ) -> Allocation:
+        """The search's result, unless it has found victims where work is about to end."""
+        transaction, gang, state.postponed = self._context.transaction, state.gang.id, None
+        with transaction.savepoint() as savepoint:
+            allocation, end = self._search.run(gang, request, nominated, respected), None
+            if allocation.victims:
+                with transaction.respecting(respected):
+                    bias = self._contention.bias()
+                    end = self._declared_ends.worth_waiting_for(gang, allocation.victims, allocation.choices, bias)
+            if end is None:
+                savepoint.keep()
+                return allocation
+        state.postponed = Denial(DenialKind.ENDS_SOON, until=end)
+        self._context.wake_at(end + 1)
+        return Allocation(SearchResult.REFUSED)
 
     def _accept(
         self, state: GangState, allocation: Allocation, members: Members, nominated: dict[str, int], is_elastic: bool
@@ -192,7 +214,7 @@ class Allocator:
             state.nominated |= placed
         if allocation.victims:
             victims = list(allocation.victims.victims)
-            self._evictions.add(state.gang.id, allocation.victims, assignments)
+            self._evictions.add(state.gang.id, allocation.victims, allocation.rights, assignments)
             displace(context, self._queue, self._reservations, victims)
             self._search.room.keep_node_order(allocation, victims)
         if self._waiting_for_pods:

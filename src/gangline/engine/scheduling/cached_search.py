@@ -1,14 +1,17 @@
 """Runs the search for room, unless it is known to fail."""
 
+import math
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from gangline.engine.cluster.request import GangRequest
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.context.context import PassContext
-from gangline.engine.pending.failures import FailedSearches, SearchKey, possible_victim_queues
+from gangline.engine.pending.failures import FailedSearches, Failure, SearchKey, possible_victim_queues
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.search import SearchResult
-from gangline.engine.preemption.candidates import Candidates
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.scheduling.room import Allocation, NominatedRows, RoomSearch
 from gangline.model.pods import GangId
 
@@ -17,10 +20,10 @@ class CachedSearch:
     """A `RoomSearch` behind the memory of failed searches."""
 
     def __init__(
-        self, context: PassContext, candidates: Candidates, contention: Contention, failures: FailedSearches
+        self, context: PassContext, table: VictimTable, contention: Contention, failures: FailedSearches
     ) -> None:
-        self.room = RoomSearch(context, candidates)
-        self._context, self._candidates, self._contention, self._failures = context, candidates, contention, failures
+        self.room = RoomSearch(context, table)
+        self._context, self._table, self._contention, self._failures = context, table, contention, failures
         self._pass = object()
 
     def run(
@@ -31,32 +34,49 @@ class CachedSearch:
         # A failure's record covers neither the gang's own nominations nor who has overrun.
         may_be_known = not nominated and not request.overrun_right
 
-        def anywhere() -> Allocation:
-            return self.room.run(request, nominated, self._contention.bias())
+        shared = replace(request, waits_since=-math.inf)
 
-        def outside_reservations() -> Allocation:
+        def anywhere() -> Allocation | Failure:
+            allocation = self.room.run(request, nominated, self._contention.bias())
+            if allocation.result is SearchResult.PLACED:
+                return allocation
+            wait, ends = self.room.wait, self._table.protection_ends
+            until, retry_at = min(wait.helps_at, ends), min(wait.retry_at, ends)
+            return Failure(allocation.result, request.waits_since, wait.has_mattered, until, retry_at)
+
+        def outside_reservations() -> Allocation | Failure:
             # Reservations move from pass to pass, so a costly failure can be kept only if it would stand without them.
             if may_be_known and (len(request.pod_sets) > 1 or any(possible_victim_queues(context, request))):
                 with context.transaction.savepoint():
-                    allocation = self._unless_known(gang, SearchKey(request, ()), anywhere)
-                if allocation.result is not SearchResult.PLACED:
-                    return allocation
+                    found = self._unless_known(gang, SearchKey(shared, ()), request.waits_since, anywhere)
+                if isinstance(found, Failure):
+                    return found
             with context.transaction.respecting(respected):
                 return anywhere()
 
         search = outside_reservations if respected else anywhere
-        return self._unless_known(gang, SearchKey(request, respected), search) if may_be_known else search()
+        found = (
+            self._unless_known(gang, SearchKey(shared, respected), request.waits_since, search)
+            if may_be_known
+            else search()
+        )
+        if isinstance(found, Allocation):
+            return found
+        context.wake_at(found.retry_at)
+        return Allocation(found.result)
 
-    def _unless_known(self, gang: GangId, shared: SearchKey, search: Callable[[], Allocation]) -> Allocation:
+    def _unless_known(
+        self, gang: GangId, shared: SearchKey, waits_since: float, search: Callable[[], Allocation | Failure]
+    ) -> Allocation | Failure:
         context, failures, shares = self._context, self._failures, self._context.settings.batching
         own = SearchKey(shared.request, shared.respected, gang)
         version = self._pass, len(context.changes), self._contention.version
-        if known := failures.recall(context, own, version):
-            return Allocation(known)
-        known = failures.recall(context, shared, version) if shares else None
-        allocation = Allocation(known) if known else search()
-        if allocation.result is not SearchResult.PLACED and shares and not known:
-            failures.remember(context, shared, version, allocation.result, self._candidates.protection_ends)
-        if allocation.result is SearchResult.BUDGET_SPENT:
-            failures.remember(context, own, version, allocation.result, self._candidates.protection_ends)
-        return allocation
+        if known := failures.recall(context, own, version, waits_since):
+            return known
+        known = failures.recall(context, shared, version, waits_since) if shares else None
+        found = known or search()
+        if isinstance(found, Failure) and shares and not known:
+            failures.remember(context, shared, version, found)
+        if isinstance(found, Failure) and found.result is SearchResult.BUDGET_SPENT:
+            failures.remember(context, own, version, found)
+        return found

@@ -12,7 +12,7 @@ from gangline.engine.cluster.request import Members, charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.gang_state import GangState, without
 from gangline.engine.context.nominations import only_holds_room
-from gangline.engine.context.policy import ByQuota
+from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.denials import count_denials
@@ -107,8 +107,14 @@ class Explainer:
         # Others' reserve is the reason only where the gang would fit but for it.
         if excess and all(fit.room >= (1 if is_elastic else fit.members) for fit in diagnosis.fits):
             return excess
+        if state.postponed:
+            return replace(diagnosis, held_back=state.postponed)
         pause = state.pause if state.result else None
-        if pause and pause.kind is not DenialKind.WOULD_LOSE_ROOM and any(ByQuota(request).sources().queues()):
+        if (
+            pause
+            and pause.kind is not DenialKind.WOULD_LOSE_ROOM
+            and any(policy_for(self._context, request).sources.queues())
+        ):
             return replace(diagnosis, held_back=pause)
         return diagnosis
 
@@ -133,10 +139,16 @@ class Explainer:
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
     def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> tuple[tuple[Denial, int], ...]:
-        context, gang = self._context, request.gang  # the charge follows from the request
+        since = (
+            max(pod.created for pods in state.members.values() for pod in pods)
+            if state.minimum_is
+            else state.gang.waits_since
+        )
+        context, gang = self._context, replace(request.gang, waits_since=since)  # the charge follows from the request
         if gang not in self._denials or not context.settings.batching:
-            victims = VictimSet(context, self._loop.candidates, ByQuota(request))
-            self._denials[gang] = count_denials(victims, gang.pod_sets)
+            policy = policy_for(context, QuotaRequest(context.quota, gang, request.charge))
+            may_break_budgets = may_ever_break_budgets(context, gang) and policy.wait.is_past_budget_grace()
+            self._denials[gang] = count_denials(VictimSet(self._loop.table, policy, may_break_budgets), gang.pod_sets)
         counts = self._denials[gang].items()
         return tuple(sorted(((state.pause or denial) if denial == PAUSED else denial, n) for denial, n in counts))
 

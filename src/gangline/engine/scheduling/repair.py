@@ -1,6 +1,7 @@
 """When a gang that runs below its minimum has to let go of its nodes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from gangline.engine.context.context import PassContext
@@ -19,7 +20,7 @@ def past_repair(context: PassContext, candidates: Candidates, gangs: Mapping[Gan
         deadline = _repair_deadline(context, gang)
         if deadline is not None and deadline <= context.now and not pause_on_all_evictions(context, gang.id):
             victim = candidates.whole(gang)
-            if victim and not candidates.is_undeletable(victim):
+            if victim and not candidates.is_undeletable(victim) and not _is_kept_by_a_budget(context, gang):
                 return victim
     return None
 
@@ -28,13 +29,20 @@ def left_incomplete(context: PassContext, gangs: Mapping[GangId, GangState]) -> 
     """The gangs that the plan leaves running below their minimum."""
     for gang in _unrepaired(context, gangs):
         if gang.running[0].key not in context.evictions:
-            yield Incomplete(gang.id, len(gang.running), gang.missing.total, _repair_deadline(context, gang))
+            deadline = None if _is_kept_by_a_budget(context, gang) else _repair_deadline(context, gang)
+            yield Incomplete(gang.id, len(gang.running), gang.missing.total, deadline)
 
 
 def _unrepaired(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iterator[Gang]:
     for key, gang in sorted(context.cluster.gang_index.incomplete.items()):
         if key not in gangs or gangs[key].minimum_is is None or gangs[key].lacks_members:
             yield gang
+
+
+def _is_kept_by_a_budget(context: PassContext, gang: Gang) -> bool:
+    pods = (pod for pod in gang.running if not pod.evicted_by_us)
+    counts = Counter(key for pod in pods for key in context.cluster.budgets.lowered_by(pod))
+    return any(count > context.disruptions_left(key) for key, count in counts.items())
 
 
 def _repair_deadline(context: PassContext, gang: Gang) -> float | None:

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gangline.engine.cluster.request import GangRequest, PodSet, charge_of, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
-from gangline.engine.context.policy import policy_for
+from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.context.victim import Victim
 from gangline.engine.placement.bounds import most_that_fit
 from gangline.engine.placement.fit import allowed_room, filter_results, is_full
@@ -17,12 +20,13 @@ from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.placement.topology_search import place_by_topology
-from gangline.engine.preemption.candidates import Candidates
-from gangline.engine.preemption.cost_bounds import CostBounds
+from gangline.engine.preemption.evictions import Rights
 from gangline.engine.preemption.node_order import NodeOrder
 from gangline.engine.preemption.search import VictimSearch
 from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.limits import QuotaRequest, most_within_limits
+from gangline.engine.quota.wait import Wait
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
 
@@ -42,19 +46,32 @@ class Allocation:
     choices: NodeChoices = field(default_factory=list)
     is_selection: bool = False  # the choices are for some of the members, and nominees come first among those
     victims: VictimSet | None = None
+    rights: Rights = field(default_factory=dict)  # by which the running ones go
     node_order: tuple[Hashable, NodeOrder] | None = None  # for the next like pod, with what that must be like
 
 
-class RoomSearch:
-    """The searches of one pass, with the columns and the order of nodes that victim searches share."""
+class _KeptOrder(NamedTuple):
+    """The order of nodes that one pod's victim search has left for the next."""
 
-    def __init__(self, context: PassContext, candidates: Candidates) -> None:
-        self._context, self._transaction, self._candidates = context, context.transaction, candidates
-        self._bounds = CostBounds(context.cluster.later, candidates)
-        self._node_order: tuple[Hashable, int, NodeOrder] | None = None  # with the length of the change log
+    key: Hashable
+    changes: int  # the length of the change log
+    waits_since: float  # a pod that has waited longer may have more rights
+    order: NodeOrder
+
+
+class RoomSearch:
+    """The searches of one pass, with the order of nodes that victim searches share."""
+
+    wait: Wait  # of the last search's gang
+
+    def __init__(self, context: PassContext, table: VictimTable) -> None:
+        self._context, self._transaction, self._table = context, context.transaction, table
+        self._node_order: _KeptOrder | None = None
 
     def run(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Allocation:
-        self._context.effort.searches += 1
+        context = self._context
+        context.effort.searches += 1
+        self.wait = Wait(request.waits_since, context.now, context.quota.leaf_of(request.queue), context.settings)
         if request.is_elastic:
             return self._for_elastic_pods(request, nominated, bias)
         failure = SearchResult.REFUSED
@@ -75,7 +92,7 @@ class RoomSearch:
         )
         if not widens_its_rights and all(not victim.is_elastic and not victim.planned() for victim in victims):
             key, order = allocation.node_order
-            self._node_order = key, len(self._context.changes), order
+            self._node_order = _KeptOrder(key, len(self._context.changes), request.gang.waits_since, order)
 
     def _tries_for_minimum(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Iterator[Allocation]:
         """Each way to start the gang, from the best. They share one budget."""
@@ -93,15 +110,27 @@ class RoomSearch:
             for pod_sets, minimum, is_selection in within_caps:
                 search = Search(Placer(transaction, kind, bias), pod_sets, minimum, budget)
                 yield Allocation(search.run(self._hints(pod_sets, nominated)), kind, search.choices(), is_selection)
+        kept_out = []  # by a disruption budget
         for selection in selections_of(request):
-            allocation = self._by_evicting(request, selection, nominated, bias, budget)
-            allocation.is_selection = has_elastic_pods
-            yield allocation
+            victims = self._no_victims(request, selection)
+            yield self._by_evicting(victims, selection, nominated, bias, budget, has_elastic_pods)
+            if victims.has_met_a_budget:
+                kept_out.append(selection)
+        # A budget is broken only if nothing else will do, which a search that gave up has not shown.
+        if (
+            kept_out
+            and budget.steps > 0
+            and may_ever_break_budgets(self._context, request)
+            and self.wait.is_past_budget_grace()
+        ):
+            for selection in kept_out:
+                victims = self._no_victims(request, selection, may_break_budgets=True)
+                yield self._by_evicting(victims, selection, nominated, bias, budget, has_elastic_pods)
 
     def _for_elastic_pods(self, request: GangRequest, nominated: NominatedRows, bias: Ints) -> Allocation:
         """Binds as many as it can, or else nominates as many.
 
-        Only for want of any does it reclaim, and then for one.
+        Only for want of any does it evict, and then for one.
         """
         context, (pod_set,) = self._context, request.pod_sets
         shape, count = (
@@ -115,13 +144,8 @@ class RoomSearch:
                 rows += self._near_their_gang(placer, pod_set, count - len(rows))
             if rows := rows + placer.fill(shape, count - len(rows)):
                 return Allocation(SearchResult.PLACED, kind, [(pod_set, rows)])
-        if request.minimum_is is not AssignmentKind.BIND or not context.quota.is_shared:
-            return Allocation(SearchResult.REFUSED)
-        allocation = self._by_evicting(
-            request, (pod_set.of_size(1),), nominated, bias, Budget(context.settings.search_budget)
-        )
-        allocation.is_selection = True
-        return allocation
+        one, budget = (pod_set.of_size(1),), Budget(context.settings.search_budget)
+        return self._by_evicting(self._no_victims(request, one), one, nominated, bias, budget, is_selection=True)
 
     def _near_their_gang(self, placer: Placer, pod_set: PodSet, count: int) -> list[int]:
         """Places elastic pods by topology. The first of a segment must choose a domain with room for the others."""
@@ -130,30 +154,42 @@ class RoomSearch:
         progress = Progress(placer, [pod_set], Minimum(count), Budget(self._context.settings.search_budget))
         return [row for step in progress.steps for row in step.rows] if place_by_topology(progress, [pod_set]) else []
 
-    def _by_evicting(
-        self, request: GangRequest, selection: Selection, nominated: NominatedRows, bias: Ints, budget: Budget
-    ) -> Allocation:
-        context, transaction = self._context, self._transaction
+    def _no_victims(self, request: GangRequest, selection: Selection, may_break_budgets: bool = False) -> VictimSet:
+        context = self._context
         if not context.settings.batching:
-            self._candidates.forget()
-            self._bounds = CostBounds(context.cluster.later, self._candidates)
-        charge = QuotaRequest(context.quota, request, charge_of(selection))
-        victims = VictimSet(context, self._candidates, policy_for(context, charge))
+            self._table.forget_all()
+        policy = policy_for(context, QuotaRequest(context.quota, request, charge_of(selection)), self.wait)
+        return VictimSet(self._table, policy, may_break_budgets)
+
+    def _by_evicting(
+        self,
+        victims: VictimSet,
+        selection: Selection,
+        nominated: NominatedRows,
+        bias: Ints,
+        budget: Budget,
+        is_selection: bool,
+    ) -> Allocation:
+        context, transaction, request = self._context, self._transaction, victims.request.gang
         is_unique = request.own or request.is_elastic or request.overrun_right or transaction.respected or nominated
-        key = (request, selection, charge.is_within_quota) if context.settings.batching and not is_unique else None
+        shares = context.settings.batching and not is_unique and not victims.may_break_budgets
+        key = (replace(request, waits_since=0), selection) if shares else None
         last, self._node_order = self._node_order, None
-        kept = last[2] if key and last and last[:2] == (key, len(context.changes)) else None
+        is_next = last and (last.key, last.changes) == (key, len(context.changes))
+        kept = last.order if last and is_next and last.waits_since <= request.waits_since else None
         search = VictimSearch(
-            Placer(transaction, AssignmentKind.NOMINATE, bias), victims, selection, budget, self._bounds
+            Placer(transaction, AssignmentKind.NOMINATE, bias), victims, selection, budget, self._table
         )
         if (result := search.run(self._hints(selection, nominated), kept)) is not SearchResult.PLACED:
             return Allocation(result)
-        if allocation := self._in_free_room(victims, selection, search.choices, bias, budget):
-            return allocation
-        for pod_set, rows in search.choices:
-            transaction.add(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
-        order = (key, search.node_order) if key and search.node_order else None
-        return Allocation(result, AssignmentKind.NOMINATE, search.choices, victims=victims, node_order=order)
+        allocation = self._in_free_room(victims, selection, search.choices, bias, budget)
+        if allocation is None:
+            for pod_set, rows in search.choices:
+                transaction.add(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
+            order = (key, search.node_order) if key and search.node_order else None
+            allocation = Allocation(result, AssignmentKind.NOMINATE, search.choices, victims=victims, node_order=order)
+        allocation.is_selection, allocation.rights = is_selection, victims.rights()
+        return allocation
 
     def _in_free_room(
         self, victims: VictimSet, selection: Selection, choices: NodeChoices, bias: Ints, budget: Budget

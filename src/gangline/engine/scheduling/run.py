@@ -10,8 +10,8 @@ from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.starving import ReservationCandidates
 from gangline.engine.placement.search import SearchResult
-from gangline.engine.preemption.candidates import Candidates
 from gangline.engine.preemption.evictions import Evictions
+from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
 from gangline.engine.scheduling.allocate import Allocator
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
@@ -19,20 +19,19 @@ from gangline.engine.scheduling.order import ActiveQueue
 from gangline.engine.scheduling.repair import past_repair
 from gangline.engine.scheduling.room import RoomSearch
 from gangline.model.gangs import Gang
-from gangline.model.plans import EvictionReason
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 # Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
 
 
-def run_pass(context: PassContext, pending: PendingGangs) -> "PassLoop":
+def run_pass(context: PassContext, pending: PendingGangs, table: VictimTable) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
     unfit = nominations.honour_nominations(context)
     # 2. Gangs that provably cannot start are left out.
     admitted = pending.admit(context, lambda gang: _can_start(context, gang))
-    loop = PassLoop(context, pending, admitted, unfit)
+    loop = PassLoop(context, pending, table, admitted, unfit)
     loop.run()
     return loop
 
@@ -41,20 +40,19 @@ class PassLoop:
     """Gives the gangs their turns, round after round, until a round changes nothing."""
 
     def __init__(
-        self, context: PassContext, pending: PendingGangs, admitted: list[Gang], unfit: list[Assignment]
+        self,
+        context: PassContext,
+        pending: PendingGangs,
+        table: VictimTable,
+        admitted: list[Gang],
+        unfit: list[Assignment],
     ) -> None:
         self.context, self.pending = context, pending
         self.gangs = {gang.id: GangState(context, gang) for gang in admitted}
-        self.candidates, self.evictions, self.reservations = (
-            Candidates(context),
-            Evictions(context),
-            Reservations(context),
-        )
+        self.table, self.evictions, self.reservations = table, Evictions(context), Reservations(context)
         self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
-        self._allocator = Allocator(
-            context, self._queue, self.candidates, self.evictions, self.reservations, pending.failures
-        )
+        self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending.failures)
         self._unfit = unfit  # nominations that had no room when the pass began
         self._freed = context.freed  # when parked gangs were last woken
 
@@ -147,19 +145,18 @@ class PassLoop:
 
     def _evict_an_incomplete_gang(self) -> bool:
         """Evicts one at most, since the room that it frees may repair the next. Tells whether it did."""
-        victim = past_repair(self.context, self.candidates, self.gangs)
-        if victim is None or victim.gang is None:
+        victim = past_repair(self.context, self.table.candidates, self.gangs)
+        if victim is None or victim.gang is None or victim.leaf is None:
             return False
         self.context.remove_from_views(victim.assignments)
-        self.evictions.evict({victim: EvictionReason.GANG_INCOMPLETE}, victim.gang.id)
+        self.evictions.evict({victim: None}, victim.gang.id, victim.leaf)
         displace(self.context, self._queue, self.reservations, [victim])
         self._review_the_plan()
         return True
 
     def _wake_when_time_matters(self) -> None:
-        """Asks for a pass when a victim loses its protection, or another gang has waited long enough to reserve."""
+        """Asks for a pass when another gang has waited long enough to reserve."""
         context = self.context
-        context.wake_at(self.candidates.protection_ends)
         for each in self._may_reserve.young():
             if not context.by_gang.get(each.gang.id) and not self.reservations.rule_out(
                 each.gang, each.order, each.pod_sets
@@ -172,5 +169,5 @@ def _can_start(context: PassContext, gang: Gang) -> bool:
     """Whether a search, from scratch, finds room for a gang. The reference mode checks the precheck by it."""
     state = GangState(context, gang)
     with context.transaction.savepoint():
-        search, bias = RoomSearch(context, Candidates(context)), np.zeros(context.nodes.size, np.int64)
+        search, bias = RoomSearch(context, VictimTable(context)), np.zeros(context.nodes.size, np.int64)
         return bool(state.members) and search.run(state.request(), {}, bias).result is SearchResult.PLACED

@@ -1,13 +1,14 @@
-"""Sums over the nodes that take new pods."""
+"""How much is free: on the nodes that take new pods, or once some pods have gone."""
 
 import numpy as np
 
-from gangline.engine.tables.arrays import Mask
+from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
 
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _MAX_PER_NODE = 2**43  # keeps a sum over all nodes inside 64 bits
+_EXACT = 2**53  # sums of floats are, up to here
 
 
 def schedulable(nodes: NodeTable) -> Mask:
@@ -23,3 +24,11 @@ def schedulable(nodes: NodeTable) -> Mask:
 def total_free(view: View, resource: str) -> int:
     """How much of a resource is free on the schedulable nodes."""
     return int(np.minimum(view.free(resource)[schedulable(view.nodes)], _MAX_PER_NODE).sum())
+
+
+def free_after(view: View, resource: str, freed: Floats) -> Ints:
+    """At least what each node would have free, if so much of a resource were freed there."""
+    free = view.free(resource)
+    in_use = view.nodes.allocatable.get(resource, free) - free
+    amounts = np.minimum(freed, _EXACT).astype(np.int64)
+    return free + np.where(amounts < _EXACT, np.minimum(amounts, in_use), in_use)

@@ -1,0 +1,82 @@
+"""Keeps a gang from evicting for room that declared runtimes will free before its victims could have stopped."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from functools import cached_property
+from operator import itemgetter
+
+from gangline.engine.cluster.request import count_of
+from gangline.engine.cluster.transaction import AssignmentKind
+from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.placement.pod_sets import NodeChoices
+from gangline.engine.placement.progress import Budget
+from gangline.engine.placement.ranking import Placer
+from gangline.engine.placement.search import Search, SearchResult
+from gangline.engine.preemption.victim_set import VictimSet
+from gangline.engine.quota.freed import FreedUsage, VictimCharge
+from gangline.engine.tables.arrays import Ints
+from gangline.model.gangs import Minimum
+from gangline.model.pods import GangId, Pod
+
+
+class DeclaredEnds:
+    """The running pods of one pass that have said when they will end, and which gang waits for each."""
+
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
+        self._awaited_by: dict[str, GangId] = {}
+
+    def worth_waiting_for(self, gang: GangId, victims: VictimSet, choices: NodeChoices, bias: Ints) -> float | None:
+        """The time by which the gang should have room without these victims, which a search has just taken out."""
+        context, working = self._context, [v for v in victims.victims if v.is_running and v.disruption.is_working]
+        if not working or not self._ends:
+            return None
+        for victim in sorted(working, key=lambda victim: victim.name):
+            end = max(_end_of(each.pod) for each in victim.running())
+            if context.now <= end <= context.now + victim.disruption.grace:
+                return end
+        horizon = context.now + max(victim.disruption.grace for victim in working)
+        ending = [
+            Assignment(pod, context.cluster.shape_of(pod), context.nodes.row_of[pod.node], AssignmentKind.RUN)
+            for _, pod in self._ends[: bisect_right(self._ends, horizon, key=itemgetter(0))]
+            if pod.key not in context.evictions and self._awaited_by.get(pod.key, gang) == gang != pod.membership.gang
+        ]
+        rows = self._room_without(ending, victims, choices, bias) if ending else None
+        if rows is None:
+            return None
+        awaited = [each for each in ending if each.row in rows] or ending
+        self._awaited_by.update((each.pod.key, gang) for each in awaited)
+        return max(_end_of(each.pod) for each in awaited)
+
+    @cached_property
+    def _ends(self) -> list[tuple[float, Pod]]:
+        pods = (pod for gang in self._context.cluster.gang_index.gangs.values() for pod in gang.running)
+        ends = ((_end_of(pod), pod) for pod in pods if pod.policy.runtime < math.inf)
+        return sorted((each for each in ends if self._context.now <= each[0] < math.inf), key=itemgetter(0))
+
+    def _room_without(
+        self, ending: list[Assignment], victims: VictimSet, choices: NodeChoices, bias: Ints
+    ) -> set[int] | None:
+        """The rows where the members would fit if these pods were gone, and the running victims stayed."""
+        context, transaction, freed = self._context, self._context.transaction, FreedUsage()
+        for each in ending:
+            leaf = context.quota.leaf_of(context.cluster.gang_index.gangs[each.pod.membership.gang].queue)
+            freed.add(leaf, 0, VictimCharge(each.shape.charge, each.shape.charge), 1, is_exempt=True)
+        if any(victims.request.limits_exceeded(freed)):
+            return None
+        with transaction.savepoint():
+            for pod_set, rows in choices:
+                transaction.remove(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
+            context.add_to_views(each for v in victims.victims if v.is_running for each in v.assignments)
+            context.remove_from_views(ending)
+            pod_sets = list({pod_set: None for pod_set, _ in choices})
+            placer, budget = Placer(transaction, AssignmentKind.NOMINATE, bias), Budget(context.settings.search_budget)
+            search = Search(placer, pod_sets, Minimum(count_of(pod_sets)), budget)
+            return (
+                {row for _, rows in search.choices() for row in rows} if search.run({}) is SearchResult.PLACED else None
+            )
+
+
+def _end_of(pod: Pod) -> float:
+    return pod.started + pod.policy.runtime
