@@ -14,8 +14,10 @@ from gangline.engine.cluster.shapes import Shape
 from gangline.engine.preemption.possible import PossibleVictims
 from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.tables.arrays import Floats, Ints, Mask
+from gangline.model.reasons import OverLimit
 
 _HOPELESS = 10**12  # dearer than any number of disruptions
+_FEW, _SEVERAL = 16, 3
 
 
 class NodeCost(NamedTuple):
@@ -31,7 +33,7 @@ class CostBounds:
 
     def __init__(self, victims: VictimSet, possible: PossibleVictims) -> None:
         self._victims, self._view, self.entries = victims, victims.context.cluster.later, possible.entries
-        columns, ranks = self.entries.columns, victims.ranks
+        self._possible, columns, ranks = possible, self.entries.columns, victims.ranks
         is_working = columns.is_working > 0
         # The fields that are compared before the GPU-seconds.
         self.tiers: list[Floats] = [
@@ -45,6 +47,19 @@ class CostBounds:
             columns.is_whole_gang,
         ]
         self.work: Floats = self.entries.work_lost + columns.lost_already
+
+    def rows_to_lower(self, excess: OverLimit, only_the_cheapest: bool) -> list[int]:
+        """Where the victims are that would bring the gang under a cap: all, or several times as many as it needs."""
+        entries = self.entries
+        amounts = entries.charged(excess.resource) * self._possible.counts_toward(excess)
+        chosen = np.flatnonzero(amounts)
+        if only_the_cheapest and len(chosen) > _FEW:
+            names = self._view.nodes.name_ranks()[entries.row]
+            chosen = chosen[np.lexsort([each[chosen] for each in (amounts, names, self.work, *self.tiers[::-1])])]
+            shares = (amounts / entries.columns.spread_over)[chosen].cumsum()
+            chosen = chosen[: _FEW + np.searchsorted(shares, _SEVERAL * (excess.asked - excess.left))]
+        rows: list[int] = np.unique(entries.row[chosen]).tolist()
+        return rows
 
     def in_order(self, shape: Shape, nodes: Mask) -> Iterator[NodeCost]:
         """For each of these nodes, a cost that no set of victims undercuts. The lowest come first."""

@@ -17,6 +17,7 @@ from gangline.engine.quota.reclaim import Branches, ReclaimStrategy
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.model.queues import Amounts
+from gangline.model.reasons import CapKind, OverLimit
 
 
 @dataclass(slots=True)
@@ -40,6 +41,12 @@ class PossibleVictims:
         own, reclaimed, by_share, limited, breaks = (mask[chosen] for mask in masks)
         entries, branch, depth = self.entries.where(chosen), self.branch[chosen], self.depth[chosen]
         return PossibleVictims(entries, own, reclaimed, by_share, limited, breaks, branch, self.compared, depth)
+
+    def counts_toward(self, excess: OverLimit) -> Mask:
+        """Whether each entry is in the queue whose limit is exceeded, or below it. For a reserve, any may help."""
+        if excess.kind is CapKind.RESERVE:
+            return np.ones(len(self.entries), bool)
+        return self.depth >= len(self.entries.table.candidates.context.quota.hierarchy.nodes[excess.queue].path)
 
     def most_lost_with(self, resource: str, queues: Ints) -> Floats:
         """For each entry, the most of a resource that its leaf or its branch could lose, if it were the last to go."""
@@ -177,10 +184,13 @@ class _Judge:
             if (excess := self._rules.excess(queue, bounds, resource, NOTHING_FREED)) <= 0:
                 continue
             is_below = self._possible & (self._depth >= len(queue.path))
-            credits = entries.by_node(entries.charged(resource) * is_below)
+            charged = entries.charged(resource) * (is_below & entries.is_outermost_among(self._possible))
+            credits = entries.by_node(charged)
+            if self._members != 1 and entries.once_for_each_victim(charged) < excess:
+                return np.zeros_like(within)
             if self._members is None:
-                within &= credits.sum() >= excess
-            elif self._members == 1:
+                continue
+            if self._members == 1:
                 within &= credits[entries.row] >= excess
             else:
                 within &= credits[entries.row] + np.sort(credits)[1 - self._members :].sum() >= excess

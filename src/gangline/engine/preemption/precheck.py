@@ -21,6 +21,8 @@ from gangline.engine.tables.capacity import free_after
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.resources import is_device
 
+_MAX_DOMAINS = 32  # that are judged one by one
+
 Rooms = dict[PodSet, Ints]  # the most members of each set that each node could be made to take
 
 
@@ -33,6 +35,7 @@ class Precheck:
         self._victims, self._table, self._pod_sets = victims, table, pod_sets
         self._context, self._later = victims.context, victims.context.cluster.later
         self._is_local = not any(victims.request.limits_exceeded())  # victims are in the way only on members' nodes
+        self._is_blockable = dict.fromkeys(pod_sets, False)  # a pod can be in its way, whatever the resources
         self._unresolvable = {each: list(self._lasting_results(each)) for each in pod_sets}
 
     def rooms(self) -> Rooms | None:
@@ -42,26 +45,21 @@ class Precheck:
             each: room_under(results, room_where(big_enough(nodes, each.shape), each.count))
             for each, results in self._unresolvable.items()
         }
-        usable = _any_room(rooms) if self._is_local else np.ones(nodes.size, bool)
-        members = count_of(self._pod_sets) if self._is_local else None
-        self.possible = possible_victims(self._victims, self._table, usable, members)
-        if not self.possible.entries:
-            return None
-        freeable = cache(self._freeable)
-        for pod_set, room in rooms.items():
-            # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.
-            for resource, amount in sorted(pod_set.shape.requests, key=lambda request: not is_device(request[0])):
-                if (self._later.free(resource) // amount < room).any():
-                    room = np.minimum(room, freeable(resource) // amount)
-                    if room.sum() < pod_set.count:
-                        return None
-            room = rooms[pod_set] = self._in_one_domain(pod_set, self._within_the_loss_budget(pod_set, room))
-            if most_that_fit(room, self._unresolvable[pod_set]) < pod_set.count:
-                return None
-        on_usable = self.possible.where(_any_room(rooms)[self.possible.entries.row])
-        if self._is_local:
-            self.possible = on_usable
-        return rooms if self._enough_may_go(on_usable, rooms) else None
+        return self._within(rooms)
+
+    def narrow(self, rooms: Rooms) -> Rooms | None:
+        """The rooms, judged again with just the victims that are left, and each topology domain on its own."""
+        main, nodes = self._pod_sets[0], self._context.nodes
+        key = next((each.required for each in main.shape.topology_constraints if each.required), "")
+        if key and self._is_local:
+            domains = domains_of(nodes, (key,)).of
+            numbers = np.unique(domains[rooms[main] > 0]).tolist()
+            if 1 < len(numbers) <= _MAX_DOMAINS:
+                left = [n for n in numbers if self._within(rooms | {main: rooms[main] * (domains == n)})]
+                rooms = rooms | {main: rooms[main] * np.isin(domains, left)}
+        while (fewer := self._within(rooms)) and any((fewer[each] < rooms[each]).any() for each in rooms):
+            rooms = fewer
+        return fewer
 
     def viable_without_victims(self, rooms: Rooms) -> Rooms | None:
         """Where each set could go by every filter, if all the possible victims were gone. None if the gang cannot."""
@@ -82,17 +80,67 @@ class Precheck:
             None if viable is None else {pod_set: rooms[pod_set] * viable[each] for pod_set, each in unplaced.items()}
         )
 
+    def _within(self, rooms: Rooms) -> Rooms | None:
+        rooms, members = dict(rooms), count_of(self._pod_sets) if self._is_local else None
+        contested = self._contested(rooms) if self._is_local else np.ones(self._context.nodes.size, bool)
+        self.possible = possible_victims(self._victims, self._table, contested, members)
+        if not self.possible.entries:
+            return None
+        freeable = cache(self._freeable)
+        for pod_set, room in rooms.items():
+            # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.
+            for resource, amount in sorted(pod_set.shape.requests, key=lambda request: not is_device(request[0])):
+                if (self._later.free(resource) // amount < room).any():
+                    room = np.minimum(room, freeable(resource) // amount)
+                    if room.sum() < pod_set.count:
+                        return None
+            room = rooms[pod_set] = self._in_one_domain(pod_set, self._within_the_loss_budget(pod_set, room))
+            if most_that_fit(room, self._unresolvable[pod_set]) < pod_set.count:
+                return None
+        if not self._is_local and not self._caps_could_be_kept():
+            return None
+        on_usable = self.possible.where(self._contested(rooms)[self.possible.entries.row])
+        if self._is_local:
+            self.possible = on_usable
+        return rooms if self._enough_may_go(on_usable, rooms) else None
+
     def _lasting_results(self, pod_set: PodSet) -> Iterator[FilterResult]:
         """What limits a set whoever is evicted, and wherever its fellow members go."""
         for result in _results(self._context.transaction, pod_set):
             others = (other for other in self._pod_sets if other is not pod_set)
             is_eased = any(result.eased_by in other.shape.footprint.tags for other in others)
+            self._is_blockable[pod_set] |= result.blocking is not None and bool(
+                result.blocking.tags or result.blocking.pool
+            )
             if result.blocking is None and not is_eased and result.holds_for_every_pod:
                 yield replace(result, room=room_where(result.room > 0))
             elif result.blocking and result.blocking.domains is not None:
                 self._is_local = False
             elif result.exclusive and pod_set.count > 1:
                 yield replace(result, room=np.where(result.room < PLENTY, 1, PLENTY))
+
+    def _contested(self, rooms: Rooms) -> Mask:
+        """The nodes where a victim could be in the way. A launcher that fits almost anywhere adds few."""
+        contested = _any_room(rooms)
+        if len(rooms) == 1:
+            return contested
+        is_short = np.zeros(len(contested), bool)
+        for resource in {resource for each in rooms for resource in each.shape.amounts}:
+            asked = sum(room * float(each.shape.amounts.get(resource, 0)) for each, room in rooms.items())
+            is_short |= self._later.free(resource) < asked
+        for each, blockable in self._is_blockable.items():
+            is_short |= (rooms[each] > 0) & blockable
+        return contested & is_short
+
+    def _caps_could_be_kept(self) -> bool:
+        """Whether the victims below each cap that the gang exceeds add up to the excess."""
+        possible, entries = self.possible, self.possible.entries
+        for excess in self._victims.request.limits_exceeded():
+            amounts = entries.charged(excess.resource) * possible.counts_toward(excess)
+            most = _capped_sums(entries.leaf, amounts, possible.most_lost_with(excess.resource, entries.leaf))
+            if most.sum() < excess.asked - excess.left:
+                return False
+        return True
 
     def _freeable(self, resource: str) -> Ints:
         """How much of a resource each node could have free."""

@@ -6,6 +6,7 @@ the later view, so what the members are then checked against is the truth. If th
 that it had to, it backtracks over every node and set, within a budget.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -36,6 +37,7 @@ from gangline.model.gangs import Minimum
 
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
 _MAX_MEMBERS_TO_BACKTRACK = 100
+_PART_OF_THE_BUDGET = 16
 _ON_A_FAILING_NODE = 10**9
 _UNPRICED = Cost(-1)  # lower than any, so that the node is priced next
 
@@ -103,12 +105,14 @@ class VictimSearch:
 
     def _search_harder(self, precheck: Precheck, rooms: Rooms, hints: Hints) -> SearchResult:
         victims, pod_sets = self.victims, self._pod_sets
-        if len(pod_sets) > 1 or len(self._results(pod_sets[0].shape)) > 1:  # else the sums have said it all
-            if (fewer := precheck.viable_without_victims(rooms)) is None:
-                return SearchResult.REFUSED
-            is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
-            if is_narrower and self._first_try(_viable(rooms), hints, {}):
-                return SearchResult.PLACED
+        fewer = precheck.narrow(rooms)
+        if fewer and (len(pod_sets) > 1 or len(self._results(pod_sets[0].shape)) > 1):  # else the sums have said it all
+            fewer = precheck.viable_without_victims(fewer)
+        if fewer is None:
+            return SearchResult.REFUSED
+        is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
+        if is_narrower and self._first_try(_viable(rooms), hints, {}):
+            return SearchResult.PLACED
         viable, orders = _viable(rooms), [pod_sets] if victims.policy.rules.optimism_matters else []
         if len(pod_sets) > 1:
             orders.append(pod_sets[::-1])
@@ -120,9 +124,18 @@ class VictimSearch:
                 return SearchResult.PLACED
         if self._members > _MAX_MEMBERS_TO_BACKTRACK:
             return SearchResult.BUDGET_SPENT
-        if self._backtrack([], {pod_set: pod_set.count for pod_set in pod_sets}, rooms):
-            return SearchResult.PLACED
-        return SearchResult.BUDGET_SPENT if self._budget.steps <= 0 else SearchResult.EXHAUSTED
+        return self._by_backtracking(rooms)
+
+    def _by_backtracking(self, rooms: Rooms) -> SearchResult:
+        """Where there are too many ways to try them all, it gets a part of the budget: it finds one soon or never."""
+        budget, main = self._budget, self._pod_sets[0]
+        ways = math.comb(int(np.count_nonzero(rooms[main])) + main.count - 1, main.count) * len(self._bounds.entries)
+        withheld = budget.steps - budget.steps // _PART_OF_THE_BUDGET if ways > budget.steps > 0 else 0
+        budget.steps -= withheld
+        is_placed = self._backtrack([], {pod_set: pod_set.count for pod_set in self._pod_sets}, rooms)
+        failure = SearchResult.BUDGET_SPENT if budget.steps <= 0 else SearchResult.EXHAUSTED
+        budget.steps += withheld
+        return SearchResult.PLACED if is_placed else failure
 
     def _is_priced_by_node(self, shape: Shape) -> bool:
         """Whether what a node costs such a pod depends on that node alone."""
@@ -159,7 +172,11 @@ class VictimSearch:
         with self._transaction.savepoint() as savepoint:
             # Caps first: victims that must go anyway may free the room as well.
             if self.victims.breaks_a_cap():
-                for_caps = min(self._victims_for_caps(Budget(_STEPS_FOR_A_NODE)), key=self.victims.cost, default=None)
+                for_caps = min(
+                    self._victims_for_caps(Budget(_STEPS_FOR_A_NODE), only_the_cheapest=True),
+                    key=self.victims.cost,
+                    default=None,
+                )
                 if for_caps is None:
                     return False
                 self.victims.take(for_caps)
@@ -322,10 +339,10 @@ class VictimSearch:
         elif deficits is not None:
             yield ()
 
-    def _victims_for_caps(self, budget: Budget) -> Iterator[Victims]:
+    def _victims_for_caps(self, budget: Budget, only_the_cheapest: bool = False) -> Iterator[Victims]:
         excesses = self.victims.request.limits_exceeded(self.victims.freed)
         deficits = [
-            deficit_under(self._context, each, np.unique(self._bounds.entries.row).tolist()) for each in excesses
+            deficit_under(self._context, each, self._bounds.rows_to_lower(each, only_the_cheapest)) for each in excesses
         ]
         return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 

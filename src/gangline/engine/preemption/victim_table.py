@@ -21,6 +21,7 @@ _LEAST_TO_TIDY = 4096  # outdated entries
 class Columns(NamedTuple):
     """A value for each entry. The fields of `Disruption` come last."""
 
+    identity: Floats  # the same for all entries of one victim
     level: Floats
     priority: Floats
     is_running: Floats
@@ -171,7 +172,7 @@ class VictimTable:
         running = victim.running()
         due = max([each.pod.started + each.pod.policy.runtime for each in running], default=math.inf)
         rows = len({each.row for each in running or victim.assignments})
-        start = level, priority, victim.is_running, victim.is_nominee, rows
+        start = id(victim), level, priority, victim.is_running, victim.is_nominee, rows
         return leaf, -math.inf if victim.gives_way else due, start, (budget, disruptions, *victim.disruption)
 
 
@@ -207,9 +208,17 @@ class Entries:
     @cached_property
     def is_outermost(self) -> Mask:
         """Whether no other of these entries includes it, so that sums over those count no pod twice."""
+        return self.is_outermost_among(np.ones(len(self), bool))
+
+    def once_for_each_victim(self, values: Floats) -> float:
+        """The sum of these values, of which each victim's entries have one that is not 0."""
+        counted = np.flatnonzero(values)
+        return float(values[counted[np.unique(self.columns.identity[counted], return_index=True)[1]]].sum())
+
+    def is_outermost_among(self, chosen: Mask) -> Mask:
         to_whole = self.columns.to_whole.astype(np.int64)
         is_here = np.zeros(len(self.table.victims), bool)
-        is_here[self.index] = True
+        is_here[self.index] = chosen
         outermost: Mask = (to_whole == 0) | ~is_here[self.index + to_whole]
         return outermost
 
