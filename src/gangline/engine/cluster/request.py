@@ -50,7 +50,7 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     is_paused: bool = False  # no running pod may be evicted for it just now
     # Set if these are elastic pods: whether the gang's minimum has been bound or nominated.
     minimum_is: AssignmentKind | None = None
-    is_subgroup: bool = False  # these are an elastic subgroup, which is searched for as a minimum is
+    is_growth: bool = False  # these are elastic pods that start together, and are searched for as a minimum is
     # Set only while it reserves, or evicts for a reservation. Otherwise its age would make each gang unlike any other.
     overrun_right: OverrunRight | None = None
     # Set only for a search, and no part of its key: what is refused to a gang is refused to any that has waited less.

@@ -32,7 +32,7 @@ class GangState:
         self.was_displaced = False  # another gang has taken room that it was nominated to
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
-        self.has_subgroups = any(pod.membership.subgroup for pod in gang.schedulable)
+        self._has_subgroups = any(pod.membership.subgroup for pod in gang.schedulable)
         self._was_running = bool(gang.running)
         self.reset()
         self.depends_on_pods = any(pod_set.shape.depends_on_pods for pod_set in self.members)
@@ -100,18 +100,36 @@ class GangState:
         position = {pod.key: index for index, pod in enumerate(self.gang.schedulable)}
         return dict(sorted(members.items(), key=lambda item: position[item[1][0].key]))
 
+    def elastic_singles(self) -> Members:
+        """Those of them that are in no subgroup."""
+        if not self._has_subgroups:
+            return self.elastic_members()
+        return without(self.elastic_members(), {pod.key for pod in self.gang.schedulable if pod.membership.subgroup})
+
+    def next_elastic(self) -> Members:
+        """The first elastic pod, or else subgroup, that has yet to be bound or nominated."""
+        for pod_set, pods in self.elastic_singles().items():
+            return {pod_set.of_size(1): pods[:1]}
+        return next(iter(self.elastic_subgroups()), {})
+
     def elastic_subgroups(self) -> list[Members]:
         """The members of each subgroup that has yet to be bound or nominated, in the gang's own order."""
+        if not self._has_subgroups:
+            return []
         left = {pod.key for pods in self.members.values() for pod in pods} - self.nominated
+        evicted = {pod.membership.subgroup for pod in self.gang.running if pod.key in self._context.evictions}
         subgroups: dict[str, list[Pod]] = {}
         for pod in self.gang.schedulable:
-            if pod.membership.subgroup and pod.key in left:
+            if pod.membership.subgroup and pod.key in left and pod.membership.subgroup not in evicted:
                 subgroups.setdefault(pod.membership.subgroup, []).append(pod)
         return [group_members(self._context.cluster, self.gang, pods) for pods in subgroups.values()]
 
     def request_for(self, subgroup: Members) -> GangRequest:
-        """The request for an elastic subgroup. It starts whole, and so is searched for as a minimum is."""
-        return replace(self.request(), pod_sets=tuple(subgroup), missing=Minimum(count_of(subgroup)), is_subgroup=True)
+        """The request for elastic pods that start together, as a subgroup's do.
+
+        They are searched for as a minimum is.
+        """
+        return replace(self.request(), pod_sets=tuple(subgroup), missing=Minimum(count_of(subgroup)), is_growth=True)
 
     def wake_when_it_may_evict(self) -> None:
         """Asks for a pass when `evictionDelay` ends for this gang, which could not start."""
@@ -123,3 +141,8 @@ def without(members: Members, keys: Container[str]) -> Members:
     """The members that are left once these pods are taken away."""
     left = ((pod_set, [pod for pod in pods if pod.key not in keys]) for pod_set, pods in members.items())
     return {pod_set.of_size(len(pods)): pods for pod_set, pods in left if pods}
+
+
+def waits_since(members: Members) -> float:
+    """Since when all these elastic pods have waited."""
+    return max(pod.created for pods in members.values() for pod in pods)

@@ -124,7 +124,7 @@ def policy_for(context: PassContext, request: QuotaRequest, wait: Wait | None = 
 
 def may_ever_break_budgets(context: PassContext, request: GangRequest) -> bool:
     """Whether a long enough wait would let this request break a disruption budget. Only a minimum's does."""
-    return not (context.settings.hard_disruption_budgets or request.is_elastic or request.is_subgroup)
+    return not (context.settings.hard_disruption_budgets or request.is_elastic or request.is_growth)
 
 
 def pause_for(context: PassContext, gang: Gang) -> Denial | None:

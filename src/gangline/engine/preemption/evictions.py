@@ -90,13 +90,17 @@ class Evictions:
             running += theirs
             budgets += victim.budgets
             governed = sum([amount for resource, amount in victim.charge.minimum if resource in victim.leaf.governed])
-            share = victim.disruption.work_lost(self._context.now) / len(theirs)
+            per_gpu = victim.disruption.work_lost(self._context.now) / max(sum(each.shape.gpus for each in theirs), 1)
             reason, most_grace = _reason(right, victim.leaf is leaf), victim.leaf.max_grace_period
             for each in theirs:
                 key, policy = each.pod.key, each.pod.policy
                 grace = most_grace if most_grace is not None and most_grace < policy.grace else None
                 comes_back = policy.comes_back and not victim.gang.is_finished
-                evictions.append(Eviction(each.pod, preemptor, reason, share, "", comes_back, leaf.name, right, grace))
+                evictions.append(
+                    Eviction(
+                        each.pod, preemptor, reason, per_gpu * each.shape.gpus, "", comes_back, leaf.name, right, grace
+                    )
+                )
                 self._order[key] = _EvictionOrder(
                     len(self._preemptions),
                     right not in (EvictionRight.STALLED, EvictionRight.OVERRUN),

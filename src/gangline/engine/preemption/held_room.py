@@ -1,5 +1,6 @@
 """What was lost to free the room that nominees hold. Whoever takes that room makes the loss vain."""
 
+import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
@@ -48,13 +49,17 @@ class HeldRoom:
     @cached_property
     def _terminating(self) -> _Losses:
         cluster, now = self._context.cluster, self._context.now
-        pods = ((cluster.pods[key], due) for key, due in cluster.terminating.items() if not cluster.is_stuck(key))
-        ran = (
-            (pod, min(due - pod.deletion_grace, now) - max(pod.started, pod.policy.checkpointed))
-            for pod, due in pods
-            if pod.disrupted
-        )
-        return _Losses(self._context, ((pod, max(seconds, 0) * cluster.shape_of(pod).gpus) for pod, seconds in ran))
+        due = {key: time for key, time in cluster.terminating.items() if not cluster.is_stuck(key)}
+        pods = [pod for pod in map(cluster.pods.__getitem__, due) if pod.disrupted]
+        idle = {
+            pod.membership.gang for pod in pods if pod.stalled < math.inf or pod.membership.facts.finished is not None
+        }
+
+        def work_lost(pod: Pod) -> float:
+            ran = min(due[pod.key] - pod.deletion_grace, now) - max(pod.started, pod.policy.checkpointed)
+            return 0 if pod.membership.gang in idle else max(ran, 0) * cluster.shape_of(pod).gpus
+
+        return _Losses(self._context, ((pod, work_lost(pod)) for pod in pods))
 
     def _planned_for(self, gang: GangId) -> _Losses:
         context = self._context

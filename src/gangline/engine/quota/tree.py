@@ -88,12 +88,16 @@ class QueueHierarchy:
 
 def _not_handed_down(parent: QuotaNode) -> dict[str, int]:
     """What its children's quotas leave of a queue's, in the resources that they name."""
-    spec, quotas = parent.spec, [child.spec.quota for child in parent.children]
+    quotas = [_quota_of(child.spec) for child in parent.children]
     return {
-        r: max(min(amount, spec.limit.get(r, amount)) - sum(quota.get(r, 0) for quota in quotas), 0)
-        for r, amount in spec.quota.items()
+        r: max(amount - sum(quota.get(r, 0) for quota in quotas), 0)
+        for r, amount in _quota_of(parent.spec).items()
         if any(r in quota for quota in quotas)
     }
+
+
+def _quota_of(spec: Queue) -> dict[str, int]:
+    return {r: min(amount, spec.limit.get(r, amount)) for r, amount in spec.quota.items()}
 
 
 def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
@@ -102,7 +106,7 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
     for queue in siblings:
         spec = queue.spec
         queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
-        queue.quota = {r: min(amount, spec.limit.get(r, amount)) for r, amount in spec.quota.items()}
+        queue.quota = _quota_of(spec)
         if queue.quota:
             queue.left_out = frozenset(r for r in named if r not in queue.quota and not is_device(r))
         queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}

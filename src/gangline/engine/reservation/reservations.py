@@ -11,7 +11,7 @@ from gangline.engine.cluster.request import GangRequest, PodSet, charge_of
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.context.context import Assignment, PassContext
-from gangline.engine.context.gang_state import GangState
+from gangline.engine.context.gang_state import GangState, waits_since
 from gangline.engine.context.policy import policy_for
 from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import big_enough
@@ -23,6 +23,7 @@ from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
 from gangline.model.gangs import Gang, GangOrder
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
+from gangline.model.queues import Amounts
 from gangline.model.reasons import Cause, CauseKind
 
 # A gang that has waited so many times `reserveAfter` has seen the guesses fail.
@@ -51,6 +52,10 @@ class Reservation:
     awaits_overruns: bool  # and nothing else: it could start now, by evicting them
     number: int  # how many were made before it
 
+    def is_ahead_of(self, order: GangOrder) -> bool:
+        """Whether it comes before the minimum of a gang of its own queue, as one for elastic pods never does."""
+        return self.state.order < order and not self.request.gang.is_growth
+
 
 class Reservations:
     """The reservations of one pass."""
@@ -64,34 +69,18 @@ class Reservations:
 
     def find(self, state: GangState, counts_evictions: bool = True) -> Reservation | None:
         """What a gang that cannot start now could reserve. It holds only once it is passed to `add`."""
-        context, gang = self._context, state.gang
-        state.wake_when_it_may_evict()
-        request = replace(
-            state.request(),
-            is_paused=not (counts_evictions and state.may_evict),
-            overrun_right=self._overruns.right_of(gang),
-            # Of its wait, an estimate reads only whether its queue's patience has run out.
-            waits_since=math.inf
-            if Wait(gang.waits_since, context.now, state.leaf, context.settings).is_patient
-            else -math.inf,
-        )
-        if context.settings.batching and self._failed.get(request) == len(context.changes):
+        request = replace(state.request(), overrun_right=self._overruns.right_of(state.gang))
+        return self._find(state, request, state.least_charge, state.gang.waits_since, counts_evictions)
+
+    def find_for_elastic_pods(self, state: GangState) -> Reservation | None:
+        """What a running gang could reserve for its next elastic pod or subgroup, if that has waited long enough."""
+        context, members = self._context, state.next_elastic()
+        if not members or self.overlap(tuple(members)):
             return None
-        distrusts_at = gang.waits_since + _DISTRUST_AFTER * context.settings.reserve_after
-        offer = self._offer(QuotaRequest(context.quota, request, state.least_charge), context.now >= distrusts_at)
-        if offer is None:
-            self._failed[request] = len(context.changes)
+        if (due := waits_since(members) + context.settings.reserve_after) > context.now:
+            context.wake_at(due)
             return None
-        start, slots = offer.start, context.cluster.running_pods().slot_of
-        if not start.is_known:
-            context.wake_at(offer.ends.next_change_of_guess(start.time))
-            context.wake_at(distrusts_at)
-        backfilled = {(key, each.row) for key, each in context.assignments.items() if start.gone[slots[key]]}
-        cause = Cause(CauseKind.RESERVED, str(gang.id))
-        capacity = ReservedCapacity(cause, start.nodes, start.withheld, start.members, backfilled)
-        return Reservation(
-            state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count
-        )
+        return self._find(state, state.request_for(members), charge_of(tuple(members)), waits_since(members), True)
 
     def add(self, reservation: Reservation) -> None:
         self.made[reservation.state.gang.id] = reservation
@@ -118,7 +107,7 @@ class Reservations:
             reservation
             for reservation in self.made.values()
             if reservation.number < ahead
-            and (is_elastic or state.leaf is not reservation.state.leaf or state.order > reservation.state.order)
+            and (is_elastic or state.leaf is not reservation.state.leaf or reservation.is_ahead_of(state.order))
             and (reservation.capacity.members.tags or self._could_use(pod_sets, reservation))
             and not self._may_backfill(state, pod_sets, reservation)
         ]
@@ -135,7 +124,7 @@ class Reservations:
     def rule_out(self, gang: Gang, order: GangOrder, pod_sets: Sequence[PodSet]) -> bool:
         """Whether a gang would not reserve however long it waited, since one ahead in its queue has its nodes."""
         leaf = self._context.quota.leaf_of(gang.queue)
-        ahead = (each for each in self.made.values() if each.state.leaf is leaf and each.state.order < order)
+        ahead = (each for each in self.made.values() if each.state.leaf is leaf and each.is_ahead_of(order))
         return any(self._could_use(pod_sets, each) for each in ahead)
 
     def summary(self) -> dict[GangId, Reserved]:
@@ -148,6 +137,33 @@ class Reservations:
     @cached_property
     def _overruns(self) -> Overruns:
         return Overruns(self._context.cluster.running_pods(), self._context.now)
+
+    def _find(
+        self, state: GangState, request: GangRequest, charge: Amounts, since: float, counts_evictions: bool
+    ) -> Reservation | None:
+        context = self._context
+        state.wake_when_it_may_evict()
+        # Of its wait, an estimate reads only whether its queue's patience has run out.
+        is_patient = Wait(since, context.now, state.leaf, context.settings).is_patient
+        is_paused = not (counts_evictions and state.may_evict)
+        request = replace(request, is_paused=is_paused, waits_since=math.inf if is_patient else -math.inf)
+        if context.settings.batching and self._failed.get(request) == len(context.changes):
+            return None
+        distrusts_at = since + _DISTRUST_AFTER * context.settings.reserve_after
+        offer = self._offer(QuotaRequest(context.quota, request, charge), context.now >= distrusts_at)
+        if offer is None:
+            self._failed[request] = len(context.changes)
+            return None
+        start, slots = offer.start, context.cluster.running_pods().slot_of
+        if not start.is_known:
+            context.wake_at(offer.ends.next_change_of_guess(start.time))
+            context.wake_at(distrusts_at)
+        backfilled = {(key, each.row) for key, each in context.assignments.items() if start.gone[slots[key]]}
+        cause = Cause(CauseKind.RESERVED, str(state.gang.id))
+        capacity = ReservedCapacity(cause, start.nodes, start.withheld, start.members, backfilled)
+        return Reservation(
+            state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count
+        )
 
     def _offer(self, request: QuotaRequest, distrusts_guesses: bool) -> _Offer | None:
         """The earliest start, if the gang is entitled to it. `distrusts_guesses` only changes its nodes."""

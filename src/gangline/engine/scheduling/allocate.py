@@ -10,7 +10,7 @@ from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
-from gangline.engine.context.gang_state import GangState, without
+from gangline.engine.context.gang_state import GangState, waits_since, without
 from gangline.engine.pending.failures import FailedSearches
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
@@ -82,27 +82,32 @@ class Allocator:
                 self._waiting_for_pods.setdefault(tag, {})[state] = None
         state.minimum_tried_at, state.elastic_tried_at = self._circumstances(state), None
 
-    def place_elastic(self, state: GangState) -> None:
-        """Places members above the minimum. While other queues wait too, it places one and goes back in line."""
+    def place_elastic(self, state: GangState) -> bool:
+        """Places members above the minimum. Tells whether it has just tried, and placed none.
+
+        While other queues wait too, it places one and goes back in line.
+        """
         if state.minimum_is is None or state.leaf.suspended_by or state.gang.awaits:
-            return
+            return False
         if state.elastic_tried_at == self._circumstances(state):
-            return
+            return False
+        if self._place_singles(state) or (state.minimum_is is AssignmentKind.BIND and self._place_subgroups(state)):
+            self._reservations.end(state.gang.id)
+            self._queue.push_elastic(state)
+            return False
+        state.elastic_tried_at = self._circumstances(state)
+        return True
+
+    def _place_singles(self, state: GangState) -> bool:
+        """Places the elastic pods of one set that are in no subgroup. Tells whether it placed any."""
         self._contention.forget(state.gang.id)
-        singles = state.elastic_members()
-        if state.has_subgroups:
-            singles = without(singles, {pod.key for pod in state.gang.schedulable if pod.membership.subgroup})
-        for pod_set, pods in singles.items():
+        for pod_set, pods in state.elastic_singles().items():
             if self._queue.has_others_than(state.leaf):
                 pods = [next((pod for pod in pods if pod.key in self._context.assignments), pods[0])]
             members = {pod_set.of_size(len(pods)): pods}
             if self._try(state, members, _elastic_request, is_elastic=True).result is SearchResult.PLACED:
-                self._queue.push_elastic(state)
-                return
-        if state.has_subgroups and state.minimum_is is AssignmentKind.BIND and self._place_subgroups(state):
-            self._queue.push_elastic(state)
-            return
-        state.elastic_tried_at = self._circumstances(state)
+                return True
+        return False
 
     def _try_minimum(self, state: GangState) -> Allocation:
         """Tries each choice of subgroups, all without evictions first. If none fits, the preferred one stands."""
@@ -157,7 +162,7 @@ class Allocator:
             rows = {(s.shape, s.role): [nominated[p.key] for p in members[s] if p.key in nominated] for s in members}
         respected = self._reservations.to_respect(state, tuple(members), own, is_elastic)
         with context.lifting(own):
-            since = max(pod.created for pod in pods) if is_elastic else state.gang.waits_since
+            since = waits_since(members) if is_elastic else state.gang.waits_since
             allocation = self._search_for(
                 state, replace(request_of(state, members), waits_since=since), rows, respected
             )

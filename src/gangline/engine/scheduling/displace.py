@@ -18,6 +18,10 @@ def displace(context: PassContext, queue: ActiveQueue, reservations: Reservation
         context.unassign(planned, in_views=False)
         withdrawn += _withdraw_dependants(context, withdrawn)
     for victim in victims:
+        if victim.gang and victim.is_elastic and (subgroup := victim.assignments[0].pod.membership.subgroup):
+            rest = [each for each in context.nominations_of(victim.gang.id) if each.pod.membership.subgroup == subgroup]
+            context.unassign(rest)
+            planned += rest
         if victim.is_running and not victim.is_elastic and victim.gang and (state := queue.gangs.get(victim.gang.id)):
             state.lose_running_members()
             reservations.end(state.gang.id)  # it was for the missing members alone

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gangline.engine.cluster.request import Members, charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.gang_state import GangState, without
+from gangline.engine.context.gang_state import GangState, waits_since, without
 from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.placement.diagnosis import diagnose
@@ -68,7 +68,7 @@ class Explainer:
             reason = WaitingForRoom(len({each.row for each in nominees}))
             entries.append(Waiting(gang.id, _in_order(state, (each.pod for each in nominees)), reason))
         if elastic := without(state.members, {each.pod.key for each in nominees}):
-            entries.append(self._refusal(state, elastic, is_unique=False))
+            entries.append(replace(self._refusal(state, elastic, is_unique=False), reserved=self.reserved.get(gang.id)))
         return entries
 
     def _refusal(self, state: GangState, members: Members, is_unique: bool) -> Waiting:
@@ -139,11 +139,7 @@ class Explainer:
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
     def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> tuple[tuple[Denial, int], ...]:
-        since = (
-            max(pod.created for pods in state.members.values() for pod in pods)
-            if state.minimum_is
-            else state.gang.waits_since
-        )
+        since = waits_since(state.members) if state.minimum_is else state.gang.waits_since
         context, gang = self._context, replace(request.gang, waits_since=since)  # the charge follows from the request
         if gang not in self._denials or not context.settings.batching:
             policy = policy_for(context, QuotaRequest(context.quota, gang, request.charge))

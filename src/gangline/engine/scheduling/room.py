@@ -137,7 +137,8 @@ class RoomSearch:
             pod_set.shape,
             most_within_limits(context.quota, request, pod_set.shape.charge, request.missing.total),
         )
-        for kind in self._kinds_for(request) if count else ():
+        kinds = self._kinds_for(request) if count else ()
+        for kind in kinds:
             placer = Placer(self._transaction, kind, bias)
             rows = placer.fill(shape, count, self._hints([pod_set], nominated)[pod_set]) if nominated else []
             if shape.topology_constraints:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
@@ -53,6 +54,7 @@ class PassLoop:
         self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
         self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending.failures)
+        self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
         self._unfit = unfit  # nominations that had no room when the pass began
         self._freed = context.freed  # when parked gangs were last woken
 
@@ -64,7 +66,8 @@ class PassLoop:
             # 3. Each gang has its turn. A refusal skips that gang and no other.
             while turn := queue.pop():
                 if turn.is_elastic:
-                    self._allocator.place_elastic(turn.state)
+                    if self._allocator.place_elastic(turn.state):
+                        self._reserve_for_elastic_pods(turn.state)
                 else:
                     # 4. Its minimum is bound, else nominated, else nominated with evictions.
                     self._allocator.place_minimum(turn.state)
@@ -92,9 +95,7 @@ class PassLoop:
         if reservation and reservation.awaits_overruns:
             reservation = self._evict_overruns(reservation)
         if reservation:
-            self.reservations.add(reservation)
-            self._may_reserve.drop(self.reservations.overlap)
-            self._queue.reorder()
+            self._keep(reservation)
         elif self.gangs.get(state.gang.id, state).minimum_is:
             self._may_reserve.pass_on(state.order)
         if self.reservations.made and not self._may_reserve:  # no sooner, or short work would overtake a candidate
@@ -102,6 +103,19 @@ class PassLoop:
                 each for each in self.gangs.values() if each.gang.policy.runtime < math.inf and not each.minimum_is
             )
             self._queue.put_backfill_first(each for each in timed if self.reservations.overlap(each.pod_sets))
+
+    def _reserve_for_elastic_pods(self, state: GangState) -> None:
+        """Gives a running gang whose elastic pods have been refused its one chance in this pass."""
+        if state.minimum_is is AssignmentKind.BIND and state.gang.running and state not in self._had_their_chance:
+            self._had_their_chance.add(state)
+            if reservation := self.reservations.find_for_elastic_pods(state):
+                self._keep(reservation)
+
+    def _keep(self, reservation: Reservation) -> None:
+        self.reservations.end(reservation.state.gang.id)
+        self.reservations.add(reservation)
+        self._may_reserve.drop(self.reservations.overlap)
+        self._queue.reorder()
 
     def _evict_overruns(self, reservation: Reservation) -> Reservation | None:
         """Starts a gang whose room is held only by work that has overrun. Returns what it reserves if that fails."""
