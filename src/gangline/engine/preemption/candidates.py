@@ -35,7 +35,7 @@ class Candidates:
 
     def follow(self, changes: ClusterChanges) -> None:
         """Takes note of what has changed in the cluster."""
-        if self._at:
+        if self._of_gang or self._at:
             self._changed_gangs |= changes.running
             self._changed_budgets |= changes.budgets
 

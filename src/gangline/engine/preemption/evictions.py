@@ -14,19 +14,17 @@ from msgspec.structs import replace
 from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import Assignment, PassContext, requests_by_row
+from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.victim import Victim
-from gangline.engine.placement.fit import guard_results, room_on_nodes
+from gangline.engine.placement.fit import room_on_nodes
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.ranking import Placer
-from gangline.engine.plugins.interface import FilterResult
+from gangline.engine.preemption.could_stay import could_stay
 from gangline.engine.preemption.reprieve import reprieve
 from gangline.engine.preemption.victim_set import VictimSet
-from gangline.engine.quota.limits import caps_exceeded_again
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Feedback
 from gangline.model.pods import GangId
-from gangline.model.resources import add_to
 
 Rights = Mapping[Victim, EvictionRight | None]  # None for an incomplete gang
 
@@ -172,7 +170,10 @@ class Evictions:
             each.preemptor
             for each in self._preemptions
             if (victims := each.victims.victims)
-            and (not self._keeps_its_room(each) or any(map(self._could_stay, _distinct(victims))))
+            and (
+                not self._keeps_its_room(each)
+                or any(could_stay(self._context, victim) for victim in _distinct(victims))
+            )
         }
 
     def _keeps_its_room(self, preemption: _Preemption) -> bool:
@@ -204,61 +205,13 @@ class Evictions:
 
     def _may_return(self, victim: Victim) -> bool:
         """Whether a victim can be given back, with no harm to an eviction that was allowed since."""
-        if victim.planned() or not victim.leaf or not self._could_stay(victim):
+        if victim.planned() or not victim.leaf or not could_stay(self._context, victim):
             return False
         return all(
             queue.use.get(resource, 0) + amount <= self._ceilings.get((queue, resource), math.inf)
             for resource, amount in victim.charge.total
             for queue in victim.leaf.path
         )
-
-    def _could_stay(self, victim: Victim) -> bool:
-        """Whether a victim's running pods are in the way of no nomination and no cap."""
-        context, view, running = self._context, self._context.cluster.later, victim.running()
-        assert victim.leaf
-        assert victim.gang
-        if (
-            victim.is_elastic
-            and victim.gang.min_running.total
-            and all(pod.key in context.evictions for pod in victim.gang.running)
-        ):
-            return False  # the rest of its gang has gone to another preemptor since
-        # A node can be over-committed with nobody waiting for it, as when one of its GPUs has failed.
-        for row, requests in requests_by_row(running).items():
-            for resource in (r for r, amount in requests.items() if amount > view.free(r)[row]):
-                if any(resource in each.shape.amounts for each in context.by_row.get(row, {}).values()):
-                    return False
-        charge: dict[str, int] = {}
-        for each in running:
-            add_to(charge, each.shape.charge)
-        if any(self._is_planned_in(*cap) for cap in caps_exceeded_again(context.quota, victim.leaf, charge)):
-            return False
-        with context.transaction.savepoint():
-            for each in running:
-                guards = guard_results(context.transaction, each.shape) if each.shape.footprint.tags else ()
-                if any(not result.room[each.row] and self._guards_the_plan(result, each.row) for result in guards):
-                    return False
-                context.add_to_views([each])
-        return True
-
-    def _is_planned_in(self, queue: QuotaNode | None, resource: str) -> bool:
-        """Whether the pass gives any of a resource to this queue or one below it; with None, to any queue."""
-        context = self._context
-        return any(
-            (queue is None or queue in context.quota.leaf_of(context.cluster.gang_index.gangs[gang].queue).path)
-            and any(resource in dict(each.shape.charge) for each in theirs.values())
-            for gang, theirs in context.by_gang.items()
-        )
-
-    def _guards_the_plan(self, result: FilterResult, row: int) -> bool:
-        """Whether a planned pod has a part in closing this node. Running pods may well break each other's terms."""
-        context, blocking = self._context, result.blocking
-        if blocking is None or blocking.pool is not None or blocking.excess is not None:
-            return True
-        domains = blocking.domains
-        rows = [row] if domains is None else [other for other in context.by_row if domains[other] == domains[row]]
-        planned = (each for other in rows for each in context.by_row.get(other, {}).values())
-        return any(not blocking.tags.isdisjoint(each.shape.footprint.tags) for each in planned)
 
 
 def _reason(right: EvictionRight | None, is_own: bool) -> EvictionReason:

@@ -83,8 +83,7 @@ class VictimTable:
         """Brings these nodes' entries up to date. Returns which entries they are."""
         candidates = self.candidates
         candidates.catch_up()
-        is_mostly_outdated = self._outdated > max(_LEAST_TO_TIDY, len(self.victims) // 2)
-        if is_mostly_outdated or len(self._counts) != len(nodes):
+        if len(self._counts) != len(nodes):
             self._clear()
         for row in candidates.changed_rows:
             if row < len(nodes) and (count := self._counts.item(row)) != _UNLISTED:
@@ -92,6 +91,8 @@ class VictimTable:
                 self._is_current[start : start + count] = False
                 self._counts[row], self._outdated = _UNLISTED, self._outdated + count
         candidates.changed_rows.clear()
+        if self._outdated > max(_LEAST_TO_TIDY, len(self.victims) // 2):
+            self._clear()
         self._append(np.flatnonzero(nodes & (self._counts == _UNLISTED)).tolist())
         self.protection_ends = min(
             self.protection_ends, float(self._protected_until.min(where=nodes, initial=math.inf))
@@ -177,7 +178,7 @@ class VictimTable:
 
 
 class Entries:
-    """Some of a table's entries. They are good until more nodes are listed."""
+    """Some of a table's entries. They are good until the pass changes something."""
 
     def __init__(self, table: VictimTable, index: Ints, now: float) -> None:
         self.table, self.index, self._now = table, index, now

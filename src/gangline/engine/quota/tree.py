@@ -18,7 +18,7 @@ class QuotaNode:
     quota: dict[str, int] = field(default_factory=dict)  # no higher than its limit
     reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
     governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
-    left_out: frozenset[str] = frozenset()  # of those, what its quota does not name; but for devices
+    left_out: frozenset[str] = frozenset()  # of those here and above, what its quota does not name; but for devices
     has_quotas: bool = False  # whether it or a sibling has one
     # Its own, or else those of the nearest queue above it:
     suspended_by: str = ""
@@ -108,7 +108,9 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
         queue.quota = _quota_of(spec)
         if queue.quota:
-            queue.left_out = frozenset(r for r in named if r not in queue.quota and not is_device(r))
+            queue.left_out = frozenset(r for each in queue.path for r in each.governed if not is_device(r)) - set(
+                queue.quota
+            )
         queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}
         specs = [each.spec for each in queue.path]
         queue.suspended_by = next((each.name for each in specs if each.suspend), "")

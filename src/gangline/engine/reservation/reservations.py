@@ -17,12 +17,13 @@ from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import big_enough
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.wait import Wait
 from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
 from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
 from gangline.model.gangs import Gang, GangOrder
 from gangline.model.plans import Reserved
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Protection
 from gangline.model.queues import Amounts
 from gangline.model.reasons import Cause, CauseKind
 
@@ -66,6 +67,8 @@ class Reservations:
         self._made_before: dict[tuple[GangId, bool], int] = {}  # at each gang's first turn, and its elastic pods'
         self._failed: dict[GangRequest, int] = {}  # with the length of the context's change log
         self._overlaps: dict[Hashable, bool] = {}
+        self._evictable: dict[Hashable, bool] = {}  # would-be backfill, as judged at one length of the change log
+        self._judged_at = -1
 
     def find(self, state: GangState, counts_evictions: bool = True) -> Reservation | None:
         """What a gang that cannot start now could reserve. It holds only once it is passed to `add`."""
@@ -215,7 +218,7 @@ class Reservations:
 
     def _may_backfill(self, state: GangState, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         """Whether these members will have ended by the reserved start, or could be evicted then."""
-        gang, now, quota, reserver = state.gang, self._context.now, self._context.quota, reservation.request
+        context, gang, now, reserver = self._context, state.gang, self._context.now, reservation.request
         if now + gang.policy.runtime <= reservation.start:
             return True
         if state.leaf is reserver.leaf and gang.priority >= reserver.gang.priority:
@@ -223,12 +226,21 @@ class Reservations:
         is_protected = gang.policy.protection or now + state.leaf.min_runtime > reservation.start
         if is_protected or not reservation.state.may_evict:
             return False
+        if context.cluster.budgets.allowed and any(map(context.cluster.budgets.lowered_by, gang.schedulable)):
+            return False
+        if self._judged_at != len(context.changes) or not context.settings.batching:
+            self._judged_at, self._evictable = len(context.changes), {}
+        key = reservation, state.leaf, gang.priority, tuple(pod_sets)
+        if key not in self._evictable:
+            self._evictable[key] = self._could_evict(*key)
+        return self._evictable[key]
+
+    def _could_evict(
+        self, reservation: Reservation, leaf: QuotaNode, priority: int, pod_sets: Sequence[PodSet]
+    ) -> bool:
+        """Whether the gang that reserves could evict such members, however much they would lose."""
         charge = tuple(charge_of(pod_sets).items())
-        with quota.assuming(state.leaf, gang.priority, gang.policy.protection, charge):
-            policy, freed = (
-                policy_for(self._context, reserver),
-                FreedUsage.of_one(state.leaf, gang.priority, VictimCharge(charge, charge)),
-            )
-            if policy.denies(freed, optimistic=False, final=True) or policy.limits_loss(state.leaf, freed):
-                return False
-        return not any(map(self._context.cluster.budgets.lowered_by, gang.schedulable))
+        freed = FreedUsage.of_one(leaf, priority, VictimCharge(charge, charge))
+        with self._context.quota.assuming(leaf, priority, Protection.NONE, charge):
+            policy = policy_for(self._context, reservation.request)
+            return not policy.limits_loss(leaf, freed) and not policy.rules.denies(freed)

@@ -105,7 +105,7 @@ class RoomSearch:
             within_caps = [(each, Minimum(count_of(each)), has_elastic_pods) for each in allowed]
         for kind in self._kinds_for(request):
             view = transaction.view_for(kind)
-            if transaction.victims and all(is_full(view, pod_set.shape) for pod_set in request.pod_sets):
+            if all(is_full(view, pod_set.shape) for pod_set in request.pod_sets):
                 continue
             for pod_sets, minimum, is_selection in within_caps:
                 search = Search(Placer(transaction, kind, bias), pod_sets, minimum, budget)
