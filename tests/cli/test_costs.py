@@ -11,7 +11,7 @@ from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Plan
 from gangline.model.pods import GangId
 from gangline.render.documents import plan_document
 from gangline.render.queue_messages import eviction_in_words
-from tests.support.builders import flatten, gang, node, nodes, pod, queue, stamp
+from tests.support.builders import budget, flatten, gang, node, nodes, pod, queue, stamp
 from tests.support.cli import gangline
 from tests.support.planning import engine_of, read
 
@@ -125,3 +125,14 @@ class TestADrain:
     )
     def test_breaks_no_other(self, cluster, flags):
         assert broken_by(cluster, "--drain=n0", *flags) == []
+
+
+def test_a_plan_gives_the_whole_cost_from_the_manifests():
+    chat = pod("chat", gpu=2, on="n0", queue="guest", age=4500, labels={"app": "chat"})
+    cluster = node("n0", gpu=2), queue("lab", 2), queue("guest", 0), budget("chat", 0, app="chat"), chat
+    assert json.loads(said((*cluster, pod("p", gpu=2, queue="lab", age=600)), "plan", "-o", "json"))["evictions"] == [
+        {"pod": "default/chat", "node": "n0", "for": "default/p", "reason": "Reclaimed", "forQueue": "lab"}
+        | {"right": "WithinQuota", "gpuSecondsLost": 9000, "breaksBudget": "default/chat", "comesBack": False}
+    ]
+    spared = json.loads(said(RECLAIM, "plan", "-o", "json"))["evictions"]
+    assert [(each["breaksBudget"], each["comesBack"]) for each in spared] == [(None, True)] * 2

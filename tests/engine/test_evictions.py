@@ -9,7 +9,6 @@ from tests.support.builders import (
     NOW,
     apart,
     beside,
-    budget,
     gang,
     node,
     nodes,
@@ -17,9 +16,9 @@ from tests.support.builders import (
     pods,
     queue,
     spread,
-    stamp,
 )
 from tests.support.planning import Planned
+from tests.support.troubles import in_subgroups
 
 URGENT = {"priority": 10}
 QUEUES = [queue("owner", 8), queue("borrower", 0)]
@@ -33,7 +32,7 @@ def test_the_gang_is_nominated_whole_and_binds_nothing_yet():
 
 
 @pytest.mark.parametrize(
-    ("blocker", "taker"),
+    ("blocker", "preemptor"),
     [
         ({"port": 80}, {"port": 80}),
         ({"labels": {"a": "b"}}, {"affinity": apart("zone", a="b")}),
@@ -41,7 +40,7 @@ def test_the_gang_is_nominated_whole_and_binds_nothing_yet():
         ({"labels": {"a": "b"}}, {"labels": {"a": "b"}, "topologySpreadConstraints": [spread("zone", a="b")]}),
     ],
 )
-def test_every_kind_of_blocker_can_be_the_victim(blocker, taker):
+def test_every_kind_of_blocker_can_be_the_victim(blocker, preemptor):
     cluster = [
         node("n0", zone="a", gpu=1),
         node("n1", zone="a"),
@@ -49,14 +48,14 @@ def test_every_kind_of_blocker_can_be_the_victim(blocker, taker):
         pod("bystander", on="n0", age=1),
     ]
     blocking = pod("blocker", on="n0" if "port" in blocker else "n1", **blocker)
-    assert Planned(cluster, blocking, pod("p", gpu=1, **URGENT, **taker)).evicted == ["blocker"]
+    assert Planned(cluster, blocking, pod("p", gpu=1, **URGENT, **preemptor)).evicted == ["blocker"]
 
 
 def test_a_pod_slot_can_be_won():
     assert Planned(node("n0", slots=1), pod("low", on="n0"), pod("p", **URGENT)).evicted == ["low"]
 
 
-def test_the_company_that_a_gang_needs_is_not_evicted():
+def test_a_pod_that_the_preemptors_affinity_needs_is_no_victim():
     running = [pod("db", gpu=1, on="n0", age=1, labels={"app": "db"}), pod("other", gpu=1, on="n0")]
     assert Planned(node("n0", gpu=2), running, pod("p", gpu=1, affinity=beside(app="db"), **URGENT)).evicted == [
         "other"
@@ -114,7 +113,7 @@ def test_a_queues_most_important_work_is_never_reclaimed():
     assert planned.evicted == []
 
 
-def test_victims_are_listed_in_an_order_in_which_each_is_lawful():
+def test_victims_are_listed_in_an_order_in_which_each_is_allowed():
     running = [pod("large", gpu=3, on="n0", queue="b", age=1), pod("small", gpu=1, on="n0", queue="b")]
     plan = Planned(node("n0", gpu=4), queue("a", 4), queue("b", 2), running, pod("p", gpu=4, queue="a")).plan
     assert [eviction.pod.name for eviction in plan.evictions] == ["small", "large"]
@@ -132,13 +131,7 @@ def test_reclaiming_gets_a_parent_under_its_limit():
     assert planned.evicted == ["x"]
 
 
-def test_a_spare_may_reclaim_but_never_preempts():
-    elastic = gang("g", 2, 1, gpu=1, on=["n0", None], queue="owner", **URGENT)
-    assert Planned(node("n0", gpu=2), QUEUES, elastic, pod("x", gpu=1, on="n0", queue="borrower")).evicted == ["x"]
-    assert Planned(node("n0", gpu=2), QUEUES, elastic, pod("x", gpu=1, on="n0", queue="owner")).evicted == []
-
-
-def test_whichever_members_are_in_the_way_can_be_the_spares_until_there_are_none():
+def test_whichever_members_are_in_the_way_can_be_the_elastic_ones_until_there_are_none():
     def evicted(taken):
         elastic = gang("e", 4, 2, gpu=1, on=["n0", "n1", "n2", "n3"])
         preemptors = [gang("g", 1, len(taken), part=f"m{n}", gpu=1, nodeSelector={HOST: n}, **URGENT)[0] for n in taken]
@@ -146,31 +139,6 @@ def test_whichever_members_are_in_the_way_can_be_the_spares_until_there_are_none
 
     assert evicted(["n0", "n2"]) == ["e-0", "e-2"]
     assert evicted(["n0", "n1", "n2"]) == ["e-0", "e-1", "e-2", "e-3"]
-
-
-@pytest.mark.parametrize(
-    ("better", "worse"),
-    [
-        ([pod("good", gpu=2, priority=5)], [pod("bad", gpu=2, labels={"app": "web"})]),
-        ([pod("good", gpu=2, age=9000)], [pod("bad", gpu=2, priority=1)]),
-        (gang("good", 2, 1, gpu=2, age=9000), [pod("bad", gpu=2)]),
-        ([pod("good", gpu=2, age=9000, notes={"checkpointed-at": stamp(-1)})], [pod("bad", gpu=2)]),
-        ([pod("good", gpu=2)], pods("bad", 2, gpu=1)),
-    ],
-    ids=["no broken budget", "lower priority", "spares", "least work lost", "fewest pods"],
-)
-def test_the_order_of_preference(better, worse):
-    for name, members in (("n0", worse), ("n1", better)):
-        for member in members:
-            member["spec"]["nodeName"] = name
-    cluster = [node("n0", gpu=2), node("n1", gpu=2 * len(better)), budget("web", 0, app="web")]
-    assert [name[:4] for name in Planned(cluster, better, worse, pod("p", gpu=2, **URGENT)).evicted] == ["good"]
-
-
-def test_a_disruption_budget_binds_only_by_a_setting():
-    cluster = [node("n0", gpu=2), budget("web", 1, app="web"), *pods("web", 2, gpu=1, on="n0", labels={"app": "web"})]
-    assert Planned(cluster, pod("p", gpu=2, **URGENT)).evicted == ["web-0", "web-1"]
-    assert Planned(cluster, pod("p", gpu=2, **URGENT), hard_disruption_budgets=True).evicted == []
 
 
 def test_cheap_victims_are_given_back_when_a_dear_one_frees_room_for_all():
@@ -307,3 +275,29 @@ def test_members_are_placed_again_when_a_victim_kept_their_spread_in_balance():
     members = gang("g", 2, gpu=1, topologySpreadConstraints=[spread("zone", app="web")], **web, **URGENT)
     planned = Planned(node("a", gpu=2, zone="a"), node("b", gpu=2, zone="b"), running, members)
     assert planned.nominations == {"g-0": "b", "g-1": "b"}
+
+
+def test_a_subgroups_waiting_member_is_not_bound_while_its_running_one_is_evicted():
+    members = in_subgroups("v", gang("v", 4, gpu=1, on=["n0", None, "n1", "n1"]), size=2)
+    cluster = node("n0", gpu=1, pool="a"), node("n1", gpu=3), pod("p", gpu=1, nodeSelector={"pool": "a"}, **URGENT)
+    planned = Planned(*cluster, members)
+    assert (planned.evicted, planned.binds) == (["v-0"], {})
+
+
+def test_a_victim_is_given_back_although_its_members_break_their_own_anti_affinity():
+    small = gang("small", 3, on=["n0", "n1", "n1"], labels={"kind": "x"})
+    small[2]["spec"]["affinity"] = apart(kind="x")
+    cluster = node("n0", gpu=4, slots=3), node("n1", gpu=2), small, gang("big", 3, gpu=1, on=["n0", "n0", "n1"])
+    assert Planned(*cluster, pods("p", 2, gpu=2, **URGENT)).evicted == ["big-0", "big-1", "big-2"]
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_victim_is_given_back_although_its_queue_is_above_its_limit(limit):
+    cluster = nodes(2, gpu=2), node("n2", gpu=1), queue("a", 4), queue("b", 0), queue("c", 0, limit=limit)
+    small = [
+        pod("v", gpu=1, on="n0", queue="c"),
+        pod("stays", gpu=1, on="n2", queue="c", notes={"preemptible": "false"}),
+    ]
+    big = gang("big", 3, gpu=1, on=["n0", "n1", "n1"], queue="b")
+    waiting = [pod("p", gpu=1, queue="a", age=90), pod("q", gpu=1, queue="a")]
+    assert Planned(*cluster, small, big, waiting).evicted == ["big-0", "big-1", "big-2"]

@@ -68,9 +68,14 @@ def test_a_running_gang_that_lost_a_whole_role_needs_all_of_that_role():
 
 
 def test_elastic_pods_come_after_every_minimum_and_start_singly():
-    planned = Planned(node("n0", gpu=5), gang("a", 9, 2, gpu=1, priority=9), gang("b", 2, gpu=1))
+    planned = Planned(node("n0", gpu=5), gang("a", 9, 2, gpu=1, age=90), gang("b", 2, gpu=1))
     assert list(planned.binds) == ["a-0", "a-1", "b-0", "b-1", "a-2"]
     assert planned.message("a-8").startswith("6 elastic pods need 1 nvidia.com/gpu each; 0/")
+
+
+def test_a_minimum_is_not_bound_where_an_elastic_pod_would_then_preempt_it():
+    planned = Planned(node("n0", gpu=5), gang("a", 9, 2, gpu=1, priority=9), gang("b", 2, gpu=1))
+    assert planned.count("a", "b") == [5, 0]
 
 
 def test_the_minimum_is_made_of_whichever_members_fit():

@@ -50,9 +50,11 @@ def test_only_a_higher_priority_takes_held_room(holder, priority, binds):
     assert Planned(node("n0", gpu=1), held, pod("p", gpu=1, age=900, priority=priority)).binds == binds
 
 
-def test_held_room_is_not_taken_while_other_room_is_free_or_by_an_elastic_pod():
-    planned = Planned(nodes(2, gpu=1), pod("held", gpu=1, nominated="n0", **GATED), gang("g", 2, 1, gpu=1, priority=9))
-    assert (planned.binds, planned.nominations) == ({"g-0": "n1"}, {"held": "n0"})
+def test_held_room_is_not_taken_while_other_room_is_free():
+    cluster = nodes(2, gpu=1), pod("held", gpu=1, nominated="n0", **GATED)
+    planned = Planned(*cluster, pod("p", gpu=1, priority=9))
+    assert (planned.binds, planned.nominations) == ({"p": "n1"}, {"held": "n0"})
+    assert Planned(*cluster, gang("g", 2, 1, gpu=1, priority=9)).binds == {"g-0": "n1", "g-1": "n0"}
 
 
 @pytest.mark.parametrize(("writer", "kept"), [("gangline", {}), ("autoscaler", {"g-0": "n0"}), (None, {"g-0": "n0"})])

@@ -3,10 +3,9 @@
 import pytest
 
 from gangline.engine.quota.shares import ShareInput, divide
-from gangline.engine.quota.tree import QueueHierarchy
 from gangline.render.queue_messages import fault_in_words
 from tests.support.builders import GPU, KEY, beside, gang, namespace, node, nodes, pod, pods, queue
-from tests.support.planning import Planned, read
+from tests.support.planning import Planned, engine_of
 
 PROTECTED = {"notes": {"preemptible": "false"}}
 
@@ -118,17 +117,39 @@ FAULTY = [
 ]
 
 
+def faults_of(*manifests):
+    return sorted(set(map(fault_in_words, engine_of(*manifests).queue_faults())))
+
+
 def test_faults_in_the_tree_are_named():
-    faults = QueueHierarchy({item.name: item for item in map(read, FAULTY)}, ()).faults()
-    assert sorted(set(map(fault_in_words, faults))) == [
+    assert faults_of(FAULTY) == [
         "queue greedy has a quota of 9 nvidia.com/gpu, above its limit; 2 counts",
         "queue mixed reserves 2 nvidia.com/gpu, above its quota; 1 counts",
         "queue orphan has the parent gone, which does not exist",
         "the children of queue parent are promised 5 nvidia.com/gpu of its 1",
         "the parents of queue ring1 form a cycle: ring1 -> ring2 -> ring1",
         "the parents of queue ring2 form a cycle: ring2 -> ring1 -> ring2",
-        "the quota of queue greedy leaves out cpu, so all its use of that is borrowed",
-        "the quota of queue parent leaves out cpu, so all its use of that is borrowed",
+    ]
+
+
+def test_a_quota_that_leaves_out_a_device_is_named_but_not_one_that_leaves_out_cpu():
+    assert faults_of(queue("a", 1), queue("b", {"cpu": 4})) == [
+        "the quota of queue b leaves out nvidia.com/gpu, so all its use of that is borrowed"
+    ]
+
+
+@pytest.mark.parametrize("field", ["quota", "limit"])
+def test_a_resource_that_no_node_offers_is_named(field):
+    assert faults_of(node("n0", gpu=4), queue("a", **{field: {GPU: 4}})) == []
+    assert faults_of(node("n0", gpu=4), queue("a", **{field: {"nvidia.com/gpus": 4}})) == [
+        "queue a names nvidia.com/gpus, which no node offers"
+    ]
+
+
+def test_top_level_quotas_above_the_cluster_are_named():
+    assert faults_of(nodes(2, gpu=4), queue("a", 4), queue("b", 4), queue("child", 4, parent="b")) == []
+    assert faults_of(nodes(2, gpu=4), queue("a", 4), queue("b", 5)) == [
+        "the top-level quotas add up to 9 nvidia.com/gpu, and the nodes offer 8"
     ]
 
 

@@ -13,7 +13,7 @@ from gangline.model.resources import is_device
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
-from tests.oracle.queues import Charge, QueueTree
+from tests.oracle.queues import Charge, QueueTree, is_device
 
 _DOWN = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
@@ -52,8 +52,7 @@ class Cluster:
         ]
 
         offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
-        devices = {resource for resource in offered if "/" in resource and "kubernetes.io/" not in resource}
-        self.tree = QueueTree(every(Queue), {"cpu", "memory", *devices})
+        self.tree = QueueTree(every(Queue), {"cpu", "memory", *filter(is_device, offered)})
         self._homes = {each.name: home for each in every(Namespace) if (home := each.labels.get("gangline.dev/queue"))}
         self._default_queues = {"": "default", **default_queues, **self._homes}
 
@@ -113,16 +112,28 @@ class Cluster:
         return free
 
     def is_admitted(self, gang: Gang) -> bool:
-        """Whether its queue takes its waiting members. A suspended one takes only those that mend a gang."""
-        if len(gang.queues) != 1 or self.tree.leaf(gang.queue) != gang.queue:
+        """Whether its queue takes its waiting members. A parent or a suspended one takes only what mends a gang."""
+        if len(gang.queues) != 1 or gang.queue not in self.tree.queues:
             return False
         path, namespace = [self.tree.queues[name] for name in self.tree.paths[gang.queue]], gang.id.namespace
         if any(queue.namespaces is not None and namespace not in queue.namespaces for queue in path):
             return False
         if self._homes.get(namespace, gang.queue) != gang.queue and path[0].namespaces is None:
             return False
-        is_broken = bool(gang.running) and gang.missing(gang.running, with_placeholders=True) > 0
-        return is_broken or not any(queue.suspend for queue in path)
+        is_broken = bool(gang.running) and not gang.has_minimum(gang.running)
+        return is_broken or not (self.tree.children[gang.queue] or any(queue.suspend for queue in path))
+
+    def setting(self, gang: Gang, field: str, default: float) -> float:
+        """A field of the gang's queue that is inherited."""
+        return self.tree.inherited(self.tree.leaf(gang.queue), field, default)
+
+    def gives_way(self, gang: Gang) -> bool:
+        """Whether it is finished or stalled, and its time has come."""
+        return gang.gives_way(self.time, self.setting(gang, "repair_timeout", self.settings.repair_timeout))
+
+    def grace(self, pod: Pod) -> float:
+        """How long it gets to stop, if it is evicted."""
+        return min(pod.policy.grace, self.setting(self.gang_of(pod), "max_grace_period", math.inf))
 
     def _default_queue(self, namespace: str) -> str:
         return self._default_queues.get(namespace) or self._default_queues[""]

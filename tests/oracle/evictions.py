@@ -6,7 +6,6 @@ from gangline.model.plans import Eviction, Plan
 from gangline.model.pods import GangId, Pod
 from tests.oracle import require
 from tests.oracle.cluster import Cluster
-from tests.oracle.filters import matches
 from tests.oracle.gangs import Gang
 
 
@@ -23,7 +22,7 @@ def check_evictions(cluster: Cluster, plan: Plan) -> None:
         gang = cluster.gangs[key]
         require(not gang.protection and not any(map(cluster.is_outside, gang.running)), f"gang {key} is protected")
         goes_whole = all(pod.key in evicted for pod in gang.running)
-        require(goes_whole or gang.is_whole(bound, evicted), f"gang {key} is evicted in part")
+        require(goes_whole or gang.can_lose(evicted, bound), f"gang {key} is evicted in part")
 
     cases: dict[tuple[GangId, GangId, str], list[Pod]] = {}
     for eviction in plan.evictions:
@@ -48,23 +47,15 @@ def _check_settings(cluster: Cluster, evictions: Sequence[Eviction]) -> None:
     require(not (settings.pause_evictions and evictions), "evictions are paused")
     if settings.max_evictions_per_minute is not None and len({eviction.preemptor for eviction in evictions}) > 1:
         require(len(evictions) <= settings.max_evictions_per_minute, "more pods go than maxEvictionsPerMinute")
-    for budget in cluster.budgets if settings.hard_disruption_budgets else ():
-        covered = [
-            eviction
-            for eviction in evictions
-            if eviction.pod.namespace == budget.namespace
-            and matches(budget.pods, eviction.pod.labels)
-            and eviction.pod.name not in budget.disrupted
-        ]
-        require(len(covered) <= max(budget.allowed, 0), f"the disruption budget {budget.key} is broken")
 
 
 def _check_victim(cluster: Cluster, gang: Gang, preemptor: Gang, reason: str, pods: Sequence[Pod]) -> None:
     require(gang is not preemptor, f"gang {gang.id} is evicted for itself")
-    require(cluster.tree.leaf(gang.queue) == gang.queue, f"the queue of gang {gang.id} is gone, so it must stay")
-    ran_for = max(cluster.time - gang.runs_since(), 0)
-    require(ran_for >= cluster.tree.inherited(gang.queue, "min_runtime", 0), f"gang {gang.id} is within minRuntime")
-    is_same_queue = gang.queue == preemptor.queue
+    if not cluster.gives_way(gang):
+        require(gang.queue in cluster.tree.queues, f"the queue of gang {gang.id} is gone, so it must stay")
+        ran_for = max(cluster.time - gang.runs_since(), 0)
+        require(ran_for >= cluster.setting(gang, "min_runtime", 0), f"gang {gang.id} is within minRuntime")
+    is_same_queue = cluster.tree.leaf(gang.queue) == cluster.tree.leaf(preemptor.queue)
     if reason != "Overran":
         require(reason == ("Preempted" if is_same_queue else "Reclaimed"), f"gang {gang.id} is not {reason}")
         return
@@ -85,6 +76,6 @@ def _check_incomplete(cluster: Cluster, gang: Gang) -> None:
     if all(pod.evicted_by_us for pod in gang.running):  # an eviction that was begun before a restart
         return
     settings = cluster.settings
-    timeout = cluster.tree.inherited(cluster.tree.leaf(gang.queue), "repair_timeout", settings.repair_timeout)
+    timeout = cluster.setting(gang, "repair_timeout", settings.repair_timeout)
     deadlines = gang.repair_deadlines(timeout, settings.stuck_after)
     require(any(deadline <= cluster.time for deadline in deadlines), f"gang {gang.id} may yet be repaired")

@@ -28,7 +28,7 @@ def possible_shares(cluster: Cluster) -> Iterator[Shares]:
     certain, doubtful = cluster.on_nodes(), []
     empty = _EmptyCluster(cluster)
     for gang in cluster.gangs.values():
-        if gang.placeable and gang.minimum()[0] and cluster.is_admitted(gang):
+        if gang.placeable and gang.minimum(with_placeholders=True)[0] and cluster.is_admitted(gang):
             demand = empty.demand_of(gang)
             certain += demand.certain
             doubtful += demand.doubtful
@@ -56,6 +56,14 @@ class _EmptyCluster:
         """Its waiting members that count. If too few exist yet to make its minimum, those that do stand for it."""
         if any(pod.blocker for pod in gang.waiting) and gang.missing(gang.running + gang.placeable, True):
             return _Demand([], [])
+        demand = self._if_it_could_fit(gang)
+        # The docs do not say whether a subgroup counts before all its members exist.
+        broken = gang.broken_subgroups(gang.running + gang.placeable)
+        sure, unsure = _split(demand.certain, broken)
+        lots = [unsure, *(part for lot in demand.doubtful for part in _split(lot, broken))]
+        return _Demand(sure, [lot for lot in lots if lot])
+
+    def _if_it_could_fit(self, gang: Gang) -> _Demand:
         needed = min(gang.missing(gang.running, with_placeholders=True), len(gang.placeable))
         kinds = defaultdict(list)
         for pod in gang.placeable:
@@ -96,6 +104,12 @@ class _EmptyCluster:
                 return False
             placed.add(pod, nodes[-1])
         return True
+
+
+def _split(pods: Sequence[Pod], subgroups: set[str]) -> tuple[list[Pod], list[Pod]]:
+    """The pods outside these subgroups, and those in them."""
+    inside = [pod for pod in pods if pod.membership.subgroup in subgroups]
+    return [pod for pod in pods if pod not in inside], inside
 
 
 def _share_out(tree: QueueTree, asked: Usage, capacity: Mapping[str, int]) -> Shares:

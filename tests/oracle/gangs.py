@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from gangline.model.pods import Phase, Pod, Protection
 from tests.oracle import require
@@ -80,6 +80,65 @@ class Gang:
         return (
             self.minimum()[0] > 0 and not self.missing(counted) and essential >= max(could_have, self.facts.essentials)
         )
+
+    def has_minimum(self, present: Collection[Pod]) -> bool:
+        """Whether these members, of which some may be placeholders, are all that it needs."""
+        broken, keys = self.broken_subgroups(present), {pod.key for pod in present}
+        has_essentials = all(pod.key in keys for pod in self.running + self.placeable if pod.membership.is_essential)
+        counted = [pod for pod in present if pod.membership.subgroup not in broken]
+        return has_essentials and not self.missing(counted, with_placeholders=True)
+
+    def units(self, pods: Iterable[Pod]) -> list[list[Pod]]:
+        """These members, in the smallest lots in which they could start or go: subgroups, and single pods."""
+        units: dict[tuple[str, str], list[Pod]] = {}
+        for pod in pods:
+            subgroup = pod.membership.subgroup if self.facts.finished is None else ""
+            units.setdefault((subgroup, "" if subgroup else pod.key), []).append(pod)
+        return list(units.values())
+
+    def can_lose(self, evicted: Container[str], starting: Container[str] = ()) -> bool:
+        """Whether these running members are elastic, so that the others may stay when they go."""
+        if self.facts.finished is not None:
+            return True
+        is_split = any(len({pod.key in evicted for pod in unit}) > 1 for unit in self.units(self.running))
+        is_essential = any(pod.membership.is_essential and pod.key in evicted for pod in self.running)
+        return not (self.facts.goes_whole or is_split or is_essential) and self.is_whole(starting, evicted)
+
+    def elastic_among(self, pods: Sequence[Pod], resource: str) -> list[Pod]:
+        """As many as can go singly, if these are all that is left of it. Those that use the least go first."""
+        gone = {pod.key for pod in self.running} - {pod.key for pod in pods}
+        elastic: list[Pod] = []
+        for unit in sorted(
+            self.units(pods), key=lambda unit: sum(dict(p.spec.requests).get(resource, 0) for p in unit)
+        ):
+            if len(elastic + unit) < len(pods) and self.can_lose(gone | {pod.key for pod in elastic + unit}):
+                elastic += unit
+        return elastic
+
+    def gives_way(self, now: float, timeout: float) -> bool:
+        """Whether it has done no work for its queue's `repairTimeout`, or for its own."""
+        if self.facts.finished is not None:
+            return self.facts.finished + timeout <= now
+        since = now - (timeout if self.facts.repair_timeout is None else self.facts.repair_timeout)
+        working = [pod for pod in self.running if pod.stalled > since]
+        coming = [pod for pod in self.waiting if not pod.holds_for_a_replacement]
+        has_failed = self.facts.replacement_due <= since and self._has_lost_one_by(since, self.running + coming)
+        essentials = sum(pod.membership.is_essential for pod in working + coming + self.succeeded)
+        is_short = essentials < self.facts.essentials or not self.has_minimum(working + coming)
+        return (has_failed or len(working) < len(self.running)) and (is_short or not self.minimum()[0])
+
+    def _has_lost_one_by(self, time: float, live: Sequence[Pod]) -> bool:
+        """Whether a member had failed by then, and fewer of its role have been made since than have failed."""
+        failed = [
+            pod for pod in self.members if pod.node and pod.phase is not Phase.ACTIVE and pod not in self.succeeded
+        ]
+
+        def is_replaced(lost: Pod) -> bool:
+            role, ended = lost.membership.role, lost.ended
+            made = sum(pod.membership.role == role and pod.created >= ended for pod in (*live, *self.succeeded))
+            return made >= sum(pod.membership.role == role and pod.ended >= ended for pod in failed)
+
+        return any(pod.ended <= time and not is_replaced(pod) for pod in failed)
 
     def broken_subgroups(self, present: Collection[Pod]) -> set[str]:
         """The subgroups of which these members, and those that have succeeded, are only a part."""

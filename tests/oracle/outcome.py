@@ -47,9 +47,12 @@ class Outcome:
         protected = Usage(
             tree, cluster.charges(p for p in self._charged if p.membership.gang in gangs and not p.deleted)
         )
-        for charge in set(cluster.charges(new)):
-            for name in filter(tree.has_quotas, tree.paths[charge.leaf]):
-                if any(charge.of(r) and protected.of(name, r) > tree.quota(name, r) for r in tree.governed(name)):
+        for key in {pod.membership.gang for pod in new}:
+            charges = cluster.charges(pod for pod in new if pod.membership.gang == key)
+            asked = total(charges)
+            for name in filter(tree.has_quotas, tree.paths[charges[0].leaf]):
+                counted = tree.counted(name, tree.governed(name), asked)
+                if any(asked[r] and protected.of(name, r) > tree.quota(name, r) for r in counted):
                     yield f"queue {name} would have more non-preemptible work than its quota"
 
     def is_in_the_way(self, victim: Sequence[Pod]) -> bool:

@@ -9,7 +9,10 @@ from gangline.model.plans import Plan
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.oracle import AuditError, require
+from tests.oracle.budgets import check_budgets
 from tests.oracle.cluster import Cluster
+from tests.oracle.costs import check_costs
+from tests.oracle.declared_ends import check_declared_ends
 from tests.oracle.evictions import check_evictions
 from tests.oracle.fair_shares import possible_shares
 from tests.oracle.filters import Occupancy
@@ -51,10 +54,16 @@ class Audit:
         for cap in outcome.broken_caps():
             raise AuditError(cap)
         check_evictions(self.cluster, plan)
+        check_budgets(self.cluster, plan.evictions)
         for victim in self._victims(plan, outcome):
             require(outcome.is_in_the_way(victim), f"{victim[0].key} is in nobody's way")
         if plan.evictions:
             self._check_rights(plan, outcome)
+            check_declared_ends(self.cluster, plan)
+
+    def check_costs(self, plan: Plan) -> None:
+        """Checks what the plan says that its evictions cost."""
+        check_costs(self.cluster, plan.evictions)
 
     def _check_lists(self, plan: Plan) -> None:
         listed = Counter([bind.pod.key for bind in plan.binds] + [p.key for entry in plan.waiting for p in entry.pods])
@@ -99,11 +108,12 @@ class Audit:
                 )
 
     def _victims(self, plan: Plan, outcome: Outcome) -> Iterator[Sequence[Pod]]:
-        """The gangs and the elastic pods that go for others."""
+        """The gangs, elastic pods and subgroups that go for others."""
         for key in dict.fromkeys(e.pod.membership.gang for e in plan.evictions if e.reason != "GangIncomplete"):
-            running = self.cluster.gangs[key].running
-            evicted = [pod for pod in running if pod.key in outcome.evicted]
-            yield from [running] if len(evicted) == len(running) else ([pod] for pod in evicted)
+            gang = self.cluster.gangs[key]
+            evicted = [pod for pod in gang.running if pod.key in outcome.evicted]
+            goes_whole = len(evicted) == len(gang.running) and gang.facts.finished is None
+            yield from [evicted] if goes_whole else gang.units(evicted)
 
     def _check_rights(self, plan: Plan, outcome: Outcome) -> None:
         denials = []

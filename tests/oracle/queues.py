@@ -8,6 +8,7 @@ from gangline.model.queues import Queue
 
 TOP = None  # stands above the queues that have no parent
 _DEEPEST = 32
+_OWN = "/"  # after a parent's name, it names the child that stands for the work that runs in the parent
 
 
 class QueueTree:
@@ -30,12 +31,27 @@ class QueueTree:
             for parent, siblings in self.children.items()
         }
         self._basics = set(basics)
+        for name in [name for name in self.queues if self.children[name]]:
+            self._add_own_child(name)
         self.reserved = {resource for name, q in self.queues.items() for resource in q.reserve if q.reserve[resource]}
+
+    def _add_own_child(self, name: str) -> None:
+        left = {
+            resource: max(self.quota(name, resource) - sum(self.quota(c, resource) for c in self.children[name]), 0)
+            for resource in self._named[name].intersection(self.queues[name].quota)
+        }
+        own = name + _OWN
+        self.queues[own], self.paths[own], self.children[own] = Queue(own, name, left), (own, *self.paths[name]), []
+        self.children[name].append(own)
+
+    def is_own(self, name: str) -> bool:
+        """Whether it stands for the work that runs in a parent."""
+        return name.endswith(_OWN)
 
     def leaf(self, name: str) -> str:
         """The queue under which work that names this one counts."""
-        if name in self.queues and not self.children[name]:
-            return name
+        if name in self.queues:
+            return name + _OWN if self.children[name] else name
         return "" if "" in self.queues else "default"
 
     def has_quotas(self, name: str) -> bool:
@@ -44,6 +60,12 @@ class QueueTree:
 
     def governed(self, name: str) -> set[str]:
         return self._named[self.queues[name].parent or TOP] or self._basics
+
+    def counted(self, name: str, resources: Iterable[str], work: Counter[str]) -> list[str]:
+        """Those of the resources on which this work is held to the queue's quota and share."""
+        named = self.queues[name].quota
+        uses_a_named_one = any(work[resource] for resource in named)
+        return [resource for resource in resources if resource in named or is_device(resource) or not uses_a_named_one]
 
     def up_to_limit(self, name: str, resource: str, amount: int) -> int:
         return min(amount, self.queues[name].limit.get(resource, amount))
@@ -59,10 +81,14 @@ class QueueTree:
         values = (getattr(self.queues[each], field) for each in self.paths[name])
         return next((value for value in values if value is not None), default)
 
-    def sides(self, ours: str, theirs: str) -> tuple[str, str]:
+    def branches(self, ours: str, theirs: str) -> tuple[str, str]:
         """The two queues at which the paths down to two leaves part."""
         pairs = zip(reversed(self.paths[ours]), reversed(self.paths[theirs]), strict=False)
         return next((one, other) for one, other in pairs if one != other)
+
+
+def is_device(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 def _path_to_the_top(name: str, queues: Mapping[str, Queue]) -> tuple[str, ...]:

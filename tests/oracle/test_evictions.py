@@ -5,9 +5,10 @@ Each test shows a plan that passes, and then the one change for which it is refu
 
 import pytest
 
-from tests.support.builders import budget, gang, node, nodes, pod, pods, queue
+from tests.support.builders import gang, node, nodes, pod, pods, queue
 from tests.support.doctored_plans import objection
 from tests.support.operators import job
+from tests.support.troubles import finished, in_subgroups, owned_by_the_first, upstream_group
 
 HOUR = 3600
 
@@ -44,11 +45,43 @@ def test_a_victim_within_min_runtime():
     assert "within minRuntime" in preempting(queue("top", minRuntime="61s"), queue("default", parent="top"))
 
 
-def test_a_hard_disruption_budget():
-    covered = {"labels": {"app": "x"}}
-    assert not preempting(budget("b", 0, app="x"), victim=covered)
-    assert not preempting(budget("b", 1, app="x"), victim=covered, hard_disruption_budgets=True)
-    assert "budget default/b" in preempting(budget("b", 0, app="x"), victim=covered, hard_disruption_budgets=True)
+def test_a_victim_that_is_about_to_end():
+    ends_in_a_minute = {"notes": {"max-runtime": "2m"}}
+    slow = ends_in_a_minute | {"terminationGracePeriodSeconds": 61}
+    rival = pod("rival", gpu=4)
+    assert not preempting(rival, victim=ends_in_a_minute)
+    assert "declared to end within its grace period" in preempting(rival, victim=slow)
+    assert not preempting(rival, queue("default", maxGracePeriod="30s"), victim=slow)
+
+
+def test_room_that_a_declared_runtime_frees_in_time():
+    def with_runtime(runtime):
+        return preempting(node("n1", gpu=4), pod("ends", gpu=4, on="n1", priority=9, notes={"max-runtime": runtime}))
+
+    assert not with_runtime("91s")
+    assert "would have room by declared runtimes" in with_runtime("89s")
+
+
+def test_members_that_are_not_elastic():
+    def evicting(members, *names):
+        cluster = node("n0", gpu=4), members, pod("p", gpu=len(names), priority=5)
+        return objection(*cluster, nominations="p", evictions=[f"{name} Preempted p" for name in names])
+
+    def elastic():
+        return gang("v", 4, 1, gpu=1, on="n0")
+
+    assert not evicting(owned_by_the_first(elastic()), "v-1")
+    assert "in part" in evicting(owned_by_the_first(elastic()), "v-0")
+    assert not evicting(in_subgroups("v", elastic(), size=2), "v-2", "v-3")
+    assert "in part" in evicting(in_subgroups("v", elastic(), size=2), "v-3")
+    assert not evicting(upstream_group("v", 1, elastic()), "v-3")
+    assert "in part" in evicting(upstream_group("v", 1, elastic(), disruptionMode={"all": {}}), "v-3")
+
+
+def test_a_finished_jobs_pods_go_one_by_one():
+    cluster = node("n0", gpu=2), finished(gang("v", 2, gpu=1, on="n0"), 400), pod("p", gpu=1)
+    assert not objection(*cluster, nominations="p", evictions=["v-0 Preempted p"])
+    assert "nobody's way" in objection(*cluster, nominations="p", evictions=["v-0 Preempted p", "v-1 Preempted p"])
 
 
 def test_more_evictions_than_a_minute_allows():

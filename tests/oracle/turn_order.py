@@ -134,22 +134,22 @@ class TurnOrder:
         nominees = [pod for pod in gang.waiting if pod.key in self._to_come and pod.key not in self._bound]
         present = [pod for pod in gang.running if pod.key not in self._outcome.evicted]
         present += [pod for pod in gang.waiting if pod.key in self._bound]
-        if not (missing := gang.missing(present, with_placeholders=True)):
-            kinds = {(self._node_of[pod.key].name, pod.spec): pod for pod in nominees}
-            for pod in sorted(kinds.values(), key=lambda pod: self._node_of[pod.key].name != evictions[0].pod.node):
-                yield from self._elastic_turns(gang, pod, evictions)
+        if gang.has_minimum(present):
+            kinds = {
+                tuple((self._node_of[pod.key].name, pod.spec, pod.created) for pod in unit): unit
+                for unit in gang.units(nominees)
+            }
+            for kind in sorted(kinds, key=lambda kind: kind[0][0] != evictions[0].pod.node):
+                yield from self._elastic_turns(gang, kinds[kind], evictions)
         elif victims := self._as_victims(evictions):
-            nominees.sort(key=lambda pod: (not pod.is_placeholder, len(pod.name), pod.name))
-            for members in islice(combinations(nominees, missing), _MOST_CHOICES):
-                if not gang.missing([*present, *members], with_placeholders=True):
-                    yield Turn(gang, members, victims)
+            yield from (Turn(gang, members, victims) for members in _minimums(gang, present, nominees))
 
-    def _elastic_turns(self, gang: Gang, pod: Pod, evictions: Sequence[Eviction]) -> Iterator[Turn]:
-        """With as many of these victims as the pod could need, and then with fewer."""
+    def _elastic_turns(self, gang: Gang, unit: Sequence[Pod], evictions: Sequence[Eviction]) -> Iterator[Turn]:
+        """With as many of these victims as the pod or subgroup could need, and then with fewer."""
         turns = []
         for count in range(1, len(evictions) + 1):
             if victims := self._as_victims(evictions[:count]):
-                turn = Turn(gang, [pod], victims, is_elastic=True)
+                turn = Turn(gang, unit, victims, is_elastic=True)
                 if turns and any(self._needless(turn, victims[-1:], self._usage)):
                     break
                 turns.append(turn)
@@ -158,15 +158,19 @@ class TurnOrder:
     def _as_victims(self, evictions: Sequence[Eviction]) -> list[Victim]:
         """Nothing, if evicting these now would leave a gang running below its minimum."""
         going, victims = {eviction.pod.key for eviction in evictions}, []
-        for (key, reason), run in groupby(evictions, lambda eviction: (eviction.pod.membership.gang, eviction.reason)):
+        breaking = {eviction.pod.key for eviction in evictions if eviction.breaks_budget}
+        for (key, reason, right), run in groupby(evictions, lambda e: (e.pod.membership.gang, e.reason, e.right)):
             gang, pods = self._cluster.gangs[key], [eviction.pod for eviction in run]
             lost = {pod.key for pod in gang.running if pod.key in going or pod.key in self._gone}
-            if len(lost) == len(gang.running):
-                victims.append(Victim(pods, has_overrun=reason == "Overran"))
-            elif gang.is_whole(self._bound, lost):
-                victims += [Victim([pod], has_overrun=reason == "Overran") for pod in pods]
+            if len(lost) == len(gang.running) and gang.facts.finished is None:
+                units = [pods]
+            elif gang.can_lose(lost, self._bound):
+                units = gang.units(pods)
             else:
                 return []
+            victims += [
+                Victim(unit, reason == "Overran", right, any(pod.key in breaking for pod in unit)) for unit in units
+            ]
         return victims
 
     def _pods_to_count(self, turn: Turn) -> Iterator[_Counted]:
@@ -185,16 +189,16 @@ class TurnOrder:
         cluster, tree, preemptor = self._cluster, self._cluster.tree, turn.preemptor
         leaf = tree.leaf(preemptor.queue)
         leaves = {cluster.charge(victim.pods[0]).leaf for victim in turn.victims}
-        sides = {tree.sides(leaf, other)[1] for other in leaves - {leaf}}
+        branches = {tree.branches(leaf, other)[1] for other in leaves - {leaf}}
 
-        def is_on_a_victims_side(gang: Gang) -> bool:
-            return not sides.isdisjoint(tree.paths[tree.leaf(gang.queue)])
+        def is_in_a_victims_branch(gang: Gang) -> bool:
+            return not branches.isdisjoint(tree.paths[tree.leaf(gang.queue)])
 
-        yield from (("early", pod) for pod in self._to_come.values() if is_on_a_victims_side(cluster.gang_of(pod)))
-        yield from (("fleeting", pod) for pod in self._incomplete if is_on_a_victims_side(cluster.gang_of(pod)))
+        yield from (("early", pod) for pod in self._to_come.values() if is_in_a_victims_branch(cluster.gang_of(pod)))
+        yield from (("fleeting", pod) for pod in self._incomplete if is_in_a_victims_branch(cluster.gang_of(pod)))
         for gang in cluster.gangs.values():
-            is_outranked = leaf in leaves and gang.queue == leaf and gang.priority < preemptor.priority
-            if gang.waiting and (is_outranked or is_on_a_victims_side(gang)) and cluster.is_admitted(gang):
+            is_outranked = leaf in leaves and tree.leaf(gang.queue) == leaf and gang.priority < preemptor.priority
+            if gang.waiting and (is_outranked or is_in_a_victims_branch(gang)) and cluster.is_admitted(gang):
                 role = "displaced" if is_outranked else "fleeting"
                 yield from ((role, pod) for pod in gang.waiting if self._could_have_had_room(gang, pod))
 
@@ -253,6 +257,19 @@ class TurnOrder:
         for victim in victims:
             if not is_needed(victim):
                 yield f"{victim.pods[0].key} is not in the way of what gang {turn.preemptor.id} evicts it for"
+
+
+def _minimums(gang: Gang, present: Sequence[Pod], nominees: Sequence[Pod]) -> Iterator[list[Pod]]:
+    """The ways in which the nominees could make up the gang's minimum, with none to spare."""
+    units = gang.units(sorted(nominees, key=lambda pod: (not pod.is_placeholder, len(pod.name), pod.name)))
+    essential = [unit for unit in units if any(pod.membership.is_essential for pod in unit)]
+    others, required = [unit for unit in units if unit not in essential], list(chain(*essential))
+    fewest = gang.missing([*present, *required], with_placeholders=True) // max(map(len, others), default=1)
+    for count in range(fewest, len(others) + 1):
+        ways = ([*required, *chain(*some)] for some in islice(combinations(others, count), _MOST_CHOICES))
+        if found := [members for members in ways if gang.has_minimum([*present, *members])]:
+            yield from found
+            return
 
 
 def _unlike_combinations(cluster: Cluster, pool: Sequence[tuple[str, Pod]], size: int) -> Iterator[list]:

@@ -14,13 +14,11 @@ import os
 import random
 from collections import Counter
 
-import pytest
-
 _USUAL, _QUICK = 200, 15
 _ENOUGH_FOR_RATES = 25
 
 
-def for_seeds(*, cost=1, also=(), failing=(), **floors):
+def for_seeds(*, cost=1, also=(), **floors):
     """A decorator that makes a test of a function of `seed`, and of any fixtures.
 
     The function returns a dictionary that says what its example did, such as `{"evicts": plan.evictions}`. Each floor,
@@ -28,7 +26,6 @@ def for_seeds(*, cost=1, also=(), failing=(), **floors):
     its generator stops reaching the case. `pytest -rP` prints the rates; keep a floor below half of its rate.
 
     A property with a `cost` of 4 gets a quarter of the seeds. Those in `also` have found faults, and always run.
-    Those in `failing` show a fault that the engine still has, and must fail until it is mended.
     """
     assert floors, "a property needs a floor"
 
@@ -36,10 +33,6 @@ def for_seeds(*, cost=1, also=(), failing=(), **floors):
         def test(**fixtures):
             seeds, seen = _seeds(cost, also), Counter()
             for seed in seeds:
-                if seed in failing and "PROPERTY_SEED" not in os.environ:
-                    with pytest.raises(AssertionError):
-                        check(seed=seed, **fixtures)
-                    continue
                 try:
                     did = check(seed=seed, **fixtures)
                 except BaseException as error:

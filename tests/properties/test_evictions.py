@@ -1,6 +1,5 @@
 """Evictions on crowded clusters. The audit checks, in every plan, that each victim was needed and could be evicted."""
 
-import math
 from collections import Counter
 from functools import cache
 from itertools import chain, combinations, permutations, product
@@ -10,11 +9,15 @@ from msgspec.structs import replace
 
 from gangline.model.pods import GangId, Membership
 from gangline.model.settings import Settings
+from tests.oracle.budgets import broken_budgets
 from tests.oracle.eviction_rights import EvictionRights, Turn, Victim
+from tests.oracle.fair_shares import possible_shares
 from tests.oracle.queues import Usage, broken_caps
+from tests.properties.loops import come_back
 from tests.properties.seeds import for_seeds
 from tests.properties.worlds import contended, mid_sized, tiny
 from tests.support.builders import NOW
+from tests.support.eviction_terms import with_random_terms
 from tests.support.networks import with_random_topology
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
 from tests.support.tiny_clusters import TinyCluster
@@ -25,10 +28,6 @@ def crowded(seed):
     return [read(manifest) for manifest in TinyCluster(Random(seed)).crowded()]
 
 
-def come_back(engine, pod, now):
-    engine.put(replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False))
-
-
 def audited_in_any_order(seed, manifests):
     """Plans the cluster, with a network and settings that the seed chooses, and says what the plan did."""
     rng = Random(seed)
@@ -36,31 +35,55 @@ def audited_in_any_order(seed, manifests):
     planned = Planned(with_random_topology(rng, manifests) if rng.random() < 0.3 else manifests, **settings)
     plan, shuffled = planned.plan, rng.sample(planned.objects, len(planned.objects))
     assert plan_of(shuffled, Settings(**settings)) == plan
-    reasons = {eviction.reason for eviction in plan.evictions}
+    cluster, evicted = planned.engine.audit().cluster, [eviction.pod for eviction in plan.evictions]
+    reasons, rights = {each.reason for each in plan.evictions}, {each.right for each in plan.evictions}
+    victims = [cluster.gang_of(pod) for pod in evicted]
+    preemptors = [cluster.gangs[each.preemptor] for each in plan.evictions if each.right]
+    asked = {(queue, r) for queue in cluster.tree.queues for r in cluster.tree.governed(queue)}
     return {
         "preempts": "Preempted" in reasons,
-        "reclaims": "Reclaimed" in reasons,
+        "reclaims_by_quota": "WithinQuota" in rights,
+        "reclaims_by_share": "WithinShare" in rights,
         "evicts_overruns": "Overran" in reasons,
         "evicts_incomplete": "GangIncomplete" in reasons,
+        "evicts_stalled": any(gang.facts.finished is None and cluster.gives_way(gang) for gang in victims),
+        "evicts_finished": any(gang.facts.finished is not None for gang in victims),
+        "evicts_from_a_parent": any(cluster.tree.children.get(gang.queue) for gang in victims),
+        "evicts_under_mixed_quotas": evicted
+        and any(len(quota := cluster.tree.queues[q].quota) > 0 and r not in quota for q, r in asked),
+        "evicts_parts": any(p.membership.subgroup or p.membership.is_essential for p in evicted),
+        "evicts_a_bare_pod": any(not each.comes_back for each in plan.evictions),
+        "evicts_for_an_elastic_pod": any(gang.has_minimum(gang.running) for gang in preemptors),
+        "evicts_patiently": any(cluster.setting(gang, "patience", 0) > NOW - gang.waits_since() for gang in preemptors),
+        "breaks_a_budget": any(each.breaks_budget for each in plan.evictions),
+        "cuts_a_grace_period": any(each.grace is not None for each in plan.evictions),
         "has_several_preemptors": len({eviction.preemptor for eviction in plan.evictions}) > 1,
         "reserves": any(entry.reserved for entry in plan.waiting),
         "meets_a_cap": "OverLimit" in planned.reasons.values(),
     }
 
 
-@for_seeds(preempts=0.07, reclaims=0.05, reserves=0.05, meets_a_cap=0.05)
+@for_seeds(preempts=0.07, reclaims_by_quota=0.03, evicts_stalled=0.005, reserves=0.05, meets_a_cap=0.05)
 def test_plans_for_tiny_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
     return audited_in_any_order(seed, tiny(seed))
 
 
-# In seed 75 a gang preempts only without batching. In 123 an incomplete gang is evicted against a hard budget.
 @for_seeds(
-    also=(75,),
-    failing=(123,),
     preempts=0.2,
-    reclaims=0.2,
-    evicts_overruns=0.02,
+    reclaims_by_quota=0.1,
+    reclaims_by_share=0.05,
+    evicts_overruns=0.01,
     evicts_incomplete=0.02,
+    evicts_stalled=0.02,
+    evicts_finished=0.02,
+    evicts_from_a_parent=0.005,
+    evicts_under_mixed_quotas=0.02,
+    evicts_parts=0.02,
+    evicts_a_bare_pod=0.02,
+    evicts_for_an_elastic_pod=0.005,
+    evicts_patiently=0.02,
+    breaks_a_budget=0.01,
+    cuts_a_grace_period=0.02,
     has_several_preemptors=0.18,
 )
 def test_plans_for_mid_sized_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
@@ -95,21 +118,10 @@ def test_no_pod_is_bound_that_the_next_pass_would_evict(seed):
     return {"binds": first.binds}
 
 
-@for_seeds(cost=2, evicts=0.2)
-def test_with_steady_demand_evictions_end(seed):
-    """Victims linger for a pass or two, and then come back as waiting pods."""
-    engine, rng, evicts = AuditedEngine(map(read, contended(seed))), Random(seed), False
-    for second in range(60):
-        plan = engine.audited_plan(NOW + second)
-        evicts |= bool(plan.evictions)
-        leaving = [pod for pod in engine.given_pods() if pod.occupies and pod.deleted is not None]
-        if not (plan.binds or plan.evictions or leaving):
-            return {"evicts": evicts}
-        engine.assume(plan, NOW + second)
-        for pod in leaving:
-            if rng.random() < 0.7:
-                come_back(engine, pod, NOW + second)
-    raise AssertionError("evictions never end")
+def _shares_of(engine, cluster):
+    """The audit's table that agrees with the engine's report, which does not list a parent's own work."""
+    reported = {(s.queue.name, r): s.share[r] for s in engine.report(NOW).queues for r in s.governed}
+    return next(table for table in possible_shares(cluster) if all(table[key] == n for key, n in reported.items()))
 
 
 def allowed_victim_sets(planned, members):
@@ -117,7 +129,7 @@ def allowed_victim_sets(planned, members):
     cluster = planned.engine.audit().cluster
     usage, asked = Usage(cluster.tree, cluster.charges(cluster.in_use())), Counter(cluster.charges(members))
     by_key = {pod.key: pod for pod in cluster.pods}
-    shares = {(s.queue.name, r): n for s in planned.engine.report(NOW).queues for r, n in s.share.items()}
+    shares = _shares_of(planned.engine, cluster)
 
     @cache
     def makes_room(victims):
@@ -133,13 +145,21 @@ def allowed_victim_sets(planned, members):
         )
 
     def is_allowed(order):
-        turn = Turn(cluster.gang_of(members[0]), members, [Victim([by_key[key] for key in keys]) for keys in order])
-        return not any(EvictionRights(cluster, shares, usage, turn).denials())
+        victims, gone = [], []
+        for keys in order:
+            gone += (pods := [by_key[key] for key in keys])
+            breaks = any(covered.intersection(keys) for _, covered, _ in broken_budgets(cluster, gone))
+            victims.append(Victim(pods, breaks_a_budget=breaks))
+        return not any(
+            EvictionRights(cluster, shares, usage, Turn(cluster.gang_of(members[0]), members, victims)).denials()
+        )
 
     def ways_to_go(gang):
         keys = [pod.key for pod in gang.running]
-        elastic = range(len(keys) - gang.missing(()) + 1)
-        return [(tuple(keys),), *(tuple((key,) for key in some) for n in elastic for some in combinations(keys, n))]
+        units = [tuple(pod.key for pod in unit) for unit in gang.units(gang.running)]
+        lots = (some for count in range(1, len(units) + 1) for some in combinations(units, count))
+        elastic = [some for some in lots if gang.can_lose(set(chain(*some)))]
+        return [(), *elastic] + [(tuple(keys),)] * (gang.facts.finished is None)
 
     for ways in product(*(ways_to_go(gang) for gang in cluster.gangs.values() if gang.running)):
         victims = frozenset(chain(*ways))
@@ -155,8 +175,13 @@ def test_an_allowed_plan_is_found_whenever_there_is_one_and_no_other(seed):
     for _ in range(rng.randint(2, 6)):
         cluster.job(running=True)
     cluster.job(running=False, priority=rng.choice([1, 9]), elastic=False)
-    planned = Planned(with_random_topology(rng, cluster.manifests) if seed % 2 else cluster.manifests)
-    allowed = list(allowed_victim_sets(planned, [pod for pod in planned.engine.audit().cluster.pods if pod.waits]))
+    manifests = with_random_terms(rng, cluster.manifests, has_troubles=False) if seed % 3 else cluster.manifests
+    planned = Planned(with_random_topology(rng, manifests) if seed % 2 else manifests)
+    audited = planned.engine.audit().cluster
+    members = [pod for pod in audited.pods if pod.waits]
+    allowed = list(allowed_victim_sets(planned, members)) if audited.is_admitted(audited.gang_of(members[0])) else []
     assert bool(planned.binds or planned.nominations) == bool(allowed)
     assert not allowed or {eviction.pod.key for eviction in planned.plan.evictions} in allowed
+    if any(eviction.breaks_budget for eviction in planned.plan.evictions):  # then nothing else would do
+        assert all(any(broken_budgets(audited, [pod for pod in audited.pods if pod.key in keys])) for keys in allowed)
     return {"evicts": planned.evicted, "is_refused": not allowed}

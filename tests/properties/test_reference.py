@@ -52,7 +52,7 @@ def test_a_long_lived_engine_plans_as_a_new_reference(seed):
     rng, now, did = Random(seed), NOW, Counter()
     world = rng.choice(_WORLDS)
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
-    settings = replace(settings, reserve_after=rng.choice([600, 0, 100]))
+    settings = replace(settings, reserve_after=rng.choice([600, 0, 100]), reclaim_patience=rng.choice([0, 0, 400]))
     engine = Engine(settings, (timed(rng, read(manifest)) for manifest in world(seed)))
     others, told = [timed(rng, read(manifest)) for manifest in world(seed + 1)], {}
     for _ in range(10):
@@ -74,5 +74,5 @@ def test_a_long_lived_engine_plans_as_a_new_reference(seed):
             change_something(rng, engine, others, now)
         if rng.random() < 0.3:
             assert engine.report(now) == Engine(settings, engine.objects()).report(now)
-        now += rng.choice([0, 1, 1, 150])
+        now += rng.choice([0, 1, 1, 1, 150, 150, 900])
     return did

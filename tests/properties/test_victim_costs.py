@@ -17,29 +17,38 @@ from tests.support.planning import Planned, engine_of
 def check_every_node(victims, bounds, shape):
     transaction = victims.context.transaction
     results = filter_results(transaction, shape, AssignmentKind.NOMINATE)
-    nodes = list(bounds.in_order(victims, shape, transaction.nodes.present))
+    nodes = list(bounds.in_order(shape, transaction.nodes.present))
     assert nodes == sorted(nodes)
     assert len(nodes) == transaction.nodes.count
     for bound, _, row in nodes:
         if deficits := deficits_on(transaction.later, shape, results, row):
-            cheapest, taken = (
-                min(map(victims.cost, victims_for(deficits, victims, True, Budget(10_000), is_short)), default=None)
-                for is_short in (False, True)
+            cheapest, taken, allowed = (
+                min(
+                    map(victims.cost, victims_for(deficits, victims, optimistic, Budget(10_000), is_short)),
+                    default=None,
+                )
+                for optimistic, is_short in ((True, False), (True, True), (False, False))
             )
             assert taken == cheapest
-            assert cheapest is None or bound <= cheapest
+            assert allowed is None or bound <= allowed
 
 
-def checked_search(placer, victims, pod_sets, budget, bounds):
-    for pod_set in pod_sets:
-        check_every_node(victims, bounds, pod_set.shape)
-    return VictimSearch(placer, victims, pod_sets, budget, bounds)
+class CheckedSearch(VictimSearch):
+    """Checks the bounds as soon as they have been made."""
+
+    checks = 0
+
+    def _first_try(self, *arguments):
+        for pod_set in self._pod_sets:
+            check_every_node(self.victims, self._bounds, pod_set.shape)
+        CheckedSearch.checks += 1
+        return super()._first_try(*arguments)
 
 
-@for_seeds(evicts=0.1)
+@for_seeds(evicts=0.1, checks=0.1)
 def test_no_set_of_victims_is_cheaper_than_its_nodes_bound_or_than_the_one_taken_for_the_cheapest(seed):
-    with patch("gangline.engine.scheduling.room.VictimSearch", checked_search):
-        return {"evicts": engine_of(worlds.tiny(seed)).schedule(NOW).evictions}
+    with patch("gangline.engine.scheduling.room.VictimSearch", CheckedSearch), patch.object(CheckedSearch, "checks", 0):
+        return {"evicts": engine_of(worlds.tiny(seed)).schedule(NOW).evictions, "checks": CheckedSearch.checks}
 
 
 def like_gangs_on_full_nodes(rng):

@@ -2,6 +2,7 @@
 
 from random import Random
 
+from tests.support.eviction_terms import with_random_terms
 from tests.support.mid_clusters import MidCluster
 from tests.support.networks import with_random_topology
 from tests.support.random_clusters import RandomCluster
@@ -24,18 +25,22 @@ def tiny(seed):
     """Up to three crowded nodes, with queues."""
     rng = Random(seed)
     manifests = TinyCluster(rng).eventful() if seed % 2 else TinyCluster(rng).crowded()
-    return varied(rng, manifests) if seed % 3 else manifests
+    return _with_terms(rng, varied(rng, manifests) if seed % 3 else manifests)
 
 
 def mid_sized(seed):
     rng = Random(seed)
     manifests = MidCluster(rng).mixed() if seed % 2 else MidCluster(rng).full()
-    return varied(rng, manifests) if seed % 3 else manifests
+    return _with_terms(rng, varied(rng, manifests) if seed % 3 else manifests)
 
 
 def contended(seed):
     """Mostly tiny, since those are quick, and one in five mid-sized."""
     return tiny(seed) if seed % 5 else mid_sized(seed)
+
+
+def _with_terms(rng, manifests):
+    return with_random_terms(rng, manifests) if rng.random() < 0.6 else manifests
 
 
 def varied(rng, manifests):

@@ -7,16 +7,24 @@ from gangline.model.settings import Settings
 from tests.oracle import AuditError
 from tests.oracle.plans import Audit
 from tests.support.builders import NOW, flatten
-from tests.support.planning import read
+from tests.support.planning import AuditedEngine, read
 
 
-def objection(*manifests, binds="", nominations="", evictions=(), **settings):
+def _grouped(objects):
+    """With the pods as their owners and PodGroups group them."""
+    engine = AuditedEngine(objects)
+    engine.advance(NOW)
+    return [engine.pods.get(item.key, item) if isinstance(item, Pod) else item for item in objects]
+
+
+def objection(*manifests, binds="", nominations="", evictions=(), stated=None, **settings):
     """What the audit has against the plan, or "".
 
     Binds and nominations are written "p q@n1", where the node is n0 unless it is given. An eviction is written
     "victim Reclaimed p", where p is a pod of the preemptor. All other pods without a node are listed as waiting.
+    `stated` gives further fields of evictions, by victim. With it, what they say of their cost is audited too.
     """
-    objects = [read(manifest) for manifest in flatten(*manifests)]
+    objects = _grouped([read(manifest) for manifest in flatten(*manifests)])
     pods = {item.name: item for item in objects if isinstance(item, Pod)}
 
     def placements(text):
@@ -30,11 +38,17 @@ def objection(*manifests, binds="", nominations="", evictions=(), **settings):
         del reasons[each.pod.name]
     waiting = tuple(Waiting(pods[name].membership.gang, (pods[name],), reason) for name, reason in reasons.items())
     evicted = tuple(
-        Eviction(pods[victim], pods[preemptor].membership.gang, EvictionReason(reason))
+        Eviction(
+            pods[victim], pods[preemptor].membership.gang, EvictionReason(reason), **(stated or {}).get(victim, {})
+        )
         for victim, reason, preemptor in map(str.split, evictions)
     )
+    plan = Plan(bound, nominated, (), waiting, evictions=evicted)
+    audit = Audit(objects, Settings(**settings), NOW)
     try:
-        Audit(objects, Settings(**settings), NOW).check_plan(Plan(bound, nominated, (), waiting, evictions=evicted))
+        audit.check_plan(plan)
+        if stated:
+            audit.check_costs(plan)
     except AuditError as error:
         return str(error)
     return ""

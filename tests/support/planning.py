@@ -53,6 +53,7 @@ class AuditedEngine(Engine):
             )
         )
         audit.check_plan(plan)
+        audit.check_costs(plan)
         return plan
 
     def audit(self, now=NOW):

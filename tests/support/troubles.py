@@ -88,6 +88,38 @@ def partitioned(name, parts, size=2, minimum=1, **fields):
     return [volcano_group(name, size * minimum, subGroupPolicy=[policy]), *in_volcano_group(name, members)]
 
 
+def in_subgroups(name, members, size):
+    """A Volcano PodGroup that needs one subgroup, and these pods in subgroups of this size."""
+    for index, member in enumerate(members):
+        member["metadata"]["labels"]["part"] = f"p{index // size}"
+        member["metadata"]["annotations"].pop(KEY + "min-members", None)
+    return partitioned(name, "", size) + in_volcano_group(name, members)
+
+
+def owned_by_the_first(members):
+    """That makes the first essential."""
+    first = members[0]["metadata"]
+    for member in members[1:]:
+        owner = {"kind": "Pod", "name": first["name"], "uid": first["uid"], "controller": True}
+        member["metadata"]["ownerReferences"] = [owner]
+    return members
+
+
+def finished(members, ago):
+    """A PyTorchJob that has ended, and these pods as the workers that it has left."""
+    first = members[0]["metadata"]
+    name = first["labels"].get(KEY + "gang", first["name"])
+    for member, worker in zip(members, kubeflow_pods("PyTorchJob", name, "worker", len(members)), strict=True):
+        metadata = member["metadata"]
+        metadata["labels"].pop(KEY + "gang", None)
+        metadata["annotations"].pop(KEY + "min-members", None)
+        metadata["labels"] |= worker["metadata"]["labels"]
+        metadata["ownerReferences"] = worker["metadata"]["ownerReferences"]
+    owner = kubeflow("PyTorchJob", name, "pytorchReplicaSpecs", Worker=len(members))
+    owner["metadata"]["namespace"] = first["namespace"]
+    return [with_status(owner, conditions=[condition("Succeeded", ago)]), *members]
+
+
 def upstream_group(name, minimum, members, **spec):
     for member in members:
         member["spec"]["schedulingGroup"] = {"podGroupName": name}

@@ -29,7 +29,7 @@ def with_random_policies(rng, manifests):
             for member in members:
                 member["metadata"]["annotations"][KEY + "max-runtime"] = runtime
         if rng.random() < (0.15 if is_running else 0.5):
-            _set_age(members, rng.choice([700, HOUR, 2 * HOUR]))
+            set_age(members, rng.choice([700, HOUR, 2 * HOUR]))
         if rng.random() < 0.15:
             rng.choice(members)["spec"]["preemptionPolicy"] = "Never"
         owners = members[0]["metadata"].get("ownerReferences")
@@ -58,6 +58,8 @@ def random_settings(rng):
         (0.05, "max_evictions_per_minute", 2),
         (0.15, "reserve_after", 0),
         (0.3, "repair_timeout", 30),
+        (0.15, "reclaim_patience", 1800),
+        (0.15, "budget_grace", 75),
     ]
     return {name: value for chance, name, value in choices if rng.random() < chance}
 
@@ -74,7 +76,7 @@ def _renamed(members, prefix):
     return twin
 
 
-def _set_age(members, seconds):
+def set_age(members, seconds):
     for member in members:
         member["metadata"]["creationTimestamp"] = stamp(-seconds)
 
@@ -87,7 +89,7 @@ def _other_policy(_, members):
 
 def _other_age(rng, members):
     """Of all members, or of one: a gang's place in line goes by its oldest, and its patience by its youngest."""
-    _set_age(rng.choice([members, members[:1]]), rng.choice([20, 3 * HOUR]))
+    set_age(rng.choice([members, members[:1]]), rng.choice([20, 3 * HOUR]))
 
 
 def _other_minimum(_, members):

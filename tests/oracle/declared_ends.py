@@ -1,0 +1,46 @@
+"""Nobody is evicted for room that declared runtimes will free before the victims could have stopped."""
+
+from collections.abc import Iterable, Sequence
+
+from gangline.model.plans import Plan
+from gangline.model.pods import Pod
+from tests.oracle import require
+from tests.oracle.cluster import Cluster
+from tests.oracle.filters import Occupancy
+
+
+def ends_within(cluster: Cluster, pods: Iterable[Pod], seconds: float) -> bool:
+    return all(cluster.time < pod.started + pod.policy.runtime < cluster.time + seconds for pod in pods)
+
+
+def is_about_to_end(cluster: Cluster, victim: Sequence[Pod]) -> bool:
+    return ends_within(cluster, victim, max(map(cluster.grace, victim)))
+
+
+def check_declared_ends(cluster: Cluster, plan: Plan) -> None:
+    """Only where one gang waits and no queue has a cap: otherwise the room may be another's, or of no use."""
+    evictions = [eviction for eviction in plan.evictions if eviction.reason != "GangIncomplete"]
+    waiting = [gang for gang in cluster.gangs.values() if gang.waiting]
+    has_caps = any(queue.limit or queue.reserve for queue in cluster.tree.queues.values())
+    if not evictions or len(waiting) != 1 or has_caps or plan.foreign_nominations:
+        return
+    (gang,), stopped = waiting, max(cluster.grace(eviction.pod) for eviction in evictions)
+    if any(pod.mounts or pod.spec.topology_constraints for pod in gang.waiting):
+        return
+    then = Occupancy(
+        [
+            (pod, node)
+            for pod, node in cluster.later
+            if not cluster.is_ours(pod) or pod.membership.gang == gang.id or not ends_within(cluster, [pod], stopped)
+        ]
+    )
+    for pod in gang.placeable:
+        fitting = (
+            node
+            for node in cluster.nodes.values()
+            if not cluster.filters.broken(pod, node, then.around(pod, node), False)
+        )
+        if (node := next(fitting, None)) is None:
+            return
+        then.add(pod, node)
+    require(False, f"gang {gang.id} would have room by declared runtimes before its victims have stopped")
