@@ -69,9 +69,8 @@ def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now
     ]
     for pod in leaving:
         if pod.key in victims and pod.policy.comes_back:
-            cluster.put(
-                replace(pod, node="", created=now, started=math.inf, deleted=None, disrupted=False, evicted_by_us=False)
-            )
+            waiting = replace(pod, node="", created=now, started=math.inf, stalled=math.inf)
+            cluster.put(replace(waiting, deleted=None, disrupted=False, evicted_by_us=False))
         else:
             cluster.remove(Pod, pod.key)
     return bool(leaving)
