@@ -9,7 +9,6 @@ from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.queues import Queue
-from gangline.model.resources import is_device
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang

@@ -236,7 +236,8 @@ class TurnOrder:
             on_node[self._node_of[pod.key].name].append(pod)
 
         def is_there(pod: Pod) -> bool:
-            if pod.membership.gang == turn.preemptor.id and pod.key in self._to_come:
+            # Elastic pods may have had their turns before this one, but not before their minimum's.
+            if pod.membership.gang == turn.preemptor.id and pod.key in self._to_come and not turn.is_elastic:
                 return pod.key in own or pod.key in self._bound
             return pod.key not in going and (pod.key not in self._gone or pod in self._incomplete)
 
