@@ -87,7 +87,9 @@ class Planned:
         self.objects = [read(manifest) for manifest in flatten(*manifests)]
         self.engine = AuditedEngine(self.objects, Settings(**settings))
         self.plan = self.engine.audited_plan(now)
-        assert plan_of(self.objects, replace(self.engine.settings, batching=False), now) == self.plan
+        reference = plan_of(self.objects, replace(self.engine.settings, batching=False), now)
+        # The reference may ask for a needless pass, for a gang whose older twin has shown that waiting will not help.
+        assert replace(reference, expires=self.plan.expires) == self.plan
         self.binds = {bind.pod.name: bind.node for bind in self.plan.binds}
         self.nominations = {nomination.pod.name: nomination.node for nomination in self.plan.nominations}
         self.evicted = sorted(eviction.pod.name for eviction in self.plan.evictions)

@@ -118,7 +118,7 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
         together = (x.cause for x in results if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
         capped_by = tuple(sorted({*_caps(results, room_where(open_nodes > 0)), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
-        remedies = tuple(remedies_among(results_without, present, candidates, members))
+        remedies = tuple(remedies_among(results_without, present, transaction.nodes.name_ranks(), candidates, members))
     fitting, rests = int(np.count_nonzero(open_nodes)), _rests(transaction.nodes, pod_set.shape)
     return Fit(
         members,

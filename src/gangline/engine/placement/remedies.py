@@ -22,9 +22,9 @@ def is_hopeless(causes: tuple[Cause, ...]) -> bool:
 
 
 def remedies_among(
-    results_without: ResultsWithout, present: Ints, candidates: list[tuple[Cause, ...]], members: int
+    results_without: ResultsWithout, present: Ints, names: Ints, candidates: list[tuple[Cause, ...]], members: int
 ) -> Iterator[Remedy]:
-    """The least sets of causes without which there would be room."""
+    """The least sets of causes without which there would be room. `names` ranks the nodes, to break ties."""
     results = results_without(frozenset())
     # The first pod of a set that attracts itself may go anywhere only while no pod matches all of its terms. Without
     # one of the terms some pod may, so they are cured together.
@@ -33,7 +33,7 @@ def remedies_among(
     def suffices(causes: set[Cause]) -> bool:
         if causes & attractions and attractions - causes:
             return False
-        return _surely_fit(present, results_without(frozenset(causes)), members)
+        return _surely_fit(present, names, results_without(frozenset(causes)), members)
 
     def with_side_effects(causes: set[Cause]) -> set[Cause]:
         """Also what the cure could leave in the way: nodes that it opens join the spread, and others still repel."""
@@ -56,7 +56,7 @@ def remedies_among(
             yield Remedy(tuple(sorted(causes)))
 
 
-def _surely_fit(present: Ints, results: list[FilterResult], members: int) -> bool:
+def _surely_fit(present: Ints, names: Ints, results: list[FilterResult], members: int) -> bool:
     """Whether so many pods fit. The bound is exact under one rule among them; under more, they are placed to see."""
     if most_that_fit(present, results) < members:
         return False
@@ -68,11 +68,15 @@ def _surely_fit(present: Ints, results: list[FilterResult], members: int) -> boo
     # Nodes are in one group if they are in the same domain under every rule that keeps the pods together.
     groups = np.unique([np.zeros_like(room), *joined], axis=1, return_inverse=True)[1].ravel()
     totals = sum_by(groups, np.minimum(room, members), 1)
-    roomiest = np.argsort(-totals, kind="stable")[:_MAX_DOMAINS_TRIED]
-    return any(_fill(room * (groups == group), by_domain, members) for group in roomiest if totals[group] >= members)
+    first_names = np.full(len(totals), PLENTY)
+    np.minimum.at(first_names, groups, np.where(room > 0, names, PLENTY))
+    roomiest = np.lexsort((first_names, -totals))[:_MAX_DOMAINS_TRIED]
+    return any(
+        _fill(room * (groups == group), names, by_domain, members) for group in roomiest if totals[group] >= members
+    )
 
 
-def _fill(room: Ints, by_domain: list[DomainResult], members: int) -> bool:
+def _fill(room: Ints, names: Ints, by_domain: list[DomainResult], members: int) -> bool:
     """Whether the pods all find a node, if each goes where its domains have the fewest. It uses up `room`."""
     tallies = [replace(result, counts=result.counts.copy()) for result in by_domain]
     for _ in range(members if tallies else 0):
@@ -80,7 +84,7 @@ def _fill(room: Ints, by_domain: list[DomainResult], members: int) -> bool:
         for tally in tallies:
             is_open &= tally.open()[tally.domains]
             crowding += tally.counts[tally.domains]
-        row = np.where(is_open, crowding, PLENTY).argmin()
+        row = np.lexsort((names, crowding, ~is_open))[0]
         if not is_open[row]:
             return False
         room[row] -= 1
