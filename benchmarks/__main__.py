@@ -18,7 +18,9 @@ from benchmarks.targets import print_targets
 _ROOT = Path(__file__).parents[1]
 _PARTS = (
     "decisions",
+    "backlog",
     "new_pod",
+    "churn",
     "start_up",
     "load",
     "live_binds",
@@ -26,13 +28,14 @@ _PARTS = (
     "stuck_gangs",
     "packing",
     "backfill",
+    "lost_work",
 )
 
 
 def run_part(part: str, options: argparse.Namespace) -> bool:
     """In a process of its own, so that it leaves no memory behind. False if it failed."""
     print(f"\n## {part}\n", flush=True)
-    flag = {"packing": "openb", "backfill": "swf"}.get(part)
+    flag = {"packing": "openb", "backfill": "swf", "lost_work": "traces"}.get(part)
     if flag and not getattr(options, flag):
         print(f"Skipped: it needs --{flag}.")
         return True
@@ -61,6 +64,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(_PARTS)}")
     parser.add_argument("--openb", type=Path, metavar="FOLDER", help="Alibaba's trace, for packing")
     parser.add_argument("--swf", type=Path, metavar="FILE", help="a job log, for backfill")
+    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="traces of GPU clusters, for lost_work")
     parser.add_argument("--report-only", action="store_true", help="run nothing: only the targets and the chart")
     parser.add_argument("--figures", type=Path, metavar="FILE", default=_ROOT / "build" / "figures.json")
     parser.add_argument("--chart", type=Path, metavar="FILE", default=_ROOT / "docs" / "speed.svg")

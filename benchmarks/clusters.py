@@ -57,8 +57,8 @@ def nodes(count: int) -> Iterator[Manifest]:
         yield {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
 
 
-def queue(name: str, gpus: int) -> Manifest:
-    spec = {"quota": {GPU: gpus}}
+def queue(name: str, gpus: int, **spec: Any) -> Manifest:
+    spec |= {"quota": {GPU: gpus}}
     return {"apiVersion": "gangline.dev/v1alpha1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
 
 

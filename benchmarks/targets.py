@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from benchmarks.figures import Figures, duration, print_heading, print_row, rounded
 
-_COMPARISONS = {"at least": operator.ge, "under": operator.lt}
+_COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
 def _times(ratio: float) -> str:
@@ -16,6 +16,10 @@ def _times(ratio: float) -> str:
 
 def _percent(number: float) -> str:
     return f"{number:.1f}%"
+
+
+def _count(number: float) -> str:
+    return f"{number:,.0f}"
 
 
 def _mib(number: float) -> str:
@@ -56,6 +60,38 @@ def _growth(large: str, small: str) -> str:
     return f"decisions/{large}/decide over decisions/{small}/decide"
 
 
+def _backlog() -> Iterator[Target]:
+    for case, name, seconds in (
+        ("200 busy nodes", "busy-200", 0.7),
+        ("200 busy nodes with reserves", "busy-200-reserves", 1),
+        ("500 busy nodes", "busy-500", 2),
+        ("2,000 busy nodes", "busy-2000", 10),
+    ):
+        yield Target(f"a backlog on {case}: the slowest seed", f"backlog/{name}/slowest", "under", seconds)
+        yield Target("... gangs whose search budget is spent", f"backlog/{name}/budget_spent", "at most", 1, _percent)
+        if name == "busy-200":
+            yield Target("... quota met", f"backlog/{name}/quota_met", "at least", 93, _percent)
+    yield Target("refuse 600 hopeless gangs", "backlog/hopeless/slowest", "under", 1)
+    yield Target("10,000 pods of jobs that share no node", "backlog/exclusive/slowest", "under", 10)
+    yield Target("... their peak memory", "backlog/exclusive/peak_mib", "under", 400, _mib)
+    growth = "backlog/exclusive/slowest over backlog/exclusive-tenth/slowest"
+    yield Target("... their cost against a tenth of them", growth, "under", 15, _times)
+
+
+def _churn() -> Iterator[Target]:
+    yield Target("churn: preemptors that lose their room", "churn/small/percent_lost_room", "at most", 1, _percent)
+    yield Target("... to a gang with no right, or a cheaper victim", "churn/small/wrongly", "at most", 0, _count)
+    yield Target("churn on 2,000 nodes: the median pass", "churn/large/median", "under", 0.02)
+    yield Target("... the 99th percentile", "churn/large/p99", "under", 0.5)
+
+
+def _lost_work() -> Iterator[Target]:
+    for case, patience, percent in (("by default", "default", 2), ("with `reclaimPatience: 4h`", "4h", 1)):
+        figure, in_words = f"lost_work/{patience}/percent_lost", "{:.2f}%".format
+        yield Target(f"GPU traces, {case}: GPU-hours lost", figure, "at most", percent, in_words)
+        yield Target("... the slowest replay", f"lost_work/{patience}/seconds", "under", 30)
+
+
 TARGETS = (
     *_decisions(),
     Target(
@@ -75,14 +111,17 @@ TARGETS = (
     Target("refuse a gang that is one GPU short", "decisions/one-short/decide", "under", 0.05),
     Target("one new pod beside 10,000 parked ones", "new_pod/young/median", "under", 0.005),
     Target("... that are old enough to reserve", "new_pod/reserving/median", "under", 0.005),
+    *_backlog(),
+    *_churn(),
     # After this long a kubelet's probe gives up by default, and a leader stops writing.
     Target("during a big reclaim: the slowest health check", "responsiveness/longest_health_check", "under", 1),
     Target("... the longest gap between renewals of the lease", "responsiveness/longest_lease_gap", "under", 10),
     Target("Alibaba's trace: GPUs in use", "packing/original/gangline/percent", "at least", 99.3, _percent),
-    Target("... multi-GPU tasks placed", "packing/original/gangline/multi_gpu", "at least", 60, "{:.0f}".format),
+    Target("... multi-GPU tasks placed", "packing/original/gangline/multi_gpu", "at least", 60, _count),
     Target("the KTH log: slowdown against EASY", "backfill/1/slowdown", "under", 0.85, "{:.2f} times".format),
     Target("... the longest wait against EASY", "backfill/1/longest", "under", 1.25, "{:.2f} times".format),
     Target("... the time to replay it", "backfill/1/seconds", "under", 120),
+    *_lost_work(),
 )
 
 
