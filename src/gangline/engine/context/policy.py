@@ -20,6 +20,7 @@ from gangline.model.gangs import Gang
 from gangline.model.plans import EvictionRight
 from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
+from gangline.model.resources import add_to
 
 
 class VictimPolicy:
@@ -104,6 +105,27 @@ class OverrunPolicy(VictimPolicy):
 
     def exemption(self, victim: Victim) -> EvictionRight | None:
         return super().exemption(victim) or (EvictionRight.OVERRUN if self._has_overrun(victim) else None)
+
+    def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
+        denial = super().denies(freed, optimistic=optimistic, final=final)
+        return denial or (self._ends_above_its_share(freed) if final and self.request.quota.is_shared else None)
+
+    def _ends_above_its_share(self, freed: FreedUsage) -> Denial | None:
+        """Denies a gang that was let reserve on the strength of overruns in its own queue, and would leave those."""
+        request, own = self.request, (self.request.leaf, self.request.gang.priority)
+        outranked = dict(self.rules.use_below(own))  # which it could preempt at any time
+        for (leaf, priority), amounts in freed.totals.items():
+            if leaf is request.leaf and priority < request.gang.priority:
+                add_to(outranked, amounts.items(), -1)
+        for queue in request.leaf.path:
+            shares = request.shares_in(queue)
+            if any(queue.use.get(r, 0) >= share for r, share in shares.items()):
+                for r, share in shares.items():
+                    if (use := request.ends_at(queue, r, freed)) - outranked.get(r, 0) > share:
+                        return Denial(
+                            DenialKind.PREEMPTOR_ABOVE_SHARE, queue.name, r, use, queue.quota.get(r, 0), share
+                        )
+        return None
 
     def _has_overrun(self, victim: Victim) -> bool:
         gang, running = victim.gang, [each.pod for each in victim.running()]

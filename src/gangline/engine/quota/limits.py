@@ -24,6 +24,10 @@ class QuotaRequest:
         """The use of the gang's queue, or of one above it, with the gang and without the victims."""
         return queue.use.get(resource, 0) + self.charge.get(resource, 0) - freed.of(queue, resource)
 
+    def shares_in(self, queue: QuotaNode) -> dict[str, int]:
+        """A queue's fair share of each resource that the gang asks for, and answers for there."""
+        return {r: queue.share.get(r, 0) for r in queue.governed if self.charge.get(r) and queue.counts(r, self.charge)}
+
     def limits_exceeded(self, freed: FreedUsage = NOTHING_FREED) -> Iterator[OverLimit]:
         """Each cap that the gang would break, even with so much freed."""
         if self.gang.protection is Protection.NOT_PREEMPTIBLE:

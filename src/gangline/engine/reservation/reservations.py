@@ -195,7 +195,7 @@ class Reservations:
             return True
         freed = ends.freed_usage(start.gone)
         for queue in request.leaf.path:
-            shares = {r: queue.share.get(r, 0) for r in queue.governed if request.charge.get(r)}
+            shares = request.shares_in(queue)
             is_below = all(queue.use.get(r, 0) < share for r, share in shares.items())
             if not is_below and any(request.ends_at(queue, r, freed) > share for r, share in shares.items()):
                 return False
