@@ -15,13 +15,13 @@ from tests.oracle.fair_shares import possible_shares
 from tests.oracle.queues import Usage, broken_caps
 from tests.properties.loops import come_back
 from tests.properties.seeds import for_seeds
-from tests.properties.worlds import contended, mid_sized, tiny
+from tests.properties.worlds import contended, exclusive, mid_sized, tiny
 from tests.support.builders import NOW
 from tests.support.eviction_terms import with_random_terms
 from tests.support.networks import with_random_topology
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
 from tests.support.tiny_clusters import TinyCluster
-from tests.support.variations import random_settings
+from tests.support.variations import random_settings, with_exclusive_jobs
 
 
 def crowded(seed):
@@ -66,6 +66,11 @@ def audited_in_any_order(seed, manifests):
 @for_seeds(preempts=0.07, reclaims_by_quota=0.03, evicts_stalled=0.005, reserves=0.05, meets_a_cap=0.05)
 def test_plans_for_tiny_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
     return audited_in_any_order(seed, tiny(seed))
+
+
+@for_seeds(cost=2, preempts=0.05, reserves=0.03)
+def test_plans_for_exclusive_jobs_pass_the_audit_in_any_order_and_without_batching(seed):
+    return audited_in_any_order(seed, exclusive(seed))
 
 
 @for_seeds(
@@ -175,6 +180,8 @@ def test_an_allowed_plan_is_found_whenever_there_is_one_and_no_other(seed):
     for _ in range(rng.randint(2, 6)):
         cluster.job(running=True)
     cluster.job(running=False, priority=rng.choice([1, 9]), elastic=False)
+    if seed % 3 == 0:
+        with_exclusive_jobs(rng, cluster.manifests)
     manifests = with_random_terms(rng, cluster.manifests, has_troubles=False) if seed % 3 else cluster.manifests
     planned = Planned(with_random_topology(rng, manifests) if seed % 2 else manifests)
     audited = planned.engine.audit().cluster

@@ -9,6 +9,7 @@ from tests.support.builders import NOW
 from tests.support.operators import random_workloads
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
 from tests.support.troubles import random_troubles
+from tests.support.variations import with_exclusive_jobs
 
 
 @for_seeds(binds=0.3, nominates=0.1, chooses_volumes=0.02)
@@ -38,7 +39,8 @@ def test_input_order_changes_nothing(seed):
 
 @for_seeds(narrows=0.3)
 def test_feasible_nodes_are_those_of_the_audit(seed):
-    planned = Planned(constrained(seed, nodes=10, running=15, nominations=False))
+    manifests = constrained(seed, nodes=10, running=15, nominations=False)
+    planned = Planned(manifests if seed % 3 else with_exclusive_jobs(Random(seed), manifests))
     cluster, narrows = planned.engine.audit().cluster, False
     for pod in cluster.pods:
         if pod.waits:

@@ -21,6 +21,7 @@ _WORLDS = [
     worlds.tiny,
     worlds.tiny,
     worlds.contended,
+    worlds.exclusive,
     lambda seed: worlds.constrained(seed, nodes=3, gangs=7),
     lambda seed: random_workloads(Random(seed)),
     lambda seed: random_troubles(Random(seed)),

@@ -8,7 +8,7 @@ from tests.support.networks import with_random_topology
 from tests.support.random_clusters import RandomCluster
 from tests.support.storage import with_random_storage
 from tests.support.tiny_clusters import TinyCluster
-from tests.support.variations import with_random_policies, with_twins
+from tests.support.variations import with_exclusive_jobs, with_random_policies, with_twins
 
 
 def constrained(seed, **sizes):
@@ -41,6 +41,11 @@ def contended(seed):
 
 def _with_terms(rng, manifests):
     return with_random_terms(rng, manifests) if rng.random() < 0.6 else manifests
+
+
+def exclusive(seed):
+    """Tiny or constrained, with jobs that keep away from all others."""
+    return with_exclusive_jobs(Random(seed), tiny(seed // 3) if seed % 3 else constrained(seed // 3))
 
 
 def varied(rng, manifests):

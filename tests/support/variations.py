@@ -2,7 +2,7 @@
 
 import copy
 
-from tests.support.builders import KEY, stamp
+from tests.support.builders import HOST, KEY, PREFERRED, REQUIRED, expression, stamp
 from tests.support.operators import job
 
 HOUR = 3600
@@ -17,6 +17,30 @@ def gangs_in(manifests):
             name = metadata["labels"].get(KEY + "gang", metadata["name"])
             gangs.setdefault((metadata["namespace"], name), []).append(manifest)
     return list(gangs.values())
+
+
+def with_exclusive_jobs(rng, manifests):
+    """Some gangs keep away from the pods that differ from them in a label or two, such as those of any other job."""
+
+    def term():
+        team = expression("team", rng.choice(["In", "NotIn"]), *rng.sample("abc", rng.randint(1, 2)))
+        among = rng.choice([[], [expression("run", "Exists")], [team]])
+        return {
+            "labelSelector": {"matchExpressions": among},
+            "mismatchLabelKeys": rng.choice([["run"], ["run"], ["team"], ["run", "team"], []]),
+            "topologyKey": rng.choice([HOST, HOST, "zone"]),
+        } | rng.choice([{}, {"namespaceSelector": {}}])
+
+    for members in gangs_in(manifests):
+        labels = {"run": rng.choice("1234"), "team": rng.choice("abc")}
+        labels = {key: value for key, value in labels.items() if rng.random() < 0.85}
+        required = {REQUIRED: [term() for _ in range(rng.choice([1, 1, 2]))]}
+        rules = rng.choice([{}, {}, required, required, {PREFERRED: [{"weight": 50, "podAffinityTerm": term()}]}])
+        for member in members:
+            member["metadata"]["labels"] = member["metadata"]["labels"] | labels
+            if rules:
+                member["spec"]["affinity"] = member["spec"].get("affinity", {}) | {"podAntiAffinity": rules}
+    return manifests
 
 
 def with_random_policies(rng, manifests):

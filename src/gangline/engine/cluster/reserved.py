@@ -38,7 +38,8 @@ class ReservedCapacity:
                 room = np.minimum(room, np.maximum(later.free(resource) - self.withheld[resource], 0) // amount)
         room[~self.nodes] = PLENTY
         if self.members.tags:
-            for result in (result for plugin in shape.pod_filters for result in plugin.guards(self.members)):
+            by_tags = (plugin for plugin in shape.pod_filters if plugin is not shape.resources)
+            for result in (result for plugin in by_tags for result in plugin.guards(self.members)):
                 if result.blocking and result.blocking.tags and not result.can_be_eased:
                     is_closed = result.room == 0
                     is_closed[self.nominated_rows] = False

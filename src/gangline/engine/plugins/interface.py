@@ -71,6 +71,15 @@ class BlockingPods:
     domains: Ints | None = None  # None: the node is its own domain
     excess: Ints | None = None  # by domain, how many must go; None: all of them
     pool: Hashable = None  # then it is the pods with any tag of this pool but `tags`; `Slot`s count as places
+    weights: Mapping[Tag, int] | None = None  # then it is the pods whose tags' weights add up to more than 0
+
+    def weight_of(self, tag: Tag) -> int:
+        """What one of `tags` counts for."""
+        return 1 if self.weights is None else self.weights[tag]
+
+    def times(self, tags: frozenset[Tag]) -> int:
+        """How many times over a pod with these tags is one of them. It does not cover a pool."""
+        return sum(map(self.weight_of, self.tags & tags))
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ import numpy as np
 from gangline.engine.plugins.interface import DomainScore, Scorer, Subject
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
-from gangline.engine.tables.terms import SelectorTerm
+from gangline.engine.tables.terms import SelectorTerm, summands_of
 from gangline.engine.tables.view import View
 from gangline.model.nodes import Effect, Toleration
 from gangline.model.pod_spec import PodSpec
@@ -103,11 +103,11 @@ class PreferredPods(_ByNeighbours, frozen=True):
 
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
-        return [PreferredTerm((term.pods,)) for _, term in spec.preferred_pods]
+        return [term for _, term, _ in _preferred_summands(spec)]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        terms = tuple((weight, PreferredTerm((t.pods,)), t.topology_key) for weight, t in subject.spec.preferred_pods)
+        terms = tuple(_preferred_summands(subject.spec))
         selected_by = frozenset(term for term in subject.selected_by if isinstance(term, PreferredTerm))
         return cls(terms, selected_by) if terms or selected_by else None
 
@@ -134,3 +134,10 @@ class SoftSpread(_ByNeighbours, frozen=True):
         for _, _, key in self.terms:
             outside |= nodes.label(key).codes == 0
         return outside * np.int64(-_OUTSIDE_SPREAD_POINTS)
+
+
+def _preferred_summands(spec: PodSpec) -> Iterator[tuple[int, SelectorTerm, str]]:
+    """The summands of a pod's preferred terms, each with its points and its topology key."""
+    for weight, term in spec.preferred_pods:
+        for selector, sign in summands_of(term.pods):
+            yield sign * weight, PreferredTerm((selector,)), term.topology_key

@@ -41,11 +41,14 @@ class Resources(PodFilter, frozen=True):
 
         return view.derive(self, room, room_on)
 
-    def itemised(self, view: View) -> Iterator[FilterResult]:
+    def itemised(self, view: View) -> tuple[FilterResult, ...]:
         """For each resource, one result for nodes that are too small and one for those that are busy.
 
         Waiting helps only with the second.
         """
+        return view.remember(self, lambda: tuple(self._by_resource(view)))
+
+    def _by_resource(self, view: View) -> Iterator[FilterResult]:
         for resource, amount in self.requests:
             allocatable = view.nodes.allocatable.get(resource, np.zeros(view.nodes.size, np.int64))
             when_empty = np.minimum(allocatable // amount, PLENTY)

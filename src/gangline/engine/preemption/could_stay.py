@@ -56,4 +56,4 @@ def _guards_the_plan(context: PassContext, result: FilterResult, row: int) -> bo
     domains = blocking.domains
     rows = [row] if domains is None else [other for other in context.by_row if domains[other] == domains[row]]
     planned = (each for other in rows for each in context.by_row.get(other, {}).values())
-    return any(not blocking.tags.isdisjoint(each.shape.footprint.tags) for each in planned)
+    return any(blocking.times(each.shape.footprint.tags) for each in planned)

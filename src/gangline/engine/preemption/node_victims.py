@@ -217,11 +217,10 @@ def _plain_tags(view: View, blocking: BlockingPods, row: int) -> Deficit:
     for tag in blocking.tags:
         by_row = view.tags.get(tag, {})
         for other in [row] if domains is None else [r for r in by_row if domains[r] == domains[row]]:
-            counts[other] = counts.get(other, 0) + by_row.get(other, 0)
+            counts[other] = counts.get(other, 0) + by_row.get(other, 0) * blocking.weight_of(tag)
+    counts = {other: count for other, count in counts.items() if count or domains is None}
     amount = sum(counts.values()) if domains is None or blocking.excess is None else int(blocking.excess[domains[row]])
-    return Deficit(
-        amount, list(counts), lambda each: len(each.shape.footprint.tags & blocking.tags) * (each.row in counts)
-    )
+    return Deficit(amount, list(counts), lambda each: blocking.times(each.shape.footprint.tags) * (each.row in counts))
 
 
 def _pooled_tags(view: View, blocking: BlockingPods, row: int) -> Deficit:

@@ -77,7 +77,7 @@ class _RoomBound:
             each.row
             for blocking, room in self._blockers
             for each in victim.assignments
-            if room[each.row] == 1 and blocking.tags & each.shape.footprint.tags
+            if room[each.row] == 1 and blocking.times(each.shape.footprint.tags)
         }
         lost = 0
         for row, theirs in requests_by_row(victim.assignments).items():

@@ -103,7 +103,7 @@ class StartSearch:
 
     def _start(self, time: float, is_known: bool, gone: Mask, choices: NodeChoices, then: View) -> EarliestStart:
         later = self._cluster.later
-        nodes, members = np.zeros(later.nodes.size, bool), View(later.nodes, batching=False)
+        nodes, members = np.zeros(later.nodes.size, bool), View(later.nodes, self._cluster.settings.batching)
         withheld: dict[str, Ints] = {}
         for pod_set, rows in choices:
             nodes[rows] = True

@@ -70,6 +70,7 @@ class NodeTable:
         self.names: list[str] = []
         self.row_of: dict[str, int] = {}
         self.count = 0
+        self.version = 0  # it goes up whenever what depends on the nodes must be worked out again
         self.present: Mask = np.zeros(0, bool)
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
@@ -128,7 +129,7 @@ class NodeTable:
             column.set(row, node)
             if column.size > 2 * self.size + 1:  # most of its values have gone with their nodes
                 del self._columns[key]
-        self._memo.clear()
+        self.forget()
 
     def label(self, key: str) -> Column[str]:
         """The column of a label, or of a topology key that stands for a HyperNode tier or for several labels."""
@@ -221,12 +222,13 @@ class NodeTable:
     def forget(self) -> None:
         """Drops all that `remember` has kept."""
         self._memo.clear()
+        self.version += 1
 
     def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
         if key not in self._columns:
             if len(self._columns) >= _MAX_COLUMNS:
                 del self._columns[next(iter(self._columns))]
-                self._memo.clear()  # it may hold that column's codes, which a rebuilt one need not share
+                self.forget()  # it may hold that column's codes, which a rebuilt one need not share
             self._columns[key] = Column(read, self.nodes)
         return self._columns[key]
 
@@ -240,7 +242,7 @@ class NodeTable:
         self.allocatable = {resource: grown(amounts, new) for resource, amounts in self.allocatable.items()}
         for column in self._columns.values():
             column.codes = grown(column.codes, new)
-        self._memo.clear()
+        self.forget()
 
 
 @lru_cache(maxsize=1024)

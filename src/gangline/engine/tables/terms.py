@@ -6,8 +6,10 @@ completion index, does not make like pods differ.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gangline.model.cluster import NAMESPACE_NAME_LABEL
 from gangline.model.pods import Pod
@@ -16,12 +18,32 @@ from gangline.model.selectors import Labels, Operator, PodSelector, Requirement
 _Label = tuple[str, str]
 
 _MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its terms
+_MAX_EXPANDED = 4  # each requirement that is expanded doubles the summands
 
 
 class SelectorTerm(Struct, frozen=True, cache_hash=True):
     """A term that selects the pods that match all of its selectors. Each plugin has its own subclass."""
 
     selectors: tuple[PodSelector, ...]
+
+
+def summands_of(selector: PodSelector) -> list[tuple[PodSelector, int]]:
+    """Selectors without `NotIn`, each with a sign. The signs of those that select a pod add up to 1 if this one does.
+
+    "Any job but mine" selects nearly every pod, and each job has its own. It is "any job" less "my job": all jobs
+    share the first, and the second selects few. Several `NotIn`s are expanded by inclusion and exclusion.
+    """
+    labels = selector.labels or ()
+    negated = [each for each in labels if each.operator is Operator.NOT_IN][:_MAX_EXPANDED]
+    if not negated:
+        return [(selector, 1)]
+    kept = tuple(each for each in labels if each not in negated)
+    excluded = [Requirement(each.key, Operator.IN, each.values) for each in negated]
+    return [
+        (replace(selector, labels=kept + some), (-1) ** size)
+        for size in range(len(excluded) + 1)
+        for some in combinations(excluded, size)
+    ]
 
 
 class TermIndex:

@@ -17,6 +17,7 @@ from gangline.model.resources import Requests
 
 Key = TypeVar("Key")
 Part = TypeVar("Part")
+Value = TypeVar("Value")
 Tag = Hashable
 Counts = Mapping[int, int]  # pods by node row
 
@@ -57,6 +58,8 @@ class View:
         self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
         self._touched: list[int] = []
         self._derived = Memo(batching)
+        self._remembered = Memo(batching)
+        self._remembered_at = -1, -1  # the length of `_touched`, and the version of the nodes
 
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
         """Puts like pods on nodes or, with a negative sign, takes them off."""
@@ -114,6 +117,18 @@ class View:
                 mask[np.fromiter(rows, np.int64, len(rows))] = True
         return mask
 
+    def count_by_node(self, weights: Mapping[Tag, int]) -> Ints:
+        """On each node, the sum of the weights of the tags that its pods have left."""
+        totals = np.zeros(self.nodes.size, np.int64)
+        for tag, weight in weights.items():
+            counts = self.tags.get(tag, {})
+            if len(counts) > _FEW_ROWS:
+                totals += weight * self._column_of(tag, counts)
+            else:
+                for row, count in counts.items():
+                    totals[row] += weight * count
+        return totals
+
     def count_by_domain(self, tag: Tag, domains: Ints, size: int) -> Ints:
         """How many pods have left this tag in each domain. Domain 0, the nodes outside all, counts none."""
         counts = self.tags.get(tag)
@@ -155,6 +170,30 @@ class View:
         every = np.arange(self.nodes.size)
         return self.derive(key, lambda rows: np.fromiter(map(compute, every[rows].tolist()), np.int64))
 
+    def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """A value that is kept until a pod or a node changes, as none does while many gangs are refused in a row.
+
+        Do not write to it.
+        """
+        if self._remembered_at != (now := (len(self._touched), self.nodes.version)):
+            self._remembered.clear()
+            self._remembered_at = now
+        elif key in self._remembered:
+            return cast(Value, self._remembered.get(key))
+        value = compute()
+        self._remembered.put(key, value, self.nodes.size)
+        return value
+
+    def _column_of(self, tag: Tag, counts: Counts) -> Ints:
+        """A tag's counts as an array. It is kept, since a tag that is on every node may be asked for by every gang."""
+
+        def compute(rows: Rows) -> Ints:
+            column = np.zeros(self.nodes.size, np.int64)
+            column[np.fromiter(counts, np.int64)] = np.fromiter(counts.values(), np.int64)
+            return column[rows]
+
+        return self.derive(("tag", tag), compute, lambda row: counts.get(row, 0))
+
     def _pool(self, tag: PooledTag, counts: Counts, sign: int) -> None:
         by_row = self.pools.setdefault(tag.pool, {})
         for row, count in counts.items():
@@ -182,6 +221,7 @@ class View:
     def _forget_derived(self) -> None:
         self._touched.clear()
         self._derived.clear()
+        self._remembered.clear()
 
 
 def _tally(tallies: dict[Key, dict[Part, int]], key: Key, counts: Mapping[Part, int], each: int) -> None:
