@@ -76,3 +76,32 @@ def test_it_keeps_an_incomplete_gang():
     cluster = node("n0", gpu=2), gang("g", 2, gpu=2, on=["n0", None], age=9000, **WEB)
     assert broken(*cluster, budget("web", 1, app="web")) == [""]
     assert broken(*cluster, NONE_MAY_GO) == broken(*cluster, NONE_MAY_GO, hard_disruption_budgets=True) == []
+
+
+def marked(member):
+    """As an eviction that was called off leaves it, until the mark is withdrawn."""
+    member["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True", "message": "gangline: preempted"}]
+    return member
+
+
+def test_the_mark_of_an_eviction_that_was_called_off_lifts_no_budget():
+    def cluster(queue_name, **more):
+        victim = marked(pod("v", gpu=2, on="n0", queue="a", age=36000, **more))
+        return (
+            node("n0", gpu=4),
+            queue("a", 0),
+            queue("b", 0),
+            victim,
+            pod("w", gpu=2, on="n0", queue="a", age=36000),
+            pod("p", gpu=2, queue=queue_name, priority=5),
+        )
+
+    assert Planned(*cluster("a")).evicted == ["v"]
+    assert Planned(*cluster("a", **WEB), NONE_MAY_GO).evicted == ["w"]
+    assert Planned(*cluster("b")).evicted == []
+
+
+def test_a_marked_gang_that_is_under_repair_is_not_taken_for_one_that_was_evicted_in_part():
+    members = gang("g", 3, gpu=1, on=["n0", "n0", None], age=20)
+    assert Planned(node("n0", gpu=2), *map(marked, members[:2]), members[2]).evicted == []
+    assert Planned(node("n0", gpu=2), *map(marked, members[:2])).evicted == ["g-0", "g-1"]

@@ -25,8 +25,7 @@ def gpus_of(cluster: Cluster, pods: Iterable[Pod]) -> int:
 def work_lost(cluster: Cluster, victim: Sequence[Pod]) -> int:
     """The GPU-seconds since these members of one gang started, or since its checkpoint."""
     gang = cluster.gang_of(victim[0])
-    is_begun = all(pod.evicted_by_us for pod in victim)
-    if is_begun or gang.facts.finished is not None or cluster.gives_way(gang):
+    if gang.was_being_evicted() or gang.facts.finished is not None or cluster.gives_way(gang):
         return 0
     saved = max(pod.policy.checkpointed for pod in gang.live)
     return math.floor(sum(gpus_of(cluster, [p]) * max(cluster.time - max(p.started, saved), 0) for p in victim))

@@ -73,7 +73,7 @@ def _check_victim(cluster: Cluster, gang: Gang, preemptor: Gang, reason: str, po
 
 def _check_incomplete(cluster: Cluster, gang: Gang) -> None:
     require(not gang.is_whole(), f"gang {gang.id} is not incomplete")
-    if all(pod.evicted_by_us for pod in gang.running):  # an eviction that was begun before a restart
+    if gang.was_being_evicted():
         return
     settings = cluster.settings
     timeout = cluster.setting(gang, "repair_timeout", settings.repair_timeout)

@@ -168,6 +168,13 @@ class Gang:
             deadlines += [pod.deleted + max(timeout, stuck_after) for pod in self.terminating]
         return deadlines
 
+    def was_being_evicted(self) -> bool:
+        """Whether a restart left it in part: all that runs is marked, and a member is going or none waits."""
+        is_marked = bool(self.running) and all(pod.evicted_by_us for pod in self.running)
+        return (
+            is_marked and not self.is_whole() and (any(p.evicted_by_us for p in self.terminating) or not self.waiting)
+        )
+
     def waits_since(self) -> float:
         """When the last member that its minimum needs was created."""
         needed = max(self.missing(self.running, with_placeholders=True), 1)

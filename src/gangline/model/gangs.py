@@ -67,6 +67,16 @@ class Gang(Struct, frozen=True):
         later = (pod.is_placeholder and not pod.holds_for_a_replacement for pod in self.waiting())
         return self.part_bound and self.missing.total > sum(later)
 
+    @property
+    def is_evicted_in_part(self) -> bool:
+        """Whether we were stopped in the middle of evicting it.
+
+        Marks alone may be of an eviction that was called off.
+        """
+        if not self.part_bound or not all(pod.evicted_by_us for pod in self.running):
+            return False
+        return any(pod.evicted_by_us for pod in self.leaving) or not self.waiting()
+
     def may_have_retried(self, member: Pod) -> bool:
         """Whether a member was made late enough to replace a member that had overrun."""
         return member.created > self.created + member.policy.runtime

@@ -26,7 +26,7 @@ _FAULTS = {
     FaultKind.QUOTAS_ABOVE_CLUSTER: "the top-level quotas add up to {amount} {subject}, and the nodes offer {bound}",
 }
 _DENIALS = {
-    DenialKind.NONE: "of queue {subject} could be evicted, but the evictions that are allowed do not make enough room",
+    DenialKind.NONE: "of queue {subject} could be evicted, but the allowed evictions do not make enough room",
     DenialKind.NEVER_PREEMPTS: "stay, since a member of this gang has preemptionPolicy: Never",
     DenialKind.WOULD_LOSE_ROOM: "stay, since room freed for this gang would be taken from it again",
     DenialKind.PAUSED: "stay, since the setting pauseEvictions is on",
@@ -52,6 +52,10 @@ _DENIALS = {
     DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
 _UNDECIDED = "of queue {subject} could be evicted, but the search gave up before it knew whether that would help"
+_UNTIL = {
+    DenialKind.DISRUPTION_BUDGET: ", at least until budgetGrace ends at {until}",
+    DenialKind.LOSS_BUDGET: "; a gang within its quota has no such bound once its queue's patience ends, at {until}",
+}
 _SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
 _VERBS = (EvictionReason.PREEMPTED, EvictionReason.RECLAIMED)
 _RIGHTS = {
@@ -111,6 +115,8 @@ def _denial_in_words(denial: Denial, pods: int, uses: Sequence[int], search_gave
         template = " ".join(_SINGULAR.get(word, word) for word in template.split())
     if denial.kind is DenialKind.NONE and denial.resource:
         template += ": the queue uses {figures}"
+    if denial.kind in _UNTIL and denial.until:
+        template += _UNTIL[denial.kind]
     fields = {"subject": denial.subject, "resource": denial.resource, "until": format_time(denial.until)}
     return f"{pods} pod{'s' * (pods != 1)} " + template.format(
         figures=figures, hours=format_decimal(denial.quota / 3600, 2), **fields

@@ -10,7 +10,7 @@ from gangline.engine.cluster.request import GangRequest
 from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.victim import Victim
-from gangline.engine.quota.freed import FreedUsage
+from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules, ReclaimStrategy
 from gangline.engine.quota.sources import Sources
@@ -36,6 +36,7 @@ class VictimPolicy:
         self.sources = Sources(self.rules)
         self.gpus = request.quota.gpus_in(request.charge)
         self.loss_budget = wait.loss_budget(self.gpus)
+        self._may_limit_loss: dict[QuotaNode, bool] = {}
         # Node after node offers victims with the same charges, and the rules see nothing else of them.
         self._known: dict[tuple[object, ...], Denial | None] = {}
 
@@ -53,14 +54,10 @@ class VictimPolicy:
         key = leaf, gang.priority, optimistic and rules.optimism_matters, False, (victim.charge, 1)
         if key not in self._known:
             self._known[key] = rules.denies(FreedUsage.of_one(leaf, gang.priority, victim.charge), optimistic, False)
-        if (
-            self._known[key]
-            or leaf is rules.leaf
-            or (loss := victim.disruption.work_lost(self._now)) <= self.loss_budget
-        ):
+        if self._known[key] or leaf is rules.leaf or not self._could_limit_loss(leaf):
             return self._known[key]
         freed = FreedUsage.of_one(leaf, gang.priority, victim.charge)
-        freed.add_loss(leaf, loss)
+        freed.add_loss(leaf, victim.disruption.work_lost(self._now))
         return self._denies_loss(freed, optimistic)
 
     def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
@@ -86,14 +83,21 @@ class VictimPolicy:
         right = self.right_against(leaf, freed, optimistic)
         return right is EvictionRight.WITHIN_SHARE or (right is EvictionRight.WITHIN_QUOTA and self.wait.is_patient)
 
+    def _could_limit_loss(self, leaf: QuotaNode) -> bool:
+        """False if the loss budget holds for a leaf's victims in no set, since other victims only add to rights."""
+        if leaf not in self._may_limit_loss:
+            self._may_limit_loss[leaf] = self.limits_loss(leaf, NOTHING_FREED)
+        return self._may_limit_loss[leaf]
+
     def _denies_loss(self, freed: FreedUsage, optimistic: bool) -> Denial | None:
-        if sum(freed.losses.values()) <= self.loss_budget:
+        if sum(freed.losses.values()) <= self.loss_budget or not any(map(self._could_limit_loss, freed.losses)):
             return None
         limited = {leaf.name: loss for leaf, loss in freed.losses.items() if self.limits_loss(leaf, freed, optimistic)}
         if (excess := sum(limited.values()) - self.loss_budget) <= 0:
             return None
         self.wait.note_too_much_loss(excess / self.gpus if self.gpus else math.inf)
-        return Denial(DenialKind.LOSS_BUDGET, min(limited), quota=int(self.loss_budget))
+        until = self.wait.patience_ends if self.wait.is_patient else 0
+        return Denial(DenialKind.LOSS_BUDGET, min(limited), quota=int(self.loss_budget), until=until)
 
 
 class OverrunPolicy(VictimPolicy):

@@ -114,7 +114,8 @@ class Evictions:
         evictions, budgets = self._context.evictions, self._context.cluster.budgets
         ordered, counts = [evictions[key] for key in sorted(evictions, key=self._order.__getitem__)], Counter[str]()
         for position, eviction in enumerate(ordered if self._context.disruptions else ()):
-            lowered = [] if eviction.pod.evicted_by_us else budgets.lowered_by(eviction.pod)
+            gang = self._context.cluster.gang_index.gangs[eviction.pod.membership.gang]
+            lowered = [] if gang.is_evicted_in_part else budgets.lowered_by(eviction.pod)
             counts.update(lowered)
             if broken := [key for key in lowered if counts[key] > budgets.allowed[key]]:
                 ordered[position] = replace(eviction, breaks_budget=broken[0])

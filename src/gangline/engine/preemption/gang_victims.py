@@ -46,6 +46,8 @@ class GangVictims:
         """Its victims, under each row where they are in the way. A running gang is so only where it runs."""
         if len(self.running) == 1 and not self.bound and not self.nominated:  # as most are
             return {self.running[0].row: [self.victim(self.running, self._gang.is_finished, self._protection())]}
+        if len(self.nominated) == 1 and not self.bound and not self._gang.running and self._gang.missing.total:
+            return {self.nominated[0].row: [self.victim(self.nominated, not self._gang.schedulable, None)]}
         by_row: dict[int, list[Victim]] = {each.row: [] for each in self.running + self.bound + self.nominated}
         for victim in self._victims():
             for row in {each.row for each in victim.running() or victim.assignments}:
@@ -61,14 +63,14 @@ class GangVictims:
         running = [each for each in part if each.kind is AssignmentKind.RUN]
         total, budgets = _charge_of(part), self._context.cluster.budgets
         charge = VictimCharge(total, total if minimum is None else _charge_of(minimum))
-        lowered = (key for each in running if not each.pod.evicted_by_us for key in budgets.lowered_by(each.pod))
+        lowered = (key for each in running for key in budgets.lowered_by(each.pod))
         if running:
             disruption = self._disruption(running, not is_part)
         elif self.running and not is_part:  # without this room, it stays below its minimum and is evicted in the end
             disruption = self._disruption(self.running, True)
         else:
             disruption = self._held.cost_of(self._gang.id, part) if self.nominated else NO_DISRUPTION
-        keys = tuple(lowered) if budgets.allowed else ()
+        keys = tuple(lowered) if budgets.allowed and not self._gang.is_evicted_in_part else ()
         return Victim(
             tuple(part), charge, self._gang, self._leaf, is_part, disruption, protection, keys, self._gives_way
         )
@@ -132,7 +134,7 @@ class GangVictims:
     def _disruption(self, running: _Part, is_whole_gang: bool) -> Disruption:
         """What evicting these pods loses. An eviction that we began before a restart loses nothing more."""
         gang, leaf, now = self._gang, self._leaf, self._context.now
-        if self._gives_way or gang.is_finished or all(each.pod.evicted_by_us for each in running):
+        if self._gives_way or gang.is_finished or gang.is_evicted_in_part:
             return Disruption(pods=len(running))
         gpus, starts_by_gpu, begun, starts, grace = 0, 0.0, 0, 0.0, 0.0
         is_to_be_spared = leaf.is_implicit  # its queue would not take it again
@@ -145,6 +147,8 @@ class GangVictims:
             else:
                 gpus, starts_by_gpu = gpus + each.shape.gpus, starts_by_gpu + start * each.shape.gpus
                 begun, starts = begun + 1, starts + start
+        if all(each.pod.evicted_by_us for each in running):  # chosen before, and so first again
+            return Disruption(pods=len(running), gpus=gpus, starts_by_gpu=starts_by_gpu, begun=begun, starts=starts)
         grace = grace if leaf.max_grace_period is None else min(grace, leaf.max_grace_period)
         return Disruption(True, is_to_be_spared, is_whole_gang, len(running), grace, gpus, starts_by_gpu, begun, starts)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment
-from gangline.engine.context.policy import VictimPolicy
+from gangline.engine.context.policy import VictimPolicy, may_ever_break_budgets
 from gangline.engine.context.victim import Victim
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
@@ -57,6 +57,7 @@ class VictimSet:
         self._of_gang: dict[GangId, list[Victim]] = {}
         self._disruptions: dict[str, int] = {}  # by budget
         self._denials: dict[Victim, Denial | None] = {}
+        self._breaks_alone: dict[Victim, bool] = {}
         self._costs: dict[Victim, Cost] = {}
 
     def could_have_any(self) -> bool:
@@ -214,8 +215,12 @@ class VictimSet:
         return PAUSED if preemptor.is_paused and victim.is_running else None
 
     def _exemption(self, victim: Victim) -> EvictionRight | None:
-        """No exemption is a right to break a budget, so a victim that could is judged by the quotas."""
-        return None if victim.budgets and self.may_break_budgets else self.policy.exemption(victim)
+        """No exemption is a right to break a budget, so a victim that would is judged by the quotas."""
+        if not (victim.budgets and self.may_break_budgets):
+            return self.policy.exemption(victim)
+        if victim not in self._breaks_alone:  # it must not change while the victim is counted
+            self._breaks_alone[victim] = self._first_broken(Counter(victim.budgets)) is not None
+        return None if self._breaks_alone[victim] else self.policy.exemption(victim)
 
     def _price(self, victim: Victim) -> Cost:
         its, now, gang, leaf = victim.disruption, self._now, victim.gang, victim.leaf
@@ -286,7 +291,9 @@ class VictimSet:
         if broken is None or self._may_break_for(victim, optimistic=True, freed=FreedUsage()):
             return None
         self.has_met_a_budget = True
-        return Denial(DenialKind.DISRUPTION_BUDGET, broken)
+        ends = self.policy.wait.budget_grace_ends
+        is_a_matter_of_time = ends > self._now and may_ever_break_budgets(self.context, self.request.gang)
+        return Denial(DenialKind.DISRUPTION_BUDGET, broken, until=ends if is_a_matter_of_time else 0)
 
     def _keeps_budgets(self, optimistic: bool) -> bool:
         """Whether the set breaks no budget that the gang may not."""

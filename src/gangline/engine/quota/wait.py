@@ -14,9 +14,10 @@ class Wait:
     """How long one gang has waited. Whatever refuses it for want of a longer wait says so here."""
 
     def __init__(self, since: float, now: float, leaf: QuotaNode, settings: Settings) -> None:
-        self._since, self._now, self._grace = min(since, now), now, settings.budget_grace
-        self._patience = settings.reclaim_patience if leaf.patience is None else leaf.patience
-        self.is_patient = self._since + self._patience > now  # then the loss budget holds within its quota too
+        self._since, self._now = min(since, now), now
+        patience = settings.reclaim_patience if leaf.patience is None else leaf.patience
+        self.patience_ends, self.budget_grace_ends = self._since + patience, self._since + settings.budget_grace
+        self.is_patient = self.patience_ends > now  # then the loss budget holds within its quota too
         self.has_mattered = False
         self.helps_at = math.inf  # no longer wait that ends before this could change a refusal
         self.retry_at = math.inf  # no sooner than that
@@ -28,14 +29,14 @@ class Wait:
     def note_too_much_loss(self, seconds_to_go: float) -> None:
         """Notes that victims were refused for their loss, which the budget could reach no sooner than this."""
         if self.is_patient:
-            self._note(self._since + self._patience)
+            self._note(self.patience_ends)
         pause = max(_LEAST_PAUSE, (self._now - self._since) * _PAUSE_PER_SECOND_WAITED)
         self._note(self._now + seconds_to_go, self._now + pause)
 
     def is_past_budget_grace(self) -> bool:
         """Whether it may break a disruption budget yet. Ask only if that could help, since a no asks for a pass."""
-        if self._since + self._grace > self._now:
-            self._note(self._since + self._grace)
+        if self.budget_grace_ends > self._now:
+            self._note(self.budget_grace_ends)
             return False
         return True
 

@@ -145,8 +145,11 @@ class Explainer:
             policy = policy_for(context, QuotaRequest(context.quota, gang, request.charge))
             may_break_budgets = may_ever_break_budgets(context, gang) and policy.wait.is_past_budget_grace()
             self._denials[gang] = count_denials(VictimSet(self._loop.table, policy, may_break_budgets), gang.pod_sets)
-        counts = self._denials[gang].items()
-        return tuple(sorted(((state.pause or denial) if denial == PAUSED else denial, n) for denial, n in counts))
+        counts = Counter[Denial]()
+        for denial, pods in self._denials[gang].items():
+            its_own = state.pause if denial == PAUSED else state.postponed if denial.kind is DenialKind.NONE else None
+            counts[its_own or denial] += pods
+        return tuple(sorted(counts.items()))
 
 
 def _in_order(state: GangState, pods: Iterable[Pod]) -> tuple[Pod, ...]:

@@ -40,7 +40,7 @@ def _unrepaired(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iter
 
 
 def _is_kept_by_a_budget(context: PassContext, gang: Gang) -> bool:
-    pods = (pod for pod in gang.running if not pod.evicted_by_us)
+    pods = () if gang.is_evicted_in_part else gang.running
     counts = Counter(key for pod in pods for key in context.cluster.budgets.lowered_by(pod))
     return any(count > context.disruptions_left(key) for key, count in counts.items())
 
@@ -53,7 +53,7 @@ def _repair_deadline(context: PassContext, gang: Gang) -> float | None:
     """
     if gang.protection:
         return None
-    if all(pod.evicted_by_us for pod in gang.running):  # we were stopped in the middle of evicting it
+    if gang.is_evicted_in_part:
         return -math.inf
     real, settings = [pod for pod in gang.waiting() if not pod.is_placeholder], context.settings
     waiting = [pod for pod in real if not pod.gates]

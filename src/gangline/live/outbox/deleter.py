@@ -8,7 +8,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -63,9 +63,11 @@ class Deleter:
         self._api, self._cache, self._slots, self._on_refusal = api, cache, slots, on_refusal
         self.marks, self.suspensions = Marks(api, cache), Suspensions(api, cache)
         self.stopping = False
+        self.not_begun: set[str] = set()  # victims that count as terminating, but may yet be spared
 
     def victim(self, eviction: Eviction) -> Victim:
         """Call it before the pod is assumed to be deleted."""
+        self.not_begun.add(eviction.pod.key)
         gang = self._cache.engine.gangs.get(eviction.pod.membership.gang)
         ends_job = bool(gang and gang.min_running.total and not gang.is_finished)
         return Victim(eviction, self._cache.owners.owners_of(eviction.pod), ends_job)
@@ -81,14 +83,14 @@ class Deleter:
             await self._send_delete(victim.eviction, dry_run=True)
 
         tries: list[tuple[Pod, Awaitable[object]]] = [(victim.pod, try_pod(victim)) for victim in victims]
-        tries += [(pod, self._suspend(owner, pod, dry_run=True)) for owner, pod in self._to_suspend(victims, ())]
+        tries += [(pod, self._suspend(owner, pod, dry_run=True)) for owner, pod in self._to_suspend(victims)]
         errors = await asyncio.gather(*(error_of(request) for _, request in tries))
         return [(pod, error) for (pod, _), error in zip(tries, errors, strict=True) if error]
 
-    async def remove(self, victims: Sequence[Victim], later: Container[str]) -> list[Victim] | None:
-        """Returns those that were deleted, or None if none may be. `later` has the victims whose turn is to come."""
+    async def remove(self, victims: Sequence[Victim]) -> list[Victim] | None:
+        """Returns those that were deleted, or None if none may be."""
         victims = [victim for victim in victims if self._cache.is_assumed_deleted(victim.pod)]
-        to_suspend = self._to_suspend(victims, later)
+        to_suspend = self._to_suspend(victims)
         with self.marks.kept_on(v.pod for v in victims), self.suspensions.kept_on(owner for owner, _ in to_suspend):
             errors = await asyncio.gather(*(error_of(self._detach(victim)) for victim in victims))
             for victim, error in zip(victims, errors, strict=True):
@@ -106,12 +108,13 @@ class Deleter:
         self._on_refusal(pod)
         log.warning("cannot evict", pod=pod.key, problem=str(error))
 
-    def _to_suspend(self, victims: Sequence[Victim], later: Container[str]) -> list[tuple[Owner, Pod]]:
+    def _to_suspend(self, victims: Sequence[Victim]) -> list[tuple[Owner, Pod]]:
         """The owners of which no pod of ours will run once these have gone, each with one of its victims."""
-        cache = self._cache
+        cache, these = self._cache, {victim.pod.key for victim in victims}
 
         def stays(pod: Pod) -> bool:
-            is_going = pod.deleted is not None or (cache.is_assumed_deleted(pod) and pod.key not in later)
+            is_begun = pod.key in these or pod.key not in self.not_begun
+            is_going = pod.deleted is not None or (cache.is_assumed_deleted(pod) and is_begun)
             return pod.occupies and cache.engine.is_ours(pod) and not is_going
 
         owners = {o.key: (o, victim.pod) for victim in victims if victim.ends_job for o in victim.owners if o.suspend}

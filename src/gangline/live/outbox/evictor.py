@@ -126,6 +126,7 @@ class Evictor:
             self._report(preemption, deleted)
         gone = {victim.pod.key for victim in deleted}
         for victim in preemption.victims:
+            self._deleter.not_begun.discard(victim.pod.key)
             if victim.pod.key not in gone:
                 self._cache.forget_deletion(victim.pod)
         self._recent_victims -= len(preemption.victims) - len(deleted)
@@ -136,10 +137,10 @@ class Evictor:
     async def _remove(self, preemption: _Preemption) -> list[Victim]:
         """Removes the victims wave by wave, for as long as that serves the preemptor. Returns those that went."""
         begun: list[asyncio.Task[list[Victim]]] = []
-        later, refused = {victim.pod.key for victim in preemption.victims}, list[Victim]()
+        refused: list[Victim] = []
 
         async def remove(gang: list[Victim]) -> list[Victim]:
-            if (deleted := await self._deleter.remove(gang, later)) is None:
+            if (deleted := await self._deleter.remove(gang)) is None:
                 self._preemptor_backoff.add(preemption.preemptor)
                 refused.extend(gang)
             return deleted or []
@@ -148,7 +149,7 @@ class Evictor:
             for wave in waves(preemption.victims):
                 if refused or not self._is_wanted(preemption):
                     break
-                later -= {victim.pod.key for gang in wave for victim in gang}
+                self._deleter.not_begun -= {victim.pod.key for gang in wave for victim in gang}
                 begun += (tasks.create_task(remove(gang)) for gang in wave)
                 await asyncio.wait(begun[-len(wave) :], timeout=_WAVE_PATIENCE_SECONDS)
         return [victim for task in begun for victim in task.result()]
