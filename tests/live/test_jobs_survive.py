@@ -324,7 +324,7 @@ def test_only_the_release_that_suspended_a_job_resumes_it_and_only_its_rows_fiel
 
 
 def ray_job(**spec):
-    spec |= {"rayClusterSpec": ray_cluster("j", replicas=2)["spec"]}
+    spec |= {"rayClusterSpec": ray_cluster("j", replicas=2, minReplicas=2)["spec"]}
     return custom("ray.io/v1", "RayJob", "job", spec, status={"rayClusterName": "j", "jobDeploymentStatus": "Running"})
 
 
@@ -414,3 +414,12 @@ def test_a_victim_gets_the_grace_period_of_its_eviction_and_is_never_force_delet
 
     cluster.call(evict())
     assert [body.get("gracePeriodSeconds") for method, _, body in proxy.requests if method == "DELETE"] == [given]
+
+
+def test_a_queues_max_grace_period_cuts_a_victims_own_and_never_lengthens_it(cluster, run):
+    victims = [pod(f"j-{s}", gpu=1, on="n0", queue="q", terminationGracePeriodSeconds=s) for s in (100, 3600)]
+    cluster.create(node("n0", gpu=2), queue("q", maxGracePeriod="5m"), behave(victims, stop_in="1h"))
+    cluster.create(pod("high", gpu=2, priority=10, queue="q"))
+    scheduler = run()
+    eventually(lambda: "event=evicted" in scheduler.log)
+    assert [each["metadata"]["deletionGracePeriodSeconds"] for each in members(cluster)] == [100, 300]

@@ -6,7 +6,7 @@ these assumptions laid over it, until the watch confirms the write or the outbox
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ class WaitingPod:
     pod: Pod
     version: str
     reported: SchedulingStatus
+    annotation_bytes: int = 0
     wanted: SchedulingStatus | None = None
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
@@ -180,7 +181,10 @@ class Cache:
     def drop_overlays(self) -> None:
         """Forgets every assumption. Call it on losing the lease, since the pending writes will never be sent."""
         keys = self._overlaid_keys()
-        self.waiting = {key: WaitingPod(old.pod, old.version, old.reported) for key, old in self.waiting.items()}
+        self.waiting = {
+            key: WaitingPod(old.pod, old.version, old.reported, old.annotation_bytes)
+            for key, old in self.waiting.items()
+        }
         self.stopped_waiting.set()
         self._assumed_deleted.clear()
         self._assumed_fields.clear()
@@ -273,6 +277,7 @@ class Cache:
                 waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported = pod, version, reported
+        waiting.annotation_bytes = annotation_bytes(source.metadata.annotations)
         if isinstance(waiting.blocker, WaitingForGroup) and pod.link and pod.link.group:
             waiting.blocker = None
 
@@ -306,6 +311,11 @@ class Cache:
         if item.key in self.waiting:
             return self.waiting[item.key].as_planned()
         return replace(item, deleted=self._assumed_deleted[item.key][1]) if item.key in self._assumed_deleted else item
+
+
+def annotation_bytes(annotations: Mapping[str, str]) -> int:
+    """Their size, as the API server counts it."""
+    return sum(len(key.encode()) + len(value.encode()) for key, value in annotations.items())
 
 
 def _may_get_a_group(pod: Pod, job: Job | None) -> bool:

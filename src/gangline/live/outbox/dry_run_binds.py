@@ -11,7 +11,7 @@ from gangline.formats.kubernetes import keys, wire
 from gangline.live import clock
 from gangline.live.api import Api
 from gangline.live.backoff import Backoff
-from gangline.live.cache import WaitingPod
+from gangline.live.cache import WaitingPod, annotation_bytes
 from gangline.live.errors import ApiError, error_of
 from gangline.live.outbox.bind_backoff import Problems, Targets
 from gangline.live.retries import Retry
@@ -21,6 +21,7 @@ BIND_RETRY = Retry(Backoff(0.1, 1.6, factor=4), attempts=4)
 
 _IN_FLIGHT, _IN_FLIGHT_FOR_A_GANG = 128, 8
 _AFTER_A_REFUSAL_SECONDS = 3600
+_MAX_ANNOTATION_BYTES = 256 * 1024
 _ADMISSION_SECONDS = 10
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1/"
 _ADMISSION_KINDS = ("validatingadmissionpolicies", "validatingwebhookconfigurations", "mutatingwebhookconfigurations")
@@ -60,6 +61,9 @@ def _recorded_on(pod: Pod) -> dict[str, str]:
 async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> None:
     # The API server copies a Binding's annotations to the pod.
     annotations = _recorded_on(waiting.placed) if waiting.placed else {}
+    # It does not check their size, and would refuse every later write to a pod that is over the limit.
+    if waiting.annotation_bytes + annotation_bytes(annotations) > _MAX_ANNOTATION_BYTES:
+        annotations = {}
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
