@@ -410,7 +410,7 @@ def test_a_victim_gets_the_grace_period_of_its_eviction_and_is_never_force_delet
         deleter, victim = Deleter(api, cache, asyncio.Semaphore(), print), cache.engine.pods["default/j-0"]
         evicted = deleter.victim(Eviction(victim, victim.membership.gang, EvictionReason.PREEMPTED, grace=grace))
         cache.assume_deleted(victim)
-        await deleter.remove([evicted], ())
+        await deleter.remove([evicted])
 
     cluster.call(evict())
     assert [body.get("gracePeriodSeconds") for method, _, body in proxy.requests if method == "DELETE"] == [given]

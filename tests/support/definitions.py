@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from gangline.live.discovery import Discovery
 from tests.support.chart import refusal
 from tests.support.live import eventually
 
@@ -27,6 +28,7 @@ def definition(kind):
 
 
 def define(cluster, kind):
-    """Returns once the kind is served."""
+    """Returns once the kind is served, and discovery, which can lag behind, says so."""
     cluster.call(cluster.api.post(CRDS, definition(kind)))
     eventually(lambda: not refusal(cluster, cluster.api.get(kind.path)))
+    eventually(lambda: cluster.call(Discovery(cluster.api).served([kind])))

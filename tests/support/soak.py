@@ -32,9 +32,9 @@ class StrictKubelet(Kubelet):
         super().__init__(api)
         self.rejected = []
 
-    async def _report(self, pod, phase, **more):
+    async def _report(self, pod, phase, is_ready=False, **more):
         self.rejected += [(pod.key, more["reason"])] if "reason" in more else []
-        await super()._report(pod, phase, **more)
+        await super()._report(pod, phase, is_ready, **more)
 
 
 class Soak:
