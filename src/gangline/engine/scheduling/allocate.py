@@ -45,7 +45,6 @@ class Allocator:
         failures: FailedSearches,
     ) -> None:
         self.preemptors: set[GangId] = set()  # gangs whose room is being freed by this pass, and so stay where they are
-        self.has_freed_other_nodes = False  # than its preemptor's; whoever acts on that resets it
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
@@ -223,8 +222,6 @@ class Allocator:
             self._evictions.add(state.gang.id, allocation.victims, allocation.rights, assignments)
             displace(context, self._queue, self._reservations, victims)
             self._search.room.keep_node_order(allocation, victims)
-            rows = {each.row for each in assignments}
-            self.has_freed_other_nodes |= any(each.row not in rows for victim in victims for each in victim.running())
         if self._waiting_for_pods:
             for tag in {tag for each in pod_sets for tag in each.shape.footprint.tags}:
                 for helped in self._waiting_for_pods.pop(tag, ()):

@@ -73,8 +73,6 @@ class PassLoop:
                     self._allocator.place_minimum(turn.state)
                     # 5. Failing that, a gang that has waited long reserves.
                     self._reserve(turn.state)
-                if self._allocator.has_freed_other_nodes:  # earlier victims have the first call on those
-                    self._reprieve()
                 if context.freed != self._freed:
                     self._share_out_freed_room(to_nominees=context.freed.releases != self._freed.releases)
             # 6. What the round has changed may help a gang that was refused, or make an eviction needless.
@@ -156,11 +154,8 @@ class PassLoop:
     def _review_the_plan(self) -> None:
         """Drops the nominations that relied on a pod that is gone, and the evictions that freed room makes needless."""
         note_lost_nominations(self._queue, nominations.review(self.context))
-        self._reprieve()
-
-    def _reprieve(self) -> None:
         self.evictions.reprieve()
-        self._allocator.preemptors, self._allocator.has_freed_other_nodes = self.evictions.preemptors(), False
+        self._allocator.preemptors = self.evictions.preemptors()
 
     def _evict_an_incomplete_gang(self) -> bool:
         """Evicts one at most, since the room that it frees may repair the next. Tells whether it did."""
