@@ -119,10 +119,7 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, choices=(1, 2, 5, 10), default=1, help="divide every size by this")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="only write the cases' files, to profile them")
     options = parser.parse_args()
-    known = cases(options.shrink)
-    if unknown := [name for name in options.names if name not in known]:
-        parser.error(f"no such case: {', '.join(unknown)}")
-    chosen = {name: known[name] for name in options.names or known}
+    chosen = figures.chosen_cases(parser, cases(options.shrink), options.names)
     seeds = {name: range(min(options.seeds or case.seeds, case.seeds)) for name, case in chosen.items()}
     if options.write:
         options.write.mkdir(parents=True, exist_ok=True)

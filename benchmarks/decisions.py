@@ -163,10 +163,7 @@ def main() -> None:
     parser.add_argument("--verify", action="store_true", help="audit the plan, and compare --no-batching's (slow)")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="only write the cases' files, to profile them")
     options = parser.parse_args()
-    known = cases(options.shrink)
-    if unknown := [name for name in options.names if name not in known]:
-        parser.error(f"no such case: {', '.join(unknown)}")
-    chosen = {name: known[name] for name in options.names or known}
+    chosen = figures.chosen_cases(parser, cases(options.shrink), options.names)
     if options.write:
         options.write.mkdir(parents=True, exist_ok=True)
         for name, case in chosen.items():

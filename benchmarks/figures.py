@@ -55,3 +55,10 @@ def duration(seconds: float) -> str:
 
 def rounded(number: float) -> str:
     return f"{number:,.{0 if number >= 100 else 1 if number >= 10 else 2}f}"
+
+
+def chosen_cases(parser: argparse.ArgumentParser, known: dict, names: list[str]) -> dict:
+    """The cases of these names, or all of them if none is named."""
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no such case: {', '.join(unknown)}")
+    return {name: known[name] for name in names or known}

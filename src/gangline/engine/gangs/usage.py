@@ -9,8 +9,7 @@ from gangline.model.resources import Requests, add_to
 
 ChargedPod = tuple[Pod, Requests]  # a pod, and what its queue is charged for it
 
-_Question = tuple[str, frozenset[str]]
-_MAX_QUESTIONS = 32
+_MAX_RESOURCES = 32
 
 
 @dataclass(slots=True)
@@ -19,28 +18,26 @@ class Usage:
 
     use: dict[str, int] = field(default_factory=dict)  # the sum of their charges
     gangs: dict[GangId, list[ChargedPod]] = field(default_factory=dict)
-    _by_node: dict[_Question, dict[str, int]] = field(default_factory=dict)  # only what has been asked for
+    _by_node: dict[str, dict[str, int]] = field(default_factory=dict)  # only what has been asked for
 
-    def by_node(self, resource: str, without: frozenset[str] = frozenset()) -> dict[str, int]:
-        """Their requests for a resource on each node, leaving out the pods that are charged any of `without`."""
-        if (question := (resource, without)) not in self._by_node:
-            if len(self._by_node) >= _MAX_QUESTIONS:
+    def by_node(self, resource: str) -> dict[str, int]:
+        """Their requests for a resource on each node."""
+        if resource not in self._by_node:
+            if len(self._by_node) >= _MAX_RESOURCES:
                 self._by_node.clear()
-            self._by_node[question] = {}
-            self._count_by_node(question, (pod for pods in self.gangs.values() for pod in pods), 1)
-        return self._by_node[question]
+            self._by_node[resource] = {}
+            self._count_by_node(resource, (pod for pods in self.gangs.values() for pod in pods), 1)
+        return self._by_node[resource]
 
     def count(self, pods: list[ChargedPod], times: int) -> None:
         for _, charge in pods:
             add_to(self.use, charge, times)
-        for question in self._by_node:
-            self._count_by_node(question, pods, times)
+        for resource in self._by_node:
+            self._count_by_node(resource, pods, times)
 
-    def _count_by_node(self, question: _Question, pods: Iterable[ChargedPod], times: int) -> None:
-        (resource, without), amounts = question, self._by_node[question]
-        for pod, charge in pods:
-            if without and not without.isdisjoint(dict(charge)):
-                continue
+    def _count_by_node(self, resource: str, pods: Iterable[ChargedPod], times: int) -> None:
+        amounts = self._by_node[resource]
+        for pod, _ in pods:
             if total := amounts.pop(pod.node, 0) + times * dict(pod.spec.requests).get(resource, 0):
                 amounts[pod.node] = total
 

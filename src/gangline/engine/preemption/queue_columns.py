@@ -1,6 +1,5 @@
 """The queues' figures as columns, for judging all victims at once."""
 
-from bisect import insort
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class QueueColumns:
                 if not ancestor.spec.reclaimable:
                     self._last_unreclaimable[number] = depth
         self.levels: dict[QueuePriority, int] = {}
-        self._priorities: dict[QuotaNode, list[int]] = {}  # in order
+        self._priorities: dict[QuotaNode, set[int]] = {}
         self._with_new_levels: set[QuotaNode] = set()
         self.begin_pass()
 
@@ -57,7 +56,7 @@ class QueueColumns:
     def level_of(self, leaf: QuotaNode, priority: int) -> int:
         if (level := self.levels.get((leaf, priority))) is None:
             level = self.levels[leaf, priority] = len(self.levels) + 1
-            insort(self._priorities.setdefault(leaf, []), priority)
+            self._priorities.setdefault(leaf, set()).add(priority)
             self._with_new_levels.add(leaf)
         return level
 

@@ -1,7 +1,6 @@
 """From which queues at most a gang's victims can come, by the queues' sums alone.
 
-These are bounds on the rules in `reclaim`, and must never be stricter than those. Every shortcut that rules victims
-out without judging them asks here.
+These are bounds on the rules in `reclaim`, and must never be stricter than those.
 """
 
 from collections.abc import Iterable, Iterator
