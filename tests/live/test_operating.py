@@ -71,7 +71,8 @@ def test_kubectl_and_the_metrics_show_how_queues_stand(cluster, run):
     assert scheduler.metric('waiting_pods{queue="(unknown)",reason="QueueNotFound"}') == 1
     assert scheduler.metric('wait_seconds_count{queue="a"}') == 8
 
-    eventually(lambda: scheduler.metric('gpu_seconds_total{queue="a"}') >= 16)  # work is lost in whole seconds
+    # Work is lost in whole seconds.
+    eventually(lambda: (scheduler.metric('gpu_seconds_total{queue="a"}') or 0) >= 16)
     cluster.patch(f"{QUEUES}/b", [{"op": "replace", "path": "/spec/suspend", "value": False}])
     eventually(lambda: "b" in cluster.running() and scheduler.metric('gpu_seconds_total{queue="a"}'))
     assert scheduler.metric('lost_gpu_seconds_total{queue="a"}') > 0

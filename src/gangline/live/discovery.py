@@ -6,6 +6,7 @@ A cluster lacks most of the kinds that we can read, and one request finds that o
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from gangline.formats.errors import InputError
@@ -40,10 +41,7 @@ class Discovery:
     async def served(self, kinds: Iterable[Kind[Any]]) -> set[Kind[Any]]:
         versions = {version.group_version for group in (await self._get("/apis")).groups for version in group.versions}
         candidates = [kind for kind in kinds if kind.api_version in versions]
-        plurals = {
-            version: {resource.name for resource in (await self._get(f"/apis/{version}")).resources}
-            for version in {kind.api_version for kind in candidates}
-        }
+        plurals = {version: await self._plurals(version) for version in {kind.api_version for kind in candidates}}
         return {kind for kind in candidates if kind.plural in plurals[kind.api_version]}
 
     async def until_served(self, kind: Kind[Any]) -> None:
@@ -56,6 +54,14 @@ class Discovery:
             with suppress(ApiError):  # the watches report an outage
                 for kind in await self.served(list(self._awaited)):
                     self._awaited.pop(kind).set()
+
+    async def _plurals(self, version: str) -> set[str]:
+        try:
+            return {resource.name for resource in (await self._get(f"/apis/{version}")).resources}
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:  # /apis is a moment ahead or behind as a definition comes or goes
+                return set()
+            raise
 
     async def _get(self, path: str) -> _Listing:
         try:
