@@ -10,13 +10,11 @@ from contextlib import AbstractAsyncContextManager, ExitStack, aclosing, context
 from itertools import groupby
 from pathlib import Path
 
-import yaml
-
 from benchmarks.clusters import Manifest
-from gangline.formats.kubernetes.queue_crd import queue_crd
 from gangline.live import loop
 from gangline.live.api import Api, connect
 from gangline.live.credentials import CredentialSource
+from gangline.sandbox.cluster import install_queue_kind
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 from gangline.sandbox.nodes import post_all
 
@@ -41,8 +39,7 @@ def saved(data: Path, manifests: Iterable[Manifest]) -> Path:
 
     async def fill(plane: ControlPlane) -> None:
         async with api_of(plane) as api:
-            await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(queue_crd()))
-            await asyncio.sleep(1)  # until the kind is served
+            await install_queue_kind(api)
             await create(api, manifests)
 
     if not data.exists():

@@ -9,7 +9,8 @@ from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.errors import ApiError
 from tests.support.builders import node, pod
-from tests.support.live import eventually, gangline
+from tests.support.chart import refusal
+from tests.support.live import LEASES, eventually, gangline
 
 
 def kubeconfig_with(plane, folder, user=None, server=None):
@@ -67,8 +68,12 @@ def test_an_exec_plugin_gives_the_token(cluster, tmp_path):
 def test_the_documented_role_is_enough(cluster, tmp_path, run, request):
     cluster.kubectl("apply", "-f", request.config.rootpath / "examples" / "rbac.yaml")
     token = cluster.kubectl("create", "token", "gangline", "-n", "kube-system").strip()
+    kubeconfig = kubeconfig_with(cluster.plane, tmp_path, {"token": token})
+    account = cluster.enter(connect(CredentialSource(kubeconfig, None)))
+    for path in ("/api/v1/nodes", f"{LEASES.format('kube-system')}/gangline"):  # the server reads roles from a cache
+        eventually(lambda path=path: "forbidden" not in refusal(cluster, account.get(path)))
     cluster.create(node("n0"), pod("fits"), pod("big", gpu=1))
-    scheduler = run(kubeconfig=kubeconfig_with(cluster.plane, tmp_path, {"token": token}))
+    scheduler = run(kubeconfig=kubeconfig)
     eventually(lambda: cluster.events("fits") and cluster.events("big"))
     assert "level=warning" not in scheduler.log
 

@@ -91,7 +91,7 @@ def test_kais_queues_reclaim(cluster, submit, run):
     submit(*in_kai_group("a", pods("a", 2, on="n0", **named)), *in_kai_group("b", pods("b", 2, **named)))
     scheduler = run("--scheduler-name=kai-scheduler")
     eventually(lambda: cluster.running() == {"b-0", "b-1"})
-    assert scheduler.log.count("gangline does not honour preemptionDelay") == 1
+    assert eventually(lambda: scheduler.log.count("gangline does not honour preemptionDelay")) == 1
 
 
 def test_coschedulings_pods_wait_for_their_group_and_keep_to_their_quota(cluster, submit, run):
@@ -100,7 +100,7 @@ def test_coschedulings_pods_wait_for_their_group_and_keep_to_their_quota(cluster
     run()
     assert "PodGroup default/g does not exist" in eventually(lambda: cluster.condition("g-0"))["message"]
     submit(coscheduling_group("g", 2))
-    eventually(lambda: len(cluster.running()) == 2 and cluster.condition("g-2")["reason"] == "OverLimit")
+    eventually(lambda: len(cluster.running()) == 2 and cluster.condition("g-2").get("reason") == "OverLimit")
 
 
 def test_a_staged_mpi_job_keeps_room_for_its_launcher(cluster, submit, run):

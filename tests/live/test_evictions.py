@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.live.outbox.evictor import waves
 from gangline.sandbox.control_plane import control_plane
 from tests.support.builders import apart, gang, node, nodes, pod, pods, queue
+from tests.support.definitions import until_served
 from tests.support.live import PODS, Scheduler, driving, eventually, gangline
 from tests.support.planning import read
 from tests.support.proxy import refusal
@@ -92,8 +94,7 @@ def test_a_gang_of_eight_starts_with_exactly_eight_evictions(cluster, proxy, run
         f"default/{victim}"
         in eventually(lambda: [e["note"] for e in cluster.events("g-0") if e["reason"] == "Evicting"])[0]
     )
-    events = cluster.get("/apis/events.k8s.io/v1/namespaces/default/events")["items"]
-    (event,) = [event for event in events if event["regarding"].get("uid") == uids[victim]]
+    (event,) = eventually(lambda: cluster.events_of(uids[victim]))
     assert (event["reason"], event["related"]["name"][:2]) == ("Preempted", "g-")
     assert "for gang default/g" in event["note"]
 
@@ -206,7 +207,7 @@ def test_gangs_that_keep_evicting_each_other_are_stopped(cluster, proxy, run):
     cluster.create(pod("b", gpu=1, priority=5))
     eventually(lambda: cluster.condition("b").get("reason") == "Unschedulable")
     assert deletes(proxy) == ["a", "b", "a", "b"]
-    assert 'level=error event="EVICTION LOOP"' in scheduler.log
+    scheduler.logs('level=error event="EVICTION LOOP"')
 
 
 @pytest.mark.usefixtures("three_full_nodes")
@@ -240,7 +241,7 @@ def test_run_works_without_the_queue_kind_and_notices_when_it_comes(tmp_path):
         try:
             eventually(lambda: cluster.bound() and cluster.condition("queued").get("reason") == "QueueNotFound")
             cluster.kubectl("apply", "-f", "-", stdin=gangline("crd").stdout)
-            cluster.kubectl("wait", "--for=condition=Established", "crd/queues.gangline.dev")
+            until_served(cluster, QUEUE)
             cluster.create(queue("q"))
             eventually(lambda: len(cluster.bound()) == 2)
         finally:

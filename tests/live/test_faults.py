@@ -89,6 +89,12 @@ def test_a_pod_made_anew_in_mid_bind_is_planned_for_what_it_now_asks(cluster, pr
     eventually(lambda: cluster.bound() == {"p": "vast", "q": "small"})
 
 
+def catch_up(cluster):
+    """Returns after a pass that has seen every change so far to nodes and to pods, which have a watch each."""
+    cluster.create(node("witness", taints=["witness:NoSchedule"]), pod("witness", gpu=99))
+    eventually(lambda: "taint witness" in cluster.condition("witness").get("message", ""))
+
+
 def behind_a_full_line(cluster, proxy, run, *manifests):
     """Plans these pods while 32 binds hang. The function returned lets them go, once the watches have caught up."""
     cluster.create(node("cpu", pool="first"), gang("a", 32, nodeSelector={"pool": "first"}), *manifests)
@@ -97,8 +103,7 @@ def behind_a_full_line(cluster, proxy, run, *manifests):
     eventually(lambda: len(proxy.writes("/binding")) == 32)
 
     def go_on():
-        cluster.create(pod("witness", gpu=99))
-        eventually(lambda: cluster.condition("witness"))
+        catch_up(cluster)
         cluster.call(release())
 
     return go_on
@@ -277,7 +282,7 @@ def test_an_object_that_cannot_be_read_stops_nothing_else(cluster, proxy, run):
     eventually(lambda: "lodger" in cluster.running())
     scheduler = run()
     assert eventually(lambda: cluster.bound().get("fine")) == "n1"  # n0 holds a pod of unknown size
-    assert "gang=default/broken reason=Invalid" in scheduler.log
+    scheduler.logs("gang=default/broken reason=Invalid")
 
 
 @pytest.fixture
@@ -332,7 +337,7 @@ def test_a_gang_left_in_part_by_a_refusal_lets_go_after_its_repair_timeout(clust
     on_binds(proxy, refuse, "g-1")
     scheduler = run()
     eventually(lambda: cluster.running() == {"next"})
-    assert "reason=GangIncomplete" in scheduler.log
+    scheduler.logs("reason=GangIncomplete")
 
 
 def test_members_meant_for_a_node_that_is_deleted_in_mid_bind_go_elsewhere(cluster, proxy, run):
@@ -341,8 +346,7 @@ def test_members_meant_for_a_node_that_is_deleted_in_mid_bind_go_elsewhere(clust
     run()
     eventually(lambda: len(proxy.writes("/binding")) == 32)
     cluster.delete("/api/v1/nodes/n1")
-    cluster.create(pod("witness", gpu=99))
-    eventually(lambda: cluster.condition("witness"))
+    catch_up(cluster)
     cluster.call(release())
     eventually(lambda: len(cluster.running()) == 40)
     assert "n1" not in cluster.bound().values()
@@ -372,9 +376,10 @@ def test_a_node_rests_after_three_rejections_though_the_pods_are_gone(cluster, r
         cluster.delete(f"{PODS}/{name}", gracePeriodSeconds=0)
     cluster.create(pod("later", gpu=1))
     eventually(lambda: "node n0 rests until" in cluster.condition("later").get("message", ""))
-    assert 'event="node rests" node=n0' in scheduler.log
+    scheduler.logs('event="node rests" node=n0')
     cluster.create(pod("urgent", gpu=1, priority=9))
     eventually(lambda: cluster.bound() == {"urgent": "n1"})
+    scheduler.logs("saved a snapshot")
     replayed = json.loads(gangline("plan", "-o", "json", "-f", max((tmp_path / "saved").iterdir())).stdout)
     assert (replayed["binds"], [each["pod"] for each in replayed["evictions"]]) == ([], ["default/low"])
 

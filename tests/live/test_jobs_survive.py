@@ -5,6 +5,7 @@ What they hold us to was seen under the operators' versions that docs/workloads.
 
 import asyncio
 import json
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -13,6 +14,7 @@ from gangline.engine.api import Engine
 from gangline.live.api import connect
 from gangline.live.cache import Cache
 from gangline.live.credentials import CredentialSource
+from gangline.live.errors import ApiError
 from gangline.live.informers import Informers
 from gangline.live.outbox.deleter import Deleter
 from gangline.model.plans import Eviction, EvictionReason
@@ -35,7 +37,6 @@ from tests.support.proxy import refusal
 
 TRACKING, DETACHED, SUSPENDED = "batch.kubernetes.io/job-tracking", KEY + "detached", KEY + "suspended"
 LISTED_BY = KUBEFLOW + "operator-name"
-EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 
 
 def batch_job(size, is_gang=True, notes=None, **spec):
@@ -79,9 +80,8 @@ def counted(cluster):
 
 
 def events_of(cluster, manifest):
-    uid = cluster.get(path_of(manifest))["metadata"]["uid"]
-    events = cluster.get(EVENTS)["items"]
-    return [e for e in events if e["regarding"].get("uid") == uid and e.get("action") == "Preempting"]
+    events = cluster.events_of(cluster.get(path_of(manifest))["metadata"]["uid"])
+    return [event for event in events if event.get("action") == "Preempting"]
 
 
 def steps(proxy):
@@ -139,7 +139,7 @@ def test_a_default_job_of_eight_is_evicted_ten_times_and_counts_nothing(cluster,
         eventually(lambda: len(in_phase(cluster, "Running")) == 8)
         cluster.create(pod(name := f"mine-{index}", gpu=8, queue="owner"))
         eventually(lambda name=name: name in cluster.running())
-        eventually(lambda: len(in_phase(cluster, "Pending")) == 8, seconds=10)  # one failure's backoff is longer
+        eventually(lambda: len(in_phase(cluster, "Pending")) == 8)  # a backoff would double, and soon outlast this
         assert counted(cluster) == {}
         cluster.delete(f"{PODS}/{name}")
     eventually(lambda: len(events_of(cluster, batch_job(8))) == 10)
@@ -167,12 +167,15 @@ def test_no_policy_of_a_job_reacts_though_its_failed_pods_linger(cluster, run, s
     try:
         eventually(lambda: "high" in cluster.running() and len(in_phase(cluster, "Pending")) == 2)
         cluster.delete(f"{PODS}/high")
-        eventually(lambda: cluster.get(path_of(manifest))["status"]["ready"] == 2 == len(in_phase(cluster, "Running")))
+        eventually(
+            lambda: cluster.get(path_of(manifest))["status"].get("ready") == 2 == len(in_phase(cluster, "Running"))
+        )
         assert counted(cluster) == {}
     finally:
         cluster.delete(path_of(manifest), propagationPolicy="Orphan")
         for name in cluster.pods():
-            cluster.patch(f"{PODS}/{name}", {"metadata": {"finalizers": None}})
+            with suppress(ApiError):  # it has just gone
+                cluster.patch(f"{PODS}/{name}", {"metadata": {"finalizers": None}})
 
 
 @pytest.mark.parametrize("preemptor", ["stays", "goes"])

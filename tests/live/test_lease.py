@@ -46,12 +46,18 @@ def test_the_standby_is_warm_writes_nothing_and_takes_over_from_a_killed_leader(
     eventually(lambda: cluster.bound() and cluster.condition("big"))
     assert (leader.metric("leader"), standby.metric("leader"), standby.page("readyz")) == (1, 0, "ok\n")
     assert {method for method, _, _ in its_proxy.requests} == {"GET"}
-    node_lists = [path for _, path, _ in its_proxy.requests].count("/api/v1/nodes")
+    lists = []
+
+    async def note_lists(request, forward):
+        lists.extend([request.path] * ("limit" in request.query))
+        return await forward()
+
+    its_proxy.intercept = note_lists
     leader.kill()
     cluster.patch(LEASE, {"spec": {"leaseDurationSeconds": 1}})  # so that it runs out soon
     cluster.create(pod("second"))
     eventually(lambda: len(cluster.bound()) == 2)
-    assert [path for _, path, _ in its_proxy.requests].count("/api/v1/nodes") == node_lists
+    assert set(lists) == {"/api/v1/pods"}
     assert its_proxy.writes("big/status") == []
 
 

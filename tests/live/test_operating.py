@@ -46,7 +46,7 @@ def test_the_cap_counts_what_earlier_passes_evicted(cluster, run, tmp_path):
     eventually(lambda: "a" in cluster.running())
     cluster.create(pod("b", gpu=2, priority=9))
     assert "maxEvictionsPerMinute allows no more" in eventually(lambda: cluster.condition("b"))["message"]
-    assert scheduler.metric('evictions_total{queue="default",reason="Preempted"}') == 2
+    eventually(lambda: scheduler.metric('evictions_total{queue="default",reason="Preempted"}') == 2)
 
 
 def test_kubectl_and_the_metrics_show_how_queues_stand(cluster, run):
@@ -60,29 +60,33 @@ def test_kubectl_and_the_metrics_show_how_queues_stand(cluster, run):
         node("n0", gpu=8), queues, pods("a", 9, gpu=1, queue="a"), pod("b", gpu=1, queue="b"), pod("c", queue="typo")
     )
     scheduler = run(LISTEN)
-    eventually(lambda: cluster.get(f"{QUEUES}/lab").get("status", {}).get("use") == {GPU: "8"})
+
+    def status(name):
+        return cluster.get(f"{QUEUES}/{name}").get("status", {})
+
+    eventually(lambda: (status("lab").get("use"), status("lab").get("waitingPods")) == ({GPU: "8"}, 2))
     header, *rows = (line.split()[:-1] for line in cluster.kubectl("get", "queues").splitlines())
     assert header == ["NAME", "PARENT", "STATE", "QUOTA", "SHARE", "USE", "WAITING"]
     assert ["lab", "Open", f"{GPU}=8", f"{GPU}=8", f"{GPU}=8", "2"] in rows
-    assert cluster.get(f"{QUEUES}/b")["status"]["state"] == "Suspended"
-    assert cluster.get(f"{QUEUES}/x")["status"]["problems"] == ["queue x has the parent y, which does not exist"]
+    assert eventually(lambda: status("b"))["state"] == "Suspended"
+    assert eventually(lambda: status("x"))["problems"] == ["queue x has the parent y, which does not exist"]
     figures = [scheduler.metric(f'queue_{name}{{queue="a",resource="{GPU}"}}') for name in ("quota", "use", "demand")]
     assert figures == [6, 8, 9]
     assert scheduler.metric('waiting_pods{queue="(unknown)",reason="QueueNotFound"}') == 1
-    assert scheduler.metric('wait_seconds_count{queue="a"}') == 8
+    eventually(lambda: scheduler.metric('wait_seconds_count{queue="a"}') == 8)
 
     # Work is lost in whole seconds.
-    eventually(lambda: (scheduler.metric('gpu_seconds_total{queue="a"}') or 0) >= 16)
+    eventually(lambda: scheduler.metric('gpu_seconds_total{queue="a"}') >= 16)
     cluster.patch(f"{QUEUES}/b", [{"op": "replace", "path": "/spec/suspend", "value": False}])
-    eventually(lambda: "b" in cluster.running() and scheduler.metric('gpu_seconds_total{queue="a"}'))
-    assert scheduler.metric('lost_gpu_seconds_total{queue="a"}') > 0
+    eventually(lambda: "b" in cluster.running() and scheduler.metric('lost_gpu_seconds_total{queue="a"}') > 0)
 
 
 def test_a_deleted_queue_leaves_no_series_behind(cluster, run):
     cluster.create(node("n0", gpu=2), queue("gone", 1), queue("kept", 1))
     cluster.create(pod("a", gpu=1, queue="gone"), pod("b", gpu=1, queue="kept"))
     scheduler = run(LISTEN)
-    eventually(lambda: scheduler.metric('gpu_seconds_total{queue="gone"}'))
+    eventually(lambda: scheduler.metric('gpu_seconds_total{queue="gone"}') > 0)
+    eventually(lambda: scheduler.metric("binds_total") == 2)
     cluster.delete(f"{QUEUES}/gone")
     eventually(lambda: 'queue="gone"' not in scheduler.page("metrics"))
     assert scheduler.metric('wait_seconds_count{queue="kept"}') == 1
@@ -95,7 +99,7 @@ def test_gpus_held_by_stalled_gangs_are_counted(cluster, run):
     cluster.patch(f"{PODS}/slow-0/status", {"status": {"startTime": stamp(0)}})
     scheduler = run(LISTEN)
     eventually(lambda: scheduler.metric('stalled_gpus{cause="failed",queue="default"}') == 2)
-    assert scheduler.metric('stalled_gpus{cause="unstarted",queue="default"}') == 6
+    eventually(lambda: scheduler.metric('stalled_gpus{cause="unstarted",queue="default"}') == 6)
 
 
 def test_every_metric_is_documented_and_the_chart_asks_for_no_other(run):
@@ -111,13 +115,14 @@ def test_stuck_gangs_heartbeats_and_status_churn_cost_no_write_or_line(cluster, 
     cluster.create(nodes(2, gpu=8), *(gang(f"stuck{index}", 3, gpu=8) for index in range(5)), pod("runs"))
     scheduler = run(LISTEN)
     eventually(lambda: len(proxy.writes("/events")) == 16 and cluster.running())
+    scheduler.logs("event=bound")
     writes, log = len(proxy.writes()), scheduler.log
     for beat in range(10):
         condition = {"type": "Ready", "status": "True", "lastHeartbeatTime": stamp(beat)}
         cluster.patch("/api/v1/nodes/n0/status", {"status": {"conditions": [condition]}})
         cluster.patch(f"{PODS}/runs/status", {"status": {"conditions": [{"type": "Ready", "message": str(beat)}]}})
     cluster.create(pod("small"))
-    eventually(lambda: cluster.events("small"))
+    eventually(lambda: cluster.events("small") and "gang=default/small" in scheduler.log)
     assert (len(proxy.writes()) - writes, scheduler.log.removeprefix(log).count("\n")) == (2, 1)
     assert scheduler.metric("parked_gangs") == 5
 

@@ -47,7 +47,7 @@ def test_a_deleted_members_node_waits_out_the_jobs_backoff(cluster, run):
 
 def test_a_job_whose_pods_are_all_deleted_gets_its_nodes_back(cluster, run, tmp_path):
     cluster.create(nodes(2, gpu=1), node("spare", cpu=1, pool="spare"))
-    run("--snapshots", str(tmp_path / "saved"))
+    scheduler = run("--snapshots", str(tmp_path / "saved"))
     first = start_job(cluster, 2)
     cluster.create(pod("filler", gpu=1), pod("low", cpu=1, on="spare"))
     eventually(lambda: cluster.condition("filler"))
@@ -55,6 +55,7 @@ def test_a_job_whose_pods_are_all_deleted_gets_its_nodes_back(cluster, run, tmp_
     eventually(lambda: first.isdisjoint(cluster.pods()))
     cluster.create(pod("urgent", cpu=1, priority=9, nodeSelector={"pool": "spare"}))
     eventually(lambda: "urgent" in cluster.bound())
+    scheduler.logs("saved a snapshot")
     replayed = json.loads(gangline("plan", "-o", "json", "-f", max((tmp_path / "saved").iterdir())).stdout)
     assert "default/filler" not in [each["pod"] for each in replayed["binds"]]
     eventually(lambda: sum(name.startswith("train") for name in cluster.running()) == 2)
@@ -71,7 +72,7 @@ def deployment(name, notes=None):
 
 def test_an_owner_protects_its_pods_only_from_their_start(cluster, run):
     cluster.create(nodes(2, gpu=1))
-    run()
+    run().logs("event=scheduling")  # else the list of pods could be newer than that of their owners
     protected = {KEY + "preemptible": "false"}
     cluster.create(deployment("early", protected), deployment("late"))
     eventually(lambda: len(cluster.running()) == 2)
@@ -79,7 +80,7 @@ def test_an_owner_protects_its_pods_only_from_their_start(cluster, run):
     cluster.patch("/apis/apps/v1/namespaces/default/deployments/late", {"metadata": {"annotations": protected}})
     cluster.create(pod("urgent", gpu=1, priority=9), pod("next", gpu=1, priority=8))
     eventually(lambda: cluster.running() == {early, "urgent"} and cluster.condition("next"))
-    assert late not in cluster.pods()
+    eventually(lambda: late not in cluster.pods())
 
 
 def test_the_time_at_which_a_gate_is_lifted_is_recorded(cluster, run):

@@ -65,7 +65,8 @@ def test_each_eviction_can_be_replayed(cluster, proxy, run, tmp_path):
         before = cluster.running()
         cluster.create(pod(name, gpu=1, priority=10))
         eventually(lambda name=name: name in cluster.running())
-        path = re.search(rf'event="saved a snapshot" file=(\S+) takers=default/{name}', scheduler.log)[1]
+        line = rf'event="saved a snapshot" file=(\S+) takers=default/{name}'
+        path = eventually(lambda line=line: re.search(line, scheduler.log))[1]
         replayed = [(each["pod"], each["for"]) for each in plan("-f", path)["evictions"]]
         assert replayed == [(f"default/{victim}", f"default/{name}") for victim in before - cluster.running()]
         assert str(saved_at_deletes[-1]) == path

@@ -75,7 +75,8 @@ def test_stopping_the_sandbox_stops_all_that_its_command_started(tmp_path):
     ) as process:
         assert process.stdout.readline() == b"started\n"
         process.terminate()
-    assert (process.returncode, processes_naming(marker)) == (130, [])
+    assert process.returncode == 130
+    eventually(lambda: not processes_naming(marker))
 
 
 def test_the_demo_runs():

@@ -112,18 +112,18 @@ def test_other_schedulers_pods_are_counted_and_left_alone(cluster, proxy, run):
 
 
 def test_lists_are_read_in_pages_and_begin_again_if_one_expires(cluster, proxy, run):
-    expiries = [refusal(410, "the token is too old")]
+    expiries, continued = [refusal(410, "the token is too old")], []
 
     async def expire_once(request, forward):
+        if request.path == "/api/v1/pods" and "watch" not in request.query:
+            continued.append(bool(request.query.get("continue")))
         return expiries.pop() if expiries and request.query.get("continue") else await forward()
 
     proxy.intercept = expire_once
     cluster.create(node("n0"), pods("a", 520, schedulerName="other"), pod("z"))
     run()
     eventually(lambda: cluster.bound() == {"z": "n0"})
-    assert (
-        len([path for _, path, _ in proxy.requests if path == "/api/v1/pods"]) == 5
-    )  # two pages twice, then the watch
+    assert continued == [False, True] * 2
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run):
@@ -139,6 +139,7 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(cluster, proxy, run)
 
 def test_plan_and_explain_agree_between_the_cluster_and_kubectls_output(cluster, proxy):
     cluster.kubectl("apply", "-f", EXAMPLES / "cluster.yaml")
+    eventually(lambda: cluster.running() == cluster.bound().keys())  # so that every command reads the same
     for command in ("plan", "explain"):
         answers = [gangline(command, "-o", "json", "--kubeconfig", proxy.kubeconfig).stdout]
         for form in ("json", "yaml"):
@@ -167,4 +168,4 @@ def test_a_gang_that_has_waited_reserves_and_evicts_work_that_overruns(cluster, 
     eventually(lambda: cluster.running() == {"first", "short"})
     cluster.patch(f"{PODS}/first/status", {"status": {"phase": "Succeeded"}})
     eventually(lambda: cluster.running() == {"big"})
-    assert "short" not in cluster.pods()
+    eventually(lambda: "short" not in cluster.pods())

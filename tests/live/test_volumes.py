@@ -116,7 +116,7 @@ def test_a_gang_whose_provisioning_failed_evicts_nobody_else(cluster, run):
     cluster.create(pod("second", gpu=1))
     eventually(lambda: cluster.condition("second"))
     cluster.patch(path_of(claim("p")), {"metadata": {"annotations": {SELECTED_NODE: None}}})
-    eventually(lambda: cluster.running() == {"second"} and cluster.condition("p")["reason"] == "Unschedulable")
+    eventually(lambda: cluster.running() == {"second"} and cluster.condition("p").get("reason") == "Unschedulable")
     assert scheduler.log.count("event=evicted") == 1
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import yaml
 
+from gangline.formats.kubernetes.kinds import QUEUE
+from gangline.live.discovery import Discovery
 from gangline.live.errors import ApiError
 from gangline.sandbox.binaries import KUBERNETES_VERSION, find_binary
 from tests.support.live import QUEUES, eventually, isolated_environment
@@ -70,6 +72,7 @@ def install_chart(cluster, name="gangline", namespace="gangline", **values):
     flags = ["--install", "--reset-values", f"--namespace={namespace}", "--create-namespace"]
     helm("upgrade", name, CHART, *flags, kubeconfig=cluster.plane.kubeconfig, values={"replicas": 0} | values)
     eventually(lambda: not refusal(cluster, cluster.api.get(QUEUES)))
+    eventually(lambda: cluster.call(Discovery(cluster.api).served([QUEUE])))
     return Release(name, namespace)
 
 

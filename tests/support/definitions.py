@@ -28,7 +28,17 @@ def definition(kind):
 
 
 def define(cluster, kind):
-    """Returns once the kind is served, and discovery, which can lag behind, says so."""
     cluster.call(cluster.api.post(CRDS, definition(kind)))
+    until_served(cluster, kind)
+
+
+def until_served(cluster, kind):
+    """Returns once the definition is established, its kind is served, and discovery, which can lag behind, says so."""
+
+    def is_established():  # the kind alone may still be served by an earlier test's definition
+        conditions = cluster.get(f"{CRDS}/{kind.plural}.{kind.group}")["status"].get("conditions") or []
+        return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+
+    eventually(is_established)
     eventually(lambda: not refusal(cluster, cluster.api.get(kind.path)))
     eventually(lambda: cluster.call(Discovery(cluster.api).served([kind])))

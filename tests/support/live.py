@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import math
 import os
 import re
 import signal
@@ -141,7 +142,9 @@ class Cluster:
         return self.get(f"{PODS}/{name}")["status"].get("nominatedNodeName")
 
     def events(self, name):
-        uid = self.get(f"{PODS}/{name}")["metadata"]["uid"]
+        return self.events_of(self.get(f"{PODS}/{name}")["metadata"]["uid"])
+
+    def events_of(self, uid):
         events = self.get("/apis/events.k8s.io/v1/namespaces/default/events")["items"]
         return [event for event in events if event["regarding"].get("uid") == uid]
 
@@ -183,6 +186,10 @@ class Scheduler:
     def log(self):
         return self._log.read_text()
 
+    def logs(self, text):
+        """Waits for this in the log. A line follows the server's answer, which can come after what the write caused."""
+        eventually(lambda: text in self.log)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -201,8 +208,9 @@ class Scheduler:
             return f"{error.code} {error.read().decode()}"
 
     def metric(self, series):
+        """NaN if there is no such series yet, so that every comparison is false and none raises."""
         found = re.search(rf"^gangline_{re.escape(series)} (\S+)$", self.page("metrics"), re.MULTILINE)
-        return found and float(found[1])
+        return float(found[1]) if found else math.nan
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

@@ -72,7 +72,9 @@ class Proxy:
             async with self._session.request(request.method, url, data=body, headers=headers) as upstream:
                 if "watch" in request.query and upstream.ok:
                     return await self._stream(request, upstream)
-                return web.Response(body=await upstream.read(), status=upstream.status)
+                # A kind whose definition is new is refused with this header, until the server's cache of it is ready.
+                passed_on = {key: upstream.headers[key] for key in ["Retry-After"] if key in upstream.headers}
+                return web.Response(body=await upstream.read(), status=upstream.status, headers=passed_on)
 
         return await (self.intercept(request, forward) if self.intercept else forward())
 

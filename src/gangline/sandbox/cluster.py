@@ -12,6 +12,7 @@ from gangline.formats.kubernetes.queue_crd import queue_crd
 from gangline.live.api import Api, connect
 from gangline.live.backoff import Backoff
 from gangline.live.credentials import CredentialSource
+from gangline.live.discovery import Discovery
 from gangline.live.errors import ApiError
 from gangline.live.retries import Retry
 from gangline.live.scheduler import Scheduler
@@ -19,6 +20,8 @@ from gangline.model.settings import Settings
 from gangline.sandbox.control_plane import ControlPlane
 from gangline.sandbox.kubelet import Kubelet
 from gangline.sandbox.nodes import gpu_node, post_all
+
+_POLL_SECONDS = 0.05
 
 
 @asynccontextmanager
@@ -44,8 +47,11 @@ async def simulated_cluster(
 
 
 async def install_queue_kind(api: Api) -> None:
+    """Returns once the kind is served, and discovery, which kubectl asks and which can lag behind, says so."""
     await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(queue_crd()))
-    await Retry(Backoff(0.05, 0.05), on=lambda _: True).call(lambda: api.get(QUEUE.path))  # until it is served
+    await Retry(Backoff(_POLL_SECONDS, _POLL_SECONDS), on=lambda _: True).call(lambda: api.get(QUEUE.path))
+    while not await Discovery(api).served([QUEUE]):
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _monitor(plane: ControlPlane) -> None:
