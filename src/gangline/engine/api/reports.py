@@ -47,7 +47,7 @@ def _before_any_turn(cluster: ClusterState, classes: EquivalenceClasses, now: fl
     """A context in which nominees hold their room and count as use. Its quota tree is its own, and outlasts it."""
     context = PassContext(cluster, QuotaTree(cluster, classes.demand_in, all_shares=True), now, Feedback())
     with context.transaction.savepoint():
-        honour_nominations(context)
+        honour_nominations(context, cluster.nominees.values())
         yield context
 
 

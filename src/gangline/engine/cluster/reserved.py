@@ -22,6 +22,10 @@ class ReservedCapacity:
     members: View  # the tags of the gang alone, on its nodes
     backfilled: set[tuple[str, int]]  # the pods, each with its row, that are planned there and will be gone in time
     nominated_rows: list[int] = field(default_factory=list)  # where the gang that must respect it is nominated
+    rows: Ints = field(init=False)  # of its nodes
+
+    def __post_init__(self) -> None:
+        self.rows = np.flatnonzero(self.nodes)
 
     def apart_from(self, later: View, rows: list[int]) -> "ReservedCapacity":
         """A copy for a gang whose nominations on these rows are about to be lifted. It may have that room back."""
@@ -32,11 +36,12 @@ class ReservedCapacity:
 
     def result(self, later: View, shape: Shape) -> FilterResult:
         """How many such pods each node takes without delaying the gang."""
-        room = np.full(len(self.nodes), PLENTY)
+        room, rows = np.full(len(self.nodes), PLENTY), self.rows
+        fitting = room[rows]
         for resource, amount in shape.requests:
             if resource in self.withheld:
-                room = np.minimum(room, np.maximum(later.free(resource) - self.withheld[resource], 0) // amount)
-        room[~self.nodes] = PLENTY
+                fitting = np.minimum(fitting, (later.free(resource)[rows] - self.withheld[resource][rows]) // amount)
+        room[rows] = np.maximum(fitting, 0)
         if self.members.tags:
             by_tags = (plugin for plugin in shape.pod_filters if plugin is not shape.resources)
             for result in (result for plugin in by_tags for result in plugin.guards(self.members)):

@@ -16,6 +16,8 @@ from gangline.model.gangs import Gang, Minimum, SubgroupChoice, order_of
 from gangline.model.pods import Pod
 from gangline.model.reasons import Denial, DenialKind, WaitingForMembers
 
+_MAX_LOST_ROOM = 2
+
 
 class GangState:
     """A gang in a pass: its members that are not bound yet, and what came of its last turn."""
@@ -30,6 +32,7 @@ class GangState:
             None  # set if its last search found victims, but work in its way is about to end
         )
         self.was_displaced = False  # another gang has taken room that it was nominated to
+        self.lost_room = 0  # how often this pass has called off its evictions, since it could not keep the room
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
         self._has_subgroups = any(pod.membership.subgroup for pod in gang.schedulable)
@@ -61,6 +64,21 @@ class GangState:
         if self.members and not (is_plain and next(selections(self.pod_sets, gang.missing), None) is not None):
             self.refusal = WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True)
             self.members = {}
+
+    def start_again(self) -> None:
+        """Notes that all that was planned for it has been withdrawn. Its running members may have been reprieved."""
+        context = self._context
+        gang = context.cluster.gang_index.gangs[self.gang.id]
+        if not gang.running or any(pod.key not in context.evictions for pod in gang.running):
+            self.gang, self.refusal = gang, context.quota.refusal(gang.queue, gang.id.namespace, gang.part_bound)
+        self.reset()
+        self.__dict__.pop("least_charge", None)
+
+    def note_lost_room(self) -> None:
+        """Counts that its evictions were called off. After a few times nobody is evicted for it, so the pass ends."""
+        self.lost_room += 1
+        if self.lost_room >= _MAX_LOST_ROOM:
+            self.pause = Denial(DenialKind.WOULD_LOSE_ROOM)
 
     def choose(self, choice: SubgroupChoice) -> None:
         """Makes up its minimum, of which nothing is bound yet, from other subgroups."""

@@ -5,14 +5,16 @@ A lost member's node is held for its replacement in the same way, and yields to 
 A nominee that is honoured is a pod in that view, so everything else is placed around it.
 """
 
+from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from gangline.engine.cluster.request import request_of
+from gangline.engine.cluster.request import PodSet, request_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.placement.fit import allowed_room
 from gangline.engine.placement.pod_sets import pods_for
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.quota.limits import most_within_limits
@@ -32,10 +34,10 @@ class _Precedence(NamedTuple):
     key: str
 
 
-def honour_nominations(context: PassContext) -> list[Assignment]:
-    """Takes the room of every nominee, at the start of a pass. Returns the nominations that do not fit."""
+def honour_nominations(context: PassContext, nominees: Iterable[Pod]) -> list[Assignment]:
+    """Takes the room that these pods are nominated to. Returns the nominations that do not fit."""
     cluster, nominations = context.cluster, {}
-    for pod in cluster.nominees.values():
+    for pod in nominees:
         gang = cluster.gang_index.waiting[pod.membership.gang] if cluster.is_ours(pod) else None
         row = nominated_row(context, pod)
         if row is not None and not (gang and context.quota.refusal(gang.queue, pod.namespace, gang.part_bound)):
@@ -78,6 +80,19 @@ def review(context: PassContext) -> list[Assignment]:
     ]
     with context.lifting(doubtful):
         return honour(context, doubtful)
+
+
+def could_be_bound(context: PassContext, pod_sets: Iterable[PodSet], rows: list[int]) -> bool:
+    """False if these members, which hold room on these rows, are sure to lack the resources to be bound now."""
+    cluster = context.cluster
+    for pod_set in pod_sets:
+        resources = pod_set.shape.resources
+        now = np.minimum(resources.room(cluster.now), allowed_room(context.nodes, pod_set.shape))
+        room = np.minimum(now, resources.room(cluster.later))
+        room[rows] = now[rows]
+        if room.sum() < pod_set.count:
+            return False
+    return True
 
 
 def _capped_gang(context: PassContext, pod: Pod) -> GangId | None:

@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -20,22 +21,26 @@ from gangline.engine.placement.fit import room_on_nodes
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.preemption.could_stay import could_stay
+from gangline.engine.preemption.grounds import Correction, Grounds, Rights
 from gangline.engine.preemption.reprieve import reprieve
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Feedback
 from gangline.model.pods import GangId
 
-Rights = Mapping[Victim, EvictionRight | None]  # None for an incomplete gang
 
-
-@dataclass(slots=True)
-class _Preemption:
+@dataclass(slots=True, eq=False)
+class Preemption:
     """The running victims of one search, and the members that they make room for."""
 
+    number: int  # how many were made before it
+    made_at: int  # the length of the context's change log then
     preemptor: GangId
     victims: VictimSet
+    grounds: Grounds
     nominees: list[Assignment]
+    displaced: list[Assignment]  # the binds and nominations that gave way to it
+    corrected: int  # how many of the pass's corrections its grounds have seen
 
 
 class _EvictionOrder(NamedTuple):
@@ -54,19 +59,26 @@ class Evictions:
 
     def __init__(self, context: PassContext) -> None:
         self._context = context
-        self._preemptions: list[_Preemption] = []
+        self._preemptions: dict[int, Preemption] = {}  # by number
+        self._by_preemptor: dict[GangId, list[Preemption]] = {}
+        self._corrections: list[Correction] = []
+        self._count = 0
         self._order: dict[str, _EvictionOrder] = {}
         # The evictions so far are allowed only while these queues' use of a resource stays at or below this.
         self._ceilings: dict[tuple[QuotaNode, str], int] = {}
 
-    def add(self, preemptor: GangId, victims: VictimSet, rights: Rights, nominees: list[Assignment]) -> None:
+    def add(self, preemptor: GangId, victims: VictimSet, grounds: Grounds, nominees: list[Assignment]) -> None:
         """Plans the evictions that a search has found. Victims that were only planned are dropped from the set."""
+        displaced = [each for victim in victims.victims for each in victim.planned()]
         for victim in [victim for victim in victims.victims if not victim.is_running]:
             victims.drop(victim)
         if not victims.victims:
             return
-        self.evict(rights, preemptor, victims.request.leaf)
-        self._preemptions.append(_Preemption(preemptor, victims, nominees))
+        self.evict(grounds.rights, preemptor, victims.request.leaf)
+        made_at, corrected = len(self._context.changes), len(self._corrections)
+        preemption = Preemption(self._count, made_at, preemptor, victims, grounds, nominees, displaced, corrected)
+        self._preemptions[self._count], self._count = preemption, self._count + 1
+        self._by_preemptor.setdefault(preemptor, []).append(preemption)
         if not self._context.quota.is_shared:
             return
         leaf = victims.request.leaf
@@ -100,7 +112,7 @@ class Evictions:
                     )
                 )
                 self._order[key] = _EvictionOrder(
-                    len(self._preemptions),
+                    self._count,
                     right not in (EvictionRight.STALLED, EvictionRight.OVERRUN),
                     victim.gang.priority,
                     governed,
@@ -121,15 +133,70 @@ class Evictions:
                 ordered[position] = replace(eviction, breaks_budget=broken[0])
         return tuple(ordered)
 
-    def preemptors(self) -> set[GangId]:
-        return {each.preemptor for each in self._preemptions if each.victims.victims}
+    def is_preemptor(self, gang: GangId) -> bool:
+        return any(each.victims.victims for each in self._by_preemptor.get(gang, ()))
+
+    def preemptors_among(self, victims: Iterable[Victim]) -> set[GangId]:
+        """The gangs that would lose, with these victims, room that this pass has evicted for."""
+        return {
+            preemption.preemptor
+            for victim in victims
+            if victim.gang
+            for preemption in self._by_preemptor.get(victim.gang.id, ())
+            if preemption.victims.victims and not set(victim.assignments).isdisjoint(preemption.nominees)
+        }
+
+    def in_vain(self) -> set[GangId]:
+        """The preemptors that have lost some of their room, or have a needless victim that cannot be reprieved."""
+        return {
+            each.preemptor
+            for each in self._preemptions.values()
+            if (victims := each.victims.victims)
+            and (
+                not self._keeps_its_room(each)
+                or any(could_stay(self._context, victim) for victim in _distinct(victims))
+            )
+        }
+
+    def take_back(self, preemptor: GangId) -> list[Preemption]:
+        """Ends a gang's preemptions, and returns them. Each of their victims must then be passed to `call_off`."""
+        ended = self._by_preemptor.pop(preemptor, [])
+        for preemption in ended:
+            request = self._preemptions.pop(preemption.number).victims.request
+            charge = tuple(request.charge.items())
+            self._corrections.append(Correction(preemption.number, request.leaf, request.gang.priority, charge, -1))
+        return ended
+
+    def call_off(self, preemption: Preemption, victim: Victim) -> None:
+        """Lets a victim stay, whose running pods are back in the views."""
+        assert victim.gang
+        assert victim.leaf
+        running = victim.running()
+        self._context.reprieve(running, victim.budgets)
+        for each in running:
+            self._corrections.append(
+                Correction(preemption.number, victim.leaf, victim.gang.priority, each.shape.charge, 1)
+            )
+
+    def without_grounds(self) -> list[GangId]:
+        """The preemptors whose right rested on something that has been taken back."""
+        found = []
+        for preemption in self._preemptions.values():
+            news = [each for each in self._corrections[preemption.corrected :] if each.preemption < preemption.number]
+            preemption.corrected = len(self._corrections)
+            if (
+                news
+                and preemption.victims.victims
+                and preemption.grounds.correct(news)
+                and not preemption.grounds.hold()
+            ):
+                found.append(preemption.preemptor)
+        return found
 
     def stricter_feedback(self) -> Feedback | None:
         """None if these evictions may stand. Otherwise the feedback under which the pass must begin again."""
         feedback = self._context.feedback
-        if in_vain := self._evicting_in_vain():
-            stricter = replace(feedback, barred_preemptors=feedback.barred_preemptors | in_vain)
-        elif (within_rate := self._within_the_rate()) is not None:
+        if (within_rate := self._within_the_rate()) is not None:
             stricter = replace(feedback, within_rate=within_rate)
         else:  # a pod cannot be evicted before its bind has arrived, and no other should be in its place
             early = [eviction for key, eviction in self._context.evictions.items() if key in feedback.binding]
@@ -143,7 +210,7 @@ class Evictions:
     def reprieve(self) -> None:
         """Calls off the evictions that room freed since has made needless."""
         has_room: dict[Shape, bool] = {}
-        for preemption in self._preemptions:
+        for preemption in self._preemptions.values():
             victims = preemption.victims.victims
             if not victims or not self._keeps_its_room(preemption):
                 continue
@@ -165,22 +232,10 @@ class Evictions:
         within = max(bisect_right(list(accumulate(counts.values())), rate - lately), not lately)
         return None if within == len(counts) else frozenset(islice(counts, within))
 
-    def _evicting_in_vain(self) -> set[GangId]:
-        """The preemptors that have lost some of their room, or have a needless victim that cannot be reprieved."""
-        return {
-            each.preemptor
-            for each in self._preemptions
-            if (victims := each.victims.victims)
-            and (
-                not self._keeps_its_room(each)
-                or any(could_stay(self._context, victim) for victim in _distinct(victims))
-            )
-        }
-
-    def _keeps_its_room(self, preemption: _Preemption) -> bool:
+    def _keeps_its_room(self, preemption: Preemption) -> bool:
         return all(self._context.assignments.get(each.pod.key) is each for each in preemption.nominees)
 
-    def _reprieve_for(self, preemption: _Preemption) -> bool:
+    def _reprieve_for(self, preemption: Preemption) -> bool:
         """Gives back the victims that the nominees can do without, on whichever nodes. Tells whether there were any."""
         context, victims, before = self._context, preemption.victims, len(preemption.victims.victims)
         by_shape: dict[Shape, list[Assignment]] = {}
@@ -190,7 +245,7 @@ class Evictions:
         choices = [(pod_set, [each.row for each in theirs]) for pod_set, theirs in by_set.items()]
         context.remove_from_views(preemption.nominees)  # they stay charged, so that the caps are judged with them
         placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(context.nodes.size, np.int64))
-        choices = reprieve(placer, victims, list(by_set), choices, self._may_return, self._call_off)
+        choices = reprieve(placer, victims, list(by_set), choices, self._may_return, partial(self.call_off, preemption))
         members = {pod_set: [each.pod for each in theirs] for pod_set, theirs in by_set.items()}
         matches = match_pods(
             context.transaction, choices, members, {each.pod.key: each.row for each in preemption.nominees}
@@ -200,9 +255,6 @@ class Evictions:
             preemption.nominees = [replace(each, row=rows[each.pod.key]) for each in preemption.nominees]
             context.assign(preemption.nominees)
         return len(victims.victims) < before
-
-    def _call_off(self, victim: Victim) -> None:
-        self._context.reprieve(victim.assignments, victim.budgets)
 
     def _may_return(self, victim: Victim) -> bool:
         """Whether a victim can be given back, with no harm to an eviction that was allowed since."""

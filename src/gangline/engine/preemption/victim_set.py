@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gangline.engine.cluster.transaction import AssignmentKind
@@ -76,10 +77,10 @@ class VictimSet:
             self._denials[victim] = self._judge(victim)
         return self._denials[victim]
 
-    def rights(self) -> dict[Victim, EvictionRight]:
+    def rights(self, policy: VictimPolicy) -> dict[Victim, EvictionRight]:
         """The right by which each running victim goes. Ask before the gang is charged."""
         running = [(victim, victim.leaf) for victim in self.victims if victim.is_running and victim.leaf]
-        against = {leaf: self.policy.right_against(leaf, self.freed) for leaf in {leaf for _, leaf in running}}
+        against = {leaf: policy.right_against(leaf, self.freed) for leaf in {leaf for _, leaf in running}}
         return {victim: self._exemption(victim) or against[leaf] for victim, leaf in running}
 
     def remaining(self, victim: Victim) -> Iterable[Assignment]:
@@ -165,6 +166,13 @@ class VictimSet:
     def uncount(self, *victims: Victim, absorbed: Sequence[Victim] = ()) -> None:
         self._remove(victims)
         self._add(absorbed)
+
+    @contextmanager
+    def counting(self, victims: Sequence[Victim]) -> Iterator[None]:
+        """A block within which `freed` has these too."""
+        self._free(victims, 1)
+        yield
+        self._free(victims, -1)
 
     def take(self, victims: Sequence[Victim]) -> None:
         """Adds victims and takes them out of the views, until the transaction rolls that back."""

@@ -99,11 +99,15 @@ class Reservations:
         """Whether these members could use any node that is reserved."""
         return any(self._could_use(pod_sets, reservation) for reservation in self.made.values())
 
+    def note_turn(self, state: GangState, is_elastic: bool = False) -> int:
+        """Returns how many reservations were made before the gang's first turn. Later ones are behind it in line."""
+        return self._made_before.setdefault((state.gang.id, is_elastic), self._count)
+
     def to_respect(
         self, state: GangState, pod_sets: Sequence[PodSet], nominations: list[Assignment], is_elastic: bool = False
     ) -> tuple[ReservedCapacity, ...]:
         """What is reserved for the gangs ahead that these members would delay. Their own nominations stay theirs."""
-        ahead = self._made_before.setdefault((state.gang.id, is_elastic), self._count)
+        ahead = self.note_turn(state, is_elastic)
         if not ahead:
             return ()
         respected = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import GangRequest, Members, PodSet
+from gangline.engine.cluster.request import GangRequest, Members, PodSet, count_of
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
@@ -16,6 +16,7 @@ from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
+from gangline.engine.preemption.grounds import Grounds
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.scheduling.cached_search import CachedSearch
@@ -32,6 +33,13 @@ from gangline.model.reasons import Denial, DenialKind
 _RequestOf = Callable[[GangState, Members], GangRequest]
 
 
+class PreemptorsInTheWayError(Exception):
+    """Ends a turn whose victims include gangs that this pass has evicted for. The turn has changed nothing."""
+
+    def __init__(self, preemptors: set[GangId]) -> None:
+        self.preemptors = preemptors
+
+
 class Allocator:
     """Places gangs' members, with the evictions that takes."""
 
@@ -44,7 +52,6 @@ class Allocator:
         reservations: Reservations,
         failures: FailedSearches,
     ) -> None:
-        self.preemptors: set[GangId] = set()  # gangs whose room is being freed by this pass, and so stay where they are
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
@@ -60,16 +67,13 @@ class Allocator:
             state.minimum_is is AssignmentKind.BIND
             or gang not in self._queue.gangs  # it is parked, and in line only to reserve
             or not state.members
-            or gang in self.preemptors
+            or self._evictions.is_preemptor(gang)  # it stays where room is being freed for it
             or state.minimum_tried_at == self._circumstances(state)
         ):
             return
         state.nominated = set()
-        allocation = self._try_minimum(state)
-        state.result = allocation.result
-        if allocation.result is SearchResult.PLACED:
-            if allocation.victims and allocation.victims.victims:
-                self.preemptors.add(gang)
+        state.result = SearchResult.PLACED if self._keeps_its_nominations(state) else self._try_minimum(state).result
+        if state.result is SearchResult.PLACED:
             self._reservations.end(gang)
             self._queue.push_elastic(state)
         elif state.gang.facts.may_have_grown and state.gang.running and not state.gang.awaits:
@@ -108,6 +112,22 @@ class Allocator:
             if self._try(state, members, _elastic_request, is_elastic=True).result is SearchResult.PLACED:
                 return True
         return False
+
+    def _keeps_its_nominations(self, state: GangState) -> bool:
+        """Confirms the room that the gang's members hold, if they are its minimum and cannot be bound yet."""
+        context, gang = self._context, state.gang
+        held = context.by_gang.get(gang.id)
+        if not held or gang.choices or gang.awaits or not len(held) == gang.missing.total == count_of(state.members):
+            return False
+        if any(pod.key not in held for pods in state.members.values() for pod in pods):
+            return False
+        if nominations.could_be_bound(context, state.pod_sets, [each.row for each in held.values()]):
+            return False
+        self._reservations.note_turn(state)
+        for each in held.values():
+            each.planned = True
+        state.minimum_is, state.nominated, state.postponed = AssignmentKind.NOMINATE, set(held), None
+        return True
 
     def _try_minimum(self, state: GangState) -> Allocation:
         """Tries each choice of subgroups, all without evictions first. If none fits, the preferred one stands."""
@@ -163,10 +183,12 @@ class Allocator:
         respected = self._reservations.to_respect(state, tuple(members), own, is_elastic)
         with context.lifting(own):
             since = waits_since(members) if is_elastic else state.gang.waits_since
-            allocation = self._search_for(
+            allocation, in_the_way = self._search_for(
                 state, replace(request_of(state, members), waits_since=since), rows, respected
             )
-            if allocation.result is SearchResult.PLACED:
+            if in_the_way:
+                context.assign(own)
+            elif allocation.result is SearchResult.PLACED:
                 chosen = _chosen(members, allocation, nominated)
                 if not nominated:  # else victims may have gone for the very room that it has
                     self._second_node.spread(allocation, chosen, respected)
@@ -175,12 +197,14 @@ class Allocator:
             else:
                 state.wake_when_it_may_evict()
                 self._keep_others_nominations(state, own)
+        if in_the_way:
+            raise PreemptorsInTheWayError(in_the_way)
         return allocation
 
     def _search_for(
         self, state: GangState, request: GangRequest, nominated: NominatedRows, respected: tuple[ReservedCapacity, ...]
-    ) -> Allocation:
-        """The search's result, unless it has found victims where work is about to end."""
+    ) -> tuple[Allocation, set[GangId]]:
+        """The search's result, unless work is about to end where its victims are; or the preemptors in its way."""
         transaction, gang, state.postponed = self._context.transaction, state.gang.id, None
         with transaction.savepoint() as savepoint:
             allocation, end = self._search.run(gang, request, nominated, respected), None
@@ -188,18 +212,21 @@ class Allocator:
                 with transaction.respecting(respected):
                     bias = self._contention.bias()
                     end = self._declared_ends.worth_waiting_for(gang, allocation.victims, allocation.choices, bias)
+                if end is None and (in_the_way := self._evictions.preemptors_among(allocation.victims.victims)):
+                    return Allocation(SearchResult.REFUSED), in_the_way
             if end is None:
                 savepoint.keep()
-                return allocation
+                return allocation, set()
         state.postponed = Denial(DenialKind.ENDS_SOON, until=end)
         self._context.wake_at(end + 1)
-        return Allocation(SearchResult.REFUSED)
+        return Allocation(SearchResult.REFUSED), set()
 
     def _accept(
         self, state: GangState, allocation: Allocation, members: Members, nominated: dict[str, int], is_elastic: bool
     ) -> set[str]:
         """Writes a search's result into the context. Returns the keys of the pods that it placed."""
         context, kind = self._context, allocation.kind
+        grounds = allocation.victims and Grounds(allocation.victims)
         matches = match_pods(context.transaction, allocation.choices, members, nominated)
         assignments = [Assignment(pod, shape, row, kind, planned=True) for pod, shape, row in matches]
         if state.gang.awaits and kind is AssignmentKind.BIND:  # it has the room, but not yet the members
@@ -217,9 +244,9 @@ class Allocator:
             state.members = without(state.members, placed)
         else:
             state.nominated |= placed
-        if allocation.victims:
+        if allocation.victims and grounds:
             victims = list(allocation.victims.victims)
-            self._evictions.add(state.gang.id, allocation.victims, allocation.rights, assignments)
+            self._evictions.add(state.gang.id, allocation.victims, grounds, assignments)
             displace(context, self._queue, self._reservations, victims)
             self._search.room.keep_node_order(allocation, victims)
         if self._waiting_for_pods:

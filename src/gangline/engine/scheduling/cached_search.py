@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.cluster.request import GangRequest
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.context.context import PassContext
-from gangline.engine.pending.failures import FailedSearches, Failure, SearchKey, possible_victim_queues
+from gangline.engine.pending.failures import FailedSearches, Failure, SearchKey
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.victim_table import VictimTable
@@ -45,12 +45,6 @@ class CachedSearch:
             return Failure(allocation.result, request.waits_since, wait.has_mattered, until, retry_at)
 
         def outside_reservations() -> Allocation | Failure:
-            # Reservations move from pass to pass, so a costly failure can be kept only if it would stand without them.
-            if may_be_known and (len(request.pod_sets) > 1 or any(possible_victim_queues(context, request))):
-                with context.transaction.savepoint():
-                    found = self._unless_known(gang, SearchKey(shared, ()), request.waits_since, anywhere)
-                if isinstance(found, Failure):
-                    return found
             with context.transaction.respecting(respected):
                 return anywhere()
 

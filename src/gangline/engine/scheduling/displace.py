@@ -16,7 +16,7 @@ def displace(context: PassContext, queue: ActiveQueue, reservations: Reservation
     withdrawn = [each for each in planned if each.kind is AssignmentKind.BIND]
     if planned:
         context.unassign(planned, in_views=False)
-        withdrawn += _withdraw_dependants(context, withdrawn)
+        withdrawn += withdraw_dependants(context, withdrawn)
     for victim in victims:
         if victim.gang and victim.is_elastic and (subgroup := victim.assignments[0].pod.membership.subgroup):
             rest = [each for each in context.nominations_of(victim.gang.id) if each.pod.membership.subgroup == subgroup]
@@ -41,7 +41,7 @@ def note_lost_nominations(queue: ActiveQueue, lost: Iterable[Assignment]) -> Non
             state.nominated.discard(nomination.pod.key)
 
 
-def _withdraw_dependants(context: PassContext, withdrawn: list[Assignment]) -> list[Assignment]:
+def withdraw_dependants(context: PassContext, withdrawn: list[Assignment]) -> list[Assignment]:
     """Withdraws, and returns, the gangs whose binds were valid only after these, by affinity or spread."""
     tags = {tag for each in withdrawn for tag in each.shape.footprint.tags}
     if not tags:

@@ -20,7 +20,6 @@ from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.placement.topology_search import place_by_topology
-from gangline.engine.preemption.evictions import Rights
 from gangline.engine.preemption.node_order import NodeOrder
 from gangline.engine.preemption.search import VictimSearch
 from gangline.engine.preemption.victim_set import VictimSet
@@ -46,7 +45,6 @@ class Allocation:
     choices: NodeChoices = field(default_factory=list)
     is_selection: bool = False  # the choices are for some of the members, and nominees come first among those
     victims: VictimSet | None = None
-    rights: Rights = field(default_factory=dict)  # by which the running ones go
     node_order: tuple[Hashable, NodeOrder] | None = None  # for the next like pod, with what that must be like
 
 
@@ -189,7 +187,7 @@ class RoomSearch:
                 transaction.add(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
             order = (key, search.node_order) if key and search.node_order else None
             allocation = Allocation(result, AssignmentKind.NOMINATE, search.choices, victims=victims, node_order=order)
-        allocation.is_selection, allocation.rights = is_selection, victims.rights()
+        allocation.is_selection = is_selection
         return allocation
 
     def _in_free_room(

@@ -14,13 +14,14 @@ from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
-from gangline.engine.scheduling.allocate import Allocator
+from gangline.engine.scheduling.allocate import Allocator, PreemptorsInTheWayError
+from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
-from gangline.engine.scheduling.order import ActiveQueue
+from gangline.engine.scheduling.order import ActiveQueue, Turn
 from gangline.engine.scheduling.repair import past_repair
 from gangline.engine.scheduling.room import RoomSearch
 from gangline.model.gangs import Gang
-from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.pods import FIELD_MANAGER, GangId, Pod
 
 # Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
@@ -29,7 +30,7 @@ _MAX_ROUNDS = 64
 def run_pass(context: PassContext, pending: PendingGangs, table: VictimTable) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
-    unfit = nominations.honour_nominations(context)
+    unfit = nominations.honour_nominations(context, context.cluster.nominees.values())
     # 2. Gangs that provably cannot start are left out.
     admitted = pending.admit(context, lambda gang: _can_start(context, gang))
     loop = PassLoop(context, pending, table, admitted, unfit)
@@ -65,14 +66,7 @@ class PassLoop:
             queue.begin_round()
             # 3. Each gang has its turn. A refusal skips that gang and no other.
             while turn := queue.pop():
-                if turn.is_elastic:
-                    if self._allocator.place_elastic(turn.state):
-                        self._reserve_for_elastic_pods(turn.state)
-                else:
-                    # 4. Its minimum is bound, else nominated, else nominated with evictions.
-                    self._allocator.place_minimum(turn.state)
-                    # 5. Failing that, a gang that has waited long reserves.
-                    self._reserve(turn.state)
+                self._take(turn)
                 if context.freed != self._freed:
                     self._share_out_freed_room(to_nominees=context.freed.releases != self._freed.releases)
             # 6. What the round has changed may help a gang that was refused, or make an eviction needless.
@@ -80,12 +74,43 @@ class PassLoop:
                 self._review_the_plan()
             elif context.placements != placements:
                 self._admit(self.pending.wake(context))
-            # 7. Once all else is at rest, a gang that could not be repaired in time is evicted.
-            elif not self._evict_an_incomplete_gang():
+            # 7. Once all else is at rest, evictions in vain are called off. Then a gang that could not be repaired in
+            # time is evicted.
+            elif not self._call_off_what_is_in_vain() and not self._evict_an_incomplete_gang():
                 break
             if context.freed != self._freed:
                 self._share_out_freed_room(to_nominees=False)
+        else:
+            while self._call_off_what_is_in_vain():
+                self._review_the_plan()
         self._wake_when_time_matters()
+
+    def _take(self, turn: Turn) -> None:
+        """Carries out a turn. If it would take room that this pass has evicted for, that is called off first."""
+        state, withdrawn = turn.state, list[GangState]()
+        while True:
+            try:
+                if not turn.is_elastic:
+                    # 4. Its minimum is bound, else nominated, else nominated with evictions.
+                    self._allocator.place_minimum(state)
+                    # 5. Failing that, a gang that has waited long reserves.
+                    self._reserve(state)
+                elif self._allocator.place_elastic(state):
+                    self._reserve_for_elastic_pods(state)
+                break
+            except PreemptorsInTheWayError as error:
+                withdrawn += self._call_off(error.preemptors)
+        for each in withdrawn:
+            self._queue.push(each)
+
+    def _call_off(self, preemptors: set[GangId]) -> list[GangState]:
+        for gang in preemptors:
+            self.gangs[gang].note_lost_room()
+        return call_off(self.context, self._queue, self.evictions, preemptors)
+
+    def _call_off_what_is_in_vain(self) -> bool:
+        """Tells whether there was any."""
+        return bool((in_vain := self.evictions.in_vain()) and self._call_off(in_vain))
 
     def _reserve(self, state: GangState) -> None:
         """Keeps the room that frees soonest for a gang that has not started, if it has waited long enough."""
@@ -125,7 +150,7 @@ class PassLoop:
             self._admit([gang])
         state = self.gangs[gang.id]
         state.overrun_right, state.minimum_tried_at = reservation.request.gang.overrun_right, None
-        self._allocator.place_minimum(state)
+        self._take(Turn(state, is_elastic=False))
         return None if state.minimum_is else self.reservations.find(state, counts_evictions=False)
 
     def _admit(self, gangs: list[Gang]) -> None:
@@ -155,7 +180,6 @@ class PassLoop:
         """Drops the nominations that relied on a pod that is gone, and the evictions that freed room makes needless."""
         note_lost_nominations(self._queue, nominations.review(self.context))
         self.evictions.reprieve()
-        self._allocator.preemptors = self.evictions.preemptors()
 
     def _evict_an_incomplete_gang(self) -> bool:
         """Evicts one at most, since the room that it frees may repair the next. Tells whether it did."""
