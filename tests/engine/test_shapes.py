@@ -31,25 +31,25 @@ def test_a_selector_splits_off_just_the_pods_that_it_selects_for_as_long_as_it_e
 
 def test_nodes_are_filtered_and_scored_once_per_shape_unless_batching_is_off(monkeypatch):
     calls = []
-    refusals, cost_after = Taints.refusals, packing.cost_after
+    allowed, free_gpus = Taints.allowed, packing.free_gpus
 
-    def counting_refusals(*arguments):
+    def counting_allowed(*arguments):
         calls.append("filter")
-        return refusals(*arguments)
+        return allowed(*arguments)
 
-    def counting_cost(view, requests, rows, earlier):
+    def counting_scores(view, rows=None):
         calls.extend(["score"] if isinstance(rows, slice) else [])  # all nodes, as against those just touched
-        return cost_after(view, requests, rows, earlier)
+        return free_gpus(view) if rows is None else free_gpus(view, rows)
 
-    monkeypatch.setattr(Taints, "refusals", counting_refusals)
-    monkeypatch.setattr(packing, "cost_after", counting_cost)
+    monkeypatch.setattr(Taints, "allowed", counting_allowed)
+    monkeypatch.setattr(packing, "free_gpus", counting_scores)
     objects = [read(item) for item in nodes(100) + pods("p", 10, cpu=1) + gang("g", 10, cpu=1, affinity=apart(job="g"))]
     times = {}
     for batching in (True, False):
         calls.clear()
         assert len(Engine(Settings(batching=batching), objects).schedule(NOW).binds) == 20
         times[batching] = calls.count("filter"), calls.count("score")
-    assert times[True] == (1, 1)
+    assert times[True] == (1, 2)  # scored for the lone pods, and for the gang
     assert min(times[False]) >= 20
 
 
@@ -59,3 +59,16 @@ def test_a_heartbeat_or_a_pod_becoming_ready_changes_nothing():
     machine["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-06-01T12:00:00Z"}]
     running["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     assert (engine.put(read(machine)), engine.put(read(running))) == (False, False)
+
+
+def test_a_label_that_nothing_reads_leaves_the_parked_gangs_alone():
+    waiting = [pod(f"p{index}", cpu=1 + index, nodeSelector={"pool": "new"}) for index in range(5)]
+    engine = Engine(Settings(), map(read, [node("n0", cpu=64), *waiting]))
+    assert engine.schedule(NOW).parked == 5
+    assert engine.put(read(node("n0", cpu=64, audited="yes")))
+    assert engine.schedule(NOW).effort.prechecks == 0
+    assert engine.verify(NOW) == []
+    engine.put(read(node("n0", cpu=64, audited="yes", pool="new")))
+    assert len(engine.schedule(NOW).binds) == 5
+    engine.put(read(pod("late", nodeSelector={"audited": "yes"})))
+    assert len(engine.schedule(NOW).binds) == 6

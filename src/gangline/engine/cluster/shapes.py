@@ -26,6 +26,7 @@ class Shape:
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
         self.pod_filters = tuple(each for each in plugins if isinstance(each, PodFilter))
         self.resources = next(each for each in plugins if isinstance(each, Resources))
+        self.tag_filters = tuple(each for each in self.pod_filters if each is not self.resources)
         self.scorers = tuple(each for each in plugins if isinstance(each, Scorer))
         self.relies_on = frozenset(tag for each in self.pod_filters for tag in each.relies_on())
         self.depends_on_pods = bool(self.relies_on)

@@ -446,6 +446,8 @@ class ClusterState:
                 self._running_pods, self._stale_running = None, set()
 
     def _set_node(self, name: str, node: Node | None) -> None:
+        if node and self.nodes.relabel(node):
+            return
         row = self.nodes.assign_row(name)
         self.nodes.set(row, node)
         self.owners.outdate_fits()

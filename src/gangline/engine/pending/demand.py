@@ -1,8 +1,10 @@
 """What a waiting gang counts for in its queue's demand."""
 
-from gangline.engine.cluster.request import PodSet
+import numpy as np
+
+from gangline.engine.cluster.request import PodSet, charge_of
 from gangline.engine.placement.bounds import Unplaced, targets_for, viable_nodes
-from gangline.engine.placement.fit import allowed_room, results_in
+from gangline.engine.placement.fit import allowed_room, big_enough, results_in
 from gangline.engine.tables.view import View
 from gangline.model.gangs import Minimum
 from gangline.model.resources import add_to
@@ -10,6 +12,9 @@ from gangline.model.resources import add_to
 
 def waiting_demand(empty: View, pod_sets: tuple[PodSet, ...], missing: Minimum) -> dict[str, int]:
     """The charge of these members, leaving out those that could not fit even the empty cluster."""
+
+    if len(pod_sets) == 1 and _has_a_node_each(empty, pod_sets[0]):
+        return charge_of(pod_sets)
 
     def compute() -> dict[str, int]:
         unplaced = {pod_set: _on_the_empty_cluster(empty, pod_set) for pod_set in pod_sets}
@@ -25,6 +30,11 @@ def waiting_demand(empty: View, pod_sets: tuple[PodSet, ...], missing: Minimum) 
         return demand
 
     return empty.nodes.remember(("demand", pod_sets, missing), compute) if pod_sets and empty.nodes.count else {}
+
+
+def _has_a_node_each(empty: View, pod_set: PodSet) -> bool:
+    shape = pod_set.shape
+    return not shape.tag_filters and int(np.count_nonzero(big_enough(empty.nodes, shape))) >= pod_set.count
 
 
 def _on_the_empty_cluster(empty: View, pod_set: PodSet) -> Unplaced:

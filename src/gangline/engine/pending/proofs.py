@@ -9,8 +9,9 @@ from msgspec import Struct
 from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
-from gangline.engine.placement.fit import allowed_by, allowed_room, room_for
+from gangline.engine.placement.fit import allowed_by, allowed_nodes, count_room, room_for
 from gangline.engine.plugins.interface import NodeFilter
+from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.gangs import Minimum
@@ -44,15 +45,17 @@ class ResourceNoFit(Struct, frozen=True, cache_hash=True):
         return ResourceNoFit(members, self.needed, self.topology_key, counts_borrowed=True)
 
     def holds(self, nodes: NodeTable, free: Callable[[str], Ints]) -> bool:
-        domains = domains_of(nodes, (self.topology_key,)) if self.topology_key else None
-        places = np.zeros(domains.size if domains else 1, np.int64)
+        if not self.topology_key:
+            usable = [(x, with_room(x, free, allowed_nodes(nodes, where)), count) for where, x, count in self.members]
+            return sum([count_room(least, free, theirs, count) for least, theirs, count in usable]) < self.needed
+        domains = domains_of(nodes, (self.topology_key,))
+        places = np.zeros(domains.size, np.int64)
         for where, least, count in self.members:
-            room = room_for(least, free, allowed_by(nodes, where))
-            places += np.minimum(domains.total(room) if domains else room.sum(), count)
+            places += np.minimum(domains.total(room_for(least, free, allowed_by(nodes, where))), count)
         return int(places.max()) < self.needed
 
     def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
-        return any(allowed_by(nodes, where)[freed].any() for where, _, _ in self.members)
+        return any(allowed_nodes(nodes, where)[freed].any() for where, _, _ in self.members)
 
 
 class FilterNoFit(Struct, frozen=True, cache_hash=True):
@@ -76,10 +79,13 @@ def is_for_good(proof: NoFit) -> bool:
 def could_use(nodes: NodeTable, shapes: Iterable[Shape], freed: Ints) -> bool:
     """Whether it could matter to such pods that others have left these rows."""
     return bool(len(freed)) and any(
-        shape.footprint.tags or shape.topology_keys or np.any(allowed_room(nodes, shape)[freed]) for shape in shapes
+        shape.footprint.tags or shape.topology_keys or allowed_nodes(nodes, shape.node_filters)[freed].any()
+        for shape in shapes
     )
 
 
 def _least_of(pod_sets: Sequence[PodSet]) -> Requests:
+    if len(pod_sets) == 1:
+        return pod_sets[0].shape.requests
     least = ((r, min(pod_set.shape.amounts.get(r, 0) for pod_set in pod_sets)) for r, _ in pod_sets[0].shape.requests)
     return tuple(request for request in least if request[1])

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet
-from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import Transaction
-from gangline.engine.placement.fit import allowed_room
+from gangline.engine.placement.fit import allowed_nodes, count_room
 from gangline.engine.plugins import packing
+from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.arrays import Ints, sum_by
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.gangs import Minimum
@@ -67,32 +67,33 @@ class Contention:
         return self._cost + packing.DOMAIN.holding(self._fullest_domain_first())
 
     def _add(self, waiting: Mapping[GangId, tuple[Sequence[PodSet], Minimum]]) -> None:
-        room: dict[Shape, int] = {}
-        contended: dict[Shape, _ContendedNodes | None] = {}
+        known: dict[PodSet, tuple[int, _ContendedNodes | None]] = {}
         for gang, (pod_sets, minimum) in waiting.items():
             for pod_set in pod_sets:
-                if pod_set.shape not in room:
-                    room[pod_set.shape], contended[pod_set.shape] = self._room_for(pod_set.shape)
-            fitting = {pod_set: min(room[pod_set.shape], pod_set.count) for pod_set in pod_sets}
-            if sum(fitting.values()) < minimum.total:  # work that cannot start must steer nobody
+                if pod_set not in known:
+                    known[pod_set] = self._room_for(pod_set)
+            if (
+                sum([known[pod_set][0] for pod_set in pod_sets]) < minimum.total
+            ):  # work that cannot start must steer nobody
                 continue
-            for pod_set, count in fitting.items():
-                if nodes := contended[pod_set.shape]:
+            for pod_set in pod_sets:
+                count, nodes = known[pod_set]
+                if nodes:
                     self._wanted_gpus.setdefault(gang, []).append((nodes, count * pod_set.shape.gpus))
                     nodes.wanted_gpus += count * pod_set.shape.gpus
         for nodes in self._node_sets.values():
             self._pressure[nodes.rows] += nodes.pressure
 
-    def _room_for(self, shape: Shape) -> tuple[int, _ContendedNodes | None]:
-        """How many such pods the free resources would take, and their nodes if they are choosy."""
-        room = np.minimum(shape.resources.room(self._view), allowed_room(self._nodes, shape))
-        usable = room > 0
+    def _room_for(self, pod_set: PodSet) -> tuple[int, _ContendedNodes | None]:
+        """How many of these pods the free resources would take, and their nodes if they are choosy."""
+        shape = pod_set.shape
+        usable = with_room(shape.requests, self._view.free, allowed_nodes(self._nodes, shape.node_filters))
         is_choosy = shape.gpus and 0 < np.count_nonzero(usable) < self._nodes_with_free_gpus
         key = np.packbits(usable).tobytes() if is_choosy else b""
         if key and key not in self._node_sets and len(self._node_sets) < _MAX_NODE_SETS:
             rows = np.flatnonzero(usable)
             self._node_sets[key] = _ContendedNodes(rows, int(packing.free_gpus(self._view, rows).sum()))
-        return int(room.sum()), self._node_sets.get(key)
+        return count_room(shape.requests, self._view.free, usable, pod_set.count), self._node_sets.get(key)
 
     @cached_property
     def _nodes_with_free_gpus(self) -> int:

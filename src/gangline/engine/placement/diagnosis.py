@@ -19,9 +19,9 @@ from gangline.engine.placement.fit import (
     room_under,
 )
 from gangline.engine.placement.remedies import is_hopeless, remedies_among
-from gangline.engine.plugins.interface import FilterResult, closed
+from gangline.engine.plugins.interface import FilterResult, NodeFilter, closed
 from gangline.engine.plugins.resting import Resting
-from gangline.engine.tables.arrays import PLENTY, Ints, room_where
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.gangs import Minimum
 from gangline.model.reasons import Cause, CauseKind, Fit, Obstacle, Remedy, Rest, Shortage, Unschedulable
@@ -101,22 +101,30 @@ def _shortages(
 
 
 def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], members: int, room: int) -> Fit:
-    present = room_where(transaction.nodes.present)
-    results = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
+    is_node, present = transaction.nodes.present, allowed_by(transaction.nodes, ())
+    filters = pod_set.shape.tag_filters
+    itemised = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
+
+    def that_limit(results: list[FilterResult]) -> list[FilterResult]:
+        """Most leave room for all the members on every node, and need not be gone through for each remedy."""
+        return [x for x in results if x.name or x.can_be_eased or np.count_nonzero((x.room < members) & is_node)]
+
+    results = that_limit(itemised)
+    by_filters = {filters: results}
 
     def results_without(cured: frozenset[Cause]) -> list[FilterResult]:
-        is_changed = any(each.without(cured) is not each for each in pod_set.shape.pod_filters)
-        theirs = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape, cured)) if is_changed else results
-        return [result for result in theirs if result.cause not in cured]
+        if (changed := tuple([each.without(cured) for each in filters])) not in by_filters:
+            by_filters[changed] = that_limit(_among(pod_set, pod_sets, _itemise(transaction, pod_set.shape, cured)))
+        return [result for result in by_filters[changed] if result.cause not in cured]
 
     open_nodes = room_under(results, present)
-    obstacles = _obstacles(results, present)
+    obstacles = _obstacles(results, is_node)
     capped_by: tuple[Cause, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     if room < members:
         # However few nodes are open now, more would help only within one domain.
         together = (x.cause for x in results if x.cause.kind is CauseKind.TOPOLOGY and x.first_pod_only and members > 1)
-        capped_by = tuple(sorted({*_caps(results, room_where(open_nodes > 0)), *together}))
+        capped_by = tuple(sorted({*_caps(itemised, open_nodes), *together}))
         candidates = [(cause,) for cause in capped_by] + [obstacle.causes for obstacle in obstacles]
         remedies = tuple(remedies_among(results_without, present, transaction.nodes.name_ranks(), candidates, members))
     fitting, rests = int(np.count_nonzero(open_nodes)), _rests(transaction.nodes, pod_set.shape)
@@ -136,8 +144,10 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
 def _itemise(transaction: Transaction, shape: Shape, cured: frozenset[Cause] = frozenset()) -> list[FilterResult]:
     """One result for each cause that could keep such a pod off a node, as it would be once some are `cured`."""
     nodes = transaction.nodes
-    results = [closed(*refusal) for plugin in shape.node_filters for refusal in plugin.refusals(nodes)]
+    results = [result for plugin in shape.node_filters for result in _refusals(nodes, plugin)]
     results += [result for plugin in shape.pod_filters for result in plugin.without(cured).itemised(transaction.now)]
+    if not transaction.nominees and not transaction.respected:
+        return results
     # A nomination or a reservation is named only where it takes room that is free now.
     plenty = np.full(nodes.size, PLENTY)
     now, later = room_under(results, plenty), room_under(guard_results(transaction, shape), plenty)
@@ -145,14 +155,24 @@ def _itemise(transaction: Transaction, shape: Shape, cured: frozenset[Cause] = f
     return results + [FilterResult(result.cause, np.where(result.room < now, result.room, PLENTY)) for result in kept]
 
 
-def _obstacles(results: list[FilterResult], present: Ints) -> tuple[Obstacle, ...]:
+def _refusals(nodes: NodeTable, plugin: NodeFilter) -> list[FilterResult]:
+    def compute() -> list[FilterResult]:
+        return [closed(cause, refused) for cause, refused in plugin.refusals(nodes) if (refused & nodes.present).any()]
+
+    return nodes.remember(("refusals", plugin), compute)
+
+
+def _obstacles(results: list[FilterResult], present: Mask) -> tuple[Obstacle, ...]:
     """The closed nodes, grouped by their whole set of causes. Those nearest to taking the pod come first."""
-    blocking = [result for result in results if (result.room[present > 0] == 0).any()]
-    causes = sorted({result.cause for result in blocking})
+    closed_by: dict[Cause, Mask] = {}
+    for result in results:
+        if np.count_nonzero(refused := (result.room == 0) & present):
+            closed_by[result.cause] = refused | closed_by.get(result.cause, refused)
+    causes = sorted(closed_by)
     bits = np.zeros(len(present), np.int64)
-    for result in blocking:
-        bits |= (result.room == 0) * np.int64(1 << min(causes.index(result.cause), _MAX_CAUSES - 1))
-    patterns, counts = np.unique(bits[(present > 0) & (bits > 0)], return_counts=True)
+    for index, cause in enumerate(causes):
+        bits |= closed_by[cause] * np.int64(1 << min(index, _MAX_CAUSES - 1))
+    patterns, counts = np.unique(bits[bits > 0], return_counts=True)
     obstacles = (
         Obstacle(tuple(cause for index, cause in enumerate(causes[:_MAX_CAUSES]) if pattern >> index & 1), count)
         for pattern, count in zip(patterns.tolist(), counts.tolist(), strict=True)
@@ -160,10 +180,12 @@ def _obstacles(results: list[FilterResult], present: Ints) -> tuple[Obstacle, ..
     return tuple(sorted(obstacles, key=lambda o: (is_hopeless(o.causes), len(o.causes), -o.nodes, o.causes)))
 
 
-def _caps(results: list[FilterResult], open_nodes: Ints) -> Iterator[Cause]:
+def _caps(results: list[FilterResult], room: Ints) -> Iterator[Cause]:
     """The constraints among like members that keep the open nodes from taking as many as their resources would."""
     among_members = [result for result in results if result.name is not None]
-    others = [result for result in results if result.name is None]
+    if not among_members or not np.count_nonzero(room):
+        return
+    open_nodes, others = room_where(room > 0), [result for result in results if result.name is None]
     by_resources = most_that_fit(open_nodes, others)
     for cause in sorted({result.cause for result in among_members}):
         if most_that_fit(open_nodes, others + [x for x in among_members if x.cause == cause]) < by_resources:

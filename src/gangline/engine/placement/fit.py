@@ -7,9 +7,11 @@ import numpy as np
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.plugins.interface import DomainScore, FilterResult, NodeFilter
+from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.arrays import Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
+from gangline.model.resources import Requests
 
 
 def allowed_room(nodes: NodeTable, shape: Shape) -> Ints:
@@ -18,25 +20,31 @@ def allowed_room(nodes: NodeTable, shape: Shape) -> Ints:
 
 
 def allowed_by(nodes: NodeTable, filters: tuple[NodeFilter, ...]) -> Ints:
-    def compute() -> Ints:
-        allowed = nodes.present.copy()
-        for plugin in filters:
-            allowed &= plugin.allowed(nodes)
-        return room_where(allowed)
+    return nodes.remember(("allowed", filters), lambda: room_where(allowed_nodes(nodes, filters)))
 
-    return nodes.remember(("allowed", filters), compute)
+
+def allowed_nodes(nodes: NodeTable, filters: tuple[NodeFilter, ...]) -> Mask:
+    """The nodes that pass these filters. Shapes that differ only in the last ones share the work for the first."""
+    if not filters:
+        return nodes.present
+    return nodes.remember_mask(filters, lambda: allowed_nodes(nodes, filters[:-1]) & filters[-1].allowed(nodes))
 
 
 def big_enough(nodes: NodeTable, shape: Shape) -> Mask:
     """The nodes that would take such a pod if they were empty."""
 
     def compute() -> Mask:
-        usable: Mask = allowed_room(nodes, shape) > 0
-        for resource, amount in shape.requests:
-            usable &= nodes.allocatable.get(resource, 0) >= amount
-        return usable
+        return with_room(
+            shape.requests, lambda r: nodes.allocatable.get(r, 0), allowed_nodes(nodes, shape.node_filters)
+        )
 
-    return nodes.remember(("big enough", shape.node_filters, shape.requests), compute)
+    return nodes.remember_mask((shape.node_filters, shape.requests), compute)
+
+
+def count_room(requests: Requests, free: Callable[[str], Ints], usable: Mask, most: int) -> int:
+    """For how many pods, up to `most`, these nodes have room. Each must have room for one, which often settles it."""
+    nodes = int(np.count_nonzero(usable))
+    return min(int(room_for(requests, free, room_where(usable)).sum()) if 0 < nodes < most else nodes, most)
 
 
 def room_for(requests: Iterable[tuple[str, int]], free: Callable[[str], Ints], room: Ints) -> Ints:
@@ -86,20 +94,33 @@ def room_on_nodes(transaction: Transaction, shape: Shape, kind: AssignmentKind) 
     return room_under(filter_results(transaction, shape, kind), allowed_room(transaction.nodes, shape))
 
 
+def open_nodes(transaction: Transaction, shape: Shape, kind: AssignmentKind) -> Mask:
+    """The nodes where `room_on_nodes` is above 0, found without counting."""
+    view = transaction.view_for(kind)
+    is_open = allowed_nodes(view.nodes, shape.node_filters) & shape.resources.fits(view)
+    results = [result for plugin in shape.tag_filters for result in plugin.results(view)]
+    if kind is AssignmentKind.BIND and transaction.nominees:
+        is_open &= shape.resources.fits(transaction.later)
+        results += [result for plugin in shape.tag_filters for result in plugin.guards(transaction.later)]
+    for result in results + reserved_results(transaction, shape):
+        is_open &= result.room > 0
+    return is_open
+
+
 def is_full(view: View, shape: Shape) -> bool:
     """Whether no node has the resources for one such pod. It is the quick answer on a cluster where many evict."""
-    return not np.count_nonzero(shape.resources.room(view))
+    return not np.count_nonzero(shape.resources.fits(view))
 
 
 def node_points(nodes: NodeTable, shape: Shape) -> Ints | None:
     """The points that the shape's scorers give each node for what it is. None if they like all nodes equally."""
 
     def compute() -> Ints | None:
-        total = np.zeros(nodes.size, np.int64)
+        total = None
         for scorer in shape.scorers:
             if (points := scorer.points(nodes)) is not None:
-                total += points
-        return total if total.any() else None
+                total = points if total is None else total + points
+        return total if total is not None and np.count_nonzero(total) else None
 
     return nodes.remember(("points", shape.scorers), compute)
 

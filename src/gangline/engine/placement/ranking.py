@@ -18,7 +18,15 @@ import numpy as np
 
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
-from gangline.engine.placement.fit import allowed_room, domain_scores, filter_results, node_points, room_under
+from gangline.engine.placement.fit import (
+    allowed_room,
+    domain_scores,
+    filter_results,
+    node_points,
+    open_nodes,
+    points_on_nodes,
+    room_under,
+)
 from gangline.engine.plugins import packing
 from gangline.engine.plugins.interface import DomainResult, DomainScore, FilterResult
 from gangline.engine.tables.arrays import Ints
@@ -36,6 +44,8 @@ class Placer:
 
     def fill(self, shape: Shape, count: int, within: Ints | None = None) -> list[int]:
         """Adds up to `count` pods, at most `within[row]` on each node, and returns their rows in order."""
+        if count == 1 and self.transaction.settings.batching:
+            return self._place_one(shape, within)
         placed: list[int] = []
         while len(placed) < count:
             results = filter_results(self.transaction, shape, self.kind)
@@ -54,6 +64,20 @@ class Placer:
     def in_order(self, shape: Shape, results: list[FilterResult], within: Ints) -> Ints:
         """Every node that takes one more pod, best first."""
         return _Ranking(self, shape, results, within, 1).everything()
+
+    def _place_one(self, shape: Shape, within: Ints | None) -> list[int]:
+        """As `fill`, with no ranking. Pods that are like no other share no work, so each must take little."""
+        transaction = self.transaction
+        among = open_nodes(transaction, shape, self.kind)
+        if within is not None:
+            among &= within > 0
+        if not np.count_nonzero(among):
+            return []
+        if (points := points_on_nodes(transaction, shape)) is not None:
+            among &= points == points[among].max()
+        row = packing.cheapest(transaction.later, shape.requests, among, self.bias)
+        transaction.add(shape, {row: 1}, self.kind)
+        return [row]
 
 
 class _Ranking:

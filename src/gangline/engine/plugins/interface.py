@@ -204,10 +204,10 @@ class NodeFilter(Plugin, frozen=True):
         raise NotImplementedError
 
     def allowed(self, nodes: NodeTable) -> Mask:
-        """The nodes that it does not rule out."""
-        allowed = nodes.present.copy()
+        """The nodes that it does not rule out. Do not write to it."""
+        allowed = nodes.present
         for _, refused in self.refusals(nodes):
-            allowed &= ~refused
+            allowed = allowed & ~refused
         return allowed
 
 

@@ -12,14 +12,18 @@ The cost is a row of bit fields, so that comparing two costs compares these in o
 
 A pod that asks for nothing would leave every node as it is, so that one node would get them all. For it, the fewest
 pods take the place of 2, 4 and 6.
+
+Asking for cpu and memory can only strand more. So fields 1 to 5, for a pod that asks for GPUs alone, are a *floor*
+under the cost of every pod with as many GPUs. Those pods share it, however else they differ.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.tables.arrays import EVERY_ROW, Ints, Rows
+from gangline.engine.tables.arrays import EVERY_ROW, Ints, Mask, Rows
 from gangline.engine.tables.nodes import NodeTable, is_gpu
 from gangline.engine.tables.view import View
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
@@ -39,6 +43,9 @@ class Field(Struct, frozen=True):
         held <<= self.shift
         return held
 
+    def holding_one(self, value: int) -> int:
+        return 0 if value < 0 else (2**self.bits - 1 if value >> self.bits else value) << self.shift
+
 
 _ON_GPU_NODE = Field(61, 1)
 _STRANDED = Field(55, 6)
@@ -52,11 +59,29 @@ _CPUS_LEFT = Field(20, 8)  # the 20 bits below hold the name's rank
 _USABLE_SHARE = 0.25
 _STRANDED_BIAS = 32  # a pod that uses stranded GPUs lowers their number
 _MAX_GPUS = 2**20  # keeps sums of absurd amounts from overflowing
+_BELOW_THE_FLOOR = 2**DOMAIN.shift  # the fields that it leaves out add up to less
+_WORST = np.int64(2**63 - 1)
+
+
+class _Asked(NamedTuple):
+    """The requests that packing reads."""
+
+    gpus: int
+    cpu: int = 0
+    memory: int = 0
 
 
 def cost(view: View, requests: Requests) -> Ints:
     """The cost of the next such pod on every node."""
-    return view.derive(("packing", requests), lambda rows: cost_after(view, requests, rows, 0))
+    asked = _asked(requests, view.nodes.gpu_patterns)
+    if asked is None:
+        return view.derive("cost of a slot", lambda rows: _cost_of_a_slot(view, rows, 0))
+
+    def on_one(row: int) -> int:
+        cpus_left = (view.free(CPU).item(row) - asked.cpu) // 1000
+        return _gpu_fields_on(view, asked, row) + _CPUS_LEFT.holding_one(cpus_left) + view.nodes.name_ranks().item(row)
+
+    return view.derive(("cost", asked), lambda rows: cost_after(view, requests, rows, 0), on_one)
 
 
 def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) -> Ints:
@@ -64,24 +89,72 @@ def cost_after(view: View, requests: Requests, rows: Rows, earlier: Ints | int) 
 
     It means nothing where they do not fit.
     """
-    nodes, asked = view.nodes, dict(requests)
-    if asked.keys() == {PODS}:
+    asked = _asked(requests, view.nodes.gpu_patterns)
+    if asked is None:
         return _cost_of_a_slot(view, rows, earlier)
-    asked_gpus = gpus_in(requests, nodes.gpu_patterns)
-    usable_before = free_gpus(view, rows) - earlier * asked_gpus
-    usable_after = gpus_left = usable_before - asked_gpus
-    left: dict[str, Ints] = {}
-    for resource in (CPU, MEMORY):
-        amount = asked.get(resource, 0)
+    return _gpu_fields(view, asked, rows, earlier) + _last_fields(view, (earlier + 1) * asked.cpu, rows)
+
+
+def cheapest(view: View, requests: Requests, among: Mask, bias: Ints) -> int:
+    """The row, of at least one, where cost and bias add up to the least. It prices only those with a low floor."""
+    asked = _asked(requests, view.nodes.gpu_patterns)
+    if asked is None:
+        return int(np.where(among, cost(view, requests) + bias, _WORST).argmin())
+    gpus = _Asked(asked.gpus)
+    floor = view.derive(("floor", gpus), partial(_gpu_fields, view, gpus), partial(_gpu_fields_on, view, gpus))
+    biased = np.where(among, floor + bias, _WORST)
+    row = int(biased.argmin())
+    rows = (biased < biased.item(row) + _BELOW_THE_FLOOR).nonzero()[0]
+    if len(rows) > 1:
+        row = rows.item((biased[rows] + _last_fields(view, asked.cpu, rows)).argmin())
+    if above := _gpu_fields_on(view, asked, row) - floor.item(row):  # it would strand GPUs there, and may not elsewhere
+        rows = (biased < biased.item(row) + above + _BELOW_THE_FLOOR).nonzero()[0]
+        row = rows.item((cost_after(view, requests, rows, 0) + bias[rows]).argmin())
+    return row
+
+
+@lru_cache(maxsize=1024)
+def _asked(requests: Requests, patterns: tuple[str, ...]) -> _Asked | None:
+    """None for a pod that asks for nothing but its slot."""
+    amounts = dict(requests)
+    if amounts.keys() == {PODS}:
+        return None
+    return _Asked(gpus_in(requests, patterns), amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+
+
+def _gpu_fields(view: View, asked: _Asked, rows: Rows, earlier: Ints | int = 0) -> Ints:
+    """Fields 1, 2 and 4."""
+    usable_before = free_gpus(view, rows) - earlier * asked.gpus
+    usable_after = gpus_left = usable_before - asked.gpus
+    for resource, per_gpu in _least_per_gpu(view.nodes):
+        amount = asked.cpu if resource == CPU else asked.memory
         before = view.free(resource)[rows] - earlier * amount
-        left[resource] = before - amount
-        if (per_gpu := _least_per_gpu(nodes, resource)) is not None:
-            theirs = per_gpu if isinstance(per_gpu, int) else per_gpu[rows]
-            usable_before = np.minimum(usable_before, before // theirs)
-            usable_after = np.minimum(usable_after, left[resource] // theirs)
-    total = _STRANDED.holding(usable_before - usable_after + (_STRANDED_BIAS - asked_gpus))
-    total += _GPUS_LEFT.holding(gpus_left) + _CPUS_LEFT.holding(left[CPU] // 1000) + nodes.name_ranks()[rows]
-    return total if asked_gpus else total + _ON_GPU_NODE.holding(installed_gpus(nodes)[rows])
+        theirs = per_gpu if isinstance(per_gpu, int) else per_gpu[rows]
+        usable_before = np.minimum(usable_before, before // theirs)
+        usable_after = np.minimum(usable_after, (before - amount) // theirs)
+    total = _STRANDED.holding(usable_before - usable_after + (_STRANDED_BIAS - asked.gpus))
+    total += _GPUS_LEFT.holding(gpus_left)
+    return total if asked.gpus else total + _ON_GPU_NODE.holding(installed_gpus(view.nodes)[rows])
+
+
+def _gpu_fields_on(view: View, asked: _Asked, row: int) -> int:
+    """As `_gpu_fields`, for one node, in a tenth of the time."""
+    usable_before = 0
+    for resource in view.nodes.gpu_resources:
+        usable_before += min(view.free(resource).item(row), _MAX_GPUS)
+    usable_after = gpus_left = usable_before - asked.gpus
+    for resource, per_gpu in _least_per_gpu(view.nodes):
+        before, theirs = view.free(resource).item(row), per_gpu if isinstance(per_gpu, int) else per_gpu.item(row)
+        usable_before = min(usable_before, before // theirs)
+        usable_after = min(usable_after, (before - (asked.cpu if resource == CPU else asked.memory)) // theirs)
+    total = _STRANDED.holding_one(usable_before - usable_after + _STRANDED_BIAS - asked.gpus)
+    total += _GPUS_LEFT.holding_one(gpus_left)
+    return total if asked.gpus else total + _ON_GPU_NODE.holding_one(installed_gpus(view.nodes).item(row))
+
+
+def _last_fields(view: View, cpu: Ints | int, rows: Rows) -> Ints:
+    """Fields 6 and 7, once so much more cpu is taken."""
+    return _CPUS_LEFT.holding((view.free(CPU)[rows] - cpu) // 1000) + view.nodes.name_ranks()[rows]
 
 
 def _cost_of_a_slot(view: View, rows: Rows, earlier: Ints | int) -> Ints:
@@ -105,18 +178,18 @@ def installed_gpus(nodes: NodeTable) -> Ints:
     return nodes.remember("installed gpus", compute)
 
 
-def _least_per_gpu(nodes: NodeTable, resource: str) -> Ints | int | None:
-    """How much of the resource keeps one GPU usable. None if no node offers it."""
+def _least_per_gpu(nodes: NodeTable) -> list[tuple[str, Ints | int]]:
+    """How much cpu, and how much memory, keeps one GPU usable. One that no node offers is left out."""
 
-    def compute() -> Ints | int | None:
-        if resource not in nodes.allocatable or not nodes.allocatable[resource].any():
-            return None
+    def of(resource: str) -> Ints | int:
         share = nodes.allocatable[resource] / np.maximum(installed_gpus(nodes), 1)
-        least = np.maximum(share * _USABLE_SHARE, 1).astype(np.int64)
-        distinct = set(least[installed_gpus(nodes) > 0].tolist())
+        least: Ints = np.maximum(share * _USABLE_SHARE, 1).astype(np.int64)
+        distinct: set[int] = set(least[installed_gpus(nodes) > 0].tolist())
         return distinct.pop() if len(distinct) == 1 else least  # dividing by one number is much quicker
 
-    return nodes.remember(("least per gpu", resource), compute)
+    return nodes.remember(
+        "least per gpu", lambda: [(each, of(each)) for each in (CPU, MEMORY) if np.any(nodes.allocatable.get(each, 0))]
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -12,9 +12,10 @@ import numpy as np
 from gangline.engine.plugins.interface import DomainScore, Scorer, Subject
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.taints import TaintIndex
 from gangline.engine.tables.terms import SelectorTerm, summands_of
 from gangline.engine.tables.view import View
-from gangline.model.nodes import Effect, Toleration
+from gangline.model.nodes import Toleration
 from gangline.model.pod_spec import PodSpec
 from gangline.model.selectors import NodeTerm
 
@@ -46,16 +47,9 @@ class SoftTaints(Scorer, frozen=True):
     def sign(cls, subject: Subject) -> Self:
         return cls(subject.spec.tolerations)
 
-    def points(self, nodes: NodeTable) -> Ints:
-        column = nodes.taints()
-        untolerated = [
-            sum(
-                taint.effect is Effect.PREFER_NO_SCHEDULE and not any(t.tolerates(taint) for t in self.tolerations)
-                for taint in taints or ()
-            )
-            for taints in column.code_of
-        ]
-        return -_TAINT_POINTS * np.array(untolerated, np.int64)[column.codes]
+    def points(self, nodes: NodeTable) -> Ints | None:
+        taints = TaintIndex.of(nodes, are_soft=True)
+        return -_TAINT_POINTS * taints.count_untolerated(self.tolerations) if taints else None
 
 
 class PreferredNodes(Scorer, frozen=True):

@@ -1,12 +1,13 @@
 """Requests against what a node has left. A pod's slot is one of its requests."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from gangline.engine.plugins.interface import BlockingPods, FilterResult, PodFilter, Subject
-from gangline.engine.tables.arrays import PLENTY, Ints, Rows
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows
 from gangline.engine.tables.view import View
 from gangline.model.reasons import Cause, CauseKind
 from gangline.model.resources import Requests
@@ -41,19 +42,29 @@ class Resources(PodFilter, frozen=True):
 
         return view.derive(self, room, room_on)
 
-    def itemised(self, view: View) -> tuple[FilterResult, ...]:
+    def fits(self, view: View) -> Mask:
+        """The nodes that have the resources for one such pod."""
+        return view.remember(self, lambda: with_room(self.requests, view.free, view.nodes.present))
+
+    def itemised(self, view: View) -> list[FilterResult]:
         """For each resource, one result for nodes that are too small and one for those that are busy.
 
         Waiting helps only with the second.
         """
-        return view.remember(self, lambda: tuple(self._by_resource(view)))
+        return [x for request in self.requests for x in view.remember(request, partial(_itemised, view, *request))]
 
-    def _by_resource(self, view: View) -> Iterator[FilterResult]:
-        for resource, amount in self.requests:
-            allocatable = view.nodes.allocatable.get(resource, np.zeros(view.nodes.size, np.int64))
-            when_empty = np.minimum(allocatable // amount, PLENTY)
-            yield FilterResult(
-                Cause(CauseKind.TOO_SMALL if allocatable.any() else CauseKind.NOT_OFFERED, resource), when_empty
-            )
-            room = np.minimum(view.free(resource) // amount, PLENTY)
-            yield FilterResult(Cause(CauseKind.IN_USE, resource), np.where(when_empty > 0, room, PLENTY))
+
+def with_room(requests: Requests, free: Callable[[str], Ints | int], among: Mask) -> Mask:
+    """Those of these nodes that have room for one pod. Comparing is quicker than dividing."""
+    for resource, amount in requests:
+        among = among & (free(resource) >= amount)
+    return among
+
+
+def _itemised(view: View, resource: str, amount: int) -> tuple[FilterResult, FilterResult]:
+    allocatable = view.nodes.allocatable.get(resource, view.free(resource))
+    when_empty, room = np.minimum(allocatable // amount, PLENTY), np.minimum(view.free(resource) // amount, PLENTY)
+    return (
+        FilterResult(Cause(CauseKind.TOO_SMALL if allocatable.any() else CauseKind.NOT_OFFERED, resource), when_empty),
+        FilterResult(Cause(CauseKind.IN_USE, resource), np.where(when_empty > 0, room, PLENTY)),
+    )

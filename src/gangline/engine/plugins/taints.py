@@ -6,6 +6,7 @@ from typing import Self
 from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.taints import TaintIndex
 from gangline.model.nodes import Effect, Taint, Toleration
 from gangline.model.reasons import Cause, CauseKind
 
@@ -33,22 +34,16 @@ class Taints(NodeFilter, frozen=True):
         return cls(subject.spec.tolerations)
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
-        column = nodes.taints()
         # By key, since some controllers give each node's taint a value of its own.
-        by_key: dict[str, list[tuple[Taint, tuple[Taint, ...]]]] = {}
-        for taints in column.values_in_use():
-            for taint in taints:
-                if self._forbids(taint):
-                    by_key.setdefault(taint.key, []).append((taint, taints))
-        for key, found in by_key.items():
-            names = {_name(taint) for taint, _ in found}
-            cause = Cause(CauseKind.TAINT, names.pop() if len(names) == 1 else key)
-            if key == _CORDON_TAINT.key:  # the control plane's echo of a cordon is no second obstacle
-                cause = Cause(CauseKind.CORDON)
-            yield cause, column.among(tuple(taints for _, taints in found))
+        for (taint, *others), refused in TaintIndex.of(nodes).untolerated_by_key(self.tolerations):
+            if taint.key == _CORDON_TAINT.key:  # the control plane's echo of a cordon is no second obstacle
+                yield Cause(CauseKind.CORDON), refused
+            else:
+                yield Cause(CauseKind.TAINT, taint.key if others else _name(taint)), refused
 
-    def _forbids(self, taint: Taint) -> bool:
-        return taint.effect is not Effect.PREFER_NO_SCHEDULE and not any(t.tolerates(taint) for t in self.tolerations)
+    def allowed(self, nodes: NodeTable) -> Mask:
+        taints = TaintIndex.of(nodes)
+        return nodes.present & (taints.count_untolerated(self.tolerations) < 1) if taints else nodes.present
 
 
 def _name(taint: Taint) -> str:

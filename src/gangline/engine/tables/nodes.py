@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine.tables.arrays import Ints, Mask, grown
 from gangline.engine.tables.hypernodes import domains_at
@@ -22,7 +23,9 @@ from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, WITHIN, HyperN
 T = TypeVar("T")
 Value = TypeVar("Value", bound=Hashable)
 
-_MAX_COLUMNS = 128
+_MAX_COLUMNS = 256
+_MAX_MASKS = 2**15
+_MAX_READ_LABELS = 10_000  # beyond so many, every label counts as read
 _MANY_RESOURCES = 64  # beyond so many, those that no node offers lose their columns
 
 
@@ -68,6 +71,7 @@ class NodeTable:
     def __init__(self, settings: Settings) -> None:
         self.nodes: list[Node | None] = []
         self.names: list[str] = []
+        self.size = 0  # the length of every column, unused rows included
         self.row_of: dict[str, int] = {}
         self.count = 0
         self.version = 0  # it goes up whenever what depends on the nodes must be worked out again
@@ -82,13 +86,11 @@ class NodeTable:
         self.gpu_patterns = settings.gpu_resources
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
+        self._read_labels = {requirement.key for requirement in settings.pool}  # all that have ever been asked for
+        self._labels_in_use: set[str] | None = None
         self._name_ranks: Ints | None = None
         self._memo = Memo(settings.batching)
-
-    @property
-    def size(self) -> int:
-        """The length of every column, unused rows included."""
-        return len(self.nodes)
+        self._masks = Memo(settings.batching, _MAX_MASKS)
 
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
@@ -111,6 +113,17 @@ class NodeTable:
         del self.row_of[self.names[row]]
         self._unused_rows.append(row)
 
+    def relabel(self, node: Node) -> bool:
+        """Replaces a node, if it differs only in labels that nothing has ever read. Tells whether it did."""
+        old = self.get(node.name)
+        if old is None or replace(old, labels=node.labels) != node or len(self._read_labels) >= _MAX_READ_LABELS:
+            return False
+        if any(key in self._read_labels for key, _ in old.labels.items() ^ node.labels.items()):
+            return False
+        self.nodes[self.row_of[node.name]] = node
+        self._labels_in_use = None
+        return True
+
     def set(self, row: int, node: Node | None) -> None:
         """Writes a node, or its absence, into a row."""
         self.count += (node is not None) - (self.nodes[row] is not None)
@@ -129,15 +142,12 @@ class NodeTable:
             column.set(row, node)
             if column.size > 2 * self.size + 1:  # most of its values have gone with their nodes
                 del self._columns[key]
+        self._labels_in_use = None
         self.forget()
 
     def label(self, key: str) -> Column[str]:
         """The column of a label, or of a topology key that stands for a HyperNode tier or for several labels."""
-        if key.startswith(HYPERNODE_TIER) and ("label", key) not in self._columns:
-            self._column(("label", key), domains_at([*self._hypernodes.values()], key.removeprefix(HYPERNODE_TIER)))
-        if WITHIN in key:
-            return self._column(("label", key), partial(_path, key.split(WITHIN)))
-        return self._column(("label", key), lambda node: node.labels.get(key))
+        return self._columns.get(("label", key)) or self._new_label(key)
 
     def levels(self, keys: tuple[str, ...]) -> list[str]:
         """These topology keys, with the HyperNodes' tiers spelt out from the lowest."""
@@ -189,11 +199,12 @@ class NodeTable:
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A value that depends on the nodes alone, kept until one of them changes. Do not write to it."""
-        if key in self._memo:
-            return cast(T, self._memo.get(key))
-        value = compute()
-        self._memo.put(key, value, self.size)
-        return value
+        return self._memo.remember(key, compute, self.size)
+
+    def remember_mask(self, key: Hashable, compute: Callable[[], Mask]) -> Mask:
+        """As `remember`, in a bit for each node, so that there is room for one for every waiting shape."""
+        bits = self._masks.remember(key, lambda: np.packbits(compute()), self.size // 64)
+        return np.unpackbits(bits, count=self.size).view(bool)
 
     def offer(self, kind: type[T]) -> T:
         """A plugin's own table of what the nodes offer, made on first use. Whoever changes it must call `forget`."""
@@ -222,7 +233,24 @@ class NodeTable:
     def forget(self) -> None:
         """Drops all that `remember` has kept."""
         self._memo.clear()
+        self._masks.clear()
         self.version += 1
+
+    def _new_label(self, key: str) -> Column[str]:
+        if key.startswith(HYPERNODE_TIER) and self._hypernodes:
+            hypernodes = [*self._hypernodes.values()]
+            self._note_read(each.key for one in hypernodes for selector in one.nodes.selectors for each in selector)
+            return self._column(("label", key), domains_at(hypernodes, key.removeprefix(HYPERNODE_TIER)))
+        self._note_read(keys := key.split(WITHIN))
+        if self._labels_in_use is None:
+            self._labels_in_use = {label for node in self.nodes if node for label in node.labels}
+        if keys[-1] not in self._labels_in_use:  # pods can name any number of such keys, so they share a column
+            return self._column("no label", lambda node: None)
+        return self._column(("label", key), partial(_path, keys) if keys[1:] else lambda node: node.labels.get(key))
+
+    def _note_read(self, labels: Iterable[str]) -> None:
+        if len(self._read_labels) < _MAX_READ_LABELS:
+            self._read_labels.update(labels)
 
     def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
         if key not in self._columns:
@@ -235,6 +263,7 @@ class NodeTable:
     def _grow(self) -> None:
         # Unused rows slow every vector operation, so grow in small steps.
         old, new = self.size, self.size + self.size // 8 + 4
+        self.size = new
         self.nodes += [None] * (new - old)
         self.names += [""] * (new - old)
         self._unused_rows += range(new - 1, old - 1, -1)

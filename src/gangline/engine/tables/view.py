@@ -5,7 +5,7 @@ carries. The view counts tags without knowing what they mean, so a pod always en
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -64,8 +64,7 @@ class View:
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
         """Puts like pods on nodes or, with a negative sign, takes them off."""
         if self._is_open:
-            for resource, amount in footprint.requests:
-                self._use(resource, counts, sign * amount)
+            self._use(footprint.requests, counts, sign)
         elif footprint.requests:
             _tally(self._loaded, footprint.requests, counts, sign)
         for tag in footprint.tags:
@@ -85,7 +84,7 @@ class View:
                 _tally(self.used, resource, counts, amount)
         for resource, allocatable in self.nodes.allocatable.items():
             self._free[resource] = allocatable.copy()
-            self._use(resource, dict(self.used.get(resource, {})), 0)
+            self._use(((resource, 0),), dict(self.used.get(resource, {})), 0)
 
     def node_changed(self, row: int) -> None:
         """Brings a row up to date with the node table. Call it too for a new row, since the table may have grown."""
@@ -95,7 +94,7 @@ class View:
             for resource in self.nodes.allocatable:
                 free = self._free.get(resource, np.zeros(0, np.int64))
                 self._free[resource] = free if len(free) == self.nodes.size else grown(free, self.nodes.size)
-                self._use(resource, {row: 0}, 0)
+                self._use(((resource, 0),), {row: 0}, 0)
         self._forget_derived()
 
     def set_unowned_slots(self, node: str, counts: Mapping[Any, int]) -> bool:
@@ -147,8 +146,9 @@ class View:
         The array is reused: it is good until the view next changes, and must not be written to.
         `for_one` gives the same for a single row, which is quicker than a vector operation on a few.
         """
-        if key in self._derived:
-            values, seen = cast(tuple[Ints, int], self._derived.get(key))
+        kept: tuple[Ints, int] | None = self._derived.get(key)
+        if kept:
+            values, seen = kept
             behind = len(self._touched) - seen
             if not behind:
                 return values
@@ -178,11 +178,7 @@ class View:
         if self._remembered_at != (now := (len(self._touched), self.nodes.version)):
             self._remembered.clear()
             self._remembered_at = now
-        elif key in self._remembered:
-            return cast(Value, self._remembered.get(key))
-        value = compute()
-        self._remembered.put(key, value, self.nodes.size)
-        return value
+        return self._remembered.remember(key, compute, self.nodes.size)
 
     def _column_of(self, tag: Tag, counts: Counts) -> Ints:
         """A tag's counts as an array. It is kept, since a tag that is on every node may be asked for by every gang."""
@@ -201,22 +197,24 @@ class View:
         if not by_row:
             del self.pools[tag.pool]
 
-    def _use(self, resource: str, counts: Counts, each: int) -> None:
-        """Adds to the use of one resource, and updates what is free on those nodes.
+    def _use(self, requests: Requests, counts: Counts, sign: int) -> None:
+        """Adds to the use of resources, and updates what is free on those nodes.
 
         It repeats `_tally` for speed, since every pod passes through here.
         """
-        used, free, nodes = self.used.get(resource) or {}, self._free.get(resource), self.nodes.nodes
+        tallies, columns, nodes = self.used, self._free, self.nodes.nodes
         for row, count in counts.items():
-            if total := used.pop(row, 0) + count * each:
-                used[row] = total
-            if free is not None:
-                left = node.allocatable.get(resource, 0) - total if (node := nodes[row]) else 0
-                free[row] = left if left > 0 else 0
-        if used:
-            self.used[resource] = used
-        else:
-            self.used.pop(resource, None)
+            allocatable, times = node.allocatable if (node := nodes[row]) else {}, sign * count
+            for resource, amount in requests:
+                used = tallies.get(resource) or tallies.setdefault(resource, {})
+                total = used[row] = used.get(row, 0) + times * amount
+                if not total:
+                    del used[row]
+                    if not used:
+                        del tallies[resource]
+                if resource in columns:
+                    left = allocatable.get(resource, 0) - total
+                    columns[resource][row] = left if left > 0 else 0
 
     def _forget_derived(self) -> None:
         self._touched.clear()

@@ -193,12 +193,13 @@ def _rows_within(nodes: NodeTable, reach: Reach) -> list[int]:
         rows: list[int] = np.flatnonzero(nodes.matching_any(reach)).tolist()
         return rows
     key, values = reach[0][0].key, reach[0][0].values
+    column = nodes.label(key)
 
-    def index() -> dict[str | None, list[int]]:
-        by_value: dict[str | None, list[int]] = {}
-        for row, node in enumerate(nodes.nodes):
-            by_value.setdefault(node.labels.get(key) if node else None, []).append(row)
-        return by_value
+    def index() -> dict[int, list[int]]:
+        by_code: dict[int, list[int]] = {}
+        for row, code in enumerate(column.codes.tolist()):
+            by_code.setdefault(code, []).append(row)
+        return by_code
 
-    by_value = nodes.remember(("rows by label", key), index)
-    return [row for value in values for row in by_value.get(value, ())]
+    by_code = nodes.remember(("rows by label", key), index)
+    return [row for value in values for row in by_code.get(column.code_of.get(value, -1), ())]
