@@ -54,7 +54,8 @@ def _check_victim(cluster: Cluster, gang: Gang, preemptor: Gang, reason: str, po
     if not cluster.gives_way(gang):
         require(gang.queue in cluster.tree.queues, f"the queue of gang {gang.id} is gone, so it must stay")
         ran_for = max(cluster.time - gang.runs_since(), 0)
-        require(ran_for >= cluster.setting(gang, "min_runtime", 0), f"gang {gang.id} is within minRuntime")
+        is_young = gang.facts.finished is None and ran_for < cluster.setting(gang, "min_runtime", 0)
+        require(not is_young, f"gang {gang.id} is within minRuntime")
     is_same_queue = cluster.tree.leaf(gang.queue) == cluster.tree.leaf(preemptor.queue)
     if reason != "Overran":
         require(reason == ("Preempted" if is_same_queue else "Reclaimed"), f"gang {gang.id} is not {reason}")

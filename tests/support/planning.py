@@ -6,6 +6,7 @@ import json
 from msgspec.structs import replace
 
 from gangline.engine.api import Engine
+from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from gangline.render.messages import message
@@ -38,12 +39,12 @@ class AuditedEngine(Engine):
     def given_pods(self):
         return [item for item in self.objects() if isinstance(item, Pod)]
 
-    def audited_plan(self, now=NOW):
+    def audited_plan(self, now=NOW, feedback=None):
         """The plan of one pass, which must leave the cluster state as it was."""
         cluster = self.cluster
         self.advance(now)
         before = copy.deepcopy(self.contents())
-        plan = self.schedule(now)
+        plan = self.schedule(now, feedback or Feedback())
         assert self.contents() == before, "the pass left something behind in the cluster state"
         audit, rows = self.audit(now), cluster.nodes.row_of
         audit.check_free(

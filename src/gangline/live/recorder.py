@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +19,8 @@ from gangline.formats.snapshots.records import overlaid
 from gangline.formats.snapshots.saving import save
 from gangline.live.cache import Cache
 from gangline.live.logs import log
-from gangline.model.plans import Feedback, Plan
+from gangline.model.plans import Feedback, Plan, Skipped
+from gangline.model.pods import GangId
 from gangline.model.reasons import WaitingForGroup
 
 _PATIENCE_SECONDS = 3
@@ -49,7 +50,7 @@ class Recorder:
         Nothing is written until the function is called, so an eviction that is called off displaces no snapshot.
         """
         assert cache.records is not None
-        heading = Heading(now, cache.engine.settings, _memory(cache, feedback))
+        heading = Heading(now, cache.engine.settings, _memory(cache, feedback, plan.skipped))
         records, overlays = dict(cache.records), list(cache.overlays())
         preemptors = list(dict.fromkeys(str(eviction.preemptor) for eviction in plan.evictions))
         named = ",".join(preemptors[:_PREEMPTORS_NAMED]) + ",..." * (len(preemptors) > _PREEMPTORS_NAMED)
@@ -114,13 +115,17 @@ class Recorder:
                 each.unlink(missing_ok=True)
 
 
-def _memory(cache: Cache, feedback: Feedback) -> Memory:
+def _memory(cache: Cache, feedback: Feedback, skipped: Skipped) -> Memory:
     """What the scheduler knows and the cluster's objects do not show, in the form that a snapshot stores."""
     gangs, waiting = cache.engine.gangs, cache.waiting
-    members = ([*gangs[key].waiting(), *gangs[key].running] for key in feedback.barred_preemptors if key in gangs)
+
+    def a_member_of_each(keys: Iterable[GangId]) -> list[str]:
+        members = ([*gangs[key].waiting(), *gangs[key].running] for key in keys if key in gangs)
+        return sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_placeholder][:1])
+
     blocked = {key: isinstance(each.blocker, WaitingForGroup) for key, each in waiting.items() if each.blocker}
     return Memory(
-        sorted(key for pods in members for key in [pod.key for pod in pods if not pod.is_placeholder][:1]),
+        a_member_of_each(feedback.barred_preemptors),
         sorted(feedback.undeletable),
         sorted(feedback.failing_nodes),
         [key for key, each in waiting.items() if each.assumed_on],
@@ -130,4 +135,8 @@ def _memory(cache: Cache, feedback: Feedback) -> Memory:
         {key: list(each.refused_on) for key, each in waiting.items() if each.refused_on},
         {node: list(map(format_microseconds, past.times)) for node, past in cache.kubelets.past.items()},
         {node: list(past.namespaces) for node, past in cache.kubelets.past.items()},
+        a_member_of_each(skipped.left_out),
+        {key: count for gang, count in skipped.turns for key in a_member_of_each([gang])},
+        a_member_of_each(skipped.not_reserving),
+        a_member_of_each(skipped.withheld),
     )

@@ -90,6 +90,15 @@ class VolumeChoice(Struct, frozen=True):
 Prebind = VolumeChoice
 
 
+class Skipped(Struct, frozen=True):
+    """What a live pass left undone, for want of time."""
+
+    left_out: frozenset[GangId] = frozenset()  # gangs that were not let in
+    turns: tuple[tuple[GangId, int], ...] = ()  # gangs that were, but were searched for in only so many turns
+    not_reserving: frozenset[GangId] = frozenset()
+    withheld: frozenset[GangId] = frozenset()  # gangs that had found room, which one that was not reached might take
+
+
 class Feedback(Struct, frozen=True):
     """What a live scheduler has learnt that no object shows."""
 
@@ -98,6 +107,7 @@ class Feedback(Struct, frozen=True):
     failing_nodes: frozenset[str] = frozenset()  # those whose kubelet keeps rejecting pods
     binding: Container[str] = ()  # pods that count as bound, though their binds are still on their way
     evicted_lately: int = 0  # pods, in the last minute
+    skipped: Skipped = Skipped()  # to replay a live pass
     # A pass that must begin again sets these itself:
     within_rate: frozenset[GangId] | None = None  # the preemptors that `maxEvictionsPerMinute` leaves; None is all
     in_the_way: frozenset[GangId] = frozenset()  # the gangs, among `binding`, for whose sake preemptors are barred
@@ -131,6 +141,7 @@ class Plan(Struct, frozen=True):
     parked: int = 0  # gangs that had no turn
     expires: float | None = None  # when the plan could differ although no object has changed
     effort: Effort | None = None
+    skipped: Skipped = Skipped()
 
     @property
     def actions(self) -> tuple[object, ...]:

@@ -132,7 +132,7 @@ class Unschedulable(Reason, frozen=True):
 
 
 class SearchBudgetSpent(Reason, frozen=True):
-    """The search gave up after so many steps. A placement may exist."""
+    """The search gave up after so many steps, or with 0 was left to the next pass. A placement may exist."""
 
     steps: int
 

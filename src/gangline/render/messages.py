@@ -58,8 +58,14 @@ def message(reason: Reason) -> str:
         case reasons.Unsupported(feature, member):
             return f"{f'member {member}' if member else 'it'} uses {feature}, which gangline does not support"
         case reasons.SearchBudgetSpent(steps):
-            return f"no placement found in {steps} search steps, though one may exist; raise the setting searchBudget"
+            return _gave_up(steps)
     return queue_message(reason)
+
+
+def _gave_up(steps: int) -> str:
+    if not steps:
+        return "the recorded pass left it to the next, for want of time; --settle shows what follows"
+    return f"no placement found in {steps} search steps, though one may exist; raise the setting searchBudget"
 
 
 def need(fit: Fit, is_elastic: bool = False) -> str:

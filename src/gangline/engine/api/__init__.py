@@ -17,12 +17,15 @@ from gangline.engine.api.engine import Engine, Reasons
 from gangline.engine.api.settle import MAX_PASSES
 from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
 from gangline.engine.cluster.rests import REJECTIONS_MATTER_FOR
+from gangline.engine.pending.budget import Allowance, PassBudget
 
 __all__ = [
     "MAX_PASSES",
     "REJECTIONS_MATTER_FOR",
     "WITHOUT",
+    "Allowance",
     "Engine",
+    "PassBudget",
     "Reasons",
     "broken_gangs",
     "compare",

@@ -1,8 +1,10 @@
 """The scheduler's decisions as one object: cluster objects and the time go in, and plans come out."""
 
+import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -10,9 +12,12 @@ from gangline.engine.api import reports, settle, verify
 from gangline.engine.api.lookups import Lookups
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
+from gangline.engine.pending.budget import MeteredLimit, PassBudget
 from gangline.engine.pending.classes import EquivalenceClasses
 from gangline.engine.pending.gangs import PendingGangs
+from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.parked import ParkedGangs
+from gangline.engine.pending.precheck import Precheck
 from gangline.engine.pending.reference import ReferenceGangs
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.usage import QuotaTree
@@ -20,6 +25,7 @@ from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
 from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
+from gangline.engine.scheduling.withhold import at_risk
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId
@@ -33,7 +39,7 @@ class Reasons(Enum):
     """For which waiting pods a plan gives reasons. They can cost more than the decisions."""
 
     NONE = auto()
-    CHANGED = auto()  # in `Plan.changed`: those that had a turn, and the parked ones whose reason is new
+    CHANGED = auto()  # in `Plan.changed`: those whose reason is new, numbers aside, and the nominees
     ALL = auto()  # in `Plan.waiting`, and in `Plan.changed` too
 
 
@@ -87,25 +93,37 @@ class Engine(Lookups):
         *,
         explain: Container[GangId] = (),
         reasons: Reasons = Reasons.ALL,
+        budget: PassBudget | None = None,
     ) -> Plan:
         """What should happen next. The objects stay as they are: carrying out the plan is the caller's work.
 
-        For the gangs in `explain`, the reasons also say why nobody is evicted.
+        For the gangs in `explain`, the reasons also say why nobody is evicted. With a `budget`, the pass may leave
+        some gangs to the next, and its plan then expires at once.
         """
         cluster, effort = self._cluster, Effort()
         deadline = cluster.advance(now)
         cluster.nodes.avoid(feedback.failing_nodes)
         memory = self._recall()
+        version = cluster.version, feedback.barred_preemptors, feedback.undeletable, feedback.evicted_lately
+        metered = MeteredLimit(budget, memory.pending.classes, version, now) if budget else None
+        limit = metered or PassLimit(feedback.skipped)
         while True:
             context = PassContext(cluster, self._revised_quota(memory), now, feedback, effort)
             context.wake_at(deadline or now)
             with context.transaction.savepoint():
-                loop = run_pass(context, memory.pending, _revised_victims(memory, context))
+                loop = run_pass(context, memory.pending, _revised_victims(memory, context), limit)
+                skipped = metered.skipped() if metered else feedback.skipped
                 stricter = loop.evictions.stricter_feedback()
                 if stricter is None:
-                    plan = plan_of(loop)
-                    return plan if reasons is Reasons.NONE else _with_reasons(plan, loop, memory.news, explain, reasons)
-            feedback = stricter  # some evictions may not stand; nothing is written yet, so the pass begins again
+                    withheld = _end_within_budget(loop, metered) if metered else skipped.withheld
+                    if withheld:
+                        loop.withhold(withheld)
+                    plan = replace(plan_of(loop), skipped=replace(skipped, withheld=withheld))
+                    if reasons is not Reasons.NONE:
+                        plan = _with_reasons(plan, loop, memory.news, explain, reasons, budget)
+                    return plan
+            # Some evictions may not stand. Nothing is written yet, so the pass begins again, with the same gangs.
+            feedback, limit = stricter, PassLimit(skipped)
 
     def assume(self, plan: Plan, now: float, grace: float = 0) -> None:
         """Changes the objects as `run` would. Victims become terminating pods, due to be gone after `grace`."""
@@ -172,12 +190,31 @@ def _revised_victims(memory: _Memory, context: PassContext) -> VictimTable:
     return memory.victims
 
 
-def _with_reasons(plan: Plan, loop: PassLoop, news: News, explain: Container[GangId], reasons: Reasons) -> Plan:
+def _end_within_budget(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
+    """Notes where the next pass goes on. Returns the gangs whose room must wait for that."""
+    context, precheck = loop.context, Precheck(loop.context)
+    withheld = at_risk(context, loop.table, loop.evictions, limit.never_tried())
+    gangs = [loop.gangs[gang].gang for gang in withheld]
+    is_parked = (lambda each: False) if withheld else (lambda each: bool(precheck.reason_to_park(each.key)))
+    context.expires = limit.end(gangs, is_parked, context.expires)
+    return frozenset(withheld)
+
+
+def _with_reasons(
+    plan: Plan, loop: PassLoop, news: News, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
+) -> Plan:
     context, explainer = loop.context, Explainer(loop, explain)
-    parked = news.take(context.quota, explainer.reserved)
     if reasons is Reasons.ALL:
-        parked = [gang for key, gang in context.cluster.gang_index.waiting.items() if key not in loop.gangs]
-    states = sorted([*loop.gangs.values(), *(GangState(context, gang) for gang in parked)], key=lambda each: each.order)
-    waiting = tuple(entry for state in states for entry in explainer.waiting(state))
-    shapes = len({context.cluster.shape_of(pod) for state in states for pod in state.gang.waiting()})
-    return replace(plan, waiting=waiting if reasons is Reasons.ALL else (), changed=waiting, shapes=shapes)
+        news.forget()
+        waiting_gangs = context.cluster.gang_index.waiting.items()
+        states: Iterable[GangState] = (loop.gangs.get(key) or GangState(context, gang) for key, gang in waiting_gangs)
+    else:
+        until = budget.meter() + budget.allowance.for_reasons if budget else math.inf
+        states = news.take(loop, explainer, lambda: budget is not None and budget.meter() > until)
+    told = sorted(((state.order, state.gang, list(explainer.waiting(state))) for state in states), key=itemgetter(0))
+    waiting = tuple(entry for _, _, entries in told for entry in entries)
+    shapes = len({context.cluster.shape_of(pod) for _, gang, _ in told for pod in gang.waiting()})
+    expires = context.expires if context.expires <= context.now else plan.expires
+    return replace(
+        plan, waiting=waiting if reasons is Reasons.ALL else (), changed=waiting, shapes=shapes, expires=expires
+    )

@@ -71,6 +71,7 @@ class ClusterState:
         )
         self.changes = ClusterChanges()  # since they were last taken
         self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
+        self.version = 0  # how many have been put or removed
         self.budgets = BudgetIndex()
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
         self.pods: dict[str, Pod] = {}  # as grouped, with the placeholders
@@ -104,7 +105,7 @@ class ClusterState:
         old = self.given.get((type(item), item.key))
         if old == item:
             return False
-        self.given[type(item), item.key] = item
+        self.given[type(item), item.key], self.version = item, self.version + 1
         self._replace(old, item)
         return True
 
@@ -112,6 +113,7 @@ class ClusterState:
         """Takes an object away. Tells whether it was there."""
         old = self.given.pop((kind, key), None)
         if old:
+            self.version += 1
             self._replace(old, None)
         return old is not None
 

@@ -91,6 +91,10 @@ class PassContext:
         if self.now < time < self.expires:
             self.expires = time
 
+    def wake_now(self) -> None:
+        """Asks for another pass at once, since this one has left something undone."""
+        self.expires = self.now
+
     def assign(
         self, assignments: list[Assignment], in_views: bool = False, backfills: Iterable[ReservedCapacity] = ()
     ) -> None:

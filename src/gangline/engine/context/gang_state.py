@@ -32,6 +32,7 @@ class GangState:
             None  # set if its last search found victims, but work in its way is about to end
         )
         self.was_displaced = False  # another gang has taken room that it was nominated to
+        self.is_skipped = False  # a live pass has had no time for one of its turns, or has withheld its room
         self.lost_room = 0  # how often this pass has called off its evictions, since it could not keep the room
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for

@@ -11,6 +11,7 @@ from gangline.engine.cluster.running import Overruns
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.failures import FailedSearches
+from gangline.engine.pending.limit import IsParked, PassLimit
 from gangline.engine.pending.precheck import ParkKind, ParkReason, Precheck, never_fits
 from gangline.engine.pending.starving import StarvingGangs
 from gangline.model.gangs import Gang, order_of
@@ -24,6 +25,8 @@ CanStart = Callable[[Gang], bool]  # a real search, which only the reference mak
 class PendingGangs(ABC):
     """The waiting gangs, and which of them are left out of this pass. Subclasses differ in what they remember."""
 
+    _limit: PassLimit  # of this pass
+
     def __init__(self, classes: EquivalenceClasses) -> None:
         self.classes, self.failures = classes, FailedSearches()
         self.parked: dict[EquivalenceClass, ParkReason] = {}
@@ -32,24 +35,25 @@ class PendingGangs(ABC):
         self.woken_alone: set[GangId] = set()
         self._prechecks = 0
 
-    def admit(self, context: PassContext, can_start: CanStart) -> list[Gang]:
+    def admit(self, context: PassContext, can_start: CanStart, limit: PassLimit) -> list[Gang]:
         """The gangs that are worth a turn, in order. Call it once the nominations have been honoured."""
-        self.woken, self.woken_alone, self._prechecks = set(), set(), 0
-        return sorted((gang for each in self._park(context, can_start) for gang in each.gangs.values()), key=order_of)
+        self.woken, self.woken_alone, self._prechecks, self._limit = set(), set(), 0, limit
+        return sorted(self._park(context, can_start), key=order_of)
 
     def wake(self, context: PassContext) -> list[Gang]:
         """The parked gangs that the pass may have helped, by freeing room or by placing pods that they could evict."""
         if not any(context.freed):
             precheck, doubted = self._doubted(context)
-            return self._wake(each for each in doubted - self.woken if not self._check(context, precheck, each))
+            return self._wake(doubted, lambda each: bool(self._check(context, precheck, each)))
         self._prechecks += 1
         if self._prechecks > _MAX_PRECHECKS + 1:
             return []
-        precheck = self._precheck_after_freeing(context)
-        doubted = {each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED} - self.woken
         if self._prechecks > _MAX_PRECHECKS:
-            return self._wake(each for each in doubted if not precheck.holds(never_fits(each.key)))
-        return self._wake(each for each in doubted if not self._check(context, precheck, each))
+            precheck = self._precheck_for_good(context)
+            doubted = {each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED}
+            return self._wake(doubted, lambda each: precheck.holds(never_fits(each.key)))
+        precheck, doubted = self._doubted(context)
+        return self._wake(doubted, lambda each: bool(self._check(context, precheck, each)))
 
     def wake_alone(self, gang: Gang) -> None:
         """Lets one gang in, and not the others of its class."""
@@ -59,7 +63,7 @@ class PendingGangs(ABC):
         """The parked gangs that might reserve room. Even one that never fits might, since others' pods end too."""
         cutoff = context.now - context.settings.reserve_after
         waiting = (each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED)
-        classes = list(filter(self.classes.demand_of, waiting))
+        classes = [each for each in waiting if self.classes.demand_of(each) and not self._is_refused(context, each)]
         over_limit = {each for each, reason in self.parked.items() if reason.kind is ParkKind.OVER_LIMIT}
         any_starves = any(each.waits_since <= cutoff for each in classes)
         overruns = Overruns(context.cluster.running_pods(), context.now) if any_starves else None
@@ -74,8 +78,8 @@ class PendingGangs(ABC):
         """The classes that may be parked for another reason than at the last call."""
 
     @abstractmethod
-    def _park(self, context: PassContext, can_start: CanStart) -> Iterable[EquivalenceClass]:
-        """Brings `parked` up to date. Returns the other classes."""
+    def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
+        """Brings `parked` up to date. Returns the gangs of the other classes, as far as the limit lets them in."""
 
     @abstractmethod
     def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
@@ -83,17 +87,21 @@ class PendingGangs(ABC):
 
     @abstractmethod
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
-        """The parked classes that the pass's placements could have helped, and a precheck to judge them by."""
+        """The parked classes that the pass could have helped, and a precheck to judge them by."""
 
     @abstractmethod
-    def _precheck_after_freeing(self, context: PassContext) -> Precheck: ...
+    def _precheck_for_good(self, context: PassContext) -> Precheck:
+        """A precheck that may know which gangs never fit."""
+
+    def _is_refused(self, context: PassContext, each: EquivalenceClass) -> bool:
+        return self.parked[each].kind is ParkKind.UNCHECKED and bool(each.key.refusal(context.quota))
 
     def _left_out(self, admitted: Iterable[EquivalenceClass]) -> int:
         alone = sum(self.classes.of[gang] not in self.woken for gang in self.woken_alone)
         return len(self.classes.of) - alone - sum(len(each.gangs) for each in (*admitted, *self.woken))
 
-    def _wake(self, classes: Iterable[EquivalenceClass]) -> list[Gang]:
-        woken = set(classes)
-        self.woken |= woken
-        gangs = (gang for each in woken for gang in each.gangs.values() if gang.id not in self.woken_alone)
-        return sorted(gangs, key=order_of)
+    def _wake(self, doubted: set[EquivalenceClass], stays_parked: IsParked) -> list[Gang]:
+        checked = (each for each in doubted - self.woken if self.parked[each].kind is not ParkKind.UNCHECKED)
+        gangs = self._limit.choose(checked, stays_parked).admitted
+        self.woken.update(self.classes.of[gang.id] for gang in gangs)
+        return sorted((gang for gang in gangs if gang.id not in self.woken_alone), key=order_of)

@@ -10,7 +10,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.gangs import CanStart, PendingGangs
-from gangline.engine.pending.precheck import EVERY_PASS, ParkReason, Precheck
+from gangline.engine.pending.precheck import EVERY_PASS, UNCHECKED, ParkReason, Precheck
 from gangline.engine.pending.proofs import NoFit, ResourceNoFit, is_for_good
 from gangline.engine.pending.starving import StarvingGangs
 from gangline.engine.quota.tree import QuotaNode
@@ -70,7 +70,7 @@ class ParkedGangs(PendingGangs):
         rechecked, self._rechecked = self._rechecked, set()
         return rechecked
 
-    def _park(self, context: PassContext, can_start: CanStart) -> set[EquivalenceClass]:
+    def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
         changes, self._changes = self._changes, ClusterChanges()
         self._moved, self._quota_changes = set(), context.quota.changes.reader(from_the_start=True)
         freed = np.array([*changes.freed, *self._lapsed_assignments(context)], np.int64)
@@ -82,21 +82,30 @@ class ParkedGangs(PendingGangs):
         precheck, doubted = self._doubt(context, {p for p in doubtful if changes.foreign_freed or not is_for_good(p)})
         if others_give_way or self._had_foreign_nominees != bool(context.foreign_nominees):
             doubted, self._had_foreign_nominees = set(self.parked), bool(context.foreign_nominees)
-        for each in doubted | self._unparked:
-            self._set(each, precheck.reason_to_park(each.key))
+        admitted, unchecked = self._limit.choose(
+            doubted | self._unparked, lambda each: self._set(each, precheck.reason_to_park(each.key))
+        )
+        for each in unchecked:
+            self._set(each, UNCHECKED)
         if self._starving:
             self._starving.note_moved(self._moved)
         self._moved = set()
         self._note_assignments(context)
-        return self._unparked
+        return admitted
 
     def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
+        self._rechecked.add(each)
         return precheck.reason_to_park(each.key)
 
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
-        return self._doubt(context, set())
+        if not any(context.freed):
+            return self._doubt(context, set())
+        freed = np.array(list({each.row for each in context.changes}), np.int64)
+        doubtful = {proof for proof in self._proofs if not is_for_good(proof) and proof.could_use(context.nodes, freed)}
+        precheck, doubted = self._doubt(context, doubtful)
+        return precheck, set(self.parked) if self._had_foreign_nominees != bool(context.foreign_nominees) else doubted
 
-    def _precheck_after_freeing(self, context: PassContext) -> Precheck:
+    def _precheck_for_good(self, context: PassContext) -> Precheck:
         return Precheck(context, filter(is_for_good, self._proofs))
 
     def _doubt(self, context: PassContext, doubtful: set[NoFit]) -> tuple[Precheck, set[EquivalenceClass]]:
@@ -112,10 +121,11 @@ class ParkedGangs(PendingGangs):
         self._moved.update(self._quota_changes.take())
         return self._moved
 
-    def _set(self, each: EquivalenceClass, reason: ParkReason | None) -> None:
+    def _set(self, each: EquivalenceClass, reason: ParkReason | None) -> bool:
+        """Parks or unparks a class. Tells whether it is parked."""
         self._rechecked.add(each)
         if reason == self.parked.get(each):
-            return
+            return bool(reason)
         self._unpark(each)
         if reason:
             self._starving = None
@@ -124,6 +134,7 @@ class ParkedGangs(PendingGangs):
             for cause in reason.wake_on:
                 self._waking_on.setdefault(cause, set()).add(each)
             self._proofs.update(cause for cause in reason.wake_on if isinstance(cause, NoFit))
+        return bool(reason)
 
     def _unpark(self, each: EquivalenceClass) -> None:
         if reason := self.parked.pop(each, None):

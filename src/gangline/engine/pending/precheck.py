@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
@@ -12,6 +13,7 @@ from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.sources import Sources
 from gangline.engine.tables.arrays import Ints
+from gangline.model.gangs import Minimum
 
 _MAX_SHAPES = 16  # for more, the bounds cost as much as a search
 
@@ -25,6 +27,7 @@ class ParkKind(Enum):
     NEVER_FITS = auto()  # not even with all our pods gone
     NO_ROOM = auto()  # and nobody could be evicted for it
     OVER_LIMIT = auto()  # and no eviction would help
+    UNCHECKED = auto()  # a live pass has had no time to tell
 
 
 class ParkReason(NamedTuple):
@@ -32,6 +35,9 @@ class ParkReason(NamedTuple):
 
     kind: ParkKind
     wake_on: tuple[Hashable, ...] = ()  # proofs that may cease to hold, and queues whose use or share may move
+
+
+UNCHECKED = ParkReason(ParkKind.UNCHECKED, (EVERY_PASS,))
 
 
 class Precheck:
@@ -52,18 +58,20 @@ class Precheck:
             return ParkReason(ParkKind.BLOCKED)
         if not key.request.missing.total:  # its other members have finished, and these are elastic
             return None
-        request, no_fit = QuotaRequest(self._quota, key.request, key.least_charge), self.lack_of_room(key)
+        request, no_fit = (
+            QuotaRequest(self._quota, key.request, key.least_charge),
+            self.lack_of_room(key.request.pod_sets, key.request.missing),
+        )
         if not no_fit and not (self._quota.is_shared and any(request.limits_exceeded())):
             return None
-        read = (*filter(None, [no_fit]), *self._queues_that_cap(request))
+        read = (*filter(None, [no_fit]), *self._queues_that_cap(request, bool(no_fit)))
         if (also_read := self._has_no_victims(key, request, bool(no_fit))) is not None:
             return ParkReason(ParkKind.NO_ROOM if no_fit else ParkKind.OVER_LIMIT, read + also_read)
         never = never_fits(key)
         return ParkReason(ParkKind.NEVER_FITS, (*read, never)) if no_fit and self.holds(never) else None
 
-    def lack_of_room(self, key: ClassKey) -> NoFit | None:
+    def lack_of_room(self, pod_sets: tuple[PodSet, ...], missing: Minimum) -> NoFit | None:
         """A proof that such a gang does not fit the later view."""
-        pod_sets, missing = key.request.pod_sets, key.request.missing
         if self.holds(by_resources := ResourceNoFit.of(pod_sets, missing.total)):
             return by_resources
         was_exact = len(pod_sets) == 1 and len(pod_sets[0].shape.pod_filters) == 1
@@ -83,8 +91,8 @@ class Precheck:
             return cannot_fit(cluster.foreign if proof.is_for_good else cluster.later, proof.pod_sets, proof.minimum)
         return proof.holds(cluster.nodes, self._free_or_borrowed if proof.counts_borrowed else cluster.later.free)
 
-    def _queues_that_cap(self, request: QuotaRequest) -> list[Hashable]:
-        if self._quota.reservable:
+    def _queues_that_cap(self, request: QuotaRequest, lacks_room: bool) -> list[Hashable]:
+        if self._quota.reservable and not lacks_room:
             return [EVERY_PASS]
         return [
             queue for queue in request.leaf.path if queue is request.leaf or queue.spec.limit or request.gang.protection

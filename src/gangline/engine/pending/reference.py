@@ -3,7 +3,8 @@
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass
 from gangline.engine.pending.gangs import CanStart, PendingGangs
-from gangline.engine.pending.precheck import ParkReason, Precheck
+from gangline.engine.pending.precheck import UNCHECKED, ParkReason, Precheck
+from gangline.model.gangs import Gang
 
 
 class ReferenceGangs(PendingGangs):
@@ -17,11 +18,17 @@ class ReferenceGangs(PendingGangs):
     def take_rechecked(self) -> set[EquivalenceClass]:
         return set(self.parked)
 
-    def _park(self, context: PassContext, can_start: CanStart) -> list[EquivalenceClass]:
-        self._can_start = can_start
-        reasons = ((each, self._check(context, Precheck(context), each)) for each in self.classes.by_key.values())
-        self.parked = {each: reason for each, reason in reasons if reason}
-        return self._admitted()
+    def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
+        self._can_start, self.parked = can_start, {}
+
+        def is_parked(each: EquivalenceClass) -> bool:
+            if reason := self._check(context, Precheck(context), each):
+                self.parked[each] = reason
+            return bool(reason)
+
+        admitted, unchecked = self._limit.choose(self.classes.by_key.values(), is_parked)
+        self.parked |= dict.fromkeys(unchecked, UNCHECKED)
+        return admitted
 
     def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
         for gang in each.gangs.values():
@@ -34,7 +41,7 @@ class ReferenceGangs(PendingGangs):
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
         return Precheck(context), set(self.parked)
 
-    def _precheck_after_freeing(self, context: PassContext) -> Precheck:
+    def _precheck_for_good(self, context: PassContext) -> Precheck:
         return Precheck(context)
 
     def _admitted(self) -> list[EquivalenceClass]:

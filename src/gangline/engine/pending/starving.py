@@ -143,7 +143,11 @@ class ReservationCandidates:
             elif gang.waits_since < math.inf:
                 self._young.append(ReservationCandidate(state.order, gang, state.pod_sets, {}, gang.waits_since))
         precheck = Precheck(context)
-        for alike in (each for each in starving.over_limit if precheck.lack_of_room(each.key)):
+        for alike in (
+            each
+            for each in starving.over_limit
+            if precheck.lack_of_room(each.key.request.pod_sets, each.key.request.missing)
+        ):
             self._samples.append(alike.key.request.pod_sets)
             for candidate in starving.candidates_in(alike, self._cutoff):
                 if candidate.waits_since > self._cutoff:
@@ -180,6 +184,10 @@ class ReservationCandidates:
                         )
                     )
                     return
+
+    def drop_parked_in(self, leaf: QuotaNode) -> None:
+        if leaf in self.parked:
+            self._set(leaf, [])
 
     def drop(self, is_out: Callable[[Sequence[PodSet]], bool]) -> None:
         """Drops the candidates with such members."""

@@ -60,17 +60,16 @@ class Allocator:
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
 
-    def place_minimum(self, state: GangState) -> None:
-        """Binds or nominates the gang's minimum, whole or not at all."""
+    def place_minimum(self, state: GangState) -> bool:
+        """Binds or nominates the gang's minimum, whole or not at all. Tells whether it has just tried, and failed."""
         gang = state.gang.id
         if (
             state.minimum_is is AssignmentKind.BIND
-            or gang not in self._queue.gangs  # it is parked, and in line only to reserve
             or not state.members
             or self._evictions.is_preemptor(gang)  # it stays where room is being freed for it
             or state.minimum_tried_at == self._circumstances(state)
         ):
-            return
+            return False
         state.nominated = set()
         state.result = SearchResult.PLACED if self._keeps_its_nominations(state) else self._try_minimum(state).result
         if state.result is SearchResult.PLACED:
@@ -85,6 +84,7 @@ class Allocator:
             for tag in (tag for pod_set in state.members for tag in pod_set.shape.relies_on):
                 self._waiting_for_pods.setdefault(tag, {})[state] = None
         state.minimum_tried_at, state.elastic_tried_at = self._circumstances(state), None
+        return state.minimum_is is None
 
     def place_elastic(self, state: GangState) -> bool:
         """Places members above the minimum. Tells whether it has just tried, and placed none.

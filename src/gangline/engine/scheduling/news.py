@@ -1,60 +1,91 @@
-"""Which parked gangs have a new reason to wait. The live scheduler writes reasons to pods, and only those."""
+"""Which gangs have a new reason to wait. The live scheduler writes reasons to pods, and only those."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
+from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.classes import EquivalenceClass
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.precheck import ParkKind
-from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.scheduling.reasons import Explainer
+from gangline.engine.scheduling.run import PassLoop
 from gangline.engine.tables.changes import ClusterChanges
-from gangline.model.gangs import Gang
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId
-from gangline.model.reasons import CapKind
 
 
 class News:
-    """What the last plan said of each parked class, numbers aside."""
+    """What earlier plans have said of each waiting gang, numbers aside."""
 
     def __init__(self, pending: PendingGangs) -> None:
         self._pending = pending
-        self._said: dict[EquivalenceClass, tuple[ParkKind, object]] = {}
+        self._told: dict[GangId, Hashable] = {}
+        self._of_class: dict[EquivalenceClass, Hashable] = {}  # for parked classes, of which all gangs are told alike
         self._reserved: dict[GangId, Reserved] = {}
-        self._untold: set[GangId] = set()  # gangs of which something else was said than of their class, or nothing
-        self._had_turns: set[EquivalenceClass] = set()
+        self._doubted: set[GangId] = set()  # gangs of which something else may have been said than of their class
+        self._due: dict[GangId, None] = {}  # parked gangs that an earlier pass has had no time for
 
     def follow(self, changes: ClusterChanges, revised: Iterable[EquivalenceClass]) -> None:
         """Takes note of what has changed in the cluster, and of the classes that have gained or lost a gang."""
-        self._untold = {gang for gang in self._untold | changes.gangs if gang in self._pending.classes.of}
+        for gang in changes.gangs:
+            self._told.pop(gang, None)
+            self._due.pop(gang, None)
+            self._doubted.discard(gang)
+            if gang in self._pending.classes.of:
+                self._doubted.add(gang)
         if changes.layout:
-            self._said.clear()
+            self._told.clear()
+            self._of_class.clear()
         for each in revised:
             if not each.gangs:
-                self._said.pop(each, None)
+                self._of_class.pop(each, None)
 
-    def take(self, quota: QuotaTree, reserved: dict[GangId, Reserved]) -> list[Gang]:
-        """The gangs that this pass left out, and of which the last plan did not say the same."""
-        pending, changed = self._pending, set()
-        for each in {*pending.take_rechecked(), *self._had_turns, *pending.woken}:
-            said = self._said.pop(each, None)
-            if each in pending.parked and each not in pending.woken:
-                kind = pending.parked[each].kind
-                self._said[each] = kind, None if kind is ParkKind.BLOCKED else _cap_named(quota, each)
-                if self._said[each] != said:
-                    changed.add(each)
-        gangs = [gang for each in changed for gang in each.gangs.values()]
-        for name in self._untold | {name for name, _ in reserved.items() ^ self._reserved.items()}:
-            if (its := pending.classes.of.get(name)) and its in self._said and its not in changed:
-                gangs.append(its.gangs[name])
-        self._had_turns, self._untold, self._reserved = set(pending.woken), set(pending.woken_alone), reserved
-        return [gang for gang in gangs if gang.id not in pending.woken_alone]
+    def forget(self) -> None:
+        """Makes every reason new again."""
+        self._told.clear()
+        self._of_class.clear()
+        self._doubted = set(self._pending.classes.of)
 
+    def take(self, loop: PassLoop, explainer: Explainer, is_late: Callable[[], bool]) -> Iterator[GangState]:
+        """The gangs whose reason is new. Once it `is_late`, parked gangs are left to the next pass."""
+        context, pending = loop.context, self._pending
+        doubted = self._doubted | {name for name, _ in explainer.reserved.items() ^ self._reserved.items()}
+        doubted.update(*(each.gangs for each in self._changed_classes(explainer)))
+        self._doubted, self._reserved = set(loop.gangs), explainer.reserved
+        for state in (each for each in loop.gangs.values() if each.result or not each.is_skipped):
+            self._due.pop(state.gang.id, None)
+            if state.gang.id in context.by_gang or any(pod.nominated for pod in state.gang.waiting()):
+                self._told.pop(state.gang.id, None)
+                yield state
+            elif self._is_new(state, explainer):
+                yield state
+        for gang in filter(pending.classes.of.__contains__, doubted - self._doubted):
+            if self._is_left_out(pending.classes.of[gang]):
+                self._due[gang] = None
+            else:
+                self._doubted.add(gang)
+        for number, gang in enumerate(list(self._due)):
+            if number and is_late():
+                context.wake_now()
+                break
+            del self._due[gang]
+            if self._is_new(state := GangState(context, pending.classes.of[gang].gangs[gang]), explainer):
+                yield state
 
-def _cap_named(quota: QuotaTree, alike: EquivalenceClass) -> object:
-    """The cap that a class's reason names.
+    def _is_new(self, state: GangState, explainer: Explainer) -> bool:
+        before = self._told.get(state.gang.id)
+        self._told[state.gang.id] = explainer.gist(state)
+        return self._told[state.gang.id] != before
 
-    Whether that is a reserve depends on the room just now, so it is always new.
-    """
-    cap = next(QuotaRequest(quota, alike.key.request, alike.key.least_charge).limits_exceeded(), None)
-    return cap and (object() if cap.kind is CapKind.RESERVE else (cap.kind, cap.queue, cap.resource))
+    def _is_left_out(self, alike: EquivalenceClass) -> bool:
+        """Whether the precheck has refused it, and nothing in this pass has put that in doubt."""
+        reason = self._pending.parked.get(alike)
+        return reason is not None and reason.kind is not ParkKind.UNCHECKED and alike not in self._pending.woken
+
+    def _changed_classes(self, explainer: Explainer) -> Iterator[EquivalenceClass]:
+        for each in {*self._pending.take_rechecked(), *self._pending.woken}:
+            before = self._of_class.pop(each, None)
+            if self._is_left_out(each):
+                kind = self._pending.parked[each].kind
+                self._of_class[each] = kind, None if kind is ParkKind.BLOCKED else explainer.cap_named(each.key)
+                if self._of_class[each] != before:
+                    yield each

@@ -8,23 +8,27 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import Members, charge_of, count_of
+from gangline.engine.cluster.request import GangRequest, Members, charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.gang_state import GangState, waits_since, without
 from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
+from gangline.engine.pending.classes import ClassKey
+from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.denials import count_denials
 from gangline.engine.preemption.victim_set import PAUSED, VictimSet
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.scheduling.run import PassLoop
+from gangline.model.gangs import Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import (
     CapKind,
     Denial,
     DenialKind,
+    OverLimit,
     QueueSuspended,
     Reason,
     SearchBudgetSpent,
@@ -41,12 +45,35 @@ class Explainer:
         self._loop, self._context, self._explained = loop, loop.context, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
         self._denials: dict[Hashable, Counter[Denial]] = {}
+        self._precheck, self._is_brief = Precheck(self._context), False
 
     def waiting(self, state: GangState) -> Iterator[Waiting]:
         """A gang's waiting pods, grouped by their reason."""
         for entry in (*self._for_schedulable_members(state), *state.gang.blocked):
             if real := tuple(pod for pod in entry.pods if not pod.is_placeholder):
                 yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
+
+    def gist(self, state: GangState) -> Hashable:
+        """A value that changes whenever a gang's reasons do, numbers aside. It takes no diagnosis of the nodes."""
+        self._is_brief = True
+        entries, self._is_brief = list(self.waiting(state)), False
+        return tuple((len(each.pods), _without_numbers(each.reason), each.reserved) for each in entries)
+
+    def cap_named(self, key: ClassKey) -> Hashable:
+        """The cap that is the reason of a parked class, if any is."""
+        excess = self._cap(QuotaRequest(self._context.quota, key.request, key.least_charge))
+        return excess and _without_numbers(excess)
+
+    def _cap(self, request: QuotaRequest) -> OverLimit | None:
+        """The first cap that is exceeded. Others' reserve counts only where there is room but for it."""
+        excess, gang = next(request.limits_exceeded(), None), request.gang
+        if excess and excess.kind is CapKind.RESERVE:
+            return (
+                None
+                if self._precheck.lack_of_room(gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing)
+                else excess
+            )
+        return excess
 
     def _for_schedulable_members(self, state: GangState) -> list[Waiting]:
         gang, context = state.gang, self._context
@@ -96,17 +123,16 @@ class Explainer:
         )
 
     def _reason(self, state: GangState, members: Members, request: QuotaRequest, is_unique: bool) -> Reason:
-        is_elastic, excess = request.gang.is_elastic, next(request.limits_exceeded(), None)
+        is_elastic = request.gang.is_elastic
         if is_elastic and state.leaf.suspended_by:
             return QueueSuspended(state.leaf.suspended_by)
         if state.result is SearchResult.BUDGET_SPENT and not is_elastic:
             return SearchBudgetSpent(self._context.settings.search_budget)
-        if excess and excess.kind is not CapKind.RESERVE:
+        if not state.result and not is_elastic and self._was_not_reached(state):
+            return SearchBudgetSpent(0)
+        if excess := self._cap(request):
             return excess
         diagnosis = self._naming_a_claim(self._diagnosis(state, request, is_unique), members)
-        # Others' reserve is the reason only where the gang would fit but for it.
-        if excess and all(fit.room >= (1 if is_elastic else fit.members) for fit in diagnosis.fits):
-            return excess
         if state.postponed:
             return replace(diagnosis, held_back=state.postponed)
         pause = state.pause if state.result else None
@@ -120,6 +146,8 @@ class Explainer:
 
     def _diagnosis(self, state: GangState, request: QuotaRequest, is_unique: bool) -> Unschedulable:
         context, gang = self._context, request.gang
+        if self._is_brief:
+            return self._brief_diagnosis(state, gang)
         # A parked gang has no room with or without the reservations.
         is_parked = not state.result and not gang.is_elastic
         respected = () if is_parked else self._loop.reservations.to_respect(state, gang.pod_sets, [], gang.is_elastic)
@@ -129,6 +157,19 @@ class Explainer:
             with context.transaction.respecting(respected):
                 self._diagnoses[key] = diagnose(context.transaction, *question)
         return self._diagnoses[key]
+
+    def _brief_diagnosis(self, state: GangState, gang: GangRequest) -> Unschedulable:
+        """One that names only the reservations that may be what keeps the gang out."""
+        may_fit = (state.result or gang.is_elastic) and not self._precheck.lack_of_room(
+            gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing
+        )
+        respected = self._loop.reservations.to_respect(state, gang.pod_sets, [], gang.is_elastic) if may_fit else ()
+        return Unschedulable(
+            0, 0, (), 0, 0, shared_rules=tuple(each.cause for each in respected), is_elastic=gang.is_elastic
+        )
+
+    def _was_not_reached(self, state: GangState) -> bool:
+        return state.is_skipped or state.gang.id in self._context.feedback.skipped.left_out
 
     def _naming_a_claim(self, diagnosis: Unschedulable, members: Members) -> Unschedulable:
         """The diagnosis with the claim that blocks a needed member. Like gangs share one, so it has no names in it."""
@@ -150,6 +191,10 @@ class Explainer:
             its_own = state.pause if denial == PAUSED else state.postponed if denial.kind is DenialKind.NONE else None
             counts[its_own or denial] += pods
         return tuple(sorted(counts.items()))
+
+
+def _without_numbers(reason: Reason) -> Hashable:
+    return (reason.kind, reason.queue, reason.resource) if isinstance(reason, OverLimit) else reason
 
 
 def _in_order(state: GangState, pods: Iterable[Pod]) -> tuple[Pod, ...]:

@@ -17,7 +17,7 @@ from gangline.model.pods import GangId
 def past_repair(context: PassContext, candidates: Candidates, gangs: Mapping[GangId, GangState]) -> Victim | None:
     """The first incomplete gang whose time is up, as a victim."""
     for gang in _unrepaired(context, gangs):
-        deadline = _repair_deadline(context, gang)
+        deadline = None if gang.id in gangs and gangs[gang.id].is_skipped else _repair_deadline(context, gang)
         if deadline is not None and deadline <= context.now and not pause_on_all_evictions(context, gang.id):
             victim = candidates.whole(gang)
             if victim and not candidates.is_undeletable(victim) and not _is_kept_by_a_budget(context, gang):

@@ -1,6 +1,7 @@
 """The loop of one pass. Start reading the engine here."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.gangs import PendingGangs
+from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.starving import ReservationCandidates
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
@@ -27,13 +29,13 @@ from gangline.model.pods import FIELD_MANAGER, GangId, Pod
 _MAX_ROUNDS = 64
 
 
-def run_pass(context: PassContext, pending: PendingGangs, table: VictimTable) -> "PassLoop":
+def run_pass(context: PassContext, pending: PendingGangs, table: VictimTable, limit: PassLimit) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
     unfit = nominations.honour_nominations(context, context.cluster.nominees.values())
     # 2. Gangs that provably cannot start are left out.
-    admitted = pending.admit(context, lambda gang: _can_start(context, gang))
-    loop = PassLoop(context, pending, table, admitted, unfit)
+    admitted = pending.admit(context, lambda gang: _can_start(context, gang), limit)
+    loop = PassLoop(context, pending, table, limit, admitted, unfit)
     loop.run()
     return loop
 
@@ -46,10 +48,11 @@ class PassLoop:
         context: PassContext,
         pending: PendingGangs,
         table: VictimTable,
+        limit: PassLimit,
         admitted: list[Gang],
         unfit: list[Assignment],
     ) -> None:
-        self.context, self.pending = context, pending
+        self.context, self.pending, self._limit = context, pending, limit
         self.gangs = {gang.id: GangState(context, gang) for gang in admitted}
         self.table, self.evictions, self.reservations = table, Evictions(context), Reservations(context)
         self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
@@ -66,7 +69,14 @@ class PassLoop:
             queue.begin_round()
             # 3. Each gang has its turn. A refusal skips that gang and no other.
             while turn := queue.pop():
-                self._take(turn)
+                # 4. Its minimum is bound, else nominated, else nominated with evictions.
+                is_refused = self._search_for(turn)
+                # 5. Failing that, a gang that has waited long reserves.
+                if not turn.is_elastic:
+                    self._reserve(turn.state)
+                elif is_refused:
+                    self._reserve_for_elastic_pods(turn.state)
+                self._limit.end_turn(turn.state.gang)
                 if context.freed != self._freed:
                     self._share_out_freed_room(to_nominees=context.freed.releases != self._freed.releases)
             # 6. What the round has changed may help a gang that was refused, or make an eviction needless.
@@ -81,27 +91,40 @@ class PassLoop:
             if context.freed != self._freed:
                 self._share_out_freed_room(to_nominees=False)
         else:
-            while self._call_off_what_is_in_vain():
-                self._review_the_plan()
+            self.withhold(())
         self._wake_when_time_matters()
 
-    def _take(self, turn: Turn) -> None:
-        """Carries out a turn. If it would take room that this pass has evicted for, that is called off first."""
-        state, withdrawn = turn.state, list[GangState]()
+    def withhold(self, gangs: Iterable[GangId]) -> None:
+        """Withdraws all that is planned for these gangs, and whatever is then in vain. Nobody gets a further turn."""
+        withdrawn = set(gangs) & self.gangs.keys() or self.evictions.in_vain()
+        while withdrawn:
+            for state in call_off(self.context, self._queue, self.evictions, withdrawn):
+                state.is_skipped, state.result = True, None
+            self._review_the_plan()
+            withdrawn = self.evictions.in_vain()
+
+    def _search_for(self, turn: Turn) -> bool:
+        """Places what a turn is for, and tells whether that was refused.
+
+        If it would take room that this pass has evicted for, those evictions are called off first.
+        """
+        state, withdrawn, placements = turn.state, list[GangState](), self.context.placements
+        if state.gang.id not in self.gangs:  # it is parked, and in line only to reserve
+            return True
+        if not self._limit.may_search(state.gang):
+            state.is_skipped = True
+            return False
+        allocator = self._allocator
         while True:
             try:
-                if not turn.is_elastic:
-                    # 4. Its minimum is bound, else nominated, else nominated with evictions.
-                    self._allocator.place_minimum(state)
-                    # 5. Failing that, a gang that has waited long reserves.
-                    self._reserve(state)
-                elif self._allocator.place_elastic(state):
-                    self._reserve_for_elastic_pods(state)
+                is_refused = allocator.place_elastic(state) if turn.is_elastic else allocator.place_minimum(state)
                 break
             except PreemptorsInTheWayError as error:
                 withdrawn += self._call_off(error.preemptors)
         for each in withdrawn:
             self._queue.push(each)
+        self._limit.note_outcome(state.gang, is_refused, self.context.placements != placements)
+        return is_refused
 
     def _call_off(self, preemptors: set[GangId]) -> list[GangState]:
         for gang in preemptors:
@@ -115,6 +138,9 @@ class PassLoop:
     def _reserve(self, state: GangState) -> None:
         """Keeps the room that frees soonest for a gang that has not started, if it has waited long enough."""
         if not self._may_reserve.take_chance(state.order):
+            return
+        if state.minimum_is is None and not self._limit.may_reserve(state.gang):
+            self._may_reserve.drop_parked_in(state.leaf)
             return
         reservation = self.reservations.find(state) if state.minimum_is is None and state.members else None
         if reservation and reservation.awaits_overruns:
@@ -150,7 +176,7 @@ class PassLoop:
             self._admit([gang])
         state = self.gangs[gang.id]
         state.overrun_right, state.minimum_tried_at = reservation.request.gang.overrun_right, None
-        self._take(Turn(state, is_elastic=False))
+        self._search_for(Turn(state, is_elastic=False))
         return None if state.minimum_is else self.reservations.find(state, counts_evictions=False)
 
     def _admit(self, gangs: list[Gang]) -> None:

@@ -9,8 +9,8 @@ from gangline.formats.quantities import parse_time
 from gangline.formats.snapshots.trimming import NOT_KEPT
 from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject, PastRejections
-from gangline.model.plans import Feedback
-from gangline.model.pods import Pod
+from gangline.model.plans import Feedback, Skipped
+from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Blocker, SchedulerError, WaitingForGroup
 
 
@@ -27,15 +27,26 @@ class Memory(wire.Wire):
     refused_on: dict[str, list[str]] = {}
     rejections: dict[str, list[str]] = {}  # by node: when its kubelet rejected pods that have since been deleted
     rejected_namespaces: dict[str, list[str]] = {}  # by node: of each of those pods
+    # What the pass left to the next, as `Skipped` has it, by a member of each gang:
+    left_out: list[str] = []
+    turns: dict[str, wire.Count] = {}
+    not_reserving: list[str] = []
+    withheld: list[str] = []
 
     def feedback(self, pods: Mapping[str, Pod]) -> Feedback:
         """The memory as feedback for a pass. `pods` must be as grouped, since their gangs are read."""
+
+        def gangs(members: list[str]) -> frozenset[GangId]:
+            return frozenset(pods[key].membership.gang for key in members if key in pods)
+
+        turns = tuple(sorted((pods[key].membership.gang, count) for key, count in self.turns.items() if key in pods))
         return Feedback(
-            frozenset(pods[key].membership.gang for key in self.barred_takers if key in pods),
+            gangs(self.barred_takers),
             frozenset(self.refused_victims),
             frozenset(self.shunned_nodes),
             frozenset(self.binding),
             self.evicted_lately,
+            Skipped(gangs(self.left_out), turns, gangs(self.not_reserving), gangs(self.withheld)),
         )
 
     def pods_with_bind_failures(self, objects: Mapping[tuple[type, str], ClusterObject]) -> Iterator[Pod]:
@@ -53,5 +64,5 @@ class Memory(wire.Wire):
         ]
 
     def settled(self) -> "Memory":
-        """The memory as it will be once every bind has arrived."""
-        return replace(self, binding=[])
+        """The memory as it will be once every bind has arrived, and every gang has been reached."""
+        return replace(self, binding=[], left_out=[], turns={}, not_reserving=[], withheld=[])

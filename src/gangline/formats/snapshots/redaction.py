@@ -81,4 +81,8 @@ def _memory(memory: Memory, renaming: Renaming) -> Memory:
         {renaming.name(key): list(map(renaming.node, nodes)) for key, nodes in memory.refused_on.items()},
         {renaming.node(node): times for node, times in memory.rejections.items()},
         {renaming.node(node): pods(names) for node, names in memory.rejected_namespaces.items()},
+        pods(memory.left_out),
+        {renaming.name(key): count for key, count in memory.turns.items()},
+        pods(memory.not_reserving),
+        pods(memory.withheld),
     )

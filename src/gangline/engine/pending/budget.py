@@ -1,0 +1,271 @@
+"""The budget of a live pass, which keeps one tenant's gangs from delaying another's.
+
+A *tenant* is a namespace in a queue. Each has its own part of the budget. Once that is spent, its other gangs are not
+reached, and the next pass goes on with them: it skips those that have been refused since, until all have had a turn.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
+from gangline.engine.pending.limit import Chosen, IsParked, PassLimit
+from gangline.model.gangs import Gang, order_of
+from gangline.model.plans import Skipped
+from gangline.model.pods import GangId
+
+
+class Allowance(NamedTuple):
+    """What one live pass may spend. Times are by the budget's meter."""
+
+    for_a_tenant: float = 0.15
+    in_all: float = 0.6  # past this, a tenant has only its even part of as much again
+    for_reasons: float = 0.1
+    gangs: int = 512  # that are let in, for each tenant
+    prechecks: int = 1024  # likewise
+
+
+class _Tenant(NamedTuple):
+    queue: str
+    namespace: str
+
+
+@dataclass(slots=True)
+class _Resumed:
+    """Where the next pass goes on for a tenant whose gangs have not all been reached."""
+
+    version: Hashable  # of the cluster, when the first of them was refused
+    refused: set[GangId] = field(default_factory=set)
+    expires: float = math.inf  # when one of those refusals could end
+    is_complete: bool = False  # all have been reached, and need not be again while nothing changes
+
+
+@dataclass(slots=True)
+class _Account:
+    """One tenant in one pass."""
+
+    skips: set[GangId]
+    gangs_left: int
+    prechecks_left: int
+    times: int  # the usual allowance
+    spent: float = 0
+    has_progressed: bool = False
+    lost_a_retry: bool = False  # a gang that it had refused was due another turn, and got none
+    is_withheld: bool = False
+    parked: list[EquivalenceClass] = field(default_factory=list)
+    refused: set[GangId] = field(default_factory=set)
+    unreached: set[GangId] = field(default_factory=set)
+
+
+class PassBudget:
+    """What a live scheduler keeps from pass to pass. The `meter` is read to tell what has been spent, as a clock is."""
+
+    def __init__(self, meter: Callable[[], float], allowance: Allowance | None = None) -> None:
+        self.meter, self.allowance = meter, allowance or Allowance()
+        self.spent_on: dict[GangId, float] = {}  # in the last pass
+        self.unreached = 0  # gangs, by the last pass
+        self.resumed: dict[_Tenant, _Resumed] = {}
+        # While the cluster stays at this version, some tenants have several times the allowance.
+        self.version: Hashable = None
+        self.times: dict[_Tenant, int] = {}
+        self.tried: set[GangId] = set()  # the waiting gangs that have had a turn at some time
+
+
+class MeteredLimit(PassLimit):
+    """One pass under a budget."""
+
+    def __init__(self, budget: PassBudget, classes: EquivalenceClasses, version: Hashable, now: float) -> None:
+        """`version` differs from the last pass's if anything in the cluster has changed."""
+        super().__init__(Skipped())
+        self._version, self._now = version, now
+        if version != budget.version:
+            budget.version, budget.times = version, {}
+        for tenant, each in list(budget.resumed.items()):
+            if each.is_complete and (each.version != version or each.expires <= now):
+                del budget.resumed[tenant]
+        self._budget, self._allowance, self._classes = budget, budget.allowance, classes
+        self._accounts: dict[_Tenant, _Account] = {}
+        self._not_let_in: set[GangId] = set()
+        self._not_let_reserve: set[GangId] = set()
+        self._began = self._last_reading = budget.meter()
+        budget.spent_on = defaultdict(float)
+
+    def choose(self, classes: Iterable[EquivalenceClass], is_parked: IsParked) -> Chosen:
+        chosen, by_tenant = Chosen([], []), dict[_Tenant, list[EquivalenceClass]]()
+        for each in classes:
+            if not each.key.request.own and each.key.is_schedulable and each.key.request.missing.total:
+                by_tenant.setdefault(_Tenant(each.key.request.queue, each.key.namespace), []).append(each)
+            # The precheck of the others costs nothing, and nominees and running members need a state even with no turn.
+            elif not is_parked(each):
+                chosen.admitted.extend(each.gangs.values())
+        for tenant, theirs in by_tenant.items():
+            self._choose_in_order(self._account(tenant), theirs, is_parked, chosen)
+        self._last_reading = self._budget.meter()
+        return chosen
+
+    def may_search(self, gang: Gang) -> bool:
+        account = self._account_of(gang)
+        if (
+            gang.id in account.skips
+            or gang.id in self._most_turns
+            or (account.has_progressed and self._is_spent(account))
+        ):
+            self._most_turns[gang.id] = self._turns[gang.id]
+            if gang.id in account.refused:
+                account.lost_a_retry = True
+            elif gang.id not in account.skips:
+                account.unreached.add(gang.id)
+            return False
+        self._turns[gang.id] += 1
+        self._budget.tried.add(gang.id)
+        return True
+
+    def may_reserve(self, gang: Gang) -> bool:
+        # A gang whose search has spent the budget must still reserve, or smaller ones would take its room for ever.
+        account = self._account_of(gang)
+        if gang.id not in account.refused and self._is_spent(account):
+            self._not_let_reserve.add(gang.id)
+        return gang.id not in self._not_let_reserve
+
+    def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool) -> None:
+        account = self._account_of(gang)
+        account.has_progressed |= is_refused or has_placed
+        if is_refused:
+            account.refused.add(gang.id)
+        elif has_placed:
+            account.refused.discard(gang.id)
+
+    def end_turn(self, gang: Gang) -> None:
+        before, self._last_reading = self._last_reading, self._budget.meter()
+        self._account_of(gang).spent += self._last_reading - before
+        self._budget.spent_on[gang.id] += self._last_reading - before
+
+    def skipped(self) -> Skipped:
+        turns = tuple(sorted(self._most_turns.items()))
+        return Skipped(frozenset(self._not_let_in), turns, frozenset(self._not_let_reserve))
+
+    def never_tried(self) -> set[EquivalenceClass]:
+        """The classes of the gangs that this pass has not reached, and that have never had a turn."""
+        return {
+            self._classes.of[gang] for each in self._accounts.values() for gang in each.unreached - self._budget.tried
+        }
+
+    def end(self, withheld: Iterable[Gang], is_parked: IsParked, expires: float) -> float:
+        """Notes where the next pass goes on.
+
+        Returns when that is due, given when this pass's own refusals could end.
+        """
+        budget, due = self._budget, expires
+        for gang in withheld:
+            account = self._account_of(gang)
+            account.refused.add(gang.id)
+            account.is_withheld = True
+        before, budget.resumed = budget.resumed, {}
+        for tenant, account in self._accounts.items():
+            if account.unreached or account.lost_a_retry or account.is_withheld or tenant in before:
+                due = min(due, self._resume(tenant, before.get(tenant) or _Resumed(self._version), is_parked, expires))
+        budget.unreached = sum(len(account.unreached) for account in self._accounts.values())
+        if len(budget.tried) > 2 * len(self._classes.of):
+            budget.tried &= self._classes.of.keys()
+        return max(due, self._now)
+
+    def _resume(self, tenant: _Tenant, resumed: _Resumed, is_parked: IsParked, expires: float) -> float:
+        """Adds this pass's refusals to the tenant's. Returns when it needs the next."""
+        budget, account, before = self._budget, self._accounts[tenant], len(resumed.refused)
+        if was_cut := bool(account.unreached):
+            self._leave_to_the_precheck(account, is_parked)
+        parked = [gang for each in account.parked for gang in each.gangs] if account.prechecks_left <= 0 else []
+        budget.tried.update(parked)
+        resumed.refused.update(account.refused, parked)
+        resumed.expires = min(resumed.expires, self._now if account.lost_a_retry or account.is_withheld else expires)
+        resumed.is_complete, budget.resumed[tenant] = not account.unreached, resumed
+        if account.lost_a_retry or (was_cut and len(resumed.refused) == before):
+            budget.times[tenant] = 2 * account.times  # unless something changes, the next pass would stop here too
+        return self._now if was_cut or resumed.version != self._version else resumed.expires
+
+    def _choose_in_order(
+        self, account: _Account, classes: list[EquivalenceClass], is_parked: IsParked, chosen: Chosen
+    ) -> None:
+        if (
+            not account.skips
+            and len(classes) <= account.prechecks_left
+            and sum([len(each.gangs) for each in classes]) <= account.gangs_left
+        ):
+            for each in classes:
+                if self._passes(account, each, is_parked):
+                    chosen.admitted.extend(each.gangs.values())
+                    account.gangs_left -= len(each.gangs)
+            return
+        checked, admitted = set[EquivalenceClass](), set[GangId]()
+        heap = [
+            (order_of(each.in_order[at]), at, each)
+            for each in classes
+            if (at := _next(each, 0, account.skips)) is not None
+        ]
+        heapq.heapify(heap)
+        while heap and account.gangs_left > 0 and (heap[0][2] in checked or account.prechecks_left > 0):
+            _, at, each = heapq.heappop(heap)
+            if each not in checked:
+                checked.add(each)
+                if not self._passes(account, each, is_parked):
+                    admitted.update(each.gangs)
+                    continue
+                if at:  # the first was refused by an earlier pass, but is still the one to reserve
+                    chosen.admitted.append(each.in_order[0])
+                    admitted.add(each.in_order[0].id)
+            chosen.admitted.append(each.in_order[at])
+            admitted.add(each.in_order[at].id)
+            account.gangs_left -= 1
+            if (following := _next(each, at + 1, account.skips)) is not None:
+                heapq.heappush(heap, (order_of(each.in_order[following]), following, each))
+        chosen.unchecked.extend(each for each in classes if each not in checked)
+        left_out = {gang for each in classes for gang in each.gangs} - admitted
+        self._not_let_in |= left_out
+        account.unreached |= left_out - account.skips
+
+    def _passes(self, account: _Account, each: EquivalenceClass, is_parked: IsParked) -> bool:
+        account.prechecks_left -= 1
+        if parked := is_parked(each):
+            account.parked.append(each)
+        return not parked
+
+    def _leave_to_the_precheck(self, account: _Account, is_parked: IsParked) -> None:
+        """Forgets the gangs that the next pass will park.
+
+        They then keep their place in line for any room that frees.
+        """
+        for each in {self._classes.of[gang] for gang in account.refused}:
+            if is_parked(each):
+                account.refused.difference_update(each.gangs)
+                account.unreached.difference_update(each.gangs)
+
+    def _is_spent(self, account: _Account) -> bool:
+        allowance = self._allowance
+        is_long = self._last_reading - self._began >= allowance.in_all
+        return account.spent >= account.times * min(
+            allowance.for_a_tenant, allowance.in_all / len(self._accounts) if is_long else math.inf
+        )
+
+    def _account_of(self, gang: Gang) -> _Account:
+        return self._account(_Tenant(gang.queue, gang.id.namespace))
+
+    def _account(self, tenant: _Tenant) -> _Account:
+        if tenant not in self._accounts:
+            resumed, allowance, times = (
+                self._budget.resumed.get(tenant),
+                self._allowance,
+                self._budget.times.get(tenant, 1),
+            )
+            self._accounts[tenant] = _Account(
+                resumed.refused if resumed else set(), allowance.gangs * times, allowance.prechecks * times, times
+            )
+        return self._accounts[tenant]
+
+
+def _next(alike: EquivalenceClass, start: int, skips: Container[GangId]) -> int | None:
+    """The position of a class's next gang that is not skipped."""
+    gangs = alike.in_order
+    return next((at for at in range(start, len(gangs)) if gangs[at].id not in skips), None)
