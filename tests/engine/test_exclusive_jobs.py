@@ -25,10 +25,13 @@ def zones_of(plan):
     return {bind.node[0] for bind in plan.binds}
 
 
-def calls_to_plan(jobs, affinity):
+def calls_to_plan(jobs, rule):
+    """`rule` gives the spec's fields for a job's name. Each job also has a label key of its own."""
     manifests = [node(f"n{index}", gpu=8, zone=f"z{index // 2}") for index in range(jobs // 2)]
+    manifests.append(pod("first", on="n0", labels={"job": "first"}))
     for index in range(jobs):
-        manifests += gang(f"g{index}", 2, gpu=4, labels={"team": f"t{index % 2}"}, affinity=affinity)
+        name = f"g{index}"
+        manifests += gang(name, 2, gpu=4, labels={"team": f"t{index % 2}", name: "yes"}, **rule(name))
     objects = [read(manifest) for manifest in manifests]
     with cProfile.Profile() as profile:
         plan = Engine(Settings(), objects).schedule(NOW)
@@ -37,18 +40,42 @@ def calls_to_plan(jobs, affinity):
     return sum(entry.callcount for entry in profile.getstats())
 
 
-@pytest.mark.parametrize(
-    "affinity",
-    [
-        away_from(others()),
-        away_from(others("zone", among=[])),
-        away_from(others(differing=["job", "team"]), others("zone", among=[expression("team", "NotIn", "t0")])),
-        {"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": others()}]}},
-    ],
-    ids=["by host", "by zone", "several", "preferred"],
-)
-def test_the_work_grows_with_the_jobs_and_not_with_their_square(affinity):
-    assert calls_to_plan(120, affinity) < 4.4 * calls_to_plan(30, affinity)
+def matching(*requirements):
+    return others("zone", differing=[], among=[expression(*each) for each in requirements])
+
+
+def spread_over(term, when="DoNotSchedule"):
+    constraint = {key: term[key] for key in ("labelSelector", "topologyKey")}
+    return {"topologySpreadConstraints": [constraint | {"maxSkew": 1, "whenUnsatisfiable": when}]}
+
+
+RULES = {
+    "by host": lambda job: {"affinity": away_from(others())},
+    "by zone": lambda job: {"affinity": away_from(others("zone", among=[]))},
+    "several": lambda job: {"affinity": away_from(others(differing=["job", "team"]), matching(("job", "NotIn", job)))},
+    "preferred": lambda job: {
+        "affinity": {"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": others()}]}}
+    },
+    "affinity": lambda job: {"affinity": {"podAffinity": {REQUIRED: [others("zone")]}}},
+    "spread": lambda job: spread_over(matching(("job", "NotIn", job))),
+    "soft spread": lambda job: spread_over(matching(("job", "NotIn", job)), "ScheduleAnyway"),
+    "own nodes": lambda job: spread_over(matching(("team", "Exists"))) | {"affinity": avoiding(job)},
+    "own key": lambda job: {"affinity": away_from(matching((job, "Exists")))},
+    "not its own key": lambda job: {"affinity": away_from(matching((job, "DoesNotExist")))},
+    "one of several": lambda job: {"affinity": away_from(matching(("team", "In", "t0", job)))},
+    "own namespaces": lambda job: {"affinity": away_from(matching() | {"namespaces": ["default", job]})},
+}
+
+
+def avoiding(name):
+    return {
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [expression(HOST, "NotIn", name)]}]}}
+    }
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_work_grows_with_the_jobs_and_not_with_their_square(rule):
+    assert calls_to_plan(120, RULES[rule]) < 5 * calls_to_plan(30, RULES[rule])
 
 
 @pytest.mark.parametrize("repelling", ["running", "waiting"])

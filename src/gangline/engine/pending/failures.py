@@ -104,7 +104,7 @@ class FailedSearches:
         """What can help a gang with no pod leaving: pods that it has affinity for, and its rights to evict."""
         cluster, quota = context.cluster, context.quota
         tags = {tag for pod_set in request.pod_sets for tag in pod_set.shape.relies_on}
-        matching = {tag: [dict(view.tags.get(tag, {})) for view in (cluster.now, cluster.later)] for tag in tags}
+        matching = {tag: [view.copy_of(tag) for view in (cluster.now, cluster.later)] for tag in tags}
         sources = set(possible_victim_queues(context, request))
         queues = {queue for leaf in sources for queue in leaf.path}
         if sources or context.foreign_nominees or context.giving_way or quota.has_caps or request.protection:

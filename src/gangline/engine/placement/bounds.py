@@ -160,8 +160,10 @@ def _segments_fit(view: View, unplaced: Sequence[Unplaced], elastic: int) -> boo
 
 def _easers(sharers: _Sharers, unplaced: Sequence[Unplaced]) -> list[Unplaced]:
     """The members that a result counts but does not limit. Placing them can open nodes to those that it limits."""
-    tag = next(iter(sharers.values())).eased_by
-    return [] if tag is None else [u for u in unplaced if u not in sharers and tag in u.shape.footprint.tags]
+    result = next(iter(sharers.values()))
+    if not result.can_be_eased or len(sharers) == len(unplaced):
+        return []
+    return [each for each in unplaced if each not in sharers and result.is_eased_by(each.shape.footprint.tags)]
 
 
 def _room_alone(members: Unplaced, unplaced: Sequence[Unplaced], sharing: dict[Hashable, _Sharers]) -> Ints:

@@ -71,7 +71,7 @@ def _among(pod_set: PodSet, pod_sets: Sequence[PodSet], results: list[FilterResu
     fellows = [other.shape.footprint.tags for other in pod_sets if other is not pod_set]
     return [
         dataclasses.replace(result, room=room_where(result.joins > 0), first_pod_only=True)
-        if result.joins is not None and not result.room.any() and any(result.eased_by in tags for tags in fellows)
+        if result.joins is not None and not result.room.any() and any(map(result.is_eased_by, fellows))
         else result
         for result in results
     ]

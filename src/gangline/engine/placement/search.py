@@ -69,10 +69,9 @@ class Search:
             or self._finish(self._pod_sets, {})
         ):
             return SearchResult.PLACED
-        if len(self._pod_sets) == 1 and not self._pod_sets[0].shape.topology_keys:
-            return (
-                SearchResult.REFUSED
-            )  # like members that only compete for their own nodes: the batch took all there is
+        shape = self._pod_sets[0].shape
+        if len(self._pod_sets) == 1 and not shape.topology_keys and not shape.depends_on_pods:
+            return SearchResult.REFUSED  # like members that only compete for their own nodes: the batch took all
         viable = self._viable()
         if viable is None:
             return SearchResult.REFUSED
@@ -146,7 +145,7 @@ class Search:
         # The largest set goes last, where one batch settles it.
         pod_sets = sorted(unplaced, key=self._left.__getitem__)
         order_matters = any(
-            result.eased_by in other.shape.footprint.tags
+            result.is_eased_by(other.shape.footprint.tags)
             for pod_set, members in unplaced.items()
             for result in members.results
             for other in pod_sets
@@ -173,7 +172,7 @@ class Search:
             for result in members.results:
                 traits.append(np.minimum(result.room, members.count))
                 traits += [] if result.traits is None else [result.traits]
-            for key in members.shape.topology_keys:
+            for key in members.shape.topology_keys.union(*(result.guarded_keys for result in members.results)):
                 codes = nodes.label(key).codes
                 traits.append(np.minimum(codes, 1) if nodes.is_per_node(key) else codes)
         for view in (self._transaction.now, self._transaction.later):

@@ -1,7 +1,7 @@
 """Required pod anti-affinity, in both directions: a pod's own terms, and those of pods that select it.
 
-A term is counted as the sum of its summands (see `summands_of`), so that a pod's tags do not grow with the number of
-jobs that keep away from all others.
+A term is counted as the sum of its summands (see `tables.summands`), so that a pod's tags do not grow with the number
+of jobs that keep away from all others.
 """
 
 from collections import Counter
@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from gangline.engine.plugins.interface import BlockingPods, DomainCapacity, FilterResult, PodFilter, Subject
 from gangline.engine.tables.arrays import PLENTY, Ints
-from gangline.engine.tables.terms import SelectorTerm, summands_of
+from gangline.engine.tables.summands import Selectors, summands_of
+from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Tag, View
 from gangline.model.pod_spec import PodSpec, PodTerm
 from gangline.model.reasons import Cause, CauseKind
@@ -24,17 +25,16 @@ class Summand(SelectorTerm, frozen=True):
     """One summand of a term of required anti-affinity. As a tag, it is left by the pods that it selects."""
 
     topology_key: str
-    sign: int
-    # 0 for a term that is its own only summand. The others count from 1 in each pod: it leaves a tag only once, so
-    # where several of its terms have a summand in common, each needs its own copy.
-    copy: int
+    # A pod leaves a tag only once. So where several of its terms have a summand in common, this is their signs' sum.
+    weight: int
+    is_whole: bool  # it is its term's only summand
 
 
 class AntiAffinityTerm(NamedTuple):
-    """One term of required anti-affinity, with its summands."""
+    """One term of required anti-affinity, with its summands and their signs."""
 
     whole: PodTerm
-    summands: frozenset[Summand]
+    signs: tuple[tuple[Summand, int], ...]
 
 
 class Carried(Struct, frozen=True, cache_hash=True):
@@ -51,28 +51,29 @@ class AntiAffinity(PodFilter, frozen=True):
 
     @classmethod
     def selector_terms(cls, spec: PodSpec) -> list[Summand]:
-        return [summand for term in _terms_of(spec.anti_affinity) for summand in term.summands]
+        return [summand for term in _terms_of(spec.anti_affinity) for summand, _ in term.signs]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         own = _terms_of(subject.spec.anti_affinity)
-        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, Summand))
+        selected_by = subject.selected_by_any(Summand)
         return cls(own, selected_by) if own or selected_by else None
 
     def tags(self) -> Iterator[Tag]:
         yield from self.selected_by
-        for term in self.own:
-            yield from map(Carried, term.summands)
-            if len(term.summands) > 1:
-                yield Carried(term.whole)
+        for whole, signs in self.own:
+            yield from [Carried(summand) for summand, _ in signs]
+            if len(signs) > 1:
+                yield Carried(whole)
 
     def topology_keys(self) -> set[str]:
         return {term.whole.topology_key for term in self.own} | {each.topology_key for each in self.selected_by}
 
     def without(self, causes: frozenset[Cause]) -> Self:
         """A pod that gives up a term is still repelled by the other pods that have it."""
-        kept = frozenset(x for x in self.own if Cause(CauseKind.ANTI_AFFINITY, x.whole.topology_key) not in causes)
-        return self if kept == self.own else type(self)(kept, self.selected_by)
+        keys = {cause.subject for cause in causes if cause.kind is CauseKind.ANTI_AFFINITY}
+        kept = [term for term in self.own if term.whole.topology_key not in keys]
+        return self if len(kept) == len(self.own) else type(self)(frozenset(kept), self.selected_by)
 
     def results(self, view: View) -> Iterator[FilterResult]:
         for cause, tags, weights, mutual in _rules_of(self):
@@ -99,16 +100,22 @@ class _Rule(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _terms_of(terms: tuple[PodTerm, ...]) -> frozenset[AntiAffinityTerm]:
-    copies = Counter[object]()
-    expanded = []
-    for term in dict.fromkeys(terms):
-        summands = []
-        for selector, sign in summands_of(term.pods):
-            key = selector, term.topology_key, sign
-            copies[key] += selector != term.pods
-            summands.append(Summand((selector,), term.topology_key, sign, 0 if selector == term.pods else copies[key]))
-        expanded.append(AntiAffinityTerm(term, frozenset(summands)))
-    return frozenset(expanded)
+    sums: dict[PodTerm, list[tuple[Selectors, int]]] = {}
+    weights = Counter[tuple[Selectors, str]]()
+    for term in set(terms):
+        summands = summands_of((term.pods,))
+        if len(summands) == 1:  # terms that are spelt differently may come to the same
+            sums[PodTerm(summands[0][0][0], term.topology_key)] = summands
+        else:
+            sums[term] = summands
+            weights.update({(selectors, term.topology_key): sign for selectors, sign in summands})
+
+    def signs(key: str, summands: list[tuple[Selectors, int]]) -> Iterator[tuple[Summand, int]]:
+        for selectors, sign in summands:
+            is_whole = len(summands) == 1
+            yield Summand(selectors, key, 1 if is_whole else weights[selectors, key], is_whole), sign
+
+    return frozenset(AntiAffinityTerm(term, tuple(signs(term.topology_key, each))) for term, each in sums.items())
 
 
 @lru_cache(maxsize=256)
@@ -117,21 +124,21 @@ def _rules_of(plugin: AntiAffinity) -> list[_Rule]:
     closing: dict[Cause, dict[Tag, int]] = {}
     mutual = []
     for summand in plugin.selected_by:
-        closing.setdefault(Cause(CauseKind.OTHERS_ANTI_AFFINITY, summand.topology_key), {})[Carried(summand)] = (
-            summand.sign
-        )
-    for whole, summands in plugin.own:
+        others = closing.setdefault(Cause(CauseKind.OTHERS_ANTI_AFFINITY, summand.topology_key), {})
+        others[Carried(summand)] = summand.weight
+    for whole, signs in plugin.own:
         cause = Cause(CauseKind.ANTI_AFFINITY, whole.topology_key)
-        weights: dict[Tag, int] = {summand: summand.sign for summand in summands}
-        if sum(summand.sign for summand in summands & plugin.selected_by):
-            carried = Carried(whole if len(summands) > 1 else next(iter(summands)))
-            mutual.append(_Rule.of(cause, weights | {carried: 1}, whole))
+        if sum([sign for summand, sign in signs if summand in plugin.selected_by]):
+            carried = Carried(whole if len(signs) > 1 else signs[0][0])
+            mutual.append(_Rule.of(cause, {**dict(signs), carried: 1}, whole))
             # The pods that have the same term count for that rule alone.
             others = closing[Cause(CauseKind.OTHERS_ANTI_AFFINITY, whole.topology_key)]
             if others.pop(carried, None) is None:
                 others[carried] = -1
         else:
-            closing.setdefault(cause, {}).update(weights)
+            weights = closing.setdefault(cause, {})
+            for summand, sign in signs:
+                weights[summand] = weights.get(summand, 0) + sign
     return [_Rule.of(cause, weights) for cause, weights in closing.items() if weights] + mutual
 
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.summands import PodsMatching
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import PooledTag, Tag, View
 from gangline.model.cluster import ClusterObject
@@ -25,6 +26,7 @@ from gangline.model.pods import Pod
 from gangline.model.reasons import BlockedClaim, Cause, CauseKind
 
 Fact = TypeVar("Fact")
+Term = TypeVar("Term", bound=SelectorTerm)
 
 
 class Subject(Struct, frozen=True):
@@ -34,6 +36,10 @@ class Subject(Struct, frozen=True):
     selected_by: frozenset[SelectorTerm]
     terminating: bool
     facts: tuple[Hashable, ...]  # one from each store that has something to say of it
+
+    def selected_by_any(self, kind: type[Term]) -> frozenset[Term]:
+        """The terms of this type that select the pod."""
+        return frozenset([term for term in self.selected_by if isinstance(term, kind)])
 
     def fact(self, kind: type[Fact]) -> Fact | None:
         """The fact of this type, if a store has given one."""
@@ -57,10 +63,27 @@ class Slot(PooledTag, frozen=True):
         return 1 if self.name else self.count * pods
 
 
-class Awaited(Struct, frozen=True, cache_hash=True):
-    """The tag of a nominee that depends on how the pods that a term selects are placed."""
+class CountingTerm(Struct, frozen=True, cache_hash=True):
+    """A term of affinity or spread, which some pods count for. Each plugin has its own subclass."""
 
-    term: SelectorTerm
+    pods: PodsMatching
+
+    def awaited(self) -> list["Awaited"]:
+        """The tags of a nominee that depends on how those pods are placed. Any one of them counts such nominees."""
+        return [Awaited(summand, self) for summand, sign in self.pods.signs if sign > 0]
+
+
+class Awaited(PooledTag, frozen=True):
+    """A tag of a nominee with this term. Its pool is one of the term's summands, by which a selected pod finds it."""
+
+    term: CountingTerm
+
+
+def awaited_of(view: View, selected_by: frozenset[SelectorTerm]) -> list[Awaited]:
+    """A tag for each term of a nominee's that selects a pod with these summands."""
+    pooled = (tag for summand in selected_by for tags in view.pools.get(summand, {}).values() for tag in tags)
+    by_term = {tag.term: tag for tag in pooled if isinstance(tag, Awaited)}
+    return [tag for term, tag in by_term.items() if term.pods.includes(selected_by)]
 
 
 @dataclass(slots=True)
@@ -92,8 +115,8 @@ class FilterResult:
     name: Hashable = None
     # Together they get one place on each node that it limits.
     exclusive: bool = False
-    # Pods that leave this tag can open nodes that are closed now.
-    eased_by: Tag = None
+    # These pods can open nodes that are closed now.
+    eased_by: PodsMatching | None = None
     # It holds for the next pod only; the filter must be asked again after that one.
     first_pod_only: bool = False
     # Each node's domain, where the pods must join certain others: with `first_pod_only`, the first of their own.
@@ -102,6 +125,8 @@ class FilterResult:
     blocking: BlockingPods | None = None
     # Where `room` does not show it: what must be equal on two nodes for the filter to go on treating them alike.
     traits: Ints | None = None
+    # For a guard: the topology keys of the nominee's term.
+    guarded_keys: tuple[str, ...] = ()
 
     # A bound may trust a result only as far as these say.
 
@@ -109,6 +134,10 @@ class FilterResult:
     def can_be_eased(self) -> bool:
         """Whether placing other pods could open nodes that it closes."""
         return self.eased_by is not None
+
+    def is_eased_by(self, tags: frozenset[Tag]) -> bool:
+        """Whether placing a pod with these tags could."""
+        return self.eased_by is not None and self.eased_by.includes(tags)
 
     @property
     def holds_for_every_pod(self) -> bool:
@@ -231,7 +260,7 @@ class PodFilter(Plugin, frozen=True):
         return self
 
     def topology_keys(self) -> Iterable[str]:
-        """The node labels by which it tells domains apart."""
+        """The node labels by which its results tell domains apart, but for the guards."""
         return ()
 
     def relies_on(self) -> Iterable[Tag]:

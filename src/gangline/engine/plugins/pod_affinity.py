@@ -7,16 +7,21 @@ node that has the topology keys, and the rest must follow it.
 from collections.abc import Iterator
 from typing import Self
 
-from gangline.engine.plugins.interface import Awaited, FilterResult, PodFilter, Subject
-from gangline.engine.tables.arrays import Ints, room_where
+from gangline.engine.plugins.interface import Awaited, CountingTerm, FilterResult, PodFilter, Subject, awaited_of
+from gangline.engine.tables.arrays import room_where
+from gangline.engine.tables.summands import PodsMatching
 from gangline.engine.tables.terms import SelectorTerm
-from gangline.engine.tables.view import Tag, View
+from gangline.engine.tables.view import View
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Cause, CauseKind
 
 
-class AffinityTerm(SelectorTerm, frozen=True):
-    """All of a pod's required affinity, as one term. As a tag, it is left by the pods that it selects."""
+class AffinitySummand(SelectorTerm, frozen=True):
+    """A summand of required affinity. As a tag, it is left by the pods that it selects."""
+
+
+class AffinityTerm(CountingTerm, frozen=True):
+    """All of a pod's required affinity, as one term."""
 
     topology_keys: tuple[str, ...]
 
@@ -25,41 +30,40 @@ class PodAffinity(PodFilter, frozen=True):
     """Keeps a pod to the domains that have a pod which its term selects."""
 
     own: AffinityTerm | None
-    selected_by: frozenset[AffinityTerm]
+    selected_by: frozenset[SelectorTerm]
 
     @classmethod
-    def selector_terms(cls, spec: PodSpec) -> list[AffinityTerm]:
-        keys = tuple(sorted({term.topology_key for term in spec.affinity}))
-        return [AffinityTerm(tuple(term.pods for term in spec.affinity), keys)] if keys else []
+    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
+        return _term_of(spec).pods.summands if spec.affinity else []
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        own = next(iter(cls.selector_terms(subject.spec)), None)
-        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, AffinityTerm))
+        own = _term_of(subject.spec) if subject.spec.affinity else None
+        selected_by = subject.selected_by_any(AffinitySummand)
         return cls(own, selected_by) if own or selected_by else None
 
-    def tags(self) -> frozenset[AffinityTerm]:
+    def tags(self) -> frozenset[SelectorTerm]:
         return self.selected_by
 
-    def nominee_tags(self) -> Iterator[Tag]:
-        if self.own in self.selected_by:
-            yield Awaited(self.own)
+    def nominee_tags(self) -> list[Awaited]:
+        return self.own.awaited() if self.own and self.own.pods.includes(self.selected_by) else []
 
-    def topology_keys(self) -> set[str]:
-        return {key for term in self.relies_on() for key in term.topology_keys}
+    def topology_keys(self) -> tuple[str, ...]:
+        return self.own.topology_keys if self.own else ()
 
-    def relies_on(self) -> frozenset[AffinityTerm]:
-        return self.selected_by | {self.own} if self.own else self.selected_by
+    def relies_on(self) -> frozenset[SelectorTerm]:
+        return self.selected_by.union(self.own.pods.summands) if self.own else self.selected_by
 
     def results(self, view: View) -> Iterator[FilterResult]:
-        if self.own:
-            counts = _counts(view, self.own, self.own)
-            first = self.own in self.selected_by and not any(by_domain.any() for by_domain in counts.values())
+        if own := self.own:
+            columns = {key: view.nodes.label(key) for key in own.topology_keys}
+            counts = {key: own.pods.count_by_domain(view, each.codes, each.size) for key, each in columns.items()}
+            first = own.pods.includes(self.selected_by) and not any(by_domain.any() for by_domain in counts.values())
             for key, by_domain in counts.items():
-                cause, domains = Cause(CauseKind.POD_AFFINITY, key), view.nodes.label(key).codes
+                cause, domains = Cause(CauseKind.POD_AFFINITY, key), columns[key].codes
                 room = room_where(domains > 0 if first else (by_domain > 0)[domains])
                 yield FilterResult(
-                    cause, room, (self.own, key, first), eased_by=self.own, first_pod_only=first, joins=domains
+                    cause, room, (own, key, first), eased_by=own.pods, first_pod_only=first, joins=domains
                 )
         yield from self._guards(view, skip=self.own)
 
@@ -71,16 +75,21 @@ class PodAffinity(PodFilter, frozen=True):
 
         That nomination would be spoilt if another of the set started elsewhere.
         """
-        for term in self.selected_by:
-            if term == skip or Awaited(term) not in view.tags:
+        for tag in awaited_of(view, self.selected_by):
+            if not isinstance(term := tag.term, AffinityTerm) or term == skip:
                 continue
-            awaited, selected = _counts(view, term, Awaited(term)), _counts(view, term, term)
-            if all((awaited[key] == selected[key]).all() for key in term.topology_keys):
-                for key, by_domain in awaited.items():
-                    room = room_where((by_domain > 0)[view.nodes.label(key).codes])
-                    yield FilterResult(Cause(CauseKind.HELD), room, eased_by=term, first_pod_only=True)
+            columns = [view.nodes.label(key) for key in term.topology_keys]
+            awaited = [(each, view.count_by_domain(tag, each.codes, each.size)) for each in columns]
+            if all(
+                (counts == term.pods.count_by_domain(view, each.codes, each.size)).all() for each, counts in awaited
+            ):
+                for column, counts in awaited:
+                    room, keys = room_where((counts > 0)[column.codes]), term.topology_keys
+                    yield FilterResult(
+                        Cause(CauseKind.HELD), room, eased_by=term.pods, first_pod_only=True, guarded_keys=keys
+                    )
 
 
-def _counts(view: View, term: AffinityTerm, tag: Tag) -> dict[str, Ints]:
-    columns = {key: view.nodes.label(key) for key in term.topology_keys}
-    return {key: view.count_by_domain(tag, column.codes, column.size) for key, column in columns.items()}
+def _term_of(spec: PodSpec) -> AffinityTerm:
+    pods = PodsMatching.of(tuple(term.pods for term in spec.affinity), AffinitySummand)
+    return AffinityTerm(pods, tuple(sorted({term.topology_key for term in spec.affinity})))

@@ -12,8 +12,9 @@ import numpy as np
 from gangline.engine.plugins.interface import DomainScore, Scorer, Subject
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.summands import PodsMatching
 from gangline.engine.tables.taints import TaintIndex
-from gangline.engine.tables.terms import SelectorTerm, summands_of
+from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import View
 from gangline.model.nodes import Toleration
 from gangline.model.pod_spec import PodSpec
@@ -25,6 +26,8 @@ _SPREAD_POINTS = 100
 # A node outside every domain would otherwise always look the emptiest.
 _OUTSIDE_SPREAD_POINTS = 10**9
 _AVOIDED_POINTS = 10**12
+
+_Term = tuple[int, PodsMatching, str]  # the points for each of these pods, and the topology key
 
 
 class Rejections(Scorer, frozen=True):
@@ -68,70 +71,76 @@ class PreferredNodes(Scorer, frozen=True):
         return points
 
 
-class PreferredTerm(SelectorTerm, frozen=True):
-    """A term for pods that another would like to be near or far from. As a tag, it is left by those pods."""
+class PreferredSummand(SelectorTerm, frozen=True):
+    """A summand for pods that another would like to be near or far from. As a tag, it is left by those pods."""
 
 
-class SoftSpreadTerm(SelectorTerm, frozen=True):
-    """A term for pods that another would like to see spread. As a tag, it is left by those not terminating."""
+class SoftSpreadSummand(SelectorTerm, frozen=True):
+    """A summand for pods that another would like to see spread. As a tag, it is left by those not terminating."""
 
 
 class _ByNeighbours(Scorer, frozen=True):
     """A scorer that gives a node points for each selected pod in its domain."""
 
-    terms: tuple[tuple[int, SelectorTerm, str], ...]  # points for each selected pod, and the topology key
+    terms: tuple[_Term, ...]
     selected_by: frozenset[SelectorTerm]
+
+    @classmethod
+    def terms_of(cls, spec: PodSpec) -> list[_Term]:
+        raise NotImplementedError
+
+    @classmethod
+    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
+        return [summand for _, pods, _ in cls.terms_of(spec) for summand in pods.summands]
 
     def tags(self) -> frozenset[SelectorTerm]:
         return self.selected_by
 
     def domain_scores(self, view: View) -> Iterator[DomainScore]:
-        for points, term, key in self.terms:
+        for points, pods, key in self.terms:
             column = view.nodes.label(key)
-            counts = view.count_by_domain(term, column.codes, column.size)
-            yield DomainScore(points, column.codes, counts, own=term in self.selected_by)
+            counts = pods.count_by_domain(view, column.codes, column.size)
+            yield DomainScore(points, column.codes, counts, own=pods.includes(self.selected_by))
 
 
 class PreferredPods(_ByNeighbours, frozen=True):
     """Preferred pod affinity and anti-affinity."""
 
     @classmethod
-    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
-        return [term for _, term, _ in _preferred_summands(spec)]
+    def terms_of(cls, spec: PodSpec) -> list[_Term]:
+        return [
+            (weight, PodsMatching.of((term.pods,), PreferredSummand), term.topology_key)
+            for weight, term in spec.preferred_pods
+        ]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        terms = tuple(_preferred_summands(subject.spec))
-        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, PreferredTerm))
-        return cls(terms, selected_by) if terms or selected_by else None
+        terms, selected_by = cls.terms_of(subject.spec), subject.selected_by_any(PreferredSummand)
+        return cls(tuple(terms), selected_by) if terms or selected_by else None
 
 
 class SoftSpread(_ByNeighbours, frozen=True):
     """Topology spread that is only preferred (`ScheduleAnyway`)."""
 
     @classmethod
-    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
-        return [SoftSpreadTerm((spread.pods,)) for spread in spec.spread if not spread.required and spread.pods.labels]
+    def terms_of(cls, spec: PodSpec) -> list[_Term]:
+        return [
+            (
+                -max(1, _SPREAD_POINTS // spread.max_skew),
+                PodsMatching.of((spread.pods,), SoftSpreadSummand) if spread.pods.labels else PodsMatching(),
+                spread.topology_key,
+            )
+            for spread in spec.spread
+            if not spread.required
+        ]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
-        terms = tuple(
-            (-max(1, _SPREAD_POINTS // spread.max_skew), SoftSpreadTerm((spread.pods,)), spread.topology_key)
-            for spread in subject.spec.spread
-            if not spread.required
-        )
-        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, SoftSpreadTerm))
-        return cls(terms, selected_by) if (terms or selected_by) and not subject.terminating else None
+        terms, selected_by = cls.terms_of(subject.spec), subject.selected_by_any(SoftSpreadSummand)
+        return cls(tuple(terms), selected_by) if (terms or selected_by) and not subject.terminating else None
 
     def points(self, nodes: NodeTable) -> Ints:
         outside = np.zeros(nodes.size, bool)
         for _, _, key in self.terms:
             outside |= nodes.label(key).codes == 0
         return outside * np.int64(-_OUTSIDE_SPREAD_POINTS)
-
-
-def _preferred_summands(spec: PodSpec) -> Iterator[tuple[int, SelectorTerm, str]]:
-    """The summands of a pod's preferred terms, each with its points and its topology key."""
-    for weight, term in spec.preferred_pods:
-        for selector, sign in summands_of(term.pods):
-            yield sign * weight, PreferredTerm((selector,)), term.topology_key

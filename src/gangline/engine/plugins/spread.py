@@ -14,17 +14,20 @@ from msgspec.structs import replace
 from gangline.engine.plugins.interface import (
     Awaited,
     BlockingPods,
+    CountingTerm,
     DomainResult,
     FilterResult,
     NodeFilter,
     PodFilter,
     Subject,
+    awaited_of,
     closed,
 )
 from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.taints import Taints
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.summands import PodsMatching
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Tag, View
 from gangline.model.pod_spec import PodSpec
@@ -33,14 +36,19 @@ from gangline.model.reasons import Cause, CauseKind
 _BEAR_ON_DOMAINS = (CauseKind.NODE_SELECTOR, CauseKind.NODE_AFFINITY, CauseKind.TAINT, CauseKind.CORDON)
 
 
-class SpreadTerm(SelectorTerm, frozen=True):
-    """One required spread constraint. As a tag, it is left by the pods that it counts."""
+class SpreadSummand(SelectorTerm, frozen=True):
+    """A summand of a required spread constraint. As a tag, it is left by the pods that it selects."""
+
+
+class SpreadTerm(CountingTerm, frozen=True):
+    """One required spread constraint."""
 
     topology_key: str
     max_skew: int
     min_domains: int
     required_keys: tuple[str, ...]
     eligible_by: tuple[NodeFilter, ...]
+    is_empty: bool  # Kubernetes lets the empty selector match the pod itself, but counts no pod for it
 
     def domains(self, nodes: NodeTable, cured: frozenset[Cause] = frozenset()) -> Ints:
         """Each node's domain, or 0 if the node is not eligible. The `cured` causes rule out no node."""
@@ -50,16 +58,15 @@ class SpreadTerm(SelectorTerm, frozen=True):
             for key in self.required_keys:
                 eligible &= nodes.label(key).codes > 0
             for constraint in self.eligible_by:
+                if not cured:
+                    eligible &= constraint.allowed(nodes)
+                    continue
                 for cause, refused in constraint.refusals(nodes):
                     if cause not in cured:
                         eligible &= ~refused
             return nodes.label(self.topology_key).codes * eligible
 
         return nodes.remember((self.topology_key, self.required_keys, self.eligible_by, cured), compute)
-
-    def counts_anything(self) -> bool:
-        """Whether any pod counts. Kubernetes lets the empty selector match the pod itself, but counts none for it."""
-        return bool(self.selectors[0].labels)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -90,39 +97,25 @@ class TopologySpread(PodFilter, frozen=True):
     """Keeps a pod out of the domains where it would break one of its own spread constraints, or a nominee's."""
 
     own: tuple[SpreadTerm, ...]
-    selected_by: frozenset[SpreadTerm]
+    selected_by: frozenset[SelectorTerm]
     cured: frozenset[Cause] = frozenset()  # only while a cure is tried out
 
     @classmethod
-    def selector_terms(cls, spec: PodSpec) -> list[SpreadTerm]:
-        required = [spread for spread in spec.spread if spread.required]
-        keys = tuple(sorted({spread.topology_key for spread in required}))
-        affinity, taints = NodeAffinity(spec.node_selector, spec.node_terms), Taints(spec.tolerations)
-        return [
-            SpreadTerm(
-                (spread.pods,),
-                spread.topology_key,
-                spread.max_skew,
-                spread.min_domains,
-                keys,
-                (affinity,) * spread.honours_affinity + (taints,) * spread.honours_taints,
-            )
-            for spread in required
-        ]
+    def selector_terms(cls, spec: PodSpec) -> list[SelectorTerm]:
+        return [summand for term in _terms_of(spec) for summand in term.pods.summands]
 
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         if subject.terminating:
             return None
-        own = tuple(cls.selector_terms(subject.spec))
-        selected_by = frozenset(term for term in subject.selected_by if isinstance(term, SpreadTerm))
+        own, selected_by = _terms_of(subject.spec), subject.selected_by_any(SpreadSummand)
         return cls(own, selected_by) if own or selected_by else None
 
-    def tags(self) -> list[SpreadTerm]:
-        return [term for term in self.selected_by if term.counts_anything()]
+    def tags(self) -> frozenset[SelectorTerm]:
+        return self.selected_by
 
-    def nominee_tags(self) -> Iterator[Tag]:
-        return map(Awaited, self.own)
+    def nominee_tags(self) -> list[Awaited]:
+        return [tag for term in self.own for tag in term.awaited()]
 
     def without(self, causes: frozenset[Cause]) -> Self:
         """Nodes that a cure opens come to count as domains, and an empty one holds back all the others."""
@@ -130,16 +123,16 @@ class TopologySpread(PodFilter, frozen=True):
         return replace(self, cured=cured) if cured and self.own else self
 
     def topology_keys(self) -> set[str]:
-        return {key for term in self.relies_on() for key in term.required_keys}
+        return {term.topology_key for term in self.own}
 
-    def relies_on(self) -> frozenset[SpreadTerm]:
-        return self.selected_by.union(self.own)
+    def relies_on(self) -> frozenset[SelectorTerm]:
+        return self.selected_by.union(*(term.pods.summands for term in self.own))
 
     def results(self, view: View) -> Iterator[FilterResult]:
         for term in self.own:
             key = term.topology_key
             yield closed(Cause(CauseKind.MISSING_LABEL, key), view.nodes.label(key).codes == 0)
-            yield self._skew(view, term, Cause(CauseKind.SPREAD, key), everywhere=True)
+            yield self._skew(view, term, Cause(CauseKind.SPREAD, key))
         yield from self._guards(view, skip=self.own)
 
     def guards(self, view: View) -> Iterator[FilterResult]:
@@ -150,30 +143,52 @@ class TopologySpread(PodFilter, frozen=True):
 
         Spread is not symmetric, so a pod with no constraint of its own could do that.
         """
-        for term in self.tags():
-            if term not in skip and Awaited(term) in view.tags:
-                yield self._skew(view, term, Cause(CauseKind.HELD), everywhere=False)
+        for tag in awaited_of(view, self.selected_by):
+            if isinstance(tag.term, SpreadTerm) and tag.term not in skip:
+                yield self._skew(view, tag.term, Cause(CauseKind.HELD), tag)
 
-    def _skew(self, view: View, term: SpreadTerm, cause: Cause, everywhere: bool) -> FilterResult:
+    def _skew(self, view: View, term: SpreadTerm, cause: Cause, nominees: Awaited | None = None) -> FilterResult:
+        """The skew binds in the domains of the `nominees`, or else everywhere."""
         domains = term.domains(view.nodes, self.cured if term in self.own else frozenset())
         size = view.nodes.label(term.topology_key).size
         exists = np.bincount(domains, minlength=size) > 0
         exists[0] = False
-        selects_itself = term in self.selected_by
+        is_counted, keys = term.pods.includes(self.selected_by), term.required_keys if nominees else ()
         skew = Skew(
             cause,
             np.empty(0, np.int64),
-            name=(term, everywhere),
-            eased_by=term,
+            name=(term, nominees is None),
+            eased_by=term.pods,
+            guarded_keys=keys,
             domains=domains,
-            counts=view.count_by_domain(term, domains, size),
-            allowance=term.max_skew - selects_itself,
-            compared=exists & (exists.sum() >= term.min_domains),
-            bound=exists if everywhere else view.count_by_domain(Awaited(term), domains, size) > 0,
+            counts=term.pods.count_by_domain(view, domains, size),
+            allowance=term.max_skew - (is_counted or term.is_empty),
+            compared=exists & (np.count_nonzero(exists) >= term.min_domains),
+            bound=view.count_by_domain(nominees, domains, size) > 0 if nominees else exists,
         )
         skew.room = room_where(skew.open()[domains])
-        skew.blocking = BlockingPods(frozenset({term}), domains, skew.excess())
-        skew.traits = np.where(domains > 0, 2 * skew.counts[domains] + skew.bound[domains], -1)
-        if selects_itself and term.counts_anything():
+        weights: dict[Tag, int] = dict(term.pods.signs)
+        skew.blocking = BlockingPods(frozenset(weights), domains, skew.excess(), weights=weights)
+        skew.traits = np.where(domains > 0, (2 * skew.counts + skew.bound)[domains], -1)
+        if is_counted:
             return skew
-        return FilterResult(cause, skew.room, eased_by=term, blocking=skew.blocking, traits=skew.traits)
+        return FilterResult(cause, skew.room, eased_by=term.pods, blocking=skew.blocking, traits=skew.traits)
+
+
+def _terms_of(spec: PodSpec) -> tuple[SpreadTerm, ...]:
+    if not (required := [spread for spread in spec.spread if spread.required]):
+        return ()
+    keys = tuple(sorted({spread.topology_key for spread in required}))
+    affinity, taints = NodeAffinity(spec.node_selector, spec.node_terms), Taints(spec.tolerations)
+    return tuple(
+        SpreadTerm(
+            PodsMatching.of((spread.pods,), SpreadSummand) if spread.pods.labels else PodsMatching(),
+            spread.topology_key,
+            spread.max_skew,
+            spread.min_domains,
+            keys,
+            (affinity,) * spread.honours_affinity + (taints,) * spread.honours_taints,
+            is_empty=spread.pods.labels == (),
+        )
+        for spread in required
+    )

@@ -108,7 +108,7 @@ class Precheck:
         """What limits a set whoever is evicted, and wherever its fellow members go."""
         for result in _results(self._context.transaction, pod_set):
             others = (other for other in self._pod_sets if other is not pod_set)
-            is_eased = any(result.eased_by in other.shape.footprint.tags for other in others)
+            is_eased = any(result.is_eased_by(other.shape.footprint.tags) for other in others)
             self._is_blockable[pod_set] |= result.blocking is not None and bool(
                 result.blocking.tags or result.blocking.pool
             )

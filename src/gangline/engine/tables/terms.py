@@ -5,45 +5,29 @@ completion index, does not make like pods differ.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import combinations
+from collections.abc import Collection, Iterable, Iterator
+from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gangline.model.cluster import NAMESPACE_NAME_LABEL
 from gangline.model.pods import Pod
-from gangline.model.selectors import Labels, Operator, PodSelector, Requirement
+from gangline.model.selectors import Labels, Operator, PodSelector
 
-_Label = tuple[str, str]
+Key = TypeVar("Key")
+Member = TypeVar("Member")
 
-_MAX_IDLE_KEYS = 128  # indexing a key takes a look at every pod, so it outlasts its terms
-_MAX_EXPANDED = 4  # each requirement that is expanded doubles the summands
+# A label's key and value, where None stands for any value. The namespace is filed as a label with the key None.
+_Label = tuple[str | None, str | None]
+_ANY_POD = None, None
+
+_MAX_IDLE_KEYS = 128  # indexing a key's values takes a look at every pod that has it, so it outlasts its terms
 
 
 class SelectorTerm(Struct, frozen=True, cache_hash=True):
     """A term that selects the pods that match all of its selectors. Each plugin has its own subclass."""
 
     selectors: tuple[PodSelector, ...]
-
-
-def summands_of(selector: PodSelector) -> list[tuple[PodSelector, int]]:
-    """Selectors without `NotIn`, each with a sign. The signs of those that select a pod add up to 1 if this one does.
-
-    "Any job but mine" selects nearly every pod, and each job has its own. It is "any job" less "my job": all jobs
-    share the first, and the second selects few. Several `NotIn`s are expanded by inclusion and exclusion.
-    """
-    labels = selector.labels or ()
-    negated = [each for each in labels if each.operator is Operator.NOT_IN][:_MAX_EXPANDED]
-    if not negated:
-        return [(selector, 1)]
-    kept = tuple(each for each in labels if each not in negated)
-    excluded = [Requirement(each.key, Operator.IN, each.values) for each in negated]
-    return [
-        (replace(selector, labels=kept + some), (-1) ** size)
-        for size in range(len(excluded) + 1)
-        for some in combinations(excluded, size)
-    ]
 
 
 class TermIndex:
@@ -58,10 +42,11 @@ class TermIndex:
         self._uses: Counter[SelectorTerm] = Counter()
         self._selected: dict[SelectorTerm, set[str]] = {}
         self._selecting: dict[str, set[SelectorTerm]] = {}
-        # A term is filed under labels of which a selected pod must have one; failing that, under None.
-        self._filed_under: dict[SelectorTerm, list[_Label | None]] = {}
-        self._terms_by_label: dict[_Label | None, set[SelectorTerm]] = {}
-        self._pods_by_label: dict[str, dict[str, set[str]]] = {}  # only for keys that a term has asked about
+        # A term is filed under labels of which a selected pod must have one.
+        self._filed_under: dict[SelectorTerm, set[_Label]] = {}
+        self._terms_by_label: dict[_Label, set[SelectorTerm]] = {}
+        self._pods_by_key: dict[str | None, set[str]] = {}
+        self._pods_by_value: dict[str | None, dict[str, set[str]]] = {}  # only for keys that a term has asked about
 
     def selecting(self, key: str) -> frozenset[SelectorTerm]:
         """The terms that select this pod."""
@@ -69,22 +54,23 @@ class TermIndex:
 
     def add_pod(self, pod: Pod) -> None:
         self._pods[pod.key] = pod
-        candidates = set(self._terms_by_label.get(None, ()))
-        for key, value in pod.labels.items():
-            if key in self._pods_by_label:
-                self._pods_by_label[key].setdefault(value, set()).add(pod.key)
-                candidates.update(self._terms_by_label.get((key, value), ()))
+        candidates, terms = set[SelectorTerm](), self._terms_by_label
+        for key, value in _labels_of(pod):
+            (self._pods_by_key.get(key) or self._pods_by_key.setdefault(key, set())).add(pod.key)
+            if key in self._pods_by_value:
+                self._pods_by_value[key].setdefault(value, set()).add(pod.key)
+            if terms:
+                candidates.update(terms.get((key, value), ()), terms.get((key, None), ()))
         if selector_terms := {term for term in candidates if self._selects(term, pod)}:
             self._selecting[pod.key] = selector_terms
             for term in selector_terms:
                 self._selected[term].add(pod.key)
 
     def remove_pod(self, pod_key: str) -> None:
-        for key, value in self._pods.pop(pod_key).labels.items():
-            if (by_value := self._pods_by_label.get(key)) is not None:
-                by_value[value].remove(pod_key)
-                if not by_value[value]:
-                    del by_value[value]
+        for key, value in _labels_of(self._pods.pop(pod_key)):
+            _discard(self._pods_by_key, key, pod_key)
+            if key in self._pods_by_value:
+                _discard(self._pods_by_value[key], value, pod_key)
         for term in self._selecting.pop(pod_key, ()):
             self._selected[term].remove(pod_key)
 
@@ -120,16 +106,11 @@ class TermIndex:
         return {pod.key for pod in pods}
 
     def _register(self, term: SelectorTerm) -> set[str]:
-        if len(self._pods_by_label) > 2 * len(self._terms_by_label) + _MAX_IDLE_KEYS:
-            in_use = {label[0] for label in self._terms_by_label if label}
-            self._pods_by_label = {key: pods for key, pods in self._pods_by_label.items() if key in in_use}
-        requirement = min(_in_requirements(term), key=self._crowding, default=None)
-        candidates: Iterable[str] = self._pods
-        self._filed_under[term] = [None]
-        if requirement:
-            by_value = self._pods_with(requirement.key)
-            candidates = [key for value in requirement.values for key in by_value.get(value, ())]
-            self._filed_under[term] = [(requirement.key, value) for value in requirement.values]
+        if len(self._pods_by_value) > 2 * len(self._terms_by_label) + _MAX_IDLE_KEYS:
+            in_use = {key for key, _ in self._terms_by_label}
+            self._pods_by_value = {key: pods for key, pods in self._pods_by_value.items() if key in in_use}
+        self._filed_under[term] = min(_ways_to_file(term), key=self._crowding)
+        candidates = [key for label in self._filed_under[term] for key in self._pods_with(label)]
         for label in self._filed_under[term]:
             self._terms_by_label.setdefault(label, set()).add(term)
         selected = self._selected[term] = {key for key in candidates if self._selects(term, self._pods[key])}
@@ -140,35 +121,46 @@ class TermIndex:
     def _unregister(self, term: SelectorTerm) -> set[str]:
         del self._uses[term]
         for label in self._filed_under.pop(term):
-            self._terms_by_label[label].remove(term)
-            if not self._terms_by_label[label]:
-                del self._terms_by_label[label]
+            _discard(self._terms_by_label, label, term)
         selected = self._selected.pop(term)
         for key in selected:
             self._selecting[key].remove(term)
         return selected
 
-    def _crowding(self, requirement: Requirement) -> int:
-        """How many needless comparisons filing a term under this requirement would bring."""
-        by_value = self._pods_with(requirement.key)
-        return sum(
-            len(by_value.get(value, ())) + len(self._terms_by_label.get((requirement.key, value), ()))
-            for value in requirement.values
-        )
+    def _crowding(self, labels: set[_Label]) -> int:
+        """How many needless comparisons filing a term under these labels would bring."""
+        return sum([len(self._pods_with(label)) + len(self._terms_by_label.get(label, ())) for label in labels])
 
-    def _pods_with(self, key: str) -> dict[str, set[str]]:
-        if key not in self._pods_by_label:
-            by_value = self._pods_by_label[key] = {}
-            for pod in self._pods.values():
-                if key in pod.labels:
-                    by_value.setdefault(pod.labels[key], set()).add(pod.key)
-        return self._pods_by_label[key]
+    def _pods_with(self, label: _Label) -> Collection[str]:
+        key, value = label
+        if value is None:
+            return self._pods_by_key.get(key, ())
+        if key not in self._pods_by_value:
+            by_value = self._pods_by_value[key] = {}
+            for pod in map(self._pods.__getitem__, self._pods_by_key.get(key, ())):
+                by_value.setdefault(pod.namespace if key is None else pod.labels[key], set()).add(pod.key)
+        return self._pods_by_value[key].get(value, ())
 
     def _selects(self, term: SelectorTerm, pod: Pod) -> bool:
         namespace_labels = self.namespace_labels.get(pod.namespace) or {NAMESPACE_NAME_LABEL: pod.namespace}
         return all(selector.selects(pod.labels, pod.namespace, namespace_labels) for selector in term.selectors)
 
 
-def _in_requirements(term: SelectorTerm) -> Iterator[Requirement]:
+def _labels_of(pod: Pod) -> list[tuple[str | None, str]]:
+    return [(None, pod.namespace), *pod.labels.items()]
+
+
+def _ways_to_file(term: SelectorTerm) -> Iterator[set[_Label]]:
     for selector in term.selectors:
-        yield from (requirement for requirement in selector.labels or () if requirement.operator is Operator.IN)
+        for each in selector.labels or ():
+            if each.operator is Operator.IN:
+                yield {(each.key, value) for value in each.values}
+            elif each.operator is Operator.EXISTS:
+                yield {(each.key, None)}
+        yield {(None, name) for name in selector.namespaces} if selector.namespace_labels is None else {_ANY_POD}
+
+
+def _discard(sets: dict[Key, set[Member]], key: Key, member: Member) -> None:
+    sets[key].remove(member)
+    if not sets[key]:
+        del sets[key]

@@ -116,6 +116,10 @@ class View:
                 mask[np.fromiter(rows, np.int64, len(rows))] = True
         return mask
 
+    def copy_of(self, tag: Tag) -> Counts:
+        """A tag's counts as they are now. Those who ask while nothing changes share the copy."""
+        return self.remember(("copy", tag), lambda: dict(self.tags.get(tag, {})))
+
     def count_by_node(self, weights: Mapping[Tag, int]) -> Ints:
         """On each node, the sum of the weights of the tags that its pods have left."""
         totals = np.zeros(self.nodes.size, np.int64)
@@ -130,11 +134,15 @@ class View:
 
     def count_by_domain(self, tag: Tag, domains: Ints, size: int) -> Ints:
         """How many pods have left this tag in each domain. Domain 0, the nodes outside all, counts none."""
-        counts = self.tags.get(tag)
-        if not counts:
-            return np.zeros(size, np.int64)
-        rows, pods = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.int64)
-        totals = sum_by(domains[rows], pods, size)
+        counts = self.tags.get(tag, {})
+        if len(counts) > max(self.nodes.size // 8, _FEW_ROWS):
+            totals = sum_by(domains, self._column_of(tag, counts), size)
+        elif len(counts) > _FEW_ROWS:
+            totals = sum_by(domains[np.fromiter(counts, np.int64)], np.fromiter(counts.values(), np.int64), size)
+        else:
+            totals = np.zeros(size, np.int64)
+            for row, count in counts.items():
+                totals[domains[row]] += count
         totals[0] = 0
         return totals
 

@@ -1,0 +1,103 @@
+"""A selector as a sum of plainer ones, which many jobs share or which select few pods.
+
+"Any job but mine" selects nearly every pod, and each job has its own, so pods would each leave a tag for every job. It
+is "any job" less "my job": all jobs share the first, and the second selects few.
+
+A *summand* asks only that some labels exist or have one value each, in one namespace. So the summands that can select
+a pod depend on that pod's labels, and not on how many jobs there are.
+"""
+
+from collections.abc import Callable, Container, Iterable
+from functools import lru_cache
+from itertools import chain, groupby, product
+from math import prod
+from operator import attrgetter
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine.tables.arrays import Ints
+from gangline.engine.tables.terms import SelectorTerm
+from gangline.engine.tables.view import Tag, View
+from gangline.model.selectors import Operator, PodSelector, Requirement, Selector
+
+Selectors = tuple[PodSelector, ...]  # a pod must match them all
+_Sum = list[tuple[Selector, int]]  # each with its sign
+
+# Each label multiplies the summands. Beyond so many more than it has values, a selector's further labels stay whole.
+_MAX_EXTRA_SUMMANDS = 256
+
+
+class PodsMatching(Struct, frozen=True, cache_hash=True):
+    """The pods that a selector picks, counted by the tags of its summands."""
+
+    signs: tuple[tuple[SelectorTerm, int], ...] = ()
+
+    @classmethod
+    def of(cls, selectors: Selectors, tag: Callable[[Selectors], SelectorTerm]) -> Self:
+        return cls(tuple([(tag(each), sign) for each, sign in summands_of(selectors)]))
+
+    @property
+    def summands(self) -> list[SelectorTerm]:
+        return [summand for summand, _ in self.signs]
+
+    def includes(self, tags: Container[Tag]) -> bool:
+        """Whether a pod with these tags is one of them."""
+        return sum([sign for summand, sign in self.signs if summand in tags]) > 0
+
+    def count_by_domain(self, view: View, domains: Ints, size: int) -> Ints:
+        totals = np.zeros(size, np.int64)
+        for summand, sign in self.signs:
+            if summand in view.tags:
+                totals += sign * view.count_by_domain(summand, domains, size)
+        return totals
+
+
+@lru_cache(maxsize=256)
+def summands_of(selectors: Selectors) -> list[tuple[Selectors, int]]:
+    """Summands with signs. Those of the summands that select a pod add up to 1 if these selectors do, and else to 0."""
+    if any(selector.labels is None for selector in selectors):
+        return []
+    requirements = sorted({each for selector in selectors for each in selector.labels or ()})
+    by_key = [tuple(theirs) for _, theirs in groupby(requirements, attrgetter("key"))]
+    scopes = _scopes(selectors)
+    most = len(scopes) + sum(len(each.values) for each in requirements) + _MAX_EXTRA_SUMMANDS
+    sums, size = [_as_sum(theirs) for theirs in by_key], len(scopes)
+    for index in sorted(range(len(sums)), key=lambda index: len(sums[index])):
+        if size * len(sums[index]) > most:
+            sums[index] = [(by_key[index], 1)]
+        size *= len(sums[index])
+    summands = []
+    for parts in product(*sums):
+        labels, sign = tuple(chain.from_iterable(part for part, _ in parts)), prod(sign for _, sign in parts)
+        summands += [((replace(first, labels=labels), *others), sign) for first, *others in scopes]
+    return summands
+
+
+def _scopes(selectors: Selectors) -> list[Selectors]:
+    """The namespaces that all the selectors cover, one by one if they are given by name."""
+    by_label = tuple({replace(each, labels=()): None for each in selectors if each.namespace_labels is not None})
+    if not (named := [each.namespaces for each in selectors if each.namespace_labels is None]):
+        return [by_label]
+    return [(PodSelector((), frozenset({name})), *by_label) for name in sorted(frozenset.intersection(*named))]
+
+
+def _as_sum(requirements: Selector) -> _Sum:
+    """All the requirements on one label."""
+    key, operators = requirements[0].key, {each.operator for each in requirements}
+    exists = (Requirement(key, Operator.EXISTS),)
+    listed = [set(each.values) for each in requirements if each.operator is Operator.IN]
+    excluded = {value for each in requirements if each.operator is Operator.NOT_IN for value in each.values}
+
+    def one_by_one(values: Iterable[str], sign: int) -> _Sum:
+        return [((Requirement(key, Operator.IN, (value,)),), sign) for value in sorted(values)]
+
+    if operators & {Operator.GREATER, Operator.LESS}:
+        return [(requirements, 1)]
+    if Operator.DOES_NOT_EXIST in operators:
+        return [] if listed or Operator.EXISTS in operators else [((), 1), (exists, -1)]
+    if listed:
+        return one_by_one(set.intersection(*listed) - excluded, 1)
+    return [(exists if Operator.EXISTS in operators else (), 1), *one_by_one(excluded, -1)]
