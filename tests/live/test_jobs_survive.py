@@ -17,6 +17,7 @@ from gangline.live.credentials import CredentialSource
 from gangline.live.errors import ApiError
 from gangline.live.informers import Informers
 from gangline.live.outbox.deleter import Deleter
+from gangline.live.outbox.tenants import Slots
 from gangline.model.plans import Eviction, EvictionReason
 from gangline.model.settings import Settings
 from tests.support.builders import KEY, node, pod, pods, queue
@@ -410,7 +411,7 @@ def test_a_victim_gets_the_grace_period_of_its_eviction_and_is_never_force_delet
 
     async def evict():
         await Informers(api, cache := Cache(Engine(Settings()))).read()
-        deleter, victim = Deleter(api, cache, asyncio.Semaphore(), print), cache.engine.pods["default/j-0"]
+        deleter, victim = Deleter(api, cache, Slots(1, 1), print), cache.engine.pods["default/j-0"]
         evicted = deleter.victim(Eviction(victim, victim.membership.gang, EvictionReason.PREEMPTED, grace=grace))
         cache.assume_deleted(victim)
         await deleter.remove([evicted])

@@ -3,12 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import pytest
+
 from gangline.live import clock
 from gangline.live.lease import Lease
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 from tests.support.builders import node, pod
-from tests.support.virtual import FakeApi, Server, gaps, on_virtual_time
+from tests.support.virtual import FakeApi, Server, gaps, on_virtual_time, scheduling
 
 
 @asynccontextmanager
@@ -91,3 +93,27 @@ async def test_a_leader_that_has_lost_the_lease_keeps_nothing_of_its_passes_and_
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+
+
+@pytest.mark.parametrize(("released_at", "lists"), [(0, 1), (0.5, 2)])
+@on_virtual_time
+async def test_the_pods_are_listed_again_only_if_another_has_led_since_their_list_began(released_at, lists):
+    api, lease, listed = FakeApi(node("n0"), pod("p")), Lease("system/lease", 15), []
+    api.cluster.write_lease({"metadata": {}, "spec": {"holderIdentity": "another" if released_at else ""}})
+    get = api.get
+
+    async def slow_get(path, query=None):
+        listed.extend([path] * (path == "/api/v1/pods"))
+        await asyncio.sleep({"/api/v1/namespaces": 0.1, "/api/v1/pods": 1}.get(path, 0))
+        return await get(path, query)
+
+    api.get = slow_get
+    async with scheduling(api, lease) as scheduler:
+        keeping = asyncio.create_task(lease.keep(FakeApi(cluster=api.cluster), scheduler.is_ready, scheduler.is_alive))
+        await asyncio.sleep(released_at)
+        if released_at:
+            api.cluster.write_lease(api.cluster.lease | {"spec": {"holderIdentity": ""}})
+        await asyncio.sleep(5)
+    keeping.cancel()
+    await asyncio.wait([keeping])
+    assert (len(listed), api.cluster.bound()) == (lists, {"p": "n0"})

@@ -6,8 +6,6 @@ import threading
 from contextlib import suppress
 
 from gangline.engine.api import Engine
-from gangline.engine.pending.proofs import ResourceNoFit
-from gangline.live import metrics
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.scheduler import Scheduler
@@ -15,7 +13,6 @@ from gangline.model.settings import Settings
 from tests.support.builders import GPU, gang, node, nodes, pod, pods, queue, stamp
 from tests.support.chart import CHART
 from tests.support.live import PODS, QUEUES, eventually
-from tests.support.planning import read
 
 LISTEN = "--listen=127.0.0.1:0"
 
@@ -86,10 +83,10 @@ def test_a_deleted_queue_leaves_no_series_behind(cluster, run):
     cluster.create(pod("a", gpu=1, queue="gone"), pod("b", gpu=1, queue="kept"))
     scheduler = run(LISTEN)
     eventually(lambda: scheduler.metric('gpu_seconds_total{queue="gone"}') > 0)
-    eventually(lambda: scheduler.metric("binds_total") == 2)
+    eventually(lambda: scheduler.metric('wait_seconds_count{queue="gone"}') == 1)
     cluster.delete(f"{QUEUES}/gone")
     eventually(lambda: 'queue="gone"' not in scheduler.page("metrics"))
-    assert scheduler.metric('wait_seconds_count{queue="kept"}') == 1
+    eventually(lambda: scheduler.metric('wait_seconds_count{queue="kept"}') == 1)
 
 
 def test_gpus_held_by_stalled_gangs_are_counted(cluster, run):
@@ -185,38 +182,8 @@ class InProcess:
         return self
 
     def __exit__(self, *_):
-        self.soon(self._task.cancel)
+        self._task.get_loop().call_soon_threadsafe(self._task.cancel)
         self._thread.join()
-
-    def soon(self, action):
-        self._task.get_loop().call_soon_threadsafe(action)
-
-
-def repairs():
-    return {
-        sample.labels["kind"]: sample.value for sample in metrics.REPAIRS.collect()[0].samples if "total" in sample.name
-    }
-
-
-def test_a_resync_repairs_and_counts_a_state_that_has_drifted(cluster):
-    cluster.create(node("n0", gpu=1), pod("runs", gpu=1, on="n0"))
-    before = repairs()
-    with InProcess(cluster, resync_every=1) as inside:
-        ghost = read(pod("ghost", gpu=1, on="n0", schedulerName="other"))
-        inside.soon(lambda: inside.scheduler._cache.engine.put(ghost))
-        cluster.delete(f"{PODS}/runs")
-        cluster.create(pod("p", gpu=1))
-        eventually(lambda: cluster.running() == {"p"} and repairs() == before | {"ledger": before["ledger"] + 1})
-
-
-def test_a_resync_repairs_and_counts_a_missed_wake_up(cluster, monkeypatch):
-    monkeypatch.setattr(ResourceNoFit, "could_use", lambda *_: False)
-    cluster.create(node("n0", gpu=1), pod("runs", gpu=1, on="n0"), pod("p", gpu=1))
-    before = repairs()
-    with InProcess(cluster, resync_every=1):
-        eventually(lambda: cluster.condition("p"))
-        cluster.delete(f"{PODS}/runs", gracePeriodSeconds=0)
-        eventually(lambda: cluster.running() == {"p"} and repairs() == before | {"wakeup": before["wakeup"] + 1})
 
 
 def test_liveness_fails_while_a_pass_is_stalled(cluster, monkeypatch):

@@ -213,9 +213,10 @@ def _action_of(status):
 @asynccontextmanager
 async def scheduling(api, lease=None, **settings):
     """Runs the scheduler during the block, and then stops it as SIGTERM does."""
-    task = asyncio.create_task(Scheduler(api, Settings(**settings), lease=lease).run())
+    scheduler = Scheduler(api, Settings(**settings), lease=lease)
+    task = asyncio.create_task(scheduler.run())
     try:
-        yield
+        yield scheduler
     finally:
         task.cancel()
         await asyncio.wait([task])

@@ -253,7 +253,6 @@ def run(
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
-    gc.enable()
     flags = run_command.Flags(
         kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds, snapshots, keep_snapshots
     )
@@ -293,6 +292,7 @@ def main() -> None:
     """The program's entry point. It sets up the process, which `execute` leaves alone."""
     # Nearly all that a command allocates lives until it ends. Commands that run for long enable the collector again.
     gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing uses them, and they spin while numpy is imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     execute(sys.argv[1:])

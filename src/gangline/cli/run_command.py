@@ -19,6 +19,7 @@ from gangline.model.settings import Settings
 
 _SNAPSHOTS_KEPT = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+_COLLECTIONS_OF_THE_YOUNGEST, _COLLECTIONS_OF_THE_MIDDLE = 3, 30  # generation, before one of the next
 _LEASE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -68,7 +69,8 @@ def run(flags: Flags, settings: Settings) -> None:
 
     # With its defaults, the collector goes through all modules and all pods again and again while the cluster is read.
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_OF_THE_YOUNGEST, _COLLECTIONS_OF_THE_MIDDLE)
+    gc.enable()
     run_until_signalled(schedule())
 
 

@@ -6,7 +6,8 @@ these assumptions laid over it, until the watch confirms the write or the outbox
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,10 +58,11 @@ class WaitingPod:
     version: str
     reported: SchedulingStatus
     annotation_bytes: int = 0
+    tenant: str = ""  # whose share of the outbox its requests take
     wanted: SchedulingStatus | None = None
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
-    status_retry_at: float = 0
+    status_retry_at: float = -math.inf
     placed: Pod | None = None  # as the plan that binds it saw it, for what its bind records
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
@@ -100,6 +102,7 @@ class Cache:
         self.stopped_waiting = asyncio.Event()  # set whenever a `WaitingPod` ceases to be current
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self.generation = 0
+        self._mirror: Engine | None = None
         self._deletion_times = DeletionTimes()
         self._node_generations: dict[str, int] = {}
         self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
@@ -163,6 +166,8 @@ class Cache:
             self._note_node_change(key)
         if self.engine.remove(kind, key):
             self.changed.set()
+        if self._mirror:
+            self._mirror.remove(kind, key)
 
     def pods_of(self, owner: Owner) -> list[Pod]:
         """Its pods of any scheduler, as the watch has shown them."""
@@ -171,6 +176,21 @@ class Cache:
     def rebuilt(self, settings: Settings) -> Engine:
         """A new engine state, built from nothing but the watched objects and the current assumptions."""
         return Engine(settings, map(self._overlaid, self.seen))
+
+    @contextmanager
+    def mirrored(self, engine: Engine) -> Iterator[Engine]:
+        """Gives every change to this engine too, during the block."""
+        self._mirror = engine
+        try:
+            yield engine
+        finally:
+            self._mirror = None
+
+    def copy_to(self, engine: Engine, keys: Iterable[Key]) -> None:
+        """Puts those of these objects that still exist in another engine."""
+        for key in keys:
+            if key in self.seen:
+                engine.put(self._overlaid(key))
 
     def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
         """The objects that an assumption changes: each key, the object as watched, and the object as planned."""
@@ -299,6 +319,8 @@ class Cache:
         is_changed = key in self.seen and self.engine.put(self._overlaid(key))
         if is_changed:
             self.changed.set()
+        if self._mirror:
+            self.copy_to(self._mirror, [key])
         return is_changed
 
     def _overlaid_keys(self) -> list[Key]:

@@ -9,6 +9,7 @@ import itertools
 import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 
 from gangline.live.server_time import ServerTime
 
@@ -41,9 +42,15 @@ def skew() -> float:
 
 def observe(date: str, sent: float) -> None:
     """Takes in the `Date` header that has just arrived, in answer to a request sent at this `monotonic` time."""
+    if (seconds := _parsed(date)) is not None:
+        _server.observe(seconds, sent, time.monotonic())
+
+
+@lru_cache(maxsize=4)  # a second's answers all have the same
+def _parsed(date: str) -> int | None:
     with suppress(ValueError, OverflowError):
-        if parts := parsedate_tz(date):
-            _server.observe(mktime_tz(parts), sent, time.monotonic())
+        return mktime_tz(parts) if (parts := parsedate_tz(date)) else None
+    return None
 
 
 def monotonic() -> float:

@@ -1,9 +1,11 @@
 """Logs what passes decide. A gang that goes on waiting for the same reason is logged once."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 
 from gangline.formats.quantities import format_time
 from gangline.live.logs import log
+from gangline.live.slices import Deferred
 from gangline.model.plans import Eviction, Plan, Waiting
 from gangline.model.pods import GangId
 from gangline.model.queues import Fault
@@ -23,6 +25,7 @@ class DecisionLog:
         self._ignored: set[tuple[str, str]] = set()
         self._faults: set[Fault] = set()
         self._resting: set[str] = set()
+        self._lines = Deferred()  # one pass can have thousands
 
     def record_faults(self, faults: set[Fault]) -> None:
         for text in sorted(map(fault_in_words, faults - self._faults)):
@@ -49,9 +52,11 @@ class DecisionLog:
             if (broken.gang, "incomplete") not in self._logged:
                 log.info("incomplete", gang=str(broken.gang), message=incomplete_in_words(broken))
         self._logged = logged
+        self._lines.start()
 
-    def forget_all_but(self, gangs: Container[GangId]) -> None:
-        self.waiting = {gang: entries for gang, entries in self.waiting.items() if gang in gangs}
+    def forget_all_but(self, gangs: Collection[GangId]) -> None:
+        for gang in self.waiting.keys() - gangs:
+            del self.waiting[gang]
 
     def _record_intentions(self, plan: Plan) -> set[Hashable]:
         """Logs the binds and evictions that a dry run would make, if they are new. Returns the keys of them all."""
@@ -59,9 +64,7 @@ class DecisionLog:
         for gang, nodes in _nodes_by_gang(plan).items():
             logged.add((gang, len(nodes)))
             if (gang, len(nodes)) not in self._logged:
-                log.info(
-                    "would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN])
-                )
+                self._lines.put((gang, "would bind"), partial(_log_intended_binds, gang, nodes))
         for preemptor, evictions in _evictions_by_preemptor(plan).items():
             logged.add((preemptor, "evicts", len(evictions)))
             if (preemptor, "evicts", len(evictions)) not in self._logged:
@@ -75,10 +78,18 @@ class DecisionLog:
             known = (*self.waiting.get(entry.gang, ()), *news.setdefault(entry.gang, []))
             news[entry.gang].append(entry)
             if all(type(other.reason) is not type(entry.reason) for other in known):
-                log.info("waiting", gang=str(entry.gang), reason=entry.reason.code, message=waiting_message(entry))
+                self._lines.put((entry.gang, type(entry.reason)), partial(self._log_waiting, entry))
         for bind in plan.binds:
             self.waiting.pop(bind.pod.membership.gang, None)
         self.waiting |= news
+
+    def _log_waiting(self, entry: Waiting) -> None:
+        if entry.gang in self.waiting:  # else it has been bound since
+            log.info("waiting", gang=str(entry.gang), reason=entry.reason.code, message=waiting_message(entry))
+
+
+def _log_intended_binds(gang: GangId, nodes: list[str]) -> None:
+    log.info("would bind", gang=str(gang), pods=len(nodes), nodes=",".join(sorted(set(nodes))[:_NAMES_SHOWN]))
 
 
 def log_evictions(event: str, evictions: Sequence[Eviction], gangs: str) -> None:

@@ -41,7 +41,8 @@ class Discovery:
     async def served(self, kinds: Iterable[Kind[Any]]) -> set[Kind[Any]]:
         versions = {version.group_version for group in (await self._get("/apis")).groups for version in group.versions}
         candidates = [kind for kind in kinds if kind.api_version in versions]
-        plurals = {version: await self._plurals(version) for version in {kind.api_version for kind in candidates}}
+        asked = list({kind.api_version for kind in candidates})
+        plurals = dict(zip(asked, await asyncio.gather(*map(self._plurals, asked)), strict=True))
         return {kind for kind in candidates if kind.plural in plurals[kind.api_version]}
 
     async def until_served(self, kind: Kind[Any]) -> None:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache, partial
 
 from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
+from gangline.live.slices import in_slices
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Amounts
@@ -51,31 +53,36 @@ def show_queues(statuses: Iterable[QueueStatus]) -> None:
     metrics.QUEUE_FAULTS.samples = {(name,): len(status.faults) for name, status in named.items()}
 
 
-def show_waits(
+async def show_waits(
     engine: Engine, waiting: Mapping[GangId, list[Waiting]], waiting_for_volumes: Iterable[Pod], now: float
 ) -> Counter[str]:
     """Sets the gauges of waiting pods, and returns how many wait in each queue."""
     pods, longest = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
-    for gang, entries in waiting.items():
-        queue = queue_label(engine, engine.waiting_gangs[gang].queue)
-        for entry in entries:
+    gangs, label_of = dict(engine.waiting_gangs), cache(partial(queue_label, engine))
+
+    def count(gang: GangId) -> None:
+        queue = label_of(gangs[gang].queue)
+        for entry in waiting.get(gang, ()):
             pods[queue, condition_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
+
+    known = engine.pods
     for pod in waiting_for_volumes:
-        queue = queue_label(engine, engine.queue_of(engine.pods.get(pod.key, pod)))
+        queue = label_of(engine.queue_of(known.get(pod.key, pod)))
         pods[queue, WAITING_FOR_VOLUMES] += 1
         longest[queue,] = max(longest.get((queue,), 0), now - pod.created)
+    await in_slices(count, gangs)
     metrics.WAITING_PODS.samples, metrics.LONGEST_WAIT.samples = pods, longest
     by_queue: Counter[str] = Counter()
-    for (queue, _), count in pods.items():
-        by_queue[queue] += count
+    for (queue, _), number in pods.items():
+        by_queue[queue] += number
     return by_queue
 
 
 def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:
     """Sets the gauge of GPUs held by gangs that have finished, or whose member has failed or not started."""
-    pods = (engine.pods[key] for key in unstarted)
+    pods, gangs, label_of = map(engine.pods.__getitem__, unstarted), engine.gangs, cache(partial(queue_label, engine))
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
     gpus: Counter[tuple[str, ...]] = Counter()
     causes |= {key: "failed" for key, gang in engine.incomplete_gangs.items() if not gang.facts.may_have_grown}
@@ -83,6 +90,6 @@ def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:
         has_failed = any(not pod.occupies for pod in gang.stalled)
         causes[key] = "finished" if gang.is_finished else "failed" if has_failed else "unstarted"
     for key, cause in causes.items():
-        if held := engine.gangs.get(key):
-            gpus[queue_label(engine, held.queue), cause] += engine.gpus_of(held.running)
+        if held := gangs.get(key):
+            gpus[label_of(held.queue), cause] += engine.gpus_of(held.running)
     metrics.STALLED_GPUS.samples = gpus

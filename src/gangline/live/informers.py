@@ -1,6 +1,8 @@
 """Informers, which list and watch each kind of object into the cache. An unreadable object never stops one."""
 
 import asyncio
+import math
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -12,6 +14,7 @@ from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, REPLICATED_KINDS, STORAGE_KINDS, Kind, kinds_for
 from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
+from gangline.live import clock
 from gangline.live.api import Api
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
@@ -121,6 +124,7 @@ class Informers:
     """The informers of all kinds. Call `read` once, and then `follow`."""
 
     def __init__(self, api: Api, cache: Cache) -> None:
+        self.pods_listed_at = -math.inf  # when `read` began to list them
         self._api, self._cache, self._discovery = api, cache, Discovery(api)
         self._versions: dict[Informer, str | None] = {}  # to watch from
         self._absent: set[Informer] = set()
@@ -128,20 +132,14 @@ class Informers:
         self._tasks = asyncio.TaskGroup()
 
     async def read(self) -> None:
-        """Lists everything once."""
-        kinds, skipped = kinds_for(self._cache.engine.settings.workloads), tuple[Kind[Any], ...]()
-        try:
-            served = await self._discovery.served(kind for kind in kinds if kind.is_optional)
-        except ApiError as error:
-            raise self._refusal("kinds", error) from None
-        for kind in kinds:
-            informer = Informer(kind, self._cache)
-            if kind.is_optional and kind not in served:
-                self._versions[informer] = None
-                self._absent.add(informer)
-            elif kind not in skipped and not await self._list(informer):
-                # Claims come last of these, and must not be judged by half the facts.
-                skipped = STORAGE_KINDS if kind in STORAGE_KINDS else skipped
+        """Lists everything once: the pods last, after all that they refer to, and the other kinds side by side."""
+        *kinds, pods = kinds_for(self._cache.engine.settings.workloads)
+        await self._list(kinds[0])  # alone, so that a server that cannot be used is asked only once
+        plain = (kind for kind in kinds[1:] if not kind.is_optional and kind not in STORAGE_KINDS)
+        optional = [kind for kind in kinds if kind.is_optional]
+        await _all_of([*map(self._list, plain), self._list_storage(), self._list_if_served(optional)])
+        self.pods_listed_at = clock.monotonic()
+        await self._list(pods)
 
     async def follow(self) -> None:
         """Watches every kind from where its list ended, until it is cancelled."""
@@ -157,9 +155,23 @@ class Informers:
         informer.set_watching(False)
         self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
 
-    async def _list(self, informer: Informer) -> bool:
+    async def _list_storage(self) -> None:
+        for kind in STORAGE_KINDS:  # claims come last of these, and must not be judged by half the facts
+            if not await self._list(kind):
+                return
+
+    async def _list_if_served(self, kinds: list[Kind[Any]]) -> None:
+        try:
+            served = await self._discovery.served(kinds)
+        except ApiError as error:
+            raise self._refusal("kinds", error) from None
+        self._absent = {Informer(kind, self._cache) for kind in kinds if kind not in served}
+        self._versions |= dict.fromkeys(self._absent)
+        await _all_of(self._list(kind) for kind in kinds if kind in served)
+
+    async def _list(self, kind: Kind[Any]) -> bool:
         """Lists one kind. Returns False if that is forbidden and we can do without the kind."""
-        kind = informer.kind
+        informer = Informer(kind, self._cache)
         try:
             self._versions[informer] = await list_into(self._api, kind.path, informer)
         except ApiError as error:
@@ -182,3 +194,10 @@ class Informers:
         if error.status == NO_ANSWER:
             return InputError(f"cannot reach the API server at {self._api.server}: {error}")
         return InputError(f"cannot list {what} at {self._api.server}: {error}")
+
+
+async def _all_of(lists: Iterable[Awaitable[object]]) -> None:
+    """Awaits them side by side. Of several errors it raises the first in this order, so that is always the same."""
+    for result in await asyncio.gather(*lists, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

@@ -26,7 +26,7 @@ from gangline.live.logs import RecurringWarning, log
 from gangline.model.settings import Settings
 
 _RELEASE_SECONDS = 2
-_READY_POLL_SECONDS = 0.05
+_READY_POLL_SECONDS = 0.01
 
 
 def default_lease(settings: Settings) -> str:
@@ -48,8 +48,8 @@ class Lease:
         self._held = 0, -math.inf  # the number of the term, and when it ends
         self._record: dict[str, Any] | None = None
         self._seen_at = 0.0  # when that was first seen as it is
-        self._holder = ""
-        self.follows_another = False  # some other process has held it
+        self._holder = self._logged_holder = ""
+        self.others_led_until = -math.inf  # the last time at which another process may have held it
 
     @property
     def term(self) -> int:
@@ -61,6 +61,10 @@ class Lease:
         """Acquires the lease once we are ready, and renews it while we are alive. When cancelled, it releases it."""
         warning, has_answered = RecurringWarning("cannot take or renew the lease"), False
         try:
+            if not is_ready():  # if it is free from before the pods are listed, they need not be listed again
+                with suppress(ApiError, TimeoutError):
+                    async with asyncio.timeout(self._seconds / 3):
+                        await self._read(api)
             while True:
                 try:
                     if is_alive() and (self.term or is_ready()):
@@ -92,6 +96,9 @@ class Lease:
             if error.status != HTTPStatus.CONFLICT and not (error.status == HTTPStatus.NOT_FOUND and self._record):
                 raise
             await self._read(api)
+        if self._holder not in ("", self.identity, self._logged_holder):
+            log.info("standing by", lease=self.key, leader=self._holder)
+        self._logged_holder = self._holder
 
     async def _read(self, api: Api) -> None:
         try:
@@ -106,10 +113,8 @@ class Lease:
             self._record, self._seen_at = record, clock.monotonic()
         holder = record["spec"].get("holderIdentity") or ""
         if holder != self.identity:
-            self.follows_another = True
+            self.others_led_until = clock.monotonic() if holder else self._seen_at
             self._held = self._held[0], -math.inf
-            if holder and holder != self._holder:
-                log.info("standing by", lease=self.key, leader=holder)
         self._holder = holder
 
     def _has_run_out(self) -> bool:

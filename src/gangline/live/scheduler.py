@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.api import Api
+from gangline.live.backoff import Backoff
 from gangline.live.cache import Cache
 from gangline.live.informers import Informers
 from gangline.live.leader import Leader
@@ -22,9 +23,9 @@ from gangline.live.skew import log_skew
 from gangline.model.settings import Settings
 
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
-_REST_BEHIND_BINDS_SECONDS = 0.5  # whatever a pass binds would join a queue that is seconds long
+_REST_BEHIND_BINDS_SECONDS = 0.2  # nearly every change is then one of our own binds
 _MAX_REST_SECONDS = 0.5
-_STANDBY_POLL_SECONDS = 0.05
+_STANDBY_POLLS = Backoff(0.002, 0.05, factor=1.2)  # a lease that is free is had in milliseconds
 
 
 class Scheduler:
@@ -91,15 +92,16 @@ class Scheduler:
                 await self._lead()
 
     async def _stand_by(self) -> None:
+        polls = _STANDBY_POLLS.delays()
         while self._stopping or not self._lease_term():
             self._heartbeat = clock.monotonic()
             self._cache.engine.advance(clock.now())  # which keeps the gangs assembled
             self._cache.forget_node_changes()
             self._cache.kubelets.forget_old(clock.now())
             self._cache.forget_old_pods()
-            await asyncio.sleep(_STANDBY_POLL_SECONDS)
+            await asyncio.sleep(next(polls))
         self._leads_in = self._lease_term()
-        if self._lease and (self._lease.follows_another or self._leads_in > 1):
+        if self._lease and (self._lease.others_led_until > self._informers.pods_listed_at or self._leads_in > 1):
             # Our watch may not yet have shown the last leader's binds, and their room would be given away again.
             self._informers.list_pods_again()
 
@@ -109,10 +111,9 @@ class Scheduler:
         leader = self._leader = Leader(cache, None if self._dry_run else Outbox(self._api, cache), self._recorder)
         try:
             async with asyncio.TaskGroup() as tasks:
-                delivering = tasks.create_task(leader.outbox.deliver()) if leader.outbox else None
+                beside = tasks.create_task(leader.keep())
                 await self._run_passes(leader)
-                if delivering:
-                    delivering.cancel()
+                beside.cancel()
         finally:
             self._leader = None
             leader.end()

@@ -17,6 +17,7 @@ from gangline.live.api import Api, Query, Status
 from gangline.live.backoff import REQUEST_BACKOFF
 from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import RecurringWarning
+from gangline.live.slices import in_slices
 
 _PAGE_SIZE = 500
 _WATCH = {"watch": "true", "allowWatchBookmarks": "true"}
@@ -110,8 +111,7 @@ async def _get_page(api: Api, path: str, token: str) -> _Page:
 
 
 async def _put_page(page: _Page, follower: Follower) -> None:
-    for item in page.items or ():
-        follower.put(item)
+    await in_slices(follower.put, page.items or ())
 
 
 async def follow(

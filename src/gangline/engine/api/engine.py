@@ -79,6 +79,10 @@ class Engine(Lookups):
         self._cluster.advance(now)
         self._follow_changes()
 
+    def reconsider(self, gangs: Iterable[GangId]) -> None:
+        """Has the next pass check these waiting gangs again and give their reasons, even if they are parked."""
+        self._cluster.changes.gangs.update(gangs)
+
     def forget_passes(self) -> None:
         """Drops what passes have kept, which every `advance` must otherwise keep up.
 

@@ -1,7 +1,7 @@
 """Every write to the cluster, except the lease's.
 
 Binds and evictions go out at once. Statuses and events share a rate limit of 200 a second, which drops to 10 while
-binds wait.
+binds wait. Tenants take turns.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from gangline.live.outbox.group_statuses import GroupStatuses
 from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.statuses import Statuses
+from gangline.live.outbox.tenants import note_tenants
 from gangline.live.outbox.volume_binder import VolumeBinder
 from gangline.model.plans import Feedback, Plan
 from gangline.model.pods import Pod
@@ -33,7 +34,7 @@ class Outbox:
 
     def __init__(self, api: Api, cache: Cache) -> None:
         limiter = RateLimiter(lambda: self._binder.is_busy)
-        self._stopping = False
+        self._cache, self._stopping = cache, False
         self._events = Events(api, limiter)
         self._statuses = Statuses(api, cache, self._events, limiter)
         dry_runs, bind_backoff = DryRunBinds(api), BindBackoff(cache, self._statuses)
@@ -43,8 +44,11 @@ class Outbox:
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
+        note_tenants(self._cache, (each.pod for each in (*plan.binds, *plan.nominations)))
         self._binder.submit(self._volume_binder.submit(plan, may_begin=not self._stopping))
-        if not self._stopping:
+        if self._stopping:
+            self._statuses.drop_deferred()
+        else:
             self._statuses.submit(plan)
         self._evictor.submit(plan, before_deleting)
 

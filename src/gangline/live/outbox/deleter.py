@@ -23,8 +23,10 @@ from gangline.live.errors import ApiError, error_of
 from gangline.live.logs import log
 from gangline.live.outbox.marks import Marks
 from gangline.live.outbox.suspensions import Suspensions
+from gangline.live.outbox.tenants import Slots
 from gangline.live.owners import Metadata, Owner, Reference
 from gangline.live.retries import Retry
+from gangline.live.slices import gather_in_slices
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
 
@@ -43,6 +45,7 @@ class Victim:
     eviction: Eviction
     owners: list[Owner]
     ends_job: bool  # its gang has a minimum and has not finished, so that its job cannot go on without the gang
+    tenant: str = ""  # the preemptor's
     metadata: Metadata = field(default_factory=Metadata)  # as it was when the pod was marked
 
     @property
@@ -59,7 +62,7 @@ class Victim:
 class Deleter:
     """The requests of an eviction that concern its victims."""
 
-    def __init__(self, api: Api, cache: Cache, slots: asyncio.Semaphore, on_refusal: Callable[[Pod], object]) -> None:
+    def __init__(self, api: Api, cache: Cache, slots: Slots, on_refusal: Callable[[Pod], object]) -> None:
         self._api, self._cache, self._slots, self._on_refusal = api, cache, slots, on_refusal
         self.marks, self.suspensions = Marks(api, cache), Suspensions(api, cache)
         self.stopping = False
@@ -73,18 +76,18 @@ class Deleter:
         return Victim(eviction, self._cache.owners.owners_of(eviction.pod), ends_job)
 
     async def mark(self, victim: Victim) -> None:
-        victim.metadata = await self._send(lambda: self.marks.add(victim.eviction))
+        victim.metadata = await self._send(victim, lambda: self.marks.add(victim.eviction))
 
     async def rehearse(self, victims: Sequence[Victim]) -> list[tuple[Pod, ApiError]]:
         """Tries every further write as a dry run, and returns the failures."""
 
         async def try_pod(victim: Victim) -> None:
             await self._detach(victim, dry_run=True)
-            await self._send_delete(victim.eviction, dry_run=True)
+            await self._send_delete(victim, dry_run=True)
 
-        tries: list[tuple[Pod, Awaitable[object]]] = [(victim.pod, try_pod(victim)) for victim in victims]
-        tries += [(pod, self._suspend(owner, pod, dry_run=True)) for owner, pod in self._to_suspend(victims)]
-        errors = await asyncio.gather(*(error_of(request) for _, request in tries))
+        tries: list[tuple[Pod, Callable[[], Awaitable[object]]]] = [(v.pod, partial(try_pod, v)) for v in victims]
+        tries += [(v.pod, partial(self._suspend, owner, v, dry_run=True)) for owner, v in self._to_suspend(victims)]
+        errors = await gather_in_slices(error_of(request()) for _, request in tries)
         return [(pod, error) for (pod, _), error in zip(tries, errors, strict=True) if error]
 
     async def remove(self, victims: Sequence[Victim]) -> list[Victim] | None:
@@ -92,23 +95,23 @@ class Deleter:
         victims = [victim for victim in victims if self._cache.is_assumed_deleted(victim.pod)]
         to_suspend = self._to_suspend(victims)
         with self.marks.kept_on(v.pod for v in victims), self.suspensions.kept_on(owner for owner, _ in to_suspend):
-            errors = await asyncio.gather(*(error_of(self._detach(victim)) for victim in victims))
+            errors = await gather_in_slices(error_of(self._detach(victim)) for victim in victims)
             for victim, error in zip(victims, errors, strict=True):
                 if error and error.status != HTTPStatus.NOT_FOUND:
                     self.back_off(victim.pod, error)
                     return None
-            for owner, pod in to_suspend:
-                if error := await error_of(self._suspend_until_noticed(owner, pod)):
-                    self.back_off(pod, error)
+            for owner, victim in to_suspend:
+                if error := await error_of(self._suspend_until_noticed(owner, victim)):
+                    self.back_off(victim.pod, error)
                     return None
-            deleted = await asyncio.gather(*map(self._delete, victims))
+            deleted = await gather_in_slices(map(self._delete, victims))
         return [victim for victim, is_deleted in zip(victims, deleted, strict=True) if is_deleted]
 
     def back_off(self, pod: Pod, error: ApiError) -> None:
         self._on_refusal(pod)
         log.warning("cannot evict", pod=pod.key, problem=str(error))
 
-    def _to_suspend(self, victims: Sequence[Victim]) -> list[tuple[Owner, Pod]]:
+    def _to_suspend(self, victims: Sequence[Victim]) -> list[tuple[Owner, Victim]]:
         """The owners of which no pod of ours will run once these have gone, each with one of its victims."""
         cache, these = self._cache, {victim.pod.key for victim in victims}
 
@@ -117,26 +120,28 @@ class Deleter:
             is_going = pod.deleted is not None or (cache.is_assumed_deleted(pod) and is_begun)
             return pod.occupies and cache.engine.is_ours(pod) and not is_going
 
-        owners = {o.key: (o, victim.pod) for victim in victims if victim.ends_job for o in victim.owners if o.suspend}
-        return [(owner, pod) for owner, pod in owners.values() if not any(map(stays, cache.pods_of(owner)))]
+        owners = {o.key: (o, victim) for victim in victims if victim.ends_job for o in victim.owners if o.suspend}
+        return [(owner, victim) for owner, victim in owners.values() if not any(map(stays, cache.pods_of(owner)))]
 
     async def _detach(self, victim: Victim, dry_run: bool = False) -> None:
         with _unless_it_is_full(victim.pod.key):
-            await self._send(lambda: self.marks.detach(victim.eviction, victim.metadata, dry_run))
+            await self._send(victim, lambda: self.marks.detach(victim.eviction, victim.metadata, dry_run))
 
-    async def _suspend(self, owner: Owner, pod: Pod, dry_run: bool = False) -> bool:
+    async def _suspend(self, owner: Owner, victim: Victim, dry_run: bool = False) -> bool:
+        suspend = partial(self.suspensions.suspend, owner, victim.pod.scheduler, dry_run)
         with _unless_it_is_full(owner.key):
-            return await self._send(lambda: self.suspensions.suspend(owner, pod.scheduler, dry_run), _UNTIL_CURRENT)
+            return await self._send(victim, suspend, _UNTIL_CURRENT)
         return False
 
-    async def _suspend_until_noticed(self, owner: Owner, pod: Pod) -> None:
+    async def _suspend_until_noticed(self, owner: Owner, victim: Victim) -> None:
         """Suspends the owner and, if its operator still sees the pods, gives it time to begin deleting them itself.
 
         Only that shows that it has noticed. Kueue resumes a job at once, which an operator can miss, so it is suspended
         again meanwhile.
         """
+        pod = victim.pod
         deadline, is_hidden = clock.monotonic() + _OPERATOR_SECONDS, self._cache.owners.eviction_of(pod).remove_labels
-        while await self._suspend(owner, pod) and not is_hidden:
+        while await self._suspend(owner, victim) and not is_hidden:
             for _ in range(round(1 / _POLL_SECONDS)):
                 await asyncio.sleep(_POLL_SECONDS)
                 if not self._cache.is_assumed_deleted(pod) or clock.monotonic() > deadline:
@@ -156,10 +161,10 @@ class Deleter:
                 return False
             if not ((marked := cache.marked.get(pod.key)) and marked.pod.evicted_by_us):
                 await error_of(self.marks.add(victim.eviction))  # Kubernetes takes it off after two minutes
-            await self._send_delete(victim.eviction)
+            await self._send_delete(victim)
             return True
 
-        first_error = await error_of(self._send_delete(victim.eviction))
+        first_error = await error_of(self._send_delete(victim))
         if first_error is None or is_gone(first_error):
             return True
         retry = Retry(on=lambda error: not is_gone(error), until=lambda: self.stopping or clock.monotonic() > deadline)
@@ -170,8 +175,8 @@ class Deleter:
                 self.back_off(pod, error)
             return False
 
-    async def _send_delete(self, eviction: Eviction, dry_run: bool = False) -> None:
-        pod, options = eviction.pod, dict[str, object]()
+    async def _send_delete(self, victim: Victim, dry_run: bool = False) -> None:
+        eviction, pod, options = victim.eviction, victim.pod, dict[str, object]()
         options["preconditions"] = {"uid": pod.uid}
         if dry_run:
             options["dryRun"] = ["All"]
@@ -179,10 +184,10 @@ class Deleter:
             options["gracePeriodSeconds"] = max(math.floor(eviction.grace), 1)
         if propagation := self._cache.owners.eviction_of(pod).propagation_policy:
             options["propagationPolicy"] = propagation
-        await self._send(partial(self._api.delete, pod_path(pod), options))
+        await self._send(victim, partial(self._api.delete, pod_path(pod), options))
 
-    async def _send(self, request: Callable[[], Awaitable[T]], retry: Retry = _UNTIL_JUDGED) -> T:
-        async with self._slots:
+    async def _send(self, victim: Victim, request: Callable[[], Awaitable[T]], retry: Retry = _UNTIL_JUDGED) -> T:
+        async with self._slots.of(victim.tenant):
             return await retry.call(request)
 
 

@@ -14,12 +14,13 @@ from gangline.live.backoff import Backoff
 from gangline.live.cache import WaitingPod, annotation_bytes
 from gangline.live.errors import ApiError, error_of
 from gangline.live.outbox.bind_backoff import Problems, Targets
+from gangline.live.outbox.tenants import Slots
 from gangline.live.retries import Retry
 from gangline.model.pods import Pod
 
 BIND_RETRY = Retry(Backoff(0.1, 1.6, factor=4), attempts=4)
 
-_IN_FLIGHT, _IN_FLIGHT_FOR_A_GANG = 128, 8
+_IN_FLIGHT_FOR_A_GANG, _IN_FLIGHT_FOR_A_TENANT, _IN_FLIGHT = 8, 64, 128
 _AFTER_A_REFUSAL_SECONDS = 3600
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _ADMISSION_SECONDS = 10
@@ -78,7 +79,7 @@ class DryRunBinds:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self._slots = Slots(_IN_FLIGHT, _IN_FLIGHT_FOR_A_TENANT)
         self._refused_at = self._looked_at = -math.inf
         self._looking = asyncio.Lock()
         self._has_admission = True
@@ -113,12 +114,13 @@ class DryRunBinds:
         return found
 
     async def _try(self, waiting: WaitingPod, node: str) -> None:
-        async with self._slots:
+        async with self._slots.of(waiting.tenant):
             await post_binding(self._api, waiting, node, dry_run=True)
 
     async def _admission_sees_binds(self) -> bool:
         try:
-            lists = [wire.decode(await self._api.get(_ADMISSION + kind), _AdmissionList) for kind in _ADMISSION_KINDS]
+            answers = await asyncio.gather(*(self._api.get(_ADMISSION + kind) for kind in _ADMISSION_KINDS))
+            lists = [wire.decode(answer, _AdmissionList) for answer in answers]
         except (ApiError, InputError):
             return True
         matchers = (

@@ -32,13 +32,15 @@ from gangline.live.outbox.deleter import Deleter, Victim, is_gone
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.statuses import Statuses
+from gangline.live.outbox.tenants import Slots
 from gangline.live.owners import Reference
 from gangline.live.retries import repeat_until_true
+from gangline.live.slices import gather_in_slices
 from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId
 from gangline.render.queue_messages import cost_in_words
 
-_IN_FLIGHT = 16
+_IN_FLIGHT_FOR_A_TENANT, _IN_FLIGHT = 16, 32
 _NOMINATION_TRIES = 6
 _WAVE_PATIENCE_SECONDS = 2
 _REFUSAL_BACKOFF = Backoff(2, 300)
@@ -75,7 +77,7 @@ class Evictor:
         self._recent_victims = 0  # those that count against the cap: planned, or deleted in the last minute
         self._loop_breaker = LoopBreaker()
         self._preemptions: asyncio.Queue[_Preemption] = asyncio.Queue()
-        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self._slots = Slots(_IN_FLIGHT, _IN_FLIGHT_FOR_A_TENANT)
         self._victim_backoff = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
         self._preemptor_backoff = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
         self._deleter = Deleter(api, cache, self._slots, lambda pod: self._victim_backoff.add(pod.key))
@@ -103,6 +105,8 @@ class Evictor:
             if preemption := preemptions.get(nomination.pod.membership.gang):
                 preemption.nominees.append((self._cache.waiting[nomination.pod.key], nomination.node))
         for preemption in preemptions.values():
+            for victim in preemption.victims if preemption.nominees else ():
+                victim.tenant = preemption.nominees[0][0].tenant
             self._preemptions.put_nowait(preemption)
         self._deleter.marks.withdraw_stale()
 
@@ -168,7 +172,7 @@ class Evictor:
             return is_allowed and self._is_wanted(preemption) and all(map(self._cache.is_assumed_deleted, pods))
 
         async def nominate(waiting: WaitingPod) -> bool:
-            async with self._slots:
+            async with self._slots.of(waiting.tenant):
                 return not is_still_valid() or await self._statuses.write_nomination(waiting)
 
         if problems := await self._dry_runs.problems(dict(preemption.nominees)):
@@ -180,12 +184,12 @@ class Evictor:
         nominations = (
             repeat_until_true(partial(nominate, waiting), _NOMINATION_TRIES) for waiting, _ in preemption.nominees
         )
-        if not all(await asyncio.gather(*nominations)):
+        if not all(await gather_in_slices(nominations)):
             self._preemptor_backoff.add(preemption.preemptor)
             return False
         if not is_still_valid():
             return False
-        errors = await asyncio.gather(*(error_of(self._deleter.mark(victim)) for victim in preemption.victims))
+        errors = await gather_in_slices(error_of(self._deleter.mark(victim)) for victim in preemption.victims)
         failures = [(pod, error) for pod, error in zip(pods, errors, strict=True) if error]
         failures = failures or await self._deleter.rehearse(preemption.victims)
         refusals = [(pod, error) for pod, error in failures if not is_gone(error)]
@@ -242,7 +246,7 @@ def waves(victims: Sequence[Victim]) -> Iterator[list[list[Victim]]]:
     Stopping between waves thus leaves no gang in part, and the policy allows what was done. Small gangs share a wave,
     up to a hundredth of the victims, which is the most that is evicted in vain if the preemptor goes away.
     """
-    most, wave = min(len(victims) // 100, _IN_FLIGHT), list[list[Victim]]()
+    most, wave = min(len(victims) // 100, _IN_FLIGHT_FOR_A_TENANT), list[list[Victim]]()
     for _, members in groupby(victims, key=lambda victim: victim.pod.membership.gang):
         gang = list(members)
         if wave and sum(map(len, wave)) + len(gang) > most:

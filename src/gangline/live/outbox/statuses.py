@@ -3,8 +3,11 @@
 import asyncio
 import heapq
 import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from gangline.formats.quantities import format_time
 from gangline.formats.text import cut_to_bytes
@@ -17,8 +20,10 @@ from gangline.live.logs import RecurringWarning
 from gangline.live.loop import until_set
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.rate_limiter import RateLimiter
-from gangline.model.plans import Plan
-from gangline.model.pods import FIELD_MANAGER
+from gangline.live.outbox.tenants import RoundRobin, note_tenants
+from gangline.live.slices import Deferred
+from gangline.model.plans import Plan, Waiting
+from gangline.model.pods import FIELD_MANAGER, GangId
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
 from gangline.render.messages import waiting_message
 
@@ -29,32 +34,49 @@ _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are 
 # In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
 _NEW_NUMBERS_BACKOFF = Backoff(10, 300)
 _SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__)  # a pod may also be seen just before its owner
+_AT_ONCE = -math.inf
 _RETRY_SECONDS = 1
 _RETRY_REFUSED_SECONDS = 60
 
 
+class _Write(NamedTuple):
+    due: float  # `_AT_ONCE` for a nomination
+    key: str
+    tenant: str
+
+
 class Statuses:
-    """A queue of pod status patches, ordered by when each is due. Nominations go first."""
+    """A queue of pod status patches. Of those that are due, nominations go first, and tenants take turns."""
 
     def __init__(self, api: Api, cache: Cache, events: Events, limiter: RateLimiter) -> None:
         self._api, self._cache, self._events, self._limiter = api, cache, events, limiter
-        self._due: dict[str, float] = {}
-        self._heap: list[tuple[float, str]] = []  # an entry counts only while `_due` agrees with it
+        self._deferred = Deferred()
+        self._due: dict[str, float] = {}  # a `_Write` counts only while this agrees with it
+        self._heap: list[_Write] = []  # those that are not due yet
+        self._nominations, self._conditions = RoundRobin[_Write](), RoundRobin[_Write]()
         self._woken = asyncio.Event()
         self._warning = RecurringWarning("cannot write pod statuses")
         self._delays = REQUEST_BACKOFF.delays()
 
     def submit(self, plan: Plan) -> None:
+        """Nominations take effect at once. Other statuses are put into words later, since there may be thousands."""
         nominations = {nomination.pod.key: nomination.node for nomination in plan.nominations}
-        is_outside = self._cache.engine.is_outside_the_pool
+        by_gang: dict[GangId, list[Waiting]] = {}
         for entry in plan.changed:
-            text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
-            # The API server reports gates itself.
-            reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
-            for pod in entry.pods:
-                # A nomination to a node outside the pool is some other instance's.
-                node = nominations.get(pod.key) or pod.nominated * is_outside(pod.nominated)
-                self._want(self._cache.waiting[pod.key], SchedulingStatus(reason, text, node))
+            by_gang.setdefault(entry.gang, []).append(entry)
+        for bind in plan.binds:
+            self._deferred.discard(bind.pod.membership.gang)
+        for gang, entries in by_gang.items():
+            if any(pod.nominated or pod.key in nominations for entry in entries for pod in entry.pods):
+                self._deferred.discard(gang)
+                self._want_all(entries, nominations)
+            else:
+                self._deferred.put(gang, partial(self._explain, entries))
+        self._deferred.start()
+
+    def drop_deferred(self) -> None:
+        """Call it if a plan is not submitted, or no more are to come."""
+        self._deferred.clear()
 
     def report(self, waiting: WaitingPod, reason: str, text: str, node: str) -> None:
         self._want(waiting, SchedulingStatus(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
@@ -66,19 +88,44 @@ class Statuses:
         return "nominatedNodeName" not in _changes(waiting)
 
     async def deliver(self) -> None:
-        while True:
-            wait = self._heap[0][0] - clock.monotonic() if self._heap else None
-            if wait is None or wait > 0:
-                self._woken.clear()
-                await until_set(self._woken, wait)
-                continue
-            due, key = heapq.heappop(self._heap)
-            if self._due.get(key) == due:
-                del self._due[key]
-                waiting = self._cache.waiting.get(key)
-                if waiting and _changes(waiting):
+        with ExitStack() as cleanup:
+            cleanup.callback(self.drop_deferred)
+            while True:
+                if waiting := self._next_due():
                     await self._limiter.wait()
                     await self._write(waiting)
+                else:
+                    self._woken.clear()
+                    await until_set(self._woken, self._heap[0].due - clock.monotonic() if self._heap else None)
+
+    def _next_due(self) -> WaitingPod | None:
+        now = clock.monotonic()
+        while self._heap and self._heap[0].due <= now:
+            write = heapq.heappop(self._heap)
+            (self._nominations if write.due == _AT_ONCE else self._conditions).put(write.tenant, write)
+        while ready := self._nominations or self._conditions:
+            due, key, _ = ready.take()
+            if self._due.get(key) == due:
+                del self._due[key]
+                if (waiting := self._cache.waiting.get(key)) and _changes(waiting):
+                    return waiting
+        return None
+
+    def _explain(self, entries: list[Waiting]) -> None:
+        note_tenants(self._cache, (pod for entry in entries for pod in entry.pods))
+        self._want_all(entries, {})
+
+    def _want_all(self, entries: list[Waiting], nominations: Mapping[str, str]) -> None:
+        is_outside = self._cache.engine.is_outside_the_pool
+        for entry in entries:
+            text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
+            # The API server reports gates itself.
+            reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
+            for pod in entry.pods:
+                if (waiting := self._cache.waiting.get(pod.key)) and waiting.pod.uid == pod.uid:
+                    # A nomination to a node outside the pool is some other instance's.
+                    node = nominations.get(pod.key) or pod.nominated * is_outside(pod.nominated)
+                    self._want(waiting, SchedulingStatus(reason, text, node))
 
     def _want(self, waiting: WaitingPod, report: SchedulingStatus) -> None:
         self._cache.want(waiting, report)
@@ -87,17 +134,17 @@ class Statuses:
             return
         now = clock.monotonic()
         if "nominatedNodeName" in changes:
-            due = 0.0  # ahead of everything else: it is the only record of the room that is held
+            due = _AT_ONCE  # ahead of everything else: it is the only record of the room that is held
         elif waiting.reported.reason == report.reason:
             due = max(now, waiting.status_written + _NEW_NUMBERS_BACKOFF.delay(waiting.status_rewrites))
         else:
             due = now + (_GATHERING_SECONDS if report.reason in _SOON_OVER else 0)
-        self._schedule(waiting.pod.key, max(due, waiting.status_retry_at))
+        self._schedule(waiting, max(due, waiting.status_retry_at))
 
-    def _schedule(self, key: str, due: float) -> None:
-        if due < self._due.get(key, math.inf):
+    def _schedule(self, waiting: WaitingPod, due: float) -> None:
+        if due < self._due.get(key := waiting.pod.key, math.inf):
             self._due[key] = due
-            heapq.heappush(self._heap, (due, key))
+            heapq.heappush(self._heap, _Write(due, key, waiting.tenant))
             self._woken.set()
 
     async def _write(self, waiting: WaitingPod) -> None:
@@ -129,7 +176,7 @@ class Statuses:
             self._warning.report(str(error), pod=waiting.pod.key)
         wait = _RETRY_SECONDS if outdated or error.is_transient else _RETRY_REFUSED_SECONDS
         waiting.status_retry_at = clock.monotonic() + wait
-        self._schedule(waiting.pod.key, waiting.status_retry_at)
+        self._schedule(waiting, waiting.status_retry_at)
         if error.is_transient:  # the next pod's would fare no better
             await asyncio.sleep(next(self._delays))
 

@@ -1,0 +1,129 @@
+"""The periodic check of the engine's state against one that is built afresh from the cache.
+
+The fresh engine is filled a little at a time, while the cache keeps it up to date. It makes a pass after every few
+waiting pods, so that it parks them by and by, and none of its passes costs much more than an ordinary one.
+"""
+
+import asyncio
+import gc
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from gangline.engine.api import Engine
+from gangline.live import clock, metrics
+from gangline.live.cache import Cache, Key
+from gangline.live.logs import log
+from gangline.model.cluster import ClusterObject
+from gangline.model.plans import Plan
+from gangline.model.pods import Pod
+
+T = TypeVar("T")
+
+_OBJECTS_IN_A_STEP = 200
+_WAITING_IN_A_STEP, _MAX_PASSES = 25, 100
+_BETWEEN_REASONS_SECONDS = 0.1
+
+
+class Resync:
+    """Replaces the engine only if it differs from a fresh one, and counts that as a repair."""
+
+    def __init__(
+        self, cache: Cache, plan_with: Callable[[Engine, float], Plan], replace: Callable[[Engine], None]
+    ) -> None:
+        """`plan_with` makes a pass whose plan is not carried out."""
+        self._cache, self._plan_with, self._replace = cache, plan_with, replace
+        self._to_compare: tuple[Engine, Engine] | None = None  # the kept and the fresh one, in the next pass
+        self._passed = asyncio.Event()
+
+    async def keep(self) -> None:
+        """Resyncs every `resyncEvery`, until it is cancelled."""
+        cache, last = self._cache, clock.monotonic()
+        while True:
+            await asyncio.sleep(1)  # the setting may change
+            if clock.monotonic() - last >= cache.engine.settings.resync_every and not cache.out_of_sync:
+                await self._resync()
+                gc.collect()  # left to itself, a full collection would come when there are two engines to go through
+                last = clock.monotonic()
+
+    def compare(self, plan: Plan, now: float) -> bool:
+        """Compares an ordinary pass's plan with the fresh engine's, if that is due. Returns whether the plan stands."""
+        (kept, fresh), self._to_compare = self._to_compare or (None, None), None
+        self._passed.set()
+        if fresh is None or kept is not self._cache.engine:
+            return True
+        theirs = self._plan_with(fresh, now)
+        # A pass that is due again at once has left work to the next, and the other may have got further.
+        if theirs.actions == plan.actions or any((each.expires or math.inf) <= now for each in (plan, theirs)):
+            return True
+        metrics.REPAIRS.labels("wakeup").inc()
+        log.error("woke gangs that should not have been parked", binds=len(theirs.binds) - len(plan.binds))
+        self._replace(fresh)
+        return False
+
+    async def _resync(self) -> None:
+        cache = self._cache
+        cache.forget_old_pods()
+        with cache.mirrored(Engine(cache.engine.settings)) as fresh:
+            await self._check(cache.engine, fresh)
+        if fresh is not cache.engine:
+            await _empty(fresh)
+            await self._refresh_reasons()
+
+    async def _check(self, kept: Engine, fresh: Engine) -> None:
+        cache = self._cache
+
+        def load(keys: Sequence[Key]) -> None:
+            cache.copy_to(fresh, keys)
+            fresh.advance(clock.now())
+
+        def load_and_plan(keys: Sequence[Key]) -> None:
+            cache.copy_to(fresh, keys)
+            self._plan_with(fresh, clock.now())
+
+        waiting = dict.fromkeys((Pod, key) for key in cache.waiting)
+        await _in_steps([key for key in cache.seen if key not in waiting], _OBJECTS_IN_A_STEP, load)
+        await _in_steps([*waiting], max(_WAITING_IN_A_STEP, len(waiting) // _MAX_PASSES), load_and_plan)
+        if cache.engine is not kept:  # new settings, or a step of the clock, have rebuilt it meanwhile
+            return
+        if parts := kept.verify(clock.now(), fresh):
+            metrics.REPAIRS.labels("ledger").inc()
+            log.error("repaired the ledger", parts=",".join(parts))
+            self._replace(fresh)
+        elif waiting:
+            self._to_compare = kept, fresh
+            await self._next_pass()
+
+    async def _refresh_reasons(self) -> None:
+        """Has the passes look at the parked gangs again, a few at a time, for the numbers in their messages."""
+        cache, gangs = self._cache, list(self._cache.engine.waiting_gangs)
+        size = max(_WAITING_IN_A_STEP, len(gangs) // _MAX_PASSES)
+        for start in range(0, len(gangs), size):
+            cache.engine.reconsider(gangs[start : start + size])
+            await self._next_pass()
+            await asyncio.sleep(_BETWEEN_REASONS_SECONDS)
+
+    async def _next_pass(self) -> None:
+        self._passed.clear()
+        self._cache.changed.set()
+        await self._passed.wait()
+
+
+async def _empty(engine: Engine) -> None:
+    """Frees an engine's objects bit by bit. It has reference cycles, so the collector would free them all at once."""
+
+    def remove(items: Sequence[ClusterObject]) -> None:
+        for item in items:
+            engine.remove(type(item), item.key)
+        engine.advance(clock.now())
+
+    engine.forget_passes()
+    await _in_steps(list(engine.objects())[::-1], _OBJECTS_IN_A_STEP, remove)
+
+
+async def _in_steps(items: Sequence[T], size: int, step: Callable[[Sequence[T]], None]) -> None:
+    """Takes at most a third of the loop's time."""
+    for start in range(0, len(items), size):
+        began = clock.monotonic()
+        step(items[start : start + size])
+        await asyncio.sleep(2 * (clock.monotonic() - began))
