@@ -1,9 +1,10 @@
 """Shares the outbox among tenants, so that one with thousands of pods does not hold up another.
 
-A tenant is a queue or, for pods in the default queue or an unknown one, a namespace.
+A tenant is a namespace in a queue, as for the budget of a pass.
 """
 
 import asyncio
+import sys
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -12,18 +13,16 @@ from weakref import WeakValueDictionary
 
 from gangline.live.cache import Cache
 from gangline.model.pods import Pod
-from gangline.model.queues import DEFAULT_QUEUE
 
 T = TypeVar("T")
 
 
 def note_tenants(cache: Cache, pods: Iterable[Pod]) -> None:
     """Sets the tenant of each of a plan's pods that waits."""
-    gangs, queues = cache.engine.gangs, cache.engine.queues
+    gangs = cache.engine.gangs
     for pod in pods:
         if (waiting := cache.waiting.get(pod.key)) and (gang := gangs.get(pod.membership.gang)):
-            has_a_queue = gang.queue in queues and gang.queue != DEFAULT_QUEUE
-            waiting.tenant = gang.queue if has_a_queue else f"/{pod.namespace}"
+            waiting.tenant = sys.intern(f"{gang.queue}/{pod.namespace}")
 
 
 class Slots:
