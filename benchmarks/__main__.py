@@ -25,6 +25,7 @@ _PARTS = (
     "load",
     "live_binds",
     "responsiveness",
+    "live_busy",
     "stuck_gangs",
     "packing",
     "backfill",

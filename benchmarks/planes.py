@@ -20,7 +20,7 @@ from gangline.sandbox.nodes import post_all
 
 PODS = "/api/v1/namespaces/default/pods"
 TIME_LIMIT = 1200
-_PATHS = {"Node": "/api/v1/nodes", "Pod": PODS, "Queue": "/apis/gangline.dev/v1alpha1/queues"}
+_PATHS = {"Node": "/api/v1/nodes", "Queue": "/apis/gangline.dev/v1alpha1/queues"}
 _SETTLE_SECONDS = 2
 _VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 
@@ -31,7 +31,11 @@ def api_of(plane: ControlPlane) -> AbstractAsyncContextManager[Api]:
 
 async def create(api: Api, manifests: Iterable[Manifest]) -> None:
     for kind, like in groupby(manifests, lambda manifest: manifest["kind"]):
-        await post_all(api, ((_PATHS[kind], manifest) for manifest in like), at_once=32)
+        await post_all(api, ((_path(kind, manifest), manifest) for manifest in like), at_once=32)
+
+
+def _path(kind: str, manifest: Manifest) -> str:
+    return f"/api/v1/namespaces/{manifest['metadata']['namespace']}/pods" if kind == "Pod" else _PATHS[kind]
 
 
 def saved(data: Path, manifests: Iterable[Manifest]) -> Path:

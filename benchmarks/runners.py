@@ -40,7 +40,13 @@ class Runner(Child):
         return task.result()
 
     def peak_mib(self) -> float:
-        return int((self._proc / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        return self._mib("VmHWM:")
+
+    def resident_mib(self) -> float:
+        return self._mib("VmRSS:")
+
+    def _mib(self, label: str) -> float:
+        return int((self._proc / "status").read_text().partition(label)[2].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
         return sum(map(int, (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13])) / os.sysconf(

@@ -85,6 +85,15 @@ def _churn() -> Iterator[Target]:
     yield Target("... the 99th percentile", "churn/large/p99", "under", 0.5)
 
 
+def _live_busy() -> Iterator[Target]:
+    yield Target("live on 200 busy nodes: the first bind", "live_busy/start/first_bind", "under", 1.3)
+    yield Target("live beside 600 hopeless gangs: the longest bind", "live_busy/hopeless/longest", "under", 1)
+    yield Target("... failed health checks", "live_busy/hopeless/failed_checks", "at most", 0, _count)
+    yield Target("live churn on 500 busy nodes: a bind, 99th percentile", "live_busy/churn/p99", "under", 1)
+    yield Target("... failed health checks", "live_busy/churn/failed_checks", "at most", 0, _count)
+    yield Target("... memory at the end, against half time", "live_busy/churn/growth", "at most", 1.05, _times)
+
+
 def _lost_work() -> Iterator[Target]:
     for case, patience, percent in (("by default", "default", 2), ("with `reclaimPatience: 4h`", "4h", 1)):
         figure, in_words = f"lost_work/{patience}/percent_lost", "{:.2f}%".format
@@ -101,7 +110,15 @@ TARGETS = (
         8,
         _times,
     ),
-    Target("live binds, plain: against the bare client", _rates("plain", "bare-client"), "at least", 0.7, _times),
+    Target("live binds, plain: against the bare client", _rates("plain", "bare-client"), "at least", 0.75, _times),
+    Target(
+        "... with anti-affinity",
+        "live_binds/anti-affinity/gangline/rate over live_binds/plain/bare-client/rate",
+        "at least",
+        0.7,
+        _times,
+    ),
+    *_live_busy(),
     Target("a gang of 10,000 on 100,000 nodes", "decisions/huge-gang/decide", "under", 1),
     Target("... its peak memory", "decisions/huge-gang/peak_mib", "under", 1024, _mib),
     Target("... its cost against a tenth of it", _growth("huge-gang", "huge-gang-tenth"), "under", 15, _times),
