@@ -5,12 +5,14 @@ It counts resources alone, and takes the policy at its most lenient. A bound onl
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.cluster.shapes import Shape
+from gangline.engine.context.victim import Victim
 from gangline.engine.preemption.possible import PossibleVictims
 from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.tables.arrays import Floats, Ints, Mask
@@ -48,6 +50,10 @@ class CostBounds:
         ]
         self.work: Floats = self.entries.work_lost + columns.lost_already
 
+    @property
+    def limits_loss(self) -> bool:
+        return bool(self._possible.loss_is_limited.any())
+
     def rows_to_lower(self, excess: OverLimit, only_the_cheapest: bool) -> list[int]:
         """Where the victims are that would bring the gang under a cap: all, or several times as many as it needs."""
         entries = self.entries
@@ -60,6 +66,20 @@ class CostBounds:
             chosen = chosen[: _FEW + np.searchsorted(shares, _SEVERAL * (excess.asked - excess.left))]
         rows: list[int] = np.unique(entries.row[chosen]).tolist()
         return rows
+
+    def cheapest_toward(self, excess: OverLimit) -> Iterator[Victim]:
+        """The victims that count toward a cap, by what each loses for as much of the excess as it makes up."""
+        entries, by_loss = self.entries, self._victims.goes_by_loss
+        amounts = entries.charged(excess.resource) * self._possible.counts_toward(excess)
+        chosen = np.flatnonzero(amounts)
+        work = entries.work_lost * self._possible.loss_is_limited if by_loss else self.work
+        prices = work[chosen] / np.minimum(amounts[chosen], excess.asked - excess.left)
+        keys = [prices, *(each[chosen] for each in self.tiers[: 1 if by_loss else None][::-1])]
+        order = np.lexsort(keys)
+        ends = np.flatnonzero(np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)) + 1
+        for tied in pairwise([0, *ends.tolist(), len(order)]):
+            found = {entries.table.victims[index] for index in entries.index[chosen[order[slice(*tied)]]].tolist()}
+            yield from sorted(found, key=self._victims.sort_key)
 
     def in_order(self, shape: Shape, nodes: Mask) -> Iterator[NodeCost]:
         """For each of these nodes, a cost that no set of victims undercuts. The lowest come first."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gangline.engine.preemption.victim_table import Entries, VictimTable
 from gangline.engine.tables.arrays import PLENTY, Floats, Ints, Mask, room_where
 from gangline.engine.tables.capacity import free_after
 from gangline.engine.tables.nodes import NodeTable
+from gangline.model.reasons import CapKind
 from gangline.model.resources import is_device
 
 _MAX_DOMAINS = 32  # that are judged one by one
@@ -34,7 +35,10 @@ class Precheck:
     def __init__(self, victims: VictimSet, table: VictimTable, pod_sets: Sequence[PodSet]) -> None:
         self._victims, self._table, self._pod_sets = victims, table, pod_sets
         self._context, self._later = victims.context, victims.context.cluster.later
-        self._is_local = not any(victims.request.limits_exceeded())  # victims are in the way only on members' nodes
+        self._excesses = list(victims.request.limits_exceeded())
+        self._for_reserves = {x.resource: x.asked - x.left for x in self._excesses if x.kind is CapKind.RESERVE}
+        # Victims are in the way only on members' nodes, or of a reserve.
+        self._is_local = len(self._for_reserves) == len(self._excesses)
         self._is_blockable = dict.fromkeys(pod_sets, False)  # a pod can be in its way, whatever the resources
         self._unresolvable = {each: list(self._lasting_results(each)) for each in pod_sets}
 
@@ -83,8 +87,8 @@ class Precheck:
     def _within(self, rooms: Rooms) -> Rooms | None:
         rooms, members = dict(rooms), count_of(self._pod_sets) if self._is_local else None
         contested = self._contested(rooms) if self._is_local else np.ones(self._context.nodes.size, bool)
-        self.possible = possible_victims(self._victims, self._table, contested, members)
-        if not self.possible.entries:
+        self.possible = possible_victims(self._victims, self._table, contested, members, self._for_reserves)
+        if not self.possible.entries and not self._excesses:
             return None
         freeable = cache(self._freeable)
         for pod_set, room in rooms.items():
@@ -97,12 +101,19 @@ class Precheck:
             room = rooms[pod_set] = self._in_one_domain(pod_set, self._within_the_loss_budget(pod_set, room))
             if most_that_fit(room, self._unresolvable[pod_set]) < pod_set.count:
                 return None
-        if not self._is_local and not self._caps_could_be_kept():
+        if self._excesses and not self._caps_could_be_kept:
             return None
         on_usable = self.possible.where(self._contested(rooms)[self.possible.entries.row])
         if self._is_local:
             self.possible = on_usable
         return rooms if self._enough_may_go(on_usable, rooms) else None
+
+    @cached_property
+    def anywhere(self) -> PossibleVictims:
+        """Those on all nodes, which could bring the gang under a cap."""
+        if not self._is_local:
+            return self.possible
+        return possible_victims(self._victims, self._table, np.ones(self._context.nodes.size, bool), None, {})
 
     def _lasting_results(self, pod_set: PodSet) -> Iterator[FilterResult]:
         """What limits a set whoever is evicted, and wherever its fellow members go."""
@@ -132,14 +143,17 @@ class Precheck:
             is_short |= (rooms[each] > 0) & blockable
         return contested & is_short
 
+    @cached_property
     def _caps_could_be_kept(self) -> bool:
         """Whether the victims below each cap that the gang exceeds add up to the excess."""
-        possible, entries = self.possible, self.possible.entries
-        for excess in self._victims.request.limits_exceeded():
+        possible, entries = self.anywhere, self.anywhere.entries
+        for excess in self._excesses:
             amounts = entries.charged(excess.resource) * possible.counts_toward(excess)
-            most = _capped_sums(entries.leaf, amounts, possible.most_lost_with(excess.resource, entries.leaf))
-            if most.sum() < excess.asked - excess.left:
-                return False
+            amounts = amounts * entries.is_outermost / entries.columns.spread_over
+            for queues in (entries.leaf, possible.branch):
+                most = _capped_sums(queues, amounts, possible.most_lost_with(excess.resource, queues))
+                if round(most.sum()) < excess.asked - excess.left:
+                    return False
         return True
 
     def _freeable(self, resource: str) -> Ints:

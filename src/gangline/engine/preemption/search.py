@@ -34,10 +34,12 @@ from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.tables.arrays import Ints, Mask
 from gangline.model.gangs import Minimum
+from gangline.model.reasons import CapKind
 
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _PART_OF_THE_BUDGET = 16
+_FEW_VICTIMS = 32  # backtracking tries every set of so many for a reserve
 _ON_A_FAILING_NODE = 10**9
 _UNPRICED = Cost(-1)  # lower than any, so that the node is priced next
 
@@ -55,7 +57,9 @@ class _Option(NamedTuple):
 class VictimSearch:
     """On success the victims are in `victims` and out of the views, and `choices` says where the members fit."""
 
-    _bounds: CostBounds  # once the precheck has passed
+    # Once the precheck has passed:
+    _bounds: CostBounds
+    _for_caps: CostBounds
 
     def __init__(
         self, placer: Placer, victims: VictimSet, pod_sets: Sequence[PodSet], budget: Budget, table: VictimTable
@@ -87,7 +91,9 @@ class VictimSearch:
         if (rooms := precheck.rooms()) is None:
             return SearchResult.REFUSED
         victims.price_by(ranks_by_level(precheck.possible, self._transaction.later, first.shape, rooms[first] > 0))
-        self._bounds = CostBounds(victims, precheck.possible)
+        self._bounds = self._for_caps = CostBounds(victims, precheck.possible)
+        if victims.breaks_a_cap():
+            self._for_caps = CostBounds(victims, precheck.anywhere)
         if any(pod_set.shape.topology_constraints for pod_set in self._pod_sets):
             self._domain_costs = DomainCosts(victims, self._bounds)
         orders: dict[Shape, NodeOrder] = {}
@@ -118,7 +124,7 @@ class VictimSearch:
             orders.append(pod_sets[::-1])
         if any(self._greedy(order, viable, hints, {}, optimistic=True) for order in orders):
             return SearchResult.PLACED
-        if self._members > 1 and precheck.possible.loss_is_limited.any():
+        if (self._members > 1 or victims.breaks_a_cap()) and self._for_caps.limits_loss:
             victims.price_by(None, by_loss=True)
             if self._greedy(pod_sets, viable, hints, {}, optimistic=True):
                 return SearchResult.PLACED
@@ -170,8 +176,8 @@ class VictimSearch:
     ) -> bool:
         """Tries to place the gang by always opening the cheapest node."""
         with self._transaction.savepoint() as savepoint:
-            # Caps first: victims that must go anyway may free the room as well.
-            if self.victims.breaks_a_cap():
+            # Limits first: victims that must go anyway may free the room as well. Any victim helps with a reserve.
+            if self._breaks_a_limit():
                 for_caps = min(
                     self._victims_for_caps(Budget(_STEPS_FOR_A_NODE), only_the_cheapest=True),
                     key=self.victims.cost,
@@ -191,10 +197,27 @@ class VictimSearch:
                     ):
                         left[pod_set] -= len(rows)
                         choices.append((pod_set, rows))
-            if not any(left.values()) and self._conclude(choices):
+            if not any(left.values()) and self._make_good_the_reserves(optimistic) and self._conclude(choices):
                 savepoint.keep()
                 return True
         return False
+
+    def _breaks_a_limit(self) -> bool:
+        return any(each.kind is not CapKind.RESERVE for each in self.victims.request.limits_exceeded())
+
+    def _make_good_the_reserves(self, optimistic: bool) -> bool:
+        """Takes further victims, on whichever nodes, until the gang uses nothing that other queues have in reserve."""
+        victims = self.victims
+        while excess := next(victims.request.limits_exceeded(victims.freed), None):
+            for victim in self._for_caps.cheapest_toward(excess):
+                is_gone = all(each.pod.key in victims.gone for each in victim.assignments)
+                if not is_gone and not victims.denial_of(victim) and victims.would_allow([victim], optimistic):
+                    victims.take([victim])
+                    if excess != next(victims.request.limits_exceeded(victims.freed), None):
+                        break
+            else:
+                return False
+        return True
 
     def _open_nodes(
         self,
@@ -280,6 +303,9 @@ class VictimSearch:
             return False
         self._seen.add(state)
         pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
+        if not pod_sets and len(self._for_caps.entries) > _FEW_VICTIMS and self.victims.breaks_a_cap() and not self._breaks_a_limit():
+            self._budget.steps -= _STEPS_FOR_A_NODE
+            return self._make_good_the_reserves(optimistic=True) and self._conclude(choices)
         if not pod_sets:
             return any(self._conclude_with(each, choices) for each in list(self._victims_for_caps(self._budget)))
         if any(pod_set.shape.depends_on_pods for pod_set in pod_sets):  # then a closed node may open again
@@ -342,7 +368,7 @@ class VictimSearch:
     def _victims_for_caps(self, budget: Budget, only_the_cheapest: bool = False) -> Iterator[Victims]:
         excesses = self.victims.request.limits_exceeded(self.victims.freed)
         deficits = [
-            deficit_under(self._context, each, self._bounds.rows_to_lower(each, only_the_cheapest)) for each in excesses
+            deficit_under(self._context, each, self._for_caps.rows_to_lower(each, only_the_cheapest)) for each in excesses
         ]
         return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 

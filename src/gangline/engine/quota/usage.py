@@ -3,7 +3,6 @@
 A pass charges what it plans. Before the next, `revise` counts again the leaves that it or the cluster has touched.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -130,13 +129,15 @@ class QuotaTree:
 
     def committed(self, resource: str, change: Mapping[QuotaNode, int]) -> int:
         """All use of a resource, plus what is reserved and idle, after these changes to some leaves' use."""
-        added: Counter[QuotaNode] = Counter()  # to each queue's use
+        added: dict[QuotaNode, int] = {}  # to each queue's use
         for leaf, amount in change.items():
-            added.update(dict.fromkeys(leaf.path, amount))
+            for queue in leaf.path:
+                added[queue] = added.get(queue, 0) + amount
         total = self.use.get(resource, 0) + sum(change.values())
         for queue in self._reserving:  # children before their parents
-            if (idle := queue.reserve.get(resource, 0) - queue.use.get(resource, 0) - added[queue]) > 0:
-                added.update(dict.fromkeys(queue.path, idle))
+            if (idle := queue.reserve.get(resource, 0) - queue.use.get(resource, 0) - added.get(queue, 0)) > 0:
+                for above in queue.path:
+                    added[above] = added.get(above, 0) + idle
                 total += idle
         return total
 
