@@ -1,12 +1,13 @@
 """The room that a reservation keeps from the work behind it in line."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.plugins.interface import FilterResult
-from gangline.engine.tables.arrays import PLENTY, Ints, Mask
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows
 from gangline.engine.tables.view import Counts, View
 from gangline.model.reasons import Cause
 
@@ -22,10 +23,21 @@ class ReservedCapacity:
     members: View  # the tags of the gang alone, on its nodes
     backfilled: set[tuple[str, int]]  # the pods, each with its row, that are planned there and will be gone in time
     nominated_rows: list[int] = field(default_factory=list)  # where the gang that must respect it is nominated
-    rows: Ints = field(init=False)  # of its nodes
+    _rows: list[int] = field(init=False)  # of its nodes
+    _terms: Hashable = field(init=False, default=None)
+    _closed: dict[Shape, Mask | None] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.rows = np.flatnonzero(self.nodes)
+        self._rows = np.flatnonzero(self.nodes).tolist()
+
+    @property
+    def terms(self) -> Hashable:
+        """A value that is equal for reservations that keep the same from others, in whichever pass."""
+        if self._terms is None:
+            amounts = ((resource, amounts[self._rows].tobytes()) for resource, amounts in self.withheld.items())
+            tags = frozenset((tag, *counts.items()) for tag, counts in self.members.tags.items())
+            self._terms = frozenset([tuple(self._rows), tags, *amounts])  # which keeps its hash
+        return self._terms
 
     def apart_from(self, later: View, rows: list[int]) -> "ReservedCapacity":
         """A copy for a gang whose nominations on these rows are about to be lifted. It may have that room back."""
@@ -36,24 +48,39 @@ class ReservedCapacity:
 
     def result(self, later: View, shape: Shape) -> FilterResult:
         """How many such pods each node takes without delaying the gang."""
-        room, rows = np.full(len(self.nodes), PLENTY), self.rows
-        fitting = room[rows]
-        for resource, amount in shape.requests:
-            if resource in self.withheld:
-                fitting = np.minimum(fitting, (later.free(resource)[rows] - self.withheld[resource][rows]) // amount)
-        room[rows] = np.maximum(fitting, 0)
-        if self.members.tags:
-            by_tags = (plugin for plugin in shape.pod_filters if plugin is not shape.resources)
-            for result in (result for plugin in by_tags for result in plugin.guards(self.members)):
-                if result.blocking and result.blocking.tags and not result.can_be_eased:
-                    is_closed = result.room == 0
-                    is_closed[self.nominated_rows] = False
-                    room[is_closed] = 0
-        return FilterResult(self.cause, room)
+        asked = [(later.free(r), self.withheld[r], amount) for r, amount in shape.requests if r in self.withheld]
+
+        def room_on(rows: Rows) -> Ints:
+            rows = np.arange(len(self.nodes))[rows]
+            room, ours = np.full(len(rows), PLENTY), np.flatnonzero(self.nodes[rows])
+            for free, kept, amount in asked if len(ours) else ():
+                room[ours] = np.minimum(room[ours], np.maximum(free[rows[ours]] - kept[rows[ours]], 0) // amount)
+            return room
+
+        def room_on_one(row: int) -> int:
+            amounts = ((free.item(row) - kept.item(row)) // amount for free, kept, amount in asked)
+            return max(min(PLENTY, *amounts), 0) if asked and self.nodes[row] else PLENTY
+
+        room = later.derive((self.terms, shape.requests), room_on, room_on_one)
+        closed = self._closed_to(shape) if self.members.tags and shape.tag_filters else None
+        return FilterResult(self.cause, room if closed is None else np.where(closed, 0, room))
+
+    def _closed_to(self, shape: Shape) -> Mask | None:
+        """The nodes where such a pod would repel the gang, or be repelled by it. None if there are none."""
+        if shape not in self._closed:
+            results = (result for plugin in shape.tag_filters for result in plugin.guards(self.members))
+            closed = np.zeros(len(self.nodes), bool)
+            for result in (x for x in results if x.blocking and x.blocking.tags and not x.can_be_eased):
+                closed |= result.room == 0
+            closed[self.nominated_rows] = False
+            self._closed[shape] = closed if closed.any() else None
+        return self._closed[shape]
 
     def disregard(self, shape: Shape, counts: Counts, times: int) -> None:
         """Keeps the room for others as it was, though these pods have entered the later view (1), or left it (-1)."""
-        for resource, amount in shape.requests:
-            if resource in self.withheld:
-                for row, count in counts.items():
-                    self.withheld[resource][row] -= times * min(amount * count, 2**62)
+        for row, count in counts.items():
+            if self.nodes[row]:
+                self._terms = None
+                for resource, amount in shape.requests:
+                    if resource in self.withheld:
+                        self.withheld[resource][row] -= times * min(amount * count, 2**62)

@@ -74,17 +74,13 @@ class PassContext:
         self.expires = math.inf  # when the time alone could next change the plan
         self.giving_way = self._giving_way_now()  # the finished and stalled gangs that any waiting gang may evict
         self.effort = effort or Effort()
-        self._releases = 0
+        self.freed = Freed(0, 0)
         self._lifted: dict[str, Assignment] = {}
         self._savepoints = 0
         self._assigned: tuple[int, dict[str, Floats]] = (
             0,
             {},
         )  # a length of `changes`, and the requests on each node then
-
-    @property
-    def freed(self) -> Freed:
-        return Freed(self._releases, len(self.evictions))
 
     def wake_at(self, time: float) -> None:
         """Asks for another pass at this time, even if no object changes."""
@@ -126,7 +122,8 @@ class PassContext:
             del self.assignments[key], self.by_row[assignment.row][key]
             if self.cluster.is_ours(assignment.pod):
                 del self.by_gang[assignment.pod.membership.gang][key]
-            self._releases += key not in self._lifted
+            if key not in self._lifted:
+                self.note_release()
         self._follow(assignments, -1)
         if self._savepoints:
             self.transaction.on_rollback(lambda: self.assign(assignments, in_views=True))
@@ -141,7 +138,8 @@ class PassContext:
         self._lifted = outer
         for before in assignments:
             after = self.assignments.get(before.pod.key)
-            self._releases += after is None or after.row != before.row
+            if after is None or after.row != before.row:
+                self.note_release()
 
     def evict(self, running: Sequence[Assignment], evictions: Iterable[Eviction], budgets: Iterable[str]) -> None:
         """Plans the eviction of pods that a search has taken out of the later view."""
@@ -151,6 +149,7 @@ class PassContext:
             key = eviction.pod.key
             self.evictions[key] = self.evictions_for.setdefault(eviction.preemptor, {})[key] = eviction
         self.disruptions.update(budgets)
+        self.freed = Freed(self.freed.releases, len(self.evictions))
 
     def reprieve(self, running: Sequence[Assignment], budgets: Iterable[str]) -> None:
         """Calls off the eviction of pods that are back in the later view."""
@@ -160,15 +159,15 @@ class PassContext:
         for assignment in running:
             key = assignment.pod.key
             del self.evictions_for[self.evictions.pop(key).preemptor][key]
-        self._releases += 1
+        self.note_release()
 
     def disruptions_left(self, budget: str) -> int:
         """How many more pods may go before this disruption budget is broken."""
         return max(self.cluster.budgets.allowed[budget] - self.disruptions[budget], 0)
 
     def note_release(self) -> None:
-        """Counts room that has been freed by no assignment, as when a reservation ends."""
-        self._releases += 1
+        """Counts room that has been freed, as when a reservation ends."""
+        self.freed = Freed(self.freed.releases + 1, len(self.evictions))
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -176,14 +175,14 @@ class PassContext:
 
         Assignments may then be in another order, and nobody may be evicted or reprieved within it.
         """
-        counts = self._releases, self.placements
+        counts = self.freed, self.placements
         with self.transaction.savepoint():
             self._savepoints += 1
             try:
                 yield
             finally:
                 open_savepoints, self._savepoints = self._savepoints, 0  # undoing needs no undo
-        self._savepoints, (self._releases, self.placements) = open_savepoints - 1, counts
+        self._savepoints, (self.freed, self.placements) = open_savepoints - 1, counts
 
     def add_to_views(self, assignments: Iterable[Assignment]) -> None:
         """Puts pods into the views alone, as searches do."""

@@ -1,33 +1,30 @@
 """Searches that have failed, each with all that it rested on. One may have cost its whole budget."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gangline.engine.cluster.request import GangRequest, charge_of
-from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.context.context import Freed, PassContext
 from gangline.engine.pending.proofs import could_use
+from gangline.engine.pending.standings import Standings
 from gangline.engine.placement.pod_sets import selections_of
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.engine.quota.reclaim import ReclaimRules, ReclaimStrategy
 from gangline.engine.quota.sources import Sources
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.changes import ClusterChanges
-from gangline.engine.tables.nodes import NodeTable
 from gangline.model.pods import GangId
-
-_MAX_QUEUES = 4096  # running pods may name any queue, whether it exists or not
 
 
 class SearchKey(NamedTuple):
     """What a search was for."""
 
     request: GangRequest
-    respected: tuple[ReservedCapacity, ...]
+    respected: tuple[Hashable, ...]  # the terms of each reservation
     gang: GangId | None = None  # set where the failure holds for this gang alone
 
 
@@ -61,25 +58,29 @@ class FailedSearches:
     its budget is not searched for again until something could help.
     """
 
+    _standings: Standings  # of this pass
+
     def __init__(self) -> None:
         self._kept: dict[SearchKey, _Record] = {}
         self._earlier: dict[SearchKey, _Record] = {}  # dropped, unless this pass asks for them
-        self._revisions: Counter[str] = Counter()  # of the running gangs of each queue
+        self._revisions: Counter[QuotaNode] = Counter()  # of the running gangs of each leaf
         self._budgets = 0  # revisions of the disruption budgets
 
-    def begin_pass(self, nodes: NodeTable, changes: ClusterChanges, freed: Ints) -> None:
+    def begin_pass(self, context: PassContext, changes: ClusterChanges, freed: Ints) -> None:
         """Forgets the failures that room freed on these rows could end."""
-        kept = {} if changes.layout or len(self._revisions) > _MAX_QUEUES else self._kept
+        kept = {} if changes.layout else self._kept
         self._earlier = {
             key: failure
             for key, failure in kept.items()
-            if not any(failure.freed) and not could_use(nodes, (each.shape for each in key.request.pod_sets), freed)
+            if not any(failure.freed)
+            and not could_use(context.nodes, (each.shape for each in key.request.pod_sets), freed)
         }
         self._kept = {}
-        self._revisions.update(changes.queues)
+        self._revisions.update(map(context.quota.leaf_of, changes.queues))
         self._budgets += bool(changes.budgets)
         if not self._earlier:
             self._revisions.clear()
+        self._standings = Standings(context.quota, self._revisions)
 
     def recall(self, context: PassContext, key: SearchKey, version: Hashable, waits_since: float) -> Failure | None:
         """How this search failed, if it would again."""
@@ -105,22 +106,18 @@ class FailedSearches:
         cluster, quota = context.cluster, context.quota
         tags = {tag for pod_set in request.pod_sets for tag in pod_set.shape.relies_on}
         matching = {tag: [view.copy_of(tag) for view in (cluster.now, cluster.later)] for tag in tags}
-        sources = set(possible_victim_queues(context, request))
-        queues = {queue for leaf in sources for queue in leaf.path}
-        if sources or context.foreign_nominees or context.giving_way or quota.has_caps or request.protection:
-            queues.update(quota.hierarchy.walk() if quota.reservable else quota.leaf_of(request.queue).path)
-        figures = {queue: _figures(queue) for queue in queues}
-        revisions = {queue: count for queue, count in self._revisions.items() if quota.leaf_of(queue) in sources}
-        victims = (revisions, self._budgets, context.feedback.undeletable) if sources or context.giving_way else None
-        return matching, figures, quota.reservable, context.foreign_nominees, context.giving_way, victims
-
-
-def possible_victim_queues(context: PassContext, request: GangRequest) -> Iterator[QuotaNode]:
-    """The leaves that could lose something to any choice of the gang's members. Some may come twice."""
-    for selection in selections_of(request):
-        yield from Sources(ReclaimRules(QuotaRequest(context.quota, request, charge_of(selection)))).queues()
-
-
-def _figures(queue: QuotaNode) -> object:
-    by_priority = {priority: dict(use) for priority, use in queue.use_by_priority.items()}
-    return dict(queue.use), dict(queue.protected_use), by_priority, dict(queue.share)
+        rights = [
+            Sources(ReclaimRules(QuotaRequest(quota, request, charge_of(each)))) for each in selections_of(request)
+        ]
+        strategies, leaf = {strategy for each in rights for strategy in each.strategies.values()}, rights[0].leaf
+        has_victims = strategies or rights[0].outranks_any or context.giving_way
+        victims = (self._budgets, context.feedback.undeletable) if has_victims else None
+        others = None
+        if ReclaimStrategy.WITHIN_QUOTA in strategies or quota.reservable:
+            others = self._standings.of_all()
+        elif strategies:
+            others = self._standings.of_borrowers()
+        own = None
+        if has_victims or context.foreign_nominees or quota.has_caps or request.protection:
+            own = self._standings.of_path(leaf)
+        return matching, own, others, quota.reservable, context.foreign_nominees, context.giving_way, victims

@@ -55,6 +55,10 @@ class PendingGangs(ABC):
         precheck, doubted = self._doubted(context)
         return self._wake(doubted, lambda each: bool(self._check(context, precheck, each)))
 
+    def is_hopeless(self, context: PassContext, gang: GangId) -> bool:
+        """Whether the precheck would refuse a gang now. That spares it a search, and changes nothing else."""
+        return False
+
     def wake_alone(self, gang: Gang) -> None:
         """Lets one gang in, and not the others of its class."""
         self.woken_alone.add(gang.id)

@@ -31,6 +31,7 @@ class ParkedGangs(PendingGangs):
         self._rechecked: set[EquivalenceClass] = set()
         self._starving: StarvingGangs | None = None
         self._changes = ClusterChanges()  # since the last pass
+        self._precheck: tuple[int, Precheck] | None = None  # with the length of the pass's change log
         # Of the last pass, on which what we keep may rest:
         self._assigned: dict[str, tuple[Shape, int]] = {}
         self._had_foreign_nominees = False
@@ -61,6 +62,11 @@ class ParkedGangs(PendingGangs):
             kept = self._starving = super().starving(context)
         return kept
 
+    def is_hopeless(self, context: PassContext, gang: GangId) -> bool:
+        if self._precheck is None or self._precheck[0] != len(context.changes):
+            self._precheck = len(context.changes), Precheck(context)
+        return bool(self._precheck[1].reason_to_park(self.classes.of[gang].key))
+
     def end_pass(self, context: PassContext) -> int:
         self._note_assignments(context)
         self._rechecked.update(each for queue in self._moved_queues() for each in self._waking_on.get(queue, ()))
@@ -71,10 +77,10 @@ class ParkedGangs(PendingGangs):
         return rechecked
 
     def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
-        changes, self._changes = self._changes, ClusterChanges()
+        changes, self._changes, self._precheck = self._changes, ClusterChanges(), None
         self._moved, self._quota_changes = set(), context.quota.changes.reader(from_the_start=True)
         freed = np.array([*changes.freed, *self._lapsed_assignments(context)], np.int64)
-        self.failures.begin_pass(context.nodes, changes, freed)
+        self.failures.begin_pass(context, changes, freed)
         doubtful = {proof for proof in self._proofs if proof.could_use(context.nodes, freed)} if len(freed) else set()
         others_give_way, self._giving_way = self._giving_way != context.giving_way, context.giving_way
         if others_give_way:

@@ -1,9 +1,12 @@
 """The waiting gangs under `--no-batching`: nothing is remembered, and no proof is taken on trust."""
 
+import numpy as np
+
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass
 from gangline.engine.pending.gangs import CanStart, PendingGangs
 from gangline.engine.pending.precheck import UNCHECKED, ParkReason, Precheck
+from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.gangs import Gang
 
 
@@ -20,6 +23,7 @@ class ReferenceGangs(PendingGangs):
 
     def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
         self._can_start, self.parked = can_start, {}
+        self.failures.begin_pass(context, ClusterChanges(layout=True), np.zeros(0, np.int64))
 
         def is_parked(each: EquivalenceClass) -> bool:
             if reason := self._check(context, Precheck(context), each):

@@ -1,9 +1,10 @@
 """What the filters and scorers say of one shape, at this point of a transaction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.plugins.interface import DomainScore, FilterResult, NodeFilter
@@ -110,6 +111,15 @@ def open_nodes(transaction: Transaction, shape: Shape, kind: AssignmentKind) -> 
 def is_full(view: View, shape: Shape) -> bool:
     """Whether no node has the resources for one such pod. It is the quick answer on a cluster where many evict."""
     return not np.count_nonzero(shape.resources.fits(view))
+
+
+def lack_resources(view: View, pod_sets: Sequence[PodSet], needed: int) -> bool:
+    """Whether the nodes that they may use have the resources for too few of these members, each set on its own."""
+    for pod_set in pod_sets:
+        shape = pod_set.shape
+        usable = shape.resources.fits(view) & allowed_nodes(view.nodes, shape.node_filters)
+        needed -= count_room(shape.requests, view.free, usable, pod_set.count)
+    return needed > 0
 
 
 def node_points(nodes: NodeTable, shape: Shape) -> Ints | None:

@@ -73,6 +73,8 @@ class DomainCosts:
             if placed.any():
                 nodes = nodes & domains.holding(placed)
                 continue
+            if np.count_nonzero(domains.reached_by(nodes)) == 1:
+                continue
             wanted = {each: n for each, n in left.items() if n and constraint in each.shape.topology_constraints}
             if cheapest := self._cheapest(domains, wanted, viable | {pod_set: nodes}):
                 nodes = nodes & (domains.of == cheapest[0])

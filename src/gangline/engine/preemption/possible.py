@@ -76,8 +76,8 @@ def possible_victims(
 ) -> PossibleVictims:
     """Those on these nodes. `members` is on how many of them the victims can be in the way, if that is known.
 
-    So much may go elsewhere `for_reserves`. A larger victim there earns no further right: that is a limit of the search,
-    without which a team would lose a whole large job so that a small one of its own could reclaim.
+    So much may go elsewhere `for_reserves`. A larger victim there earns no further right: that is a limit of the
+    search, without which a team would lose a whole large job so that a small one of its own could reclaim.
     """
     return _Judge(victims, table, nodes, members, for_reserves).run()
 
@@ -85,7 +85,9 @@ def possible_victims(
 class _Judge:
     """Rules entries out, from the gang's own leaf upwards: what goes lower down may earn it a right higher up."""
 
-    def __init__(self, victims: VictimSet, table: VictimTable, nodes: Mask, members: int | None, for_reserves: Amounts) -> None:
+    def __init__(
+        self, victims: VictimSet, table: VictimTable, nodes: Mask, members: int | None, for_reserves: Amounts
+    ) -> None:
         self._victims, self._table, self._members, self._for_reserves = victims, table, members, for_reserves
         self._policy, self._rules, self._leaf = victims.policy, victims.policy.rules, victims.request.leaf
         sources = self._policy.sources
@@ -187,7 +189,9 @@ class _Judge:
         """For each entry, whether victims in the gang's own branch could bring a queue within bounds beside it."""
         entries, within = self._entries, np.ones(len(self._entries), bool)
         for resource in resources:
-            if (excess := self._rules.excess(queue, bounds, resource, NOTHING_FREED)) <= self._for_reserves.get(resource, 0):
+            if (excess := self._rules.excess(queue, bounds, resource, NOTHING_FREED)) <= self._for_reserves.get(
+                resource, 0
+            ):
                 continue
             is_below = self._possible & (self._depth >= len(queue.path))
             charged = entries.charged(resource) * (is_below & entries.is_outermost_among(self._possible))

@@ -303,7 +303,12 @@ class VictimSearch:
             return False
         self._seen.add(state)
         pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
-        if not pod_sets and len(self._for_caps.entries) > _FEW_VICTIMS and self.victims.breaks_a_cap() and not self._breaks_a_limit():
+        if (
+            not pod_sets
+            and len(self._for_caps.entries) > _FEW_VICTIMS
+            and self.victims.breaks_a_cap()
+            and not self._breaks_a_limit()
+        ):
             self._budget.steps -= _STEPS_FOR_A_NODE
             return self._make_good_the_reserves(optimistic=True) and self._conclude(choices)
         if not pod_sets:
@@ -368,7 +373,8 @@ class VictimSearch:
     def _victims_for_caps(self, budget: Budget, only_the_cheapest: bool = False) -> Iterator[Victims]:
         excesses = self.victims.request.limits_exceeded(self.victims.freed)
         deficits = [
-            deficit_under(self._context, each, self._for_caps.rows_to_lower(each, only_the_cheapest)) for each in excesses
+            deficit_under(self._context, each, self._for_caps.rows_to_lower(each, only_the_cheapest))
+            for each in excesses
         ]
         return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 

@@ -1,6 +1,7 @@
 """Carries out one gang's turn: searches for room, and writes down what was found."""
 
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState, waits_since, without
-from gangline.engine.pending.failures import FailedSearches
+from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
@@ -31,6 +32,7 @@ from gangline.model.pods import FIELD_MANAGER, GangId, Pod
 from gangline.model.reasons import Denial, DenialKind
 
 _RequestOf = Callable[[GangState, Members], GangRequest]
+_NOTHING_TO_LIFT = nullcontext()
 
 
 class PreemptorsInTheWayError(Exception):
@@ -50,12 +52,13 @@ class Allocator:
         table: VictimTable,
         evictions: Evictions,
         reservations: Reservations,
-        failures: FailedSearches,
+        pending: PendingGangs,
     ) -> None:
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
-        self._search = CachedSearch(context, table, self._contention, failures)
+        self._search = CachedSearch(context, table, self._contention, pending.failures)
+        self._pending = pending
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -71,7 +74,10 @@ class Allocator:
         ):
             return False
         state.nominated = set()
-        state.result = SearchResult.PLACED if self._keeps_its_nominations(state) else self._try_minimum(state).result
+        if self._keeps_its_nominations(state):
+            state.result = SearchResult.PLACED
+        elif not self._is_still_refused(state):
+            state.result = self._try_minimum(state).result
         if state.result is SearchResult.PLACED:
             self._reservations.end(gang)
             self._queue.push_elastic(state)
@@ -129,10 +135,14 @@ class Allocator:
         state.minimum_is, state.nominated, state.postponed = AssignmentKind.NOMINATE, set(held), None
         return True
 
+    def _is_still_refused(self, state: GangState) -> bool:
+        was_refused = state.result is SearchResult.REFUSED and not state.postponed and not state.overrun_right
+        return was_refused and self._pending.is_hopeless(self._context, state.gang.id)
+
     def _try_minimum(self, state: GangState) -> Allocation:
         """Tries each choice of subgroups, all without evictions first. If none fits, the preferred one stands."""
         choices = state.gang.choices
-        for request_of in (_sparing_request, _minimum_request):
+        for request_of in (_sparing_request, _minimum_request) if choices else ():
             for choice in choices:
                 state.choose(choice)
                 if (
@@ -181,11 +191,10 @@ class Allocator:
         if nominated:
             rows = {(s.shape, s.role): [nominated[p.key] for p in members[s] if p.key in nominated] for s in members}
         respected = self._reservations.to_respect(state, tuple(members), own, is_elastic)
-        with context.lifting(own):
+        with context.lifting(own) if own else _NOTHING_TO_LIFT:
             since = waits_since(members) if is_elastic else state.gang.waits_since
-            allocation, in_the_way = self._search_for(
-                state, replace(request_of(state, members), waits_since=since), rows, respected
-            )
+            request = replace(request_of(state, members), waits_since=since)
+            allocation, in_the_way = self._search_for(state, request, rows, respected)
             if in_the_way:
                 context.assign(own)
             elif allocation.result is SearchResult.PLACED:
@@ -196,7 +205,8 @@ class Allocator:
                 nominations.honour(context, [each for each in own if each.pod.key not in placed])
             else:
                 state.wake_when_it_may_evict()
-                self._keep_others_nominations(state, own)
+                if own:
+                    self._keep_others_nominations(state, own)
         if in_the_way:
             raise PreemptorsInTheWayError(in_the_way)
         return allocation
@@ -267,7 +277,9 @@ class Allocator:
 
     def _nominated_rows(self, pods: Iterable[Pod], own: list[Assignment]) -> dict[str, int]:
         """Where each of these pods is nominated to, whether or not it fits there."""
-        named = (pod for pod in pods if pod.nominated) if self._context.cluster.nominees else ()
+        if not own and not self._context.cluster.nominees:
+            return {}
+        named = (pod for pod in pods if pod.nominated)
         rows = {pod.key: row for pod in named if (row := nominations.nominated_row(self._context, pod)) is not None}
         return rows | {each.pod.key: each.row for each in own}
 

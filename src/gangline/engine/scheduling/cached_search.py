@@ -1,7 +1,6 @@
 """Runs the search for room, unless it is known to fail."""
 
 import math
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -30,47 +29,40 @@ class CachedSearch:
         self, gang: GangId, request: GangRequest, nominated: NominatedRows, respected: tuple[ReservedCapacity, ...]
     ) -> Allocation:
         """Room for the request, outside the reserved capacity that it must respect."""
-        context = self._context
-        # A failure's record covers neither the gang's own nominations nor who has overrun.
-        may_be_known = not nominated and not request.overrun_right
-
-        shared = replace(request, waits_since=-math.inf)
-
-        def anywhere() -> Allocation | Failure:
-            allocation = self.room.run(request, nominated, self._contention.bias())
-            if allocation.result is SearchResult.PLACED:
-                return allocation
-            wait, ends = self.room.wait, self._table.protection_ends
-            until, retry_at = min(wait.helps_at, ends), min(wait.retry_at, ends)
-            return Failure(allocation.result, request.waits_since, wait.has_mattered, until, retry_at)
-
-        def outside_reservations() -> Allocation | Failure:
-            with context.transaction.respecting(respected):
-                return anywhere()
-
-        search = outside_reservations if respected else anywhere
-        found = (
-            self._unless_known(gang, SearchKey(shared, respected), request.waits_since, search)
-            if may_be_known
-            else search()
-        )
+        found: Allocation | Failure
+        if nominated or request.overrun_right:  # a failure's record covers neither
+            found = self._search(request, nominated, respected)
+        else:
+            found = self._unless_known(gang, request, respected)
         if isinstance(found, Allocation):
             return found
-        context.wake_at(found.retry_at)
+        self._context.wake_at(found.retry_at)
         return Allocation(found.result)
 
     def _unless_known(
-        self, gang: GangId, shared: SearchKey, waits_since: float, search: Callable[[], Allocation | Failure]
+        self, gang: GangId, request: GangRequest, respected: tuple[ReservedCapacity, ...]
     ) -> Allocation | Failure:
         context, failures, shares = self._context, self._failures, self._context.settings.batching
+        shared = SearchKey(replace(request, waits_since=-math.inf), tuple([each.terms for each in respected]))
         own = SearchKey(shared.request, shared.respected, gang)
         version = self._pass, len(context.changes), self._contention.version
-        if known := failures.recall(context, own, version, waits_since):
+        if known := failures.recall(context, own, version, request.waits_since):
             return known
-        known = failures.recall(context, shared, version, waits_since) if shares else None
-        found = known or search()
+        known = failures.recall(context, shared, version, request.waits_since) if shares else None
+        found = known or self._search(request, {}, respected)
         if isinstance(found, Failure) and shares and not known:
             failures.remember(context, shared, version, found)
         if isinstance(found, Failure) and found.result is SearchResult.BUDGET_SPENT:
             failures.remember(context, own, version, found)
         return found
+
+    def _search(
+        self, request: GangRequest, nominated: NominatedRows, respected: tuple[ReservedCapacity, ...]
+    ) -> Allocation | Failure:
+        with self._context.transaction.respecting(respected):
+            allocation = self.room.run(request, nominated, self._contention.bias())
+        if allocation.result is SearchResult.PLACED:
+            return allocation
+        wait, ends = self.room.wait, self._table.protection_ends
+        until, retry_at = min(wait.helps_at, ends), min(wait.retry_at, ends)
+        return Failure(allocation.result, request.waits_since, wait.has_mattered, until, retry_at)

@@ -14,7 +14,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.context.victim import Victim
 from gangline.engine.placement.bounds import most_that_fit
-from gangline.engine.placement.fit import allowed_room, filter_results, is_full
+from gangline.engine.placement.fit import allowed_room, filter_results, lack_resources
 from gangline.engine.placement.pod_sets import Hints, NodeChoices, Selection, as_hints, selections_of
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
@@ -101,23 +101,25 @@ class RoomSearch:
         if self._breaks_a_cap(request, request.pod_sets):
             allowed = (each for each in selections_of(request) if not self._breaks_a_cap(request, each))
             within_caps = [(each, Minimum(count_of(each)), has_elastic_pods) for each in allowed]
-        for kind in self._kinds_for(request):
-            view = transaction.view_for(kind)
-            if all(is_full(view, pod_set.shape) for pod_set in request.pod_sets):
+        asked = request.pod_sets, request.missing.total
+        # What does not fit later does not fit now either, without spoiling a nomination.
+        for kind in () if lack_resources(transaction.later, *asked) else self._kinds_for(request):
+            if kind is AssignmentKind.BIND and self._views_differ() and lack_resources(transaction.now, *asked):
                 continue
             for pod_sets, minimum, is_selection in within_caps:
                 search = Search(Placer(transaction, kind, bias), pod_sets, minimum, budget)
                 yield Allocation(search.run(self._hints(pod_sets, nominated)), kind, search.choices(), is_selection)
-        kept_out = []  # by a disruption budget
+        kept_out, has_given_up = [], False  # by a disruption budget
         for selection in selections_of(request):
             victims = self._no_victims(request, selection)
-            yield self._by_evicting(victims, selection, nominated, bias, budget, has_elastic_pods)
+            yield (found := self._by_evicting(victims, selection, nominated, bias, budget, has_elastic_pods))
+            has_given_up |= found.result is SearchResult.BUDGET_SPENT
             if victims.has_met_a_budget:
                 kept_out.append(selection)
         # A budget is broken only if nothing else will do, which a search that gave up has not shown.
         if (
             kept_out
-            and budget.steps > 0
+            and not has_given_up
             and may_ever_break_budgets(self._context, request)
             and self.wait.is_past_budget_grace()
         ):
@@ -221,9 +223,13 @@ class RoomSearch:
             yield AssignmentKind.BIND
             transaction = self._transaction
             could_join_a_nominee = transaction.nominees and any(each.shape.depends_on_pods for each in request.pod_sets)
-            if not (self._context.cluster.leaving or transaction.victims or could_join_a_nominee):
+            if not (self._views_differ() or could_join_a_nominee):
                 return
         yield AssignmentKind.NOMINATE
+
+    def _views_differ(self) -> bool:
+        """Whether any pod is in the now view alone."""
+        return bool(self._context.cluster.leaving or self._transaction.victims)
 
     def _breaks_a_cap(self, request: GangRequest, pod_sets: Sequence[PodSet]) -> bool:
         quota = self._context.quota

@@ -57,7 +57,7 @@ class PassLoop:
         self.table, self.evictions, self.reservations = table, Evictions(context), Reservations(context)
         self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
-        self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending.failures)
+        self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending)
         self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
         self._unfit = unfit  # nominations that had no room when the pass began
         self._freed = context.freed  # when parked gangs were last woken
