@@ -75,10 +75,10 @@ class GangState:
         self.reset()
         self.__dict__.pop("least_charge", None)
 
-    def note_lost_room(self) -> None:
+    def note_lost_room(self, for_good: bool = False) -> None:
         """Counts that its evictions were called off. After a few times nobody is evicted for it, so the pass ends."""
         self.lost_room += 1
-        if self.lost_room >= _MAX_LOST_ROOM:
+        if for_good or self.lost_room >= _MAX_LOST_ROOM:
             self.pause = Denial(DenialKind.WOULD_LOSE_ROOM)
 
     def choose(self, choice: SubgroupChoice) -> None:

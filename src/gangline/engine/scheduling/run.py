@@ -16,11 +16,12 @@ from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
-from gangline.engine.scheduling.allocate import Allocator, PreemptorsInTheWayError
+from gangline.engine.scheduling.allocate import Allocator
 from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
 from gangline.engine.scheduling.order import ActiveQueue, Turn
 from gangline.engine.scheduling.repair import past_repair
+from gangline.engine.scheduling.rivals import Rivals
 from gangline.engine.scheduling.room import RoomSearch
 from gangline.model.gangs import Gang
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
@@ -58,6 +59,7 @@ class PassLoop:
         self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
         self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending)
+        self._rivals = Rivals(context, self._queue, self.evictions)
         self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
         self._unfit = unfit  # nominations that had no room when the pass began
         self._freed = context.freed  # when parked gangs were last woken
@@ -86,7 +88,7 @@ class PassLoop:
                 self._admit(self.pending.wake(context))
             # 7. Once all else is at rest, evictions in vain are called off. Then a gang that could not be repaired in
             # time is evicted.
-            elif not self._call_off_what_is_in_vain() and not self._evict_an_incomplete_gang():
+            elif not self._rivals.call_off_what_is_in_vain() and not self._evict_an_incomplete_gang():
                 break
             if context.freed != self._freed:
                 self._share_out_freed_room(to_nominees=False)
@@ -104,36 +106,17 @@ class PassLoop:
             withdrawn = self.evictions.in_vain()
 
     def _search_for(self, turn: Turn) -> bool:
-        """Places what a turn is for, and tells whether that was refused.
-
-        If it would take room that this pass has evicted for, those evictions are called off first.
-        """
-        state, withdrawn, placements = turn.state, list[GangState](), self.context.placements
+        """Places what a turn is for, and tells whether that was refused."""
+        state, placements = turn.state, self.context.placements
         if state.gang.id not in self.gangs:  # it is parked, and in line only to reserve
             return True
         if not self._limit.may_search(state.gang):
             state.is_skipped = True
             return False
-        allocator = self._allocator
-        while True:
-            try:
-                is_refused = allocator.place_elastic(state) if turn.is_elastic else allocator.place_minimum(state)
-                break
-            except PreemptorsInTheWayError as error:
-                withdrawn += self._call_off(error.preemptors)
-        for each in withdrawn:
-            self._queue.push(each)
+        place = self._allocator.place_elastic if turn.is_elastic else self._allocator.place_minimum
+        is_refused = self._rivals.around(state, place)
         self._limit.note_outcome(state.gang, is_refused, self.context.placements != placements)
         return is_refused
-
-    def _call_off(self, preemptors: set[GangId]) -> list[GangState]:
-        for gang in preemptors:
-            self.gangs[gang].note_lost_room()
-        return call_off(self.context, self._queue, self.evictions, preemptors)
-
-    def _call_off_what_is_in_vain(self) -> bool:
-        """Tells whether there was any."""
-        return bool((in_vain := self.evictions.in_vain()) and self._call_off(in_vain))
 
     def _reserve(self, state: GangState) -> None:
         """Keeps the room that frees soonest for a gang that has not started, if it has waited long enough."""
