@@ -67,7 +67,6 @@ def test_the_running_forgets_resources_that_no_pod_uses():
 
 
 def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypatch):
-    monkeypatch.setattr("gangline.engine.pending.failures._MAX_QUEUES", 10)
     rivals = pod("r", gpu=4, on="n0", notes={"preemptible": "false"}), pod("low", cpu=1, on="far", priority=-1)
     engine = engine_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
     for index in range(40):

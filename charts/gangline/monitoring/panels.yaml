@@ -61,6 +61,7 @@
     - title: Held back
       queries:
         parked gangs: max(gangline_parked_gangs{RELEASE})
+        left to the next pass: max(gangline_unreached_gangs{RELEASE})
         braked gangs: max(gangline_braked_gangs{RELEASE})
         shunned nodes: max(gangline_shunned_nodes{RELEASE})
         evictions paused: max(gangline_evictions_paused{RELEASE})

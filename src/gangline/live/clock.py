@@ -35,6 +35,11 @@ def local() -> float:
     return time.time()
 
 
+def cpu() -> float:
+    """Seconds that this thread has computed. Other programs on the machine add nothing to it."""
+    return time.thread_time()
+
+
 def skew() -> float:
     """The seconds by which this machine's clock is ahead of the API server's."""
     return local() - _server.at(time.monotonic()) if _server.is_known else 0.0

@@ -5,11 +5,12 @@ import math
 
 from msgspec.structs import replace
 
-from gangline.engine.api import Engine, Reasons
+from gangline.engine.api import Engine, PassBudget, Reasons
 from gangline.live import clock, metrics
 from gangline.live.cache import Cache
 from gangline.live.comparison import Comparison
 from gangline.live.decision_log import DecisionLog
+from gangline.live.long_passes import LongPasses
 from gangline.live.outbox import Outbox
 from gangline.live.recorder import Recorder
 from gangline.live.reports import Reports
@@ -24,7 +25,9 @@ class Leader:
         self.outbox = outbox
         self.expires = 0.0  # when a pass is due though nothing has changed
         self._cache, self._recorder = cache, recorder
-        self._reasons = Reasons.ALL  # what the engine has told an earlier leader is lost with that
+        cache.engine.forget_passes()  # what it has told an earlier leader is lost with that
+        # A dry run delays nobody, and its plans change nothing, so it could not go on where the last one stopped.
+        self._budget, self._long_passes = PassBudget(clock.cpu) if outbox else None, LongPasses()
         self._decisions = DecisionLog(dry_run=outbox is None)
         self._reports = Reports(cache, self._decisions, outbox)
         self._resync = Resync(cache, self._plan_with, self._replace_engine)
@@ -55,20 +58,21 @@ class Leader:
             self._comparison.log_totals()
 
     def _pass(self) -> None:
-        now = clock.now()
+        now, began = clock.now(), clock.monotonic()
         self._cache.changed.clear()
         with metrics.PASS_SECONDS.time():
             feedback = self._feedback(now)
-            plan = self._cache.engine.schedule(now, feedback, reasons=self._reasons)
-            self._reasons = Reasons.CHANGED
+            plan = self._cache.engine.schedule(now, feedback, reasons=Reasons.CHANGED, budget=self._budget)
+        if self._budget:
+            self._long_passes.record(clock.monotonic() - began, self._budget)
         if self._resync.compare(plan, now):
             self._act_on(plan, now, feedback)
 
-    def _plan_with(self, engine: Engine, now: float) -> Plan:
-        return engine.schedule(now, self._feedback(now), reasons=Reasons.NONE)
+    def _plan_with(self, engine: Engine, now: float, budget: PassBudget) -> Plan:
+        return engine.schedule(now, self._feedback(now), reasons=Reasons.NONE, budget=budget)
 
     def _replace_engine(self, engine: Engine) -> None:
-        self._cache.engine, self._reasons = engine, Reasons.ALL
+        self._cache.engine = engine
         self._cache.changed.set()
 
     def _feedback(self, now: float) -> Feedback:

@@ -60,6 +60,9 @@ WAIT_SECONDS = Histogram("gangline_wait_seconds", "From a pod's creation to its 
 WAITING_PODS = Table("gangline_waiting_pods", "Pods that wait", ["queue", "reason"])
 LONGEST_WAIT = Table("gangline_longest_wait_seconds", "The age of the oldest pod that waits, gates aside", ["queue"])
 PARKED_GANGS = Gauge("gangline_parked_gangs", "Waiting gangs that passes leave out until something could help them")
+UNREACHED_GANGS = Gauge(
+    "gangline_unreached_gangs", "Waiting gangs that the last pass left to the next, for want of time"
+)
 
 QUEUE_QUOTA = Table("gangline_queue_quota", "Quota, in cores, bytes or devices", _BY_RESOURCE)
 QUEUE_SHARE = Table("gangline_queue_fair_share", "Fair share, in cores, bytes or devices", _BY_RESOURCE)

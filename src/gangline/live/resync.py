@@ -1,22 +1,20 @@
 """The periodic check of the engine's state against one that is built afresh from the cache.
 
-The fresh engine is filled a little at a time, while the cache keeps it up to date. It makes a pass after every few
-waiting pods, so that it parks them by and by, and none of its passes costs much more than an ordinary one.
+The fresh engine is filled a little at a time, while the cache keeps it up to date. Its passes have a budget, so it
+parks the waiting gangs by and by, and none of them costs more than an ordinary one.
 """
 
 import asyncio
 import gc
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from gangline.engine.api import Engine
+from gangline.engine.api import Engine, PassBudget
 from gangline.live import clock, metrics
 from gangline.live.cache import Cache, Key
 from gangline.live.logs import log
 from gangline.model.cluster import ClusterObject
-from gangline.model.plans import Plan
-from gangline.model.pods import Pod
+from gangline.model.plans import Plan, Skipped
 
 T = TypeVar("T")
 
@@ -29,7 +27,7 @@ class Resync:
     """Replaces the engine only if it differs from a fresh one, and counts that as a repair."""
 
     def __init__(
-        self, cache: Cache, plan_with: Callable[[Engine, float], Plan], replace: Callable[[Engine], None]
+        self, cache: Cache, plan_with: Callable[[Engine, float, PassBudget], Plan], replace: Callable[[Engine], None]
     ) -> None:
         """`plan_with` makes a pass whose plan is not carried out."""
         self._cache, self._plan_with, self._replace = cache, plan_with, replace
@@ -52,9 +50,9 @@ class Resync:
         self._passed.set()
         if fresh is None or kept is not self._cache.engine:
             return True
-        theirs = self._plan_with(fresh, now)
-        # A pass that is due again at once has left work to the next, and the other may have got further.
-        if theirs.actions == plan.actions or any((each.expires or math.inf) <= now for each in (plan, theirs)):
+        theirs = self._plan_with(fresh, now, PassBudget(clock.cpu))
+        # If one of the two has skipped some gangs, the other may have got further.
+        if theirs.actions == plan.actions or any(each.skipped != Skipped() for each in (plan, theirs)):
             return True
         metrics.REPAIRS.labels("wakeup").inc()
         log.error("woke gangs that should not have been parked", binds=len(theirs.binds) - len(plan.binds))
@@ -77,20 +75,21 @@ class Resync:
             cache.copy_to(fresh, keys)
             fresh.advance(clock.now())
 
-        def load_and_plan(keys: Sequence[Key]) -> None:
-            cache.copy_to(fresh, keys)
-            self._plan_with(fresh, clock.now())
-
-        waiting = dict.fromkeys((Pod, key) for key in cache.waiting)
-        await _in_steps([key for key in cache.seen if key not in waiting], _OBJECTS_IN_A_STEP, load)
-        await _in_steps([*waiting], max(_WAITING_IN_A_STEP, len(waiting) // _MAX_PASSES), load_and_plan)
+        await _in_steps(list(cache.seen), _OBJECTS_IN_A_STEP, load)
+        budget = PassBudget(clock.cpu)
+        for _ in range(_MAX_PASSES if cache.waiting else 0):
+            began = clock.monotonic()
+            self._plan_with(fresh, clock.now(), budget)
+            await _rest_after(began)
+            if not budget.unreached:
+                break
         if cache.engine is not kept:  # new settings, or a step of the clock, have rebuilt it meanwhile
             return
         if parts := kept.verify(clock.now(), fresh):
             metrics.REPAIRS.labels("ledger").inc()
             log.error("repaired the ledger", parts=",".join(parts))
             self._replace(fresh)
-        elif waiting:
+        elif cache.waiting:
             self._to_compare = kept, fresh
             await self._next_pass()
 
@@ -122,8 +121,12 @@ async def _empty(engine: Engine) -> None:
 
 
 async def _in_steps(items: Sequence[T], size: int, step: Callable[[Sequence[T]], None]) -> None:
-    """Takes at most a third of the loop's time."""
     for start in range(0, len(items), size):
         began = clock.monotonic()
         step(items[start : start + size])
-        await asyncio.sleep(2 * (clock.monotonic() - began))
+        await _rest_after(began)
+
+
+async def _rest_after(began: float) -> None:
+    """Keeps the work to a third of the loop's time."""
+    await asyncio.sleep(2 * (clock.monotonic() - began))

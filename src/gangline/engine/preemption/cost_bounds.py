@@ -16,6 +16,7 @@ from gangline.engine.context.victim import Victim
 from gangline.engine.preemption.possible import PossibleVictims
 from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.tables.arrays import Floats, Ints, Mask
+from gangline.engine.tables.capacity import schedulable
 from gangline.model.reasons import OverLimit
 
 _HOPELESS = 10**12  # dearer than any number of disruptions
@@ -68,10 +69,10 @@ class CostBounds:
         return rows
 
     def cheapest_toward(self, excess: OverLimit) -> Iterator[Victim]:
-        """The victims that count toward a cap, by what each loses for as much of the excess as it makes up."""
+        """The victims that count toward a reserve, by what each loses for as much of the excess as it makes up."""
         entries, by_loss = self.entries, self._victims.goes_by_loss
         amounts = entries.charged(excess.resource) * self._possible.counts_toward(excess)
-        chosen = np.flatnonzero(amounts)
+        chosen = np.flatnonzero(amounts * schedulable(self._view.nodes)[entries.row])  # no other room makes it good
         work = entries.work_lost * self._possible.loss_is_limited if by_loss else self.work
         prices = work[chosen] / np.minimum(amounts[chosen], excess.asked - excess.left)
         keys = [prices, *(each[chosen] for each in self.tiers[: 1 if by_loss else None][::-1])]

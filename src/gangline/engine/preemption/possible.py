@@ -101,6 +101,7 @@ class _Judge:
         self._depth, self._branch = self._parting.depth[entries.leaf], self._parting.branch[entries.leaf]
         self._is_exempt = is_exempt[entries.index]
         self._possible = np.zeros(len(entries), bool)  # so far
+        self._credits: dict[tuple[QuotaNode, str], Floats | float] = {}  # from those
 
     def run(self) -> PossibleVictims:
         victims, entries, gang, policy = self._victims, self._entries, self._victims.request.gang, self._policy
@@ -119,23 +120,25 @@ class _Judge:
         self._possible = (is_free | preempted) & keeps_budgets
         could_break, too_dear = (is_free | preempted) & breaks, np.zeros_like(breaks)
         by_share = np.zeros_like(breaks)
-        is_cheap = entries.work_lost <= policy.loss_budget
         for depth, level in sorted(self._levels.items(), reverse=True):
+            self._credits.clear()
+            in_share = self._could_end_within(self._leaf, self._leaf.share, level.compared)
+            in_quota = self._could_end_within(self._leaf, self._leaf.quota, level.compared) | in_share
+            if not np.count_nonzero(in_quota):
+                continue
+            in_quota = in_quota & self._could_end_within(level.preemptor, level.preemptor.quota, level.compared)
+            in_share = in_share & self._could_end_within(level.preemptor, level.preemptor.share, level.compared)
+            if not np.count_nonzero(in_quota | in_share):
+                continue
             theirs = self._victim_side(
                 level, may_go & (self._depth == depth) & self._parting.is_reclaimable[entries.leaf]
             )
-            in_share = self._could_end_within(self._leaf, self._leaf.share, level.compared)
-            in_quota = self._could_end_within(self._leaf, self._leaf.quota, level.compared) | in_share
-            first = (
-                theirs.by_quota
-                & in_quota
-                & self._could_end_within(level.preemptor, level.preemptor.quota, level.compared)
-            )
+            first = theirs.by_quota & in_quota
             second = theirs.by_share & in_share & ~first & ~breaks
-            second &= self._could_end_within(level.preemptor, level.preemptor.share, level.compared)
-            dear = ((first | second) if policy.wait.is_patient else second) & ~is_cheap
+            dear = ((first | second) if policy.wait.is_patient else second) & (entries.work_lost > policy.loss_budget)
             self._possible |= (first | second) & ~dear & keeps_budgets
             by_share, too_dear, could_break = by_share | second, too_dear | dear, could_break | (first & breaks)
+        self._credits.clear()
         if victims.context.quota.is_shared and preempted.any():
             for queue in self._leaf.path:
                 may_grow = self._could_end_within(queue, self._rules.most_by_preempting(queue), queue.governed)
@@ -185,26 +188,31 @@ class _Judge:
         borrows = among & uses_compared & above_quota[0] & above_quota[1]
         return _VictimSide(borrows | (among & ~uses_governed), borrows & keeps_share[0] & keeps_share[1])
 
-    def _could_end_within(self, queue: QuotaNode, bounds: Amounts, resources: tuple[str, ...]) -> Mask:
+    def _could_end_within(self, queue: QuotaNode, bounds: Amounts, resources: tuple[str, ...]) -> Mask | bool:
         """For each entry, whether victims in the gang's own branch could bring a queue within bounds beside it."""
-        entries, within = self._entries, np.ones(len(self._entries), bool)
+        within: Mask | bool = True
         for resource in resources:
-            if (excess := self._rules.excess(queue, bounds, resource, NOTHING_FREED)) <= self._for_reserves.get(
-                resource, 0
-            ):
-                continue
-            is_below = self._possible & (self._depth >= len(queue.path))
-            charged = entries.charged(resource) * (is_below & entries.is_outermost_among(self._possible))
-            credits = entries.by_node(charged)
-            if self._members != 1 and entries.once_for_each_victim(charged) < excess:
-                return np.zeros_like(within)
-            if self._members is None:
-                continue
-            if self._members == 1:
-                within &= credits[entries.row] >= excess
-            else:
-                within &= credits[entries.row] + np.sort(credits)[1 - self._members :].sum() >= excess
+            excess = self._rules.excess(queue, bounds, resource, NOTHING_FREED)
+            if excess > self._for_reserves.get(resource, 0):
+                if (queue, resource) not in self._credits:
+                    self._credits[queue, resource] = self._credit_beside_each(queue, resource)
+                within = within & (self._credits[queue, resource] >= excess)
         return within
+
+    def _credit_beside_each(self, queue: QuotaNode, resource: str) -> Floats | float:
+        """The most that the possible victims in a queue could free there, in a set that has this entry too."""
+        entries, is_below = self._entries, self._possible & (self._depth >= len(queue.path))
+        if not np.count_nonzero(is_below):
+            return 0.0
+        charged = entries.charged(resource) * (is_below & entries.is_outermost_among(self._possible))
+        if self._members is None:
+            return entries.once_for_each_victim(charged)
+        credits = entries.by_node(charged)
+        if self._members == 1:
+            return credits[entries.row]
+        elsewhere = np.sort(credits[credits > 0])[1 - self._members :].sum()
+        most: Floats = np.minimum(credits[entries.row] + elsewhere, entries.once_for_each_victim(charged))
+        return most
 
     def _note(self, too_dear: Mask) -> None:
         """Tells the gang's wait when the first of these could be within its loss budget, which grows faster."""

@@ -9,6 +9,7 @@ from gangline.engine.quota.freed import QueuePriority
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.tables.arrays import Floats, Ints, Mask, grown
+from gangline.engine.tables.memo import Memo
 
 NO_QUEUE = 0  # the number for another scheduler's nominee, and of its level
 
@@ -44,6 +45,7 @@ class QueueColumns:
                 self._ancestors[depth, number] = self.number[ancestor]
                 if not ancestor.spec.reclaimable:
                     self._last_unreclaimable[number] = depth
+        self._partings = Memo(enabled=True)
         self.levels: dict[QueuePriority, int] = {}
         self._priorities: dict[QuotaNode, set[int]] = {}
         self._with_new_levels: set[QuotaNode] = set()
@@ -72,6 +74,10 @@ class QueueColumns:
         return self._figures[resource]
 
     def parting_from(self, leaf: QuotaNode) -> Parting:
+        """Do not write to it."""
+        return self._partings.remember(leaf, lambda: self._parting_from(leaf), self.size)
+
+    def _parting_from(self, leaf: QuotaNode) -> Parting:
         depths, branches, together = np.full(self.size, len(leaf.path)), np.arange(self.size), np.ones(self.size, bool)
         for depth, ours in enumerate(reversed(leaf.path)):
             parts = together & (self._ancestors[depth] != self.number[ours])

@@ -9,6 +9,7 @@ that it had to, it backtracks over every node and set, within a budget.
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ from gangline.model.reasons import CapKind
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _PART_OF_THE_BUDGET = 16
+_SMALL_DOMAIN = 256  # nodes
 _FEW_VICTIMS = 32  # backtracking tries every set of so many for a reserve
 _ON_A_FAILING_NODE = 10**9
 _UNPRICED = Cost(-1)  # lower than any, so that the node is priced next
@@ -97,17 +99,17 @@ class VictimSearch:
         if any(pod_set.shape.topology_constraints for pod_set in self._pod_sets):
             self._domain_costs = DomainCosts(victims, self._bounds)
         orders: dict[Shape, NodeOrder] = {}
-        if self._first_try(_viable(rooms), hints, orders):
+        if self._first_try(rooms, hints, orders):
             # After a reprieve, the other nodes' costs count on victims that now stay. Ranks move with each victim.
             if may_share and not self._has_reprieved and victims.ranks is None:
                 self.node_order = orders.get(first.shape)
             return SearchResult.PLACED
         return self._search_harder(precheck, rooms, hints)
 
-    def _first_try(self, viable: _Viable, hints: Hints, orders: dict[Shape, NodeOrder]) -> bool:
-        if self._domain_costs and self._in_the_cheapest_domain(self._domain_costs, viable, hints):
+    def _first_try(self, rooms: Rooms, hints: Hints, orders: dict[Shape, NodeOrder]) -> bool:
+        if self._domain_costs and self._in_the_cheapest_domain(self._domain_costs, rooms, hints):
             return True
-        return self._greedy(self._pod_sets, viable, hints, orders, optimistic=False)
+        return self._greedy(self._pod_sets, _viable(rooms), hints, orders, optimistic=False)
 
     def _search_harder(self, precheck: Precheck, rooms: Rooms, hints: Hints) -> SearchResult:
         victims, pod_sets = self.victims, self._pod_sets
@@ -117,7 +119,7 @@ class VictimSearch:
         if fewer is None:
             return SearchResult.REFUSED
         is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
-        if is_narrower and self._first_try(_viable(rooms), hints, {}):
+        if is_narrower and self._first_try(rooms, hints, {}):
             return SearchResult.PLACED
         viable, orders = _viable(rooms), [pod_sets] if victims.policy.rules.optimism_matters else []
         if len(pod_sets) > 1:
@@ -152,19 +154,41 @@ class VictimSearch:
             and all(result.blocking and result.blocking.domains is None for result in results)
         )
 
-    def _in_the_cheapest_domain(self, costs: DomainCosts, viable: _Viable, hints: Hints) -> bool:
+    def _in_the_cheapest_domain(self, costs: DomainCosts, rooms: Rooms, hints: Hints) -> bool:
         """Prices the most promising domains, and takes the best. A preferred one wins only if it costs no more."""
-        tried: list[tuple[Cost, int, _Viable, bool]] = []
-        for confined in costs.worth_pricing(self._pod_sets, viable):
+        main, domains = self._pod_sets[0], list(costs.worth_pricing(self._pod_sets, _viable(rooms)))
+        fewest_nodes = -(-main.count // max(int(rooms[main].max()), 1))
+        best: tuple[Cost, _Viable, list[NodeCost] | None, bool] | None = None
+
+        def place(confined: _Viable, nodes: list[NodeCost] | None, optimistic: bool) -> bool:
+            orders = {} if nodes is None else {main.shape: NodeOrder(iter(nodes))}
+            return self._greedy(self._pod_sets, confined, hints, orders, optimistic)
+
+        for confined, nodes in zip(domains, self._bounds_in([each[main] for each in domains]), strict=True):
+            if best and nodes and nodes[:fewest_nodes][-1].cost >= best[0]:
+                continue
             with self._transaction.savepoint():
-                for optimistic in (False, True):
-                    if self._greedy(self._pod_sets, confined, hints, {}, optimistic):
-                        tried.append((self.victims.cost(self.victims.victims), len(tried), confined, optimistic))
+                for optimistic in (False, True) if self.victims.policy.rules.optimism_matters else (False,):
+                    if place(confined, nodes, optimistic):
+                        cost = self.victims.cost(self.victims.victims)
+                        if not best or cost < best[0]:
+                            best = cost, confined, nodes, optimistic
                         break
-        if not tried:
-            return False
-        _, _, confined, optimistic = min(tried)
-        return self._greedy(self._pod_sets, confined, hints, {}, optimistic)
+        return best is not None and place(*best[1:])
+
+    def _bounds_in(self, domains: list[Mask]) -> list[list[NodeCost] | None]:
+        """For each, its nodes in order of their bounds for the first member, worked out at once.
+
+        None if it is large.
+        """
+        is_small = [np.count_nonzero(each) <= _SMALL_DOMAIN and not self._breaks_a_limit() for each in domains]
+        small = list(compress(domains, is_small))
+        nodes = list(self._bounds.in_order(self._pod_sets[0].shape, np.any(small, axis=0))) if small else []
+        rows = np.array([node.row for node in nodes], np.int64)
+        return [
+            list(compress(nodes, each[rows].tolist())) if fits else None
+            for each, fits in zip(domains, is_small, strict=True)
+        ]
 
     def _greedy(
         self,

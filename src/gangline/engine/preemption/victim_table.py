@@ -1,7 +1,7 @@
 """The unprotected victims as columns. An entry is one victim on one of its nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from gangline.engine.context.victim import Victim
 from gangline.engine.preemption.candidates import Candidates
 from gangline.engine.preemption.queue_columns import NO_QUEUE, QueueColumns
 from gangline.engine.tables.arrays import Floats, Ints, Mask, grown
-from gangline.model.resources import Requests
 
 _UNLISTED = -1
 _LEAST_TO_TIDY = 4096  # outdated entries
@@ -60,6 +59,7 @@ class VictimTable:
         self._budgets: dict[str, int] = {}
         self._by_resource: dict[tuple[str, str], Floats] = {}
         self._outdated = 0
+        self._left: tuple[Hashable, Floats] | None = None  # of each budget, and as of when
         # By entry. The first few are what picks entries out, before their other columns are read.
         self.row, self.leaf = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self.due = np.zeros(0)  # when its running pods are declared to have ended; -inf if it gives way to anyone
@@ -71,7 +71,7 @@ class VictimTable:
     def begin_pass(self, context: PassContext) -> None:
         self.candidates.begin_pass(context)
         self.queues.begin_pass()
-        self.protection_ends = math.inf
+        self.protection_ends, self._left = math.inf, None
 
     def forget_all(self) -> None:
         """For the reference mode, which keeps nothing."""
@@ -107,23 +107,23 @@ class VictimTable:
     def charged(self, resource: str, minimum: bool = False) -> Floats:
         """What each entry's victim is charged, in all or for its minimum."""
 
-        @cache
-        def amount_in(charge: Requests) -> int:
-            return dict(charge).get(resource, 0)
-
         def from_(start: int) -> list[int]:
-            return [amount_in(v.charge.minimum if minimum else v.charge.total) for v in self.victims[start:]]
+            return [
+                dict(v.charge.minimum if minimum else v.charge.total).get(resource, 0) for v in self.victims[start:]
+            ]
 
         return self._column(("minimum" if minimum else "total", resource), from_)
 
     def disruptions_left(self) -> Floats:
         """By the number of each budget."""
         context = self.candidates.context
-        left, allowed = np.zeros(len(self._budgets) + 1), context.cluster.budgets.allowed
-        left[1:] = [allowed.get(key, 0) for key in self._budgets]
-        for key in context.disruptions.keys() & self._budgets.keys():
-            left[self._budgets[key]] = context.disruptions_left(key)
-        return left
+        if self._left is None or self._left[0] != (context.freed, len(self._budgets)):
+            left, allowed = np.zeros(len(self._budgets) + 1), context.cluster.budgets.allowed
+            left[1:] = [allowed.get(key, 0) for key in self._budgets]
+            for key in context.disruptions.keys() & self._budgets.keys():
+                left[self._budgets[key]] = context.disruptions_left(key)
+            self._left = (context.freed, len(self._budgets)), left
+        return self._left[1]
 
     def _column(self, key: tuple[str, str], compute: Callable[[int], list[int]]) -> Floats:
         known = self._by_resource.get(key)
@@ -133,6 +133,8 @@ class VictimTable:
         return known
 
     def _append(self, rows: list[int]) -> None:
+        if not rows:
+            return
         first, keys, values = len(self.victims), [], []
         describe, requests_of = cache(self._describe), cache(lambda victim: requests_by_row(victim.assignments))
         for row in rows:
@@ -184,6 +186,7 @@ class Entries:
         self.table, self.index, self._now = table, index, now
         self.row, self.leaf = table.row[index], table.leaf[index]
         self._requested: dict[str, Floats] = {}
+        self._charged: dict[tuple[str, bool], Floats] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -229,7 +232,9 @@ class Entries:
         return self._requested[resource]
 
     def charged(self, resource: str, minimum: bool = False) -> Floats:
-        return self.table.charged(resource, minimum)[self.index]
+        if (resource, minimum) not in self._charged:
+            self._charged[resource, minimum] = self.table.charged(resource, minimum)[self.index]
+        return self._charged[resource, minimum]
 
     def by_node(self, values: Floats) -> Floats:
         """The sum of these values on each node."""
