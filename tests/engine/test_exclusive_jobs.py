@@ -7,7 +7,7 @@ import pytest
 from gangline.engine.api import Engine
 from gangline.model.settings import Settings
 from tests.support.builders import HOST, NOW, PREFERRED, REQUIRED, expression, gang, node, pod
-from tests.support.planning import Planned, read
+from tests.support.planning import AuditedEngine, Planned, read
 
 ZONED = [node(f"{zone}{index}", gpu=8, zone=zone) for zone in "ab" for index in range(2)]
 
@@ -63,8 +63,14 @@ RULES = {
     "own key": lambda job: {"affinity": away_from(matching((job, "Exists")))},
     "not its own key": lambda job: {"affinity": away_from(matching((job, "DoesNotExist")))},
     "one of several": lambda job: {"affinity": away_from(matching(("team", "In", "t0", job)))},
+    "own topology key": lambda job: {"affinity": away_from(others(job))},
+    "other tenants": lambda job: {"affinity": away_from(matching() | {"namespaceSelector": other_tenants(job)})},
     "own namespaces": lambda job: {"affinity": away_from(matching() | {"namespaces": ["default", job]})},
 }
+
+
+def other_tenants(name):
+    return {"matchExpressions": [expression("tenant", "NotIn", name)]}
 
 
 def avoiding(name):
@@ -100,3 +106,12 @@ def test_only_the_other_jobs_pods_are_evicted():
     waiting = pod("p", gpu=1, priority=9, labels={"job": "mine"}, affinity=away_from(others("zone")))
     plan = Planned(ZONED[:2], running, waiting).plan
     assert [eviction.pod.name for eviction in plan.evictions] == ["other"]
+
+
+def test_a_term_takes_effect_once_a_node_has_its_topology_key():
+    running = pod("r", on="n0", affinity=away_from(others("row", differing=[])))
+    engine = AuditedEngine(map(read, [node("n0"), running, pod("p", labels={"job": "x"})]))
+    for labels, binds in [({}, 1), ({"row": "1"}, 0), ({}, 1)]:
+        engine.put(read(node("n0", **labels)))
+        assert len(engine.audited_plan().binds) == binds
+        assert engine.verify(NOW) == []

@@ -25,7 +25,15 @@ def with_odd_selectors(rng, manifests):
         return {"labelSelector": selector, "topologyKey": rng.choice([HOST, "zone"])}
 
     def terms():
-        scopes = [{}, {}, {"namespaceSelector": {}}, {"namespaces": ["default", "vision"]}]
+        by_team = {"namespaceSelector": {"matchExpressions": [expression("team", rng.choice(["In", "NotIn"]), "a")]}}
+        scopes = [
+            {},
+            {},
+            by_team,
+            by_team | {"namespaces": ["default"]},
+            {"namespaceSelector": {}},
+            {"namespaces": ["default", "vision"]},
+        ]
         return [selecting() | rng.choice(scopes) for _ in range(rng.choice([1, 1, 2, 3]))]
 
     def spread(when):

@@ -39,7 +39,7 @@ class Requirement(Struct, frozen=True, order=True):
                 return value is None
         if value is None or len(self.values) != 1:
             return False
-        number, bound = _int64(value), _int64(self.values[0])
+        number, bound = as_number(value), as_number(self.values[0])
         if number is None or bound is None:
             return False
         return number > bound if self.operator is Operator.GREATER else number < bound
@@ -74,8 +74,8 @@ class NodeTerm(Struct, frozen=True):
     names: Selector = ()
 
 
-def _int64(text: str) -> int | None:
-    # A label's value has no sign and at most 63 characters.
+def as_number(text: str) -> int | None:
+    """A label's value as `Gt` and `Lt` read it. It has no sign, and at most 63 characters."""
     if text.isascii() and text.isdigit() and len(text) <= 63 and int(text) < 2**63:
         return int(text)
     return None

@@ -81,7 +81,7 @@ class ClusterState:
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self.replicas = ReplicaIndex()
         self._rests = Rests()
-        self._terms = TermIndex()
+        self._terms = TermIndex(self.nodes.has_label)
         self._shapes = Shapes(settings.gpu_resources)
         self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
         self._running_pods: RunningPods | None = None  # made when a gang first reserves
@@ -268,6 +268,7 @@ class ClusterState:
         match item := new or old:
             case Node():
                 self._set_node(item.key, new)
+                self._to_sign |= self._terms.node_labels_changed(key for x in (old, new) if x for key in x.labels)
             case PastRejections():
                 self._rests.set_past(item.key, new)
             case HyperNode():

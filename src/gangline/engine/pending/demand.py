@@ -3,7 +3,7 @@
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet, charge_of
-from gangline.engine.placement.bounds import Unplaced, targets_for, viable_nodes
+from gangline.engine.placement.bounds import Unplaced, can_be_bounded, targets_for, viable_nodes
 from gangline.engine.placement.fit import allowed_room, big_enough, results_in
 from gangline.engine.tables.view import View
 from gangline.model.gangs import Minimum
@@ -13,7 +13,7 @@ from gangline.model.resources import add_to
 def waiting_demand(empty: View, pod_sets: tuple[PodSet, ...], missing: Minimum) -> dict[str, int]:
     """The charge of these members, leaving out those that could not fit even the empty cluster."""
 
-    if len(pod_sets) == 1 and _has_a_node_each(empty, pod_sets[0]):
+    if (len(pod_sets) == 1 and _has_a_node_each(empty, pod_sets[0])) or not can_be_bounded(empty.nodes, pod_sets):
         return charge_of(pod_sets)
 
     def compute() -> dict[str, int]:

@@ -4,22 +4,27 @@ Every figure here is an upper bound, so a bound never refuses a gang that fits. 
 filter it is exact as well. It is what lets a search on thousands of nodes end with a refusal, not a spent budget.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
+from gangline.engine.placement.fellows import Fellows
 from gangline.engine.placement.fit import allowed_room, results_in, room_under
 from gangline.engine.plugins.interface import DomainResult, FilterResult
 from gangline.engine.plugins.topology import tag_of
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, sum_by
+from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
 from gangline.model.gangs import Minimum
 
 _MAX_WEIGHT = 1024  # keeps weights times members below PLENTY; a lower weight only loosens the bound
+_MAX_CELLS = 8_000_000
+_MAX_TIGHTENINGS = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -53,10 +58,16 @@ class _SharedRoom:
 
 def targets_for(unplaced: Mapping[PodSet, Unplaced], total: int, roles: Iterable[tuple[str, int]] = ()) -> list[Target]:
     """The target for a minimum in all, and one for each role's."""
-    by_role = [
-        Target(count, [each for pod_set, each in unplaced.items() if pod_set.role == role]) for role, count in roles
-    ]
+    of_role: dict[str, list[Unplaced]] = {}
+    for pod_set, each in unplaced.items():
+        of_role.setdefault(pod_set.role, []).append(each)
+    by_role = [Target(count, of_role.get(role, [])) for role, count in roles]
     return [Target(total, list(unplaced.values())), *by_role]
+
+
+def can_be_bounded(nodes: NodeTable, pod_sets: Sized) -> bool:
+    """Whether `viable_nodes` may be asked. It holds several arrays for each set at once."""
+    return len(pod_sets) * nodes.count <= _MAX_CELLS
 
 
 def cannot_fit(view: View, pod_sets: Sequence[PodSet], minimum: Minimum) -> bool:
@@ -89,7 +100,7 @@ def potential_room(allowed: Ints, results: list[FilterResult]) -> Ints:
     """The most pods that each node could come to take. A domain that is closed now may open as the others fill."""
     room = room_under([result for result in results if not isinstance(result, DomainResult)], allowed)
     by_domain = [result for result in results if isinstance(result, DomainResult)]
-    for _ in by_domain:  # each may tighten the others
+    for _ in by_domain[:_MAX_TIGHTENINGS]:  # each may tighten the others
         ceilings = [each.ceilings(sum_by(each.domains, room, len(each.counts)))[each.domains] for each in by_domain]
         room = np.minimum(room, np.min(ceilings, axis=0))
     return room
@@ -105,8 +116,10 @@ def viable_nodes(view: View, unplaced: Sequence[Unplaced], targets: Sequence[Tar
         for result in each.results:
             if result.name is not None:
                 sharing.setdefault(result.name, {})[each] = result
-    rooms = {each: _room_alone(each, unplaced, sharing) for each in unplaced}
-    firm = [sharers for sharers in sharing.values() if not _easers(sharers, unplaced)]
+    fellows = Fellows(unplaced)
+    easers = {name: _easers(sharers, fellows) for name, sharers in sharing.items()}
+    rooms = {each: _room_alone(each, fellows, sharing, easers) for each in unplaced}
+    firm = [sharers for name, sharers in sharing.items() if not easers[name]]
     shared = [*_shared_resources(view, rooms), *_shared_results(firm, rooms)]
     anywhere = {each: np.array([min(each.count, int(room.sum()))]) for each, room in rooms.items()}
     if not _meets(targets, anywhere, shared, np.zeros(view.nodes.size, np.int64))[0]:
@@ -115,7 +128,7 @@ def viable_nodes(view: View, unplaced: Sequence[Unplaced], targets: Sequence[Tar
     viable = {each: room > 0 for each, room in rooms.items()}
     possible = [sum(int(anywhere[each][0]) for each in target.among) for target in targets]
     counted = [set(target.among) for target in targets]
-    for together, domains in _confined_to_one_domain(sharing.values(), unplaced):
+    for together, domains in _confined_to_one_domain(sharing, easers):
         # Every domain is judged at once, as if it were the cluster. The other sets are granted all that they can get.
         size = int(domains.max()) + 1
         inside = {each: np.minimum(sum_by(domains, rooms[each], size), each.count) for each in together}
@@ -158,31 +171,42 @@ def _segments_fit(view: View, unplaced: Sequence[Unplaced], elastic: int) -> boo
     return True
 
 
-def _easers(sharers: _Sharers, unplaced: Sequence[Unplaced]) -> list[Unplaced]:
-    """The members that a result counts but does not limit. Placing them can open nodes to those that it limits."""
-    result = next(iter(sharers.values()))
-    if not result.can_be_eased or len(sharers) == len(unplaced):
-        return []
-    return [each for each in unplaced if each not in sharers and result.is_eased_by(each.shape.footprint.tags)]
+def _easers(sharers: _Sharers, fellows: Fellows[Unplaced]) -> set[Unplaced]:
+    """The members that a result counts but does not limit, which can open nodes to those that it limits.
+
+    Two sets stand for any more.
+    """
+    easers = set()
+    for each in fellows.easing(next(iter(sharers.values()))):
+        if each not in sharers:
+            easers.add(each)
+        if len(easers) > 1:
+            break
+    return easers
 
 
-def _room_alone(members: Unplaced, unplaced: Sequence[Unplaced], sharing: dict[Hashable, _Sharers]) -> Ints:
+def _room_alone(
+    members: Unplaced,
+    fellows: Fellows[Unplaced],
+    sharing: dict[Hashable, _Sharers],
+    easers: dict[Hashable, set[Unplaced]],
+) -> Ints:
     """One set's room by the results that no other member can ease. Those by domain that it shares are left out."""
     results = []
     for result in members.results:
-        sharers = sharing.get(result.name) or {members: result}
-        is_shared = isinstance(result, DomainResult) and len(sharers) > 1
-        if result.holds_for_every_pod and not is_shared and not _easers(sharers, unplaced):
+        is_shared = isinstance(result, DomainResult) and len(sharing.get(result.name, ())) > 1
+        is_eased = _easers({members: result}, fellows) if result.name is None else easers[result.name]
+        if result.holds_for_every_pod and not is_shared and not is_eased:
             results.append(result)
     return np.minimum(potential_room(members.allowed, results), members.count)
 
 
 def _confined_to_one_domain(
-    sharing: Iterable[_Sharers], unplaced: Sequence[Unplaced]
+    sharing: dict[Hashable, _Sharers], easers_of: dict[Hashable, set[Unplaced]]
 ) -> Iterator[tuple[list[Unplaced], Ints]]:
     """Members that have affinity for each other, and members that must all join one leader who is yet to be placed."""
-    for sharers in sharing:
-        result, easers = next(iter(sharers.values())), _easers(sharers, unplaced)
+    for name, sharers in sharing.items():
+        result, easers = next(iter(sharers.values())), easers_of[name]
         follow_a_leader = not result.room.any() and sum(each.count for each in easers) == 1
         if result.joins is not None and (not easers if result.first_pod_only else follow_a_leader):
             yield [*sharers, *easers], result.joins
@@ -209,7 +233,7 @@ def _shared_resources(view: View, rooms: dict[Unplaced, Ints]) -> Iterator[_Shar
 
 def _shared_results(sharing: list[_Sharers], rooms: dict[Unplaced, Ints]) -> Iterator[_SharedRoom]:
     for sharers in sharing:
-        result, room = next(iter(sharers.values())), np.sum([rooms[each] for each in sharers], axis=0)
+        result, room = next(iter(sharers.values())), reduce(np.add, map(rooms.__getitem__, sharers))
         if isinstance(result, DomainResult):
             yield _SharedRoom(dict.fromkeys(sharers, 1), _ceiling(result, room))
         elif result.exclusive and len(sharers) > 1:

@@ -10,6 +10,7 @@ from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.placement.bounds import most_that_fit
+from gangline.engine.placement.fellows import Fellows
 from gangline.engine.placement.fit import (
     allowed_by,
     allowed_room,
@@ -39,20 +40,29 @@ def causes_at(transaction: Transaction, shape: Shape, row: int) -> list[Cause]:
 def diagnose(transaction: Transaction, pod_sets: Sequence[PodSet], minimum: Minimum | None) -> Unschedulable:
     """Why these members cannot be bound now. With no minimum they are elastic pods."""
     nodes, needed = transaction.nodes, minimum.total if minimum else count_of(pod_sets)
-    results = {
-        each: _among(each, pod_sets, filter_results(transaction, each.shape, AssignmentKind.BIND)) for each in pod_sets
+    fellows = Fellows(pod_sets)
+
+    def results_of(pod_set: PodSet) -> list[FilterResult]:  # they are too large to keep for thousands of sets
+        return _among(pod_set, fellows, filter_results(transaction, pod_set.shape, AssignmentKind.BIND))
+
+    room = {
+        each: min(most_that_fit(allowed_room(nodes, each.shape), results_of(each)), each.count) for each in pod_sets
     }
-    room = {each: min(most_that_fit(allowed_room(nodes, each.shape), results[each]), each.count) for each in pod_sets}
-    wanted = {each: _wanted(each, room, minimum) for each in pod_sets}
+    wanted = _wanted(room, minimum) if minimum else {each: each.count for each in pod_sets}
     listed = sorted(pod_sets, key=lambda each: room[each] >= wanted[each])[:_MAX_FITS]  # those short of room first
-    fits = tuple(_fit(transaction, each, pod_sets, wanted[each], room[each]) for each in listed)
+    fits = tuple(_fit(transaction, each, fellows, wanted[each], room[each]) for each in listed)
     kinds, listed_kinds = ({(each.shape.without_topology, each.role) for each in sets} for sets in (pod_sets, listed))
     parts = len({part for each in pod_sets for part in each.shape.topology_constraints[-1:] if part.required})
     reason = Unschedulable(needed, nodes.count, fits, len(kinds - listed_kinds), parts, is_elastic=minimum is None)
     if any(room[each] < wanted[each] for each in pod_sets):
         return reason
     # Each set fits on its own, so what stops the gang is something that they share.
-    shared = {result.cause for theirs in results.values() for result in theirs if result.name is not None}
+    shared, usable = set[Cause](), dict[str, Mask]()  # by resource, the nodes that take a member who asks for it
+    for each in pod_sets:
+        results = results_of(each)
+        shared.update(result.cause for result in results if result.name is not None)
+        is_open = room_under(results, allowed_room(nodes, each.shape)) > 0
+        usable |= {resource: is_open | usable.get(resource, is_open) for resource, _ in each.shape.requests}
     common = [
         constraint
         for constraint in pod_sets[0].shape.topology_constraints
@@ -60,50 +70,43 @@ def diagnose(transaction: Transaction, pod_sets: Sequence[PodSet], minimum: Mini
     ]
     return replace(
         reason,
-        shortages=tuple(_shortages(transaction, results, needed)),
+        shortages=tuple(_shortages(transaction, pod_sets, usable, needed)),
         shared_rules=tuple(sorted(shared)),
         all_within=narrowest_label(common[-1].required) if common and parts > 1 else "",
     )
 
 
-def _among(pod_set: PodSet, pod_sets: Sequence[PodSet], results: list[FilterResult]) -> list[FilterResult]:
+def _among(pod_set: PodSet, fellows: Fellows[PodSet], results: list[FilterResult]) -> list[FilterResult]:
     """The results as they hold inside the gang. Affinity for a fellow member only asks for room in one domain."""
-    fellows = [other.shape.footprint.tags for other in pod_sets if other is not pod_set]
     return [
         dataclasses.replace(result, room=room_where(result.joins > 0), first_pod_only=True)
-        if result.joins is not None and not result.room.any() and any(map(result.is_eased_by, fellows))
+        if result.joins is not None and not result.room.any() and any(x is not pod_set for x in fellows.easing(result))
         else result
         for result in results
     ]
 
 
-def _wanted(pod_set: PodSet, room: Mapping[PodSet, int], minimum: Minimum | None) -> int:
-    """How many of these the gang needs, if its other members take all the room that they have."""
-    if minimum is None:
-        return pod_set.count
-    others = [other for other in room if other is not pod_set]
-    in_all = minimum.total - sum(room[other] for other in others)
-    of_role = dict(minimum.roles).get(pod_set.role, 0) - sum(room[each] for each in others if each.role == pod_set.role)
-    return min(pod_set.count, max(in_all, of_role, 1))
+def _wanted(room: Mapping[PodSet, int], minimum: Minimum) -> dict[PodSet, int]:
+    """How many of each set the gang needs, if its other members take all the room that they have."""
+    lacking, by_role = minimum.total - sum(room.values()), dict(minimum.roles)
+    for pod_set, places in room.items():
+        by_role[pod_set.role] = by_role.get(pod_set.role, 0) - places
+    return {each: min(each.count, max(places + max(lacking, by_role[each.role]), 1)) for each, places in room.items()}
 
 
 def _shortages(
-    transaction: Transaction, results: Mapping[PodSet, list[FilterResult]], needed: int
+    transaction: Transaction, pod_sets: Sequence[PodSet], usable: Mapping[str, Mask], needed: int
 ) -> Iterator[Shortage]:
-    nodes = transaction.nodes
-    usable = {each: room_under(theirs, allowed_room(nodes, each.shape)) > 0 for each, theirs in results.items()}
-    for resource in sorted({resource for each in results for resource, _ in each.shape.requests}):
-        amounts = {each: each.shape.amounts.get(resource, 0) for each in results}
-        least = sum(sorted(amount for each, amount in amounts.items() for _ in range(each.count))[:needed])
-        where = np.any([usable[each] for each, amount in amounts.items() if amount], axis=0)
-        if least > (free := sum(transaction.now.free(resource)[where].tolist())):
+    for resource in sorted(usable):
+        amounts = sorted(each.shape.amounts.get(resource, 0) for each in pod_sets for _ in range(each.count))
+        if (least := sum(amounts[:needed])) > (free := sum(transaction.now.free(resource)[usable[resource]].tolist())):
             yield Shortage(resource, least, free)
 
 
-def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], members: int, room: int) -> Fit:
+def _fit(transaction: Transaction, pod_set: PodSet, fellows: Fellows[PodSet], members: int, room: int) -> Fit:
     is_node, present = transaction.nodes.present, allowed_by(transaction.nodes, ())
     filters = pod_set.shape.tag_filters
-    itemised = _among(pod_set, pod_sets, _itemise(transaction, pod_set.shape))
+    itemised = _among(pod_set, fellows, _itemise(transaction, pod_set.shape))
 
     def that_limit(results: list[FilterResult]) -> list[FilterResult]:
         """Most leave room for all the members on every node, and need not be gone through for each remedy."""
@@ -114,7 +117,7 @@ def _fit(transaction: Transaction, pod_set: PodSet, pod_sets: Sequence[PodSet], 
 
     def results_without(cured: frozenset[Cause]) -> list[FilterResult]:
         if (changed := tuple([each.without(cured) for each in filters])) not in by_filters:
-            by_filters[changed] = that_limit(_among(pod_set, pod_sets, _itemise(transaction, pod_set.shape, cured)))
+            by_filters[changed] = that_limit(_among(pod_set, fellows, _itemise(transaction, pod_set.shape, cured)))
         return [result for result in by_filters[changed] if result.cause not in cured]
 
     open_nodes = room_under(results, present)
@@ -182,14 +185,16 @@ def _obstacles(results: list[FilterResult], present: Mask) -> tuple[Obstacle, ..
 
 def _caps(results: list[FilterResult], room: Ints) -> Iterator[Cause]:
     """The constraints among like members that keep the open nodes from taking as many as their resources would."""
-    among_members = [result for result in results if result.name is not None]
-    if not among_members or not np.count_nonzero(room):
-        return
-    open_nodes, others = room_where(room > 0), [result for result in results if result.name is None]
-    by_resources = most_that_fit(open_nodes, others)
-    for cause in sorted({result.cause for result in among_members}):
-        if most_that_fit(open_nodes, others + [x for x in among_members if x.cause == cause]) < by_resources:
-            yield cause
+    among_members: dict[Cause, list[FilterResult]] = {}
+    for result in results:
+        if result.name is not None:
+            among_members.setdefault(result.cause, []).append(result)
+    if among_members and np.count_nonzero(room):
+        by_resources = room_under(
+            [x for x in results if x.name is None and x.holds_for_every_pod], room_where(room > 0)
+        )
+        most = int(by_resources.sum())
+        yield from (cause for cause, theirs in among_members.items() if most_that_fit(by_resources, theirs) < most)
 
 
 def _rests(nodes: NodeTable, shape: Shape) -> tuple[Rest, ...]:

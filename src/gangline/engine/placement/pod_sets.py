@@ -29,20 +29,36 @@ def selections(pod_sets: Sequence[PodSet], minimum: Minimum) -> Iterator[Selecti
     if count_of(pod_sets) == minimum.total:
         yield tuple(pod_sets)
         return
-    stack: list[tuple[int, ...]] = [()]  # counts, from the last set backwards
-    while stack:
-        counts = stack.pop()
-        rest, chosen = pod_sets[: len(pod_sets) - len(counts)], list(zip(pod_sets[::-1], counts, strict=False))
-        left = minimum.total - sum(counts)
-        lacking = {role: count - sum(n for each, n in chosen if each.role == role) for role, count in minimum.roles}
-        if sum(max(count, 0) for count in lacking.values()) > left or count_of(rest) < left:
-            continue
-        if any(count > count_of(each for each in rest if each.role == role) for role, count in lacking.items()):
-            continue
-        if rest:
-            stack += [(*counts, count) for count in range(min(rest[-1].count, left) + 1)]
+    left, lacking, in_all, by_role = minimum.total, Counter(dict(minimum.roles)), 0, Counter[str]()
+    before = []  # for each set, the members of those before it: all, and those of its role
+    for pod_set in pod_sets:
+        before.append((in_all, by_role[pod_set.role]))
+        in_all, by_role[pod_set.role] = in_all + pod_set.count, by_role[pod_set.role] + pod_set.count
+    for_roles = (+lacking).total()
+    if not for_roles <= left <= in_all or lacking - by_role:
+        return
+    counts, fewest = [0] * len(pod_sets), [0] * len(pod_sets)
+
+    def set_count(index: int, count: int) -> None:
+        nonlocal left, for_roles
+        role, more = pod_sets[index].role, count - counts[index]
+        for_roles += max(lacking[role] - more, 0) - max(lacking[role], 0)
+        left, lacking[role], counts[index] = left - more, lacking[role] - more, count
+
+    chosen = len(pod_sets)  # the sets from here on have their counts
+    while True:
+        for index in reversed(range(chosen)):
+            own, (others, of_its_role) = max(lacking[pod_sets[index].role], 0), before[index]
+            fewest[index] = max(left - others, own - of_its_role, 0)
+            set_count(index, min(pod_sets[index].count, left - for_roles + own))
+        yield tuple(each.of_size(count) for each, count in zip(pod_sets, counts, strict=True) if count)
+        for chosen in range(len(pod_sets)):
+            if counts[chosen] > fewest[chosen]:
+                set_count(chosen, counts[chosen] - 1)
+                break
+            set_count(chosen, 0)
         else:
-            yield tuple(each.of_size(n) for each, n in zip(pod_sets, counts[::-1], strict=True) if n)
+            return
 
 
 def selections_of(request: GangRequest) -> Iterator[Selection]:

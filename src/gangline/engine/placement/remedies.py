@@ -11,6 +11,7 @@ from gangline.engine.tables.arrays import PLENTY, Ints, sum_by
 from gangline.model.reasons import Cause, CauseKind, Remedy
 
 _MAX_TRIED = 12
+_MAX_CAUSES = 24  # in one remedy
 _MAX_DOMAINS_TRIED = 4
 
 # The filters' results for these members once some causes are cured, without those of the cured causes.
@@ -48,7 +49,7 @@ def remedies_among(
     tries += [wider for causes in tries if (wider := with_side_effects(causes)) != causes]
     found: list[set[Cause]] = []
     for causes in tries:
-        if not any(known <= causes for known in found) and suffices(causes):
+        if len(causes) <= _MAX_CAUSES and not any(known <= causes for known in found) and suffices(causes):
             for part in [attractions, *({cause} for cause in sorted(causes))]:
                 if part and part < causes and suffices(causes - part):
                     causes.difference_update(part)

@@ -14,7 +14,8 @@ from enum import IntEnum, auto
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet
-from gangline.engine.placement.bounds import Target, Unplaced, targets_for, viable_nodes
+from gangline.engine.placement.bounds import Target, Unplaced, can_be_bounded, targets_for, viable_nodes
+from gangline.engine.placement.fellows import Fellows
 from gangline.engine.placement.fit import allowed_room, filter_results
 from gangline.engine.placement.pod_sets import Hints, NodeChoices
 from gangline.engine.placement.progress import Budget, Progress
@@ -23,6 +24,8 @@ from gangline.engine.placement.topology_search import place_by_topology
 from gangline.engine.tables.arrays import Ints, Mask, room_where
 from gangline.model.gangs import Minimum
 from gangline.model.resources import MAX_AMOUNT
+
+_MANY_SETS = 256  # with fewer, other orders are tried even if a large gang's first try has spent the budget
 
 
 class SearchResult(IntEnum):
@@ -72,9 +75,13 @@ class Search:
         shape = self._pod_sets[0].shape
         if len(self._pod_sets) == 1 and not shape.topology_keys and not shape.depends_on_pods:
             return SearchResult.REFUSED  # like members that only compete for their own nodes: the batch took all
+        if not can_be_bounded(self._transaction.nodes, self._pod_sets):
+            return SearchResult.BUDGET_SPENT
         viable = self._viable()
         if viable is None:
             return SearchResult.REFUSED
+        if len(viable) > _MANY_SETS and self._progress.budget.steps <= 0:
+            return SearchResult.BUDGET_SPENT
         if any(self._finish(order, within) for order, within in self._other_tries(viable)):
             return SearchResult.PLACED
         if len(viable) > 1 and any(self._layer_and_finish(pod_set, viable[pod_set]) for pod_set in list(viable)[:2]):
@@ -144,22 +151,16 @@ class Search:
     def _sets_to_try(self, unplaced: dict[PodSet, Unplaced]) -> list[PodSet]:
         # The largest set goes last, where one batch settles it.
         pod_sets = sorted(unplaced, key=self._left.__getitem__)
-        order_matters = any(
-            result.is_eased_by(other.shape.footprint.tags)
-            for pod_set, members in unplaced.items()
-            for result in members.results
-            for other in pod_sets
-            if result.can_be_eased and other is not pod_set
-        )
-        if order_matters:
+        fellows = Fellows(unplaced.values())
+        if any(other is not each for each in unplaced.values() for x in each.results for other in fellows.easing(x)):
             return pod_sets
+        needed = set[Unplaced]()
+        for target in self._targets(unplaced):
+            spare = sum(each.count for each in target.among) - target.count
+            needed.update(each for each in target.among if each.count > spare)
         for pod_set in pod_sets:
-            for target in self._targets(unplaced):
-                if (
-                    unplaced[pod_set] in target.among
-                    and sum(each.count for each in target.among) - self._left[pod_set] < target.count
-                ):
-                    return [pod_set]  # one of its members is in every placement, so it may as well be the next
+            if unplaced[pod_set] in needed:
+                return [pod_set]  # one of its members is in every placement, so it may as well be the next
         return [pod_set for pod_set in pod_sets if self._progress.wanted(pod_set)]
 
     def _traits(self, unplaced: dict[PodSet, Unplaced]) -> Ints:

@@ -29,6 +29,10 @@ class Summand(SelectorTerm, frozen=True):
     weight: int
     is_whole: bool  # it is its term's only summand
 
+    @property
+    def node_label(self) -> str:
+        return self.topology_key
+
 
 class AntiAffinityTerm(NamedTuple):
     """One term of required anti-affinity, with its summands and their signs."""

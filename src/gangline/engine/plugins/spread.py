@@ -53,7 +53,7 @@ class SpreadTerm(CountingTerm, frozen=True):
     def domains(self, nodes: NodeTable, cured: frozenset[Cause] = frozenset()) -> Ints:
         """Each node's domain, or 0 if the node is not eligible. The `cured` causes rule out no node."""
 
-        def compute() -> Ints:
+        def compute() -> Mask:
             eligible = nodes.present.copy()
             for key in self.required_keys:
                 eligible &= nodes.label(key).codes > 0
@@ -64,9 +64,10 @@ class SpreadTerm(CountingTerm, frozen=True):
                 for cause, refused in constraint.refusals(nodes):
                     if cause not in cured:
                         eligible &= ~refused
-            return nodes.label(self.topology_key).codes * eligible
+            return eligible
 
-        return nodes.remember((self.topology_key, self.required_keys, self.eligible_by, cured), compute)
+        key = SpreadTerm, self.required_keys, self.eligible_by, cured
+        return nodes.label(self.topology_key).codes * nodes.remember_mask(key, compute)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -149,7 +150,7 @@ class TopologySpread(PodFilter, frozen=True):
 
     def _skew(self, view: View, term: SpreadTerm, cause: Cause, nominees: Awaited | None = None) -> FilterResult:
         """The skew binds in the domains of the `nominees`, or else everywhere."""
-        domains = term.domains(view.nodes, self.cured if term in self.own else frozenset())
+        domains = term.domains(view.nodes, frozenset() if nominees else self.cured)
         size = view.nodes.label(term.topology_key).size
         exists = np.bincount(domains, minlength=size) > 0
         exists[0] = False

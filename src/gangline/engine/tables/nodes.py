@@ -4,6 +4,7 @@ A row belongs to a node's name, for as long as the node exists or a pod is bound
 and value codes depend on the order of events, so nothing may break a tie by them: use `name_ranks`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
@@ -16,7 +17,7 @@ from gangline.engine.tables.arrays import Ints, Mask, grown
 from gangline.engine.tables.hypernodes import domains_at
 from gangline.engine.tables.memo import Memo
 from gangline.model.nodes import Node, Taint
-from gangline.model.selectors import NodeTerm, Operator, Requirement, Selector
+from gangline.model.selectors import NodeTerm, Operator, Requirement, Selector, as_number
 from gangline.model.settings import Settings
 from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, WITHIN, HyperNode
 
@@ -87,7 +88,7 @@ class NodeTable:
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
         self._read_labels = {requirement.key for requirement in settings.pool}  # all that have ever been asked for
-        self._labels_in_use: set[str] | None = None
+        self._labels: Counter[str] = Counter()  # how many nodes have each
         self._name_ranks: Ints | None = None
         self._memo = Memo(settings.batching)
         self._masks = Memo(settings.batching, _MAX_MASKS)
@@ -120,14 +121,13 @@ class NodeTable:
             return False
         if any(key in self._read_labels for key, _ in old.labels.items() ^ node.labels.items()):
             return False
-        self.nodes[self.row_of[node.name]] = node
-        self._labels_in_use = None
+        self._store(self.row_of[node.name], node)
         return True
 
     def set(self, row: int, node: Node | None) -> None:
         """Writes a node, or its absence, into a row."""
         self.count += (node is not None) - (self.nodes[row] is not None)
-        self.nodes[row], self.present[row] = node, node is not None
+        self._store(row, node)
         amounts = node.allocatable if node else {}
         if len(self.allocatable) > _MANY_RESOURCES and amounts.keys() - self.allocatable.keys():
             self.allocatable = {resource: column for resource, column in self.allocatable.items() if column.any()}
@@ -142,12 +142,14 @@ class NodeTable:
             column.set(row, node)
             if column.size > 2 * self.size + 1:  # most of its values have gone with their nodes
                 del self._columns[key]
-        self._labels_in_use = None
         self.forget()
 
     def label(self, key: str) -> Column[str]:
         """The column of a label, or of a topology key that stands for a HyperNode tier or for several labels."""
         return self._columns.get(("label", key)) or self._new_label(key)
+
+    def has_label(self, key: str) -> bool:
+        return key in self._labels
 
     def levels(self, keys: tuple[str, ...]) -> list[str]:
         """These topology keys, with the HyperNodes' tiers spelt out from the lowest."""
@@ -166,9 +168,9 @@ class NodeTable:
         """The nodes that match one term of node affinity."""
         mask = self.present & bool(term.labels or term.names)
         for requirement in term.labels:
-            mask &= _meeting(requirement, self.label(requirement.key))
+            mask &= self._meeting(requirement, self.label(requirement.key))
         for requirement in term.names:
-            mask &= _meeting(requirement, self._column("names", lambda node: node.name))
+            mask &= self._meeting(requirement, self._column("names", lambda node: node.name))
         return mask
 
     def named(self, names: Iterable[str]) -> Mask:
@@ -236,15 +238,37 @@ class NodeTable:
         self._masks.clear()
         self.version += 1
 
+    def _store(self, row: int, node: Node | None) -> None:
+        old, self.nodes[row], self.present[row] = self.nodes[row], node, node is not None
+        self._labels.update(node.labels.keys() if node else ())
+        for key in old.labels if old else ():
+            self._labels[key] -= 1
+            if not self._labels[key]:
+                del self._labels[key]
+
+    def _meeting(self, requirement: Requirement, column: Column[str]) -> Mask:
+        match requirement.operator:
+            case Operator.IN:
+                return column.among(requirement.values)
+            case Operator.NOT_IN:
+                return ~column.among(requirement.values)
+            case Operator.EXISTS:
+                return column.codes > 0
+            case Operator.DOES_NOT_EXIST:
+                return column.codes < 1
+        bound = as_number(requirement.values[0]) if len(requirement.values) == 1 else None
+        if bound is None:
+            return np.zeros(self.size, bool)
+        numbers = self.remember(column, lambda: _numbers(column))
+        return numbers > bound if requirement.operator is Operator.GREATER else (numbers >= 0) & (numbers < bound)
+
     def _new_label(self, key: str) -> Column[str]:
         if key.startswith(HYPERNODE_TIER) and self._hypernodes:
             hypernodes = [*self._hypernodes.values()]
             self._note_read(each.key for one in hypernodes for selector in one.nodes.selectors for each in selector)
             return self._column(("label", key), domains_at(hypernodes, key.removeprefix(HYPERNODE_TIER)))
         self._note_read(keys := key.split(WITHIN))
-        if self._labels_in_use is None:
-            self._labels_in_use = {label for node in self.nodes if node for label in node.labels}
-        if keys[-1] not in self._labels_in_use:  # pods can name any number of such keys, so they share a column
+        if keys[-1] not in self._labels:  # pods can name any number of such keys, so they share a column
             return self._column("no label", lambda node: None)
         return self._column(("label", key), partial(_path, keys) if keys[1:] else lambda node: node.labels.get(key))
 
@@ -283,15 +307,7 @@ def _path(keys: list[str], node: Node) -> str | None:
     return WITHIN.join(node.labels.get(key, "") for key in keys) if keys[-1] in node.labels else None
 
 
-def _meeting(requirement: Requirement, column: Column[str]) -> Mask:
-    # A label may have as many values as there are nodes, so only comparisons go through them all.
-    match requirement.operator:
-        case Operator.IN:
-            return column.among(requirement.values)
-        case Operator.NOT_IN:
-            return ~column.among(requirement.values)
-        case Operator.EXISTS:
-            return column.codes > 0
-        case Operator.DOES_NOT_EXIST:
-            return column.codes < 1
-    return column.where(requirement.accepts)
+def _numbers(column: Column[str]) -> Ints:
+    """Each node's value as a number, or -1 if it is none."""
+    numbers = (as_number(value or "") for value in column.code_of)
+    return np.array([-1 if number is None else number for number in numbers], np.int64)[column.codes]

@@ -7,7 +7,7 @@ A *summand* asks only that some labels exist or have one value each, in one name
 a pod depend on that pod's labels, and not on how many jobs there are.
 """
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, groupby, product
 from math import prod
@@ -60,28 +60,36 @@ def summands_of(selectors: Selectors) -> list[tuple[Selectors, int]]:
     """Summands with signs. Those of the summands that select a pod add up to 1 if these selectors do, and else to 0."""
     if any(selector.labels is None for selector in selectors):
         return []
-    requirements = sorted({each for selector in selectors for each in selector.labels or ()})
-    by_key = [tuple(theirs) for _, theirs in groupby(requirements, attrgetter("key"))]
-    scopes = _scopes(selectors)
-    most = len(scopes) + sum(len(each.values) for each in requirements) + _MAX_EXTRA_SUMMANDS
-    sums, size = [_as_sum(theirs) for theirs in by_key], len(scopes)
+    named = [selector.namespaces for selector in selectors if selector.namespace_labels is None]
+    by_label = {replace(each, labels=()): None for each in selectors if each.namespace_labels is not None}
+    scopes: list[tuple[Selectors, int]] = [(tuple(by_label), 1)]
+    if named:
+        scopes = [
+            ((PodSelector((), frozenset({name})), *by_label), 1) for name in sorted(frozenset.intersection(*named))
+        ]
+    elif len(selectors) == 1 and not selectors[0].namespaces:
+        in_namespaces = _multiplied_out(selectors[0].namespace_labels or (), 1)
+        scopes = [((PodSelector((), frozenset(), labels),), sign) for labels, sign in in_namespaces]
+    return [
+        ((replace(first, labels=labels), *others), sign * scope_sign)
+        for labels, sign in _multiplied_out([x for each in selectors for x in each.labels or ()], len(scopes))
+        for (first, *others), scope_sign in scopes
+    ]
+
+
+def _multiplied_out(requirements: Sequence[Requirement], size: int) -> _Sum:
+    """The product of each label's sum, which is to be taken `size` times."""
+    by_key = [tuple(theirs) for _, theirs in groupby(sorted(set(requirements)), attrgetter("key"))]
+    most = size + sum(len(each.values) for each in requirements) + _MAX_EXTRA_SUMMANDS
+    sums = [_as_sum(theirs) for theirs in by_key]
     for index in sorted(range(len(sums)), key=lambda index: len(sums[index])):
         if size * len(sums[index]) > most:
             sums[index] = [(by_key[index], 1)]
         size *= len(sums[index])
-    summands = []
-    for parts in product(*sums):
-        labels, sign = tuple(chain.from_iterable(part for part, _ in parts)), prod(sign for _, sign in parts)
-        summands += [((replace(first, labels=labels), *others), sign) for first, *others in scopes]
-    return summands
-
-
-def _scopes(selectors: Selectors) -> list[Selectors]:
-    """The namespaces that all the selectors cover, one by one if they are given by name."""
-    by_label = tuple({replace(each, labels=()): None for each in selectors if each.namespace_labels is not None})
-    if not (named := [each.namespaces for each in selectors if each.namespace_labels is None]):
-        return [by_label]
-    return [(PodSelector((), frozenset({name})), *by_label) for name in sorted(frozenset.intersection(*named))]
+    return [
+        (tuple(chain.from_iterable(labels for labels, _ in parts)), prod(sign for _, sign in parts))
+        for parts in product(*sums)
+    ]
 
 
 def _as_sum(requirements: Selector) -> _Sum:
