@@ -87,6 +87,8 @@ def cases(shrink: int) -> dict[str, Case]:
         "hopeless": hopeless(max(100 // shrink, 25), 600 // shrink),
         "exclusive-tenth": exclusive(100 // shrink, 1000 // shrink),
         "exclusive": exclusive(100 // shrink, 10_000 // shrink),
+        "exclusive-1000": exclusive(1000 // shrink, 10_000 // shrink),
+        "exclusive-5000": exclusive(5000 // shrink, 10_000 // shrink),
     }
 
 

@@ -16,6 +16,7 @@ from benchmarks import clusters, figures
 from benchmarks.checks import check_workload, require
 from benchmarks.clusters import GANG_SIZE, GPUS_PER_NODE, Manifest, Workload
 from benchmarks.figures import duration
+from benchmarks.lone_pods import LONE_CASES, Differ, LonePods
 from benchmarks.processes import run_plan, run_python
 
 Plan = dict[str, Any]
@@ -29,6 +30,7 @@ class Case:
     pods: int  # those that wait
     others: Callable[[], Iterator[Manifest]]  # all but the nodes
     check: Callable[[Plan], None]
+    machines: Callable[[], Iterator[Manifest]] | None = None  # the nodes, unless they are the usual ones
 
 
 def many_gangs(nodes: int, workload: Workload) -> Case:
@@ -39,6 +41,15 @@ def many_gangs(nodes: int, workload: Workload) -> Case:
         require(not workload.is_unlike or plan["stats"]["shapes"] == pods, "some pods are alike")
 
     return Case(nodes, pods, lambda: clusters.waiting_pods(pods, workload), check)
+
+
+def lone_pods(nodes: int, differ: Differ) -> Case:
+    cluster = LonePods(nodes, differ)
+
+    def check(plan: Plan) -> None:
+        cluster.check({bind["pod"].removeprefix("default/"): bind["node"] for bind in plan["binds"]})
+
+    return Case(nodes, 2 * nodes, cluster.pods, check, cluster.nodes)
 
 
 def huge_gang(nodes: int) -> Case:
@@ -119,6 +130,8 @@ def _check_reclaim(plan: Plan, pods: int, gpus_each: int) -> None:
 def cases(shrink: int) -> dict[str, Case]:
     return {
         **{workload.value: many_gangs(5000 // shrink, workload) for workload in Workload},
+        **{f"lone-{name}": lone_pods(5000 // shrink, differ) for name, differ in LONE_CASES.items()},
+        "lone-mixed-tenth": lone_pods(max(500 // shrink, 50), LONE_CASES["mixed"]),
         "huge-gang-tenth": huge_gang(10_000 // shrink),
         "huge-gang": huge_gang(100_000 // shrink),
         "reclaim": reclaim(1000 // shrink),
@@ -132,7 +145,7 @@ def cases(shrink: int) -> dict[str, Case]:
 
 def write(name: str, case: Case, folder: Path) -> Path:
     path = folder / f"{name}.json"
-    clusters.write_list(path, chain(clusters.nodes(case.nodes), case.others()))
+    clusters.write_list(path, chain(case.machines() if case.machines else clusters.nodes(case.nodes), case.others()))
     return path
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from benchmarks.figures import Figures, duration, print_heading, print_row, rounded
+from benchmarks.lone_pods import LONE_CASES
 
 _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
@@ -47,6 +48,7 @@ def _decisions() -> Iterator[Target]:
         ("anti-affinity", "anti-affinity", "anti-affinity", 200),
         ("no two alike", "unlike", "unlike", 10),
         ("no two alike, anti-affinity", "unlike-anti-affinity", "anti-affinity", 10),
+        *((f"lone pods, no two alike ({name})", f"lone-{name}", "unlike", 20) for name in LONE_CASES),
     ):
         figure = f"live_binds/{theirs}/kube-scheduler/decide_per_pod over decisions/{ours}/decide_per_pod"
         yield Target(f"decide, {case}: speed against kube-scheduler", figure, "at least", bound, _times)
@@ -103,6 +105,9 @@ def _lost_work() -> Iterator[Target]:
 
 TARGETS = (
     *_decisions(),
+    Target(
+        "... mixed: their cost against a tenth of them", _growth("lone-mixed", "lone-mixed-tenth"), "under", 20, _times
+    ),
     Target(
         "live binds, anti-affinity: against kube-scheduler",
         _rates("anti-affinity", "kube-scheduler"),
