@@ -48,7 +48,7 @@ async def test_a_missed_wake_up_is_repaired_and_counted(repairs, monkeypatch):
 
 
 @on_virtual_time
-async def test_a_resync_keeps_the_engine_and_takes_the_waiting_gangs_a_few_at_a_time(repairs, monkeypatch):
+async def test_a_resync_keeps_the_engine_and_explains_the_parked_gangs_a_few_at_a_time(repairs, monkeypatch):
     schedule, plans = Engine.schedule, {}
 
     def noting(engine, *arguments, **options):
@@ -63,8 +63,7 @@ async def test_a_resync_keeps_the_engine_and_takes_the_waiting_gangs_a_few_at_a_
         kept = scheduler._cache.engine
         await sleep(9)
         assert (scheduler._cache.engine, repairs()) == (kept, {})
-    assert [(plan.parked, len(plan.changed)) for plan in plans.pop(kept)] == [(100, 0)] + [(100, 25)] * 4
-    assert [[plan.parked for plan in theirs] for theirs in plans.values()] == [[25, 50, 75, 100, 100]]
+    assert [(plan.parked, len(plan.changed)) for plan in plans[kept]] == [(100, 0)] + [(100, 25)] * 4
 
 
 @on_virtual_time

@@ -23,13 +23,14 @@ from tests.support.live import PODS, path_of
 
 
 def on_virtual_time(test):
-    """Runs an async test. The clock starts at the builders' NOW, and jitter shortens no delay."""
+    """Runs an async test. The clock starts at the builders' NOW, passes take no time, and jitter shortens no delay."""
 
     @functools.wraps(test)
     def run(*arguments, **fixtures):
         with (
             asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=1)) as runner,
             patch.object(clock, "now", lambda: NOW + clock.monotonic()),
+            patch.object(clock, "cpu", clock.monotonic),
             patch("random.uniform", max),
         ):
             runner.run(test(*arguments, **fixtures))

@@ -9,7 +9,7 @@ import gc
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from gangline.engine.api import Engine, PassBudget
+from gangline.engine.api import Allowance, Engine, PassBudget
 from gangline.live import clock, metrics
 from gangline.live.cache import Cache, Key
 from gangline.live.logs import log
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _OBJECTS_IN_A_STEP = 200
 _WAITING_IN_A_STEP, _MAX_PASSES = 25, 100
 _BETWEEN_REASONS_SECONDS = 0.1
+_WHILE_PARKING = Allowance(for_a_tenant=0.04, in_all=0.04)  # nobody waits for these passes, but all wait behind them
 
 
 class Resync:
@@ -76,7 +77,7 @@ class Resync:
             fresh.advance(clock.now())
 
         await _in_steps(list(cache.seen), _OBJECTS_IN_A_STEP, load)
-        budget = PassBudget(clock.cpu)
+        budget = PassBudget(clock.cpu, _WHILE_PARKING)
         for _ in range(_MAX_PASSES if cache.waiting else 0):
             began = clock.monotonic()
             self._plan_with(fresh, clock.now(), budget)
