@@ -40,7 +40,7 @@ def test_like_gangs_share_one_proof_and_are_reported_once():
     cluster = LongLived(nodes(2, gpu=8), *stuck(50))
     assert (cluster.first.parked, len(cluster.first.changed), cluster.searches, cluster.proofs) == (50, 50, 0, 1)
     plan = cluster.after(pod("small", gpu=1))
-    assert (names(plan), plan.changed, cluster.searches, cluster.proofs) == (["small"], (), 1, 1)
+    assert (names(plan), plan.changed, cluster.searches, cluster.proofs) == (["small"], (), 1, 0)
 
 
 def test_gangs_that_no_one_rack_has_room_for_share_one_proof_too():

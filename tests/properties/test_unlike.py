@@ -2,6 +2,8 @@
 
 from random import Random
 
+from gangline.engine.tables.summands import summands_of
+from gangline.model.selectors import Operator, PodSelector, Requirement
 from tests.properties.seeds import for_seeds
 from tests.properties.test_completeness import can_start
 from tests.properties.worlds import constrained, tiny
@@ -55,6 +57,27 @@ def with_odd_selectors(rng, manifests):
             member["metadata"]["labels"] = member["metadata"]["labels"] | labels
             member["spec"] |= rule
     return manifests
+
+
+@for_seeds(selects=0.3, is_long=0.1)
+def test_a_selectors_summands_add_up_to_whether_it_selects(seed):
+    rng, keys = Random(seed), "abcdefghij"
+    operators = [Operator.IN, Operator.EXISTS, Operator.DOES_NOT_EXIST, *[Operator.NOT_IN] * 9]
+
+    def requirement():
+        operator = rng.choice(operators)
+        return Requirement(rng.choice(keys), operator, tuple(rng.sample("12345", 2 * operator.endswith("In"))))
+
+    labels = tuple(requirement() for _ in range(rng.randint(0, 8)))
+    selector = PodSelector(labels, frozenset(rng.sample("xy", rng.randint(0, 2))), rng.choice([None, (requirement(),)]))
+    summands, selected = summands_of((selector,)), 0
+    for _ in range(50):
+        own, of_namespace = ({key: rng.choice("12345") for key in rng.sample(keys, 3)} for _ in range(2))
+        subject = own, rng.choice("xyz"), of_namespace
+        total = sum(sign for parts, sign in summands if all(part.selects(*subject) for part in parts))
+        assert total == selector.selects(*subject)
+        selected += total
+    return {"selects": selected, "is_long": len({each.key for each in labels}) > 4}
 
 
 @for_seeds(cost=2, binds=0.3, nominates=0.05, evicts=0.05)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gangline.engine.cluster.request import PodSet, charge_of
 from gangline.engine.placement.bounds import Unplaced, can_be_bounded, targets_for, viable_nodes
-from gangline.engine.placement.fit import allowed_room, big_enough, results_in
+from gangline.engine.placement.fit import allowed_room, open_under, results_in, tag_results
 from gangline.engine.tables.view import View
 from gangline.model.gangs import Minimum
 from gangline.model.resources import add_to
@@ -33,8 +33,11 @@ def waiting_demand(empty: View, pod_sets: tuple[PodSet, ...], missing: Minimum) 
 
 
 def _has_a_node_each(empty: View, pod_set: PodSet) -> bool:
+    """It is the quick answer for members that no rule sets against each other."""
     shape = pod_set.shape
-    return not shape.tag_filters and int(np.count_nonzero(big_enough(empty.nodes, shape))) >= pod_set.count
+    if shape.tag_filters and pod_set.count > 1:
+        return False
+    return int(np.count_nonzero(open_under(tag_results(empty, shape), empty, shape))) >= pod_set.count
 
 
 def _on_the_empty_cluster(empty: View, pod_set: PodSet) -> Unplaced:

@@ -9,6 +9,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
 from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.placement.fit import lack_resources
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.sources import Sources
@@ -72,9 +73,11 @@ class Precheck:
 
     def lack_of_room(self, pod_sets: tuple[PodSet, ...], missing: Minimum) -> NoFit | None:
         """A proof that such a gang does not fit the later view."""
+        was_exact = len(pod_sets) == 1 and not pod_sets[0].shape.tag_filters
+        if was_exact and not lack_resources(self._context.cluster.later, pod_sets, missing.total):
+            return None
         if self.holds(by_resources := ResourceNoFit.of(pod_sets, missing.total)):
             return by_resources
-        was_exact = len(pod_sets) == 1 and len(pod_sets[0].shape.pod_filters) == 1
         if was_exact or len(pod_sets) > _MAX_SHAPES:
             return None
         return by_filters if self.holds(by_filters := FilterNoFit(pod_sets, missing)) else None

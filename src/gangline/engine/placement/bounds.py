@@ -14,7 +14,7 @@ from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.placement.domains import domains_of
 from gangline.engine.placement.fellows import Fellows
-from gangline.engine.placement.fit import allowed_room, results_in, room_under
+from gangline.engine.placement.fit import allowed_room, open_under, results_in, room_under, tag_results
 from gangline.engine.plugins.interface import DomainResult, FilterResult
 from gangline.engine.plugins.topology import tag_of
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, sum_by
@@ -72,13 +72,16 @@ def can_be_bounded(nodes: NodeTable, pod_sets: Sized) -> bool:
 
 def cannot_fit(view: View, pod_sets: Sequence[PodSet], minimum: Minimum) -> bool:
     """Whether the minimum is sure not to fit this view, whatever other pods are added to it."""
+    if len(pod_sets) == 1 and minimum.total == 1:
+        results = [result for result in tag_results(view, pod_sets[0].shape) if result.only_tightens]
+        return not np.count_nonzero(open_under(results, view, pod_sets[0].shape))
     unplaced = {}
     for pod_set in pod_sets:
         results = [result for result in results_in(view, pod_set.shape) if result.only_tightens]
         unplaced[pod_set] = Unplaced(pod_set.shape, pod_set.count, allowed_room(view.nodes, pod_set.shape), results)
     if sum(min(int(room_under(u.results, u.allowed).sum()), u.count) for u in unplaced.values()) < minimum.total:
         return True
-    if len(pod_sets) == 1 and (minimum.total == 1 or not pod_sets[0].shape.footprint.tags):
+    if len(pod_sets) == 1 and not pod_sets[0].shape.footprint.tags:
         return False  # that sum was exact
     return viable_nodes(view, list(unplaced.values()), targets_for(unplaced, minimum.total, minimum.roles)) is None
 

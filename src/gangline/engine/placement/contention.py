@@ -10,7 +10,6 @@ from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.transaction import Transaction
 from gangline.engine.placement.fit import allowed_nodes, count_room
 from gangline.engine.plugins import packing
-from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.arrays import Ints, sum_by
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.gangs import Minimum
@@ -87,7 +86,7 @@ class Contention:
     def _room_for(self, pod_set: PodSet) -> tuple[int, _ContendedNodes | None]:
         """How many of these pods the free resources would take, and their nodes if they are choosy."""
         shape = pod_set.shape
-        usable = with_room(shape.requests, self._view.free, allowed_nodes(self._nodes, shape.node_filters))
+        usable = self._view.with_room(shape.requests) & allowed_nodes(self._nodes, shape.node_filters)
         is_choosy = shape.gpus and 0 < np.count_nonzero(usable) < self._nodes_with_free_gpus
         key = np.packbits(usable).tobytes() if is_choosy else b""
         if key and key not in self._node_sets and len(self._node_sets) < _MAX_NODE_SETS:

@@ -98,12 +98,22 @@ def room_on_nodes(transaction: Transaction, shape: Shape, kind: AssignmentKind) 
 def open_nodes(transaction: Transaction, shape: Shape, kind: AssignmentKind) -> Mask:
     """The nodes where `room_on_nodes` is above 0, found without counting."""
     view = transaction.view_for(kind)
+    results = tag_results(view, shape) + reserved_results(transaction, shape)
+    if kind is not AssignmentKind.BIND or not transaction.nominees:
+        return open_under(results, view, shape)
+    results += [result for plugin in shape.tag_filters for result in plugin.guards(transaction.later)]
+    return open_under(results, view, shape) & shape.resources.fits(transaction.later)
+
+
+def tag_results(view: View, shape: Shape) -> list[FilterResult]:
+    """As `results_in`, without that of the resources."""
+    return [result for plugin in shape.tag_filters for result in plugin.results(view)]
+
+
+def open_under(results: Iterable[FilterResult], view: View, shape: Shape) -> Mask:
+    """The nodes that pass the shape's node filters, have the resources for one pod, and that no result closes."""
     is_open = allowed_nodes(view.nodes, shape.node_filters) & shape.resources.fits(view)
-    results = [result for plugin in shape.tag_filters for result in plugin.results(view)]
-    if kind is AssignmentKind.BIND and transaction.nominees:
-        is_open &= shape.resources.fits(transaction.later)
-        results += [result for plugin in shape.tag_filters for result in plugin.guards(transaction.later)]
-    for result in results + reserved_results(transaction, shape):
+    for result in results:
         is_open &= result.room > 0
     return is_open
 

@@ -44,7 +44,7 @@ class Resources(PodFilter, frozen=True):
 
     def fits(self, view: View) -> Mask:
         """The nodes that have the resources for one such pod."""
-        return view.remember(self, lambda: with_room(self.requests, view.free, view.nodes.present))
+        return view.remember(self, partial(view.with_room, self.requests))
 
     def itemised(self, view: View) -> list[FilterResult]:
         """For each resource, one result for nodes that are too small and one for those that are busy.

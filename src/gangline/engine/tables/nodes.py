@@ -92,6 +92,8 @@ class NodeTable:
         self._name_ranks: Ints | None = None
         self._memo = Memo(settings.batching)
         self._masks = Memo(settings.batching, _MAX_MASKS)
+        self._last_mask: tuple[Hashable, Mask] = None, self.present
+        self._batching = settings.batching
 
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
@@ -205,8 +207,10 @@ class NodeTable:
 
     def remember_mask(self, key: Hashable, compute: Callable[[], Mask]) -> Mask:
         """As `remember`, in a bit for each node, so that there is room for one for every waiting shape."""
-        bits = self._masks.remember(key, lambda: np.packbits(compute()), self.size // 64)
-        return np.unpackbits(bits, count=self.size).view(bool)
+        if key != self._last_mask[0]:  # one pod's turn asks for the same several times
+            bits = self._masks.remember(key, lambda: np.packbits(compute()), self.size // 64)
+            self._last_mask = key if self._batching else None, np.unpackbits(bits, count=self.size).view(bool)
+        return self._last_mask[1]
 
     def offer(self, kind: type[T]) -> T:
         """A plugin's own table of what the nodes offer, made on first use. Whoever changes it must call `forget`."""
@@ -236,6 +240,7 @@ class NodeTable:
         """Drops all that `remember` has kept."""
         self._memo.clear()
         self._masks.clear()
+        self._last_mask = None, self.present
         self.version += 1
 
     def _store(self, row: int, node: Node | None) -> None:

@@ -3,8 +3,8 @@
 "Any job but mine" selects nearly every pod, and each job has its own, so pods would each leave a tag for every job. It
 is "any job" less "my job": all jobs share the first, and the second selects few.
 
-A *summand* asks only that some labels exist or have one value each, in one namespace. So the summands that can select
-a pod depend on that pod's labels, and not on how many jobs there are.
+As a rule, a *summand* asks only that some labels exist or have one value each, in one namespace. So the summands that
+can select a pod depend on that pod's labels, and not on how many jobs there are.
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -26,8 +26,9 @@ from gangline.model.selectors import Operator, PodSelector, Requirement, Selecto
 Selectors = tuple[PodSelector, ...]  # a pod must match them all
 _Sum = list[tuple[Selector, int]]  # each with its sign
 
-# Each label multiplies the summands. Beyond so many more than it has values, a selector's further labels stay whole.
-_MAX_EXTRA_SUMMANDS = 256
+# Each label multiplies the summands. A selector may have so many more of them than it has values.
+_MAX_EXTRA_SUMMANDS = 32
+_OPPOSITE = {Operator.NOT_IN: Operator.IN, Operator.DOES_NOT_EXIST: Operator.EXISTS}
 
 
 class PodsMatching(Struct, frozen=True, cache_hash=True):
@@ -79,16 +80,23 @@ def summands_of(selectors: Selectors) -> list[tuple[Selectors, int]]:
 
 def _multiplied_out(requirements: Sequence[Requirement], size: int) -> _Sum:
     """The product of each label's sum, which is to be taken `size` times."""
-    by_key = [tuple(theirs) for _, theirs in groupby(sorted(set(requirements)), attrgetter("key"))]
-    most = size + sum(len(each.values) for each in requirements) + _MAX_EXTRA_SUMMANDS
-    sums = [_as_sum(theirs) for theirs in by_key]
-    for index in sorted(range(len(sums)), key=lambda index: len(sums[index])):
-        if size * len(sums[index]) > most:
-            sums[index] = [(by_key[index], 1)]
-        size *= len(sums[index])
+    ordered = sorted(set(requirements))
+    sums = [_as_sum(tuple(theirs)) for _, theirs in groupby(ordered, attrgetter("key"))]
+    if size * prod(map(len, sums)) > size + sum(len(each.values) for each in ordered) + _MAX_EXTRA_SUMMANDS:
+        return _less_those_excluded(ordered)
     return [
         (tuple(chain.from_iterable(labels for labels, _ in parts)), prod(sign for _, sign in parts))
         for parts in product(*sums)
+    ]
+
+
+def _less_those_excluded(requirements: Sequence[Requirement]) -> _Sum:
+    """A short sum of less plain summands: those who have what is required, less those whom each negation excludes first."""
+    required = tuple(each for each in requirements if each.operator not in _OPPOSITE)
+    negations = [each for each in requirements if each.operator in _OPPOSITE]
+    return [(required, 1)] + [
+        ((replace(each, operator=_OPPOSITE[each.operator]), *required, *negations[:index]), -1)
+        for index, each in enumerate(negations)
     ]
 
 

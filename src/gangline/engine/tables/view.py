@@ -13,7 +13,7 @@ from msgspec import Struct
 from gangline.engine.tables.arrays import EVERY_ROW, Ints, Mask, Rows, grown, sum_by
 from gangline.engine.tables.memo import Memo
 from gangline.engine.tables.nodes import NodeTable
-from gangline.model.resources import Requests
+from gangline.model.resources import MAX_AMOUNT, Requests
 
 Key = TypeVar("Key")
 Part = TypeVar("Part")
@@ -54,6 +54,8 @@ class View:
         self.pools: dict[Hashable, dict[int, dict[PooledTag, int]]] = {}  # then by row
         self.unowned_slots: dict[Hashable, dict[str, int]] = {}  # taken by no pod; by pool, then by node name
         self._free: dict[str, Ints] = {}
+        self._batching = batching
+        self._least_free: dict[str, int] = {}  # no node has less; some may have had so little only for a time
         self._is_open = False
         self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
         self._touched: list[int] = []
@@ -107,6 +109,16 @@ class View:
     def free(self, resource: str) -> Ints:
         """How much of the resource each node has left, which is never negative. Do not write to it."""
         return self._free[resource] if resource in self._free else np.zeros(self.nodes.size, np.int64)
+
+    def with_room(self, requests: Requests) -> Mask:
+        """The nodes that have these requests free. Do not write to it."""
+        fits, least = self.nodes.present, self._least_free
+        for resource, amount in requests:
+            if resource not in least and resource in self._free and self._batching:
+                least[resource] = int(self._free[resource].min(where=self.nodes.present, initial=MAX_AMOUNT))
+            if amount > least.get(resource, 0):
+                fits = fits & (self.free(resource) >= amount)
+        return fits
 
     def tagged(self, tags: Iterable[Tag]) -> Mask:
         """The nodes where a pod has left any of these tags."""
@@ -210,7 +222,7 @@ class View:
 
         It repeats `_tally` for speed, since every pod passes through here.
         """
-        tallies, columns, nodes = self.used, self._free, self.nodes.nodes
+        tallies, columns, least, nodes = self.used, self._free, self._least_free, self.nodes.nodes
         for row, count in counts.items():
             allocatable, times = node.allocatable if (node := nodes[row]) else {}, sign * count
             for resource, amount in requests:
@@ -223,9 +235,12 @@ class View:
                 if resource in columns:
                     left = allocatable.get(resource, 0) - total
                     columns[resource][row] = left if left > 0 else 0
+                    if left < least.get(resource, left):
+                        least[resource] = left
 
     def _forget_derived(self) -> None:
         self._touched.clear()
+        self._least_free.clear()
         self._derived.clear()
         self._remembered.clear()
 
