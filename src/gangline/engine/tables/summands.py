@@ -91,9 +91,10 @@ def _multiplied_out(requirements: Sequence[Requirement], size: int) -> _Sum:
 
 
 def _less_those_excluded(requirements: Sequence[Requirement]) -> _Sum:
-    """A short sum of less plain summands: those who have what is required, less those whom each negation excludes first."""
+    """A short sum of less plain summands: all that have what is required, less those that each negation excludes."""
     required = tuple(each for each in requirements if each.operator not in _OPPOSITE)
     negations = [each for each in requirements if each.operator in _OPPOSITE]
+    # One that several exclude is taken off only by the first.
     return [(required, 1)] + [
         ((replace(each, operator=_OPPOSITE[each.operator]), *required, *negations[:index]), -1)
         for index, each in enumerate(negations)
