@@ -6,8 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from gangline.engine.api import Engine
-from gangline.engine.pending.proofs import ResourceNoFit
-from gangline.live import resync
+from gangline.live import clock, resync
 from tests.support.builders import node, nodes, pod, pods
 from tests.support.planning import read
 from tests.support.virtual import FakeApi, on_virtual_time, scheduling
@@ -37,11 +36,12 @@ async def test_a_state_that_has_drifted_is_repaired_and_counted(repairs):
 
 
 @on_virtual_time
-async def test_a_missed_wake_up_is_repaired_and_counted(repairs, monkeypatch):
-    monkeypatch.setattr(ResourceNoFit, "could_use", lambda *_: False)
+async def test_a_missed_wake_up_is_repaired_and_counted(repairs):
     api = FakeApi(node("n0", gpu=1), pod("runs", gpu=1, on="n0"), pod("p", gpu=1))
-    async with scheduling(api, resync_every=10):
+    async with scheduling(api, resync_every=10) as scheduler:
         await sleep(1)
+        with_p_parked = scheduler._cache.engine.schedule(clock.now())
+        scheduler._cache.engine.schedule = lambda *_, **__: with_p_parked
         api.remove_pod("runs")
         await sleep(25)
     assert (api.times("bind"), repairs()) == ([pytest.approx(10, abs=0.1)], {"wakeup": 1})

@@ -25,6 +25,16 @@ def test_under_uvloop_the_clock_does_not_stand_still_during_a_pass():
     assert before <= reading <= after
 
 
+@pytest.mark.parametrize(("error", "is_shown"), [("unable to write; the handler is closed", False), ("other", True)])
+def test_only_an_error_on_a_connection_that_we_have_closed_is_not_shown(error, is_shown, caplog):
+    async def fail():
+        context = {"message": "Fatal error on SSL protocol", "exception": RuntimeError(error)}
+        asyncio.get_running_loop().call_exception_handler(context)
+
+    loop.run(fail())
+    assert (error in caplog.text) == is_shown
+
+
 def test_a_backoff_doubles_to_its_cap_and_stays_there():
     assert list(islice(Backoff(0.5, 3).delays(), 5)) == [0.5, 1, 2, 3, 3]
     assert Backoff(300, 4 * 3600).delay(10**6) == 4 * 3600

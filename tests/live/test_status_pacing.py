@@ -5,6 +5,8 @@ from asyncio import sleep
 import pytest
 from prometheus_client import REGISTRY
 
+from gangline.engine.api import Engine
+from gangline.live import clock
 from tests.support.builders import gang, node, nodes, pod, pods, stamp
 from tests.support.virtual import FakeApi, gaps, on_virtual_time, schedule_for, scheduling
 
@@ -70,3 +72,18 @@ async def test_heartbeats_and_status_churn_cost_no_pass():
         api.cluster.put(node("n2", gpu=8))
         await sleep(1)
         assert passes() > before
+
+
+@pytest.mark.parametrize(("arrival", "due"), [(0.05, 0.1), (0.25, 0.25)])
+@on_virtual_time
+async def test_a_new_pod_ends_the_rest_after_slow_passes_once_a_quarter_of_it_is_over(arrival, due, monkeypatch):
+    schedule, passes, monotonic = Engine.schedule, [], clock.monotonic
+    monkeypatch.setattr(Engine, "schedule", lambda *a, **k: passes.append(monotonic()) or schedule(*a, **k))
+    monkeypatch.setattr(clock, "monotonic", lambda: monotonic() + 0.4 * len(passes))
+    async with scheduling(api := FakeApi(node("n0"))):
+        await sleep(0.2)
+        api.cluster.put(node("n1"))
+        await sleep(arrival)
+        api.cluster.put(pod("p"))
+        await sleep(1)
+    assert gaps(passes)[1] == pytest.approx(due, abs=0.02)

@@ -99,6 +99,7 @@ class Cache:
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
         self.awaits_groups = False
         self.changed = asyncio.Event()
+        self.has_arrivals = False  # some pod has begun to wait since the last pass
         self.stopped_waiting = asyncio.Event()  # set whenever a `WaitingPod` ceases to be current
         self.out_of_sync: set[str] = set()  # kinds that are half read or unwatched; no pass may run on that
         self.generation = 0
@@ -293,6 +294,7 @@ class Cache:
             if waiting:
                 self.stopped_waiting.set()
             waiting = self.waiting[pod.key] = WaitingPod(pod, version, reported)
+            self.has_arrivals = True
             if self.awaits_groups and _may_get_a_group(pod, self.engine.job(pod.controller)):
                 waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)

@@ -21,13 +21,24 @@ else:
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     """The coroutine's result. An `InputError` is raised unwrapped, however many task groups it has passed through."""
+
+    async def with_the_handler() -> T:
+        asyncio.get_running_loop().set_exception_handler(_report_unless_closed)
+        return await main
+
     try:
-        return _run(main)
+        return _run(with_the_handler())
     except ExceptionGroup as group:
         error: Exception | None = group.subgroup(InputError)
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         raise error or group from None
+
+
+def _report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop can go on with a TLS connection that we have just closed, and then prints a traceback about nothing."""
+    if context["message"] != "Fatal error on SSL protocol" or "handler is closed" not in str(context.get("exception")):
+        loop.default_exception_handler(context)
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -25,6 +25,7 @@ from gangline.model.settings import Settings
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
 _REST_BEHIND_BINDS_SECONDS = 0.2  # nearly every change is then one of our own binds
 _MAX_REST_SECONDS = 0.5
+_LEAST_PART_OF_A_REST = 0.25
 _STANDBY_POLLS = Backoff(0.002, 0.05, factor=1.2)  # a lease that is free is had in milliseconds
 
 
@@ -122,24 +123,31 @@ class Scheduler:
         cache.engine.forget_passes()
 
     async def _run_passes(self, leader: Leader) -> None:
-        """Runs passes until the lease is lost.
-
-        After two slow passes in a row it rests, to leave half the time to watches and writes. After only one it does
-        not, since new pods have waited long enough.
-        """
+        """Runs passes until the lease is lost."""
         cache, took_before = self._cache, 0.0
         while self._still_leads():
             started = self._heartbeat = clock.monotonic()
             if cache.out_of_sync:
                 cache.changed.clear()  # it is set again when the last watch is back
             else:
+                cache.has_arrivals = False
                 leader.step()
             took = clock.monotonic() - started
-            least = _REST_BEHIND_BINDS_SECONDS if leader.outbox and leader.outbox.is_far_behind else _MIN_REST_SECONDS
-            await asyncio.sleep(max(least, min(took, took_before)))
+            await self._rest(leader.outbox, min(took, took_before))
             took_before = took
             due = math.inf if cache.out_of_sync else leader.expires - clock.now()
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
+
+    async def _rest(self, outbox: Outbox | None, seconds: float) -> None:
+        """Leaves watches and writes as much time as passes take.
+
+        A new pod cuts that short, once no binds are queued.
+        """
+        until = clock.monotonic() + seconds
+        least = _REST_BEHIND_BINDS_SECONDS if outbox and outbox.is_far_behind else _MIN_REST_SECONDS
+        await asyncio.sleep(max(least, seconds * _LEAST_PART_OF_A_REST))
+        while clock.monotonic() < until and (not self._cache.has_arrivals or (outbox and outbox.is_binding)):
+            await asyncio.sleep(_MIN_REST_SECONDS)
 
     def _announce(self) -> None:
         engine = self._cache.engine

@@ -53,6 +53,10 @@ class Outbox:
         self._evictor.submit(plan, before_deleting)
 
     @property
+    def is_binding(self) -> bool:
+        return self._binder.is_busy
+
+    @property
     def is_far_behind(self) -> bool:
         """Whether so many binds are queued that a new one would wait for seconds."""
         return self._binder.is_long
