@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.builders import node
 from tests.support.cli import gangline
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "simulate"
@@ -114,3 +115,21 @@ def test_a_report_without_its_extra_is_refused_before_the_replay(trace):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert re.fullmatch(r"error: --report needs jinja2: .*gangline\[report\]'\n", done.stderr)
+
+
+def test_a_heterogeneous_job_starts_whole_with_each_components_pods(tmp_path):
+    """Shared evenly, its 11 GPUs would be pods of 3, 3, 3 and 2, for which these nodes have no room."""
+    nodes = [node("big", gpu=8), *(node(f"small-{index}", gpu=1) for index in range(3))]
+    (tmp_path / "nodes.json").write_text(json.dumps({"kind": "List", "items": nodes}))
+    lines = [
+        "JobID|Submit|Eligible|Elapsed|AllocTRES",
+        "1|2026-05-01T00:00:00|2026-06-01T12:00:00|01:00|gres/gpu=8,node=1",
+        "2+0|2026-06-01T12:00:10|2026-06-01T12:00:10|01:00|gres/gpu=8,node=1",
+        "2+1|2026-06-01T12:00:10|2026-06-01T12:00:10|01:00|gres/gpu=3,node=3",
+    ]
+    done = simulate("-", "-f", tmp_path / "nodes.json", "--jobs", tmp_path / "jobs.csv", stdin="\n".join(lines))
+    assert "the span begins at 2026-06-01T12:00:00Z, when the job of line 2 arrives" in done.stdout
+    assert [(row["job"], row["gpus"], row["wait"]) for row in rows(tmp_path / "jobs.csv")] == [
+        ("1", "8", "0"),
+        ("2", "11", "50"),
+    ]

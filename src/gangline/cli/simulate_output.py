@@ -39,6 +39,7 @@ def print_tables(study: Study) -> None:
     say(tables.headline(study))
     for line in tables.skips(study):
         say(line)
+    say(tables.beginning(study))
     overview, queues, sizes = tables.overview(study), tables.by_queue(study), tables.by_size(study)
     say()
     write_table(["CONFIG", *overview.headings[1:]], overview.rows)

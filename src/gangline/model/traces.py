@@ -19,6 +19,7 @@ class TraceJob(Struct, frozen=True, gc=False):
     priority: int = 0
     preemptible: bool = True
     recorded_start: float | None = None  # when it really started
+    components: tuple[tuple[int, int], ...] = ()  # of a heterogeneous job: the GPUs and the pods of each
 
 
 class Skipped(Struct, frozen=True):

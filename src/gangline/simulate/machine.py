@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, starmap
 
 from msgspec.structs import replace
 
@@ -92,11 +92,14 @@ class Machine:
         """How many pods a job has of each size. Where it does not say, the fewest that the nodes can take."""
         if self.is_pool:
             return Counter({job.gpus: 1})
-        for pods in [job.pods] if job.pods else (-(-job.gpus // size) for size in sorted(self._sizes, reverse=True)):
-            each, larger = divmod(job.gpus, pods)
-            if job.pods or sum(size // (each + bool(larger)) * count for size, count in self._sizes.items()) >= pods:
+        return sum(starmap(self._split_evenly, job.components or [(job.gpus, job.pods)]), Counter[int]())
+
+    def _split_evenly(self, gpus: int, given: int) -> Counter[int]:
+        for pods in [given] if given else (-(-gpus // size) for size in sorted(self._sizes, reverse=True)):
+            each, larger = divmod(gpus, pods)
+            if given or sum(size // (each + bool(larger)) * count for size, count in self._sizes.items()) >= pods:
                 return +Counter({each + 1: larger, each: pods - larger})
-        return Counter({1: job.gpus})
+        return Counter({1: gpus})
 
 
 def recorded_peak(jobs: Iterable[TraceJob]) -> int | None:

@@ -40,6 +40,7 @@ class Figures(Struct, frozen=True, rename="camel"):
 class Summary(Struct, frozen=True, rename="camel"):
     """The statistics of a whole replay."""
 
+    span_start: float  # the first submission, on the trace's own clock
     span_seconds: float  # from the first submission to the last end
     utilisation: float
     useful_utilisation: float  # without the work that was lost
@@ -51,9 +52,11 @@ class Summary(Struct, frozen=True, rename="camel"):
 
 def summarise(lives: Sequence[Life], gpus: int) -> Summary:
     overall = figures_of(lives)
-    span = max(life.end for life in lives) - min(life.job.submit for life in lives)
+    start = min(life.job.submit for life in lives)
+    span = max(life.end for life in lives) - start
     offered = gpus * span / HOUR or math.inf
     return Summary(
+        start,
         span,
         (overall.gpu_hours + overall.gpu_hours_lost) / offered,
         overall.gpu_hours / offered,

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gangline.formats.quantities import format_time
 from gangline.formats.traces.rows import skipped_in_words
 from gangline.simulate.statistics import Figures, Summary
 from gangline.simulate.study import Study
+
+_LEAST_DATE = 6e8  # 1989. An earlier time counts from the start of its trace, and not from 1970
 
 
 class Table(NamedTuple):
@@ -39,6 +42,12 @@ def headline(study: Study) -> str:
     machine = study.machine
     where = "in one pool" if machine.is_pool else f"on {_counted(len(machine.nodes), 'node')}"
     return f"{_counted(len(study.runs[0].history.lives), 'job')}, {_counted(machine.gpus, 'GPU')} {where}"
+
+
+def beginning(study: Study) -> str:
+    first = min((life.job for run in study.runs for life in run.history.lives), key=lambda job: job.submit)
+    when = format_time(first.submit) if first.submit >= _LEAST_DATE else f"second {first.submit:,.0f}"
+    return f"the span begins at {when}, when the job of line {first.line} arrives"
 
 
 def skips(study: Study) -> list[str]:

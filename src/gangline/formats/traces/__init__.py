@@ -40,7 +40,9 @@ def parse_trace(data: bytes | bytearray, queue_from: str | None = None) -> Trace
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace")
     head = text.readlines(_HEAD)
     text.seek(0)
-    reader = next((reader for reader in (sacct, spreadsheet, swf) if reader.recognises(head)), None)
+    # A file that only resembles a format goes to its reader too, which says what it lacks.
+    reader = next((reader for reader in (spreadsheet, sacct, swf) if reader.recognises(head)), None)
+    reader = reader or next((reader for reader in (sacct, spreadsheet, swf) if reader.resembles(head)), None)
     if reader is None:
         raise InputError(_UNKNOWN if data.strip() else "it is empty")
     trace: Trace = reader.read(text, queue_from)

@@ -29,6 +29,13 @@ _MAX_PRIORITY = 1_000_000_000  # higher ones are Kubernetes' own
 
 
 def recognises(head: Sequence[str]) -> bool:
+    if found := _find_header(head):
+        at, delimiter = found
+        return set(_REQUIRED) <= set(map(_column_name, head[at].split(delimiter, 1000)))
+    return False
+
+
+def resembles(head: Sequence[str]) -> bool:
     return _find_header(head) is not None
 
 
