@@ -20,7 +20,9 @@ rules:
     verbs: [list, watch, get, patch]  # get and patch suspend a job while it is evicted
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
-  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [list, watch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, patch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   - apiGroups: [storage.k8s.io]

@@ -16,12 +16,12 @@ volumeTimeout: 10m
 resyncEvery: 5m
 stallAfter: 2m
 workloads:  # docs/workloads.md describes a row
-  - name: SparkApplication
-    pods: [sparkoperator.k8s.io/app-name]
-    owner: labels['sparkoperator.k8s.io/app-name']
-    role: labels['spark-role']
-    kinds: [{kind: SparkApplication, apiVersion: sparkoperator.k8s.io/v1beta2, plural: sparkapplications}]
+  - name: DaskCluster
+    pods: [dask.org/cluster-name]
+    owner: labels['dask.org/cluster-name']
+    role: labels['dask.org/component']
+    kinds: [{kind: DaskCluster, apiVersion: kubernetes.dask.org/v1, plural: daskclusters}]
     parts:
-      - {role: "'driver'", template: spec.driver.template}
-      - {role: "'executor'", count: spec.executor.instances, template: spec.executor.template, afterReady: "'driver'"}
-    labels: {sparkoperator.k8s.io/app-name: name, spark-role: role}
+      - {role: "'scheduler'", template: spec.scheduler}
+      - {role: "'worker'", count: "first(spec.worker.replicas, 1)", template: spec.worker}
+    labels: {dask.org/cluster-name: name, dask.org/component: role}

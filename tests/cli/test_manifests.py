@@ -117,28 +117,25 @@ def test_a_manifest_that_cannot_be_expanded_gets_one_message(manifest, problem):
 
 
 DOCS = (Path(__file__).parents[2] / "docs" / "workloads.md").read_text()
-SPARK = DOCS.partition("```yaml\n")[2].partition("    labels:")[0]
+ROW = DOCS.partition("```yaml\n")[2].partition("    labels:")[0]
+ROWS_LABELS = "    labels: {dask.org/cluster-name: name, dask.org/component: role}"
+
+
+def dask_cluster():
+    spec = {"scheduler": template(0), "worker": {"replicas": 2} | template()}
+    return custom("kubernetes.dask.org/v1", "DaskCluster", "pi", spec)
 
 
 def test_the_settings_can_add_a_row(tmp_path):
-    (tmp_path / "settings").write_text(SPARK)
-    owner = custom(
-        "sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", {"executor": {"instances": 2, "template": template()}}
-    )
-    driver = pod("pi-driver", gpu=1, labels={"sparkoperator.k8s.io/app-name": "pi", "spark-role": "driver"})
+    (tmp_path / "settings").write_text(ROW + ROWS_LABELS)
     flags = ["--config", tmp_path / "settings"]
-    assert [len(planned(node("n0", gpu=gpus), owner, driver, flags=flags)["binds"]) for gpus in (2, 3)] == [0, 1]
-    for spec in ({"dynamicAllocation": {"enabled": True}}, {"executor": {"cores": 4}}):
-        assert (
-            len(planned(node("n0", gpu=1), owner | {"spec": owner["spec"] | spec}, driver, flags=flags)["binds"]) == 1
-        )
+    assert [len(planned(node("n0", gpu=gpus), dask_cluster(), flags=flags)["binds"]) for gpus in (1, 2)] == [0, 3]
 
 
-@pytest.mark.parametrize("labels", ["", "    labels: {sparkoperator.k8s.io/app-name: name, spark-role: role}"])
+@pytest.mark.parametrize("labels", ["", ROWS_LABELS])
 def test_a_row_that_does_not_label_a_manifests_pods_is_warned_of(tmp_path, labels):
-    (tmp_path / "settings").write_text(SPARK + labels)
-    spec = {"driver": {"template": template()}, "executor": {"instances": 2, "template": template()}}
-    owner = custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", "pi", spec)
+    (tmp_path / "settings").write_text(ROW + labels)
+    owner = dask_cluster()
     del owner["metadata"]["uid"]
     done = on([node("n0"), owner], "plan", "--config", tmp_path / "settings")
     assert "default/pi" in done.stdout

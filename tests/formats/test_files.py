@@ -134,7 +134,7 @@ def test_the_example_settings(request):
     path = request.config.rootpath / "examples" / "settings.yaml"
     settings = Settings(**read_changes(path))
     assert set(read_changes(path)) == set(Settings.__struct_fields__) - {"scheduler_names", "pool", "batching"}
-    assert [row["name"] for row in json.loads(settings.workloads)] == ["SparkApplication"]
+    assert [row["name"] for row in json.loads(settings.workloads)] == ["DaskCluster"]
     assert settings == Settings(
         topology=("rack", "topology.kubernetes.io/zone"),
         gpu_resources=("nvidia.com/gpu", "amd.com/gpu"),

@@ -214,3 +214,39 @@ def random_workloads(rng):
         *pods("lone", 2, gpu=1, priority=pick([0, 9]), **state()),
     ]
     return [each for each in made if rng.random() < 0.9]
+
+
+def train_job(name, spec=None, **fields):
+    made = custom("trainer.kubeflow.org/v1alpha1", "TrainJob", name, spec or {}, **fields)
+    made["metadata"]["uid"] = f"uid-{name}-train"
+    return made
+
+
+def made_by_train_job(item):
+    name = item["metadata"]["name"]
+    owner = {"kind": "TrainJob", "name": name, "uid": f"uid-{name}-train", "controller": True}
+    item["metadata"]["ownerReferences"] = [owner]
+    return item
+
+
+def spark_application(name, executor=None, status=None, **spec):
+    ours = {"schedulerName": "gangline"}
+    executor = ours | {"gpu": {"name": GPU, "quantity": 1}} | (executor or {})
+    spec = {"driver": ours, "executor": executor} | spec
+    return custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, spec, status=status or {})
+
+
+def spark_pod(name, index=None, **fields):
+    """The driver, or the executor with this index."""
+    labels = {"sparkoperator.k8s.io/app-name": name, "spark-role": "driver" if index is None else "executor"}
+    if index is None:
+        return pod(f"{name}-driver", labels=labels, owner=("SparkApplication", name), **fields)
+    made = pod(f"{name}-exec-{index}", gpu=1, labels=labels, owner=("Pod", f"{name}-driver"), **fields)
+    made["metadata"]["ownerReferences"][0]["uid"] = f"uid-default-{name}-driver"
+    return made
+
+
+def in_kueue_group(name, size, members, place="labels"):
+    for each in members:
+        each["metadata"][place]["kueue.x-k8s.io/pod-group-name"] = name
+    return annotated(members, **{"kueue.x-k8s.io/pod-group-total-count": str(size)})

@@ -12,6 +12,8 @@ from gangline.model.topologies import TopologyRequest
 
 _KAI_PRIORITIES = {"": 50, "train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 _KAI_PROTECTS_FROM = 100
+# What a PodGroup has when its maker has seen no queue: Volcano's default, and KAI's.
+_UNCHOSEN_QUEUES = ("", "default", "default-queue")
 
 
 class OwnerPolicy:
@@ -34,12 +36,13 @@ class OwnerPolicy:
         replicated = owners.replicated.get(link.replicated)
         sources: list[Job | Replicated | Workload] = [each for each in (job, replicated, workload, owners.top) if each]
         # Volcano deletes a finished job's PodGroup, and its pods must stay in their queue.
-        queues = (each.queue for each in (workload, job, replicated) if each and each.queue)
-        self._queue = group.queue if group else next(queues, "")
+        queues = (each.queue for each in (owners.top, workload, job, replicated) if each and each.queue)
+        of_group = group.queue if group else ""
+        self._queue = next(queues, of_group) if of_group in _UNCHOSEN_QUEUES else of_group
         self._priority_class = next((each.priority_class for each in sources if each.priority_class), "")
         protections = (each.protection for each in (*sources, *owners.jobs.values(), *owners.replicated.values()))
         self._protection = max((each for each in protections if each is not None), default=None)
-        for owner in (job, workload):
+        for owner in (job, workload, owners.top):
             if owner and not self.topology_request:
                 self.topology_request = owner.topology_request
         if self._protection and any(link_of(pod).started_preemptible for pod in owners.running):

@@ -70,7 +70,7 @@ class Sizing:
         if {part_of(pod) for pod in self._members} <= {part.role for part in self._parts}:
             size.quorum = self._quorum()
         if size.quorum.later:  # a PodGroup counts those too, so waiting for them would deadlock
-            self._lower_to(size, sum(size.quorum.roles.values()), size.quorum.roles)
+            self._lower_to(size, sum(size.quorum.roles.values()), self._possible_now(size))
             size.placeholders = size.quorum.placeholders
         elif group.resources and self._owners.live and sum(map(counts, self._members)) >= size.minimum:
             # Below its minimum, what is left over is that of the members that it lacks, and no later stage.
@@ -78,6 +78,14 @@ class Sizing:
             if (rest or covered > size.minimum) and self._is_holding(()) and not self._goes_alone(rest):
                 size.minimum, size.placeholders = max(size.minimum, covered), rest
         return size
+
+    def _possible_now(self, size: Size) -> dict[str, int]:
+        """How many pods of a PodGroup's roles can exist now. A role that is not a part's is known by its members."""
+        now, members = size.quorum.roles, [pod for pod in self._members if counts(pod)]
+        whole = {part.role for part in self._parts if now[part.role] == part.minimum}
+        unstaged = {pod.membership.role.lower() for pod in members if part_of(pod) in whole}
+        present = Counter(pod.membership.role.lower() for pod in members)
+        return {role: present[role] for role in map(str.lower, size.roles) if role not in unstaged} | now
 
     def _by_workload(self) -> Size:
         """The size of a gang that an operator has made for a workload."""

@@ -72,6 +72,8 @@ def _without(pods: Sequence[Pod], others: Sequence[Pod]) -> list[Pod]:
 def _partition(policy: Partitioning, pods: list[Pod], size: Size, subgroups: Subgroups) -> None:
     names = {pod.key: " ".join([policy.name, *(pod.labels[key] for key in policy.keys)]) for pod in pods}
     present = Counter(names[pod.key] for pod in pods if counts(pod))
+    if size.quorum.later and (len(present) < policy.minimum or any(n < policy.size for n in present.values())):
+        return  # the rest may be of a later stage
     # The size of a sole subgroup is only its minimum, which the role keeps.
     is_sole = len(present) == 1 and policy.minimum == 1 and present.total() > policy.size
     if policy.size > 1 and not is_sole:

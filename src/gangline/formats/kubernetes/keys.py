@@ -42,3 +42,8 @@ MIRROR = "kubernetes.io/config.mirror"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SPARK_ROLE = "spark-role"
+
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"  # an annotation or a label
+KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"

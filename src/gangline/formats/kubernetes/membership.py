@@ -1,4 +1,4 @@
-"""Which gang a pod belongs to: by its PodGroup, our own keys, its operator's labels, or its controller."""
+"""Which gang a pod belongs to: by its PodGroup, our own keys, its operator's labels, Kueue's, or its controller."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -42,13 +42,15 @@ def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, tabl
             gang = GangId(lone.namespace, foreign.group or foreign.gang, foreign.dialect if foreign.group else "label")
         elif named := _named_gang(metadata):
             gang = named
-        match = table.match(metadata)
+        match, given = table.match(metadata), foreign.minimum if foreign else None
         if match and gang is lone:
             gang, role = match.gang, role or match.role
+        elif gang is lone and (group := _kueue_group(metadata)):
+            gang, given = group, given or metadata.annotations[keys.KUEUE_GROUP_SIZE]
         elif gang is lone and (keys.MIN_MEMBERS in metadata.annotations or (foreign and foreign.minimum)):
             gang = _controllers_gang(metadata) or lone
         role = role or (foreign.role if foreign else "")
-        minimum = read_minimum(metadata, foreign and foreign.minimum)
+        minimum = read_minimum(metadata, given)
         role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
         _check_consistent(metadata, gang is lone, minimum, role, role_minimum)
         link = _link(metadata, gang, foreign, match)
@@ -139,6 +141,18 @@ def _named_gang(metadata: wire.Metadata) -> GangId | None:
         tie = ",".join(f"{key}={labels[key]}" for key in named)
         return GangId(namespace, "-".join(labels[key] for key in named), tie)
     return None
+
+
+def _kueue_group(metadata: wire.Metadata) -> GangId | None:
+    """The pod's group under Kueue, unless that is admitted before all its pods exist, as a StatefulSet's is.
+
+    The rest of such a group may be made only once the first pod runs.
+    """
+    notes = metadata.annotations
+    if keys.KUEUE_GROUP_SIZE not in notes or notes.get(keys.KUEUE_FAST_ADMISSION) == "true":
+        return None
+    name = notes.get(keys.KUEUE_GROUP) or metadata.labels.get(keys.KUEUE_GROUP)
+    return GangId(metadata.namespace_or_default, name, "Kueue") if name else None
 
 
 def _controllers_gang(metadata: wire.Metadata) -> GangId | None:

@@ -22,7 +22,7 @@ LITERALS = frozenset(
             keys.TOPOLOGY_SEGMENT,
             *keys.TERMS_ANNOTATIONS,
         ),
-        *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT),
+        *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT, keys.KUEUE_GROUP_SIZE, keys.KUEUE_FAST_ADMISSION),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
         *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
     }
@@ -39,6 +39,7 @@ _OTHERS = frozenset(
             volcano.ROLE,
             topology_requests.KAI_SOURCE,
             keys.MIRROR,
+            keys.KUEUE_GROUP,
             volumes.BIND_COMPLETED,
             volumes.OLD_CLASS,
         ),

@@ -19,6 +19,7 @@ from gangline.formats.quantities import parse_time
 from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
 from gangline.formats.workloads.table import alias
+from gangline.formats.workloads.templates import with_final_templates
 from gangline.model.owners import Part, Workload
 from gangline.model.pods import GangId
 
@@ -65,7 +66,7 @@ class Outline(wire.Object):
 
 
 def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
-    whole = wire.decode(data, dict[str, Any])
+    whole = with_final_templates(kind, wire.decode(data, dict[str, Any]))
     metadata, scope = wire.decode(data, wire.Object).metadata, _let(row.let, whole | {"kind": kind})
     called, minimum, queue, gangs, suspended, scheduler = (
         evaluate(text, scope) for text in (row.called, row.minimum, row.queue, row.gangs, row.suspended, row.scheduler)

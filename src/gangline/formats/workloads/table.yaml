@@ -30,7 +30,10 @@
     - each: roles
       role: key
       count: first(it.replicas, 0 if kind == 'MPIJob' and role == 'worker' else 1)
-      minimum: max(elastic - masters, 0) if role == 'worker' and elastic else count
+      # The PodGroup that the operator makes for Volcano counts every replica.
+      minimum: >-
+        max(elastic - masters, 0) if role == 'worker' and elastic and it.template.spec.schedulerName != 'volcano'
+        else count
       hostsRendezvous: >-
         role == 'worker' and (
           not spec.elasticPolicy.rdzvHost if spec.elasticPolicy
@@ -54,8 +57,11 @@
   role: labels['jobset.sigs.k8s.io/replicatedjob-name']
   kinds:
     - {kind: JobSet, apiVersion: jobset.x-k8s.io/v1alpha2, plural: jobsets}
+    - {kind: TrainJob, apiVersion: trainer.kubeflow.org/v1alpha1, plural: trainjobs}
+  # No pod names a TrainJob, which has no parts. It is found as its JobSet's controller.
+  called: None if kind == 'TrainJob' else metadata.name
   suspended: spec.suspend
-  finished: since(status.conditions, 'Completed', 'Failed')
+  finished: since(status.conditions, 'Completed', 'Complete', 'Failed')
   restarts: status.restarts
   restarting: status.restarts
   parts:
@@ -123,14 +129,17 @@
   kinds:
     - {kind: RayCluster, apiVersion: ray.io/v1, plural: rayclusters}
     - {kind: RayJob, apiVersion: ray.io/v1, plural: rayjobs}
-  called: first(status.rayClusterName, metadata.name)
+    - {kind: RayService, apiVersion: ray.io/v1, plural: rayservices}
+  called: >-
+    first(status.rayClusterName, status.activeServiceStatus.rayClusterName,
+          status.pendingServiceStatus.rayClusterName, metadata.name)
   suspended: spec.suspend
   finished: >-
     first(status.endTime, True)
     if status.jobDeploymentStatus == 'Complete' or status.jobDeploymentStatus == 'Failed' else None
   active: 1 + status.availableWorkerReplicas if status.availableWorkerReplicas else 0
   let:
-    cluster: spec.rayClusterSpec if kind == 'RayJob' else spec
+    cluster: spec.rayClusterSpec if kind == 'RayJob' else spec.rayClusterConfig if kind == 'RayService' else spec
   parts:
     - role: "'headgroup'"
       count: 1 if cluster else 0
@@ -139,9 +148,11 @@
       let:
         hosts: 0 if it.suspend else first(it.numOfHosts, 1)
         least: first(it.minReplicas, 0)
+        # KAI's pod-grouper takes any minReplicas above 0, with or without autoscaling.
+        isElastic: least if it.template.spec.schedulerName == 'kai-scheduler' else cluster.enableInTreeAutoscaling
       role: it.groupName
       count: min(max(first(it.replicas, 0), least), first(it.maxReplicas, 2147483647)) * hosts
-      minimum: least * hosts if cluster.enableInTreeAutoscaling else count
+      minimum: least * hosts if isElastic else count
       keeps: least * hosts
       template: it.template
       bundle: hosts
@@ -157,6 +168,35 @@
     ray.io/cluster: name
     ray.io/group: role
     ray.io/node-type: "'head' if role == 'headgroup' else 'worker'"
+
+- name: SparkApplication
+  pods: ["sparkoperator.k8s.io/app-name, spark-role in (driver, executor)"]
+  owner: labels['sparkoperator.k8s.io/app-name']
+  runBy: [sparkoperator.k8s.io/submission-id]
+  role: labels['spark-role']
+  kinds:
+    - {kind: SparkApplication, apiVersion: sparkoperator.k8s.io/v1beta2, plural: sparkapplications}
+  queue: spec.batchSchedulerOptions.queue
+  priorityClass: spec.batchSchedulerOptions.priorityClassName
+  suspended: spec.suspend
+  finished: first(status.terminationTime, True) if state == 'COMPLETED' or state == 'FAILED' else None
+  let:
+    state: status.applicationState.state
+    conf: spec.sparkConf
+    isDynamic: spec.dynamicAllocation.enabled or lower(conf['spark.dynamicAllocation.enabled']) == 'true'
+  parts:
+    - role: "'driver'"
+      template: spec.driver.template
+    - role: "'executor'"
+      # Spark gives back the executors above minExecutors when they idle, so no room is held for those.
+      count: >-
+        first(spec.dynamicAllocation.minExecutors, conf['spark.dynamicAllocation.minExecutors'], 0) if isDynamic
+        else first(spec.executor.instances, conf['spark.executor.instances'], 1)
+      template: spec.executor.template
+      afterReady: "'driver'"
+  labels:
+    sparkoperator.k8s.io/app-name: name
+    spark-role: role
 
 # Its pods link to a PodGroup, which comes first. The row tells whose that group is, and what pods it will have.
 - name: Volcano Job
