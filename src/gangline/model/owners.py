@@ -34,6 +34,7 @@ class Job(Struct, frozen=True):
     changed: float = -math.inf  # when its status was last written, if it is short of pods
     finished: float | None = None
     is_deleted: bool = False
+    ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
 
 
 class Replicated(Struct, frozen=True):
@@ -45,6 +46,7 @@ class Replicated(Struct, frozen=True):
     queue: str = ""
     protection: Protection | None = None
     priority_class: str = ""
+    ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
 
 
 class Part(Struct, frozen=True):
@@ -82,6 +84,7 @@ class Workload(Struct, frozen=True):
     protection: Protection | None = None
     priority_class: str = ""
     topology_request: TopologyRequest = TopologyRequest()
+    ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
     controller: str = ""  # its UID
     gangs: tuple[GangId, ...] = ()  # the owner groups that it makes pods for: none once it is suspended or has ended
     generation: int = 0  # as a PodGroup's
@@ -137,6 +140,7 @@ class PodGroup(Struct, frozen=True):
     topology: Topology = Topology()
     subgroups: tuple[Subgroup, ...] = ()  # each after those that it is part of
     partitionings: tuple[Partitioning, ...] = ()
+    omits_subgroups: bool = False  # it would start with only some of them, which takes its workload to judge
     goes_whole: bool = False
     repair_timeout: float | None = None
     generation: int = 0  # 1 if its spec has never been edited, and 0 if that is not known

@@ -59,6 +59,7 @@ class ForeignQueue(Struct, frozen=True):
     unlimited: frozenset[str] = frozenset()  # resources of which its quota has no end
     home_of: str = ""  # the namespace whose pods it takes
     ignored: tuple[str, ...] = ()
+    above: tuple[Queue, ...] = ()  # its ancestors from the top, where they are no objects of their own
 
 
 class FaultKind(Enum):

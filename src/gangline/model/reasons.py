@@ -7,6 +7,9 @@ from msgspec import Struct
 from gangline.model.queues import Fault
 from gangline.model.resources import Requests
 
+# Volcano's webhook adds it, and only Volcano's scheduler lifts it.
+VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+
 
 class CauseKind(IntEnum):
     """What can keep a pod off a node, in the order that explanations list them."""

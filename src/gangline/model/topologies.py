@@ -30,6 +30,7 @@ class Segments(Struct, frozen=True):
 
     size: int
     topology: Topology
+    extra: int = 0  # how many ranks the first has beyond its size
 
 
 class TopologyRequest(Struct, frozen=True):

@@ -22,9 +22,14 @@ class Converted(NamedTuple):
 
 def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterator[Converted]:
     """`merged` has the queues as gangline schedules by them. Of two with one name, it has the last."""
-    for source in {each.queue.name: each for each in sorted(sources, key=lambda each: each.key) if each.queue}.values():
-        assert source.queue
-        queue = merged[source.queue.name]
+    chosen = {each.queue.name: each for each in sorted(sources, key=lambda each: each.key) if each.queue}
+    implied = {
+        step.name: ForeignQueue(f"the hierarchy of {each.key}", each.dialect, step)
+        for each in chosen.values()
+        for step in each.above
+    }
+    for name, source in (implied | chosen).items():
+        queue = merged[name]
         losses = [f"does not carry over: {field}" for field in source.ignored]
         losses += [f"suspended, since {queue.unreadable}"] * bool(queue.unreadable)
         losses += [f"its limit of 0 {r} lets no pod that asks for that start" for r, n in queue.limit.items() if not n]

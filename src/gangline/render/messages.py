@@ -52,7 +52,7 @@ def message(reason: Reason) -> str:
         case reasons.WaitingForGroup():
             return "its Job or PodGroup may be about to appear"
         case reasons.SchedulingGated(gates):
-            return f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {listed(gates)}"
+            return _gated(gates)
         case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):
             return f"member {member}: {problem}" if member else problem
         case reasons.Unsupported(feature, member):
@@ -152,6 +152,12 @@ def ignored_in_words(ignored: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def _gated(gates: tuple[str, ...]) -> str:
+    text = f"held by the scheduling {'gate' if len(gates) == 1 else 'gates'} {listed(gates)}"
+    cure = "; only Volcano's scheduler lifts its gate, so remove the annotation of that name from the pod's template"
+    return text + cure * (reasons.VOLCANO_GATE in gates)
 
 
 def _unschedulable(reason: Unschedulable) -> str:

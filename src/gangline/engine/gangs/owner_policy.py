@@ -35,6 +35,9 @@ class OwnerPolicy:
         self._group, self._lookups = group, lookups
         replicated = owners.replicated.get(link.replicated)
         sources: list[Job | Replicated | Workload] = [each for each in (job, replicated, workload, owners.top) if each]
+        self.ignored.update((whose, name) for each in sources for name in each.ignored)
+        if group and group.omits_subgroups and owners.parts and not any(part.after_ready for part in owners.parts):
+            self.ignored.add((group.key, "a minSubGroup that leaves some subgroups out (the job starts whole)"))
         # Volcano deletes a finished job's PodGroup, and its pods must stay in their queue.
         queues = (each.queue for each in (owners.top, workload, job, replicated) if each and each.queue)
         of_group = group.queue if group else ""

@@ -9,7 +9,7 @@ from gangline.model.cluster import Namespace
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Pod
 from gangline.model.queues import DEFAULT_QUEUE, QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue, inherited_repair_timeout
-from gangline.model.resources import is_device
+from gangline.model.resources import CPU, MEMORY, add_to, is_device
 from gangline.model.settings import Settings
 
 _KAI_DEFAULT_QUEUE = "default-queue"
@@ -110,20 +110,39 @@ class QueueSources:
 def merge(own: Mapping[str, Queue], foreign: Iterable[ForeignQueue]) -> dict[str, Queue]:
     """All the queues, by name. Of two with one name ours holds, so that a converted Queue replaces its source."""
     chosen = {each.queue.name: each for each in sorted(foreign, key=lambda each: each.key) if each.queue}
-    queues = {name: each.queue for name, each in chosen.items() if each.queue} | dict(own)
+    queues = {name: each.queue for name, each in chosen.items() if each.queue}
+    queues = _implied_parents(chosen.values()) | queues | dict(own)
     governed: dict[str, set[str]] = {}
     for queue in queues.values():
         governed.setdefault(queue.parent, set()).update(queue.quota)
+    for name, each in chosen.items():
+        if name not in own and each.dialect == Dialect.KAI:  # its quota of 0 tells against a sibling's unlimited one
+            borrowed = (r for r in (CPU, MEMORY) if r not in each.unlimited and queues[name].limit.get(r) != 0)
+            governed[queues[name].parent].update(borrowed)
     for name, each in chosen.items():
         if name not in own and each.unlimited:
             queues[name] = _with_unlimited(queues[name], each.unlimited, governed[queues[name].parent])
     return queues
 
 
+def _implied_parents(foreign: Iterable[ForeignQueue]) -> dict[str, Queue]:
+    """The queues that exist only as steps in others' paths. Each is promised what all those below it are."""
+    parents: dict[str, Queue] = {}
+    for each in foreign:
+        for step in each.above:
+            assert each.queue
+            parent = parents.get(step.name, step)
+            quota, reserve = dict(parent.quota), dict(parent.reserve)
+            add_to(quota, each.queue.quota.items())
+            add_to(reserve, each.queue.reserve.items())
+            parents[step.name] = replace(parent, quota=quota, reserve=reserve)
+    return parents
+
+
 def _with_unlimited(queue: Queue, unlimited: Iterable[str], governed: Container[str]) -> Queue:
     """The queue with its unlimited resources written into its quota.
 
-    A resource that a quota names is governed, so cpu and memory are named only where a sibling does.
+    A resource that a quota names is governed, so cpu and memory are named only where a sibling has less.
     """
     named = [resource for resource in unlimited if is_device(resource) or resource in governed]
     return replace(queue, quota={**queue.quota, **{r: queue.limit.get(r, UNLIMITED) for r in sorted(named)}})

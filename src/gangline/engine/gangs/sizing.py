@@ -42,7 +42,9 @@ class Sizing:
 
     def size(self) -> Size:
         link, group = self._owners.link, self._owners.group
-        if group:
+        if group and group.omits_subgroups and self._owners.parts:
+            size = self._by_workload()  # KAI's pod-grouper writes such a group for a JobSet that starts in order
+        elif group:
             size = self._by_group(group)
         elif link.group:
             # Volcano makes a job's PodGroup anew when it restarts it, and its room must be held meanwhile.

@@ -53,7 +53,7 @@ class TopologyConstraints:
                 yield " ".join(["subgroup", each.name, *(pod.labels[key] for key in each.keys)]), each.topology
         if segments and pod.rank and self._is_segmented(pod):
             series, index = self._in_the_job(pod.rank)
-            yield f"segment {series} {index // segments.size}", segments.topology
+            yield f"segment {series} {max(index - segments.extra, 0) // segments.size}", segments.topology
 
     def _request_of(self, pod: Pod) -> TopologyRequest:
         return (pod.link and pod.link.topology_request) or self._owners

@@ -16,8 +16,10 @@ QUOTA_PREFIX = "ElasticQuota "
 _GROUP = "scheduling.x-k8s.io/pod-group"
 _OLD_GROUP, OLD_MINIMUM = "pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"
 _OLDER_GROUP = "pod-group.scheduling.sigs.k8s.io"
+_KOORDINATOR_GANG = "gang.scheduling.koordinator.sh/name"
+KOORDINATOR_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 
-KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP})
+KEYS = frozenset({_GROUP, _OLD_GROUP, _OLDER_GROUP, _KOORDINATOR_GANG})
 
 
 class _GroupSpec(wire.Wire):
@@ -44,10 +46,12 @@ class ElasticQuota(wire.Object):
 
 
 def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
-    labels = pod.metadata.labels
+    labels, notes = pod.metadata.labels, pod.metadata.annotations
     if _OLD_GROUP in labels and OLD_MINIMUM in labels and _GROUP not in labels:
         return DialectFields(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
     name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
+    if not name and (gang := notes.get(_KOORDINATOR_GANG)):
+        return DialectFields(Dialect.COSCHEDULING, gang=gang, minimum=notes.get(KOORDINATOR_MINIMUM, ""))
     return DialectFields(Dialect.COSCHEDULING, name) if name else None
 
 

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from gangline.formats.dialects.common import DialectFields, plain_group, those_set
+from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.topology_requests import KAI_LEVELS
@@ -130,7 +131,6 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         priority_class=labels.get(PRIORITY_CLASS) or (_class_by_kind(pod) if is_named and _GROUP not in notes else ""),
         repair_timeout=_grace_period(notes.get(GRACE_PERIOD) or labels.get(GRACE_PERIOD, "")),
         protection=protection_in(pod.metadata),
-        ignored=tuple(key for key in _IGNORED if key in notes or key in labels),
     )
 
 
@@ -143,7 +143,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
     spec, topology = group.spec, _topology(group.spec.topology_constraint)
     parents = [subgroup.parent for subgroup in spec.sub_groups]
     roles = {each.name: each.min_member or 0 for each in spec.sub_groups if each.name not in parents}
-    some_only = (
+    some_only = any(
         each.min_sub_group is not None and each.min_sub_group < parents.count(each.name)
         for each in (spec, *spec.sub_groups)
     )
@@ -159,8 +159,9 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         topology=topology,
         subgroups=subgroups,
         repair_timeout=_grace_period(spec.staleness_grace_period),
-        unsupported="a minSubGroup that leaves some subgroups out" * any(some_only),
-        ignored=those_set(ignored),
+        unsupported="a minSubGroup that leaves some subgroups out" * some_only,
+        omits_subgroups=some_only,
+        ignored=those_set(ignored) + ignored_keys(group.metadata),
     )
 
 
@@ -197,6 +198,7 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
             ),
         ]
     )
+    ignored += ignored_keys(source.metadata)
     unlimited = frozenset(resource for resource, (allowance, _) in allowances.items() if allowance.quota < 0)
     return queues.ForeignQueue(QUEUE_PREFIX + queue.name, Dialect.KAI, queue, unlimited, ignored=ignored)
 

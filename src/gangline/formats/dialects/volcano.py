@@ -1,5 +1,6 @@
 """Volcano: PodGroups, Queues and HyperNodes."""
 
+import math
 from typing import Annotated, Literal
 
 import re2
@@ -7,6 +8,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from gangline.formats.dialects.common import DialectFields, least_resources, plain_group, those_set
+from gangline.formats.dialects.peer_keys import ignored_keys, unhonoured
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.pod_spec import read_selector
@@ -24,13 +26,15 @@ QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh
 _GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
 # On the pods of a Volcano Job, which outlive its PodGroup.
 JOBS_QUEUE = "volcano.sh/queue-name"
-_IGNORED = ("volcano.sh/cooldown-time", "volcano.sh/sla-waiting-time", "volcano.sh/task-priority", "sla-waiting-time")
+_WAITING_TIME = "sla-waiting-time"  # it has no prefix
+HIERARCHY, HIERARCHY_WEIGHTS = "volcano.sh/hierarchy", "volcano.sh/hierarchy-weights"
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _ROOT = "root"
+_WEIGHT = re2.compile(r"[0-9]{1,6}(\.[0-9]*)?")
 
-KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, *_IGNORED})
+KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, _WAITING_TIME})
 
 
 class _Network(wire.Wire):
@@ -149,7 +153,7 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         role=notes.get(ROLE) or labels.get(ROLE, ""),
         queue=notes.get(QUEUE_NAME) or notes.get(JOBS_QUEUE, ""),
         protection=protection_in(pod.metadata),
-        ignored=tuple(key for key in _IGNORED if key in notes),
+        ignored=(_WAITING_TIME,) * (_WAITING_TIME in notes),
     )
 
 
@@ -173,6 +177,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         )
         for each in policies
     )
+    asked = unhonoured(group.metadata)
     return replace(
         plain_group(Dialect.VOLCANO, group.metadata, minimum or int(bool(topology or subgroups))),
         roles=tuple(sorted(roles.items())),
@@ -184,7 +189,8 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         subgroups=subgroups,
         partitionings=partitionings,
         phase=group.status.phase,
-        ignored=those_set((key, key in group.metadata.annotations) for key in _IGNORED),
+        unsupported=asked.unsupported,
+        ignored=asked.ignored + (_WAITING_TIME,) * (_WAITING_TIME in group.metadata.annotations),
     )
 
 
@@ -208,8 +214,17 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
         unreadable="gangline cannot honour its required node-group affinity"
         * any(each.required for each in affinities),
     )
-    ignored = those_set(
+    path = [] if queue.parent else _weighted_path(source.metadata.annotations)
+    above: list[queues.Queue] = []
+    for step, weight in path[:-1]:
+        parent = above[-1].name if above else ""
+        above.append(queues.Queue(f"{parent or _ROOT}.{step}", parent, weight=math.ceil(weight)))
+    if path:
+        queue = replace(queue, parent=above[-1].name if above else "", weight=math.ceil(path[-1][1]))
+    is_placed = path or source.metadata.annotations.get(HIERARCHY) == _ROOT
+    ignored = ignored_keys(source.metadata, (HIERARCHY, HIERARCHY_WEIGHTS) if is_placed else ()) + those_set(
         [
+            ("a fraction in hierarchy-weights (rounded up)", any(weight % 1 for _, weight in path)),
             ("its preferred node-group affinity", any(each.preferred for each in affinities)),
             ("dequeueStrategy: fifo (a refused job never holds up its queue)", spec.dequeue_strategy == "fifo"),
             ("extendClusters", spec.extend_clusters),
@@ -217,7 +232,19 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
             ("priority as an order alone (a higher one also gets the surplus first)", spec.priority),
         ]
     )
-    return queues.ForeignQueue(QUEUE_PREFIX + name, Dialect.VOLCANO, None if name == _ROOT else queue, ignored=ignored)
+    return queues.ForeignQueue(
+        QUEUE_PREFIX + name, Dialect.VOLCANO, None if name == _ROOT else queue, ignored=ignored, above=tuple(above)
+    )
+
+
+def _weighted_path(notes: dict[str, str]) -> list[tuple[str, float]]:
+    """A queue's path below the root in the tree of hierarchical DRF, with the weights. Empty if it cannot be read."""
+    steps, weights = (notes.get(key, "").split("/") for key in (HIERARCHY, HIERARCHY_WEIGHTS))
+    if len(steps) != len(weights) or len(steps) > queues.MAX_DEPTH or not all(map(_WEIGHT.fullmatch, weights)):
+        return []
+    names = (re2.sub("[^a-z0-9]+", "-", step.lower()).strip("-") for step in steps)
+    path = [(name, max(float(weight), 1)) for name, weight in zip(names, weights, strict=True)]
+    return path[steps[0] == _ROOT :] if all(name for name, _ in path) else []
 
 
 def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:

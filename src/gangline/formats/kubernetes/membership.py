@@ -30,7 +30,9 @@ class Belonging(NamedTuple):
     blocker: Invalid | None
 
 
-def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, table: Table) -> Belonging:
+def read_membership(
+    metadata: wire.Metadata, foreign: DialectFields | None, table: Table, ignored: tuple[str, ...] = ()
+) -> Belonging:
     """The pod's gang, role and minimum.
 
     A pod whose keys make no sense stays in its gang where that is known, so that the gang can name it.
@@ -53,7 +55,7 @@ def read_membership(metadata: wire.Metadata, foreign: DialectFields | None, tabl
         minimum = read_minimum(metadata, given)
         role_minimum = _count(metadata.annotations.get(keys.ROLE_MIN_MEMBERS), keys.ROLE_MIN_MEMBERS, 0)
         _check_consistent(metadata, gang is lone, minimum, role, role_minimum)
-        link = _link(metadata, gang, foreign, match)
+        link = _link(metadata, gang, foreign, match, ignored)
     except InputError as error:
         return Belonging(Membership(gang, None, role), None, Invalid(str(error)))
     size, generation = _recorded(metadata, keys.STARTED_WITH), _recorded(metadata, keys.STARTED_AT_GENERATION)
@@ -81,11 +83,13 @@ def wants_all(metadata: wire.Metadata) -> bool:
     return metadata.annotations.get(keys.MIN_MEMBERS, "").strip().lower() == "all"
 
 
-def _link(metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None) -> Link | None:
+def _link(
+    metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, match: Match | None, ignored: tuple[str, ...]
+) -> Link | None:
     owner, topology = metadata.controller, topology_requests.read_topology_request(metadata.annotations)
     has_job = owner is not None and owner.kind == "Job"
     replicated, is_owned = _replicated_by(metadata), has_job or (owner and not gang.is_lone)
-    if not (foreign or match or is_owned or replicated or topology or wants_all(metadata)):
+    if not (foreign or match or is_owned or replicated or topology or ignored or wants_all(metadata)):
         return None
     # A Job's lone pods are grouped together, since the Job itself may make a gang of them.
     owner_group = (_controllers_gang(metadata) if gang.is_lone and has_job else None) or gang
@@ -98,6 +102,7 @@ def _link(metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, 
         wants_all=wants_all(metadata),
         started_preemptible=keys.STARTED_PREEMPTIBLE in metadata.annotations,
         topology_request=topology,
+        ignored=ignored,
     )
     if match:
         link = replace(
@@ -123,7 +128,7 @@ def _link(metadata: wire.Metadata, gang: GangId, foreign: DialectFields | None, 
             priority_class=foreign.priority_class,
             protection=foreign.protection,
             repair_timeout=foreign.repair_timeout,
-            ignored=foreign.ignored,
+            ignored=ignored + foreign.ignored,
         )
     return link
 

@@ -6,7 +6,7 @@ import sys
 from msgspec.structs import replace
 
 from gangline.formats import dialects
-from gangline.formats.dialects import volcano
+from gangline.formats.dialects import peer_keys, volcano
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import pod_times, volumes, wire
 from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
@@ -37,7 +37,9 @@ _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     owner, foreign = metadata.controller, dialects.read_pod_fields(pod)
-    membership, link, invalid = read_membership(metadata, foreign, table or table_of())
+    gates = tuple(gate.name for gate in spec.scheduling_gates)
+    asked = peer_keys.unhonoured(metadata, gates)
+    membership, link, invalid = read_membership(metadata, foreign, table or table_of(), asked.ignored)
     pod_spec, disruption = read_pod_spec(pod), status.condition("DisruptionTarget")
     policy, bad_policy = read_policy(pod, owner)
     mounts, inline_volumes, disks = volumes.read_pod_volumes(pod) or ((), (), ())
@@ -79,11 +81,11 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         is_rejected=is_rejected(pod),
         disrupted=is_disrupted,
         evicted_by_us=bool(is_disrupted and disruption and disruption.message.startswith(EVICTION_SIGNATURE)),
-        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        gates=gates,
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
-        blocker=invalid or bad_policy or find_unsupported(pod, pod_spec, foreign),
+        blocker=invalid or bad_policy or find_unsupported(pod, pod_spec, foreign, asked),
         link=link,
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
@@ -157,6 +159,7 @@ def read_job(job: wire.Job) -> Job:
         changed=parse_time(written) if written else -math.inf,
         finished=finished,
         is_deleted=bool(metadata.deletion_timestamp),
+        ignored=peer_keys.ignored_keys(metadata),
     )
 
 
@@ -183,6 +186,7 @@ def read_replicated(kind: str, source: wire.Replicated) -> Replicated:
         dialects.queue_of_owner(metadata),
         dialects.protection_of_owner(metadata),
         dialects.class_of_owner(metadata),
+        peer_keys.ignored_keys(metadata),
     )
 
 

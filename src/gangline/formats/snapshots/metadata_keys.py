@@ -1,11 +1,11 @@
-"""The labels and annotations that our readers look at. A snapshot keeps no other annotation."""
+"""The labels and annotations that our readers look at. A snapshot keeps no other annotation's value."""
 
 import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gangline.formats.dialects import coscheduling, kai, volcano
-from gangline.formats.kubernetes import keys, ranks, topology_requests, unsupported, volumes
+from gangline.formats.dialects import coscheduling, kai, peer_keys, volcano
+from gangline.formats.kubernetes import keys, ranks, topology_requests, volumes
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
 
@@ -24,7 +24,9 @@ LITERALS = frozenset(
         ),
         *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT, keys.KUEUE_GROUP_SIZE, keys.KUEUE_FAST_ADMISSION),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
-        *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, *unsupported.FRACTION_ANNOTATIONS),
+        *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, topology_requests.VOLCANO_TIER),
+        *(topology_requests.LWS_SIZE, topology_requests.LWS_SUBGROUP_SIZE),
+        *(volcano.HIERARCHY_WEIGHTS, coscheduling.KOORDINATOR_MINIMUM),
     }
 )
 LABEL_KEYS = frozenset(
@@ -34,6 +36,8 @@ NODE_NAMES = frozenset({volumes.SELECTED_NODE, "kubernetes.io/hostname", "metada
 _OTHERS = frozenset(
     {
         *(*coscheduling.KEYS, *volcano.KEYS, *kai.KEYS, *ranks.INDEXES),
+        *(key for key, (_, signs) in peer_keys.DEMANDS.items() if signs),
+        *(volcano.HIERARCHY, topology_requests.VOLCANO_MODE),
         *(
             volcano.JOBS_QUEUE,
             volcano.ROLE,

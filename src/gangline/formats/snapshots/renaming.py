@@ -15,10 +15,12 @@ from gangline.model.selectors import Operator
 _LITERAL = re.compile(
     r"\s*(|all|true|false|t|f"
     r"|[+-]?([\d.]{1,82}(e[+-]?\d+|[kmgtpe]i|[nuµμm]s|[numkgtpeshd])?){1,16}+"
+    r"|[\d.]{1,20}(/[\d.]{1,20}){1,32}"
     r"|\d{4}[\d:.,+TWZ -]{4,40})\s*",
     re.IGNORECASE,
 )
 _SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_ASCEND_MODEL = re.compile(r"^huawei\.com/Ascend\d{3}[A-Z]?\d?\b")
 _MIG_PROFILE = re.compile(r"nvidia\.com/mig-\d+g\.\d+gb")
 
 
@@ -56,6 +58,7 @@ class Renaming:
     def key(self, key: str) -> str:
         if _MIG_PROFILE.fullmatch(key) or (key.startswith("gangl") and _is_a_slip(key)):
             self._key.keep(key)
+        self._key.keep(" ".join(_ASCEND_MODEL.findall(key)))
         return self._key(key)
 
     def resource(self, resource: str) -> str:

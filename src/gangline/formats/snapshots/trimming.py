@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from gangline.formats.dialects.peer_keys import is_peers
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import rejections, volumes, wire
 from gangline.formats.kubernetes.objects import JOB_ENDS
@@ -51,7 +52,8 @@ def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Meta
         annotations={
             key: value if key in annotations else ""
             for key, value in metadata.annotations.items()
-            if key in annotations or key.startswith("gangl")  # a slip for one of our keys makes a pod invalid
+            # A slip for one of our keys makes a pod invalid, and another scheduler's key may be named.
+            if key in annotations or key.startswith("gangl") or is_peers(key)
         },
         owner_references=[owner] if (owner := metadata.controller) else [],
         managed_fields=nominated_by(metadata.nominator),

@@ -1,5 +1,6 @@
 """The words that redaction leaves alone: the readers and the engine act on them, or they are everybody's."""
 
+from gangline.formats.dialects.peer_keys import KEY_WORDS, VALUE_WORDS
 from gangline.formats.kubernetes.kinds import kinds_for
 from gangline.formats.kubernetes.pod_times import STALLS
 from gangline.formats.kubernetes.ranks import INDEXES
@@ -39,11 +40,15 @@ def words_of_keys() -> frozenset[str]:
     """The words that are kept in label and taint keys, resources and drivers."""
     table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.run_by, *row.labels, *keys_of(row)))
     return frozenset(
-        words_in(" ".join([_KEYS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources]))
+        words_in(
+            " ".join([_KEYS, *KEY_WORDS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources])
+        )
     )
 
 
 def words_of_names() -> frozenset[str]:
     return frozenset(
-        words_in(" ".join([_VALUES, *STALLS, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())]))
+        words_in(
+            " ".join([_VALUES, *VALUE_WORDS, *STALLS, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())])
+        )
     )

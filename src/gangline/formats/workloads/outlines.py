@@ -10,6 +10,7 @@ import msgspec
 from msgspec import field
 
 from gangline.formats import dialects
+from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.pod_policy import read_policy
@@ -125,6 +126,7 @@ def read_outline(outline: Outline) -> Workload:
         dialects.protection_of_owner(metadata),
         outline.priority_class,
         read_topology_request(metadata.annotations),
+        ignored=ignored_keys(metadata),
         controller=metadata.controller_uid,
         gangs=_gangs_of(outline),
         generation=metadata.generation,
