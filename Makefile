@@ -39,6 +39,7 @@ lint: install
 format: install
 	$(VENV)/bin/ruff format .
 	$(VENV)/bin/ruff check --fix .
+	$(VENV)/bin/python -m gangline.formats.settings_schema charts/gangline/values.schema.json
 
 benchmark: install
 	$(VENV)/bin/python -m benchmarks $(ARGS)

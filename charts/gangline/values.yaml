@@ -33,6 +33,10 @@ tolerations: []
 affinity: {}
 podAnnotations: {}
 
+# Gives the lease's requests the API server's priority level for leader election.
+flowSchema:
+  enabled: true
+
 rbac:
   # Further rules for the ClusterRole.
   extraRules: []

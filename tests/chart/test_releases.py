@@ -1,11 +1,14 @@
 import json
+import re
+import subprocess
 
 import pytest
 
 from gangline.formats.kubernetes.kinds import kinds_for
+from gangline.sandbox.binaries import find_binary
 from tests.support.builders import node, pod
 from tests.support.chart import CHART, account_token, creation_refusal, install_chart, refusal, uninstall_chart
-from tests.support.live import QUEUES, Scheduler, eventually
+from tests.support.live import QUEUES, Scheduler, eventually, isolated_environment
 
 READ = "list watch"
 RIGHTS = {
@@ -82,6 +85,22 @@ def test_gangline_schedules_with_the_accounts_token(cluster, release, tmp_path):
     assert "forbidden" not in scheduler.log
 
 
+def test_only_the_accounts_lease_has_the_priority_of_leader_election(cluster, release):
+    def priority_level(path):
+        """The server names it in a header, which kubectl logs."""
+        command = [find_binary("kubectl"), f"--kubeconfig={cluster.plane.kubeconfig}", f"--as={release.user}", "-v=8"]
+        done = subprocess.run(
+            [*command, "get", "--raw", path], capture_output=True, text=True, timeout=60, env=isolated_environment()
+        )
+        return levels[re.findall(r"X-Kubernetes-Pf-Prioritylevel-Uid: ([0-9a-f-]+)", done.stderr)[-1]]
+
+    listed = cluster.get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations")["items"]
+    levels = {each["metadata"]["uid"]: each["metadata"]["name"] for each in listed}
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/{release.namespace}/leases/{release.account}"
+    eventually(lambda: priority_level(lease) == "leader-election")
+    assert priority_level(f"/api/v1/namespaces/{release.namespace}/pods") == "workload-low"
+
+
 def test_the_restricted_standard_accepts_the_pod(cluster, release):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.create({"kind": "Namespace", "metadata": {"name": "strict", "labels": labels}})
@@ -94,7 +113,9 @@ def test_the_restricted_standard_accepts_the_pod(cluster, release):
 @pytest.mark.usefixtures("release")
 def test_a_second_release_is_installed_upgraded_and_removed_beside_the_first(cluster):
     def objects():
-        kinds = "clusterroles,clusterrolebindings,priorityclasses,validatingadmissionpolicies,deployments,roles"
+        kinds = (
+            "clusterroles,clusterrolebindings,priorityclasses,flowschemas,validatingadmissionpolicies,deployments,roles"
+        )
         return cluster.kubectl("get", kinds, "-A", "-l=app.kubernetes.io/name=gangline", "-o=name").split()
 
     def is_guarded(scheduler):

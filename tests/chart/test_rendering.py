@@ -1,11 +1,13 @@
 import json
 import re
 import tomllib
+from importlib.resources import files
 
 import pytest
 import yaml
 
-from gangline.formats.settings import read_changes
+from gangline.formats.errors import InputError
+from gangline.formats.settings import parse_settings, read_changes
 from gangline.model.settings import Settings
 from tests.support.chart import CHART, HelmError, helm, render
 
@@ -51,7 +53,7 @@ def test_by_default_two_replicas_share_a_lease(default):
     assert sorted(name.rpartition(".")[2] for name in policies) == ["limit-account", "protect-pods"]
     assert pod_spec(default)["containers"][0]["args"] == [
         "run",
-        "--listen=0.0.0.0:8080",
+        "--listen=:8080",
         "--config=/etc/gangline/settings.yaml",
         "--lease=gangline/gangline",
         "--scheduler-name=gangline",
@@ -84,6 +86,35 @@ def test_settings_reach_gangline_without_a_restart(default, tmp_path):
     assert "subPath" not in json.dumps(pod_spec(default))
 
 
+def test_helm_takes_the_settings_that_gangline_does(tmp_path):
+    example = yaml.safe_load((CHART.parents[1] / "examples" / "settings.yaml").read_text())
+    built_in = yaml.safe_load(files("gangline.formats.workloads").joinpath("table.yaml").read_text())
+    spellings = {"budgetGrace": 0, "searchBudget": "9", "pauseEvictions": "true", "maxEvictionsPerMinute": None}
+    manifests = render(settings=example | spellings | {"workloads": built_in, "reserveHorizon": "1d1.5h"})
+    (tmp_path / "settings.yaml").write_text(only(manifests, "ConfigMap")["data"]["settings.yaml"])
+    read = Settings(**read_changes(tmp_path / "settings.yaml"))
+    assert (read.budget_grace, read.search_budget, read.pause_evictions, read.reserve_horizon) == (0, 9, True, 91800)
+
+
+def test_helm_names_each_setting_that_gangline_would_refuse():
+    row = {"name": "Mine", "pods": ["mine"], "owner": "labels.mine"}
+    wrong = {
+        "stuckAfter": 300,
+        "repairTimeout": "5 minutes",
+        "pauseEvictions": "maybe",
+        "maxEvictionsPerMinute": 0,
+        "searchBudget": "many",
+        "topology": "rack",
+        "workloads": [row | {"parts": [{"cuont": 1}]}],
+    }
+    with pytest.raises(HelmError) as refused:
+        render(settings=wrong)
+    for key, value in wrong.items():
+        assert key in str(refused.value)
+        with pytest.raises(InputError):
+            parse_settings(yaml.safe_dump({key: value}).encode(), Settings())
+
+
 def test_snapshots_go_to_an_empty_dir(default):
     spec = pod_spec(render(snapshots=ON | {"keep": 3}))
     [container], folder = spec["containers"], "/var/lib/gangline/snapshots"
@@ -97,7 +128,7 @@ def test_snapshots_go_to_an_empty_dir(default):
 def test_a_dry_run_can_change_nothing():
     manifests = render(dryRun=True, schedulerNames=["default-scheduler"], **EVERYTHING)
     arguments = pod_spec(manifests)["containers"][0]["args"]
-    absent = {"Role", "PodDisruptionBudget", "ValidatingAdmissionPolicy", "PrometheusRule"}
+    absent = {"Role", "FlowSchema", "PodDisruptionBudget", "ValidatingAdmissionPolicy", "PrometheusRule"}
     assert only(manifests, "Deployment")["spec"]["replicas"] == 1
     assert "--dry-run" in arguments
     assert "--lease" not in " ".join(arguments)
@@ -112,6 +143,7 @@ def test_a_dry_run_can_change_nothing():
         ({"schedulerNames": []}, "schedulerNames"),
         ({"schedulerNames": ["Not A Name"]}, "schedulerNames"),
         ({"schedulerNames": ["default-scheduler"]}, "only with dryRun"),
+        ({"settings": {"pauseEviction": True}}, "pauseEviction"),
         ({"dryRun": "false"}, "dryRun"),
         ({"snapshots": ON | {"keep": 0}}, "keep"),
         ({"dryRun": True, "rbac": {"extraRules": [{"verbs": ["list", "*"]}]}}, "only the verbs"),

@@ -50,7 +50,7 @@ spec:
           command: [gangline]
           args:
             - run
-            - --listen=0.0.0.0:{{ .Values.port }}
+            - --listen=:{{ .Values.port }}  # IPv4 and IPv6
             - --config=/etc/gangline/settings.yaml
             {{- if .Values.dryRun }}
             - --dry-run

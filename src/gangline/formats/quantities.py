@@ -24,7 +24,7 @@ _SECONDS = {
     **{"s": 1, "m": 60, "h": 3600, "d": 86400},
 }
 _DURATION_PART = re.compile(rf"(\d{{1,12}}(?:\.\d{{0,12}})?|\.\d{{1,12}})({'|'.join(_SECONDS)})", re.A)
-_DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
+DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
 
 
 @lru_cache(maxsize=4096)
@@ -80,7 +80,7 @@ def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
 
 def parse_duration(text: str) -> float:
     """Seconds, from Go's notation, with `d` for days."""
-    if not _DURATION.fullmatch(text):
+    if not DURATION.fullmatch(text):
         raise InputError(f"{text[:40]!r} is not a duration (such as 30s, 1h30m or 2d)")
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 

@@ -31,7 +31,9 @@ _DURATIONS = {
 }
 
 
-class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
+class SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
+    """The file's keys. `make format` writes the chart's schema from them."""
+
     gpu_resources: tuple[str, ...] = _DEFAULTS.gpu_resources
     topology: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.topology
     search_budget: wire.Count = _DEFAULTS.search_budget
@@ -51,7 +53,8 @@ class _SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     workloads: list[Row] = []
 
 
-_FIELDS = {field.encode_name: field.name for field in fields(_SettingsFile)}
+_FIELDS = {field.encode_name: field.name for field in fields(SettingsFile)}
+DURATION_KEYS = [key for key, name in _FIELDS.items() if name in _DURATIONS]
 
 
 def read_changes(path: Path) -> dict[str, object]:
@@ -100,7 +103,7 @@ def _values_in(data: bytes) -> dict[str, object]:
     if len(documents) > 1:
         raise InputError("it holds more than one document")
     _check_keys(data)
-    values = asdict(wire.decode(documents[0], _SettingsFile) if documents else _SettingsFile())
+    values = asdict(wire.decode(documents[0], SettingsFile) if documents else SettingsFile())
     for row in values["workloads"]:
         with concerning(f"workloads, {row.name}"):
             row.check()
