@@ -32,7 +32,9 @@ async def serve_health(
             await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        log.info("serving metrics and health", address="{}:{}".format(*runner.addresses[0]))
+        for address, bound_port, *_ in runner.addresses:
+            shown = f"[{address}]" if ":" in address else address
+            log.info("serving metrics and health", address=f"{shown}:{bound_port}")
         yield
     finally:
         await runner.cleanup()
