@@ -66,12 +66,12 @@ def test_the_running_forgets_resources_that_no_pod_uses():
     assert set(engine.cluster.running_pods().requests) == {"pods", GPU, "example.com/r9"}
 
 
-def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named(monkeypatch):
+def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named():
     rivals = pod("r", gpu=4, on="n0", notes={"preemptible": "false"}), pod("low", cpu=1, on="far", priority=-1)
     engine = engine_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
     for index in range(40):
         come_and_go(engine, pod("q", on="far", queue=f"old-{index}"), lambda: engine.schedule(NOW))
-    assert len(names_kept(engine._memory.pending.failures, "old-")) <= 11
+    assert len(names_kept(engine._memory.pending.failures, "old-")) == 0
 
 
 @pytest.fixture

@@ -115,7 +115,9 @@ class Engine(Lookups):
             context = PassContext(cluster, self._revised_quota(memory), now, feedback, effort)
             context.wake_at(deadline or now)
             with context.transaction.savepoint():
-                loop = run_pass(context, memory.pending, _revised_victims(memory, context), limit)
+                loop = run_pass(
+                    context, memory.pending, _revised_victims(memory, context), limit, reasons is not Reasons.NONE
+                )
                 skipped = metered.skipped() if metered else feedback.skipped
                 stricter = loop.evictions.stricter_feedback()
                 if stricter is None:

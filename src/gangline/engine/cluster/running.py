@@ -82,6 +82,12 @@ class RunningPods:
     def slots(self, keys: Iterable[str]) -> list[int]:
         return [self.slot_of[key] for key in keys if key in self.slot_of]
 
+    def first_declared_end(self) -> float:
+        """Of the pods that may be evicted."""
+        columns = self.columns
+        ends = columns["started"] + columns["runtime"]
+        return float(ends.min(where=columns["used"] & columns["evictable"], initial=math.inf))
+
     def _fill(self, columns: dict[str, Floats], slot: int, amounts: Requests) -> None:
         for resource, amount in amounts:
             if resource not in columns:

@@ -78,6 +78,10 @@ class StarvingGangs:
         self._moved = {queue for leaf in self.by_leaf for queue in leaf.path}  # since the order was last revised
         self._next_cutoff = next((each.waits_since for each in self.young()), math.inf)
 
+    @classmethod
+    def none(cls, quota: QuotaTree) -> "StarvingGangs":
+        return cls(quota, (), (), -math.inf, None)
+
     def candidates_in(self, alike: EquivalenceClass, cutoff: float) -> Iterator[ReservationCandidate]:
         """A class's gangs up to the first that has waited long enough. The rest could do nothing that it cannot.
 

@@ -11,7 +11,7 @@ from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.limit import PassLimit
-from gangline.engine.pending.starving import ReservationCandidates
+from gangline.engine.pending.starving import ReservationCandidates, StarvingGangs
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_table import VictimTable
@@ -30,13 +30,21 @@ from gangline.model.pods import FIELD_MANAGER, GangId, Pod
 _MAX_ROUNDS = 64
 
 
-def run_pass(context: PassContext, pending: PendingGangs, table: VictimTable, limit: PassLimit) -> "PassLoop":
+def run_pass(
+    context: PassContext, pending: PendingGangs, table: VictimTable, limit: PassLimit, is_explained: bool
+) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
     unfit = nominations.honour_nominations(context, context.cluster.nominees.values())
     # 2. Gangs that provably cannot start are left out.
     admitted = pending.admit(context, lambda gang: _can_start(context, gang), limit)
-    loop = PassLoop(context, pending, table, limit, admitted, unfit)
+    # With nobody to keep room from and nobody to tell, a reservation matters only as a right to evict overruns.
+    starving = (
+        pending.starving(context)
+        if is_explained or admitted or context.cluster.gang_index.incomplete or _could_evict_overruns(context)
+        else None
+    )
+    loop = PassLoop(context, pending, table, limit, admitted, unfit, starving or StarvingGangs.none(context.quota))
     loop.run()
     return loop
 
@@ -52,11 +60,12 @@ class PassLoop:
         limit: PassLimit,
         admitted: list[Gang],
         unfit: list[Assignment],
+        starving: StarvingGangs,
     ) -> None:
         self.context, self.pending, self._limit = context, pending, limit
         self.gangs = {gang.id: GangState(context, gang) for gang in admitted}
         self.table, self.evictions, self.reservations = table, Evictions(context), Reservations(context)
-        self._may_reserve = ReservationCandidates(context, pending.starving(context), self.gangs.values())
+        self._may_reserve = ReservationCandidates(context, starving, self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
         self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending)
         self._rivals = Rivals(context, self._queue, self.evictions)
@@ -210,6 +219,16 @@ class PassLoop:
             ):
                 context.wake_at(each.waits_since + context.settings.reserve_after)
                 return
+
+
+def _could_evict_overruns(context: PassContext) -> bool:
+    """Whether any pod is past its declared runtime. If not, it asks for a pass when one is."""
+    cluster = context.cluster
+    if not cluster.gang_index.waiting:
+        return False
+    first_end = cluster.running_pods().first_declared_end()
+    context.wake_at(first_end + 1)
+    return first_end < context.now
 
 
 def _can_start(context: PassContext, gang: Gang) -> bool:
