@@ -38,11 +38,11 @@ class CheckedSearch(VictimSearch):
 
     checks = 0
 
-    def _first_try(self, *arguments):
+    def _first_try(self, *arguments, is_hasty):
         for pod_set in self._pod_sets:
             check_every_node(self.victims, self._bounds, pod_set.shape)
         CheckedSearch.checks += 1
-        return super()._first_try(*arguments)
+        return super()._first_try(*arguments, is_hasty)
 
 
 @for_seeds(evicts=0.1, checks=0.1)

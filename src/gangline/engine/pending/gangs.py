@@ -12,12 +12,12 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.failures import FailedSearches
 from gangline.engine.pending.limit import IsParked, PassLimit
-from gangline.engine.pending.precheck import ParkKind, ParkReason, Precheck, never_fits
+from gangline.engine.pending.precheck import ParkKind, ParkReason, Precheck
 from gangline.engine.pending.starving import StarvingGangs
 from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId
 
-_MAX_PRECHECKS = 4  # in one pass that keeps freeing room; after that everyone gets a turn
+_LOOKS_AT_EACH = 4  # of the first so many times that a pass frees room
 
 CanStart = Callable[[Gang], bool]  # a real search, which only the reference makes
 
@@ -33,27 +33,26 @@ class PendingGangs(ABC):
         # Of those, what this pass has let in after all:
         self.woken: set[EquivalenceClass] = set()
         self.woken_alone: set[GangId] = set()
-        self._prechecks = 0
+        self._times_freed, self._next_look = 0, 1
 
     def admit(self, context: PassContext, can_start: CanStart, limit: PassLimit) -> list[Gang]:
         """The gangs that are worth a turn, in order. Call it once the nominations have been honoured."""
-        self.woken, self.woken_alone, self._prechecks, self._limit = set(), set(), 0, limit
+        self.woken, self.woken_alone, self._limit = set(), set(), limit
+        self._times_freed, self._next_look = 0, 1
         return sorted(self._park(context, can_start), key=order_of)
 
     def wake(self, context: PassContext) -> list[Gang]:
         """The parked gangs that the pass may have helped, by freeing room or by placing pods that they could evict."""
-        if not any(context.freed):
-            precheck, doubted = self._doubted(context)
-            return self._wake(doubted, lambda each: bool(self._check(context, precheck, each)))
-        self._prechecks += 1
-        if self._prechecks > _MAX_PRECHECKS + 1:
-            return []
-        if self._prechecks > _MAX_PRECHECKS:
-            precheck = self._precheck_for_good(context)
-            doubted = {each for each, reason in self.parked.items() if reason.kind is not ParkKind.BLOCKED}
-            return self._wake(doubted, lambda each: precheck.holds(never_fits(each.key)))
         precheck, doubted = self._doubted(context)
         return self._wake(doubted, lambda each: bool(self._check(context, precheck, each)))
+
+    def wake_for_freed_room(self, context: PassContext) -> list[Gang]:
+        """As `wake`, in the middle of a round. A pass that keeps freeing room looks ever more seldom."""
+        self._times_freed += 1
+        if self._times_freed < self._next_look:
+            return []
+        self._next_look += 1 + self._times_freed // _LOOKS_AT_EACH
+        return self.wake(context)
 
     def is_hopeless(self, context: PassContext, gang: GangId) -> bool:
         """Whether the precheck would refuse a gang now. That spares it a search, and changes nothing else."""
@@ -92,10 +91,6 @@ class PendingGangs(ABC):
     @abstractmethod
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
         """The parked classes that the pass could have helped, and a precheck to judge them by."""
-
-    @abstractmethod
-    def _precheck_for_good(self, context: PassContext) -> Precheck:
-        """A precheck that may know which gangs never fit."""
 
     def _is_refused(self, context: PassContext, each: EquivalenceClass) -> bool:
         return self.parked[each].kind is ParkKind.UNCHECKED and bool(each.key.refusal(context.quota))

@@ -111,9 +111,6 @@ class ParkedGangs(PendingGangs):
         precheck, doubted = self._doubt(context, doubtful)
         return precheck, set(self.parked) if self._had_foreign_nominees != bool(context.foreign_nominees) else doubted
 
-    def _precheck_for_good(self, context: PassContext) -> Precheck:
-        return Precheck(context, filter(is_for_good, self._proofs))
-
     def _doubt(self, context: PassContext, doubtful: set[NoFit]) -> tuple[Precheck, set[EquivalenceClass]]:
         """The classes that wake on a queue that has moved, or on one of these proofs if it no longer holds."""
         moved = self._moved_queues()

@@ -45,8 +45,5 @@ class ReferenceGangs(PendingGangs):
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
         return Precheck(context), set(self.parked)
 
-    def _precheck_for_good(self, context: PassContext) -> Precheck:
-        return Precheck(context)
-
     def _admitted(self) -> list[EquivalenceClass]:
         return [each for each in self.classes.by_key.values() if each not in self.parked]

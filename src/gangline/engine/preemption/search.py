@@ -99,16 +99,20 @@ class VictimSearch:
         if any(pod_set.shape.topology_constraints for pod_set in self._pod_sets):
             self._domain_costs = DomainCosts(victims, self._bounds)
         orders: dict[Shape, NodeOrder] = {}
-        if self._first_try(rooms, hints, orders):
+        if self._first_try(rooms, hints, orders, is_hasty=True):
             # After a reprieve, the other nodes' costs count on victims that now stay. Ranks move with each victim.
             if may_share and not self._has_reprieved and victims.ranks is None:
                 self.node_order = orders.get(first.shape)
             return SearchResult.PLACED
         return self._search_harder(precheck, rooms, hints)
 
-    def _first_try(self, rooms: Rooms, hints: Hints, orders: dict[Shape, NodeOrder]) -> bool:
-        if self._domain_costs and self._in_the_cheapest_domain(self._domain_costs, rooms, hints):
-            return True
+    def _first_try(self, rooms: Rooms, hints: Hints, orders: dict[Shape, NodeOrder], is_hasty: bool) -> bool:
+        """One that `is_hasty` ends if the most promising domain fails, since further bounds often rule out the rest."""
+        if self._domain_costs:
+            if self._in_the_cheapest_domain(self._domain_costs, rooms, hints, is_hasty):
+                return True
+            if is_hasty:
+                return False
         return self._greedy(self._pod_sets, _viable(rooms), hints, orders, optimistic=False)
 
     def _search_harder(self, precheck: Precheck, rooms: Rooms, hints: Hints) -> SearchResult:
@@ -119,7 +123,7 @@ class VictimSearch:
         if fewer is None:
             return SearchResult.REFUSED
         is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
-        if is_narrower and self._first_try(rooms, hints, {}):
+        if (is_narrower or self._domain_costs) and self._first_try(rooms, hints, {}, is_hasty=False):
             return SearchResult.PLACED
         viable, orders = _viable(rooms), [pod_sets] if victims.policy.rules.optimism_matters else []
         if len(pod_sets) > 1:
@@ -154,7 +158,7 @@ class VictimSearch:
             and all(result.blocking and result.blocking.domains is None for result in results)
         )
 
-    def _in_the_cheapest_domain(self, costs: DomainCosts, rooms: Rooms, hints: Hints) -> bool:
+    def _in_the_cheapest_domain(self, costs: DomainCosts, rooms: Rooms, hints: Hints, is_hasty: bool) -> bool:
         """Prices the most promising domains, and takes the best. A preferred one wins only if it costs no more."""
         main, domains = self._pod_sets[0], list(costs.worth_pricing(self._pod_sets, _viable(rooms)))
         fewest_nodes = -(-main.count // max(int(rooms[main].max()), 1))
@@ -174,6 +178,8 @@ class VictimSearch:
                         if not best or cost < best[0]:
                             best = cost, confined, nodes, optimistic
                         break
+            if is_hasty and not best:
+                break
         return best is not None and place(*best[1:])
 
     def _bounds_in(self, domains: list[Mask]) -> list[list[NodeCost] | None]:

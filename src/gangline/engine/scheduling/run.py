@@ -93,14 +93,14 @@ class PassLoop:
             # 6. What the round has changed may help a gang that was refused, or make an eviction needless.
             if context.freed != freed:
                 self._review_the_plan()
-            elif context.placements != placements:
-                self._admit(self.pending.wake(context))
             # 7. Once all else is at rest, evictions in vain are called off. Then a gang that could not be repaired in
             # time is evicted.
-            elif not self._rivals.call_off_what_is_in_vain() and not self._evict_an_incomplete_gang():
+            elif context.placements == placements and not (
+                self._rivals.call_off_what_is_in_vain() or self._evict_an_incomplete_gang()
+            ):
                 break
-            if context.freed != self._freed:
-                self._share_out_freed_room(to_nominees=False)
+            self._freed = context.freed
+            self._admit(self.pending.wake(context))
         else:
             self.withhold(())
         self._wake_when_time_matters()
@@ -179,7 +179,7 @@ class PassLoop:
     def _share_out_freed_room(self, to_nominees: bool) -> None:
         """Wakes the parked gangs that could use it. Before their turns, it goes to nominees that had no room."""
         self._freed = self.context.freed
-        self._admit(self.pending.wake(self.context))
+        self._admit(self.pending.wake_for_freed_room(self.context))
         if to_nominees and self._unfit:
             unassigned = (each for each in self._unfit if each.pod.key not in self.context.assignments)
             self._unfit = nominations.honour(
