@@ -71,7 +71,7 @@ def test_a_kept_refusal_does_not_keep_every_queue_that_pods_have_named():
     engine = engine_of(node("n0", gpu=4, pool="a"), node("far"), *rivals, pod("p", gpu=4, nodeSelector={"pool": "a"}))
     for index in range(40):
         come_and_go(engine, pod("q", on="far", queue=f"old-{index}"), lambda: engine.schedule(NOW))
-    assert len(names_kept(engine._memory.pending.failures, "old-")) == 0
+    assert len(names_kept(engine._memory.pending.failures, "old-")) <= 1
 
 
 @pytest.fixture

@@ -37,6 +37,10 @@ class Grounds:
         self._use = {queue: queue.use.copy() for leaf in leaves for queue in leaf.path}
         self._by_priority = {leaf: {p: use.copy() for p, use in leaf.use_by_priority.items()} for leaf in leaves}
 
+    def reads(self, leaf: QuotaNode) -> bool:
+        """Whether a leaf's use is part of any figure on record."""
+        return leaf.path[-1] in self._use
+
     def correct(self, corrections: Iterable[Correction]) -> bool:
         """Changes the use that is on record. Tells whether any figure has moved that the rules read."""
         moved: dict[QuotaNode, dict[str, int]] = {}

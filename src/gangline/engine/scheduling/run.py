@@ -87,6 +87,7 @@ class PassLoop:
                     self._reserve(turn.state)
                 elif is_refused:
                     self._reserve_for_elastic_pods(turn.state)
+                self.evictions.reprieve_the_dearest()
                 self._limit.end_turn(turn.state.gang)
                 if context.freed != self._freed:
                     self._share_out_freed_room(to_nominees=context.freed.releases != self._freed.releases)

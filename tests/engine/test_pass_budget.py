@@ -1,0 +1,89 @@
+"""A live pass's budget: what it leaves to the next pass, and what it holds back meanwhile."""
+
+from itertools import count
+
+from gangline.engine.api import Allowance, PassBudget, Reasons
+from gangline.model.pods import Pod
+from tests.support.builders import NOW, gang, node, nodes, pod, pods, queue
+from tests.support.planning import engine_of, read
+
+
+class Live:
+    """An engine that carries out its plans. Each turn costs 1 of the budget."""
+
+    def __init__(self, *manifests, **allowance):
+        self.engine = engine_of(*manifests)
+        self.budget = PassBudget(count().__next__, Allowance(3, 999, 999)._replace(**allowance))
+
+    def step(self):
+        self.plan = self.engine.schedule(NOW, reasons=Reasons.CHANGED, budget=self.budget)
+        self.engine.assume(self.plan, NOW, grace=30)
+        return sorted(bind.pod.name for bind in self.plan.binds)
+
+    def searched(self):
+        return sorted(entry.gang.name for entry in self.plan.changed)
+
+    def come_to_rest(self):
+        bound = self.step()
+        while self.plan.expires == NOW:
+            bound += self.step()
+        return bound
+
+
+def hard(many):
+    """Gangs that the precheck lets in, and a search refuses: each needs two nodes, and only one can be reclaimed."""
+    cluster = [*nodes(2, gpu=8, cpu=64), queue("a", 16), queue("b", 8), queue("c", 0)]
+    running = [pod(f"b{n}", gpu=8, on=f"n{n}", queue="b") for n in range(2)]
+    return [cluster, running, *(gang(f"g{i}", 2, gpu=8, cpu=1 + i, queue="a", age=50 - i) for i in range(many))]
+
+
+def test_a_tenants_searches_go_on_in_order_and_then_end():
+    live, passes = Live(*hard(8)), []
+    for _ in range(3):
+        live.step()
+        passes.append((live.searched(), live.budget.unreached, live.plan.expires == NOW))
+    assert passes == [(["g0", "g1", "g2"], 5, True), (["g3", "g4", "g5"], 2, True), (["g6", "g7"], 0, False)]
+
+
+def test_another_tenants_pod_is_bound_in_the_first_pass():
+    live = Live(*hard(8), pod("tiny", cpu=1, queue="c"))
+    assert (live.step(), live.budget.unreached) == (["tiny"], 5)
+
+
+def test_a_namespace_is_a_tenant_of_its_own_in_one_queue():
+    live = Live(node("n0", gpu=64), pods("many", 20, gpu=1), pod("late", gpu=1, ns="other", age=1), gangs=2)
+    assert live.step() == ["late", "many-0", "many-1"]
+
+
+def test_a_pod_is_not_bound_where_a_gang_that_was_not_reached_would_evict_it():
+    third = [node("n9", gpu=8, cpu=64, model="x"), pod("kept", gpu=4, on="n9", queue="c")]
+    last = pod("last", gpu=8, queue="a", age=1, nodeSelector={"model": "x"})
+    waiting = [gang(f"h{i}", 3, gpu=4, cpu=40 + i, queue="a", age=50 - i) for i in range(4)]
+    cluster = [*nodes(3, gpu=8, cpu=64), queue("a", 16), queue("b", 16), queue("c", 0)]
+    running = [pod(f"b{n}", gpu=8, on=f"n{n}", queue="b") for n in range(3)]
+    live = Live(cluster, running, third, *waiting, last, pod("borrower", gpu=4, queue="c"))
+    assert (live.step(), {each.name for each in live.plan.skipped.withheld}) == ([], {"borrower"})
+    assert live.come_to_rest() == []
+    assert live.engine.pods["default/last"].nominated == "n9"
+
+
+def test_a_pod_that_nobody_evicts_after_all_is_bound_once_all_have_been_reached():
+    live = Live(
+        *hard(8), node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", queue="b", notes={"preemptible": "false"})
+    )
+    live.engine.put(read(pod("borrower", gpu=4, queue="c")))
+    assert live.step() == []
+    assert live.come_to_rest() == ["borrower"]
+
+
+def test_like_jobs_beyond_the_window_keep_their_places_in_line():
+    live = Live(node("n0", gpu=1), [pod(f"p{i}", gpu=1, age=50 - i) for i in range(9)], gangs=3)
+    for index in range(4):
+        assert live.step() == [f"p{index}"]
+        live.engine.remove(Pod, f"default/p{index}")
+
+
+def test_the_budget_says_which_gangs_took_the_time():
+    live = Live(*hard(2), pod("tiny", cpu=1, queue="c"), for_a_tenant=99)
+    live.step()
+    assert {gang.name for gang in live.budget.spent_on} == {"g0", "g1", "tiny"}
