@@ -68,9 +68,7 @@ def test_a_pod_is_not_bound_where_a_gang_that_was_not_reached_would_evict_it():
 
 
 def test_a_pod_that_nobody_evicts_after_all_is_bound_once_all_have_been_reached():
-    live = Live(
-        *hard(8), node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", queue="b", notes={"preemptible": "false"})
-    )
+    live = Live(*hard(8), node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", schedulerName="other"))
     live.engine.put(read(pod("borrower", gpu=4, queue="c")))
     assert live.step() == []
     assert live.come_to_rest() == ["borrower"]

@@ -51,10 +51,6 @@ class CostBounds:
         ]
         self.work: Floats = self.entries.work_lost + columns.lost_already
 
-    @property
-    def limits_loss(self) -> bool:
-        return bool(self._possible.loss_is_limited.any())
-
     def rows_to_lower(self, excess: OverLimit, only_the_cheapest: bool) -> list[int]:
         """Where the victims are that would bring the gang under a cap: all, or several times as many as it needs."""
         entries = self.entries

@@ -9,7 +9,6 @@ that it had to, it backtracks over every node and set, within a budget.
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +23,12 @@ from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.plugins.interface import FilterResult
+from gangline.engine.preemption.cap_victims import CapVictims
+from gangline.engine.preemption.cheapest_domain import place_in_the_cheapest
 from gangline.engine.preemption.cost_bounds import CostBounds, NodeCost
 from gangline.engine.preemption.domain_costs import DomainCosts
 from gangline.engine.preemption.node_order import NodeOrder
-from gangline.engine.preemption.node_victims import Victims, deficit_under, deficits_on, victims_for
+from gangline.engine.preemption.node_victims import Victims, deficits_on, victims_for
 from gangline.engine.preemption.precheck import Precheck, Rooms, could_take
 from gangline.engine.preemption.priority_ranks import ranks_by_level
 from gangline.engine.preemption.reprieve import reprieve
@@ -35,13 +36,10 @@ from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.tables.arrays import Ints, Mask
 from gangline.model.gangs import Minimum
-from gangline.model.reasons import CapKind
 
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _PART_OF_THE_BUDGET = 16
-_SMALL_DOMAIN = 256  # nodes
-_FEW_VICTIMS = 32  # backtracking tries every set of so many for a reserve
 _ON_A_FAILING_NODE = 10**9
 _UNPRICED = Cost(-1)  # lower than any, so that the node is priced next
 
@@ -59,9 +57,7 @@ class _Option(NamedTuple):
 class VictimSearch:
     """On success the victims are in `victims` and out of the views, and `choices` says where the members fit."""
 
-    # Once the precheck has passed:
-    _bounds: CostBounds
-    _for_caps: CostBounds
+    _bounds: CostBounds  # once the precheck has passed
 
     def __init__(
         self, placer: Placer, victims: VictimSet, pod_sets: Sequence[PodSet], budget: Budget, table: VictimTable
@@ -72,6 +68,7 @@ class VictimSearch:
         self._placer, self._pod_sets, self._budget, self._table = placer, pod_sets, budget, table
         self._context, self._transaction, self._nodes = victims.context, placer.transaction, placer.transaction.nodes
         self._members = count_of(pod_sets)
+        self._for_caps = CapVictims(victims)
         self._has_reprieved = False
         self._seen: set[Hashable] = set()
         self._domain_costs: DomainCosts | None = None
@@ -93,9 +90,9 @@ class VictimSearch:
         if (rooms := precheck.rooms()) is None:
             return SearchResult.REFUSED
         victims.price_by(ranks_by_level(precheck.possible, self._transaction.later, first.shape, rooms[first] > 0))
-        self._bounds = self._for_caps = CostBounds(victims, precheck.possible)
+        self._bounds = CostBounds(victims, precheck.possible)
         if victims.breaks_a_cap():
-            self._for_caps = CostBounds(victims, precheck.anywhere)
+            self._for_caps.choose_among(precheck.anywhere)
         if any(pod_set.shape.topology_constraints for pod_set in self._pod_sets):
             self._domain_costs = DomainCosts(victims, self._bounds)
         orders: dict[Shape, NodeOrder] = {}
@@ -130,7 +127,10 @@ class VictimSearch:
             orders.append(pod_sets[::-1])
         if any(self._greedy(order, viable, hints, {}, optimistic=True) for order in orders):
             return SearchResult.PLACED
-        if (self._members > 1 or victims.breaks_a_cap()) and self._for_caps.limits_loss:
+        for_caps = victims.breaks_a_cap()
+        if (self._members > 1 or for_caps) and (
+            precheck.anywhere if for_caps else precheck.possible
+        ).loss_is_limited.any():
             victims.price_by(None, by_loss=True)
             if self._greedy(pod_sets, viable, hints, {}, optimistic=True):
                 return SearchResult.PLACED
@@ -160,41 +160,14 @@ class VictimSearch:
 
     def _in_the_cheapest_domain(self, costs: DomainCosts, rooms: Rooms, hints: Hints, is_hasty: bool) -> bool:
         """Prices the most promising domains, and takes the best. A preferred one wins only if it costs no more."""
-        main, domains = self._pod_sets[0], list(costs.worth_pricing(self._pod_sets, _viable(rooms)))
-        fewest_nodes = -(-main.count // max(int(rooms[main].max()), 1))
-        best: tuple[Cost, _Viable, list[NodeCost] | None, bool] | None = None
 
         def place(confined: _Viable, nodes: list[NodeCost] | None, optimistic: bool) -> bool:
-            orders = {} if nodes is None else {main.shape: NodeOrder(iter(nodes))}
+            orders = {} if nodes is None else {self._pod_sets[0].shape: NodeOrder(iter(nodes))}
             return self._greedy(self._pod_sets, confined, hints, orders, optimistic)
 
-        for confined, nodes in zip(domains, self._bounds_in([each[main] for each in domains]), strict=True):
-            if best and nodes and nodes[:fewest_nodes][-1].cost >= best[0]:
-                continue
-            with self._transaction.savepoint():
-                for optimistic in (False, True) if self.victims.policy.rules.optimism_matters else (False,):
-                    if place(confined, nodes, optimistic):
-                        cost = self.victims.cost(self.victims.victims)
-                        if not best or cost < best[0]:
-                            best = cost, confined, nodes, optimistic
-                        break
-            if is_hasty and not best:
-                break
-        return best is not None and place(*best[1:])
-
-    def _bounds_in(self, domains: list[Mask]) -> list[list[NodeCost] | None]:
-        """For each, its nodes in order of their bounds for the first member, worked out at once.
-
-        None if it is large.
-        """
-        is_small = [np.count_nonzero(each) <= _SMALL_DOMAIN and not self._breaks_a_limit() for each in domains]
-        small = list(compress(domains, is_small))
-        nodes = list(self._bounds.in_order(self._pod_sets[0].shape, np.any(small, axis=0))) if small else []
-        rows = np.array([node.row for node in nodes], np.int64)
-        return [
-            list(compress(nodes, each[rows].tolist())) if fits else None
-            for each, fits in zip(domains, is_small, strict=True)
-        ]
+        domains = list(costs.worth_pricing(self._pod_sets, _viable(rooms)))
+        bounds = None if self._for_caps.breaks_a_limit else self._bounds  # which would not count those victims as gone
+        return place_in_the_cheapest(self.victims, domains, rooms, bounds, place, is_hasty)
 
     def _greedy(
         self,
@@ -207,15 +180,8 @@ class VictimSearch:
         """Tries to place the gang by always opening the cheapest node."""
         with self._transaction.savepoint() as savepoint:
             # Limits first: victims that must go anyway may free the room as well. Any victim helps with a reserve.
-            if self._breaks_a_limit():
-                for_caps = min(
-                    self._victims_for_caps(Budget(_STEPS_FOR_A_NODE), only_the_cheapest=True),
-                    key=self.victims.cost,
-                    default=None,
-                )
-                if for_caps is None:
-                    return False
-                self.victims.take(for_caps)
+            if not self._for_caps.get_under_the_limits():
+                return False
             choices: NodeChoices = []
             left = {pod_set: pod_set.count for pod_set in pod_sets}
             for _ in range(2 if len(pod_sets) > 1 else 1):  # one shape may fit only beside another
@@ -227,27 +193,10 @@ class VictimSearch:
                     ):
                         left[pod_set] -= len(rows)
                         choices.append((pod_set, rows))
-            if not any(left.values()) and self._make_good_the_reserves(optimistic) and self._conclude(choices):
+            if not any(left.values()) and self._for_caps.make_good_the_reserves(optimistic) and self._conclude(choices):
                 savepoint.keep()
                 return True
         return False
-
-    def _breaks_a_limit(self) -> bool:
-        return any(each.kind is not CapKind.RESERVE for each in self.victims.request.limits_exceeded())
-
-    def _make_good_the_reserves(self, optimistic: bool) -> bool:
-        """Takes further victims, on whichever nodes, until the gang uses nothing that other queues have in reserve."""
-        victims = self.victims
-        while excess := next(victims.request.limits_exceeded(victims.freed), None):
-            for victim in self._for_caps.cheapest_toward(excess):
-                is_gone = all(each.pod.key in victims.gone for each in victim.assignments)
-                if not is_gone and not victims.denial_of(victim) and victims.would_allow([victim], optimistic):
-                    victims.take([victim])
-                    if excess != next(victims.request.limits_exceeded(victims.freed), None):
-                        break
-            else:
-                return False
-        return True
 
     def _open_nodes(
         self,
@@ -333,16 +282,11 @@ class VictimSearch:
             return False
         self._seen.add(state)
         pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
-        if (
-            not pod_sets
-            and len(self._for_caps.entries) > _FEW_VICTIMS
-            and self.victims.breaks_a_cap()
-            and not self._breaks_a_limit()
-        ):
+        if not pod_sets and self._for_caps.are_too_many_to_try():
             self._budget.steps -= _STEPS_FOR_A_NODE
-            return self._make_good_the_reserves(optimistic=True) and self._conclude(choices)
+            return self._for_caps.make_good_the_reserves(optimistic=True) and self._conclude(choices)
         if not pod_sets:
-            return any(self._conclude_with(each, choices) for each in list(self._victims_for_caps(self._budget)))
+            return any(self._conclude_with(each, choices) for each in list(self._for_caps.every_set(self._budget)))
         if any(pod_set.shape.depends_on_pods for pod_set in pod_sets):  # then a closed node may open again
             options = sorted(
                 (each for pod_set in pod_sets for each in self._options(pod_set, rooms[pod_set])), key=_cost
@@ -399,14 +343,6 @@ class VictimSearch:
             yield from victims_for(deficits, self.victims, optimistic, budget, just_the_cheapest)
         elif deficits is not None:
             yield ()
-
-    def _victims_for_caps(self, budget: Budget, only_the_cheapest: bool = False) -> Iterator[Victims]:
-        excesses = self.victims.request.limits_exceeded(self.victims.freed)
-        deficits = [
-            deficit_under(self._context, each, self._for_caps.rows_to_lower(each, only_the_cheapest))
-            for each in excesses
-        ]
-        return victims_for(deficits, self.victims, True, budget) if deficits else iter([()])
 
     def _cost_on(self, row: int, victims: Victims) -> Cost:
         """What these victims cost. On a node whose kubelet rejects pods they would most likely go in vain."""

@@ -14,6 +14,7 @@ from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.starving import ReservationCandidates, StarvingGangs
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
+from gangline.engine.preemption.later_reprieves import LaterReprieves
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
 from gangline.engine.scheduling.allocate import Allocator
@@ -68,6 +69,7 @@ class PassLoop:
         self._may_reserve = ReservationCandidates(context, starving, self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
         self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending)
+        self._reprieves = LaterReprieves(context, self.evictions)
         self._rivals = Rivals(context, self._queue, self.evictions)
         self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
         self._unfit = unfit  # nominations that had no room when the pass began
@@ -87,7 +89,7 @@ class PassLoop:
                     self._reserve(turn.state)
                 elif is_refused:
                     self._reserve_for_elastic_pods(turn.state)
-                self.evictions.reprieve_the_dearest()
+                self._reprieves.of_the_dearest()
                 self._limit.end_turn(turn.state.gang)
                 if context.freed != self._freed:
                     self._share_out_freed_room(to_nominees=context.freed.releases != self._freed.releases)
@@ -198,7 +200,7 @@ class PassLoop:
     def _review_the_plan(self) -> None:
         """Drops the nominations that relied on a pod that is gone, and the evictions that freed room makes needless."""
         note_lost_nominations(self._queue, nominations.review(self.context))
-        self.evictions.reprieve()
+        self._reprieves.of_all()
 
     def _evict_an_incomplete_gang(self) -> bool:
         """Evicts one at most, since the room that it frees may repair the next. Tells whether it did."""
