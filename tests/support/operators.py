@@ -222,6 +222,17 @@ def train_job(name, spec=None, **fields):
     return made
 
 
+def runtime_job(name, ancestor=None, **more):
+    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": ancestor} if ancestor else {}
+    pods = template(containers=[container("node")], notes={"example.com/token": "secret"})
+    return {"name": name, "template": {"metadata": {"labels": labels}, "spec": {"template": pods}}} | more
+
+
+def training_runtime(*steps, ns=None, **policy):
+    spec = {"mlPolicy": {"numNodes": 1} | policy, "template": {"spec": {"replicatedJobs": list(steps)}}}
+    return custom("trainer.kubeflow.org/v1alpha1", f"{'Cluster' * (not ns)}TrainingRuntime", "rt", spec, ns=ns)
+
+
 def made_by_train_job(item):
     name = item["metadata"]["name"]
     owner = {"kind": "TrainJob", "name": name, "uid": f"uid-{name}-train", "controller": True}

@@ -87,9 +87,9 @@ def explain(
     choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
     loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
     loaded.engine.advance(loaded.now)
-    pods, groups = explain_command.select(loaded.engine, name, namespace)
-    outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in pods})
-    (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, pods, groups)
+    asked = explain_command.select(loaded.engine, name, namespace)
+    outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in asked.pods})
+    (explain_output.print_json if output is options.Format.JSON else explain_output.print_text)(outcome, asked)
 
 
 @app.command()

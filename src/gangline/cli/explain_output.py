@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 
 import msgspec
 
+from gangline.cli.explain_command import Held, Selection, kueue_queue_of
 from gangline.cli.gang_tables import gathered, name_of, row_of
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
@@ -35,7 +36,8 @@ _CREATION_HINTS = {
 }
 
 
-def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
+def print_json(outcome: Outcome, asked: Selection) -> None:
+    pods, groups, held = asked
     engine, feasible = outcome.engine, dict[str, object]()
     waiting = {pod.key: pod for pod in pods if pod.waits and engine.is_ours(pod)}
     # We cannot tell where a pod fits that asks for what we do not understand.
@@ -56,10 +58,12 @@ def print_json(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
     write_json(
         explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods})
         | {"emptyGroups": empty, "stalled": stalled}
+        | {"held": [{"gang": job.key, "localQueue": job.local_queue, "message": _why_held(job)} for job in held]}
     )
 
 
-def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> None:
+def print_text(outcome: Outcome, asked: Selection) -> None:
+    pods, groups, held = asked
     plan, engine = outcome.plan, outcome.engine
     entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
     planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
@@ -73,13 +77,15 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
         alike.setdefault(
             (row_of(pod), entry.reason if entry else None, fates.get(pod.key) or _state(engine, pod)), []
         ).append(pod)
-    for group in groups:
-        say(f"{group.gang}: {_emptiness(engine, group)}.")
-    if not pods and not groups:
+    without_pods = [f"{group.gang}: {_emptiness(engine, group)}." for group in groups]
+    without_pods += [f"{job.key}: {_why_held(job)}." for job in held]
+    for line in without_pods:
+        say(line)
+    if not pods and not without_pods:
         say(f"No pod is waiting for {' or '.join(sorted(engine.settings.scheduler_names))}.")
     for number, ((_, reason, state), members) in enumerate(alike.items()):
         subject = f"{name_of(members)}: {counted(len(members), 'pod')}"
-        if number or groups:
+        if number or without_pods:
             say()
         if reason:
             say(f"{subject} waiting, {reason.code}")
@@ -104,6 +110,13 @@ def print_text(outcome: Outcome, pods: list[Pod], groups: list[PodGroup]) -> Non
             say(f"  {line}")
 
 
+def _why_held(job: Held) -> str:
+    return (
+        f"this {job.kind} is suspended until Kueue admits it from the LocalQueue {job.local_queue}, so it has no pods; "
+        f"`kubectl describe workloads.kueue.x-k8s.io -n {job.key.partition('/')[0]}` tells why"
+    )
+
+
 def _emptiness(engine: Engine, group: PodGroup) -> str:
     words = f"a {group.gang.tie} PodGroup with no pods, and a minimum of {group.minimum}"
     if group.queue and group.queue not in (*engine.queues, DEFAULT_QUEUE):
@@ -116,6 +129,8 @@ def _emptiness(engine: Engine, group: PodGroup) -> str:
 
 def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
     gang, resolved = pod.membership.gang, outcome.engine.claims.get(pod.key)
+    if pod.waits and (local_queue := kueue_queue_of(outcome.engine, pod)):
+        yield f"That is once Kueue has admitted it from the LocalQueue {local_queue}."
     if pod.waits and pod.trouble:
         yield f"The running scheduler has tried, and backs off: {pod.trouble}"
     if pod.waits and resolved and resolved.unbound and not resolved.blocked:

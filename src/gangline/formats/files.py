@@ -20,9 +20,11 @@ from gangline.formats.kubernetes.unreadable import UNREADABLE
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
+from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
+from gangline.model.owners import TrainingRuntime, Workload
 from gangline.model.pods import Pod
 from gangline.model.volumes import VolumeClaim
 
@@ -56,6 +58,7 @@ class ClusterFiles:
         self._manifests = Manifests(self._objects, self.warnings.append)
         self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._skipped: Counter[str] = Counter()
+        self._train_jobs: dict[str, Item] = {}
         saved_records = saved.records if saved else ()
         for item in chain(map(Record.as_item, saved_records), read_items(paths, self.warnings.append)):
             try:
@@ -63,7 +66,7 @@ class ClusterFiles:
             except InputError as error:
                 what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
                 raise InputError(f"{item.file}: {what}: {error}") from None
-        self._manifests.expand(self._add_pods)
+        self._manifests.expand(self._add_pods, self._with_its_runtime)
         self._defaults.fill_in()
         if self.snapshot:
             for pod in self.snapshot.memory.pods_with_bind_failures(self._objects):
@@ -101,7 +104,9 @@ class ClusterFiles:
             wired = kind.decode(item.raw)
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
-                manifest = expansion.operators_manifest(wired, self._kinds.rows[wired.row])
+                manifest = expansion.operators_manifest(wired, self._kinds.rows[wired.row], item.raw)
+                if (kind.api_version, kind.name) == (trainer.API_VERSION, "TrainJob"):
+                    self._train_jobs[wired.metadata.key] = item
         if manifest:
             self._manifests.note(item.file, item.kind, manifest)
 
@@ -119,8 +124,32 @@ class ClusterFiles:
         if kind is not UNREADABLE and not isinstance(wired, wire.DeletedPod):
             self._defaults.note(value.key, wired)
 
+    def _with_its_runtime(self, manifest: Manifest) -> Manifest | None:
+        """For a TrainJob, adds the JobSet that Trainer would make, and returns its manifest."""
+        item = self._train_jobs.get(manifest.metadata.key) if manifest.kind == "TrainJob" else None
+        if item is None:
+            return manifest
+        job = wire.decode(item.raw, trainer.TrainJob)
+        name, runtime = (
+            f"{item.file}: TrainJob {job.metadata.key}",
+            self._objects.get((TrainingRuntime, job.runtime_key)),
+        )
+        if (Workload, f"JobSet {job.metadata.key}") in self._objects:
+            self.warnings.append(
+                f"{name} has a JobSet already, so no pods are made from it; to plan a new one, rename it"
+            )
+            return None
+        if not isinstance(runtime, TrainingRuntime):
+            self.warnings.append(f"{name} has no pods to plan, since its {job.runtime_key} is not known")
+            return None
+        data, kind = trainer.job_set_of(job, runtime), self._kinds.by_name["JobSet"]
+        outline = kind.decode(data)
+        self._add(item.file, kind, outline)
+        made = expansion.operators_manifest(outline, self._kinds.rows[outline.row], data)
+        return made._replace(metadata=manifest.metadata)
+
     def _add_pods(self, file: str, manifest: Manifest) -> None:
-        for number, (pod, claims) in enumerate(expansion.pods_of(manifest)):
+        for number, (pod, claims) in enumerate(expansion.pods_of(manifest, self._defaults.priority_of)):
             if number == 0 and manifest.row and not table_of(self._workloads).match(pod.metadata):
                 self.warnings.append(
                     f"{file}: the pods of {manifest.kind} {manifest.metadata.key} are planned as no gang: "

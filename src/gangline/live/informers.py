@@ -22,7 +22,7 @@ from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import log
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
-from gangline.model.owners import Job, PriorityClass, Replicated, Workload
+from gangline.model.owners import Job, PriorityClass, Replicated, TrainingRuntime, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
 
@@ -59,7 +59,7 @@ class Informer:
         Two sorts never hold passes up: owners, which only size and order gangs, and an optional kind with no objects,
         which may be one that we cannot read.
         """
-        holds_up = self.kind.model not in (Job, Replicated, Workload, PriorityClass) and (
+        holds_up = self.kind.model not in (Job, Replicated, Workload, PriorityClass, TrainingRuntime) and (
             self._keys or not self.kind.is_optional
         )
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)

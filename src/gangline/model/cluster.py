@@ -5,7 +5,7 @@ from itertools import chain, repeat
 from msgspec import Struct
 
 from gangline.model.nodes import Node
-from gangline.model.owners import Owner, PriorityClass
+from gangline.model.owners import Owner, PriorityClass, TrainingRuntime
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.selectors import Labels, Selector
@@ -71,6 +71,7 @@ ClusterObject = (
     | DisruptionBudget
     | Owner
     | PriorityClass
+    | TrainingRuntime
     | Levels
     | HyperNode
     | StorageObject

@@ -35,6 +35,7 @@ class Job(Struct, frozen=True):
     finished: float | None = None
     is_deleted: bool = False
     ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
+    kueue_queue: str = ""  # the LocalQueue for which it is suspended
 
 
 class Replicated(Struct, frozen=True):
@@ -93,6 +94,14 @@ class Workload(Struct, frozen=True):
     may_be_restarting: bool = False  # its status shows that a gang without pods has had them
     changed: float = -math.inf  # when its status was last written
     finished: float | None = None
+    kueue_queue: str = ""  # as a Job's
+
+
+class TrainingRuntime(Struct, frozen=True):
+    """One of Kubeflow Trainer's runtimes. No plan reads it: it is kept to make the pods of a TrainJob's manifest."""
+
+    key: str
+    spec: bytes  # as JSON
 
 
 class Dialect(StrEnum):

@@ -20,7 +20,7 @@ from gangline.engine.quota.tree import QueueHierarchy
 from gangline.model.cluster import ClusterObject
 from gangline.model.gangs import Gang
 from gangline.model.nodes import Node
-from gangline.model.owners import Job, PodGroup
+from gangline.model.owners import Job, PodGroup, Workload
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Fault, ForeignQueue, Queue
 from gangline.model.reasons import Cause
@@ -49,6 +49,9 @@ class Lookups:
 
     def job(self, uid_or_key: str) -> Job | None:
         return self._cluster.owners.find(Job, uid_or_key)
+
+    def workload(self, uid_or_alias: str) -> Workload | None:
+        return self._cluster.owners.find(Workload, uid_or_alias)
 
     def node(self, name: str) -> Node | None:
         return self._cluster.nodes.get(name)

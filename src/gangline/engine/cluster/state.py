@@ -26,7 +26,7 @@ from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
 from gangline.model.nodes import Node
-from gangline.model.owners import Job
+from gangline.model.owners import Job, TrainingRuntime
 from gangline.model.plans import Prebind
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod, Protection
@@ -284,6 +284,8 @@ class ClusterState:
             case Namespace():
                 self.queue_sources.set_namespace(item.key, new)
                 self._to_sign |= self._terms.set_namespace(item.key, new and new.labels)
+            case TrainingRuntime():
+                pass
             case _ if store := self._store_of.get(type(item)):
                 store.set_object(old, new)
             case _:

@@ -1,6 +1,6 @@
 """The pods that a manifest would get, once its controller had seen it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,6 +8,7 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from gangline.formats.kubernetes import keys, wire
+from gangline.formats.workloads.exclusive import Mutation, mutations_of
 from gangline.formats.workloads.expressions import as_text, evaluate
 from gangline.formats.workloads.outlines import Outline, PartOutline, is_begun
 from gangline.formats.workloads.rows import Row
@@ -42,6 +43,7 @@ class Batch(NamedTuple):
     labels: dict[str, str]
     scope: dict[str, Any]
     claim_templates: tuple[dict[str, Any], ...] = ()
+    mutation: Mutation | None = None
 
 
 class Manifest(NamedTuple):
@@ -55,6 +57,10 @@ class Manifest(NamedTuple):
     is_begun: bool  # its controller has written a status
     gangs: int = 1
     row: str = ""  # of the table of workloads
+
+    @property
+    def kueue_queue(self) -> str:
+        return self.metadata.labels.get(keys.KUEUE_QUEUE, "")
 
     @property
     def size(self) -> int:
@@ -82,16 +88,17 @@ def built_in_manifest(kind: str, data: wire.Json) -> Manifest | None:
     return Manifest(kind, metadata, controller, spec.suspend, [batch], is_begun(source.status))
 
 
-def operators_manifest(outline: Outline, row: Row) -> Manifest:
+def operators_manifest(outline: Outline, row: Row, data: wire.Json) -> Manifest:
     """The manifest of an operator's workload, with only the pods that can exist at first.
 
     The engine holds room for the later stages, as it would live.
     """
-    metadata = outline.metadata
+    metadata, mutations = outline.metadata, mutations_of(outline.source, data)
 
     def batch(part: PartOutline) -> Batch:
         scope = {"name": outline.called, "role": part.role}
-        return Batch(f"{metadata.name}-{part.role}".rstrip("-"), part.count, part.template, row.labels, scope)
+        prefix = f"{metadata.name}-{part.role}".rstrip("-")
+        return Batch(prefix, part.count, part.template, row.labels, scope, mutation=mutations.get(part.role))
 
     first = [
         part
@@ -111,11 +118,14 @@ def operators_manifest(outline: Outline, row: Row) -> Manifest:
     )
 
 
-def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]]]:
+def pods_of(
+    manifest: Manifest, priority_of: Callable[[wire.PodSpec], int]
+) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]]]:
     """The manifest's pods, each with the claims that would be made for it."""
     for gang in range(manifest.gangs if manifest.size else 0):
         for batch in manifest.batches:
             prefix = f"{batch.prefix}-{gang}" if manifest.gangs > 1 else batch.prefix
+            given, priority = _as_admitted(batch.template.metadata, manifest), priority_of(batch.template.spec)
             for index in range(batch.pods):
                 scope = batch.scope | {"index": index, "gang": gang}
                 labels = {key: as_text(evaluate(text, scope)) for key, text in batch.labels.items()}
@@ -123,11 +133,25 @@ def pods_of(manifest: Manifest) -> Iterator[tuple[wire.Pod, list[dict[str, Any]]
                     f"{prefix}-{index}",
                     manifest.metadata.namespace_or_default,
                     f"expected {manifest.kind} {manifest.metadata.key} {prefix}-{index}",
-                    labels=batch.template.metadata.labels | labels,
-                    annotations=batch.template.metadata.annotations,
+                    labels=given.labels | labels,
+                    annotations=given.annotations,
                     owner_references=[manifest.controller],
                 )
-                yield _with_claims(wire.Pod(metadata, batch.template.spec), batch)
+                pod = wire.Pod(metadata, batch.template.spec)
+                yield _with_claims(batch.mutation(pod, index, priority) if batch.mutation else pod, batch)
+
+
+def _as_admitted(template: wire.Metadata, manifest: Manifest) -> wire.Metadata:
+    """A template's metadata once Kueue has admitted its job, if that is for Kueue.
+
+    Kueue would pick the domain that a pod set requires. Where that set is the whole job, our own key picks one.
+    """
+    if not manifest.kueue_queue:
+        return template
+    notes = template.annotations
+    if keys.KUEUE_TOPOLOGY in notes and len(manifest.batches) == 1:
+        notes = {keys.TOPOLOGY_REQUIRED: notes[keys.KUEUE_TOPOLOGY]} | notes
+    return replace(template, labels=template.labels | {keys.KUEUE_POD_SET: "main"}, annotations=notes)
 
 
 def _with_claims(pod: wire.Pod, batch: Batch) -> tuple[wire.Pod, list[dict[str, Any]]]:

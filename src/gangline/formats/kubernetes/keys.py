@@ -44,6 +44,8 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SPARK_ROLE = "spark-role"
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_POD_SET = "kueue.x-k8s.io/podset"
+KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"  # an annotation or a label
 KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"

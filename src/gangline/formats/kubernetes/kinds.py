@@ -7,13 +7,14 @@ from typing import Any, Generic, TypeVar
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
 from gangline.formats.kubernetes import objects, volumes, wire
+from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
 from gangline.formats.workloads.rows import OwnerKind, Row
 from gangline.formats.workloads.table import table_of
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.nodes import Node
-from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, Workload
+from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, TrainingRuntime, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.topologies import HyperNode, Levels
@@ -42,7 +43,7 @@ class Kind(Generic[Wired]):
     @property
     def is_optional(self) -> bool:
         """Whether a cluster may well lack it."""
-        return self.model in (Queue, ForeignQueue, PodGroup, Workload, HyperNode, Levels)
+        return self.model in (Queue, ForeignQueue, PodGroup, Workload, HyperNode, Levels, TrainingRuntime)
 
     def decode(self, data: wire.Json) -> Wired:
         return self.reduce(data) if self.reduce else wire.decode(data, self.schema)
@@ -115,6 +116,11 @@ DIALECT_KINDS: tuple[Kind[Any], ...] = (
            upstream.PodGroup, PodGroup, upstream.read_group, f"{Dialect.UPSTREAM} PodGroup ")
       for version in upstream.API_VERSIONS),
 )
+RUNTIME_KINDS: tuple[Kind[Any], ...] = tuple(
+    Kind(name, trainer.API_VERSION, f"{name.lower()}s", name == trainer.RUNTIME,
+         trainer.Runtime, TrainingRuntime, partial(trainer.read_runtime, name), f"{name} ")
+    for name in (trainer.CLUSTER_RUNTIME, trainer.RUNTIME)
+)
 # What a snapshot keeps of an operator's object.
 OUTLINE = Kind("WorkloadOutline", "gangline.dev/v1", "", True, Outline, Workload, read_outline)
 # fmt: on
@@ -131,7 +137,7 @@ def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
     pods = replace(POD, read=partial(objects.read_pod, table=table))
     own: tuple[Kind[Any], ...] = NAMESPACE, QUEUE, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
-    return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *reversed(first_of_each.values()), pods)
+    return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *RUNTIME_KINDS, *reversed(first_of_each.values()), pods)
 
 
 @lru_cache(maxsize=4)

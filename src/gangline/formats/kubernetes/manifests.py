@@ -25,8 +25,13 @@ class Manifests:
         if not manifest.is_begun or self._is_proposed(manifest):
             self._noted[f"{kind} {manifest.metadata.key}"] = file, manifest
 
-    def expand(self, add_pods: Callable[[str, Manifest], None]) -> None:
-        """Makes the pods. Call it once every file is read, since a manifest's pods may be in any of them."""
+    def expand(
+        self, add_pods: Callable[[str, Manifest], None], complete: Callable[[Manifest], Manifest | None]
+    ) -> None:
+        """Makes the pods. Call it once every file is read, since a manifest's pods may be in any of them.
+
+        `complete` gives a manifest what it takes from other objects, or returns None if it has said why it cannot.
+        """
         with_pods, left = _owners_with_pods(self._objects.values()) if self._noted else set(), MAX_EXPANDED_PODS
         for name, (file, manifest) in self._noted.items():
             has_pods = not with_pods.isdisjoint(_names_of(manifest, self._objects.get((Workload, name))))
@@ -35,12 +40,21 @@ class Manifests:
                     self._warn(f"{file}: {name} {why_not}")
                 continue
             with concerning(f"{file}: {name}"):
-                if (left := left - manifest.size) < 0:
-                    raise InputError(
-                        f"it has {manifest.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
+                if (whole := complete(manifest)) is None:
+                    continue
+                if not whole.batches:
+                    self._warn(
+                        f"{file}: {name} has no pod template where its kind keeps them, so it has no pods to plan"
                     )
-                add_pods(file, manifest)
-            for key in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in manifest.batches]):
+                    continue
+                if (left := left - whole.size) < 0:
+                    raise InputError(
+                        f"it has {whole.size:,} pods, and at most {MAX_EXPANDED_PODS:,} are expanded in all"
+                    )
+                add_pods(file, whole)
+            if manifest.kueue_queue:
+                self._warn(f"{file}: {name} is planned as if Kueue had admitted it, whatever its quotas and flavors")
+            for key in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in whole.batches]):
                 self._warn(f"{file}: {name} has {key}, which counts only in its pod template")
 
     def _is_proposed(self, manifest: Manifest) -> bool:
@@ -53,7 +67,10 @@ def _owners_with_pods(objects: Collection[ClusterObject]) -> set[str]:
     for item in objects:
         if isinstance(item, Pod):
             names |= {item.controller, item.link.workload if item.link else "", _maker(item)}
-    return names | {job.controller for job in objects if isinstance(job, Job) and job.uid in names}
+    names |= {job.controller for job in objects if isinstance(job, Job) and job.uid in names}
+    return names | {
+        each.controller for each in objects if isinstance(each, Workload) and {each.uid, each.alias} & names
+    }
 
 
 def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
@@ -61,9 +78,9 @@ def _why_not_expanded(manifest: Manifest, has_pods: bool) -> str:
         return "has pods already, so no more are made from it; to plan a new one, rename it"
     if manifest.is_begun:
         return "has a status, so its pods are taken to exist; to plan a new one, remove its status and uid"
-    if manifest.is_suspended:
+    if manifest.is_suspended and not manifest.kueue_queue:
         return "is suspended, so it has no pods to plan"
-    return "" if manifest.batches else "has no pod template where its kind keeps them, so it has no pods to plan"
+    return ""
 
 
 def _maker(pod: Pod) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.formats import dialects
 from gangline.formats.dialects import peer_keys, volcano
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import pod_times, volumes, wire
+from gangline.formats.kubernetes import keys, pod_times, volumes, wire
 from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
@@ -160,6 +160,7 @@ def read_job(job: wire.Job) -> Job:
         finished=finished,
         is_deleted=bool(metadata.deletion_timestamp),
         ignored=peer_keys.ignored_keys(metadata),
+        kueue_queue=metadata.labels.get(keys.KUEUE_QUEUE, "") if job.spec.suspend else "",
     )
 
 

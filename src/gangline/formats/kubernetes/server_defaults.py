@@ -1,6 +1,7 @@
 """What an API server fills in from other objects, for manifests that have not been through one."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -37,13 +38,25 @@ class ServerDefaults:
         self._resolve_priorities()
         self._resolve_storage_classes()
 
-    def _resolve_priorities(self) -> None:
-        if not self._classes_of_pods:
-            return
+    def priority_of(self, spec: wire.PodSpec) -> int:
+        """The priority that such a pod will get. Ask only once every file is read."""
+        if spec.priority is not None:
+            return spec.priority
+        return found.value if (found := self._priority_classes.get(spec.priority_class_name)) else 0
+
+    @cached_property
+    def _priority_classes(self) -> dict[str, PriorityClass]:
+        """By name, and under "" the default."""
         classes = {name: PriorityClass(name, value) for name, value in SYSTEM_CLASSES.items()}
         for item in self._objects.values():
             if isinstance(item, PriorityClass):
                 classes |= dict.fromkeys([item.key, *[""] * item.is_default], item)
+        return classes
+
+    def _resolve_priorities(self) -> None:
+        if not self._classes_of_pods:
+            return
+        classes = self._priority_classes
         for key, name in self._classes_of_pods.items():
             pod, found = self._objects[Pod, key], classes.get(name)
             if found and isinstance(pod, Pod):

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gangline.formats.dialects import coscheduling, kai, peer_keys, volcano
 from gangline.formats.kubernetes import keys, ranks, topology_requests, volumes
+from gangline.formats.workloads import exclusive
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
 
@@ -44,6 +45,8 @@ _OTHERS = frozenset(
             topology_requests.KAI_SOURCE,
             keys.MIRROR,
             keys.KUEUE_GROUP,
+            exclusive.JOBSET_TOPOLOGY,
+            exclusive.JOBSET_NODE_SELECTOR,
             volumes.BIND_COMPLETED,
             volumes.OLD_CLASS,
         ),

@@ -16,6 +16,7 @@ from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import rejections, volumes, wire
 from gangline.formats.kubernetes.objects import JOB_ENDS
 from gangline.formats.kubernetes.pod_times import GATED, STALLS
+from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.pods import EVICTION_SIGNATURE
 
@@ -33,6 +34,8 @@ def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
         item.metadata.managed_fields = [wire.ManagedFields(subresource="status", time=written)]
     if isinstance(item, Outline):
         item.parts = [replace(part, template=_pod(part.template, annotations)) for part in item.parts]
+    elif isinstance(item, trainer.Runtime):
+        return _runtime(item, annotations)
     elif isinstance(item, volumes.Volume) and (claim := item.spec.claim_ref):
         item.spec = replace(item.spec, claim_ref=wire.Metadata(claim.name, claim.namespace, claim.uid))
     elif isinstance(item, wire.Job):
@@ -71,6 +74,15 @@ def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
     )
     spec = replace(pod.spec, volumes=list(_volumes(pod.spec)))
     return replace(pod, metadata=_metadata(pod.metadata, annotations), spec=spec, status=status)
+
+
+def _runtime(given: trainer.Runtime, annotations: Container[str]) -> trainer.Runtime:
+    runtime = wire.decode(msgspec.json.encode(given), trainer.Runtime)  # a copy
+    job_set = runtime.spec.template
+    job_set.metadata = _metadata(job_set.metadata, annotations)
+    for job in (each.template for each in job_set.spec.replicated_jobs):
+        job.metadata, job.spec.template = _metadata(job.metadata, annotations), _pod(job.spec.template, annotations)
+    return runtime
 
 
 def _containers(statuses: list[wire.ContainerStatus]) -> Iterator[wire.ContainerStatus]:

@@ -12,7 +12,7 @@ from msgspec import field
 from gangline.formats import dialects
 from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec
 from gangline.formats.kubernetes.topology_requests import read_topology_request
@@ -135,6 +135,7 @@ def read_outline(outline: Outline) -> Workload:
         may_be_restarting=outline.is_restarting,
         changed=changed,
         finished=finished if outline.is_finished else None,
+        kueue_queue=metadata.labels.get(keys.KUEUE_QUEUE, "") if outline.is_suspended else "",
     )
 
 
