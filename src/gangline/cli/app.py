@@ -253,6 +253,7 @@ def run(
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
 
+    gc.enable()
     flags = run_command.Flags(
         kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds, snapshots, keep_snapshots
     )

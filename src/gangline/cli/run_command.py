@@ -70,7 +70,6 @@ def run(flags: Flags, settings: Settings) -> None:
     # With its defaults, the collector goes through all modules and all pods again and again while the cluster is read.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_OF_THE_YOUNGEST, _COLLECTIONS_OF_THE_MIDDLE)
-    gc.enable()
     run_until_signalled(schedule())
 
 
