@@ -64,6 +64,7 @@ class Filters:
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
             "rest": node.name not in self._resting,
             "taints": _tolerates_node(pod, node),
+            "features": all(feature in node.features for feature in pod.spec.features),
             "node affinity": _selects_node(pod, node),
             "resources": all(
                 amount + sum(dict(other.spec.requests).get(name, 0) for other in here) <= node.allocatable.get(name, 0)
@@ -191,6 +192,9 @@ def _tolerated(pod: Pod, key: str, value: str, effect: str) -> bool:
     def covers(toleration: Toleration) -> bool:
         if (toleration.key and toleration.key != key) or (toleration.effect and toleration.effect != effect):
             return False
+        if toleration.operator in ("Gt", "Lt"):
+            numbers = [int(text) for text in (value, toleration.value) if re2.fullmatch("0|-?[1-9][0-9]*", text)]
+            return len(numbers) == 2 and (numbers[0] - numbers[1]) * (1 if toleration.operator == "Gt" else -1) > 0
         return {"Exists": True, "Equal": toleration.value == value}.get(toleration.operator or "Equal", False)
 
     return any(map(covers, pod.spec.tolerations))

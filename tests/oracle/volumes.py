@@ -55,6 +55,7 @@ class Volumes:
             ),
             "one pod a claim": not any("ReadWriteOncePod" in c.request.modes and c.key in in_use for c in claims),
             "volume limits": self._within_limits(pod, node, here, is_now),
+            "drivers": self._has_drivers(pod, node),
             "claims": is_ready,
             "bound volumes": not is_ready or self._reaches_bound(pod, node),
             "unbound claims": not is_ready or self._can_bind(pod, claims, node),
@@ -87,6 +88,11 @@ class Volumes:
             elif its_class and not volume:
                 devices.add((its_class.provisioner, claim.key))
         return devices
+
+    def _has_drivers(self, pod: Pod, node: Node) -> bool:
+        installed = self._limits[node.name].drivers if node.name in self._limits else ()
+        missing = (driver for driver, _ in self._devices(pod) if driver not in installed)
+        return not any(self._drivers[driver].must_be_installed for driver in missing if driver in self._drivers)
 
     def _within_limits(self, pod: Pod, node: Node, here: list[Pod], is_now: bool) -> bool:
         limits = self._limits[node.name].limits if node.name in self._limits else {}

@@ -1,11 +1,14 @@
 """Nodes, reduced to what scheduling reads: a heartbeat leaves the value equal."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
 
 from gangline.model.selectors import Labels
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as `Gt` and `Lt` take it in a toleration
 
 
 class Effect(StrEnum):
@@ -35,6 +38,10 @@ class Toleration(Struct, frozen=True, order=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.key not in ("", taint.key) or self.effect not in ("", taint.effect):
             return False
+        if self.operator in ("Gt", "Lt"):
+            if not (_INTEGER.fullmatch(self.value) and _INTEGER.fullmatch(taint.value)):
+                return False
+            return int(taint.value) > int(self.value) if self.operator == "Gt" else int(taint.value) < int(self.value)
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
@@ -46,6 +53,7 @@ class Node(Struct, frozen=True, gc=False):
     allocatable: Mapping[str, int]
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    features: frozenset[str] = frozenset()  # that its kubelet declares
 
     @property
     def key(self) -> str:

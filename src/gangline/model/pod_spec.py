@@ -54,3 +54,4 @@ class PodSpec(Struct, frozen=True, cache_hash=True):
     spread: tuple[Spread, ...] = ()
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()
     preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has negative weights
+    features: tuple[str, ...] = ()  # that its node must declare

@@ -93,6 +93,7 @@ class StorageDriver(Struct, frozen=True):
 
     key: str
     reports_capacity: bool
+    must_be_installed: bool = False  # its volumes' pods go only to nodes that have it
 
 
 class StorageCapacity(Struct, frozen=True):
@@ -105,10 +106,11 @@ class StorageCapacity(Struct, frozen=True):
 
 
 class VolumeLimits(Struct, frozen=True):
-    """A CSINode: how many volumes of each driver one node can attach."""
+    """A CSINode: the drivers that one node has, and how many volumes of each it can attach."""
 
     key: str
     limits: Mapping[str, int]
+    drivers: frozenset[str] = frozenset()  # all that are installed
 
 
 class Attachment(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Every plugin. The filters give the same answers as kube-scheduler's."""
 
 from gangline.engine.plugins.anti_affinity import AntiAffinity
+from gangline.engine.plugins.declared_features import DeclaredFeatures
 from gangline.engine.plugins.interface import Plugin, Store
 from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.pod_affinity import PodAffinity
@@ -13,7 +14,7 @@ from gangline.engine.plugins.spread import TopologySpread
 from gangline.engine.plugins.taints import Cordon, Taints
 from gangline.engine.plugins.topology import OneDomain
 from gangline.engine.plugins.volumes.binding import VolumeBinding
-from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, ObtainableVolumes
+from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotReady, InstalledDrivers, ObtainableVolumes
 from gangline.engine.plugins.volumes.sharing import ExclusiveClaims, InlineDisks, NodeVolumeLimits
 from gangline.engine.plugins.volumes.store import VolumeStore
 
@@ -23,9 +24,11 @@ FILTERS: tuple[type[Plugin], ...] = (
     Resting,
     Taints,
     NodeAffinity,
+    DeclaredFeatures,
     ClaimsNotReady,
     BoundVolumes,
     ObtainableVolumes,
+    InstalledDrivers,
     Resources,
     HostPorts,
     InlineDisks,

@@ -166,6 +166,9 @@ class NodeTable:
     def cordons(self) -> Column[bool]:
         return self._column("cordons", lambda node: node.cordoned or None)
 
+    def declaring(self, feature: str) -> Mask:
+        return self._column("features", lambda node: node.features or None).where(lambda its: feature in (its or ()))
+
     def matching(self, term: NodeTerm) -> Mask:
         """The nodes that match one term of node affinity."""
         mask = self.present & bool(term.labels or term.names)

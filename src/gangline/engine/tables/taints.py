@@ -70,4 +70,4 @@ class TaintIndex:
 
 
 def _filed_under(toleration: Toleration) -> tuple[str, str | None]:
-    return toleration.key, None if toleration.operator == "Exists" else toleration.value
+    return toleration.key, toleration.value if toleration.operator in ("", "Equal") else None

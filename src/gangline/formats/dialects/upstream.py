@@ -22,17 +22,9 @@ class _Policy(wire.Wire):
     gang: _Gang | None = None
 
 
-class _Level(wire.Wire):
-    key: str
-
-
-class _Constraints(wire.Wire):
-    topology: list[_Level] = []
-
-
 class _Spec(wire.Wire):
     scheduling_policy: _Policy = field(default_factory=_Policy)
-    scheduling_constraints: _Constraints = field(default_factory=_Constraints)
+    scheduling_constraints: wire.SchedulingConstraints = field(default_factory=wire.SchedulingConstraints)
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""

@@ -27,7 +27,7 @@ from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, PodPolicy, Prote
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
-from gangline.model.topologies import TopologyRequest
+from gangline.model.topologies import Topology, TopologyRequest
 
 JOB_ENDS = ("SuccessCriteriaMet", "Complete", "FailureTarget", "Failed")
 
@@ -119,6 +119,7 @@ def read_node(node: wire.Node) -> Node:
         amounts(quantities, "allocatable"),
         tuple(sorted(Taint(taint.key, taint.effect, taint.value) for taint in node.spec.taints)),
         node.spec.unschedulable,
+        frozenset(node.status.declared_features),
     )
 
 
@@ -137,6 +138,10 @@ def read_job(job: wire.Job) -> Job:
         minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
     except InputError as error:  # without the Job its pods would start singly
         minimum, topology, problem = None, TopologyRequest(), str(error)
+    if gang := job.spec.scheduling.scheduling_policy.gang:
+        minimum = minimum or min(gang.min_count or job.spec.size, job.spec.size) or None
+    if levels := job.spec.scheduling.scheduling_constraints.topology:
+        topology = topology or TopologyRequest(Topology(levels[0].key))
     finished, wanted = _job_finished(job), _pods_wanted(job)
     written = metadata.status_written if job.status.active < wanted else None
     return Job(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress
 
 import msgspec
 
@@ -10,6 +11,10 @@ from gangline.formats.kubernetes.requests import pod_requests
 from gangline.model.nodes import Toleration
 from gangline.model.pod_spec import ANY_ADDRESS, HostPort, PodSpec, PodTerm, Spread
 from gangline.model.selectors import Labels, NodeTerm, Operator, PodSelector, Requirement, Selector
+
+RESTART_ALL = "RestartAllContainers"
+# Those that kube-scheduler infers from a pod's spec.
+FEATURES = "RestartAllContainersOnContainerExits", "UserNamespacesHostNetworkSupport", "VolumeBindMountOptions"
 
 _NO_AFFINITY = wire.Affinity()
 
@@ -41,6 +46,7 @@ def _essence(pod: wire.Pod) -> wire.Pod:
             spec.node_selector,
             spec.affinity,
             spec.topology_spread_constraints,
+            spec.host_users,
         ),
         wire.PodStatus(
             status.container_statuses,
@@ -74,7 +80,18 @@ def _needs_of(essence: bytes) -> PodSpec:
             for sign, terms in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
             for term in terms.preferred
         ),
+        features=_features(spec),
     )
+
+
+def _features(spec: wire.PodSpec) -> tuple[str, ...]:
+    containers = spec.containers + spec.init_containers
+    is_needed = (
+        any(rule.action == RESTART_ALL for each in containers for rule in each.restart_policy_rules),
+        spec.host_network and not spec.host_users,
+        any(mount.bind_mount_options for each in containers for mount in each.volume_mounts),
+    )
+    return tuple(compress(FEATURES, is_needed))
 
 
 def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:

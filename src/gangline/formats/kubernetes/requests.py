@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
@@ -37,19 +38,28 @@ def pod_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Requests:
 
 
 def _of_containers(spec: wire.PodSpec, status: wire.PodStatus) -> _Amounts:
+    """During a resize, the largest of three sums: of what is asked for, what is allocated, and what is in force."""
+    total, allocated, in_force = _sum_of(spec, _asked), dict[str, _Amounts](), dict[str, _Amounts]()
+    for each in status.container_statuses + status.init_container_statuses:
+        if each.resources is not None:
+            in_force[each.name] = Counter(read_quantities(each.resources.requests, "status"))
+            allocated[each.name] = Counter(read_quantities(each.allocated_resources, "status")) or in_force[each.name]
+    if not in_force:
+        return total
+    held = _sum_of(spec, lambda c: allocated.get(c.name) or _asked(c))
+    held |= _sum_of(spec, lambda c: in_force.get(c.name) or allocated.get(c.name) or _asked(c))
+    return held if _is_infeasible(status) else held | total
+
+
+def _sum_of(spec: wire.PodSpec, amounts_of: Callable[[wire.Container], _Amounts]) -> _Amounts:
     """The larger of the steady state and of the peak while the init containers run, one after another."""
-    statuses = {entry.name: entry for entry in status.container_statuses + status.init_container_statuses}
-
-    def running(container: wire.Container) -> _Amounts:
-        return _resized(_asked(container), statuses.get(container.name), status)
-
     sidecars, peak = _Amounts(), _Amounts()
     for container in spec.init_containers:
         if container.is_sidecar:
-            sidecars += running(container)
+            sidecars += amounts_of(container)
         else:
-            peak |= sidecars + _asked(container)
-    return sum(map(running, spec.containers), sidecars) | peak
+            peak |= sidecars + amounts_of(container)
+    return sum(map(amounts_of, spec.containers), sidecars) | peak
 
 
 def _asked(container: wire.Container) -> _Amounts:
@@ -66,14 +76,18 @@ def _asked(container: wire.Container) -> _Amounts:
     return Counter(asked)
 
 
-def _resized(asked: _Amounts, actual: wire.ContainerStatus | wire.PodStatus | None, status: wire.PodStatus) -> _Amounts:
-    """What a container holds during a resize: the larger size, unless the new one has been found infeasible."""
-    if actual is None or actual.resources is None:
+def _resized(asked: _Amounts, status: wire.PodStatus) -> _Amounts:
+    """What a whole pod holds during a resize: the larger size, unless the new one has been found infeasible."""
+    if status.resources is None:
         return asked
-    held = Counter(read_quantities(actual.resources.requests, "status"))
-    held |= Counter(read_quantities(actual.allocated_resources, "status"))
+    held = Counter(read_quantities(status.resources.requests, "status"))
+    held |= Counter(read_quantities(status.allocated_resources, "status"))
+    return held if _is_infeasible(status) else held | asked
+
+
+def _is_infeasible(status: wire.PodStatus) -> bool:
     pending = status.condition("PodResizePending")
-    return held if pending and pending.reason == "Infeasible" else held | asked
+    return pending is not None and pending.reason == "Infeasible"
 
 
 def _pod_level(spec: wire.PodSpec, status: wire.PodStatus, of_containers: _Amounts) -> dict[str, int]:
@@ -85,5 +99,5 @@ def _pod_level(spec: wire.PodSpec, status: wire.PodStatus, of_containers: _Amoun
     # The server's defaults: the containers' sum where they name the resource, else the pod's limit.
     asked = {r: of_containers[r] if r in (CPU, MEMORY) and r in named else limit for r, limit in limits.items()}
     asked |= read_quantities(spec.resources.requests, "pod requests")
-    resized = _resized(Counter(asked), status, status)
+    resized = _resized(Counter(asked), status)
     return {r: resized[r] for r in asked if r in (CPU, MEMORY) or r.startswith("hugepages-")}

@@ -135,6 +135,7 @@ class StorageClass(wire.Object):
 
 class _DriverSpec(wire.Wire):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class StorageDriver(wire.Object):
@@ -281,7 +282,9 @@ def read_storage_class(source: StorageClass) -> volumes.StorageClass:
 
 
 def read_driver(driver: StorageDriver) -> volumes.StorageDriver:
-    return volumes.StorageDriver(driver.metadata.name, driver.spec.storage_capacity)
+    return volumes.StorageDriver(
+        driver.metadata.name, driver.spec.storage_capacity, driver.spec.prevent_pod_scheduling_if_missing
+    )
 
 
 def read_capacity(source: StorageCapacity) -> volumes.StorageCapacity:
@@ -296,7 +299,7 @@ def read_capacity(source: StorageCapacity) -> volumes.StorageCapacity:
 
 def read_limits(node: VolumeLimits) -> volumes.VolumeLimits:
     limits = {d.name: d.allocatable.count for d in node.spec.drivers if d.allocatable.count is not None}
-    return volumes.VolumeLimits(node.metadata.name, limits)
+    return volumes.VolumeLimits(node.metadata.name, limits, frozenset(d.name for d in node.spec.drivers))
 
 
 def read_attachment(source: Attachment) -> volumes.Attachment:

@@ -247,6 +247,18 @@ class Port(Wire):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Wire):
+    """An entry of a container's `restartPolicyRules`."""
+
+    action: str = ""
+
+
+class VolumeMount(Wire):
+    """An entry of a container's `volumeMounts`."""
+
+    bind_mount_options: list[str] = []
+
+
 class Container(Wire):
     """A container or an init container."""
 
@@ -254,6 +266,8 @@ class Container(Wire):
     resources: Resources = field(default_factory=Resources)
     ports: list[Port] = []
     restart_policy: str = ""
+    restart_policy_rules: list[RestartRule] = []
+    volume_mounts: list[VolumeMount] = []
 
     @property
     def is_sidecar(self) -> bool:
@@ -285,6 +299,7 @@ class PodSpec(Wire):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     topology_spread_constraints: list[SpreadConstraint] = []
+    host_users: bool = True
     # The fields above make up the pod's `PodSpec`.
     node_name: str = ""
     scheduler_name: str = ""
@@ -382,10 +397,11 @@ class NodeSpec(Wire):
 
 
 class NodeStatus(Wire):
-    """The resources in a node's `status`."""
+    """The resources and features in a node's `status`."""
 
     allocatable: Quantities | None = None
     capacity: Quantities = {}
+    declared_features: list[str] = []
 
 
 class Node(Object):
@@ -409,12 +425,44 @@ class DeletedPod(Pod):
     time: str = ""
 
 
+class JobGang(Wire):
+    """A Job's gang policy. With no count it is all that the Job runs at once."""
+
+    min_count: Count = 0
+
+
+class JobSchedulingPolicy(Wire):
+    """Whether a Job's pods are a gang."""
+
+    gang: JobGang | None = None
+
+
+class TopologyLevel(Wire):
+    """A node label on which a group's pods must agree."""
+
+    key: str
+
+
+class SchedulingConstraints(Wire):
+    """The `schedulingConstraints` of a Job, or of Kubernetes' own PodGroup."""
+
+    topology: list[TopologyLevel] = []
+
+
+class JobScheduling(Wire):
+    """A Job's `spec.scheduling`, from which Kubernetes 1.37 makes its PodGroup."""
+
+    scheduling_policy: JobSchedulingPolicy = field(default_factory=JobSchedulingPolicy)
+    scheduling_constraints: SchedulingConstraints = field(default_factory=SchedulingConstraints)
+
+
 class JobSpec(Wire):
     """The part of a Job's `spec` that says how many pods it runs."""
 
     parallelism: Count | None = None
     completions: Count | None = None
     suspend: bool = False
+    scheduling: JobScheduling = field(default_factory=JobScheduling)
 
     @property
     def size(self) -> int:

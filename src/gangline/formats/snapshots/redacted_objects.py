@@ -68,6 +68,8 @@ class ObjectRedactor:
     def _struct(self, item: Any, rename: Rename) -> Any:
         if isinstance(item, wire.Expression):
             return self._renaming.expression(item)
+        if isinstance(item, wire.Toleration | wire.Taint):
+            self._renaming.note_taint(item)
         if hasattr(item, "key") and hasattr(item, "values"):  # a StorageClass's topology
             values = [self._renaming.value(item.key, value) for value in item.values]
             return replace(item, key=self._renaming.key(item.key), values=values)

@@ -19,6 +19,7 @@ _LITERAL = re.compile(
     r"|\d{4}[\d:.,+TWZ -]{4,40})\s*",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"-?[0-9]+")
 _SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
 _ASCEND_MODEL = re.compile(r"^huawei\.com/Ascend\d{3}[A-Z]?\d?\b")
 _MIG_PROFILE = re.compile(r"nvidia\.com/mig-\d+g\.\d+gb")
@@ -86,6 +87,13 @@ class Renaming:
         if given.operator in (Operator.GREATER, Operator.LESS):
             self._compared.add(given.key)
         return wire.Expression(self.key(given.key), given.operator, [self.value(given.key, v) for v in given.values])
+
+    def note_taint(self, given: wire.Taint | wire.Toleration) -> None:
+        """Has the numbers kept that a toleration compares."""
+        if _NUMBER.fullmatch(given.value):
+            self._numbers.add((given.key, given.value))
+        if isinstance(given, wire.Toleration) and given.operator in ("Gt", "Lt"):
+            self._compared.add(given.key)
 
     @staticmethod
     def literal(text: str) -> str:

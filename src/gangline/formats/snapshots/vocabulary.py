@@ -2,6 +2,7 @@
 
 from gangline.formats.dialects.peer_keys import KEY_WORDS, VALUE_WORDS
 from gangline.formats.kubernetes.kinds import kinds_for
+from gangline.formats.kubernetes.pod_spec import FEATURES, RESTART_ALL
 from gangline.formats.kubernetes.pod_times import STALLS
 from gangline.formats.kubernetes.ranks import INDEXES
 from gangline.formats.snapshots.metadata_keys import annotations_read, keys_of
@@ -49,6 +50,16 @@ def words_of_keys() -> frozenset[str]:
 def words_of_names() -> frozenset[str]:
     return frozenset(
         words_in(
-            " ".join([_VALUES, *VALUE_WORDS, *STALLS, *SCHEDULER_NAMES.values(), *(kind.name for kind in kinds_for())])
+            " ".join(
+                [
+                    _VALUES,
+                    *VALUE_WORDS,
+                    *STALLS,
+                    *FEATURES,
+                    RESTART_ALL,
+                    *SCHEDULER_NAMES.values(),
+                    *(kind.name for kind in kinds_for()),
+                ]
+            )
         )
     )

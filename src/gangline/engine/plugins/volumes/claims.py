@@ -15,6 +15,7 @@ from gangline.model.volumes import (
     Mount,
     StorageCapacity,
     StorageClass,
+    StorageDriver,
     StorageObject,
     Volume,
     VolumeClaim,
@@ -31,6 +32,7 @@ class PodClaims:
 
     pod: Pod
     read: set[Hashable] = field(default_factory=set)  # the objects that this depends on
+    required_drivers: list[str] = field(default_factory=list)
     blocked: BlockedClaim | None = None
     claims: list[VolumeClaim] = field(default_factory=list)
     volumes: list[tuple[Mount, Volume]] = field(default_factory=list)  # of the bound claims
@@ -129,6 +131,7 @@ class ClaimIndex:
             exclusive,
             own,
             shared,
+            frozenset(found.required_drivers),
         )
 
     def _nodes_for(self, claim: VolumeClaim, pod: Pod) -> frozenset[str]:
@@ -180,6 +183,8 @@ class ClaimIndex:
             if trouble and not found.blocked:
                 found.blocked = BlockedClaim(mount.claim, trouble)
         found.read.update((VolumeLimits, "of", volume.driver) for volume in found.attached)
+        drivers = (self._read(found, StorageDriver, volume.driver) for volume in found.attached)
+        found.required_drivers = [driver.key for driver in drivers if driver and driver.must_be_installed]
         found.unbound.sort(key=lambda unbound: unbound[0].request.size)
         return found
 

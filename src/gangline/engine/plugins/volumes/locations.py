@@ -8,6 +8,7 @@ import numpy as np
 from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.plugins.volumes.free_volumes import claims_by_class, free_volumes_of, provisionable
 from gangline.engine.plugins.volumes.mounts import ZONE_LABELS, PromisedClaim, UnboundClaim, mounts_of
+from gangline.engine.plugins.volumes.supply import Supply
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.reasons import Cause, CauseKind
@@ -46,6 +47,23 @@ class BoundVolumes(NodeFilter, frozen=True):
             own, fallback = nodes.label(key), nodes.label(ZONE_LABELS[key])
             is_there = np.where(own.codes > 0, own.among(zones), fallback.among(zones))
             yield Cause(CauseKind.VOLUME_ZONE, key), has_any_zone & ~is_there
+
+
+class InstalledDrivers(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes that have its volumes' drivers, where a driver asks for that."""
+
+    drivers: frozenset[str]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        drivers = mounts_of(subject).required_drivers
+        return cls(drivers) if drivers else None
+
+    def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
+        by_node = nodes.offer(Supply).limits
+        for driver in sorted(self.drivers):
+            having = frozenset(name for name, its in by_node.items() if driver in its.drivers)
+            yield Cause(CauseKind.NO_DRIVER, driver), ~nodes.named(having)
 
 
 class ObtainableVolumes(NodeFilter, frozen=True):

@@ -44,6 +44,7 @@ class Mounts(Struct, frozen=True):
     exclusive_claims: frozenset[str] = frozenset()  # ReadWriteOncePod claims that another pod names too
     own_volumes: tuple[tuple[str, int], ...] = ()  # by driver, how many it attaches that no other pod uses
     shared_volumes: frozenset[AttachedVolume] = frozenset()
+    required_drivers: frozenset[str] = frozenset()  # those that its node must have
 
 
 _NO_MOUNTS = Mounts()

@@ -53,7 +53,7 @@ class Supply:
                 return self.classes
             case StorageDriver():
                 return self.drivers
-            case VolumeLimits() if item.limits:
+            case VolumeLimits() if item.limits or item.drivers:
                 return self.limits
             case Volume(claim="", is_available=True, is_deleted=False):
                 return self.free_volumes.setdefault(item.storage_class, {})
