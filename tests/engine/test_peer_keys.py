@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from gangline.model.queues import FaultKind
 from gangline.render.messages import ignored_in_words
-from tests.support.builders import GPU, node, nodes, pod, pods
+from tests.support.builders import GPU, node, nodes, pod, pods, queue
 from tests.support.cli import gangline
 from tests.support.operators import (
     custom,
@@ -21,7 +22,7 @@ from tests.support.operators import (
     volcano_group,
     volcano_queue,
 )
-from tests.support.planning import Planned
+from tests.support.planning import AuditedEngine, Planned, read
 from tests.support.replay import Replay, noted
 
 KAI = {"scheduler_names": frozenset({"gangline", "kai-scheduler"})}
@@ -152,6 +153,49 @@ def test_a_kai_cpu_quota_of_zero_gives_way_to_one_without_end():
     running = pod("runs", cpu=4, on="n0", labels={"kai.scheduler/queue": "guest"})
     waiting = pod("p", cpu=4, labels={"kai.scheduler/queue": "owner"})
     assert Planned(node("n0", cpu=4), kai_queue("owner", 1), guest, running, waiting, **KAI).evicted == ["runs"]
+
+
+AMD, MIG = "amd.com/gpu", "nvidia.com/mig-3g.40gb"
+
+
+def mixed_node():
+    machine = node("n0", gpu=8)
+    machine["status"]["allocatable"] |= {AMD: "8", MIG: "8"}
+    return machine
+
+
+def in_kai_queue(name, resource, count, **fields):
+    return pods(name, count, labels={"kai.scheduler/queue": name}, containers=asking(resource), **fields)
+
+
+@pytest.mark.parametrize(("resource", "started"), [(GPU, 6), (AMD, 6), (MIG, 2)])
+def test_every_kind_of_gpu_adds_up_under_a_kai_limit(tmp_path, resource, started):
+    running = pod("runs", on="n0", labels={"kai.scheduler/queue": "a"}, containers=asking(AMD))
+    cluster = [mixed_node(), kai_queue("a", 1, limit=7), running, *in_kai_queue("a", resource, 8)]
+    planned = Planned(cluster)
+    assert (len(planned.binds), set(planned.reasons.values())) == (started, {"OverLimit"})
+    assert len(Replay(tmp_path, cluster).started) == started
+
+
+@pytest.mark.parametrize(("resource", "quotas", "evicted"), [(AMD, (2, 6), 2), (AMD, (0, 0), 4), (MIG, (9, 15), 3)])
+def test_kais_quotas_and_shares_reclaim_any_kind_of_gpu(resource, quotas, evicted):
+    machine = node("n0")
+    machine["status"]["allocatable"][resource] = "8"
+    work = [*in_kai_queue("a", resource, 8), *in_kai_queue("b", resource, 8, on="n0")]
+    planned = Planned(machine, list(map(kai_queue, "ab", quotas)), work)
+    assert len(planned.evicted) == evicted
+    assert not [fault for fault in planned.engine.queue_faults() if fault.kind is FaultKind.NOT_OFFERED]
+
+
+def test_a_pod_is_charged_as_its_present_queue_counts():
+    running = in_kai_queue("a", AMD, 2, on="n0")
+    waiting = pods("p", 4, labels={"kai.scheduler/queue": "a"}, containers=asking(AMD))
+    engine, binds = AuditedEngine(map(read, [mixed_node(), *running, *waiting])), []
+    moved = pod("a-0", on="n0", labels={"kai.scheduler/queue": "b"}, containers=asking(AMD))
+    for change in (kai_queue("a", 1, limit=3), moved, queue("a", limit={GPU: 0, AMD: 4})):
+        engine.put(read(change))
+        binds.append(len(engine.audited_plan().binds))
+    assert binds == [1, 2, 3]
 
 
 def weight_tree():

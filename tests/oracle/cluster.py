@@ -52,6 +52,7 @@ class Cluster:
 
         offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
         self.tree = QueueTree(every(Queue), {"cpu", "memory", *filter(is_device, offered)})
+        self._kais = {queue.name for queue in every(Queue) if queue.counts_all_gpus}
         self._homes = {each.name: home for each in every(Namespace) if (home := each.labels.get("gangline.dev/queue"))}
         self._default_queues = {"": "default", **default_queues, **self._homes}
 
@@ -85,7 +86,9 @@ class Cluster:
             queue, priority = pod.policy.queue or self._default_queue(pod.namespace), pod.priority
         else:
             queue, priority = self.gang_of(pod).queue, self.gang_of(pod).priority
-        return Charge(self.tree.leaf(queue), priority, pod.spec.requests)
+        is_kais = queue in self._kais
+        requests = tuple(sorted(_as_kai_counts(dict(pod.spec.requests)).items())) if is_kais else pod.spec.requests
+        return Charge(self.tree.leaf(queue), priority, requests)
 
     def charges(self, pods: Iterable[Pod]) -> list[Charge]:
         return [self.charge(pod) for pod in pods]
@@ -108,6 +111,8 @@ class Cluster:
         free: Counter[str] = Counter()
         for amounts in left.values():
             free.update(+amounts)
+        if self._kais:
+            free["nvidia.com/gpu"] = _as_kai_counts(free)["nvidia.com/gpu"]
         return free
 
     def is_admitted(self, gang: Gang) -> bool:
@@ -136,6 +141,16 @@ class Cluster:
 
     def _default_queue(self, namespace: str) -> str:
         return self._default_queues.get(namespace) or self._default_queues[""]
+
+
+def _as_kai_counts(amounts: Mapping[str, int]) -> Counter[str]:
+    counted: Counter[str] = Counter()
+    for resource, amount in amounts.items():
+        if resource.startswith("nvidia.com/mig-"):
+            counted["nvidia.com/gpu"] += amount * int(resource.removeprefix("nvidia.com/mig-").partition("g")[0])
+        else:
+            counted["nvidia.com/gpu" if resource == "amd.com/gpu" else resource] += amount
+    return counted
 
 
 def _resting(nodes: list[Node], rejections: list[tuple[str, float, str]], now: float) -> set[str]:

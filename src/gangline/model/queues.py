@@ -33,6 +33,7 @@ class Queue(Struct, frozen=True):
     max_grace_period: float | None = None  # the most that its evicted pods get to stop
     unreadable: str = ""  # why a live cluster's Queue could not be read
     uid: str = ""
+    counts_all_gpus: bool = False  # as in KAI, AMD's GPUs and MIG devices are charged as nvidia.com/gpu
 
     @property
     def key(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_decimal
 from gangline.model.queues import QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue
+from gangline.model.resources import GPU
 
 _MAX_NAME = 63  # pods name a queue in a label
 
@@ -31,6 +32,8 @@ def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterat
     for name, source in (implied | chosen).items():
         queue = merged[name]
         losses = [f"does not carry over: {field}" for field in source.ignored]
+        if queue.counts_all_gpus and (GPU in queue.limit or 0 < queue.quota.get(GPU, 0) < UNLIMITED):
+            losses.append(f"its {GPU} no longer covers AMD's GPUs or MIG devices; name those if you have them")
         losses += [f"suspended, since {queue.unreadable}"] * bool(queue.unreadable)
         losses += [f"its limit of 0 {r} lets no pod that asks for that start" for r, n in queue.limit.items() if not n]
         losses += [

@@ -19,9 +19,9 @@ _PLUGINS = FILTERS + SCORERS
 class Shape:
     """The plugins' values for some like pods. Shapes are interned, so two are equal only if they are one object."""
 
-    def __init__(self, requests: Requests, gpus: int, plugins: tuple[Plugin, ...]) -> None:
+    def __init__(self, requests: Requests, charge: Requests, gpus: int, plugins: tuple[Plugin, ...]) -> None:
         self.requests, self.amounts = requests, dict(requests)  # what must fit on a node; quota code never reads these
-        self.charge = requests  # what its queue is charged; fit code never reads this
+        self.charge = charge  # what its queue is charged; fit code never reads this
         self.gpus = gpus  # for packing, lost work and metrics
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
         self.pod_filters = tuple(each for each in plugins if isinstance(each, PodFilter))
@@ -44,18 +44,19 @@ class Shapes:
 
     def __init__(self, gpu_patterns: tuple[str, ...]) -> None:
         self._gpu_patterns = gpu_patterns
-        self._by_subject: WeakValueDictionary[Subject, Shape] = WeakValueDictionary()
-        self._by_plugins: WeakValueDictionary[tuple[Plugin, ...], Shape] = WeakValueDictionary()
+        self._by_subject: WeakValueDictionary[tuple[Subject, Requests], Shape] = WeakValueDictionary()
+        self._by_plugins: WeakValueDictionary[tuple[tuple[Plugin, ...], Requests], Shape] = WeakValueDictionary()
 
-    def sign(self, subject: Subject) -> Shape:
-        shape = self._by_subject.get(subject)
+    def sign(self, subject: Subject, charge: Requests) -> Shape:
+        shape = self._by_subject.get((subject, charge))
         if shape is None:
             plugins, requests = (
                 tuple(x for each in _PLUGINS if (x := each.sign(subject)) is not None),
                 subject.spec.requests,
             )
-            shape = self._by_plugins.get(plugins) or Shape(requests, gpus_in(requests, self._gpu_patterns), plugins)
-            self._by_subject[subject] = self._by_plugins[plugins] = shape
+            gpus = gpus_in(requests, self._gpu_patterns)
+            shape = self._by_plugins.get((plugins, charge)) or Shape(requests, charge, gpus, plugins)
+            self._by_subject[subject, charge] = self._by_plugins[plugins, charge] = shape
         return shape
 
 

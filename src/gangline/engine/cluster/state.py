@@ -150,11 +150,14 @@ class ClusterState:
 
     def refresh_queues(self) -> None:
         """Brings only `queues` and `queue_of` up to date."""
-        default_queues = self.queue_sources.default_queues
+        default_queues, counted_all_gpus = self.queue_sources.default_queues, self.queue_sources.counting_all_gpus
         if self.queue_sources.refresh():
             self.gang_index.outdate_queues(default_queues, self.queue_sources.default_queues)
             self.owners.outdate_holds()
             self.changes.layout = True
+            if counted_all_gpus or self.queue_sources.counting_all_gpus:
+                for entry in self._entries.values():
+                    self._charge_again(entry)
 
     def running_pods(self) -> RunningPods:
         """The running pods as columns. They are built on first use, since only reservations need them."""
@@ -339,6 +342,7 @@ class ClusterState:
         if self.is_ours(pod):
             self.gang_index.remove(old)
             self.gang_index.add(pod)
+        self._charge_again(self._entries[pod.key])
         for store in self._stores:
             store.set_pod(pod.key, old, pod)
         self._outdate_running((pod.key,))
@@ -392,14 +396,26 @@ class ClusterState:
 
     def _sign(self, pod: Pod) -> Shape:
         selected_by, facts = self._terms.selecting(pod.key), self._facts.get(pod.key, ())
-        return self._shapes.sign(Subject(pod.spec, selected_by, pod.deleted is not None, facts))
+        subject = Subject(pod.spec, selected_by, pod.deleted is not None, facts)
+        return self._shapes.sign(subject, self.queue_sources.charge_of(pod))
 
     def _has_gpus(self, pod: Pod) -> bool:
         return any(self.nodes.is_gpu(resource) for resource, _ in pod.spec.requests)
 
     def _could_fit(self, pods: Iterable[tuple[PodSpec, int]]) -> bool:
-        shapes = [(self._shapes.sign(Subject(spec, frozenset(), False, ())), count) for spec, count in pods]
+        shapes = [
+            (self._shapes.sign(Subject(spec, frozenset(), False, ()), spec.requests), count) for spec, count in pods
+        ]
         return fit_the_empty_cluster(self.nodes, shapes)
+
+    def _charge_again(self, entry: _Entry) -> None:
+        """Gives a pod another shape if its queue has come to count it differently."""
+        if entry.shape.charge != self.queue_sources.charge_of(pod := entry.pod):
+            self._sign_again(entry)
+            self._outdate_running((pod.key,))
+            if self.is_ours(pod):
+                self.gang_index.remove(pod)
+                self.gang_index.add(pod)
 
     def _sign_again(self, entry: _Entry) -> None:
         """Gives a pod its present shape, and the views the tags that it has gained or lost."""

@@ -9,7 +9,7 @@ from gangline.model.cluster import Namespace
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Pod
 from gangline.model.queues import DEFAULT_QUEUE, QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue, inherited_repair_timeout
-from gangline.model.resources import CPU, MEMORY, add_to, is_device
+from gangline.model.resources import CPU, MEMORY, Requests, add_to, as_kai_counts, is_device
 from gangline.model.settings import Settings
 
 _KAI_DEFAULT_QUEUE = "default-queue"
@@ -27,6 +27,7 @@ class QueueSources:
         self.queues: dict[str, Queue] = {}
         self.home_queues: dict[str, str] = {}  # by namespace: its pods may name no other, unless that lists it
         self.default_queues: dict[str, str] = {}  # by namespace, for pods that name none; under "", for all others
+        self.counting_all_gpus: frozenset[str] = frozenset()  # the queues that count GPUs as KAI does
         self._settings = settings
         self._own: dict[str, Queue] = {}
         self._namespaces: dict[str, Namespace] = {}  # those that name a queue
@@ -74,6 +75,7 @@ class QueueSources:
         self._dialects, before = dialects, (self.queues, self.home_queues, self.default_queues)
         foreign, namespaces = [each for each in self.foreign.values() if each.dialect in dialects], self._namespaces
         self.queues = merge(self._own, foreign)
+        self.counting_all_gpus = frozenset(name for name, queue in self.queues.items() if queue.counts_all_gpus)
         self.home_queues = {name: home for name, each in namespaces.items() if (home := each.labels.get(QUEUE_LABEL))}
         is_kai = SCHEDULER_NAMES[Dialect.KAI] in self._settings.scheduler_names and _KAI_DEFAULT_QUEUE in self.queues
         self.default_queues = {"": _KAI_DEFAULT_QUEUE if is_kai else DEFAULT_QUEUE}
@@ -86,6 +88,11 @@ class QueueSources:
     def queue_of(self, pod: Pod) -> str:
         """The name of the pod's queue: the one that it names, or else its namespace's default. It need not exist."""
         return pod.policy.queue or self.default_queues.get(pod.namespace) or self.default_queues[""]
+
+    def charge_of(self, pod: Pod) -> Requests:
+        """What the pod costs its queue."""
+        is_kais = self.counting_all_gpus and self.queue_of(pod) in self.counting_all_gpus
+        return as_kai_counts(pod.spec.requests) if is_kais else pod.spec.requests
 
     def repair_timeout_of(self, pod: Pod) -> float:
         """How long the pod's gang may run below its minimum, by its queue or else by the settings."""

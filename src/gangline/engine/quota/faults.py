@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.queues import UNLIMITED, Fault, FaultKind
+from gangline.model.resources import GPU, total_kai_gpus
 
 
 def warnings_by_queue(hierarchy: QueueHierarchy, nodes: NodeTable) -> dict[QuotaNode, list[Fault]]:
@@ -14,6 +15,8 @@ def warnings_by_queue(hierarchy: QueueHierarchy, nodes: NodeTable) -> dict[Quota
     if not in_pool.any():  # a file of queues alone
         return found
     offered = {resource: sum(amounts[in_pool].tolist()) for resource, amounts in nodes.allocatable.items()}
+    if any(spec.counts_all_gpus for spec in hierarchy.specs.values()):
+        offered[GPU] = total_kai_gpus(offered, offered.__getitem__)
     for queue, faults in found.items():
         named = sorted({r for amounts in (queue.spec.quota, queue.spec.limit) for r in amounts if amounts[r]})
         faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r) for r in named if not offered.get(r))

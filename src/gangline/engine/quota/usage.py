@@ -5,6 +5,7 @@ A pass charges what it plans. Before the next, `revise` counts again the leaves 
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.gangs.usage import Usage
@@ -12,10 +13,11 @@ from gangline.engine.quota.fair_share import FairShare
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
 from gangline.engine.tables.capacity import total_free
 from gangline.engine.tables.log import ChangeLog
+from gangline.engine.tables.view import View
 from gangline.model.pods import Pod, Protection
 from gangline.model.queues import Amounts
 from gangline.model.reasons import QueueForbidden, QueueNotFound, QueueSuspended, Reason
-from gangline.model.resources import CPU, MEMORY, add_to, is_device
+from gangline.model.resources import CPU, GPU, MEMORY, add_to, is_device, total_kai_gpus
 
 Charge = Collection[tuple[str, int]]
 
@@ -56,9 +58,9 @@ class QuotaTree:
             self._recount(leaf, terminating.get(leaf, ()))
         self._outdated = set(terminating)
         reserved = {resource for queue in self._reserving for resource, amount in queue.reserve.items() if amount}
-        self.reservable = {r: total_free(cluster.later, r) + self.use.get(r, 0) for r in reserved}
+        self.reservable = {r: self._free(cluster.later, r) + self.use.get(r, 0) for r in reserved}
         if self._fair_share:
-            self.capacity = {resource: total_free(cluster.foreign, resource) for resource in self._divided}
+            self.capacity = {resource: self._free(cluster.foreign, resource) for resource in self._divided}
             self.changes += self._fair_share.divide(self.capacity)
 
     @property
@@ -140,6 +142,11 @@ class QuotaTree:
                     added[above] = added.get(above, 0) + idle
                 total += idle
         return total
+
+    def _free(self, view: View, resource: str) -> int:
+        if resource == GPU and self._cluster.queue_sources.counting_all_gpus:
+            return total_kai_gpus(view.nodes.allocatable, partial(total_free, view))
+        return total_free(view, resource)
 
     def _terminating_pods(self) -> dict[QuotaNode, list[Pod]]:
         cluster, by_leaf = self._cluster, dict[QuotaNode, list[Pod]]()

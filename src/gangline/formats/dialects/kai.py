@@ -15,7 +15,7 @@ from gangline.formats.quantities import parse_duration
 from gangline.model import owners, queues, topologies
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Protection
-from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
+from gangline.model.resources import CPU, GPU, MAX_AMOUNT, MEMORY
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.topologies import Levels, Subgroup
 
@@ -32,7 +32,6 @@ _IGNORED = tuple(_KAI + name for name in ("preemption-delay", "node-pool"))
 GRACE_PERIOD = _KAI + "staleness-grace-period"
 NOTEBOOK = "notebook-name"
 _PROTECTIONS = {"preemptible": Protection.NONE, "non-preemptible": Protection.NOT_PREEMPTIBLE}
-_GPU = "nvidia.com/gpu"
 _DEFAULT_PRIORITY = 100
 _MAX_WEIGHT = 1_000_000
 _MAX_DEPTH = 16
@@ -167,7 +166,7 @@ def read_group(group: PodGroup) -> owners.PodGroup:
 
 def read_queue(source: Queue) -> queues.ForeignQueue:
     spec, given = source.spec, source.spec.resources
-    allowances = {_GPU: (given.gpu, 1), CPU: (given.cpu, 1), MEMORY: (given.memory, 10**6)}
+    allowances = {GPU: (given.gpu, 1), CPU: (given.cpu, 1), MEMORY: (given.memory, 10**6)}
     runtimes = {parse_duration(text) for text in (spec.preempt_min_runtime, spec.reclaim_min_runtime) if text}
     weight = max(given.gpu.over_quota_weight, 0)
 
@@ -178,11 +177,12 @@ def read_queue(source: Queue) -> queues.ForeignQueue:
         source.metadata.name,
         spec.parent_queue,
         # Naming a resource makes siblings be compared on it, which a cpu quota that was merely left out does not ask.
-        {r: whole(a.quota, unit) for r, (a, unit) in allowances.items() if a.quota > 0 or (r == _GPU and a.quota == 0)},
+        {r: whole(a.quota, unit) for r, (a, unit) in allowances.items() if a.quota > 0 or (r == GPU and a.quota == 0)},
         {r: whole(a.limit, unit) for r, (a, unit) in allowances.items() if a.limit >= 0},
         weight=min(math.ceil(weight), _MAX_WEIGHT),
         priority=spec.priority - _DEFAULT_PRIORITY,
         min_runtime=max(runtimes, default=None),
+        counts_all_gpus=True,
     )
     ignored = those_set(
         [
