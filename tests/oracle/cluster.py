@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from gangline.model.cluster import ClusterObject, DisruptionBudget, Namespace, PastRejections
+from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.pods import GangId, Phase, Pod
@@ -35,7 +35,7 @@ class Cluster:
         self.filters = Filters(objects, settings.pool, resting)
         self.nodes = nodes = self.filters.nodes
         self.budgets = every(DisruptionBudget)
-        self.pods = every(Pod)
+        self.pods, self.deleted = every(Pod), every(DeletedPod)
 
         # The pods on nodes: now, and once those that are terminating and not stuck have gone.
         self.now = [(pod, nodes[pod.node]) for pod in self.pods if pod.node in nodes and pod.phase is Phase.ACTIVE]

@@ -25,7 +25,7 @@ def possible_shares(cluster: Cluster) -> Iterator[Shares]:
     That question is as hard as bin packing. It is settled here if first fit places the gang, or if counting shows
     that nothing can. For the rest there is a table for each answer, and the engine may hold any of them.
     """
-    certain, doubtful = cluster.on_nodes(), []
+    certain, doubtful = [*cluster.on_nodes(), *_yet_to_return(cluster)], []
     empty = _EmptyCluster(cluster)
     for gang in cluster.gangs.values():
         if gang.placeable and gang.minimum(with_placeholders=True)[0] and cluster.is_admitted(gang):
@@ -38,6 +38,19 @@ def possible_shares(cluster: Cluster) -> Iterator[Shares]:
         for counted in combinations(doubtful, len(doubtful) - left_out):
             more = cluster.charges(pod for pods in counted for pod in pods)
             yield _share_out(cluster.tree, asked.changed(more), capacity)
+
+
+def _yet_to_return(cluster: Cluster) -> Iterator[Pod]:
+    """The evicted members that went in the last 30 seconds, less one for each pod that their owner has made since."""
+    by_owner, as_grouped = defaultdict(list), {pod.key: pod for pod in cluster.pods}
+    for pod, time in sorted(((each.pod, each.time) for each in cluster.deleted), key=lambda pair: pair[0].key):
+        if pod.link and pod.evicted_by_us and pod.policy.comes_back and cluster.time - time < 30:
+            by_owner[pod.link.owner_group].append(pod)
+    for owner, gone in by_owner.items():
+        evicted_at = min(pod.deleted - pod.deletion_grace for pod in gone)
+        theirs = [pod for pod in cluster.pods if pod.link and pod.link.owner_group == owner and not pod.is_placeholder]
+        made = sum(pod.created >= evicted_at and pod.deleted is None for pod in theirs)
+        yield from (as_grouped.get(f"{pod.key} (deleted)", pod) for pod in gone[made:])
 
 
 class _Demand(NamedTuple):

@@ -12,6 +12,7 @@ from gangline.engine.cluster.budgets import BudgetIndex
 from gangline.engine.cluster.empty import fit_the_empty_cluster
 from gangline.engine.cluster.replicas import ReplicaIndex
 from gangline.engine.cluster.rests import Rests
+from gangline.engine.cluster.returning import ReturningPods
 from gangline.engine.cluster.running import RunningPod, RunningPods
 from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
 from gangline.engine.gangs.index import GangIndex
@@ -32,6 +33,7 @@ from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod, Protection
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.reasons import BlockedClaim
+from gangline.model.resources import Requests
 from gangline.model.selectors import matches
 from gangline.model.settings import Settings
 from gangline.model.topologies import HyperNode
@@ -80,7 +82,8 @@ class ClusterState:
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self.replicas = ReplicaIndex()
-        self._rests = Rests()
+        self._rests, self._returning = Rests(), ReturningPods()
+        self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
         self._shapes = Shapes(settings.gpu_resources)
         self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
@@ -134,6 +137,7 @@ class ClusterState:
         self.owners.advance(now)
         self.refresh()
         deadlines = [*self._mark_stuck_pods(now), *self._mark_resting_nodes(now), self.owners.next_deadline]
+        deadlines += self._await_returning_pods(now)
         return min(filter(None, deadlines), default=None)
 
     def refresh(self) -> None:
@@ -237,6 +241,18 @@ class ClusterState:
                 deadlines.append(until)
         return deadlines
 
+    def _await_returning_pods(self, now: float) -> list[float]:
+        """Lists the evicted members that are still demand. Returns when each ceases to be."""
+        awaited = list(self._returning.awaited(now, self.owners.members))
+        self.returning = [
+            (
+                self.queue_of(self.pods.get(pod.key, pod)),
+                self._shapes.sign(Subject(pod.spec, frozenset(), False, ())).charge,
+            )
+            for pod, _ in awaited
+        ]
+        return [until for _, until in awaited] if self.queues else []
+
     def _mark_resting_nodes(self, now: float) -> Iterable[float]:
         """Closes the nodes that rest and opens those that have rested. Returns when each rest ends."""
         resting = self._rests.at(now, self.nodes.nodes)
@@ -250,6 +266,7 @@ class ClusterState:
         item = new or old
         if isinstance(item, DeletedPod):
             self.owners.set_deleted_pod(old, new)
+            self._returning.replace(old, new if new and self.is_ours(new.pod) else None)
             return
         if not isinstance(item, Pod):
             self._set_object(old, new)

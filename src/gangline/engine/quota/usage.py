@@ -54,9 +54,12 @@ class QuotaTree:
         """Brings the figures up to date, given the queues whose running or waiting gangs have changed."""
         cluster, terminating = self._cluster, self._terminating_pods()
         self.changes = ChangeLog()
-        for leaf in {*self._outdated, *terminating, *map(self.leaf_of, changed)}:
-            self._recount(leaf, terminating.get(leaf, ()))
-        self._outdated = set(terminating)
+        returning: dict[QuotaNode, dict[str, int]] = {}
+        for queue, charge in cluster.returning:
+            add_to(returning.setdefault(self.leaf_of(queue), {}), charge)
+        for leaf in {*self._outdated, *terminating, *returning, *map(self.leaf_of, changed)}:
+            self._recount(leaf, terminating.get(leaf, ()), returning.get(leaf, {}))
+        self._outdated = {*terminating, *returning}
         reserved = {resource for queue in self._reserving for resource, amount in queue.reserve.items() if amount}
         self.reservable = {r: self._free(cluster.later, r) + self.use.get(r, 0) for r in reserved}
         if self._fair_share:
@@ -155,7 +158,7 @@ class QuotaTree:
                 by_leaf.setdefault(self.leaf_of(cluster.queue_of(pod)), []).append(pod)
         return by_leaf
 
-    def _recount(self, leaf: QuotaNode, terminating: Iterable[Pod]) -> None:
+    def _recount(self, leaf: QuotaNode, terminating: Iterable[Pod], returning: Amounts) -> None:
         """Counts a leaf afresh. Terminating pods are demand, since they will be made again; stuck ones are use."""
         use, protected = list(leaf.use.items()), list(leaf.protected_use.items())
         self.charge(leaf, 0, Protection.NONE, use, -1)
@@ -164,7 +167,7 @@ class QuotaTree:
         leaf.use_by_priority.clear()
         for priority, protection, usage in self.running_in(leaf):
             self.charge(leaf, priority, protection, usage.use.items())
-        demand: dict[str, int] = {}
+        demand = dict(returning)
         for pod in terminating:
             if self._cluster.is_stuck(pod.key):
                 self.charge(leaf, pod.priority, Protection.NONE, self._cluster.shape_of(pod).charge)
