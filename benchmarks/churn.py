@@ -37,10 +37,11 @@ _MAX_PASSES_AT_ONCE = 100  # with no time between them
 class Case(NamedTuple):
     nodes: int
     arrivals: int
+    warm_up: int  # grace periods
 
 
 # Many hours on a small cluster give enough preemptors. The large one is for the time of a pass.
-_CASES = {"small": Case(80, 1500), "large": Case(2000, 1000)}
+_CASES = {"small": Case(80, 1500, 0), "large": Case(2000, 100, 8)}
 
 
 class Churn:
@@ -72,8 +73,17 @@ class Churn:
             self._after(cluster.random.expovariate(1 / _APPETITE_LASTS), partial(self._shift, team))
         self._after(1, self._arrive)
 
-    def run(self, arrivals: int) -> None:
+    def run(self, arrivals: int, warm_up: int = 0) -> None:
+        """During the `warm_up`, in which the first wave of evictions ends, passes are few and are not timed."""
         expires = self._come_to_rest()
+        for _ in range(warm_up):
+            until = self.now + DEFAULT_GRACE
+            while self._events[0][0] <= until:
+                self.now, _, event = heapq.heappop(self._events)
+                event()
+            self.now = until
+            expires, self._arrived = self._come_to_rest(), 0
+            del self.pass_seconds[1:]
         while self._arrived < arrivals:
             then, self.now = self.now, min(self._events[0][0], expires)
             self.gpu_seconds_used += (self.now - then) * sum(pod.gpus for pod in chain(self._running, self._stopping))
@@ -234,7 +244,7 @@ def main() -> None:
     for name in [options.case] if options.case else _CASES:
         nodes = options.nodes or _CASES[name].nodes
         churn = Churn(BusyCluster(nodes, max(nodes // 10, 2), nodes, options.seed), options.load / 100)
-        churn.run(options.arrivals or _CASES[name].arrivals)
+        churn.run(options.arrivals or _CASES[name].arrivals, _CASES[name].warm_up)
         result = figures_of(churn)
         sizes = f"{nodes:,}", f"{churn.now / 3600:.1f}", f"{len(churn.pass_seconds):,}"
         counts = (f"{result[key]:,}" for key in ("preemptors", "lost_room", "wrongly", "evicted_at_once"))

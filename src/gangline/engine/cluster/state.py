@@ -244,13 +244,8 @@ class ClusterState:
     def _await_returning_pods(self, now: float) -> list[float]:
         """Lists the evicted members that are still demand. Returns when each ceases to be."""
         awaited = list(self._returning.awaited(now, self.owners.members))
-        self.returning = [
-            (
-                self.queue_of(self.pods.get(pod.key, pod)),
-                self._shapes.sign(Subject(pod.spec, frozenset(), False, ())).charge,
-            )
-            for pod, _ in awaited
-        ]
+        pods = [self.pods.get(pod.key, pod) for pod, _ in awaited]
+        self.returning = [(self.queue_of(pod), self.queue_sources.charge_of(pod)) for pod in pods]
         return [until for _, until in awaited] if self.queues else []
 
     def _mark_resting_nodes(self, now: float) -> Iterable[float]:
