@@ -25,6 +25,7 @@ from tests.support.operators import (
     volcano_group,
 )
 from tests.support.planning import Planned, read
+from tests.support.troubles import failed
 
 
 def started(gpus, *manifests):
@@ -45,6 +46,12 @@ def test_a_kueue_pod_group_goes_whole_and_does_not_come_back():
     members = in_kueue_group("g", 2, pods("g", 2, gpu=1, on="n0"))
     planned = Planned(node("n0", gpu=2), members, pod("urgent", gpu=1, priority=9))
     assert coming_back(planned) == {"g-0": False, "g-1": False}
+
+
+def test_a_kueue_pod_group_that_has_lost_a_member_gives_way_whole():
+    lost = failed(pod("g-2", gpu=1, on="n0", age=9000), 1000)
+    members = in_kueue_group("g", 3, [*pods("g", 2, gpu=1, on="n0", age=9000), lost])
+    assert coming_back(Planned(node("n0", gpu=3), members, pod("next", gpu=2))) == {"g-0": False, "g-1": False}
 
 
 def test_a_group_that_kueue_admits_by_its_first_pod_does_not_wait_for_the_rest():

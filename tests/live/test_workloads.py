@@ -1,8 +1,8 @@
-"""TrainJobs and Kueue's pod groups on the API server, read with the chart's account."""
+"""TrainJobs, Spark and Kueue's pod groups on the API server, read with the chart's account."""
 
 import json
 
-from tests.support.builders import KEY, node, pods, queue
+from tests.support.builders import KEY, node, pod, pods, queue
 from tests.support.cli import gangline
 from tests.support.live import eventually, path_of
 from tests.support.operators import (
@@ -11,6 +11,8 @@ from tests.support.operators import (
     jobset_pods,
     replicated,
     runtime_job,
+    spark_application,
+    spark_pod,
     train_job,
     training_runtime,
 )
@@ -39,6 +41,15 @@ def test_a_kueue_pod_group_starts_whole(cluster, run):
     assert not cluster.bound()
     cluster.create(node("n1", gpu=1))
     eventually(lambda: len(cluster.bound()) == 2)
+
+
+def test_a_spark_driver_waits_for_its_executors_room(cluster, submit, run):
+    cluster.create(node("n0", gpu=2), first := pod("first", gpu=1, on="n0"))
+    submit(spark_application("pi", {"instances": 2}), spark_pod("pi"))
+    run()
+    until_refused(cluster, "pi-driver", "Unschedulable")
+    cluster.delete(path_of(first))
+    eventually(lambda: "pi-driver" in cluster.bound())
 
 
 def test_a_train_jobs_manifest_is_planned_by_the_clusters_runtime(cluster, submit, proxy, tmp_path):
