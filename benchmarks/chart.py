@@ -34,7 +34,7 @@ def draw(figures: Figures, path: Path) -> None:
     }
     bound["plain"]["a client that only posts bindings"] = figures["live_binds/plain/bare-client/rate"]
     with matplotlib.rc_context({"svg.hashsalt": "gangline", "font.size": 10}):
-        figure = Figure(figsize=(9, 3.1), topology_request="constrained", facecolor="white")
+        figure = Figure(figsize=(9, 3.1), layout="constrained", facecolor="white")
         left, right = figure.subplots(1, 2)
         _panel(left, "Pods decided a second", decided)
         _panel(right, "Pods bound a second, live", bound)

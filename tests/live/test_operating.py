@@ -193,3 +193,14 @@ def test_liveness_fails_while_a_pass_is_stalled(cluster, monkeypatch):
         eventually(lambda: not inside.scheduler.is_alive())
         released.set()
         eventually(inside.scheduler.is_alive)
+
+
+def test_a_backlog_that_one_pass_cannot_reach_starts_in_order_and_is_all_explained(cluster, run):
+    # More than a pass lets in. Each would have room alone, so none is parked at first.
+    many = [pod(f"many-{index:03}", gpu=1, memory=1 + index / 1024, queue="a") for index in range(520)]
+    cluster.create(node("n0", gpu=2), queue("a", 2), queue("b", 0), many, pod("tiny", cpu=1, queue="b"))
+    scheduler = run(LISTEN)
+    eventually(lambda: len(cluster.bound()) == 3)
+    eventually(lambda: re.search(r"gang=default/many-519 reason=Unschedulable", scheduler.log))
+    eventually(lambda: scheduler.metric("unreached_gangs") == 0)
+    assert sorted(cluster.bound()) == ["many-000", "many-001", "tiny"]
