@@ -85,3 +85,16 @@ def test_the_budget_says_which_gangs_took_the_time():
     live = Live(*hard(2), pod("tiny", cpu=1, queue="c"), for_a_tenant=99)
     live.step()
     assert {gang.name for gang in live.budget.spent_on} == {"g0", "g1", "tiny"}
+
+
+def test_a_pod_without_gpus_is_bound_where_their_holders_would_free_all_that_is_needed():
+    cluster = [*nodes(2, gpu=8, cpu=64), queue("a", 16), queue("b", 8), queue("c", 0)]
+    running = [pod(f"b{n}", gpu=8, cpu=50, on=f"n{n}", queue="b") for n in range(2)]
+    waiting = [gang(f"g{i}", 2, gpu=8, cpu=20 + i / 4, queue="a") for i in range(99)]
+    assert Live(cluster, running, *waiting, pod("tiny", cpu=1, queue="c")).step() == ["tiny"]
+    assert (
+        Live(
+            cluster, running, *waiting, pod("wide", cpu=14, queue="c"), gang("last", 2, gpu=8, cpu=60, queue="a", age=1)
+        ).step()
+        == []
+    )

@@ -22,7 +22,7 @@ class Allowance(NamedTuple):
     """What one live pass may spend. Times are by the budget's meter."""
 
     for_a_tenant: float = 0.15
-    in_all: float = 0.6  # past this, a tenant has only its even part of as much again
+    in_all: float = 0.4  # past this, a tenant has only its even part of as much again
     for_reasons: float = 0.1
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise

@@ -1,23 +1,23 @@
 """Which binds and evictions must wait, because a gang that the pass has not reached might take that room."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
-from gangline.engine.cluster.request import PodSet
+from gangline.engine.cluster.request import PodSet, charge_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.policy import policy_for
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass
-from gangline.engine.placement.fit import big_enough
+from gangline.engine.placement.fit import allowed_nodes
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.tables.arrays import Ints
 from gangline.model.pods import GangId
 
-_MAX_KINDS = 64  # of gangs in one queue; beyond so many, any pod is taken to be in the way of one
+_MAX_FILTERS = 64  # if one queue's gangs choose their nodes in more ways, they are taken to want any
 
 
 def at_risk(
@@ -39,7 +39,8 @@ def at_risk(
         victims = _with_the_most_rights(context, table, keys)
         if victims.could_have_any():
             doubtful = [each for each in planned if each.pod.membership.gang not in found and _may_go(victims, each)]
-            found.update(each.pod.membership.gang for each in _in_the_way(context, keys, doubtful))
+            needs = _Needs(context, keys) if doubtful else None
+            found.update(each.pod.membership.gang for each in doubtful if needs and needs.may_need_gone(each))
     return found
 
 
@@ -59,35 +60,50 @@ def _may_go(victims: VictimSet, placed: Assignment) -> bool:
     return any(placed in each.assignments and not victims.denial_of(each) for each in victims.candidates.at(placed.row))
 
 
-def _in_the_way(context: PassContext, keys: list[ClassKey], placed: list[Assignment]) -> list[Assignment]:
-    if not placed:
-        return []
-    kinds = {
-        tuple((s.shape.node_filters, s.shape.requests, s.count) for s in key.request.pod_sets): key for key in keys
-    }
-    if len(kinds) > _MAX_KINDS or any(
-        any(QuotaRequest(context.quota, key.request, _charge_of(key)).limits_exceeded()) for key in kinds.values()
-    ):
-        return placed
-    heeds_tags = any(len(each.shape.pod_filters) > 1 for key in keys for each in key.request.pod_sets)
-    rows, found = (
-        np.array([each.row for each in placed]),
-        [heeds_tags and bool(each.shape.footprint.tags) for each in placed],
-    )
-    for key in kinds.values():
-        for resource, most in _most_asked(context, key.request.pod_sets, rows).items():
-            for index in np.flatnonzero(context.cluster.later.free(resource)[rows] < most).tolist():
-                found[index] |= resource in placed[index].shape.amounts
-    return [each for each, is_found in zip(placed, found, strict=True) if is_found]
+def _requests_of(pod_sets: Iterable[PodSet]) -> Counter[str]:
+    return sum((Counter({r: n * each.count for r, n in each.shape.requests}) for each in pod_sets), Counter())
 
 
-def _most_asked(context: PassContext, pod_sets: Sequence[PodSet], rows: Ints) -> dict[str, Ints]:
-    """What as many of these members as could ever be there would ask of each node."""
-    nodes, asked = context.nodes, dict[str, Ints]()
-    for pod_set in pod_sets:
-        room = big_enough(nodes, pod_set.shape)[rows] * np.int64(pod_set.count)
-        for resource, amount in pod_set.shape.requests if room.any() else ():
-            room = np.minimum(room, nodes.allocatable[resource][rows] // amount)
-        for resource, amount in pod_set.shape.requests:
-            asked[resource] = asked.get(resource, 0) + room * amount
-    return asked
+class _Needs:
+    """The most that any of some gangs could ask of one node. Its cost does not grow with how much they differ."""
+
+    def __init__(self, context: PassContext, keys: list[ClassKey]) -> None:
+        self._context = context
+        self._in_all, self._without_gpus, charge = Counter[str](), Counter[str](), Counter[str]()
+        self._per_gpu: dict[str, float] = {}
+        kinds = {tuple((s.shape.requests, s.shape.gpus, s.count) for s in key.request.pod_sets): key for key in keys}
+        for pod_sets in (key.request.pod_sets for key in kinds.values()):
+            self._in_all |= _requests_of(pod_sets)
+            charge |= Counter(charge_of(pod_sets))
+            self._without_gpus |= _requests_of(each for each in pod_sets if not each.shape.gpus)
+            for shape in (each.shape for each in pod_sets if each.shape.gpus):
+                for resource, amount in shape.requests:
+                    self._per_gpu[resource] = max(self._per_gpu.get(resource, 0), amount / shape.gpus)
+        shapes = [each.shape for key in keys for each in key.request.pod_sets]
+        filters = {shape.node_filters for shape in shapes}
+        self._nodes = context.nodes.present
+        if len(filters) <= _MAX_FILTERS:
+            self._nodes = np.any([allowed_nodes(context.nodes, each) for each in filters], axis=0)
+        self._heeds_tags = any(shape.tag_filters for shape in shapes)
+        largest = QuotaRequest(context.quota, keys[0].request, charge)
+        self._capped = {excess.resource for excess in largest.limits_exceeded()}
+
+    def may_need_gone(self, placed: Assignment) -> bool:
+        shape, later = placed.shape, self._context.cluster.later
+        if (self._heeds_tags and shape.footprint.tags) or not self._capped.isdisjoint(dict(shape.charge)):
+            return True
+        lacking = [r for r in shape.amounts if later.free(r)[placed.row] < self._in_all[r]]
+        if not lacking or not self._nodes[placed.row]:
+            return False
+        return bool(shape.gpus) or any(self._could_lack(resource, placed.row) for resource in lacking)
+
+    def _could_lack(self, resource: str, row: int) -> bool:
+        """Whether members on the node's free GPUs could, or on all its GPUs once those who hold them have gone."""
+        context, later = self._context, self._context.cluster.later
+        running = (pod for pod in context.cluster.residents.get(row, {}).values() if pod.deleted is None)
+        shapes = [context.cluster.shape_of(pod) for pod in running if pod.key not in context.evictions]
+        holders = [shape for shape in (*shapes, *(each.shape for each in context.by_row[row].values())) if shape.gpus]
+        free_gpus = sum(later.free(gpu).item(row) for gpu in context.nodes.gpu_resources)
+        held_gpus, held = sum(each.gpus for each in holders), sum(each.amounts.get(resource, 0) for each in holders)
+        left, per_gpu = later.free(resource).item(row) - self._without_gpus[resource], self._per_gpu.get(resource, 0)
+        return bool(left < per_gpu * free_gpus or left + held < per_gpu * (free_gpus + held_gpus))
