@@ -103,6 +103,14 @@ def test_coschedulings_pods_wait_for_their_group_and_keep_to_their_quota(cluster
     eventually(lambda: len(cluster.running()) == 2 and cluster.condition("g-2").get("reason") == "OverLimit")
 
 
+def test_coschedulings_first_api_group_is_read_too(cluster, submit, run):
+    group = custom("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "g", {"minMember": 2})
+    cluster.create(node("n0", gpu=2))
+    submit(group, *pods("g", 2, gpu=1, labels={"pod-group.scheduling.sigs.k8s.io": "g"}))
+    run()
+    eventually(lambda: cluster.running() == {"g-0", "g-1"})
+
+
 def test_a_staged_mpi_job_keeps_room_for_its_launcher(cluster, submit, run):
     staged = {"launcherCreationPolicy": "WaitForWorkersReady"}
     submit(node("n0", gpu=3), kubeflow("MPIJob", "pi", "mpiReplicaSpecs", "v2beta1", staged, Launcher=1, Worker=2))

@@ -23,6 +23,23 @@ async def test_new_numbers_are_written_after_ten_seconds_doubling_to_five_minute
 
 
 @on_virtual_time
+async def test_the_event_of_a_pod_that_still_waits_is_written_again_before_it_expires():
+    api = FakeApi(node("n0"), pod("big", gpu=1), pod("gated", schedulingGates=[{"name": "example.com/gate"}]))
+    await schedule_for(3800, api)
+    assert gaps(api.times("event")) == pytest.approx([1800, 1800], abs=61)
+    assert [each.name for each in api.requests if each.action == "explain"] == ["big"]
+
+
+@on_virtual_time
+async def test_a_pod_behind_volcanos_gate_is_told_once_that_nothing_will_lift_it():
+    api = FakeApi(node("n0"), pod("p", schedulingGates=[{"name": "scheduling.volcano.sh/queue-allocation-gate"}]))
+    await schedule_for(100, api)
+    (condition,) = api.cluster.pods()["p"]["status"]["conditions"]
+    assert (condition["reason"], len(api.times("explain"))) == ("SchedulingGated", 1)
+    assert "only Volcano's scheduler lifts" in condition["message"]
+
+
+@on_virtual_time
 async def test_a_gang_gets_a_second_to_gather_before_it_is_said_to_lack_members():
     api = FakeApi(node("n0"), gang("few", 1, 2), pod("big", gpu=1))
     await schedule_for(5, api)

@@ -63,6 +63,7 @@ class WaitingPod:
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
     status_retry_at: float = -math.inf
+    event_written: float = math.inf  # or, until we write one, when a pass first explained the pod
     placed: Pod | None = None  # as the plan that binds it saw it, for what its bind records
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0

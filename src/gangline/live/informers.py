@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -37,8 +37,9 @@ _WITHOUT_ACCESS: dict[Kind[Any], str] = {
 class Informer:
     """Applies one kind's lists and watch events to the cache."""
 
-    def __init__(self, kind: Kind[Any], cache: Cache) -> None:
-        self.kind, self._cache = kind, cache
+    def __init__(self, kind: Kind[Any], cache: Cache, versions: Collection["Informer"] = ()) -> None:
+        """`versions` are the informers of every version of this kind, which see the same objects."""
+        self.kind, self._cache, self._versions = kind, cache, versions
         self._keys: set[str] = set()
         self._unconfirmed: set[str] = set()  # while listing: known before, and not seen again yet
         self._unreadable: set[str] = set()
@@ -116,8 +117,9 @@ class Informer:
         self._keys.discard(key)
         self._unreadable.discard(key)
         self._unconfirmed.discard(key)
-        self._cache.remove(self.kind.model, key)
-        self._cache.owners.remove(self.kind, key)
+        if not any(key in other._keys for other in self._versions):  # else it is only this version that has gone
+            self._cache.remove(self.kind.model, key)
+            self._cache.owners.remove(self.kind, key)
 
 
 class Informers:
@@ -128,6 +130,7 @@ class Informers:
         self._api, self._cache, self._discovery = api, cache, Discovery(api)
         self._versions: dict[Informer, str | None] = {}  # to watch from
         self._absent: set[Informer] = set()
+        self._by_kind: dict[tuple[type, str], list[Informer]] = {}
         self._watches: dict[Informer, asyncio.Task[None]] = {}
         self._tasks = asyncio.TaskGroup()
 
@@ -155,6 +158,11 @@ class Informers:
         informer.set_watching(False)
         self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
 
+    def _new_informer(self, kind: Kind[Any]) -> Informer:
+        versions = self._by_kind.setdefault((kind.model, kind.prefix), [])
+        versions.append(Informer(kind, self._cache, versions))
+        return versions[-1]
+
     async def _list_storage(self) -> None:
         for kind in STORAGE_KINDS:  # claims come last of these, and must not be judged by half the facts
             if not await self._list(kind):
@@ -165,13 +173,13 @@ class Informers:
             served = await self._discovery.served(kinds)
         except ApiError as error:
             raise self._refusal("kinds", error) from None
-        self._absent = {Informer(kind, self._cache) for kind in kinds if kind not in served}
+        self._absent = {self._new_informer(kind) for kind in kinds if kind not in served}
         self._versions |= dict.fromkeys(self._absent)
         await _all_of(self._list(kind) for kind in kinds if kind in served)
 
     async def _list(self, kind: Kind[Any]) -> bool:
         """Lists one kind. Returns False if that is forbidden and we can do without the kind."""
-        informer = Informer(kind, self._cache)
+        informer = self._new_informer(kind)
         try:
             self._versions[informer] = await list_into(self._api, kind.path, informer)
         except ApiError as error:

@@ -11,6 +11,7 @@ from gangline.model.owners import Dialect
 from gangline.model.queues import ForeignQueue, Queue
 
 API_VERSION = "scheduling.x-k8s.io/v1alpha1"
+OLD_API_VERSION = "scheduling.sigs.k8s.io/v1alpha1"  # up to v0.24, and in Koordinator
 QUOTA_PREFIX = "ElasticQuota "
 
 _GROUP = "scheduling.x-k8s.io/pod-group"

@@ -99,8 +99,9 @@ PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"
 VOLCANO_GROUP = Kind("PodGroup", volcano.API_VERSION, "podgroups", True,
                      volcano.PodGroup, PodGroup, volcano.read_group, f"{Dialect.VOLCANO} PodGroup ")
 DIALECT_KINDS: tuple[Kind[Any], ...] = (
-    Kind("PodGroup", coscheduling.API_VERSION, "podgroups", True,
-         coscheduling.PodGroup, PodGroup, coscheduling.read_group, f"{Dialect.COSCHEDULING} PodGroup "),
+    *(Kind("PodGroup", version, "podgroups", True,
+           coscheduling.PodGroup, PodGroup, coscheduling.read_group, f"{Dialect.COSCHEDULING} PodGroup ")
+      for version in (coscheduling.API_VERSION, coscheduling.OLD_API_VERSION)),
     Kind("ElasticQuota", coscheduling.API_VERSION, "elasticquotas", True,
          coscheduling.ElasticQuota, ForeignQueue, coscheduling.read_quota, coscheduling.QUOTA_PREFIX),
     VOLCANO_GROUP,

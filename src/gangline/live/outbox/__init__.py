@@ -81,6 +81,7 @@ class Outbox:
                 self._events,
             ):
                 tasks.create_task(part.deliver())
+            tasks.create_task(self._statuses.repeat_events())
 
     async def finish(self) -> None:
         """Completes the gangs whose binds or evictions have begun, and begins no others."""

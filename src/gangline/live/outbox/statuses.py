@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from http import HTTPStatus
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from gangline.formats.quantities import format_time
@@ -24,7 +25,7 @@ from gangline.live.outbox.tenants import RoundRobin, note_tenants
 from gangline.live.slices import Deferred
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import FIELD_MANAGER, GangId
-from gangline.model.reasons import Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
+from gangline.model.reasons import VOLCANO_GATE, Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
 from gangline.render.messages import waiting_message
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
@@ -36,6 +37,9 @@ _NEW_NUMBERS_BACKOFF = Backoff(10, 300)
 _SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__)  # a pod may also be seen just before its owner
 _AT_ONCE = -math.inf
 _RETRY_SECONDS = 1
+# The API server drops an event after an hour, and `kubectl describe` shows no condition's message.
+_EVENT_SECONDS = 1800
+_SWEEP_SECONDS, _MAX_EVENTS_IN_A_SWEEP = 60, 1000  # so that other events do not queue behind them
 _RETRY_REFUSED_SECONDS = 60
 
 
@@ -98,6 +102,17 @@ class Statuses:
                     self._woken.clear()
                     await until_set(self._woken, self._heap[0].due - clock.monotonic() if self._heap else None)
 
+    async def repeat_events(self) -> None:
+        """Writes the event of each pod that still waits again before it expires, until it is cancelled."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now = clock.monotonic()
+            due = (each for each in self._cache.waiting.values() if each.event_written <= now - _EVENT_SECONDS)
+            for waiting in heapq.nsmallest(_MAX_EVENTS_IN_A_SWEEP, due, key=attrgetter("event_written")):
+                waiting.event_written = now
+                if waiting.wanted and waiting.wanted.reason and not waiting.assumed_on:
+                    self._events.failed_scheduling(waiting.pod, waiting.wanted.message)
+
     def _next_due(self) -> WaitingPod | None:
         now = clock.monotonic()
         while self._heap and self._heap[0].due <= now:
@@ -119,8 +134,9 @@ class Statuses:
         is_outside = self._cache.engine.is_outside_the_pool
         for entry in entries:
             text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
-            # The API server reports gates itself.
-            reason = "" if isinstance(entry.reason, SchedulingGated) else condition_reason(entry.reason)
+            # The API server reports gates itself, but cannot know that nothing will lift Volcano's.
+            is_reported = isinstance(entry.reason, SchedulingGated) and VOLCANO_GATE not in entry.reason.gates
+            reason = "" if is_reported else condition_reason(entry.reason)
             for pod in entry.pods:
                 if (waiting := self._cache.waiting.get(pod.key)) and waiting.pod.uid == pod.uid:
                     # A nomination to a node outside the pool is some other instance's.
@@ -129,10 +145,10 @@ class Statuses:
 
     def _want(self, waiting: WaitingPod, report: SchedulingStatus) -> None:
         self._cache.want(waiting, report)
-        changes = _changes(waiting)
+        changes, now = _changes(waiting), clock.monotonic()
+        waiting.event_written = min(waiting.event_written, now)
         if not changes:
             return
-        now = clock.monotonic()
         if "nominatedNodeName" in changes:
             due = _AT_ONCE  # ahead of everything else: it is the only record of the room that is held
         elif waiting.reported.reason == report.reason:
@@ -166,6 +182,7 @@ class Statuses:
             waiting.reported = report
         if report.reason not in ("", before.reason) and not waiting.assumed_on:
             self._events.failed_scheduling(waiting.pod, report.message)
+            waiting.event_written = waiting.status_written
         if waiting.wanted and self._cache.is_current(waiting):  # it may have changed while the patch was on its way
             self._due.pop(waiting.pod.key, None)  # that time was counted from the write before this one
             self._want(waiting, waiting.wanted)
