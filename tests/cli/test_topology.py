@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.builders import KEY, flatten, gang, nodes, pods
 from tests.support.cli import gangline
-from tests.support.operators import job, kubeflow, template
+from tests.support.operators import custom, job, kubeflow, template
 
 RACKS = [*nodes(3, "a", gpu=1, rack="a"), *nodes(3, "b", gpu=1, rack="b")]
 REQUIRED, ALL = {KEY + "topology-required": "rack"}, {KEY + "min-members": "all"}
@@ -29,6 +29,17 @@ def test_a_preferred_label_that_no_node_has_gets_a_warning(command):
     done = on(command, gang("g", 2, gpu=1, notes={"topology-preferred": "rack,zoen"}))
     warning = "warning: gang default/g: gangline does not honour the preferred topology zoen, which no node has\n"
     assert (done.stderr, "2 pods would start" in done.stdout) == (warning, True)
+
+
+@pytest.mark.parametrize(("mode", "started"), [("hard", 0), ("soft", 4)])
+def test_a_volcano_jobs_manifest_keeps_to_its_network_topology(mode, started):
+    members = {rack: [{"type": "Node", "selector": {"regexMatch": {"pattern": f"^{rack}"}}}] for rack in "ab"}
+    api = "topology.volcano.sh/v1alpha1"
+    racks = [custom(api, "HyperNode", rack, {"tier": 1, "members": its}, ns=None) for rack, its in members.items()]
+    spec = {"tasks": [{"name": "w", "replicas": 4, "template": template()}]}
+    spec["networkTopology"] = {"mode": mode, "highestTierAllowed": 1}
+    done = on("plan -o json", racks, custom("batch.volcano.sh/v1alpha1", "Job", "j", spec))
+    assert len(json.loads(done.stdout)["binds"]) == started
 
 
 def test_a_topology_with_no_gang_gets_a_warning():

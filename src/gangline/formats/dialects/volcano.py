@@ -20,6 +20,7 @@ from gangline.model.resources import CPU, MEMORY
 from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, Members, Subgroup, Topology
 
 API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.volcano.sh/v1alpha1"
+JOB_API_VERSION = "batch.volcano.sh/v1alpha1"
 QUEUE_PREFIX = "Volcano Queue "
 QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
 
@@ -37,10 +38,22 @@ _WEIGHT = re2.compile(r"[0-9]{1,6}(\.[0-9]*)?")
 KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, _WAITING_TIME})
 
 
-class _Network(wire.Wire):
+class Network(wire.Wire):
+    """A `networkTopology`: the highest tier that a gang or a subgroup may span."""
+
     mode: Literal["hard", "soft"] = "hard"
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
+
+
+class _JobSpec(wire.Wire):
+    network_topology: Network | None = None
+
+
+class Job(wire.Object):
+    """Volcano's Job, for what the table of workloads cannot say of it."""
+
+    spec: _JobSpec = field(default_factory=_JobSpec)
 
 
 class _SubgroupPolicy(wire.Wire):
@@ -49,7 +62,7 @@ class _SubgroupPolicy(wire.Wire):
     min_sub_groups: wire.Count = 0
     label_selector: wire.LabelSelector = field(default_factory=wire.LabelSelector)
     match_label_keys: list[str] = []
-    network_topology: _Network | None = None
+    network_topology: Network | None = None
 
 
 class _GroupSpec(wire.Wire):
@@ -58,7 +71,7 @@ class _GroupSpec(wire.Wire):
     queue: str = ""
     priority_class_name: str = ""
     min_resources: wire.Quantities = {}
-    network_topology: _Network | None = None
+    network_topology: Network | None = None
     sub_group_policy: list[_SubgroupPolicy] = []
 
 
@@ -158,11 +171,11 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:
-    spec, topology, policies = group.spec, _topology(group.spec.network_topology), group.spec.sub_group_policy
+    spec, topology, policies = group.spec, read_network(group.spec.network_topology), group.spec.sub_group_policy
     subgroups = tuple(
         Subgroup(each.name, read_selector(each.label_selector), theirs, tuple(each.match_label_keys))
         for each in policies
-        if (theirs := _topology(each.network_topology))
+        if (theirs := read_network(each.network_topology))
     )
     minimum = max(spec.min_member, sum(each.sub_group_size * each.min_sub_groups for each in policies))
     # Volcano heeds the roles' minimums only where they add up to no more than the group's.
@@ -253,7 +266,7 @@ def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:
     return topologies.HyperNode(hypernode.metadata.name, spec.tier, spec.tier_name, nodes, children)
 
 
-def _topology(network: _Network | None) -> Topology:
+def read_network(network: Network | None) -> Topology:
     """The topology that a `networkTopology` asks for. In either mode Volcano seeks the lowest tier that fits."""
     if network is None:
         return Topology()

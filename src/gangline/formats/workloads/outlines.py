@@ -10,6 +10,7 @@ import msgspec
 from msgspec import field
 
 from gangline.formats import dialects
+from gangline.formats.dialects import volcano
 from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
@@ -23,6 +24,7 @@ from gangline.formats.workloads.table import alias
 from gangline.formats.workloads.templates import with_final_templates
 from gangline.model.owners import Part, Workload
 from gangline.model.pods import GangId
+from gangline.model.topologies import TopologyRequest
 
 MAX_PARTS = 1000
 MAX_GANGS = 10_000
@@ -55,6 +57,7 @@ class Outline(wire.Object):
     minimum: wire.Count = 0
     queue: str = ""
     priority_class: str = ""
+    network: volcano.Network | None = None
     gangs: wire.Count = 1
     is_suspended: bool = False
     is_begun: bool = False  # its operator has written a status
@@ -77,6 +80,8 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
     outline = wire.decode(msgspec.json.encode(facts), Outline)
     outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
     outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
+    if any(each.api_version == volcano.JOB_API_VERSION for each in row.kinds):
+        outline.network = wire.decode(data, volcano.Job).spec.network_topology
     outline.priority_class = dialects.class_of_owner(metadata) or as_text(evaluate(row.priority_class, scope))
     outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
     finished = evaluate(row.finished, scope)
@@ -125,7 +130,7 @@ def read_outline(outline: Outline) -> Workload:
         frozenset(part.scheduler for part in parts.values()) - {""},  # an operator may fill in the rest
         dialects.protection_of_owner(metadata),
         outline.priority_class,
-        read_topology_request(metadata.annotations),
+        read_topology_request(metadata.annotations) or TopologyRequest(volcano.read_network(outline.network)),
         ignored=ignored_keys(metadata),
         controller=metadata.controller_uid,
         gangs=_gangs_of(outline),
