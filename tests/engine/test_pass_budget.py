@@ -15,9 +15,9 @@ class Live:
         self.engine = engine_of(*manifests)
         self.budget = PassBudget(count().__next__, Allowance(3, 999, 999)._replace(**allowance))
 
-    def step(self):
-        self.plan = self.engine.schedule(NOW, reasons=Reasons.CHANGED, budget=self.budget)
-        self.engine.assume(self.plan, NOW, grace=30)
+    def step(self, now=NOW):
+        self.plan = self.engine.schedule(now, reasons=Reasons.CHANGED, budget=self.budget)
+        self.engine.assume(self.plan, now, grace=30)
         return sorted(bind.pod.name for bind in self.plan.binds)
 
     def searched(self):
@@ -98,3 +98,55 @@ def test_a_pod_without_gpus_is_bound_where_their_holders_would_free_all_that_is_
         ).step()
         == []
     )
+
+
+def test_room_that_frees_goes_to_the_head_of_the_line_while_later_gangs_are_being_reached():
+    live = Live(*hard(0), *(gang(f"g{i}", 2, gpu=8, queue="a", age=50 - i) for i in range(9)), gangs=3)
+    assert live.step() == []
+    for name in "b0", "b1":
+        live.engine.remove(Pod, f"default/{name}")
+    assert live.step() == ["g0-0", "g0-1"]
+
+
+def test_a_pod_is_not_bound_in_freed_room_that_the_head_of_the_line_would_evict_it_from():
+    live = Live(*hard(3), pod("low", gpu=8, queue="a", priority=-1))
+    assert live.step() == []
+    for name in "b0", "b1":
+        live.engine.remove(Pod, f"default/{name}")
+    assert live.step() == ["g0-0", "g0-1"]
+
+
+def test_the_last_gang_is_reached_though_the_cluster_changes_before_each_pass():
+    live, told = Live(*hard(8), for_a_tenant=1, gangs=1, prechecks=1), set()
+    for index in range(8):
+        live.engine.put(read(pod(f"other{index}", on="n0", schedulerName="other")))
+        live.step()
+        told.update(live.searched())
+    assert len(told) == 8
+
+
+def test_elastic_pods_that_were_nominated_before_the_budget_was_spent_are_told():
+    running = [pod(f"b{n}", gpu=1, on=f"n{n}", queue="b", deleted=20) for n in range(1, 7)]
+    growing = [gang(q, 7, 1, gpu=1, on=[f"m{n}", *[None] * 6], queue=q) for n, q in enumerate("ab")]
+    live = Live(nodes(7, gpu=1)[1:], nodes(2, "m", gpu=1), queue("a", 4), queue("b", 4), running, *growing)
+    live.step()
+    nominees = {each.pod.key for each in live.plan.nominations}
+    assert nominees
+    assert nominees <= {each.key for entry in live.plan.changed for each in entry.pods}
+
+
+def test_a_gang_that_has_lost_its_room_is_told_though_it_is_not_reached():
+    cluster = [node("n0", gpu=1), pod("gone", gpu=1, on="n0", deleted=20)]
+    nominee = pod("low", gpu=1, nominated="n0", nominated_by="gangline")
+    live = Live(cluster, nominee, pod("high", gpu=1, priority=9), for_a_tenant=1)
+    live.step()
+    assert ([each.pod.name for each in live.plan.nominations], live.searched()) == (["high"], ["high", "low"])
+
+
+def test_an_incomplete_gang_is_evicted_on_time_after_passes_that_were_cut_short():
+    broken = gang("broken", 2, gpu=1, on=["n9", None], queue="a", age=10, nodeSelector={"model": "x"})
+    live = Live(*hard(8), node("n9", gpu=1, model="x"), broken)
+    live.engine.put(read(queue("a", 24, repairTimeout="20s")))
+    live.come_to_rest()
+    live.step(live.plan.incomplete[0].evicted_at)
+    assert [each.pod.name for each in live.plan.evictions] == ["broken-0"]

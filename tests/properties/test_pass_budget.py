@@ -27,6 +27,8 @@ def test_short_passes_are_lawful_can_be_replayed_and_leave_nothing_undone(seed):
         if plan.binds or plan.evictions:
             replay = AuditedEngine(engine.objects(), Settings(batching=False))
             assert replay.audited_plan(NOW, Feedback(skipped=plan.skipped)).actions == plan.actions
+        moved = {each.pod.key for each in plan.nominations if each.node != each.pod.nominated}
+        assert moved <= {pod.key for entry in plan.changed for pod in entry.pods}
         told |= {pod.key: entry.reason.code for entry in plan.changed for pod in entry.pods}
         before = list(engine.objects())
         engine.assume(plan, NOW, grace=30)

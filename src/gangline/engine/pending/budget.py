@@ -2,6 +2,7 @@
 
 A *tenant* is a namespace in a queue. Each has its own part of the budget. Once that is spent, its other gangs are not
 reached, and the next pass goes on with them: it skips those that have been refused since, until all have had a turn.
+If the cluster has changed meanwhile, the first of those in line are tried again, so that freed room goes to them.
 """
 
 import heapq
@@ -16,6 +17,8 @@ from gangline.engine.pending.limit import Chosen, IsParked, PassLimit
 from gangline.model.gangs import Gang, order_of
 from gangline.model.plans import Skipped
 from gangline.model.pods import GangId
+
+_PART_FOR_RETRIES = 0.25  # of a tenant's allowance
 
 
 class Allowance(NamedTuple):
@@ -51,6 +54,8 @@ class _Account:
     gangs_left: int
     prechecks_left: int
     times: int  # the usual allowance
+    is_outdated: bool  # the cluster has changed since some of the `skips` were refused
+    retries_left: int  # of those, how many may still be let in
     spent: float = 0
     has_progressed: bool = False
     lost_a_retry: bool = False  # a gang that it had refused was due another turn, and got none
@@ -108,11 +113,7 @@ class MeteredLimit(PassLimit):
 
     def may_search(self, gang: Gang) -> bool:
         account = self._account_of(gang)
-        if (
-            gang.id in account.skips
-            or gang.id in self._most_turns
-            or (account.has_progressed and self._is_spent(account))
-        ):
+        if gang.id in self._most_turns or not self._has_time_for(gang, account):
             self._most_turns[gang.id] = self._turns[gang.id]
             if gang.id in account.refused:
                 account.lost_a_retry = True
@@ -132,7 +133,7 @@ class MeteredLimit(PassLimit):
 
     def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool) -> None:
         account = self._account_of(gang)
-        account.has_progressed |= is_refused or has_placed
+        account.has_progressed |= (is_refused or has_placed) and gang.id not in account.skips
         if is_refused:
             account.refused.add(gang.id)
         elif has_placed:
@@ -200,10 +201,11 @@ class MeteredLimit(PassLimit):
                     account.gangs_left -= len(each.gangs)
             return
         checked, admitted = set[EquivalenceClass](), set[GangId]()
+        skips = account.skips - _take_retries(account, classes)
         heap = [
             (order_of(each.in_order[at]), at, each)
             for each in classes
-            if (at := _next(each, 0, account.skips)) is not None
+            if (at := _next(each, 0, skips)) is not None
         ]
         heapq.heapify(heap)
         while heap and account.gangs_left > 0 and (heap[0][2] in checked or account.prechecks_left > 0):
@@ -219,7 +221,7 @@ class MeteredLimit(PassLimit):
             chosen.admitted.append(each.in_order[at])
             admitted.add(each.in_order[at].id)
             account.gangs_left -= 1
-            if (following := _next(each, at + 1, account.skips)) is not None:
+            if (following := _next(each, at + 1, skips)) is not None:
                 heapq.heappush(heap, (order_of(each.in_order[following]), following, each))
         chosen.unchecked.extend(each for each in classes if each not in checked)
         left_out = {gang for each in classes for gang in each.gangs} - admitted
@@ -242,10 +244,15 @@ class MeteredLimit(PassLimit):
                 account.refused.difference_update(each.gangs)
                 account.unreached.difference_update(each.gangs)
 
-    def _is_spent(self, account: _Account) -> bool:
+    def _has_time_for(self, gang: Gang, account: _Account) -> bool:
+        if gang.id in account.skips:
+            return account.is_outdated and not self._is_spent(account, _PART_FOR_RETRIES)
+        return not (account.has_progressed and self._is_spent(account))
+
+    def _is_spent(self, account: _Account, part: float = 1) -> bool:
         allowance = self._allowance
         is_long = self._last_reading - self._began >= allowance.in_all
-        return account.spent >= account.times * min(
+        return account.spent >= part * account.times * min(
             allowance.for_a_tenant, allowance.in_all / len(self._accounts) if is_long else math.inf
         )
 
@@ -259,10 +266,27 @@ class MeteredLimit(PassLimit):
                 self._allowance,
                 self._budget.times.get(tenant, 1),
             )
+            is_outdated = resumed is not None and resumed.version != self._version
             self._accounts[tenant] = _Account(
-                resumed.refused if resumed else set(), allowance.gangs * times, allowance.prechecks * times, times
+                resumed.refused if resumed else set(),
+                allowance.gangs * times,
+                allowance.prechecks * times,
+                times,
+                is_outdated,
+                retries_left=math.ceil(allowance.gangs * _PART_FOR_RETRIES) if is_outdated else 0,
             )
         return self._accounts[tenant]
+
+
+def _take_retries(account: _Account, classes: list[EquivalenceClass]) -> set[GangId]:
+    """The first skipped gangs in line. They come on top of the allowance, so that the pass still gets further."""
+    most = account.retries_left
+    skipped = (gang for each in classes for gang in each.in_order[:most] if gang.id in account.skips)
+    first = {gang.id for gang in heapq.nsmallest(most, skipped, key=order_of)}
+    account.retries_left -= len(first)
+    account.gangs_left += len(first)
+    account.prechecks_left += len(first)
+    return first
 
 
 def _next(alike: EquivalenceClass, start: int, skips: Container[GangId]) -> int | None:

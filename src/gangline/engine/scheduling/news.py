@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
+from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.classes import EquivalenceClass
 from gangline.engine.pending.gangs import PendingGangs
@@ -51,7 +52,7 @@ class News:
         doubted = self._doubted | {name for name, _ in explainer.reserved.items() ^ self._reserved.items()}
         doubted.update(*(each.gangs for each in self._changed_classes(explainer)))
         self._doubted, self._reserved = set(loop.gangs), explainer.reserved
-        for state in (each for each in loop.gangs.values() if each.result or not each.is_skipped):
+        for state in (each for each in loop.gangs.values() if _has_an_outcome(context, each)):
             self._due.pop(state.gang.id, None)
             if state.gang.id in context.by_gang or any(pod.nominated for pod in state.gang.waiting()):
                 self._told.pop(state.gang.id, None)
@@ -89,3 +90,10 @@ class News:
                 self._of_class[each] = kind, None if kind is ParkKind.BLOCKED else explainer.cap_named(each.key)
                 if self._of_class[each] != before:
                     yield each
+
+
+def _has_an_outcome(context: PassContext, state: GangState) -> bool:
+    """Whether the pass has decided anything of a gang. One that was skipped may still have gained or lost a node."""
+    if state.result or not state.is_skipped or state.was_displaced:
+        return True
+    return any(each.planned for each in context.by_gang.get(state.gang.id, {}).values())

@@ -15,9 +15,6 @@ from gangline.model.plans import Placement, Plan
 def plan_of(loop: PassLoop) -> Plan:
     """All that the pass has decided, without the reasons of the pods that wait."""
     context, cluster = loop.context, loop.context.cluster
-    incomplete = tuple(left_incomplete(context, loop.gangs))
-    for gang in incomplete:
-        context.wake_at(math.inf if gang.evicted_at is None else gang.evicted_at)
 
     def placements(assignments: Iterable[Assignment]) -> tuple[Placement, ...]:
         return tuple(Placement(each.pod, context.nodes.names[each.row]) for each in assignments)
@@ -31,7 +28,7 @@ def plan_of(loop: PassLoop) -> Plan:
         nominations=placements(each for each in nominees if cluster.is_ours(each.pod)),
         foreign_nominations=placements(each for each in nominees if not cluster.is_ours(each.pod)),
         evictions=loop.evictions.in_order(),
-        incomplete=incomplete,
+        incomplete=tuple(left_incomplete(context, loop.gangs)),
         prebinds=cluster.prebinds(placed),
         placeholders=placements(held.values()),
         in_the_way=context.feedback.in_the_way,

@@ -21,7 +21,7 @@ from gangline.engine.scheduling.allocate import Allocator
 from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
 from gangline.engine.scheduling.order import ActiveQueue, Turn
-from gangline.engine.scheduling.repair import past_repair
+from gangline.engine.scheduling.repair import left_incomplete, past_repair
 from gangline.engine.scheduling.rivals import Rivals
 from gangline.engine.scheduling.room import RoomSearch
 from gangline.model.gangs import Gang
@@ -214,8 +214,10 @@ class PassLoop:
         return True
 
     def _wake_when_time_matters(self) -> None:
-        """Asks for a pass when another gang has waited long enough to reserve."""
+        """Asks for a pass when an incomplete gang's time is up, or another gang has waited long enough to reserve."""
         context = self.context
+        for gang in left_incomplete(context, self.gangs):
+            context.wake_at(math.inf if gang.evicted_at is None else gang.evicted_at)
         for each in self._may_reserve.young():
             if not context.by_gang.get(each.gang.id) and not self.reservations.rule_out(
                 each.gang, each.order, each.pod_sets
