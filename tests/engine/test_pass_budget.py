@@ -150,3 +150,21 @@ def test_an_incomplete_gang_is_evicted_on_time_after_passes_that_were_cut_short(
     live.come_to_rest()
     live.step(live.plan.incomplete[0].evicted_at)
     assert [each.pod.name for each in live.plan.evictions] == ["broken-0"]
+
+
+def test_passes_stay_short_and_end_while_each_plans_something_that_is_never_written():
+    live, searches = Live(*hard(60), pod("tiny", cpu=1, queue="b")), []
+    while len(searches) < 200:
+        plan = live.engine.schedule(NOW, reasons=Reasons.CHANGED, budget=live.budget)
+        searches.append(plan.effort.searches)
+        if plan.expires != NOW:
+            break
+    assert plan.expires != NOW
+    assert max(searches) <= 4 * 3 + 1
+
+
+def test_an_incomplete_gang_is_evicted_though_its_own_search_has_spent_the_budget():
+    broken = gang("broken", 2, gpu=1, on=["n0", None], age=9000)
+    live = Live(node("n0", gpu=1), broken, pod("tiny", cpu=1, ns="other"), for_a_tenant=1)
+    live.step()
+    assert [each.pod.name for each in live.plan.evictions] == ["broken-0"]

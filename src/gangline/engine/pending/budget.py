@@ -19,6 +19,7 @@ from gangline.model.plans import Skipped
 from gangline.model.pods import GangId
 
 _PART_FOR_RETRIES = 0.25  # of a tenant's allowance
+_MOST_TIMES = 4  # the allowance, for the sake of second turns
 
 
 class Allowance(NamedTuple):
@@ -43,6 +44,7 @@ class _Resumed:
     version: Hashable  # of the cluster, when the first of them was refused
     refused: set[GangId] = field(default_factory=set)
     expires: float = math.inf  # when one of those refusals could end
+    lost_a_retry: bool = False  # in any of these passes
     is_complete: bool = False  # all have been reached, and need not be again while nothing changes
 
 
@@ -181,9 +183,11 @@ class MeteredLimit(PassLimit):
         parked = [gang for each in account.parked for gang in each.gangs] if account.prechecks_left <= 0 else []
         budget.tried.update(parked)
         resumed.refused.update(account.refused, parked)
-        resumed.expires = min(resumed.expires, self._now if account.lost_a_retry or account.is_withheld else expires)
+        resumed.lost_a_retry |= account.lost_a_retry
         resumed.is_complete, budget.resumed[tenant] = not account.unreached, resumed
-        if account.lost_a_retry or (was_cut and len(resumed.refused) == before):
+        begins_again = resumed.is_complete and resumed.lost_a_retry and account.times < _MOST_TIMES
+        resumed.expires = min(resumed.expires, self._now if begins_again or account.is_withheld else expires)
+        if begins_again or (was_cut and len(resumed.refused) == before):
             budget.times[tenant] = 2 * account.times  # unless something changes, the next pass would stop here too
         return self._now if was_cut or resumed.version != self._version else resumed.expires
 
@@ -203,9 +207,7 @@ class MeteredLimit(PassLimit):
         checked, admitted = set[EquivalenceClass](), set[GangId]()
         skips = account.skips - _take_retries(account, classes)
         heap = [
-            (order_of(each.in_order[at]), at, each)
-            for each in classes
-            if (at := _next(each, 0, skips)) is not None
+            (order_of(each.in_order[at]), at, each) for each in classes if (at := _next(each, 0, skips)) is not None
         ]
         heapq.heapify(heap)
         while heap and account.gangs_left > 0 and (heap[0][2] in checked or account.prechecks_left > 0):
@@ -245,6 +247,8 @@ class MeteredLimit(PassLimit):
                 account.unreached.difference_update(each.gangs)
 
     def _has_time_for(self, gang: Gang, account: _Account) -> bool:
+        if gang.goes_first and gang.id in account.refused:  # only one that has had all its turns is given up on
+            return True
         if gang.id in account.skips:
             return account.is_outdated and not self._is_spent(account, _PART_FOR_RETRIES)
         return not (account.has_progressed and self._is_spent(account))
