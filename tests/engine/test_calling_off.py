@@ -46,3 +46,12 @@ def test_a_victim_stays_if_a_later_one_takes_its_queue_below_its_quota():
     waiting = [pod("a0", gpu=8, queue="a", age=90), pod("a1", gpu=8, queue="a"), pod("w1", gpu=8, queue="w")]
     planned = Planned(nodes(3, gpu=8), queue("a", 16), queue("v", 8), queue("w", 0), running, waiting)
     assert (planned.evicted, sorted(planned.nominations)) == (["big-0", "big-1"], ["a0", "a1"])
+
+
+def test_a_victim_that_stays_gives_no_right_against_another():
+    """With `own` gone, b would end within its quota. It is not in the way, so b has only its share, which a is at."""
+    cluster = [node("n0", gpu=3), node("n1", gpu=4), node("n2", gpu=3), queue("a", 1), queue("b", 4, limit=5, weight=3)]
+    running = [pod("top", gpu=2, on="n2", queue="a", priority=9), pod("low", gpu=1, on="n1", queue="a")]
+    own = gang("own", 2, 1, gpu=1, on=["n2", None], queue="b")
+    waiting = [pod("big", gpu=4, queue="b", priority=9), gang("small", 2, gpu=1, queue="b", priority=2)]
+    assert Planned(cluster, running, own, *waiting).evicted == []

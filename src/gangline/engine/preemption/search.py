@@ -372,15 +372,16 @@ class VictimSearch:
             choices = self._place_again(choices)
             if not choices:
                 return False
-        before = len(victims.victims)
+        before = set(victims.victims)
         # A lone pod has been refused without victims already, so it cannot do without its only one.
-        if not self._members == before == 1:
+        if not self._members == len(before) == 1:
             choices = reprieve(self._placer, victims, self._pod_sets, choices, self._caps_hold_without)
-        self.choices, self._has_reprieved = choices, self._has_reprieved or len(victims.victims) < before
-        if not victims.is_allowed():
-            return False
+        self.choices = choices
         for victim in [v for v in victims.victims if v.is_running and v.assignments[-1].kind is not AssignmentKind.RUN]:
             self._keep_what_runs(victim)
+        self._has_reprieved |= victims.victims.keys() != before
+        if not victims.is_allowed():
+            return False
         if any(constraint.preferred for pod_set in self._pod_sets for constraint in pod_set.shape.topology_constraints):
             self.choices = self._place_again([]) or self.choices  # the victims may have freed closer nodes elsewhere
         return True
