@@ -4,6 +4,7 @@ from itertools import count
 
 from gangline.engine.api import Allowance, PassBudget, Reasons
 from gangline.model.pods import Pod
+from tests.engine.test_calling_off import a_room_that_would_be_taken
 from tests.support.builders import NOW, gang, node, nodes, pod, pods, queue
 from tests.support.planning import engine_of, read
 
@@ -168,3 +169,11 @@ def test_an_incomplete_gang_is_evicted_though_its_own_search_has_spent_the_budge
     live = Live(node("n0", gpu=1), broken, pod("tiny", cpu=1, ns="other"), for_a_tenant=1)
     live.step()
     assert [each.pod.name for each in live.plan.evictions] == ["broken-0"]
+
+
+def test_nobody_is_evicted_for_room_that_a_skipped_gang_would_take():
+    live, evicted = Live(a_room_that_would_be_taken(36000), for_a_tenant=1), []
+    for _ in range(10):
+        live.step()
+        evicted += live.plan.evictions
+    assert (evicted, live.plan.expires == NOW) == ([], False)

@@ -25,7 +25,7 @@ from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
 from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
-from gangline.engine.scheduling.withhold import at_risk
+from gangline.engine.scheduling.withhold import at_risk, preemptors_at_risk
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId
@@ -202,8 +202,18 @@ def _end_within_budget(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]
     withheld = at_risk(context, loop.table, loop.evictions, limit.never_tried())
     gangs = [loop.gangs[gang].gang for gang in withheld]
     is_parked = (lambda each: False) if withheld else (lambda each: bool(precheck.reason_to_park(each.key)))
+    until, in_vain = limit.budget.meter() + limit.budget.allowance.for_reasons, set[GangId]()
+    for preemptors in preemptors_at_risk(
+        context, loop.table, loop.evictions, limit.tried_before(), loop.pending.classes
+    ):
+        in_vain |= preemptors
+        if limit.budget.meter() > until:
+            break
+    for gang in in_vain:
+        limit.note_refused(loop.gangs[gang].gang)
+        loop.gangs[gang].note_lost_room(for_good=True)
     context.expires = limit.end(gangs, is_parked, context.expires)
-    return frozenset(withheld)
+    return frozenset(withheld | in_vain)
 
 
 def _with_reasons(

@@ -8,7 +8,7 @@ If the cluster has changed meanwhile, the first of those in line are tried again
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Allowance(NamedTuple):
 
     for_a_tenant: float = 0.15
     in_all: float = 0.4  # past this, a tenant has only its even part of as much again
-    for_reasons: float = 0.1
+    for_reasons: float = 0.1  # and as much to see whether a skipped gang would take a preemptor's room
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
 
@@ -93,7 +93,7 @@ class MeteredLimit(PassLimit):
         for tenant, each in list(budget.resumed.items()):
             if each.is_complete and (each.version != version or each.expires <= now):
                 del budget.resumed[tenant]
-        self._budget, self._allowance, self._classes = budget, budget.allowance, classes
+        self.budget, self._allowance, self._classes = budget, budget.allowance, classes
         self._accounts: dict[_Tenant, _Account] = {}
         self._not_let_in: set[GangId] = set()
         self._not_let_reserve: set[GangId] = set()
@@ -110,7 +110,7 @@ class MeteredLimit(PassLimit):
                 chosen.admitted.extend(each.gangs.values())
         for tenant, theirs in by_tenant.items():
             self._choose_in_order(self._account(tenant), theirs, is_parked, chosen)
-        self._last_reading = self._budget.meter()
+        self._last_reading = self.budget.meter()
         return chosen
 
     def may_search(self, gang: Gang) -> bool:
@@ -123,7 +123,7 @@ class MeteredLimit(PassLimit):
                 account.unreached.add(gang.id)
             return False
         self._turns[gang.id] += 1
-        self._budget.tried.add(gang.id)
+        self.budget.tried.add(gang.id)
         return True
 
     def may_reserve(self, gang: Gang) -> bool:
@@ -142,9 +142,9 @@ class MeteredLimit(PassLimit):
             account.refused.discard(gang.id)
 
     def end_turn(self, gang: Gang) -> None:
-        before, self._last_reading = self._last_reading, self._budget.meter()
+        before, self._last_reading = self._last_reading, self.budget.meter()
         self._account_of(gang).spent += self._last_reading - before
-        self._budget.spent_on[gang.id] += self._last_reading - before
+        self.budget.spent_on[gang.id] += self._last_reading - before
 
     def skipped(self) -> Skipped:
         turns = tuple(sorted(self._most_turns.items()))
@@ -153,15 +153,24 @@ class MeteredLimit(PassLimit):
     def never_tried(self) -> set[EquivalenceClass]:
         """The classes of the gangs that this pass has not reached, and that have never had a turn."""
         return {
-            self._classes.of[gang] for each in self._accounts.values() for gang in each.unreached - self._budget.tried
+            self._classes.of[gang] for each in self._accounts.values() for gang in each.unreached - self.budget.tried
         }
+
+    def tried_before(self) -> Iterator[Gang]:
+        """The gangs that have had a turn at some time, and that this pass has denied one."""
+        for gang in (self._not_let_in | self._most_turns.keys()) & self.budget.tried:
+            yield self._classes.of[gang].gangs[gang]
+
+    def note_refused(self, gang: Gang) -> None:
+        """Takes note that what was planned for a gang is withdrawn, and would be again while nothing changes."""
+        self._account_of(gang).refused.add(gang.id)
 
     def end(self, withheld: Iterable[Gang], is_parked: IsParked, expires: float) -> float:
         """Notes where the next pass goes on.
 
         Returns when that is due, given when this pass's own refusals could end.
         """
-        budget, due = self._budget, expires
+        budget, due = self.budget, expires
         for gang in withheld:
             account = self._account_of(gang)
             account.refused.add(gang.id)
@@ -177,7 +186,7 @@ class MeteredLimit(PassLimit):
 
     def _resume(self, tenant: _Tenant, resumed: _Resumed, is_parked: IsParked, expires: float) -> float:
         """Adds this pass's refusals to the tenant's. Returns when it needs the next."""
-        budget, account, before = self._budget, self._accounts[tenant], len(resumed.refused)
+        budget, account, before = self.budget, self._accounts[tenant], len(resumed.refused)
         if was_cut := bool(account.unreached):
             self._leave_to_the_precheck(account, is_parked)
         parked = [gang for each in account.parked for gang in each.gangs] if account.prechecks_left <= 0 else []
@@ -266,9 +275,9 @@ class MeteredLimit(PassLimit):
     def _account(self, tenant: _Tenant) -> _Account:
         if tenant not in self._accounts:
             resumed, allowance, times = (
-                self._budget.resumed.get(tenant),
+                self.budget.resumed.get(tenant),
                 self._allowance,
-                self._budget.times.get(tenant, 1),
+                self.budget.times.get(tenant, 1),
             )
             is_outdated = resumed is not None and resumed.version != self._version
             self._accounts[tenant] = _Account(

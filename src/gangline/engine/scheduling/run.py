@@ -113,7 +113,7 @@ class PassLoop:
         withdrawn = set(gangs) & self.gangs.keys() or self.evictions.in_vain()
         while withdrawn:
             for state in call_off(self.context, self._queue, self.evictions, withdrawn):
-                state.is_skipped, state.result = True, None
+                state.is_skipped, state.result = True, SearchResult.REFUSED if state.lost_room else None
             self._review_the_plan()
             withdrawn = self.evictions.in_vain()
 

@@ -1,20 +1,23 @@
 """Which binds and evictions must wait, because a gang that the pass has not reached might take that room."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet, charge_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
-from gangline.engine.pending.classes import ClassKey, EquivalenceClass
+from gangline.engine.pending.classes import ClassKey, EquivalenceClass, EquivalenceClasses
 from gangline.engine.placement.fit import allowed_nodes
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.scheduling.room import RoomSearch
+from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId
 
 _MAX_FILTERS = 64  # if one queue's gangs choose their nodes in more ways, they are taken to want any
@@ -24,10 +27,7 @@ def at_risk(
     context: PassContext, table: VictimTable, evictions: Evictions, unreached: Iterable[EquivalenceClass]
 ) -> set[GangId]:
     """The gangs that the pass binds or evicts for, and that one of these classes has a right to and may need gone."""
-    alike: dict[object, list[ClassKey]] = {}
-    for key in (each.key for each in unreached):
-        if key.is_schedulable and key.request.pod_sets and not key.refusal(context.quota):
-            alike.setdefault((key.request.queue, key.request.priority, *sorted(_charge_of(key))), []).append(key)
+    alike = _with_like_rights(context, unreached)
     planned = [
         each
         for gang, theirs in (context.by_gang.items() if alike else ())
@@ -35,13 +35,45 @@ def at_risk(
         if each.kind is AssignmentKind.BIND or evictions.is_preemptor(gang)
     ]
     found: set[GangId] = set()
-    for keys in alike.values() if planned else ():
+    for classes in alike if planned else ():
+        keys = [each.key for each in classes]
         victims = _with_the_most_rights(context, table, keys)
         if victims.could_have_any():
             doubtful = [each for each in planned if each.pod.membership.gang not in found and _may_go(victims, each)]
             needs = _Needs(context, keys) if doubtful else None
             found.update(each.pod.membership.gang for each in doubtful if needs and needs.may_need_gone(each))
     return found
+
+
+def preemptors_at_risk(
+    context: PassContext, table: VictimTable, evictions: Evictions, skipped: Iterable[Gang], classes: EquivalenceClasses
+) -> Iterator[set[GangId]]:
+    """Searches for each of these gangs that has a right to a preemptor's room, and yields the preemptors in its way.
+
+    They were refused before, so bounds alone would stop every eviction near a gang that can never start.
+    """
+    nominees = [each for preemption in evictions.preemptions.values() for each in preemption.nominees]
+    first_of = {classes.of[gang.id]: gang for gang in sorted(skipped, key=order_of, reverse=True)} if nominees else {}
+    rivals: list[Gang] = []
+    for alike in _with_like_rights(context, first_of):
+        victims = _with_the_most_rights(context, table, [each.key for each in alike])
+        if victims.could_have_any() and any(_may_go(victims, each) for each in nominees):
+            rivals += (first_of[each] for each in alike)
+    for state in (GangState(context, gang) for gang in sorted(rivals, key=order_of)):
+        if state.members and not context.by_gang.get(state.gang.id):
+            with context.transaction.savepoint():
+                found = RoomSearch(context, table).run(state.request(), {}, np.zeros(context.nodes.size, np.int64))
+                in_the_way = evictions.preemptors_among(found.victims.victims if found.victims else ())
+            yield in_the_way
+
+
+def _with_like_rights(context: PassContext, classes: Iterable[EquivalenceClass]) -> list[list[EquivalenceClass]]:
+    alike: dict[object, list[EquivalenceClass]] = {}
+    for each in classes:
+        key, request = each.key, each.key.request
+        if key.is_schedulable and request.pod_sets and not key.refusal(context.quota):
+            alike.setdefault((request.queue, request.priority, *sorted(_charge_of(key))), []).append(each)
+    return list(alike.values())
 
 
 def _charge_of(key: ClassKey) -> dict[str, int]:
