@@ -14,5 +14,6 @@ def test_it_names_the_slowest_gangs_once_a_minute(monkeypatch):
     budget.unreached = 7
     passes.record(0.4, budget)
     passes.record(0.4, budget)
-    fields = {"seconds": 0.4, "searched": 2, "left_to_the_next": 7, "slowest": "ml/slow:400ms,ml/quick:1ms"}
+    fields = {"seconds": 0.4, "searched": 2, "left_to_the_next": 7}
+    fields |= {"slowest": "ml/slow:400ms,ml/quick:1ms", "namespaces": "ml:401ms"}
     assert lines == [("long pass", fields)]

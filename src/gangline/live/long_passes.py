@@ -2,15 +2,18 @@
 
 import heapq
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from operator import itemgetter
 
 from gangline.engine.api import PassBudget
 from gangline.live import clock, metrics
 from gangline.live.logs import log
+from gangline.model.pods import GangId
 
 _LONG_SECONDS = 0.5
 _BETWEEN_LINES_SECONDS = 60
-_GANGS_NAMED = 5
+_NAMED = 5
 
 
 class LongPasses:
@@ -24,11 +27,19 @@ class LongPasses:
         now = clock.monotonic()
         if (seconds < _LONG_SECONDS and not budget.unreached) or now < self._logged_at + _BETWEEN_LINES_SECONDS:
             return
-        self._logged_at, slowest = now, heapq.nlargest(_GANGS_NAMED, budget.spent_on.items(), key=itemgetter(1))
+        self._logged_at, by_namespace = now, defaultdict[str, float](float)
+        for gang, spent in budget.spent_on.items():
+            by_namespace[gang.namespace] += spent
         log.info(
             "long pass",
             seconds=round(seconds, 2),
             searched=len(budget.spent_on),
             left_to_the_next=budget.unreached,
-            slowest=",".join(f"{gang}:{spent * 1000:.0f}ms" for gang, spent in slowest),
+            slowest=_most_spent(budget.spent_on),
+            namespaces=_most_spent(by_namespace),
         )
+
+
+def _most_spent(spent: Mapping[GangId, float] | Mapping[str, float]) -> str:
+    most = heapq.nlargest(_NAMED, [(seconds, str(name)) for name, seconds in spent.items()], key=itemgetter(0))
+    return ",".join(f"{name}:{seconds * 1000:.0f}ms" for seconds, name in most)
