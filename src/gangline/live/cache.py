@@ -63,6 +63,7 @@ class WaitingPod:
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
     status_retry_at: float = -math.inf
+    nomination_written: str = ""  # by us, and not yet shown by the watch
     event_written: float = math.inf  # or, until we write one, when a pass first explained the pod
     placed: Pod | None = None  # as the plan that binds it saw it, for what its bind records
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
@@ -299,7 +300,7 @@ class Cache:
             if self.awaits_groups and _may_get_a_group(pod, self.engine.job(pod.controller)):
                 waiting.blocker = WaitingForGroup()
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
-        waiting.pod, waiting.version, waiting.reported = pod, version, reported
+        waiting.pod, waiting.version, waiting.reported, waiting.nomination_written = pod, version, reported, ""
         waiting.annotation_bytes = annotation_bytes(source.metadata.annotations)
         if isinstance(waiting.blocker, WaitingForGroup) and pod.link and pod.link.group:
             waiting.blocker = None

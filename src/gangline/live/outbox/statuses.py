@@ -44,7 +44,7 @@ _RETRY_REFUSED_SECONDS = 60
 
 
 class _Write(NamedTuple):
-    due: float  # `_AT_ONCE` for a nomination
+    due: float
     key: str
     tenant: str
 
@@ -117,7 +117,9 @@ class Statuses:
         now = clock.monotonic()
         while self._heap and self._heap[0].due <= now:
             write = heapq.heappop(self._heap)
-            (self._nominations if write.due == _AT_ONCE else self._conditions).put(write.tenant, write)
+            waiting = self._cache.waiting.get(write.key)
+            is_nomination = waiting and "nominatedNodeName" in _changes(waiting)
+            (self._nominations if is_nomination else self._conditions).put(write.tenant, write)
         while ready := self._nominations or self._conditions:
             due, key, _ = ready.take()
             if self._due.get(key) == due:
@@ -178,6 +180,8 @@ class Statuses:
         self._delays = REQUEST_BACKOFF.delays()
         waiting.status_written = clock.monotonic()
         waiting.status_rewrites = waiting.status_rewrites + 1 if report.reason == before.reason else 0
+        if "nominatedNodeName" in changes:
+            waiting.nomination_written = report.nominated
         if waiting.reported is before:  # else the watch has been quicker
             waiting.reported = report
         if report.reason not in ("", before.reason) and not waiting.assumed_on:
@@ -218,6 +222,7 @@ def _changes(waiting: WaitingPod) -> dict[str, Any]:
             condition["lastTransitionTime"] = format_time(clock.now())
         changes["conditions"] = [condition]
     # We overwrite any nomination with our own, but clear only those that we wrote.
-    if wanted.nominated != reported.nominated and (wanted.nominated or waiting.pod.nominated_by == FIELD_MANAGER):
+    is_ours = waiting.pod.nominated_by == FIELD_MANAGER or reported.nominated == waiting.nomination_written
+    if wanted.nominated != reported.nominated and (wanted.nominated or is_ours):
         changes["nominatedNodeName"] = wanted.nominated or None
     return changes
