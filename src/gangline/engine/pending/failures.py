@@ -82,6 +82,14 @@ class FailedSearches:
             self._revisions.clear()
         self._standings = Standings(context.quota, self._revisions)
 
+    def end_pass(self, context: PassContext) -> None:
+        """Forgets all if the pass has given up room.
+
+        A gang may have been refused for want of it, and not tried since.
+        """
+        if context.freed.releases:
+            self._kept = {}
+
     def recall(self, context: PassContext, key: SearchKey, version: Hashable, waits_since: float) -> Failure | None:
         """How this search failed, if it would again."""
         failure = self._kept.get(key) or self._earlier.get(key)

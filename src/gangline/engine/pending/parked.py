@@ -69,6 +69,7 @@ class ParkedGangs(PendingGangs):
 
     def end_pass(self, context: PassContext) -> int:
         self._note_assignments(context)
+        self.failures.end_pass(context)
         self._rechecked.update(each for queue in self._moved_queues() for each in self._waking_on.get(queue, ()))
         return self._left_out(self._unparked)
 
