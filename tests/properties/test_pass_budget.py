@@ -15,7 +15,14 @@ from tests.support.planning import AuditedEngine, read
 _MOST_PASSES = 300
 
 
-@for_seeds(cost=4, also=(11, 15, 33, 343, 507, 1100, 1576), is_cut=0.4, withholds=0.02, evicts=0.2, needs_no_more=0.97)
+@for_seeds(
+    cost=4,
+    also=(11, 15, 33, 343, 507, 1100, 1576, 3626, 5290, 5530),
+    is_cut=0.4,
+    withholds=0.02,
+    evicts=0.2,
+    needs_no_more=0.97,
+)
 def test_short_passes_are_lawful_can_be_replayed_and_leave_nothing_undone(seed):
     rng, did, told = Random(seed), Counter(), {}
     engine = AuditedEngine(map(read, tiny(seed) if seed % 3 else mid_sized(seed)))

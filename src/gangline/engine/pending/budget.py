@@ -43,6 +43,7 @@ class _Resumed:
 
     version: Hashable  # of the cluster, when the first of them was refused
     refused: set[GangId] = field(default_factory=set)
+    unreached: set[GangId] = field(default_factory=set)  # by any of these passes
     expires: float = math.inf  # when one of those refusals could end
     lost_a_retry: bool = False  # in any of these passes
     is_complete: bool = False  # all have been reached, and need not be again while nothing changes
@@ -194,6 +195,9 @@ class MeteredLimit(PassLimit):
         resumed.refused.update(account.refused, parked)
         resumed.lost_a_retry |= account.lost_a_retry
         resumed.is_complete, budget.resumed[tenant] = not account.unreached, resumed
+        resumed.unreached |= account.unreached
+        if resumed.is_complete:  # some were parked and had no turn, and room must not be withheld for those for ever
+            budget.tried |= resumed.unreached
         begins_again = resumed.is_complete and resumed.lost_a_retry and account.times < _MOST_TIMES
         resumed.expires = min(resumed.expires, self._now if begins_again or account.is_withheld else expires)
         if begins_again or (was_cut and len(resumed.refused) == before):

@@ -112,8 +112,10 @@ class PassLoop:
         """Withdraws all that is planned for these gangs, and whatever is then in vain. Nobody gets a further turn."""
         withdrawn = set(gangs) & self.gangs.keys() or self.evictions.in_vain()
         while withdrawn:
+            # Those that would lose their room are refused, with whoever counted on their victims. Others only wait.
+            result = SearchResult.REFUSED if any(self.gangs[gang].lost_room for gang in withdrawn) else None
             for state in call_off(self.context, self._queue, self.evictions, withdrawn):
-                state.is_skipped, state.result = True, SearchResult.REFUSED if state.lost_room else None
+                state.is_skipped, state.result = True, result
             self._review_the_plan()
             withdrawn = self.evictions.in_vain()
 
