@@ -23,7 +23,7 @@ from gangline.model.pods import GangId
 class Preemption:
     """The running victims of one search, and the members that they make room for."""
 
-    number: int  # how many were made before it
+    number: int  # how often the pass had evicted before
     made_at: int  # the length of the context's change log then
     preemptor: GangId
     victims: VictimSet
@@ -67,10 +67,11 @@ class Evictions:
             victims.drop(victim)
         if not victims.victims:
             return
+        number = self._count
         self.evict(grounds.rights, preemptor, victims.request.leaf)
         made_at, corrected = len(self._context.changes), len(self._corrections)
-        preemption = Preemption(self._count, made_at, preemptor, victims, grounds, nominees, displaced, corrected)
-        self.preemptions[self._count], self._count = preemption, self._count + 1
+        preemption = Preemption(number, made_at, preemptor, victims, grounds, nominees, displaced, corrected)
+        self.preemptions[number] = preemption
         self._by_preemptor.setdefault(preemptor, []).append(preemption)
         if not self._context.quota.is_shared:
             return
@@ -114,6 +115,7 @@ class Evictions:
                     key,
                 )
         self._context.evict(running, evictions, budgets)
+        self._count += 1
 
     def in_order(self) -> tuple[Eviction, ...]:
         """The evictions, in an order in which each is allowed when its time comes."""
