@@ -66,14 +66,11 @@ class Explainer:
 
     def _cap(self, request: QuotaRequest) -> OverLimit | None:
         """The first cap that is exceeded. Others' reserve counts only where there is room but for it."""
-        excess, gang = next(request.limits_exceeded(), None), request.gang
-        if excess and excess.kind is CapKind.RESERVE:
-            return (
-                None
-                if self._precheck.lack_of_room(gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing)
-                else excess
-            )
-        return excess
+        excess = next(request.limits_exceeded(), None)
+        return None if excess and excess.kind is CapKind.RESERVE and self._lacks_room(request.gang) else excess
+
+    def _lacks_room(self, gang: GangRequest) -> bool:
+        return bool(self._precheck.lack_of_room(gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing))
 
     def _for_schedulable_members(self, state: GangState) -> list[Waiting]:
         gang, context = state.gang, self._context
@@ -160,9 +157,7 @@ class Explainer:
 
     def _brief_diagnosis(self, state: GangState, gang: GangRequest) -> Unschedulable:
         """One that names only the reservations that may be what keeps the gang out."""
-        may_fit = (state.result or gang.is_elastic) and not self._precheck.lack_of_room(
-            gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing
-        )
+        may_fit = (state.result or gang.is_elastic) and not self._lacks_room(gang)
         respected = self._loop.reservations.to_respect(state, gang.pod_sets, [], gang.is_elastic) if may_fit else ()
         return Unschedulable(
             0, 0, (), 0, 0, shared_rules=tuple(each.cause for each in respected), is_elastic=gang.is_elastic

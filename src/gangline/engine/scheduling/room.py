@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.cluster.request import GangRequest, PodSet, charge_of, count_of
@@ -78,6 +80,12 @@ class RoomSearch:
                 return allocation
             failure = max(failure, allocation.result)
         return Allocation(failure)
+
+    @contextmanager
+    def dry_run(self, request: GangRequest) -> Iterator[Allocation]:
+        """What a search with no hints finds. It is rolled back when the block ends, victims and all."""
+        with self._transaction.savepoint():
+            yield self.run(request, {}, np.zeros(self._context.nodes.size, np.int64))
 
     def keep_node_order(self, allocation: Allocation, victims: list[Victim]) -> None:
         """Keeps it for the next like pod, unless these evictions, now planned, could have made another node cheaper."""

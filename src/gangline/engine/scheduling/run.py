@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
@@ -241,6 +239,7 @@ def _could_evict_overruns(context: PassContext) -> bool:
 def _can_start(context: PassContext, gang: Gang) -> bool:
     """Whether a search, from scratch, finds room for a gang. The reference mode checks the precheck by it."""
     state = GangState(context, gang)
-    with context.transaction.savepoint():
-        search, bias = RoomSearch(context, VictimTable(context)), np.zeros(context.nodes.size, np.int64)
-        return bool(state.members) and search.run(state.request(), {}, bias).result is SearchResult.PLACED
+    if not state.members:
+        return False
+    with RoomSearch(context, VictimTable(context)).dry_run(state.request()) as found:
+        return found.result is SearchResult.PLACED

@@ -61,8 +61,7 @@ def preemptors_at_risk(
             rivals += (first_of[each] for each in alike)
     for state in (GangState(context, gang) for gang in sorted(rivals, key=order_of)):
         if state.members and not context.by_gang.get(state.gang.id):
-            with context.transaction.savepoint():
-                found = RoomSearch(context, table).run(state.request(), {}, np.zeros(context.nodes.size, np.int64))
+            with RoomSearch(context, table).dry_run(state.request()) as found:
                 in_the_way = evictions.preemptors_among(found.victims.victims if found.victims else ())
             yield in_the_way
 
