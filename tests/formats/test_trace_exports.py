@@ -143,3 +143,23 @@ def test_an_swf_job_that_was_cancelled_while_it_waited_never_started():
     trace = parsed("\n".join([*rows, "4 0 0 0 8 -1 -1 8 60 -1 5", "5 0 0 0 -1 -1 -1 8 60 -1 1"]))
     assert [job.id for job in trace.jobs] == ["3", "4", "5"]
     assert [(each.reason, each.rows) for each in trace.skipped] == [("it never started", 2)]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "runtime", "cpu_time", "seconds"),
+    [
+        ("\t", "7.200", "12,5", 7200),
+        ("\t", "7,200", "12.5", 7200),
+        (";", "7 200", "-1", 7200),
+        (" ", "7.200", "-1", 7.2),
+    ],
+)
+def test_a_workload_logs_thousands_are_told_from_its_decimals(delimiter, runtime, cpu_time, seconds):
+    row = delimiter.join(["1", "0", "5", runtime, "8", cpu_time, *["-1"] * 12])
+    header = delimiter.join(["job", "submit", "wait", "run", *"abcdefghijklmn"])
+    assert [job.runtime for job in parse_trace(f"{header}\n{row}\n".encode()).jobs] == [seconds]
+
+
+def test_a_workload_log_whose_points_could_be_either_is_refused():
+    with pytest.raises(InputError, match=r"line 1: '7\.200' could be 7\.2 or 7200"):
+        parse_trace(";".join(["1", "0", "5", "7.200", "8", *["-1"] * 13]).encode())

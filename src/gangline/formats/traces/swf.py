@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from gangline.formats.errors import InputError
+from gangline.formats.traces.numbers import Numbers
 from gangline.formats.traces.rows import MAX_GPUS, Rows, UnusableRowError
 from gangline.model.traces import Trace, TraceJob
 
@@ -18,6 +19,7 @@ _COMMENT = (";", "#")
 _DELIMITERS = ";|,"  # in place of white space, once a spreadsheet or a data frame has saved it
 _NUMBER = re.compile(r"-?\d[\d.,]*(?:e[+-]?\d+)?", re.A | re.I)
 _ROW = re.compile(r"\s*\d+(?:\s+-?[\d.]+){4}", re.A)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}", re.A)  # a spreadsheet may mean thousands by this
 _SIZE = re.compile(r'[;#\s"]+max\s?(procs|nodes)[\s:=,;]*(\d{1,12}(?:,\d{3})*)', re.A | re.I)
 # A header may name the fields as it likes, but one of these words in another place shows another order.
 _PLACES = {"job": 0, "submit": 1, "wait": 2, "run": 3, "status": _STATUS}
@@ -35,10 +37,11 @@ def resembles(head: Sequence[str]) -> bool:
 def read(lines: Iterable[str], queue_from: str | None) -> Trace:
     if (queue_field := _QUEUE_FIELDS.get((queue_from or "queue").lower())) is None:
         raise InputError(f"--queue-from must be one of {', '.join(_QUEUE_FIELDS)} for this format")
-    reader, rows, sizes = _Reader(queue_field), Rows(), dict[str, int]()
+    lines = [line.rstrip("\n") for line in lines]
+    reader, rows, sizes = _Reader(queue_field, lines), Rows(), dict[str, int]()
     headings, has_begun = set[str](), False  # titles and a header may stand above the first row, and come again
-    for number, line in enumerate((line.rstrip("\n") for line in lines), 1):
-        if line.lstrip(' \t"').startswith(_COMMENT):
+    for number, line in enumerate(lines, 1):
+        if _is_comment(line):
             if (size := _SIZE.match(line)) and 0 < (count := int(size[2].replace(",", ""))) <= MAX_GPUS:
                 sizes.setdefault(size[1].lower(), count)
         elif line not in headings and any(fields := _fields(line)):
@@ -49,6 +52,10 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
                 headings.add(line)
     note = f"jobs with no requested time declare their true runtime, which flatters backfill: {reader.unrequested:,}"
     return rows.trace(sizes.get("procs") or sizes.get("nodes"), [note] if reader.unrequested else [])
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith(_COMMENT)
 
 
 def _fields(line: str) -> list[str]:
@@ -98,16 +105,16 @@ def _check_order(header: str, line: int) -> None:
 
 
 class _Reader:
-    def __init__(self, queue_field: int) -> None:
+    def __init__(self, queue_field: int, lines: Sequence[str]) -> None:
         self.unrequested = 0
-        self._queue_field = queue_field
+        self._queue_field, self._lines = queue_field, lines
         self._summarised = ""
 
     def job(self, line: int, fields: list[str]) -> TraceJob:
         if len(fields) < _LEAST_FIELDS:
             raise UnusableRowError("too few fields", f"{len(fields)} of {_FIELDS}")
         fields = [field.removesuffix(".0") or "-1" for field in fields] + ["-1"] * (_FIELDS - len(fields))
-        submit, wait, runtime, allocated, asked, requested = (_number(fields[at]) for at in (1, 2, 3, 4, 7, 8))
+        submit, wait, runtime, allocated, asked, requested = (self._number(fields[at]) for at in (1, 2, 3, 4, 7, 8))
         if fields[_STATUS] not in _PARTS:
             self._summarised = fields[0]
         elif fields[0] == self._summarised:
@@ -130,12 +137,18 @@ class _Reader:
             recorded_start=submit + wait if wait >= 0 else None,
         )
 
+    def _number(self, text: str) -> float:
+        try:
+            number = self._numbers.read(text) if "." in text and _GROUPED.fullmatch(text) else float(text)
+        except ValueError:
+            number = self._numbers.read(text)
+        if number is None or not math.isfinite(number):
+            raise UnusableRowError("a field that is not a number", repr(text[:40]))
+        return number
 
-def _number(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise UnusableRowError("a field that is not a number", repr(text[:40]))
-    return number
+    @cached_property
+    def _numbers(self) -> Numbers:
+        """Few files need this, and it takes a pass over every cell."""
+        rows = [line for line in self._lines if not _is_comment(line)]
+        cells = {cell for line in rows for cell in _fields(line) if not cell.isdecimal()}
+        return Numbers(cells, prefers_points=all(line.count(";") < _LEAST_FIELDS - 1 for line in rows))
