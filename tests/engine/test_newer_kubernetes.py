@@ -88,3 +88,23 @@ def test_a_resize_that_moves_cpus_between_containers_counts_them_once():
         for name, cpus in (("a", "7"), ("b", "1"))
     ]
     assert [len(Planned(node("n0", cpu=16), resizing, pod("p", cpu=cpus)).binds) for cpus in (8, 9)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"resources": {"cpu": "6"}},
+        {"mapping": [{"name": "cpu", "quantity": "6"}]},
+        {"containers": ["a", "b"], "overhead": [{"name": "cpu", "perPod": "1", "perContainer": "2500m"}]},
+    ],
+)
+@pytest.mark.parametrize("is_reported", [False, True])
+def test_cpus_that_come_with_a_claim_are_counted_once(tmp_path, claim, is_reported):
+    holder = pod("h", on="n0", containers=[container("a", cpu=1), container("b", cpu=1)])
+    holder["status"]["nodeAllocatableResourceClaimStatuses"] = [claim]
+    holder["status"]["containerStatuses"] = [
+        {"name": "a", "allocatedResources": {"cpu": "1"}, "resources": {"requests": {"cpu": "7"}}}
+    ] * is_reported
+    for cpus, binds in ((8, 1), (9, 0)):
+        cluster = [node("n0", cpu=16), holder, pod("p", cpu=cpus)]
+        assert len(Planned(cluster).binds) == len(Replay(tmp_path, cluster).started) == binds

@@ -53,6 +53,7 @@ def _essence(pod: wire.Pod) -> wire.Pod:
             status.init_container_statuses,
             status.resources,
             status.allocated_resources,
+            status.node_allocatable_resource_claim_statuses,
             conditions=[
                 wire.Condition(c.type, reason=c.reason) for c in status.conditions if c.type == "PodResizePending"
             ],

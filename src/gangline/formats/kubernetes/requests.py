@@ -38,8 +38,13 @@ def pod_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Requests:
 
 
 def _of_containers(spec: wire.PodSpec, status: wire.PodStatus) -> _Amounts:
-    """During a resize, the largest of three sums: of what is asked for, what is allocated, and what is in force."""
+    """During a resize, the largest of three sums: of what is asked for, what is allocated, and what is in force.
+
+    Only the last includes what the pod's claims take, so that is added to the others.
+    """
     total, allocated, in_force = _sum_of(spec, _asked), dict[str, _Amounts](), dict[str, _Amounts]()
+    claimed = _of_claims(status)
+    total.update(claimed)
     for each in status.container_statuses + status.init_container_statuses:
         if each.resources is not None:
             in_force[each.name] = Counter(read_quantities(each.resources.requests, "status"))
@@ -47,8 +52,20 @@ def _of_containers(spec: wire.PodSpec, status: wire.PodStatus) -> _Amounts:
     if not in_force:
         return total
     held = _sum_of(spec, lambda c: allocated.get(c.name) or _asked(c))
+    held.update(claimed)
     held |= _sum_of(spec, lambda c: in_force.get(c.name) or allocated.get(c.name) or _asked(c))
     return held if _is_infeasible(status) else held | total
+
+
+def _of_claims(status: wire.PodStatus) -> _Amounts:
+    """The cpu, memory and the like that come with the pod's DRA devices."""
+    total, where = _Amounts(), "nodeAllocatableResourceClaimStatuses"
+    for claim in status.node_allocatable_resource_claim_statuses:
+        total.update(read_quantities(claim.resources, where))
+        for each in claim.mapping + claim.overhead:
+            for quantity, times in ((each.quantity, 1), (each.per_pod, 1), (each.per_container, len(claim.containers))):
+                total[each.name] += read_quantities({each.name: quantity}, where)[each.name] * times
+    return total
 
 
 def _sum_of(spec: wire.PodSpec, amounts_of: Callable[[wire.Container], _Amounts]) -> _Amounts:

@@ -353,6 +353,23 @@ class ContainerStatus(Wire):
     allocated_resources: Quantities = {}
 
 
+class ClaimedResource(Named):
+    """An amount of one of the node's own resources, such as cpu, that comes with a claim's devices."""
+
+    quantity: str | int | float = 0
+    per_pod: str | int | float = 0
+    per_container: str | int | float = 0
+
+
+class ClaimStatus(Wire):
+    """What one of a pod's resource claims takes of the node's own resources."""
+
+    containers: list[str] = []
+    resources: Quantities = {}  # 1.37 has `mapping` and `overhead` in its place
+    mapping: list[ClaimedResource] = []
+    overhead: list[ClaimedResource] = []
+
+
 class PodStatus(Wire):
     """A pod's `status`."""
 
@@ -360,6 +377,7 @@ class PodStatus(Wire):
     init_container_statuses: list[ContainerStatus] = []
     resources: Resources | None = None
     allocated_resources: Quantities = {}
+    node_allocatable_resource_claim_statuses: list[ClaimStatus] = []
     phase: str = ""
     reason: str = ""
     message: str = ""

@@ -29,6 +29,7 @@ _LITERALS = {
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
     *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),
+    *("quantity", "per_pod", "per_container"),
 }
 _NODES = {"node_name", "nominated_node_name"}
 
@@ -73,6 +74,8 @@ class ObjectRedactor:
         if hasattr(item, "key") and hasattr(item, "values"):  # a StorageClass's topology
             values = [self._renaming.value(item.key, value) for value in item.values]
             return replace(item, key=self._renaming.key(item.key), values=values)
+        if isinstance(item, wire.ClaimedResource):
+            rename = self._renaming.resource
         kind: Any = type(item)
         changed = {
             name: self._field(name, value, holds_amounts, rename)
