@@ -17,7 +17,7 @@ resyncEvery: 5m
 stallAfter: 2m
 workloads:  # docs/workloads.md describes a row
   - name: DaskCluster
-    pods: [dask.org/cluster-name]
+    pods: ["dask.org/cluster-name, dask.org/component in (scheduler, worker)"]  # not a DaskJob's runner
     owner: labels['dask.org/cluster-name']
     role: labels['dask.org/component']
     kinds: [{kind: DaskCluster, apiVersion: kubernetes.dask.org/v1, plural: daskclusters}]

@@ -5,12 +5,14 @@ import json
 import pytest
 import yaml
 
-from tests.support.builders import GPU, KEY, container, flatten, node, pod, queue
+from tests.support.builders import GPU, KEY, container, flatten, node, pod, pods, queue
 from tests.support.cli import gangline
 from tests.support.operators import (
     JOBSET,
     LWS,
+    annotated,
     custom,
+    in_kueue_group,
     job,
     jobset,
     kubeflow,
@@ -193,3 +195,18 @@ def test_explain_tells_of_a_job_that_kueue_holds(manifest, name):
     assert f"default/t: this {manifest['kind']} is suspended until Kueue" in on(cluster, "explain", *name).stdout
     held = json.loads(on(cluster, "explain", *name, "-o", "json").stdout)["held"]
     assert [(each["gang"], each["localQueue"]) for each in held] == [("default/t", "team")]
+
+
+def test_a_pod_groups_manifests_are_planned_as_kueue_would_admit_them():
+    members = in_kueue_group("g", 2, pods("g", 2, gpu=1, labels=FOR_KUEUE))
+    for each in annotated(members, **{"kueue.x-k8s.io/podset-required-topology": "rack"}):
+        del each["metadata"]["uid"]
+    assert [nodes_taken(racks(a=1, b=gpus), members) for gpus in (1, 2)] == [[], ["b", "b"]]
+    assert on([racks(a=2), members], "plan").stderr.count("pod group default/g is planned as if Kueue had") == 1
+
+
+@pytest.mark.parametrize("name", ["w", "rayservice/w", "rayservice.ray.io/w"])
+def test_explain_knows_a_ray_service_that_kueue_holds(name):
+    spec = {"rayClusterConfig": ray_cluster("w", replicas=1)["spec"] | {"suspend": True}}
+    service = custom("ray.io/v1", "RayService", "w", spec, labels=FOR_KUEUE, status={"observedGeneration": 1})
+    assert "this RayService is suspended until Kueue admits it" in on([service], "explain", name).stdout

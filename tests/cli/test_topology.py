@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.builders import KEY, flatten, gang, nodes, pods
+from tests.support.builders import GPU, KEY, flatten, gang, nodes, pods
 from tests.support.cli import gangline
-from tests.support.operators import custom, job, kubeflow, template
+from tests.support.operators import custom, job, kubeflow, runtime_job, template, train_job, training_runtime
 
 RACKS = [*nodes(3, "a", gpu=1, rack="a"), *nodes(3, "b", gpu=1, rack="b")]
 REQUIRED, ALL = {KEY + "topology-required": "rack"}, {KEY + "min-members": "all"}
@@ -31,15 +31,54 @@ def test_a_preferred_label_that_no_node_has_gets_a_warning(command):
     assert (done.stderr, "2 pods would start" in done.stdout) == (warning, True)
 
 
-@pytest.mark.parametrize(("mode", "started"), [("hard", 0), ("soft", 4)])
-def test_a_volcano_jobs_manifest_keeps_to_its_network_topology(mode, started):
+def started_on_hypernodes(*manifests):
+    """The racks of the pods that start, in the order of their names."""
     members = {rack: [{"type": "Node", "selector": {"regexMatch": {"pattern": f"^{rack}"}}}] for rack in "ab"}
     api = "topology.volcano.sh/v1alpha1"
     racks = [custom(api, "HyperNode", rack, {"tier": 1, "members": its}, ns=None) for rack, its in members.items()]
-    spec = {"tasks": [{"name": "w", "replicas": 4, "template": template()}]}
-    spec["networkTopology"] = {"mode": mode, "highestTierAllowed": 1}
-    done = on("plan -o json", racks, custom("batch.volcano.sh/v1alpha1", "Job", "j", spec))
-    assert len(json.loads(done.stdout)["binds"]) == started
+    binds = json.loads(on("plan -o json", racks, *manifests).stdout)["binds"]
+    return "".join(bind["node"][0] for bind in sorted(binds, key=lambda bind: bind["pod"]))
+
+
+def volcano_job(replicas, task=None, **spec):
+    tasks = [{"name": "w", "replicas": replicas, "template": template()} | (task or {})]
+    return custom("batch.volcano.sh/v1alpha1", "Job", "j", {"tasks": tasks} | spec)
+
+
+@pytest.mark.parametrize(("mode", "started"), [("hard", 0), ("soft", 4)])
+def test_a_manifest_keeps_to_the_network_topology_that_its_volcano_group_would_have(mode, started):
+    network = {"networkTopology": {"mode": mode, "highestTierAllowed": 1}}
+    runtime = training_runtime(runtime_job("node", "trainer"))
+    runtime["spec"]["podGroupPolicy"] = {"volcano": network}
+    trainer = {"numNodes": 4, "resourcesPerNode": {"limits": {GPU: 1}}}
+    training = train_job("t", {"runtimeRef": {"name": "rt"}, "trainer": trainer})
+    assert len(started_on_hypernodes(volcano_job(4, **network))) == started
+    assert len(started_on_hypernodes(runtime, training)) == started
+
+
+IN_A_RACK = {"networkTopology": {"highestTierAllowed": 1}}
+
+
+@pytest.mark.parametrize(
+    ("size", "policy", "started"),
+    [
+        (4, {"minPartitions": 1}, 4),
+        (4, {}, 4),
+        (4, {"minPartitions": 2}, 0),
+        (2, {"minPartitions": 2} | IN_A_RACK, 4),
+        (2, {"minPartitions": 3} | IN_A_RACK, 0),
+    ],
+)
+def test_a_volcano_jobs_partitions_start_whole_and_each_in_its_own_domain(size, policy, started):
+    policy = {"partitionSize": size, "totalPartitions": 8 // size} | policy
+    racks = started_on_hypernodes(volcano_job(8, {"partitionPolicy": policy}))
+    assert len(racks) == started
+    assert "networkTopology" not in policy or racks[::2] == racks[1::2]
+
+
+def test_a_volcano_jobs_manifest_leaves_alone_a_group_of_its_name():
+    other = custom("scheduling.volcano.sh/v1beta1", "PodGroup", "j", {"minMember": 9})
+    assert len(started_on_hypernodes(other, volcano_job(2))) == 2
 
 
 def test_a_topology_with_no_gang_gets_a_warning():

@@ -23,6 +23,8 @@ from tests.support.operators import (
     ray_pods,
     replicas,
     replicated,
+    spark_application,
+    spark_pod,
     template,
     volcano_group,
 )
@@ -284,6 +286,59 @@ def test_a_rolling_group_hands_its_room_to_the_next_revision():
     assert (list(planned.nominations), len(held(planned)), planned.binds) == (["l-0-0"], 1, {})
     owner["spec"]["replicas"] = 0
     assert Planned(nodes(2, gpu=1), owner, old, filler()).binds == {"filler-0": "n0"}
+
+
+@pytest.mark.parametrize("group", [None, "kept", "deleted"])
+@pytest.mark.parametrize("policy", ["LeaderCreated", "LeaderReady"])
+def test_a_group_that_is_made_again_keeps_its_room_at_every_step(policy, group):
+    """LeaderWorkerSet's PodGroup belongs to the leader, and so goes with it. Under LeaderReady its minimum is 1."""
+    owner = leader_worker_set("l", 3, startupPolicy=policy)
+    linked = (lambda members: in_volcano_group("g", members)) if group else list
+    groups = [volcano_group("g", 1 if policy == "LeaderReady" else 3, minResources={GPU: "3"})] * (group == "kept")
+
+    def old(*states):
+        members = linked([lws_pods("l", 0, 3, [index], on=f"n{index}", **OLD)[0] for index in range(3)])
+        return [state(ready(each, 580)) for state, each in zip(states, members, strict=True)]
+
+    def runs(member):
+        return member
+
+    def gone(member):
+        return deleted(member, 2)
+
+    steps = [
+        old(runs, runs, terminating),
+        old(terminating, runs, terminating),
+        old(terminating, runs, gone),
+        old(terminating, terminating, terminating),
+        old(terminating, gone, gone),
+        old(gone, gone, gone),
+        [*old(gone, gone, gone), *linked(lws_pods("l", 0, 3, [0], age=1))],
+    ]
+    plans = [Planned(nodes(3, gpu=1), owner, groups, members, filler()) for members in steps]
+    assert [step for step, each in enumerate(plans) if "filler-0" in each.binds | each.nominations] == []
+
+
+def test_a_leader_worker_sets_workers_are_not_elastic_though_its_group_needs_only_the_leader():
+    owner, group = (
+        leader_worker_set("l", 2, startupPolicy="LeaderReady"),
+        volcano_group("g", 1, minResources={GPU: "2"}),
+    )
+    members = in_volcano_group("g", [ready(each, 580) for each in lws_pods("l", 0, 2, [0, 1], on="n0", **OLD)])
+    assert Planned(node("n0", gpu=2), owner, group, members, pod("p", gpu=1, priority=9)).evicted == ["l-0-0", "l-0-1"]
+
+
+def test_the_first_executor_keeps_its_room_under_a_group_that_needs_only_the_driver():
+    owner, group = spark_application("s", {"instances": 2}), volcano_group("g", 1, minResources={GPU: "2"})
+    members = in_volcano_group("g", [ready(spark_pod("s", on="n0", age=20), 10), spark_pod("s", 1, age=1)])
+    assert list(Planned(node("n0", gpu=2), owner, group, members, filler()).binds) == ["s-exec-1"]
+
+
+def test_a_lost_drivers_room_is_held_once_under_min_resources():
+    owner, group = spark_application("s"), volcano_group("g", 1, minResources={GPU: "2"})
+    members = in_volcano_group("g", [spark_pod("s", gpu=1, on="n0", age=20), spark_pod("s", 1, on="n1", age=10)])
+    planned = Planned(nodes(3, gpu=1), owner, group, deleted(members[0], 1), members[1], filler(2))
+    assert (held(planned), planned.binds) == (["n0"], {"filler-0": "n2"})
 
 
 def stateful_set():

@@ -25,6 +25,7 @@ from tests.support.operators import (
     volcano_group,
 )
 from tests.support.planning import Planned, read
+from tests.support.replay import Replay
 from tests.support.troubles import failed
 
 
@@ -137,10 +138,17 @@ def test_executors_come_and_go_singly_under_dynamic_allocation(dynamic):
     assert coming_back(Planned(objects, pod("urgent", gpu=1, priority=9))) == {"pi-exec-1": True}
 
 
-def test_executors_that_go_with_their_driver_do_not_come_back():
+def test_in_client_mode_the_executors_wait_for_no_driver():
+    owner, executors = spark_application("pi", {"instances": 2}, mode="client"), [spark_pod("pi", n) for n in (1, 2)]
+    assert [started(1, owner, executors), started(2, owner, executors)] == [0, 2]
+
+
+@pytest.mark.parametrize(("controller", "comes_back"), [("SparkApplication", True), ("Pod", False)])
+def test_executors_that_go_with_their_driver_come_back_if_that_does(controller, comes_back):
     objects = [spark_application("pi"), spark_pod("pi", on="n0"), spark_pod("pi", 1, on="n0")]
+    objects[1]["metadata"]["ownerReferences"][0]["kind"] = controller
     planned = Planned(node("n0", gpu=1), objects, pod("urgent", gpu=1, priority=9))
-    assert coming_back(planned) == {"pi-driver": False, "pi-exec-1": False}
+    assert coming_back(planned) == {"pi-driver": comes_back, "pi-exec-1": comes_back}
 
 
 OFF_HEAP = {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": "1g"}
@@ -165,3 +173,13 @@ def test_an_executor_asks_for_what_spark_would(executor, spec, millicores, mebib
 def test_what_spark_could_not_read_is_refused(executor, spec):
     with pytest.raises(InputError, match="such as"):
         read(spark_application("pi", executor, **spec))
+
+
+@pytest.mark.parametrize(
+    ("notes", "binds"), [({"gpu-fraction": "0.5"}, 0), ({"kueue.x-k8s.io/podset-required-topology": "rack"}, 1)]
+)
+def test_a_driver_does_not_start_for_executors_that_would_be_unsupported(tmp_path, notes, binds):
+    cluster = [node("n0", gpu=1), spark_application("pi", {"annotations": notes}), spark_pod("pi")]
+    planned = Planned(cluster)
+    assert len(planned.binds) == len(Replay(tmp_path, cluster).started) == binds
+    assert [each.reason.code for each in planned.plan.waiting] == ["Unsupported"] * (1 - binds)

@@ -32,6 +32,8 @@ from tests.support.operators import (
     lws_pods,
     ray_cluster,
     ray_pods,
+    spark_application,
+    spark_pod,
     template,
 )
 from tests.support.proxy import refusal
@@ -354,6 +356,21 @@ def test_a_ray_job_that_suspending_would_fail_is_not_suspended(cluster, proxy, s
     run()
     eventually(lambda: "high" in cluster.running())
     assert set(steps(proxy)) == {"delete"}
+
+
+def test_a_spark_application_is_suspended_and_its_executors_go_once_its_driver_does(cluster, proxy, submit, run):
+    owner, driver = spark_application("j", status={"applicationState": {"state": "RUNNING"}}), spark_pod("j", on="n0")
+    executor = spark_pod("j", 1, on="n0")
+    del executor["metadata"]["ownerReferences"]
+    submit(node("n0", gpu=1), owner, *behave([driver], stop_in="1h"), executor, pod("high", gpu=1, priority=10))
+    run()
+    eventually(lambda: cluster.get(path_of(owner))["spec"].get("suspend"))
+    assert "delete" not in steps(proxy)
+    cluster.delete(path_of(driver))
+    eventually(lambda: "high" in cluster.running())
+    assert cluster.get(path_of(owner))["spec"]["suspend"]
+    cluster.patch(path_of(driver), {"metadata": behaving(stop_in="0s")})
+    eventually(lambda: not cluster.get(path_of(owner))["spec"]["suspend"])
 
 
 def test_a_volcano_jobs_pods_are_all_annotated_before_any_is_deleted(cluster, proxy, submit, run):

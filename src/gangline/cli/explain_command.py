@@ -35,7 +35,9 @@ def select(engine: Engine, name: str | None, namespace: str | None) -> Selection
     """
     if name and "/" in name:
         prefix, name = name.split("/", 1)
-        if prefix not in _KUBECTL_KINDS or any(pod.namespace == prefix for pod in engine.pods.values()):
+        kinds = (each.key.partition(" ")[0].lower() for each in engine.objects() if isinstance(each, Workload))
+        is_a_kind = prefix in _KUBECTL_KINDS or prefix.partition(".")[0].lower() in kinds
+        if not is_a_kind or any(pod.namespace == prefix for pod in engine.pods.values()):
             namespace = prefix
     pods = [
         pod for _, pod in sorted(engine.pods.items()) if namespace in (None, pod.namespace) and not pod.is_placeholder

@@ -10,27 +10,29 @@ from zlib import crc32
 
 import msgspec
 
+from gangline.formats.dialects import volcano
 from gangline.formats.errors import InputError, concerning
-from gangline.formats.kubernetes import expansion, wire
+from gangline.formats.kubernetes import expansion, keys, wire
 from gangline.formats.kubernetes.expansion import Manifest
 from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, deleted_pod_kind, kinds_for
-from gangline.formats.kubernetes.manifests import Manifests
+from gangline.formats.kubernetes.manifests import AS_IF_ADMITTED, Manifests
 from gangline.formats.kubernetes.server_defaults import ServerDefaults
 from gangline.formats.kubernetes.unreadable import UNREADABLE
 from gangline.formats.snapshots.document import Heading, Snapshot, is_heading, read_heading
 from gangline.formats.snapshots.records import Record, Records, record_of
 from gangline.formats.sources import Item, read_items
-from gangline.formats.workloads import trainer
+from gangline.formats.workloads import trainer, volcano_jobs
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
-from gangline.model.owners import TrainingRuntime, Workload
+from gangline.model.owners import Dialect, PodGroup, TrainingRuntime, Workload, group_key
 from gangline.model.pods import Pod
 from gangline.model.volumes import VolumeClaim
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"v1|[a-z0-9.-]+/[a-z0-9-]+")
 _SKIPPED_KINDS_SHOWN = 12
+_TRAIN_JOB, _VOLCANO_JOB = (trainer.API_VERSION, "TrainJob"), (volcano_jobs.API_VERSION, "Job")
 
 
 class ClusterFiles:
@@ -58,7 +60,8 @@ class ClusterFiles:
         self._manifests = Manifests(self._objects, self.warnings.append)
         self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._skipped: Counter[str] = Counter()
-        self._train_jobs: dict[str, Item] = {}
+        self._for_kueue: set[str] = set()  # the pods and groups that have been warned of
+        self._operators_objects: dict[tuple[str, str], Item] = {}  # by kind and key
         saved_records = saved.records if saved else ()
         for item in chain(map(Record.as_item, saved_records), read_items(paths, self.warnings.append)):
             try:
@@ -66,7 +69,7 @@ class ClusterFiles:
             except InputError as error:
                 what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
                 raise InputError(f"{item.file}: {what}: {error}") from None
-        self._manifests.expand(self._add_pods, self._with_its_runtime)
+        self._manifests.expand(self._add_pods, self._completed)
         self._defaults.fill_in()
         if self.snapshot:
             for pod in self.snapshot.memory.pods_with_bind_failures(self._objects):
@@ -102,13 +105,24 @@ class ClusterFiles:
         manifest = expansion.built_in_manifest(item.kind, item.raw) if makes_pods else None
         if kind:
             wired = kind.decode(item.raw)
+            if isinstance(wired, wire.Pod) and expansion.is_yet_to_meet_kueue(wired):
+                wired = self._admitted(item.file, wired)
             self._add(item.file, kind, wired)
             if isinstance(wired, Outline) and kind is not OUTLINE:
                 manifest = expansion.operators_manifest(wired, self._kinds.rows[wired.row], item.raw)
-                if (kind.api_version, kind.name) == (trainer.API_VERSION, "TrainJob"):
-                    self._train_jobs[wired.metadata.key] = item
+                if (kind.api_version, kind.name) in (_TRAIN_JOB, _VOLCANO_JOB):
+                    self._operators_objects[kind.name, wired.metadata.key] = item
         if manifest:
             self._manifests.note(item.file, item.kind, manifest)
+
+    def _admitted(self, file: str, pod: wire.Pod) -> wire.Pod:
+        metadata = pod.metadata
+        group = (metadata.labels | metadata.annotations).get(keys.KUEUE_GROUP)
+        name = f"pod group {metadata.namespace_or_default}/{group}" if group else f"Pod {metadata.key}"
+        if name not in self._for_kueue:
+            self._for_kueue.add(name)
+            self.warnings.append(f"{file}: {name} {AS_IF_ADMITTED}")
+        return expansion.admitted_pod(pod)
 
     def _add(self, file: str, kind: Kind[Any], wired: wire.Object) -> None:
         value = kind.read(wired)
@@ -124,11 +138,27 @@ class ClusterFiles:
         if kind is not UNREADABLE and not isinstance(wired, wire.DeletedPod):
             self._defaults.note(value.key, wired)
 
-    def _with_its_runtime(self, manifest: Manifest) -> Manifest | None:
-        """For a TrainJob, adds the JobSet that Trainer would make, and returns its manifest."""
-        item = self._train_jobs.get(manifest.metadata.key) if manifest.kind == "TrainJob" else None
+    def _completed(self, manifest: Manifest) -> Manifest | None:
+        """Adds the object that its operator would make before any pod, if there is one."""
+        item = self._operators_objects.get((manifest.kind, manifest.metadata.key)) if manifest.row else None
         if item is None:
             return manifest
+        return (self._with_its_runtime if item.kind == "TrainJob" else self._with_its_group)(manifest, item)
+
+    def _with_its_group(self, manifest: Manifest, item: Item) -> Manifest:
+        """Adds the PodGroup of Volcano's Job, and returns the manifest with its pods in that."""
+        job, name = wire.decode(item.raw, volcano_jobs.Job), manifest.metadata.name
+        while (PodGroup, group_key(Dialect.VOLCANO, manifest.metadata.namespace_or_default, name)) in self._objects:
+            name += "-new"
+        kind, _ = self._kinds.find("PodGroup", volcano.API_VERSION)
+        assert kind
+        self._add(item.file, kind, kind.decode(volcano_jobs.group_of(job, name)))
+        links = volcano_jobs.links_to(name, job)
+        batches = [batch._replace(mutation=links.get(batch.scope["role"])) for batch in manifest.batches]
+        return manifest._replace(batches=batches)
+
+    def _with_its_runtime(self, manifest: Manifest, item: Item) -> Manifest | None:
+        """Adds the JobSet that Trainer would make for a TrainJob, and returns its manifest."""
         job = wire.decode(item.raw, trainer.TrainJob)
         name, runtime = (
             f"{item.file}: TrainJob {job.metadata.key}",

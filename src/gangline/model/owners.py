@@ -69,6 +69,7 @@ class Part(Struct, frozen=True):
     hosts_rendezvous: bool = False  # its pod of rank 0 is essential
     policy: PodPolicy = PodPolicy()
     priority_class: str = ""
+    unsupported: str = ""  # what its template asks for that would leave its pods waiting
 
 
 class Workload(Struct, frozen=True):

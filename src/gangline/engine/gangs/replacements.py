@@ -44,7 +44,8 @@ class Replacements:
     def __init__(self, owners: OwnerGroup, size: Size, clock: Clock, timeout: float) -> None:
         self._owners, self._size, self._clock, self._timeout = owners, size, clock, timeout
         self._started = [pod for pod in owners.members if pod.node and counts(pod)]
-        self._waiting = [pod for pod in owners.live if pod.waits]
+        # A gang whose PodGroup is being made again cannot be nominated, so placeholders hold its room.
+        self._waiting = [pod for pod in owners.live if pod.waits and (owners.group or not owners.link.group)]
         self._workload = owners.workload if owners.parts else None
 
     def held(self, may_have_grown: bool) -> Held:

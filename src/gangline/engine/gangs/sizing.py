@@ -49,14 +49,23 @@ class Sizing:
         elif link.group:
             # Volcano makes a job's PodGroup anew when it restarts it, and its room must be held meanwhile.
             size = self._by_workload() if self._owners.parts else Size()
-            size.blocker = Invalid(f"its {link.group} does not exist")
+            size.blocker, size.placeholders = Invalid(f"its {link.group} does not exist"), []
         else:
             size = self._by_workload() if link.workload_gang == link.owner_group else self._by_job()
+        size.blocker = size.blocker or self._unsupported_later(size)
         later = {part.role for part in self._parts if part.after_ready}
         if self._owners.running and (waiting := [p for p in self._owners.live if p.waits and part_of(p) in later]):
             specs = Counter(pod.spec for pod in waiting)
             size.cannot_fit = self._goes_alone([Placeholder("", count, spec, {}) for spec, count in specs.items()])
         return size
+
+    def _unsupported_later(self, size: Size) -> Unsupported | None:
+        """Why a first stage would start in vain: the pods that are to run beside it could never be placed."""
+        for part in () if self._owners.running else self._parts:
+            is_to_come = part.role not in size.quorum.not_yet and size.quorum.roles.get(part.role) == 0 < part.minimum
+            if part.unsupported and is_to_come:
+                return Unsupported(f"{part.unsupported}, in the template of role {part.role}")
+        return None
 
     def _by_group(self, group: PodGroup) -> Size:
         """The size of a gang whose pods name a PodGroup."""
@@ -64,6 +73,9 @@ class Sizing:
         size.blocker = Unsupported(f"{group.unsupported} (in its PodGroup)") if group.unsupported else None
         if not size.minimum:
             return size
+        if (whole := self._owners.link.size) and any(part.after_ready for part in self._parts):
+            # LeaderWorkerSet lowers its group's minimum only to let the leader start. The workers are not elastic.
+            size.minimum, size.declared = max(size.minimum, whole), 0
         if self._kept != self._owners.parts:
             size.declared = min(size.declared, _total(self._kept))
             if self._owners.running:
@@ -74,12 +86,30 @@ class Sizing:
         if size.quorum.later:  # a PodGroup counts those too, so waiting for them would deadlock
             self._lower_to(size, sum(size.quorum.roles.values()), self._possible_now(size))
             size.placeholders = size.quorum.placeholders
-        elif group.resources and self._owners.live and sum(map(counts, self._members)) >= size.minimum:
+            if size.placeholders and group.minimum <= self._first_stages():
+                now = size.quorum.roles
+                come = sum(now[part.role] for part in self._parts if part.after_ready)
+                size.minimum = max(size.minimum, min(group.minimum + come, sum(now.values())))
+        elif group.resources and self._owners.live and self._has_members_for(size):
             # Below its minimum, what is left over is that of the members that it lacks, and no later stage.
             covered, rest = stages.rest_of(group.resources, self._members)
             if (rest or covered > size.minimum) and self._is_holding(()) and not self._goes_alone(rest):
                 size.minimum, size.placeholders = max(size.minimum, covered), rest
         return size
+
+    def _has_members_for(self, size: Size) -> bool:
+        """Whether it has its PodGroup's minimum, and every member that a later stage has waited for."""
+        have = Counter(part_of(pod) for pod in self._members if counts(pod))
+        awaited = (role for part in self._parts for role in part.after_ready)
+        return have.total() >= (size.minimum or 0) and all(have[r] >= size.quorum.roles.get(r, 0) for r in awaited)
+
+    def _first_stages(self) -> int:
+        """How many members wait for no other.
+
+        A PodGroup that needs no more than those, as Spark's, leaves out the later pods that have come. Room is held
+        for those that have not, so these must not be elastic meanwhile.
+        """
+        return sum(part.minimum for part in self._parts if not part.after_ready)
 
     def _possible_now(self, size: Size) -> dict[str, int]:
         """How many pods of a PodGroup's roles can exist now. A role that is not a part's is known by its members."""

@@ -20,11 +20,10 @@ from gangline.model.resources import CPU, MEMORY
 from gangline.model.topologies import EVERY_TIER, HYPERNODE_TIER, Members, Subgroup, Topology
 
 API_VERSION, TOPOLOGY_API_VERSION = "scheduling.volcano.sh/v1beta1", "topology.volcano.sh/v1alpha1"
-JOB_API_VERSION = "batch.volcano.sh/v1alpha1"
 QUEUE_PREFIX = "Volcano Queue "
 QUEUE_NAME, MINIMUM = "scheduling.volcano.sh/queue-name", "scheduling.volcano.sh/group-min-member"
 
-_GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
+GROUP, ROLE, PREEMPTABLE = "scheduling.k8s.io/group-name", "volcano.sh/task-spec", "volcano.sh/preemptable"
 # On the pods of a Volcano Job, which outlive its PodGroup.
 JOBS_QUEUE = "volcano.sh/queue-name"
 _WAITING_TIME = "sla-waiting-time"  # it has no prefix
@@ -35,7 +34,7 @@ _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _ROOT = "root"
 _WEIGHT = re2.compile(r"[0-9]{1,6}(\.[0-9]*)?")
 
-KEYS = frozenset({_GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, _WAITING_TIME})
+KEYS = frozenset({GROUP, QUEUE_NAME, MINIMUM, PREEMPTABLE, _WAITING_TIME})
 
 
 class Network(wire.Wire):
@@ -44,16 +43,6 @@ class Network(wire.Wire):
     mode: Literal["hard", "soft"] = "hard"
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
-
-
-class _JobSpec(wire.Wire):
-    network_topology: Network | None = None
-
-
-class Job(wire.Object):
-    """Volcano's Job, for what the table of workloads cannot say of it."""
-
-    spec: _JobSpec = field(default_factory=_JobSpec)
 
 
 class _SubgroupPolicy(wire.Wire):
@@ -161,7 +150,7 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
         return None
     return DialectFields(
         Dialect.VOLCANO,
-        notes.get(_GROUP, ""),
+        notes.get(GROUP, ""),
         minimum=notes.get(MINIMUM),
         role=notes.get(ROLE) or labels.get(ROLE, ""),
         queue=notes.get(QUEUE_NAME) or notes.get(JOBS_QUEUE, ""),
@@ -171,11 +160,11 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
 
 
 def read_group(group: PodGroup) -> owners.PodGroup:
-    spec, topology, policies = group.spec, read_network(group.spec.network_topology), group.spec.sub_group_policy
+    spec, topology, policies = group.spec, _topology(group.spec.network_topology), group.spec.sub_group_policy
     subgroups = tuple(
         Subgroup(each.name, read_selector(each.label_selector), theirs, tuple(each.match_label_keys))
         for each in policies
-        if (theirs := read_network(each.network_topology))
+        if (theirs := _topology(each.network_topology))
     )
     minimum = max(spec.min_member, sum(each.sub_group_size * each.min_sub_groups for each in policies))
     # Volcano heeds the roles' minimums only where they add up to no more than the group's.
@@ -191,8 +180,9 @@ def read_group(group: PodGroup) -> owners.PodGroup:
         for each in policies
     )
     asked = unhonoured(group.metadata)
+    keeps_together = topology or subgroups or any(each.size > 1 for each in partitionings)
     return replace(
-        plain_group(Dialect.VOLCANO, group.metadata, minimum or int(bool(topology or subgroups))),
+        plain_group(Dialect.VOLCANO, group.metadata, minimum or int(bool(keeps_together))),
         roles=tuple(sorted(roles.items())),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
@@ -266,7 +256,7 @@ def read_hypernode(hypernode: HyperNode) -> topologies.HyperNode:
     return topologies.HyperNode(hypernode.metadata.name, spec.tier, spec.tier_name, nodes, children)
 
 
-def read_network(network: Network | None) -> Topology:
+def _topology(network: Network | None) -> Topology:
     """The topology that a `networkTopology` asks for. In either mode Volcano seeks the lowest tier that fits."""
     if network is None:
         return Topology()

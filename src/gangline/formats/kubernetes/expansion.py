@@ -148,10 +148,25 @@ def _as_admitted(template: wire.Metadata, manifest: Manifest) -> wire.Metadata:
     """
     if not manifest.kueue_queue:
         return template
-    notes = template.annotations
-    if keys.KUEUE_TOPOLOGY in notes and len(manifest.batches) == 1:
-        notes = {keys.TOPOLOGY_REQUIRED: notes[keys.KUEUE_TOPOLOGY]} | notes
+    notes = _with_its_domain(template.annotations) if len(manifest.batches) == 1 else template.annotations
     return replace(template, labels=template.labels | {keys.KUEUE_POD_SET: "main"}, annotations=notes)
+
+
+def is_yet_to_meet_kueue(pod: wire.Pod) -> bool:
+    """Whether it is the manifest of a pod that Kueue would hold, as against one that has been through a server."""
+    metadata = pod.metadata
+    return keys.KUEUE_QUEUE in metadata.labels and not (metadata.uid or pod.spec.node_name or pod.spec.scheduling_gates)
+
+
+def admitted_pod(pod: wire.Pod) -> wire.Pod:
+    """Such a pod once Kueue has admitted it. A group keeps to the domain that it requires."""
+    notes = pod.metadata.annotations
+    notes = _with_its_domain(notes) if keys.KUEUE_GROUP_SIZE in notes else notes
+    return replace(pod, metadata=replace(pod.metadata, annotations=notes))
+
+
+def _with_its_domain(notes: dict[str, str]) -> dict[str, str]:
+    return {keys.TOPOLOGY_REQUIRED: notes[keys.KUEUE_TOPOLOGY]} | notes if keys.KUEUE_TOPOLOGY in notes else notes
 
 
 def _with_claims(pod: wire.Pod, batch: Batch) -> tuple[wire.Pod, list[dict[str, Any]]]:

@@ -42,8 +42,10 @@ MIRROR = "kubernetes.io/config.mirror"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SPARK_ROLE = "spark-role"
+SPARK_APPLICATION = "sparkoperator.k8s.io/app-name"
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_GATE = "kueue.x-k8s.io/admission"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"  # an annotation or a label

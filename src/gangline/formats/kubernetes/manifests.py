@@ -11,6 +11,7 @@ from gangline.model.owners import Job, Workload
 from gangline.model.pods import Pod
 
 MAX_EXPANDED_PODS = 100_000
+AS_IF_ADMITTED = "is planned as if Kueue had admitted it, whatever its quotas and flavors"
 
 
 class Manifests:
@@ -53,7 +54,7 @@ class Manifests:
                     )
                 add_pods(file, whole)
             if manifest.kueue_queue:
-                self._warn(f"{file}: {name} is planned as if Kueue had admitted it, whatever its quotas and flavors")
+                self._warn(f"{file}: {name} {AS_IF_ADMITTED}")
             for key in keys_left_behind(manifest.metadata, [batch.template.metadata for batch in whole.batches]):
                 self._warn(f"{file}: {name} has {key}, which counts only in its pod template")
 

@@ -13,8 +13,8 @@ from gangline.model.reasons import Invalid
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
-# Controllers that make a pod once, and fail when it goes: Spark's operator, Argo Workflows, Tekton and the kubelet.
-_NEVER_REPLACE = ("SparkApplication", "Workflow", "TaskRun", "Node")
+# Controllers that make a pod once, and fail when it goes: Argo Workflows, Tekton and the kubelet.
+_NEVER_REPLACE = ("Workflow", "TaskRun", "Node")
 _SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 
 _shared = lru_cache(maxsize=1024)(PodPolicy)
@@ -55,6 +55,8 @@ def _comes_back(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> b
     """Whether its controller replaces it. The members of Kueue's plain pod groups have none."""
     if owner is None or owner.kind in _NEVER_REPLACE:
         return False
+    if owner.kind == "SparkApplication":  # it is suspended and resumed, if the table of workloads can find it
+        return keys.SPARK_APPLICATION in metadata.labels
     # Spark's driver replaces its executors, but a Job or a StatefulSet must stand behind the driver itself.
     return metadata.labels.get(keys.SPARK_ROLE) != "driver" or owner.kind in ("Job", *_SERVICES)
 

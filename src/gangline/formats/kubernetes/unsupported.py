@@ -1,8 +1,8 @@
 """What a pod may ask for that gangline cannot honour. Such a pod waits; it is never placed as if it had not asked."""
 
 from gangline.formats.dialects.common import DialectFields
-from gangline.formats.dialects.peer_keys import Unhonoured, unsupported_resource
-from gangline.formats.kubernetes import wire
+from gangline.formats.dialects.peer_keys import Unhonoured, unhonoured, unsupported_resource
+from gangline.formats.kubernetes import keys, wire
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Unsupported
 
@@ -20,3 +20,9 @@ def find_unsupported(
         if feature := unsupported_resource(resource):
             return Unsupported(feature)
     return None
+
+
+def unsupported_in_template(template: wire.Pod, pod_spec: PodSpec) -> str:
+    """What would leave a template's pods waiting. Only they can show whether Kueue takes them, so that is assumed."""
+    found = find_unsupported(template, pod_spec, None, unhonoured(template.metadata, (keys.KUEUE_GATE,)))
+    return found.feature if found else ""

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import field
 
 from gangline.formats import dialects
-from gangline.formats.dialects import volcano
 from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec
 from gangline.formats.kubernetes.topology_requests import read_topology_request
+from gangline.formats.kubernetes.unsupported import unsupported_in_template
 from gangline.formats.quantities import parse_time
 from gangline.formats.workloads.expressions import Scope, as_text, evaluate
 from gangline.formats.workloads.rows import PartRow, Row
@@ -24,7 +24,6 @@ from gangline.formats.workloads.table import alias
 from gangline.formats.workloads.templates import with_final_templates
 from gangline.model.owners import Part, Workload
 from gangline.model.pods import GangId
-from gangline.model.topologies import TopologyRequest
 
 MAX_PARTS = 1000
 MAX_GANGS = 10_000
@@ -57,7 +56,6 @@ class Outline(wire.Object):
     minimum: wire.Count = 0
     queue: str = ""
     priority_class: str = ""
-    network: volcano.Network | None = None
     gangs: wire.Count = 1
     is_suspended: bool = False
     is_begun: bool = False  # its operator has written a status
@@ -80,8 +78,6 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
     outline = wire.decode(msgspec.json.encode(facts), Outline)
     outline.metadata, outline.source, outline.row, outline.called = metadata, kind, row.name, as_text(called)
     outline.queue = dialects.queue_of_owner(metadata) or as_text(queue)
-    if any(each.api_version == volcano.JOB_API_VERSION for each in row.kinds):
-        outline.network = wire.decode(data, volcano.Job).spec.network_topology
     outline.priority_class = dialects.class_of_owner(metadata) or as_text(evaluate(row.priority_class, scope))
     outline.is_suspended, outline.is_begun = bool(suspended), is_begun(whole.get("status"))
     finished = evaluate(row.finished, scope)
@@ -100,7 +96,7 @@ def read_outline(outline: Outline) -> Workload:
             part.role,
             part.count,
             min(part.minimum, part.count),
-            read_pod_spec(wire.Pod(wire.Metadata(namespace=metadata.namespace, labels=labels), part.template.spec)),
+            spec,
             labels,
             tuple(part.after_ready),
             tuple(part.after_complete),
@@ -113,9 +109,13 @@ def read_outline(outline: Outline) -> Workload:
             part.hosts_rendezvous,
             read_policy(part.template, None)[0],
             part.template.spec.priority_class_name,
+            unsupported_in_template(part.template, spec),
         )
         for part in outline.parts
         for labels in [part.template.metadata.labels]
+        for spec in [
+            read_pod_spec(wire.Pod(wire.Metadata(namespace=metadata.namespace, labels=labels), part.template.spec))
+        ]
     }
     changed = parse_time(written) if (written := metadata.status_written) else -math.inf
     finished = parse_time(outline.finished_at) if outline.finished_at else max(changed, metadata.created)
@@ -130,7 +130,7 @@ def read_outline(outline: Outline) -> Workload:
         frozenset(part.scheduler for part in parts.values()) - {""},  # an operator may fill in the rest
         dialects.protection_of_owner(metadata),
         outline.priority_class,
-        read_topology_request(metadata.annotations) or TopologyRequest(volcano.read_network(outline.network)),
+        read_topology_request(metadata.annotations),
         ignored=ignored_keys(metadata),
         controller=metadata.controller_uid,
         gangs=_gangs_of(outline),

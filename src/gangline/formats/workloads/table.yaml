@@ -133,7 +133,7 @@
   called: >-
     first(status.rayClusterName, status.activeServiceStatus.rayClusterName,
           status.pendingServiceStatus.rayClusterName, metadata.name)
-  suspended: spec.suspend
+  suspended: spec.suspend or cluster.suspend  # Kueue holds a RayService by the second
   finished: >-
     first(status.endTime, True)
     if status.jobDeploymentStatus == 'Complete' or status.jobDeploymentStatus == 'Failed' else None
@@ -186,6 +186,7 @@
     isDynamic: spec.dynamicAllocation.enabled or lower(conf['spark.dynamicAllocation.enabled']) == 'true'
   parts:
     - role: "'driver'"
+      count: 0 if spec.mode == 'client' else 1
       template: spec.driver.template
     - role: "'executor'"
       # Spark gives back the executors above minExecutors when they idle, so no room is held for those.
@@ -193,7 +194,11 @@
         first(spec.dynamicAllocation.minExecutors, conf['spark.dynamicAllocation.minExecutors'], 0) if isDynamic
         else first(spec.executor.instances, conf['spark.executor.instances'], 1)
       template: spec.executor.template
-      afterReady: "'driver'"
+      afterReady: None if spec.mode == 'client' else 'driver'
+  eviction:
+    suspend:
+      fields: [spec.suspend]
+      when: status.applicationState.state == 'RUNNING' or status.applicationState.state == 'SUBMITTED'
   labels:
     sparkoperator.k8s.io/app-name: name
     spark-role: role
@@ -222,7 +227,10 @@
     - each: spec.tasks
       role: first(it.name, f"default{key}")
       count: first(it.replicas, 0)
-      minimum: first(it.minAvailable, count)
+      minimum: >-
+        first(it.minAvailable,
+              first(it.partitionPolicy.minPartitions, 0) * first(it.partitionPolicy.partitionSize, 0)
+              if it.partitionPolicy else count)
       template: it.template
       afterReady: it.dependsOn.name
   eviction:

@@ -5,7 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import field
 
+from gangline.formats.dialects import volcano
 from gangline.formats.kubernetes import wire
+from gangline.formats.kubernetes.topology_requests import VOLCANO_MODE, VOLCANO_TIER
 from gangline.model.owners import TrainingRuntime
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
@@ -56,7 +58,16 @@ class _MlPolicy(wire.Wire):
     mpi: _Mpi | None = None
 
 
+class _VolcanoPolicy(wire.Wire):
+    network_topology: volcano.Network | None = None
+
+
+class _GroupPolicy(wire.Wire):
+    volcano: _VolcanoPolicy | None = None
+
+
 class _RuntimeSpec(wire.Wire):
+    pod_group_policy: _GroupPolicy | None = None
     ml_policy: _MlPolicy | None = None
     template: _JobSet = field(default_factory=_JobSet)
 
@@ -117,12 +128,18 @@ def job_set_of(job: TrainJob, runtime: TrainingRuntime) -> bytes:
         own.namespace,
         creation_timestamp=own.creation_timestamp,
         labels=made.metadata.labels,
-        annotations=made.metadata.annotations,
+        annotations=made.metadata.annotations | _network_of(spec.pod_group_policy),
         owner_references=[wire.OwnerReference("TrainJob", own.name, own.uid, controller=True)],
     )
     for each in made.spec.replicated_jobs:
         _resize(each, job.spec.trainer, spec.ml_policy)
     return msgspec.json.encode(made)
+
+
+def _network_of(policy: _GroupPolicy | None) -> dict[str, str]:
+    """The topology of the PodGroup that Trainer would make for Volcano, as annotations that ask for the same."""
+    network = policy.volcano.network_topology if policy and policy.volcano else None
+    return {VOLCANO_MODE: network.mode, VOLCANO_TIER: str(network.highest_tier_allowed)} if network else {}
 
 
 def _resize(job: _ReplicatedJob, trainer: _Trainer, policy: _MlPolicy | None) -> None:

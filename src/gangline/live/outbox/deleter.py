@@ -101,7 +101,7 @@ class Deleter:
                     self.back_off(victim.pod, error)
                     return None
             for owner, victim in to_suspend:
-                if error := await error_of(self._suspend_until_noticed(owner, victim)):
+                if error := await error_of(self._suspend_until_noticed(owner, victim, victims)):
                     self.back_off(victim.pod, error)
                     return None
             deleted = await gather_in_slices(map(self._delete, victims))
@@ -133,18 +133,19 @@ class Deleter:
             return await self._send(victim, suspend, _UNTIL_CURRENT)
         return False
 
-    async def _suspend_until_noticed(self, owner: Owner, victim: Victim) -> None:
+    async def _suspend_until_noticed(self, owner: Owner, victim: Victim, victims: Sequence[Victim]) -> None:
         """Suspends the owner and, if its operator still sees the pods, gives it time to begin deleting them itself.
 
         Only that shows that it has noticed. Kueue resumes a job at once, which an operator can miss, so it is suspended
-        again meanwhile.
+        again meanwhile. Any of the pods will do: Spark's operator deletes the driver alone.
         """
         pod = victim.pod
         deadline, is_hidden = clock.monotonic() + _OPERATOR_SECONDS, self._cache.owners.eviction_of(pod).remove_labels
         while await self._suspend(owner, victim) and not is_hidden:
             for _ in range(round(1 / _POLL_SECONDS)):
                 await asyncio.sleep(_POLL_SECONDS)
-                if not self._cache.is_assumed_deleted(pod) or clock.monotonic() > deadline:
+                has_begun = not all(self._cache.is_assumed_deleted(each.pod) for each in victims)
+                if has_begun or clock.monotonic() > deadline:
                     return
 
     async def _delete(self, victim: Victim) -> bool:
