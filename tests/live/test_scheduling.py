@@ -4,6 +4,7 @@ from pathlib import Path
 from tests.support.builders import gang, node, nodes, pod, pods
 from tests.support.cli import gangline
 from tests.support.live import PODS, eventually
+from tests.support.planning import read
 from tests.support.proxy import refusal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -87,11 +88,23 @@ def test_room_that_is_being_freed_is_held_by_a_nomination(cluster, run):
     cluster.delete(f"{PODS}/old")
     run()
     eventually(lambda: cluster.nomination("big") == "n0")
-    assert cluster.condition("big")["reason"] == "WaitingForRoom"
+    assert cluster.condition("big")["reason"] == "Unschedulable"  # or an autoscaler would not count the nomination
     cluster.create(pod("small", gpu=1))
     assert "held for nominated pods" in eventually(lambda: cluster.condition("small"))["message"]
     cluster.delete(f"{PODS}/old", gracePeriodSeconds=0)
     eventually(lambda: cluster.running() == {"big"})
+
+
+def test_the_bind_marks_a_minimum_against_scale_down(cluster, run):
+    keys = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    members = gang("g", 3, 2, gpu=1)
+    members[1]["metadata"]["annotations"][keys[1]] = "true"
+    cluster.create(node("n0", gpu=8), members, pod("lone", gpu=1))
+    run()
+    eventually(lambda: len(cluster.running()) == 4)
+    marks = {name: [*map(p["metadata"].get("annotations", {}).get, keys)] for name, p in cluster.pods().items()}
+    assert marks == {"g-0": ["true", "false"], "g-1": ["true", "true"], "g-2": [None, None], "lone": [None, None]}
+    assert not any(read(each | {"kind": "Pod"}).policy.do_not_disrupt for each in cluster.pods().values())
 
 
 def test_only_our_own_nominations_are_cleared(cluster, run):

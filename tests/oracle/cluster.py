@@ -135,6 +135,9 @@ class Cluster:
         """Whether it is finished or stalled, and its time has come."""
         return gang.gives_way(self.time, self.setting(gang, "repair_timeout", self.settings.repair_timeout))
 
+    def eviction_delay(self, gang: Gang) -> float:
+        return self.settings.eviction_delay
+
     def grace(self, pod: Pod) -> float:
         """How long it gets to stop, if it is evicted."""
         return min(pod.policy.grace, self.setting(self.gang_of(pod), "max_grace_period", math.inf))

@@ -39,7 +39,7 @@ def check_evictions(cluster: Cluster, plan: Plan) -> None:
         require(is_helped and gang.is_whole(starting, evicted), f"pods are evicted in vain for gang {key}")
         require(gang.may_evict, f"gang {key} has a member that never preempts")
         waited = max(cluster.time - gang.waits_since(), 0)
-        require(waited >= cluster.settings.eviction_delay, f"gang {key} has not waited for evictionDelay")
+        require(waited >= cluster.eviction_delay(gang), f"gang {key} has not waited for evictionDelay")
 
 
 def _check_settings(cluster: Cluster, evictions: Sequence[Eviction]) -> None:

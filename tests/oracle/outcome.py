@@ -8,6 +8,7 @@ from gangline.model.plans import Plan
 from gangline.model.pods import Pod, Protection
 from tests.oracle.cluster import Cluster
 from tests.oracle.filters import Occupancy, Placed, looks_beyond_its_node
+from tests.oracle.holds import once_booted
 from tests.oracle.queues import Usage, broken_caps, total
 
 
@@ -28,6 +29,10 @@ class Outcome:
 
         in_use = cluster.in_use()
         self.reservable = cluster.free(cluster.later) + total(cluster.charges(in_use))
+        self._booted = once_booted(cluster)
+        self._on_booted = {each.pod.key for each in plan.placeholders if each.node in self._booted}
+        for node in self._booted.values() if self._on_booted else ():
+            self.reservable.update(node.allocatable)
         self._charged = [pod for pod in in_use if pod.key not in self.evicted] + self.new
         self.usage = Usage(cluster.tree, cluster.charges(self._charged))
         self._new_charges = Counter(cluster.charges(self.new))
@@ -36,6 +41,17 @@ class Outcome:
         for pod, node in self.nominees:
             self._nominees_on[node.name].append((pod, node))
         self._far_sighted = [(pod, node) for pod, node in self.nominees if looks_beyond_its_node(pod)]
+
+    def broken(self, pod: Pod, node: Node, placed: Placed) -> list[str]:
+        """The rules that a nominee breaks. Room that is only held may be on a node that is booting."""
+        as_it_is = self._cluster.filters.broken(pod, node, placed, False)
+        if not as_it_is or node.name not in self._booted:
+            return as_it_is
+        booted = self._booted[node.name]
+        beside = [(other, booted if its_node is node else its_node) for other, its_node in placed]
+        if pod.key in self._on_booted:
+            return self._cluster.filters.broken(pod, booted, beside, False)
+        return as_it_is
 
     def broken_caps(self) -> Iterator[str]:
         """The caps that the binds and nominations break."""
@@ -76,5 +92,4 @@ class Outcome:
         return [(pod, self._cluster.nodes[pod.node]) for pod in pods if pod.node in self._cluster.nodes]
 
     def _breaks(self, nominees: Iterable[tuple[Pod, Node]], back: Placed) -> bool:
-        broken = self._cluster.filters.broken
-        return any(broken(pod, node, [*self.occupancy.around(pod, node), *back], False) for pod, node in nominees)
+        return any(self.broken(pod, node, [*self.occupancy.around(pod, node), *back]) for pod, node in nominees)

@@ -16,6 +16,7 @@ from tests.oracle.declared_ends import check_declared_ends
 from tests.oracle.evictions import check_evictions
 from tests.oracle.fair_shares import possible_shares
 from tests.oracle.filters import Occupancy
+from tests.oracle.holds import check_holds
 from tests.oracle.outcome import Outcome
 from tests.oracle.turn_order import TurnOrder
 
@@ -54,6 +55,7 @@ class Audit:
         for cap in outcome.broken_caps():
             raise AuditError(cap)
         check_evictions(self.cluster, plan)
+        check_holds(self.cluster, plan)
         check_budgets(self.cluster, plan.evictions)
         for victim in self._victims(plan, outcome):
             require(outcome.is_in_the_way(victim), f"{victim[0].key} is in nobody's way")
@@ -86,7 +88,7 @@ class Audit:
         for fault in filters.volumes.faults(outcome.bound, plan.prebinds):
             raise AuditError(fault)
         for pod, node in outcome.nominees:
-            broken = filters.broken(pod, node, outcome.occupancy.around(pod, node), is_now=False)
+            broken = outcome.broken(pod, node, outcome.occupancy.around(pod, node))
             require(not broken, f"{pod.key} on {node.name} breaks {', '.join(broken)}")
 
     def _check_gangs(self, plan: Plan, outcome: Outcome) -> None:

@@ -22,6 +22,7 @@ _WORLDS = [
     worlds.tiny,
     worlds.contended,
     worlds.exclusive,
+    worlds.growing,
     lambda seed: worlds.constrained(seed, nodes=3, gangs=7),
     lambda seed: random_workloads(Random(seed)),
     lambda seed: random_troubles(Random(seed)),

@@ -8,7 +8,7 @@ from tests.support.networks import with_random_topology
 from tests.support.random_clusters import RandomCluster
 from tests.support.storage import with_random_storage
 from tests.support.tiny_clusters import TinyCluster
-from tests.support.variations import with_exclusive_jobs, with_random_policies, with_twins
+from tests.support.variations import with_exclusive_jobs, with_random_policies, with_room_to_come, with_twins
 
 
 def constrained(seed, **sizes):
@@ -46,6 +46,12 @@ def _with_terms(rng, manifests):
 def exclusive(seed):
     """Tiny or constrained, with jobs that keep away from all others."""
     return with_exclusive_jobs(Random(seed), tiny(seed // 3) if seed % 3 else constrained(seed // 3))
+
+
+def growing(seed):
+    """Tiny or constrained, with booting nodes and pods that take long to stop."""
+    manifests = tiny(seed // 4) if seed % 4 else constrained(seed // 4, nodes=3, gangs=7)
+    return with_room_to_come(Random(seed), manifests)
 
 
 def varied(rng, manifests):

@@ -28,6 +28,16 @@ def node(name, gpu=0, cpu=64, memory="512Gi", slots=110, taints=(), cordoned=Fal
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": {"allocatable": room}}
 
 
+def booting(manifest, age=60, has_gpus=True):
+    """A node that has just registered: not ready, or ready and without its GPUs."""
+    manifest["metadata"]["creationTimestamp"] = stamp(-age)
+    if has_gpus:
+        manifest["spec"]["taints"].append({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"})
+    else:
+        manifest["status"]["allocatable"].pop(GPU, None)
+    return manifest
+
+
 def nodes(count, prefix="n", **fields):
     return [node(f"{prefix}{index}", **fields) for index in range(count)]
 

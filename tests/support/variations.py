@@ -2,7 +2,7 @@
 
 import copy
 
-from tests.support.builders import HOST, KEY, PREFERRED, REQUIRED, expression, stamp
+from tests.support.builders import HOST, KEY, PREFERRED, REQUIRED, booting, expression, stamp
 from tests.support.operators import job
 
 HOUR = 3600
@@ -70,6 +70,21 @@ def with_twins(rng, manifests):
             twin = _renamed(members, rng.choice(["a-", "z-"]))  # ahead in line, or behind
             rng.choice([_other_policy, _other_age, _other_minimum, _other_namespace, _other_priority])(rng, twin)
             twins += twin
+    return manifests + twins
+
+
+def with_room_to_come(rng, manifests):
+    """Some nodes have a twin that is booting, and some pods take long to stop."""
+    twins = []
+    for manifest in manifests:
+        metadata = manifest["metadata"]
+        if manifest["kind"] == "Node" and rng.random() < 0.6:
+            metadata["labels"]["node.kubernetes.io/instance-type"] = metadata["name"]
+            twin = copy.deepcopy(manifest)
+            twin["metadata"]["name"] = twin["metadata"]["labels"][HOST] = f"new-{metadata['name']}"
+            twins.append(booting(twin, rng.choice([10, 500, 700]), has_gpus=rng.random() < 0.5))
+        elif manifest["kind"] == "Pod" and "nodeName" in manifest["spec"] and rng.random() < 0.15:
+            metadata |= {"deletionTimestamp": stamp(rng.choice([700, HOUR])), "deletionGracePeriodSeconds": 710}
     return manifests + twins
 
 

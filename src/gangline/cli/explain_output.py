@@ -137,7 +137,8 @@ def _asides(outcome: Outcome, pod: Pod) -> Iterator[str]:
         yield f"Its claims must be bound first, such as {resolved.unbound[0][0].key}."
     if outcome.engine.settings.max_evictions_per_minute and any(e.preemptor == gang for e in outcome.plan.evictions):
         yield "That is as if nothing had been evicted in the last minute; maxEvictionsPerMinute may hold it back."
-    if nodes := [each.node for each in outcome.plan.placeholders if each.pod.membership.gang == gang]:
+    later = (each for each in outcome.plan.placeholders if each.pod.is_placeholder)
+    if nodes := [each.node for each in later if each.pod.membership.gang == gang]:
         yield f"Room is held on {nodes_with_counts(nodes)} for pods of it that are yet to be created."
 
 
@@ -179,7 +180,8 @@ def _evictions(plan: Plan, entry: Waiting) -> Iterator[str]:
 
 def _moment_of_figures(plan: Plan, entry: Waiting) -> Iterator[str]:
     """A note that a queue's figures are those after the plan, where they could differ from what `queues` shows."""
-    has_figures = isinstance(entry.reason, reasons.OverLimit) or any(denial.use for denial, _ in entry.denials)
+    reason = entry.reason.reserve if isinstance(entry.reason, reasons.Unschedulable) else entry.reason
+    has_figures = isinstance(reason, reasons.OverLimit) or any(denial.use for denial, _ in entry.denials)
     if has_figures and (plan.binds or plan.nominations or plan.evictions):
         yield "Queues' use is counted after the next pass's starts and evictions; `gangline queues` shows it before."
 

@@ -58,6 +58,7 @@ class WaitingPod:
     version: str
     reported: SchedulingStatus
     annotation_bytes: int = 0
+    own_marks: tuple[str, ...] = ()  # the annotations for autoscalers that it has set itself
     tenant: str = ""  # whose share of the outbox its requests take
     wanted: SchedulingStatus | None = None
     status_written: float = -math.inf
@@ -66,6 +67,7 @@ class WaitingPod:
     nomination_written: str = ""  # by us, and not yet shown by the watch
     event_written: float = math.inf  # or, until we write one, when a pass first explained the pod
     placed: Pod | None = None  # as the plan that binds it saw it, for what its bind records
+    is_needed: bool = False  # in that plan, others cannot run without it
     assumed_on: str = ""  # the node whose room it holds while its bind is under way
     assumed_at: float = 0
     blocker: Blocker | None = None  # while it backs off
@@ -205,7 +207,7 @@ class Cache:
         """Forgets every assumption. Call it on losing the lease, since the pending writes will never be sent."""
         keys = self._overlaid_keys()
         self.waiting = {
-            key: WaitingPod(old.pod, old.version, old.reported, old.annotation_bytes)
+            key: WaitingPod(old.pod, old.version, old.reported, old.annotation_bytes, old.own_marks)
             for key, old in self.waiting.items()
         }
         self.stopped_waiting.set()
@@ -302,6 +304,7 @@ class Cache:
                 asyncio.get_running_loop().call_later(_GROUPING_SECONDS, self._stop_awaiting_group, waiting)
         waiting.pod, waiting.version, waiting.reported, waiting.nomination_written = pod, version, reported, ""
         waiting.annotation_bytes = annotation_bytes(source.metadata.annotations)
+        waiting.own_marks = tuple(filter(source.metadata.annotations.__contains__, keys.POD_MARKS))
         if isinstance(waiting.blocker, WaitingForGroup) and pod.link and pod.link.group:
             waiting.blocker = None
 

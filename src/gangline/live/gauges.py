@@ -7,7 +7,7 @@ from functools import cache, partial
 from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
-from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason
+from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, live_reason
 from gangline.live.slices import in_slices
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
@@ -63,7 +63,7 @@ async def show_waits(
     def count(gang: GangId) -> None:
         queue = label_of(gangs[gang].queue)
         for entry in waiting.get(gang, ()):
-            pods[queue, condition_reason(entry.reason)] += len(entry.pods)
+            pods[queue, live_reason(entry.reason)] += len(entry.pods)
             if not isinstance(entry.reason, SchedulingGated):
                 longest[queue,] = max(longest.get((queue,), 0), now - min(pod.created for pod in entry.pods))
 

@@ -1,5 +1,6 @@
 """Nodes, reduced to what scheduling reads: a heartbeat leaves the value equal."""
 
+import math
 import re
 from collections.abc import Mapping
 from enum import StrEnum
@@ -54,6 +55,7 @@ class Node(Struct, frozen=True, gc=False):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     features: frozenset[str] = frozenset()  # that its kubelet declares
+    created: float = -math.inf  # when it registered
 
     @property
     def key(self) -> str:

@@ -111,6 +111,21 @@ class BlockedClaim(Struct, frozen=True):
     trouble: ClaimTrouble
 
 
+class HoldKind(Enum):
+    """Why room is held with no nomination written. A nomination would tell autoscalers to add no node."""
+
+    BOOTING = auto()  # some of it is on booting nodes
+    SLOW_POD = auto()  # it is behind a pod that we did not evict, and that has long to stop
+    DELAY = auto()  # `evictionDelay` runs
+
+
+class Hold(Struct, frozen=True):
+    """Room that is held for a gang with no nomination written, and until when at the latest."""
+
+    kind: HoldKind
+    until: float
+
+
 class Reason(Struct, frozen=True):
     """Why some pods wait. Each subclass holds the facts that its message needs."""
 
@@ -134,6 +149,9 @@ class Unschedulable(Reason, frozen=True):
     is_elastic: bool = False  # these are members above the minimum, which runs or has room
     blocked: BlockedClaim | None = None  # no further node would help
     held_back: "Denial | None" = None  # a setting keeps it from evicting
+    # With either of these, no node is diagnosed:
+    hold: Hold | None = None
+    reserve: "OverLimit | None" = None  # there is room, but other queues' idle reserve needs it
 
 
 class SearchBudgetSpent(Reason, frozen=True):
@@ -183,6 +201,7 @@ class OverLimit(Reason, frozen=True):
     asked: int
     left: int
     cap: int
+    is_behind_others: bool = False  # `left` is what the waiting work ahead of it will leave
 
 
 class QueueNotFound(Reason, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from gangline.formats.quantities import format_amount, format_time
 from gangline.model import reasons
 from gangline.model.plans import Reserved, Waiting
-from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, Reason, Unschedulable
+from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, HoldKind, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 from gangline.render.causes import causes_in_words, cure_of, listed, nodes_with
 from gangline.render.queue_messages import held_back_in_words, queue_message
@@ -19,6 +19,11 @@ _CLAIM_TROUBLES = {
     ClaimTrouble.DELETED: "is being deleted",
     ClaimTrouble.LOST: "is bound to a volume that does not exist",
     ClaimTrouble.UNBOUND: "is not bound yet, and does not wait for its first pod",
+}
+_HOLDS = {
+    HoldKind.BOOTING: "room is held for it on nodes that are booting; it waits for those until {until} at the latest",
+    HoldKind.SLOW_POD: "room is held for it behind a pod that has over ten minutes left to stop",
+    HoldKind.DELAY: "room is held for it behind terminating pods; it is nominated when evictionDelay ends, at {until}",
 }
 
 
@@ -161,6 +166,10 @@ def _gated(gates: tuple[str, ...]) -> str:
 
 
 def _unschedulable(reason: Unschedulable) -> str:
+    if reason.hold:
+        return _HOLDS[reason.hold.kind].format(until=format_time(reason.hold.until))
+    if reason.reserve:
+        return queue_message(reason.reserve)
     if not reason.cluster_nodes:
         return "the cluster has no nodes"
     if reason.blocked:

@@ -190,6 +190,9 @@ def _over_limit(reason: OverLimit) -> str:
     need = f"it needs {asked} {reason.resource}"
     if reason.kind is CapKind.RESERVE:
         return f"{need}, and {left} can be lent: {cap} is reserved and idle ({reason.queue})"
+    when = ", once the work ahead of it has started" * reason.is_behind_others
     if reason.kind is CapKind.LIMIT:
-        return f"{need}, and queue {reason.queue} has {left} left of its limit of {cap}"
-    return f"{need} and is not preemptible, and queue {reason.queue} has {left} of its quota of {cap} left for that"
+        return f"{need}, and queue {reason.queue} has {left} left of its limit of {cap}{when}"
+    return (
+        f"{need} and is not preemptible, and queue {reason.queue} has {left} of its quota of {cap} left for that{when}"
+    )

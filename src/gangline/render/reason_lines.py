@@ -13,7 +13,13 @@ _MAX_RESTS = 4
 
 
 def details(reason: Reason) -> Iterator[str]:
-    if not isinstance(reason, Unschedulable) or not reason.cluster_nodes or reason.blocked:
+    if (
+        not isinstance(reason, Unschedulable)
+        or not reason.cluster_nodes
+        or reason.blocked
+        or reason.hold
+        or reason.reserve
+    ):
         yield sentence(messages.message(reason))
         yield from _advice(reason)
         return

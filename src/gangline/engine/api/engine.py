@@ -21,6 +21,7 @@ from gangline.engine.pending.precheck import Precheck
 from gangline.engine.pending.reference import ReferenceGangs
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.usage import QuotaTree
+from gangline.engine.scale_up.outlook import Outlook
 from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
 from gangline.engine.scheduling.reasons import Explainer
@@ -49,6 +50,7 @@ class _Memory:
 
     pending: PendingGangs
     news: News
+    outlook: Outlook
     stale_queues: set[str]  # those whose figures in `quota` are out of date
     # None once a node or a Queue has changed:
     quota: QuotaTree | None = None
@@ -126,7 +128,8 @@ class Engine(Lookups):
                         loop.withhold(withheld)
                     plan = replace(plan_of(loop), skipped=replace(skipped, withheld=withheld))
                     if reasons is not Reasons.NONE:
-                        plan = _with_reasons(plan, loop, memory.news, explain, reasons, budget)
+                        return _with_reasons(plan, loop, memory, explain, reasons, budget)
+                    memory.outlook.forget()
                     return plan
             # Some evictions may not stand. Nothing is written yet, so the pass begins again, with the same gangs.
             feedback, limit = stricter, PassLimit(skipped)
@@ -160,7 +163,7 @@ class Engine(Lookups):
         if self._memory is None:
             classes = EquivalenceClasses(self._cluster)
             pending = ParkedGangs(classes) if self.settings.batching else ReferenceGangs(classes)
-            self._memory = _Memory(pending, News(pending), set())
+            self._memory = _Memory(pending, News(pending), Outlook(classes), set())
         return self._memory
 
     def _follow_changes(self) -> None:
@@ -178,6 +181,7 @@ class Engine(Lookups):
             memory.victims.candidates.follow(changes)
         memory.pending.follow(changes, revised)
         memory.news.follow(changes, revised)
+        memory.outlook.follow(changes)
 
     def _revised_quota(self, memory: _Memory) -> QuotaTree:
         if memory.quota:
@@ -217,9 +221,10 @@ def _end_within_budget(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]
 
 
 def _with_reasons(
-    plan: Plan, loop: PassLoop, news: News, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
+    plan: Plan, loop: PassLoop, memory: _Memory, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
 ) -> Plan:
-    context, explainer = loop.context, Explainer(loop, explain)
+    context, news, explainer = loop.context, memory.news, Explainer(loop, explain, memory.outlook.revise)
+    news.doubt(memory.outlook.update(loop))
     if reasons is Reasons.ALL:
         news.forget()
         waiting_gangs = context.cluster.gang_index.waiting.items()

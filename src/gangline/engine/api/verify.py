@@ -27,6 +27,7 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
             for key, usage in usages.items()
         },
         "resting": cluster.nodes.resting,
+        "booting": cluster.booting.gpus,
         "replicas": cluster.replicas.nodes,
         "now": _by_name(cluster.now),
         "later": _by_name(cluster.later),

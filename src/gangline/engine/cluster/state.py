@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from gangline.engine.cluster.booting import BootingNodes
 from gangline.engine.cluster.budgets import BudgetIndex
 from gangline.engine.cluster.empty import fit_the_empty_cluster
 from gangline.engine.cluster.replicas import ReplicaIndex
@@ -81,7 +82,7 @@ class ClusterState:
         self.leaving = 0  # pods that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
-        self.replicas = ReplicaIndex()
+        self.replicas, self.booting = ReplicaIndex(), BootingNodes(self.nodes)
         self._rests, self._returning = Rests(), ReturningPods()
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
@@ -133,11 +134,16 @@ class ClusterState:
         return changes
 
     def advance(self, now: float) -> float | None:
-        """Moves the clock. Returns when it next matters: for a stuck pod, a resting node or room that is held."""
+        """Moves the clock.
+
+        Returns when it next matters: for a stuck pod, a resting or booting node, or room that is held.
+        """
         self.owners.advance(now)
         self.refresh()
         deadlines = [*self._mark_stuck_pods(now), *self._mark_resting_nodes(now), self.owners.next_deadline]
         deadlines += self._await_returning_pods(now)
+        self.changes.layout |= self.booting.advance(now)
+        deadlines += [self.booting.until] if self.booting.gpus else []
         return min(filter(None, deadlines), default=None)
 
     def refresh(self) -> None:

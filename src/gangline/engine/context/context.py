@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.slow_pods import SlowPods
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.quota.usage import QuotaTree
@@ -21,6 +22,7 @@ from gangline.engine.tables.log import ChangeLog
 from gangline.model.gangs import Gang
 from gangline.model.plans import Effort, Eviction, Feedback
 from gangline.model.pods import GangId, Pod, Protection
+from gangline.model.reasons import Hold
 from gangline.model.resources import add_to
 
 
@@ -32,6 +34,7 @@ class Assignment(Struct, eq=False):
     row: int
     kind: AssignmentKind
     planned: bool = False  # this pass chose or confirmed it
+    hold: Hold | None = None  # set on a nomination that is not to be written
 
 
 class Freed(NamedTuple):
@@ -73,6 +76,7 @@ class PassContext:
         self.placements = 0  # pods that the pass has bound, or newly nominated
         self.expires = math.inf  # when the time alone could next change the plan
         self.giving_way = self._giving_way_now()  # the finished and stalled gangs that any waiting gang may evict
+        self.slow_pods = SlowPods(cluster, now)
         self.effort = effort or Effort()
         self.freed = Freed(0, 0)
         self._lifted: dict[str, Assignment] = {}

@@ -46,8 +46,10 @@ def honour_nominations(context: PassContext, nominees: Iterable[Pod]) -> list[As
 
 
 def only_holds_room(context: PassContext, each: Assignment) -> bool:
-    """Whether it is for a pod that is yet to come, or for one that waits for such a pod. Those are written nowhere."""
+    """Whether it is for a pod that is yet to come or waits for such a pod, or is a hold. Those are written nowhere."""
     pod = each.pod
+    if each.hold:
+        return True
     if pod.is_placeholder or each.kind is not AssignmentKind.NOMINATE or not context.cluster.is_ours(pod):
         return pod.is_placeholder
     awaits = context.cluster.gang_index.gangs[pod.membership.gang].awaits

@@ -98,14 +98,15 @@ class LaterReprieves:
         choices = [(pod_set, [each.row for each in theirs]) for pod_set, theirs in by_set.items()]
         context.remove_from_views(preemption.nominees)  # they stay charged, so that the caps are judged with them
         placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(context.nodes.size, np.int64))
-        choices = reprieve(
-            placer,
-            victims,
-            list(by_set),
-            choices,
-            partial(self._may_return, preemption),
-            partial(self._evictions.call_off, preemption),
-        )
+        with context.transaction.respecting(context.slow_pods.room):
+            choices = reprieve(
+                placer,
+                victims,
+                list(by_set),
+                choices,
+                partial(self._may_return, preemption),
+                partial(self._evictions.call_off, preemption),
+            )
         members = {pod_set: [each.pod for each in theirs] for pod_set, theirs in by_set.items()}
         matches = match_pods(
             context.transaction, choices, members, {each.pod.key: each.row for each in preemption.nominees}

@@ -23,6 +23,7 @@ from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.scheduling.cached_search import CachedSearch
 from gangline.engine.scheduling.declared_ends import DeclaredEnds
 from gangline.engine.scheduling.displace import displace
+from gangline.engine.scheduling.holds import HoldingSearch
 from gangline.engine.scheduling.order import ActiveQueue
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.engine.scheduling.second_node import SecondNode
@@ -58,7 +59,7 @@ class Allocator:
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
         self._search = CachedSearch(context, table, self._contention, pending.failures)
-        self._pending = pending
+        self._holding, self._pending = HoldingSearch(context, self._search), pending
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -125,7 +126,7 @@ class Allocator:
         held = context.by_gang.get(gang.id)
         if not held or gang.choices or gang.awaits or not len(held) == gang.missing.total == count_of(state.members):
             return False
-        if any(pod.key not in held for pods in state.members.values() for pod in pods):
+        if any(pod.key not in held for pods in state.members.values() for pod in pods) or self._holding.must_judge(state):
             return False
         if nominations.could_be_bound(context, state.pod_sets, [each.row for each in held.values()]):
             return False
@@ -199,7 +200,7 @@ class Allocator:
                 context.assign(own)
             elif allocation.result is SearchResult.PLACED:
                 chosen = _chosen(members, allocation, nominated)
-                if not nominated:  # else victims may have gone for the very room that it has
+                if not nominated and not allocation.hold:  # else victims may have gone for the very room that it has
                     self._second_node.spread(allocation, chosen, respected)
                 placed = self._accept(state, allocation, chosen, nominated, is_elastic)
                 nominations.honour(context, [each for each in own if each.pod.key not in placed])
@@ -217,7 +218,7 @@ class Allocator:
         """The search's result, unless work is about to end where its victims are; or the preemptors in its way."""
         transaction, gang, state.postponed = self._context.transaction, state.gang.id, None
         with transaction.savepoint() as savepoint:
-            allocation, end = self._search.run(gang, request, nominated, respected), None
+            allocation, end = self._holding.run(state, request, nominated, respected), None
             if allocation.victims:
                 with transaction.respecting(respected):
                     bias = self._contention.bias()
@@ -238,7 +239,7 @@ class Allocator:
         context, kind = self._context, allocation.kind
         grounds = allocation.victims and Grounds(allocation.victims)
         matches = match_pods(context.transaction, allocation.choices, members, nominated)
-        assignments = [Assignment(pod, shape, row, kind, planned=True) for pod, shape, row in matches]
+        assignments = [Assignment(pod, shape, row, kind, True, allocation.hold) for pod, shape, row in matches]
         if state.gang.awaits and kind is AssignmentKind.BIND:  # it has the room, but not yet the members
             context.remove_from_views(assignments)
             kind = AssignmentKind.NOMINATE

@@ -40,6 +40,10 @@ class News:
             if not each.gangs:
                 self._of_class.pop(each, None)
 
+    def doubt(self, gangs: Iterable[GangId]) -> None:
+        """Has the next `take` look at these gangs, whose reasons may be new although their classes' are not."""
+        self._doubted.update(gangs)
+
     def forget(self) -> None:
         """Makes every reason new again."""
         self._told.clear()

@@ -4,7 +4,7 @@ Refusals are explained once the pass is over, so the numbers are those that the 
 """
 
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -36,11 +36,14 @@ from gangline.model.reasons import (
     WaitingForRoom,
 )
 
+Revise = Callable[[GangState, list[Waiting]], Iterable[Waiting]]  # has the last word on a gang's reasons
+
 
 class Explainer:
     """Gives the reasons at the end of one pass. For the gangs in `explained`, it also says why nobody is evicted."""
 
-    def __init__(self, loop: PassLoop, explained: Container[GangId]) -> None:
+    def __init__(self, loop: PassLoop, explained: Container[GangId], revise: Revise) -> None:
+        self._revise = revise
         self.reserved = loop.reservations.summary()
         self._loop, self._context, self._explained = loop, loop.context, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
@@ -49,7 +52,8 @@ class Explainer:
 
     def waiting(self, state: GangState) -> Iterator[Waiting]:
         """A gang's waiting pods, grouped by their reason."""
-        for entry in (*self._for_schedulable_members(state), *state.gang.blocked):
+        entries = self._revise(state, self._for_schedulable_members(state))
+        for entry in (*entries, *state.gang.blocked):
             if real := tuple(pod for pod in entry.pods if not pod.is_placeholder):
                 yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
 
@@ -88,9 +92,11 @@ class Explainer:
                 entry = self._refusal(state, state.members, is_unique=False)
             return [replace(entry, reserved=self.reserved.get(gang.id))]
         entries, nominees = [], [each for each in nominees if each.planned or not only_holds_room(context, each)]
-        if nominees:
-            reason = WaitingForRoom(len({each.row for each in nominees}))
-            entries.append(Waiting(gang.id, _in_order(state, (each.pod for each in nominees)), reason))
+        for hold in dict.fromkeys(each.hold for each in nominees):
+            alike = [each for each in nominees if each.hold == hold]
+            held = Unschedulable(len(alike), context.nodes.count, (), hold=hold)
+            reason = held if hold else WaitingForRoom(len({each.row for each in alike}))
+            entries.append(Waiting(gang.id, _in_order(state, (each.pod for each in alike)), reason))
         if elastic := without(state.members, {each.pod.key for each in nominees}):
             entries.append(replace(self._refusal(state, elastic, is_unique=False), reserved=self.reserved.get(gang.id)))
         return entries
@@ -128,7 +134,9 @@ class Explainer:
         if not state.result and not is_elastic and self._was_not_reached(state):
             return SearchBudgetSpent(0)
         if excess := self._cap(request):
-            return excess
+            if excess.kind is not CapKind.RESERVE:
+                return excess
+            return Unschedulable(0, self._context.nodes.count, (), reserve=excess)  # more nodes would help
         diagnosis = self._naming_a_claim(self._diagnosis(state, request, is_unique), members)
         if state.postponed:
             return replace(diagnosis, held_back=state.postponed)
@@ -189,6 +197,7 @@ class Explainer:
 
 
 def _without_numbers(reason: Reason) -> Hashable:
+    reason = reason.reserve or reason if isinstance(reason, Unschedulable) else reason
     return (reason.kind, reason.queue, reason.resource) if isinstance(reason, OverLimit) else reason
 
 

@@ -30,6 +30,7 @@ from gangline.engine.quota.limits import QuotaRequest, most_within_limits
 from gangline.engine.quota.wait import Wait
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
+from gangline.model.reasons import Hold
 
 # For each shape and role, the rows that members are nominated to, in order, whether or not they fit there.
 NominatedRows = Mapping[tuple[Shape, str], list[int]]
@@ -48,6 +49,7 @@ class Allocation:
     is_selection: bool = False  # the choices are for some of the members, and nominees come first among those
     victims: VictimSet | None = None
     node_order: tuple[Hashable, NodeOrder] | None = None  # for the next like pod, with what that must be like
+    hold: Hold | None = None  # set if no nomination is to be written
 
 
 class _KeptOrder(NamedTuple):

@@ -20,6 +20,7 @@ GANG_ANNOTATIONS = (MIN_MEMBERS, ROLE_MIN_MEMBERS, GANG_BY, TOPOLOGY_REQUIRED, T
 STARTED_WITH = PREFIX + "started-with"
 STARTED_AT_GENERATION = PREFIX + "started-at-generation"
 STARTED_PREEMPTIBLE = PREFIX + "started-preemptible"
+MARKED = PREFIX + "marked"  # its marks for autoscalers are ours, and not its user's
 
 PREEMPTIBLE = PREFIX + "preemptible"
 CHECKPOINTED_AT = PREFIX + "checkpointed-at"
@@ -41,6 +42,7 @@ MIRROR = "kubernetes.io/config.mirror"
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+POD_MARKS = {DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false"}  # these keep autoscalers from evicting a pod
 SPARK_ROLE = "spark-role"
 SPARK_APPLICATION = "sparkoperator.k8s.io/app-name"
 

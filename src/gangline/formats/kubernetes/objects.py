@@ -120,6 +120,7 @@ def read_node(node: wire.Node) -> Node:
         tuple(sorted(Taint(taint.key, taint.effect, taint.value) for taint in node.spec.taints)),
         node.spec.unschedulable,
         frozenset(node.status.declared_features),
+        node.metadata.created if node.metadata.creation_timestamp else -math.inf,
     )
 
 

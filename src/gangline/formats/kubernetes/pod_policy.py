@@ -63,7 +63,8 @@ def _comes_back(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> b
 
 def _asks_not_to_be_disrupted(metadata: wire.Metadata) -> bool:
     notes = metadata.annotations
-    return notes.get(keys.DO_NOT_DISRUPT) == "true" or notes.get(keys.SAFE_TO_EVICT) == "false"
+    is_marked = notes.get(keys.DO_NOT_DISRUPT) == "true" or notes.get(keys.SAFE_TO_EVICT) == "false"
+    return is_marked and keys.MARKED not in notes
 
 
 def _grace(spec: wire.PodSpec) -> float:

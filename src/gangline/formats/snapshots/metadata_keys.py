@@ -17,6 +17,7 @@ LITERALS = frozenset(
             keys.STARTED_WITH,
             keys.STARTED_AT_GENERATION,
             keys.STARTED_PREEMPTIBLE,
+            keys.MARKED,
             kai.GRACE_PERIOD,
             keys.MIN_MEMBERS,
             keys.ROLE_MIN_MEMBERS,

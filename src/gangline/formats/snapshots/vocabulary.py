@@ -18,11 +18,12 @@ _KEYS = """
     batch.kubernetes.io/job-name controller-uid job-completion-index statefulset.kubernetes.io/pod-name apps pod-index
     topology.kubernetes.io/zone region failure-domain.beta os arch instance-type node-role control-plane
     node.kubernetes.io/not-ready unreachable unschedulable memory-pressure disk-pressure pid-pressure
-    network-unavailable app.kubernetes.io/name component kueue.x-k8s.io/admission spark-role
-    cpu memory pods storage ephemeral-storage hugepages-2Mi 1Gi count requests limits volcano.sh/vgpu-number cores
-    nvidia.com/gpu.product present shared amd.com/gpu google.com/tpu habana.ai/gaudi aws.amazon.com/neuron efa rdma
-    kubernetes.io/no-provisioner aws-ebs azure-disk cinder gce-pd portworx-volume ebs.csi.aws.com disk.csi.azure.com
-    cinder.csi.openstack.org pd.csi.storage.gke.io pxd.portworx.com
+    node.cloudprovider.kubernetes.io/uninitialized unregistered startup-taint ignore-taint
+    node.cilium.io/agent-not-ready network-unavailable app.kubernetes.io/name component kueue.x-k8s.io/admission
+    spark-role cpu memory pods storage ephemeral-storage hugepages-2Mi 1Gi count requests limits volcano.sh/vgpu-number
+    cores nvidia.com/gpu.product present shared amd.com/gpu google.com/tpu habana.ai/gaudi aws.amazon.com/neuron efa
+    rdma kubernetes.io/no-provisioner aws-ebs azure-disk cinder gce-pd portworx-volume ebs.csi.aws.com
+    disk.csi.azure.com cinder.csi.openstack.org pd.csi.storage.gke.io pxd.portworx.com
 """
 _VALUES = """
     driver scheduler status Ready SchedulingGated SuccessCriteriaMet Complete FailureTarget All Notebook

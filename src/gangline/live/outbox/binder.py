@@ -25,6 +25,7 @@ from gangline.live.outbox.bind_lines import Batch, Bind, Line, Lines
 from gangline.live.outbox.dry_run_binds import BIND_RETRY, DryRunBinds, post_binding
 from gangline.live.outbox.events import Events
 from gangline.live.retries import Retry
+from gangline.model.gangs import Gang
 from gangline.model.plans import Placement
 from gangline.model.pods import GangId
 
@@ -70,6 +71,9 @@ class Binder:
             pod, gang = placement.pod, placement.pod.membership.gang
             if not self._stopping or gang in self._in_part:
                 gangs.setdefault(gang, []).append(Bind(cache.waiting[pod.key], pod, placement.node))
+        known = cache.engine.gangs
+        for gang, binds in gangs.items():
+            _note_who_is_needed(known[gang], binds)
         batches = self._lines.add(gangs)
         for batch in batches:
             for bind in batch.binds:
@@ -307,3 +311,11 @@ class Binder:
     def _still_in_part(self) -> list[GangId]:
         self._in_part = {gang: pods for gang, pods in self._in_part.items() if any(map(self._cache.is_current, pods))}
         return list(self._in_part)
+
+
+def _note_who_is_needed(gang: Gang, binds: list[Bind]) -> None:
+    """Notes the members of a minimum of two or more, which a plan binds first, and of what else goes whole."""
+    missing = gang.missing.total if gang.min_running.total > 1 else 0
+    for place, bind in enumerate(binds):
+        member = bind.pod.membership
+        bind.waiting.is_needed = place < missing or member.is_essential or member.subgroup_size > 1 or gang.goes_whole

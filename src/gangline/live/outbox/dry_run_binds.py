@@ -59,9 +59,16 @@ def _recorded_on(pod: Pod) -> dict[str, str]:
     return annotations | ({keys.STARTED_PREEMPTIBLE: "true"} if pod.could_gain_protection else {})
 
 
+def _marks_for(waiting: WaitingPod) -> dict[str, str]:
+    """What keeps autoscalers from evicting a member, and so from breaking its gang. The pod's own word stands."""
+    marks = {key: value for key, value in keys.POD_MARKS.items() if key not in waiting.own_marks}
+    return marks | ({keys.MARKED: "true"} if marks and not waiting.pod.policy.do_not_disrupt else {})
+
+
 async def post_binding(api: Api, waiting: WaitingPod, node: str, dry_run: bool = False) -> None:
     # The API server copies a Binding's annotations to the pod.
     annotations = _recorded_on(waiting.placed) if waiting.placed else {}
+    annotations |= _marks_for(waiting) if waiting.is_needed else {}
     # It does not check their size, and would refuse every later write to a pod that is over the limit.
     if waiting.annotation_bytes + annotation_bytes(annotations) > _MAX_ANNOTATION_BYTES:
         annotations = {}

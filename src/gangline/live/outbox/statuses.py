@@ -25,7 +25,16 @@ from gangline.live.outbox.tenants import RoundRobin, note_tenants
 from gangline.live.slices import Deferred
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import FIELD_MANAGER, GangId
-from gangline.model.reasons import VOLCANO_GATE, Invalid, Reason, SchedulingGated, Unschedulable, WaitingForMembers
+from gangline.model.reasons import (
+    VOLCANO_GATE,
+    Invalid,
+    Reason,
+    SchedulingGated,
+    SearchBudgetSpent,
+    Unschedulable,
+    WaitingForMembers,
+    WaitingForRoom,
+)
 from gangline.render.messages import waiting_message
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
@@ -184,7 +193,8 @@ class Statuses:
             waiting.nomination_written = report.nominated
         if waiting.reported is before:  # else the watch has been quicker
             waiting.reported = report
-        if report.reason not in ("", before.reason) and not waiting.assumed_on:
+        is_news = report.reason != before.reason or bool(report.nominated) != bool(before.nominated)
+        if report.reason and is_news and not waiting.assumed_on:
             self._events.failed_scheduling(waiting.pod, report.message)
             waiting.event_written = waiting.status_written
         if waiting.wanted and self._cache.is_current(waiting):  # it may have changed while the patch was on its way
@@ -203,10 +213,16 @@ class Statuses:
 
 
 def condition_reason(reason: Reason) -> str:
-    """The reason for the `PodScheduled` condition. It is not `Unschedulable` if a claim blocks the pod.
+    """The reason for the `PodScheduled` condition. Autoscalers look only at pods that are `Unschedulable`.
 
-    That reason makes autoscalers add nodes, and none would help.
+    So a pod is if its search gave up. A nominee is too, or the room that it holds would look free to them.
     """
+    is_seen = isinstance(reason, WaitingForRoom) or (isinstance(reason, SearchBudgetSpent) and reason.steps)
+    return Unschedulable.__name__ if is_seen else live_reason(reason)
+
+
+def live_reason(reason: Reason) -> str:
+    """The reason's code, but not `Unschedulable` if a claim blocks the pod, since no node would help."""
     return WAITING_FOR_VOLUMES if isinstance(reason, Unschedulable) and reason.blocked else reason.code
 
 
