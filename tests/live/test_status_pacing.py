@@ -109,7 +109,7 @@ async def test_a_new_pod_ends_the_rest_after_slow_passes_once_a_quarter_of_it_is
 @on_virtual_time
 async def test_clearing_a_nomination_goes_ahead_of_a_backlog_of_conditions_also_after_a_conflict():
     leaving = pod("old", gpu=1, on="n0")
-    leaving["metadata"]["deletionTimestamp"] = stamp(clock.now() + 600)
+    leaving["metadata"]["deletionTimestamp"] = stamp(clock.now() + 590)
     api = FakeApi(node("n0", gpu=1), leaving, pod("first", gpu=1, priority=1), pods("big", 400, gpu=2))
     async with scheduling(api):
         await sleep(0.1)

@@ -15,11 +15,13 @@ from gangline.engine.cluster.request import PodSet, request_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.placement.fit import allowed_room
+from gangline.engine.placement.once_booted import gpus_offered, once_booted
 from gangline.engine.placement.pod_sets import pods_for
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.quota.limits import most_within_limits
 from gangline.model.gangs import Gang
 from gangline.model.pods import FIELD_MANAGER, HELD, GangId, Pod
+from gangline.model.reasons import HoldKind
 
 
 class _Precedence(NamedTuple):
@@ -64,7 +66,7 @@ def nominated_row(context: PassContext, pod: Pod) -> int | None:
 def honour(context: PassContext, nominations: list[Assignment]) -> list[Assignment]:
     """Takes the room for each of these that fits, earlier ones first. Returns those that do not."""
     while nominations:
-        alike = groupby(nominations, key=lambda each: (each.shape, _capped_gang(context, each.pod)))
+        alike = groupby(nominations, key=lambda each: (each.shape, each.hold, _capped_gang(context, each.pod)))
         unfit = [each for _, theirs in alike for each in _honour_alike(context, list(theirs))]
         # One nominee may fit only beside another that came after it.
         if len(unfit) == len(nominations) or not any(each.shape.depends_on_pods for each in unfit):
@@ -111,7 +113,12 @@ def _honour_alike(context: PassContext, nominations: list[Assignment]) -> list[A
         request = request_of(cluster, cluster.gang_index.gangs[gang], (), is_nominated=True)
         count = most_within_limits(context.quota, request, shape.charge, count)
     placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(size, np.int64))
-    rows = placer.fill(shape, count, np.bincount([each.row for each in nominations], minlength=size))
+    within, hold = np.bincount([each.row for each in nominations], minlength=size), nominations[0].hold
+    if hold and hold.kind is HoldKind.BOOTING:
+        with gpus_offered(cluster):
+            rows = placer.fill(once_booted(cluster, PodSet(shape, "", count)).shape, count, within)
+    else:
+        rows = placer.fill(shape, count, within)
     by_pod = {each.pod.key: each for each in nominations}
     fitting = pods_for(rows, [each.pod for each in nominations], {key: each.row for key, each in by_pod.items()})
     context.assign([by_pod.pop(pod.key) for pod in fitting], in_views=True)

@@ -126,7 +126,9 @@ class Allocator:
         held = context.by_gang.get(gang.id)
         if not held or gang.choices or gang.awaits or not len(held) == gang.missing.total == count_of(state.members):
             return False
-        if any(pod.key not in held for pods in state.members.values() for pod in pods) or self._holding.must_judge(state):
+        if any(pod.key not in held for pods in state.members.values() for pod in pods) or self._holding.must_judge(
+            state
+        ):
             return False
         if nominations.could_be_bound(context, state.pod_sets, [each.row for each in held.values()]):
             return False

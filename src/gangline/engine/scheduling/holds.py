@@ -57,8 +57,13 @@ class HoldingSearch:
 
     def must_judge(self, state: GangState) -> bool:
         """Whether room that is held for a lost member's replacement needs a search, to tell if it may be written."""
-        return bool(state.pause or self._context.slow_pods.by_row) and not _is_nominated(state) and any(
-            each.pod.nominated_by == HELD and not each.planned for each in self._context.nominations_of(state.gang.id)
+        return (
+            bool(state.pause or self._context.slow_pods.by_row)
+            and not _is_nominated(state)
+            and any(
+                each.pod.nominated_by == HELD and not each.planned
+                for each in self._context.nominations_of(state.gang.id)
+            )
         )
 
     def _noting_a_hold(self, state: GangState, found: Allocation) -> Allocation:

@@ -219,8 +219,9 @@ class RoomSearch:
                 search.choices() if search.run(as_hints(near, self._context.nodes.size)) is SearchResult.PLACED else []
             )
 
+        may_bind = victims.request.gang.minimum_is is not AssignmentKind.NOMINATE  # not ahead of its minimum
         with self._transaction.savepoint() as savepoint:
-            if (now := place(AssignmentKind.BIND, choices)) and not evicts:
+            if (now := place(AssignmentKind.BIND, choices)) and not evicts and may_bind:
                 savepoint.keep()
                 return Allocation(SearchResult.PLACED, AssignmentKind.BIND, now, victims=victims)
         # It waits only for a cap, so it is nominated to where it will bind.
