@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from gangline.engine.api import Engine
 from gangline.live import clock
-from tests.support.builders import gang, node, nodes, pod, pods, stamp
+from tests.support.builders import NOW, gang, node, nodes, pod, pods, stamp
 from tests.support.virtual import FakeApi, gaps, on_virtual_time, schedule_for, scheduling
 
 
@@ -109,7 +109,7 @@ async def test_a_new_pod_ends_the_rest_after_slow_passes_once_a_quarter_of_it_is
 @on_virtual_time
 async def test_clearing_a_nomination_goes_ahead_of_a_backlog_of_conditions_also_after_a_conflict():
     leaving = pod("old", gpu=1, on="n0")
-    leaving["metadata"]["deletionTimestamp"] = stamp(clock.now() + 590)
+    leaving["metadata"]["deletionTimestamp"] = stamp(clock.now() - NOW + 590)
     api = FakeApi(node("n0", gpu=1), leaving, pod("first", gpu=1, priority=1), pods("big", 400, gpu=2))
     async with scheduling(api):
         await sleep(0.1)

@@ -31,8 +31,11 @@ class Outcome:
         self.reservable = cluster.free(cluster.later) + total(cluster.charges(in_use))
         self._booted = once_booted(cluster)
         self._on_booted = {each.pod.key for each in plan.placeholders if each.node in self._booted}
-        for node in self._booted.values() if self._on_booted else ():
-            self.reservable.update(node.allocatable)
+        for node in (node for node in self._booted.values() if not node.cordoned):
+            as_it_is = cluster.nodes[node.name]
+            self.reservable += Counter(node.allocatable) - Counter(
+                as_it_is.allocatable if as_it_is.taints == node.taints else {}
+            )
         self._charged = [pod for pod in in_use if pod.key not in self.evicted] + self.new
         self.usage = Usage(cluster.tree, cluster.charges(self._charged))
         self._new_charges = Counter(cluster.charges(self.new))

@@ -84,6 +84,7 @@ def with_room_to_come(rng, manifests):
             twin["metadata"]["name"] = twin["metadata"]["labels"][HOST] = f"new-{metadata['name']}"
             twins.append(booting(twin, rng.choice([10, 500, 700]), has_gpus=rng.random() < 0.5))
         elif manifest["kind"] == "Pod" and "nodeName" in manifest["spec"] and rng.random() < 0.15:
+            metadata["annotations"].pop(KEY + "preemptible", None)
             metadata |= {"deletionTimestamp": stamp(rng.choice([700, HOUR])), "deletionGracePeriodSeconds": 710}
     return manifests + twins
 

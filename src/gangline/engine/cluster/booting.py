@@ -41,10 +41,14 @@ class BootingNodes:
         self._version, self._since = nodes.version, now
         return self.gpus != before
 
-    def total(self, resource: str) -> int:
-        """How much of a resource they will offer between them."""
-        nodes = filter(None, map(self._nodes.get, self.gpus))
-        return sum(dict(self.gpus[node.name]).get(resource) or node.allocatable.get(resource, 0) for node in nodes)
+    def to_come(self, resource: str) -> int:
+        """How much of a resource they will add to what the schedulable nodes offer."""
+        total, nodes = 0, self._nodes
+        for node in filter(None, map(nodes.get, self.gpus)):
+            if nodes.in_pool()[nodes.row_of[node.name]] and not node.cordoned:
+                late = dict(self.gpus[node.name]).get(resource, 0)
+                total += late + node.allocatable.get(resource, 0) * _is_not_ready(node)
+        return total
 
     def _offered_by_type(self) -> dict[str, Requests]:
         """The GPUs of each instance type. Where its nodes differ the most counts, since a node may have lost one."""

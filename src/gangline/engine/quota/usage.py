@@ -61,7 +61,9 @@ class QuotaTree:
             self._recount(leaf, terminating.get(leaf, ()), returning.get(leaf, {}))
         self._outdated = {*terminating, *returning}
         reserved = {resource for queue in self._reserving for resource, amount in queue.reserve.items() if amount}
-        self.reservable = {r: self._free(cluster.later, r) + self.use.get(r, 0) for r in reserved}
+        self.reservable = {
+            r: self._free(cluster.later, r) + cluster.booting.to_come(r) + self.use.get(r, 0) for r in reserved
+        }
         if self._fair_share:
             self.capacity = {resource: self._free(cluster.foreign, resource) for resource in self._divided}
             self.changes += self._fair_share.divide(self.capacity)

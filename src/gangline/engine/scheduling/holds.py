@@ -25,7 +25,7 @@ from gangline.engine.scheduling.cached_search import CachedSearch
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
-from gangline.model.reasons import CapKind, DenialKind, Hold, HoldKind
+from gangline.model.reasons import DenialKind, Hold, HoldKind
 
 _WAIT_FOR_BOOTING = 900.0
 
@@ -101,12 +101,8 @@ class HoldingSearch:
         return None
 
     def _keeps_its_caps(self, request: GangRequest, selection: tuple[PodSet, ...]) -> bool:
-        """Whether it breaks none, given that the booting nodes add to what can be lent."""
-        context = self._context
-        return not context.quota.is_shared or all(
-            each.kind is CapKind.RESERVE and each.asked - each.left <= context.cluster.booting.total(each.resource)
-            for each in QuotaRequest(context.quota, request, charge_of(selection)).limits_exceeded()
-        )
+        quota = self._context.quota
+        return not (quota.is_shared and any(QuotaRequest(quota, request, charge_of(selection)).limits_exceeded()))
 
     def _search_once_booted(self, selection: tuple[PodSet, ...], respected: _Respected, budget: Budget) -> NodeChoices:
         context, transaction = self._context, self._context.transaction
