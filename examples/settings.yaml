@@ -1,6 +1,8 @@
 # For --config. Every key is optional; docs/settings.md has the defaults.
 topology: [rack, topology.kubernetes.io/zone]
 gpuResources: [nvidia.com/gpu, amd.com/gpu]
+gpuModelLabel: nvidia.com/gpu.product
+gpuModels: {NVIDIA-H100-80GB-HBM3: H100, NVIDIA-A100-SXM4-80GB: A100, NVIDIA-L4: L4}
 searchBudget: 5000
 stuckAfter: 5m
 repairTimeout: 5m

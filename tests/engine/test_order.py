@@ -22,7 +22,7 @@ def tree_of(*queues):
 
 
 def head(created=0, gpus=1):
-    return order_key(GangOrder(True, 0, created, GangId("default", "g"))), {GPU: gpus}
+    return order_key(GangOrder(True, 0, created, GangId("default", "g"))), [{GPU: gpus}]
 
 
 def order_of(tree, heads):

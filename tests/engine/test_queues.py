@@ -142,7 +142,7 @@ def test_a_quota_that_leaves_out_a_device_is_named_but_not_one_that_leaves_out_c
 def test_a_resource_that_no_node_offers_is_named(field):
     assert faults_of(node("n0", gpu=4), queue("a", **{field: {GPU: 4}})) == []
     assert faults_of(node("n0", gpu=4), queue("a", **{field: {"nvidia.com/gpus": 4}})) == [
-        "queue a names nvidia.com/gpus, which no node offers"
+        "queue a names nvidia.com/gpus, which no node offers; the nearest is nvidia.com/gpu"
     ]
 
 

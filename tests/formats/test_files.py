@@ -138,6 +138,7 @@ def test_the_example_settings(request):
     assert settings == Settings(
         topology=("rack", "topology.kubernetes.io/zone"),
         gpu_resources=("nvidia.com/gpu", "amd.com/gpu"),
+        gpu_models=(("NVIDIA-A100-SXM4-80GB", "A100"), ("NVIDIA-H100-80GB-HBM3", "H100"), ("NVIDIA-L4", "L4")),
         max_evictions_per_minute=500,
         workloads=settings.workloads,
     )

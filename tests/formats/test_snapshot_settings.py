@@ -21,6 +21,8 @@ UNUSUAL = {
     "scheduler_names": frozenset({PRIVATE}),
     "pool": parse_selector(f"{LABEL}={PRIVATE}"),
     "gpu_resources": (f"{PRIVATE}.com/*",),
+    "gpu_model_label": LABEL,
+    "gpu_models": ((f"{PRIVATE}-80gb", PRIVATE),),
     "topology": (LABEL,),
     "search_budget": 77,
     "stuck_after": 1.5,

@@ -12,9 +12,11 @@ from gangline.model.queues import Queue
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
+from tests.oracle.gpus import Gpus
 from tests.oracle.queues import Charge, QueueTree, is_device
 
 _DOWN = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
+_OPENING = {"pool", "cordon", "rest", "taints", "features", "node affinity"}
 
 
 class Cluster:
@@ -40,18 +42,21 @@ class Cluster:
         # The pods on nodes: now, and once those that are terminating and not stuck have gone.
         self.now = [(pod, nodes[pod.node]) for pod in self.pods if pod.node in nodes and pod.phase is Phase.ACTIVE]
         self.later = [(pod, node) for pod, node in self.now if not self.is_leaving(pod)]
-        self._outside = {name for name, node in nodes.items() if not matches(settings.pool, node.labels)}
-        self._schedulable = [
+        self.outside = {name for name, node in nodes.items() if not matches(settings.pool, node.labels)}
+        self.schedulable = [
             node
             for name, node in nodes.items()
-            if name not in self._outside
+            if name not in self.outside
             and name not in resting
             and not node.cordoned
             and not _DOWN & {taint.key for taint in node.taints}
         ]
 
         offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
-        self.tree = QueueTree(every(Queue), {"cpu", "memory", *filter(is_device, offered)})
+        self.gpus = Gpus(nodes.values(), every(Queue), settings)
+        self.planned: dict[str, Node] = {}  # where the plan that is being judged puts each pod
+        self._open_to: dict[object, list[Node]] = {}
+        self.tree = QueueTree(map(self.gpus.in_units, every(Queue)), {"cpu", "memory", *filter(is_device, offered)})
         self._kais = {queue.name for queue in every(Queue) if queue.counts_all_gpus}
         self._homes = {each.name: home for each in every(Namespace) if (home := each.labels.get("gangline.dev/queue"))}
         self._default_queues = {"": "default", **default_queues, **self._homes}
@@ -75,20 +80,41 @@ class Cluster:
 
     def is_outside(self, pod: Pod) -> bool:
         """Whether it runs on a node that is not in the pool."""
-        return pod.node in self._outside
+        return pod.node in self.outside
 
     def gang_of(self, pod: Pod) -> Gang:
         return self.gangs[pod.membership.gang]
 
-    def charge(self, pod: Pod) -> Charge:
+    def charge(self, pod: Pod, node: Node | None = None) -> Charge:
         """A live pod counts with its gang. One that is terminating has left it."""
         if pod.deleted is not None:
             queue, priority = pod.policy.queue or self._default_queue(pod.namespace), pod.priority
         else:
             queue, priority = self.gang_of(pod).queue, self.gang_of(pod).priority
-        is_kais = queue in self._kais
-        requests = tuple(sorted(_as_kai_counts(dict(pod.spec.requests)).items())) if is_kais else pod.spec.requests
-        return Charge(self.tree.leaf(queue), priority, requests)
+        amounts = _as_kai_counts(dict(pod.spec.requests)) if queue in self._kais else dict(pod.spec.requests)
+        node = node or (self.nodes.get(pod.node) if pod.node else self.planned.get(pod.key))
+        return Charge(self.tree.leaf(queue), priority, tuple(sorted(self.gpus.charge(amounts, node).items())))
+
+    def offered(self, amounts: Mapping[str, int], node: Node) -> Counter[str]:
+        """What so much of a node's resources counts for in the queues' sums."""
+        if not self._kais:
+            return self.gpus.charge(amounts, node)
+        cards = {"nvidia.com/gpu": _as_kai_counts(amounts)["nvidia.com/gpu"] + amounts.get("nvidia.com/gpu.shared", 0)}
+        return self.gpus.charge(amounts, node) | self.gpus.charge(cards, node)
+
+    def is_down(self, name: str) -> bool:
+        return name not in self.nodes or bool(_DOWN & {taint.key for taint in self.nodes[name].taints})
+
+    def is_uncharged(self, pod: Pod) -> bool:
+        """Whether it is stuck on a node that is down."""
+        return pod.deleted is not None and not self.is_leaving(pod) and self.is_down(pod.node)
+
+    def open_to(self, pod: Pod) -> list[Node]:
+        """The nodes that are not down, and that it could use but for its requests, its volumes and other pods."""
+        if pod.spec not in self._open_to:
+            up = (node for name, node in self.nodes.items() if not self.is_down(name))
+            self._open_to[pod.spec] = [node for node in up if _OPENING.isdisjoint(self.filters.broken(pod, node, ()))]
+        return self._open_to[pod.spec]
 
     def charges(self, pods: Iterable[Pod]) -> list[Charge]:
         return [self.charge(pod) for pod in pods]
@@ -96,7 +122,11 @@ class Cluster:
     def on_nodes(self) -> list[Pod]:
         """Our pods that are bound in the pool and have not ended, even if their node is gone."""
         ours = filter(self.is_ours, self.pods)
-        return [pod for pod in ours if pod.node and pod.phase is Phase.ACTIVE and not self.is_outside(pod)]
+        return [
+            pod
+            for pod in ours
+            if pod.node and pod.phase is Phase.ACTIVE and not self.is_outside(pod) and not self.is_uncharged(pod)
+        ]
 
     def in_use(self) -> list[Pod]:
         """The pods that count as their queue's use before any nomination does."""
@@ -104,15 +134,13 @@ class Cluster:
 
     def free(self, placed: Placed) -> Counter[str]:
         """What these pods leave on the nodes that take new ones."""
-        left = {node.name: Counter(node.allocatable) for node in self._schedulable}
+        left = {node.name: Counter(node.allocatable) for node in self.schedulable}
         for pod, node in placed:
             if node.name in left:
                 left[node.name].subtract(dict(pod.spec.requests))
         free: Counter[str] = Counter()
-        for amounts in left.values():
-            free.update(+amounts)
-        if self._kais:
-            free["nvidia.com/gpu"] = _as_kai_counts(free)["nvidia.com/gpu"]
+        for name, amounts in left.items():
+            free.update(self.offered(+amounts, self.nodes[name]))
         return free
 
     def is_admitted(self, gang: Gang) -> bool:

@@ -27,6 +27,9 @@ def check_declared_ends(cluster: Cluster, plan: Plan) -> None:
     (gang,), stopped = waiting, max(cluster.grace(eviction.pod) for eviction in evictions)
     if any(pod.mounts or pod.spec.topology_constraints for pod in gang.waiting):
         return
+    # With several models, only a lone pod is sure to be free to take any.
+    if len(set(map(cluster.gpus.model, cluster.nodes.values()))) > 1 and len(gang.running + gang.placeable) > 1:
+        return
     then = Occupancy(
         [
             (pod, node)

@@ -1,7 +1,7 @@
 """Whether one preemptor may evict some victims, by "Rights" in docs/queues.md and "Overrunning" in reservations.md."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gangline.model.pods import Pod
@@ -157,12 +157,12 @@ class EvictionRights:
         def important(usage: Usage, name: str, resource: str) -> int:
             return usage.of(name, resource) - usage.below(victim_leaf, gang.priority, resource)
 
-        elastic = Counter({r: total(cluster.charges(gang.elastic_among(victim.pods, r)))[r] for r in used})
+        elastic = Counter({r: total(cluster.charges(gang.elastic_among(victim.pods, r)))[r] for r in size})
         for name in (victim_leaf, victim_branch):
-            counted = tree.counted(name, compared, size)
+            counted = tree.judged_on(name, compared, size)
             if all(important(so_far, name, r) - elastic[r] <= tree.quota(name, r) for r in counted):
                 return f"queue {name} is within its quota"
-            counted = tree.counted(name, used, size)
+            counted = tree.judged_on(name, used, size)
             if not by_quota and all(important(self._after, name, r) < self._shares[name, r] for r in counted):
                 return f"queue {name} would be left below its fair share"
         return None
@@ -171,9 +171,21 @@ class EvictionRights:
         return [resource for resource in self._tree.governed(name) if self._asked[resource]]
 
     def _ends_within_quota(self, name: str, resources: Sequence[str]) -> bool:
-        counted = self._tree.counted(name, resources, self._asked)
-        return all(self._after.of(name, r) <= self._tree.quota(name, r) for r in counted)
+        return self._ends_within(name, resources, lambda r: self._tree.quota(name, r))
 
     def _ends_within_share(self, name: str, resources: Sequence[str]) -> bool:
-        counted = self._tree.counted(name, resources, self._asked)
-        return all(self._after.of(name, r) <= self._shares[name, r] for r in counted)
+        return self._ends_within(name, resources, lambda r: self._shares[name, r])
+
+    def _ends_within(self, name: str, resources: Sequence[str], bound: Callable[[str], int]) -> bool:
+        """Among siblings that are compared on a total and not on its model, either of the two will do."""
+
+        def is_within(resources: Sequence[str]) -> bool:
+            return all(self._after.of(name, r) <= bound(r) for r in resources)
+
+        def holds(resource: str) -> bool:
+            governed, plain = self._tree.governed(name), resource.split("@")[0]
+            if resource not in governed and plain in governed:
+                return is_within([resource]) or holds(plain)
+            return is_within(self._tree.judged_on(name, [resource], self._asked))
+
+        return all(map(holds, resources))

@@ -3,15 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod
 from tests.oracle.cluster import Cluster
+from tests.oracle.demand import Way, capacity_of, demand_of
 from tests.oracle.filters import Occupancy
 from tests.oracle.gangs import Gang
-from tests.oracle.queues import TOP, QueueTree, Usage
+from tests.oracle.models import like_members
+from tests.oracle.queues import TOP, Charge, QueueTree, Usage
 
 Shares = Mapping[tuple[str, str], int]  # by queue and resource
 
@@ -25,22 +27,38 @@ def possible_shares(cluster: Cluster) -> Iterator[Shares]:
     That question is as hard as bin packing. It is settled here if first fit places the gang, or if counting shows
     that nothing can. For the rest there is a table for each answer, and the engine may hold any of them.
     """
-    certain, doubtful = [*cluster.on_nodes(), *_yet_to_return(cluster)], []
-    empty = _EmptyCluster(cluster)
+    placed, capacity = [*cluster.charges(cluster.on_nodes()), *_yet_to_return(cluster)], capacity_of(cluster)
+    gangs, anywhere = [], _EmptyCluster(cluster, {})
     for gang in cluster.gangs.values():
         if gang.placeable and gang.minimum(with_placeholders=True)[0] and cluster.is_admitted(gang):
-            demand = empty.demand_of(gang)
-            certain += demand.certain
-            doubtful += demand.doubtful
-    capacity = cluster.free([(pod, node) for pod, node in cluster.later if not cluster.is_ours(pod)])
-    asked = Usage(cluster.tree, cluster.charges(certain))
-    for left_out in range(len(doubtful) + 1):
-        for counted in combinations(doubtful, len(doubtful) - left_out):
-            more = cluster.charges(pod for pods in counted for pod in pods)
-            yield _share_out(cluster.tree, asked.changed(more), capacity)
+            choices = _choices_of_models(cluster, gang) if cluster.gpus.depend_on_the_node else [anywhere]
+            gangs.append([(empty, empty.demand_of(gang)) for empty in choices])
+    doubtful = [lot for choices in gangs for _, demand in choices for lot in demand.doubtful]
+    for count in range(len(doubtful) + 1):
+        for left_out in combinations(doubtful, count):
+            counted = [[way for empty, demand in choices if (way := empty.way(demand, left_out))] for choices in gangs]
+            yield _share_out(cluster.tree, demand_of(cluster, placed, list(filter(None, counted)), capacity), capacity)
 
 
-def _yet_to_return(cluster: Cluster) -> Iterator[Pod]:
+def _choices_of_models(cluster: Cluster, gang: Gang) -> list["_EmptyCluster"]:
+    """The empty cluster as it is to this gang, for each way to give its like members nodes on which they cost alike."""
+    gpus, choices = cluster.gpus, {}
+    for likeness, (pod, *_) in like_members(cluster, gang.placeable).items():
+        theirs = [each.node for each in gang.running if gpus.likeness(each) == likeness and each.node in cluster.nodes]
+        in_use, alike = {gpus.model(cluster.nodes[name]) for name in theirs}, defaultdict(list)
+        for node in cluster.nodes.values():
+            if not (gpus.by_model and in_use) or gpus.model(node) in in_use:
+                cards = cluster.charge(pod, node).of("nvidia.com/gpu")
+                alike[
+                    gpus.model(node) * gpus.by_model,
+                    cards < gpus.charge(dict(pod.spec.requests), None)["nvidia.com/gpu"],
+                    cards,
+                ].append(node)
+        choices[likeness] = [alike[key] for key in sorted(alike)]
+    return [_EmptyCluster(cluster, dict(zip(choices, nodes, strict=True))) for nodes in product(*choices.values())]
+
+
+def _yet_to_return(cluster: Cluster) -> Iterator[Charge]:
     """The evicted members that went in the last 30 seconds, less one for each pod that their owner has made since."""
     by_owner, as_grouped = defaultdict(list), {pod.key: pod for pod in cluster.pods}
     for pod, time in sorted(((each.pod, each.time) for each in cluster.deleted), key=lambda pair: pair[0].key):
@@ -50,7 +68,8 @@ def _yet_to_return(cluster: Cluster) -> Iterator[Pod]:
         evicted_at = min(pod.deleted - pod.deletion_grace for pod in gone)
         theirs = [pod for pod in cluster.pods if pod.link and pod.link.owner_group == owner and not pod.is_placeholder]
         made = sum(pod.created >= evicted_at and pod.deleted is None for pod in theirs)
-        yield from (as_grouped.get(f"{pod.key} (deleted)", pod) for pod in gone[made:])
+        for pod in gone[made:]:
+            yield cluster.charge(as_grouped.get(f"{pod.key} (deleted)", pod), cluster.nodes.get(pod.node))
 
 
 class _Demand(NamedTuple):
@@ -61,9 +80,15 @@ class _Demand(NamedTuple):
 class _EmptyCluster:
     """The nodes with nothing on them."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, kept_to: Mapping[object, list[Node]]) -> None:
+        """Some kinds of member are `kept_to` some of the nodes."""
         self._filters, self._nodes = cluster.filters, list(cluster.nodes.values())
+        self._kept_to, self._likeness = kept_to, cluster.gpus.likeness
         self._suitable: dict[object, list[Node]] = {}
+
+    def way(self, demand: _Demand, left_out: Sequence[list[Pod]]) -> Way:
+        lots = [demand.certain, *(lot for lot in demand.doubtful if not any(lot is each for each in left_out))]
+        return [(pod, self._nodes_for(pod)[0]) for lot in lots for pod in lot]
 
     def demand_of(self, gang: Gang) -> _Demand:
         """Its waiting members that count. If too few exist yet to make its minimum, those that do stand for it."""
@@ -93,7 +118,9 @@ class _EmptyCluster:
         key = pod.key if pod.mounts or pod.inline_volumes else pod.spec
         if key not in self._suitable:
             self._suitable[key] = [
-                node for node in self._nodes if set(self._filters.broken(pod, node, ())) <= _EASED_BY_OTHERS
+                node
+                for node in self._kept_to.get(self._likeness(pod), self._nodes)
+                if set(self._filters.broken(pod, node, ())) <= _EASED_BY_OTHERS
             ]
         return self._suitable[key]
 
@@ -147,7 +174,7 @@ def _share_out(tree: QueueTree, asked: Usage, capacity: Mapping[str, int]) -> Sh
 
 def _divide(tree: QueueTree, resource: str, amount: int, wants: Mapping[str, int]) -> dict[str, int]:
     """One resource among siblings: exactly, in fractions, and only then in whole units."""
-    exact = {name: Fraction(min(want, tree.quota(name, resource))) for name, want in wants.items()}
+    exact = {name: Fraction(min(want, tree.promised(name, resource))) for name, want in wants.items()}
     if (promised := sum(exact.values())) > amount:
         exact = {name: share * amount / promised for name, share in exact.items()}
     for tier in sorted({tree.queues[name].priority for name in wants}, reverse=True):

@@ -33,9 +33,8 @@ class Outcome:
         self._on_booted = {each.pod.key for each in plan.placeholders if each.node in self._booted}
         for node in (node for node in self._booted.values() if not node.cordoned):
             as_it_is = cluster.nodes[node.name]
-            self.reservable += Counter(node.allocatable) - Counter(
-                as_it_is.allocatable if as_it_is.taints == node.taints else {}
-            )
+            offered_now = Counter(as_it_is.allocatable if as_it_is.taints == node.taints else {})
+            self.reservable += cluster.offered(Counter(node.allocatable) - offered_now, node)
         self._charged = [pod for pod in in_use if pod.key not in self.evicted] + self.new
         self.usage = Usage(cluster.tree, cluster.charges(self._charged))
         self._new_charges = Counter(cluster.charges(self.new))

@@ -17,6 +17,7 @@ from tests.oracle.evictions import check_evictions
 from tests.oracle.fair_shares import possible_shares
 from tests.oracle.filters import Occupancy
 from tests.oracle.holds import check_holds
+from tests.oracle.models import check_models
 from tests.oracle.outcome import Outcome
 from tests.oracle.turn_order import TurnOrder
 
@@ -49,9 +50,12 @@ class Audit:
 
     def check_plan(self, plan: Plan) -> None:
         self._check_lists(plan)
+        placements = plan.binds + plan.nominations + plan.placeholders
+        self.cluster.planned = {each.pod.key: self.cluster.nodes[each.node] for each in placements}
         outcome = Outcome(self.cluster, plan)
         self._check_nodes(plan, outcome)
         self._check_gangs(plan, outcome)
+        check_models(self.cluster, plan)
         for cap in outcome.broken_caps():
             raise AuditError(cap)
         check_evictions(self.cluster, plan)

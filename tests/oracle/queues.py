@@ -65,7 +65,26 @@ class QueueTree:
         """Those of the resources on which this work is held to the queue's quota and share."""
         named = self.queues[name].quota
         uses_a_named_one = any(work[resource] for resource in named)
-        return [resource for resource in resources if resource in named or is_device(resource) or not uses_a_named_one]
+        return [
+            r
+            for r in resources
+            if r in named or (not self.stand_ins(name, r, work) if is_device(r) else not uses_a_named_one)
+        ]
+
+    def stand_ins(self, name: str, resource: str, work: Counter[str]) -> list[str]:
+        """What the quota names and the work uses in place of a resource: a model's total, or a total's models."""
+        named = self.queues[name].quota
+        related = (r for r in named if r.split("@")[0] == resource or resource.split("@")[0] == r)
+        return [] if resource in named else [r for r in related if work[r]]
+
+    def judged_on(self, name: str, resources: Iterable[str], work: Counter[str]) -> list[str]:
+        return [each for r in resources for each in self.counted(name, [r], work) or self.stand_ins(name, r, work)]
+
+    def promised(self, name: str, resource: str) -> int:
+        """The quota by which shares are divided. Models add up to a total that it does not name."""
+        named = self.queues[name].quota
+        models = [] if resource in named else [r for r in named if r.startswith(resource + "@")]
+        return sum(self.quota(name, r) for r in models or [resource])
 
     def up_to_limit(self, name: str, resource: str, amount: int) -> int:
         return min(amount, self.queues[name].limit.get(resource, amount))

@@ -10,9 +10,11 @@ that, and take linear time. Each preemptor's victims must be allowed in the orde
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations, combinations_with_replacement, groupby, islice
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gangline.model.plans import Eviction, Plan
 from gangline.model.pods import GangId, Pod
@@ -21,7 +23,7 @@ from tests.oracle.eviction_rights import EvictionRights, Turn, Victim
 from tests.oracle.fair_shares import Shares
 from tests.oracle.filters import Occupancy
 from tests.oracle.gangs import Gang
-from tests.oracle.nominations import surely_held
+from tests.oracle.nominations import as_nominated, surely_held
 from tests.oracle.outcome import Outcome
 from tests.oracle.queues import TOP, Usage, broken_caps, total
 
@@ -58,7 +60,9 @@ class TurnOrder:
         held = {
             pod.key: pod
             for pod in surely_held(cluster, outcome.reservable)
-            if pod.key in self._node_of and pod.membership.gang not in self._evictions
+            if pod.key in self._node_of
+            and pod.membership.gang not in self._evictions
+            and as_nominated(cluster, pod) == cluster.charge(pod)
         }
         # What changes as turns are taken:
         self._usage = Usage(cluster.tree, cluster.charges([*cluster.in_use(), *held.values()]))
@@ -200,19 +204,22 @@ class TurnOrder:
             is_outranked = leaf in leaves and tree.leaf(gang.queue) == leaf and gang.priority < preemptor.priority
             if gang.waiting and (is_outranked or is_in_a_victims_branch(gang)) and cluster.is_admitted(gang):
                 role = "displaced" if is_outranked else "fleeting"
-                yield from ((role, pod) for pod in gang.waiting if self._could_have_had_room(gang, pod))
+                yield from ((role, each) for pod in gang.waiting for each in self._as_it_could_have_been(gang, pod))
 
-    def _could_have_had_room(self, gang: Gang, pod: Pod) -> bool:
-        """Whether this waiting pod, unless it is counted already, could have been bound or nominated by now."""
+    def _as_it_could_have_been(self, gang: Gang, pod: Pod) -> Iterable[Pod]:
+        """This waiting pod, unless it is counted already, on a node for each charge that it could have had by now."""
+        by_charge = {}
         if pod.key in self._node_of and pod.key not in self._to_come:
-            return False
+            return ()
         can_start = not pod.gates and not pod.blocker and not gang.missing(gang.running + gang.placeable, True)
         for node in self._cluster.nodes.values():
             if can_start or node.name == pod.nominated:
                 placed = [each for each in self._running.around(pod, node) if each[0].key not in self._gone]
                 if set(self._cluster.filters.broken(pod, node, placed, False)) <= {"affinity", "spread"}:
-                    return True
-        return False
+                    by_charge[self._cluster.charge(pod, node)] = replace(pod, node=node.name)
+                    if not self._cluster.gpus.depend_on_the_node:
+                        break
+        return by_charge.values()
 
     def _had_room_for(self, pods: Iterator[Pod]) -> bool:
         """Whether the cluster as a whole could hold these beside what is in use."""

@@ -1,6 +1,6 @@
 """The hunt for eviction loops: with steady demand, evictions must end.
 
-python -m tests.properties.loops 50000    # so many tiny clusters, without the audit, which would take most of the time
+python -m tests.properties.loops 50000    # so many tiny clusters, half with GPU models, and without the audit
 """
 
 import math
@@ -14,6 +14,7 @@ from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.properties.worlds import tiny
 from tests.support.builders import NOW
+from tests.support.gpu_models import with_random_models
 from tests.support.planning import read
 
 _MOST_PASSES = 60  # before the cluster must be at rest
@@ -67,7 +68,8 @@ def _pods_on_nodes(engine):
 
 
 def _evicts(seed):
-    engine = Engine(Settings(), map(read, tiny(seed)))
+    manifests = with_random_models(Random(seed), tiny(seed // 2)) if seed % 2 else tiny(seed // 2)
+    engine = Engine(Settings(), map(read, manifests))
     return any(hunt(engine, lambda now: engine.schedule(now, reasons=Reasons.NONE), Random(seed)))
 
 

@@ -15,7 +15,7 @@ from tests.oracle.fair_shares import possible_shares
 from tests.oracle.queues import Usage, broken_caps
 from tests.properties.loops import come_back
 from tests.properties.seeds import for_seeds
-from tests.properties.worlds import contended, exclusive, mid_sized, tiny
+from tests.properties.worlds import contended, exclusive, mid_sized, tiny, with_models
 from tests.support.builders import NOW
 from tests.support.eviction_terms import with_random_terms
 from tests.support.networks import with_random_topology
@@ -66,6 +66,11 @@ def audited_in_any_order(seed, manifests):
 @for_seeds(preempts=0.07, reclaims_by_quota=0.03, evicts_stalled=0.005, reserves=0.05, meets_a_cap=0.05)
 def test_plans_for_tiny_clusters_pass_the_audit_in_any_order_and_without_batching(seed):
     return audited_in_any_order(seed, tiny(seed))
+
+
+@for_seeds(preempts=0.07, reclaims_by_quota=0.03, reclaims_by_share=0.01, reserves=0.05, meets_a_cap=0.05)
+def test_plans_for_several_gpu_models_pass_the_audit_in_any_order_and_without_batching(seed):
+    return audited_in_any_order(seed, with_models(seed))
 
 
 @for_seeds(cost=2, preempts=0.05, reserves=0.03)

@@ -51,8 +51,17 @@ def change_something(rng, engine, others, now):
 
 @for_seeds(cost=1.5, parks=0.3, binds=0.3, evicts=0.1)
 def test_a_long_lived_engine_plans_as_a_new_reference(seed):
-    rng, now, did = Random(seed), NOW, Counter()
-    world = rng.choice(_WORLDS)
+    rng = Random(seed)
+    return compared_through_changes(rng, rng.choice(_WORLDS), seed)
+
+
+@for_seeds(cost=3, parks=0.3, binds=0.3, evicts=0.1)
+def test_a_long_lived_engine_follows_gpu_models_as_a_new_reference(seed):
+    return compared_through_changes(Random(seed), worlds.with_models, seed)
+
+
+def compared_through_changes(rng, world, seed):
+    now, did = NOW, Counter()
     settings = Settings(eviction_delay=rng.choice([0, 0, 200]), max_evictions_per_minute=rng.choice([None, None, 2]))
     settings = replace(settings, reserve_after=rng.choice([600, 0, 100]), reclaim_patience=rng.choice([0, 0, 400]))
     engine = Engine(settings, (timed(rng, read(manifest)) for manifest in world(seed)))

@@ -6,7 +6,7 @@ from gangline.engine.api import Engine
 from gangline.model.settings import Settings
 from tests.properties.loops import hunt
 from tests.properties.seeds import for_seeds
-from tests.properties.worlds import contended
+from tests.properties.worlds import contended, with_models
 from tests.support.builders import NOW
 from tests.support.planning import AuditedEngine, plan_of, read
 from tests.support.variations import random_settings
@@ -17,6 +17,12 @@ def test_with_steady_demand_evictions_end(seed):
     engine = AuditedEngine(map(read, contended(seed)))
     at_once, later = hunt(engine, engine.audited_plan, Random(seed))
     return {"evicts": at_once, "evicts_after_a_wait": later}
+
+
+@for_seeds(cost=4, evicts=0.15)
+def test_with_steady_demand_evictions_end_on_several_gpu_models(seed):
+    engine = AuditedEngine(map(read, with_models(seed)))
+    return {"evicts": any(hunt(engine, engine.audited_plan, Random(seed)))}
 
 
 @for_seeds(expires=0.2, then_evicts=0.02)

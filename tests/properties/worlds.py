@@ -3,6 +3,7 @@
 from random import Random
 
 from tests.support.eviction_terms import with_random_terms
+from tests.support.gpu_models import with_random_models
 from tests.support.mid_clusters import MidCluster
 from tests.support.networks import with_random_topology
 from tests.support.random_clusters import RandomCluster
@@ -37,6 +38,11 @@ def mid_sized(seed):
 def contended(seed):
     """Mostly tiny, since those are quick, and one in five mid-sized."""
     return tiny(seed) if seed % 5 else mid_sized(seed)
+
+
+def with_models(seed):
+    """Contended, on several GPU models."""
+    return with_random_models(Random(seed), contended(seed))
 
 
 def _with_terms(rng, manifests):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from gangline.formats.kubernetes.kinds import deleted_pod_kind, kinds_for
 
 GPU, HOST, KEY = "nvidia.com/gpu", "kubernetes.io/hostname", "gangline.dev/"
+MODEL = "nvidia.com/gpu.product"
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 REQUIRED, PREFERRED = (
     "requiredDuringSchedulingIgnoredDuringExecution",

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
 from gangline.formats.quantities import format_roughly
-from gangline.model.queues import DEFAULT_QUEUE, Amounts
+from gangline.model.gpus import AT
+from gangline.model.queues import DEFAULT_QUEUE, Figures
 from gangline.model.reports import IdleGpus, QueueStatus
 from gangline.model.resources import PODS
 from gangline.render.documents import queues_document
@@ -51,22 +52,30 @@ def _idle_in_words(gpus: IdleGpus) -> str:
     return f"{gpus.count} idle, of which no waiting pod can use {sum(gpus.unusable.values())}, on {nodes}"
 
 
-def _rows(status: QueueStatus, capacity: Amounts, glyphs: str) -> Iterator[tuple[str, ...]]:
+def _rows(status: QueueStatus, capacity: Figures, glyphs: str) -> Iterator[tuple[str, ...]]:
     queue = status.queue
     name = "  " * status.depth + queue.name + " (suspended)" * queue.suspend + " !" * bool(status.faults)
     if not status.in_service:
         yield name, "", "", "", "", "", "", "out of service"
         return
-    for resource in dict.fromkeys([*status.governed, *queue.limit]):
+    listed = dict.fromkeys([*status.governed, *queue.limit])
+    # A model that the queue has nothing to do with gets no row, and one that no quota governs gets one for its use.
+    idle = {
+        r for r in listed if AT in r and not (r in queue.limit or any(a.get(r) for a in (queue.quota, status.demand)))
+    }
+    used = [r for r in sorted(status.use) if AT in r and r not in listed]
+    for resource in [*(r for r in listed if r not in idle), *used] or list(listed)[:1]:
         use, quota, share, demand = (a.get(resource, 0) for a in (status.use, queue.quota, status.share, status.demand))
         limit = format_roughly(resource, queue.limit[resource]) if resource in queue.limit else "-"
         numbers = (format_roughly(resource, amount) for amount in (use, quota, share, demand))
+        if resource not in status.share:
+            numbers = (each for each in (format_roughly(resource, use), "-", "-", "-"))
         yield name, resource, *numbers, limit, _bar(use, quota, share, capacity.get(resource, 0), glyphs)
         name = ""
 
 
-def _bar(use: int, quota: int, share: int, capacity: int, glyphs: str) -> str:
+def _bar(use: float, quota: float, share: float, capacity: float, glyphs: str) -> str:
     bar = ""
     for glyph, amount in zip(glyphs, (min(use, quota), use, share, capacity or 1), strict=True):
-        bar = bar.ljust(min(-(-amount * _BAR_WIDTH // max(capacity, 1)), _BAR_WIDTH), glyph)
+        bar = bar.ljust(min(int(-(-amount * _BAR_WIDTH // max(capacity, 1))), _BAR_WIDTH), glyph)
     return bar

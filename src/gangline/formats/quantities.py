@@ -54,7 +54,9 @@ def to_amount(resource: str, thousandths: int) -> int:
     return min(thousandths if resource == CPU else -(-thousandths // 1000), MAX_AMOUNT)
 
 
-def format_amount(resource: str, amount: int) -> str:
+def format_amount(resource: str, amount: float) -> str:
+    if not isinstance(amount, int):  # slices of GPUs
+        return format_decimal(amount, 3)
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if _is_bytes(resource):
@@ -64,7 +66,7 @@ def format_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
-def format_roughly(resource: str, amount: int) -> str:
+def format_roughly(resource: str, amount: float) -> str:
     """An amount in short, with bytes rounded. A share of memory is seldom a round number."""
     text = "unlimited" if amount >= UNLIMITED else format_amount(resource, amount)
     return f"{amount / 2**30:.1f}Gi" if len(text) > 8 and amount < UNLIMITED and _is_bytes(resource) else text
@@ -74,7 +76,7 @@ def _is_bytes(resource: str) -> bool:
     return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
-def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
+def format_amounts(amounts: Mapping[str, float]) -> dict[str, str]:
     return {resource: format_amount(resource, amount) for resource, amount in sorted(amounts.items())}
 
 

@@ -35,6 +35,8 @@ class SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     """The file's keys. `make format` writes the chart's schema from them."""
 
     gpu_resources: tuple[str, ...] = _DEFAULTS.gpu_resources
+    gpu_model_label: Annotated[str, Meta(min_length=1)] = _DEFAULTS.gpu_model_label
+    gpu_models: dict[str, Annotated[str, Meta(min_length=1)]] = {}
     topology: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.topology
     search_budget: wire.Count = _DEFAULTS.search_budget
     stuck_after: str | None = None
@@ -84,6 +86,7 @@ def parse_settings(data: bytes, flags: Settings) -> Settings:
 def to_fields(settings: Settings) -> dict[str, object]:
     """The settings as a settings file would give them."""
     values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
+    values["gpu_models"] = dict(settings.gpu_models)
     for name in _DURATIONS:
         values[name] = format_decimal(min(getattr(settings, name), 1e11), 9) + "s"
     return {key: values[name] for key, name in _FIELDS.items()}
@@ -107,6 +110,7 @@ def _values_in(data: bytes) -> dict[str, object]:
     for row in values["workloads"]:
         with concerning(f"workloads, {row.name}"):
             row.check()
+    values["gpu_models"] = tuple(sorted(values["gpu_models"].items()))
     values["workloads"] = json.encode(values["workloads"]).decode()
     return values | {name: _duration(key, name, values[name]) for key, name in _FIELDS.items() if name in _DURATIONS}
 

@@ -1,6 +1,6 @@
 """The metrics of queues and waiting pods. They are computed between passes, never during a scrape."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
 
@@ -9,9 +9,10 @@ from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
 from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, live_reason
 from gangline.live.slices import in_slices
+from gangline.model.gpus import AT
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
-from gangline.model.queues import Amounts
+from gangline.model.queues import Figures
 from gangline.model.reasons import SchedulingGated
 from gangline.model.reports import QueueStatus
 from gangline.model.resources import CPU
@@ -23,14 +24,14 @@ class Gauges:
     """Adds up each queue's GPU-seconds, from the usage at one report until the next."""
 
     def __init__(self) -> None:
-        self._gpus: Counter[str] = Counter()  # by queue, since then
+        self._gpus: defaultdict[str, float] = defaultdict(float)  # by queue, since then
         self._since = clock.monotonic()
 
     def count_gpu_seconds(self, engine: Engine) -> None:
         now = clock.monotonic()
         for queue, gpus in self._gpus.items():
             metrics.GPU_SECONDS.labels(queue_label(engine, queue)).inc(gpus * (now - self._since))
-        self._gpus, self._since = Counter(), now
+        self._gpus, self._since = defaultdict(float), now
         for queue, gpus in engine.gpus_by_queue().items():
             self._gpus[queue_label(engine, queue)] += gpus
 
@@ -39,11 +40,11 @@ def show_queues(statuses: Iterable[QueueStatus]) -> None:
     """Sets the gauges of each queue's quota, fair share, usage, demand and faults."""
     named = {status.queue.name: status for status in statuses}
 
-    def samples(amounts: Mapping[str, Amounts]) -> Samples:
+    def samples(amounts: Mapping[str, Figures]) -> Samples:
         return {
             (name, resource): theirs.get(resource, 0) / (1000 if resource == CPU else 1)
             for name, theirs in amounts.items()
-            for resource in named[name].share
+            for resource in (*named[name].share, *(r for r in theirs if AT in r))
         }
 
     metrics.QUEUE_QUOTA.samples = samples({name: status.queue.quota for name, status in named.items()})

@@ -12,6 +12,7 @@ UNLIMITED = 2**60  # a quota with no end
 MAX_DEPTH = 32  # of the tree of queues
 
 Amounts = Mapping[str, int]
+Figures = Mapping[str, float]  # as users count them, so a slice is a part of a GPU
 
 
 class Queue(Struct, frozen=True):
@@ -86,5 +87,6 @@ class Fault(Struct, frozen=True):
     kind: FaultKind
     queue: str  # where it lies, which may be above the queue that suffers from it
     subject: str = ""  # a resource, a parent's name, or the path of a cycle
-    amount: int = 0
-    bound: int = 0
+    amount: float = 0
+    bound: float = 0
+    meant: str = ""  # the nearest resource that is offered

@@ -20,6 +20,8 @@ class CauseKind(IntEnum):
     TAINT = auto()
     NODE_SELECTOR = auto()
     NODE_AFFINITY = auto()
+    MODEL = auto()
+    SLICING = auto()
     FEATURE = auto()
     CLAIM = auto()
     VOLUME_AFFINITY = auto()
@@ -149,6 +151,7 @@ class Unschedulable(Reason, frozen=True):
     is_elastic: bool = False  # these are members above the minimum, which runs or has room
     blocked: BlockedClaim | None = None  # no further node would help
     held_back: "Denial | None" = None  # a setting keeps it from evicting
+    capped: "tuple[OverLimit, ...]" = ()  # what keeps it off other GPU models
     # With either of these, no node is diagnosed:
     hold: Hold | None = None
     reserve: "OverLimit | None" = None  # there is room, but other queues' idle reserve needs it
@@ -198,10 +201,15 @@ class OverLimit(Reason, frozen=True):
     kind: CapKind
     queue: str
     resource: str
-    asked: int
-    left: int
-    cap: int
+    asked: float
+    left: float
+    cap: float
     is_behind_others: bool = False  # `left` is what the waiting work ahead of it will leave
+
+    @property
+    def excess(self) -> int:
+        """By how much the gang would pass the cap, in the engine's whole units."""
+        return int(self.asked - self.left)
 
 
 class QueueNotFound(Reason, frozen=True):
@@ -294,7 +302,7 @@ class Denial(Struct, frozen=True, order=True):
     kind: DenialKind
     subject: str = ""  # a queue or a disruption budget
     resource: str = ""
-    use: int = 0
-    quota: int = 0
-    share: int = 0
+    use: float = 0
+    quota: float = 0
+    share: float = 0
     until: float = 0

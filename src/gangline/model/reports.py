@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gangline.model.plans import Eviction, Placement
 from gangline.model.pods import GangId, Pod
-from gangline.model.queues import Amounts, Fault, Queue
+from gangline.model.queues import Fault, Figures, Queue
 from gangline.model.reasons import Reason
 
 
@@ -18,20 +18,20 @@ class QueueStatus(Struct, frozen=True):
     faults: tuple[Fault, ...]
     in_service: bool = True
     governed: tuple[str, ...] = ()
-    share: Amounts = {}
-    use: Amounts = {}
-    demand: Amounts = {}
+    share: Figures = {}
+    use: Figures = {}  # by GPU model too, whether or not a quota names one
+    demand: Figures = {}
 
 
 class Report(Struct, frozen=True):
     """Every queue's figures, and what there is to share."""
 
     queues: tuple[QueueStatus, ...]  # parents before their children, and those out of service last
-    capacity: Amounts
+    capacity: Figures
 
 
 class IdleGpus(Struct, frozen=True):
-    """The idle GPUs of one kind."""
+    """The idle GPUs of one kind, or of one model of that."""
 
     count: int
     waiting_pods: int  # that ask for this kind, and have no room held
@@ -55,8 +55,8 @@ class ShareMove(NamedTuple):
 
     queue: str
     resource: str
-    before: int
-    after: int
+    before: float
+    after: float
 
 
 class BrokenGang(NamedTuple):

@@ -1,7 +1,7 @@
 """Resource amounts. All are integers: cpu in millicores, everything else in whole units or bytes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 
 CPU = "cpu"
@@ -35,10 +35,6 @@ def as_kai_counts(requests: Requests) -> Requests:
     amounts: dict[str, int] = {}
     add_to(amounts, ((GPU, each * n) if (each := kai_gpus(r)) else (r, n) for r, n in requests))
     return tuple(sorted((resource, min(amount, MAX_AMOUNT)) for resource, amount in amounts.items()))
-
-
-def total_kai_gpus(resources: Iterable[str], total_of: Callable[[str], int]) -> int:
-    return sum(kai_gpus(resource) * total_of(resource) for resource in resources if kai_gpus(resource))
 
 
 def add_to(amounts: dict[str, int], requests: Iterable[tuple[str, int]], times: int = 1) -> None:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gangline.model.selectors import Selector
 
 DEFAULT_SCHEDULER_NAME = "gangline"
+PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 
 class Settings(Struct, frozen=True):
@@ -14,6 +15,8 @@ class Settings(Struct, frozen=True):
     pool: Selector = ()  # the nodes to manage
     batching: bool = True
     gpu_resources: tuple[str, ...] = ("*/gpu", "nvidia.com/gpu.*", "nvidia.com/mig-*", "gpu.intel.com/i915")
+    gpu_model_label: str = PRODUCT_LABEL
+    gpu_models: tuple[tuple[str, str], ...] = ()  # values of that label, in order, each with its short name
     topology: tuple[str, ...] = ()
     search_budget: int = 5000
     stuck_after: float = 300.0

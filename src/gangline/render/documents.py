@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 
 from gangline.formats.quantities import format_amount, format_amounts, format_time
+from gangline.model.gpus import AT
 from gangline.model.plans import Eviction, Placement, Plan, Waiting
 from gangline.model.pods import Pod
 from gangline.model.reports import BrokenGang, Comparison, IdleGpus, QueueStatus, Report, Wait
@@ -136,7 +137,7 @@ def _queue(status: QueueStatus) -> Document:
         "limit": format_amounts(queue.limit),
         "reserve": format_amounts(queue.reserve),
         "fairShare": format_amounts(status.share),
-        "use": format_amounts({resource: status.use.get(resource, 0) for resource in status.share}),
+        "use": format_amounts({r: status.use.get(r, 0) for r in (*status.share, *(r for r in status.use if AT in r))}),
         "demand": format_amounts({resource: status.demand.get(resource, 0) for resource in status.share}),
         "problems": [fault_in_words(fault) for fault in status.faults],
     }

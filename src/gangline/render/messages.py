@@ -40,7 +40,8 @@ def reserved_in_words(reserved: Reserved) -> str:
 def message(reason: Reason) -> str:
     match reason:
         case Unschedulable():
-            return _unschedulable(reason) + (f"; {held_back_in_words(reason.held_back)}" if reason.held_back else "")
+            held_back = [held_back_in_words(reason.held_back)] if reason.held_back else []
+            return "; ".join([_unschedulable(reason), *other_models(reason), *held_back])
         case reasons.WaitingForRoom(nodes):
             return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
         case reasons.WaitingForMembers(evicted=True):
@@ -65,6 +66,11 @@ def message(reason: Reason) -> str:
         case reasons.SearchBudgetSpent(steps):
             return _gave_up(steps)
     return queue_message(reason)
+
+
+def other_models(reason: Unschedulable) -> Iterator[str]:
+    """The caps that keep a gang off the GPU models that its figures leave out."""
+    return (f"on other GPUs {queue_message(cap)}" for cap in reason.capped)
 
 
 def _gave_up(steps: int) -> str:

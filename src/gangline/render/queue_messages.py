@@ -87,7 +87,8 @@ def queue_message(reason: Reason) -> str:
 
 def fault_in_words(fault: Fault) -> str:
     amount, bound = (format_amount(fault.subject, number) for number in (fault.amount, fault.bound))
-    return _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
+    words = _FAULTS[fault.kind].format(queue=fault.queue, subject=fault.subject, amount=amount, bound=bound)
+    return words + (f"; the nearest is {fault.meant}" if fault.meant else "")
 
 
 def denials_in_words(entry: Waiting) -> list[tuple[str, int]]:
@@ -95,7 +96,7 @@ def denials_in_words(entry: Waiting) -> list[tuple[str, int]]:
 
     Denials that differ only in a queue's use share a sentence, which gives the range.
     """
-    pods, uses = Counter[Denial](), dict[Denial, list[int]]()
+    pods, uses = Counter[Denial](), dict[Denial, list[float]]()
     for denial, count in entry.denials:
         alike = replace(denial, use=0)
         pods[alike] += count
@@ -104,7 +105,7 @@ def denials_in_words(entry: Waiting) -> list[tuple[str, int]]:
     return [(_denial_in_words(denial, count, uses[denial], gave_up), count) for denial, count in pods.items()]
 
 
-def _denial_in_words(denial: Denial, pods: int, uses: Sequence[int], search_gave_up: bool) -> str:
+def _denial_in_words(denial: Denial, pods: int, uses: Sequence[float], search_gave_up: bool) -> str:
     least, most, quota, share = (
         format_amount(denial.resource, n) for n in (min(uses), max(uses), denial.quota, denial.share)
     )

@@ -67,6 +67,10 @@ class Lookups:
     def is_gpu(self, resource: str) -> bool:
         return self._cluster.nodes.is_gpu(resource)
 
+    def model_of(self, node: str) -> str:
+        """A node's GPU model, or nothing."""
+        return self._cluster.nodes.model_of(self.node(node))
+
     def gpus_of(self, pods: Iterable[Pod]) -> int:
         return sum(gpus_in(pod.spec.requests, self.settings.gpu_resources) for pod in pods)
 
@@ -129,11 +133,12 @@ class Lookups:
     def members_of(self, group: PodGroup) -> Collection[Pod]:
         return [pod for pod in self._refreshed.owners.members.get(group.gang, {}).values() if not pod.is_placeholder]
 
-    def gpus_by_queue(self) -> dict[str, int]:
+    def gpus_by_queue(self) -> dict[str, float]:
         """The GPUs that running pods use, by the name of their queue, whether or not that exists."""
+        cluster = self._refreshed
         return {
-            queue: sum(gpus_in(tuple(usage.use.items()), self.settings.gpu_resources) for usage in usages.values())
-            for queue, usages in self._refreshed.gang_index.usage.by_queue.items()
+            queue: sum(cluster.charging.gpus_in(usage.use.items()) for usage in usages.values())
+            for queue, usages in cluster.gang_index.usage.by_queue.items()
         }
 
     def feasible_nodes(self, pods: Iterable[Pod]) -> Iterator[tuple[list[Pod], list[str]]]:
@@ -165,7 +170,7 @@ class Lookups:
 
     def queue_faults(self) -> list[Fault]:
         hierarchy = QueueHierarchy(self.queues, ())
-        warnings = warnings_by_queue(hierarchy, self._cluster.nodes).values()
+        warnings = warnings_by_queue(hierarchy, self._refreshed).values()
         return list(dict.fromkeys(chain(hierarchy.broken.values(), *warnings)))
 
     def foreign_queues(self) -> tuple[Collection[ForeignQueue], dict[str, Queue]]:

@@ -6,6 +6,9 @@ nodes of its instance type offer. The node table and the views have it as it is,
 
 import math
 
+import numpy as np
+
+from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.nodes import Node
 from gangline.model.resources import Requests
@@ -41,14 +44,22 @@ class BootingNodes:
         self._version, self._since = nodes.version, now
         return self.gpus != before
 
-    def to_come(self, resource: str) -> int:
-        """How much of a resource they will add to what the schedulable nodes offer."""
-        total, nodes = 0, self._nodes
+    def to_come(self, resource: str) -> Ints:
+        """How much of a resource each will add to what the schedulable nodes offer."""
+        nodes, amounts = self._nodes, np.zeros(self._nodes.size, np.int64)
         for node in filter(None, map(nodes.get, self.gpus)):
             if nodes.in_pool()[nodes.row_of[node.name]] and not node.cordoned:
                 late = dict(self.gpus[node.name]).get(resource, 0)
-                total += late + node.allocatable.get(resource, 0) * _is_not_ready(node)
-        return total
+                amounts[nodes.row_of[node.name]] = late + node.allocatable.get(resource, 0) * _is_not_ready(node)
+        return amounts
+
+    def unlabelled_of(self, model: str) -> frozenset[str]:
+        """Those that have no GPU model yet, and are of an instance type that has this one."""
+        nodes = self._nodes
+        kinds = nodes.label(_INSTANCE_TYPE)
+        theirs = np.unique(kinds.codes[nodes.models().among((model,)) & (kinds.codes > 0)])
+        unlabelled = (name for name in self.gpus if not nodes.model_of(nodes.get(name)))
+        return frozenset(name for name in unlabelled if kinds.codes[nodes.row_of[name]] in theirs)
 
     def _offered_by_type(self) -> dict[str, Requests]:
         """The GPUs of each instance type. Where its nodes differ the most counts, since a node may have lost one."""

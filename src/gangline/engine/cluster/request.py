@@ -5,12 +5,14 @@ To let placement, quota or preemption know one more thing about a gang, add a fi
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
 from gangline.engine.cluster.running import OverrunRight
-from gangline.engine.cluster.shapes import Shape
+from gangline.engine.cluster.shapes import Likeness, Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.model.gangs import Gang, Minimum
@@ -33,6 +35,14 @@ class PodSet(Struct, frozen=True, cache_hash=True):
 Members = dict[PodSet, list[Pod]]
 
 
+class ModelsInUse(Struct, frozen=True):
+    """The GPU models that some like members of a gang have been given, which the others must follow."""
+
+    likeness: Likeness
+    models: tuple[str, ...]
+    members: int  # how many such the gang has, running and waiting
+
+
 class GangRequest(Struct, frozen=True, cache_hash=True):
     """All that placement, quota and preemption may know of a waiting gang. Gangs with equal requests fare alike."""
 
@@ -53,6 +63,8 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     is_growth: bool = False  # these are elastic pods that start together, and are searched for as a minimum is
     # Set only while it reserves, or evicts for a reservation. Otherwise its age would make each gang unlike any other.
     overrun_right: OverrunRight | None = None
+    models_in_use: tuple[ModelsInUse, ...] = ()
+    wants_free_room: bool = False  # nobody is to give way, since other models have yet to be tried
     # Set only for a search, and no part of its key: what is refused to a gang is refused to any that has waited less.
     waits_since: float = -math.inf
 
@@ -80,6 +92,19 @@ def request_of(
         tuple(newly_protected.items()),
         is_paused,
     )
+
+
+def models_in_use(
+    cluster: ClusterState, gang: Gang, placed: Iterable[tuple[Pod, int]], evicted: Container[str] = ()
+) -> tuple[ModelsInUse, ...]:
+    """The models of a gang's running members, and of those that a pass has `placed` on rows."""
+    nodes, staying = cluster.nodes, [pod for pod in gang.running if pod.key not in evicted]
+    models: dict[Likeness, set[str]] = {}
+    for pod, row in chain(((pod, nodes.row_of[pod.node]) for pod in staying), placed):
+        if (shape := cluster.shape_of(pod)).gpu_requests and (node := nodes.nodes[row]):
+            models.setdefault(shape.likeness, set()).add(nodes.model_of(node))
+    members = Counter(cluster.shape_of(pod).likeness for pod in chain(staying, gang.schedulable)) if models else {}
+    return tuple(ModelsInUse(like, tuple(sorted(theirs)), members[like]) for like, theirs in models.items())
 
 
 def group_members(cluster: ClusterState, gang: Gang, pods: Iterable[Pod]) -> Members:

@@ -3,27 +3,52 @@
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
+from gangline.engine.cluster.charging import Charging, gpu_resources_in
+from gangline.engine.cluster.reach import Filters, Reach
+from gangline.engine.plugins.flavor import OnFlavor
 from gangline.engine.plugins.interface import NodeFilter, Plugin, PodFilter, Scorer, Subject
 from gangline.engine.plugins.packing import gpus_in
-from gangline.engine.plugins.registry import FILTERS, SCORERS
+from gangline.engine.plugins.registry import FILTERS, OPENING, SCORERS
 from gangline.engine.plugins.resources import Resources
 from gangline.engine.plugins.topology import OneDomain
+from gangline.engine.tables.gpus import Flavor
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Footprint
 from gangline.model.pod_spec import PodSpec
-from gangline.model.resources import Requests
+from gangline.model.resources import Requests, is_device
 
 _PLUGINS = FILTERS + SCORERS
+_ANY = Flavor()
+
+Likeness = tuple[Filters, Requests]  # members that select the same nodes and ask for the same GPUs get one model
 
 
 class Shape:
     """The plugins' values for some like pods. Shapes are interned, so two are equal only if they are one object."""
 
-    def __init__(self, requests: Requests, charge: Requests, gpus: int, plugins: tuple[Plugin, ...]) -> None:
+    def __init__(
+        self,
+        requests: Requests,
+        counted: Requests,
+        plugins: tuple[Plugin, ...],
+        charging: Charging,
+        variant_of: "tuple[Shape, Flavor] | None" = None,
+    ) -> None:
+        """`counted` is the requests as its queue counts them, before models and slices."""
+        self._base: Shape | None = variant_of[0] if variant_of else None
+        self.flavor = variant_of[1] if variant_of else _ANY
+        self.counted, self.plugins = counted, plugins
         self.requests, self.amounts = requests, dict(requests)  # what must fit on a node; quota code never reads these
-        self.charge = charge  # what its queue is charged; fit code never reads this
-        self.gpus = gpus  # for packing, lost work and metrics
+        self.charge = charging.charge(counted, self.flavor)  # what its queue is charged; fit code never reads this
+        self.gpus = gpus_in(requests, charging.gpu_patterns)  # for packing, lost work and metrics
+        self.gpu_requests = gpu_resources_in(requests, charging.gpu_patterns)
+        self.gpu_resources = tuple([resource for resource, _ in self.gpu_requests])
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
+        if self._base:
+            self.node_filters += (OnFlavor(self.flavor, self.gpu_resources),)
+        opening = tuple([each for each in self.node_filters if isinstance(each, OPENING)])
+        self.reach = Reach(opening, tuple([each for each in requests if is_device(each[0])]), tuple(self.amounts))
+        self.likeness: Likeness = opening, self.gpu_requests
         self.pod_filters = tuple(each for each in plugins if isinstance(each, PodFilter))
         self.resources = next(each for each in plugins if isinstance(each, Resources))
         self.tag_filters = tuple(each for each in self.pod_filters if each is not self.resources)
@@ -38,25 +63,37 @@ class Shape:
         awaited = [tag for each in plugins for tag in each.nominee_tags()]
         self.nominee_footprint = Footprint(requests, self.footprint.tags.union(awaited)) if awaited else self.footprint
 
+    @property
+    def base(self) -> "Shape":
+        """The shape of such a pod while it waits, before it is confined to a flavor."""
+        return self._base or self
+
 
 class Shapes:
     """Signs pods. A shape is forgotten with the last pod that has it."""
 
-    def __init__(self, gpu_patterns: tuple[str, ...]) -> None:
-        self._gpu_patterns = gpu_patterns
+    def __init__(self, charging: Charging) -> None:
+        self._charging = charging
+        self._confined: WeakValueDictionary[tuple[Shape, Flavor], Shape] = WeakValueDictionary()
         self._by_subject: WeakValueDictionary[tuple[Subject, Requests], Shape] = WeakValueDictionary()
         self._by_plugins: WeakValueDictionary[tuple[tuple[Plugin, ...], Requests], Shape] = WeakValueDictionary()
 
-    def sign(self, subject: Subject, charge: Requests) -> Shape:
-        shape = self._by_subject.get((subject, charge))
+    def sign(self, subject: Subject, counted: Requests) -> Shape:
+        shape = self._by_subject.get((subject, counted))
         if shape is None:
             plugins, requests = (
                 tuple(x for each in _PLUGINS if (x := each.sign(subject)) is not None),
                 subject.spec.requests,
             )
-            gpus = gpus_in(requests, self._gpu_patterns)
-            shape = self._by_plugins.get((plugins, charge)) or Shape(requests, charge, gpus, plugins)
-            self._by_subject[subject, charge] = self._by_plugins[plugins, charge] = shape
+            shape = self._by_plugins.get((plugins, counted)) or Shape(requests, counted, plugins, self._charging)
+            self._by_subject[subject, counted] = self._by_plugins[plugins, counted] = shape
+        return shape
+
+    def confined(self, base: Shape, flavor: Flavor) -> Shape:
+        """A shape that passes only the nodes of this flavor, and is charged as on those."""
+        shape = self._confined.get(key := (base, flavor))
+        if shape is None:
+            shape = self._confined[key] = Shape(base.requests, base.counted, base.plugins, self._charging, key)
         return shape
 
 

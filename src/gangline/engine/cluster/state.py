@@ -4,13 +4,15 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gangline.engine.cluster.booting import BootingNodes
 from gangline.engine.cluster.budgets import BudgetIndex
+from gangline.engine.cluster.charging import Charging
 from gangline.engine.cluster.empty import fit_the_empty_cluster
+from gangline.engine.cluster.reach import UsableNodes
 from gangline.engine.cluster.replicas import ReplicaIndex
 from gangline.engine.cluster.rests import Rests
 from gangline.engine.cluster.returning import ReturningPods
@@ -23,6 +25,8 @@ from gangline.engine.gangs.surroundings import Surroundings
 from gangline.engine.plugins.interface import ClusterTables, PlacedPod, Store, Subject
 from gangline.engine.plugins.registry import STORES
 from gangline.engine.tables.changes import ClusterChanges
+from gangline.engine.tables.gpus import Flavor, parts_on
+from gangline.engine.tables.memo import Memo
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
@@ -40,6 +44,9 @@ from gangline.model.settings import Settings
 from gangline.model.topologies import HyperNode
 
 SomeStore = TypeVar("SomeStore", bound=Store)
+Value = TypeVar("Value")
+
+_MAX_VARIED_REQUESTS = 2**15
 
 
 @dataclass(slots=True)
@@ -86,7 +93,11 @@ class ClusterState:
         self._rests, self._returning = Rests(), ReturningPods()
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
-        self._shapes = Shapes(settings.gpu_resources)
+        self.charging = Charging(settings.gpu_resources)
+        self._charged_slices: frozenset[object] = frozenset()  # the nodes' slices when that was worked out
+        self._shapes = Shapes(self.charging)
+        self._variants, self._variants_of = Memo(settings.batching, _MAX_VARIED_REQUESTS), (-1, self.charging)
+        self.usable_nodes = UsableNodes(self.nodes)
         self._to_sign: set[str] = set()  # pods whose selector terms or facts are not those that they were signed with
         self._running_pods: RunningPods | None = None  # made when a gang first reserves
         self._stale_running: set[str] = set()  # pods that it has yet to learn of
@@ -149,6 +160,8 @@ class ClusterState:
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
         self.refresh_queues()
+        if self.nodes.slices.keys() != self._charged_slices:
+            self._refresh_charging(False)
         for key, pod in self.owners.refresh():
             self._set_pod(key, pod)
         for gang in self.gang_index.refresh(self.changes):
@@ -165,9 +178,7 @@ class ClusterState:
             self.gang_index.outdate_queues(default_queues, self.queue_sources.default_queues)
             self.owners.outdate_holds()
             self.changes.layout = True
-            if counted_all_gpus or self.queue_sources.counting_all_gpus:
-                for entry in self._entries.values():
-                    self._charge_again(entry)
+            self._refresh_charging(bool(counted_all_gpus or self.queue_sources.counting_all_gpus))
 
     def running_pods(self) -> RunningPods:
         """The running pods as columns. They are built on first use, since only reservations need them."""
@@ -187,7 +198,7 @@ class ClusterState:
         gang = self.gang_index.gangs[pod.membership.gang] if self.is_ours(pod) else None
         protection = max(pod.policy.protection, gang.protection if gang else Protection.NONE)
         return RunningPod(
-            self.shape_of(pod),
+            self.shape_on(pod, row),
             row,
             gang.created if gang else pod.created,
             gang is not None and gang.may_have_retried(pod),
@@ -202,6 +213,27 @@ class ClusterState:
     def shape_of(self, pod: Pod) -> Shape:
         """The shape of a pod that is on a node or may be put on one. No other pod has one."""
         return self._entries[pod.key].shape
+
+    def shape_on(self, pod: Pod, row: int) -> Shape:
+        """The shape that a pod has on this row, which fixes its charge."""
+        shape = self._entries[pod.key].shape
+        return self._as_charged(pod, shape.base, self.nodes.nodes[row]) if self.charging.varies else shape
+
+    def confined(self, shape: Shape, flavor: Flavor) -> Shape:
+        """A waiting pod's shape, kept to the nodes of one flavor."""
+        return self._shapes.confined(shape.base, flavor)
+
+    @property
+    def has_flavors(self) -> bool:
+        """Whether it can matter which of the nodes with room for a pod's GPUs it gets."""
+        return self.charging.varies or len(self.nodes.gpu_models) > 1
+
+    def remember_variants(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """As `NodeTable.remember`, for small values that depend on the charging too."""
+        if self._variants_of != (now := (self.nodes.version, self.charging)):
+            self._variants.clear()
+            self._variants_of = now
+        return self._variants.remember(key, compute, 0)
 
     def is_stuck(self, key: str) -> bool:
         """Whether this terminating pod is so slow in going that its room is no longer counted on."""
@@ -250,9 +282,17 @@ class ClusterState:
     def _await_returning_pods(self, now: float) -> list[float]:
         """Lists the evicted members that are still demand. Returns when each ceases to be."""
         awaited = list(self._returning.awaited(now, self.owners.members))
-        pods = [self.pods.get(pod.key, pod) for pod, _ in awaited]
-        self.returning = [(self.queue_of(pod), self.queue_sources.charge_of(pod)) for pod in pods]
+        pods = [(self.pods.get(pod.key, pod), pod.node) for pod, _ in awaited]
+        self.returning = [(self.queue_of(pod), self._charge_of_gone(pod, node)) for pod, node in pods]
         return [until for _, until in awaited] if self.queues else []
+
+    def _charge_of_gone(self, pod: Pod, node: str) -> Requests:
+        """What an evicted member was charged, on the node that it had."""
+        counted = self.queue_sources.charge_of(pod)
+        if not self.charging.varies:
+            return self.charging.charge(counted, Flavor())
+        shape = self._shapes.sign(Subject(pod.spec, frozenset(), False, ()), counted)
+        return self._as_charged(pod, shape, self.nodes.get(node)).charge
 
     def _mark_resting_nodes(self, now: float) -> Iterable[float]:
         """Closes the nodes that rest and opens those that have rested. Returns when each rest ends."""
@@ -373,6 +413,8 @@ class ClusterState:
         if self.is_ours(pod):
             self.gang_index.remove(pod)
         entry = self._entries.pop(pod.key, None)
+        if entry and self.is_ours(pod):
+            self.usable_nodes.remove(entry.shape.reach)
         if entry and pod.occupies:
             if frees:
                 self._vacate(entry)
@@ -390,6 +432,8 @@ class ClusterState:
         if not matters:
             return
         entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
+        if self.is_ours(pod):
+            self.usable_nodes.add(entry.shape.reach)
         if pod.occupies:
             self.residents.setdefault(self._row_for(pod.node), {})[pod.key] = pod
             self._add_to_views(entry)
@@ -415,7 +459,23 @@ class ClusterState:
     def _sign(self, pod: Pod) -> Shape:
         selected_by, facts = self._terms.selecting(pod.key), self._facts.get(pod.key, ())
         subject = Subject(pod.spec, selected_by, pod.deleted is not None, facts)
-        return self._shapes.sign(subject, self.queue_sources.charge_of(pod))
+        shape = self._shapes.sign(subject, self.queue_sources.charge_of(pod))
+        return self._as_charged(pod, shape, self.nodes.get(pod.node)) if self.charging.varies and pod.node else shape
+
+    def _as_charged(self, pod: Pod, shape: Shape, node: Node | None) -> Shape:
+        charging = self.charging
+        if not (node and charging.varies and shape.gpu_requests and self.is_ours(pod)):
+            return shape
+        parts = parts_on(shape.gpu_resources, node) if charging.units > 1 else None
+        return self._shapes.confined(shape, Flavor(self.nodes.model_of(node) if charging.by_model else None, parts))
+
+    def _refresh_charging(self, queues_count_otherwise: bool) -> None:
+        """Signs every pod again if queues or nodes have changed what GPUs cost."""
+        charging, self._charged_slices = Charging.of(self.queues, self.nodes), frozenset(self.nodes.slices)
+        if is_new := charging != self.charging:
+            self.charging, self._shapes, self.changes.layout = charging, Shapes(charging), True
+        for entry in self._entries.values() if is_new or queues_count_otherwise else ():
+            self._charge_again(entry, is_certain=is_new)
 
     def _has_gpus(self, pod: Pod) -> bool:
         return any(self.nodes.is_gpu(resource) for resource, _ in pod.spec.requests)
@@ -426,9 +486,10 @@ class ClusterState:
         ]
         return fit_the_empty_cluster(self.nodes, shapes)
 
-    def _charge_again(self, entry: _Entry) -> None:
-        """Gives a pod another shape if its queue has come to count it differently."""
-        if entry.shape.charge != self.queue_sources.charge_of(pod := entry.pod):
+    def _charge_again(self, entry: _Entry, is_certain: bool = False) -> None:
+        """Gives a pod another shape if it has come to be counted differently."""
+        pod = entry.pod
+        if is_certain or entry.shape.counted != self.queue_sources.charge_of(pod):
             self._sign_again(entry)
             self._outdate_running((pod.key,))
             if self.is_ours(pod):
@@ -488,12 +549,16 @@ class ClusterState:
         if node and self.nodes.relabel(node):
             return
         row = self.nodes.assign_row(name)
+        had = self.nodes.nodes[row]
         self.nodes.set(row, node)
         self.owners.outdate_fits()
         self._tell_views(row)
         is_outside = node is not None and not matches(self.settings.pool, node.labels)
         self.gang_index.set_outside(name, is_outside, self.residents.get(row, {}).values())
         self._outdate_running(self.residents.get(row, ()))
+        if self.charging.varies and not (had and node and self.nodes.gpus_of(had) == self.nodes.gpus_of(node)):
+            for key in self.residents.get(row, ()):
+                self._charge_again(self._entries[key], is_certain=True)
         self._release_if_unused(row)
         self.changes.layout = True
 

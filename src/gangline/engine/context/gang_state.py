@@ -5,7 +5,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import GangRequest, Members, PodSet, charge_of, count_of, group_members, request_of
+from gangline.engine.cluster.request import (
+    GangRequest,
+    Members,
+    PodSet,
+    charge_of,
+    count_of,
+    group_members,
+    models_in_use,
+    request_of,
+)
 from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
@@ -109,7 +118,12 @@ class GangState:
         """The request for its minimum, as things stand."""
         context = self._context
         is_assigned = self._was_running or bool(context.by_gang.get(self.gang.id))
-        return request_of(context.cluster, self.gang, self.members, is_assigned, bool(self.pause))
+        request = request_of(context.cluster, self.gang, self.members, is_assigned, bool(self.pause))
+        if not is_assigned or not context.cluster.has_flavors:
+            return request
+        theirs = context.by_gang.get(self.gang.id, {}).values() if self.minimum_is else ()
+        placed = [(each.pod, each.row) for each in theirs if each.planned]
+        return replace(request, models_in_use=models_in_use(context.cluster, self.gang, placed, context.evictions))
 
     def elastic_members(self) -> Members:
         """Those not yet bound or nominated. The sets are in the gang's own order, since none of them needs another."""

@@ -43,7 +43,8 @@ def honour_nominations(context: PassContext, nominees: Iterable[Pod]) -> list[As
         gang = cluster.gang_index.waiting[pod.membership.gang] if cluster.is_ours(pod) else None
         row = nominated_row(context, pod)
         if row is not None and not (gang and context.quota.refusal(gang.queue, pod.namespace, gang.part_bound)):
-            nominations[_precedence(pod, gang)] = Assignment(pod, cluster.shape_of(pod), row, AssignmentKind.NOMINATE)
+            shape = cluster.shape_on(pod, row)
+            nominations[_precedence(pod, gang)] = Assignment(pod, shape, row, AssignmentKind.NOMINATE)
     return honour(context, [nominations[order] for order in sorted(nominations)])
 
 

@@ -1,18 +1,19 @@
 """Waiting gangs in equivalence classes: those that differ only in their place in line."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gangline.engine.cluster.request import GangRequest, charge_of, count_of, group_members, request_of
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.pending.demand import waiting_demand
 from gangline.engine.placement.pod_sets import selections
+from gangline.engine.placement.variants import variants_of
+from gangline.engine.quota.demand import GangDemand, WaitingDemand
 from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Reason, WaitingForMembers
-from gangline.model.resources import add_to
 
 
 def countable_members(gang: Gang) -> Iterable[Pod]:
@@ -41,6 +42,16 @@ class ClassKey:
         """Why their queue does not take such gangs."""
         return quota.refusal(self.request.queue, self.namespace, self.is_part_bound)
 
+    def variants(self, cluster: ClusterState) -> Sequence["ClassKey"]:
+        """The key as confined to each choice of GPU models."""
+        if not cluster.has_flavors:
+            return (self,)
+
+        def compute() -> list[ClassKey]:
+            return [replace(self, request=each) for each in variants_of(cluster, self.request)]
+
+        return cluster.remember_variants(self, compute)
+
     @cached_property
     def least_charge(self) -> dict[str, int]:
         """What the minimum is charged, if it is made of the smallest members."""
@@ -58,7 +69,7 @@ class EquivalenceClass:
 
     key: ClassKey
     gangs: dict[GangId, Gang] = field(default_factory=dict)
-    demand: dict[str, int] | None = None  # of each gang; None until it is asked for
+    demand: tuple[GangDemand | None] | None = None  # of each gang; None until it is asked for
 
     @cached_property
     def in_order(self) -> list[Gang]:
@@ -106,19 +117,19 @@ class EquivalenceClasses:
                 new.add(gang)
         return revised
 
-    def demand_in(self, quota: QuotaTree, queue: str) -> dict[str, int]:
+    def demand_in(self, quota: QuotaTree, queue: str) -> WaitingDemand:
         """What the gangs that wait in this queue, and that it takes, would be charged."""
-        total: dict[str, int] = {}
+        total = WaitingDemand()
         for each in self._by_queue.get(queue, ()):
-            if not each.key.refusal(quota):
-                add_to(total, self.demand_of(each).items(), len(each.gangs))
+            if not each.key.refusal(quota) and (demand := self.demand_of(each)):
+                total.add(demand, len(each.gangs))
         return total
 
-    def demand_of(self, each: EquivalenceClass) -> dict[str, int]:
+    def demand_of(self, each: EquivalenceClass) -> GangDemand | None:
         """What one gang of this class counts for. It is nothing if the gang could never fit."""
         if each.demand is None:
-            each.demand = waiting_demand(self._cluster.empty, each.key.request.pod_sets, each.key.request.missing)
-        return each.demand
+            each.demand = (waiting_demand(self._cluster, each.key.request),)
+        return each.demand[0]
 
     def forget_demand(self) -> None:
         """Call it when the nodes have changed."""

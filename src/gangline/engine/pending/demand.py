@@ -1,46 +1,49 @@
 """What a waiting gang counts for in its queue's demand."""
 
-import numpy as np
+from collections import Counter
+from collections.abc import Iterable
+from functools import reduce
+from operator import and_
 
-from gangline.engine.cluster.request import PodSet, charge_of
-from gangline.engine.placement.bounds import Unplaced, can_be_bounded, targets_for, viable_nodes
-from gangline.engine.placement.fit import allowed_room, open_under, results_in, tag_results
-from gangline.engine.tables.view import View
-from gangline.model.gangs import Minimum
+from gangline.engine.cluster.reach import Filters
+from gangline.engine.cluster.request import GangRequest, PodSet, models_in_use
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.placement.empty import viable_when_empty
+from gangline.engine.placement.variants import confined
+from gangline.engine.quota.demand import Asked, GangDemand, Option
 from gangline.model.resources import add_to
 
-
-def waiting_demand(empty: View, pod_sets: tuple[PodSet, ...], missing: Minimum) -> dict[str, int]:
-    """The charge of these members, leaving out those that could not fit even the empty cluster."""
-
-    if (len(pod_sets) == 1 and _has_a_node_each(empty, pod_sets[0])) or not can_be_bounded(empty.nodes, pod_sets):
-        return charge_of(pod_sets)
-
-    def compute() -> dict[str, int]:
-        unplaced = {pod_set: _on_the_empty_cluster(empty, pod_set) for pod_set in pod_sets}
-        targets = targets_for(unplaced, missing.total, missing.roles)
-        # Members that are yet to be created cannot be judged, so those that exist stand for them.
-        for target in targets:
-            target.count = min(target.count, sum(each.count for each in target.among))
-        viable = viable_nodes(empty, list(unplaced.values()), targets)
-        demand: dict[str, int] = {}
-        for pod_set, each in unplaced.items():
-            if viable and viable[each].any():
-                add_to(demand, pod_set.shape.charge, pod_set.count)
-        return demand
-
-    return empty.nodes.remember(("demand", pod_sets, missing), compute) if pod_sets and empty.nodes.count else {}
+_Amounts = Counter[tuple[Filters, str]]
 
 
-def _has_a_node_each(empty: View, pod_set: PodSet) -> bool:
-    """It is the quick answer for members that no rule sets against each other."""
-    shape = pod_set.shape
-    if shape.tag_filters and pod_set.count > 1:
-        return False
-    return int(np.count_nonzero(open_under(tag_results(empty, shape), empty, shape))) >= pod_set.count
+def waiting_demand(cluster: ClusterState, request: GangRequest) -> GangDemand | None:
+    """The charge of its members, leaving out those that could not fit even the empty cluster. None if that is all."""
+    ways: Iterable[tuple[PodSet, ...]] = (request.pod_sets,)
+    if cluster.charging.varies:
+        in_use = models_in_use(cluster, cluster.gang_index.gangs[request.own], ()) if request.own else ()
+        ways = confined(cluster, request.pod_sets, request.missing, in_use)
+    viable = [sets for way in ways if (sets := viable_when_empty(cluster.empty, way, request.missing))]
+    if len(viable) <= 1:
+        asked = [(each.shape.reach.filters, each.shape.charge, each.count) for sets in viable for each in sets]
+        return GangDemand(tuple((f, tuple([(r, n * count) for r, n in c])) for f, c, count in asked)) if asked else None
+    amounts = list(map(_amounts_of, viable))
+    firm = reduce(and_, amounts)
+    options = tuple(dict.fromkeys(_option(each - firm) for each in amounts))
+    return GangDemand(_asked(firm), options if len(options) > 1 else ())
 
 
-def _on_the_empty_cluster(empty: View, pod_set: PodSet) -> Unplaced:
-    # The pods that one has affinity for may well be running, though the empty cluster lacks them.
-    results = [result for result in results_in(empty, pod_set.shape) if not result.needs_placed_pods]
-    return Unplaced(pod_set.shape, pod_set.count, allowed_room(empty.nodes, pod_set.shape), results)
+def _amounts_of(pod_sets: Iterable[PodSet]) -> _Amounts:
+    amounts = _Amounts()
+    for each in pod_sets:
+        amounts.update({(each.shape.reach.filters, r): n * each.count for r, n in each.shape.charge})
+    return amounts
+
+
+def _asked(amounts: _Amounts) -> Asked:
+    return tuple((filters, ((resource, amount),)) for (filters, resource), amount in amounts.items())
+
+
+def _option(amounts: _Amounts) -> Option:
+    charge: dict[str, int] = {}
+    add_to(charge, [(resource, amount) for (_, resource), amount in amounts.items()])
+    return Option(tuple(sorted(charge.items())), _asked(amounts))

@@ -155,14 +155,14 @@ class ParkedGangs(PendingGangs):
             self._rechecked.discard(each)
 
     def _note_assignments(self, context: PassContext) -> None:
-        self._assigned |= {key: (each.shape, each.row) for key, each in context.assignments.items()}
+        self._assigned |= {key: (each.shape.base, each.row) for key, each in context.assignments.items()}
 
     def _lapsed_assignments(self, context: PassContext) -> Iterator[int]:
         """Rows where the last pass put a pod that is not there now, as after a dry run or a lost nomination."""
         assigned, self._assigned, cluster = self._assigned, {}, context.cluster
         for key, (shape, row) in assigned.items():
             now = context.assignments.get(key)
-            is_nominated = now and (now.shape, now.row, now.kind) == (shape, row, AssignmentKind.NOMINATE)
+            is_nominated = now and (now.shape.base, now.row, now.kind) == (shape, row, AssignmentKind.NOMINATE)
             pod = cluster.residents.get(row, {}).get(key)
-            if not is_nominated and not (pod and pod.deleted is None and cluster.shape_of(pod) is shape):
+            if not is_nominated and not (pod and pod.deleted is None and cluster.shape_of(pod).base is shape):
                 yield row

@@ -39,6 +39,7 @@ class ParkReason(NamedTuple):
     wake_on: tuple[Hashable, ...] = ()  # proofs that may cease to hold, and queues whose use or share may move
 
 
+_NEAREST_FIRST = ParkKind.NO_ROOM, ParkKind.OVER_LIMIT, ParkKind.NEVER_FITS  # of the reasons of a gang's variants
 UNCHECKED = ParkReason(ParkKind.UNCHECKED, (EVERY_PASS,))
 
 
@@ -70,6 +71,23 @@ class Precheck:
             return ParkReason(ParkKind.BLOCKED)
         if not key.request.missing.total:  # its other members have finished, and these are elastic
             return None
+        if not self._context.cluster.has_flavors:
+            return self._reason_for(key)
+        reasons = []
+        for variant in key.variants(self._context.cluster):
+            if (reason := self._reason_for(variant)) is None:
+                return None
+            reasons.append(reason)
+        kind = min((reason.kind for reason in reasons), key=_NEAREST_FIRST.index)
+        return ParkReason(kind, tuple(dict.fromkeys(cause for reason in reasons for cause in reason.wake_on)))
+
+    def lacks_room_on_a_model(self, key: ClassKey) -> bool:
+        """Whether any variant of such a gang is proven not to fit the later view."""
+        requests = (each.request for each in key.variants(self._context.cluster))
+        return any(self.lack_of_room(each.pod_sets, each.missing) for each in requests)
+
+    def _reason_for(self, key: ClassKey) -> ParkReason | None:
+        """As `reason_to_park`, for one variant."""
         request, no_fit = (
             QuotaRequest(self._quota, key.request, key.least_charge),
             self.lack_of_room(key.request.pod_sets, key.request.missing),

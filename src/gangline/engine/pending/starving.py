@@ -29,14 +29,14 @@ class ReservationCandidate(NamedTuple):
     order: GangOrder
     gang: Gang
     pod_sets: Sequence[PodSet]
-    charge: Amounts
+    charges: Sequence[Amounts]  # of each variant
     waits_since: float
     like_gangs: Sequence[Gang] = ()  # in the order of the line, and with itself
     position: int = 0  # among those
 
     @property
     def head(self) -> Head:
-        return order_key(self.order), self.charge
+        return order_key(self.order), self.charges
 
 
 class StarvingGangs:
@@ -54,7 +54,7 @@ class StarvingGangs:
         cutoff: float,
         overruns: Overruns | None,
     ) -> None:
-        self._cutoff, self.overruns = cutoff, overruns
+        self._cutoff, self.overruns, self._cluster = cutoff, overruns, quota.cluster
         self.by_leaf: dict[QuotaNode, list[ReservationCandidate]] = {}
         # These had room when they were parked, so each pass must look whether they lack it.
         self.over_limit: list[EquivalenceClass] = []
@@ -92,10 +92,10 @@ class StarvingGangs:
             by_right = {}
             for gang in alike.in_order:
                 by_right.setdefault(self.overruns.right_of(gang), []).append(gang)
-        pod_sets, charge = alike.key.request.pod_sets, alike.key.least_charge
+        pod_sets, charges = alike.key.request.pod_sets, [x.least_charge for x in alike.key.variants(self._cluster)]
         for gangs in by_right.values():
             for position, gang in enumerate(gangs):
-                yield ReservationCandidate(order_of(gang), gang, pod_sets, charge, gang.waits_since, gangs, position)
+                yield ReservationCandidate(order_of(gang), gang, pod_sets, charges, gang.waits_since, gangs, position)
                 if gang.waits_since <= cutoff:
                     break
 
@@ -105,7 +105,7 @@ class StarvingGangs:
     def young(self) -> Iterator[ReservationCandidate]:
         """The parked gangs that have not waited long enough, in the order in which they will have."""
         firsts = (
-            ReservationCandidate(order_of(c.in_order[0]), c.in_order[0], c.key.request.pod_sets, {}, c.waits_since)
+            ReservationCandidate(order_of(c.in_order[0]), c.in_order[0], c.key.request.pod_sets, (), c.waits_since)
             for c in self._young_classes
         )
         return heapq.merge(self._young, firsts, key=_BY_WAIT)
@@ -145,13 +145,9 @@ class ReservationCandidates:
             if gang.waits_since <= self._cutoff:
                 self._in_line[state.order] = state.pod_sets
             elif gang.waits_since < math.inf:
-                self._young.append(ReservationCandidate(state.order, gang, state.pod_sets, {}, gang.waits_since))
+                self._young.append(ReservationCandidate(state.order, gang, state.pod_sets, (), gang.waits_since))
         precheck = Precheck(context)
-        for alike in (
-            each
-            for each in starving.over_limit
-            if precheck.lack_of_room(each.key.request.pod_sets, each.key.request.missing)
-        ):
+        for alike in (each for each in starving.over_limit if precheck.lacks_room_on_a_model(each.key)):
             self._samples.append(alike.key.request.pod_sets)
             for candidate in starving.candidates_in(alike, self._cutoff):
                 if candidate.waits_since > self._cutoff:

@@ -10,6 +10,7 @@ from gangline.engine.cluster.request import PodSet
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.fit import allowed_nodes, lack_resources
+from gangline.engine.plugins.flavor import OnFlavor
 from gangline.engine.plugins.interface import NodeFilter
 from gangline.engine.plugins.taints import Taints
 from gangline.engine.tables.arrays import Mask
@@ -41,6 +42,16 @@ class _TaintsOnceBooted(NodeFilter, frozen=True):
         return self.taints.allowed(nodes) | opened
 
 
+class _FlavorOnceBooted(NodeFilter, frozen=True):
+    """As `OnFlavor`, with the booting nodes that are yet to be labelled with its model."""
+
+    flavor: NodeFilter
+    unlabelled: frozenset[str]
+
+    def allowed(self, nodes: NodeTable) -> Mask:
+        return self.flavor.allowed(nodes) | nodes.named(self.unlabelled)
+
+
 def _will_admit(node: Node, tolerations: Sequence[Toleration]) -> bool:
     def is_in_the_way(taint: Taint) -> bool:
         lasts = taint.effect is not Effect.PREFER_NO_SCHEDULE and not taint.key.startswith(_STARTUP_TAINTS)
@@ -53,10 +64,14 @@ def once_booted(cluster: ClusterState, pod_set: PodSet) -> PodSet:
     """The set, with a shape that the booting nodes' startup taints do not keep out. Use it within `gpus_offered`."""
     booting = cluster.booting.gpus
 
+    def with_models_to_come(each: NodeFilter) -> NodeFilter:
+        model = isinstance(each, OnFlavor) and each.flavor.model
+        return _FlavorOnceBooted(each, cluster.booting.unlabelled_of(model)) if model else each
+
     def compute() -> Shape:
         shape, names = copy.copy(pod_set.shape), frozenset(booting)
         filters = (_TaintsOnceBooted(each, names) if isinstance(each, Taints) else each for each in shape.node_filters)
-        shape.node_filters = tuple(filters)
+        shape.node_filters = tuple(map(with_models_to_come, filters))
         return shape
 
     if not booting:

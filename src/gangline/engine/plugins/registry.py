@@ -18,13 +18,10 @@ from gangline.engine.plugins.volumes.locations import BoundVolumes, ClaimsNotRea
 from gangline.engine.plugins.volumes.sharing import ExclusiveClaims, InlineDisks, NodeVolumeLimits
 from gangline.engine.plugins.volumes.store import VolumeStore
 
+# These say which nodes are open to a pod, as fair share counts them.
+OPENING: tuple[type[Plugin], ...] = (Pool, Cordon, Resting, Taints, NodeAffinity, DeclaredFeatures)
 FILTERS: tuple[type[Plugin], ...] = (
-    Pool,
-    Cordon,
-    Resting,
-    Taints,
-    NodeAffinity,
-    DeclaredFeatures,
+    *OPENING,
     ClaimsNotReady,
     BoundVolumes,
     ObtainableVolumes,

@@ -60,7 +60,7 @@ class CostBounds:
             names = self._view.nodes.name_ranks()[entries.row]
             chosen = chosen[np.lexsort([each[chosen] for each in (amounts, names, self.work, *self.tiers[::-1])])]
             shares = (amounts / entries.columns.spread_over)[chosen].cumsum()
-            chosen = chosen[: _FEW + np.searchsorted(shares, _SEVERAL * (excess.asked - excess.left))]
+            chosen = chosen[: _FEW + np.searchsorted(shares, _SEVERAL * (excess.excess))]
         rows: list[int] = np.unique(entries.row[chosen]).tolist()
         return rows
 
@@ -70,7 +70,7 @@ class CostBounds:
         amounts = entries.charged(excess.resource) * self._possible.counts_toward(excess)
         chosen = np.flatnonzero(amounts * schedulable(self._view.nodes)[entries.row])  # no other room makes it good
         work = entries.work_lost * self._possible.loss_is_limited if by_loss else self.work
-        prices = work[chosen] / np.minimum(amounts[chosen], excess.asked - excess.left)
+        prices = work[chosen] / np.minimum(amounts[chosen], excess.excess)
         keys = [prices, *(each[chosen] for each in self.tiers[: 1 if by_loss else None][::-1])]
         order = np.lexsort(keys)
         ends = np.flatnonzero(np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)) + 1

@@ -71,7 +71,7 @@ def deficit_under(context: PassContext, excess: OverLimit, rows: Sequence[int]) 
         leaf = quota.leaf_of(cluster.gang_index.gangs[each.pod.membership.gang].queue)
         return dict(each.shape.charge).get(excess.resource, 0) if scope is None or scope in leaf.path else 0
 
-    return Deficit(excess.asked - excess.left, rows, held_by)
+    return Deficit(excess.excess, rows, held_by)
 
 
 def victims_for(

@@ -36,7 +36,7 @@ class Precheck:
         self._victims, self._table, self._pod_sets = victims, table, pod_sets
         self._context, self._later = victims.context, victims.context.cluster.later
         self._excesses = list(victims.request.limits_exceeded())
-        self._for_reserves = {x.resource: x.asked - x.left for x in self._excesses if x.kind is CapKind.RESERVE}
+        self._for_reserves = {x.resource: x.excess for x in self._excesses if x.kind is CapKind.RESERVE}
         # Victims are in the way only on members' nodes, or of a reserve.
         self._is_local = len(self._for_reserves) == len(self._excesses)
         self._is_blockable = dict.fromkeys(pod_sets, False)  # a pod can be in its way, whatever the resources
@@ -152,7 +152,7 @@ class Precheck:
             amounts = amounts * entries.is_outermost / entries.columns.spread_over
             for queues in (entries.leaf, possible.branch):
                 most = _capped_sums(queues, amounts, possible.most_lost_with(excess.resource, queues))
-                if round(most.sum()) < excess.asked - excess.left:
+                if round(most.sum()) < excess.excess:
                     return False
         return True
 

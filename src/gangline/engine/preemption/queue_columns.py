@@ -93,7 +93,7 @@ class QueueColumns:
         for queue in queues:
             number, lower = self.number[queue], 0
             figures.use[number], figures.quota[number] = queue.use.get(resource, 0), queue.quota.get(resource, 0)
-            figures.share[number] = queue.share.get(resource, 0)
+            figures.share[number] = queue.least_share(resource)
             listed, uses = self._priorities.get(queue), queue.use_by_priority
             for priority in sorted({*listed, *uses}) if listed else ():
                 if level := self.levels.get((queue, priority)):

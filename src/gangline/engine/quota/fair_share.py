@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gangline.engine.quota.shares import ShareInput, divide
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
+from gangline.model.gpus import AT, without_model
 from gangline.model.resources import add_to
 
 
@@ -13,7 +14,7 @@ class _SiblingShares:
     def __init__(self, siblings: Sequence[QuotaNode], resource: str) -> None:
         self._siblings, self._resource = siblings, resource
         self._indexes = {queue: index for index, queue in enumerate(siblings)}
-        self._inputs = [ShareInput(0, q.quota.get(resource, 0), q.spec.weight, q.spec.priority) for q in siblings]
+        self._inputs = [ShareInput(0, _promised(q, resource), q.spec.weight, q.spec.priority) for q in siblings]
         self._total: int | None = None  # None once a demand has moved
         self._shares = [-1] * len(siblings)
 
@@ -60,6 +61,13 @@ class FairShare:
         for parent, by_resource in self._below.items():
             for resource, shares in by_resource.items():
                 yield from shares.divide((parent.share if parent else capacity)[resource])
+
+
+def _promised(queue: QuotaNode, resource: str) -> int:
+    """A queue's quota. Where that names only models, they add up to its quota of the total."""
+    if resource in queue.quota or AT in resource:
+        return queue.quota.get(resource, 0)
+    return sum([amount for named, amount in queue.quota.items() if without_model(named) == resource])
 
 
 def _wanted(queue: QuotaNode) -> dict[str, int]:

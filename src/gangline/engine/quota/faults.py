@@ -1,31 +1,54 @@
 """What is wrong with queues that are in service."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
+from gangline.engine.cluster.state import ClusterState
+from gangline.engine.quota.capacity import offered as offered_on
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
-from gangline.engine.tables.nodes import NodeTable
+from gangline.model.gpus import AT, model_in, of_model, without_model
+from gangline.model.names import nearest
 from gangline.model.queues import UNLIMITED, Fault, FaultKind
-from gangline.model.resources import GPU, total_kai_gpus
 
 
-def warnings_by_queue(hierarchy: QueueHierarchy, nodes: NodeTable) -> dict[QuotaNode, list[Fault]]:
-    """Each declared queue's, with parents before their children."""
+def warnings_by_queue(hierarchy: QueueHierarchy, cluster: ClusterState) -> dict[QuotaNode, list[Fault]]:
+    """Each declared queue's, with parents before their children. The hierarchy has the queues as they are declared."""
     found = {queue: list(_in_its_spec(queue)) for queue in hierarchy.walk() if queue.name and not queue.is_implicit}
-    in_pool = nodes.in_pool()
+    in_pool = cluster.nodes.in_pool()
     if not in_pool.any():  # a file of queues alone
         return found
-    offered = {resource: sum(amounts[in_pool].tolist()) for resource, amounts in nodes.allocatable.items()}
-    if any(spec.counts_all_gpus for spec in hierarchy.specs.values()):
-        offered[GPU] = total_kai_gpus(offered, offered.__getitem__)
+
+    @cache
+    def offered(resource: str) -> float:
+        return cluster.charging.in_gpus(resource, offered_on(cluster, resource, in_pool))
+
+    @cache
+    def meant(resource: str) -> str:
+        return _meant(resource, cluster, offered)
+
     for queue, faults in found.items():
-        named = sorted({r for amounts in (queue.spec.quota, queue.spec.limit) for r in amounts if amounts[r]})
-        faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r) for r in named if not offered.get(r))
+        spec = queue.spec
+        # A limit of 0 on a model that is misspelt would leave the real one open.
+        named = sorted({r for x in (spec.quota, spec.limit, spec.reserve) for r in x if x[r] or AT in r})
+        faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r, meant=meant(r)) for r in named if not offered(r))
     for resource in hierarchy.roots[0].governed:
         promised = {q: q.quota[resource] for q in hierarchy.roots if 0 < q.quota.get(resource, 0) < UNLIMITED}
-        if 0 < offered.get(resource, 0) < (total := sum(promised.values())):
+        if 0 < offered(resource) < (total := sum(promised.values())):
             for queue in promised:
-                found[queue].append(Fault(FaultKind.QUOTAS_ABOVE_CLUSTER, "", resource, total, offered[resource]))
+                found[queue].append(Fault(FaultKind.QUOTAS_ABOVE_CLUSTER, "", resource, total, offered(resource)))
     return found
+
+
+def _meant(resource: str, cluster: ClusterState, offered: Callable[[str], float]) -> str:
+    """The resource on offer that is nearest to one that is not, or nothing if none is near."""
+    plain, model = without_model(resource), model_in(resource)
+    if not offered(plain):
+        plain = nearest(plain, filter(offered, cluster.nodes.allocatable))
+    if not plain or AT not in resource:
+        return plain
+    models = [each for each in cluster.nodes.gpu_models if each and offered(of_model(plain, each))]
+    model = nearest(dict(cluster.settings.gpu_models).get(model, model), models)
+    return model and of_model(plain, model)
 
 
 def _in_its_spec(queue: QuotaNode) -> Iterator[Fault]:
@@ -44,5 +67,6 @@ def _in_its_spec(queue: QuotaNode) -> Iterator[Fault]:
             continue
         if UNLIMITED > promised > own:
             yield Fault(FaultKind.CHILDREN_PROMISED_MORE, spec.name, resource, promised, own)
-        if spec.quota and resource not in spec.quota:
+        has_other_models = AT in resource and without_model(resource) in map(without_model, spec.quota)
+        if spec.quota and resource not in spec.quota and not has_other_models:
             yield Fault(FaultKind.QUOTA_LEAVES_OUT, spec.name, resource)

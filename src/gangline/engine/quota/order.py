@@ -6,11 +6,12 @@ share, and among equals the one that uses least of its share.
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
 from gangline.model.gangs import GangOrder
+from gangline.model.gpus import AT
 from gangline.model.queues import Amounts
 
 _WITHIN_QUOTA, _WITHIN_SHARE, _ABOVE_SHARE = range(3)
@@ -31,7 +32,8 @@ def order_key(gang: GangOrder, is_elastic: bool = False, runtime: float = math.i
     return OrderKey(is_elastic, gang.is_whole, gang.negated_priority, runtime, -gpus, gang)
 
 
-Head = tuple[OrderKey, Amounts]  # the first in a leaf's line, and what it would be charged
+Head = tuple[OrderKey, Sequence[Amounts]]  # the first in a leaf's line, and what each of its variants would be charged
+Tiers = tuple[float, ...]
 
 
 class _QueueKey(NamedTuple):
@@ -84,15 +86,36 @@ class QueueOrder:
             heapq.heappush(heap, (key, queue))
 
 
-def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charge: Amounts) -> _QueueKey:
-    compared = [r for r in queue.governed if queue.counts(r, charge)] if queue.left_out else queue.governed
+def tiers_of(leaf: QuotaNode, charge: Amounts) -> Tiers:
+    """How well a leaf and those above it, from the top, can afford a charge. Lower is better.
+
+    A model that no quota names is within every quota, but comes after one that the queue was promised.
+    """
+
+    def tier_in(queue: QuotaNode) -> float:
+        tier = _standing(queue, charge)[0]
+        return tier if tier != _WITHIN_QUOTA or any(map(charge.get, queue.quota)) else _WITHIN_QUOTA + 0.5
+
+    return tuple([tier_in(queue) for queue in reversed(leaf.path)])
+
+
+def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charges: Sequence[Amounts]) -> _QueueKey:
+    standing = _standing(queue, charges[0]) if len(charges) == 1 else min([_standing(queue, x) for x in charges])
+    return _QueueKey(*standing, head, leaf)
+
+
+def _standing(queue: QuotaNode, charge: Amounts) -> tuple[int, float]:
+    """A queue's tier with this charge, and the part of its share that it uses. Other models are left aside."""
+    compared: Sequence[str] = queue.governed
+    if queue.left_out or queue.is_compared_by_model:
+        compared = [r for r in compared if queue.counts(r, charge) and (AT not in r or r in charge)]
 
     def stays_within(bounds: Amounts) -> bool:
         return all(queue.use.get(r, 0) + charge.get(r, 0) <= bounds.get(r, 0) for r in compared)
 
     tier = _WITHIN_QUOTA if stays_within(queue.quota) else _WITHIN_SHARE if stays_within(queue.share) else _ABOVE_SHARE
-    used = max(_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in compared)
-    return _QueueKey(tier, used, head, leaf)
+    used = [_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in compared]
+    return tier, max(used, default=0)
 
 
 def _part_used(use: int, share: int, charge: int) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gangline.engine.quota.freed import FreedUsage, QueuePriority, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.tree import QuotaNode
+from gangline.model.gpus import AT, without_model
 from gangline.model.queues import Amounts
 from gangline.model.reasons import Denial, DenialKind
 from gangline.model.resources import add_to
@@ -104,10 +105,18 @@ class ReclaimRules:
         return True
 
     def excess(self, queue: QuotaNode, bounds: Amounts, resource: str, freed: FreedUsage) -> int:
-        """How far the gang's queue, or one above it, ends above one bound. It is 0 for a resource that is waived."""
-        if queue.left_out and not queue.counts(resource, self.request.charge):
-            return 0
-        return self.request.ends_at(queue, resource, freed) - bounds.get(resource, 0)
+        """How far the gang's queue, or one above it, ends above one bound. It is 0 for a resource that is waived.
+
+        Among siblings that are compared on the total alone, it is enough to be within that or within the model.
+        """
+        request = self.request
+        excess = request.ends_at(queue, resource, freed) - bounds.get(resource, 0)
+        if AT in resource and resource not in queue.governed and (total := without_model(resource)) in queue.governed:
+            return min(excess, self.excess(queue, bounds, total, freed))
+        if not queue.left_out or queue.counts(resource, request.charge):
+            return excess
+        stand_ins = queue.judged_on((resource,), request.charge)
+        return max((request.ends_at(queue, r, freed) - bounds.get(r, 0) for r in stand_ins), default=0)
 
     def most_by_preempting(self, queue: QuotaNode) -> dict[str, int]:
         """The most that the gang's queue, or one above it, may end with if the gang preempts."""
@@ -187,8 +196,9 @@ class ReclaimRules:
         """Denies a victim whose leaf or branch would be within its quota, if it were the last of these to go."""
         victim, total = dict(charge.minimum), dict(charge.total)
         for queue in (key[0], branches.victim):
-            before = {r: self._use_against(queue, key, r, gone) + victim.get(r, 0) for r in branches.compared}
-            if all(use <= queue.quota.get(r, 0) or not queue.counts(r, total) for r, use in before.items()):
+            judged = queue.judged_on(branches.compared, total) if queue.left_out else branches.compared
+            before = {r: self._use_against(queue, key, r, gone) + victim.get(r, 0) for r in judged or branches.compared}
+            if all(before[r] <= queue.quota.get(r, 0) for r in judged):
                 shown = max(before, key=lambda resource: bool(victim.get(resource)))
                 return _denial(DenialKind.WITHIN_QUOTA, queue, shown, before[shown])
         return None
@@ -200,10 +210,10 @@ class ReclaimRules:
                 total = dict(charge.total)
                 used = [resource for resource in total if resource in branches.compared]
                 for queue in (key[0], branches.victim):
-                    counted = (r for r in used if queue.counts(r, total))
+                    counted = queue.judged_on(used, total) if queue.left_out else used
                     if all(self._use_against(queue, key, r, freed.totals) < queue.share.get(r, 0) for r in counted):
-                        use = self._use_against(queue, key, used[0], {})
-                        return _denial(DenialKind.AT_FAIR_SHARE, queue, used[0], use)
+                        shown = (counted or used)[0]
+                        return _denial(DenialKind.AT_FAIR_SHARE, queue, shown, self._use_against(queue, key, shown, {}))
         return None
 
     def _use_against(

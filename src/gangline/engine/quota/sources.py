@@ -54,10 +54,11 @@ class Sources:
         strategy, theirs = self.strategies.get(branches.preemptor), (leaf, branches.victim)
         if not strategy or not all(q.spec.reclaimable for q in leaf.path[: leaf.path.index(branches.victim) + 1]):
             return False
-        dues = [(queue, queue.quota) for queue in theirs]
-        if strategy is ReclaimStrategy.WITHIN_SHARE:
-            dues += [(queue, queue.share) for queue in theirs]
-        return all(any(queue.use.get(r, 0) > due.get(r, 0) for r in branches.compared) for queue, due in dues)
+        if not all(any(queue.use.get(r, 0) > queue.quota.get(r, 0) for r in branches.compared) for queue in theirs):
+            return False
+        return strategy is ReclaimStrategy.WITHIN_QUOTA or all(
+            any(queue.use.get(r, 0) > queue.least_share(r) for r in branches.compared) for queue in theirs
+        )
 
     @cached_property
     def outranks_any(self) -> bool:

@@ -1,8 +1,9 @@
 """The queues as a hierarchy. A faulty queue is named and left out, and harms no other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from gangline.model.gpus import AT, without_model
 from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, Amounts, Fault, FaultKind, Queue, inherited_repair_timeout
 from gangline.model.resources import is_device
 
@@ -19,6 +20,10 @@ class QuotaNode:
     reserve: dict[str, int] = field(default_factory=dict)  # no higher than its quota
     governed: tuple[str, ...] = ()  # the resources on which it is compared with its siblings
     left_out: frozenset[str] = frozenset()  # of those here and above, what its quota does not name; but for devices
+    # Of those, each GPU model where its quota names the total, and each total where it names models: what it does name.
+    stand_ins: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    model_quota_of: "QuotaNode | None" = None  # itself, or the nearest queue above it, whose quota names a model
+    is_compared_by_model: bool = False
     has_quotas: bool = False  # whether it or a sibling has one
     # Its own, or else those of the nearest queue above it:
     suspended_by: str = ""
@@ -44,7 +49,18 @@ class QuotaNode:
 
     def counts(self, resource: str, charge: Amounts) -> bool:
         """Whether work with this charge answers for a resource here. One that the quota leaves out may be waived."""
-        return resource not in self.left_out or not any(map(charge.get, self.quota))
+        return resource not in self.left_out or not any(map(charge.get, self.stand_ins.get(resource, self.quota)))
+
+    def judged_on(self, resources: Iterable[str], charge: Amounts) -> list[str]:
+        """What such work answers for here, in place of these resources: those that count, and stand-ins for others."""
+        judged: list[str] = []
+        for r in resources:
+            judged += [r] if self.counts(r, charge) else filter(charge.get, self.stand_ins.get(r, ()))
+        return judged
+
+    def least_share(self, resource: str) -> int:
+        """Its fair share, as far as a bound may rely on it. Some work is judged on a stand-in."""
+        return 0 if resource in self.stand_ins else self.share.get(resource, 0)
 
     @property
     def is_above_quota(self) -> bool:
@@ -103,6 +119,7 @@ def _quota_of(spec: Queue) -> dict[str, int]:
 def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: tuple[str, ...]) -> None:
     """Fills in what each queue gets from its siblings and ancestors."""
     named = tuple(sorted({resource for queue in siblings for resource in queue.spec.quota}))
+    by_model = any(AT in resource for resource in named)
     for queue in siblings:
         spec = queue.spec
         queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
@@ -111,6 +128,11 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
             queue.left_out = frozenset(r for each in queue.path for r in each.governed if not is_device(r)) - set(
                 queue.quota
             )
+        if queue.quota and (by_model or any(each.is_compared_by_model for each in above)):
+            queue.stand_ins = _stand_ins(queue)
+            queue.left_out |= queue.stand_ins.keys()
+        queue.is_compared_by_model = by_model
+        queue.model_quota_of = next((each for each in queue.path if any(AT in r for r in each.quota)), None)
         queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}
         specs = [each.spec for each in queue.path]
         queue.suspended_by = next((each.name for each in specs if each.suspend), "")
@@ -119,6 +141,14 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.patience = next((each.patience for each in specs if each.patience is not None), None)
         queue.max_grace_period = next((s.max_grace_period for s in specs if s.max_grace_period is not None), None)
         _link(queue.children, queue.path, ungoverned)
+
+
+def _stand_ins(queue: QuotaNode) -> dict[str, tuple[str, ...]]:
+    left_out = {r for each in queue.path for r in each.governed} - queue.quota.keys()
+    named = {
+        r: tuple(x for x in sorted(queue.quota) if r == without_model(x) or x == without_model(r)) for r in left_out
+    }
+    return {resource: theirs for resource, theirs in named.items() if theirs}
 
 
 def _out_of_service(name: str, specs: Mapping[str, Queue]) -> Fault | None:

@@ -19,6 +19,7 @@ from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.view import Footprint, PooledTag
+from gangline.model.gpus import AT
 from gangline.model.resources import is_device
 
 
@@ -146,7 +147,8 @@ class ExpectedEnds:
     def _borrowed(self, slots: Ints, leaf: QuotaNode, rules: ReclaimRules) -> Ints:
         """Of a borrower's pods, those beyond its quota. It keeps its most important and longest work."""
         branches = rules.branches(leaf)
-        resource = max(branches.compared, key=is_device)
+        resource = max(branches.compared, key=lambda r: (is_device(r), r not in leaf.stand_ins, AT in r))
+        resource = leaf.stand_ins.get(resource, (resource,))[0]
         if resource not in self._running.charges:
             return slots[:0]
         columns = {name: self._running.columns[name][slots] for name in ("row", "priority", "evictable")}

@@ -15,13 +15,15 @@ from gangline.engine.context.gang_state import GangState, waits_since
 from gangline.engine.context.policy import policy_for
 from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import big_enough
+from gangline.engine.placement.variants import confined, least_charge, variants_of
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
+from gangline.engine.quota.order import Tiers, tiers_of
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.wait import Wait
 from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
 from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
-from gangline.model.gangs import Gang, GangOrder
+from gangline.model.gangs import Gang, GangOrder, Minimum
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId, Protection
 from gangline.model.queues import Amounts
@@ -73,7 +75,7 @@ class Reservations:
     def find(self, state: GangState, counts_evictions: bool = True) -> Reservation | None:
         """What a gang that cannot start now could reserve. It holds only once it is passed to `add`."""
         request = replace(state.request(), overrun_right=self._overruns.right_of(state.gang))
-        return self._find(state, request, state.least_charge, state.gang.waits_since, counts_evictions)
+        return self._find(state, request, state.gang.waits_since, counts_evictions)
 
     def find_for_elastic_pods(self, state: GangState) -> Reservation | None:
         """What a running gang could reserve for its next elastic pod or subgroup, if that has waited long enough."""
@@ -83,7 +85,7 @@ class Reservations:
         if (due := waits_since(members) + context.settings.reserve_after) > context.now:
             context.wake_at(due)
             return None
-        return self._find(state, state.request_for(members), charge_of(tuple(members)), waits_since(members), True)
+        return self._find(state, state.request_for(members), waits_since(members), True)
 
     def add(self, reservation: Reservation) -> None:
         self.made[reservation.state.gang.id] = reservation
@@ -145,9 +147,7 @@ class Reservations:
     def _overruns(self) -> Overruns:
         return Overruns(self._context.cluster.running_pods(), self._context.now)
 
-    def _find(
-        self, state: GangState, request: GangRequest, charge: Amounts, since: float, counts_evictions: bool
-    ) -> Reservation | None:
+    def _find(self, state: GangState, request: GangRequest, since: float, counts_evictions: bool) -> Reservation | None:
         context = self._context
         state.wake_when_it_may_evict()
         # Of its wait, an estimate reads only whether its queue's patience has run out.
@@ -157,7 +157,9 @@ class Reservations:
         if context.settings.batching and self._failed.get(request) == len(context.changes):
             return None
         distrusts_at = since + _DISTRUST_AFTER * context.settings.reserve_after
-        offer = self._offer(QuotaRequest(context.quota, request, charge), context.now >= distrusts_at)
+        variants = (QuotaRequest(context.quota, x, least_charge(x)) for x in variants_of(context.cluster, request))
+        offers = filter(None, (self._offer(each, context.now >= distrusts_at) for each in variants))
+        offer = min(offers, key=_soonest_first, default=None)
         if offer is None:
             self._failed[request] = len(context.changes)
             return None
@@ -243,8 +245,19 @@ class Reservations:
         self, reservation: Reservation, leaf: QuotaNode, priority: int, pod_sets: Sequence[PodSet]
     ) -> bool:
         """Whether the gang that reserves could evict such members, however much they would lose."""
-        charge = tuple(charge_of(pod_sets).items())
+        cluster = self._context.cluster
+        ways = confined(cluster, tuple(pod_sets), Minimum(1)) if cluster.charging.varies else [pod_sets]
+        in_its_way = [way for way in ways if self._could_use(way, reservation)] or ways
+        return all(self._could_evict_at(reservation, leaf, priority, charge_of(way)) for way in in_its_way)
+
+    def _could_evict_at(self, reservation: Reservation, leaf: QuotaNode, priority: int, amounts: Amounts) -> bool:
+        charge = tuple(amounts.items())
         freed = FreedUsage.of_one(leaf, priority, VictimCharge(charge, charge))
         with self._context.quota.assuming(leaf, priority, Protection.NONE, charge):
             policy = policy_for(self._context, reservation.request)
             return not policy.limits_loss(leaf, freed) and not policy.rules.denies(freed)
+
+
+def _soonest_first(offer: _Offer) -> tuple[float, bool, Tiers]:
+    """Orders the offers for a gang's variants."""
+    return offer.start.time, not offer.start.is_known, tiers_of(offer.request.leaf, offer.request.charge)

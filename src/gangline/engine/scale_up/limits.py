@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gangline.engine.cluster.request import charge_of, count_of
+from gangline.engine.cluster.request import count_of
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey, EquivalenceClasses
 from gangline.engine.placement.pod_sets import selections
@@ -115,7 +115,8 @@ class Limits:
         for cap, amount in asked if pods else ():
             if amount > left[cap]:
                 name, is_behind_others = cap.queue.name, amount <= cap.unused
-                return pods, OverLimit(cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others)
+                excess = OverLimit(cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others)
+                return pods, context.cluster.charging.for_users(excess)
         return None
 
     def _sort_in(self, context: PassContext) -> set[QuotaNode]:
@@ -206,11 +207,23 @@ def _need_of(quota: QuotaTree, key: ClassKey) -> _Need | None:
             caps += [_Cap(CapKind.PROTECTED_QUOTA, queue, r) for r in queue.governed if queue.counts(r, charge)]
         return tuple((cap, charge[cap.resource]) for cap in caps if charge.get(cap.resource))
 
-    minimum = next(selections(request.pod_sets, request.missing))
-    largest = next((each.of_size(1) for each in request.pod_sets if each not in minimum), None)
-    each_elastic = asked(charge_of([largest])) if largest else ()
+    minimum, variants = next(selections(request.pod_sets, request.missing)), key.variants(quota.cluster)
+    largest = next((index for index, each in enumerate(request.pod_sets) if each not in minimum), None)
+    elastic = [] if largest is None else [dict(each.request.pod_sets[largest].shape.charge) for each in variants]
+    each_elastic = asked(_on_any_model(elastic)) if elastic else ()
     members = count_of(minimum)
-    return _Need(leaf.path[-1], asked(key.least_charge), members, each_elastic, count_of(request.pod_sets) - members)
+    return _Need(
+        leaf.path[-1],
+        asked(_on_any_model([each.least_charge for each in variants])),
+        members,
+        each_elastic,
+        count_of(request.pod_sets) - members,
+    )
+
+
+def _on_any_model(charges: list[dict[str, int]]) -> Amounts:
+    """What a gang is sure to be charged, whichever of its variants it takes."""
+    return {resource: min(each.get(resource, 0) for each in charges) for resource in charges[0]}
 
 
 def _could_start(context: PassContext, gang: Gang) -> bool:

@@ -24,6 +24,7 @@ from gangline.engine.scheduling.cached_search import CachedSearch
 from gangline.engine.scheduling.declared_ends import DeclaredEnds
 from gangline.engine.scheduling.displace import displace
 from gangline.engine.scheduling.holds import HoldingSearch
+from gangline.engine.scheduling.model_search import ModelSearch
 from gangline.engine.scheduling.order import ActiveQueue
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.engine.scheduling.second_node import SecondNode
@@ -59,7 +60,8 @@ class Allocator:
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
         self._search = CachedSearch(context, table, self._contention, pending.failures)
-        self._holding, self._pending = HoldingSearch(context, self._search), pending
+        self._models = ModelSearch(context, self._search, self._contention)
+        self._holding, self._pending = HoldingSearch(context, self._models), pending
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -131,6 +133,8 @@ class Allocator:
         ):
             return False
         if nominations.could_be_bound(context, state.pod_sets, [each.row for each in held.values()]):
+            return False
+        if not self._models.keeps_to_a_variant(state.request(), list(held.values())):
             return False
         self._reservations.note_turn(state)
         for each in held.values():
@@ -224,7 +228,9 @@ class Allocator:
             if allocation.victims:
                 with transaction.respecting(respected):
                     bias = self._contention.bias()
-                    end = self._declared_ends.worth_waiting_for(gang, allocation.victims, allocation.choices, bias)
+                    end = self._declared_ends.worth_waiting_for(
+                        gang, request, allocation.victims, allocation.choices, bias
+                    )
                 if end is None and (in_the_way := self._evictions.preemptors_among(allocation.victims.victims)):
                     return Allocation(SearchResult.REFUSED), in_the_way
             if end is None:
@@ -305,7 +311,7 @@ def _elastic_request(state: GangState, members: Members) -> GangRequest:
 def _chosen(members: Members, allocation: Allocation, nominated: dict[str, int]) -> Members:
     """The pods behind each pod set that the search has chosen nodes for."""
     alike = {(pod_set.shape, pod_set.role): pods for pod_set, pods in members.items()}
-    chosen = {pod_set: alike[pod_set.shape, pod_set.role] for pod_set, _ in allocation.choices}
+    chosen = {pod_set: alike[pod_set.shape.base, pod_set.role] for pod_set, _ in allocation.choices}
     if allocation.is_selection:
         return {
             each: sorted(pods, key=lambda pod: pod.key not in nominated)[: each.count] for each, pods in chosen.items()

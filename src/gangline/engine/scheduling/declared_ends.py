@@ -3,18 +3,23 @@
 import math
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from operator import itemgetter
 
-from gangline.engine.cluster.request import count_of
+from msgspec.structs import replace
+
+from gangline.engine.cluster.request import GangRequest, PodSet, charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.placement.pod_sets import NodeChoices
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
+from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
+from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
 from gangline.model.pods import GangId, Pod
@@ -27,7 +32,9 @@ class DeclaredEnds:
         self._context = context
         self._awaited_by: dict[str, GangId] = {}
 
-    def worth_waiting_for(self, gang: GangId, victims: VictimSet, choices: NodeChoices, bias: Ints) -> float | None:
+    def worth_waiting_for(
+        self, gang: GangId, request: GangRequest, victims: VictimSet, choices: NodeChoices, bias: Ints
+    ) -> float | None:
         """The time by which the gang should have room without these victims, which a search has just taken out."""
         context, working = self._context, [v for v in victims.victims if v.is_running and v.disruption.is_working]
         if not working or not self._ends:
@@ -42,7 +49,8 @@ class DeclaredEnds:
             for _, pod in self._ends[: bisect_right(self._ends, horizon, key=itemgetter(0))]
             if pod.key not in context.evictions and self._awaited_by.get(pod.key, gang) == gang != pod.membership.gang
         ]
-        rows = self._room_without(ending, victims, choices, bias) if ending else None
+        ways = self._on_each_model(request, list({pod_set: None for pod_set, _ in choices})) if ending else ()
+        rows = next(filter(None, (self._room_without(ending, victims, choices, way, bias) for way in ways)), None)
         if rows is None:
             return None
         awaited = [each for each in ending if each.row in rows] or ending
@@ -55,22 +63,27 @@ class DeclaredEnds:
         ends = ((_end_of(pod), pod) for pod in pods if pod.policy.runtime < math.inf)
         return sorted((each for each in ends if self._context.now <= each[0] < math.inf), key=itemgetter(0))
 
+    def _on_each_model(self, request: GangRequest, chosen: list[PodSet]) -> Iterator[list[PodSet]]:
+        """The members that a search has placed, as they would be in each variant of the request."""
+        for variant in variants_of(self._context.cluster, request):
+            shapes = {each.shape.base: each.shape for each in variant.pod_sets}
+            yield [replace(each, shape=shapes[each.shape.base]) for each in chosen]
+
     def _room_without(
-        self, ending: list[Assignment], victims: VictimSet, choices: NodeChoices, bias: Ints
+        self, ending: list[Assignment], victims: VictimSet, choices: NodeChoices, pod_sets: list[PodSet], bias: Ints
     ) -> set[int] | None:
         """The rows where the members would fit if these pods were gone, and the running victims stayed."""
         context, transaction, freed = self._context, self._context.transaction, FreedUsage()
         for each in ending:
             leaf = context.quota.leaf_of(context.cluster.gang_index.gangs[each.pod.membership.gang].queue)
             freed.add(leaf, 0, VictimCharge(each.shape.charge, each.shape.charge), 1, is_exempt=True)
-        if any(victims.request.limits_exceeded(freed)):
+        if any(QuotaRequest(context.quota, victims.request.gang, charge_of(pod_sets)).limits_exceeded(freed)):
             return None
         with transaction.savepoint():
             for pod_set, rows in choices:
                 transaction.remove(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
             context.add_to_views(each for v in victims.victims if v.is_running for each in v.assignments)
             context.remove_from_views(ending)
-            pod_sets = list({pod_set: None for pod_set, _ in choices})
             placer, budget = Placer(transaction, AssignmentKind.NOMINATE, bias), Budget(context.settings.search_budget)
             search = Search(placer, pod_sets, Minimum(count_of(pod_sets)), budget)
             return (

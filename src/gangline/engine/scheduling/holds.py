@@ -6,6 +6,7 @@ yet.
 """
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 
@@ -20,8 +21,9 @@ from gangline.engine.placement.pod_sets import NodeChoices, selections_of
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
+from gangline.engine.placement.variants import variants_of
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.scheduling.cached_search import CachedSearch
+from gangline.engine.scheduling.model_search import ModelSearch
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
@@ -33,9 +35,9 @@ _Respected = tuple[ReservedCapacity, ...]
 
 
 class HoldingSearch:
-    """A `CachedSearch` that counts on booting nodes before it evicts, and says which room is only to be held."""
+    """A `ModelSearch` that counts on booting nodes before it evicts, and says which room is only to be held."""
 
-    def __init__(self, context: PassContext, search: CachedSearch) -> None:
+    def __init__(self, context: PassContext, search: ModelSearch) -> None:
         self._context, self._search = context, search
 
     def run(
@@ -90,7 +92,8 @@ class HoldingSearch:
         if context.now >= until or not could_use_booting_nodes(context.cluster, request.pod_sets):
             return None
         budget, booting = Budget(context.settings.search_budget), context.nodes.named(context.cluster.booting.gpus)
-        for selection in selections_of(request):
+        variants = variants_of(context.cluster, request, with_booting_nodes=True)
+        for selection in chain.from_iterable(map(selections_of, variants)):
             choices = self._keeps_its_caps(request, selection) and self._search_once_booted(
                 selection, respected, budget
             )

@@ -5,18 +5,20 @@ priority and age, and every minimum comes before any elastic pod. Behind a reser
 """
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from gangline.engine.cluster.request import count_of
+from gangline.engine.cluster.request import charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.starving import ReservationCandidates
 from gangline.engine.placement.pod_sets import selections
+from gangline.engine.placement.variants import confined, least_charges
 from gangline.engine.quota.order import Head, OrderKey, QueueOrder, order_key
 from gangline.engine.quota.tree import QuotaNode
-from gangline.model.gangs import GangOrder
+from gangline.model.gangs import GangOrder, Minimum
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Amounts
 from gangline.model.resources import add_to
@@ -145,15 +147,20 @@ class ActiveQueue:
         if self._is_headed_by_a_parked_gang(leaf):
             return self._candidates.parked[leaf][0].head
         key = self._due[leaf][0] if leaf in self._due else None
-        return key and (key, self._charge_of(self._states[key.gang], key.is_elastic))
+        return key and (key, self._charges_of(self._states[key.gang], key.is_elastic))
 
-    def _charge_of(self, state: GangState, is_elastic: bool) -> Amounts:
-        """What a turn would add to its queue's use."""
+    def _charges_of(self, state: GangState, is_elastic: bool) -> Sequence[Amounts]:
+        """What a turn would add to its queue's use, on each choice of models."""
+        cluster = self._context.cluster
         if is_elastic:
-            return next((dict(pod_set.shape.charge) for pod_set in state.elastic_members()), {})
+            first = tuple(pod_set.of_size(1) for pod_set in islice(state.elastic_members(), 1))
+            if not cluster.charging.varies:
+                return [charge_of(first)]
+            return list(map(charge_of, confined(cluster, first, Minimum(1), state.request().models_in_use)))
         if not state.members or state.minimum_is:
-            return {}
-        charge = dict(state.least_charge)
+            return [{}]
+        charges = least_charges(cluster, state.request()) if cluster.charging.varies else [dict(state.least_charge)]
         for nomination in self._context.nominations_of(state.gang.id):  # those are charged already
-            add_to(charge, nomination.shape.charge, -1)
-        return charge
+            for charge in charges:
+                add_to(charge, nomination.shape.charge, -1)
+        return charges

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import GangRequest, Members, charge_of, count_of
+from gangline.engine.cluster.request import GangRequest, Members, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.gang_state import GangState, waits_since, without
 from gangline.engine.context.nominations import only_holds_room
@@ -17,6 +17,7 @@ from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.placement.search import SearchResult
+from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.engine.preemption.denials import count_denials
 from gangline.engine.preemption.victim_set import PAUSED, VictimSet
 from gangline.engine.quota.limits import QuotaRequest
@@ -65,8 +66,9 @@ class Explainer:
 
     def cap_named(self, key: ClassKey) -> Hashable:
         """The cap that is the reason of a parked class, if any is."""
-        excess = self._cap(QuotaRequest(self._context.quota, key.request, key.least_charge))
-        return excess and _without_numbers(excess)
+        quota, variants = self._context.quota, key.variants(self._context.cluster)
+        excesses = (self._cap(QuotaRequest(quota, each.request, each.least_charge)) for each in variants)
+        return tuple(excess and _without_numbers(excess) for excess in excesses)
 
     def _cap(self, request: QuotaRequest) -> OverLimit | None:
         """The first cap that is exceeded. Others' reserve counts only where there is room but for it."""
@@ -106,51 +108,62 @@ class Explainer:
         context, gang, pod_sets = self._context, state.request(), tuple(members)
         gang = replace(gang, own=state.gang.id) if is_unique else gang
         is_in_subgroups = all(pod.membership.subgroup for pods in members.values() for pod in pods)
-        if not state.minimum_is:
-            charge = state.least_charge
-        elif is_in_subgroups and (subgroups := state.elastic_subgroups()):
+        if state.minimum_is and is_in_subgroups and (subgroups := state.elastic_subgroups()):
             gang = state.request_for(subgroups[0])
-            charge = charge_of(gang.pod_sets)
-        else:
-            gang, charge = (
-                replace(gang, pod_sets=pod_sets, minimum_is=state.minimum_is),
-                dict(pod_sets[-1].shape.charge),
+        elif state.minimum_is:
+            gang = replace(gang, pod_sets=pod_sets, minimum_is=state.minimum_is)
+        variants = [
+            QuotaRequest(
+                context.quota, each, dict(each.pod_sets[-1].shape.charge) if each.is_elastic else least_charge(each)
             )
-        request = QuotaRequest(context.quota, gang, charge)
+            for each in variants_of(context.cluster, gang)
+        ]
         # Elastic pods reclaim only once their minimum is bound, and a suspended queue's not at all.
         could_evict = state.minimum_is is not AssignmentKind.NOMINATE and not state.leaf.suspended_by
-        reason = self._reason(state, members, request, is_unique)
-        denials = self._why_none_is_evicted(state, request) if could_evict and state.gang.id in self._explained else ()
+        reason, denials = self._reason(state, members, gang, variants, is_unique), Counter[Denial]()
+        for request in variants if could_evict and state.gang.id in self._explained else ():
+            denials.update(self._why_none_is_evicted(state, request))
         return Waiting(
-            state.gang.id, _in_order(state, (pod for pods in members.values() for pod in pods)), reason, denials
+            state.gang.id,
+            _in_order(state, (pod for pods in members.values() for pod in pods)),
+            reason,
+            tuple(sorted(denials.items())),
         )
 
-    def _reason(self, state: GangState, members: Members, request: QuotaRequest, is_unique: bool) -> Reason:
-        is_elastic = request.gang.is_elastic
+    def _reason(
+        self, state: GangState, members: Members, gang: GangRequest, variants: list[QuotaRequest], is_unique: bool
+    ) -> Reason:
+        is_elastic = gang.is_elastic
         if is_elastic and state.leaf.suspended_by:
             return QueueSuspended(state.leaf.suspended_by)
         if state.result is SearchResult.BUDGET_SPENT and not is_elastic:
             return SearchBudgetSpent(self._context.settings.search_budget)
         if not state.result and not is_elastic and self._was_not_reached(state):
             return SearchBudgetSpent(0)
-        if excess := self._cap(request):
-            if excess.kind is not CapKind.RESERVE:
-                return excess
-            return Unschedulable(0, self._context.nodes.count, (), reserve=excess)  # more nodes would help
-        diagnosis = self._naming_a_claim(self._diagnosis(state, request, is_unique), members)
+        excesses = [self._cap(each) for each in variants]
+        capped = tuple(dict.fromkeys(self._context.cluster.charging.for_users(excess) for excess in excesses if excess))
+        uncapped = [each.gang for each, excess in zip(variants, excesses, strict=True) if not excess]
+        if not uncapped:
+            reserve = next((each for each in capped if each.kind is CapKind.RESERVE), None)  # more nodes would help
+            return Unschedulable(0, self._context.nodes.count, (), reserve=reserve) if reserve else capped[0]
+        # The model is named only where it matters: where there would be room, if any model would do.
+        shown = gang if uncapped[0] is gang or (not capped and self._lacks_room(gang)) else uncapped[0]
+        diagnosis = self._naming_a_claim(self._diagnosis(state, shown, is_unique), members)
+        if capped and not self._is_brief:
+            diagnosis = replace(diagnosis, capped=capped)
         if state.postponed:
             return replace(diagnosis, held_back=state.postponed)
         pause = state.pause if state.result else None
         if (
             pause
             and pause.kind is not DenialKind.WOULD_LOSE_ROOM
-            and any(policy_for(self._context, request).sources.queues())
+            and any(any(policy_for(self._context, each).sources.queues()) for each in variants)
         ):
             return replace(diagnosis, held_back=pause)
         return diagnosis
 
-    def _diagnosis(self, state: GangState, request: QuotaRequest, is_unique: bool) -> Unschedulable:
-        context, gang = self._context, request.gang
+    def _diagnosis(self, state: GangState, gang: GangRequest, is_unique: bool) -> Unschedulable:
+        context = self._context
         if self._is_brief:
             return self._brief_diagnosis(state, gang)
         # A parked gang has no room with or without the reservations.
@@ -182,7 +195,7 @@ class Explainer:
         is_needed = others < (1 if diagnosis.is_elastic else diagnosis.needed)
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
-    def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> tuple[tuple[Denial, int], ...]:
+    def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> Counter[Denial]:
         since = waits_since(state.members) if state.minimum_is else state.gang.waits_since
         context, gang = self._context, replace(request.gang, waits_since=since)  # the charge follows from the request
         if gang not in self._denials or not context.settings.batching:
@@ -192,8 +205,8 @@ class Explainer:
         counts = Counter[Denial]()
         for denial, pods in self._denials[gang].items():
             its_own = state.pause if denial == PAUSED else state.postponed if denial.kind is DenialKind.NONE else None
-            counts[its_own or denial] += pods
-        return tuple(sorted(counts.items()))
+            counts[its_own or context.cluster.charging.for_users(denial)] += pods
+        return counts
 
 
 def _without_numbers(reason: Reason) -> Hashable:

@@ -119,6 +119,8 @@ class RoomSearch:
             for pod_sets, minimum, is_selection in within_caps:
                 search = Search(Placer(transaction, kind, bias), pod_sets, minimum, budget)
                 yield Allocation(search.run(self._hints(pod_sets, nominated)), kind, search.choices(), is_selection)
+        if request.wants_free_room:
+            return
         kept_out, has_given_up = [], False  # by a disruption budget
         for selection in selections_of(request):
             victims = self._no_victims(request, selection)
@@ -155,6 +157,8 @@ class RoomSearch:
                 rows += self._near_their_gang(placer, pod_set, count - len(rows))
             if rows := rows + placer.fill(shape, count - len(rows)):
                 return Allocation(SearchResult.PLACED, kind, [(pod_set, rows)])
+        if request.wants_free_room:
+            return Allocation(SearchResult.REFUSED)
         one, budget = (pod_set.of_size(1),), Budget(context.settings.search_budget)
         return self._by_evicting(self._no_victims(request, one), one, nominated, bias, budget, is_selection=True)
 
@@ -249,5 +253,5 @@ class RoomSearch:
     def _hints(self, pod_sets: Sequence[PodSet], nominated: NominatedRows) -> Hints:
         if not nominated:
             return {}
-        rows = [(each, nominated.get((each.shape, each.role), [])[: each.count]) for each in pod_sets]
+        rows = [(each, nominated.get((each.shape.base, each.role), [])[: each.count]) for each in pod_sets]
         return as_hints(rows, self._context.nodes.size)

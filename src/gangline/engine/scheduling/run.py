@@ -11,6 +11,7 @@ from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.starving import ReservationCandidates, StarvingGangs
 from gangline.engine.placement.search import SearchResult
+from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.later_reprieves import LaterReprieves
 from gangline.engine.preemption.victim_table import VictimTable
@@ -241,5 +242,8 @@ def _can_start(context: PassContext, gang: Gang) -> bool:
     state = GangState(context, gang)
     if not state.members:
         return False
-    with RoomSearch(context, VictimTable(context)).dry_run(state.request()) as found:
-        return found.result is SearchResult.PLACED
+    for variant in variants_of(context.cluster, state.request()):
+        with RoomSearch(context, VictimTable(context)).dry_run(variant) as found:
+            if found.result is SearchResult.PLACED:
+                return True
+    return False

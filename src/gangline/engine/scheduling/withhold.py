@@ -12,6 +12,7 @@ from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass, EquivalenceClasses
 from gangline.engine.placement.fit import allowed_nodes
+from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
@@ -35,8 +36,7 @@ def at_risk(
         if each.kind is AssignmentKind.BIND or evictions.is_preemptor(gang)
     ]
     found: set[GangId] = set()
-    for classes in alike if planned else ():
-        keys = [each.key for each in classes]
+    for keys in map(list, alike if planned else ()):
         victims = _with_the_most_rights(context, table, keys)
         if victims.could_have_any():
             doubtful = [each for each in planned if each.pod.membership.gang not in found and _may_go(victims, each)]
@@ -56,22 +56,27 @@ def preemptors_at_risk(
     first_of = {classes.of[gang.id]: gang for gang in sorted(skipped, key=order_of, reverse=True)} if nominees else {}
     rivals: list[Gang] = []
     for alike in _with_like_rights(context, first_of):
-        victims = _with_the_most_rights(context, table, [each.key for each in alike])
+        victims = _with_the_most_rights(context, table, list(alike))
         if victims.could_have_any() and any(_may_go(victims, each) for each in nominees):
-            rivals += (first_of[each] for each in alike)
-    for state in (GangState(context, gang) for gang in sorted(rivals, key=order_of)):
+            rivals += (first_of[each] for each in alike.values())
+    for state in (GangState(context, gang) for gang in sorted({x.id: x for x in rivals}.values(), key=order_of)):
         if state.members and not context.by_gang.get(state.gang.id):
-            with RoomSearch(context, table).dry_run(state.request()) as found:
-                in_the_way = evictions.preemptors_among(found.victims.victims if found.victims else ())
-            yield in_the_way
+            for variant in variants_of(context.cluster, state.request()):
+                with RoomSearch(context, table).dry_run(variant) as found:
+                    in_the_way = evictions.preemptors_among(found.victims.victims if found.victims else ())
+                yield in_the_way
 
 
-def _with_like_rights(context: PassContext, classes: Iterable[EquivalenceClass]) -> list[list[EquivalenceClass]]:
-    alike: dict[object, list[EquivalenceClass]] = {}
+def _with_like_rights(
+    context: PassContext, classes: Iterable[EquivalenceClass]
+) -> list[dict[ClassKey, EquivalenceClass]]:
+    """The variants of these classes, in groups that have the same queue, priority and resources."""
+    alike: dict[object, dict[ClassKey, EquivalenceClass]] = {}
     for each in classes:
         key, request = each.key, each.key.request
         if key.is_schedulable and request.pod_sets and not key.refusal(context.quota):
-            alike.setdefault((request.queue, request.priority, *sorted(_charge_of(key))), []).append(each)
+            for variant in key.variants(context.cluster):
+                alike.setdefault((request.queue, request.priority, *sorted(_charge_of(variant))), {})[variant] = each
     return list(alike.values())
 
 

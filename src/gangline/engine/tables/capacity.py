@@ -7,7 +7,6 @@ from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import View
 
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_MAX_PER_NODE = 2**43  # keeps a sum over all nodes inside 64 bits
 _EXACT = 2**53  # sums of floats are, up to here
 
 
@@ -15,15 +14,18 @@ def schedulable(nodes: NodeTable) -> Mask:
     """The nodes in the pool that are not cordoned, down or resting."""
 
     def compute() -> Mask:
-        is_down = nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
-        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down & ~nodes.named(nodes.resting)
+        return nodes.in_pool() & (nodes.cordons().codes < 1) & ~is_down(nodes) & ~nodes.named(nodes.resting)
 
     return nodes.remember("schedulable", compute)
 
 
-def total_free(view: View, resource: str) -> int:
-    """How much of a resource is free on the schedulable nodes."""
-    return int(np.minimum(view.free(resource)[schedulable(view.nodes)], _MAX_PER_NODE).sum())
+def is_down(nodes: NodeTable) -> Mask:
+    """The rows whose node is not ready, cannot be reached or is gone."""
+
+    def compute() -> Mask:
+        return ~nodes.present | nodes.taints().where(lambda taints: any(taint.key in _DOWN for taint in taints or ()))
+
+    return nodes.remember("down", compute)
 
 
 def free_after(view: View, resource: str, freed: Floats) -> Ints:

@@ -5,8 +5,9 @@ and value codes depend on the order of events, so nothing may break a tie by the
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar, cast
 
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 from gangline.engine.tables.arrays import Ints, Mask, grown
 from gangline.engine.tables.hypernodes import domains_at
 from gangline.engine.tables.memo import Memo
+from gangline.model.gpus import AT, model_of, slices_on
 from gangline.model.nodes import Node, Taint
 from gangline.model.selectors import NodeTerm, Operator, Requirement, Selector, as_number
 from gangline.model.settings import Settings
@@ -79,11 +81,13 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
+        self.slices: Counter[tuple[str, Fraction]] = Counter()  # how many nodes offer each, with its part of a card
+        self._models: Counter[str] = Counter()  # how many nodes with GPUs have each
         self.avoided: frozenset[str] = frozenset()  # the nodes to try last, because pods keep failing there
         self.resting: Mapping[str, float] = {}  # the nodes that take no pod for now, and until when
         self._offers: dict[type, Any] = {}
         self._hypernodes: dict[str, HyperNode] = {}
-        self._pool = settings.pool
+        self._pool, self._settings = settings.pool, settings
         self.gpu_patterns = settings.gpu_resources
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
@@ -123,12 +127,16 @@ class NodeTable:
             return False
         if any(key in self._read_labels for key, _ in old.labels.items() ^ node.labels.items()):
             return False
+        if self.gpus_of(old) != self.gpus_of(node):
+            return False
         self._store(self.row_of[node.name], node)
         return True
 
     def set(self, row: int, node: Node | None) -> None:
         """Writes a node, or its absence, into a row."""
         self.count += (node is not None) - (self.nodes[row] is not None)
+        self._count_gpus(self.nodes[row], -1)
+        self._count_gpus(node, 1)
         self._store(row, node)
         amounts = node.allocatable if node else {}
         if len(self.allocatable) > _MANY_RESOURCES and amounts.keys() - self.allocatable.keys():
@@ -160,14 +168,29 @@ class NodeTable:
             level for key in keys for level in ([f"{HYPERNODE_TIER}{n}" for n in tiers] if key == EVERY_TIER else [key])
         ]
 
+    def models(self) -> Column[str]:
+        return self.column("models", lambda node: self.model_of(node) or None)
+
+    def model_of(self, node: Node | None) -> str:
+        return model_of(node, self._settings) if node else ""
+
+    @property
+    def gpu_models(self) -> Collection[str]:
+        """The models of the nodes that have GPUs. Those without the label have the empty one."""
+        return self._models.keys()
+
+    def gpus_of(self, node: Node | None) -> tuple[str, dict[str, Fraction]]:
+        """All that a pod's charge can depend on: the node's model and its slices."""
+        return self.model_of(node), slices_on(node) if node else {}
+
     def taints(self) -> Column[tuple[Taint, ...]]:
-        return self._column("taints", lambda node: node.taints or None)
+        return self.column("taints", lambda node: node.taints or None)
 
     def cordons(self) -> Column[bool]:
-        return self._column("cordons", lambda node: node.cordoned or None)
+        return self.column("cordons", lambda node: node.cordoned or None)
 
     def declaring(self, feature: str) -> Mask:
-        return self._column("features", lambda node: node.features or None).where(lambda its: feature in (its or ()))
+        return self.column("features", lambda node: node.features or None).where(lambda its: feature in (its or ()))
 
     def matching(self, term: NodeTerm) -> Mask:
         """The nodes that match one term of node affinity."""
@@ -175,7 +198,7 @@ class NodeTable:
         for requirement in term.labels:
             mask &= self._meeting(requirement, self.label(requirement.key))
         for requirement in term.names:
-            mask &= self._meeting(requirement, self._column("names", lambda node: node.name))
+            mask &= self._meeting(requirement, self.column("names", lambda node: node.name))
         return mask
 
     def named(self, names: Iterable[str]) -> Mask:
@@ -246,6 +269,13 @@ class NodeTable:
         self._last_mask = None, self.present
         self.version += 1
 
+    def _count_gpus(self, node: Node | None, times: int) -> None:
+        if node and any(amount and self.is_gpu(resource) for resource, amount in node.allocatable.items()):
+            model, slices = self.gpus_of(node)
+            _tally(self._models, model, times)
+            for each in slices.items():
+                _tally(self.slices, each, times)
+
     def _store(self, row: int, node: Node | None) -> None:
         old, self.nodes[row], self.present[row] = self.nodes[row], node, node is not None
         self._labels.update(node.labels.keys() if node else ())
@@ -274,17 +304,18 @@ class NodeTable:
         if key.startswith(HYPERNODE_TIER) and self._hypernodes:
             hypernodes = [*self._hypernodes.values()]
             self._note_read(each.key for one in hypernodes for selector in one.nodes.selectors for each in selector)
-            return self._column(("label", key), domains_at(hypernodes, key.removeprefix(HYPERNODE_TIER)))
+            return self.column(("label", key), domains_at(hypernodes, key.removeprefix(HYPERNODE_TIER)))
         self._note_read(keys := key.split(WITHIN))
         if keys[-1] not in self._labels:  # pods can name any number of such keys, so they share a column
-            return self._column("no label", lambda node: None)
-        return self._column(("label", key), partial(_path, keys) if keys[1:] else lambda node: node.labels.get(key))
+            return self.column("no label", lambda node: None)
+        return self.column(("label", key), partial(_path, keys) if keys[1:] else lambda node: node.labels.get(key))
 
     def _note_read(self, labels: Iterable[str]) -> None:
         if len(self._read_labels) < _MAX_READ_LABELS:
             self._read_labels.update(labels)
 
-    def _column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
+    def column(self, key: Hashable, read: Callable[[Node], Value | None]) -> Column[Value]:
+        """The column of one property, which is made on first use and then follows the nodes."""
         if key not in self._columns:
             if len(self._columns) >= _MAX_COLUMNS:
                 del self._columns[next(iter(self._columns))]
@@ -308,7 +339,13 @@ class NodeTable:
 
 @lru_cache(maxsize=1024)
 def is_gpu(resource: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(resource, pattern) for pattern in patterns)
+    return AT not in resource and any(fnmatchcase(resource, pattern) for pattern in patterns)
+
+
+def _tally(counts: Counter[Value], key: Value, times: int) -> None:
+    counts[key] += times
+    if not counts[key]:
+        del counts[key]
 
 
 def _path(keys: list[str], node: Node) -> str | None:

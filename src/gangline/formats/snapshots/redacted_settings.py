@@ -41,6 +41,10 @@ def redacted_settings(settings: Settings, renaming: Renaming, row_name: Rename) 
         scheduler_names=frozenset(map(renaming.name, settings.scheduler_names)),
         pool=_selector(settings.pool, renaming),
         gpu_resources=(*usual, *map(renaming.key, gpus)),
+        gpu_model_label=renaming.key(settings.gpu_model_label),
+        gpu_models=tuple(
+            sorted((renaming.product(value), renaming.product(short)) for value, short in settings.gpu_models)
+        ),
         topology=tuple(map(renaming.key, settings.topology)),
         workloads=msgspec.json.encode(rows).decode(),
     )

@@ -10,7 +10,9 @@ from gangline.formats.snapshots.pseudonyms import Numbered, WordByWord
 from gangline.formats.snapshots.vocabulary import words_of_keys, words_of_names
 from gangline.formats.workloads.rows import rows
 from gangline.formats.workloads.table import table_of
+from gangline.model.gpus import AT, REPLICAS, model_in, of_model, without_model, words_of_slicing
 from gangline.model.selectors import Operator
+from gangline.model.settings import PRODUCT_LABEL
 
 _LITERAL = re.compile(
     r"\s*(|all|true|false|t|f"
@@ -22,7 +24,7 @@ _LITERAL = re.compile(
 _NUMBER = re.compile(r"-?[0-9]+")
 _SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
 _ASCEND_MODEL = re.compile(r"^huawei\.com/Ascend\d{3}[A-Z]?\d?\b")
-_MIG_PROFILE = re.compile(r"nvidia\.com/mig-\d+g\.\d+gb")
+_MIG_PROFILE = re.compile(r"nvidia\.com/mig-(\dc\.)?\d+g\.\d+gb(\.me)?(\.shared|\.replicas)?")
 
 
 class Renaming:
@@ -63,8 +65,14 @@ class Renaming:
         return self._key(key)
 
     def resource(self, resource: str) -> str:
-        self.resources.add(resource)
-        return self.key(resource)
+        plain = without_model(resource)
+        self.resources.add(plain)
+        return of_model(self.key(plain), self.product(model_in(resource))) if AT in resource else self.key(resource)
+
+    def product(self, model: str) -> str:
+        """The stand-in for a GPU model. It keeps the words that say how the card is sliced."""
+        self.name.keep(" ".join(words_of_slicing(model)))
+        return self.name(model)
 
     def value(self, key: str, value: str) -> str:
         """The stand-in for the value of a label or an annotation."""
@@ -76,6 +84,10 @@ class Renaming:
             return self.key(value)
         if key in metadata_keys.NODE_NAMES:
             return self.node(value)
+        if key == PRODUCT_LABEL:
+            return self.product(value)
+        if key.startswith("nvidia.com/") and key.endswith(REPLICAS):
+            self._computed_with.add(key)
         if value.isdigit():
             self._numbers.add((key, value))
         return self.name(value.lower() if key in self._roles else value)  # the table reads roles in lower case

@@ -13,7 +13,7 @@ from gangline.model.settings import Settings
 
 # Word by word, not by domain: anyone can put a team's name under node-role.kubernetes.io.
 _KEYS = """
-    spark-role notebook-name kueue.x-k8s.io/elastic-job
+    replicas spark-role notebook-name kueue.x-k8s.io/elastic-job
     gangline.dev/gang role queue project priorityClassName kai.scheduler/subgroup-name pod-template-hash
     batch.kubernetes.io/job-name controller-uid job-completion-index statefulset.kubernetes.io/pod-name apps pod-index
     topology.kubernetes.io/zone region failure-domain.beta os arch instance-type node-role control-plane

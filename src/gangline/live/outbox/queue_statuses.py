@@ -7,7 +7,8 @@ from gangline.formats.quantities import format_amounts, format_roughly
 from gangline.live.api import Api
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.status_writer import StatusWriter, Target
-from gangline.model.queues import Amounts
+from gangline.model.gpus import AT
+from gangline.model.queues import Figures
 from gangline.model.reports import QueueStatus
 from gangline.render.queue_messages import fault_in_words
 
@@ -50,13 +51,18 @@ class QueueStatuses:
         await self._api.patch(f"{QUEUE.path_of(queue.key)}/status", [{"op": "add", "path": "/status", "value": status}])
 
 
+def _listed(report: QueueStatus, amounts: Figures) -> Figures:
+    """The governed resources, and each GPU model of which there is any."""
+    return {r: amounts.get(r, 0) for r in report.governed} | {r: n for r, n in amounts.items() if AT in r and n}
+
+
 def _figures(report: QueueStatus) -> dict[str, object]:
-    def in_short(amounts: Amounts) -> str:
+    def in_short(amounts: Figures) -> str:
         return ",".join(f"{r}={format_roughly(r, amounts.get(r, 0))}" for r in report.governed)
 
     figures = {"use": report.use, "fairShare": report.share, "demand": report.demand}
     return {
-        **{name: format_amounts({r: amounts.get(r, 0) for r in report.governed}) for name, amounts in figures.items()},
+        **{name: format_amounts(_listed(report, amounts)) for name, amounts in figures.items()},
         "summary": {name: in_short(amounts) for name, amounts in (figures | {"quota": report.queue.quota}).items()},
         "problems": [fault_in_words(fault) for fault in report.faults],
     }
