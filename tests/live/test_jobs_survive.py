@@ -373,6 +373,14 @@ def test_a_spark_application_is_suspended_and_its_executors_go_once_its_driver_d
     eventually(lambda: not cluster.get(path_of(owner))["spec"]["suspend"])
 
 
+@pytest.mark.parametrize(("state", "is_suspended"), [("", True), ("SUCCEEDING", False)])
+def test_a_spark_application_is_suspended_unless_its_driver_has_ended(cluster, proxy, submit, run, state, is_suspended):
+    owner = spark_application("j", {"instances": 0}, status={"applicationState": {"state": state}})
+    submit(node("n0", gpu=1), owner, spark_pod("j", gpu=1, on="n0"), pod("high", gpu=1, priority=10))
+    run()
+    assert eventually(lambda: steps(proxy))[0] == ("suspend" if is_suspended else "delete")
+
+
 def test_a_volcano_jobs_pods_are_all_annotated_before_any_is_deleted(cluster, proxy, submit, run):
     spec = {"schedulerName": "gangline", "tasks": [{"name": "t", "replicas": 2, "template": template()}]}
     made = pods("j", 2, gpu=1, on="n0", labels={"volcano.sh/job-name": "j", "volcano.sh/task-spec": "t"})

@@ -198,7 +198,10 @@
   eviction:
     suspend:
       fields: [spec.suspend]
-      when: status.applicationState.state == 'RUNNING' or status.applicationState.state == 'SUBMITTED'
+      # Once its driver has ended, resuming would run it again.
+      when: >-
+        status.applicationState.state != 'SUCCEEDING' and status.applicationState.state != 'FAILING'
+        and status.applicationState.state != 'COMPLETED' and status.applicationState.state != 'FAILED'
   labels:
     sparkoperator.k8s.io/app-name: name
     spark-role: role
