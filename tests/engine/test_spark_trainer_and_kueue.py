@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.formats.errors import InputError
-from tests.support.builders import GPU, KEY, node, pod, pods, queue
+from tests.support.builders import GPU, KEY, node, pod, pods, queue, stamp
 from tests.support.operators import (
     JOBSET,
     annotated,
@@ -149,6 +149,16 @@ def test_executors_that_go_with_their_driver_come_back_if_that_does(controller, 
     objects[1]["metadata"]["ownerReferences"][0]["kind"] = controller
     planned = Planned(node("n0", gpu=1), objects, pod("urgent", gpu=1, priority=9))
     assert coming_back(planned) == {"pi-driver": comes_back, "pi-exec-1": comes_back}
+
+
+@pytest.mark.parametrize(("ended", "grace", "victims"), [(2, 30, 2), (2, 0, 2), (300, 0, 1)])
+def test_an_executor_that_exits_0_when_it_is_deleted_has_not_done_its_part(ended, grace, victims):
+    """So its replacement is not elastic, even once the kubelet's last delete has taken away the grace period."""
+    old, exit_0 = spark_pod("pi", 1, on="n0", age=500), {"exitCode": 0, "finishedAt": stamp(-ended)}
+    old["metadata"] |= {"deletionTimestamp": stamp(grace - 3 if grace else 0), "deletionGracePeriodSeconds": grace}
+    old["status"] |= {"phase": "Succeeded", "containerStatuses": [{"name": "main", "state": {"terminated": exit_0}}]}
+    objects = [spark_application("pi"), spark_pod("pi", on="n0", age=550), old, spark_pod("pi", 2, on="n0", age=1)]
+    assert len(Planned(node("n0", gpu=1), objects, pod("urgent", gpu=1, priority=9)).evicted) == victims
 
 
 OFF_HEAP = {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": "1g"}

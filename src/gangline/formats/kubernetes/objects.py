@@ -31,6 +31,7 @@ from gangline.model.topologies import Topology, TopologyRequest
 
 JOB_ENDS = ("SuccessCriteriaMet", "Complete", "FailureTarget", "Failed")
 
+_CLEANUP_SECONDS = 30  # the most that a kubelet is taken to need to remove a pod that has stopped
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 
@@ -50,7 +51,9 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     deleted = parse_time(metadata.deletion_timestamp) if metadata.deletion_timestamp else None
     grace = max(metadata.deletion_grace_period_seconds, 0)
     # One that exits 0 when it is told to stop has not finished its work. Only a Job counts it as if it had.
-    if deleted is not None and deleted - grace <= ended < math.inf and owner and owner.kind != "Job":
+    # The kubelet's own last delete has no grace period, and overwrites the time of the first.
+    was_told_to_stop = deleted is not None and deleted - (grace or _CLEANUP_SECONDS) <= ended < math.inf
+    if was_told_to_stop and owner and owner.kind != "Job":
         phase = Phase.FAILED
     runs, is_alone = (
         bool(spec.node_name) and phase is Phase.ACTIVE,
