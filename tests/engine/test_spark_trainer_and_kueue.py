@@ -118,6 +118,18 @@ def test_a_ray_service_gives_its_cluster_a_queue():
         assert [started(8, queue("a", limit=n), owners, ray_pods("s-abc", 2)) for n in (1, 2)] == [0, 3]
 
 
+def test_a_ray_services_next_cluster_is_a_gang_of_its_own_in_the_same_queue():
+    old, new = ray_cluster("s-old", replicas=1), ray_cluster("s-new", replicas=2)
+    status = {"activeServiceStatus": {"rayClusterName": "s-old"}, "pendingServiceStatus": {"rayClusterName": "s-new"}}
+    spec = {"rayClusterConfig": new["spec"]}
+    service = custom("ray.io/v1", "RayService", "s", spec, labels={KEY + "queue": "a"}, status=status)
+    for each in (old, new):
+        each["metadata"]["ownerReferences"] = [{"kind": "RayService", "name": "s", "uid": "uid-s", "controller": True}]
+    objects = [service, old, new, *ray_pods("s-old", 1, on="n0"), *ray_pods("s-new", 2)]
+    plans = [Planned(node("n0", gpu=8), queue("a", limit=limit), objects) for limit in (2, 3)]
+    assert [(len(each.binds), each.evicted, each.plan.incomplete) for each in plans] == [(0, [], ()), (3, [], ())]
+
+
 def test_a_spark_driver_starts_only_with_room_for_its_executors():
     objects = [spark_application("pi", {"instances": 2}), spark_pod("pi"), pod("other", gpu=1, on="n0")]
     assert [started(gpus, objects) for gpus in (2, 3)] == [0, 1]
