@@ -38,17 +38,18 @@ class Case(NamedTuple):
     nodes: int
     arrivals: int
     warm_up: int  # grace periods
+    follows_preemptors: bool  # judging one that lost its room takes a minute on a large cluster
 
 
 # Many hours on a small cluster give enough preemptors. The large one is for the time of a pass.
-_CASES = {"small": Case(80, 1500, 0), "large": Case(2000, 100, 8)}
+_CASES = {"small": Case(80, 1500, 0, True), "large": Case(2000, 100, 8, False)}
 
 
 class Churn:
     """What controllers and kubelets would do between passes, with books of its own. Times count from `clusters.NOW`."""
 
-    def __init__(self, cluster: BusyCluster, load: float) -> None:
-        self.now = 0.0
+    def __init__(self, cluster: BusyCluster, load: float, follows_preemptors: bool = True) -> None:
+        self.now, self._follows_preemptors = 0.0, follows_preemptors
         self.pass_seconds: list[float] = []
         self.preemptors = Preemptors(cluster, DEFAULT_GRACE)
         self.evicted_at_once = 0  # pods, within a grace period of their binds
@@ -119,7 +120,8 @@ class Churn:
         check_room(self._cluster, chain(self._running, self._stopping, binds))
         check_room(self._cluster, after)
         check_gangs(self._cluster, (pod for pod in after if pod.job in changed))
-        self.preemptors.follow(step, self._shares)
+        if self._follows_preemptors:
+            self.preemptors.follow(step, self._shares)
         self._change(self._engine.assume, plan, _EPOCH + self.now, DEFAULT_GRACE)
         self._nominated = nominations
         self._running |= dict.fromkeys(binds, self.now)
@@ -242,12 +244,14 @@ def main() -> None:
     figures.print_heading("Case", *sizes, "GPU-hours lost", "Median pass", "99th percentile")
     losses = []
     for name in [options.case] if options.case else _CASES:
-        nodes = options.nodes or _CASES[name].nodes
-        churn = Churn(BusyCluster(nodes, max(nodes // 10, 2), nodes, options.seed), options.load / 100)
-        churn.run(options.arrivals or _CASES[name].arrivals, _CASES[name].warm_up)
+        case, nodes = _CASES[name], options.nodes or _CASES[name].nodes
+        cluster = BusyCluster(nodes, max(nodes // 10, 2), nodes, options.seed)
+        churn = Churn(cluster, options.load / 100, case.follows_preemptors)
+        churn.run(options.arrivals or case.arrivals, case.warm_up)
         result = figures_of(churn)
         sizes = f"{nodes:,}", f"{churn.now / 3600:.1f}", f"{len(churn.pass_seconds):,}"
-        counts = (f"{result[key]:,}" for key in ("preemptors", "lost_room", "wrongly", "evicted_at_once"))
+        followed = (f"{result[key]:,}" * case.follows_preemptors for key in ("preemptors", "lost_room", "wrongly"))
+        counts = *followed, f"{result['evicted_at_once']:,}"
         times = duration(result["median"]), duration(result["p99"])
         figures.print_row(name, *sizes, *counts, f"{result['percent_lost_work']:.1f}%", *times)
         figures.save(options.save, f"churn/{name}", **result)

@@ -45,7 +45,7 @@ def test_like_gangs_share_one_proof_and_are_reported_once():
 
 def test_gangs_that_no_one_rack_has_room_for_share_one_proof_too():
     waiting = [gang(f"g{index}", 2, gpu=8, notes={"topology-required": "rack"}) for index in range(9)]
-    running = pods("busy", 3, gpu=4, on=["a0", "b0", "b0"])
+    running = pods("busy", 3, gpu=4, on=["a0", "b0", "b1"])
     cluster = LongLived(racks(a=2, b=2), running, *waiting)
     cluster.after(gone=["busy-1"])
     assert (cluster.first.parked, cluster.searches, cluster.proofs) == (9, 0, 1)

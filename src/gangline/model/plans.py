@@ -122,6 +122,7 @@ class Effort:
     searches: int = field(default=0, compare=False)  # for room, with or without victims
     nodes_priced: int = field(default=0, compare=False)  # in those searches
     start_searches: int = field(default=0, compare=False)  # for reservations
+    refusals_kept: int = field(default=0, compare=False)  # searches that were spared, as no node had gained enough
 
 
 class Plan(Struct, frozen=True):

@@ -19,6 +19,7 @@ from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.parked import ParkedGangs
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.pending.reference import ReferenceGangs
+from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.scale_up.outlook import Outlook
@@ -54,7 +55,7 @@ class _Memory:
     stale_queues: set[str]  # those whose figures in `quota` are out of date
     # None once a node or a Queue has changed:
     quota: QuotaTree | None = None
-    victims: VictimTable | None = None
+    refusals: Refusals | None = None
 
 
 class Engine(Lookups):
@@ -118,7 +119,7 @@ class Engine(Lookups):
             context.wake_at(deadline or now)
             with context.transaction.savepoint():
                 loop = run_pass(
-                    context, memory.pending, _revised_victims(memory, context), limit, reasons is not Reasons.NONE
+                    context, memory.pending, _revised_refusals(memory, context), limit, reasons is not Reasons.NONE
                 )
                 skipped = metered.skipped() if metered else feedback.skipped
                 stricter = loop.evictions.stricter_feedback()
@@ -176,9 +177,9 @@ class Engine(Lookups):
         memory.stale_queues |= changes.queues | {each.key.request.queue for each in revised}
         if changes.layout:
             classes.forget_demand()
-            memory.quota = memory.victims = None
-        if memory.victims:
-            memory.victims.candidates.follow(changes)
+            memory.quota = memory.refusals = None
+        if memory.refusals:
+            memory.refusals.follow(changes)
         memory.pending.follow(changes, revised)
         memory.news.follow(changes, revised)
         memory.outlook.follow(changes)
@@ -192,12 +193,12 @@ class Engine(Lookups):
         return memory.quota
 
 
-def _revised_victims(memory: _Memory, context: PassContext) -> VictimTable:
-    if memory.victims:
-        memory.victims.begin_pass(context)
+def _revised_refusals(memory: _Memory, context: PassContext) -> Refusals:
+    if memory.refusals:
+        memory.refusals.begin_pass(context)
     else:
-        memory.victims = VictimTable(context)
-    return memory.victims
+        memory.refusals = Refusals(VictimTable(context))
+    return memory.refusals
 
 
 def _end_within_budget(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:

@@ -54,7 +54,7 @@ class VictimPolicy:
         key = leaf, gang.priority, optimistic and rules.optimism_matters, False, (victim.charge, 1)
         if key not in self._known:
             self._known[key] = rules.denies(FreedUsage.of_one(leaf, gang.priority, victim.charge), optimistic, False)
-        if self._known[key] or leaf is rules.leaf or not self._could_limit_loss(leaf):
+        if self._known[key] or leaf is rules.leaf or not self.could_limit_loss(leaf):
             return self._known[key]
         freed = FreedUsage.of_one(leaf, gang.priority, victim.charge)
         freed.add_loss(leaf, victim.disruption.work_lost(self._now))
@@ -83,14 +83,14 @@ class VictimPolicy:
         right = self.right_against(leaf, freed, optimistic)
         return right is EvictionRight.WITHIN_SHARE or (right is EvictionRight.WITHIN_QUOTA and self.wait.is_patient)
 
-    def _could_limit_loss(self, leaf: QuotaNode) -> bool:
+    def could_limit_loss(self, leaf: QuotaNode) -> bool:
         """False if the loss budget holds for a leaf's victims in no set, since other victims only add to rights."""
         if leaf not in self._may_limit_loss:
             self._may_limit_loss[leaf] = self.limits_loss(leaf, NOTHING_FREED)
         return self._may_limit_loss[leaf]
 
     def _denies_loss(self, freed: FreedUsage, optimistic: bool) -> Denial | None:
-        if sum(freed.losses.values()) <= self.loss_budget or not any(map(self._could_limit_loss, freed.losses)):
+        if sum(freed.losses.values()) <= self.loss_budget or not any(map(self.could_limit_loss, freed.losses)):
             return None
         limited = {leaf.name: loss for leaf, loss in freed.losses.items() if self.limits_loss(leaf, freed, optimistic)}
         if (excess := sum(limited.values()) - self.loss_budget) <= 0:

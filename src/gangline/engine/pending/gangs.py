@@ -54,10 +54,6 @@ class PendingGangs(ABC):
         self._next_look += 1 + self._times_freed // _LOOKS_AT_EACH
         return self.wake(context)
 
-    def is_hopeless(self, context: PassContext, gang: GangId) -> bool:
-        """Whether the precheck would refuse a gang now. That spares it a search, and changes nothing else."""
-        return False
-
     def wake_alone(self, gang: Gang) -> None:
         """Lets one gang in, and not the others of its class."""
         self.woken_alone.add(gang.id)

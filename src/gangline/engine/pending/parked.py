@@ -1,27 +1,42 @@
 """Remembers between passes which classes cannot start. Each is checked again only when what it wakes on has changed."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
-from gangline.engine.context.context import PassContext
+from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.gangs import CanStart, PendingGangs
 from gangline.engine.pending.precheck import EVERY_PASS, UNCHECKED, ParkReason, Precheck
-from gangline.engine.pending.proofs import NoFit, ResourceNoFit, is_for_good
+from gangline.engine.pending.proofs import NoFit, ResourceNoFit, helped_by, is_for_good
+from gangline.engine.pending.standings import MovedQueues
 from gangline.engine.pending.starving import StarvingGangs
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.changes import ClusterChanges
-from gangline.engine.tables.log import ChangeLog
+from gangline.engine.tables.log import ChangeLog, LogReader
 from gangline.model.gangs import Gang
 from gangline.model.pods import GangId
 
 
+@dataclass(slots=True)
+class _InPass:
+    """What has become of the parked classes during one pass. It is rolled back, so the next begins without this."""
+
+    changes: LogReader[Assignment]
+    proofs: set[NoFit]  # those that still hold
+    had_foreign_nominees: bool
+    waking_on: dict[Hashable, set[EquivalenceClass]] = field(default_factory=dict)  # by the reasons that they have now
+    doubted: set[EquivalenceClass] = field(default_factory=set)  # and not checked since
+
+
 class ParkedGangs(PendingGangs):
     """The waiting gangs of a long-lived engine. It must be told of every change through `follow`."""
+
+    _in_pass: _InPass
 
     def __init__(self, classes: EquivalenceClasses) -> None:
         super().__init__(classes)
@@ -31,13 +46,12 @@ class ParkedGangs(PendingGangs):
         self._rechecked: set[EquivalenceClass] = set()
         self._starving: StarvingGangs | None = None
         self._changes = ClusterChanges()  # since the last pass
-        self._precheck: tuple[int, Precheck] | None = None  # with the length of the pass's change log
         # Of the last pass, on which what we keep may rest:
         self._assigned: dict[str, tuple[Shape, int]] = {}
         self._had_foreign_nominees = False
         self._giving_way: dict[GangId, Gang] = {}
-        # The queues whose figures have moved since classes were last parked:
-        self._moved: set[QuotaNode] = set()
+        self._figures = MovedQueues()
+        self._moved: set[QuotaNode] = set()  # the queues whose figures have, since classes were last parked
         self._quota_changes = ChangeLog[QuotaNode]().reader()
 
     def follow(self, changes: ClusterChanges, revised: Iterable[EquivalenceClass]) -> None:
@@ -46,7 +60,7 @@ class ParkedGangs(PendingGangs):
         for each in revised:
             self._unpark(each)
         if changes.layout:
-            self._starving = None
+            self._starving, self._figures, self._moved = None, MovedQueues(), set()
             for each in list(self.parked):
                 self._unpark(each)
 
@@ -62,15 +76,11 @@ class ParkedGangs(PendingGangs):
             kept = self._starving = super().starving(context)
         return kept
 
-    def is_hopeless(self, context: PassContext, gang: GangId) -> bool:
-        if self._precheck is None or self._precheck[0] != len(context.changes):
-            self._precheck = len(context.changes), Precheck(context)
-        return bool(self._precheck[1].reason_to_park(self.classes.of[gang].key))
-
     def end_pass(self, context: PassContext) -> int:
         self._note_assignments(context)
         self.failures.end_pass(context)
-        self._rechecked.update(each for queue in self._moved_queues() for each in self._waking_on.get(queue, ()))
+        self._moved |= self._figures.among(self._quota_changes.take())
+        self._rechecked.update(each for queue in self._moved for each in self._waking_on.get(queue, ()))
         return self._left_out(self._unparked)
 
     def take_rechecked(self) -> set[EquivalenceClass]:
@@ -78,15 +88,17 @@ class ParkedGangs(PendingGangs):
         return rechecked
 
     def _park(self, context: PassContext, can_start: CanStart) -> list[Gang]:
-        changes, self._changes, self._precheck = self._changes, ClusterChanges(), None
-        self._moved, self._quota_changes = set(), context.quota.changes.reader(from_the_start=True)
+        changes, self._changes = self._changes, ClusterChanges()
+        self._quota_changes = context.quota.changes.reader(from_the_start=True)
         freed = np.array([*changes.freed, *self._lapsed_assignments(context)], np.int64)
         self.failures.begin_pass(context, changes, freed)
-        doubtful = {proof for proof in self._proofs if proof.could_use(context.nodes, freed)} if len(freed) else set()
+        doubtful = helped_by(context.cluster.later, freed, self._proofs)
         others_give_way, self._giving_way = self._giving_way != context.giving_way, context.giving_way
         if others_give_way:
             doubtful = set(self._proofs)
-        precheck, doubted = self._doubt(context, {p for p in doubtful if changes.foreign_freed or not is_for_good(p)})
+        doubtful = {proof for proof in doubtful if changes.foreign_freed or not is_for_good(proof)}
+        precheck, causes = self._doubt(context, self._proofs.copy(), doubtful)
+        doubted = {each for cause in (*causes, *self._moved) for each in self._waking_on.get(cause, ())}
         if others_give_way or self._had_foreign_nominees != bool(context.foreign_nominees):
             doubted, self._had_foreign_nominees = set(self.parked), bool(context.foreign_nominees)
         admitted, unchecked = self._limit.choose(
@@ -97,33 +109,43 @@ class ParkedGangs(PendingGangs):
         if self._starving:
             self._starving.note_moved(self._moved)
         self._moved = set()
+        self._in_pass = _InPass(context.changes.reader(), self._proofs.copy(), self._had_foreign_nominees)
         self._note_assignments(context)
         return admitted
 
     def _check(self, context: PassContext, precheck: Precheck, each: EquivalenceClass) -> ParkReason | None:
         self._rechecked.add(each)
-        return precheck.reason_to_park(each.key)
+        reason, in_pass = precheck.reason_to_park(each.key), self._in_pass
+        for cause in reason.wake_on if reason else ():
+            in_pass.waking_on.setdefault(cause, set()).add(each)
+            if isinstance(cause, NoFit):
+                in_pass.proofs.add(cause)
+        if reason:
+            in_pass.doubted.discard(each)
+        return reason
 
     def _doubted(self, context: PassContext) -> tuple[Precheck, set[EquivalenceClass]]:
-        if not any(context.freed):
-            return self._doubt(context, set())
-        freed = np.array(list({each.row for each in context.changes}), np.int64)
-        doubtful = {proof for proof in self._proofs if not is_for_good(proof) and proof.could_use(context.nodes, freed)}
-        precheck, doubted = self._doubt(context, doubtful)
-        return precheck, set(self.parked) if self._had_foreign_nominees != bool(context.foreign_nominees) else doubted
+        in_pass = self._in_pass
+        changed = {each.row for each in in_pass.changes.take()} if any(context.freed) else ()
+        doubtful = helped_by(context.cluster.later, np.array(list(changed), np.int64), in_pass.proofs)
+        precheck, causes = self._doubt(context, in_pass.proofs, {each for each in doubtful if not is_for_good(each)})
+        for waking_on in (self._waking_on, in_pass.waking_on):
+            in_pass.doubted.update(*(waking_on.get(cause, ()) for cause in causes))
+        if in_pass.had_foreign_nominees != bool(context.foreign_nominees):
+            in_pass.had_foreign_nominees, in_pass.doubted = bool(context.foreign_nominees), set(self.parked)
+        in_pass.doubted -= self.woken
+        return precheck, in_pass.doubted.copy()
 
-    def _doubt(self, context: PassContext, doubtful: set[NoFit]) -> tuple[Precheck, set[EquivalenceClass]]:
-        """The classes that wake on a queue that has moved, or on one of these proofs if it no longer holds."""
-        moved = self._moved_queues()
-        if self._proofs and not moved.isdisjoint(context.quota.borrowers):
-            doubtful |= {proof for proof in self._proofs if isinstance(proof, ResourceNoFit) and proof.counts_borrowed}
-        precheck = Precheck(context, self._proofs - doubtful)
-        causes = [EVERY_PASS, *moved, *(proof for proof in doubtful if not precheck.holds(proof))]
-        return precheck, {each for cause in causes for each in self._waking_on.get(cause, ())}
-
-    def _moved_queues(self) -> set[QuotaNode]:
-        self._moved.update(self._quota_changes.take())
-        return self._moved
+    def _doubt(self, context: PassContext, proofs: set[NoFit], doubtful: set[NoFit]) -> tuple[Precheck, list[Hashable]]:
+        """What classes must wake on since the last call. It takes the proofs that no longer hold out of `proofs`."""
+        counted = self._quota_changes.take()
+        if proofs and not context.quota.borrowers.isdisjoint(counted):
+            doubtful |= {proof for proof in proofs if isinstance(proof, ResourceNoFit) and proof.counts_borrowed}
+        precheck, moved = Precheck(context, proofs - doubtful), self._figures.among(counted)
+        ended = [proof for proof in doubtful if not precheck.holds(proof)]
+        proofs.difference_update(ended)
+        self._moved |= moved
+        return precheck, [EVERY_PASS, *moved, *ended]
 
     def _set(self, each: EquivalenceClass, reason: ParkReason | None) -> bool:
         """Parks or unparks a class. Tells whether it is parked."""

@@ -1,6 +1,7 @@
 """Cheap proofs that a gang does not fit. Placing more pods can end none of them."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -8,12 +9,13 @@ from msgspec import Struct
 
 from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
-from gangline.engine.placement.domains import domains_of
+from gangline.engine.placement.domains import domains_of, required_of_all
 from gangline.engine.placement.fit import allowed_by, allowed_nodes, count_room, room_for
 from gangline.engine.plugins.interface import NodeFilter
 from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.view import View
 from gangline.model.gangs import Minimum
 from gangline.model.resources import Requests
 
@@ -32,12 +34,7 @@ class ResourceNoFit(Struct, frozen=True, cache_hash=True):
         for pod_set in pod_sets:
             alike.setdefault(pod_set.shape.node_filters, []).append(pod_set)
         members = tuple((where, _least_of(theirs), count_of(theirs)) for where, theirs in alike.items())
-        shared = (
-            constraint.required
-            for constraint in pod_sets[0].shape.topology_constraints
-            if all(constraint in each.shape.topology_constraints for each in pod_sets)
-        )
-        return cls(members, needed, next(filter(None, shared), ""))
+        return cls(members, needed, required_of_all(pod_sets))
 
     def despite_borrowers(self, resources: Container[str]) -> "ResourceNoFit":
         """The stronger claim that these resources would be lacking even with all borrowers gone."""
@@ -54,9 +51,6 @@ class ResourceNoFit(Struct, frozen=True, cache_hash=True):
             places += np.minimum(domains.total(room_for(least, free, allowed_by(nodes, where))), count)
         return int(places.max()) < self.needed
 
-    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
-        return any(allowed_nodes(nodes, where)[freed].any() for where, _, _ in self.members)
-
 
 class FilterNoFit(Struct, frozen=True, cache_hash=True):
     """The claim that the bounds in `placement` refuse these very pod sets."""
@@ -65,15 +59,30 @@ class FilterNoFit(Struct, frozen=True, cache_hash=True):
     minimum: Minimum
     is_for_good: bool = False  # even with all our pods gone
 
-    def could_use(self, nodes: NodeTable, freed: Ints) -> bool:
-        return could_use(nodes, (pod_set.shape for pod_set in self.pod_sets), freed)
-
 
 NoFit = ResourceNoFit | FilterNoFit
 
 
 def is_for_good(proof: NoFit) -> bool:
     return isinstance(proof, FilterNoFit) and proof.is_for_good
+
+
+def helped_by(later: View, freed: Ints, proofs: Iterable[NoFit]) -> set[NoFit]:
+    """The proofs that may have ceased to hold, since pods have left these rows."""
+    if not len(freed):
+        return set()
+    most_free = cache(lambda where, resource: later.free(resource)[rows_in(where)].max(initial=0))
+    rows_in = cache(lambda where: freed[allowed_nodes(later.nodes, where)[freed]])
+
+    def is_helped(proof: NoFit) -> bool:
+        if isinstance(proof, FilterNoFit):
+            return could_use(later.nodes, (pod_set.shape for pod_set in proof.pod_sets), freed)
+        return any(
+            len(rows_in(where)) and (proof.counts_borrowed or all(most_free(where, r) >= n for r, n in least))
+            for where, least, _ in proof.members
+        )
+
+    return set(filter(is_helped, proofs))
 
 
 def could_use(nodes: NodeTable, shapes: Iterable[Shape], freed: Ints) -> bool:

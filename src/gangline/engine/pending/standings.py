@@ -36,12 +36,32 @@ class Standings:
         return {queue: known.get(queue) or self._copy(queue) for queue in queues}
 
     def _copy(self, queue: QuotaNode) -> object:
-        by_priority = {priority: use.copy() for priority, use in queue.use_by_priority.items()}
-        figures = queue.use.copy(), queue.protected_use.copy(), by_priority, queue.share.copy()
-        self._of_queue[queue] = figures, self._revisions.get(queue, 0)
+        self._of_queue[queue] = _copy_of(queue), self._revisions.get(queue, 0)
         return self._of_queue[queue]
 
     def _catch_up(self) -> None:
         for queue in self._changes.take():
             self._of_queue.pop(queue, None)
             self._of_many.clear()
+
+
+class MovedQueues:
+    """Tells which queues' figures differ from the last time. A pass counts many afresh, to the same sums."""
+
+    def __init__(self) -> None:
+        self._figures: dict[QuotaNode, object] = {}
+
+    def among(self, queues: Iterable[QuotaNode]) -> set[QuotaNode]:
+        """It must be given every queue that may have moved."""
+        moved = {queue for queue in set(queues) if _figures_of(queue) != self._figures.get(queue)}
+        self._figures.update((queue, _copy_of(queue)) for queue in moved)
+        return moved
+
+
+def _figures_of(queue: QuotaNode) -> object:
+    return queue.use, queue.protected_use, queue.use_by_priority, queue.share
+
+
+def _copy_of(queue: QuotaNode) -> object:
+    by_priority = {priority: use.copy() for priority, use in queue.use_by_priority.items()}
+    return queue.use.copy(), queue.protected_use.copy(), by_priority, queue.share.copy()

@@ -1,10 +1,12 @@
 """The domains of a topology key, all judged at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from gangline.engine.cluster.request import PodSet
 from gangline.engine.tables.arrays import Ints, Mask, sum_by
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.topologies import TopologyConstraint
@@ -102,3 +104,13 @@ def network_order(nodes: NodeTable, keys: tuple[str, ...]) -> Ints:
         return order
 
     return nodes.remember(("network order", keys), compute)
+
+
+def required_of_all(pod_sets: Sequence[PodSet]) -> str:
+    """A topology key of which all these pods must share a domain. It is empty if there is none."""
+    shared = (
+        constraint.required
+        for constraint in pod_sets[0].shape.topology_constraints
+        if all(constraint in each.shape.topology_constraints for each in pod_sets)
+    )
+    return next(filter(None, shared), "")

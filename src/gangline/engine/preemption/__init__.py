@@ -15,7 +15,8 @@
    time, so that no pod is evicted merely to bring a queue under its quota.
 
 `evictions` keeps the pass's evictions, each with its `grounds`, `later_reprieves` looks at them again, and
-`denials` explains why there are none.
+`denials` explains why there are none. `refusals` keeps what the precheck has refused, until `gains` shows a node that
+could be of use.
 
 Example: a pod needs 8 GPUs. On n1 a job of 8 has run for 10 hours; on n2 two jobs of 4 have run for 1 hour each. All
 may be reclaimed. n1 costs 80 GPU-hours and n2 costs 8, so the two jobs on n2 are evicted.

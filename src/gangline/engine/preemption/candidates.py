@@ -23,7 +23,7 @@ class Candidates:
     """
 
     def __init__(self, context: PassContext) -> None:
-        self.changed_rows: set[int] = set()  # where `at` may answer otherwise than before; its reader empties it
+        self.changed_rows: set[int] = set()  # where a pod has left, or `at` may differ; its reader empties it
         self._of_gang: dict[GangId, dict[int, list[Victim]]] = {}  # then by each row where it has a pod
         self._roles: dict[GangId, Counter[str]] = {}
         self._at: dict[int, list[Victim]] = {}
@@ -36,6 +36,7 @@ class Candidates:
     def follow(self, changes: ClusterChanges) -> None:
         """Takes note of what has changed in the cluster."""
         if self._of_gang or self._at:
+            self.changed_rows |= changes.freed
             self._changed_gangs |= changes.running
             self._changed_budgets |= changes.budgets
 

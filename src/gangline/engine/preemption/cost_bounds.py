@@ -5,6 +5,7 @@ It counts resources alone, and takes the policy at its most lenient. A bound onl
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -50,6 +51,14 @@ class CostBounds:
             columns.is_whole_gang,
         ]
         self.work: Floats = self.entries.work_lost + columns.lost_already
+
+    @cached_property
+    def deepest_by_node(self) -> Ints:
+        """The greatest `depth` of each node's victims, or -1. One that needs no reclaiming counts as the gang's own."""
+        possible, deepest = self._possible, np.full(self._view.nodes.size, -1)
+        own = len(self._victims.request.leaf.path)
+        np.maximum.at(deepest, self.entries.row, np.where(possible.is_reclaimed, possible.depth, own))
+        return deepest
 
     def rows_to_lower(self, excess: OverLimit, only_the_cheapest: bool) -> list[int]:
         """Where the victims are that would bring the gang under a cap: all, or several times as many as it needs."""

@@ -15,6 +15,7 @@ from gangline.engine.preemption.victim_table import Entries, VictimTable
 from gangline.engine.quota.freed import NOTHING_FREED
 from gangline.engine.quota.reclaim import Branches, ReclaimStrategy
 from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.quota.wait import Wait
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.model.queues import Amounts
 from gangline.model.reasons import CapKind, OverLimit
@@ -64,7 +65,14 @@ class PossibleVictims:
         return np.where(is_decisive, most * (charged > 0), math.inf)
 
 
-class _VictimSide(NamedTuple):
+class Span(NamedTuple):
+    """How far apart a gang's members can be."""
+
+    members: int
+    domains: Ints | None  # by node, if all must be in one
+
+
+class VictimSide(NamedTuple):
     """Which entries the two clauses of reclaiming would allow, as far as their own queues go."""
 
     by_quota: Mask
@@ -72,23 +80,23 @@ class _VictimSide(NamedTuple):
 
 
 def possible_victims(
-    victims: VictimSet, table: VictimTable, nodes: Mask, members: int | None, for_reserves: Amounts
+    victims: VictimSet, table: VictimTable, nodes: Mask, span: Span | None, for_reserves: Amounts
 ) -> PossibleVictims:
-    """Those on these nodes. `members` is on how many of them the victims can be in the way, if that is known.
+    """Those on these nodes. The `span` is given if victims can be in the way only on the members' own nodes.
 
     So much may go elsewhere `for_reserves`. A larger victim there earns no further right: that is a limit of the
     search, without which a team would lose a whole large job so that a small one of its own could reclaim.
     """
-    return _Judge(victims, table, nodes, members, for_reserves).run()
+    return _Judge(victims, table, nodes, span, for_reserves).run()
 
 
 class _Judge:
     """Rules entries out, from the gang's own leaf upwards: what goes lower down may earn it a right higher up."""
 
     def __init__(
-        self, victims: VictimSet, table: VictimTable, nodes: Mask, members: int | None, for_reserves: Amounts
+        self, victims: VictimSet, table: VictimTable, nodes: Mask, span: Span | None, for_reserves: Amounts
     ) -> None:
-        self._victims, self._table, self._members, self._for_reserves = victims, table, members, for_reserves
+        self._victims, self._table, self._span, self._for_reserves = victims, table, span, for_reserves
         self._policy, self._rules, self._leaf = victims.policy, victims.policy.rules, victims.request.leaf
         sources = self._policy.sources
         self._levels = {len(each.preemptor.path) - 1: each for each in sources.levels}
@@ -130,8 +138,11 @@ class _Judge:
             in_share = in_share & self._could_end_within(level.preemptor, level.preemptor.share, level.compared)
             if not np.count_nonzero(in_quota | in_share):
                 continue
-            theirs = self._victim_side(
-                level, may_go & (self._depth == depth) & self._parting.is_reclaimable[entries.leaf]
+            theirs = victim_side(
+                entries,
+                level,
+                self._branch,
+                may_go & (self._depth == depth) & self._parting.is_reclaimable[entries.leaf],
             )
             first = theirs.by_quota & in_quota
             second = theirs.by_share & in_share & ~first & ~breaks
@@ -144,7 +155,7 @@ class _Judge:
                 may_grow = self._could_end_within(queue, self._rules.most_by_preempting(queue), queue.governed)
                 self._possible &= may_grow | is_free | ~preempted
         victims.has_met_a_budget |= bool(could_break.any())
-        self._note(too_dear)
+        note_too_dear(entries, too_dear, policy.wait, policy.gpus)
         is_reclaimed = ~is_own & ~is_free
         limited = is_reclaimed & (by_share | policy.wait.is_patient)
         compared = {depth: level.compared for depth, level in self._levels.items()}
@@ -170,24 +181,6 @@ class _Judge:
             uses_nothing_governed &= table.charged(resource) == 0
         return borrows[table.leaf] | uses_nothing_governed
 
-    def _victim_side(self, level: Branches, among: Mask) -> _VictimSide:
-        entries, levels = self._entries, self._entries.columns.level.astype(np.int64)
-        above_quota, keeps_share = np.zeros((2, 2, len(entries)), bool)  # for the leaf, and for the branch
-        uses_compared, uses_governed = np.zeros((2, len(entries)), bool)
-        for resource in level.compared:
-            use, quota, share, below = self._table.queues.figures(resource)
-            charged = entries.charged(resource)
-            gone = below[levels] + charged
-            before = gone - entries.charged(resource, minimum=True)
-            uses_compared |= charged > 0
-            for side, queues in enumerate((entries.leaf, self._branch)):
-                above_quota[side] |= (use - quota)[queues] > before
-                keeps_share[side] |= ((use - share)[queues] >= gone) & (charged > 0)
-        for resource in level.preemptor.governed:
-            uses_governed |= entries.charged(resource) > 0
-        borrows = among & uses_compared & above_quota[0] & above_quota[1]
-        return _VictimSide(borrows | (among & ~uses_governed), borrows & keeps_share[0] & keeps_share[1])
-
     def _could_end_within(self, queue: QuotaNode, bounds: Amounts, resources: tuple[str, ...]) -> Mask | bool:
         """For each entry, whether victims in the gang's own branch could bring a queue within bounds beside it."""
         within: Mask | bool = True
@@ -205,21 +198,38 @@ class _Judge:
         if not np.count_nonzero(is_below):
             return 0.0
         charged = entries.charged(resource) * (is_below & entries.is_outermost_among(self._possible))
-        if self._members is None:
+        if self._span is None:
             return entries.once_for_each_victim(charged)
-        credits = entries.by_node(charged)
-        if self._members == 1:
+        credits, (members, domains) = entries.by_node(charged), self._span
+        if members == 1:
             return credits[entries.row]
-        elsewhere = np.sort(credits[credits > 0])[1 - self._members :].sum()
+        elsewhere = np.sort(credits[credits > 0])[1 - members :].sum()
         most: Floats = np.minimum(credits[entries.row] + elsewhere, entries.once_for_each_victim(charged))
-        return most
+        return most if domains is None else np.minimum(most, np.bincount(domains, credits)[domains[entries.row]])
 
-    def _note(self, too_dear: Mask) -> None:
-        """Tells the gang's wait when the first of these could be within its loss budget, which grows faster."""
-        if too_dear.any():
-            policy, entries = self._policy, self._entries
-            gain, excess = (
-                policy.gpus - entries.columns.gpus[too_dear],
-                entries.work_lost[too_dear] - policy.loss_budget,
-            )
-            policy.wait.note_too_much_loss(float(np.min(excess[gain > 0] / gain[gain > 0], initial=math.inf)))
+
+def victim_side(entries: Entries, level: Branches, branch: Ints, among: Mask) -> VictimSide:
+    """Judges these entries, each of which is in that `branch` at this level."""
+    levels = entries.table.level[entries.index]
+    above_quota, keeps_share = np.zeros((2, 2, len(entries)), bool)  # for the leaf, and for the branch
+    uses_compared, uses_governed = np.zeros((2, len(entries)), bool)
+    for resource in level.compared:
+        use, quota, share, below = entries.table.queues.figures(resource)
+        charged = entries.charged(resource)
+        gone = below[levels] + charged
+        before = gone - entries.charged(resource, minimum=True)
+        uses_compared |= charged > 0
+        for side, queues in enumerate((entries.leaf, branch)):
+            above_quota[side] |= (use - quota)[queues] > before
+            keeps_share[side] |= ((use - share)[queues] >= gone) & (charged > 0)
+    for resource in level.preemptor.governed:
+        uses_governed |= entries.charged(resource) > 0
+    borrows = among & uses_compared & above_quota[0] & above_quota[1]
+    return VictimSide(borrows | (among & ~uses_governed), borrows & keeps_share[0] & keeps_share[1])
+
+
+def note_too_dear(entries: Entries, too_dear: Mask, wait: Wait, gpus: int) -> None:
+    """Tells a gang's wait when the first of these could be within its loss budget, which grows faster."""
+    if too_dear.any():
+        gain, excess = gpus - entries.columns.gpus[too_dear], entries.work_lost[too_dear] - wait.loss_budget(gpus)
+        wait.note_too_much_loss(float(np.min(excess[gain > 0] / gain[gain > 0], initial=math.inf)))

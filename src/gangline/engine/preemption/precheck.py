@@ -4,27 +4,38 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
+from gangline.engine.context.policy import VictimPolicy
 from gangline.engine.placement.bounds import Unplaced, most_that_fit, targets_for, viable_nodes
-from gangline.engine.placement.domains import domains_of
+from gangline.engine.placement.domains import domains_of, required_of_all
 from gangline.engine.placement.fit import allowed_room, big_enough, filter_results, room_under
 from gangline.engine.plugins.interface import FilterResult
-from gangline.engine.preemption.possible import PossibleVictims, possible_victims
+from gangline.engine.preemption.possible import PossibleVictims, Span, possible_victims
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import Entries, VictimTable
 from gangline.engine.tables.arrays import PLENTY, Floats, Ints, Mask, room_where
 from gangline.engine.tables.capacity import free_after
 from gangline.engine.tables.nodes import NodeTable
-from gangline.model.reasons import CapKind
+from gangline.model.reasons import CapKind, CauseKind
 from gangline.model.resources import is_device
 
 _MAX_DOMAINS = 32  # that are judged one by one
 
 Rooms = dict[PodSet, Ints]  # the most members of each set that each node could be made to take
+
+
+class Shortfall(NamedTuple):
+    """A refusal in which only a node's own pods, or a reservation, could keep a member from that node."""
+
+    policy: VictimPolicy
+    pod_sets: Sequence[PodSet]
+    lacking: tuple[PodSet, ...]  # these have too little room, wherever the others go
+    deepest: int  # the greatest `depth` of a possible victim
 
 
 class Precheck:
@@ -40,6 +51,13 @@ class Precheck:
         # Victims are in the way only on members' nodes, or of a reserve.
         self._is_local = len(self._for_reserves) == len(self._excesses)
         self._is_blockable = dict.fromkeys(pod_sets, False)  # a pod can be in its way, whatever the resources
+        self._is_by_node = not self._excesses and not any(each.shape.depends_on_pods for each in pod_sets)
+        key = required_of_all(pod_sets)
+        # What goes for a reserve may be anywhere.
+        domains = domains_of(self._context.nodes, (key,)).of if key and not self._for_reserves else None
+        self._span = Span(count_of(pod_sets), domains)
+        self._lacking: set[PodSet] = set()
+        self._deepest = -1
         self._unresolvable = {each: list(self._lasting_results(each)) for each in pod_sets}
 
     def rooms(self) -> Rooms | None:
@@ -50,6 +68,14 @@ class Precheck:
             for each, results in self._unresolvable.items()
         }
         return self._within(rooms)
+
+    def shortfall(self) -> Shortfall | None:
+        """What its refusal rests on, if that is of a kind that `refusals` can follow."""
+        lacking = tuple(each for each in self._pod_sets if each in self._lacking)
+        is_by_node = self._is_local and self._is_by_node
+        return (
+            Shortfall(self._victims.policy, self._pod_sets, lacking, self._deepest) if is_by_node and lacking else None
+        )
 
     def narrow(self, rooms: Rooms) -> Rooms | None:
         """The rooms, judged again with just the victims that are left, and each topology domain on its own."""
@@ -80,16 +106,21 @@ class Precheck:
                     each.shape, each.count, np.minimum(allowed_room(context.nodes, each.shape), room), results
                 )
             viable = viable_nodes(self._later, list(unplaced.values()), targets_for(unplaced, count_of(rooms)))
-        return (
-            None if viable is None else {pod_set: rooms[pod_set] * viable[each] for pod_set, each in unplaced.items()}
-        )
+        if viable is None:
+            self._lacking.update(rooms)
+            return None
+        return {pod_set: rooms[pod_set] * viable[each] for pod_set, each in unplaced.items()}
 
     def _within(self, rooms: Rooms) -> Rooms | None:
-        rooms, members = dict(rooms), count_of(self._pod_sets) if self._is_local else None
+        rooms, span = dict(rooms), self._span if self._is_local else None
         contested = self._contested(rooms) if self._is_local else np.ones(self._context.nodes.size, bool)
-        self.possible = possible_victims(self._victims, self._table, contested, members, self._for_reserves)
+        self.possible = possible_victims(self._victims, self._table, contested, span, self._for_reserves)
         if not self.possible.entries and not self._excesses:
+            lacking = (each for each, room in rooms.items() if not self._fits_free_room(each, room))
+            self._is_by_node &= (first := next(lacking, None)) is not None
+            self._lacking.update([first] if first else ())
             return None
+        self._deepest = max(self._deepest, int(self.possible.depth.max(initial=-1)))
         freeable = cache(self._freeable)
         for pod_set, room in rooms.items():
             # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.
@@ -97,9 +128,11 @@ class Precheck:
                 if (self._later.free(resource) // amount < room).any():
                     room = np.minimum(room, freeable(resource) // amount)
                     if room.sum() < pod_set.count:
+                        self._lacking.add(pod_set)
                         return None
             room = rooms[pod_set] = self._in_one_domain(pod_set, self._within_the_loss_budget(pod_set, room))
             if most_that_fit(room, self._unresolvable[pod_set]) < pod_set.count:
+                self._lacking.add(pod_set)
                 return None
         if self._excesses and not self._caps_could_be_kept:
             return None
@@ -107,6 +140,10 @@ class Precheck:
         if self._is_local:
             self.possible = on_usable
         return rooms if self._enough_may_go(on_usable, rooms) else None
+
+    def _fits_free_room(self, pod_set: PodSet, room: Ints) -> bool:
+        free_room = np.minimum(room, pod_set.shape.resources.room(self._later))
+        return could_take(self._context.nodes, pod_set, pod_set.count, free_room)
 
     @cached_property
     def anywhere(self) -> PossibleVictims:
@@ -123,6 +160,7 @@ class Precheck:
             self._is_blockable[pod_set] |= result.blocking is not None and bool(
                 result.blocking.tags or result.blocking.pool
             )
+            self._is_by_node &= result.blocking is not None or _is_fixed_or_reserved(result)
             if result.blocking is None and not is_eased and result.holds_for_every_pod:
                 yield replace(result, room=room_where(result.room > 0))
             elif result.blocking and result.blocking.domains is not None:
@@ -210,6 +248,7 @@ class Precheck:
             amounts = entries.requested(resource) * entries.is_outermost
             for queues in (entries.leaf, possible.branch):
                 if _capped_sums(queues, amounts, possible.most_lost_with(resource, queues)).sum() < lack:
+                    self._lacking.update(asking)
                     return False
         return True
 
@@ -222,6 +261,13 @@ def could_take(nodes: NodeTable, pod_set: PodSet, count: int, room: Ints) -> boo
 
 def _results(transaction: Transaction, pod_set: PodSet) -> list[FilterResult]:
     return filter_results(transaction, pod_set.shape, AssignmentKind.NOMINATE)
+
+
+def _is_fixed_or_reserved(result: FilterResult) -> bool:
+    kind = result.cause.kind
+    return kind in (CauseKind.MISSING_LABEL, CauseKind.RESERVED) or (
+        kind is CauseKind.TOPOLOGY and result.first_pod_only
+    )
 
 
 def _any_room(rooms: Rooms) -> Mask:

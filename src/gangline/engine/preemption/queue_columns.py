@@ -38,6 +38,7 @@ class QueueColumns:
         self._quota, self._queues = quota, list(quota.hierarchy.walk())
         self.number = {queue: number for number, queue in enumerate(self._queues, 1)}
         self.size = len(self._queues) + 1
+        self.governed = sorted({resource for queue in self._queues for resource in queue.governed})
         self._ancestors = np.full((max(len(queue.path) for queue in self._queues), self.size), -1)
         self._last_unreclaimable = np.full(self.size, -1)
         for queue, number in self.number.items():
@@ -72,6 +73,15 @@ class QueueColumns:
             self._figures[resource] = Figures._make(np.zeros(size) for size in (self.size, self.size, self.size, 1))
             self._write(resource, self._queues)
         return self._figures[resource]
+
+    def ancestors_at(self, depth: int) -> Ints:
+        """For each queue, the one at this depth on its path. It means nothing for those that are higher up."""
+        ancestors: Ints = self._ancestors[depth]
+        return ancestors
+
+    def at_or_below(self, chosen: Mask) -> Mask:
+        """These queues, and all that are below them."""
+        return np.asarray((chosen[self._ancestors] & (self._ancestors >= 0)).any(axis=0))
 
     def parting_from(self, leaf: QuotaNode) -> Parting:
         """Do not write to it."""

@@ -29,7 +29,7 @@ from gangline.engine.preemption.cost_bounds import CostBounds, NodeCost
 from gangline.engine.preemption.domain_costs import DomainCosts
 from gangline.engine.preemption.node_order import NodeOrder
 from gangline.engine.preemption.node_victims import Victims, deficits_on, victims_for
-from gangline.engine.preemption.precheck import Precheck, Rooms, could_take
+from gangline.engine.preemption.precheck import Precheck, Rooms, Shortfall, could_take
 from gangline.engine.preemption.priority_ranks import ranks_by_level
 from gangline.engine.preemption.reprieve import reprieve
 from gangline.engine.preemption.victim_set import Cost, VictimSet
@@ -38,6 +38,7 @@ from gangline.engine.tables.arrays import Ints, Mask
 from gangline.model.gangs import Minimum
 
 _STEPS_FOR_A_NODE = 40  # in the greedy tries, each node gets this long to find its cheapest set
+_STEPS_FOR_A_REPRIEVE = 16  # on a large cluster, where each is a search for room
 _MAX_MEMBERS_TO_BACKTRACK = 100
 _PART_OF_THE_BUDGET = 16
 _ON_A_FAILING_NODE = 10**9
@@ -65,11 +66,12 @@ class VictimSearch:
         self.victims = victims
         self.choices: NodeChoices = []
         self.node_order: NodeOrder | None = None  # set if the next like pod could start from it
+        self.shortfall: Shortfall | None = None  # may be set if it is refused
         self._placer, self._pod_sets, self._budget, self._table = placer, pod_sets, budget, table
         self._context, self._transaction, self._nodes = victims.context, placer.transaction, placer.transaction.nodes
         self._members = count_of(pod_sets)
         self._for_caps = CapVictims(victims)
-        self._has_reprieved = False
+        self._has_reprieved, self._steps_for_a_reprieve = False, 1
         self._seen: set[Hashable] = set()
         self._domain_costs: DomainCosts | None = None
 
@@ -88,6 +90,7 @@ class VictimSearch:
             return SearchResult.REFUSED
         precheck = Precheck(victims, self._table, self._pod_sets)
         if (rooms := precheck.rooms()) is None:
+            self.shortfall = precheck.shortfall()
             return SearchResult.REFUSED
         victims.price_by(ranks_by_level(precheck.possible, self._transaction.later, first.shape, rooms[first] > 0))
         self._bounds = CostBounds(victims, precheck.possible)
@@ -118,6 +121,7 @@ class VictimSearch:
         if fewer and (len(pod_sets) > 1 or len(self._results(pod_sets[0].shape)) > 1):  # else the sums have said it all
             fewer = precheck.viable_without_victims(fewer)
         if fewer is None:
+            self.shortfall = precheck.shortfall()
             return SearchResult.REFUSED
         is_narrower, rooms = any((fewer[each] < rooms[each]).any() for each in rooms), fewer
         if (is_narrower or self._domain_costs) and self._first_try(rooms, hints, {}, is_hasty=False):
@@ -144,6 +148,7 @@ class VictimSearch:
         ways = math.comb(int(np.count_nonzero(rooms[main])) + main.count - 1, main.count) * len(self._bounds.entries)
         withheld = budget.steps - budget.steps // _PART_OF_THE_BUDGET if ways > budget.steps > 0 else 0
         budget.steps -= withheld
+        self._steps_for_a_reprieve = _STEPS_FOR_A_REPRIEVE if withheld else 1
         is_placed = self._backtrack([], {pod_set: pod_set.count for pod_set in self._pod_sets}, rooms)
         failure = SearchResult.BUDGET_SPENT if budget.steps <= 0 else SearchResult.EXHAUSTED
         budget.steps += withheld
@@ -208,17 +213,25 @@ class VictimSearch:
         optimistic: bool,
     ) -> list[int]:
         """Places up to so many like members: in free room first, and then on the cheapest nodes. Returns their rows."""
-        within = viable * np.int64(count)
+        within, later = viable * np.int64(count), self._transaction.later
         rows = [] if hinted is None else self._placer.fill(shape, count, np.minimum(hinted, within))
-        if not is_full(self._transaction.later, shape):
+        if not is_full(later, shape):
             rows += self._placer.fill(shape, count - len(rows), within)
         if len(rows) == count:
             return rows
         if shape not in orders:
             orders[shape] = NodeOrder(self._bounds.in_order(shape, viable))
         order, names, results = orders[shape], self._nodes.name_ranks(), self._results(shape)
+        # Pricing a node is in vain while the gang has yet to earn a right to any of its victims.
+        right_from = 0 if optimistic or self._members == 1 else self._least_depth_with_a_right()
         while len(rows) < count and (node := order.pop()):
             row = node.row
+            if (
+                right_from
+                and 0 <= self._bounds.deepest_by_node[row] < right_from
+                and not shape.resources.fits(later)[row]
+            ):
+                continue
             victims = self._cheapest_on(row, shape, results, order, optimistic)
             if victims is None:
                 continue
@@ -233,9 +246,18 @@ class VictimSearch:
                     *(each.row for victim in victims for each in victim.assignments if viable[each.row]),
                 }:
                     order.push(NodeCost(_UNPRICED, int(names[changed]), changed))
+                right_from = right_from and self._least_depth_with_a_right()
             if len(rows) < count:  # even after a failed try, which has written to the results' arrays
                 results = self._results(shape)
         return rows
+
+    def _least_depth_with_a_right(self) -> int:
+        """The highest level of the queues at which the gang may reclaim, with no more victims than it has."""
+        policy, freed = self.victims.policy, self.victims.freed
+        depths = (
+            len(x.preemptor.path) - 1 for x in policy.sources.levels[::-1] if policy.rules.strategy(x, freed, False)
+        )
+        return next(depths, len(policy.request.leaf.path))
 
     def _cheapest_on(
         self, row: int, shape: Shape, results: list[FilterResult], order: NodeOrder, optimistic: bool
@@ -285,6 +307,8 @@ class VictimSearch:
         if not pod_sets and self._for_caps.are_too_many_to_try():
             self._budget.steps -= _STEPS_FOR_A_NODE
             return self._for_caps.make_good_the_reserves(optimistic=True) and self._conclude(choices)
+        if not pod_sets and self._lacks_rights_it_could_earn():
+            return False
         if not pod_sets:
             return any(self._conclude_with(each, choices) for each in list(self._for_caps.every_set(self._budget)))
         if any(pod_set.shape.depends_on_pods for pod_set in pod_sets):  # then a closed node may open again
@@ -305,6 +329,15 @@ class VictimSearch:
                 return True
             room[row] = 0  # every way with one more member there has been tried
         return False
+
+    def _lacks_rights_it_could_earn(self) -> bool:
+        """Whether these victims may not go.
+
+        Then no reprieve would help: fewer earn less, and are tried in their turn.
+        """
+        victims = self.victims
+        is_plain = not victims.request.quota.has_caps and not any(each.shape.depends_on_pods for each in self._pod_sets)
+        return is_plain and bool(victims.policy.denies(victims.freed, optimistic=False, final=True))
 
     def _go_on(self, option: _Option, choices: NodeChoices, left: dict[PodSet, int], rooms: Rooms) -> bool:
         node, pod_set, victims = option
@@ -354,7 +387,7 @@ class VictimSearch:
         return filter_results(self._transaction, shape, AssignmentKind.NOMINATE)
 
     def _conclude_with(self, for_caps: Victims, choices: NodeChoices) -> bool:
-        self._budget.steps -= 1 + len(self.victims.victims)
+        self._budget.steps -= 1 + self._steps_for_a_reprieve * len(self.victims.victims)
         with self._transaction.savepoint() as savepoint:
             self.victims.take(for_caps)
             if self._conclude(choices):

@@ -50,20 +50,22 @@ class VictimTable:
     def __init__(self, context: PassContext) -> None:
         self.candidates, self.queues = Candidates(context), QueueColumns(context.quota)
         self.protection_ends = math.inf  # when the first `minRuntime` that this pass has met runs out
+        self.listings = 0  # how often nodes have been listed
         self._clear()
 
     def _clear(self) -> None:
         size = self.candidates.context.nodes.size
         self._starts, self._counts = np.zeros(size, np.int64), np.full(size, _UNLISTED)
+        self.listed_at = np.zeros(size, np.int64)  # `listings` when each node last was
         self._protected_until = np.full(size, math.inf)
         self._budgets: dict[str, int] = {}
         self._by_resource: dict[tuple[str, str], Floats] = {}
         self._outdated = 0
         self._left: tuple[Hashable, Floats] | None = None  # of each budget, and as of when
         # By entry. The first few are what picks entries out, before their other columns are read.
-        self.row, self.leaf = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self.row, self.leaf, self.level = np.zeros((3, 0), np.int64)
         self.due = np.zeros(0)  # when its running pods are declared to have ended; -inf if it gives way to anyone
-        self._is_current = np.zeros(0, bool)
+        self.is_current = np.zeros(0, bool)
         self.victims: list[Victim] = []
         self._requests: list[dict[str, int]] = []
         self.data = np.zeros((0, len(Columns._fields)))  # with room to grow
@@ -88,7 +90,7 @@ class VictimTable:
         for row in candidates.changed_rows:
             if row < len(nodes) and (count := self._counts.item(row)) != _UNLISTED:
                 start = self._starts.item(row)
-                self._is_current[start : start + count] = False
+                self.is_current[start : start + count] = False
                 self._counts[row], self._outdated = _UNLISTED, self._outdated + count
         candidates.changed_rows.clear()
         if self._outdated > max(_LEAST_TO_TIDY, len(self.victims) // 2):
@@ -97,8 +99,12 @@ class VictimTable:
         self.protection_ends = min(
             self.protection_ends, float(self._protected_until.min(where=nodes, initial=math.inf))
         )
-        listed: Mask = self._is_current & nodes[self.row]
+        listed: Mask = self.is_current & nodes[self.row]
         return listed
+
+    def under_a_budget(self) -> Mask:
+        """The entries whose victims have a disruption budget."""
+        return self.data[: len(self.victims), Columns._fields.index("budget")] > 0
 
     def requested(self, resource: str) -> Floats:
         """What each entry's pods on its own node ask for."""
@@ -135,6 +141,8 @@ class VictimTable:
     def _append(self, rows: list[int]) -> None:
         if not rows:
             return
+        self.listings += 1
+        self.listed_at[rows] = self.listings
         first, keys, values = len(self.victims), [], []
         describe, requests_of = cache(self._describe), cache(lambda victim: requests_by_row(victim.assignments))
         for row in rows:
@@ -151,17 +159,18 @@ class VictimTable:
                 pods = victim.assignments
                 leaf, due, start, rest = describe(victim) if len(pods) > 1 else self._describe(victim)
                 self._requests.append(requests_of(victim)[row] if len(pods) > 1 else pods[0].shape.amounts)
-                keys.append((row, leaf, due))
+                keys.append((row, leaf, start[1], due))
                 values.append((*start, whole - position, *rest))
         if not values:
             return
         if len(self.victims) > len(self.data):
             self.data = np.concatenate([self.data[:first], np.zeros((len(self.victims), self.data.shape[1]))])
         self.data[first : len(self.victims)] = values
-        new_rows, leaves, dues = np.array(keys).T
+        new_rows, leaves, levels, dues = np.array(keys).T
         self.row, self.leaf = np.append(self.row, new_rows.astype(int)), np.append(self.leaf, leaves.astype(int))
-        self.due, self._is_current = np.append(self.due, dues), grown(self._is_current, len(self.victims))
-        self._is_current[first:] = True
+        self.level = np.append(self.level, levels.astype(int))
+        self.due, self.is_current = np.append(self.due, dues), grown(self.is_current, len(self.victims))
+        self.is_current[first:] = True
 
     def _describe(self, victim: Victim) -> tuple[int, float, tuple[float, ...], tuple[float, ...]]:
         """A victim's leaf, its `due`, and its columns before and after `to_whole`."""

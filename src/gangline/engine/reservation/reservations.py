@@ -12,13 +12,14 @@ from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.running import Overruns
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState, waits_since
-from gangline.engine.context.policy import policy_for
+from gangline.engine.context.policy import VictimPolicy, policy_for
 from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import big_enough
 from gangline.engine.placement.variants import confined, least_charge, variants_of
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.order import Tiers, tiers_of
+from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.wait import Wait
 from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
@@ -70,6 +71,7 @@ class Reservations:
         self._failed: dict[GangRequest, int] = {}  # with the length of the context's change log
         self._overlaps: dict[Hashable, bool] = {}
         self._evictable: dict[Hashable, bool] = {}  # would-be backfill, as judged at one length of the change log
+        self._policies: dict[Reservation, VictimPolicy] = {}
         self._judged_at = -1
 
     def find(self, state: GangState, counts_evictions: bool = True) -> Reservation | None:
@@ -235,7 +237,11 @@ class Reservations:
         if context.cluster.budgets.allowed and any(map(context.cluster.budgets.lowered_by, gang.schedulable)):
             return False
         if self._judged_at != len(context.changes) or not context.settings.batching:
-            self._judged_at, self._evictable = len(context.changes), {}
+            self._judged_at, self._evictable, self._policies = len(context.changes), {}, {}
+        if reservation not in self._policies:
+            self._policies[reservation] = policy_for(context, reserver)
+        if self._policies[reservation].could_limit_loss(state.leaf):
+            return False
         key = reservation, state.leaf, gang.priority, tuple(pod_sets)
         if key not in self._evictable:
             self._evictable[key] = self._could_evict(*key)
@@ -254,8 +260,7 @@ class Reservations:
         charge = tuple(amounts.items())
         freed = FreedUsage.of_one(leaf, priority, VictimCharge(charge, charge))
         with self._context.quota.assuming(leaf, priority, Protection.NONE, charge):
-            policy = policy_for(self._context, reservation.request)
-            return not policy.limits_loss(leaf, freed) and not policy.rules.denies(freed)
+            return not ReclaimRules(reservation.request).denies(freed)
 
 
 def _soonest_first(offer: _Offer) -> tuple[float, bool, Tiers]:

@@ -12,13 +12,13 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState, waits_since, without
-from gangline.engine.pending.gangs import PendingGangs
+from gangline.engine.pending.failures import FailedSearches
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.grounds import Grounds
-from gangline.engine.preemption.victim_table import VictimTable
+from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.scheduling.cached_search import CachedSearch
 from gangline.engine.scheduling.declared_ends import DeclaredEnds
@@ -51,17 +51,17 @@ class Allocator:
         self,
         context: PassContext,
         queue: ActiveQueue,
-        table: VictimTable,
+        refusals: Refusals,
         evictions: Evictions,
         reservations: Reservations,
-        pending: PendingGangs,
+        failures: FailedSearches,
     ) -> None:
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
         self._contention = Contention(context.transaction, waiting)
-        self._search = CachedSearch(context, table, self._contention, pending.failures)
+        self._search = CachedSearch(context, refusals, self._contention, failures)
         self._models = ModelSearch(context, self._search, self._contention)
-        self._holding, self._pending = HoldingSearch(context, self._models), pending
+        self._holding = HoldingSearch(context, self._models)
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -79,7 +79,7 @@ class Allocator:
         state.nominated = set()
         if self._keeps_its_nominations(state):
             state.result = SearchResult.PLACED
-        elif not self._is_still_refused(state):
+        else:
             state.result = self._try_minimum(state).result
         if state.result is SearchResult.PLACED:
             self._reservations.end(gang)
@@ -141,10 +141,6 @@ class Allocator:
             each.planned = True
         state.minimum_is, state.nominated, state.postponed = AssignmentKind.NOMINATE, set(held), None
         return True
-
-    def _is_still_refused(self, state: GangState) -> bool:
-        was_refused = state.result is SearchResult.REFUSED and not state.postponed and not state.overrun_right
-        return was_refused and self._pending.is_hopeless(self._context, state.gang.id)
 
     def _try_minimum(self, state: GangState) -> Allocation:
         """Tries each choice of subgroups, all without evictions first. If none fits, the preferred one stands."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.placement.topology_search import place_by_topology
 from gangline.engine.preemption.node_order import NodeOrder
+from gangline.engine.preemption.precheck import Shortfall
 from gangline.engine.preemption.search import VictimSearch
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
@@ -50,6 +52,7 @@ class Allocation:
     victims: VictimSet | None = None
     node_order: tuple[Hashable, NodeOrder] | None = None  # for the next like pod, with what that must be like
     hold: Hold | None = None  # set if no nomination is to be written
+    shortfall: Shortfall | None = None  # may be set if it was refused
 
 
 class _KeptOrder(NamedTuple):
@@ -76,12 +79,13 @@ class RoomSearch:
         self.wait = Wait(request.waits_since, context.now, context.quota.leaf_of(request.queue), context.settings)
         if request.is_elastic:
             return self._for_elastic_pods(request, nominated, bias)
-        failure = SearchResult.REFUSED
+        failure, shortfall = SearchResult.REFUSED, None
         for allocation in self._tries_for_minimum(request, nominated, bias):
             if allocation.result is SearchResult.PLACED:
                 return allocation
-            failure = max(failure, allocation.result)
-        return Allocation(failure)
+            failure, shortfall = max(failure, allocation.result), allocation.shortfall  # the last has the most victims
+        is_proven = failure is SearchResult.REFUSED and len(list(islice(selections_of(request), 2))) == 1
+        return Allocation(failure, shortfall=shortfall if is_proven else None)
 
     @contextmanager
     def dry_run(self, request: GangRequest) -> Iterator[Allocation]:
@@ -196,7 +200,7 @@ class RoomSearch:
             Placer(transaction, AssignmentKind.NOMINATE, bias), victims, selection, budget, self._table
         )
         if (result := search.run(self._hints(selection, nominated), kept)) is not SearchResult.PLACED:
-            return Allocation(result)
+            return Allocation(result, shortfall=search.shortfall)
         allocation = self._in_free_room(victims, selection, search.choices, bias, budget)
         if allocation is None:
             for pod_set, rows in search.choices:

@@ -14,6 +14,7 @@ from gangline.engine.placement.search import SearchResult
 from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.later_reprieves import LaterReprieves
+from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
 from gangline.engine.scheduling.allocate import Allocator
@@ -31,7 +32,7 @@ _MAX_ROUNDS = 64
 
 
 def run_pass(
-    context: PassContext, pending: PendingGangs, table: VictimTable, limit: PassLimit, is_explained: bool
+    context: PassContext, pending: PendingGangs, refusals: Refusals, limit: PassLimit, is_explained: bool
 ) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
@@ -44,7 +45,7 @@ def run_pass(
         if is_explained or admitted or context.cluster.gang_index.incomplete or _could_evict_overruns(context)
         else None
     )
-    loop = PassLoop(context, pending, table, limit, admitted, unfit, starving or StarvingGangs.none(context.quota))
+    loop = PassLoop(context, pending, refusals, limit, admitted, unfit, starving or StarvingGangs.none(context.quota))
     loop.run()
     return loop
 
@@ -56,7 +57,7 @@ class PassLoop:
         self,
         context: PassContext,
         pending: PendingGangs,
-        table: VictimTable,
+        refusals: Refusals,
         limit: PassLimit,
         admitted: list[Gang],
         unfit: list[Assignment],
@@ -64,10 +65,10 @@ class PassLoop:
     ) -> None:
         self.context, self.pending, self._limit = context, pending, limit
         self.gangs = {gang.id: GangState(context, gang) for gang in admitted}
-        self.table, self.evictions, self.reservations = table, Evictions(context), Reservations(context)
+        self.table, self.evictions, self.reservations = refusals.table, Evictions(context), Reservations(context)
         self._may_reserve = ReservationCandidates(context, starving, self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
-        self._allocator = Allocator(context, self._queue, table, self.evictions, self.reservations, pending)
+        self._allocator = Allocator(context, self._queue, refusals, self.evictions, self.reservations, pending.failures)
         self._reprieves = LaterReprieves(context, self.evictions)
         self._rivals = Rivals(context, self._queue, self.evictions)
         self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
