@@ -10,10 +10,11 @@ from gangline.engine.api import Engine, Reasons
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 from tests.properties.seeds import for_seeds
-from tests.support.builders import NOW, apart, budget, flatten, gang, node, queue
+from tests.support.builders import GPU, NOW, apart, budget, flatten, gang, node, queue
 from tests.support.planning import read
 
 _SIZES = [(1, 1), (1, 1), (1, 2), (1, 2), (1, 4), (2, 2), (2, 4), (3, 4)]  # workers, and the GPUs of each
+_MODEL = "nvidia.com/gpu.product"
 _AGES = [5, 100, 400, 900, 3000, 50_000]
 
 
@@ -29,11 +30,18 @@ class Busy:
         rng, fair = self._rng, 4 * len(self._free) // len(self._teams)
         quotas = {team: rng.randint(0, fair + 1) for team in self._teams}
         for index, name in enumerate(self._free):
-            yield node(name, gpu=4, cpu=rng.choice([5, 64]), rack=f"r{index // 3}", model="ab"[index % 2])
+            yield node(name, gpu=4, cpu=rng.choice([5, 64]), rack=f"r{index // 3}", **{_MODEL: "ab"[index % 2]})
+        names_models = rng.choice([0, 0, 0.5, 1])
+
+        def quota(gpus):
+            return {f"{GPU}@a": gpus // 2, f"{GPU}@b": gpus - gpus // 2} if rng.random() < names_models else gpus
+
         for department in ("d0", "d1"):
-            yield queue(department, sum(quotas[team] for team, its in self._teams.items() if its == department))
+            yield queue(department, quota(sum(quotas[team] for team, its in self._teams.items() if its == department)))
         for team, department in self._teams.items():
-            yield queue(team, quotas[team], parent=department, **({"minRuntime": "5m"} if rng.random() < 0.1 else {}))
+            yield queue(
+                team, quota(quotas[team]), parent=department, **({"minRuntime": "5m"} if rng.random() < 0.1 else {})
+            )
         for _ in range(40):
             yield from self.job(rng.choice(_AGES), is_running=True)
         for _ in range(10):
@@ -51,7 +59,7 @@ class Busy:
                 return []
             self._free.update({each: self._free[each] - gpus for each in own["on"]})
         else:
-            own |= {"nodeSelector": {"model": rng.choice("ab")}} if rng.random() < 0.4 else {}
+            own |= {"nodeSelector": {_MODEL: rng.choice("ab")}} if rng.random() < 0.4 else {}
             own |= {"affinity": apart(job=name)} if workers > 1 and not has_launcher and rng.random() < 0.3 else {}
             shared |= {"notes": {"topology-required": "rack"}} if workers > 1 and rng.random() < 0.3 else {}
         members = gang(name, workers, minimum, part=f"{name}-worker", gpu=gpus, cpu=gpus, **shared, **own)
@@ -59,7 +67,7 @@ class Busy:
         return flatten(members, launcher, [budget(name, 0, job=name)] if rng.random() < 0.1 else [])
 
 
-@for_seeds(cost=8, keeps=0.4, evicts=0.4)
+@for_seeds(cost=8, also=(85,), keeps=0.4, evicts=0.4)
 def test_a_long_lived_engine_plans_as_a_new_one_while_jobs_come_and_go(seed):
     rng, now, did = Random(seed), NOW, Counter()
     busy, settings = (

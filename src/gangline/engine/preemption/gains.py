@@ -18,7 +18,6 @@ from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.model.resources import is_device
 
-NO_DEPTH = -1
 _MAX_CONTENTS = 4  # that are remembered of one node
 
 

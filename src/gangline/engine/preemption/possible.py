@@ -150,6 +150,7 @@ class _Judge:
             self._possible |= (first | second) & ~dear & keeps_budgets
             by_share, too_dear, could_break = by_share | second, too_dear | dear, could_break | (first & breaks)
         self._credits.clear()
+        victims.deepest = int(self._depth.max(where=self._possible, initial=victims.deepest))
         if victims.context.quota.is_shared and preempted.any():
             for queue in self._leaf.path:
                 may_grow = self._could_end_within(queue, self._rules.most_by_preempting(queue), queue.governed)

@@ -35,7 +35,7 @@ class Shortfall(NamedTuple):
     policy: VictimPolicy
     pod_sets: Sequence[PodSet]
     lacking: tuple[PodSet, ...]  # these have too little room, wherever the others go
-    deepest: int  # the greatest `depth` of a possible victim
+    deepest: int  # as in `VictimSet`
 
 
 class Precheck:
@@ -57,7 +57,6 @@ class Precheck:
         domains = domains_of(self._context.nodes, (key,)).of if key and not self._for_reserves else None
         self._span = Span(count_of(pod_sets), domains)
         self._lacking: set[PodSet] = set()
-        self._deepest = -1
         self._unresolvable = {each: list(self._lasting_results(each)) for each in pod_sets}
 
     def rooms(self) -> Rooms | None:
@@ -74,7 +73,9 @@ class Precheck:
         lacking = tuple(each for each in self._pod_sets if each in self._lacking)
         is_by_node = self._is_local and self._is_by_node
         return (
-            Shortfall(self._victims.policy, self._pod_sets, lacking, self._deepest) if is_by_node and lacking else None
+            Shortfall(self._victims.policy, self._pod_sets, lacking, self._victims.deepest)
+            if is_by_node and lacking
+            else None
         )
 
     def narrow(self, rooms: Rooms) -> Rooms | None:
@@ -120,7 +121,6 @@ class Precheck:
             self._is_by_node &= (first := next(lacking, None)) is not None
             self._lacking.update([first] if first else ())
             return None
-        self._deepest = max(self._deepest, int(self.possible.depth.max(initial=-1)))
         freeable = cache(self._freeable)
         for pod_set, room in rooms.items():
             # Devices are the likeliest to be lacking, and then the sums for the other resources are not needed.

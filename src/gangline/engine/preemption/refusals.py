@@ -13,9 +13,10 @@ from gangline.engine.cluster.request import GangRequest, PodSet
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.context.context import PassContext
 from gangline.engine.placement.fit import big_enough
-from gangline.engine.preemption.gains import NO_DEPTH, Gains, Moment, NodeContents, Rights, Takeable
+from gangline.engine.preemption.gains import Gains, Moment, NodeContents, Rights, Takeable
 from gangline.engine.preemption.possible import note_too_dear
 from gangline.engine.preemption.precheck import Shortfall
+from gangline.engine.preemption.victim_set import NO_DEPTH
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.freed import NOTHING_FREED
 from gangline.engine.quota.limits import QuotaRequest

@@ -18,6 +18,7 @@ from gangline.model.plans import EvictionRight
 from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
 
+NO_DEPTH = -1
 PAUSED = Denial(DenialKind.PAUSED)  # stands for any pause; a request does not say which
 
 _Kind = tuple[QuotaNode, int, VictimCharge, bool]  # all that the rules see of a victim, and whether it is exempt
@@ -49,6 +50,7 @@ class VictimSet:
         self._minimum_waits = self.request.gang.minimum_is is AssignmentKind.NOMINATE
         self.evicts_nobody = self.request.gang.is_paused or self._minimum_waits
         self.has_met_a_budget = False  # one that has kept a victim from going
+        self.deepest = NO_DEPTH  # the greatest depth in the queues of any victim that could earn the gang a right
         self.victims: dict[Victim, None] = {}
         self.freed = FreedUsage()
         self.gone: set[str] = set()  # the pods that are out of the views
