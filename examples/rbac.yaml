@@ -45,6 +45,11 @@ rules:
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # To find cluster-autoscaler.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  # To hear an autoscaler's refusals, and to keep held nodes from scale-down.
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -58,6 +63,9 @@ metadata: {name: gangline, namespace: kube-system}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gangline], verbs: [get, update]}
+  # To make placeholders, which the Deployment owns.
+  - {apiGroups: [""], resources: [pods], verbs: [create, deletecollection]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [gangline], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -11,7 +11,8 @@ budgetGrace: 10m
 reclaimPatience: 0s
 pauseEvictions: false
 maxEvictionsPerMinute: 500
-evictionDelay: 0s
+evictionDelay: null  # 0s, or 3m where the cluster grows
+clusterGrows: null  # true if an autoscaler is found
 reserveAfter: 10m
 reserveHorizon: 12h
 volumeTimeout: 10m

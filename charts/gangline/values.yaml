@@ -37,12 +37,17 @@ podAnnotations: {}
 flowSchema:
   enabled: true
 
+# After an uninstall, a Job removes the marks that keep nodes from scale-down (docs/autoscalers.md).
+cleanUp:
+  enabled: true
+
 rbac:
   # Further rules for the ClusterRole.
   extraRules: []
 
 admission:
-  # Holds gangline's own account to the fields of pods and jobs that an eviction changes.
+  # Holds gangline's own account to the fields of pods and jobs that an eviction changes, to placeholders, and to
+  # the marks on nodes.
   limitAccount:
     enabled: true
   # Keeps tenants from changing the terms on which a pod was placed, and from passing it off as a system pod.

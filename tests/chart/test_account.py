@@ -6,17 +6,25 @@ import pytest
 import yaml
 
 from gangline.formats.kubernetes import keys
+from gangline.formats.kubernetes.scale_ups import placeholder_pods
 from gangline.formats.workloads.rows import rows
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
-from tests.support.builders import kind_of, pod
-from tests.support.chart import CHART, account_token, refusal, render
+from gangline.model.pod_spec import PodSpec
+from gangline.model.scale_ups import Placeholders
+from tests.support.builders import kind_of, node, pod
+from tests.support.chart import CHART, Release, account_token, refusal, render
 from tests.support.definitions import define
-from tests.support.live import eventually, path_of
+from tests.support.live import eventually, gangline, path_of
 from tests.support.operators import custom
 
 NOTED = {"annotations": {keys.SUSPENDED: "{}"}}
 LISTED_BY = "training.kubeflow.org/operator-name"
+(PLACEHOLDER,) = placeholder_pods("a/b", "ml/g", Placeholders(PodSpec((("cpu", 1),)), 1), 0).values()
+
+
+def placeholder_with(**spec):
+    return PLACEHOLDER | {"spec": PLACEHOLDER["spec"] | spec}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +35,7 @@ def refusal_of(cluster, release):
     pytorch = custom("kubeflow.org/v1", "PyTorchJob", "object", {"runPolicy": {"backoffLimit": 1}, "image": "a"})
     for owner in (pytorch, ray := custom("ray.io/v1", "RayJob", "object", {"entrypoint": "a"})):
         define(cluster, kind_of(owner))
-    cluster.create(victim, pytorch, ray)
+    cluster.create(victim, pytorch, ray, machine := node("object", cordoned=True))
 
     config = json.loads(cluster.plane.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": account_token(cluster, release)}
@@ -35,10 +43,15 @@ def refusal_of(cluster, release):
     account = cluster.enter(connect(CredentialSource(kubeconfig, None)))
     paths = {"pod": f"{path_of(victim)}/status", "pytorchjob": path_of(pytorch), "rayjob": path_of(ray)}
 
+    paths["node"] = path_of(machine)
+
     def refusal_of(kind, patch):
+        if kind == "new pod":
+            return refusal(cluster, account.post(f"/api/v1/namespaces/{release.namespace}/pods", patch, dry_run=True))
         return refusal(cluster, account.patch(paths[kind], patch, dry_run=True))
 
     eventually(lambda: "limit-account" in refusal_of("rayjob", {"spec": {"entrypoint": "b"}}))
+    eventually(lambda: "limit-scale-up" in refusal_of("node", {"spec": {"unschedulable": False}}))
     return refusal_of
 
 
@@ -50,9 +63,11 @@ def refusal_of(cluster, release):
         ("pod", {"metadata": {"annotations": {"volcano.sh/controller-out-of-sync": "true"}}}),
         ("pytorchjob", {"metadata": NOTED, "spec": {"runPolicy": {"suspend": True}}}),
         ("rayjob", {"metadata": NOTED, "spec": {"suspend": True, "shutdownAfterJobFinishes": True}}),
+        ("node", {"metadata": {"annotations": keys.NODE_MARKS | {keys.HELD_BY: "a/b"}}}),
+        ("new pod", PLACEHOLDER),
     ],
 )
-def test_it_may_do_what_an_eviction_needs(refusal_of, kind, patch):
+def test_it_may_do_what_an_eviction_or_a_scale_up_needs(refusal_of, kind, patch):
     assert refusal_of(kind, patch) == ""
 
 
@@ -70,6 +85,13 @@ def test_it_may_do_what_an_eviction_needs(refusal_of, kind, patch):
         ("pytorchjob", {"metadata": {"labels": {LISTED_BY: "x"}}}),
         ("pytorchjob", {"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "A", "name": "a", "uid": "a"}]}}),
         ("rayjob", {"metadata": NOTED, "spec": {"entrypoint": "b"}}),
+        ("node", {"metadata": {"labels": {"pool": "other"}}}),
+        ("node", {"metadata": {"annotations": {"other": "x"}}}),
+        ("node", {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}),
+        ("new pod", placeholder_with(schedulerName="default-scheduler")),
+        ("new pod", placeholder_with(nodeName="n0")),
+        ("new pod", placeholder_with(containers=[{"name": "main", "image": "app"}])),
+        ("new pod", placeholder_with(volumes=[{"name": "data", "emptyDir": {}}])),
     ],
 )
 def test_it_may_do_nothing_else(refusal_of, kind, patch):
@@ -103,3 +125,29 @@ def test_a_row_of_the_settings_widens_the_role_and_the_policy_by_what_it_names()
     policy = json.dumps(next(each for each in manifests if each["metadata"]["name"].endswith("limit-account")))
     assert "example.com/seen" in policy
     assert "may change only paused in spec.a" in policy
+
+
+def test_the_clean_up_jobs_account_may_do_what_its_command_needs(cluster, release):
+    plain = render(release.name, release.namespace)
+    *rights, job = sorted(
+        (each for each in render(release.name, release.namespace, hooks=True) if each not in plain),
+        key=lambda each: each["kind"] == "Job",
+    )
+    cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(job))
+    cluster.kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(rights))
+    marked, spec = node("marked"), job["spec"]["template"]["spec"]
+    marked["metadata"]["annotations"] = keys.NODE_MARKS | {keys.HELD_BY: " ".join([release.lease, *keys.NODE_MARKS])}
+    cluster.create(marked)
+    config = json.loads(cluster.plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "token": account_token(cluster, Release(spec["serviceAccountName"], release.namespace))
+    }
+    (kubeconfig := cluster.plane.folder / "clean-up").write_text(json.dumps(config))
+    eventually(lambda: gangline(*spec["containers"][0]["args"], f"--kubeconfig={kubeconfig}").returncode == 0)
+    assert "annotations" not in cluster.get(path_of(marked))["metadata"]
+    cluster.delete(path_of(marked))
+
+
+def test_a_release_that_never_grows_has_no_right_to_and_no_hook():
+    text = json.dumps(render(hooks=True, settings={"clusterGrows": False}))
+    assert not [word for word in ("deletecollection", "limit-scale-up", "post-delete") if word in text]

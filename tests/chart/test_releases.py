@@ -16,11 +16,12 @@ RIGHTS = {
     "scheduling.volcano.sh/podgroups": f"{READ} patch",
     **{f"{kind.group}/{kind.plural}": f"{READ} get patch" for kind in kinds_for() if kind.group == "kubeflow.org"},
     "ray.io/rayjobs": f"{READ} get patch",
+    "sparkoperator.k8s.io/sparkapplications": f"{READ} get patch",
     "scheduling.k8s.io/priorityclasses": READ,
     "pods": f"{READ} get delete",
     "pods/binding": "create",
     "pods/status": "patch",
-    "nodes": READ,
+    "nodes": f"{READ} patch",
     "namespaces": READ,
     "persistentvolumes": f"{READ} get update",
     "persistentvolumeclaims": f"{READ} get update",
@@ -35,6 +36,8 @@ RIGHTS = {
     "storage.k8s.io/csidrivers": READ,
     "storage.k8s.io/csistoragecapacities": READ,
     "storage.k8s.io/volumeattachments": READ,
+    "events": READ,
+    "configmaps/cluster-autoscaler-status": "list",
     "events.k8s.io/events": "create",
     "admissionregistration.k8s.io/validatingadmissionpolicies": "list",
     "admissionregistration.k8s.io/validatingwebhookconfigurations": "list",
@@ -62,6 +65,7 @@ def rights(cluster, release, namespace):
 def test_the_account_has_these_rights_and_no_others(cluster, release):
     everywhere = {(verb, resource) for resource, verbs in RIGHTS.items() for verb in verbs.split()}
     at_home = {("create", LEASES), ("get", f"{LEASES}/gangline"), ("update", f"{LEASES}/gangline")}
+    at_home |= {("create", "pods"), ("deletecollection", "pods"), ("get", "apps/deployments/gangline")}
     assert rights(cluster, release, "default") == everywhere
     assert rights(cluster, release, release.namespace) == everywhere | at_home
 

@@ -28,6 +28,8 @@ def test_a_plan_as_json():
         "binds": [{"pod": "default/a", "node": "n0"}],
         "nominations": [{"pod": "default/b", "node": "n1"}],
         "evictions": [],
+        "scaleUps": [],
+        "heldNodes": [],
         "volumes": [],
         "incomplete": [],
         "waiting": [{"gang": "default/b", "pods": ["default/b"], "reason": "WaitingForRoom", "estimatedStart": None}],

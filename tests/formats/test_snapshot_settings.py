@@ -33,6 +33,7 @@ UNUSUAL = {
     "pause_evictions": True,
     "max_evictions_per_minute": 3,
     "eviction_delay": 0.001,
+    "cluster_grows": True,
     "reserve_after": 30.0,
     "reserve_horizon": 60.0,
     "volume_timeout": 86400.0,

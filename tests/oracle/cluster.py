@@ -164,7 +164,11 @@ class Cluster:
         return gang.gives_way(self.time, self.setting(gang, "repair_timeout", self.settings.repair_timeout))
 
     def eviction_delay(self, gang: Gang) -> float:
-        return self.settings.eviction_delay
+        """Three minutes by default where the cluster grows, and none once the autoscaler has declined for good."""
+        settings, said = self.settings, [pod.scale_up for pod in gang.waiting if pod.scale_up]
+        if settings.cluster_grows and any(each.is_declined and (each.is_last or not each.key) for each in said):
+            return 0
+        return 180 * bool(settings.cluster_grows) if settings.eviction_delay is None else settings.eviction_delay
 
     def grace(self, pod: Pod) -> float:
         """How long it gets to stop, if it is evicted."""

@@ -31,7 +31,6 @@ def once_booted(cluster: Cluster) -> dict[str, Node]:
 
 
 def check_holds(cluster: Cluster, plan: Plan) -> None:
-    preemptors = {eviction.preemptor for eviction in plan.evictions if eviction.reason != "GangIncomplete"}
     for key in {each.pod.membership.gang for each in plan.nominations}:
         gang, theirs = cluster.gangs[key], [each for each in plan.nominations if each.pod.membership.gang == key]
         is_new = not any(pod.nominated and pod.nominated_by != HELD for pod in gang.waiting)
@@ -41,10 +40,6 @@ def check_holds(cluster: Cluster, plan: Plan) -> None:
         for each in theirs if is_new else ():
             own = [other.pod for other in theirs if other.node == each.node]
             require(_fit_beside_slow_pods(cluster, plan, own, each.node), f"{each.pod.key} counts on a slow pod")
-    for key in preemptors:
-        held = [each for each in plan.placeholders if each.pod.membership.gang == key]
-        is_elastic = cluster.gangs[key].is_whole({bind.pod.key for bind in plan.binds}, set())
-        require(is_elastic or all(each.pod.is_placeholder for each in held), f"pods are evicted for a hold of {key}")
 
 
 def _fit_beside_slow_pods(cluster: Cluster, plan: Plan, pods: list, node: str) -> bool:

@@ -23,6 +23,7 @@ from tests.oracle.eviction_rights import EvictionRights, Turn, Victim
 from tests.oracle.fair_shares import Shares
 from tests.oracle.filters import Occupancy
 from tests.oracle.gangs import Gang
+from tests.oracle.holds import once_booted
 from tests.oracle.nominations import as_nominated, surely_held
 from tests.oracle.outcome import Outcome
 from tests.oracle.queues import TOP, Usage, broken_caps, total
@@ -212,7 +213,7 @@ class TurnOrder:
         if pod.key in self._node_of and pod.key not in self._to_come:
             return ()
         can_start = not pod.gates and not pod.blocker and not gang.missing(gang.running + gang.placeable, True)
-        for node in self._cluster.nodes.values():
+        for node in (*self._cluster.nodes.values(), *once_booted(self._cluster).values()):
             if can_start or node.name == pod.nominated:
                 placed = [each for each in self._running.around(pod, node) if each[0].key not in self._gone]
                 if set(self._cluster.filters.broken(pod, node, placed, False)) <= {"affinity", "spread"}:

@@ -37,8 +37,8 @@ def helm(*arguments, kubeconfig=os.devnull, values=None):
     return done.stdout
 
 
-def render(name="gangline", namespace="gangline", **values):
-    flags = [f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}"]
+def render(name="gangline", namespace="gangline", hooks=False, **values):
+    flags = [f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}", *["--no-hooks"] * (not hooks)]
     return [
         manifest for manifest in yaml.safe_load_all(helm("template", name, CHART, *flags, values=values)) if manifest
     ]
@@ -77,7 +77,10 @@ def install_chart(cluster, name="gangline", namespace="gangline", **values):
 
 
 def uninstall_chart(cluster, release):
-    helm("uninstall", release.name, f"--namespace={release.namespace}", kubeconfig=cluster.plane.kubeconfig)
+    """No kubelet here can run the hook's image."""
+    helm(
+        "uninstall", release.name, f"--namespace={release.namespace}", "--no-hooks", kubeconfig=cluster.plane.kubeconfig
+    )
 
 
 def account_token(cluster, release, seconds=24 * 3600):

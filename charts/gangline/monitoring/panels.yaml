@@ -58,6 +58,10 @@
       unit: reqps
       queries:
         "{{code}}": sum by (code) (rate(gangline_api_errors_total{RELEASE}[$__rate_interval]))
+    - title: GPUs and the autoscaler
+      queries:
+        "asked for: {{queue}}": max by (queue) (gangline_requested_gpus{QUEUES})
+        idle for gangs: max(gangline_gpus_idle_for_gangs{RELEASE})
     - title: Held back
       queries:
         parked gangs: max(gangline_parked_gangs{RELEASE})

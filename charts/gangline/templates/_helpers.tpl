@@ -43,6 +43,15 @@ labels:
 namespace="{{ .Release.Namespace }}", job="{{ include "gangline.name" . }}"
 {{- end }}
 
+{{/* Not empty if the release may ask for nodes, and so needs the rights for that. */}}
+{{- define "gangline.mayAskForNodes" -}}
+{{- if and (not .Values.dryRun) (ne (lower (toString .Values.settings.clusterGrows)) "false") }}true{{ end }}
+{{- end }}
+
+{{- define "gangline.image" -}}
+{{- with .Values.image }}{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}{{ end }}
+{{- end }}
+
 {{- define "gangline.user" -}}
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "gangline.name" . }}
 {{- end }}

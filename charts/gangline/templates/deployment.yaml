@@ -39,14 +39,8 @@ spec:
       {{- end }}
       containers:
         - name: gangline
-          {{- with .Values.image }}
-          {{- if .digest }}
-          image: "{{ .repository }}@{{ .digest }}"
-          {{- else }}
-          image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
-          {{- end }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          image: {{ include "gangline.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [gangline]
           args:
             - run

@@ -40,6 +40,13 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
+  # To find cluster-autoscaler.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  {{- if include "gangline.mayAskForNodes" . }}
+  # To hear an autoscaler's refusals, and to keep held nodes from scale-down.
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
   {{- if not .Values.dryRun }}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
@@ -76,6 +83,11 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}  # create cannot be limited by name
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
+  {{- if include "gangline.mayAskForNodes" . }}
+  # To make placeholders, which the Deployment owns.
+  - {apiGroups: [""], resources: [pods], verbs: [create, deletecollection]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,7 +1,8 @@
 {{- /*
 A pod that asks for GPUs must pass through a scheduler that counts them against a queue. Only creation is checked:
 neither the scheduler's name nor a request for devices can change later. DaemonSets are not exempt, since tenants
-can create them. Mirror pods are, since refusing one would hide the static pod and not stop it.
+can create them. Mirror pods are, since refusing one would hide the static pod and not stop it. So are the
+placeholders of any release, which no scheduler binds.
 */}}
 {{- $policy := .Values.admission.requireScheduler }}
 {{- if and $policy.enabled (not .Values.dryRun) }}
@@ -26,6 +27,9 @@ spec:
     - name: not-exempt
       expression: >-
         !(request.namespace in {{ toJson $policy.exemptNamespaces }})
+    - name: not-a-placeholder
+      expression: >-
+        object.spec.schedulerName != 'gangline-placeholder' || object.spec.?nodeName.orValue('') != ''
     - name: not-a-mirror-pod
       expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
   variables:

@@ -249,6 +249,9 @@ def run(
         int | None, typer.Option(min=1, metavar="N", help="How many of those to keep. Default: 5.")
     ] = None,
     no_batching: options.NoBatching = False,
+    clean_up: Annotated[
+        bool, typer.Option("--clean-up", help="Remove the placeholders and node marks of this Lease, and exit.")
+    ] = False,
 ) -> None:
     """Schedule a live cluster, until SIGTERM or Ctrl-C."""
     from gangline.cli import inputs, run_command
@@ -257,7 +260,8 @@ def run(
     flags = run_command.Flags(
         kubeconfig, context, config, listen, dry_run, lease, no_lease, lease_seconds, snapshots, keep_snapshots
     )
-    run_command.run(flags, inputs.settings_from(config, scheduler_names, node_selector, no_batching))
+    command = run_command.clean_up if clean_up else run_command.run
+    command(flags, inputs.settings_from(config, scheduler_names, node_selector, no_batching))
 
 
 @app.command()
@@ -268,6 +272,13 @@ def sandbox(
     ] = None,
     nodes: Annotated[int, typer.Option(min=0, max=100_000, metavar="N", help="How many simulated nodes.")] = 4,
     gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs on each node.")] = 8,
+    max_nodes: Annotated[
+        int | None, typer.Option(min=0, max=1000, metavar="N", help="Add and remove nodes as an autoscaler, up to N.")
+    ] = None,
+    boot_time: Annotated[str, typer.Option(metavar="DURATION", help="How long an added node is not ready.")] = "5s",
+    scale_down_after: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long an added node stays once it is not needed.")
+    ] = "30s",
     no_scheduler: Annotated[bool, typer.Option("--no-scheduler", help="Leave scheduling to your own `run`.")] = False,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
@@ -278,7 +289,8 @@ def sandbox(
 
     gc.enable()
     settings = inputs.settings_from(config, scheduler_names, node_selector)
-    raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command))
+    pool = sandbox_command.pool_of(nodes, max_nodes, gpus, boot_time, scale_down_after)
+    raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command, pool))
 
 
 @app.command()

@@ -28,6 +28,7 @@ from gangline.render.queue_messages import (
     stall_in_words,
 )
 from gangline.render.reason_lines import details, sentence
+from gangline.render.scale_ups import shortfall_in_words
 
 _MAX_DENIALS = 8
 _CREATION_HINTS = {
@@ -90,6 +91,7 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
         if reason:
             say(f"{subject} waiting, {reason.code}")
             for line in (
+                *_requests(members, entry_of),
                 *details(reason),
                 *_circumstances(engine, members, planned),
                 *_reservation(members, entry_of),
@@ -153,6 +155,11 @@ def _circumstances(engine: Engine, members: list[Pod], planned: dict[str, str]) 
     is_short = any(isinstance(entry.reason, reasons.WaitingForMembers) for entry in gang.blocked)
     if is_short and (hint := _CREATION_HINTS.get(gang.id.tie.partition(" ")[0])):
         yield hint
+
+
+def _requests(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:
+    shortfalls = (entry_of[pod.key].shortfall for pod in members)
+    yield from dict.fromkeys(sentence(shortfall_in_words(each, is_relative=True)) for each in shortfalls if each)
 
 
 def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from gangline.formats.snapshots.memory import Memory
 from gangline.formats.snapshots.records import Records
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Pod
 from gangline.model.settings import Settings
 from gangline.render.messages import counted, ignored_in_words
 from gangline.render.queue_messages import fault_in_words
@@ -115,6 +115,8 @@ def read(source: Source, choices: Choices, records: Records | None = None) -> tu
         warn(warning)
     if files.snapshot:
         settings = replace(files.snapshot.settings, **choices)
+    if settings.cluster_grows is None and any(isinstance(each, Pod) and each.scale_up for each in files.objects):
+        settings = replace(settings, cluster_grows=True)  # the scheduler that wrote to these pods had found so
     return Engine(settings, files.objects), files.snapshot
 
 
@@ -170,12 +172,15 @@ def _server_time() -> float:
 
 
 def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Engine:
-    from gangline.live import api, cache, credentials, informers, loop
+    from gangline.live import api, autoscalers, cache, credentials, informers, loop
 
     async def listed() -> Engine:
-        engine = Engine(settings)
+        known = cache.Cache(Engine(settings), records)
         async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
-            await informers.Informers(connection, cache.Cache(engine, records)).read()
-        return engine
+            await informers.Informers(connection, known).read()
+            is_asked = any(each.pod.scale_up for each in known.waiting.values())
+            if settings.cluster_grows is None and (is_asked or await autoscalers.AutoscalerSearch(connection).look()):
+                return known.rebuilt(replace(settings, cluster_grows=True))
+        return known.engine
 
     return loop.run(listed())

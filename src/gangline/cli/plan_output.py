@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gangline.cli.gang_tables import eviction_section, first_cells, gathered, row_of, section
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json
@@ -10,6 +12,7 @@ from gangline.model.plans import Plan
 from gangline.render.documents import plan_document
 from gangline.render.messages import counted, waiting_message
 from gangline.render.queue_messages import gpu_hours_lost, incomplete_in_words
+from gangline.render.scale_ups import shortfall_in_words
 
 
 def print_json(outcome: Outcome) -> None:
@@ -23,6 +26,7 @@ def print_table(outcome: Outcome) -> None:
     eviction_section("EVICTED", plan.evictions, engine)
     section(("INCOMPLETE", "STATE"), [(str(gang.gang), incomplete_in_words(gang)) for gang in plan.incomplete])
     section(("WAITS", "PODS", "GPUS", "REASON", "MESSAGE"), list(_waiting(plan, engine)))
+    section(("ASKS FOR NODES", "GPUS", "PLACEHOLDERS", "STATE"), list(_asking(plan)))
     evictions = f", {len(plan.evictions)} would be evicted" if plan.evictions else ""
     waiting_pods = sum(len(entry.pods) for entry in plan.waiting)
     say(
@@ -38,7 +42,13 @@ def _starting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
         yield *first_cells([bind.pod for bind in binds], engine), nodes_with_counts(bind.node for bind in binds)
 
 
+def _asking(plan: Plan) -> Iterator[tuple[str, ...]]:
+    for entry in plan.waiting:
+        if lack := entry.shortfall:
+            yield str(entry.gang), str(lack.gpus), str(lack.placeholders), shortfall_in_words(lack, is_relative=True)
+
+
 def _waiting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
     for alike in gathered(plan.waiting, lambda entry: (row_of(entry.pods[0]), entry.reason, entry.reserved)).values():
         pods = [pod for entry in alike for pod in entry.pods]
-        yield *first_cells(pods, engine), alike[0].reason.code, waiting_message(alike[0])
+        yield *first_cells(pods, engine), alike[0].reason.code, waiting_message(replace(alike[0], shortfall=None))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gangline.formats.errors import InputError
 from gangline.live.api import connect
+from gangline.live.clean_up import remove_leftovers
 from gangline.live.credentials import CredentialSource
 from gangline.live.health import serve_health
 from gangline.live.lease import Lease, default_lease
@@ -71,6 +72,18 @@ def run(flags: Flags, settings: Settings) -> None:
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_OF_THE_YOUNGEST, _COLLECTIONS_OF_THE_MIDDLE)
     run_until_signalled(schedule())
+
+
+def clean_up(flags: Flags, settings: Settings) -> None:
+    if flags.dry_run:
+        raise InputError("give either --clean-up or --dry-run, not both")
+    lease = _lease(flags, settings)
+
+    async def remove() -> None:
+        async with connect(CredentialSource(flags.kubeconfig, flags.context)) as api:
+            await remove_leftovers(api, lease.key if lease else default_lease(settings))
+
+    run_until_signalled(remove())
 
 
 def _lease(flags: Flags, settings: Settings) -> Lease | None:

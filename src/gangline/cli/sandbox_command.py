@@ -9,10 +9,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gangline.formats.errors import InputError
+from gangline.formats.errors import InputError, concerning
+from gangline.formats.quantities import parse_duration
 from gangline.live.loop import run_until_signalled, stop_signals
 from gangline.model.settings import Settings
 from gangline.render.messages import counted
+from gangline.sandbox.autoscaler import Pool
 from gangline.sandbox.binaries import find_binary
 from gangline.sandbox.cluster import simulated_cluster
 from gangline.sandbox.control_plane import ControlPlane, control_plane
@@ -21,7 +23,18 @@ _INTERRUPTED = 130
 _GRACE_SECONDS = 3
 
 
-def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | None) -> int:
+def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_down_after: str) -> Pool | None:
+    """The nodes that the sandbox may add, as the flags give them."""
+    with concerning("--boot-time"):
+        boot_seconds = parse_duration(boot_time)
+    with concerning("--scale-down-after"):
+        idle_seconds = parse_duration(scale_down_after)
+    if max_nodes is not None and max_nodes < nodes:
+        raise InputError(f"--max-nodes is {max_nodes}, but must be at least --nodes, which is {nodes}")
+    return None if max_nodes is None else Pool(max_nodes - nodes, gpus, boot_seconds, idle_seconds)
+
+
+def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | None, pool: Pool | None) -> int:
     """Returns the exit status."""
     # Until the event loop takes the signals over, each unwinds the stack, which stops what has been started.
     for number in stop_signals():
@@ -32,7 +45,7 @@ def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | N
         with control_plane() as plane:
 
             async def serve() -> int:
-                async with simulated_cluster(plane, nodes, gpus, settings):
+                async with simulated_cluster(plane, nodes, gpus, settings, pool):
                     if command:
                         return await _run_command(command, plane, kubectl)
                     _announce(plane, kubectl, f"{counted(nodes, 'node')} of {counted(gpus, 'GPU')}")

@@ -47,6 +47,7 @@ class SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     pause_evictions: bool = False
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_delay: str | None = None
+    cluster_grows: bool | None = None
     reserve_after: str | None = None
     reserve_horizon: str | None = None
     volume_timeout: str | None = None
@@ -88,7 +89,8 @@ def to_fields(settings: Settings) -> dict[str, object]:
     values: dict[str, object] = asdict(settings) | {"workloads": Raw(settings.workloads)}
     values["gpu_models"] = dict(settings.gpu_models)
     for name in _DURATIONS:
-        values[name] = format_decimal(min(getattr(settings, name), 1e11), 9) + "s"
+        if (seconds := getattr(settings, name)) is not None:
+            values[name] = format_decimal(min(seconds, 1e11), 9) + "s"
     return {key: values[name] for key, name in _FIELDS.items()}
 
 
@@ -133,9 +135,9 @@ def _check_keys(data: bytes) -> None:
         seen.add(str(key.value))
 
 
-def _duration(key: str, name: str, text: str | None) -> float:
+def _duration(key: str, name: str, text: str | None) -> float | None:
     with concerning(key):
-        seconds: float = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
-    if seconds < _DURATIONS[name]:
+        seconds: float | None = getattr(_DEFAULTS, name) if text is None else parse_duration(text)
+    if seconds is not None and seconds < _DURATIONS[name]:
         raise InputError(f"{key} must be at least {_DURATIONS[name]}s")
     return seconds

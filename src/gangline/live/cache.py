@@ -19,6 +19,7 @@ from gangline.formats.kubernetes.kinds import pod_path
 from gangline.formats.snapshots.records import Records, deleted_record_of
 from gangline.formats.workloads.table import table_of
 from gangline.live import clock
+from gangline.live.autoscaler_signs import AutoscalerSigns
 from gangline.live.deleted_pods import DeletionTimes, is_worth_remembering
 from gangline.live.kubelets import Kubelets
 from gangline.live.owners import Owner, Owners
@@ -28,6 +29,7 @@ from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import Blocker, WaitingForGroup
+from gangline.model.scale_ups import ScaleUp
 from gangline.model.settings import Settings
 
 _GROUPING_SECONDS = 3
@@ -72,6 +74,7 @@ class WaitingPod:
     assumed_at: float = 0
     blocker: Blocker | None = None  # while it backs off
     bind_failures: int = 0
+    scale_up: tuple[ScaleUp | None] | None = None  # what it is to carry, once we have decided that
     refused_on: tuple[str, ...] = ()  # a policy may be about the node, so others are tried first
 
     @property
@@ -82,7 +85,11 @@ class WaitingPod:
         """The pod as a pass should see it. A bind or nomination counts from when it is planned, not written."""
         pod = self.pod
         if self.assumed_on:
-            return replace(pod, node=self.assumed_on, started=self.assumed_at, nominated="", nominated_by="")
+            return replace(
+                pod, node=self.assumed_on, started=self.assumed_at, nominated="", nominated_by="", scale_up=None
+            )
+        if self.scale_up and self.scale_up[0] != pod.scale_up:
+            pod = replace(pod, scale_up=self.scale_up[0])
         node = self.wanted.nominated if self.wanted else pod.nominated
         if node != pod.nominated and (node or pod.nominated_by == FIELD_MANAGER):
             pod = replace(pod, nominated=node, nominated_by=FIELD_MANAGER if node else "")
@@ -99,7 +106,7 @@ class Cache:
         self.waiting: dict[str, WaitingPod] = {}
         self.marked: dict[str, MarkedPod] = {}
         self.owners = Owners(table_of(engine.settings.workloads))
-        self.kubelets = Kubelets()
+        self.kubelets, self.signs = Kubelets(), AutoscalerSigns()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
         self.awaits_groups = False
         self.changed = asyncio.Event()
@@ -136,6 +143,7 @@ class Cache:
             if self.before_pod:
                 self.before_pod(pod, source)
         self.owners.put_pod(pod, source.metadata)
+        self.signs.put_pod(pod.key, source)
         self.marked.pop(pod.key, None)
         detachment = source.metadata.annotations.get(keys.DETACHED) if pod.node else None
         if is_ours and pod.deleted is None and (detachment is not None or (pod.evicted_by_us and pod.occupies)):
@@ -166,8 +174,10 @@ class Cache:
             self._assumed_deleted.pop(key, None)
             self.marked.pop(key, None)
             self.owners.remove_pod(key)
+            self.signs.remove_pod(key)
             self.kubelets.unstarted.discard(key)
         elif kind is Node:
+            self.signs.remove_node(key)
             self._note_node_change(key)
         if self.engine.remove(kind, key):
             self.changed.set()
@@ -232,6 +242,11 @@ class Cache:
         before, waiting.wanted = waiting.wanted, status
         if status.nominated != (before.nominated if before else waiting.pod.nominated):
             self._update_state((Pod, waiting.pod.key))
+
+    def want_scale_up(self, waiting: WaitingPod, scale_up: ScaleUp | None) -> None:
+        """Records what the pod is to carry for its gang. It takes effect at once."""
+        waiting.scale_up = (scale_up,)
+        self._update_state((Pod, waiting.pod.key))
 
     def assume(self, waiting: WaitingPod, node: str) -> None:
         """Counts the pod as bound to the node, until the watch shows it bound or it is forgotten."""

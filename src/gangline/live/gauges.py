@@ -7,13 +7,13 @@ from functools import cache, partial
 from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.metrics import Samples, queue_label
-from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, live_reason
+from gangline.live.outbox.statuses import WAITING_FOR_VOLUMES, condition_reason, live_reason
 from gangline.live.slices import in_slices
 from gangline.model.gpus import AT
 from gangline.model.plans import Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Figures
-from gangline.model.reasons import SchedulingGated
+from gangline.model.reasons import SchedulingGated, Unschedulable, WaitingForNodes, WaitingForRoom
 from gangline.model.reports import QueueStatus
 from gangline.model.resources import CPU
 
@@ -79,6 +79,32 @@ async def show_waits(
     for (queue, _), number in pods.items():
         by_queue[queue] += number
     return by_queue
+
+
+async def show_requests(engine: Engine, waiting: Mapping[GangId, list[Waiting]], held_nodes: Iterable[str]) -> None:
+    """Sets the gauges of the GPUs that an autoscaler is asked for, and of those that idle for waiting gangs."""
+    gpus, label_of = Counter[tuple[str, ...]](), cache(partial(queue_label, engine))
+    gangs, asking = dict(engine.waiting_gangs) if engine.settings.cluster_grows else {}, list[str]()
+
+    def count(gang: GangId) -> None:
+        for entry in filter(_asks_for_nodes, waiting.get(gang, ())):
+            later = [pod for pod in gangs[gang].schedulable if pod.is_placeholder] if entry.shortfall else []
+            gpus[label_of(gangs[gang].queue),] += engine.gpus_of([*entry.pods, *later])
+            asking.extend(pod.key for pod in entry.pods)
+
+    await in_slices(count, gangs)
+    known = engine.pods
+    pods = (pod for key in asking if (pod := known.get(key)) and pod.waits and engine.is_ours(pod))
+    metrics.REQUESTED_GPUS.samples = gpus
+    metrics.IDLE_FOR_GANGS.samples = {(): engine.gpus_idle_for(pods, held_nodes) if gangs else 0}
+
+
+def _asks_for_nodes(entry: Waiting) -> bool:
+    if entry.shortfall:
+        return not entry.shortfall.scale_up.is_paused
+    return not isinstance(entry.reason, WaitingForRoom) and (
+        isinstance(entry.reason, WaitingForNodes) or condition_reason(entry.reason) == Unschedulable.__name__
+    )
 
 
 def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:

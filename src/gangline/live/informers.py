@@ -85,6 +85,8 @@ class Informer:
             cache.put_pod(value, wired)
         else:
             cache.put(value)
+        if isinstance(wired, wire.Node):
+            cache.signs.put_node(wired.metadata)
         if cache.records is not None:
             cache.records[type(value), value.key] = live_record_of(kind, wired, cache.engine.settings.workloads)
 

@@ -82,7 +82,7 @@ class Leader:
     def _act_on(self, plan: Plan, now: float, feedback: Feedback) -> None:
         self.expires, self._planned_at = plan.expires or math.inf, now
         metrics.PARKED_GANGS.set(plan.parked)
-        self._reports.note_pass()
+        self._reports.note_pass(plan)
         self._decisions.record(plan)
         self._decisions.record_rests(self._cache.engine.resting_nodes)
         if self.outbox:

@@ -76,6 +76,10 @@ STALLED_GPUS = Table(
     ["queue", "cause"],
 )
 
+CLUSTER_GROWS = Gauge("gangline_cluster_grows", "1 while the setting clusterGrows is on, or an autoscaler is found")
+REQUESTED_GPUS = Table("gangline_requested_gpus", "GPUs of the waiting pods for which nodes are asked", ["queue"])
+IDLE_FOR_GANGS = Table("gangline_gpus_idle_for_gangs", "Free GPUs that are kept for gangs that cannot start yet", [])
+
 EVICTIONS = Counter("gangline_evictions", "Pods evicted, by their queue", ["queue", "reason"])
 LOST_GPU_SECONDS = Counter("gangline_lost_gpu_seconds", "Victims' GPU time since their start or checkpoint", ["queue"])
 BRAKED_GANGS = Gauge("gangline_braked_gangs", "Gangs that may not evict, because they kept evicting each other")
@@ -90,6 +94,8 @@ OF_THE_LEADER = (
     QUEUE_DEMAND,
     QUEUE_FAULTS,
     STALLED_GPUS,
+    REQUESTED_GPUS,
+    IDLE_FOR_GANGS,
 )
 
 

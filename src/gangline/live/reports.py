@@ -12,6 +12,7 @@ from gangline.live.cache import Cache
 from gangline.live.decision_log import DecisionLog
 from gangline.live.loop import until_set
 from gangline.live.outbox import Outbox
+from gangline.model.plans import Plan
 from gangline.model.queues import DEFAULT_QUEUE
 
 _MIN_REST_SECONDS, _MAX_REST_SECONDS = 0.5, 15
@@ -25,10 +26,12 @@ class Reports:
         self._cache, self._decisions, self._outbox = cache, decisions, outbox
         self._gauges = gauges.Gauges()
         self._queues = set(cache.engine.queues)  # at the last report
+        self._held_nodes: frozenset[str] = frozenset()  # by the last plan
         reports = self._report_queues, self._report_stalled, self._report_groups, self._report_ignored
         self._has_news = {report: asyncio.Event() for report in reports}
 
-    def note_pass(self) -> None:
+    def note_pass(self, plan: Plan) -> None:
+        self._held_nodes = plan.held_nodes
         for has_news in self._has_news.values():
             has_news.set()
 
@@ -67,6 +70,7 @@ class Reports:
         gauges.show_queues(statuses)
         for_volumes = outbox.waiting_for_volumes() if outbox else ()
         waiting_pods = await gauges.show_waits(engine, self._decisions.waiting, for_volumes, now)
+        await gauges.show_requests(engine, self._decisions.waiting, self._held_nodes)
         if outbox:
             outbox.queue_statuses.submit(statuses, waiting_pods, ",".join(sorted(engine.settings.scheduler_names)))
 

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from gangline.engine.api import Engine
 from gangline.live import clock, metrics
 from gangline.live.api import Api
+from gangline.live.autoscalers import AutoscalerSearch
 from gangline.live.backoff import Backoff
 from gangline.live.cache import Cache
 from gangline.live.informers import Informers
 from gangline.live.leader import Leader
-from gangline.live.lease import Lease
+from gangline.live.lease import Lease, default_lease
 from gangline.live.logs import log
 from gangline.live.loop import until_set
 from gangline.live.outbox import Outbox
@@ -25,6 +26,7 @@ from gangline.model.settings import Settings
 _MIN_REST_SECONDS = 0.01  # changes come in bursts
 _REST_BEHIND_BINDS_SECONDS = 0.2  # nearly every change is then one of our own binds
 _MAX_REST_SECONDS = 0.5
+_AUTOSCALER_POLL_SECONDS = 30
 _LEAST_PART_OF_A_REST = 0.25
 _STANDBY_POLLS = Backoff(0.002, 0.05, factor=1.2)  # a lease that is free is had in milliseconds
 
@@ -43,7 +45,7 @@ class Scheduler:
     ) -> None:
         self._api, self._dry_run, self._lease, self._config = api, dry_run, lease, config
         self._cache = Cache(Engine(settings), {} if recorder else None)
-        self._recorder = recorder
+        self._recorder, self._autoscaler, self._given = recorder, AutoscalerSearch(api), settings
         self._cache.awaits_groups = True
         self._informers = Informers(api, self._cache)
         self._leader: Leader | None = None
@@ -55,6 +57,7 @@ class Scheduler:
         metrics.SETTINGS_VALID.set(1)
         metrics.IN_SYNC.set_function(self.is_ready)
         metrics.LEADER.set_function(lambda: self._leader is not None and self._still_leads())
+        metrics.CLUSTER_GROWS.set_function(lambda: bool(self._cache.engine.settings.cluster_grows))
         metrics.EVICTIONS_PAUSED.set_function(lambda: self._cache.engine.settings.pause_evictions)
 
     def is_ready(self) -> bool:
@@ -82,12 +85,14 @@ class Scheduler:
 
     async def _work(self) -> None:
         await self._informers.read()
+        await self._look_for_an_autoscaler()
         self._heartbeat = clock.monotonic()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informers.follow())
             tasks.create_task(log_skew())
+            tasks.create_task(self._keep_looking())
             if self._config:
-                tasks.create_task(follow_settings(self._config, self._cache.engine.settings, self._apply))
+                tasks.create_task(follow_settings(self._config, self._given, self._apply))
             while True:
                 await self._stand_by()
                 await self._lead()
@@ -109,7 +114,10 @@ class Scheduler:
     async def _lead(self) -> None:
         cache = self._cache
         self._announce()
-        leader = self._leader = Leader(cache, None if self._dry_run else Outbox(self._api, cache), self._recorder)
+        lease = self._lease.key if self._lease else default_lease(self._given)
+        leader = self._leader = Leader(
+            cache, None if self._dry_run else Outbox(self._api, cache, lease), self._recorder
+        )
         try:
             async with asyncio.TaskGroup() as tasks:
                 beside = tasks.create_task(leader.keep())
@@ -161,7 +169,24 @@ class Scheduler:
     def _lease_term(self) -> int:
         return self._lease.term if self._lease else 1
 
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(_AUTOSCALER_POLL_SECONDS)
+            await self._look_for_an_autoscaler()
+
+    async def _look_for_an_autoscaler(self) -> None:
+        before = self._autoscaler.found
+        if self._given.cluster_grows is None and await self._autoscaler.look() != before:
+            log.info(
+                "found an autoscaler" if self._autoscaler.found else "lost the autoscaler",
+                name=before or self._autoscaler.found,
+            )
+            self._apply(self._given)
+
     def _apply(self, settings: Settings) -> None:
+        self._given = settings
+        if settings.cluster_grows is None and self._autoscaler.found:
+            settings = replace(settings, cluster_grows=True)
         workloads = self._cache.engine.settings.workloads
         if settings.workloads != workloads:
             log.warning("a change to the setting workloads takes effect at the next start")

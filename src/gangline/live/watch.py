@@ -41,6 +41,22 @@ class Follower(Protocol):
     def delete(self, item: Raw) -> None: ...
 
 
+class Listener:
+    """The base of a `Follower` that cares only for the objects that are put."""
+
+    def begin_list(self) -> None:
+        pass
+
+    def end_list(self) -> None:
+        pass
+
+    def set_watching(self, watching: bool) -> None:
+        pass
+
+    def delete(self, item: Raw) -> None:
+        pass
+
+
 class _Version(wire.Wire):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.model.plans import Waiting
 from gangline.model.pods import NO_FACTS, GangId, OwnerFacts, Pod, PodPolicy, Protection
 from gangline.model.reasons import Reason
+from gangline.model.scale_ups import ScaleUp
 
 
 class Minimum(Struct, frozen=True):
@@ -76,6 +77,11 @@ class Gang(Struct, frozen=True):
         if not self.part_bound or not all(pod.evicted_by_us for pod in self.running):
             return False
         return any(pod.evicted_by_us for pod in self.leaving) or not self.waiting()
+
+    @property
+    def scale_up(self) -> ScaleUp | None:
+        """How far it has got in asking for nodes."""
+        return next((pod.scale_up for pod in self.schedulable if pod.scale_up and not pod.is_placeholder), None)
 
     def may_have_retried(self, member: Pod) -> bool:
         """Whether a member was made late enough to replace a member that had overrun."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Denial, Reason
+from gangline.model.scale_ups import Placeholders, ScaleUp, Shortfall
 from gangline.model.volumes import Volume, VolumeClaim
 
 
@@ -34,6 +35,7 @@ class Waiting(Struct, frozen=True):
     # Why running pods are not evicted for it, with how many each denial covers. Worked out only on request.
     denials: tuple[tuple[Denial, int], ...] = ()
     reserved: Reserved | None = None
+    shortfall: Shortfall | None = None
 
 
 class EvictionReason(StrEnum):
@@ -76,6 +78,14 @@ class Incomplete(Struct, frozen=True):
     running: int
     missing: int
     evicted_at: float | None  # None if it is protected, or may just be finishing
+
+
+class NodeRequest(Struct, frozen=True):
+    """What an autoscaler is to be shown for one gang, beyond its own pods' reasons."""
+
+    pod: Pod  # the member that is to carry `scale_up`
+    scale_up: ScaleUp | None  # None takes it off that pod
+    placeholders: tuple[Placeholders, ...] = ()
 
 
 class VolumeChoice(Struct, frozen=True):
@@ -143,6 +153,9 @@ class Plan(Struct, frozen=True):
     expires: float | None = None  # when the plan could differ although no object has changed
     effort: Effort | None = None
     skipped: Skipped = Skipped()
+    # With `clusterGrows`, and only in a plan that gives reasons:
+    node_requests: tuple[NodeRequest, ...] = ()  # in the gangs' order
+    held_nodes: frozenset[str] = frozenset()  # to be kept from scale-down
 
     @property
     def actions(self) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Blocker
+from gangline.model.scale_ups import ScaleUp
 from gangline.model.selectors import Labels
 from gangline.model.topologies import Rank, TopologyRequest
 from gangline.model.volumes import AttachedVolume, Mount
@@ -166,6 +167,7 @@ class Pod(Struct, frozen=True, gc=False):
     link: Link | None = None
     rank: Rank | None = None
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it
+    scale_up: ScaleUp | None = None  # of its gang, if it waits and carries that
     is_placeholder: bool = False  # it does not exist, but stands in for one that its operator will make
 
     @property

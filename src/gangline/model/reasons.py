@@ -157,6 +157,12 @@ class Unschedulable(Reason, frozen=True):
     reserve: "OverLimit | None" = None  # there is room, but other queues' idle reserve needs it
 
 
+class WaitingForNodes(Reason, frozen=True):
+    """The pods have no room, and are hidden from autoscalers: placeholders ask in their stead, or the gang pauses."""
+
+    cause: Reason
+
+
 class SearchBudgetSpent(Reason, frozen=True):
     """The search gave up after so many steps, or with 0 was left to the next pass. A placement may exist."""
 

@@ -7,6 +7,8 @@ from gangline.model.selectors import Selector
 DEFAULT_SCHEDULER_NAME = "gangline"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
+_DELAY_IF_THE_CLUSTER_GROWS = 180.0
+
 
 class Settings(Struct, frozen=True):
     """The scheduler's settings, with durations in seconds."""
@@ -26,10 +28,18 @@ class Settings(Struct, frozen=True):
     reclaim_patience: float = 0.0
     pause_evictions: bool = False
     max_evictions_per_minute: int | None = None
-    eviction_delay: float = 0.0
+    eviction_delay: float | None = None  # None leaves it to `cluster_grows`
+    cluster_grows: bool | None = None  # None: if `run` finds an autoscaler
     reserve_after: float = 600.0
     reserve_horizon: float = 12 * 3600.0
     volume_timeout: float = 600.0
     resync_every: float = 300.0
     stall_after: float = 120.0
     workloads: str = "[]"  # further rows for the table of workloads, as JSON
+
+    @property
+    def delay_before_evicting(self) -> float:
+        """`evictionDelay`, or its default."""
+        if self.eviction_delay is None:
+            return _DELAY_IF_THE_CLUSTER_GROWS if self.cluster_grows else 0.0
+        return self.eviction_delay

@@ -7,8 +7,10 @@ from gangline.model.gpus import AT
 from gangline.model.plans import Eviction, Placement, Plan, Waiting
 from gangline.model.pods import Pod
 from gangline.model.reports import BrokenGang, Comparison, IdleGpus, QueueStatus, Report, Wait
+from gangline.model.scale_ups import Shortfall
 from gangline.render.messages import message, waiting_message
 from gangline.render.queue_messages import denials_in_words, fault_in_words
+from gangline.render.scale_ups import shortfall_in_words
 
 Document = dict[str, object]
 
@@ -19,6 +21,8 @@ def plan_document(plan: Plan) -> Document:
         "nominations": list(map(_placement, plan.nominations)),
         "evictions": [{"pod": each.pod.key, **_eviction(each)} for each in plan.evictions],
         "waiting": list(map(_waiting, plan.waiting)),
+        "scaleUps": [_scale_up(each, each.shortfall) for each in plan.waiting if each.shortfall],
+        "heldNodes": sorted(plan.held_nodes),
         "volumes": [{"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.prebinds],
         "incomplete": [
             {
@@ -51,7 +55,12 @@ def explanation_document(
     ]
     gangs = [_waiting(entry) | {"notEvicted": [words for words, _ in denials_in_words(entry)]} for entry in entries]
     evictions = [each for each in plan.evictions if each.pod.key in asked or each.preemptor in preemptors]
-    return {"pods": rows, "waiting": gangs, "evictions": [{"pod": e.pod.key, **_eviction(e)} for e in evictions]}
+    return {
+        "pods": rows,
+        "waiting": gangs,
+        "evictions": [{"pod": each.pod.key, **_eviction(each)} for each in evictions],
+        "scaleUps": [_scale_up(each, each.shortfall) for each in entries if each.shortfall],
+    }
 
 
 def queues_document(report: Report, idle: Mapping[str, IdleGpus]) -> Document:
@@ -115,6 +124,22 @@ def _waiting(entry: Waiting) -> Document:
 def _reason(entry: Waiting) -> Document:
     start = entry.reserved.start if entry.reserved else None
     return {"reason": entry.reason.code, "message": waiting_message(entry), "estimatedStart": _time(start)}
+
+
+def _scale_up(entry: Waiting, shortfall: Shortfall) -> Document:
+    scale_up = shortfall.scale_up
+    return {
+        "gang": str(entry.gang),
+        "state": "Paused" if scale_up.is_paused else "Declined" if scale_up.is_hopeless else "Asked",
+        "since": _time(scale_up.since),
+        "topologyKey": scale_up.key or None,
+        "domain": scale_up.domain or None,
+        "members": shortfall.members,
+        "nodes": shortfall.nodes,
+        "gpus": shortfall.gpus,
+        "placeholders": shortfall.placeholders,
+        "message": shortfall_in_words(shortfall, is_relative=True),
+    }
 
 
 def _bound(node: str) -> Document:

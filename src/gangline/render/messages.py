@@ -10,6 +10,7 @@ from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, HoldKind
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 from gangline.render.causes import causes_in_words, cure_of, listed, nodes_with
 from gangline.render.queue_messages import held_back_in_words, queue_message
+from gangline.render.scale_ups import shortfall_in_words
 
 _OBSTACLES_IN_A_MESSAGE = 3
 
@@ -28,8 +29,13 @@ _HOLDS = {
 
 
 def waiting_message(entry: Waiting) -> str:
-    """Why these pods wait, and what is reserved for them. That comes first, since a long message is cut on a pod."""
-    return (f"{reserved_in_words(entry.reserved)}; " if entry.reserved else "") + message(entry.reason)
+    """Why these pods wait, and what is asked or reserved for them.
+
+    That comes first, since a long message is cut on a pod.
+    """
+    asked = [shortfall_in_words(entry.shortfall)] if entry.shortfall else []
+    reserved = [reserved_in_words(entry.reserved)] if entry.reserved else []
+    return "; ".join([*asked, *reserved, message(entry.reason)])
 
 
 def reserved_in_words(reserved: Reserved) -> str:
@@ -38,7 +44,7 @@ def reserved_in_words(reserved: Reserved) -> str:
 
 
 def message(reason: Reason) -> str:
-    match reason:
+    match reason := cause_of(reason):
         case Unschedulable():
             held_back = [held_back_in_words(reason.held_back)] if reason.held_back else []
             return "; ".join([_unschedulable(reason), *other_models(reason), *held_back])
@@ -71,6 +77,11 @@ def message(reason: Reason) -> str:
 def other_models(reason: Unschedulable) -> Iterator[str]:
     """The caps that keep a gang off the GPU models that its figures leave out."""
     return (f"on other GPUs {queue_message(cap)}" for cap in reason.capped)
+
+
+def cause_of(reason: Reason) -> Reason:
+    """The reason, or the one behind it if it only hides the pods from autoscalers."""
+    return reason.cause if isinstance(reason, reasons.WaitingForNodes) else reason
 
 
 def _gave_up(steps: int) -> str:

@@ -13,6 +13,7 @@ _MAX_RESTS = 4
 
 
 def details(reason: Reason) -> Iterator[str]:
+    reason = messages.cause_of(reason)
     if (
         not isinstance(reason, Unschedulable)
         or not reason.cluster_nodes

@@ -17,6 +17,7 @@ from gangline.live.errors import ApiError
 from gangline.live.retries import Retry
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
+from gangline.sandbox.autoscaler import Autoscaler, Pool
 from gangline.sandbox.control_plane import ControlPlane
 from gangline.sandbox.kubelet import Kubelet
 from gangline.sandbox.nodes import gpu_node, post_all
@@ -26,19 +27,25 @@ _POLL_SECONDS = 0.05
 
 @asynccontextmanager
 async def simulated_cluster(
-    plane: ControlPlane, nodes: int, gpus: int, settings: Settings | None
+    plane: ControlPlane, nodes: int, gpus: int, settings: Settings | None, pool: Pool | None = None
 ) -> AsyncIterator[None]:
     """Runs simulated nodes and the scheduler during the block.
 
-    With no settings there is no scheduler, so that another can be run against the cluster.
+    With no settings there is no scheduler, so that another can be run against the cluster. With a pool, an autoscaler
+    adds nodes from it.
     """
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
+        autoscaler = Autoscaler(api, pool, nodes) if pool else None
         try:
             await install_queue_kind(api)
             await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
+            if autoscaler:
+                await autoscaler.announce()
         except ApiError as error:
             raise InputError(f"cannot set the sandbox up: {error}") from None
         background = [tasks.create_task(Kubelet(api).run()), tasks.create_task(_monitor(plane))]
+        if autoscaler:
+            background.append(tasks.create_task(autoscaler.run()))
         if settings:
             background.append(tasks.create_task(Scheduler(api, settings).run()))
         yield

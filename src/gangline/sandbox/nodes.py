@@ -6,7 +6,7 @@ from typing import Any
 
 from gangline.live.api import Api
 
-_ZONES = "abc"
+ZONE, ZONES = "topology.kubernetes.io/zone", "abc"
 _NODES_PER_RACK = 4
 _AT_ONCE = 16
 
@@ -17,7 +17,7 @@ def gpu_node(index: int, gpus: int) -> dict[str, Any]:
     labels = {
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
-        "topology.kubernetes.io/zone": _ZONES[rack % len(_ZONES)],
+        ZONE: ZONES[rack % len(ZONES)],
         "rack": f"rack-{rack}",
     }
     return {

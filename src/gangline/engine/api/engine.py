@@ -30,7 +30,7 @@ from gangline.engine.scheduling.run import PassLoop, run_pass
 from gangline.engine.scheduling.withhold import at_risk, preemptors_at_risk
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Effort, Feedback, Plan
-from gangline.model.pods import GangId
+from gangline.model.pods import GangId, Pod
 from gangline.model.reports import IdleGpus, Report
 from gangline.model.settings import Settings
 
@@ -153,6 +153,10 @@ class Engine(Lookups):
         self._cluster.advance(now)
         return reports.idle_gpus(self._cluster, self._recall().pending.classes, now)
 
+    def gpus_idle_for(self, waiting: Iterable[Pod], held_nodes: Iterable[str]) -> int:
+        """The free GPUs that an autoscaler keeps for these pods, which must still wait, or on nodes that we hold."""
+        return reports.gpus_idle_for(self._refreshed, waiting, held_nodes)
+
     def verify(self, now: float, fresh: "Engine | None" = None) -> list[str]:
         """The names of the parts of the state that differ from a new engine's. There should be none."""
         fresh = fresh or Engine(self.settings, self.objects())
@@ -225,7 +229,8 @@ def _with_reasons(
     plan: Plan, loop: PassLoop, memory: _Memory, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
 ) -> Plan:
     context, news, explainer = loop.context, memory.news, Explainer(loop, explain, memory.outlook.revise)
-    news.doubt(memory.outlook.update(loop))
+    plan, doubted = memory.outlook.update(loop, plan)
+    news.doubt(doubted)
     if reasons is Reasons.ALL:
         news.forget()
         waiting_gangs = context.cluster.gang_index.waiting.items()

@@ -1,7 +1,7 @@
 """How each queue stands, and which GPUs lie idle, before any gang has had its turn."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,7 +13,8 @@ from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.nominations import honour_nominations
 from gangline.engine.pending.classes import EquivalenceClasses, countable_members
-from gangline.engine.placement.fit import big_enough, room_on_nodes
+from gangline.engine.placement.fit import big_enough, open_under, room_on_nodes
+from gangline.engine.plugins.packing import free_gpus
 from gangline.engine.quota.capacity import in_use_on, models_on_offer, offered
 from gangline.engine.quota.faults import warnings_by_queue
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
@@ -22,6 +23,7 @@ from gangline.engine.tables.arrays import Ints, Mask
 from gangline.engine.tables.capacity import schedulable
 from gangline.model.gpus import of_model
 from gangline.model.plans import Feedback
+from gangline.model.pods import Pod
 from gangline.model.queues import Amounts, Fault, Figures, Queue
 from gangline.model.reports import IdleGpus, QueueStatus, Report
 from gangline.model.resources import add_to
@@ -43,6 +45,15 @@ def queue_report(cluster: ClusterState, classes: EquivalenceClasses, now: float)
     }
     broken = (QueueStatus(declared.specs[name], 0, (fault,), False) for name, fault in hierarchy.broken.items())
     return Report((*in_service, *broken), _in_gpus(cluster.charging, capacity))
+
+
+def gpus_idle_for(cluster: ClusterState, waiting: Iterable[Pod], held_nodes: Iterable[str]) -> int:
+    """The free GPUs on these nodes, and on those where one of these waiting pods would fit now."""
+    idle = cluster.nodes.named(held_nodes)
+    for shape in {cluster.shape_of(pod) for pod in waiting}:
+        if shape.gpus:
+            idle |= open_under((), cluster.now, shape)
+    return int(free_gpus(cluster.now)[idle].sum())
 
 
 def idle_gpus(cluster: ClusterState, classes: EquivalenceClasses, now: float) -> dict[str, IdleGpus]:

@@ -28,6 +28,8 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
             cluster.put(
                 replace(cluster.as_given(nomination.pod), nominated=nomination.node, nominated_by=FIELD_MANAGER)
             )
+    for request in plan.node_requests:
+        cluster.put(replace(cluster.as_given(request.pod), scale_up=request.scale_up))
     for prebind in plan.prebinds:
         for item in cluster.objects_after(prebind):
             cluster.put(item)
@@ -38,7 +40,9 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
             pod = replace(pod, membership=recorded)
         if pod.link and bind.pod.could_gain_protection:
             pod = replace(pod, link=replace(pod.link, started_preemptible=True))
-        cluster.put(replace(pod, node=bind.node, started=now, nominated="", nominated_by="", ungated=-math.inf))
+        cluster.put(
+            replace(pod, node=bind.node, started=now, nominated="", nominated_by="", ungated=-math.inf, scale_up=None)
+        )
     for eviction in plan.evictions:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))
 

@@ -157,8 +157,11 @@ def pause_for(context: PassContext, gang: Gang) -> Denial | None:
     """Why no running pod may be evicted for this gang just now."""
     if pause := pause_on_all_evictions(context, gang.id):
         return pause
-    until = min(gang.waits_since, context.now) + context.settings.eviction_delay
-    return Denial(DenialKind.DELAYED, until=until) if gang.schedulable and until > context.now else None
+    until = min(gang.waits_since, context.now) + context.settings.delay_before_evicting
+    if not gang.schedulable or until <= context.now:
+        return None
+    scale_up = gang.scale_up if context.settings.cluster_grows else None
+    return None if scale_up and scale_up.is_hopeless else Denial(DenialKind.DELAYED, until=until)
 
 
 def pause_on_all_evictions(context: PassContext, gang: GangId) -> Denial | None:

@@ -227,8 +227,9 @@ def _on_any_model(charges: list[dict[str, int]]) -> Amounts:
 
 
 def _could_start(context: PassContext, gang: Gang) -> bool:
-    """False for a gang that no node would help. It must not keep nodes from being bought for those behind it."""
-    return not gang.awaits and not context.cluster.why_blocked(gang.schedulable[0])
+    """False for a gang that asks for no node. It must not keep nodes from being bought for those behind it."""
+    is_paused = context.settings.cluster_grows and gang.scale_up and gang.scale_up.is_paused
+    return not is_paused and not gang.awaits and not context.cluster.why_blocked(gang.schedulable[0])
 
 
 def _is_placed(context: PassContext, gang: GangId, need: _Need) -> bool:

@@ -34,10 +34,12 @@ from gangline.model.reasons import (
     Reason,
     SearchBudgetSpent,
     Unschedulable,
+    WaitingForNodes,
     WaitingForRoom,
 )
 
-Revise = Callable[[GangState, list[Waiting]], Iterable[Waiting]]  # has the last word on a gang's reasons
+# Has the last word on a gang's reasons. The flag says that their numbers are not needed.
+Revise = Callable[[GangState, list[Waiting], bool], Iterable[Waiting]]
 
 
 class Explainer:
@@ -53,7 +55,7 @@ class Explainer:
 
     def waiting(self, state: GangState) -> Iterator[Waiting]:
         """A gang's waiting pods, grouped by their reason."""
-        entries = self._revise(state, self._for_schedulable_members(state))
+        entries = self._revise(state, self._for_schedulable_members(state), self._is_brief)
         for entry in (*entries, *state.gang.blocked):
             if real := tuple(pod for pod in entry.pods if not pod.is_placeholder):
                 yield entry if len(real) == len(entry.pods) else replace(entry, pods=real)
@@ -62,7 +64,7 @@ class Explainer:
         """A value that changes whenever a gang's reasons do, numbers aside. It takes no diagnosis of the nodes."""
         self._is_brief = True
         entries, self._is_brief = list(self.waiting(state)), False
-        return tuple((len(each.pods), _without_numbers(each.reason), each.reserved) for each in entries)
+        return tuple((len(each.pods), _without_numbers(each.reason), each.reserved, each.shortfall) for each in entries)
 
     def cap_named(self, key: ClassKey) -> Hashable:
         """The cap that is the reason of a parked class, if any is."""
@@ -210,6 +212,8 @@ class Explainer:
 
 
 def _without_numbers(reason: Reason) -> Hashable:
+    if isinstance(reason, WaitingForNodes):
+        return WaitingForNodes, _without_numbers(reason.cause)
     reason = reason.reserve or reason if isinstance(reason, Unschedulable) else reason
     return (reason.kind, reason.queue, reason.resource) if isinstance(reason, OverLimit) else reason
 

@@ -31,6 +31,13 @@ TERMS_ANNOTATIONS = (PREEMPTIBLE, CHECKPOINTED_AT, MAX_RUNTIME)
 DETACHED = PREFIX + "detached"
 SUSPENDED = PREFIX + "suspended"
 
+# On the placeholders that we make: two labels and an annotation.
+PLACEHOLDER = PREFIX + "placeholder"
+PLACEHOLDER_SET = PREFIX + "placeholder-set"
+PLACEHOLDER_FOR = PREFIX + "placeholder-for"
+# On a node that we keep from scale-down: our Lease, and then the marks that we have added.
+HELD_BY = PREFIX + "held-by"
+
 JOB_UID = "batch.kubernetes.io/controller-uid"
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 JOB_NAME = "batch.kubernetes.io/job-name"
@@ -43,6 +50,7 @@ MIRROR = "kubernetes.io/config.mirror"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 POD_MARKS = {DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false"}  # these keep autoscalers from evicting a pod
+NODE_MARKS = {DO_NOT_DISRUPT: "true", "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
 SPARK_ROLE = "spark-role"
 SPARK_APPLICATION = "sparkoperator.k8s.io/app-name"
 

@@ -15,6 +15,7 @@ from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
 from gangline.formats.kubernetes.ranks import read_rank
 from gangline.formats.kubernetes.rejections import is_rejected
 from gangline.formats.kubernetes.requests import amounts
+from gangline.formats.kubernetes.scale_ups import read_scale_up
 from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.kubernetes.unsupported import find_unsupported
 from gangline.formats.quantities import parse_duration, parse_time
@@ -92,6 +93,7 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
         link=link,
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
+        scale_up=None if spec.node_name else read_scale_up(status),
         mounts=mounts,
         inline_volumes=inline_volumes,
     )

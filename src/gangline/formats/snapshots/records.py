@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes import scale_ups, volumes, wire
 from gangline.formats.kubernetes.kinds import OUTLINE, Kind, deleted_pod_kind
 from gangline.formats.quantities import format_microseconds
 from gangline.formats.snapshots.metadata_keys import annotations_read
@@ -69,6 +69,8 @@ def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Rec
             item.spec.node_name, item.status.start_time = planned.node, format_microseconds(planned.started)
         if planned.deleted is not None and planned.deleted != seen.deleted:
             item.metadata.deletion_timestamp = format_microseconds(planned.deleted)
+        others = [each for each in item.status.conditions if each.type != scale_ups.CONDITION]
+        item.status.conditions = others + ([scale_ups.condition_of(planned.scale_up)] if planned.scale_up else [])
         item.status.nominated_node_name = planned.nominated
         item.metadata.managed_fields = nominated_by(planned.nominated_by)
     elif isinstance(planned, VolumeClaim):

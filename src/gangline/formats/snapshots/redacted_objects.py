@@ -10,11 +10,13 @@ from msgspec import Raw, Struct
 from msgspec.structs import fields, replace
 
 from gangline.formats.dialects import volcano
-from gangline.formats.kubernetes import volumes, wire
+from gangline.formats.kubernetes import scale_ups, volumes, wire
 from gangline.formats.snapshots.renaming import Renaming
 from gangline.formats.snapshots.trimming import NOT_KEPT
 from gangline.formats.workloads.rows import rows
 from gangline.model.pods import EVICTION_SIGNATURE
+from gangline.model.scale_ups import ScaleUp
+from gangline.model.topologies import WITHIN
 
 Rename = Callable[[str], str]
 
@@ -69,6 +71,10 @@ class ObjectRedactor:
     def _struct(self, item: Any, rename: Rename) -> Any:
         if isinstance(item, wire.Expression):
             return self._renaming.expression(item)
+        if isinstance(item, wire.Condition) and (
+            scale_up := scale_ups.read_scale_up(wire.PodStatus(conditions=[item]))
+        ):
+            return scale_ups.condition_of(self._scale_up(scale_up))
         if isinstance(item, wire.Toleration | wire.Taint):
             self._renaming.note_taint(item)
         if hasattr(item, "key") and hasattr(item, "values"):  # a StorageClass's topology
@@ -83,6 +89,15 @@ class ObjectRedactor:
             if (value := getattr(item, name))
         }
         return replace(item, **changed)
+
+    def _scale_up(self, given: ScaleUp) -> ScaleUp:
+        labels = given.key.split(WITHIN)
+
+        def domain(text: str) -> str:
+            return text and WITHIN.join(map(self._renaming.value, labels, text.split(WITHIN)))
+
+        key = given.key and WITHIN.join(map(self._renaming.key, labels))
+        return replace(given, key=key, domain=domain(given.domain), tried=tuple(map(domain, given.tried)))
 
     def _field(self, name: str, value: Any, holds_amounts: bool, rename: Rename) -> Any:
         renaming = self._renaming

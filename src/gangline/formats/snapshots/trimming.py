@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gangline.formats.dialects.peer_keys import is_peers
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import rejections, volumes, wire
+from gangline.formats.kubernetes import rejections, scale_ups, volumes, wire
 from gangline.formats.kubernetes.objects import JOB_ENDS
 from gangline.formats.kubernetes.pod_times import GATED, STALLS
 from gangline.formats.workloads import trainer
@@ -72,6 +72,8 @@ def _pod(pod: wire.Pod, annotations: Container[str]) -> wire.Pod:
         message="",
         conditions=list(filter(None, map(_condition, pod.status.conditions))),
     )
+    if not pod.spec.node_name and (scale_up := scale_ups.read_scale_up(pod.status)):
+        status.conditions.append(scale_ups.condition_of(scale_up))
     spec = replace(pod.spec, volumes=list(_volumes(pod.spec)))
     return replace(pod, metadata=_metadata(pod.metadata, annotations), spec=spec, status=status)
 

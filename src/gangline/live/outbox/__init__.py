@@ -18,6 +18,7 @@ from gangline.live.outbox.evictor import Evictor, Hook
 from gangline.live.outbox.group_statuses import GroupStatuses
 from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.rate_limiter import RateLimiter
+from gangline.live.outbox.scale_ups import ScaleUps
 from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.tenants import note_tenants
 from gangline.live.outbox.volume_binder import VolumeBinder
@@ -32,7 +33,8 @@ _FINISH_EVENTS_SECONDS = 1
 class Outbox:
     """Carries out plans. `submit` updates the cache at once, and `deliver` sends the requests in the background."""
 
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, cache: Cache, lease: str) -> None:
+        """`lease` is the Lease's namespace and name, even if none is held. Placeholders and marks go by it."""
         limiter = RateLimiter(lambda: self._binder.is_busy)
         self._cache, self._stopping = cache, False
         self._events = Events(api, limiter)
@@ -41,6 +43,7 @@ class Outbox:
         self._evictor = Evictor(api, cache, self._statuses, self._events, dry_runs, bind_backoff)
         self._volume_binder = VolumeBinder(api, cache, self._statuses, dry_runs, bind_backoff)
         self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff)
+        self._scale_ups = ScaleUps(api, cache, lease, limiter)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
@@ -51,6 +54,7 @@ class Outbox:
         else:
             self._statuses.submit(plan)
         self._evictor.submit(plan, before_deleting)
+        self._scale_ups.submit(plan)
 
     @property
     def is_binding(self) -> bool:
@@ -76,6 +80,7 @@ class Outbox:
                 self._volume_binder,
                 self._evictor,
                 self._statuses,
+                self._scale_ups,
                 self.queue_statuses,
                 self.group_statuses,
                 self._events,
@@ -88,6 +93,6 @@ class Outbox:
         self._stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(_FINISH_BINDS_SECONDS):
-                await asyncio.gather(self._binder.finish(), self._evictor.finish())
+                await asyncio.gather(self._binder.finish(), self._evictor.finish(), self._scale_ups.finish())
             async with asyncio.timeout(_FINISH_EVENTS_SECONDS):
                 await self._events.sent()
