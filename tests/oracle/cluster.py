@@ -37,7 +37,8 @@ class Cluster:
         self.filters = Filters(objects, settings.pool, resting)
         self.nodes = nodes = self.filters.nodes
         self.budgets = every(DisruptionBudget)
-        self.pods, self.deleted = every(Pod), every(DeletedPod)
+        # Sorted, since the searches here are bounded, and a verdict must not depend on the order of the objects.
+        self.pods, self.deleted = sorted(every(Pod), key=lambda pod: pod.key), every(DeletedPod)
 
         # The pods on nodes: now, and once those that are terminating and not stuck have gone.
         self.now = [(pod, nodes[pod.node]) for pod in self.pods if pod.node in nodes and pod.phase is Phase.ACTIVE]

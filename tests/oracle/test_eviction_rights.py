@@ -266,3 +266,13 @@ def test_an_overrun_counts_as_gone_from_its_queue():
 
     assert not with_quota(0)
     assert "queue b is within its quota" in with_quota(1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_bind_of_the_plan_may_have_come_before_a_reclaim(order):
+    """Queue b has a share of 7, and is above it only with all six of its binds."""
+    theirs = [pod(f"b{i}", gpu=1, queue="b", priority=i % 3) for i in range(9)][::order]
+    running = pods("v", 2, gpu=1, on="n1", queue="b"), pod("a", gpu=2, on="n2", queue="a")
+    cluster = node("n0", gpu=6), node("n1", gpu=2), node("n2", gpu=2), queue("a", 0), queue("b", 0)
+    plan = {"binds": "b0 b1 b2 b3 b4 b5", "nominations": "p@n1", "evictions": ["v-0 Reclaimed p"]}
+    assert not objection(*cluster, theirs, *running, pod("p", gpu=1, queue="a"), **plan)

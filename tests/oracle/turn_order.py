@@ -179,10 +179,15 @@ class TurnOrder:
         return victims
 
     def _pods_to_count(self, turn: Turn) -> Iterator[_Counted]:
-        """First none. Then more and more of those that could give the preemptor its right, and then any few."""
+        """First none. Then more and more of those that could give the preemptor its right, and then any few.
+
+        One step is exactly those that the plan gives a node, since all of them may well have come first.
+        """
         yield _Counted()
         pool = list(self._helpful(turn))
-        doublings = (pool[: 2**power] for power in range(len(pool).bit_length() + 1) if pool)
+        sizes = {min(2**power, len(pool)) for power in range(len(pool).bit_length() + 1)}
+        sizes.add(sum(role == "early" for role, _ in pool))
+        doublings = (pool[:size] for size in sorted(sizes) if size)
         few = (some for size in range(1, len(pool)) for some in _unlike_combinations(self._cluster, pool, size))
         for chosen in islice(chain(doublings, few), _MOST_CHOICES):
             counted = _Counted(*([pod for role, pod in chosen if role == field] for field in _Counted._fields))

@@ -97,7 +97,7 @@ def test_a_plan_once_carried_out_leaves_nothing_to_do(seed):
     return {"binds_some_only": first.binds and first.waiting, "evicts": first.evictions}
 
 
-@for_seeds(binds=0.4, holds_placeholders=0.1)
+@for_seeds(also=[465282591288], binds=0.4, holds_placeholders=0.1)
 def test_plans_for_operators_and_dialects_pass_the_audit_in_any_order_and_come_to_rest(seed):
     planned = Planned(random_workloads(Random(seed)))
     shuffled = Random(seed).sample(planned.objects, len(planned.objects))
