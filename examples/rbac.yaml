@@ -27,7 +27,8 @@ rules:
     resources: [trainjobs, trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, patch]}
-  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, patch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications/status], verbs: [patch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]

@@ -11,4 +11,5 @@ suspended:
   - {group: kubeflow.org, resource: mxjobs, fields: [spec.runPolicy.suspend]}
   - {group: kubeflow.org, resource: mpijobs, fields: [spec.runPolicy.suspend]}
   - {group: ray.io, resource: rayjobs, fields: [spec.suspend, spec.shutdownAfterJobFinishes]}
-  - {group: sparkoperator.k8s.io, resource: sparkapplications, fields: [spec.suspend]}
+restarted:
+  - {group: sparkoperator.k8s.io, resource: sparkapplications}

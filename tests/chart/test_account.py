@@ -111,16 +111,25 @@ def test_the_chart_knows_what_the_built_in_table_changes():
     assert set(known["annotations"]) == {keys.DETACHED}.union(*(each.add_annotations for each in evictions))
     assert set(known["finalizers"]) == {keys.JOB_TRACKING}.union(*(each.remove_finalizers for each in evictions))
     assert {(each["group"], each["resource"], tuple(each["fields"])) for each in known["suspended"]} == suspended
+    assert {(each["group"], each["resource"]) for each in known["restarted"]} == {
+        (kind.api_version.split("/")[0], kind.plural)
+        for row in rows("[]")
+        for kind in row.kinds
+        if (restart := row.eviction.restart) and restart.covers(kind.kind)
+    }
 
 
 def test_a_row_of_the_settings_widens_the_role_and_the_policy_by_what_it_names():
     kinds = [{"kind": kind, "apiVersion": "example.com/v1", "plural": f"{kind.lower()}s"} for kind in ("Run", "Pool")]
     eviction = {"removeLabels": ["example.com/seen"], "suspend": {"kinds": ["Run"], "fields": ["spec.a.paused"]}}
+    eviction["restart"] = {"kinds": ["Pool"], "status": {"phase": "Again"}}
     row = {"name": "Mine", "pods": ["mine"], "owner": "labels.mine", "kinds": kinds, "eviction": eviction}
     manifests = render(settings={"workloads": [row]})
     (role,) = (each for each in manifests if each["kind"] == "ClusterRole")
     assert [rule for rule in role["rules"] if rule["apiGroups"] == ["example.com"]] == [
-        {"apiGroups": ["example.com"], "resources": ["runs"], "verbs": ["get", "patch"]}
+        {"apiGroups": ["example.com"], "resources": ["runs"], "verbs": ["get", "patch"]},
+        {"apiGroups": ["example.com"], "resources": ["pools"], "verbs": ["get"]},
+        {"apiGroups": ["example.com"], "resources": ["pools/status"], "verbs": ["patch"]},
     ]
     policy = json.dumps(next(each for each in manifests if each["metadata"]["name"].endswith("limit-account")))
     assert "example.com/seen" in policy

@@ -98,6 +98,8 @@ def step_of(method, path, body):
         return None
     if method == "DELETE":
         return "delete"
+    if "INVALIDATING" in text:
+        return "restart"
     if SUSPENDED in text:
         return "suspend" if body["metadata"]["annotations"][SUSPENDED] else "resume"
     if DETACHED in text:
@@ -358,27 +360,46 @@ def test_a_ray_job_that_suspending_would_fail_is_not_suspended(cluster, proxy, s
     assert set(steps(proxy)) == {"delete"}
 
 
-def test_a_spark_application_is_suspended_and_its_executors_go_once_its_driver_does(cluster, proxy, submit, run):
-    owner, driver = spark_application("j", status={"applicationState": {"state": "RUNNING"}}), spark_pod("j", on="n0")
-    executor = spark_pod("j", 1, on="n0")
-    del executor["metadata"]["ownerReferences"]
-    submit(node("n0", gpu=1), owner, *behave([driver], stop_in="1h"), executor, pod("high", gpu=1, priority=10))
+def submit_spark(cluster, submit, state, *members, **spec):
+    """Submits an application that fills the node, and a pod that preempts it. Returns its path."""
+    submit(node("n0", gpu=1), owner := spark_application("j", **spec), *members, pod("high", gpu=1, priority=10))
+    cluster.patch(f"{path_of(owner)}/status", {"status": {"applicationState": {"state": state}}})
+    return path_of(owner)
+
+
+def test_a_spark_application_is_restarted_before_its_pods_go_and_its_spec_is_left_alone(cluster, proxy, submit, run):
+    path = submit_spark(cluster, submit, "RUNNING", spark_pod("j", on="n0"), spark_pod("j", 1, on="n0"))
     run()
-    eventually(lambda: cluster.get(path_of(owner))["spec"].get("suspend"))
-    assert "delete" not in steps(proxy)
-    cluster.delete(path_of(driver))
     eventually(lambda: "high" in cluster.running())
-    assert cluster.get(path_of(owner))["spec"]["suspend"]
-    cluster.patch(path_of(driver), {"metadata": behaving(stop_in="0s")})
-    eventually(lambda: not cluster.get(path_of(owner))["spec"]["suspend"])
+    assert steps(proxy) == ["restart", "delete", "delete"]
+    owner = cluster.get(path)
+    assert (owner["status"]["applicationState"], owner["metadata"]["generation"]) == ({"state": "INVALIDATING"}, 1)
 
 
-@pytest.mark.parametrize(("state", "is_suspended"), [("", True), ("SUCCEEDING", False)])
-def test_a_spark_application_is_suspended_unless_its_driver_has_ended(cluster, proxy, submit, run, state, is_suspended):
-    owner = spark_application("j", {"instances": 0}, status={"applicationState": {"state": state}})
-    submit(node("n0", gpu=1), owner, spark_pod("j", gpu=1, on="n0"), pod("high", gpu=1, priority=10))
+@pytest.mark.parametrize(
+    ("state", "spec", "first_step"),
+    [("", {}, "restart"), ("SUCCEEDING", {}, "delete"), ("SUSPENDING", {"suspend": True}, "delete")],
+)
+def test_a_spark_application_that_is_ending_is_not_restarted(cluster, proxy, submit, run, state, spec, first_step):
+    submit_spark(cluster, submit, state, spark_pod("j", gpu=1, on="n0"), executor={"instances": 0}, **spec)
     run()
-    assert eventually(lambda: steps(proxy))[0] == ("suspend" if is_suspended else "delete")
+    assert eventually(lambda: steps(proxy))[0] == first_step
+
+
+def test_a_driver_that_another_scheduler_placed_keeps_its_work_when_its_executors_go(cluster, proxy, submit, run):
+    driver = spark_pod("j", on="n0", schedulerName="default-scheduler")
+    submit_spark(cluster, submit, "RUNNING", driver, spark_pod("j", 1, on="n0"), driver={})
+    run()
+    eventually(lambda: "high" in cluster.running())
+    assert steps(proxy) == ["delete"]
+
+
+def test_a_spark_application_that_cannot_be_restarted_is_not_deleted(cluster, proxy, submit, run):
+    submit_spark(cluster, submit, "RUNNING", spark_pod("j", on="n0"), spark_pod("j", 1, on="n0"))
+    refuse(proxy, "restart")
+    run()
+    eventually(lambda: steps(proxy).count("restart") >= 2)
+    assert "delete" not in steps(proxy)
 
 
 def test_a_volcano_jobs_pods_are_all_annotated_before_any_is_deleted(cluster, proxy, submit, run):

@@ -23,6 +23,8 @@ def definition(kind):
         "names": {"kind": kind.name, "plural": kind.plural},
         "versions": [{"name": kind.api_version.split("/")[1], "served": True, "storage": True, "schema": schema}],
     }
+    if kind.name == "SparkApplication":  # an eviction writes its status
+        spec["versions"][0]["subresources"] = {"status": {}}
     notes = {"api-approved.kubernetes.io": "unapproved, for a test"}
     return {"metadata": {"name": f"{kind.plural}.{kind.group}", "annotations": notes}, "spec": spec}
 

@@ -57,8 +57,8 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "gangline.name" . }}
 {{- end }}
 
 {{/*
-What evictions change, as JSON: the keys on pods, and the fields of each kind that is suspended. It follows from
-evictions.yaml and from the rows in the settings.
+What evictions change, as JSON: the keys on pods, the fields of each kind that is suspended, and the kinds that are
+restarted. It follows from evictions.yaml and from the rows in the settings.
 */}}
 {{- define "gangline.evictions" -}}
 {{- $all := .Files.Get "evictions.yaml" | fromYaml }}
@@ -67,6 +67,13 @@ evictions.yaml and from the rows in the settings.
   {{- $_ := set $all "labels" (concat $all.labels ($eviction.removeLabels | default list)) }}
   {{- $_ := set $all "finalizers" (concat $all.finalizers ($eviction.removeFinalizers | default list)) }}
   {{- $_ := set $all "annotations" (concat $all.annotations (keys ($eviction.addAnnotations | default dict) | sortAlpha)) }}
+  {{- with $restart := $eviction.restart }}
+    {{- range $row.kinds }}
+      {{- if or (not $restart.kinds) (has .kind $restart.kinds) }}
+        {{- $_ := set $all "restarted" (append $all.restarted (dict "group" (dir .apiVersion) "resource" .plural)) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
   {{- with $suspend := $eviction.suspend }}
     {{- range $row.kinds }}
       {{- if or (not $suspend.kinds) (has .kind $suspend.kinds) }}

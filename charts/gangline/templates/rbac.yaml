@@ -59,6 +59,11 @@ rules:
   {{- range (include "gangline.evictions" . | fromJson).suspended }}
   - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, patch]}
   {{- end }}
+  # To have its operator run it again.
+  {{- range (include "gangline.evictions" . | fromJson).restarted }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get]}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ print .resource "/status" | quote }}], verbs: [patch]}
+  {{- end }}
   {{- end }}
   {{- range .Values.rbac.extraRules }}
   {{- if and $.Values.dryRun (without .verbs "get" "list" "watch") }}

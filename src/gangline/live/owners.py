@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.kinds import JOB, Kind
-from gangline.formats.workloads.evictions import EvictionRow, SuspendRow
+from gangline.formats.workloads.evictions import EvictionRow, RestartRow, SuspendRow
 from gangline.formats.workloads.table import Table
 from gangline.model.owners import Workload
 from gangline.model.pods import Pod
@@ -75,6 +75,7 @@ class Owner(NamedTuple):
     alias: str  # empty if the table cannot read it
     reference: Reference
     controllers: list[Reference]  # such as a JobSet's TrainJob
+    restart: RestartRow | None
     suspend: SuspendRow | None
     suspension: str  # our annotation, while we owe it a resume
     is_resumed: bool  # though it has our annotation
@@ -146,7 +147,7 @@ class Owners:
             for row in self.table.rows
             if any((each.kind, each.api_version) == (kind.name, kind.api_version) for each in row.kinds)
         )
-        metadata, suspend = read_metadata(item), row.eviction.suspend
+        metadata, suspend, restart = read_metadata(item), row.eviction.suspend, row.eviction.restart
         suspension = metadata.annotations.get(keys.SUSPENDED, "")
         owner = self._owners[key] = Owner(
             key,
@@ -154,6 +155,7 @@ class Owners:
             alias,
             Reference(kind.api_version, kind.name, metadata.name, metadata.uid),
             metadata.controllers,
+            restart if restart and restart.covers(kind.name) else None,
             suspend if suspend and suspend.covers(kind.name) else None,
             suspension,
             bool(suspend and suspension and not value_at(wire.decode(item, dict[str, Any]), suspend.fields[0])),

@@ -55,7 +55,7 @@ def _comes_back(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> b
     """Whether its controller replaces it. The members of Kueue's plain pod groups have none."""
     if owner is None or owner.kind in _NEVER_REPLACE:
         return False
-    if owner.kind == "SparkApplication":  # it is suspended and resumed, if the table of workloads can find it
+    if owner.kind == "SparkApplication":  # it is restarted, if the table of workloads can find it
         return keys.SPARK_APPLICATION in metadata.labels
     # Spark's driver replaces its executors, but a Job or a StatefulSet must stand behind the driver itself.
     return metadata.labels.get(keys.SPARK_ROLE) != "driver" or owner.kind in ("Job", *_SERVICES)

@@ -196,11 +196,14 @@
       template: spec.executor.template
       afterReady: None if spec.mode == 'client' else 'driver'
   eviction:
-    suspend:
-      fields: [spec.suspend]
-      # Once its driver has ended, resuming would run it again.
+    # As the operator marks an application whose spec was edited. `suspend` is in 2.4 and later only, and each resume
+    # spends one of onFailureRetries.
+    restart:
+      status: {applicationState: {state: INVALIDATING}, driverInfo: {}}  # the schema requires the second
+      # Once its driver has ended, this would run it again. In client mode the driver is no pod, and goes on.
       when: >-
-        status.applicationState.state != 'SUCCEEDING' and status.applicationState.state != 'FAILING'
+        not spec.suspend and spec.mode != 'client'
+        and status.applicationState.state != 'SUCCEEDING' and status.applicationState.state != 'FAILING'
         and status.applicationState.state != 'COMPLETED' and status.applicationState.state != 'FAILED'
   labels:
     sparkoperator.k8s.io/app-name: name

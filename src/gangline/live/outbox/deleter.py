@@ -2,7 +2,7 @@
 
 1. Every one is detached from its controller, as its row in the table of workloads says. None is deleted before all are,
    since the others may crash when the first goes.
-2. If that is the last of the job, its owner is suspended, where the row says so.
+2. If that is the last of the job, its owner is suspended or restarted, where the row says so.
 3. They are deleted.
 """
 
@@ -22,6 +22,7 @@ from gangline.live.cache import Cache
 from gangline.live.errors import ApiError, error_of
 from gangline.live.logs import log
 from gangline.live.outbox.marks import Marks
+from gangline.live.outbox.restarts import restart
 from gangline.live.outbox.suspensions import Suspensions
 from gangline.live.outbox.tenants import Slots
 from gangline.live.owners import Metadata, Owner, Reference
@@ -86,22 +87,25 @@ class Deleter:
             await self._send_delete(victim, dry_run=True)
 
         tries: list[tuple[Pod, Callable[[], Awaitable[object]]]] = [(v.pod, partial(try_pod, v)) for v in victims]
-        tries += [(v.pod, partial(self._suspend, owner, v, dry_run=True)) for owner, v in self._to_suspend(victims)]
+        for owner, victim in self._going_whole(victims):
+            step = self._restart if owner.restart else self._suspend
+            tries.append((victim.pod, partial(step, owner, victim, dry_run=True)))
         errors = await gather_in_slices(error_of(request()) for _, request in tries)
         return [(pod, error) for (pod, _), error in zip(tries, errors, strict=True) if error]
 
     async def remove(self, victims: Sequence[Victim]) -> list[Victim] | None:
         """Returns those that were deleted, or None if none may be."""
         victims = [victim for victim in victims if self._cache.is_assumed_deleted(victim.pod)]
-        to_suspend = self._to_suspend(victims)
-        with self.marks.kept_on(v.pod for v in victims), self.suspensions.kept_on(owner for owner, _ in to_suspend):
+        going = self._going_whole(victims)
+        with self.marks.kept_on(v.pod for v in victims), self.suspensions.kept_on(owner for owner, _ in going):
             errors = await gather_in_slices(error_of(self._detach(victim)) for victim in victims)
             for victim, error in zip(victims, errors, strict=True):
                 if error and error.status != HTTPStatus.NOT_FOUND:
                     self.back_off(victim.pod, error)
                     return None
-            for owner, victim in to_suspend:
-                if error := await error_of(self._suspend_until_noticed(owner, victim, victims)):
+            for owner, victim in going:
+                step = self._restart if owner.restart else partial(self._suspend_until_noticed, victims=victims)
+                if error := await error_of(step(owner, victim)):
                     self.back_off(victim.pod, error)
                     return None
             deleted = await gather_in_slices(map(self._delete, victims))
@@ -111,21 +115,28 @@ class Deleter:
         self._on_refusal(pod)
         log.warning("cannot evict", pod=pod.key, problem=str(error))
 
-    def _to_suspend(self, victims: Sequence[Victim]) -> list[tuple[Owner, Victim]]:
-        """The owners of which no pod of ours will run once these have gone, each with one of its victims."""
+    def _going_whole(self, victims: Sequence[Victim]) -> list[tuple[Owner, Victim]]:
+        """The owners to suspend or restart, each with one of its victims: no pod of ours will run once these have gone.
+
+        A restart is only for a job that has no pod left at all. A Spark driver that another scheduler has placed
+        replaces its executors, and keeps its work.
+        """
         cache, these = self._cache, {victim.pod.key for victim in victims}
 
-        def stays(pod: Pod) -> bool:
+        def stays(pod: Pod, owner: Owner) -> bool:
             is_begun = pod.key in these or pod.key not in self.not_begun
             is_going = pod.deleted is not None or (cache.is_assumed_deleted(pod) and is_begun)
-            return pod.occupies and cache.engine.is_ours(pod) and not is_going
+            return pod.occupies and (bool(owner.restart) or cache.engine.is_ours(pod)) and not is_going
 
-        owners = {o.key: (o, victim) for victim in victims if victim.ends_job for o in victim.owners if o.suspend}
-        return [(owner, victim) for owner, victim in owners.values() if not any(map(stays, cache.pods_of(owner)))]
+        owners = {o.key: (o, v) for v in victims if v.ends_job for o in v.owners if o.suspend or o.restart}
+        return [(o, victim) for o, victim in owners.values() if not any(stays(pod, o) for pod in cache.pods_of(o))]
 
     async def _detach(self, victim: Victim, dry_run: bool = False) -> None:
         with _unless_it_is_full(victim.pod.key):
             await self._send(victim, lambda: self.marks.detach(victim.eviction, victim.metadata, dry_run))
+
+    async def _restart(self, owner: Owner, victim: Victim, dry_run: bool = False) -> None:
+        await self._send(victim, partial(restart, self._api, owner, dry_run), _UNTIL_CURRENT)
 
     async def _suspend(self, owner: Owner, victim: Victim, dry_run: bool = False) -> bool:
         suspend = partial(self.suspensions.suspend, owner, victim.pod.scheduler, dry_run)
@@ -137,7 +148,7 @@ class Deleter:
         """Suspends the owner and, if its operator still sees the pods, gives it time to begin deleting them itself.
 
         Only that shows that it has noticed. Kueue resumes a job at once, which an operator can miss, so it is suspended
-        again meanwhile. Any of the pods will do: Spark's operator deletes the driver alone.
+        again meanwhile. Any of the pods will do, since an operator may delete only the one that owns the rest.
         """
         pod = victim.pod
         deadline, is_hidden = clock.monotonic() + _OPERATOR_SECONDS, self._cache.owners.eviction_of(pod).remove_labels

@@ -9,13 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import reduce
 from http import HTTPStatus
-from typing import Any
 
 import msgspec
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
-from gangline.formats.workloads.expressions import evaluate
 from gangline.live import clock
 from gangline.live.api import Api
 from gangline.live.backoff import REQUEST_BACKOFF, KeyedBackoff
@@ -23,13 +21,12 @@ from gangline.live.cache import Cache
 from gangline.live.errors import ApiError
 from gangline.live.logs import log
 from gangline.live.loop import until_true
+from gangline.live.outbox.owner_checks import Json, current, holds
 from gangline.live.owners import Owner, value_at
 from gangline.model.pods import FIELD_MANAGER, Phase
 
 _POLL_SECONDS = 0.2
 _OPERATOR_SECONDS = 60  # for it to delete the pods that we did not
-
-Json = dict[str, Any]
 
 
 class _Suspension(wire.Wire):
@@ -51,16 +48,12 @@ class Suspensions:
     async def suspend(self, owner: Owner, scheduler: str, dry_run: bool = False) -> bool:
         """Whether the owner is now suspended by us. It is not if someone else has done so, or if its row forbids it."""
         assert owner.suspend
-        try:
-            found = await self._read(owner)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return False
-            raise
+        if (found := await current(self._api, owner)) is None:
+            return False
         before = _suspension(found["metadata"].get("annotations", {}).get(keys.SUSPENDED, ""))
         if value_at(found, owner.suspend.fields[0]):
             return bool(before.fields)
-        if found["metadata"]["uid"] != owner.reference.uid or not _holds(owner.suspend.when, found):
+        if not holds(owner.suspend.when, found):
             return False
         fields = [name for name in owner.suspend.fields if name in before.fields or not value_at(found, name)]
         noted = msgspec.json.encode(_Suspension(scheduler, fields)).decode()
@@ -111,8 +104,9 @@ class Suspensions:
 
     async def _resume(self, owner: Owner) -> None:
         assert owner.suspend
-        found = await self._read(owner)
-        if (noted := found["metadata"].get("annotations", {}).get(keys.SUSPENDED)) is None or owner.key in self._kept:
+        found = await current(self._api, owner)
+        noted = found["metadata"].get("annotations", {}).get(keys.SUSPENDED) if found else None
+        if found is None or noted is None or owner.key in self._kept:
             return
         fields = [name for name in _suspension(noted).fields if name in owner.suspend.fields]
         # If Kueue or a user has resumed it, and perhaps suspended it again, that stands.
@@ -124,22 +118,11 @@ class Suspensions:
         if switch in fields:
             log.info("resumed", job=owner.key)
 
-    async def _read(self, owner: Owner) -> Json:
-        return msgspec.json.decode(await self._api.get(owner.path), type=Json)
-
 
 def _suspension(annotation: str) -> _Suspension:
     with suppress(InputError):
         return wire.decode(annotation.encode(), _Suspension)
     return _Suspension()
-
-
-def _holds(expression: str, owner: Json) -> bool:
-    try:
-        return bool(evaluate(expression, owner))
-    except InputError as error:
-        log.warning("cannot tell whether a job may be suspended", job=owner["metadata"]["name"], problem=str(error))
-        return False
 
 
 def _is_managed_by_another(owner: Json, name: str) -> bool:
