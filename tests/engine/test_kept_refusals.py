@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.model.pods import Pod
-from tests.support.builders import NOW, budget, flatten, node, pod, pods, queue
+from tests.support.builders import NOW, budget, flatten, gang, node, nodes, pod, pods, queue
 from tests.support.planning import engine_of, read
 
 OLD = 50_000
@@ -72,3 +72,20 @@ def test_it_takes_a_new_victim_once_its_wait_has_earned_that_loss():
     due = engine.schedule(NOW).expires
     assert NOW < due <= NOW + 1680
     assert after(engine, now=NOW + 1681)[1] == ["half"]
+
+
+def test_it_takes_a_new_victim_together_with_an_old_one_that_could_not_go_alone():
+    """Its own victim gives it the right to the sibling's, and only both keep the department from growing."""
+    engine = engine_of(
+        nodes(2, gpu=2),
+        queue("department", 4),
+        queue("owner", 4, parent="department"),
+        queue("sibling", 0, parent="department"),
+        pod("own", gpu=2, on="n0", queue="owner"),
+        pod("kept", gpu=2, on="n1", queue="sibling", labels={"job": "kept"}),
+        budget("b", 0, job="kept"),
+        gang("g", 2, gpu=2, queue="owner", priority=1),
+    )
+    assert after(engine) == (1, [])
+    _, victims = after(engine, pod("new", gpu=2, on="n1", queue="sibling"), gone=["kept"])
+    assert sorted(victims) == ["new", "own"]

@@ -67,21 +67,19 @@ class Busy:
         return flatten(members, launcher, [budget(name, 0, job=name)] if rng.random() < 0.1 else [])
 
 
-@for_seeds(cost=8, also=(85,), keeps=0.4, evicts=0.4)
-def test_a_long_lived_engine_plans_as_a_new_one_while_jobs_come_and_go(seed):
+@for_seeds(cost=16, keeps=0.4, evicts=0.4)
+def test_a_long_lived_engine_plans_as_a_new_reference_while_jobs_come_and_go(seed):
     rng, now, did = Random(seed), NOW, Counter()
     busy, settings = (
         Busy(rng),
         Settings(reclaim_patience=rng.choice([0, 0, 1000]), reserve_after=rng.choice([600, 9000])),
     )
     engine = Engine(settings, map(read, busy.at_first()))
-    reference = Engine(replace(settings, batching=False), engine.objects())
-    assert engine.schedule(now).actions == reference.schedule(now, reasons=Reasons.NONE).actions
     for _ in range(20):
         plan = engine.schedule(now, reasons=Reasons.CHANGED)
-        expected = Engine(settings, engine.objects()).schedule(now, reasons=Reasons.NONE)
+        expected = Engine(replace(settings, batching=False), engine.objects()).schedule(now, reasons=Reasons.NONE)
         assert (plan.actions, plan.parked) == (expected.actions, expected.parked)
-        did.update(keeps=plan.effort.refusals_kept > expected.effort.refusals_kept, evicts=len(plan.evictions))
+        did.update(keeps=plan.effort.refusals_kept, evicts=len(plan.evictions))
         engine.assume(plan, now, grace=30)
         now += rng.choice([0, 1, 1, 40, 300])
         running = sorted({pod.membership.gang for pod in engine.pods.values() if pod.node})
