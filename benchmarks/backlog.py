@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import busy, clusters, figures
 from benchmarks.busy import BusyCluster, member_of
-from benchmarks.busy_checks import Placed, check_gangs, check_room, quota_met
+from benchmarks.busy_checks import Placed, check_gangs, check_models, check_room, quota_met
 from benchmarks.checks import require
 from benchmarks.clusters import Manifest
 from benchmarks.figures import duration
@@ -33,9 +33,9 @@ class Case:
     seeds: int = 1
 
 
-def busy_cluster(nodes: int, seeds: int, has_reserves: bool = False) -> Case:
+def busy_cluster(nodes: int, seeds: int, has_reserves: bool = False, by_model: bool = False) -> Case:
     def sample(seed: int) -> Sample:
-        cluster = BusyCluster(nodes, max(nodes // 10, 2), nodes, seed, has_reserves)
+        cluster = BusyCluster(nodes, max(nodes // 10, 2), nodes, seed, has_reserves, by_model)
         return cluster.manifests(), partial(_check_busy, cluster)
 
     return Case(nodes, nodes, sample, seeds)
@@ -59,7 +59,7 @@ def exclusive(nodes: int, pods: int) -> Case:
     return Case(nodes, pods // 2, lambda _: (busy.exclusive(nodes, pods), check))
 
 
-def _check_busy(cluster: BusyCluster, plan: Plan) -> float:
+def _check_busy(cluster: BusyCluster, plan: Plan) -> float | None:
     jobs = {job.name: job for job in chain(cluster.running, cluster.waiting)}
 
     def pods_in(part: str) -> Iterator[Placed]:
@@ -75,6 +75,9 @@ def _check_busy(cluster: BusyCluster, plan: Plan) -> float:
         check_gangs(cluster, view)
     told = len(plan["binds"]) + sum(len(waiting["pods"]) for waiting in plan["waiting"])
     require(told == sum(job.size for job in cluster.waiting), "a pod neither binds nor has a reason to wait")
+    if cluster.by_model:
+        check_models(cluster, later - running)
+        return None
     return quota_met(cluster, later)
 
 
@@ -84,6 +87,9 @@ def cases(shrink: int) -> dict[str, Case]:
         "busy-200-reserves": busy_cluster(200 // shrink, seeds=10, has_reserves=True),
         "busy-500": busy_cluster(500 // shrink, seeds=5),
         "busy-2000": busy_cluster(2000 // shrink, seeds=3),
+        "busy-200-models": busy_cluster(200 // shrink, seeds=10, by_model=True),
+        "busy-500-models": busy_cluster(500 // shrink, seeds=5, by_model=True),
+        "busy-2000-models": busy_cluster(2000 // shrink, seeds=3, by_model=True),
         "hopeless": hopeless(max(100 // shrink, 25), 600 // shrink),
         "exclusive-tenth": exclusive(100 // shrink, 1000 // shrink),
         "exclusive": exclusive(100 // shrink, 10_000 // shrink),

@@ -8,12 +8,13 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, count
 
 from benchmarks import clusters
 from benchmarks.clusters import GANG, GPU, GPUS_PER_NODE, HOST, NODES_PER_RACK, RACK, Manifest
 
-MODEL, JOB = "model", "job"  # labels
+MODEL, PRODUCT, JOB = "model", "nvidia.com/gpu.product", "job"  # labels
 FULLNESS = 0.97
 
 # GPUs, cores and GiB. No job asks for so much beside its GPUs that a node runs out of anything else first.
@@ -131,7 +132,11 @@ def member_of(pod: str) -> tuple[str, int]:
 class BusyCluster:
     """Nodes, teams in departments, the jobs that fill the nodes, and those that have waited for up to an hour."""
 
-    def __init__(self, nodes: int, teams: int, waiting: int, seed: int, has_reserves: bool = False) -> None:
+    def __init__(
+        self, nodes: int, teams: int, waiting: int, seed: int, has_reserves: bool = False, by_model: bool = False
+    ) -> None:
+        """With `by_model`, each team's quota is split among the models as the cluster is."""
+        self.by_model = by_model
         self.random, self._numbers, self._has_reserves = random.Random(seed), count(), has_reserves
         self.nodes = {node.name: node for node in map(_node, range(nodes))}
         self.gpus = sum(node.gpus for node in self.nodes.values())
@@ -186,14 +191,14 @@ class BusyCluster:
     def infrastructure(self) -> Iterator[Manifest]:
         """The queues, the nodes and the DaemonSets' pods."""
         for department in sorted(set(self.department_of.values())):
-            yield clusters.queue(department, self.quota[department])
+            yield self._queue(department)
         for index, (team, department) in enumerate(self.department_of.items()):
             reserve = {"reserve": {GPU: self.quota[team] // 4}} if self._has_reserves and index % 10 == 0 else {}
-            yield clusters.queue(team, self.quota[team], parent=department, **reserve)
+            yield self._queue(team, parent=department, **reserve)
         for manifest, node in zip(clusters.nodes(len(self.nodes)), self.nodes.values(), strict=True):
             gpus, cores, gib = _MODELS[node.model]
             room = {"cpu": str(cores), "memory": f"{gib}Gi", "pods": "110", GPU: str(gpus)}
-            manifest["metadata"]["labels"][MODEL] = node.model
+            manifest["metadata"]["labels"] |= dict.fromkeys([MODEL, *[PRODUCT] * self.by_model], node.model)
             yield manifest | {"status": manifest["status"] | {"capacity": room, "allocatable": room}}
             yield from (_daemon(name, node.name) for name in _DAEMONS)
 
@@ -203,6 +208,20 @@ class BusyCluster:
             yield from job.owners()
             nodes = self.running.get(job, [""] * job.size)
             yield from (job.pod(rank, job.submitted, node) for rank, node in enumerate(nodes))
+
+    def _queue(self, name: str, **spec: object) -> Manifest:
+        queue = clusters.queue(name, self.quota[name], **spec)
+        if self.by_model:
+            teams = [team for team in self.department_of if name in self.path(team)]
+            queue["spec"]["quota"] = {
+                f"{GPU}@{model}": sum(self.quota[team] * gpus // self.gpus for team in teams)
+                for model, gpus in self._gpus_by_model.items()
+            }
+        return queue
+
+    @cached_property
+    def _gpus_by_model(self) -> Counter[str]:
+        return Counter(node.model for node in self.nodes.values() for _ in range(node.gpus))
 
     def _fill(self) -> Iterator[tuple[Job, list[str]]]:
         """By first fit, with one worker of a job on a node."""

@@ -46,6 +46,12 @@ def check_gangs(cluster: BusyCluster, pods: Iterable[Placed]) -> None:
         require(not job.is_in_one_rack or len(racks) == 1, f"{job.name} spans racks")
 
 
+def check_models(cluster: BusyCluster, pods: Iterable[Placed]) -> None:
+    """The workers of each job among these have one model."""
+    models = {(pod.job, cluster.nodes[pod.node].model) for pod in pods if pod.gpus}
+    require(len(models) == len(dict(models)), "a job's workers are on two models")
+
+
 def quota_met(cluster: BusyCluster, pods: Iterable[Placed]) -> float:
     """The percentage that teams hold, with these pods, of what their whole jobs could take within their quotas."""
     possible: Counter[str] = Counter()

@@ -74,8 +74,8 @@ class Charging(Struct, frozen=True, cache_hash=True):
 
     def gpus_in(self, charge: Iterable[tuple[str, int]]) -> float:
         """How many GPUs a charge comes to."""
-        gpus = ((r, amount) for r, amount in charge if is_gpu(r, self.gpu_patterns) and r not in self.slices)
-        return sum([self.in_gpus(r, amount) for r, amount in gpus])
+        patterns, slices = self.gpu_patterns, self.slices
+        return sum([self.in_gpus(r, amount) for r, amount in charge if is_gpu(r, patterns) and r not in slices])
 
     def in_gpus(self, resource: str, amount: int) -> float:
         """An amount as users count it. It stays an integer where it is one."""

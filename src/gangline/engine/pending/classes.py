@@ -119,9 +119,11 @@ class EquivalenceClasses:
 
     def demand_in(self, quota: QuotaTree, queue: str) -> WaitingDemand:
         """What the gangs that wait in this queue, and that it takes, would be charged."""
-        total = WaitingDemand()
+        total, is_taken = WaitingDemand(), dict[tuple[str, bool], bool]()
         for each in self._by_queue.get(queue, ()):
-            if not each.key.refusal(quota) and (demand := self.demand_of(each)):
+            if (who := (each.key.namespace, each.key.is_part_bound)) not in is_taken:
+                is_taken[who] = not each.key.refusal(quota)
+            if is_taken[who] and (demand := self.demand_of(each)):
                 total.add(demand, len(each.gangs))
         return total
 

@@ -145,7 +145,11 @@ class Precheck:
             return None
         if sources.is_above_its_due:
             return (*also, *leaf.path) if sources.outranks_any else also
-        if lacks_room and not sources.outranks_any and self.holds(no_fit := no_fit.despite_borrowers(sources.governed)):
+        if (
+            lacks_room
+            and not sources.outranks_any
+            and self.holds(no_fit := no_fit.despite_borrowers(sources.governed_on_nodes))
+        ):
             return (*also, no_fit)
         return None if any(sources.queues()) else (EVERY_PASS,)
 

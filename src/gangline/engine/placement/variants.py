@@ -80,7 +80,8 @@ class _Variants:
 
     def find(self) -> Sequence[PodSets]:
         ways = list(self.ways(keeps_models=True))
-        if ways == [self._pod_sets] or (len(ways) == 1 and self._cluster.charging.by_model):
+        is_lone = count_of(self._pod_sets) == 1 and not self._pod_sets[0].shape.tag_filters  # so each has a node for it
+        if is_lone or ways == [self._pod_sets] or (len(ways) == 1 and self._cluster.charging.by_model):
             return ways
         if possible := [way for way in ways if viable_when_empty(self._cluster.empty, way, self._missing)]:
             return possible

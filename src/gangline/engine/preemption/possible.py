@@ -5,6 +5,7 @@ These are bounds on the rules in `quota/reclaim.py` and `victim_set`, and must n
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -49,20 +50,29 @@ class PossibleVictims:
             return np.ones(len(self.entries), bool)
         return self.depth >= len(self.entries.table.candidates.context.quota.hierarchy.nodes[excess.queue].path)
 
-    def most_lost_with(self, resource: str, queues: Ints) -> Floats:
-        """For each entry, the most of a resource that its leaf or its branch could lose, if it were the last to go."""
-        is_decisive = np.zeros(len(self.entries), bool)
-        for depth, compared in self.compared.items():
-            if compared == (resource,):
-                is_decisive |= self.depth == depth
-        is_decisive &= self.is_reclaimed
-        if not is_decisive.any():
-            return np.full(len(self.entries), math.inf)
+    def most_lost_with(self, resource: str, queues: Ints, on_model: str = "") -> Floats:
+        """For each entry, the most of a resource that its leaf or its branch could lose, if it were the last to go.
+
+        If only what is freed `on_model` matters, that is the same resource under another name.
+        """
+        most, names = np.full(len(self.entries), math.inf), {resource, on_model}
+        for compared in {each for each in self.compared.values() if names.issuperset(each)}:
+            at_its_depths = [self.depth == depth for depth, theirs in self.compared.items() if theirs == compared]
+            if (is_decisive := reduce(np.logical_or, at_its_depths) & self.is_reclaimed).any():
+                most = np.where(is_decisive, reduce(np.maximum, [self._most_lost(r, queues) for r in compared]), most)
+        return most
+
+    def decides_alone(self, resource: str, on_model: str) -> bool:
+        """Whether some level of the tree compares nothing else."""
+        return any(map({resource, on_model}.issuperset, self.compared.values()))
+
+    def _most_lost(self, resource: str, queues: Ints) -> Floats:
         use, quota, share, _ = self.entries.table.queues.figures(resource)
         charged = self.entries.charged(resource)
         most = np.maximum(use - quota - 1, 0)[queues] + self.entries.charged(resource, minimum=True)
         most = np.where(self.by_share, np.minimum(most, (use - share)[queues]), most)
-        return np.where(is_decisive, most * (charged > 0), math.inf)
+        lost: Floats = most * (charged > 0)
+        return lost
 
 
 class Span(NamedTuple):

@@ -21,6 +21,7 @@ from gangline.engine.preemption.victim_table import Entries, VictimTable
 from gangline.engine.tables.arrays import PLENTY, Floats, Ints, Mask, room_where
 from gangline.engine.tables.capacity import free_after
 from gangline.engine.tables.nodes import NodeTable
+from gangline.model.gpus import without_model
 from gangline.model.reasons import CapKind, CauseKind
 from gangline.model.resources import is_device
 
@@ -199,8 +200,9 @@ class Precheck:
         possible, entries = self.possible, self.possible.entries
         amounts = entries.requested(resource) * entries.is_outermost
         freed = entries.by_node(amounts)
-        for queues in (entries.leaf, possible.branch) if (resource,) in possible.compared.values() else ():
-            most = possible.most_lost_with(resource, queues)
+        on_model = self._victims.request.on_one_model(resource)
+        for queues in (entries.leaf, possible.branch) if possible.decides_alone(resource, on_model) else ():
+            most = possible.most_lost_with(resource, queues, on_model)
             if (most < freed[entries.row]).any():
                 pairs, pair_of = np.unique(entries.row * self._table.queues.size + queues, return_inverse=True)
                 capped = _capped_sums(pair_of, amounts, most)
@@ -239,7 +241,9 @@ class Precheck:
     def _enough_may_go(self, possible: PossibleVictims, rooms: Rooms) -> bool:
         """Whether the most that the queues may lose makes up what the members lack on the emptiest nodes."""
         entries = possible.entries
-        for resource in {compared[0] for compared in possible.compared.values() if len(compared) == 1}:
+        for resource in {without_model(compared[0]) for compared in possible.compared.values()}:
+            if not possible.decides_alone(resource, on_model := self._victims.request.on_one_model(resource)):
+                continue
             asking = {each: room for each, room in rooms.items() if resource in each.shape.amounts}
             if (members := count_of(asking)) <= 1:
                 continue
@@ -247,7 +251,7 @@ class Precheck:
             lack = sum(each.shape.amounts[resource] * each.count for each in asking) - free
             amounts = entries.requested(resource) * entries.is_outermost
             for queues in (entries.leaf, possible.branch):
-                if _capped_sums(queues, amounts, possible.most_lost_with(resource, queues)).sum() < lack:
+                if _capped_sums(queues, amounts, possible.most_lost_with(resource, queues, on_model)).sum() < lack:
                     self._lacking.update(asking)
                     return False
         return True

@@ -7,6 +7,7 @@ from gangline.engine.cluster.request import GangRequest
 from gangline.engine.quota.freed import NOTHING_FREED, FreedUsage
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
+from gangline.model.gpus import AT, without_model
 from gangline.model.pods import Protection
 from gangline.model.queues import Amounts
 from gangline.model.reasons import CapKind, OverLimit
@@ -23,6 +24,13 @@ class QuotaRequest:
     def ends_at(self, queue: QuotaNode, resource: str, freed: FreedUsage = NOTHING_FREED) -> int:
         """The use of the gang's queue, or of one above it, with the gang and without the victims."""
         return queue.use.get(resource, 0) + self.charge.get(resource, 0) - freed.of(queue, resource)
+
+    def on_one_model(self, resource: str) -> str:
+        """The resource with its model, if all that the gang is charged of it is of one. Else nothing."""
+        if not self.quota.charging.by_model:
+            return ""
+        named = (r for r, amount in self.charge.items() if AT in r and amount == self.charge.get(resource))
+        return next((r for r in named if without_model(r) == resource), "")
 
     def shares_in(self, queue: QuotaNode) -> dict[str, int]:
         """A queue's fair share of each resource that the gang asks for, and answers for there."""

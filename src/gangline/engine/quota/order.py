@@ -100,8 +100,8 @@ def tiers_of(leaf: QuotaNode, charge: Amounts) -> Tiers:
 
 
 def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charges: Sequence[Amounts]) -> _QueueKey:
-    standing = _standing(queue, charges[0]) if len(charges) == 1 else min([_standing(queue, x) for x in charges])
-    return _QueueKey(*standing, head, leaf)
+    tier, used = _standing(queue, charges[0]) if len(charges) == 1 else min([_standing(queue, x) for x in charges])
+    return _QueueKey(tier, used, head, leaf)
 
 
 def _standing(queue: QuotaNode, charge: Amounts) -> tuple[int, float]:
@@ -109,13 +109,13 @@ def _standing(queue: QuotaNode, charge: Amounts) -> tuple[int, float]:
     compared: Sequence[str] = queue.governed
     if queue.left_out or queue.is_compared_by_model:
         compared = [r for r in compared if queue.counts(r, charge) and (AT not in r or r in charge)]
-
-    def stays_within(bounds: Amounts) -> bool:
-        return all(queue.use.get(r, 0) + charge.get(r, 0) <= bounds.get(r, 0) for r in compared)
-
-    tier = _WITHIN_QUOTA if stays_within(queue.quota) else _WITHIN_SHARE if stays_within(queue.share) else _ABOVE_SHARE
-    used = [_part_used(queue.use.get(r, 0), queue.share.get(r, 0), charge.get(r, 0)) for r in compared]
-    return tier, max(used, default=0)
+    is_within_quota, is_within_share, used = True, True, 0.0
+    for r in compared:
+        use, asked, share = queue.use.get(r, 0), charge.get(r, 0), queue.share.get(r, 0)
+        is_within_quota &= use + asked <= queue.quota.get(r, 0)
+        is_within_share &= use + asked <= share
+        used = max(used, _part_used(use, share, asked))
+    return _WITHIN_QUOTA if is_within_quota else _WITHIN_SHARE if is_within_share else _ABOVE_SHARE, used
 
 
 def _part_used(use: int, share: int, charge: int) -> float:

@@ -46,6 +46,13 @@ class Sources:
         """The resources of the gang's charge that it can reclaim from no queue that is within its quota."""
         return [r for r in self.rules.request.charge if all(r in level.compared for level in self.levels)]
 
+    @property
+    def governed_on_nodes(self) -> list[str]:
+        """As `governed`, on the nodes that the gang may use. There, a quota of its model governs the total too."""
+        request = self.rules.request
+        names = {r: {r, request.on_one_model(r)} for r in request.charge}
+        return [r for r in names if not any(names[r].isdisjoint(level.compared) for level in self.levels)]
+
     def could_lose(self, leaf: QuotaNode) -> bool:
         """Whether the smallest conceivable victim in the gang's own leaf, or in a borrower, could go."""
         if leaf is self.leaf:

@@ -130,7 +130,8 @@ class Reservations:
 
     def backfilled_by(self, state: GangState, pod_sets: Sequence[PodSet]) -> list[ReservedCapacity]:
         """What is reserved for gangs that these members, which are yet to be charged, will not delay."""
-        return [each.capacity for each in self.made.values() if self._may_backfill(state, pod_sets, each)]
+        near = (each for each in self.made.values() if self._could_use(pod_sets, each))
+        return [each.capacity for each in near if self._may_backfill(state, pod_sets, each)]
 
     def rule_out(self, gang: Gang, order: GangOrder, pod_sets: Sequence[PodSet]) -> bool:
         """Whether a gang would not reserve however long it waited, since one ahead in its queue has its nodes."""

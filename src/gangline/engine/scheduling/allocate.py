@@ -134,7 +134,7 @@ class Allocator:
             return False
         if nominations.could_be_bound(context, state.pod_sets, [each.row for each in held.values()]):
             return False
-        if not self._models.keeps_to_a_variant(state.request(), list(held.values())):
+        if not self._models.keeps_to_a_variant(state, held.values()):
             return False
         self._reservations.note_turn(state)
         for each in held.values():

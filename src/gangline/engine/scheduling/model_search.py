@@ -4,7 +4,7 @@ Free room comes first: within quota, and then by borrowing. Only if no model has
 model, and the cheapest go.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from gangline.engine.cluster.request import GangRequest, PodSet, count_of
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
+from gangline.engine.context.gang_state import GangState
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.fit import allowed_nodes, count_room, lack_resources
 from gangline.engine.placement.ranking import Placer
@@ -69,8 +70,13 @@ class ModelSearch:
                 return found
         return self._by_evicting(variants)
 
-    def keeps_to_a_variant(self, request: GangRequest, held: Sequence[Assignment]) -> bool:
-        """Whether these nominations, of all the request's members, keep to one of its variants."""
+    def keeps_to_a_variant(self, state: GangState, held: Collection[Assignment]) -> bool:
+        """Whether these nominations, of all a gang's waiting members, give like members one model."""
+        if not self._context.cluster.has_flavors or all(each.planned for each in held):
+            return True
+        if len(held) == 1 and not state.gang.running:
+            return True
+        request = state.request()
         for variant in variants_of(self._context.cluster, request):
             allowed = {each.shape.base: self._allowed(each) for each in variant.pod_sets}
             if variant is request or all(allowed[each.shape.base][each.row] for each in held):
