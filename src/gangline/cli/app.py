@@ -179,12 +179,17 @@ def convert(
     ] = options.Manifests.YAML,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    config: options.Config = None,
 ) -> None:
-    """Print gangline Queues for Volcano's or KAI's queues, or ElasticQuotas, with what does not carry over."""
+    """Print gangline Queues for Kueue's, Volcano's or KAI's queues, or ElasticQuotas, with what does not carry over."""
     from gangline.cli import convert_output, inputs
+    from gangline.formats.kueue.objects import KueueObjects
 
-    engine, _ = inputs.read(inputs.Source(files, kubeconfig, context), {})
-    (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(engine)
+    kueue = KueueObjects()
+    engine, _ = inputs.read(
+        inputs.Source(files, kubeconfig, context), inputs.choices_from(config, None, None), kueue=kueue
+    )
+    (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(engine, kueue)
 
 
 @app.command()

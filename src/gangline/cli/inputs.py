@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -25,6 +26,9 @@ from gangline.model.pods import GangId, Pod
 from gangline.model.settings import Settings
 from gangline.render.messages import counted, ignored_in_words
 from gangline.render.queue_messages import fault_in_words
+
+if TYPE_CHECKING:
+    from gangline.formats.kueue.objects import KueueObjects
 
 _SAVED_KINDS = (
     "nodes,ns,queues,priorityclasses,jobs,deploy,sts,pdb,pods,"
@@ -104,13 +108,17 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     return Loaded(engine, moment, time.perf_counter() - started, memory)
 
 
-def read(source: Source, choices: Choices, records: Records | None = None) -> tuple[Engine, Heading | None]:
+def read(
+    source: Source, choices: Choices, records: Records | None = None, kueue: "KueueObjects | None" = None
+) -> tuple[Engine, Heading | None]:
+    """The engine for a cluster, and the heading of its snapshot. `kueue` is filled with Kueue's quotas."""
     if source.files and (source.kubeconfig or source.context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
     settings = replace(Settings(), **choices)
     if not source.files:
-        return _from_cluster(source, settings, records), None
-    files = ClusterFiles(source.files, settings.workloads if "workloads" in choices else None, records=records)
+        return _from_cluster(source, settings, records, kueue), None
+    workloads = settings.workloads if "workloads" in choices else None
+    files = ClusterFiles(source.files, workloads, records=records, takes_others=kueue.take if kueue else None)
     for warning in files.warnings:
         warn(warning)
     if files.snapshot:
@@ -171,13 +179,16 @@ def _server_time() -> float:
     return clock.now()
 
 
-def _from_cluster(source: Source, settings: Settings, records: Records | None) -> Engine:
+def _from_cluster(source: Source, settings: Settings, records: Records | None, kueue: "KueueObjects | None") -> Engine:
     from gangline.live import api, autoscalers, cache, credentials, informers, loop
+    from gangline.live.kueue import read_kueue
 
     async def listed() -> Engine:
         known = cache.Cache(Engine(settings), records)
         async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
             await informers.Informers(connection, known).read()
+            if kueue:
+                await read_kueue(connection, kueue)
             is_asked = any(each.pod.scale_up for each in known.waiting.values())
             if settings.cluster_grows is None and (is_asked or await autoscalers.AutoscalerSearch(connection).look()):
                 return known.rebuilt(replace(settings, cluster_grows=True))

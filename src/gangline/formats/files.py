@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -45,12 +45,14 @@ class ClusterFiles:
         base: Iterable[ClusterObject] = (),
         records: Records | None = None,
         saved: Snapshot | None = None,
+        takes_others: Callable[[str, str, wire.Json], bool] | None = None,
     ) -> None:
         """Reads the files, on top of `base` and of `saved`.
 
         `workloads` is the setting, and None leaves it to a snapshot. `records` is filled with the files' objects as a
-        snapshot would hold them.
+        snapshot would hold them. `takes_others` is offered the objects of other kinds, with their kind and apiVersion.
         """
+        self._takes_others = takes_others
         self.warnings: list[str] = []
         self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
@@ -97,6 +99,8 @@ class ClusterFiles:
     def _read(self, item: Item) -> None:
         kind, makes_pods = self._kinds.find(item.kind, item.api_version)
         if kind is None and not makes_pods:
+            if self._takes_others and self._takes_others(item.kind, item.api_version, item.raw):
+                return
             self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._kinds.by_name else item.kind] += 1
             return
         item = item if item.name else _with_a_generated_name(item)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -62,6 +63,16 @@ class ForeignQueue(Struct, frozen=True):
     home_of: str = ""  # the namespace whose pods it takes
     ignored: tuple[str, ...] = ()
     above: tuple[Queue, ...] = ()  # its ancestors from the top, where they are no objects of their own
+
+
+class Conversion(NamedTuple):
+    """A Queue that is made from objects by which gangline does not schedule."""
+
+    queue: Queue
+    source: str
+    losses: tuple[str, ...] = ()  # what does not carry over
+    steps: tuple[str, ...] = ()  # for the user to take
+    homes: tuple[str, ...] = ()  # the namespaces whose pods it is to take
 
 
 class FaultKind(Enum):

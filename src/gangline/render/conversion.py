@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gangline.formats.kubernetes.kinds import QUEUE
 from gangline.formats.quantities import format_amounts, format_decimal
-from gangline.model.queues import QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue
+from gangline.model.queues import QUEUE_LABEL, UNLIMITED, Conversion, ForeignQueue, Queue
 from gangline.model.resources import GPU
 
 _MAX_NAME = 63  # pods name a queue in a label
@@ -33,7 +33,7 @@ def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterat
         queue = merged[name]
         losses = [f"does not carry over: {field}" for field in source.ignored]
         if queue.counts_all_gpus and (GPU in queue.limit or 0 < queue.quota.get(GPU, 0) < UNLIMITED):
-            losses.append(f"its {GPU} no longer covers AMD's GPUs or MIG devices; name those if you have them")
+            losses.append(f"its {GPU} no longer covers AMD's GPUs, and a 3g MIG device is 3/7 of one, not 3")
         losses += [f"suspended, since {queue.unreadable}"] * bool(queue.unreadable)
         losses += [f"its limit of 0 {r} lets no pod that asks for that start" for r, n in queue.limit.items() if not n]
         losses += [
@@ -41,12 +41,20 @@ def convert(sources: Iterable[ForeignQueue], merged: dict[str, Queue]) -> Iterat
             for r, n in queue.quota.items()
             if n == UNLIMITED
         ]
-        losses += [f"its name is longer than {_MAX_NAME} characters, and must be shortened"] * (
-            len(queue.name) > _MAX_NAME
-        )
-        heading = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": queue.name}}
-        steps = (_labelling(source.home_of, queue),) if source.home_of else ()
-        yield Converted(heading | {"spec": _spec(queue)}, source.key, tuple(losses), steps)
+        yield _converted(queue, source.key, losses, [_labelling(source.home_of, queue)] if source.home_of else [])
+
+
+def as_manifest(made: Conversion) -> Converted:
+    steps = [*made.steps, *(_labelling(namespace, made.queue) for namespace in made.homes)]
+    return _converted(made.queue, made.source, [f"does not carry over: {loss}" for loss in made.losses], steps)
+
+
+def _converted(queue: Queue, source: str, losses: list[str], steps: list[str]) -> Converted:
+    too_long = [f"its name is longer than {_MAX_NAME} characters, and must be shortened"] * (
+        len(queue.name) > _MAX_NAME
+    )
+    heading = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": queue.name}}
+    return Converted(heading | {"spec": _spec(queue)}, source, (*losses, *too_long), tuple(steps))
 
 
 def _labelling(namespace: str, queue: Queue) -> str:
