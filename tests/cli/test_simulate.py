@@ -35,7 +35,9 @@ def rows(path):
 
 def test_the_tables_the_progress_and_a_row_for_each_job(trace):
     done = simulate(trace, "--jobs", trace.with_name("jobs.csv"))
-    assert done.stdout.startswith("2 jobs, 4 GPUs in one pool\nskipped 1 row: no runtime (line 4)\n")
+    assert done.stdout.startswith(
+        "2 jobs, 4 GPUs in one pool\nweighted by GPU-hours, the mean wait is 10s\nskipped 1 row: no runtime (line 4)\n"
+    )
     assert re.search(r"utilisation +83.3%.*longest wait +50s.*\n3-4 +1 ", done.stdout, re.S)
     assert done.stderr.startswith("replayed under defaults: 2 of 2 jobs in ")
     assert [[row[key] for key in ("job", "submit", "start", "end")] for row in rows(trace.with_name("jobs.csv"))] == [

@@ -66,6 +66,15 @@ def test_a_command_runs_against_the_sandbox_and_gives_its_status():
     assert (done.returncode, done.stdout) == (7, "node/gpu-0\nnode/gpu-1\n")
 
 
+def test_the_nodes_and_queues_of_a_file_are_scheduled_by_model():
+    models = ROOT / "examples" / "models"
+    nodes_of = "kubectl get pods -l gangline.dev/gang=llm -o jsonpath='{.items[*].spec.nodeName}'"
+    use = "kubectl get queue pretrain -o jsonpath='{.status.summary.use}'"
+    script = f"kubectl apply -f {models}/jobs.yaml >&2; until {use} | grep -q H100=24; do sleep 0.2; done; {nodes_of}"
+    done = gangline("sandbox", "-f", models / "cluster.yaml", "--", "timeout", "60", "sh", "-c", script)
+    assert (done.returncode, [name[:4] for name in done.stdout.split()]) == (0, ["h100"] * 3), done.stderr
+
+
 def test_stopping_the_sandbox_stops_all_that_its_command_started(tmp_path):
     marker = tmp_path / "marker"
     marker.touch()

@@ -94,7 +94,7 @@ def _one_way_each(
         ends = {r: demand[leaf][r] + amount for r, amount in option if r in models}
         is_over = any(tree.up_to_limit(name, r, end) < end for name in tree.paths[leaf] for r, end in ends.items())
         parts = [Fraction(end - tree.quota(leaf, r), lent[r]) if lent[r] > 0 else math.inf for r, end in ends.items()]
-        return is_over, not ends, max([0, *parts])
+        return is_over, not ends, max([0, *parts]), -dict(option).get("nvidia.com/gpu", 0)
 
     for leaf, options in left:
         take(leaf, options, min(options, key=lambda option: strain(leaf, option)))

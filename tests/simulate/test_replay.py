@@ -91,7 +91,7 @@ def test_figures_by_queue_and_size():
     )
     summary = summarise(history.lives, 4)
     assert (list(summary.by_queue), list(summary.by_size)) == (["9", "10", "default"], ["1", "3-4"])
-    assert summary.by_size["3-4"].wait_seconds == Waits(mean=50, median=50, p95=95, longest=100)
+    assert summary.by_size["3-4"].wait_seconds == Waits(mean=50, median=50, p95=95, longest=100, weighted=100 * 6 / 406)
     assert summary.overall.mean_bounded_slowdown == pytest.approx((1 + 10.2 + 10.6) / 3)
 
 

@@ -19,8 +19,8 @@ def machine(*manifests, gpus=None):
     return Machine.pool(gpus, files) if gpus else Machine.of_nodes(files)
 
 
-def replayed(on, *jobs, grace=30, **settings):
-    return Replay(sorted(jobs, key=lambda each: each.submit), on, Settings(**settings), grace).run()
+def replayed(on, *jobs, grace=30, checkpoint=0, **settings):
+    return Replay(sorted(jobs, key=lambda each: each.submit), on, Settings(**settings), grace, checkpoint).run()
 
 
 def starts(history):

@@ -10,6 +10,9 @@
       queries:
         "{{queue}} demand": max by (queue) (gangline_queue_demand{QUEUES, resource="$resource"})
         "{{queue}} fair share": max by (queue) (gangline_queue_fair_share{QUEUES, resource="$resource"})
+    - title: Use of each GPU model
+      queries:
+        "{{queue}} {{resource}}": max by (queue, resource) (gangline_queue_use{QUEUES, resource=~".+@.+"}) > 0
     - title: GPU-hours in the last day
       queries:
         "{{queue}}": sum by (queue) (increase(gangline_gpu_seconds_total{QUEUES}[1d])) / 3600

@@ -204,14 +204,20 @@ def simulate(
         list[Path] | None, typer.Option("--config", metavar="FILE", help="A settings file. Repeat it to compare.")
     ] = None,
     gpus: Annotated[
-        int | None,
-        typer.Option(min=1, max=10_000_000, metavar="N", help="One pool of this size. Default: the trace's own."),
+        list[int] | None,
+        typer.Option(min=1, max=10_000_000, metavar="N", help="One pool of this size. Repeat it to compare."),
+    ] = None,
+    versus: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Replay again with these nodes and queues on top. Repeats.")
     ] = None,
     node_selector: options.NodeSelector = None,
     queue_from: Annotated[
         str | None, typer.Option(metavar="FIELD", help="The trace's field that names a job's queue.")
     ] = None,
     grace: Annotated[str, typer.Option(metavar="DURATION", help="How long an evicted job takes to stop.")] = "30s",
+    checkpoint: Annotated[
+        str, typer.Option(metavar="DURATION", help="How often jobs save their work; 0 for never.")
+    ] = "0",
     jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each job.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts.")] = None,
     output: options.Output = options.Format.TABLE,
@@ -221,7 +227,17 @@ def simulate(
 
     gc.enable()
     flags = simulate_command.Flags(
-        trace, files or [], configs or [], gpus, node_selector, queue_from, grace, jobs, report
+        trace,
+        files or [],
+        configs or [],
+        gpus or [],
+        versus or [],
+        node_selector,
+        queue_from,
+        grace,
+        checkpoint,
+        jobs,
+        report,
     )
     show = simulate_output.print_json if output is options.Format.JSON else simulate_output.print_tables
     simulate_command.run(flags, show)
@@ -275,8 +291,14 @@ def sandbox(
         list[str] | None,
         typer.Argument(metavar="-- COMMAND", help="Run this against the sandbox, then exit with its status."),
     ] = None,
-    nodes: Annotated[int, typer.Option(min=0, max=100_000, metavar="N", help="How many simulated nodes.")] = 4,
-    gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs on each node.")] = 8,
+    files: Annotated[
+        list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="Nodes and Queues to create. Repeats.")
+    ] = None,
+    nodes: Annotated[
+        int | None,
+        typer.Option(min=0, max=100_000, metavar="N", help="How many plain nodes. Default: 4, or none with -f."),
+    ] = None,
+    gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs on each of those.")] = 8,
     max_nodes: Annotated[
         int | None, typer.Option(min=0, max=1000, metavar="N", help="Add and remove nodes as an autoscaler, up to N.")
     ] = None,
@@ -291,11 +313,14 @@ def sandbox(
 ) -> None:
     """Start a real local control plane with simulated GPU nodes."""
     from gangline.cli import inputs, sandbox_command
+    from gangline.cli.terminal import warn
+    from gangline.sandbox.contents import contents_of
 
     gc.enable()
     settings = inputs.settings_from(config, scheduler_names, node_selector)
-    pool = sandbox_command.pool_of(nodes, max_nodes, gpus, boot_time, scale_down_after)
-    raise typer.Exit(sandbox_command.run(nodes, gpus, None if no_scheduler else settings, command, pool))
+    contents = contents_of(files or [], nodes, gpus, warn)
+    pool = sandbox_command.pool_of(len(contents.nodes), max_nodes, gpus, boot_time, scale_down_after)
+    raise typer.Exit(sandbox_command.run(contents, None if no_scheduler else settings, command, pool))
 
 
 @app.command()

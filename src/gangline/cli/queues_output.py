@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
 from gangline.formats.quantities import format_roughly
-from gangline.model.gpus import AT
+from gangline.model.gpus import AT, stand_for_each_other
 from gangline.model.queues import DEFAULT_QUEUE, Figures
 from gangline.model.reports import IdleGpus, QueueStatus
 from gangline.model.resources import PODS
@@ -67,9 +67,11 @@ def _rows(status: QueueStatus, capacity: Figures, glyphs: str) -> Iterator[tuple
     for resource in [*(r for r in listed if r not in idle), *used] or list(listed)[:1]:
         use, quota, share, demand = (a.get(resource, 0) for a in (status.use, queue.quota, status.share, status.demand))
         limit = format_roughly(resource, queue.limit[resource]) if resource in queue.limit else "-"
-        numbers = (format_roughly(resource, amount) for amount in (use, quota, share, demand))
+        numbers = [format_roughly(resource, amount) for amount in (use, quota, share, demand)]
+        if resource not in queue.quota and (stand_ins := [r for r in queue.quota if stand_for_each_other(r, resource)]):
+            numbers[1], quota = "-", sum(queue.quota[r] for r in stand_ins)
         if resource not in status.share:
-            numbers = (each for each in (format_roughly(resource, use), "-", "-", "-"))
+            numbers[1:] = "---"
         yield name, resource, *numbers, limit, _bar(use, quota, share, capacity.get(resource, 0), glyphs)
         name = ""
 

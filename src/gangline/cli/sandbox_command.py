@@ -17,6 +17,7 @@ from gangline.render.messages import counted
 from gangline.sandbox.autoscaler import Pool
 from gangline.sandbox.binaries import find_binary
 from gangline.sandbox.cluster import simulated_cluster
+from gangline.sandbox.contents import Contents
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 
 _INTERRUPTED = 130
@@ -34,7 +35,7 @@ def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_
     return None if max_nodes is None else Pool(max_nodes - nodes, gpus, boot_seconds, idle_seconds)
 
 
-def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | None, pool: Pool | None) -> int:
+def run(contents: Contents, settings: Settings | None, command: list[str] | None, pool: Pool | None) -> int:
     """Returns the exit status."""
     # Until the event loop takes the signals over, each unwinds the stack, which stops what has been started.
     for number in stop_signals():
@@ -45,10 +46,12 @@ def run(nodes: int, gpus: int, settings: Settings | None, command: list[str] | N
         with control_plane() as plane:
 
             async def serve() -> int:
-                async with simulated_cluster(plane, nodes, gpus, settings, pool):
+                async with simulated_cluster(plane, contents, settings, pool):
                     if command:
                         return await _run_command(command, plane, kubectl)
-                    _announce(plane, kubectl, f"{counted(nodes, 'node')} of {counted(gpus, 'GPU')}")
+                    _announce(
+                        plane, kubectl, f"{counted(len(contents.nodes), 'node')} and {counted(contents.gpus, 'GPU')}"
+                    )
                     return await asyncio.Future[int]()  # until a signal
 
             status = run_until_signalled(serve())

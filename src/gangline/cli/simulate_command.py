@@ -1,9 +1,12 @@
-"""`gangline simulate`: from flags to a machine, a replay for each settings file, and the files that were asked for."""
+"""`gangline simulate`: from flags to a replay for each machine and settings file, and the files to write."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,6 +22,7 @@ from gangline.formats.traces.rows import MAX_SECONDS, skipped_in_words
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.settings import Settings
 from gangline.model.traces import Trace
+from gangline.render.queue_messages import fault_in_words
 from gangline.simulate.job_table import job_table
 from gangline.simulate.machine import Machine, recorded_peak
 from gangline.simulate.replay import Replay
@@ -26,6 +30,15 @@ from gangline.simulate.statistics import summarise
 from gangline.simulate.study import Run, Study
 
 Render = Callable[[Study], str]
+Warn = Callable[[str], None]
+
+
+class _Setup(NamedTuple):
+    """What one replay runs on, and its name."""
+
+    name: str
+    machine: Machine
+    settings: Settings
 
 
 @dataclass(frozen=True)
@@ -35,10 +48,12 @@ class Flags:
     trace: str
     files: list[str]
     configs: list[Path]
-    gpus: int | None
+    gpus: list[int]
+    versus: list[str]
     node_selector: str | None
     queue_from: str | None
     grace: str
+    checkpoint: str
     jobs: Path | None
     report: Path | None
 
@@ -49,19 +64,20 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
     All that could be refused is looked at first, since a replay can take minutes.
     """
     outputs = _outputs(flags)
-    grace, changes = _grace(flags.grace), _changes(flags.configs)
+    grace, checkpoint = _seconds("--grace", flags.grace), _seconds("--checkpoint", flags.checkpoint)
+    changes = _changes(flags.configs)
     if flags.trace == "-" and "-" in flags.files:
         raise InputError("standard input can give the trace or -f, not both")
+    if "-" in flags.versus:
+        raise InputError("--versus: give the name of a file")
     trace = read_trace(flags.trace, flags.queue_from)
     for note in trace.notes:
         warn(note)
     choices = inputs.choices_from(None, None, flags.node_selector)
     source = inputs.Source(flags.files, None, None)
     engine = inputs.read(source, choices)[0] if flags.files else Engine(Settings())
-    base = engine.settings
-    machine = _machine(flags, trace, Engine(replace(base, **next(iter(changes.values()))), engine.objects()))
-    runs = [_replay(name, trace, machine, replace(base, **changed), grace) for name, changed in changes.items()]
-    study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, machine, runs)
+    runs = [_replay(each, trace, grace, checkpoint) for each in _setups(flags, trace, engine, changes)]
+    study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, runs)
     for path, render in outputs:
         try:
             path.write_text(render(study), "utf-8", "backslashreplace", newline="")
@@ -70,29 +86,51 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
     show(study)
 
 
-def _replay(config: str, trace: Trace, machine: Machine, settings: Settings, grace: float) -> Run:
+def _setups(flags: Flags, trace: Trace, engine: Engine, changes: dict[str, dict[str, object]]) -> list[_Setup]:
+    """Each machine under each settings file, named by what sets it apart."""
+    paths = _by_name("--versus", list(map(Path, flags.versus)))
+    clusters = {"": list(engine.objects())} | {name: inputs.with_files(engine, [str(x)]) for name, x in paths.items()}
+    sizes, setups, warn_once = list(dict.fromkeys(flags.gpus)), [], cache(warn)
+    for (cluster, objects), gpus, (config, changed) in product(clusters.items(), sizes or [0], changes.items()):
+        settings = replace(engine.settings, **changed)
+        apart = [config] * (len(changes) > 1) + [f"{gpus} GPUs"] * (len(sizes) > 1) + [cluster] * bool(cluster)
+        machine = _machine(flags, gpus, trace, Engine(settings, objects), warn_once)
+        setups.append(_Setup(" + ".join(apart) or config, machine, settings))
+    return setups
+
+
+def _replay(setup: _Setup, trace: Trace, grace: float, checkpoint: float) -> Run:
+    config, machine, settings = setup
     progress = Progress(config, len(trace.jobs))
-    history = Replay(trace.jobs, machine, settings, grace).run(progress)
+    history = Replay(trace.jobs, machine, settings, grace, checkpoint).run(progress)
     progress.finish(len(history.lives))
     if not history.lives:
         raise InputError("; ".join(["no job could start", *map(skipped_in_words, history.unplayed)]))
-    return Run(config, history, summarise(history.lives, machine.gpus))
+    return Run(config, machine, history, summarise(history.lives, machine.gpus))
 
 
-def _machine(flags: Flags, trace: Trace, engine: Engine) -> Machine:
+def _machine(flags: Flags, gpus: int, trace: Trace, engine: Engine, warn: Warn) -> Machine:
+    machine = _nodes_or_pool(flags, gpus, trace, engine, warn)
+    if not machine.models and any(job.model for job in trace.jobs):
+        warn(f"the trace's GPU models are left aside, since no node has the label {engine.settings.gpu_model_label}")
+    return machine
+
+
+def _nodes_or_pool(flags: Flags, gpus: int, trace: Trace, engine: Engine, warn: Warn) -> Machine:
     if engine.pods:
         warn("the pods in -f are left out: a replay begins with an empty cluster")
-    inputs.warn_of_faults(engine)
+    for fault in engine.queue_faults():
+        warn(fault_in_words(fault))
     if engine.queues and (unknown := {job.queue for job in trace.jobs} - {"", DEFAULT_QUEUE, *engine.queues}):
         warn(f"-f has no Queue for {some_of(sorted(unknown))}, so those jobs go to the default queue")
     if engine.nodes():
-        if flags.gpus:
+        if gpus:
             raise InputError("give either --gpus or nodes with -f, not both")
         return Machine.of_nodes(engine)
     if flags.node_selector is not None:
         raise InputError("--node-selector needs nodes from -f")
-    if gpus := flags.gpus or trace.gpus:
-        return Machine.pool(gpus, engine)
+    if size := gpus or trace.gpus:
+        return Machine.pool(size, engine)
     if not (peak := recorded_peak(trace.jobs)):
         raise InputError("the trace does not give the machine's size; pass --gpus N, or nodes with -f")
     warn(f"the machine's size is taken from the most GPUs that the trace had in use, {peak:,}; --gpus or -f sets it")
@@ -100,20 +138,25 @@ def _machine(flags: Flags, trace: Trace, engine: Engine) -> Machine:
 
 
 def _changes(configs: list[Path]) -> dict[str, dict[str, object]]:
-    """The settings that each file changes, by the file's name, or by its path where names are alike."""
-    if len(set(configs)) < len(configs):
-        raise InputError("--config: a file is given twice")
-    are_distinct = len({path.name for path in configs}) == len(configs)
-    return {path.name if are_distinct else str(path): read_changes(path) for path in configs} or {"defaults": {}}
+    """The settings that each file changes."""
+    return {name: read_changes(path) for name, path in _by_name("--config", configs).items()} or {"defaults": {}}
 
 
-def _grace(text: str) -> float:
-    with concerning("--grace"):
+def _by_name(flag: str, paths: list[Path]) -> dict[str, Path]:
+    """The files by their names, or by their paths where names are alike."""
+    if len(set(paths)) < len(paths):
+        raise InputError(f"{flag}: a file is given twice")
+    are_distinct = len({path.name for path in paths} - {""}) == len(paths)
+    return {path.name if are_distinct else str(path): path for path in paths}
+
+
+def _seconds(flag: str, text: str) -> float:
+    with concerning(flag):
         return min(parse_duration(text), MAX_SECONDS)
 
 
 def _outputs(flags: Flags) -> list[tuple[Path, Render]]:
-    taken = [*map(Path, (flags.trace, *flags.files)), *flags.configs]
+    taken = [*map(Path, (flags.trace, *flags.files, *flags.versus)), *flags.configs]
     outputs: list[tuple[Path, Render]] = []
     for flag, path in (("--jobs", flags.jobs), ("--report", flags.report)):
         if path:

@@ -9,6 +9,7 @@ from gangline.cli.terminal import say, write_json, write_table
 from gangline.formats.text import printable
 from gangline.model.traces import Skipped
 from gangline.simulate import tables
+from gangline.simulate.machine import Machine
 from gangline.simulate.study import Study
 
 _QUEUES_SHOWN = 40
@@ -37,6 +38,7 @@ class Progress:
 
 def print_tables(study: Study) -> None:
     say(tables.headline(study))
+    say(tables.verdict(study))
     for line in tables.skips(study):
         say(line)
     say(tables.beginning(study))
@@ -50,17 +52,23 @@ def print_tables(study: Study) -> None:
         say(f"and {len(queues.rows) - shown:,} more rows; -o json has them all")
     say()
     write_table([heading.upper() for heading in sizes.headings], sizes.rows)
+    if (models := tables.by_model(study)).rows:
+        say()
+        write_table([heading.upper() for heading in models.headings], models.rows)
 
 
 def print_json(study: Study) -> None:
     runs = [
-        {"config": printable(run.config)}
+        {"config": printable(run.config), **_size(run.machine)}
         | msgspec.to_builtins(run.summary)
         | {"skipped": list(map(_skipped, study.trace.skipped + run.history.unplayed)), "passes": run.history.passes}
         for run in study.runs
     ]
-    machine = study.machine
-    write_json({"gpus": machine.gpus, "nodes": None if machine.is_pool else len(machine.nodes), "runs": runs})
+    write_json({**_size(study.runs[0].machine), "runs": runs})
+
+
+def _size(machine: Machine) -> dict[str, object]:
+    return {"gpus": machine.gpus, "nodes": None if machine.is_pool else len(machine.nodes)}
 
 
 def _skipped(skipped: Skipped) -> dict[str, object]:

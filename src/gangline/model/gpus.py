@@ -31,6 +31,11 @@ def model_in(resource: str) -> str:
     return resource.partition(AT)[2]
 
 
+def stand_for_each_other(one: str, other: str) -> bool:
+    """Whether one of two resources is a model of the other."""
+    return one != other and (without_model(one) == other or without_model(other) == one)
+
+
 def model_of(node: Node, settings: Settings) -> str:
     """The model of a node's GPUs, by its short name if it has one. It is empty for a node without the label."""
     value = node.labels.get(settings.gpu_model_label, "")

@@ -20,6 +20,9 @@ class TraceJob(Struct, frozen=True, gc=False):
     preemptible: bool = True
     recorded_start: float | None = None  # when it really started
     components: tuple[tuple[int, int], ...] = ()  # of a heterogeneous job: the GPUs and the pods of each
+    model: str = ""  # the GPU models that it takes, with | between them; empty for any
+    component_models: tuple[str, ...] = ()  # of each component, where they differ
+    checkpoint: float | None = None  # how long it works between checkpoints; None leaves it to the replay
 
 
 class Skipped(Struct, frozen=True):

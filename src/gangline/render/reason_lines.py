@@ -37,6 +37,7 @@ def details(reason: Reason) -> Iterator[str]:
             yield "The same holds for its other sets of such members, each taken alone."
     if reason.unlisted_shapes:
         yield f"It has {counted(reason.unlisted_shapes, 'more kind')} of member."
+    yield from map(sentence, messages.other_models(reason))
     yield from _cure_lines(short, reason.is_elastic)
 
 

@@ -18,16 +18,17 @@ from gangline.live.retries import Retry
 from gangline.live.scheduler import Scheduler
 from gangline.model.settings import Settings
 from gangline.sandbox.autoscaler import Autoscaler, Pool
+from gangline.sandbox.contents import Contents
 from gangline.sandbox.control_plane import ControlPlane
 from gangline.sandbox.kubelet import Kubelet
-from gangline.sandbox.nodes import gpu_node, post_all
+from gangline.sandbox.nodes import post_all
 
 _POLL_SECONDS = 0.05
 
 
 @asynccontextmanager
 async def simulated_cluster(
-    plane: ControlPlane, nodes: int, gpus: int, settings: Settings | None, pool: Pool | None = None
+    plane: ControlPlane, contents: Contents, settings: Settings | None, pool: Pool | None = None
 ) -> AsyncIterator[None]:
     """Runs simulated nodes and the scheduler during the block.
 
@@ -35,10 +36,11 @@ async def simulated_cluster(
     adds nodes from it.
     """
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
-        autoscaler = Autoscaler(api, pool, nodes) if pool else None
+        autoscaler = Autoscaler(api, pool, len(contents.nodes)) if pool else None
         try:
             await install_queue_kind(api)
-            await post_all(api, ((NODE.path, gpu_node(index, gpus)) for index in range(nodes)))
+            await post_all(api, ((NODE.path, node) for node in contents.nodes))
+            await post_all(api, ((QUEUE.path, queue) for queue in contents.queues))
             if autoscaler:
                 await autoscaler.announce()
         except ApiError as error:

@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
+from gangline.formats.kubernetes import wire
 from gangline.live.api import Api
 
 ZONE, ZONES = "topology.kubernetes.io/zone", "abc"
@@ -24,6 +27,18 @@ def gpu_node(index: int, gpus: int) -> dict[str, Any]:
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+def simulated(node: wire.Node) -> dict[str, Any]:
+    """A node from a file as the sandbox creates it: ready, and with nothing that ties it to another cluster."""
+    name, room = node.metadata.name, {"pods": "110", **(node.status.allocatable or node.status.capacity)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **node.metadata.labels}},
+        "spec": msgspec.to_builtins(node.spec),
         "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
     }
 

@@ -12,6 +12,7 @@ class LostRun(Struct, frozen=True, gc=False):
     start: float
     end: float  # with the grace period
     reason: EvictionReason
+    kept: float = 0  # the seconds of work up to its last checkpoint, which were not lost
 
 
 class Life(Struct, frozen=True, gc=False):
@@ -20,18 +21,24 @@ class Life(Struct, frozen=True, gc=False):
     job: TraceJob
     start: float  # of the run that finished
     lost: tuple[LostRun, ...] = ()
+    model: str = ""  # of the GPUs of the run that finished
+
+    @property
+    def kept(self) -> float:
+        """The work that checkpoints saved from its earlier runs."""
+        return sum(run.kept for run in self.lost)
 
     @property
     def end(self) -> float:
-        return self.start + self.job.runtime
+        return self.start + self.job.runtime - self.kept
 
     @property
     def wait(self) -> float:
-        return self.start - self.job.submit
+        return self.start - self.job.submit - self.kept
 
     @property
     def gpu_seconds_lost(self) -> float:
-        return self.job.gpus * sum(run.end - run.start for run in self.lost)
+        return self.job.gpus * sum(run.end - run.start - run.kept for run in self.lost)
 
 
 class History(Struct, frozen=True):

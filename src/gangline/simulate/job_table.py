@@ -8,7 +8,7 @@ from gangline.formats.text import printable
 from gangline.simulate.statistics import HOUR, queue_of
 from gangline.simulate.study import Study
 
-_COLUMNS = ("job", "submit", "start", "end", "wait", "gpus", "queue", "evictions", "gpu_hours_lost", "config")
+_COLUMNS = ("job", "submit", "start", "end", "wait", "gpus", "queue", "evictions", "gpu_hours_lost", "config", "model")
 _BEGINS_A_FORMULA = ("=", "+", "-", "@")
 
 
@@ -21,7 +21,15 @@ def job_table(study: Study) -> str:
             times = map(_number, (life.job.submit, life.start, life.end, life.wait))
             lost = len(life.lost), _number(life.gpu_seconds_lost / HOUR)
             writer.writerow(
-                [_text(life.job.id), *times, life.job.gpus, _text(queue_of(life)), *lost, _text(run.config)]
+                [
+                    _text(life.job.id),
+                    *times,
+                    life.job.gpus,
+                    _text(queue_of(life)),
+                    *lost,
+                    _text(run.config),
+                    _text(life.model),
+                ]
             )
     return text.getvalue()
 

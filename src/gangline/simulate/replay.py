@@ -33,13 +33,24 @@ class _Active:
     leaves: float = math.inf
     evicted_as: EvictionReason | None = None
     lost: list[LostRun] = field(default_factory=list)
+    model: str = ""
+    kept: float = 0  # of this run's work, up to its last checkpoint
+
+    @property
+    def left(self) -> float:
+        """The work that it had yet to do when this run began."""
+        return self.job.runtime - sum(run.kept for run in self.lost)
 
 
 class Replay:
     """One trace played through one engine, from the first arrival until nothing more can happen."""
 
-    def __init__(self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float) -> None:
-        self._machine, self._grace = machine, grace
+    def __init__(
+        self, jobs: Sequence[TraceJob], machine: Machine, settings: Settings, grace: float, checkpoint: float = 0
+    ) -> None:
+        """`checkpoint` is the seconds between those of the jobs that do not say. With 0 they write none."""
+        self._machine, self._grace, self._checkpoint = machine, grace, checkpoint
+        self._checkpoints: list[tuple[float, str, float]] = []  # each running job's next, with the start of its run
         self._engine = Engine(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
         self._skips = Skips()
         self._coming: deque[tuple[str, TraceJob]] = deque()
@@ -85,6 +96,7 @@ class Replay:
     def _pass(self) -> None:
         while self._evicted_at and self._evicted_at[0] + _MINUTE <= self._now:
             self._evicted_at.popleft()
+        self._write_checkpoints()
         feedback = Feedback(evicted_lately=len(self._evicted_at))
         plan = self._engine.schedule(self._now, feedback, reasons=Reasons.NONE)
         self._passes += 1
@@ -96,14 +108,44 @@ class Replay:
         self._next_pass = self._now if has_acted else plan.expires or math.inf
         if self._evicted_at and self._engine.settings.max_evictions_per_minute:
             self._next_pass = min(self._next_pass, self._evicted_at[0] + _MINUTE)
+        if self._checkpoints and self._waiting_sizes:  # one can bring a victim within the loss budget
+            self._next_pass = min(self._next_pass, max(self._checkpoints[0][0], self._now + _MINUTE))
+
+    def _write_checkpoints(self) -> None:
+        """Tells the engine of those that are due, as the jobs would by `checkpointed-at`."""
+        while self._checkpoints and self._checkpoints[0][0] <= self._now:
+            due, name, start = heapq.heappop(self._checkpoints)
+            active = self._active.get(name)
+            if active is None or active.start != start or active.evicted_as:
+                continue
+            interval = self._interval(active.job)
+            last = due + (self._now - due) // interval * interval
+            active.kept = last - start
+            for pod in filter(None, map(self._engine.pod_as_given, active.pods)):
+                self._engine.put(replace(pod, policy=replace(pod.policy, checkpointed=last)))
+            self._await_checkpoint(name, last)
+
+    def _await_checkpoint(self, name: str, last: float) -> None:
+        active = self._active[name]
+        assert active.start is not None
+        if self._could_evict and (due := last + self._interval(active.job)) < active.leaves:
+            heapq.heappush(self._checkpoints, (due, name, active.start))
+
+    def _interval(self, job: TraceJob) -> float:
+        seconds = self._checkpoint if job.checkpoint is None else job.checkpoint
+        return max(seconds, 1) if seconds else math.inf
 
     def _note_starts(self, plan: Plan) -> None:
-        for name in dict.fromkeys(bind.pod.membership.gang.name for bind in plan.binds):
+        models: dict[str, set[str]] = {}
+        for bind in plan.binds:
+            models.setdefault(bind.pod.membership.gang.name, set()).add(self._machine.model_of[bind.node])
+        for name, theirs in models.items():
             active = self._active[name]
-            active.start = self._now
+            active.start, active.kept, active.model = self._now, 0, "+".join(sorted(theirs - {""}))
             self._idle -= active.job.gpus
             self._waiting_sizes -= Counter([active.job.gpus])
-            self._leave_in(name, active.job.runtime)
+            self._leave_in(name, active.left)
+            self._await_checkpoint(name, self._now)
 
     def _note_evictions(self, plan: Plan) -> None:
         self._evicted_at += [self._now] * len(plan.evictions)
@@ -134,11 +176,11 @@ class Replay:
         for key in active.pods:
             self._engine.remove(Pod, key)
         if not active.evicted_as:
-            self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost))
+            self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost), active.model)
             self._evictions_in_a_row.clear()
         elif self._evictions_in_a_row[name] < _MAX_EVICTIONS_IN_A_ROW:
-            self._evictions_in_a_row[name] += 1
-            active.lost.append(LostRun(active.start, when, active.evicted_as))
+            self._evictions_in_a_row[name] += not active.kept
+            active.lost.append(LostRun(active.start, when, active.evicted_as, active.kept))
             self._submit(name)
         else:
             self._skips.add(self._active.pop(name).job.line, "given up, as it was evicted again and again")

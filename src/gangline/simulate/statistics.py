@@ -11,7 +11,7 @@ from msgspec import Struct
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.simulate.history import Life
 
-Key = TypeVar("Key", int, tuple[bool, int, str])
+Key = TypeVar("Key", int, str, tuple[bool, int, str])
 
 HOUR = 3600
 SLOWDOWN_BOUND = 10  # seconds; without it, the shortest jobs would make up the whole mean
@@ -24,6 +24,7 @@ class Waits(Struct, frozen=True):
     median: float
     p95: float
     longest: float
+    weighted: float  # the mean, with each job counting for its GPU-hours
 
 
 class Figures(Struct, frozen=True, rename="camel"):
@@ -48,6 +49,7 @@ class Summary(Struct, frozen=True, rename="camel"):
     evictions_by_reason: dict[str, int]
     by_queue: dict[str, Figures]
     by_size: dict[str, Figures]
+    by_model: dict[str, Figures]  # on which they finished
 
 
 def summarise(lives: Sequence[Life], gpus: int) -> Summary:
@@ -64,16 +66,19 @@ def summarise(lives: Sequence[Life], gpus: int) -> Summary:
         dict(Counter(run.reason.value for life in lives for run in life.lost)),
         {queue: figures_of(theirs) for queue, theirs in by_queue(lives).items()},
         {size: figures_of(theirs) for size, theirs in by_size(lives).items()},
+        {model: figures_of(theirs) for model, theirs in _grouped(lives, lambda life: life.model) if model},
     )
 
 
 def figures_of(lives: Sequence[Life]) -> Figures:
-    waits, runtimes = np.array([(life.wait, life.job.runtime) for life in lives], float).T
+    waits, runtimes, gpus = np.array([(life.wait, life.job.runtime, life.job.gpus) for life in lives], float).T
+    weighted = np.average(waits, weights=gpus * runtimes if runtimes.any() else None)
     slowdowns = np.maximum((waits + runtimes) / np.maximum(runtimes, SLOWDOWN_BOUND), 1)
+    median, p95, longest = np.percentile(waits, [50, 95, 100]).tolist()
     return Figures(
         len(lives),
         sum(life.job.gpus * life.job.runtime for life in lives) / HOUR,
-        Waits(float(waits.mean()), *np.percentile(waits, [50, 95, 100]).tolist()),
+        Waits(float(waits.mean()), median, p95, longest, float(weighted)),
         float(slowdowns.mean()),
         sum(len(life.lost) for life in lives),
         sum(life.gpu_seconds_lost for life in lives) / HOUR,

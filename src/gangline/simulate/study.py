@@ -1,4 +1,4 @@
-"""One trace on one machine, replayed under each of some settings."""
+"""One trace, replayed on each of some machines and under each of some settings."""
 
 from dataclasses import dataclass
 
@@ -10,18 +10,18 @@ from gangline.simulate.statistics import Summary
 
 @dataclass(frozen=True)
 class Run:
-    """One replay: the name of its settings, what happened, and the statistics of that."""
+    """One replay: its name, its machine, what happened, and the statistics of that."""
 
     config: str
+    machine: Machine
     history: History
     summary: Summary
 
 
 @dataclass(frozen=True)
 class Study:
-    """A trace and a machine, with a run for each settings file."""
+    """A trace, with a run for each machine and settings file."""
 
     name: str
     trace: Trace
-    machine: Machine
     runs: list[Run]

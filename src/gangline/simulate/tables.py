@@ -29,6 +29,7 @@ def duration_in_words(seconds: float) -> str:
 _FIGURES: dict[str, Callable[[Figures], str]] = {
     "jobs": lambda figures: f"{figures.jobs:,}",
     "GPU-hours": lambda figures: f"{figures.gpu_hours:,.1f}",
+    "weighted wait": lambda figures: duration_in_words(figures.wait_seconds.weighted),
     "median wait": lambda figures: duration_in_words(figures.wait_seconds.median),
     "p95 wait": lambda figures: duration_in_words(figures.wait_seconds.p95),
     "longest wait": lambda figures: duration_in_words(figures.wait_seconds.longest),
@@ -39,9 +40,16 @@ _FIGURES: dict[str, Callable[[Figures], str]] = {
 
 
 def headline(study: Study) -> str:
-    machine = study.machine
+    machine, first = study.runs[0].machine, study.runs[0].summary.overall
     where = "in one pool" if machine.is_pool else f"on {_counted(len(machine.nodes), 'node')}"
-    return f"{_counted(len(study.runs[0].history.lives), 'job')}, {_counted(machine.gpus, 'GPU')} {where}"
+    return f"{_counted(first.jobs, 'job')}, {_counted(machine.gpus, 'GPU')} {where}"
+
+
+def verdict(study: Study) -> str:
+    """The figure to judge by. A plain mean or median is that of the many small jobs, which hold few of the GPUs."""
+    waits = [(duration_in_words(run.summary.overall.wait_seconds.weighted), run.config) for run in study.runs]
+    each = ", ".join(f"{wait} with {config}" for wait, config in waits) if len(waits) > 1 else waits[0][0]
+    return f"weighted by GPU-hours, the mean wait is {each}"
 
 
 def beginning(study: Study) -> str:
@@ -57,7 +65,9 @@ def skips(study: Study) -> list[str]:
 
 def overview(study: Study) -> Table:
     summaries = [run.summary for run in study.runs]
+    sizes = [f"{run.machine.gpus:,}" for run in study.runs]
     rows = [
+        *[["GPUs", *sizes]] * (len(set(sizes)) > 1),
         ["span", *(duration_in_words(summary.span_seconds) for summary in summaries)],
         ["utilisation", *(f"{summary.utilisation:.1%}" for summary in summaries)],
         ["useful utilisation", *(f"{summary.useful_utilisation:.1%}" for summary in summaries)],
@@ -72,6 +82,10 @@ def by_queue(study: Study) -> Table:
 
 def by_size(study: Study) -> Table:
     return _breakdown(study, "GPUs", lambda summary: summary.by_size)
+
+
+def by_model(study: Study) -> Table:
+    return _breakdown(study, "model", lambda summary: summary.by_model)
 
 
 def _breakdown(study: Study, heading: str, part: Callable[[Summary], dict[str, Figures]]) -> Table:

@@ -10,7 +10,7 @@ from gangline.engine.cluster.reach import Filters
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.gpus import AT
 from gangline.model.queues import Amounts
-from gangline.model.resources import Requests, add_to
+from gangline.model.resources import GPU, Requests, add_to
 
 _STEPS = 32  # very many like gangs are counted so many at a time that this is their part of the rest
 
@@ -98,8 +98,11 @@ class ModelChoice:
                 count -= held
         return count
 
-    def _strain(self, leaf: QuotaNode, option: Option, lent: Amounts) -> tuple[bool, bool, float]:
-        """Orders options: under the limits, on a model that is divided, and then by the part of what is lent."""
+    def _strain(self, leaf: QuotaNode, option: Option, lent: Amounts) -> tuple[bool, bool, float, int]:
+        """Orders options: under the limits, on a model that is divided, and then by the part of what is lent.
+
+        Of two that differ only in how their GPUs are sliced, the dearer is first, since a share of that covers both.
+        """
         demand, is_over, is_divided, part = self._demand[leaf], False, False, 0.0
         for resource, amount in option.charge:
             if resource in demand:
@@ -107,7 +110,7 @@ class ModelChoice:
                 is_over = is_over or any(wanted > queue.spec.limit.get(resource, wanted) for queue in leaf.path)
                 beyond = wanted - leaf.quota.get(resource, 0)
                 part = max(part, beyond / lent[resource] if lent[resource] > 0 else math.inf)
-        return is_over, not is_divided, part
+        return is_over, not is_divided, part, -dict(option.charge).get(GPU, 0)
 
     def _count(self, leaf: QuotaNode, option: Option, times: int) -> None:
         chosen, demand = self._chosen.setdefault(leaf, {}), self._demand[leaf]

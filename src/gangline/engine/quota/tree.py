@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gangline.model.gpus import AT, without_model
+from gangline.model.gpus import AT, stand_for_each_other
 from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, Amounts, Fault, FaultKind, Queue, inherited_repair_timeout
 from gangline.model.resources import is_device
 
@@ -145,9 +145,7 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
 
 def _stand_ins(queue: QuotaNode) -> dict[str, tuple[str, ...]]:
     left_out = {r for each in queue.path for r in each.governed} - queue.quota.keys()
-    named = {
-        r: tuple(x for x in sorted(queue.quota) if r == without_model(x) or x == without_model(r)) for r in left_out
-    }
+    named = {r: tuple(x for x in sorted(queue.quota) if stand_for_each_other(x, r)) for r in left_out}
     return {resource: theirs for resource, theirs in named.items() if theirs}
 
 

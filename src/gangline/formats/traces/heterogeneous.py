@@ -50,5 +50,6 @@ def _job(name: str, run: list[TraceJob]) -> TraceJob:
         gpus=sum(each.gpus for each in run),
         pods=sum(each.pods for each in run) if all(each.pods for each in run) else 0,
         components=tuple((each.gpus, each.pods) for each in run),
+        component_models=tuple(each.model for each in run) if len({each.model for each in run}) > 1 else (),
         declared=max(each.declared for each in run),
     )

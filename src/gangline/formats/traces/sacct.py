@@ -149,6 +149,7 @@ class _Reader:
             declared=max(_limit(row), runtime),  # Slurm kills at the limit, and logs it a little late
             queue=_first(row, self._queues),
             recorded_start=start,
+            model=_model(row),
         )
 
     def _arrival(self, row: dict[str, str], start: float | None) -> float:
@@ -194,6 +195,12 @@ def _gpus(resources: str) -> int:
     """A job's GPUs. Where it lists each model beside the total, only the total counts."""
     counts = _GPUS.findall(resources)
     return sum(int(count) for model, count in counts if not model) or sum(int(count) for _, count in counts)
+
+
+def _model(row: dict[str, str]) -> str:
+    """The types of GPU that a job asked for. Where the export does not say, those that it got."""
+    listed = next(filter(None, (_GPUS.findall(row.get(name, "")) for name in _RESOURCES[2:] + _RESOURCES[:2])), [])
+    return "|".join(sorted({model[1:] for model, _ in listed if model}))
 
 
 def _tres(resources: str, name: str) -> str:

@@ -18,8 +18,8 @@ from gangline.model.traces import Trace, TraceJob
 DELIMITERS = ",;\t|"
 
 _REQUIRED = ("job", "submit", "runtime", "gpus")
-_COLUMNS = (*_REQUIRED, "pods", "queue", "priority", "max_runtime", "preemptible")
-_NUMERIC = ("submit", "runtime", "gpus", "pods", "priority", "max_runtime")
+_COLUMNS = (*_REQUIRED, "pods", "queue", "priority", "max_runtime", "preemptible", "model", "checkpoint")
+_NUMERIC = ("submit", "runtime", "gpus", "pods", "priority", "max_runtime", "checkpoint")
 _TITLE_LINES = 20  # at most so many come before the header
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none", "nan")  # in a column that is optional
@@ -73,7 +73,7 @@ def _find_header(head: Sequence[str]) -> tuple[int, str] | None:
 
 def _column_name(cell: str) -> str:
     name = cell[:200].strip().strip('"').strip().lower()
-    return re.sub(r"[\s_-]+", "_", name).replace("maxruntime", "max_runtime")
+    return re.sub(r"[\s_-]+", "_", name).replace("maxruntime", "max_runtime").replace("gpu_model", "model")
 
 
 def _records(lines: Iterable[str], delimiter: str, lines_before: int) -> list[tuple[int, list[str]]]:
@@ -132,11 +132,15 @@ class _Reader:
             queue=queue,
             priority=self._whole(row, "priority"),
             preemptible=_truth(row.get("preemptible", "true")),
+            model="" if row.get("model", "").lower() == "any" else row.get("model", ""),
+            checkpoint=self._duration(row, "checkpoint") if "checkpoint" in row else None,
         )
         if job.gpus > 0 and not 0 <= job.pods <= job.gpus:
             raise UnusableRowError("pods is not between 1 and gpus")
         if job.declared <= 0:
             raise UnusableRowError("max_runtime is not above zero")
+        if job.checkpoint is not None and job.checkpoint < 0:
+            raise UnusableRowError("checkpoint is below zero")
         if abs(job.priority) > _MAX_PRIORITY:
             raise UnusableRowError(f"priority is beyond {_MAX_PRIORITY:,}")
         return job

@@ -10,6 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gangline.model.gpus import without_model
 from gangline.model.queues import UNLIMITED
 from gangline.simulate import statistics
 from gangline.simulate.report import series
@@ -41,32 +42,36 @@ class Charts:
         self.more_queues = len(use) - len(self.queue_colours)
         self.run_colours = {run.config: _COLOURS[index % len(_COLOURS)] for index, run in enumerate(study.runs)}
 
-    def quota(self, queue: str) -> int | None:
-        machine = self._study.machine
-        quota = machine.queues[queue].quota.get(machine.resource, 0) if queue in machine.queues else UNLIMITED
+    def quota(self, run: Run, queue: str) -> int | None:
+        """Its quota of the total, or else of all models."""
+        machine = run.machine
+        if queue not in machine.queues:
+            return None
+        named = machine.queues[queue].quota
+        quota = named.get(machine.resource, sum(n for r, n in named.items() if without_model(r) == machine.resource))
         return quota if quota < UNLIMITED else None
 
     def use(self, run: Run, queue: str) -> str:
         lives = [life for life in run.history.lives if queue_of(life) == queue]
-        axes, times, gpus = self._over_time(1.7), self._times(), self._study.machine.gpus
+        axes, times, gpus = self._over_time(1.7), self._times(), run.machine.gpus
         used = series.mean_gpus(series.runs(lives), self._edges)
         wanted = used + series.mean_gpus(series.waits(lives), self._edges)
         axes.stairs(wanted, times, fill=True, color=self.queue_colours[queue], alpha=0.2)
         axes.stairs(used, times, fill=True, color=self.queue_colours[queue])
-        if (quota := self.quota(queue)) is not None:
+        if (quota := self.quota(run, queue)) is not None:
             axes.axhline(quota, color=_INK, linestyle="--", linewidth=1)
         axes.set_ylim(0, 1.05 * min(gpus, max(wanted.max(), quota or 1)))
         return _as_url(axes)
 
     def timeline(self, run: Run) -> str:
         axes, boxes, colours = self._over_time(3.8), [], []
-        for spell, low, high in series.stacked(run.history.lives, self._study.machine.gpus):
+        for spell, low, high in series.stacked(run.history.lives, run.machine.gpus):
             left, right = ((time - self._begin) / self._seconds for time in (spell.start, spell.end))
             boxes.append([(left, low), (right, low), (right, high), (left, high)])
             colours.append(_LOST if spell.is_lost else self.queue_colours.get(queue_of(spell.life), _OTHERS))
         outline = 0.3 if len(boxes) < 5000 else 0  # more outlines would hide the boxes
         axes.add_collection(PolyCollection(boxes, facecolors=colours, edgecolors="white", linewidths=outline))
-        axes.set_ylim(0, self._study.machine.gpus)
+        axes.set_ylim(0, max(each.machine.gpus for each in self._study.runs))
         return _as_url(axes)
 
     def waits(self) -> str:

@@ -21,7 +21,10 @@ class Spell(NamedTuple):
 
 def runs(lives: Iterable[Life]) -> Iterator[Spell]:
     for life in lives:
-        yield from (Spell(run.start, run.end, life, is_lost=True) for run in life.lost)
+        for run in life.lost:
+            if run.kept:
+                yield Spell(run.start, run.start + run.kept, life)
+            yield Spell(run.start + run.kept, run.end, life, is_lost=True)
         yield Spell(life.start, life.end, life)
 
 
