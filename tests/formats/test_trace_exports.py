@@ -71,7 +71,7 @@ def test_the_components_of_a_heterogeneous_job_are_one_job_in_each_run():
 
 
 @pytest.mark.parametrize("end", ["", "{}"], ids=["parsable2", "parsable"])
-@pytest.mark.parametrize("delimiter", ["|", ",", ";", "\t", " ", "^", "|||", "@#@", " | ", "\x1f"])
+@pytest.mark.parametrize("delimiter", ["|", ",", ";", "\t", " ", "^", "|||", "@#@", " | ", "\x1f", r"\t"])
 def test_any_delimiter_is_read_even_where_values_hold_it(delimiter, end):
     like = JOB | {"NodeList": "n[1,3]", "Comment": ""}
     text = export(
@@ -163,3 +163,27 @@ def test_a_workload_logs_thousands_are_told_from_its_decimals(delimiter, runtime
 def test_a_workload_log_whose_points_could_be_either_is_refused():
     with pytest.raises(InputError, match=r"line 1: '7\.200' could be 7\.2 or 7200"):
         parse_trace(";".join(["1", "0", "5", "7.200", "8", *["-1"] * 13]).encode())
+
+
+@pytest.mark.parametrize(("delimiter", "name"), [("=", "1"), ("/", "1"), (".", "1.batch"), ("_", "1_2"), ("+", "1+0")])
+def test_a_delimiter_that_sacct_has_in_its_own_values_is_refused(delimiter, name):
+    with pytest.raises(InputError, match="is also in its values; run sacct without --delimiter"):
+        parsed(export({"JobID": name}, delimiter=delimiter))
+
+
+@pytest.mark.parametrize("delimiter", [" ", "\t", ",", ";", "|"])
+@pytest.mark.parametrize("names", [SWF_NAMES.split(), range(18), range(1, 19)], ids=["named", "from 0", "from 1"])
+@pytest.mark.parametrize("index", [None, [""], ["index"], []], ids=["no index", "blank", "named", "left out"])
+def test_swf_is_read_with_a_data_frames_index_and_column_numbers(delimiter, names, index):
+    rows = [[at] * (index is not None) + row.split() for at, row in enumerate(SWF_ROWS)]
+    trace = parsed("".join(delimiter.join(map(str, row)) + "\n" for row in [[*(index or []), *names], *rows]))
+    assert [(job.id, job.submit, job.runtime, job.gpus, job.queue) for job in trace.jobs] == [
+        ("7", 100, 60, 8, "2"),
+        ("8", 150, 70, 2, ""),
+    ]
+    assert trace.skipped == ()
+
+
+def test_a_header_in_a_comment_is_not_taken_for_one_with_an_index():
+    text = f";{SWF_NAMES}\n{SWF_ROWS[0]}".replace(" ", ";")
+    assert [(job.id, job.submit, job.gpus) for job in parsed(text).jobs] == [("7", 100, 8)]

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import Self
 
+from gangline.formats.errors import InputError
 from gangline.formats.traces.rows import UnusableRowError
 
 IDS = ("jobid", "jobidraw")
@@ -15,6 +16,8 @@ _FREE_TEXT = re.compile(
     "jobname|constraints|(admin|system)?comment|extra|workdir|submitline|container|std(in|out|err)|wckey|licenses"
 )
 _LISTS = re.compile("nodelist|flags|qosreq|(alloc|req)gres")  # of items with commas between them
+_GAP = re.compile(r"(?<=[a-z])(?:\\t|[^a-z])+(?=[a-z])")  # sacct prints --delimiter='\t' as those two characters
+_IN_VALUES = frozenset(":-=/._+")  # of times, resources and job ids
 _TRES = re.compile(r"(billing|cpu|energy|v?mem|node|pages|[a-z]+/[^=]+)=")
 _MOMENT = r"\d[\d./:+ TZAPM-]{8,}|Unknown|None"
 _DURATION = r"[\d.-]*\d:[\d:.]+|UNLIMITED|Partition_Limit|INVALID|"
@@ -45,7 +48,7 @@ class Columns:
         if "jobid" not in line[:4096].lower() or line.lstrip().startswith((";", "#")):
             return None
         line = line.replace('"', "").lower()
-        gaps = [gap.strip(" ") or gap for gap in re.findall(r"(?<=[a-z])[^a-z]+(?=[a-z])", line)]
+        gaps = [gap.strip(" ") or gap for gap in _GAP.findall(line)]
         if not gaps or (gaps[0].startswith(" ") and set(gaps) != {" "}):  # padded columns cut their values short
             return None
         delimiter = max(dict.fromkeys(gaps[:200]), key=gaps[:200].count)
@@ -55,6 +58,10 @@ class Columns:
     def row(self, line: str, needed: Collection[str]) -> dict[str, str]:
         """The line's cells by their columns' names. Only those that are `needed` are sure to be right."""
         cells = self._split(line)
+        if len(cells) > len(self.names) and self._delimiter in _IN_VALUES:
+            raise InputError(
+                f"its delimiter {self._delimiter!r} is also in its values; run sacct without --delimiter, or with ';'"
+            )
         if len(cells) > len(self.names) and self._could_hold_it:
             cells = self._rejoined(cells, needed)
         if len(cells) != len(self.names):

@@ -20,9 +20,13 @@ _DELIMITERS = ";|,"  # in place of white space, once a spreadsheet or a data fra
 _NUMBER = re.compile(r"-?\d[\d.,]*(?:e[+-]?\d+)?", re.A | re.I)
 _ROW = re.compile(r"\s*\d+(?:\s+-?[\d.]+){4}", re.A)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}", re.A)  # a spreadsheet may mean thousands by this
+_INDEXED_HEADER = re.compile(rf'(?:"")?(?:;[^;]+){{{_FIELDS}}}')
 _SIZE = re.compile(r'[;#\s"]+max\s?(procs|nodes)[\s:=,;]*(\d{1,12}(?:,\d{3})*)', re.A | re.I)
 # A header may name the fields as it likes, but one of these words in another place shows another order.
 _PLACES = {"job": 0, "submit": 1, "wait": 2, "run": 3, "status": _STATUS}
+# A data frame names columns by their positions if nobody else has, and saves the rows' own numbers before them.
+_POSITIONS = [[str(first + at) for at in range(_FIELDS)] for first in (0, 1)]
+_INDEX_NAMES = ("", "index", "unnamed: 0")
 
 
 def recognises(head: Sequence[str]) -> bool:
@@ -40,14 +44,16 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
     lines = [line.rstrip("\n") for line in lines]
     reader, rows, sizes = _Reader(queue_field, lines), Rows(), dict[str, int]()
     headings, has_begun = set[str](), False  # titles and a header may stand above the first row, and come again
+    header: list[str] = []
     for number, line in enumerate(lines, 1):
         if _is_comment(line):
             if (size := _SIZE.match(line)) and 0 < (count := int(size[2].replace(",", ""))) <= MAX_GPUS:
                 sizes.setdefault(size[1].lower(), count)
         elif line not in headings and any(fields := _fields(line)):
             if has_begun := has_begun or not _is_heading(fields):
-                rows.read(number, partial(reader.job, number, fields))
+                rows.read(number, partial(reader.job, number, _without_index(line, fields, header)))
             else:
+                header = fields
                 _check_order(line, number)
                 headings.add(line)
     note = f"jobs with no requested time declare their true runtime, which flatters backfill: {reader.unrequested:,}"
@@ -55,7 +61,8 @@ def read(lines: Iterable[str], queue_from: str | None) -> Trace:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip(' \t"').startswith(_COMMENT)
+    """A header whose first cell is blank may begin with a semicolon too, as its delimiter."""
+    return line.lstrip(' \t"').startswith(_COMMENT) and not _INDEXED_HEADER.fullmatch(line)
 
 
 def _fields(line: str) -> list[str]:
@@ -78,16 +85,30 @@ def _is_whole_row(line: str) -> bool:
 
 
 def _is_heading(fields: list[str]) -> bool:
-    given = list(filter(None, fields))
-    return 2 * sum(map(bool, map(_NUMBER.fullmatch, given))) <= len(given)
+    given = list(filter(None, fields[_has_index(fields) :]))
+    return given in _POSITIONS or 2 * sum(map(bool, map(_NUMBER.fullmatch, given))) <= len(given)
+
+
+def _has_index(header: list[str]) -> bool:
+    return len(header) > _FIELDS and header[0].lower() in _INDEX_NAMES
+
+
+def _without_index(line: str, fields: list[str], header: list[str]) -> list[str]:
+    """A header that names only the 18 fields shows an index by rows that have one number more."""
+    has_one_more = len(header) == _FIELDS == len(fields) - 1 and _NUMBER.fullmatch(fields[-1])
+    is_indexed = _has_index(header) and (len(fields) > _FIELDS or max(map(line.count, _DELIMITERS)) >= _FIELDS)
+    return fields[1:] if has_one_more or is_indexed else fields
 
 
 def _names(header: str) -> list[str]:
-    return [cell.strip(' "').lower() for cell in (header.split("\t") if "\t" in header else _fields(header)) if cell]
+    cells = [cell.strip(' "\n').lower() for cell in (header.split("\t") if "\t" in header else _fields(header))]
+    return list(filter(None, cells[_has_index(cells) :]))
 
 
 def _is_header(line: str) -> bool:
     names = _names(line)
+    if names in _POSITIONS:
+        return True
     return len(names) >= _LEAST_FIELDS and all(names[at].startswith(word) for word, at in _PLACES.items() if at < 4)
 
 
