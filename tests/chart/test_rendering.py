@@ -184,3 +184,8 @@ def test_the_dashboards_panels_do_not_overlap(everything):
     assert len(cells) == len(set(cells)) > 0
     assert len({panel["id"] for panel in panels}) == len(panels)
     assert not re.search("RELEASE|QUEUES", text)
+
+
+def test_a_duration_with_no_unit_is_not_said_to_be_too_large():
+    with pytest.raises(HelmError, match="evictionDelay': got number, want string"):
+        render(settings={"evictionDelay": 30})

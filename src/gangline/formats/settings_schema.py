@@ -29,8 +29,8 @@ def settings_schema() -> Schema:
     (root,), definitions = json.schema_components([SettingsFile], ref_template="{name}")
     schema = _for_helm(root, definitions)
     for key in DURATION_KEYS:  # of numbers, only 0 needs no unit
-        duration = {"type": ["string", "integer", "null"], "minimum": 0, "maximum": 0}
-        schema["properties"][key] = duration | {"pattern": f"^(?:{DURATION.pattern})$"}
+        with_a_unit = {"type": "string", "pattern": f"^(?:{DURATION.pattern})$"}
+        schema["properties"][key] = {"if": {"enum": [0, None]}, "else": with_a_unit}
     return schema
 
 
