@@ -224,3 +224,16 @@ def test_volcanos_weight_tree_converts_with_its_inner_queues():
         "sci": (None, 1),
     }
     assert int(specs["root.eng"]["quota"][GPU]) == 3
+
+
+def test_koordinators_gang_with_no_minimum_is_the_pod_group_of_that_name():
+    members = noted(pods("p", 3, gpu=1), {KOORDINATOR + "name": "g"})
+    group = custom("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "g", {"minMember": 3})
+    assert [len(Planned(node("n0", gpu=gpus), group, members).binds) for gpus in (2, 3)] == [0, 3]
+    assert "PodGroup default/g does not exist" in Planned(node("n0", gpu=3), members).message("p-0")
+
+
+@pytest.mark.parametrize("misplaced", [{}, {"kueue.x-k8s.io/pod-group-total-count": "2"}])
+def test_kueues_pod_group_with_no_size_is_named(misplaced):
+    (line,) = warnings(Planned(nodes(1), pod("p", labels={"kueue.x-k8s.io/pod-group-name": "g"} | misplaced)))
+    assert "pod-group-name without the annotation kueue.x-k8s.io/pod-group-total-count" in line

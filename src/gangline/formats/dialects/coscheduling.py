@@ -51,8 +51,8 @@ def read_pod_fields(pod: wire.Pod) -> DialectFields | None:
     if _OLD_GROUP in labels and OLD_MINIMUM in labels and _GROUP not in labels:
         return DialectFields(Dialect.COSCHEDULING, gang=labels[_OLD_GROUP], minimum=labels[OLD_MINIMUM])
     name = labels.get(_GROUP) or labels.get(_OLD_GROUP) or labels.get(_OLDER_GROUP)
-    if not name and (gang := notes.get(_KOORDINATOR_GANG)):
-        return DialectFields(Dialect.COSCHEDULING, gang=gang, minimum=notes.get(KOORDINATOR_MINIMUM, ""))
+    if not name and (name := notes.get(_KOORDINATOR_GANG)) and KOORDINATOR_MINIMUM in notes:
+        return DialectFields(Dialect.COSCHEDULING, gang=name, minimum=notes[KOORDINATOR_MINIMUM])
     return DialectFields(Dialect.COSCHEDULING, name) if name else None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from gangline.formats.kubernetes import topology_requests, wire
+from gangline.formats.kubernetes import keys, topology_requests, wire
 from gangline.model.reasons import VOLCANO_GATE
 
 # With their subdomains.
@@ -146,6 +146,8 @@ def unhonoured(metadata: wire.Metadata, gates: tuple[str, ...] = ()) -> Unhonour
     named = {*_unknown(metadata)} - demands.keys() - (_KUEUE_TOPOLOGIES if is_kueues else set())
     if VOLCANO_GATE in gates:
         named.add(VOLCANO_GATE)
+    if (keys.KUEUE_GROUP in labels or keys.KUEUE_GROUP in notes) and keys.KUEUE_GROUP_SIZE not in notes:
+        named.add(f"{keys.KUEUE_GROUP} without the annotation {keys.KUEUE_GROUP_SIZE}")
     first = min(demands, default="")
     return Unhonoured(first and f"{demands[first]} (the annotation {first})", tuple(sorted(named)))
 
