@@ -1,12 +1,13 @@
 """Manifests that have no pods yet, the table in the settings, `convert`, and groups with no pods."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.builders import GPU, KEY, flatten, node, pod, pods
+from tests.support.builders import GPU, KEY, flatten, node, pod, pods, stamp
 from tests.support.cli import gangline
 from tests.support.operators import (
     custom,
@@ -18,6 +19,7 @@ from tests.support.operators import (
     leader_worker_set,
     ray_cluster,
     replicated,
+    spark_application,
     template,
     volcano_group,
     volcano_queue,
@@ -231,3 +233,43 @@ def test_a_snapshot_never_replaces_its_own_input(tmp_path):
     saved.write_text(json.dumps(node("n0")))
     done = gangline("snapshot", saved, "-f", saved)
     assert (done.returncode, json.loads(saved.read_text())) == (2, node("n0"))
+
+
+def test_like_pods_with_a_generated_name_are_each_a_pod(tmp_path):
+    member = pod("", gpu=1)
+    member["metadata"] = {"generateName": "member-"}
+    assert len(planned(node("n0", gpu=8), member, member, member)["binds"]) == 3
+    saved, more = tmp_path / "saved.json", tmp_path / "more.json"
+    more.write_text(json.dumps(member))
+    assert on([node("n0", gpu=8)], "snapshot", saved, "-f", more).returncode == 0
+    assert len(json.loads(gangline("plan", "-f", saved, "--with", more, "-o", "json").stdout)["binds"]) == 2
+
+
+def proposed(tmp_path, manifest, cluster, *arguments):
+    (tmp_path / "mine.json").write_text(json.dumps(manifest))
+    done = on(cluster, *arguments, "--with", tmp_path / "mine.json", "--now", stamp(0))
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("gpus", "heading"), [(1, "WAITS"), (60, "STARTS")])
+def test_a_table_that_is_cut_short_keeps_the_job_that_was_asked_about(tmp_path, gpus, heading):
+    backlog = [pod(f"p{index}", gpu=1) for index in range(50)]
+    lines = proposed(tmp_path, plain_job(), [node("n0", gpu=gpus), *backlog], "plan").splitlines()
+    at = next(at for at, line in enumerate(lines) if line.startswith(heading))
+    assert lines[at + 1].startswith("default/w-0 ")
+    assert lines[at + 41].startswith("... and ")
+
+
+@pytest.mark.parametrize("command", ["plan", "diff"])
+def test_a_table_that_is_cut_short_keeps_that_jobs_victims(tmp_path, command):
+    running = [pod(f"low{index}", gpu=1, on="n0") for index in range(51)]
+    ahead = [pod(f"p{index}", gpu=1, priority=9) for index in range(50)]
+    mine = plain_job(spec={"template": template(priority=5)})
+    text = proposed(tmp_path, mine, [node("n0", gpu=51), *running, *ahead], command)
+    assert re.search(r"EVICTED .*\n.* Preempted +default/w-0 ", text)
+
+
+def test_a_first_stage_that_starts_shows_the_gpus_that_are_held_for_the_rest(tmp_path):
+    text = proposed(tmp_path, spark_application("etl", {"instances": 3}), [node("n0", gpu=4)], "plan", "--settle")
+    assert "n0; 3 GPUs held for pods that are yet to be created" in text

@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Sized
 
 from gangline.cli.diff_command import Difference
-from gangline.cli.gang_tables import eviction_section, first_cells, gathered, row_of, section
+from gangline.cli.gang_tables import (
+    eviction_section,
+    first_cells,
+    gathered,
+    is_proposed,
+    proposed_first,
+    row_of,
+    section,
+)
 from gangline.cli.terminal import nodes_with_counts, say, write_json
 from gangline.formats.quantities import format_roughly, format_time
 from gangline.model.pods import Pod
@@ -22,8 +30,9 @@ def print_table(difference: Difference) -> None:
     found, engine = difference.comparison, difference.engine
 
     def table(title: str, headings: tuple[str, ...], lines: Iterable[_Line]) -> None:
-        rows = gathered(lines, lambda line: (row_of(line[0]), line[1]))
-        section((title, "PODS", "GPUS", *headings), [row(cells, alike) for (_, cells), alike in rows.items()])
+        by_row = gathered(lines, lambda line: (row_of(line[0]), line[1]))
+        rows = proposed_first(by_row.values(), lambda alike: is_proposed(alike[0][0]))
+        section((title, "PODS", "GPUS", *headings), [row(alike[0][1], alike) for alike in rows])
 
     def row(cells: tuple[str, ...], alike: list[_Line]) -> tuple[str, ...]:
         pods, nodes = [pod for pod, _, _ in alike], [node for _, _, node in alike if node]

@@ -1,5 +1,6 @@
 """Tables with a row for each gang, as `plan` and `diff` print them. `explain` gathers pods in the same way."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
@@ -22,6 +23,17 @@ def gathered(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
     return alike
 
 
+def is_proposed(pod: Pod) -> bool:
+    """Whether it is from a manifest that has yet to be submitted, and so is what the reader asks about."""
+    return pod.created == math.inf
+
+
+def proposed_first(rows: Iterable[T], asked_about: Callable[[T], bool]) -> list[T]:
+    """The rows in their order, unless some will be left out: those must not be the ones that were asked about."""
+    rows = list(rows)
+    return sorted(rows, key=lambda row: not asked_about(row)) if len(rows) > _MAX_ROWS else rows
+
+
 def row_of(pod: Pod) -> Hashable:
     """A gang has a row, and so have the lone pods of one controller."""
     gang = pod.membership.gang
@@ -40,7 +52,9 @@ def first_cells(pods: Sequence[Pod], engine: Engine) -> tuple[str, str, str]:
 
 def eviction_section(title: str, evictions: Iterable[Eviction], engine: Engine) -> None:
     """A table of victims with what each loses, and below it the budgets that are broken and the pods that stay gone."""
-    rows = gathered(evictions, lambda each: (row_of(each.pod), each.preemptor, each.reason, each.right)).values()
+    by_row = gathered(evictions, lambda each: (row_of(each.pod), each.preemptor, each.reason, each.right))
+    proposed = {pod.membership.gang for pod in engine.pods.values() if is_proposed(pod)} if by_row else set()
+    rows = proposed_first(by_row.values(), lambda alike: alike[0].preemptor in proposed)
     headings = title, "PODS", "GPUS", "GPU-HOURS LOST", "REASON", "FOR", "OF QUEUE", "RIGHT", "NODES"
     section(headings, [_eviction_row(alike, engine) for alike in rows])
     harms = [f"{name_of([e.pod for e in alike])}: {harm}." for alike in rows for harm in harms_in_words(alike)]

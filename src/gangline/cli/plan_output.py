@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gangline.cli.gang_tables import eviction_section, first_cells, gathered, row_of, section
+from gangline.cli.gang_tables import (
+    eviction_section,
+    first_cells,
+    gathered,
+    is_proposed,
+    proposed_first,
+    row_of,
+    section,
+)
 from gangline.cli.inputs import Outcome
 from gangline.cli.terminal import nodes_with_counts, say, write_json
 from gangline.engine.api import Engine
@@ -38,8 +46,14 @@ def print_table(outcome: Outcome) -> None:
 
 
 def _starting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
-    for binds in gathered(plan.binds, lambda bind: row_of(bind.pod)).values():
-        yield *first_cells([bind.pod for bind in binds], engine), nodes_with_counts(bind.node for bind in binds)
+    later = gathered((each for each in plan.placeholders if each.pod.is_placeholder), lambda e: e.pod.membership.gang)
+    rows = gathered(plan.binds, lambda bind: row_of(bind.pod)).values()
+    for binds in proposed_first(rows, lambda binds: is_proposed(binds[0].pod)):
+        nodes = nodes_with_counts(bind.node for bind in binds)
+        if held := later.get(binds[0].pod.membership.gang):
+            gpus = engine.gpus_of(each.pod for each in held)
+            nodes += f"; {counted(gpus, 'GPU') if gpus else 'room'} held for pods that are yet to be created"
+        yield *first_cells([bind.pod for bind in binds], engine), nodes
 
 
 def _asking(plan: Plan) -> Iterator[tuple[str, ...]]:
@@ -49,6 +63,7 @@ def _asking(plan: Plan) -> Iterator[tuple[str, ...]]:
 
 
 def _waiting(plan: Plan, engine: Engine) -> Iterator[tuple[str, ...]]:
-    for alike in gathered(plan.waiting, lambda entry: (row_of(entry.pods[0]), entry.reason, entry.reserved)).values():
+    rows = gathered(plan.waiting, lambda entry: (row_of(entry.pods[0]), entry.reason, entry.reserved)).values()
+    for alike in proposed_first(rows, lambda alike: is_proposed(alike[0].pods[0])):
         pods = [pod for entry in alike for pod in entry.pods]
         yield *first_cells(pods, engine), alike[0].reason.code, waiting_message(replace(alike[0], shortfall=None))

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 from zlib import crc32
@@ -61,6 +61,7 @@ class ClusterFiles:
         self._use_workloads(workloads or "[]")
         self._manifests = Manifests(self._objects, self.warnings.append)
         self._defaults = ServerDefaults(self._objects, self.warnings.append)
+        self._generated_names = _GeneratedNames(self._objects)
         self._skipped: Counter[str] = Counter()
         self._for_kueue: set[str] = set()  # the pods and groups that have been warned of
         self._operators_objects: dict[tuple[str, str], Item] = {}  # by kind and key
@@ -103,7 +104,7 @@ class ClusterFiles:
                 return
             self._skipped[f"{item.kind} ({item.api_version})" if item.kind in self._kinds.by_name else item.kind] += 1
             return
-        item = item if item.name else _with_a_generated_name(item)
+        item = item if item.name else self._generated_names.named(item)
         if not item.name:
             raise InputError("it has no `metadata.name`")
         manifest = expansion.built_in_manifest(item.kind, item.raw) if makes_pods else None
@@ -234,10 +235,25 @@ class _Kinds:
             raise InputError(f"{api_version!r} is not an apiVersion")
 
 
-def _with_a_generated_name(item: Item) -> Item:
-    whole = wire.decode(item.raw, dict[str, Any])
-    metadata = whole.get("metadata")
-    if not isinstance(metadata, dict) or not isinstance(prefix := metadata.get("generateName"), str):
-        return item
-    metadata["name"] = f"{prefix}{crc32(bytes(item.raw)):08x}"[: len(prefix) + 5]
-    return item._replace(name=metadata["name"], raw=msgspec.Raw(msgspec.json.encode(whole)))
+class _GeneratedNames:
+    """Names objects that have only a `generateName`. Each is a new object, however like another it is."""
+
+    def __init__(self, objects: Mapping[tuple[type, str], ClusterObject]) -> None:
+        self._objects = objects
+        self._tried: Counter[tuple[str, int]] = Counter()
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {key.rpartition("/")[2] for _, key in self._objects}
+
+    def named(self, item: Item) -> Item:
+        whole = wire.decode(item.raw, dict[str, Any])
+        metadata = whole.get("metadata")
+        if not isinstance(metadata, dict) or not isinstance(prefix := metadata.get("generateName"), str):
+            return item
+        seed = crc32(bytes(item.raw)) >> 12
+        while (name := f"{prefix}{seed + self._tried[prefix, seed]:05x}") in self._taken:
+            self._tried[prefix, seed] += 1
+        self._taken.add(name)
+        metadata["name"] = name
+        return item._replace(name=name, raw=msgspec.Raw(msgspec.json.encode(whole)))
