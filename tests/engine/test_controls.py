@@ -108,3 +108,10 @@ def test_a_gang_whose_bind_is_on_its_way_is_asked_to_make_way_only_for_a_preempt
 def test_a_slip_in_the_settings_does_not_end_a_pause(text, problem):
     with pytest.raises(InputError, match=problem):
         parse_settings(text.encode(), Settings())
+
+
+def test_daemons_without_gpus_are_not_counted_among_the_pods_that_stay():
+    foreign = {"on": "n0", "schedulerName": "default-scheduler"}
+    daemon = pod("daemon", cpu=1, owner=("DaemonSet", "d"), **foreign)
+    planned = Planned(node("n0", gpu=4), daemon, pod("other", gpu=4, **foreign), pod("p", gpu=4, priority=9))
+    assert planned.denials("p") == ["1 pod belongs to another scheduler"]

@@ -14,7 +14,7 @@ class Live:
 
     def __init__(self, *manifests, **allowance):
         self.engine = engine_of(*manifests)
-        self.budget = PassBudget(count().__next__, Allowance(3, 999, 999)._replace(**allowance))
+        self.budget = PassBudget(count().__next__, Allowance(3, 999, 999, for_rivals=999)._replace(**allowance))
 
     def step(self, now=NOW):
         self.plan = self.engine.schedule(now, reasons=Reasons.CHANGED, budget=self.budget)

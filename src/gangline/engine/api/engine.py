@@ -1,6 +1,5 @@
 """The scheduler's decisions as one object: cluster objects and the time go in, and plans come out."""
 
-import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -17,7 +16,6 @@ from gangline.engine.pending.classes import EquivalenceClasses
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.parked import ParkedGangs
-from gangline.engine.pending.precheck import Precheck
 from gangline.engine.pending.reference import ReferenceGangs
 from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.preemption.victim_table import VictimTable
@@ -27,7 +25,7 @@ from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
 from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
-from gangline.engine.scheduling.withhold import at_risk, preemptors_at_risk
+from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId, Pod
@@ -124,7 +122,7 @@ class Engine(Lookups):
                 skipped = metered.skipped() if metered else feedback.skipped
                 stricter = loop.evictions.stricter_feedback()
                 if stricter is None:
-                    withheld = _end_within_budget(loop, metered) if metered else skipped.withheld
+                    withheld = to_withhold(loop, metered) if metered else skipped.withheld
                     if withheld:
                         loop.withhold(withheld)
                     plan = replace(plan_of(loop), skipped=replace(skipped, withheld=withheld))
@@ -205,26 +203,6 @@ def _revised_refusals(memory: _Memory, context: PassContext) -> Refusals:
     return memory.refusals
 
 
-def _end_within_budget(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
-    """Notes where the next pass goes on. Returns the gangs whose room must wait for that."""
-    context, precheck = loop.context, Precheck(loop.context)
-    withheld = at_risk(context, loop.table, loop.evictions, limit.never_tried())
-    gangs = [loop.gangs[gang].gang for gang in withheld]
-    is_parked = (lambda each: False) if withheld else (lambda each: bool(precheck.reason_to_park(each.key)))
-    until, in_vain = limit.budget.meter() + limit.budget.allowance.for_reasons, set[GangId]()
-    for preemptors in preemptors_at_risk(
-        context, loop.table, loop.evictions, limit.tried_before(), loop.pending.classes
-    ):
-        in_vain |= preemptors
-        if limit.budget.meter() > until:
-            break
-    for gang in in_vain:
-        limit.note_refused(loop.gangs[gang].gang)
-        loop.gangs[gang].note_lost_room(for_good=True)
-    context.expires = limit.end(gangs, is_parked, context.expires)
-    return frozenset(withheld | in_vain)
-
-
 def _with_reasons(
     plan: Plan, loop: PassLoop, memory: _Memory, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
 ) -> Plan:
@@ -236,8 +214,7 @@ def _with_reasons(
         waiting_gangs = context.cluster.gang_index.waiting.items()
         states: Iterable[GangState] = (loop.gangs.get(key) or GangState(context, gang) for key, gang in waiting_gangs)
     else:
-        until = budget.meter() + budget.allowance.for_reasons if budget else math.inf
-        states = news.take(loop, explainer, lambda: budget is not None and budget.meter() > until)
+        states = news.take(loop, explainer, budget.timer(budget.allowance.for_reasons) if budget else lambda: False)
     told = sorted(((state.order, state.gang, list(explainer.waiting(state))) for state in states), key=itemgetter(0))
     waiting = tuple(entry for _, _, entries in told for entry in entries)
     shapes = len({context.cluster.shape_of(pod) for _, gang, _ in told for pod in gang.waiting()})

@@ -27,9 +27,10 @@ class Allowance(NamedTuple):
 
     for_a_tenant: float = 0.15
     in_all: float = 0.4  # past this, a tenant has only its even part of as much again
-    for_reasons: float = 0.1  # and as much to see whether a skipped gang would take a preemptor's room
+    for_reasons: float = 0.1
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
+    for_rivals: float = 0.1  # to see whether a skipped gang would take a preemptor's room
 
 
 class _Tenant(NamedTuple):
@@ -80,6 +81,11 @@ class PassBudget:
         self.version: Hashable = None
         self.times: dict[_Tenant, int] = {}
         self.tried: set[GangId] = set()  # the waiting gangs that have had a turn at some time
+
+    def timer(self, allowed: float) -> Callable[[], bool]:
+        """A function that tells whether so much has been spent from now."""
+        until = self.meter() + allowed
+        return lambda: self.meter() > until
 
 
 class MeteredLimit(PassLimit):

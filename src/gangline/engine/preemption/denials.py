@@ -10,6 +10,7 @@ from gangline.engine.placement.fit import big_enough
 from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
+from gangline.model.pods import Protection
 from gangline.model.reasons import Denial, DenialKind
 
 
@@ -19,7 +20,9 @@ def count_denials(victims: VictimSet, pod_sets: Sequence[PodSet]) -> Counter[Den
     by_pod: dict[str, Denial] = {}
     for row in np.flatnonzero(np.any([big_enough(cluster.nodes, each.shape) for each in pod_sets], axis=0)).tolist():
         for pod in cluster.residents.get(row, {}).values():
-            if not cluster.is_ours(pod):
+            # Every node has its daemons, and nobody expects room from them.
+            is_daemon = pod.policy.protection is Protection.SYSTEM and not cluster.shape_of(pod).gpus
+            if not cluster.is_ours(pod) and not is_daemon:
                 by_pod[pod.key] = Denial(DenialKind.OTHER_SCHEDULER)
         # A pod that could go as an elastic one is judged as one.
         for victim in sorted(victims.candidates.at(row), key=lambda victim: (victim.is_elastic, victim.name)):

@@ -10,7 +10,9 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
+from gangline.engine.pending.budget import MeteredLimit
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass, EquivalenceClasses
+from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.fit import allowed_nodes
 from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.evictions import Evictions
@@ -18,13 +20,31 @@ from gangline.engine.preemption.victim_set import VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.scheduling.room import RoomSearch
+from gangline.engine.scheduling.run import PassLoop
 from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId
 
 _MAX_FILTERS = 64  # if one queue's gangs choose their nodes in more ways, they are taken to want any
 
 
-def at_risk(
+def to_withhold(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
+    """The gangs whose room must wait for the next pass. It also tells the limit where that is to go on."""
+    context, precheck = loop.context, Precheck(loop.context)
+    withheld = _at_risk(context, loop.table, loop.evictions, limit.never_tried())
+    gangs = [loop.gangs[gang].gang for gang in withheld]
+    is_late, in_vain = limit.budget.timer(limit.budget.allowance.for_rivals), set[GangId]()
+    for each in _preemptors_at_risk(context, loop.table, loop.evictions, limit.tried_before(), loop.pending.classes):
+        in_vain |= each
+        if is_late():
+            break
+    for gang in in_vain:
+        limit.note_refused(loop.gangs[gang].gang)
+        loop.gangs[gang].note_lost_room(for_good=True)
+    context.expires = limit.end(gangs, lambda x: not withheld and bool(precheck.reason_to_park(x.key)), context.expires)
+    return frozenset(withheld | in_vain)
+
+
+def _at_risk(
     context: PassContext, table: VictimTable, evictions: Evictions, unreached: Iterable[EquivalenceClass]
 ) -> set[GangId]:
     """The gangs that the pass binds or evicts for, and that one of these classes has a right to and may need gone."""
@@ -45,7 +65,7 @@ def at_risk(
     return found
 
 
-def preemptors_at_risk(
+def _preemptors_at_risk(
     context: PassContext, table: VictimTable, evictions: Evictions, skipped: Iterable[Gang], classes: EquivalenceClasses
 ) -> Iterator[set[GangId]]:
     """Searches for each of these gangs that has a right to a preemptor's room, and yields the preemptors in its way.
