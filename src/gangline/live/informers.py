@@ -29,7 +29,7 @@ from gangline.model.queues import Queue
 _WITHOUT_ACCESS: dict[Kind[Any], str] = {
     JOB: "a gang's age is that of its oldest waiting member",
     PRIORITY_CLASS: "a PodGroup has its members' priority",
-    **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue or protection from them"),
+    **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue, protection or minimum from them"),
     **dict.fromkeys(STORAGE_KINDS, "every pod with a claim waits as if that did not exist"),
 }
 

@@ -39,7 +39,7 @@ class Job(Struct, frozen=True):
 
 
 class Replicated(Struct, frozen=True):
-    """A Deployment or a StatefulSet, which may give its pods a queue, a priority and protection."""
+    """A Deployment or a StatefulSet, which may give its pods a queue, a priority, protection and a gang."""
 
     key: str  # its kind, and then namespace/name
     created: float
@@ -48,6 +48,11 @@ class Replicated(Struct, frozen=True):
     protection: Protection | None = None
     priority_class: str = ""
     ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
+    # As a Job's:
+    minimum: int | None = None
+    topology_request: TopologyRequest = TopologyRequest()
+    problem: str = ""
+    generation: int = 0
 
 
 class Part(Struct, frozen=True):

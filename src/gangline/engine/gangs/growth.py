@@ -78,7 +78,8 @@ def _owner_tells(owners: OwnerGroup, is_edited: bool) -> bool:
         return group.generation == 1 or group.repair_timeout is not None
     if owners.parts and owners.workload:
         return owners.workload.generation == 1
-    return all(job.generation == 1 for job in owners.jobs.values())
+    # A StatefulSet's generation does not show that it was given a minimum after its pods had started.
+    return not owners.replicated and all(job.generation == 1 for job in owners.jobs.values())
 
 
 def _that_are_no_growth(owners: OwnerGroup, started: list[Pod], essential: set[str]) -> int:

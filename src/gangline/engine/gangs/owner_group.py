@@ -31,6 +31,7 @@ class OwnerGroup:
         self.jobs = {uid: job for uid in {pod.controller for pod in pods} if (job := lookups.find(Job, uid))}
         named = {link_of(pod).replicated for pod in pods}
         self.replicated = {key: found for key in named if (found := lookups.find(Replicated, key))}
+        self.controller = self.jobs.get(self.sample.controller) or self.replicated.get(link.replicated)
 
         is_one = link.workload and len({link_of(pod).workload_gang for pod in pods} - {None}) == 1
         self.workload = workload = workload_of(self.sample, lookups) if is_one else None
@@ -62,7 +63,7 @@ class OwnerGroup:
             return self.group.generation
         if self.parts and self.workload:
             return self.workload.generation
-        return sum(job.generation for job in self.jobs.values())
+        return sum(each.generation for each in (self.jobs | self.replicated).values())
 
     def finished(self) -> float | None:
         """When the job ended, if it has."""

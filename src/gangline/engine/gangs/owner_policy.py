@@ -27,13 +27,14 @@ class OwnerPolicy:
         link, group, pods = owners.link, owners.group, owners.members + owners.earlier
         job, workload, whose = owners.jobs.get(owners.sample.controller), owners.workload, f"gang {link.owner_group}"
         self.topology_request = TopologyRequest()
-        self.blocker = Invalid(f"its Job: {job.problem}") if job and job.problem else None
+        replicated, kind = owners.replicated.get(link.replicated), "Job" if job else link.replicated.partition(" ")[0]
+        problem = owners.controller.problem if owners.controller else ""
+        self.blocker = Invalid(f"its {kind}: {problem}") if problem else None
         self.ignored = {(whose, name) for pod in pods for name in link_of(pod).ignored}  # whose field, and which
         self.ignored.update((group.key, name) for name in (group.ignored if group else ()) if group)
         words = "the minimum of role {}, whose template does not name this scheduler"
         self.ignored.update((whose, words.format(part.role)) for part in owners.foreign_parts)
         self._group, self._lookups = group, lookups
-        replicated = owners.replicated.get(link.replicated)
         sources: list[Job | Replicated | Workload] = [each for each in (job, replicated, workload, owners.top) if each]
         self.ignored.update((whose, name) for each in sources for name in each.ignored)
         if group and group.omits_subgroups and owners.parts and not any(part.after_ready for part in owners.parts):
@@ -45,7 +46,7 @@ class OwnerPolicy:
         self._priority_class = next((each.priority_class for each in sources if each.priority_class), "")
         protections = (each.protection for each in (*sources, *owners.jobs.values(), *owners.replicated.values()))
         self._protection = max((each for each in protections if each is not None), default=None)
-        for owner in (job, workload, owners.top):
+        for owner in (job, workload, owners.top, replicated):
             if owner and not self.topology_request:
                 self.topology_request = owner.topology_request
         if self._protection and any(link_of(pod).started_preemptible for pod in owners.running):

@@ -1,4 +1,4 @@
-"""How many members a gang needs now, by its PodGroup, its workload or its Job."""
+"""How many members a gang needs now, by its PodGroup, its workload or its controller."""
 
 import math
 from collections import Counter
@@ -51,7 +51,7 @@ class Sizing:
             size = self._by_workload() if self._owners.parts else Size()
             size.blocker, size.placeholders = Invalid(f"its {link.group} does not exist"), []
         else:
-            size = self._by_workload() if link.workload_gang == link.owner_group else self._by_job()
+            size = self._by_workload() if link.workload_gang == link.owner_group else self._by_controller()
         size.blocker = size.blocker or self._unsupported_later(size)
         later = {part.role for part in self._parts if part.after_ready}
         if self._owners.running and (waiting := [p for p in self._owners.live if p.waits and part_of(p) in later]):
@@ -141,8 +141,8 @@ class Sizing:
         _allow_for_deleted(size, (stages.finished(self._parts, self._members) - seen) | self._owners.deleted_by_jobs())
         return size
 
-    def _by_job(self) -> Size:
-        """The size of any other gang, to which a Job may give a minimum."""
+    def _by_controller(self) -> Size:
+        """The size of any other gang, to which a Job, a Deployment or a StatefulSet may give a minimum."""
         owners, size = self._owners, Size(self._own)
         if owners.link.wants_all:
             controllers = {pod.controller for pod in owners.live or self._members}
@@ -150,8 +150,7 @@ class Sizing:
                 return Size(blocker=Invalid("gangline.dev/min-members is 'all', but its Job is not known"))
             size.minimum = size.declared = sum(owners.jobs[uid].size for uid in controllers)
         elif size.minimum is None or owners.sample.membership.gang.is_lone:
-            job = owners.jobs.get(owners.sample.controller)
-            size.minimum = job.minimum if job else None
+            size.minimum = owners.controller.minimum if owners.controller else None
             size.declared = size.minimum or 0
         _allow_for_deleted(size, owners.deleted_by_jobs() if size.minimum else Counter())
         return size

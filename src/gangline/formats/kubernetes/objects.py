@@ -7,16 +7,15 @@ from msgspec.structs import replace
 
 from gangline.formats import dialects
 from gangline.formats.dialects import peer_keys, volcano
-from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, pod_times, volumes, wire
-from gangline.formats.kubernetes.membership import check_keys, read_membership, read_minimum, wants_all
+from gangline.formats.kubernetes.membership import read_membership
+from gangline.formats.kubernetes.owner_keys import ignored_on_owner, read_gang_keys
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec, read_selector
 from gangline.formats.kubernetes.ranks import read_rank
 from gangline.formats.kubernetes.rejections import is_rejected
 from gangline.formats.kubernetes.requests import amounts
 from gangline.formats.kubernetes.scale_ups import read_scale_up
-from gangline.formats.kubernetes.topology_requests import read_topology_request
 from gangline.formats.kubernetes.unsupported import find_unsupported
 from gangline.formats.quantities import parse_duration, parse_time
 from gangline.formats.workloads.table import Table, table_of
@@ -137,13 +136,7 @@ def read_namespace(namespace: wire.Object) -> Namespace:
 
 def read_job(job: wire.Job) -> Job:
     metadata = job.metadata
-    foreign = next(filter(None, map(metadata.annotations.get, dialects.MINIMUM_KEYS)), None)
-    try:
-        check_keys(metadata)
-        topology = read_topology_request(metadata.annotations)
-        minimum, problem = (job.spec.size or None) if wants_all(metadata) else read_minimum(metadata, foreign), ""
-    except InputError as error:  # without the Job its pods would start singly
-        minimum, topology, problem = None, TopologyRequest(), str(error)
+    minimum, topology, problem = read_gang_keys(metadata, job.spec.size, is_strict=True)
     if gang := job.spec.scheduling.scheduling_policy.gang:
         minimum = minimum or min(gang.min_count or job.spec.size, job.spec.size) or None
     if levels := job.spec.scheduling.scheduling_constraints.topology:
@@ -170,7 +163,7 @@ def read_job(job: wire.Job) -> Job:
         changed=parse_time(written) if written else -math.inf,
         finished=finished,
         is_deleted=bool(metadata.deletion_timestamp),
-        ignored=peer_keys.ignored_keys(metadata),
+        ignored=ignored_on_owner(metadata),
         kueue_queue=metadata.labels.get(keys.KUEUE_QUEUE, "") if job.spec.suspend else "",
     )
 
@@ -198,7 +191,9 @@ def read_replicated(kind: str, source: wire.Replicated) -> Replicated:
         dialects.queue_of_owner(metadata),
         dialects.protection_of_owner(metadata),
         dialects.class_of_owner(metadata),
-        peer_keys.ignored_keys(metadata),
+        ignored_on_owner(metadata),
+        *read_gang_keys(metadata, source.spec.replicas, is_strict=False),
+        generation=metadata.generation,
     )
 
 

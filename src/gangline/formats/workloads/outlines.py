@@ -10,9 +10,9 @@ import msgspec
 from msgspec import field
 
 from gangline.formats import dialects
-from gangline.formats.dialects.peer_keys import ignored_keys
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
+from gangline.formats.kubernetes.owner_keys import ignored_on_owner
 from gangline.formats.kubernetes.pod_policy import read_policy
 from gangline.formats.kubernetes.pod_spec import read_pod_spec
 from gangline.formats.kubernetes.topology_requests import read_topology_request
@@ -131,7 +131,7 @@ def read_outline(outline: Outline) -> Workload:
         dialects.protection_of_owner(metadata),
         outline.priority_class,
         read_topology_request(metadata.annotations),
-        ignored=ignored_keys(metadata),
+        ignored=ignored_on_owner(metadata, gives_minimum=False),
         controller=metadata.controller_uid,
         gangs=_gangs_of(outline),
         generation=metadata.generation,
