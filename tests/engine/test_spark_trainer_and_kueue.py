@@ -173,6 +173,7 @@ def test_an_executor_that_exits_0_when_it_is_deleted_has_not_done_its_part(ended
     assert len(Planned(node("n0", gpu=1), objects, pod("urgent", gpu=1, priority=9)).evicted) == victims
 
 
+SIDECAR = {"name": "logs", "resources": {"requests": {"cpu": "2"}}}
 OFF_HEAP = {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": "1g"}
 
 
@@ -184,6 +185,13 @@ OFF_HEAP = {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size":
         ({"cores": 4, "coreRequest": "500m", "memory": "10g"}, {"type": "Python"}, 500, 10240 + 4096),
         ({"memory": "512m", "memoryOverhead": "100"}, {"sparkConf": OFF_HEAP}, 1000, 512 + 100 + 1024),
         ({}, {"sparkConf": {"spark.executor.cores": "2"}, "memoryOverheadFactor": "0.5"}, 2000, 1024 + 512),
+        ({}, {"sparkConf": {"spark.executor.minMemoryOverhead": "1g"}}, 1000, 1024 + 1024),
+        (
+            {"template": {"spec": {"containers": [SIDECAR, {"name": "spark-kubernetes-executor"}]}}},
+            {},
+            3000,
+            1024 + 384,
+        ),
     ],
 )
 def test_an_executor_asks_for_what_spark_would(executor, spec, millicores, mebibytes):
