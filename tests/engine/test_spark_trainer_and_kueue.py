@@ -130,6 +130,29 @@ def test_a_ray_services_next_cluster_is_a_gang_of_its_own_in_the_same_queue():
     assert [(len(each.binds), each.evicted, each.plan.incomplete) for each in plans] == [(0, [], ()), (3, [], ())]
 
 
+def ray_job_that_cannot_be_suspended(retries, failures):
+    cluster = ray_cluster("c", autoscaling=True, replicas=2, minReplicas=1)
+    cluster["metadata"]["ownerReferences"] = [{"kind": "RayJob", "name": "j", "uid": "uid-j", "controller": True}]
+    spec = {"rayClusterSpec": cluster["spec"], "deletionStrategy": {"deletionRules": [{"policy": "DeleteSelf"}]}}
+    status = {"rayClusterName": "c", "failed": failures}
+    owner = custom("ray.io/v1", "RayJob", "j", spec | {"backoffLimit": retries}, status=status)
+    return [node("n0", gpu=2), owner, cluster, *ray_pods("c", 2, on="n0")]
+
+
+@pytest.mark.parametrize(("retries", "failures", "comes_back"), [(0, 0, False), (2, 1, True), (2, 2, False)])
+def test_a_ray_job_that_cannot_be_suspended_comes_back_only_by_a_retry(retries, failures, comes_back):
+    objects = ray_job_that_cannot_be_suspended(retries, failures)
+    one, whole = (coming_back(Planned(objects, pod("urgent", gpu=gpus, priority=9))) for gpus in (1, 2))
+    assert (list(one.values()), list(whole.values())) == ([True], [comes_back] * 3)
+
+
+def test_a_job_that_would_fail_is_spared_if_another_victim_will_do(tmp_path):
+    other = pod("other", gpu=2, on="n1", age=9000, owner=("ReplicaSet", "r"))
+    objects = [*ray_job_that_cannot_be_suspended(0, 0), node("n1", gpu=2), other, pod("urgent", gpu=2, priority=9)]
+    assert Planned(objects).evicted == ["other"]
+    assert [each.pod.name for each in Replay(tmp_path, objects).plan.evictions] == ["other"]
+
+
 def test_a_spark_driver_starts_only_with_room_for_its_executors():
     objects = [spark_application("pi", {"instances": 2}), spark_pod("pi"), pod("other", gpu=1, on="n0")]
     assert [started(gpus, objects) for gpus in (2, 3)] == [0, 1]

@@ -101,6 +101,7 @@ class Workload(Struct, frozen=True):
     changed: float = -math.inf  # when its status was last written
     finished: float | None = None
     kueue_queue: str = ""  # as a Job's
+    comes_back: bool = True  # false if it would fail for the eviction of an essential member
 
 
 class TrainingRuntime(Struct, frozen=True):

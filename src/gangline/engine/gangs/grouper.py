@@ -123,7 +123,10 @@ class PodGrouper:
             if constraints := self._topology.of(pod, membership.gang):
                 spec = replace(spec, topology_constraints=constraints)
             own = pod.blocker or blocker or self._topology.blocker_of(pod)
-            self.pods[pod.key] = replace(self._policy.applied_to(pod), membership=membership, spec=spec, blocker=own)
+            grouped = replace(self._policy.applied_to(pod), membership=membership, spec=spec, blocker=own)
+            if membership.is_essential and not self._owners.comes_back:
+                grouped = replace(grouped, policy=replace(grouped.policy, comes_back=False))
+            self.pods[pod.key] = grouped
 
     def _add_later_stages(self, size: Size) -> None:
         """Adds their placeholders, once the other members are enough.

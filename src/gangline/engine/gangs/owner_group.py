@@ -65,6 +65,11 @@ class OwnerGroup:
             return self.workload.generation
         return sum(each.generation for each in (self.jobs | self.replicated).values())
 
+    @property
+    def comes_back(self) -> bool:
+        """Whether the job would outlive the eviction of an essential member."""
+        return all(owner.comes_back for owner in (self.workload, self.top) if owner)
+
     def finished(self) -> float | None:
         """When the job ended, if it has."""
         for owner in (self.workload, self.top):

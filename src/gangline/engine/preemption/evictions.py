@@ -96,11 +96,13 @@ class Evictions:
             governed = sum([amount for resource, amount in victim.charge.minimum if resource in victim.leaf.governed])
             per_gpu = victim.disruption.work_lost(self._context.now) / max(sum(each.shape.gpus for each in theirs), 1)
             reason, most_grace = _reason(right, victim.leaf is leaf), victim.leaf.max_grace_period
-            gone = {each.pod.uid for each in theirs if not each.pod.policy.comes_back} - {""}
+            lost = [each.pod for each in theirs if not each.pod.policy.comes_back]
+            gone = {pod.uid for pod in lost} - {""}
+            job_ends = victim.gang.is_finished or any(pod.membership.is_essential for pod in lost)
             for each in theirs:
                 key, policy = each.pod.key, each.pod.policy
                 grace = most_grace if most_grace is not None and most_grace < policy.grace else None
-                comes_back = policy.comes_back and not victim.gang.is_finished and each.pod.controller not in gone
+                comes_back = policy.comes_back and not job_ends and each.pod.controller not in gone
                 evictions.append(
                     Eviction(
                         each.pod, preemptor, reason, per_gpu * each.shape.gpus, "", comes_back, leaf.name, right, grace

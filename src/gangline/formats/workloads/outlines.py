@@ -65,6 +65,7 @@ class Outline(wire.Object):
     is_restarting: bool = False
     is_finished: bool = False
     finished_at: str | None = None
+    comes_back: bool = True
 
 
 def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
@@ -83,6 +84,7 @@ def outline_of(row: Row, kind: str, data: wire.Json) -> Outline:
     finished = evaluate(row.finished, scope)
     outline.is_finished, outline.finished_at = bool(finished), finished if isinstance(finished, str) else None
     outline.is_restarting, outline.is_numbered = bool(evaluate(row.restarting, scope)), row.gangs != "1"
+    outline.comes_back = bool(evaluate(row.comes_back, scope))
     for part in outline.parts:
         part.template.spec.scheduler_name = part.template.spec.scheduler_name or as_text(scheduler)
         part.template.metadata.labels = part.template.metadata.labels | _common_labels(row, outline.called, part.role)
@@ -141,6 +143,7 @@ def read_outline(outline: Outline) -> Workload:
         changed=changed,
         finished=finished if outline.is_finished else None,
         kueue_queue=metadata.labels.get(keys.KUEUE_QUEUE, "") if outline.is_suspended else "",
+        comes_back=outline.comes_back,
     )
 
 

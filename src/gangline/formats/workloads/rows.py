@@ -82,6 +82,7 @@ class Row(_Entry, kw_only=True):
     restarts: str = "0"
     restarting: str = "False"
     gangs: str = "1"
+    comes_back: str = "True"
     parts: list[PartRow] = []
     eviction: EvictionRow = EvictionRow()
     # For the pods that a manifest is expanded into:

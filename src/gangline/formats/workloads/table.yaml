@@ -137,6 +137,9 @@
   finished: >-
     first(status.endTime, True)
     if status.jobDeploymentStatus == 'Complete' or status.jobDeploymentStatus == 'Failed' else None
+  # A RayJob with deletionRules cannot be suspended, so losing its head costs it a retry.
+  comesBack: >-
+    not spec.deletionStrategy.deletionRules or max(first(spec.backoffLimit, 0) - first(status.failed, 0), 0)
   active: 1 + status.availableWorkerReplicas if status.availableWorkerReplicas else 0
   let:
     cluster: spec.rayClusterSpec if kind == 'RayJob' else spec.rayClusterConfig if kind == 'RayService' else spec
