@@ -141,6 +141,14 @@ def test_a_first_stage_binds_only_where_the_next_fits_and_keeps_its_room_while_t
     assert Planned(node("n0", gpu=4), owner, coming).binds == {"js-b-0-0": "n0"}
 
 
+def test_a_nominated_first_stage_keeps_the_room_for_the_next_from_an_older_gang():
+    owner = jobset("js", replicated("a"), replicated("b", 1, 3, dependsOn=[{"name": "a", "status": "Ready"}]))
+    first = jobset_pods("js", "a", 0, 1, nominated="n0", nominated_by="gangline")
+    victim, rival = pod("victim", gpu=4, on="n0", deleted=10), pod("rival", gpu=1, age=90_000)
+    planned = Planned(node("n0", gpu=4), owner, first, victim, rival)
+    assert planned.nominations == {"js-a-0-0": "n0"}
+
+
 def test_a_stage_that_runs_after_another_has_ended_is_not_added_to_it():
     after = replicated("train", 1, 3, dependsOn=[{"name": "fetch", "status": "Complete"}])
     owner = jobset("js", replicated("fetch"), after)

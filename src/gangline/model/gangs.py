@@ -52,6 +52,8 @@ class Gang(Struct, frozen=True):
     counted_as: dict[str, str] = {}
     # If unlike subgroups could make up its minimum, the ways to do so. The first is the one above.
     choices: tuple[SubgroupChoice, ...] = ()
+    # We have nominated its first stage. Nothing records where the room for its later stages is.
+    is_nominated_in_part: bool = False
 
     @property
     def part_bound(self) -> bool:
@@ -60,7 +62,7 @@ class Gang(Struct, frozen=True):
     @property
     def goes_first(self) -> bool:
         """Whether its minimum comes before all others: it wastes what it holds, or is to get back what it had."""
-        return bool(self.missing.total and (self.running or self.facts.is_restarting))
+        return bool(self.missing.total and (self.running or self.facts.is_restarting or self.is_nominated_in_part))
 
     @property
     def is_incomplete(self) -> bool:

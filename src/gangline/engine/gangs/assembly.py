@@ -1,7 +1,7 @@
 """A gang, from its members as they have been grouped."""
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from gangline.engine.gangs.members import has_succeeded, lost_at, unreplaced
 from gangline.engine.gangs.minimums import Need, minimum_of, missing_from, need_of
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
-from gangline.model.pods import GangId, Phase, Pod, PodPolicy, Protection
+from gangline.model.pods import FIELD_MANAGER, GangId, Phase, Pod, PodPolicy, Protection
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers, WaitingForRoom
 from gangline.model.topologies import Rank
 
@@ -74,6 +74,8 @@ class Assembler:
             counted_as=need.counted_as,
             choices=() if blocked or awaits else need.choices,
         )
+        if _has_a_nominated_first_stage(gang.schedulable):
+            gang = replace(gang, is_nominated_in_part=True)
         if facts.finished is not None and running:
             return replace(gang, gives_way_at=facts.finished + self._repair_timeout_of(live[0]))
         if running and (len(live) < len(members) or any(pod.stalled < math.inf for pod in running)):
@@ -123,6 +125,11 @@ class Assembler:
         protection = max(pod.policy.protection for pod in members)
         is_outside = bool(self._outside) and any(pod.node in self._outside for pod in members)
         return max(protection, Protection.OUTSIDE) if is_outside else protection
+
+
+def _has_a_nominated_first_stage(waiting: Sequence[Pod]) -> bool:
+    has_later_stages = len(waiting) > 1 and any(pod.is_placeholder and not pod.nominated for pod in waiting)
+    return has_later_stages and any(pod.nominated and pod.nominated_by in (FIELD_MANAGER, "") for pod in waiting)
 
 
 def _need(
