@@ -68,6 +68,12 @@ def test_the_nodes_that_came_first_are_held_while_the_last_boots():
     assert (planned.binds, planned.nominations) == ({}, {})
 
 
+def test_a_booting_node_wakes_one_gang_of_a_backlog():
+    backlog = [each for index in range(50) for each in gang(f"g{index}", 2, gpu=8, age=100 - index)]
+    planned = Planned(node("n0", gpu=8), new_nodes(1), backlog)
+    assert (planned.plan.parked, [each.pod.name for each in planned.plan.placeholders]) == (49, ["g0-0", "g0-1"])
+
+
 def test_a_gang_that_can_start_now_does_not_wait_for_booting_nodes():
     assert Planned(nodes(2, gpu=8), new_nodes(2), gang("g", 2, gpu=8)).where("g") == ["n0", "n1"]
 

@@ -1,15 +1,23 @@
 """What an autoscaler is asked for, where the cluster grows."""
 
+import json
+
+import pytest
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from gangline.engine.api import Reasons
+from gangline.formats.kubernetes.scale_ups import condition_of
 from gangline.model.nodes import Node
+from gangline.model.scale_ups import ScaleUp
 from gangline.model.selectors import Operator, Requirement
 from gangline.model.settings import Settings
 from gangline.render.messages import waiting_message
 from tests.support.builders import GPU, NOW, apart, booting, flatten, gang, node, nodes, pod, pods, queue, stamp
+from tests.support.cli import gangline
 from tests.support.operators import custom
 from tests.support.planning import AuditedEngine, Planned, read
+from tests.support.replay import Replay
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -183,3 +191,33 @@ def test_a_pass_in_which_nothing_has_changed_judges_no_request_again():
     first, second = (cluster.engine.schedule(NOW + 2, reasons=Reasons.CHANGED) for _ in range(2))
     assert (len(first.node_requests), second.changed) == (3, ())
     assert second.node_requests is first.node_requests
+
+
+def test_a_request_survives_a_snapshot_and_its_redaction(tmp_path):
+    members, key = in_one("secret.com/secret", 3), "secret.com/secret"
+    was = ScaleUp(NOW - 60, key=key, domain="secret-b", domain_since=NOW - 30, tried=("secret-a",))
+    members[0]["status"]["conditions"] = [to_builtins(condition_of(was))]
+    machines = [node(f"n{index}", gpu=8, **{key: f"secret-{zone}"}) for index, zone in enumerate("aab")]
+    replay = Replay(tmp_path, machines, members, cluster_grows=True)
+    assert [request.scale_up for request in replay.plan.node_requests] == [was]
+    assert "secret" not in replay.redacted
+    (tmp_path / "public.json").write_text(replay.redacted)
+    (asked,) = json.loads(gangline("plan", "-f", tmp_path / "public.json", "-o", "json").stdout)["scaleUps"]
+    assert (asked["nodes"], asked["placeholders"], asked["since"]) == (2, 3, stamp(-60))
+
+
+def test_plan_and_explain_say_what_is_asked_for(tmp_path):
+    members = in_one(ZONE, 4)
+    was = ScaleUp(NOW - 200, key=ZONE, domain="a", domain_since=NOW - 200)
+    members[0]["status"]["conditions"] = [to_builtins(condition_of(was))]
+    (path := tmp_path / "cluster.json").write_text(json.dumps([*zoned("aabb"), *members]))
+    for command in ("plan", "explain"):
+        shown = gangline(command, "-f", path, "--now", stamp(0)).stdout
+        assert "aiting for 2 more nodes in zone a, asked for 3 minutes ago" in " ".join(shown.split())
+
+
+@pytest.mark.parametrize("message", ["", "[", '{"since": "x"}', '{"since": 1e300}', '{"since": 0, "pauses": -1}'])
+def test_a_condition_that_cannot_be_read_counts_as_none(message):
+    member = pod("p")
+    member["status"]["conditions"] = [{"type": "gangline.dev/ScaleUp", "status": "True", "message": message}]
+    assert read(member).scale_up is None

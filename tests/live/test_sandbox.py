@@ -100,3 +100,17 @@ def test_the_demo_runs():
         "Running",
     ]
     assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("detector ")] == ["Running"]
+
+
+def test_a_sandbox_with_no_nodes_grows_for_a_job():
+    job = ROOT / "examples" / "job.yaml"
+    script = f"kubectl apply -f {job} && kubectl wait job --all --for=jsonpath={{.status.ready}}=4"
+    done = gangline(
+        "sandbox", "--nodes=0", "--max-nodes=8", "--boot-time=1s", "--", "sh", "-c", f"{script} --timeout=90s"
+    )
+    assert (done.returncode, "found an autoscaler" in done.stderr) == (0, True)
+
+
+def test_the_most_nodes_may_not_be_fewer_than_those_at_the_start():
+    done = gangline("sandbox", "--max-nodes=2")
+    assert (done.returncode, done.stderr) == (2, "error: --max-nodes is 2, but must be at least --nodes, which is 4\n")

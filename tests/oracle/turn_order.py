@@ -58,10 +58,13 @@ class TurnOrder:
                 self._evictions[eviction.preemptor].append(eviction)
 
         # A nomination that held at the start, and whose pod ends up with a node, has counted throughout.
+        # But room that is only held, and ends up elsewhere, may have been taken in between.
+        moved = {each.pod.key for each in plan.placeholders if each.node != each.pod.nominated}
         held = {
             pod.key: pod
             for pod in surely_held(cluster, outcome.reservable)
             if pod.key in self._node_of
+            and pod.key not in moved
             and pod.membership.gang not in self._evictions
             and as_nominated(cluster, pod) == cluster.charge(pod)
         }

@@ -21,6 +21,7 @@ from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.scale_up.outlook import Outlook
+from gangline.engine.scheduling.awaiting_boot import AwaitingBoot
 from gangline.engine.scheduling.news import News
 from gangline.engine.scheduling.plan import plan_of
 from gangline.engine.scheduling.reasons import Explainer
@@ -50,6 +51,7 @@ class _Memory:
     pending: PendingGangs
     news: News
     outlook: Outlook
+    awaiting_boot: AwaitingBoot
     stale_queues: set[str]  # those whose figures in `quota` are out of date
     # None once a node or a Queue has changed:
     quota: QuotaTree | None = None
@@ -117,7 +119,12 @@ class Engine(Lookups):
             context.wake_at(deadline or now)
             with context.transaction.savepoint():
                 loop = run_pass(
-                    context, memory.pending, _revised_refusals(memory, context), limit, reasons is not Reasons.NONE
+                    context,
+                    memory.pending,
+                    _revised_refusals(memory, context),
+                    limit,
+                    memory.awaiting_boot,
+                    reasons is not Reasons.NONE,
                 )
                 skipped = metered.skipped() if metered else feedback.skipped
                 stricter = loop.evictions.stricter_feedback()
@@ -166,7 +173,7 @@ class Engine(Lookups):
         if self._memory is None:
             classes = EquivalenceClasses(self._cluster)
             pending = ParkedGangs(classes) if self.settings.batching else ReferenceGangs(classes)
-            self._memory = _Memory(pending, News(pending), Outlook(classes), set())
+            self._memory = _Memory(pending, News(pending), Outlook(classes), AwaitingBoot(pending), set())
         return self._memory
 
     def _follow_changes(self) -> None:
@@ -185,6 +192,7 @@ class Engine(Lookups):
         memory.pending.follow(changes, revised)
         memory.news.follow(changes, revised)
         memory.outlook.follow(changes)
+        memory.awaiting_boot.follow(changes)
 
     def _revised_quota(self, memory: _Memory) -> QuotaTree:
         if memory.quota:

@@ -10,7 +10,6 @@ from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
 from gangline.engine.placement.bounds import cannot_fit
 from gangline.engine.placement.fit import lack_resources
-from gangline.engine.placement.once_booted import could_use_booting_nodes, may_fit_once_booted
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.sources import Sources
@@ -54,16 +53,6 @@ class Precheck:
 
     def reason_to_park(self, key: ClassKey) -> ParkReason | None:
         """None if such gangs might start, with or without evictions."""
-        reason, cluster, request = self._reason_to_park(key), self._context.cluster, key.request
-        if not (reason and cluster.booting.gpus) or reason.kind is ParkKind.BLOCKED or request.missing.total < 2:
-            return reason
-        if not could_use_booting_nodes(cluster, request.pod_sets):
-            return reason
-        # A gang that waits for booting nodes needs a turn, to hold the rest of its room.
-        is_worth_a_turn = may_fit_once_booted(cluster, request.pod_sets, request.missing.total)
-        return None if is_worth_a_turn else reason._replace(wake_on=(*reason.wake_on, EVERY_PASS))
-
-    def _reason_to_park(self, key: ClassKey) -> ParkReason | None:
         self._context.effort.prechecks += 1
         if key.request.own:
             return None

@@ -4,7 +4,8 @@
 bind, else nominate, else preempt. `cached_search` skips the searches that are known to fail. `displace` deals with
 what had been planned for a victim, and `repair` with gangs that run below their minimum. `rivals` and
 `call_off` take back the evictions for a gang that cannot keep its room, and `withhold` what must wait for a gang that a
-live pass has not reached. `plan` assembles the result,
+live pass has not reached. `holds` counts on booting nodes before anyone is evicted, and says which room is only
+held; `awaiting_boot` gives parked gangs a turn for that. `plan` assembles the result,
 `reasons` says why each remaining pod waits, and `news` which of those reasons are new.
 
 Example: two nodes of 8 GPUs, one of them full of a borrower's pods. Gang a (8 GPUs) has the first turn, and is bound to

@@ -29,7 +29,7 @@ from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
 from gangline.model.reasons import DenialKind, Hold, HoldKind
 
-_WAIT_FOR_BOOTING = 900.0
+WAIT_FOR_BOOTING = 900.0
 
 _Respected = tuple[ReservedCapacity, ...]
 
@@ -88,7 +88,7 @@ class HoldingSearch:
 
     def _on_booting_nodes(self, request: GangRequest, respected: _Respected) -> Allocation | None:
         """Where the members would fit with no eviction, once the booting nodes are ready. It changes nothing."""
-        context, until = self._context, min(request.waits_since, self._context.now) + _WAIT_FOR_BOOTING
+        context, until = self._context, min(request.waits_since, self._context.now) + WAIT_FOR_BOOTING
         if context.now >= until or not could_use_booting_nodes(context.cluster, request.pod_sets):
             return None
         budget, booting = Budget(context.settings.search_budget), context.nodes.named(context.cluster.booting.gpus)

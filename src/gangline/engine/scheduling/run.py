@@ -18,6 +18,7 @@ from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.reservation.reservations import Reservation, Reservations
 from gangline.engine.scheduling.allocate import Allocator
+from gangline.engine.scheduling.awaiting_boot import AwaitingBoot
 from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
 from gangline.engine.scheduling.order import ActiveQueue, Turn
@@ -32,7 +33,12 @@ _MAX_ROUNDS = 64
 
 
 def run_pass(
-    context: PassContext, pending: PendingGangs, refusals: Refusals, limit: PassLimit, is_explained: bool
+    context: PassContext,
+    pending: PendingGangs,
+    refusals: Refusals,
+    limit: PassLimit,
+    awaiting_boot: AwaitingBoot,
+    is_explained: bool,
 ) -> "PassLoop":
     """Makes one pass. What it has decided is then in the context, whose transaction the caller rolls back."""
     # 1. Pods that are nominated to a node keep their room there, so that everything else is placed around them.
@@ -46,6 +52,7 @@ def run_pass(
         else None
     )
     loop = PassLoop(context, pending, refusals, limit, admitted, unfit, starving or StarvingGangs.none(context.quota))
+    loop.admit(awaiting_boot.wake(context))
     loop.run()
     return loop
 
@@ -103,7 +110,7 @@ class PassLoop:
             ):
                 break
             self._freed = context.freed
-            self._admit(self.pending.wake(context))
+            self.admit(self.pending.wake(context))
         else:
             self.withhold(())
         self._wake_when_time_matters()
@@ -170,13 +177,13 @@ class PassLoop:
         gang = reservation.state.gang
         if gang.id not in self.gangs:
             self.pending.wake_alone(gang)
-            self._admit([gang])
+            self.admit([gang])
         state = self.gangs[gang.id]
         state.overrun_right, state.minimum_tried_at = reservation.request.gang.overrun_right, None
         self._search_for(Turn(state, is_elastic=False))
         return None if state.minimum_is else self.reservations.find(state, counts_evictions=False)
 
-    def _admit(self, gangs: list[Gang]) -> None:
+    def admit(self, gangs: list[Gang]) -> None:
         for gang in gangs:
             state = self.gangs[gang.id] = GangState(self.context, gang)
             self._queue.push(state)
@@ -184,7 +191,7 @@ class PassLoop:
     def _share_out_freed_room(self, to_nominees: bool) -> None:
         """Wakes the parked gangs that could use it. Before their turns, it goes to nominees that had no room."""
         self._freed = self.context.freed
-        self._admit(self.pending.wake_for_freed_room(self.context))
+        self.admit(self.pending.wake_for_freed_room(self.context))
         if to_nominees and self._unfit:
             unassigned = (each for each in self._unfit if each.pod.key not in self.context.assignments)
             self._unfit = nominations.honour(
