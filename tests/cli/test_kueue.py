@@ -110,6 +110,7 @@ def test_a_cohort_that_has_the_name_of_a_cluster_queue_is_renamed(run):
     [
         ([cohort("x", [], parentName="y"), cohort("y", [], parentName="x")], "Cohort x: its cohorts form a cycle"),
         ([cluster_queue("a", quotas(h100="eight"))], f"ClusterQueue a: {GPU}: 'eight' is not a quantity"),
+        ([FLAVORS[0] | {"kind": "Resourceflavor"}], "the kind must be spelled ResourceFlavor"),
         ([cluster_queue("a", [], stopPolicy="hold")], "ClusterQueue a: Invalid enum value 'hold'"),
     ],
 )

@@ -3,7 +3,21 @@
 import pytest
 
 from gangline.render.queue_messages import fault_in_words
-from tests.support.builders import GPU, MODEL, NOW, PREFERRED, apart, budget, expression, gang, node, pod, pods, queue
+from tests.support.builders import (
+    GPU,
+    MODEL,
+    NOW,
+    PREFERRED,
+    apart,
+    booting,
+    budget,
+    expression,
+    gang,
+    node,
+    pod,
+    pods,
+    queue,
+)
 from tests.support.planning import AuditedEngine, Planned, read
 from tests.support.replay import Replay
 
@@ -185,6 +199,21 @@ class TestLikeMembers:
 
 def test_an_elastic_gang_starts_on_the_model_where_most_of_it_fits():
     assert Planned(machine("h", "H100"), machine("l", "L4", 4), gang("g", 8, 1, gpu=1)).where("g") == ["h"] * 8
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_nobody_is_evicted_for_a_gang_that_booting_nodes_of_its_model_will_hold(is_labelled):
+    kind = {"node.kubernetes.io/instance-type": "p5"}
+    new = booting(machine("new", "H100", **kind) if is_labelled else node("new", gpu=8, **kind), has_gpus=False)
+    queues, work = (queue("a", {H100: 8}), queue("b")), (job("r", 8, on="h", queue="b"), job("p", 8, queue="a"))
+    planned = Planned(machine("h", "H100", **kind), new, *queues, *work)
+    assert (planned.evicted, [each.node for each in planned.plan.placeholders]) == ([], ["new"])
+
+
+def test_a_limit_holds_for_a_model_that_no_node_has_yet():
+    waiting = pods("p", 3, gpu=8, queue="a", **on("H100"))
+    reasons = Planned(machine("l", "L4"), queue("a", limit={H100: 16}), waiting).reasons
+    assert reasons == {"p-0": "Unschedulable", "p-1": "Unschedulable", "p-2": "OverLimit"}
 
 
 def test_short_names_join_products_and_the_label_is_a_setting():

@@ -9,6 +9,7 @@ from gangline.formats.snapshots.pseudonyms import WordByWord, words_in
 from gangline.formats.snapshots.vocabulary import words_of_names
 from tests.properties.seeds import for_seeds
 from tests.properties.worlds import tiny
+from tests.support.gpu_models import with_random_models
 from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.random_clusters import RandomCluster
@@ -58,6 +59,13 @@ def test_with_constraints_and_storage(folder, seed):
 @for_seeds(evicts=0.15)
 def test_with_queues_and_evictions(folder, seed):
     return check_snapshot(folder, tiny(seed), seed=seed)
+
+
+@for_seeds(cost=3, evicts=0.1)
+def test_with_gpu_models(folder, seed):
+    return check_snapshot(
+        folder, with_random_models(Random(seed), tiny(seed)), seed=seed, gpu_models=(("A100", "L4"),) * (seed % 3 == 0)
+    )
 
 
 @for_seeds(cost=2, binds=0.4)

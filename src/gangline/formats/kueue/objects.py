@@ -134,8 +134,11 @@ class KueueObjects:
 
     def take(self, kind: str, api_version: str, data: wire.Json) -> bool:
         """Keeps an object if it is one of the four kinds. Tells whether it is."""
-        if kind not in PLURALS or api_version.partition("/")[0] not in (GROUP, ""):
+        spelling = next((each for each in PLURALS if each.lower() == kind.lower()), None)
+        if spelling is None or api_version.partition("/")[0] not in (GROUP, ""):
             return False
+        if spelling != kind:
+            raise InputError(f"the kind must be spelled {spelling}")
         metadata = wire.decode(data, wire.Object).metadata
         if not metadata.name:
             raise InputError("it has no `metadata.name`")
