@@ -21,6 +21,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import pause_for
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.search import SearchResult
+from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.model.gangs import Gang, Minimum, SubgroupChoice, order_of
 from gangline.model.pods import Pod
 from gangline.model.reasons import Denial, DenialKind, WaitingForMembers
@@ -69,7 +70,7 @@ class GangState:
         was = self.gang
         gang = self.gang = replace(was, running=(), missing=was.min_running, counted_as={}, choices=())
         self.reset()
-        self.__dict__.pop("least_charge", None)
+        self.__dict__.pop("least_charges", None)
         is_plain = not any(p.membership.is_essential or p.membership.subgroup for p in was.running + was.schedulable)
         if self.members and not (is_plain and next(selections(self.pod_sets, gang.missing), None) is not None):
             self.refusal = WaitingForMembers(len(gang.schedulable), gang.min_running.total, evicted=True)
@@ -82,7 +83,7 @@ class GangState:
         if not gang.running or any(pod.key not in context.evictions for pod in gang.running):
             self.gang, self.refusal = gang, context.quota.refusal(gang.queue, gang.id.namespace, gang.part_bound)
         self.reset()
-        self.__dict__.pop("least_charge", None)
+        self.__dict__.pop("least_charges", None)
 
     def note_lost_room(self, for_good: bool = False) -> None:
         """Counts that its evictions were called off. After a few times nobody is evicted for it, so the pass ends."""
@@ -94,7 +95,7 @@ class GangState:
         """Makes up its minimum, of which nothing is bound yet, from other subgroups."""
         self.gang = replace(self.gang, missing=choice.missing, counted_as=choice.counted_as)
         self.members = group_members(self._context.cluster, self.gang, self.gang.schedulable)
-        self.__dict__.pop("least_charge", None)
+        self.__dict__.pop("least_charges", None)
 
     @property
     def pod_sets(self) -> tuple[PodSet, ...]:
@@ -110,9 +111,11 @@ class GangState:
         return self.gang.policy.may_evict and not self.pause
 
     @cached_property
-    def least_charge(self) -> dict[str, int]:
-        """What its minimum is charged, if that is made of the smallest members."""
-        return charge_of(next(selections(self.pod_sets, self.gang.missing)))
+    def least_charges(self) -> list[dict[str, int]]:
+        """What its minimum is charged on each choice of models, if that is made of the smallest members."""
+        if self._context.cluster.charging.varies:
+            return list(map(least_charge, variants_of(self._context.cluster, self.request())))
+        return [charge_of(next(selections(self.pod_sets, self.gang.missing)))]
 
     def request(self) -> GangRequest:
         """The request for its minimum, as things stand."""

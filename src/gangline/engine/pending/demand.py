@@ -11,6 +11,8 @@ from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.empty import viable_when_empty
 from gangline.engine.placement.variants import confined
 from gangline.engine.quota.demand import Asked, GangDemand, Option
+from gangline.engine.tables.view import View
+from gangline.model.gangs import Minimum
 from gangline.model.resources import add_to
 
 _Amounts = Counter[tuple[Filters, str]]
@@ -18,11 +20,16 @@ _Amounts = Counter[tuple[Filters, str]]
 
 def waiting_demand(cluster: ClusterState, request: GangRequest) -> GangDemand | None:
     """The charge of its members, leaving out those that could not fit even the empty cluster. None if that is all."""
-    ways: Iterable[tuple[PodSet, ...]] = (request.pod_sets,)
-    if cluster.charging.varies:
-        in_use = models_in_use(cluster, cluster.gang_index.gangs[request.own], ()) if request.own else ()
-        ways = confined(cluster, request.pod_sets, request.missing, in_use)
-    viable = [sets for way in ways if (sets := viable_when_empty(cluster.empty, way, request.missing))]
+    pod_sets, missing = request.pod_sets, request.missing
+    if not cluster.charging.varies:
+        return _demand_of(cluster.empty, [pod_sets], missing)
+    in_use = models_in_use(cluster, cluster.gang_index.gangs[request.own], ()) if request.own else ()
+    ways = confined(cluster, pod_sets, missing, in_use)
+    return cluster.remember_variants(("demand", *ways, missing), lambda: _demand_of(cluster.empty, ways, missing))
+
+
+def _demand_of(empty: View, ways: Iterable[tuple[PodSet, ...]], missing: Minimum) -> GangDemand | None:
+    viable = [sets for way in ways if (sets := viable_when_empty(empty, way, missing))]
     if len(viable) <= 1:
         asked = [(each.shape.reach.filters, each.shape.charge, each.count) for sets in viable for each in sets]
         return GangDemand(tuple((f, tuple([(r, n * count) for r, n in c])) for f, c, count in asked)) if asked else None

@@ -41,12 +41,8 @@ def variants_of(cluster: ClusterState, request: GangRequest, with_booting_nodes:
     return [request if way == request.pod_sets else replace(request, pod_sets=way) for way in ways]
 
 
-def least_charges(cluster: ClusterState, request: GangRequest) -> list[dict[str, int]]:
-    """What each variant's minimum is charged, if it is made of the smallest members."""
-    return list(map(least_charge, variants_of(cluster, request)))
-
-
 def least_charge(request: GangRequest) -> dict[str, int]:
+    """What a request's minimum, or one of its elastic pods, is charged if it is made of the smallest members."""
     return charge_of(next(selections(request.pod_sets, Minimum(1) if request.is_elastic else request.missing)))
 
 

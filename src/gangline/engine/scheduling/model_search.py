@@ -4,6 +4,7 @@ Free room comes first: within quota, and then by borrowing. Only if no model has
 model, and the cheapest go.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
+from gangline.engine.context.victim import Victim
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.fit import allowed_nodes, count_room, lack_resources
 from gangline.engine.placement.ranking import Placer
@@ -65,7 +67,8 @@ class ModelSearch:
             found = None if request.is_elastic else self._unconfined(request, variants)
             if found:
                 return found
-        for variant in self._with_free_room(variants):
+        is_full = lack_resources(self._context.transaction.later, request.pod_sets, _needed(request))
+        for variant in () if is_full else self._with_free_room(variants):
             if (found := self._run(replace(variant, wants_free_room=True))).result is SearchResult.PLACED:
                 return found
         return self._by_evicting(variants)
@@ -141,7 +144,7 @@ class ModelSearch:
         context, failure = self._context, SearchResult.REFUSED
         tiers = {each: self._tiers(each) for each in variants}
         left = sorted(variants, key=tiers.__getitem__)
-        best: tuple[_Price, GangRequest] | None = None
+        best: tuple[_Price, Allocation, list[Victim]] | None = None
         while left:
             variant = left.pop(0)
             with context.transaction.savepoint() as savepoint:
@@ -152,7 +155,7 @@ class ModelSearch:
                 price = _price_of(found, tiers[variant])
                 if best and best[0] <= price:
                     continue
-                best = price, variant
+                best = price, found, list(found.victims.victims if found.victims else ())
                 # The least that the next could cost. Room that is only planned for another gang is not sought further.
                 least = (0, not context.giving_way, False, tiers[left[0]]) if left else None
                 if not price.beyond_budgets and (least is None or not price.is_working or price[:4] < least):
@@ -161,7 +164,16 @@ class ModelSearch:
         # A budget is broken only if nothing else will do, which a search that gave up has not shown.
         if best is None or (best[0].beyond_budgets and failure is SearchResult.BUDGET_SPENT):
             return Allocation(failure)
-        return self._run(best[1])
+        return self._again(*best[1:])
+
+    def _again(self, found: Allocation, victims: list[Victim]) -> Allocation:
+        """Does to the views what a search had done, before it was rolled back."""
+        if found.victims:
+            found.victims.take(victims)
+        for pod_set, rows in found.choices:
+            self._context.transaction.add(pod_set.shape, Counter(rows), found.kind)
+        found.node_order = None
+        return found
 
     def _tiers(self, variant: GangRequest) -> Tiers:
         return tiers_of(self._context.quota.leaf_of(variant.queue), least_charge(variant))

@@ -15,7 +15,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.starving import ReservationCandidates
 from gangline.engine.placement.pod_sets import selections
-from gangline.engine.placement.variants import confined, least_charges
+from gangline.engine.placement.variants import confined
 from gangline.engine.quota.order import Head, OrderKey, QueueOrder, order_key
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.gangs import GangOrder, Minimum
@@ -159,8 +159,10 @@ class ActiveQueue:
             return list(map(charge_of, confined(cluster, first, Minimum(1), state.request().models_in_use)))
         if not state.members or state.minimum_is:
             return [{}]
-        charges = least_charges(cluster, state.request()) if cluster.charging.varies else [dict(state.least_charge)]
-        for nomination in self._context.nominations_of(state.gang.id):  # those are charged already
+        if not (nominations := self._context.nominations_of(state.gang.id)):
+            return state.least_charges
+        charges = list(map(dict, state.least_charges))
+        for nomination in nominations:  # those are charged already
             for charge in charges:
                 add_to(charge, nomination.shape.charge, -1)
         return charges
