@@ -13,6 +13,7 @@ pauseEvictions: false
 maxEvictionsPerMinute: 500
 evictionDelay: null  # 0s, or 3m where the cluster grows
 clusterGrows: null  # true if an autoscaler is found
+userKeys: [hub.jupyter.org/username]
 reserveAfter: 10m
 reserveHorizon: 12h
 volumeTimeout: 10m

@@ -23,6 +23,7 @@ UNUSUAL = {
     "gpu_resources": (f"{PRIVATE}.com/*",),
     "gpu_model_label": LABEL,
     "gpu_models": ((f"{PRIVATE}-80gb", PRIVATE),),
+    "user_keys": (LABEL,),
     "topology": (LABEL,),
     "search_budget": 77,
     "stuck_after": 1.5,

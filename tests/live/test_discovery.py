@@ -10,7 +10,7 @@ from gangline.live.discovery import Discovery
 from gangline.live.errors import ApiError
 from gangline.model.settings import Settings
 
-QUEUE = next(kind for kind in kinds_for(Settings().workloads) if kind.api_version == "gangline.dev/v1alpha1")
+QUEUE = next(kind for kind in kinds_for(Settings().for_readers) if kind.api_version == "gangline.dev/v1alpha1")
 
 
 class ListsButDoesNotServe:

@@ -22,7 +22,9 @@ class Replay:
     def __init__(self, folder, *manifests, seed=0, memory=None, **settings):
         self._path, settings, records = folder / "cluster.json", Settings(**settings), {}
         self._path.write_text(json.dumps(flatten(*manifests)))
-        objects = ClusterFiles([str(self._path)], settings.workloads, records=records).objects
+        self.objects = objects = ClusterFiles(
+            [str(self._path)], settings.for_readers._asdict(), records=records
+        ).objects
         snapshot = Snapshot(Heading(NOW, settings, memory or Memory()), list(records.values()))
         self.plain, loaded = self._through_a_file(snapshot)
         self.plan, self.settings = inputs.plan_of(loaded), loaded.engine.settings

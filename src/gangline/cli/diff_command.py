@@ -79,8 +79,10 @@ def difference(before: Loaded, change: Change, settled: bool) -> Difference:
 
 def _loaded(before: Loaded, objects: list[ClusterObject], config: Path | None) -> Loaded:
     settings: Settings = replace(before.engine.settings, **read_changes(config) if config else {})
-    if settings.workloads != before.engine.settings.workloads:
-        raise InputError(f"{config}: diff cannot compare a change of workloads; run `plan --config` with each file")
+    if settings.for_readers != before.engine.settings.for_readers:
+        raise InputError(
+            f"{config}: diff cannot compare a change of workloads or userKeys; run `plan --config` with each file"
+        )
     return Loaded(Engine(settings, objects), before.now, memory=before.memory)
 
 

@@ -117,8 +117,7 @@ def read(
     settings = replace(Settings(), **choices)
     if not source.files:
         return _from_cluster(source, settings, records, kueue), None
-    workloads = settings.workloads if "workloads" in choices else None
-    files = ClusterFiles(source.files, workloads, records=records, takes_others=kueue.take if kueue else None)
+    files = ClusterFiles(source.files, choices, records=records, takes_others=kueue.take if kueue else None)
     for warning in files.warnings:
         warn(warning)
     if files.snapshot:
@@ -129,7 +128,7 @@ def read(
 
 
 def with_files(engine: Engine, paths: Sequence[str]) -> list[ClusterObject]:
-    files = ClusterFiles(paths, engine.settings.workloads, engine.objects())
+    files = ClusterFiles(paths, engine.settings.for_readers._asdict(), engine.objects())
     for warning in files.warnings:
         warn(warning)
     return files.objects

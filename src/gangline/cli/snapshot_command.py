@@ -44,7 +44,7 @@ def run(file: str, redact: bool, source: inputs.Source, choices: inputs.Choices,
 
 def replayed(snapshot: Snapshot) -> Loaded:
     captured, settings, memory = snapshot.heading
-    files = ClusterFiles((), settings.workloads, saved=snapshot)
+    files = ClusterFiles((), settings.for_readers._asdict(), saved=snapshot)
     return Loaded(Engine(settings, files.objects), captured, memory=memory)
 
 

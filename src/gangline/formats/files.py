@@ -27,6 +27,7 @@ from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
 from gangline.model.owners import Dialect, PodGroup, TrainingRuntime, Workload, group_key
 from gangline.model.pods import Pod
+from gangline.model.settings import ReaderSettings
 from gangline.model.volumes import VolumeClaim
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
@@ -41,7 +42,7 @@ class ClusterFiles:
     def __init__(
         self,
         paths: Sequence[str],
-        workloads: str | None = None,
+        settings: Mapping[str, Any] = {},
         base: Iterable[ClusterObject] = (),
         records: Records | None = None,
         saved: Snapshot | None = None,
@@ -49,16 +50,18 @@ class ClusterFiles:
     ) -> None:
         """Reads the files, on top of `base` and of `saved`.
 
-        `workloads` is the setting, and None leaves it to a snapshot. `records` is filled with the files' objects as a
-        snapshot would hold them. `takes_others` is offered the objects of other kinds, with their kind and apiVersion.
+        `settings` are those that the user has chosen; a snapshot gives the others. `records` is filled with the files'
+        objects as a snapshot would hold them. `takes_others` is offered the objects of other kinds, with their kind
+        and apiVersion.
         """
         self._takes_others = takes_others
         self.warnings: list[str] = []
         self.snapshot: Heading | None = saved.heading if saved else None
         self._objects: dict[tuple[type, str], ClusterObject] = {(type(item), item.key): item for item in base}
         self._of_the_base = set(self._objects)  # which files are meant to replace
-        self._records, self._adopts_workloads = records, workloads is None
-        self._use_workloads(workloads or "[]")
+        self._records = records
+        self._chosen = {name: settings[name] for name in ReaderSettings._fields if name in settings}
+        self._use_settings(ReaderSettings(**self._chosen))
         self._manifests = Manifests(self._objects, self.warnings.append)
         self._defaults = ServerDefaults(self._objects, self.warnings.append)
         self._generated_names = _GeneratedNames(self._objects)
@@ -85,17 +88,19 @@ class ClusterFiles:
     def objects(self) -> list[ClusterObject]:
         return list(self._objects.values())
 
-    def _use_workloads(self, workloads: str) -> None:
-        self._workloads, self._kinds = workloads, _Kinds(workloads)
+    def _use_settings(self, settings: ReaderSettings) -> None:
+        self._settings, self._kinds = settings, _Kinds(settings)
 
     def _read_heading(self, item: Item) -> None:
         if self.snapshot:
             self.warnings.append(f"{item.file}: its time and settings replace those of an earlier snapshot")
         self.snapshot = read_heading(item, self.warnings.append)
-        if self._adopts_workloads and self.snapshot.settings.workloads != self._workloads:
+        if (settings := self.snapshot.settings.for_readers._replace(**self._chosen)) != self._settings:
             if self._objects or self._skipped:
-                raise InputError("its settings add workloads, by which other files are read, so give it first")
-            self._use_workloads(self.snapshot.settings.workloads)
+                raise InputError(
+                    "its settings add workloads or userKeys, by which other files are read, so give it first"
+                )
+            self._use_settings(settings)
 
     def _read(self, item: Item) -> None:
         kind, makes_pods = self._kinds.find(item.kind, item.api_version)
@@ -139,7 +144,7 @@ class ClusterFiles:
         self._objects[key] = value
         self._of_the_base.discard(key)
         if self._records is not None:
-            self._records[key] = record_of(kind, wired, self._workloads)
+            self._records[key] = record_of(kind, wired, self._settings)
         if kind is not UNREADABLE and not isinstance(wired, wire.DeletedPod):
             self._defaults.note(value.key, wired)
 
@@ -185,7 +190,7 @@ class ClusterFiles:
 
     def _add_pods(self, file: str, manifest: Manifest) -> None:
         for number, (pod, claims) in enumerate(expansion.pods_of(manifest, self._defaults.priority_of)):
-            if number == 0 and manifest.row and not table_of(self._workloads).match(pod.metadata):
+            if number == 0 and manifest.row and not table_of(self._settings.workloads).match(pod.metadata):
                 self.warnings.append(
                     f"{file}: the pods of {manifest.kind} {manifest.metadata.key} are planned as no gang: "
                     "in the settings, its row's `labels` must match its `pods`"
@@ -209,9 +214,9 @@ class ClusterFiles:
 class _Kinds:
     """The kinds as files name them: in any version of their group, or with no apiVersion at all."""
 
-    def __init__(self, workloads: str) -> None:
-        kinds = (*kinds_for(workloads), OUTLINE, UNREADABLE, deleted_pod_kind(workloads))
-        self.rows = {row.name: row for row in reversed(table_of(workloads).rows)}
+    def __init__(self, settings: ReaderSettings) -> None:
+        kinds = (*kinds_for(settings), OUTLINE, UNREADABLE, deleted_pod_kind(settings))
+        self.rows = {row.name: row for row in reversed(table_of(settings.workloads).rows)}
         self.by_name = {kind.name: kind for kind in reversed(kinds)}
         self.find = lru_cache(maxsize=256)(self._find)
         self._by_group = {(kind.group, kind.name): kind for kind in kinds}

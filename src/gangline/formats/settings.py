@@ -54,6 +54,7 @@ class SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     resync_every: str | None = None
     stall_after: str | None = None
     workloads: list[Row] = []
+    user_keys: Annotated[tuple[str, ...], Meta(max_length=16)] = _DEFAULTS.user_keys
 
 
 _FIELDS = {field.encode_name: field.name for field in fields(SettingsFile)}

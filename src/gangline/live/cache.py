@@ -296,7 +296,7 @@ class Cache:
             self._deletion_times.add(key, now)
             self.put(DeletedPod(pod, now))
             if self.records is not None:
-                record = deleted_record_of(self.records[Pod, key], now, self.engine.settings.workloads)
+                record = deleted_record_of(self.records[Pod, key], now, self.engine.settings.for_readers)
                 self.records[DeletedPod, key] = record
         elif pod.is_rejected and self.engine.is_ours(pod):
             for node in self.kubelets.forget_rejections(clock.now()):

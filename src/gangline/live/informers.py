@@ -88,7 +88,7 @@ class Informer:
         if isinstance(wired, wire.Node):
             cache.signs.put_node(wired.metadata)
         if cache.records is not None:
-            cache.records[type(value), value.key] = live_record_of(kind, wired, cache.engine.settings.workloads)
+            cache.records[type(value), value.key] = live_record_of(kind, wired, cache.engine.settings.for_readers)
 
     def _put_unreadable(self, item: Raw, problem: str) -> None:
         partial_object = wire.decode_leniently(item)
@@ -138,7 +138,7 @@ class Informers:
 
     async def read(self) -> None:
         """Lists everything once: the pods last, after all that they refer to, and the other kinds side by side."""
-        *kinds, pods = kinds_for(self._cache.engine.settings.workloads)
+        *kinds, pods = kinds_for(self._cache.engine.settings.for_readers)
         await self._list(kinds[0])  # alone, so that a server that cannot be used is asked only once
         plain = (kind for kind in kinds[1:] if not kind.is_optional and kind not in STORAGE_KINDS)
         optional = [kind for kind in kinds if kind.is_optional]

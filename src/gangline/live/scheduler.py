@@ -187,8 +187,8 @@ class Scheduler:
         self._given = settings
         if settings.cluster_grows is None and self._autoscaler.found:
             settings = replace(settings, cluster_grows=True)
-        workloads = self._cache.engine.settings.workloads
-        if settings.workloads != workloads:
-            log.warning("a change to the setting workloads takes effect at the next start")
-        self._cache.engine = self._cache.rebuilt(replace(settings, workloads=workloads))
+        kept = self._cache.engine.settings.for_readers
+        if settings.for_readers != kept:
+            log.warning("a change to the setting workloads or userKeys takes effect at the next start")
+        self._cache.engine = self._cache.rebuilt(replace(settings, **kept._asdict()))
         self._cache.changed.set()

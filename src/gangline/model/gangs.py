@@ -56,6 +56,11 @@ class Gang(Struct, frozen=True):
     is_nominated_in_part: bool = False
 
     @property
+    def user(self) -> str:
+        """Who submitted it. Where its members name several users, the last by name."""
+        return self.policy.user or self.id.namespace
+
+    @property
     def part_bound(self) -> bool:
         return bool(self.running and self.missing.total)
 

@@ -51,6 +51,7 @@ class PodPolicy(Struct, frozen=True, gc=False):
     comes_back: bool = True  # something makes it again once it is evicted
     do_not_disrupt: bool = False  # its user has asked autoscalers to leave it alone
     grace: float = DEFAULT_GRACE  # how long it may take to stop
+    user: str = ""  # as its own keys name them
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):
@@ -169,6 +170,11 @@ class Pod(Struct, frozen=True, gc=False):
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it
     scale_up: ScaleUp | None = None  # of its gang, if it waits and carries that
     is_placeholder: bool = False  # it does not exist, but stands in for one that its operator will make
+
+    @property
+    def user(self) -> str:
+        """Who submitted it."""
+        return self.policy.user or self.namespace
 
     @property
     def occupies(self) -> bool:

@@ -1,5 +1,7 @@
 """What an operator may tune. docs/settings.md describes each field."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from gangline.model.selectors import Selector
@@ -8,6 +10,13 @@ DEFAULT_SCHEDULER_NAME = "gangline"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 _DELAY_IF_THE_CLUSTER_GROWS = 180.0
+
+
+class ReaderSettings(NamedTuple):
+    """The settings by which objects are read. A scheduler that has read some cannot change them."""
+
+    workloads: str = "[]"
+    user_keys: tuple[str, ...] = ("hub.jupyter.org/username",)
 
 
 class Settings(Struct, frozen=True):
@@ -36,6 +45,11 @@ class Settings(Struct, frozen=True):
     resync_every: float = 300.0
     stall_after: float = 120.0
     workloads: str = "[]"  # further rows for the table of workloads, as JSON
+    user_keys: tuple[str, ...] = ReaderSettings().user_keys
+
+    @property
+    def for_readers(self) -> ReaderSettings:
+        return ReaderSettings(self.workloads, self.user_keys)
 
     @property
     def delay_before_evicting(self) -> float:

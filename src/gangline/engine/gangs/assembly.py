@@ -176,6 +176,7 @@ def _strictest(members: list[Pod]) -> PodPolicy:
         all(each.comes_back for each in policies),
         any(each.do_not_disrupt for each in policies),
         max(each.grace for each in policies),
+        max(each.user for each in policies),
     )
 
 

@@ -7,6 +7,7 @@ PREFIX = "gangline.dev/"
 GANG = PREFIX + "gang"
 ROLE = PREFIX + "role"
 LABELS = (GANG, ROLE, QUEUE_LABEL)
+USER = PREFIX + "user"  # an annotation or a label
 
 MIN_MEMBERS = PREFIX + "min-members"
 ROLE_MIN_MEMBERS = PREFIX + "role-min-members"

@@ -17,6 +17,7 @@ from gangline.model.nodes import Node
 from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, TrainingRuntime, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
+from gangline.model.settings import ReaderSettings
 from gangline.model.topologies import HyperNode, Levels
 
 Wired = TypeVar("Wired", bound=wire.Object)
@@ -64,6 +65,7 @@ class Kind(Generic[Wired]):
         return f"/{'apis' if '/' in self.api_version else 'api'}/{self.api_version}"
 
 
+_USUAL = ReaderSettings()
 _CSI = "storage.k8s.io/v1"
 
 # fmt: off
@@ -128,23 +130,23 @@ OUTLINE = Kind("WorkloadOutline", "gangline.dev/v1", "", True, Outline, Workload
 
 
 @lru_cache(maxsize=4)
-def kinds_for(workloads: str = "[]") -> tuple[Kind[Any], ...]:
-    """Every kind that we read, given these further rows in the table of workloads.
+def kinds_for(settings: ReaderSettings = _USUAL) -> tuple[Kind[Any], ...]:
+    """Every kind that we read, under these settings.
 
     Pods come last, after all that they refer to.
     """
-    table = table_of(workloads)
+    table = table_of(settings.workloads)
     owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
-    pods = replace(POD, read=partial(objects.read_pod, table=table))
+    pods = replace(POD, read=partial(objects.read_pod, settings=settings))
     own: tuple[Kind[Any], ...] = NAMESPACE, QUEUE, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
     return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *RUNTIME_KINDS, *reversed(first_of_each.values()), pods)
 
 
 @lru_cache(maxsize=4)
-def deleted_pod_kind(workloads: str = "[]") -> Kind[wire.DeletedPod]:
+def deleted_pod_kind(settings: ReaderSettings = _USUAL) -> Kind[wire.DeletedPod]:
     """The kind under which a snapshot keeps a `DeletedPod`."""
-    read = partial(objects.read_deleted_pod, table=table_of(workloads))
+    read = partial(objects.read_deleted_pod, settings=settings)
     return Kind("DeletedPod", "gangline.dev/v1", "", True, wire.DeletedPod, DeletedPod, read)
 
 

@@ -19,7 +19,7 @@ from gangline.model.reasons import Invalid
 SPARK_ROLE = "spark-role"
 
 _ONLY_OF_PODS = (keys.GANG_BY, keys.ROLE_MIN_MEMBERS, keys.MAX_RUNTIME)
-_KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS)
+_KNOWN_KEYS = (*keys.LABELS, *keys.GANG_ANNOTATIONS, *keys.TERMS_ANNOTATIONS, keys.USER)
 
 
 class Belonging(NamedTuple):

@@ -18,7 +18,7 @@ from gangline.formats.kubernetes.requests import amounts
 from gangline.formats.kubernetes.scale_ups import read_scale_up
 from gangline.formats.kubernetes.unsupported import find_unsupported
 from gangline.formats.quantities import parse_duration, parse_time
-from gangline.formats.workloads.table import Table, table_of
+from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import NAMESPACE_NAME_LABEL, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.nodes import Node, Taint
 from gangline.model.owners import Job, PriorityClass, Replicated
@@ -27,22 +27,24 @@ from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, PodPolicy, Prote
 from gangline.model.queues import Queue
 from gangline.model.reasons import Invalid
 from gangline.model.resources import MAX_AMOUNT, PODS
+from gangline.model.settings import ReaderSettings
 from gangline.model.topologies import Topology, TopologyRequest
 
 JOB_ENDS = ("SuccessCriteriaMet", "Complete", "FailureTarget", "Failed")
 
 _CLEANUP_SECONDS = 30  # the most that a kubelet is taken to need to remove a pod that has stopped
+_USUAL = ReaderSettings()
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 
-def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
+def read_pod(pod: wire.Pod, settings: ReaderSettings = _USUAL) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     owner, foreign = metadata.controller, dialects.read_pod_fields(pod)
     gates = tuple(gate.name for gate in spec.scheduling_gates)
     asked = peer_keys.unhonoured(metadata, gates)
-    membership, link, invalid = read_membership(metadata, foreign, table or table_of(), asked.ignored)
+    membership, link, invalid = read_membership(metadata, foreign, table_of(settings.workloads), asked.ignored)
     pod_spec, disruption = read_pod_spec(pod), status.condition("DisruptionTarget")
-    policy, bad_policy = read_policy(pod, owner)
+    policy, bad_policy = read_policy(pod, owner, settings.user_keys)
     mounts, inline_volumes, disks = volumes.read_pod_volumes(pod) or ((), (), ())
     is_disrupted = disruption is not None and disruption.status == "True"
     phase, created = _PHASES.get(status.phase, Phase.ACTIVE), metadata.created
@@ -98,8 +100,8 @@ def read_pod(pod: wire.Pod, table: Table | None = None) -> Pod:
     )
 
 
-def read_deleted_pod(pod: wire.DeletedPod, table: Table) -> DeletedPod:
-    return DeletedPod(read_pod(pod, table), parse_time(pod.time))
+def read_deleted_pod(pod: wire.DeletedPod, settings: ReaderSettings) -> DeletedPod:
+    return DeletedPod(read_pod(pod, settings), parse_time(pod.time))
 
 
 def unreadable_pod(outline: wire.Pod, problem: str) -> Pod:

@@ -17,10 +17,14 @@ _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 _NEVER_REPLACE = ("Workflow", "TaskRun", "Node")
 _SYSTEM_PRIORITY = min(SYSTEM_CLASSES.values())
 
+_LONGEST_USER = 253
+
 _shared = lru_cache(maxsize=1024)(PodPolicy)
 
 
-def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPolicy, Invalid | None]:
+def read_policy(
+    pod: wire.Pod, owner: wire.OwnerReference | None, user_keys: tuple[str, ...] = ()
+) -> tuple[PodPolicy, Invalid | None]:
     metadata, spec = pod.metadata, pod.spec
     preemptible = metadata.annotations.get(keys.PREEMPTIBLE, "true").strip().lower()
     invalid = None
@@ -47,8 +51,17 @@ def read_policy(pod: wire.Pod, owner: wire.OwnerReference | None) -> tuple[PodPo
         _comes_back(metadata, owner),
         _asks_not_to_be_disrupted(metadata),
         _grace(spec),
+        _user(metadata, user_keys),
     )
     return policy, invalid or bad_runtime
+
+
+def _user(metadata: wire.Metadata, user_keys: tuple[str, ...]) -> str:
+    """Who the pod says submitted it. An annotation goes before a label, which may hold the name only escaped."""
+    for key in (keys.USER, *user_keys):
+        if name := metadata.annotations.get(key, "").strip() or metadata.labels.get(key):
+            return name[:_LONGEST_USER]
+    return ""
 
 
 def _comes_back(metadata: wire.Metadata, owner: wire.OwnerReference | None) -> bool:

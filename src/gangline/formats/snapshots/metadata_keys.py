@@ -9,6 +9,7 @@ from gangline.formats.kubernetes import keys, ranks, topology_requests, volumes
 from gangline.formats.workloads import exclusive
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
+from gangline.model.settings import ReaderSettings
 
 # By what their values are.
 LITERALS = frozenset(
@@ -58,15 +59,15 @@ ASKED_OF_PODS = ("owner", "gang", "role", "size", "bundle", "attempt", "parent")
 
 
 @lru_cache(maxsize=4)
-def annotations_read(workloads: str = "[]") -> frozenset[str]:
+def annotations_read(settings: ReaderSettings) -> frozenset[str]:
     named = (
         key
-        for row in rows(workloads)
+        for row in rows(settings.workloads)
         for field in ASKED_OF_PODS
         for place, key in keys_in(getattr(row, field))
         if place == "annotations"
     )
-    return LITERALS | LABEL_KEYS | NODE_NAMES | _OTHERS | frozenset(named)
+    return LITERALS | LABEL_KEYS | NODE_NAMES | _OTHERS | {*named, keys.USER, *settings.user_keys}
 
 
 def keys_of(row: Row) -> set[str]:

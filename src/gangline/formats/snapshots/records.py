@@ -15,6 +15,7 @@ from gangline.formats.sources import Item
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.cluster import ClusterObject
 from gangline.model.pods import Pod
+from gangline.model.settings import ReaderSettings
 from gangline.model.volumes import Volume, VolumeClaim
 
 
@@ -41,23 +42,23 @@ class Record(NamedTuple):
 Records = dict[tuple[type, str], Record]
 
 
-def record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
-    fields = msgspec.json.encode(trimmed(item, annotations_read(workloads)))
+def record_of(kind: Kind[Any], item: wire.Object, settings: ReaderSettings) -> Record:
+    fields = msgspec.json.encode(trimmed(item, annotations_read(settings)))
     return Record(OUTLINE if isinstance(item, Outline) else kind, fields)
 
 
-def live_record_of(kind: Kind[Any], item: wire.Object, workloads: str) -> Record:
+def live_record_of(kind: Kind[Any], item: wire.Object, settings: ReaderSettings) -> Record:
     """The record of a live object. What that leaves out must not get a manifest's defaults when it is read back."""
     if isinstance(item, wire.Pod):
         item.spec.priority = item.spec.priority or 0
     elif isinstance(item, volumes.VolumeClaim) and item.takes_default_class:
         item.spec.storage_class_name = ""
-    return record_of(kind, item, workloads)
+    return record_of(kind, item, settings)
 
 
-def deleted_record_of(pod: Record, time: float, workloads: str) -> Record:
+def deleted_record_of(pod: Record, time: float, settings: ReaderSettings) -> Record:
     """The record of a pod that went at this time, from the last that it had."""
-    record = Record(deleted_pod_kind(workloads), pod.fields)
+    record = Record(deleted_pod_kind(settings), pod.fields)
     return record.holding(replace(record.decoded(), time=format_microseconds(time)))
 
 

@@ -45,6 +45,7 @@ def redacted_settings(settings: Settings, renaming: Renaming, row_name: Rename) 
         gpu_models=tuple(
             sorted((renaming.product(value), renaming.product(short)) for value, short in settings.gpu_models)
         ),
+        user_keys=tuple(map(renaming.key, settings.user_keys)),
         topology=tuple(map(renaming.key, settings.topology)),
         workloads=msgspec.json.encode(rows).decode(),
     )

@@ -9,7 +9,7 @@ from gangline.formats.snapshots.metadata_keys import annotations_read, keys_of
 from gangline.formats.snapshots.pseudonyms import words_in
 from gangline.formats.workloads.rows import rows
 from gangline.model.owners import SCHEDULER_NAMES
-from gangline.model.settings import Settings
+from gangline.model.settings import ReaderSettings, Settings
 
 # Word by word, not by domain: anyone can put a team's name under node-role.kubernetes.io.
 _KEYS = """
@@ -43,7 +43,16 @@ def words_of_keys() -> frozenset[str]:
     table = (text for row in rows("[]") for text in (*row.pods, *row.gang_by, *row.run_by, *row.labels, *keys_of(row)))
     return frozenset(
         words_in(
-            " ".join([_KEYS, *KEY_WORDS, *INDEXES.values(), *annotations_read(), *table, *Settings().gpu_resources])
+            " ".join(
+                [
+                    _KEYS,
+                    *KEY_WORDS,
+                    *INDEXES.values(),
+                    *annotations_read(ReaderSettings()),
+                    *table,
+                    *Settings().gpu_resources,
+                ]
+            )
         )
     )
 
