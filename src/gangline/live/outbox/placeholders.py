@@ -1,8 +1,10 @@
 """Makes and deletes placeholders, until those in the cluster are the ones that the last plan asks for."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from http import HTTPStatus
+from operator import itemgetter
 from typing import Any
 
 from gangline.formats.kubernetes import keys, wire
@@ -40,9 +42,9 @@ class PlaceholderWriter:
         self._warning = RecurringWarning("cannot write placeholders")
 
     def want(self, requests: Iterable[NodeRequest]) -> None:
-        """Takes whole gangs, in order, as far as `MAX_PLACEHOLDERS` allows. Only the first may be taken in part."""
+        """Takes whole gangs, as far as `MAX_PLACEHOLDERS` allows. Only the first may be taken in part."""
         wanted: dict[str, tuple[NodeRequest, dict[str, Any]]] = {}
-        for request in requests:
+        for request in _taking_turns(requests):
             if wanted and len(wanted) + sum(each.count for each in request.placeholders) > MAX_PLACEHOLDERS:
                 continue
             for number, each in enumerate(request.placeholders):
@@ -156,6 +158,19 @@ class PlaceholderWriter:
                 self._warning.report(str(error), namespace=self._namespace)
                 return error
         return None
+
+
+def _taking_turns(requests: Iterable[NodeRequest]) -> list[NodeRequest]:
+    """Those with placeholders, by how many their namespace then has.
+
+    So one that asks for thousands holds up no other.
+    """
+    so_far, ranked = Counter[str](), list[tuple[int, NodeRequest]]()
+    for request in requests:
+        if request.placeholders:
+            so_far[request.pod.namespace] += sum(each.count for each in request.placeholders)
+            ranked.append((so_far[request.pod.namespace], request))
+    return [request for _, request in sorted(ranked, key=itemgetter(0))]
 
 
 async def delete_placeholders(api: Api, lease: str) -> None:
