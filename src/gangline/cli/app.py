@@ -113,6 +113,59 @@ def queues(
 
 
 @app.command()
+def jobs(
+    namespace: options.Namespace = "",
+    queue: options.Queue = "",
+    user: options.User = "",
+    model: options.Model = "",
+    forecast_time: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to compute for the expected starts.")
+    ] = "4s",
+    files: options.Files = None,
+    with_files: options.With = None,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
+    now: options.Now = None,
+) -> None:
+    """List who runs and who waits, with each place in line and expected start."""
+    from gangline.cli import inputs, listing_commands
+    from gangline.model.listings import Filter
+
+    choices = inputs.choices_from(config, scheduler_names, node_selector)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
+    listing_commands.jobs(loaded, Filter(namespace, queue, user, model), forecast_time, output is options.Format.JSON)
+
+
+@app.command()
+def nodes(
+    namespace: options.Namespace = "",
+    queue: options.Queue = "",
+    user: options.User = "",
+    model: options.Model = "",
+    files: options.Files = None,
+    with_files: options.With = None,
+    output: options.Output = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
+    now: options.Now = None,
+) -> None:
+    """List the nodes, with their free GPUs and the jobs that hold the rest."""
+    from gangline.cli import inputs, listing_commands
+    from gangline.model.listings import Filter
+
+    choices = inputs.choices_from(config, scheduler_names, node_selector)
+    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
+    listing_commands.nodes(loaded, Filter(namespace, queue, user, model), output is options.Format.JSON)
+
+
+@app.command()
 def snapshot(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Where to save it; - is stdout, and .gz compresses.")],
     redact: Annotated[bool, typer.Option("--redact", help="Replace names and labels, for a public report.")] = False,

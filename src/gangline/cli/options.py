@@ -47,3 +47,7 @@ NodeSelector = Annotated[
 Now = Annotated[str | None, Option(metavar="RFC3339", help="Plan as if this were the time.")]
 NoBatching = Annotated[bool, Option("--no-batching", help="Use no shared cache: much slower, same plan.")]
 Output = Annotated[Format, Option("--output", "-o", help="table is for people, json for programs.")]
+Namespace = Annotated[str, Option("--namespace", "-n", metavar="NAME", help="Only this namespace's jobs.")]
+Queue = Annotated[str, Option("--queue", metavar="NAME", help="Only this queue's jobs.")]
+User = Annotated[str, Option("--user", metavar="NAME", help="Only this user's jobs.")]
+Model = Annotated[str, Option("--model", metavar="NAME", help="Only this GPU model.")]

@@ -11,6 +11,7 @@ import msgspec
 from gangline.formats.text import printable
 
 _NAMES_SHOWN = 4
+_WIDEST_COLUMN = 64  # a longer cell pushes only its own row aside
 _WIDTH_OF_A_PIPE = 10_000  # a row stays on one line, for grep
 
 
@@ -46,6 +47,14 @@ def write_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         console.print(table)
     for line in capture.get().splitlines():
         print(line.rstrip())
+
+
+def write_columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table that may have a row for every pod. Each stays on one line, as kubectl's do."""
+    cells = [list(headings), *([printable(cell) for cell in row] for row in rows)]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
-"""What a name that is misspelt was meant to be."""
+"""Names as people read them: what a misspelt one was meant to be, and their order."""
 
+import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
@@ -20,3 +21,8 @@ def nearest(name: str, real: Iterable[str]) -> str:
 
     best = max(sorted(real), key=likeness, default="")
     return best if best and likeness(best) >= (False, _LEAST_LIKENESS) else ""
+
+
+def natural_order(name: str) -> str:
+    """A key by which the numbers in names sort as numbers."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name) + " " + name

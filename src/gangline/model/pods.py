@@ -177,6 +177,12 @@ class Pod(Struct, frozen=True, gc=False):
         return self.policy.user or self.namespace
 
     @property
+    def job_key(self) -> str:
+        """What its job's runs have in common. A controller gives each of its lone pods a new name."""
+        gang = self.membership.gang
+        return self.controller if gang.is_lone and self.controller else str(gang)
+
+    @property
     def occupies(self) -> bool:
         """Whether it takes room on a node, as it still does while it terminates."""
         return bool(self.node) and self.phase is Phase.ACTIVE

@@ -1,6 +1,6 @@
 """Queues, as declared and as they stand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -51,6 +51,14 @@ def inherited_repair_timeout(name: str, queues: Mapping[str, Queue]) -> float | 
             return queue.repair_timeout
         name = queue.parent
     return None
+
+
+def queues_below(name: str, queues: Iterable[Queue]) -> frozenset[str]:
+    """The names of this queue's children, of theirs, and so on."""
+    parents, found = [(each.name, each.parent) for each in queues if each.parent], {name}
+    for _ in range(MAX_DEPTH if name else 0):
+        found |= {child for child, parent in parents if parent in found}
+    return frozenset(found - {name})
 
 
 class ForeignQueue(Struct, frozen=True):

@@ -1,8 +1,8 @@
 """The engine's only door. Nothing outside `gangline.engine` imports any other part of it.
 
 `engine` has the `Engine`, and `lookups` its read-only questions. `settle` carries plans out on the engine's own
-state. `reports` and `ignored_fields` describe the cluster, and `verify` checks a long-lived engine against a new one.
-For `diff`, `what_if` rewrites the objects and `comparison` sets two plans side by side.
+state. `reports`, `listings` and `ignored_fields` describe the cluster, and `verify` checks a long-lived engine against
+a new one. For `diff`, `what_if` rewrites the objects and `comparison` sets two plans side by side.
 
 Example, with one node of 8 GPUs and a waiting gang of two pods of 4:
 

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from gangline.engine.api import reports, settle, verify
+from gangline.engine.api import listings, reports, settle, verify
 from gangline.engine.api.lookups import Lookups
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
@@ -28,6 +28,8 @@ from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
 from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
+from gangline.model.listings import JobStatus, NodeStatus
+from gangline.model.names import natural_order
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId, Pod
 from gangline.model.reports import IdleGpus, Report
@@ -152,6 +154,20 @@ class Engine(Lookups):
         """How the queues stand before any turn. The report shares nothing with the engine."""
         self._cluster.advance(now)
         return reports.queue_report(self._cluster, self._recall().pending.classes, now)
+
+    def job_statuses(self, now: float) -> list[JobStatus]:
+        """Our gangs that run or wait, without their reasons, which a plan has."""
+        self._cluster.advance(now)
+        return list(listings.job_statuses(self._cluster))
+
+    def node_statuses(self, now: float) -> list[NodeStatus]:
+        """The nodes of the pool, with node-2 before node-10."""
+        self._cluster.advance(now)
+        return sorted(listings.node_statuses(self._cluster), key=lambda node: natural_order(node.name))
+
+    def cards_of(self, pod: Pod) -> float:
+        """A pod's GPUs. On a node, a slice is its part of a card."""
+        return listings.cards_of(self._cluster, pod)
 
     def idle_gpus(self, now: float) -> dict[str, IdleGpus]:
         """The idle GPUs of each kind, and where no waiting pod could use them."""

@@ -1,0 +1,97 @@
+"""Gangs and nodes as the JSON of `jobs` and `nodes`, and in the words that their tables and the page share."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from gangline.formats.quantities import format_time
+from gangline.model.listings import JobStatus, NodeStatus
+from gangline.model.plans import Plan, Waiting
+from gangline.model.pods import GangId
+from gangline.render.messages import waiting_message
+
+Document = dict[str, object]
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
+    """The gangs with why their pods wait: those that wait first, by queue and place in line, and then by start."""
+    entries: dict[GangId, Waiting] = {}
+    for entry in plan.waiting:
+        if entry.gang not in entries or len(entry.pods) > len(entries[entry.gang].pods):
+            entries[entry.gang] = entry
+    told = (
+        replace(job, reason=found.reason.code, message=waiting_message(found))
+        if (found := entries.get(job.gang))
+        else job
+        for job in jobs
+    )
+    return sorted(told, key=lambda job: (not job.waits, job.queue, job.position or job.started or 0, job.gang))
+
+
+def jobs_document(jobs: Iterable[JobStatus], starts: Mapping[GangId, float], rough_from: float | None) -> Document:
+    return {"jobs": [_job(job, starts.get(job.gang)) for job in jobs], "roughFrom": time_or_null(rough_from)}
+
+
+def nodes_document(nodes: Iterable[NodeStatus]) -> Document:
+    return {
+        "nodes": [
+            {
+                "name": node.name,
+                "model": node.model or None,
+                "gpus": node.gpus,
+                "free": node.free,
+                "state": node.state,
+                "gangs": sorted(str(each.gang) for each in node.holders if each.gang.name),
+            }
+            for node in nodes
+        ]
+    }
+
+
+def model_in_words(job: JobStatus) -> str:
+    """The models that a gang runs on, joined by +, or those that it could have, by |."""
+    return "" if job.takes_any_model else ("|" if job.waits else "+").join(job.models)
+
+
+def span_in_words(seconds: float) -> str:
+    """A duration in its two largest units, as kubectl gives an age."""
+    left, parts = max(int(seconds), 0), list[str]()
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def number(amount: float) -> float:
+    """GPUs or hours for JSON: to a thousandth, and with no point if they are whole."""
+    amount = round(amount, 3)
+    return int(amount) if amount == int(amount) else amount
+
+
+def time_or_null(time: float | None) -> str | None:
+    return None if time is None else format_time(time)
+
+
+def _job(job: JobStatus, start: float | None) -> Document:
+    return {
+        "gang": str(job.gang) if job.gang.name else None,
+        "queue": job.queue,
+        "user": job.user or None,
+        "state": "Waiting" if job.waits else "Running",
+        "gpus": number(job.gpus),
+        "model": model_in_words(job) or None,
+        "position": job.position,
+        "expectedStart": time_or_null(start if job.waits else None),
+        "reason": job.reason,
+        "message": job.message or None,
+        "priority": job.priority,
+        "runningPods": job.running_pods,
+        "waitingPods": job.waiting_pods,
+        "nodes": job.nodes,
+        "submitted": time_or_null(job.submitted),
+        "started": time_or_null(job.started),
+        "declaredEnd": time_or_null(job.ends),
+    }
