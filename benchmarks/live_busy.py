@@ -27,7 +27,7 @@ from benchmarks.figures import Figures, duration
 from benchmarks.live_jobs import LiveJobs
 from gangline.live import loop
 from gangline.live.api import Api
-from gangline.sandbox.cluster import install_queue_kind
+from gangline.sandbox.cluster import install_our_kinds
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 from gangline.sandbox.kubelet import Kubelet
 
@@ -181,7 +181,7 @@ async def beside_hopeless_gangs(plane: ControlPlane, api: Api, nodes: int, minut
 
 async def measure(plane: ControlPlane, case: str, nodes: int, seed: int, minutes: float) -> Figures:
     async with planes.api_of(plane) as api:
-        await install_queue_kind(api)
+        await install_our_kinds(api)
         if case == "hopeless":
             return await beside_hopeless_gangs(plane, api, nodes, minutes)
         return await on_a_busy_cluster(plane, api, nodes, seed, minutes, churns=case == "churn")

@@ -14,7 +14,7 @@ from benchmarks.clusters import Manifest
 from gangline.live import loop
 from gangline.live.api import Api, connect
 from gangline.live.credentials import CredentialSource
-from gangline.sandbox.cluster import install_queue_kind
+from gangline.sandbox.cluster import install_our_kinds
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 from gangline.sandbox.nodes import post_all
 
@@ -43,7 +43,7 @@ def saved(data: Path, manifests: Iterable[Manifest]) -> Path:
 
     async def fill(plane: ControlPlane) -> None:
         async with api_of(plane) as api:
-            await install_queue_kind(api)
+            await install_our_kinds(api)
             await create(api, manifests)
 
     if not data.exists():

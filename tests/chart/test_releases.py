@@ -31,6 +31,8 @@ RIGHTS = {
     "policy/poddisruptionbudgets": READ,
     "gangline.dev/queues": READ,
     "gangline.dev/queues/status": "patch",
+    "gangline.dev/reservations/status": "patch",
+    "gangline.dev/moves": f"{READ} create delete",
     "storage.k8s.io/storageclasses": READ,
     "storage.k8s.io/csinodes": READ,
     "storage.k8s.io/csidrivers": READ,

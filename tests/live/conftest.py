@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from gangline.formats.kubernetes.kinds import OUR_KINDS
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
 from tests.support.builders import kind_of
@@ -47,7 +48,7 @@ def submit(cluster):
     yield create
     for kind in installed:
         cluster.delete(f"{CRDS}/{kind.plural}.{kind.group}")
-    eventually(lambda: len(cluster.get(CRDS)["items"]) == 1)
+    eventually(lambda: len(cluster.get(CRDS)["items"]) == len(OUR_KINDS))
 
 
 @pytest.fixture

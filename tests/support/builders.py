@@ -56,6 +56,13 @@ def queue(name, quota=None, limit=None, reserve=None, **spec):
     return {"apiVersion": "gangline.dev/v1alpha1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
 
 
+def reservation(name, start, end, nodes=None, age=None, **spec):
+    """Times are seconds from now. `nodes` are those that its status records."""
+    metadata = {"name": name} | ({} if age is None else {"creationTimestamp": stamp(-age)})
+    manifest = {"apiVersion": "gangline.dev/v1alpha1", "kind": "Reservation", "metadata": metadata}
+    return manifest | {"spec": {"start": stamp(start), "end": stamp(end)} | spec, "status": {"nodes": nodes or []}}
+
+
 def budget(name, allowed, **labels):
     spec, status = {"selector": {"matchLabels": labels}}, {"disruptionsAllowed": allowed}
     return {"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec, "status": status}

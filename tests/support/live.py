@@ -15,7 +15,7 @@ import urllib.error
 import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
-from gangline.formats.kubernetes.kinds import STORAGE_KINDS
+from gangline.formats.kubernetes.kinds import OUR_KINDS, STORAGE_KINDS
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.errors import ApiError
@@ -163,8 +163,9 @@ class Cluster:
         for namespace in {pod["metadata"]["namespace"] for pod in self.get("/api/v1/pods")["items"]}:
             self.delete(f"/api/v1/namespaces/{namespace}/pods", gracePeriodSeconds=0)
         self.delete("/api/v1/nodes")
-        with suppress(ApiError):  # the kind may not be installed
-            self.delete(QUEUES)
+        for kind in OUR_KINDS:
+            with suppress(ApiError):  # the kind may not be installed
+                self.delete(kind.path)
         eventually(lambda: not self.get("/api/v1/pods")["items"])
         for kind in STORAGE_KINDS[::-1]:
             for item in self.get(kind.path)["items"]:

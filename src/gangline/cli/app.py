@@ -378,10 +378,10 @@ def sandbox(
 
 @app.command()
 def crd() -> None:
-    """Print the Queue kind's definition, for `kubectl apply -f -`."""
-    from gangline.formats.kubernetes.queue_crd import queue_crd
+    """Print the definitions of gangline's kinds, for `kubectl apply -f -`."""
+    from gangline.formats.kubernetes.definitions import definitions
 
-    print(queue_crd(), end="")
+    print("---\n".join(definitions()), end="")
 
 
 def main() -> None:

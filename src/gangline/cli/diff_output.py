@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sized
 
+from gangline.cli.dated_output import reservation_section, still_running_section
 from gangline.cli.diff_command import Difference
 from gangline.cli.gang_tables import (
     eviction_section,
@@ -57,6 +58,8 @@ def print_table(difference: Difference) -> None:
         ("FAIR SHARE", "RESOURCE", "BEFORE", "AFTER"),
         [(queue, r, format_roughly(r, old), format_roughly(r, new)) for queue, r, old, new in found.shares],
     )
+    reservation_section(found.reservations)
+    still_running_section(found.reservations)
     say(_summary(difference))
 
 
@@ -85,5 +88,8 @@ def _summary(difference: Difference) -> str:
         parts.append(f"{gangs} would be left below {'its' if len(broken) == 1 else 'their'} minimum")
     if found.shares:
         parts.append(f"the fair share of {counted(len({move.queue for move in found.shares}), 'queue')} would move")
+    for is_met, what in ((True, "could be met"), (False, "could not be met")):
+        if count := sum(each.is_met == is_met for each in found.reservations):
+            parts.append(f"{counted(count, 'reservation')} {what}")
     text = "; ".join(parts) or "nothing would change"
     return f"{text[0].upper()}{text[1:]}."

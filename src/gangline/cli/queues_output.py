@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 
+from gangline.cli.dated_output import reservation_section
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
 from gangline.formats.quantities import format_roughly
@@ -38,6 +39,9 @@ def print_tree(loaded: Loaded) -> None:
         say()
     for resource, gpus in idle.items():
         say(f"{resource}: {_idle_in_words(gpus)}")
+    if report.reservations:
+        say()
+        reservation_section(report.reservations)
 
 
 def _idle_in_words(gpus: IdleGpus) -> str:

@@ -11,7 +11,16 @@ from msgspec import Raw
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.formats.kubernetes.kinds import JOB, PRIORITY_CLASS, REPLICATED_KINDS, STORAGE_KINDS, Kind, kinds_for
+from gangline.formats.kubernetes.kinds import (
+    JOB,
+    MOVE,
+    PRIORITY_CLASS,
+    REPLICATED_KINDS,
+    RESERVATION,
+    STORAGE_KINDS,
+    Kind,
+    kinds_for,
+)
 from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand_in
 from gangline.formats.snapshots.records import live_record_of
 from gangline.live import clock
@@ -29,6 +38,8 @@ from gangline.model.queues import Queue
 _WITHOUT_ACCESS: dict[Kind[Any], str] = {
     JOB: "a gang's age is that of its oldest waiting member",
     PRIORITY_CLASS: "a PodGroup has its members' priority",
+    RESERVATION: "no nodes are set aside",
+    MOVE: "no room is held for pods that were moved before it started",
     **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue, protection or minimum from them"),
     **dict.fromkeys(STORAGE_KINDS, "every pod with a claim waits as if that did not exist"),
 }

@@ -55,6 +55,7 @@ PASS_SECONDS = Histogram("gangline_pass_seconds", "Time to decide one pass", buc
 BINDS = Counter("gangline_binds", "Pods bound")
 BIND_FAILURES = _counter("gangline_bind_failures", "Pods that had to back off", "cause", ("refused", "volumes", "lost"))
 SHUNNED_NODES = Gauge("gangline_shunned_nodes", "Nodes that are tried last, because pods keep failing there")
+UNMET_RESERVATIONS = Gauge("gangline_unmet_reservations", "Reservations for queues that cannot be met as things stand")
 
 WAIT_SECONDS = Histogram("gangline_wait_seconds", "From a pod's creation to its bind", ["queue"], buckets=_WAIT_BUCKETS)
 WAITING_PODS = Table("gangline_waiting_pods", "Pods that wait", ["queue", "reason"])

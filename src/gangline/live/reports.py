@@ -1,4 +1,4 @@
-"""What a leader says of the cluster as a whole: gauges, the statuses of Queues and PodGroups, and warnings.
+"""What a leader says of the cluster as a whole: gauges, the statuses of objects other than pods, and warnings.
 
 A report costs as much as the cluster is large, however little has changed. So each is made apart from the passes, and
 as seldom as its cost demands.
@@ -27,7 +27,13 @@ class Reports:
         self._gauges = gauges.Gauges()
         self._queues = set(cache.engine.queues)  # at the last report
         self._held_nodes: frozenset[str] = frozenset()  # by the last plan
-        reports = self._report_queues, self._report_stalled, self._report_groups, self._report_ignored
+        reports = (
+            self._report_dated,
+            self._report_queues,
+            self._report_stalled,
+            self._report_groups,
+            self._report_ignored,
+        )
         self._has_news = {report: asyncio.Event() for report in reports}
 
     def note_pass(self, plan: Plan) -> None:
@@ -73,6 +79,13 @@ class Reports:
         await gauges.show_requests(engine, self._decisions.waiting, self._held_nodes)
         if outbox:
             outbox.queue_statuses.submit(statuses, waiting_pods, ",".join(sorted(engine.settings.scheduler_names)))
+
+    async def _report_dated(self) -> None:
+        engine = self._cache.engine
+        statuses = engine.reservations(clock.now())
+        metrics.UNMET_RESERVATIONS.set(sum(not each.is_met for each in statuses if each.reservation.queues))
+        if self._outbox:
+            self._outbox.reservation_statuses.submit(statuses, bool(engine.settings.pool))
 
     async def _report_stalled(self) -> None:
         engine, kubelets, now = self._cache.engine, self._cache.kubelets, clock.now()

@@ -4,6 +4,8 @@ from itertools import chain, repeat
 
 from msgspec import Struct
 
+from gangline.model.dated import DatedReservation
+from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Owner, PriorityClass, TrainingRuntime
 from gangline.model.pods import Pod
@@ -68,6 +70,8 @@ ClusterObject = (
     | Namespace
     | Queue
     | ForeignQueue
+    | DatedReservation
+    | Move
     | DisruptionBudget
     | Owner
     | PriorityClass

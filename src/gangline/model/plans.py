@@ -45,6 +45,7 @@ class EvictionReason(StrEnum):
     RECLAIMED = "Reclaimed"
     GANG_INCOMPLETE = "GangIncomplete"
     OVERRAN = "Overran"
+    RESERVED = "Reserved"
 
 
 class EvictionRight(StrEnum):
@@ -55,6 +56,7 @@ class EvictionRight(StrEnum):
     WITHIN_SHARE = "WithinShare"
     OVERRUN = "Overrun"  # the victim is past its declared runtime
     STALLED = "Stalled"  # the victim is of a finished or dead gang, which gives way to anyone
+    RESERVATION = "Reservation"  # the victim is on nodes that are reserved for the preemptor's queue
 
 
 class Eviction(Struct, frozen=True):

@@ -17,6 +17,9 @@ class CauseKind(IntEnum):
     POOL = auto()
     CORDON = auto()
     RESTING = auto()
+    DATED = auto()
+    DATED_SOON = auto()
+    NOT_RESERVED = auto()
     TAINT = auto()
     NODE_SELECTOR = auto()
     NODE_AFFINITY = auto()
@@ -290,6 +293,7 @@ class DenialKind(IntEnum):
     AT_FAIR_SHARE = auto()
     USES_NOTHING_COMPARED = auto()
     NOT_RECLAIMABLE = auto()
+    ON_A_RESERVATION = auto()
     QUEUE_GONE = auto()
     PRIORITY = auto()
     LOSS_BUDGET = auto()  # `quota` is the GPU-seconds that victims may lose

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gangline.model.dated import ReservationStatus
 from gangline.model.plans import Eviction, Placement
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Fault, Figures, Queue
@@ -28,6 +29,7 @@ class Report(Struct, frozen=True):
 
     queues: tuple[QueueStatus, ...]  # parents before their children, and those out of service last
     capacity: Figures
+    reservations: tuple[ReservationStatus, ...] = ()  # by their start
 
 
 class IdleGpus(Struct, frozen=True):
@@ -77,3 +79,4 @@ class Comparison(NamedTuple):
     spared: list[Eviction]
     reasons: list[Wait]
     shares: list[ShareMove]
+    reservations: list[ReservationStatus]  # those that are new or stand otherwise, as they would

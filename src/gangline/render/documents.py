@@ -8,6 +8,7 @@ from gangline.model.plans import Eviction, Placement, Plan, Waiting
 from gangline.model.pods import Pod
 from gangline.model.reports import BrokenGang, Comparison, IdleGpus, QueueStatus, Report, Wait
 from gangline.model.scale_ups import Shortfall
+from gangline.render.dated import reservation_document
 from gangline.render.messages import message, waiting_message
 from gangline.render.queue_messages import denials_in_words, fault_in_words
 from gangline.render.scale_ups import shortfall_in_words
@@ -67,6 +68,7 @@ def queues_document(report: Report, idle: Mapping[str, IdleGpus]) -> Document:
     return {
         "queues": list(map(_queue, report.queues)),
         "capacity": format_amounts(report.capacity),
+        "reservations": list(map(reservation_document, report.reservations)),
         "idleGpus": {
             resource: {
                 "idle": gpus.count,
@@ -89,6 +91,7 @@ def comparison_document(found: Comparison, drained: Iterable[Pod], broken: Itera
         "reasons": list(map(_wait, found.reasons)),
         "drained": [_member(pod) | {"node": pod.node, "comesBack": pod.policy.comes_back} for pod in drained],
         "brokenGangs": [{"gang": str(b.gang), "gpus": b.gpus, "evictedAt": _time(b.evicted_at)} for b in broken],
+        "reservations": list(map(reservation_document, found.reservations)),
         "shares": [
             {"queue": queue, "resource": r, "before": format_amount(r, old), "after": format_amount(r, new)}
             for queue, r, old, new in found.shares

@@ -40,6 +40,7 @@ _DENIALS = {
     DenialKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
     DenialKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",
     DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
+    DenialKind.ON_A_RESERVATION: "of queue {subject} are on nodes that a Reservation gives to that queue",
     DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
     DenialKind.LOSS_BUDGET: "of queue {subject} would lose more than the {hours} GPU-hours that its wait allows so far",
@@ -63,6 +64,7 @@ _RIGHTS = {
     EvictionRight.WITHIN_QUOTA: "which is within its quota",
     EvictionRight.WITHIN_SHARE: "which is within its fair share",
     EvictionRight.OVERRUN: "because the victim has overrun its declared runtime",
+    EvictionRight.RESERVATION: "for which a Reservation has set the victim's nodes aside",
     EvictionRight.STALLED: "because the victim's job has ended or cannot run",
 }
 

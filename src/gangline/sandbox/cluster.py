@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import yaml
 
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes.kinds import NODE, QUEUE
-from gangline.formats.kubernetes.queue_crd import queue_crd
+from gangline.formats.kubernetes.definitions import definitions
+from gangline.formats.kubernetes.kinds import NODE, OUR_KINDS, QUEUE
 from gangline.live.api import Api, connect
 from gangline.live.backoff import Backoff
 from gangline.live.credentials import CredentialSource
@@ -38,7 +39,7 @@ async def simulated_cluster(
     async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
         autoscaler = Autoscaler(api, pool, len(contents.nodes)) if pool else None
         try:
-            await install_queue_kind(api)
+            await install_our_kinds(api)
             await post_all(api, ((NODE.path, node) for node in contents.nodes))
             await post_all(api, ((QUEUE.path, queue) for queue in contents.queues))
             if autoscaler:
@@ -55,11 +56,13 @@ async def simulated_cluster(
             task.cancel()
 
 
-async def install_queue_kind(api: Api) -> None:
-    """Returns once the kind is served, and discovery, which kubectl asks and which can lag behind, says so."""
-    await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(queue_crd()))
-    await Retry(Backoff(_POLL_SECONDS, _POLL_SECONDS), on=lambda _: True).call(lambda: api.get(QUEUE.path))
-    while not await Discovery(api).served([QUEUE]):
+async def install_our_kinds(api: Api) -> None:
+    """Returns once the kinds are served, and discovery, which kubectl asks and which can lag behind, says so."""
+    for definition in definitions():
+        await api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(definition))
+    for kind in OUR_KINDS:
+        await Retry(Backoff(_POLL_SECONDS, _POLL_SECONDS), on=lambda _: True).call(partial(api.get, kind.path))
+    while await Discovery(api).served(OUR_KINDS) != set(OUR_KINDS):
         await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -25,6 +25,7 @@ def compare(before: Plan, after: Plan, report_before: Report, report_after: Repo
         spared=[each for key, each in were_victims.items() if key not in victims],
         reasons=[each for key, each in waits.items() if key not in bound and operator.ne(*each.codes)],
         shares=list(_share_moves(report_before, report_after)),
+        reservations=[each for each in report_after.reservations if each not in report_before.reservations],
     )
 
 

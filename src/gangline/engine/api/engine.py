@@ -8,6 +8,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from gangline.engine.api import listings, reports, settle, verify
+from gangline.engine.api.dated import reservation_statuses
 from gangline.engine.api.lookups import Lookups
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
@@ -28,6 +29,7 @@ from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
 from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
+from gangline.model.dated import ReservationStatus
 from gangline.model.listings import JobStatus, NodeStatus
 from gangline.model.names import natural_order
 from gangline.model.plans import Effort, Feedback, Plan
@@ -168,6 +170,11 @@ class Engine(Lookups):
     def cards_of(self, pod: Pod) -> float:
         """A pod's GPUs. On a node, a slice is its part of a card."""
         return listings.cards_of(self._cluster, pod)
+
+    def reservations(self, now: float) -> tuple[ReservationStatus, ...]:
+        """How the dated reservations stand, as in the report."""
+        self._cluster.advance(now)
+        return reservation_statuses(self._cluster, now)
 
     def idle_gpus(self, now: float) -> dict[str, IdleGpus]:
         """The idle GPUs of each kind, and where no waiting pod could use them."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from gangline.engine.api.dated import reservation_statuses
 from gangline.engine.cluster.charging import Charging
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
@@ -44,7 +45,7 @@ def queue_report(cluster: ClusterState, classes: EquivalenceClasses, now: float)
         resource: offered(cluster, resource, schedulable(cluster.nodes)) for resource in models
     }
     broken = (QueueStatus(declared.specs[name], 0, (fault,), False) for name, fault in hierarchy.broken.items())
-    return Report((*in_service, *broken), _in_gpus(cluster.charging, capacity))
+    return Report((*in_service, *broken), _in_gpus(cluster.charging, capacity), reservation_statuses(cluster, now))
 
 
 def gpus_idle_for(cluster: ClusterState, waiting: Iterable[Pod], held_nodes: Iterable[str]) -> int:

@@ -28,6 +28,7 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
             cluster.put(
                 replace(cluster.as_given(nomination.pod), nominated=nomination.node, nominated_by=FIELD_MANAGER)
             )
+    _record_reserved_nodes(cluster)
     for request in plan.node_requests:
         cluster.put(replace(cluster.as_given(request.pod), scale_up=request.scale_up))
     for prebind in plan.prebinds:
@@ -45,6 +46,12 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
         )
     for eviction in plan.evictions:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))
+
+
+def _record_reserved_nodes(cluster: ClusterState) -> None:
+    for aside in list(cluster.dated.current.values()):
+        if aside.reservation.gpus and cluster.dated.declared.get(aside.reservation.name) == aside.reservation:
+            cluster.put(replace(aside.reservation, nodes=aside.nodes))
 
 
 def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> tuple[Plan, bool]:

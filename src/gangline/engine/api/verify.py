@@ -27,6 +27,7 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
             for key, usage in usages.items()
         },
         "resting": cluster.nodes.resting,
+        "reservations": cluster.dated.current,
         "booting": cluster.booting.gpus,
         "replicas": cluster.replicas.nodes,
         "now": _by_name(cluster.now),

@@ -15,7 +15,7 @@ from gangline.engine.tables.nodes import NodeTable, is_gpu
 from gangline.model.gpus import AT, WHOLE, is_slice, model_in, of_model, without_model
 from gangline.model.queues import UNLIMITED, Amounts, Queue
 from gangline.model.reasons import Denial, OverLimit
-from gangline.model.resources import GPU, MAX_AMOUNT, Requests, add_to, kai_gpus
+from gangline.model.resources import GPU, MAX_AMOUNT, PODS, Requests, add_to, kai_gpus
 
 _MAX_UNITS = 10**6  # beyond so many in a GPU, parts are rounded up
 
@@ -56,6 +56,8 @@ class Charging(Struct, frozen=True, cache_hash=True):
 
     def charge(self, requests: Requests, flavor: Flavor) -> Requests:
         """What these requests cost on the nodes of a flavor. With no flavor, every slice counts as a whole card."""
+        if flavor.is_reserved:
+            return tuple([each for each in requests if each[0] == PODS])
         if not self.varies and not self.slices:
             return requests
         charge, parts = dict(requests), dict(flavor.parts or ())

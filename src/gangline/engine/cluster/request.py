@@ -65,6 +65,7 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     overrun_right: OverrunRight | None = None
     models_in_use: tuple[ModelsInUse, ...] = ()
     wants_free_room: bool = False  # nobody is to give way, since other models have yet to be tried
+    reservations: tuple[str, ...] = ()  # the dated ones on whose nodes it may evict other queues' work
     # Set only for a search, and no part of its key: what is refused to a gang is refused to any that has waited less.
     waits_since: float = -math.inf
 

@@ -3,8 +3,11 @@
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from gangline.engine.cluster.charging import Charging, gpu_resources_in
 from gangline.engine.cluster.reach import Filters, Reach
+from gangline.engine.plugins.dated import Dated
 from gangline.engine.plugins.flavor import OnFlavor
 from gangline.engine.plugins.interface import NodeFilter, Plugin, PodFilter, Scorer, Subject
 from gangline.engine.plugins.packing import gpus_in
@@ -44,6 +47,10 @@ class Shape:
         self.gpu_requests = gpu_resources_in(requests, charging.gpu_patterns)
         self.gpu_resources = tuple([resource for resource, _ in self.gpu_requests])
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
+        self.dated = next((each for each in self.node_filters if isinstance(each, Dated)), None)
+        if self.dated and self.dated.own and self.flavor.is_reserved:
+            kept = replace(self.dated, keeps_to_its_own=True)
+            self.node_filters = tuple(kept if each is self.dated else each for each in self.node_filters)
         if self._base:
             self.node_filters += (OnFlavor(self.flavor, self.gpu_resources),)
         opening = tuple([each for each in self.node_filters if isinstance(each, OPENING)])

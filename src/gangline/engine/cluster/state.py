@@ -8,9 +8,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from gangline.engine.cluster.booting import BootingNodes
 from gangline.engine.cluster.budgets import BudgetIndex
 from gangline.engine.cluster.charging import Charging
+from gangline.engine.cluster.dated import DatedReservations, Terms
+from gangline.engine.cluster.dated_nodes import Residents
 from gangline.engine.cluster.empty import fit_the_empty_cluster
 from gangline.engine.cluster.reach import UsableNodes
 from gangline.engine.cluster.replicas import ReplicaIndex
@@ -31,6 +35,8 @@ from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
+from gangline.model.dated import DatedReservation
+from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Job, TrainingRuntime
 from gangline.model.plans import Prebind
@@ -55,6 +61,7 @@ class _Entry:
 
     pod: Pod
     shape: Shape
+    terms: Terms = ()  # of dated reservations, with which it was signed
     stuck: bool = False  # it is terminating, but too slowly to be waited for
 
 
@@ -91,6 +98,7 @@ class ClusterState:
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self.replicas, self.booting = ReplicaIndex(), BootingNodes(self.nodes)
         self._rests, self._returning = Rests(), ReturningPods()
+        self.dated = DatedReservations(self.nodes, settings.reserve_horizon)
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
         self.charging = Charging(settings.gpu_resources)
@@ -152,6 +160,8 @@ class ClusterState:
         self.owners.advance(now)
         self.refresh()
         deadlines = [*self._mark_stuck_pods(now), *self._mark_resting_nodes(now), self.owners.next_deadline]
+        if self.dated.declared or self.dated.current:
+            deadlines.append(self._follow_reservations(now))
         deadlines += self._await_returning_pods(now)
         self.changes.layout |= self.booting.advance(now)
         deadlines += [self.booting.until] if self.booting.gpus else []
@@ -178,7 +188,8 @@ class ClusterState:
             self.gang_index.outdate_queues(default_queues, self.queue_sources.default_queues)
             self.owners.outdate_holds()
             self.changes.layout = True
-            self._refresh_charging(bool(counted_all_gpus or self.queue_sources.counting_all_gpus))
+            counts_otherwise = counted_all_gpus or self.queue_sources.counting_all_gpus or self.dated.current
+            self._refresh_charging(bool(counts_otherwise))
 
     def running_pods(self) -> RunningPods:
         """The running pods as columns. They are built on first use, since only reservations need them."""
@@ -217,11 +228,28 @@ class ClusterState:
     def shape_on(self, pod: Pod, row: int) -> Shape:
         """The shape that a pod has on this row, which fixes its charge."""
         shape = self._entries[pod.key].shape
-        return self._as_charged(pod, shape.base, self.nodes.nodes[row]) if self.charging.varies else shape
+        shape = self._as_charged(pod, shape.base, self.nodes.nodes[row]) if self.charging.varies else shape
+        return self.as_reserved_on(pod, shape, self.nodes.names[row]) if self.dated.holders_on else shape
+
+    def as_reserved_on(self, pod: Pod, shape: Shape, node: str) -> Shape:
+        """The shape, with no charge if a reservation gives this node to the pod's queue."""
+        is_reserved = self.is_ours(pod) and self.dated.is_reserved_for(self.queue_of(pod), node)
+        return self.reserved(shape) if is_reserved else shape
+
+    def unreserved(self, shape: Shape) -> Shape:
+        """Undoes `reserved`."""
+        flavor = replace(shape.flavor, is_reserved=False)
+        return shape.base if flavor == Flavor() else self._shapes.confined(shape.base, flavor)
+
+    def reserved(self, shape: Shape) -> Shape:
+        """A shape as kept to the nodes that are reserved for its queue, where it is charged nothing."""
+        return self._shapes.confined(shape.base, replace(shape.flavor, is_reserved=True))
 
     def confined(self, shape: Shape, flavor: Flavor) -> Shape:
         """A waiting pod's shape, kept to the nodes of one flavor."""
-        return self._shapes.confined(shape.base, flavor)
+        return self._shapes.confined(
+            shape.base, replace(flavor, is_reserved=True) if shape.flavor.is_reserved else flavor
+        )
 
     @property
     def has_flavors(self) -> bool:
@@ -241,6 +269,10 @@ class ClusterState:
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self.settings.scheduler_names
+
+    def is_kept_by_a_budget(self, pod: Pod) -> bool:
+        """Whether it has a disruption budget that allows none."""
+        return not all(self.budgets.allowed[key] for key in self.budgets.lowered_by(pod))
 
     def queue_of(self, pod: Pod) -> str:
         return self.queue_sources.queue_of(pod)
@@ -302,6 +334,34 @@ class ClusterState:
             self.changes.layout = True
         return resting.values()
 
+    def _follow_reservations(self, now: float) -> float | None:
+        """Signs the pods again for which a dated reservation has changed. Returns when the time next does that."""
+        dated, was_on = self.dated, self.dated.holders_on
+        nominees = [(self.queue_of(pod), pod.nominated) for pod in self.nominees.values() if self.is_ours(pod)]
+        has_spent_budgets = not all(self.budgets.allowed.values())
+        residents = Residents(self.nodes, self.running_pods, nominees, self._kept_on if has_spent_budgets else None)
+        if dated.advance(now, self.version, self.queues, residents):
+            self.changes.layout = True
+            for node in {node for node, _ in was_on.items() ^ dated.holders_on.items()} & self.nodes.row_of.keys():
+                for key in self.residents.get(self.nodes.row_of[node], ()):
+                    self._charge_again(self._entries[key], is_certain=True)
+        if dated.terms_have_lapsed(now):
+            for pod in (pod for gang in self.gang_index.waiting.values() for pod in gang.waiting()):
+                if self._entries[pod.key].terms != self._terms_of(pod):
+                    self._sign_again(self._entries[pod.key])
+        self.refresh()
+        return dated.next_change(now)
+
+    def _kept_on(self, row: int) -> Iterator[tuple[str, float]]:
+        """The queue and the declared end of each pod with GPUs on this row that a disruption budget keeps."""
+        for pod in self.residents.get(row, {}).values():
+            if pod.deleted is None and self.shape_of(pod).gpus and self.is_kept_by_a_budget(pod):
+                yield self.queue_of(pod), pod.started + pod.policy.runtime
+
+    def _terms_of(self, pod: Pod) -> Terms:
+        applies = self.dated.current and not pod.node and self.is_ours(pod)
+        return self.dated.terms_for(self.queue_of(pod), pod.policy.runtime) if applies else ()
+
     def _replace(self, old: Any, new: Any) -> None:
         """Hands two values of one object to the parts that keep its kind. Either may be None."""
         item = new or old
@@ -345,16 +405,21 @@ class ClusterState:
             case Namespace():
                 self.queue_sources.set_namespace(item.key, new)
                 self._to_sign |= self._terms.set_namespace(item.key, new and new.labels)
-            case TrainingRuntime():
+            case DatedReservation():
+                self.dated.set(item.key, new)
+            case TrainingRuntime() | Move():
                 pass
             case _ if store := self._store_of.get(type(item)):
                 store.set_object(old, new)
             case _:
-                self.owners.set_object(old, new)
-                if isinstance(old, Job):
-                    self.gang_index.set_owner(old.uid, None)
-                if isinstance(new, Job):
-                    self.gang_index.set_owner(new.uid, new.created)
+                self._set_owner(old, new)
+
+    def _set_owner(self, old: Any, new: Any) -> None:
+        self.owners.set_object(old, new)
+        if isinstance(old, Job):
+            self.gang_index.set_owner(old.uid, None)
+        if isinstance(new, Job):
+            self.gang_index.set_owner(new.uid, new.created)
 
     def _refresh_stores(self) -> None:
         """Takes each store's changes, and notes the pods that must be signed with other facts."""
@@ -431,7 +496,7 @@ class ClusterState:
             self.gang_index.add(pod)
         if not matters:
             return
-        entry = self._entries[pod.key] = _Entry(pod, self._sign(pod))
+        entry = self._entries[pod.key] = _Entry(pod, self._sign(pod), self._terms_of(pod))
         if self.is_ours(pod):
             self.usable_nodes.add(entry.shape.reach)
         if pod.occupies:
@@ -458,9 +523,10 @@ class ClusterState:
 
     def _sign(self, pod: Pod) -> Shape:
         selected_by, facts = self._terms.selecting(pod.key), self._facts.get(pod.key, ())
-        subject = Subject(pod.spec, selected_by, pod.deleted is not None, facts)
+        subject = Subject(pod.spec, selected_by, pod.deleted is not None, facts + self._terms_of(pod))
         shape = self._shapes.sign(subject, self.queue_sources.charge_of(pod))
-        return self._as_charged(pod, shape, self.nodes.get(pod.node)) if self.charging.varies and pod.node else shape
+        shape = self._as_charged(pod, shape, self.nodes.get(pod.node)) if self.charging.varies and pod.node else shape
+        return self.as_reserved_on(pod, shape, pod.node) if pod.node in self.dated.holders_on else shape
 
     def _as_charged(self, pod: Pod, shape: Shape, node: Node | None) -> Shape:
         charging = self.charging
@@ -489,6 +555,7 @@ class ClusterState:
     def _charge_again(self, entry: _Entry, is_certain: bool = False) -> None:
         """Gives a pod another shape if it has come to be counted differently."""
         pod = entry.pod
+        is_certain = is_certain or pod.node in self.dated.holders_on or entry.terms != self._terms_of(pod)
         if is_certain or entry.shape.counted != self.queue_sources.charge_of(pod):
             self._sign_again(entry)
             self._outdate_running((pod.key,))
@@ -498,7 +565,7 @@ class ClusterState:
 
     def _sign_again(self, entry: _Entry) -> None:
         """Gives a pod its present shape, and the views the tags that it has gained or lost."""
-        old, entry.shape = entry.shape, self._sign(entry.pod)
+        old, entry.shape, entry.terms = entry.shape, self._sign(entry.pod), self._terms_of(entry.pod)
         if old is not entry.shape:
             (self.changes.gangs if entry.pod.waits else self.changes.running).add(entry.pod.membership.gang)
         if lost := old.footprint.tags - entry.shape.footprint.tags:

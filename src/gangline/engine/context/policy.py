@@ -6,6 +6,7 @@ in `policy_for`. What protects a victim from every policy is in `preemption/gang
 
 import math
 
+from gangline.engine.cluster.dated import SetAside
 from gangline.engine.cluster.request import GangRequest
 from gangline.engine.cluster.running import OverrunRight
 from gangline.engine.context.context import PassContext
@@ -141,9 +142,29 @@ class OverrunPolicy(VictimPolicy):
         return bool(self._right.covers(started, gang.created, is_retry, is_own, outranks))
 
 
+class ReservationPolicy(VictimPolicy):
+    """The further right of a gang to evict other queues' work from the nodes that a dated reservation gives it."""
+
+    exempts_work_due_before = math.inf
+
+    def __init__(self, request: QuotaRequest, wait: Wait, now: float, reservations: list[SetAside]) -> None:
+        super().__init__(request, wait, now)
+        self._reservations = reservations
+
+    def exemption(self, victim: Victim) -> EvictionRight | None:
+        gang = victim.gang
+        is_in_the_way = gang and any(
+            gang.queue not in reserved.holders and any(each.pod.node in reserved.nodes for each in victim.assignments)
+            for reserved in self._reservations
+        )
+        return EvictionRight.RESERVATION if is_in_the_way else super().exemption(victim)
+
+
 def policy_for(context: PassContext, request: QuotaRequest, wait: Wait | None = None) -> VictimPolicy:
     """The rights of the gang that makes this request. Several searches for one gang may share a `wait`."""
     wait = wait or Wait(request.gang.waits_since, context.now, request.leaf, context.settings)
+    if names := request.gang.reservations:
+        return ReservationPolicy(request, wait, context.now, [context.cluster.dated.current[name] for name in names])
     right = request.gang.overrun_right
     return OverrunPolicy(request, wait, context.now, right) if right else VictimPolicy(request, wait, context.now)
 

@@ -67,6 +67,12 @@ class Victim(Struct, eq=False):
         self.is_running, self.is_nominee = first.kind is AssignmentKind.RUN, first.kind is AssignmentKind.NOMINATE
         self.is_elastic = self.is_part and not self.is_nominee
 
+    @property
+    def is_on_a_reservation(self) -> bool:
+        """Whether it has pods on nodes that are reserved for its queue, and no GPUs elsewhere."""
+        shapes = [each.shape for each in self.assignments]
+        return any(x.flavor.is_reserved for x in shapes) and all(x.flavor.is_reserved or not x.gpus for x in shapes)
+
     def running(self) -> list[Assignment]:
         return [each for each in self.assignments if each.kind is AssignmentKind.RUN]
 

@@ -1,14 +1,18 @@
 """Whether a class of gangs is worth a turn and, if it is not, what could change that."""
 
+import dataclasses
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gangline.engine.cluster.request import PodSet
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
 from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.placement.dated import on_its_reservations
 from gangline.engine.placement.fit import lack_resources
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.reclaim import ReclaimRules
@@ -60,10 +64,18 @@ class Precheck:
             return ParkReason(ParkKind.BLOCKED)
         if not key.request.missing.total:  # its other members have finished, and these are elastic
             return None
-        if not self._context.cluster.has_flavors:
+        cluster = self._context.cluster
+        if not cluster.has_flavors and not cluster.dated.holders_on:
             return self._reason_for(key)
-        reasons = []
-        for variant in key.variants(self._context.cluster):
+        reasons, variants = [], key.variants(cluster)
+        if reserved := on_its_reservations(cluster, key.request):
+            if reserved.reservations:  # it may have victims whatever the quotas
+                return None
+            # Each member on a reserved node lowers the charge, and so may give the others a right.
+            there = tuple(each for each in reserved.pod_sets if each.shape.flavor.is_reserved)
+            one = dataclasses.replace(key, request=replace(reserved, pod_sets=there, missing=Minimum(1)))
+            variants = [*one.variants(cluster), *variants]
+        for variant in variants:
             if (reason := self._reason_for(variant)) is None:
                 return None
             reasons.append(reason)

@@ -1,6 +1,7 @@
 """Every plugin. The filters give the same answers as kube-scheduler's."""
 
 from gangline.engine.plugins.anti_affinity import AntiAffinity
+from gangline.engine.plugins.dated import Dated, LastChoice
 from gangline.engine.plugins.declared_features import DeclaredFeatures
 from gangline.engine.plugins.interface import Plugin, Store
 from gangline.engine.plugins.node_affinity import NodeAffinity
@@ -22,6 +23,7 @@ from gangline.engine.plugins.volumes.store import VolumeStore
 OPENING: tuple[type[Plugin], ...] = (Pool, Cordon, Resting, Taints, NodeAffinity, DeclaredFeatures)
 FILTERS: tuple[type[Plugin], ...] = (
     *OPENING,
+    Dated,
     ClaimsNotReady,
     BoundVolumes,
     ObtainableVolumes,
@@ -37,5 +39,5 @@ FILTERS: tuple[type[Plugin], ...] = (
     PodAffinity,
     AntiAffinity,
 )
-SCORERS: tuple[type[Plugin], ...] = (Rejections, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)
+SCORERS: tuple[type[Plugin], ...] = (Rejections, LastChoice, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)
 STORES: tuple[type[Store], ...] = (VolumeStore,)

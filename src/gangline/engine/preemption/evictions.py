@@ -18,6 +18,9 @@ from gangline.engine.quota.tree import QuotaNode
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Feedback
 from gangline.model.pods import GangId
 
+_REASONS = {EvictionRight.OVERRUN: EvictionReason.OVERRAN, EvictionRight.RESERVATION: EvictionReason.RESERVED}
+_WHATEVER_THE_QUOTAS = {EvictionRight.STALLED, *_REASONS}
+
 
 @dataclass(slots=True, eq=False)
 class Preemption:
@@ -110,7 +113,7 @@ class Evictions:
                 )
                 self._order[key] = _EvictionOrder(
                     self._count,
-                    right not in (EvictionRight.STALLED, EvictionRight.OVERRUN),
+                    right not in _WHATEVER_THE_QUOTAS,
                     victim.gang.priority,
                     governed,
                     victim.gang.id,
@@ -213,9 +216,7 @@ class Evictions:
 def _reason(right: EvictionRight | None, is_own: bool) -> EvictionReason:
     if right is None:
         return EvictionReason.GANG_INCOMPLETE
-    if right is EvictionRight.OVERRUN:
-        return EvictionReason.OVERRAN
-    return EvictionReason.PREEMPTED if is_own else EvictionReason.RECLAIMED
+    return _REASONS.get(right, EvictionReason.PREEMPTED if is_own else EvictionReason.RECLAIMED)
 
 
 def distinct(victims: Iterable[Victim]) -> Iterable[Victim]:

@@ -217,6 +217,9 @@ class VictimSet:
             return Denial(DenialKind.NEVER_PREEMPTS)
         if self.context.feedback.undeletable and self.candidates.is_undeletable(victim):
             return Denial(DenialKind.DELETE_REFUSED)
+        is_others = self.context.cluster.dated.holders_on and victim.leaf is not self.request.leaf
+        if is_others and victim.is_on_a_reservation and not self._exemption(victim):
+            return Denial(DenialKind.ON_A_RESERVATION, victim.leaf.name)
         denial = None if self._exemption(victim) else self.policy.denies_alone(victim, optimistic=True)
         if denial := denial or victim.protected_by or (self._kept_by_a_budget(victim) if victim.budgets else None):
             return denial

@@ -30,14 +30,29 @@ def capacity_of(cluster: ClusterState, resource: str, uncharged: Sequence[Pod]) 
         for pod in uncharged:
             row = cluster.nodes.row_of[pod.node]
             ours[row] = max(ours[row] - dict(pod.spec.requests).get(source, 0), 0)
-        return np.where(cluster.usable_nodes(source), left, ours * cluster.nodes.in_pool())
+        usable = cluster.usable_nodes(source)
+        if cluster.dated.holders_on:
+            usable, ours = usable & ~cluster.dated.active_nodes(), np.maximum(ours - _reserved_use(cluster, source), 0)
+        return np.where(usable, left, ours * cluster.nodes.in_pool())
 
     return total_of(cluster, resource, on_each)
+
+
+def _reserved_use(cluster: ClusterState, resource: str) -> Ints:
+    """What the pods in the later view use, uncharged, of nodes that are reserved for their queues."""
+    used = np.zeros(cluster.nodes.size, np.int64)
+    for row in np.flatnonzero(cluster.dated.active_nodes()).tolist():
+        staying = (p for p in cluster.residents.get(row, {}).values() if p.deleted is None or cluster.is_stuck(p.key))
+        amounts = (each.amounts.get(resource, 0) for each in map(cluster.shape_of, staying) if each.flavor.is_reserved)
+        used[row] = min(sum(amounts), _MAX_PER_NODE)
+    return used
 
 
 def idle(cluster: ClusterState, resource: str) -> int:
     """How much of a resource is free in the later view, on the nodes that take new pods or are booting."""
     takes_pods = schedulable(cluster.nodes)
+    if cluster.dated.holders_on:
+        takes_pods = takes_pods & ~cluster.dated.active_nodes()
     return total_of(cluster, resource, lambda r: cluster.later.free(r) * takes_pods + cluster.booting.to_come(r))
 
 

@@ -14,8 +14,9 @@ from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState, waits_since
 from gangline.engine.context.policy import VictimPolicy, policy_for
 from gangline.engine.placement.bounds import cannot_fit
+from gangline.engine.placement.dated import ways_to_start
 from gangline.engine.placement.fit import big_enough
-from gangline.engine.placement.variants import confined, least_charge, variants_of
+from gangline.engine.placement.variants import confined, least_charge
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.order import Tiers, tiers_of
@@ -160,7 +161,7 @@ class Reservations:
         if context.settings.batching and self._failed.get(request) == len(context.changes):
             return None
         distrusts_at = since + _DISTRUST_AFTER * context.settings.reserve_after
-        variants = (QuotaRequest(context.quota, x, least_charge(x)) for x in variants_of(context.cluster, request))
+        variants = (QuotaRequest(context.quota, x, least_charge(x)) for x in ways_to_start(context.cluster, request))
         offers = filter(None, (self._offer(each, context.now >= distrusts_at) for each in variants))
         offer = min(offers, key=_soonest_first, default=None)
         if offer is None:

@@ -77,7 +77,10 @@ class Outlook:
         return replace(entry, shortfall=Shortfall(scale_up, self._context.now - scale_up.since, *lacking, shown))
 
     def _held_nodes(self, loop: PassLoop) -> frozenset[str]:
-        """Those with room that is nominated, held or reserved for one of our gangs, unless it has paused."""
+        """Those with room that is nominated, held or reserved for one of our gangs, unless it has paused.
+
+        So are those that a dated reservation has for some queues, from `reserveHorizon` before its start.
+        """
         context = loop.context
         rows = {
             each.row
@@ -89,7 +92,8 @@ class Outlook:
             scale_up = self._requests.of[gang].request.scale_up if gang in self._requests.of else None
             if not (scale_up and scale_up.is_paused):
                 rows.update(np.flatnonzero(reservation.capacity.nodes).tolist())
-        return frozenset(context.nodes.names[row] for row in rows)
+        dated = (each.nodes for each in context.cluster.dated.current.values() if each.holders and each.is_near)
+        return frozenset(context.nodes.names[row] for row in rows).union(*dated)
 
 
 def _lacks_nodes(reason: Reason) -> bool:

@@ -21,6 +21,7 @@ from gangline.engine.preemption.grounds import Grounds
 from gangline.engine.preemption.refusals import Refusals
 from gangline.engine.reservation.reservations import Reservations
 from gangline.engine.scheduling.cached_search import CachedSearch
+from gangline.engine.scheduling.dated_search import DatedSearch
 from gangline.engine.scheduling.declared_ends import DeclaredEnds
 from gangline.engine.scheduling.displace import displace
 from gangline.engine.scheduling.holds import HoldingSearch
@@ -61,7 +62,7 @@ class Allocator:
         self._contention = Contention(context.transaction, waiting)
         self._search = CachedSearch(context, refusals, self._contention, failures)
         self._models = ModelSearch(context, self._search, self._contention)
-        self._holding = HoldingSearch(context, self._models)
+        self._holding = HoldingSearch(context, DatedSearch(context, refusals.table, self._search, self._models))
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -243,6 +244,9 @@ class Allocator:
         context, kind = self._context, allocation.kind
         grounds = allocation.victims and Grounds(allocation.victims)
         matches = match_pods(context.transaction, allocation.choices, members, nominated)
+        if context.cluster.dated.holders_on:
+            reserved, names = context.cluster.as_reserved_on, context.nodes.names
+            matches = [(pod, reserved(pod, shape, names[row]), row) for pod, shape, row in matches]
         assignments = [Assignment(pod, shape, row, kind, True, allocation.hold) for pod, shape, row in matches]
         if state.gang.awaits and kind is AssignmentKind.BIND:  # it has the room, but not yet the members
             context.remove_from_views(assignments)

@@ -31,7 +31,7 @@ class CachedSearch:
     ) -> Allocation:
         """Room for the request, outside the reserved capacity that it must respect."""
         found: Allocation | Failure
-        if nominated or request.overrun_right:  # a failure's record covers neither
+        if nominated or request.overrun_right or request.reservations:  # a failure's record covers none of these
             found = self._search(request, nominated, respected)
             found = found if found.result is SearchResult.PLACED else self._failure(found, request)
         else:

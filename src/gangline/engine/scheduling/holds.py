@@ -23,7 +23,7 @@ from gangline.engine.placement.ranking import Placer
 from gangline.engine.placement.search import Search, SearchResult
 from gangline.engine.placement.variants import variants_of
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.scheduling.model_search import ModelSearch
+from gangline.engine.scheduling.dated_search import DatedSearch
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
@@ -35,9 +35,9 @@ _Respected = tuple[ReservedCapacity, ...]
 
 
 class HoldingSearch:
-    """A `ModelSearch` that counts on booting nodes before it evicts, and says which room is only to be held."""
+    """A `DatedSearch` that counts on booting nodes before it evicts, and says which room is only to be held."""
 
-    def __init__(self, context: PassContext, search: ModelSearch) -> None:
+    def __init__(self, context: PassContext, search: DatedSearch) -> None:
         self._context, self._search = context, search
 
     def run(

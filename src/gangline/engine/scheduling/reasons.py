@@ -15,9 +15,10 @@ from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.precheck import Precheck
+from gangline.engine.placement.dated import ways_to_start
 from gangline.engine.placement.diagnosis import diagnose
 from gangline.engine.placement.search import SearchResult
-from gangline.engine.placement.variants import least_charge, variants_of
+from gangline.engine.placement.variants import least_charge
 from gangline.engine.preemption.denials import count_denials
 from gangline.engine.preemption.victim_set import PAUSED, VictimSet
 from gangline.engine.quota.limits import QuotaRequest
@@ -118,7 +119,7 @@ class Explainer:
             QuotaRequest(
                 context.quota, each, dict(each.pod_sets[-1].shape.charge) if each.is_elastic else least_charge(each)
             )
-            for each in variants_of(context.cluster, gang)
+            for each in ways_to_start(context.cluster, gang)
         ]
         # Elastic pods reclaim only once their minimum is bound, and a suspended queue's not at all.
         could_evict = state.minimum_is is not AssignmentKind.NOMINATE and not state.leaf.suspended_by
@@ -149,7 +150,9 @@ class Explainer:
             reserve = next((each for each in capped if each.kind is CapKind.RESERVE), None)  # more nodes would help
             return Unschedulable(0, self._context.nodes.count, (), reserve=reserve) if reserve else capped[0]
         # The model is named only where it matters: where there would be room, if any model would do.
-        shown = gang if uncapped[0] is gang or (not capped and self._lacks_room(gang)) else uncapped[0]
+        shown = (
+            gang if any(each is gang for each in uncapped) or (not capped and self._lacks_room(gang)) else uncapped[0]
+        )
         diagnosis = self._naming_a_claim(self._diagnosis(state, shown, is_unique), members)
         if capped and not self._is_brief:
             diagnosis = replace(diagnosis, capped=capped)

@@ -10,8 +10,8 @@ from gangline.engine.context.gang_state import GangState
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.limit import PassLimit
 from gangline.engine.pending.starving import ReservationCandidates, StarvingGangs
+from gangline.engine.placement.dated import ways_to_start
 from gangline.engine.placement.search import SearchResult
-from gangline.engine.placement.variants import variants_of
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.later_reprieves import LaterReprieves
 from gangline.engine.preemption.refusals import Refusals
@@ -250,7 +250,7 @@ def _can_start(context: PassContext, gang: Gang) -> bool:
     state = GangState(context, gang)
     if not state.members:
         return False
-    for variant in variants_of(context.cluster, state.request()):
+    for variant in ways_to_start(context.cluster, state.request()):
         with RoomSearch(context, VictimTable(context)).dry_run(variant) as found:
             if found.result is SearchResult.PLACED:
                 return True

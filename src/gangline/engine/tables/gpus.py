@@ -17,6 +17,7 @@ class Flavor(Struct, frozen=True, cache_hash=True):
 
     model: str | None = None  # None for any; empty for the nodes without the label
     parts: Parts | None = None  # None for any
+    is_reserved: bool = False  # a dated reservation gives them to the pod's queue, so they cost nothing
 
 
 def parts_column(nodes: NodeTable, resources: tuple[str, ...]) -> Column[Parts]:

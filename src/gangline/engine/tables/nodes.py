@@ -88,7 +88,7 @@ class NodeTable:
         self._offers: dict[type, Any] = {}
         self._hypernodes: dict[str, HyperNode] = {}
         self._pool, self._settings = settings.pool, settings
-        self.gpu_patterns = settings.gpu_resources
+        self.gpu_patterns, self.topology = settings.gpu_resources, settings.topology
         self._unused_rows: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
         self._read_labels = {requirement.key for requirement in settings.pool}  # all that have ever been asked for

@@ -6,13 +6,15 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
-from gangline.formats.kubernetes import objects, volumes, wire
+from gangline.formats.kubernetes import dated, moves, objects, volumes, wire
 from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
 from gangline.formats.workloads.rows import OwnerKind, Row
 from gangline.formats.workloads.table import table_of
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace
+from gangline.model.dated import DatedReservation
+from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, TrainingRuntime, Workload
 from gangline.model.pods import Pod
@@ -44,7 +46,7 @@ class Kind(Generic[Wired]):
     @property
     def is_optional(self) -> bool:
         """Whether a cluster may well lack it."""
-        return self.model in (Queue, ForeignQueue, PodGroup, Workload, HyperNode, Levels, TrainingRuntime)
+        return self in OUR_KINDS or self.model in (ForeignQueue, PodGroup, Workload, HyperNode, Levels, TrainingRuntime)
 
     def decode(self, data: wire.Json) -> Wired:
         return self.reduce(data) if self.reduce else wire.decode(data, self.schema)
@@ -79,6 +81,10 @@ REPLICATED_KINDS: tuple[Kind[Any], ...] = tuple(
 )
 POD = Kind("Pod", "v1", "pods", True, wire.Pod, Pod, objects.read_pod)
 QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queue, objects.read_queue)
+RESERVATION = Kind("Reservation", QUEUE.api_version, "reservations", False,
+                   dated.Reservation, DatedReservation, dated.read_reservation)
+MOVE = Kind("Move", QUEUE.api_version, "moves", False, moves.Move, Move, moves.read_move)
+OUR_KINDS: tuple[Kind[Any], ...] = QUEUE, RESERVATION, MOVE
 BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True,
               wire.DisruptionBudget, DisruptionBudget, objects.read_budget)
 VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, volumes.Volume, storage.Volume, volumes.read_volume)
@@ -139,7 +145,7 @@ def kinds_for(settings: ReaderSettings = _USUAL) -> tuple[Kind[Any], ...]:
     owners = [_owner(kind, row) for row in table.rows for kind in row.kinds]
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
     pods = replace(POD, read=partial(objects.read_pod, settings=settings))
-    own: tuple[Kind[Any], ...] = NAMESPACE, QUEUE, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
+    own: tuple[Kind[Any], ...] = NAMESPACE, *OUR_KINDS, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
     return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *RUNTIME_KINDS, *reversed(first_of_each.values()), pods)
 
 

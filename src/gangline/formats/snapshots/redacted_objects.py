@@ -27,13 +27,13 @@ _KEYS = {
     *("required_topology_level", "preferred_topology_level", "driver", "drivers", "provisioner", "attacher"),
 }
 _LITERALS = {
-    *("time", "finished_at"),
+    *("time", "finished_at", "start", "end", "expires"),
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
     *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),
     *("quantity", "per_pod", "per_container"),
 }
-_NODES = {"node_name", "nominated_node_name"}
+_NODES = {"node_name", "nominated_node_name", "nodes"}
 
 
 class ObjectRedactor:
@@ -46,7 +46,7 @@ class ObjectRedactor:
             **dict.fromkeys(_KEYS, renaming.key),
             **dict.fromkeys(_LITERALS, renaming.literal),
             **dict.fromkeys(_NODES, renaming.node),
-            "uid": renaming.uid,
+            **dict.fromkeys(("uid", "controller_uid"), renaming.uid),
             "message": lambda text: text if text == EVICTION_SIGNATURE else NOT_KEPT,
             "row": self.row_name,
             "source_api_version": str,  # one of ours, or it could not have been read

@@ -18,6 +18,7 @@ from gangline.live.outbox.evictor import Evictor, Hook
 from gangline.live.outbox.group_statuses import GroupStatuses
 from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.rate_limiter import RateLimiter
+from gangline.live.outbox.reservation_statuses import ReservationStatuses
 from gangline.live.outbox.scale_ups import ScaleUps
 from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.tenants import note_tenants
@@ -45,6 +46,7 @@ class Outbox:
         self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff)
         self._scale_ups = ScaleUps(api, cache, lease, limiter)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
+        self.reservation_statuses = ReservationStatuses(api, limiter)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         note_tenants(self._cache, (each.pod for each in (*plan.binds, *plan.nominations)))
@@ -83,6 +85,7 @@ class Outbox:
                 self._scale_ups,
                 self.queue_statuses,
                 self.group_statuses,
+                self.reservation_statuses,
                 self._events,
             ):
                 tasks.create_task(part.deliver())
