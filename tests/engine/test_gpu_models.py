@@ -120,6 +120,62 @@ def test_a_reserve_of_one_model_is_not_lent():
     assert planned.where("p") == ["h"] * 2 + ["l"] * 8
 
 
+@pytest.mark.parametrize(
+    ("quota", "reserve", "lent"), [({GPU: 8}, {H100: 8}, 8), ({H100: 8}, {GPU: 8}, 8), ({GPU: 6}, {H100: 4, L4: 4}, 10)]
+)
+def test_a_reserve_of_a_model_counts_against_a_quota_of_the_total_and_the_reverse(quota, reserve, lent):
+    planned = Planned(TWO, queue("a", quota, reserve=reserve), queue("b"), pods("p", 16, gpu=1, queue="b"))
+    assert planned.count("p") == [lent]
+
+
+def test_a_models_idle_reserve_is_no_part_of_the_total_that_others_share():
+    queues = queue("a", 8, reserve={H100: 8}), queue("b", 0), queue("c", 0)
+    planned = Planned(TWO, *queues, pods("b", 8, gpu=1, on="l", queue="b"), pods("c", 8, gpu=1, queue="c"))
+    assert (planned.shares(), len(planned.evicted)) == ({"a": 8, "b": 4, "c": 4}, 4)
+
+
+@pytest.mark.parametrize(("governed", "limited"), [(H100, GPU), (GPU, H100)])
+def test_a_share_is_no_more_than_a_limit_on_the_total_or_the_model_allows(governed, limited):
+    queues = queue("a", {governed: 0}, limit={limited: 2}), queue("b"), queue("c")
+    waiting = [pods(name, 8, gpu=1, queue=name, **on("H100")) for name in "abc"]
+    assert Planned(TWO, machine("h2", "H100"), *queues, *waiting).shares(governed) == {"a": 2, "b": 7, "c": 7}
+
+
+def test_demand_for_any_model_is_not_counted_on_one_that_a_limit_closes():
+    departments = queue("ours", {H100: 8, L4: 8}), queue("theirs")
+    team = queue("team", limit={H100: 0}, parent="ours")
+    planned = Planned(TWO, *departments, team, job("borrows", 8, on="l", queue="theirs"), job("p", 8, queue="team"))
+    assert (planned.shares(H100)["ours"], planned.shares(L4)["ours"]) == (0, 8)
+
+
+def test_teams_that_take_any_model_keep_their_demand_under_their_departments_limit_on_one():
+    teams = [queue(name, parent="d") for name in "ab"]
+    waiting = [job(name, 8, queue=name) for name in "ab"]
+    assert Planned(TWO, queue("d", 16, limit={H100: 8}), teams, waiting).shares()["d"] == 16
+
+
+def test_a_quota_of_cpu_is_no_right_to_a_model_that_no_quota_names():
+    running = job("own", 8, on="h", queue="a"), job("trains", 8, cpu=8, on="l", age=DAY)
+    planned = Planned(TWO, queue("a", {H100: 8, "cpu": 32}), *running, job("p", 8, cpu=8, queue="a"))
+    assert planned.evicted == []
+    assert any("of a model that no quota here names" in words for words in planned.denials("p"))
+
+
+@pytest.mark.parametrize(("taken", "evicted"), [("l", []), ("h", ["trains"])])
+def test_a_gang_on_two_models_reclaims_only_the_one_of_its_quota(taken, evicted):
+    members = (
+        gang("g", 1, 2, part="learner", gpu=8, queue="a", **on("H100")),
+        gang("g", 1, 2, part="actor", gpu=8, queue="a", **on("L4")),
+    )
+    assert Planned(TWO, queue("a", {H100: 8}), job("trains", 8, on=taken, age=DAY), *members).evicted == evicted
+
+
+def test_quotas_of_models_and_of_the_total_are_added_up_against_the_cluster():
+    statuses = Planned(TWO, queue("a", 16), queue("b", {H100: 8})).engine.report(NOW).queues
+    words = {fault_in_words(fault) for status in statuses for fault in status.faults}
+    assert f"the top-level quotas add up to 24 {GPU}, and the nodes offer 16" in words
+
+
 def test_each_model_is_shared_on_its_own():
     work = [pods(f"{q}{m}", 8, gpu=1, queue=q, **on(m)) for q, m in (("a", "H100"), ("b", "H100"), ("b", "L4"))]
     planned = Planned(TWO, queue("a", {H100: 0, L4: 0}), queue("b"), *work)

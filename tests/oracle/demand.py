@@ -77,13 +77,21 @@ def _one_way_each(
         fits = [counted_against(name, r) + n <= min(tree.quota(name, r), capacity[r]) for r, n in option if r in models]
         return bool(fits) and all(fits)
 
+    def is_over(leaf: str, option: Iterable[tuple[str, int]]) -> bool:
+        return any(
+            amount + sum(theirs[r] for each, theirs in demand.items() if name in tree.paths[each]) > limit[r]
+            for name in tree.paths[leaf]
+            for r, amount in option
+            if "@" in r and r in (limit := tree.queues[name].limit)
+        )
+
     def take(leaf: str, options: Mapping[tuple, Way], option: tuple) -> None:
         demand[leaf].update(dict(option))
         chosen.append(options[option])
 
     left = []
     for leaf, options in flexible:
-        within = [option for option in options if holder(leaf) and is_within_quota(holder(leaf), option)]
+        within = [o for o in options if holder(leaf) and is_within_quota(holder(leaf), o) and not is_over(leaf, o)]
         take(leaf, options, within[0]) if within else left.append((leaf, options))
     holders = {holder(leaf) for leaf in demand} - {None}
     lent = {
@@ -92,9 +100,8 @@ def _one_way_each(
 
     def strain(leaf: str, option: tuple) -> tuple:
         ends = {r: demand[leaf][r] + amount for r, amount in option if r in models}
-        is_over = any(tree.up_to_limit(name, r, end) < end for name in tree.paths[leaf] for r, end in ends.items())
         parts = [Fraction(end - tree.quota(leaf, r), lent[r]) if lent[r] > 0 else math.inf for r, end in ends.items()]
-        return is_over, not ends, max([0, *parts]), -dict(option).get("nvidia.com/gpu", 0)
+        return is_over(leaf, option), not ends, max([0, *parts]), -dict(option).get("nvidia.com/gpu", 0)
 
     for leaf, options in left:
         take(leaf, options, min(options, key=lambda option: strain(leaf, option)))

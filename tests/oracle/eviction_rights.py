@@ -138,8 +138,8 @@ class EvictionRights:
         path, compared = tree.paths[victim_leaf], self._compared(branch)
         if not all(tree.queues[name].reclaimable for name in path[: path.index(victim_branch) + 1]):
             return "its queue is not reclaimable"
-        if not compared:
-            return "the preemptor asks for nothing that is governed"
+        if denial := self._against_comparing(branch, size):
+            return denial
 
         leaf_is_in_share = self._ends_within_share(self._leaf, compared)
         if by_quota:
@@ -165,6 +165,15 @@ class EvictionRights:
             counted = tree.judged_on(name, used, size)
             if not by_quota and all(important(self._after, name, r) < self._shares[name, r] for r in counted):
                 return f"queue {name} would be left below its fair share"
+        return None
+
+    def _against_comparing(self, branch: str, victim: Counter[str]) -> str | None:
+        if not self._compared(branch):
+            return "the preemptor asks for nothing that is governed"
+        governed = self._tree.governed(branch)
+        for gpu in {r.split("@")[0] for r in governed if "@" in r}:
+            if self._asked[gpu] and victim[gpu] and not any(victim[r] for r in governed if r.split("@")[0] == gpu):
+                return "its GPUs are of a model that no quota names"
         return None
 
     def _compared(self, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -155,11 +156,25 @@ def _split(pods: Sequence[Pod], subgroups: set[str]) -> tuple[list[Pod], list[Po
 def _share_out(tree: QueueTree, asked: Usage, capacity: Mapping[str, int]) -> Shares:
     shares: Counter[tuple[str, str]] = Counter()
 
-    def wanted(name: str, resource: str) -> int:
-        """Its demand, which is at least its reserve, up to its limit."""
+    def models_of(resource: str) -> list[str]:
+        return [r for r in asked.resources() | tree.reserved if r.startswith(resource + "@")]
+
+    def work(name: str, resource: str) -> int:
         children = tree.children[name]
-        demand = sum(wanted(child, resource) for child in children) if children else asked.of(name, resource)
-        return tree.up_to_limit(name, resource, max(demand, tree.reserve(name, resource)))
+        return sum(wanted(child, resource) for child in children) if children else asked.of(name, resource)
+
+    def demand(name: str, resource: str) -> int:
+        """It is at least its reserve, and takes in the idle reserves of its models."""
+        idle = sum(demand(name, r) - work(name, r) for r in models_of(resource))
+        return max(work(name, resource) + idle, tree.reserve(name, resource))
+
+    @cache
+    def wanted(name: str, resource: str) -> int:
+        """Its demand, up to its limits."""
+        amount, models = demand(name, resource), models_of(resource)
+        barred = sum(demand(name, r) - tree.up_to_limit(name, r, demand(name, r)) for r in models)
+        amount = min(amount, max(amount - barred, 0, *(wanted(name, r) for r in models)))
+        return tree.up_to_limit(name, resource.split("@")[0], tree.up_to_limit(name, resource, amount))
 
     def go_down(parent: str | None, resource: str, amount: int) -> None:
         wants = {name: wanted(name, resource) for name in tree.children[parent]}

@@ -93,7 +93,12 @@ class QueueTree:
         return self.up_to_limit(name, resource, self.queues[name].quota.get(resource, 0))
 
     def reserve(self, name: str, resource: str) -> int:
-        return min(self.queues[name].reserve.get(resource, 0), self.quota(name, resource))
+        queue, plain = self.queues[name], resource.split("@")[0]
+        most = self.promised(name, resource)
+        if resource != plain and resource not in queue.quota:
+            before = (r for r in queue.reserve if r.startswith(plain + "@") and (r in queue.quota or r < resource))
+            most = max(self.quota(name, plain) - sum(self.reserve(name, r) for r in before), 0)
+        return self.up_to_limit(name, resource, min(queue.reserve.get(resource, 0), most))
 
     def inherited(self, name: str, field: str, default: float) -> float:
         """The queue's own setting, else that of the nearest queue above it that has one."""
@@ -159,6 +164,9 @@ class Usage:
         view = Usage(self.tree, more, base=self)
         view.add(less, -1)
         return view
+
+    def resources(self) -> set[str]:
+        return {resource for _, resource in self._by_queue}
 
     def of(self, name: str, resource: str) -> int:
         return self._by_queue[name, resource] + (self._base.of(name, resource) if self._base else 0)

@@ -24,6 +24,11 @@ def with_random_models(rng, manifests):
         _choose(rng, members, models, model_of)
     if rng.random() < 0.2:
         _slice(rng, rng.choice(nodes), gangs.values())
+    specs = [each["spec"] for each in manifests if each["kind"] == "Queue"]
+    if rng.random() < 0.3:
+        _cap_otherwise(rng, specs, offered)
+    if rng.random() < 0.2:
+        _leave_out(specs, rng.choice(models))
     return manifests
 
 
@@ -35,6 +40,19 @@ def _by_model(rng, spec, style, offered):
             for model in (model for model in offered if rng.random() < 0.85):
                 even = round(gpus * offered[model] / max(sum(offered.values()), 1))
                 amounts[f"{GPU}@{model}"] = rng.choice([even, even, 0, min(gpus, offered[model])])
+
+
+def _cap_otherwise(rng, specs, offered):
+    """Gives queues a limit or a reserve of a model or the total, whichever their quotas name."""
+    for spec in (spec for spec in specs if rng.random() < 0.5):
+        field, model = rng.choice(["limit", "limit", "reserve"]), rng.choice(list(offered))
+        resource = rng.choice([GPU, f"{GPU}@{model}", f"{GPU}@{model}"])
+        spec[field] = spec.get(field, {}) | {resource: rng.randint(0, offered[model])}
+
+
+def _leave_out(specs, model):
+    for spec in (spec for spec in specs if "quota" in spec):
+        spec["quota"] = {resource: n for resource, n in spec["quota"].items() if resource != f"{GPU}@{model}"}
 
 
 def _choose(rng, members, models, model_of):

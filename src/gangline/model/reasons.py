@@ -289,6 +289,7 @@ class DenialKind(IntEnum):
     MINIMUM_WAITS = auto()
     PREEMPTOR_ABOVE_SHARE = auto()
     NOTHING_GOVERNED = auto()
+    MODEL_NOT_GOVERNED = auto()
     WITHIN_QUOTA = auto()
     AT_FAIR_SHARE = auto()
     USES_NOTHING_COMPARED = auto()

@@ -36,6 +36,7 @@ _DENIALS = {
     DenialKind.MINIMUM_WAITS: "stay, since its minimum is still waiting for room",
     DenialKind.PREEMPTOR_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
     DenialKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",
+    DenialKind.MODEL_NOT_GOVERNED: "of queue {subject} are using {resource} of a model that no quota here names",
     DenialKind.WITHIN_QUOTA: "are within the quota of queue {subject}: at that priority and above it uses {figures}",
     DenialKind.AT_FAIR_SHARE: "cannot go without taking queue {subject} below its fair share: it uses {figures}",
     DenialKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,6 +57,11 @@ class ModelChoice:
         """`firm` is each leaf's other demand. `capacity` has the resources that are divided."""
         self._capacity = {resource: amount for resource, amount in capacity.items() if AT in resource}
         self._demand = {leaf: {r: demand.get(r, 0) for r in self._capacity} for leaf, demand in firm.items()}
+        self._below_limit: dict[QuotaNode, dict[str, int]] = {}  # what each queue's limits on models leave
+        self._limits: dict[QuotaNode, list[dict[str, int]]] = {}  # those of each leaf and the queues above it
+        for leaf, demand in firm.items():
+            self._limits[leaf] = [self._left_in(queue) for queue in leaf.path if any(AT in r for r in queue.spec.limit)]
+            self._use_limits(leaf, demand.items(), 1)
         self._under_quota: dict[QuotaNode, dict[str, int]] = {}  # the demand that counts against each queue's quota
         for leaf, demand in self._demand.items():
             if leaf.model_quota_of:
@@ -92,7 +97,7 @@ class ModelChoice:
         for option in options:
             by_model = [(r, amount) for r, amount in option.charge if r in capacity]
             room = [(min(queue.quota.get(r, 0), capacity[r]) - demand[r]) // amount for r, amount in by_model]
-            if room and (held := min(count, *room)) > 0:
+            if room and (held := min(count, *room, *self._room_under_limits(leaf, option))) > 0:
                 self._count(leaf, option, held)
                 add_to(demand, by_model, held)
                 count -= held
@@ -103,13 +108,13 @@ class ModelChoice:
 
         Of two that differ only in how their GPUs are sliced, the dearer is first, since a share of that covers both.
         """
-        demand, is_over, is_divided, part = self._demand[leaf], False, False, 0.0
+        demand, is_divided, part = self._demand[leaf], False, 0.0
         for resource, amount in option.charge:
             if resource in demand:
                 wanted, is_divided = demand[resource] + amount, True
-                is_over = is_over or any(wanted > queue.spec.limit.get(resource, wanted) for queue in leaf.path)
                 beyond = wanted - leaf.quota.get(resource, 0)
                 part = max(part, beyond / lent[resource] if lent[resource] > 0 else math.inf)
+        is_over = any(room <= 0 for room in self._room_under_limits(leaf, option))
         return is_over, not is_divided, part, -dict(option.charge).get(GPU, 0)
 
     def _count(self, leaf: QuotaNode, option: Option, times: int) -> None:
@@ -118,6 +123,18 @@ class ModelChoice:
         for resource, amount in option.charge:
             if resource in demand:
                 demand[resource] += amount * times
+        self._use_limits(leaf, option.charge, times)
+
+    def _left_in(self, queue: QuotaNode) -> dict[str, int]:
+        return self._below_limit.setdefault(queue, {r: n for r, n in queue.spec.limit.items() if AT in r})
+
+    def _use_limits(self, leaf: QuotaNode, charge: Collection[tuple[str, int]], times: int) -> None:
+        for left in self._limits[leaf]:
+            left.update({r: left[r] - amount * times for r, amount in charge if r in left})
+
+    def _room_under_limits(self, leaf: QuotaNode, option: Option) -> list[int]:
+        """How many more such gangs each limit on their models allows."""
+        return [left[r] // amount for left in self._limits[leaf] for r, amount in option.charge if r in left]
 
 
 def _order_of(options: tuple[Option, ...]) -> tuple[object, ...]:

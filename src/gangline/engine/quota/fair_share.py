@@ -14,7 +14,7 @@ class _SiblingShares:
     def __init__(self, siblings: Sequence[QuotaNode], resource: str) -> None:
         self._siblings, self._resource = siblings, resource
         self._indexes = {queue: index for index, queue in enumerate(siblings)}
-        self._inputs = [ShareInput(0, _promised(q, resource), q.spec.weight, q.spec.priority) for q in siblings]
+        self._inputs = [ShareInput(0, q.promised(resource), q.spec.weight, q.spec.priority) for q in siblings]
         self._total: int | None = None  # None once a demand has moved
         self._shares = [-1] * len(siblings)
 
@@ -48,7 +48,7 @@ class FairShare:
         leaf.work = demand
         for queue in leaf.path:
             parent, before = queue.parent, _wanted(queue)
-            queue.demand = queue.work | {r: max(queue.work.get(r, 0), amount) for r, amount in queue.reserve.items()}
+            queue.demand = _demand_with_reserves(queue)
             wanted = _wanted(queue)
             for resource, shares in self._below[parent].items():
                 shares.set_wanted(queue, wanted.get(resource, 0))
@@ -63,13 +63,23 @@ class FairShare:
                 yield from shares.divide((parent.share if parent else capacity)[resource])
 
 
-def _promised(queue: QuotaNode, resource: str) -> int:
-    """A queue's quota. Where that names only models, they add up to its quota of the total."""
-    if resource in queue.quota or AT in resource:
-        return queue.quota.get(resource, 0)
-    return sum([amount for named, amount in queue.quota.items() if without_model(named) == resource])
+def _demand_with_reserves(queue: QuotaNode) -> dict[str, int]:
+    """Its work, or its reserve if that is more. A model's idle reserve is demand for the total too."""
+    demand = dict(queue.work)
+    for resource, amount in sorted(queue.reserve.items(), reverse=True):  # models before their total
+        if (idle := amount - demand.get(resource, 0)) > 0:
+            add_to(demand, [(each, idle) for each in {resource, without_model(resource)}])
+    return demand
 
 
 def _wanted(queue: QuotaNode) -> dict[str, int]:
-    """A queue's demand, up to its limit."""
-    return {resource: min(amount, queue.spec.limit.get(resource, amount)) for resource, amount in queue.demand.items()}
+    """A queue's demand, up to its limits. That of a total bounds each model, and those of models bound the total."""
+    demand, limit = queue.demand, queue.spec.limit
+    if not limit:
+        return demand
+    wanted = {r: min(amount, limit.get(r, amount), limit.get(without_model(r), amount)) for r, amount in demand.items()}
+    for total in {without_model(r) for r in limit if AT in r} & demand.keys():
+        models = [r for r in demand if AT in r and without_model(r) == total]
+        barred = sum([max(demand[r] - limit[r], 0) for r in models if r in limit])
+        wanted[total] = min(wanted[total], max([demand[total] - barred, 0, *map(wanted.__getitem__, models)]))
+    return wanted

@@ -32,7 +32,7 @@ def warnings_by_queue(hierarchy: QueueHierarchy, cluster: ClusterState) -> dict[
         named = sorted({r for x in (spec.quota, spec.limit, spec.reserve) for r in x if x[r] or AT in r})
         faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r, meant=meant(r)) for r in named if not offered(r))
     for resource in hierarchy.roots[0].governed:
-        promised = {q: q.quota[resource] for q in hierarchy.roots if 0 < q.quota.get(resource, 0) < UNLIMITED}
+        promised = {q: q.promised(resource) for q in hierarchy.roots if 0 < q.promised(resource) < UNLIMITED}
         if 0 < offered(resource) < (total := sum(promised.values())):
             for queue in promised:
                 found[queue].append(Fault(FaultKind.QUOTAS_ABOVE_CLUSTER, "", resource, total, offered(resource)))

@@ -147,6 +147,8 @@ class ReclaimRules:
                     return Denial(DenialKind.NOT_RECLAIMABLE, queue.name)
         if not branches.compared:
             return Denial(DenialKind.NOTHING_GOVERNED, branches.preemptor.name, ", ".join(branches.preemptor.governed))
+        if branches.victim.only_by_model and (denial := self._takes_an_ungoverned_model(branches.victim, keys, freed)):
+            return denial
         strategy = self.strategy(branches, freed, optimistic)
         if strategy is None:
             ours = (branches.preemptor, self.leaf)
@@ -156,6 +158,20 @@ class ReclaimRules:
         if denial := self._takes_from_within_quota(branches, keys, freed, strategy):
             return denial
         return self._takes_below_share(branches, keys, freed) if strategy is ReclaimStrategy.WITHIN_SHARE else None
+
+    def _takes_an_ungoverned_model(
+        self, branch: QuotaNode, keys: list[QueuePriority], freed: FreedUsage
+    ) -> Denial | None:
+        """Denies victims whose GPUs are all of models that no quota here names, if the gang asks for GPUs too.
+
+        A quota of cpu, or of another model for one of its members, would otherwise be a right to those.
+        """
+        for gpu in filter(self.request.charge.get, branch.only_by_model):
+            for charge in (charge for key in keys for charge in freed.charges[key]):
+                theirs = [resource for resource, _ in charge.total if without_model(resource) == gpu]
+                if theirs and not any(resource in branch.governed for resource in theirs):
+                    return Denial(DenialKind.MODEL_NOT_GOVERNED, branch.name, gpu)
+        return None
 
     def _takes_from_within_quota(
         self, branches: Branches, keys: list[QueuePriority], freed: FreedUsage, strategy: ReclaimStrategy

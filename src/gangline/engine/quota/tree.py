@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gangline.model.gpus import AT, stand_for_each_other
+from gangline.model.gpus import AT, stand_for_each_other, without_model
 from gangline.model.queues import DEFAULT_QUEUE, MAX_DEPTH, Amounts, Fault, FaultKind, Queue, inherited_repair_timeout
 from gangline.model.resources import is_device
 
@@ -24,6 +24,7 @@ class QuotaNode:
     stand_ins: dict[str, tuple[str, ...]] = field(default_factory=dict)
     model_quota_of: "QuotaNode | None" = None  # itself, or the nearest queue above it, whose quota names a model
     is_compared_by_model: bool = False
+    only_by_model: tuple[str, ...] = ()  # the GPU resources of which some models are governed, and the total is not
     has_quotas: bool = False  # whether it or a sibling has one
     # Its own, or else those of the nearest queue above it:
     suspended_by: str = ""
@@ -57,6 +58,12 @@ class QuotaNode:
         for r in resources:
             judged += [r] if self.counts(r, charge) else filter(charge.get, self.stand_ins.get(r, ()))
         return judged
+
+    def promised(self, resource: str) -> int:
+        """Its quota. Where that names only models, they add up to its quota of the total."""
+        if resource in self.quota or AT in resource:
+            return self.quota.get(resource, 0)
+        return sum([amount for named, amount in self.quota.items() if without_model(named) == resource])
 
     def least_share(self, resource: str) -> int:
         """Its fair share, as far as a bound may rely on it. Some work is judged on a stand-in."""
@@ -120,6 +127,7 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
     """Fills in what each queue gets from its siblings and ancestors."""
     named = tuple(sorted({resource for queue in siblings for resource in queue.spec.quota}))
     by_model = any(AT in resource for resource in named)
+    only_by_model = tuple(sorted(set(map(without_model, named)).difference(named)))
     for queue in siblings:
         spec = queue.spec
         queue.path, queue.governed, queue.has_quotas = (queue, *above), named or ungoverned, bool(named)
@@ -131,9 +139,9 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         if queue.quota and (by_model or any(each.is_compared_by_model for each in above)):
             queue.stand_ins = _stand_ins(queue)
             queue.left_out |= queue.stand_ins.keys()
-        queue.is_compared_by_model = by_model
+        queue.is_compared_by_model, queue.only_by_model = by_model, only_by_model
         queue.model_quota_of = next((each for each in queue.path if any(AT in r for r in each.quota)), None)
-        queue.reserve = {r: min(amount, queue.quota.get(r, 0)) for r, amount in spec.reserve.items()}
+        queue.reserve = _reserve_of(queue)
         specs = [each.spec for each in queue.path]
         queue.suspended_by = next((each.name for each in specs if each.suspend), "")
         queue.min_runtime = next((each.min_runtime for each in specs if each.min_runtime is not None), 0)
@@ -141,6 +149,18 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.patience = next((each.patience for each in specs if each.patience is not None), None)
         queue.max_grace_period = next((s.max_grace_period for s in specs if s.max_grace_period is not None), None)
         _link(queue.children, queue.path, ungoverned)
+
+
+def _reserve_of(queue: QuotaNode) -> dict[str, int]:
+    """Up to its quota. Models that the quota leaves out get what is left of its total, by their names."""
+    spec, left, reserve = queue.spec, dict(queue.quota), {}
+    for r in sorted(spec.reserve, key=lambda r: (r not in queue.quota, r)):
+        total = without_model(r)
+        most = queue.promised(r) if r in queue.quota or r == total else max(left.get(total, 0), 0)
+        reserve[r] = min(spec.reserve[r], most, spec.limit.get(r, most))
+        if r != total:
+            left[total] = left.get(total, 0) - reserve[r]
+    return reserve
 
 
 def _stand_ins(queue: QuotaNode) -> dict[str, tuple[str, ...]]:
