@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.builders import NOW, booting, gang, node, nodes, pod, queue
+from tests.support.builders import NOW, booting, gang, node, nodes, pod, pods, queue
 from tests.support.planning import Planned
 
 TYPE = {"node.kubernetes.io/instance-type": "p5"}
@@ -56,6 +56,26 @@ def test_two_gangs_do_not_count_on_the_same_booting_nodes():
 
 def test_an_eviction_does_not_count_on_a_booting_node():
     assert Planned(BORROWED, new_nodes(1), gang("g", 3, gpu=8, queue="own")).evicted == []
+
+
+LONE_BORROWERS = [*BORROWED[:4], *pods("b", 2, gpu=8, queue="guest", on=["n0", "n1"])]
+
+
+@pytest.mark.parametrize("has_gpus", [True, False])
+def test_evictions_wait_for_a_booting_node_that_spares_a_victim(has_gpus):
+    planned = Planned(LONE_BORROWERS, new_nodes(1, has_gpus=has_gpus), gang("g", 2, gpu=8, queue="own"))
+    assert (planned.evicted, planned.reasons["g-0"], planned.plan.expires) == ([], "Unschedulable", NOW + 540)
+    assert "fewer need go once the booting nodes are ready" in planned.message("g-0")
+    assert len(Planned(LONE_BORROWERS, node("new0", gpu=8), gang("g", 2, gpu=8, queue="own")).evicted) == 1
+
+
+def test_evictions_do_not_wait_for_a_booting_node_that_spares_nobody():
+    assert Planned(BORROWED, new_nodes(1), gang("g", 2, gpu=8, queue="own")).evicted == ["b-0", "b-1"]
+
+
+def test_evictions_do_not_wait_for_a_booting_node_that_another_gang_holds():
+    first = pod("first", gpu=8, queue="own", age=99)
+    assert Planned(LONE_BORROWERS, new_nodes(1), first, gang("g", 2, gpu=8, queue="own")).evicted == ["b-0", "b-1"]
 
 
 def test_an_idle_reserve_does_not_make_a_gang_evict_while_its_nodes_boot():

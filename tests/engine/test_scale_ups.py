@@ -47,10 +47,10 @@ class Growing:
             self.engine.assume(self.plan, self.now)
         return self
 
-    def decline(self):
+    def decline(self, **also):
         (request,) = self.plan.node_requests
         carrier = self.engine.pod_as_given(request.pod.key)
-        self.engine.put(replace(carrier, scale_up=replace(carrier.scale_up, is_declined=True)))
+        self.engine.put(replace(carrier, scale_up=replace(carrier.scale_up, is_declined=True, **also)))
         return self.wait(1)
 
     def add(self, manifest):
@@ -177,6 +177,7 @@ def test_evictions_wait_three_minutes_or_until_the_autoscaler_declines():
     crowded = nodes(2, gpu=8), pods("low", 2, gpu=8, on=["n0", "n1"]), gang("g", 2, gpu=8, priority=9)
     assert Growing(*crowded).wait(119).reasons == {"Unschedulable"}
     assert Growing(*crowded).wait(120).reasons == Growing(*crowded).decline().reasons == {"WaitingForRoom"}
+    assert Growing(*crowded).decline(is_granted=True).reasons == {"Unschedulable"}
     assert Growing(*crowded, eviction_delay=0).reasons == {"WaitingForRoom"}
 
 

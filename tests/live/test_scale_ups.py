@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
 from gangline.formats.kubernetes import keys
+from gangline.formats.quantities import format_time
 from gangline.live.autoscalers import STATUS_MAP, STATUS_MAPS
 from gangline.sandbox.autoscaler import Autoscaler, Pool
-from tests.support.builders import gang, node, pod, pods, queue
+from tests.support.builders import gang, node, nodes, pod, pods, queue
 from tests.support.live import PODS, behaving, eventually, gangline
 
 ZONE = "topology.kubernetes.io/zone"
@@ -84,6 +86,40 @@ def test_a_borrower_is_evicted_only_once_the_pool_is_at_its_maximum(cluster, run
     eventually(lambda: cluster.running() == {"b", "first"})
     cluster.create(pod("second", gpu=8, queue="own"))
     eventually(lambda: cluster.running() == {"first", "second"})  # long before evictionDelay would end
+
+
+@pytest.mark.parametrize("name", ["Karpenter", "cluster-autoscaler"])
+def test_a_refusal_of_some_members_does_not_end_the_delay_if_others_get_a_node(cluster, run, tmp_path, name):
+    def tell(member, reason, message):
+        about = {
+            "kind": "Pod",
+            "namespace": "default",
+            "name": member,
+            "uid": cluster.pods()[member]["metadata"]["uid"],
+        }
+        event = {"metadata": {"generateName": "e-"}, "involvedObject": about, "source": {"component": name.lower()}}
+        event |= {"reason": reason, "message": message, "lastTimestamp": format_time(time.time())}
+        cluster.call(cluster.api.post("/api/v1/namespaces/default/events", event))
+
+    def has_said(member, text):
+        return text in json.dumps(cluster.pods()[member]["status"])
+
+    (config := tmp_path / "settings").write_text("clusterGrows: true")
+    cluster.create(nodes(4, gpu=8), pods("low", 4, gpu=8, on=["n0", "n1", "n2", "n3"]))
+    cluster.create(gang("g", 2, gpu=8, priority=8), gang("h", 2, gpu=8, priority=9))
+    run(f"--config={config}")
+    eventually(lambda: has_said("g-0", "Asked") and has_said("h-0", "Asked"))
+    if name == "Karpenter":
+        tell("g-1", "FailedScheduling", "Failed to schedule pod")
+        tell("g-0", "Nominated", "Pod should schedule on: nodeclaim/a")
+        tell("h-0", "Nominated", "Pod should schedule on: nodeclaim/b, node/b")
+        tell("h-1", "FailedScheduling", "Failed to schedule pod")
+    else:
+        tell("g-0", "TriggeredScaleUp", "pod triggered scale-up")
+        tell("g-1", "NotTriggerScaleUp", "pod didn't trigger scale-up")
+        tell("h-1", "NotTriggerScaleUp", "pod didn't trigger scale-up")
+    eventually(lambda: {"h-0", "h-1"} <= cluster.running() and has_said("g-0", "Declined"))
+    assert len([each for each in cluster.pods() if each.startswith("low")]) == 2
 
 
 def test_a_node_is_bought_for_an_idle_reserve_and_none_beyond_a_limit(cluster, run, grow):

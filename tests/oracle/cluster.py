@@ -165,9 +165,10 @@ class Cluster:
         return gang.gives_way(self.time, self.setting(gang, "repair_timeout", self.settings.repair_timeout))
 
     def eviction_delay(self, gang: Gang) -> float:
-        """Three minutes by default where the cluster grows, and none once the autoscaler has declined for good."""
+        """Three minutes by default where the cluster grows, and none once the autoscaler will add nothing at all."""
         settings, said = self.settings, [pod.scale_up for pod in gang.waiting if pod.scale_up]
-        if settings.cluster_grows and any(each.is_declined and (each.is_last or not each.key) for each in said):
+        declined = [each for each in said if each.is_declined and (each.is_last or not each.key)]
+        if settings.cluster_grows and any(not each.is_granted for each in declined):
             return 0
         return 180 * bool(settings.cluster_grows) if settings.eviction_delay is None else settings.eviction_delay
 

@@ -45,7 +45,8 @@ def test_a_long_lived_engine_asks_for_what_a_new_one_does(seed):
         asking = [each for each in engine.objects() if isinstance(each, Pod) and each.scale_up]
         if asking and rng.random() < 0.3:
             carrier = rng.choice(asking)
-            engine.put(replace(carrier, scale_up=replace(carrier.scale_up, is_declined=True)))
+            said = replace(carrier.scale_up, is_declined=True, is_granted=rng.random() < 0.3)
+            engine.put(replace(carrier, scale_up=said))
         if rng.random() < 0.5:
             change_something(rng, engine, others, now)
         now += rng.choice([0, 1, 150, 600, 900])

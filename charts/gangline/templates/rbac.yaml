@@ -43,7 +43,7 @@ rules:
   # To find cluster-autoscaler.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
   {{- if include "gangline.mayAskForNodes" . }}
-  # To hear an autoscaler's refusals, and to keep held nodes from scale-down.
+  # To hear an autoscaler's answers, and to keep held nodes from scale-down.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}

@@ -1,7 +1,7 @@
-"""Finds out whether the cluster has an autoscaler, and hears when that declines to add a node."""
+"""Finds out whether the cluster has an autoscaler, and hears whether that adds a node for a pod."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
 from msgspec import Raw, field
@@ -16,6 +16,9 @@ from gangline.live.watch import Listener, follow
 STATUS_MAPS, STATUS_MAP = "/api/v1/namespaces/kube-system/configmaps", "cluster-autoscaler-status"
 # The source and the reason of the event by which each says that it will add nothing for a pod.
 REFUSALS = ("cluster-autoscaler", "NotTriggerScaleUp"), ("karpenter", "FailedScheduling")
+# Those by which each says that it adds a node. Karpenter also sends its own for a node that exists, which it names.
+GRANTS = ("cluster-autoscaler", "TriggeredScaleUp"), ("karpenter", "Nominated")
+_NAMES_A_NODE = " node/"
 
 
 class _Listing(wire.Wire):
@@ -25,6 +28,8 @@ class _Listing(wire.Wire):
 
 class _Event(wire.Wire):
     involved_object: wire.Metadata = field(default_factory=wire.Metadata)
+    reason: str = ""
+    message: str = ""
     last_timestamp: str | None = None
     event_time: str | None = None
 
@@ -51,16 +56,18 @@ class AutoscalerSearch:
         return self.found
 
 
-class Refusals(Listener):
-    """A follower of the autoscalers' events, which passes on the pod and the time of each refusal."""
+class Answers(Listener):
+    """A follower of the `REFUSALS` or of the `GRANTS`, which passes on the pod and the time of each."""
 
-    def __init__(self, api: Api, heard: Callable[[wire.Metadata, float], None]) -> None:
-        self._api, self._heard = api, heard
+    def __init__(
+        self, api: Api, kinds: Sequence[tuple[str, str]], heard: Callable[[wire.Metadata, float], None]
+    ) -> None:
+        self._api, self._kinds, self._heard = api, kinds, heard
 
     async def listen(self) -> None:
         """Watches until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for source, reason in REFUSALS:
+            for source, reason in self._kinds:
                 path = f"/api/v1/events?fieldSelector=source={source},reason={reason}"
                 tasks.create_task(follow(self._api, path, self, None))
 
@@ -70,4 +77,5 @@ class Refusals(Listener):
             time = parse_time(event.last_timestamp or event.event_time or "")
         except InputError:
             return
-        self._heard(event.involved_object, time)
+        if event.reason != "Nominated" or _NAMES_A_NODE not in event.message:
+            self._heard(event.involved_object, time)

@@ -286,6 +286,7 @@ class DenialKind(IntEnum):
     RATIONED = auto()
     DELAYED = auto()
     ENDS_SOON = auto()
+    NODES_BOOT = auto()
     MINIMUM_WAITS = auto()
     PREEMPTOR_ABOVE_SHARE = auto()
     NOTHING_GOVERNED = auto()

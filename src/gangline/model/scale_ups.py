@@ -14,7 +14,8 @@ class ScaleUp(Struct, frozen=True, omit_defaults=True, rename="camel"):
     since: float  # when it began to ask, or to pause
     is_paused: bool = False
     pauses: int = 0  # so far
-    is_declined: bool = False  # the autoscaler has said that it will add nothing for what is asked now
+    is_declined: bool = False  # the autoscaler has said that it will not add all that is asked now
+    is_granted: bool = False  # it has said that it adds a node for the gang
     # If it needs one domain of a topology key:
     key: str = ""
     domain: str = ""  # empty: any that it has not tried
@@ -24,8 +25,13 @@ class ScaleUp(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether the autoscaler will add nothing, wherever the gang asks."""
+        """Whether the autoscaler will add no more, wherever the gang asks."""
         return self.is_declined and (self.is_last or not self.key)
+
+    @property
+    def gets_nothing(self) -> bool:
+        """Whether no node is on its way either, so that there is none to wait for before evicting."""
+        return self.is_hopeless and not self.is_granted
 
     @property
     def resumes_at(self) -> float:

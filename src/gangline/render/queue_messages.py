@@ -33,6 +33,7 @@ _DENIALS = {
     DenialKind.RATIONED: "stay, since the setting maxEvictionsPerMinute allows no more for now",
     DenialKind.DELAYED: "stay, since the setting evictionDelay has this gang wait until {until}",
     DenialKind.ENDS_SOON: "stay, since work that is in its way is declared to end by {until}",
+    DenialKind.NODES_BOOT: "stay, since fewer need go once the booting nodes are ready, by {until} at the latest",
     DenialKind.MINIMUM_WAITS: "stay, since its minimum is still waiting for room",
     DenialKind.PREEMPTOR_ABOVE_SHARE: "stay, since with this gang queue {subject} would use {figures}",
     DenialKind.NOTHING_GOVERNED: "stay, since this gang asks for none of {resource}, which quotas govern here",

@@ -21,7 +21,7 @@ from gangline.formats.kubernetes.kinds import NODE, POD, pod_path
 from gangline.formats.kubernetes.objects import read_node, read_pod
 from gangline.formats.quantities import format_time
 from gangline.live.api import Api
-from gangline.live.autoscalers import REFUSALS, STATUS_MAP, STATUS_MAPS
+from gangline.live.autoscalers import GRANTS, REFUSALS, STATUS_MAP, STATUS_MAPS
 from gangline.live.errors import ApiError
 from gangline.live.logs import log
 from gangline.model.nodes import Node
@@ -100,7 +100,7 @@ class Autoscaler:
         refused = [pod for pod in pending if not await self._find_room(pod, rooms)]
         for pod in refused:
             if pod.uid not in self._refused:
-                await self._refuse(pod)
+                await self._tell(pod, *REFUSALS[0], "the pool is at its maximum, or has no node that suits the pod")
         self._refused = {pod.uid for pod in refused}
         await self._scale_down(rooms)
 
@@ -146,17 +146,17 @@ class Autoscaler:
                 log.info("added a node", node=node.name, zone=zone, pod=pod.key)
                 self._booting[node.name], rooms[node.name] = time.time() + self._pool.boot_time, room
                 self.added += 1
+                await self._tell(pod, *GRANTS[0], f"added {node.name}")
                 return room
         return None
 
-    async def _refuse(self, pod: Pod) -> None:
-        source, reason = REFUSALS[0]
+    async def _tell(self, pod: Pod, source: str, reason: str, message: str) -> None:
         event = {
-            "metadata": {"generateName": "refusal-"},
+            "metadata": {"generateName": "autoscaler-"},
             "involvedObject": {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
             "source": {"component": source},
             "reason": reason,
-            "message": "the pool is at its maximum, or has no node that suits the pod",
+            "message": message,
             "lastTimestamp": format_time(time.time()),
         }
         await self._api.post(f"/api/v1/namespaces/{pod.namespace}/events", event)

@@ -38,9 +38,7 @@ class GangState:
         self.refusal = context.quota.refusal(gang.queue, gang.id.namespace, gang.part_bound)  # keeps it out of the pass
         self.pause = pause_for(context, gang)
         self.result: SearchResult | None = None  # of the last search for its minimum
-        self.postponed: Denial | None = (
-            None  # set if its last search found victims, but work in its way is about to end
-        )
+        self.postponed: Denial | None = None  # set if its last search found victims, but room is about to come
         self.was_displaced = False  # another gang has taken room that it was nominated to
         self.is_skipped = False  # a live pass has had no time for one of its turns, or has withheld its room
         self.lost_room = 0  # how often this pass has called off its evictions, since it could not keep the room

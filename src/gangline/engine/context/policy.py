@@ -182,7 +182,7 @@ def pause_for(context: PassContext, gang: Gang) -> Denial | None:
     if not gang.schedulable or until <= context.now:
         return None
     scale_up = gang.scale_up if context.settings.cluster_grows else None
-    return None if scale_up and scale_up.is_hopeless else Denial(DenialKind.DELAYED, until=until)
+    return None if scale_up and scale_up.gets_nothing else Denial(DenialKind.DELAYED, until=until)
 
 
 def pause_on_all_evictions(context: PassContext, gang: GangId) -> Denial | None:

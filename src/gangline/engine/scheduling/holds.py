@@ -27,9 +27,11 @@ from gangline.engine.scheduling.dated_search import DatedSearch
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
-from gangline.model.reasons import DenialKind, Hold, HoldKind
+from gangline.model.reasons import Denial, DenialKind, Hold, HoldKind
 
 WAIT_FOR_BOOTING = 900.0
+
+_MOST_TRIED = 16  # of the victims that booting nodes might spare, from the smallest
 
 _Respected = tuple[ReservedCapacity, ...]
 
@@ -44,14 +46,19 @@ class HoldingSearch:
         self, state: GangState, request: GangRequest, nominated: NominatedRows, respected: _Respected
     ) -> Allocation:
         transaction, gang = self._context.transaction, state.gang.id
-        booting = self._on_booting_nodes(request, respected) if self._context.cluster.booting.gpus else None
-        if not booting and not self._context.slow_pods.by_row:
+        until = self._waits_for_booting_until(request) if self._context.cluster.booting.gpus else None
+        booting = None if until is None else self._on_booting_nodes(request, respected, until)
+        if until is None and not self._context.slow_pods.by_row:
             return self._noting_a_hold(state, self._search.run(gang, request, nominated, respected))
         with transaction.savepoint() as savepoint:
             found = self._search.run(gang, request, nominated, respected)
             if slow := self._slow_pods_counted_on(state, found):
                 savepoint.roll_back()
                 found = self._around_slow_pods(state, found, slow, request, respected)
+            if until is not None and not booting and self._booting_nodes_spare_a_victim(state, found, respected):
+                state.postponed = Denial(DenialKind.NODES_BOOT, until=until)
+                self._context.wake_at(min(until, self._context.cluster.booting.until))
+                return Allocation(SearchResult.REFUSED)
             if not booting or (found.result is SearchResult.PLACED and not _evicts(found) and not found.hold):
                 savepoint.keep()
                 return self._noting_a_hold(state, found)
@@ -86,18 +93,49 @@ class HoldingSearch:
             self._context.transaction.add(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
         return found
 
-    def _on_booting_nodes(self, request: GangRequest, respected: _Respected) -> Allocation | None:
-        """Where the members would fit with no eviction, once the booting nodes are ready. It changes nothing."""
+    def _waits_for_booting_until(self, request: GangRequest) -> float | None:
+        """None if it has waited long enough, or could use none of the booting nodes."""
         context, until = self._context, min(request.waits_since, self._context.now) + WAIT_FOR_BOOTING
-        if context.now >= until or not could_use_booting_nodes(context.cluster, request.pod_sets):
-            return None
-        budget, booting = Budget(context.settings.search_budget), context.nodes.named(context.cluster.booting.gpus)
+        return until if context.now < until and could_use_booting_nodes(context.cluster, request.pod_sets) else None
+
+    def _booting_nodes_spare_a_victim(self, state: GangState, found: Allocation, respected: _Respected) -> bool:
+        """Whether one of the victims that a search has just taken out could stay, once the booting nodes are ready.
+
+        A gang below its minimum does not wait for that, since it holds no room meanwhile and its repair clock runs.
+        """
+        context, transaction = self._context, self._context.transaction
+        if not found.victims or (state.gang.running and state.minimum_is is None):
+            return False
+        working = [each for each in found.victims.victims if each.is_running and each.disruption.is_working]
+        if not working or any(found.victims.request.limits_exceeded()):
+            return False
+        selection = tuple(pod_set.of_size(len(rows)) for pod_set, rows in found.choices)
+        budget = Budget(context.settings.search_budget)
+        with transaction.savepoint():
+            for pod_set, rows in found.choices:
+                transaction.remove(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
+            for victim in sorted(working, key=lambda each: (each.disruption.gpus, each.name))[:_MOST_TRIED]:
+                with transaction.savepoint():
+                    for each in victim.running():
+                        transaction.add(each.shape, {each.row: 1}, AssignmentKind.RUN)
+                    if self._uses_booting_nodes(self._search_once_booted(selection, respected, budget)):
+                        return True
+        return False
+
+    def _uses_booting_nodes(self, choices: NodeChoices) -> bool:
+        names, booting = self._context.nodes.names, self._context.cluster.booting.gpus
+        return any(names[row] in booting for _, rows in choices for row in rows)
+
+    def _on_booting_nodes(self, request: GangRequest, respected: _Respected, until: float) -> Allocation | None:
+        """Where the members would fit with no eviction, once the booting nodes are ready. It changes nothing."""
+        context = self._context
+        budget = Budget(context.settings.search_budget)
         variants = variants_of(context.cluster, request, with_booting_nodes=True)
         for selection in chain.from_iterable(map(selections_of, variants)):
             choices = self._keeps_its_caps(request, selection) and self._search_once_booted(
                 selection, respected, budget
             )
-            if choices and any(booting[rows].any() for _, rows in choices):
+            if choices and self._uses_booting_nodes(choices):
                 is_selection = count_of(selection) < count_of(request.pod_sets)
                 hold = Hold(HoldKind.BOOTING, until)
                 return Allocation(SearchResult.PLACED, AssignmentKind.NOMINATE, choices, is_selection, hold=hold)

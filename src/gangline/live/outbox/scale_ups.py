@@ -1,4 +1,4 @@
-"""Carries out a plan's requests for nodes, and brings the autoscaler's refusals back to the gangs that they concern."""
+"""Carries out a plan's requests for nodes, and brings the autoscaler's answers back to the gangs that they concern."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from gangline.formats.kubernetes.kinds import POD
 from gangline.formats.kubernetes.scale_ups import CONDITION, condition_of
 from gangline.live import clock
 from gangline.live.api import Api
-from gangline.live.autoscalers import Refusals
+from gangline.live.autoscalers import GRANTS, REFUSALS, Answers
 from gangline.live.cache import Cache, WaitingPod
 from gangline.live.errors import ApiError
 from gangline.live.logs import log
@@ -23,6 +23,7 @@ from gangline.model.plans import NodeRequest, Plan
 from gangline.model.scale_ups import ScaleUp
 
 _REFUSALS_LAST = 600  # both autoscalers repeat one sooner than this
+_GRANT_FOLLOWS_SECONDS = 2  # Karpenter reports the pods that it refuses before those for which it adds nodes
 
 
 class ScaleUps:
@@ -36,6 +37,7 @@ class ScaleUps:
         self._carried: dict[WaitingPod, object] = {}  # the pods that we have written to, with each one's condition
         self._requests: tuple[NodeRequest, ...] | None = None
         self._refused: dict[str, float] = {}  # by UID: when the autoscaler last refused each of our own pods
+        self._refusals = asyncio.Queue[tuple[float, wire.Metadata, float]]()  # each begins with when it counts
         self._grows, self._has_stopped = asyncio.Event(), False
         self._has_news = asyncio.Event()
 
@@ -59,7 +61,12 @@ class ScaleUps:
                 tasks.create_task(part.deliver())
             tasks.create_task(self._pass_conditions_on())
             await self._grows.wait()
-            await Refusals(self._api, self._heard).listen()
+            tasks.create_task(Answers(self._api, GRANTS, self._heard_a_grant).listen())
+            tasks.create_task(Answers(self._api, REFUSALS, self._heard_a_refusal).listen())
+            while True:
+                due, pod, time = await self._refusals.get()
+                await asyncio.sleep(due - clock.monotonic())
+                self._note_a_refusal(pod, time)
 
     async def finish(self) -> None:
         """Removes the placeholders and the marks, since no leader may follow. One that does makes them again."""
@@ -91,17 +98,31 @@ class ScaleUps:
             await self._api.patch(f"{POD.path_of(pod.key)}/status", patch)
 
     def _amend(self, request: NodeRequest, change: Callable[[ScaleUp], ScaleUp]) -> None:
-        """Changes what a request's pod carries, unless something else has done so since the request was made."""
+        """Changes what a request's pod carries, unless the gang has moved on since the request was made."""
         waiting = self._cache.waiting.get(request.pod.key)
-        if waiting and request.scale_up and waiting.as_planned().scale_up == request.scale_up:
-            self._record(request.pod.key, change(request.scale_up))
+        was = waiting.as_planned().scale_up if waiting else None
+        if was and request.scale_up and _attempt(was) == _attempt(request.scale_up) and change(was) != was:
+            self._record(request.pod.key, change(was))
 
     def _ask_by_its_own_pods(self, request: NodeRequest) -> None:
         """Without placeholders, a gang whose pods are hidden would ask for nothing."""
         if request.scale_up and request.scale_up.key:
             self._amend(request, lambda was: replace(was, key="", domain="", is_last=True))
 
-    def _heard(self, pod: wire.Metadata, time: float) -> None:
+    def _heard_a_grant(self, pod: wire.Metadata, time: float) -> None:
+        request, waiting = self._placeholders.request_behind(pod), self._cache.waiting.get(pod.key)
+        member = request.pod if request else waiting.pod if waiting and waiting.pod.uid == pod.uid else None
+        planned = self._cache.engine.pods.get(member.key) if member else None
+        gang = self._cache.engine.waiting_gangs.get(planned.membership.gang) if planned else None
+        for carrier in gang.schedulable if gang and gang.scale_up and not gang.scale_up.is_granted else ():
+            if (was := carrier.scale_up) and time > was.since - 1 and not was.is_paused:
+                self._record(carrier.key, replace(was, is_granted=True))
+
+    def _heard_a_refusal(self, pod: wire.Metadata, time: float) -> None:
+        if pod.key in self._cache.waiting or pod.key in self._cache.signs.placeholders:
+            self._refusals.put_nowait((clock.monotonic() + _GRANT_FOLLOWS_SECONDS, pod, time))
+
+    def _note_a_refusal(self, pod: wire.Metadata, time: float) -> None:
         now, waiting = clock.now(), self._cache.waiting.get(pod.key)
         if time < now - _REFUSALS_LAST or not self._cache.engine.settings.cluster_grows:
             return
@@ -126,6 +147,11 @@ class ScaleUps:
             if refused > len(gang.schedulable) - gang.missing.total:
                 carrier = next((pod for pod in members if pod.scale_up), members[0])
                 self._record(carrier.key, replace(was, is_declined=True))
+
+
+def _attempt(scale_up: ScaleUp) -> ScaleUp:
+    """It less what the autoscaler has answered."""
+    return replace(scale_up, is_declined=False, is_granted=False)
 
 
 def _log(request: NodeRequest) -> None:
