@@ -74,3 +74,17 @@ kind: RoleBinding
 metadata: {name: gangline, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gangline}
 subjects: [{kind: ServiceAccount, name: gangline, namespace: kube-system}]
+---
+# To publish the settings, from which the other commands take theirs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gangline, namespace: kube-public}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gangline.kube-system.gangline], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gangline, namespace: kube-public}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gangline}
+subjects: [{kind: ServiceAccount, name: gangline, namespace: kube-system}]

@@ -44,6 +44,8 @@ cleanUp:
 rbac:
   # Further rules for the ClusterRole.
   extraRules: []
+  # The groups that may read Queues, Reservations, and the scheduler's settings and Lease.
+  readers: [system:authenticated]
 
 admission:
   # Holds gangline's own account to the fields of pods and jobs that an eviction changes, to placeholders, and to

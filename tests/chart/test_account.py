@@ -124,7 +124,7 @@ def test_a_row_of_the_settings_widens_the_role_and_the_policy_by_what_it_names()
     eviction = {"removeLabels": ["example.com/seen"], "suspend": {"kinds": ["Run"], "fields": ["spec.a.paused"]}}
     eviction["restart"] = {"kinds": ["Pool"], "status": {"phase": "Again"}}
     row = {"name": "Mine", "pods": ["mine"], "owner": "labels.mine", "kinds": kinds, "eviction": eviction}
-    manifests = render(settings={"workloads": [row]})
+    manifests = render(settings={"workloads": [row]}, rbac={"readers": []})
     (role,) = (each for each in manifests if each["kind"] == "ClusterRole")
     assert [rule for rule in role["rules"] if rule["apiGroups"] == ["example.com"]] == [
         {"apiGroups": ["example.com"], "resources": ["runs"], "verbs": ["get", "patch"]},

@@ -15,6 +15,10 @@ ON = {"enabled": True}
 EVERYTHING = {"serviceMonitor": ON, "prometheusRule": ON, "dashboard": ON, "admission": {"requireScheduler": ON}}
 
 
+def settings_file(manifests):
+    return only([each for each in manifests if "data" in each], "ConfigMap")["data"]["settings.yaml"]
+
+
 def only(manifests, kind):
     [found] = [manifest for manifest in manifests if manifest["kind"] == kind]
     return found
@@ -76,7 +80,7 @@ def test_values_reach_the_pod():
 
 def test_settings_reach_gangline_without_a_restart(default, tmp_path):
     def settings_of(manifests):
-        (tmp_path / "settings.yaml").write_text(only(manifests, "ConfigMap")["data"]["settings.yaml"])
+        (tmp_path / "settings.yaml").write_text(settings_file(manifests))
         return Settings(**read_changes(tmp_path / "settings.yaml"))
 
     changed = render(settings={"searchBudget": 20_000_000, "gpuResources": ["*/tpu"]})
@@ -91,7 +95,7 @@ def test_helm_takes_the_settings_that_gangline_does(tmp_path):
     built_in = yaml.safe_load(files("gangline.formats.workloads").joinpath("table.yaml").read_text())
     spellings = {"budgetGrace": 0, "searchBudget": "9", "pauseEvictions": "true", "maxEvictionsPerMinute": None}
     manifests = render(settings=example | spellings | {"workloads": built_in, "reserveHorizon": "1d1.5h"})
-    (tmp_path / "settings.yaml").write_text(only(manifests, "ConfigMap")["data"]["settings.yaml"])
+    (tmp_path / "settings.yaml").write_text(settings_file(manifests))
     read = Settings(**read_changes(tmp_path / "settings.yaml"))
     assert (read.budget_grace, read.search_budget, read.pause_evictions, read.reserve_horizon) == (0, 9, True, 91800)
 

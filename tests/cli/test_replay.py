@@ -62,7 +62,7 @@ def test_version_1_is_read_with_its_time_settings_and_memory():
 
 
 def test_version_1_is_read_with_every_kind_that_it_can_hold():
-    engine, _ = inputs.read(inputs.Source([str(EVERY_KIND)], None, None), {})
+    engine = inputs.read(inputs.Source([str(EVERY_KIND)], None, None), {}).engine
     assert len(engine.objects()) == len(json.loads(EVERY_KIND.read_text())["items"])
     assert as_json("plan", "-f", EVERY_KIND)["binds"]
 

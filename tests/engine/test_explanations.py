@@ -7,6 +7,8 @@ from gangline.render.reason_lines import details
 from tests.support.builders import apart, beside, gang, node, nodes, pod, pods, queue, spread
 from tests.support.planning import Planned
 
+NEVER = "it can never fit these nodes, even with nothing else running"
+
 
 def cures_of(planned, name):
     return list(cures(planned.why[name].fits[0]))
@@ -15,7 +17,7 @@ def cures_of(planned, name):
 def test_what_stops_a_gang_and_what_would_let_it_start():
     planned = Planned(nodes(5, gpu=8), nodes(12, "t", gpu=8, taints=["team=a:NoSchedule"]), gang("g", 8, gpu=8))
     assert planned.message("g-0") == (
-        "8 members need 8 nvidia.com/gpu each; 5/17 nodes fit: 12 had untolerated taint team=a:NoSchedule"
+        f"{NEVER}; 8 members need 8 nvidia.com/gpu each; 5/17 nodes fit: 12 had untolerated taint team=a:NoSchedule"
     )
     assert cures_of(planned, "g-0") == [
         "it tolerated team=a:NoSchedule",
@@ -92,7 +94,7 @@ def test_the_member_that_does_not_fit_is_the_one_named():
         node("n0", gpu=8), gang("g", 2, 3, part="w", gpu=4), gang("g", 1, 3, part="l", nodeSelector={"a": "b"})
     )
     assert planned.message("w-0") == (
-        "of the 3 that must start together, 1 member of role l needs a pod slot; 0/1 nodes fit: "
+        f"{NEVER}; of the 3 that must start together, 1 member of role l needs a pod slot; 0/1 nodes fit: "
         "1 didn't match Pod's node affinity/selector (a=b); no node has the label a=b"
     )
 

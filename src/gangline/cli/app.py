@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gangline.cli import options
-from gangline.formats.errors import InputError
+from gangline.formats.errors import ForbiddenError, InputError
 from gangline.formats.text import printable
 
 BAD_INPUT = 2
@@ -67,7 +67,8 @@ def plan(
 @app.command()
 def explain(
     name: Annotated[
-        str | None, typer.Argument(metavar="[POD or GANG]", help="NAME or NAMESPACE/NAME. Default: all that wait.")
+        str | None,
+        typer.Argument(metavar="[POD, GANG or JOB]", help="NAME, NAMESPACE/NAME or KIND/NAME. Default: all that wait."),
     ] = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Look in this namespace only.")] = None,
     files: options.Files = None,
@@ -85,7 +86,16 @@ def explain(
     from gangline.cli import explain_command, explain_output, inputs
 
     choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
-    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
+    source = inputs.Source(files, kubeconfig, context, with_files)
+    try:
+        loaded = inputs.load(source, choices, now)
+    except ForbiddenError:
+        if with_files or now:
+            raise
+        from gangline.cli import tenant_view
+
+        tenant_view.explain(source, choices, name, namespace, output is options.Format.JSON)
+        return
     loaded.engine.advance(loaded.now)
     asked = explain_command.select(loaded.engine, name, namespace)
     outcome = inputs.plan_for(loaded, explained={pod.membership.gang for pod in asked.pods})
@@ -136,8 +146,17 @@ def jobs(
     from gangline.model.listings import Filter
 
     choices = inputs.choices_from(config, scheduler_names, node_selector)
-    loaded = inputs.load(inputs.Source(files, kubeconfig, context, with_files), choices, now)
-    listing_commands.jobs(loaded, Filter(namespace, queue, user, model), forecast_time, output is options.Format.JSON)
+    source, wanted = inputs.Source(files, kubeconfig, context, with_files), Filter(namespace, queue, user, model)
+    try:
+        loaded = inputs.load(source, choices, now)
+    except ForbiddenError:
+        if with_files or now:
+            raise
+        from gangline.cli import tenant_view
+
+        tenant_view.jobs(source, choices, wanted, output is options.Format.JSON)
+        return
+    listing_commands.jobs(loaded, wanted, forecast_time, output is options.Format.JSON)
 
 
 @app.command()
@@ -239,7 +258,7 @@ def convert(
     from gangline.formats.kueue.objects import KueueObjects
 
     kueue = KueueObjects()
-    engine, _ = inputs.read(
+    engine, *_ = inputs.read(
         inputs.Source(files, kubeconfig, context), inputs.choices_from(config, None, None), kueue=kueue
     )
     (convert_output.print_json if output is options.Manifests.JSON else convert_output.print_yaml)(engine, kueue)

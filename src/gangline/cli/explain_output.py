@@ -7,11 +7,12 @@ import msgspec
 
 from gangline.cli.explain_command import Held, Selection, kueue_queue_of
 from gangline.cli.gang_tables import gathered, name_of, row_of
-from gangline.cli.inputs import Outcome
+from gangline.cli.inputs import NO_SCHEDULER, Outcome
 from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.api import Engine
 from gangline.formats.quantities import format_time
 from gangline.model import reasons
+from gangline.model.listings import Place
 from gangline.model.owners import Dialect, PodGroup
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import Phase, Pod
@@ -20,6 +21,7 @@ from gangline.model.reasons import Reason
 from gangline.render import messages
 from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
+from gangline.render.places import place_in_words
 from gangline.render.queue_messages import (
     cost_in_words,
     denials_in_words,
@@ -38,14 +40,13 @@ _CREATION_HINTS = {
 
 
 def print_json(outcome: Outcome, asked: Selection) -> None:
-    pods, groups, held = asked
+    pods = asked.pods
     engine, feasible = outcome.engine, dict[str, object]()
     waiting = {pod.key: pod for pod in pods if pod.waits and engine.is_ours(pod)}
     # We cannot tell where a pod fits that asks for what we do not understand.
     understood = (pod for pod in waiting.values() if not isinstance(pod.blocker, reasons.Unsupported))
     for alike, nodes in engine.feasible_nodes(understood):
         feasible |= dict.fromkeys((pod.key for pod in alike), msgspec.Raw(msgspec.json.encode(nodes)))
-    empty = [{"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(engine, g)} for g in groups]
     stalled = [
         {
             "gang": str(key),
@@ -58,35 +59,48 @@ def print_json(outcome: Outcome, asked: Selection) -> None:
     ]
     write_json(
         explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods})
-        | {"emptyGroups": empty, "stalled": stalled}
-        | {"held": [{"gang": job.key, "localQueue": job.local_queue, "message": _why_held(job)} for job in held]}
+        | without_pods_document(engine, asked)
+        | {"stalled": stalled, "schedulerRuns": outcome.scheduler_runs}
     )
 
 
+def without_pods_document(engine: Engine, asked: Selection) -> dict[str, object]:
+    return {
+        "emptyGroups": [
+            {"gang": str(g.gang), "minimum": g.minimum, "message": _emptiness(engine, g)} for g in asked.empty_groups
+        ],
+        "held": [{"gang": job.key, "localQueue": job.local_queue, "message": _why_held(job)} for job in asked.held],
+    }
+
+
+def without_pods(engine: Engine, asked: Selection) -> list[str]:
+    """A line for each PodGroup or job that has no pods."""
+    lines = [f"{group.gang}: {_emptiness(engine, group)}." for group in asked.empty_groups]
+    return lines + [f"{job.key}: {_why_held(job)}." for job in asked.held]
+
+
 def print_text(outcome: Outcome, asked: Selection) -> None:
-    pods, groups, held = asked
-    plan, engine = outcome.plan, outcome.engine
+    pods, plan, engine = asked.pods, outcome.plan, outcome.engine
+    would_start = (
+        "would start if a scheduler ran" if outcome.scheduler_runs is False else "would start in the next pass"
+    )
     entry_of = {pod.key: entry for entry in plan.waiting for pod in entry.pods}
     planned = {placement.pod.key: placement.node for placement in plan.binds + plan.nominations}
     victims = {eviction.pod.key: eviction for eviction in plan.evictions}
     fates = {key: f"would be {grounds_in_words(eviction)}" for key, eviction in victims.items()}
     incomplete = {gang.gang: gang for gang in plan.incomplete}
-    stalled = dict(engine.stalled_gangs)
+    stalled, places = dict(engine.stalled_gangs), engine.places_in_line(outcome.now)
     alike: dict[tuple[Hashable, Reason | None, str], list[Pod]] = {}
     for pod in pods:
         entry = entry_of.get(pod.key)
         alike.setdefault(
-            (row_of(pod), entry.reason if entry else None, fates.get(pod.key) or _state(engine, pod)), []
+            (row_of(pod), entry.reason if entry else None, fates.get(pod.key) or state_in_words(engine, pod)), []
         ).append(pod)
-    without_pods = [f"{group.gang}: {_emptiness(engine, group)}." for group in groups]
-    without_pods += [f"{job.key}: {_why_held(job)}." for job in held]
-    for line in without_pods:
+    for line in (first_lines := _first_lines(outcome, asked)):
         say(line)
-    if not pods and not without_pods:
-        say(f"No pod is waiting for {' or '.join(sorted(engine.settings.scheduler_names))}.")
     for number, ((_, reason, state), members) in enumerate(alike.items()):
         subject = f"{name_of(members)}: {counted(len(members), 'pod')}"
-        if number or without_pods:
+        if number or first_lines:
             say()
         if reason:
             say(f"{subject} waiting, {reason.code}")
@@ -95,13 +109,14 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
                 *details(reason),
                 *_circumstances(engine, members, planned),
                 *_reservation(members, entry_of),
+                *_place(places.get(members[0].membership.gang)),
                 *_evictions(plan, entry_of[members[0].key]),
                 *_moment_of_figures(plan, entry_of[members[0].key]),
             ):
                 say(f"  {line}")
         else:
             nodes = nodes_with_counts(node for pod in members if (node := pod.node or planned.get(pod.key)))
-            say(f"{subject} {state or 'would start in the next pass'}{f', on {nodes}' if nodes else ''}")
+            say(f"{subject} {state or would_start}{f', on {nodes}' if nodes else ''}")
             if evicted := [victims[pod.key] for pod in members if pod.key in victims]:
                 say(f"  {sentence(cost_in_words(evicted))}")
         if gang := incomplete.pop(members[0].membership.gang, None):
@@ -110,6 +125,15 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
             say(f"  It does no work: {stall_in_words(idle)}.")
         for line in _asides(outcome, members[0]):
             say(f"  {line}")
+
+
+def _first_lines(outcome: Outcome, asked: Selection) -> list[str]:
+    engine, lines = outcome.engine, without_pods(outcome.engine, asked)
+    if outcome.scheduler_runs is False and any(pod.waits and engine.is_ours(pod) for pod in asked.pods):
+        lines.append(f"{sentence(NO_SCHEDULER)} This is what would happen if one began now.")
+    if not asked.pods and not lines:
+        lines.append(f"No pod is waiting for {' or '.join(sorted(engine.settings.scheduler_names))}.")
+    return lines
 
 
 def _why_held(job: Held) -> str:
@@ -162,6 +186,11 @@ def _requests(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]
     yield from dict.fromkeys(sentence(shortfall_in_words(each, is_relative=True)) for each in shortfalls if each)
 
 
+def _place(place: Place | None) -> Iterator[str]:
+    if place and place.position > 1:
+        yield place_in_words(place)
+
+
 def _reservation(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:
     reserving = {entry.gang: entry.reserved for pod in members if (entry := entry_of[pod.key]).reserved}
     for gang, reserved in reserving.items():
@@ -193,7 +222,7 @@ def _moment_of_figures(plan: Plan, entry: Waiting) -> Iterator[str]:
         yield "Queues' use is counted after the next pass's starts and evictions; `gangline queues` shows it before."
 
 
-def _state(engine: Engine, pod: Pod) -> str:
+def state_in_words(engine: Engine, pod: Pod) -> str:
     """A pod's state in words. It is empty for one that waits for us."""
     if pod.phase is not Phase.ACTIVE:
         return pod.phase.name.lower()

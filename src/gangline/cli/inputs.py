@@ -5,8 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,6 +30,10 @@ from gangline.render.queue_messages import fault_in_words
 
 if TYPE_CHECKING:
     from gangline.formats.kueue.objects import KueueObjects
+    from gangline.live.api import Api
+    from gangline.live.credentials import CredentialSource
+
+NO_SCHEDULER = "no scheduler is running in this cluster, so nothing starts and nobody is evicted"
 
 _SAVED_KINDS = (
     "nodes,ns,queues,priorityclasses,jobs,deploy,sts,pdb,pods,"
@@ -47,6 +52,21 @@ class Source:
     context: str | None
     on_top: list[str] | None = None
 
+    @cached_property
+    def credentials(self) -> "CredentialSource":
+        """The same for every connection, since a kubeconfig may be a pipe."""
+        from gangline.live.credentials import CredentialSource
+
+        return CredentialSource(self.kubeconfig, self.context)
+
+
+class Read(NamedTuple):
+    """A cluster that has been read, with the heading of its snapshot."""
+
+    engine: Engine
+    snapshot: Heading | None = None
+    scheduler_runs: bool | None = None  # None for files, or where the user may not know
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -56,6 +76,7 @@ class Loaded:
     now: float
     seconds: float = 0
     memory: Memory = field(default_factory=Memory)
+    scheduler_runs: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +87,8 @@ class Outcome:
     plan: Plan
     load_seconds: float
     decide_seconds: float
+    now: float
+    scheduler_runs: bool | None
 
 
 def choices_from(
@@ -94,7 +117,7 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     with concerning("--now"):
         moment = parse_time(now) if now else None
     started = time.perf_counter()
-    engine, snapshot = read(source, choices, records)
+    engine, snapshot, scheduler_runs = read(source, choices, records)
     if source.on_top:
         for item in with_files(engine, source.on_top):
             engine.put(item)
@@ -105,18 +128,16 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     if moment is None:
         moment = snapshot.captured if snapshot else time.time() if source.files else _server_time()
     memory = snapshot.memory if snapshot else Memory()
-    return Loaded(engine, moment, time.perf_counter() - started, memory)
+    return Loaded(engine, moment, time.perf_counter() - started, memory, scheduler_runs)
 
 
-def read(
-    source: Source, choices: Choices, records: Records | None = None, kueue: "KueueObjects | None" = None
-) -> tuple[Engine, Heading | None]:
-    """The engine for a cluster, and the heading of its snapshot. `kueue` is filled with Kueue's quotas."""
+def read(source: Source, choices: Choices, records: Records | None = None, kueue: "KueueObjects | None" = None) -> Read:
+    """`kueue` is filled with Kueue's quotas."""
     if source.files and (source.kubeconfig or source.context):
         raise InputError("give either -f or --kubeconfig and --context, not both")
     settings = replace(Settings(), **choices)
     if not source.files:
-        return _from_cluster(source, settings, records, kueue), None
+        return _from_cluster(source, choices, records, kueue)
     files = ClusterFiles(source.files, choices, records=records, takes_others=kueue.take if kueue else None)
     for warning in files.warnings:
         warn(warning)
@@ -124,7 +145,7 @@ def read(
         settings = replace(files.snapshot.settings, **choices)
     if settings.cluster_grows is None and any(isinstance(each, Pod) and each.scale_up for each in files.objects):
         settings = replace(settings, cluster_grows=True)  # the scheduler that wrote to these pods had found so
-    return Engine(settings, files.objects), files.snapshot
+    return Read(Engine(settings, files.objects), files.snapshot)
 
 
 def with_files(engine: Engine, paths: Sequence[str]) -> list[ClusterObject]:
@@ -139,7 +160,7 @@ def plan_for(loaded: Loaded, settled: bool = False, explained: Container[GangId]
     plan = plan_of(loaded, settled, explained)
     seconds = time.perf_counter() - started
     warn_about(loaded.engine, plan)
-    return Outcome(loaded.engine, plan, loaded.seconds, seconds)
+    return Outcome(loaded.engine, plan, loaded.seconds, seconds, loaded.now, loaded.scheduler_runs)
 
 
 def plan_of(loaded: Loaded, settled: bool = False, explained: Container[GangId] = ()) -> Plan:
@@ -178,19 +199,36 @@ def _server_time() -> float:
     return clock.now()
 
 
-def _from_cluster(source: Source, settings: Settings, records: Records | None, kueue: "KueueObjects | None") -> Engine:
-    from gangline.live import api, autoscalers, cache, credentials, informers, loop
+async def settings_in_force(connection: "Api", choices: Choices) -> tuple[Settings, bool | None]:
+    """The running scheduler's settings, with the choices laid over them, and whether one runs at all."""
+    from gangline.live.publication import read_published, running_for
+
+    published = await read_published(connection)
+    if not (running := running_for(published or [], choices)):
+        return replace(Settings(), **choices), None if published is None else False
+    chosen, *others = running
+    if others:
+        names = ", ".join(sorted(chosen.settings.scheduler_names))
+        warn(f"this is about {names}, of {len(running)} schedulers; choose with --scheduler-name or --node-selector")
+    if unknown := ", ".join(chosen.unknown_settings):
+        warn(f"this gangline lacks the scheduler's settings {unknown[:200]}, so its plan may differ")
+    return replace(chosen.settings, **choices), True
+
+
+def _from_cluster(source: Source, choices: Choices, records: Records | None, kueue: "KueueObjects | None") -> Read:
+    from gangline.live import api, autoscalers, cache, informers, loop
     from gangline.live.kueue import read_kueue
 
-    async def listed() -> Engine:
-        known = cache.Cache(Engine(settings), records)
-        async with api.connect(credentials.CredentialSource(source.kubeconfig, source.context)) as connection:
+    async def listed() -> Read:
+        async with api.connect(source.credentials) as connection:
+            settings, runs = await settings_in_force(connection, choices)
+            known = cache.Cache(Engine(settings), records)
             await informers.Informers(connection, known).read()
             if kueue:
                 await read_kueue(connection, kueue)
             is_asked = any(each.pod.scale_up for each in known.waiting.values())
             if settings.cluster_grows is None and (is_asked or await autoscalers.AutoscalerSearch(connection).look()):
-                return known.rebuilt(replace(settings, cluster_grows=True))
-        return known.engine
+                return Read(known.rebuilt(replace(settings, cluster_grows=True)), None, runs)
+        return Read(known.engine, None, runs)
 
     return loop.run(listed())

@@ -26,13 +26,19 @@ def jobs(loaded: inputs.Loaded, wanted: Filter, forecast_time: str, as_json: boo
     engine, now = loaded.engine, loaded.now
     plan = inputs.plan_for(loaded).plan
     every = with_reasons(engine.job_statuses(now), plan)
-    shown = list(filter(_resolved(wanted, engine, {job.queue for job in every}).takes_job, every))
+    shown = list(filter(resolved(wanted, engine, {job.queue for job in every}).takes_job, every))
     future = Forecast({})
     if any(job.waits for job in shown):
         gc.enable()
         future = forecast(engine, plan, now, seconds, time.process_time)
     if seconds and future.is_cut_short and any(job.waits and job.gang not in future.starts for job in shown):
         warn("some starts lie further ahead than there was time to look; a longer --forecast-time may find them")
+    if loaded.scheduler_runs is False:
+        warn(f"{inputs.NO_SCHEDULER}; the starts are those that would follow if one began now")
+    print_jobs(shown, future, now, wanted, as_json)
+
+
+def print_jobs(shown: list[JobStatus], future: Forecast, now: float, wanted: Filter, as_json: bool) -> None:
     if as_json:
         write_json(jobs_document(shown, future.starts, future.rough_from))
     elif not shown:
@@ -44,7 +50,7 @@ def jobs(loaded: inputs.Loaded, wanted: Filter, forecast_time: str, as_json: boo
 
 def nodes(loaded: inputs.Loaded, wanted: Filter, as_json: bool) -> None:
     every = loaded.engine.node_statuses(loaded.now)
-    wanted = _resolved(wanted, loaded.engine, {each.queue for node in every for each in node.holders})
+    wanted = resolved(wanted, loaded.engine, {each.queue for node in every for each in node.holders})
     shown = list(filter(wanted.takes_node, every))
     if as_json:
         write_json(nodes_document(shown))
@@ -72,7 +78,7 @@ def nodes(loaded: inputs.Loaded, wanted: Filter, as_json: bool) -> None:
         say(f"{f'{model}: ' * bool(model)}{free[model]} of {gpus[model]} GPUs free; {whole} wholly free")
 
 
-def _resolved(wanted: Filter, engine: Engine, named_queues: Collection[str]) -> Filter:
+def resolved(wanted: Filter, engine: Engine, named_queues: Collection[str]) -> Filter:
     """The filter with the queues below its own. Warns of a queue or a model that does not exist."""
     models = {engine.model_of(node.name) for node in engine.nodes()} - {""} if wanted.model else set()
     queues = {*engine.queues, *named_queues, DEFAULT_QUEUE}

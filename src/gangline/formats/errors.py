@@ -8,6 +8,10 @@ class InputError(Exception):
     """Something that the user gave us cannot be used. The message says what, and is shown with no traceback."""
 
 
+class ForbiddenError(InputError):
+    """The API server does not let this user read the whole cluster."""
+
+
 @contextmanager
 def concerning(subject: object) -> Iterator[None]:
     """Begins an InputError's message with the flag, file or field at fault. Too slow for each object of a dump."""

@@ -63,6 +63,7 @@ class WaitingPod:
     own_marks: tuple[str, ...] = ()  # the annotations for autoscalers that it has set itself
     tenant: str = ""  # whose share of the outbox its requests take
     wanted: SchedulingStatus | None = None
+    shows_its_place: bool = False  # its message ends with its gang's place in line
     status_written: float = -math.inf
     status_rewrites: int = 0  # for new numbers, since its reason last changed
     status_retry_at: float = -math.inf

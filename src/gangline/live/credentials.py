@@ -46,13 +46,20 @@ class CredentialSource:
 
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         self._kubeconfig, self._context = Kubeconfig(kubeconfig), context
-        self._is_in_pod = False
+        self._is_in_pod, self._namespace = False, ""
         self._plugin = ExecPlugin()
+
+    @property
+    def namespace(self) -> str:
+        """The one that kubectl would use, once the credentials have been loaded."""
+        if self._is_in_pod:
+            return _read("namespace", str(SERVICE_ACCOUNT / "namespace")).decode(errors="replace").strip()
+        return self._namespace or "default"
 
     async def load(self, refused: Credentials | None = None) -> Credentials:
         """Reads the files again. An exec plugin is run again only if its answer has expired, or is the one refused."""
         if not self._is_in_pod and (selection := self._kubeconfig.select(self._context)):
-            self._context = selection.context
+            self._context, self._namespace = selection.context, selection.namespace
             with concerning(f"{self._kubeconfig} cannot be used"):
                 return await self._credentials(selection.cluster, selection.user, refused)
         host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")

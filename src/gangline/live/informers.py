@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from gangline.formats.errors import InputError
+from gangline.formats.errors import ForbiddenError, InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import (
     JOB,
@@ -214,7 +214,8 @@ class Informers:
     def _refusal(self, what: str, error: ApiError) -> InputError:
         if error.status == NO_ANSWER:
             return InputError(f"cannot reach the API server at {self._api.server}: {error}")
-        return InputError(f"cannot list {what} at {self._api.server}: {error}")
+        kind = ForbiddenError if error.status == HTTPStatus.FORBIDDEN else InputError
+        return kind(f"cannot list {what} at {self._api.server}: {error}")
 
 
 async def _all_of(lists: Iterable[Awaitable[object]]) -> None:

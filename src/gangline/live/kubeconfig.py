@@ -80,6 +80,7 @@ class Cluster(Struct, rename="kebab"):
 class _Context(Struct):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class _Named(Struct):
@@ -101,11 +102,12 @@ class _File(Struct, rename="kebab"):
 
 
 class Selection(NamedTuple):
-    """A context's name, cluster and user. Their paths are absolute."""
+    """A context's name, cluster, user and namespace. Their paths are absolute."""
 
     context: str
     cluster: Cluster
     user: User
+    namespace: str
 
 
 class Kubeconfig:
@@ -137,7 +139,7 @@ class Kubeconfig:
             users = [file.users for file in files]
             if cluster.server.startswith("http://") or not chosen.user:  # as through `kubectl proxy`: it needs none
                 users.append([_Named(chosen.user)])
-            return Selection(name, cluster, _first("user", chosen.user, users).user)
+            return Selection(name, cluster, _first("user", chosen.user, users).user, chosen.namespace)
 
     def why_nothing_is_selected(self) -> str:
         if all(map(_is_missing, self._paths)):

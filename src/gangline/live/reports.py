@@ -33,6 +33,7 @@ class Reports:
             self._report_stalled,
             self._report_groups,
             self._report_ignored,
+            self._report_places,
         )
         self._has_news = {report: asyncio.Event() for report in reports}
 
@@ -95,6 +96,10 @@ class Reports:
     async def _report_groups(self) -> None:
         if self._outbox:
             self._outbox.group_statuses.submit(self._cache.engine)
+
+    async def _report_places(self) -> None:
+        if self._outbox:
+            await self._outbox.follow_the_line()
 
     async def _report_ignored(self) -> None:
         self._decisions.record_ignored(self._cache.engine.ignored_fields())

@@ -18,6 +18,7 @@ from gangline.live.lease import Lease, default_lease
 from gangline.live.logs import log
 from gangline.live.loop import until_set
 from gangline.live.outbox import Outbox
+from gangline.live.publication import publish
 from gangline.live.recorder import Recorder
 from gangline.live.settings_file import follow_settings
 from gangline.live.skew import log_skew
@@ -121,14 +122,20 @@ class Scheduler:
         try:
             async with asyncio.TaskGroup() as tasks:
                 beside = tasks.create_task(leader.keep())
+                publishing = tasks.create_task(self._publish(lease))
                 await self._run_passes(leader)
                 beside.cancel()
+                publishing.cancel()
         finally:
             self._leader = None
             leader.end()
         log.error("lost the lease, and stopped writing")
         cache.drop_overlays()
         cache.engine.forget_passes()
+
+    async def _publish(self, lease: str) -> None:
+        if not self._dry_run:
+            await publish(self._api, lease, self._lease is not None, lambda: self._cache.engine.settings)
 
     async def _run_passes(self, leader: Leader) -> None:
         """Runs passes until the lease is lost."""

@@ -6,6 +6,15 @@ from msgspec import Struct
 
 from gangline.model.pods import GangId
 
+UNKNOWN_POSITION = 0  # it waits, but its pods do not say where
+
+
+class Place(Struct, frozen=True, gc=False):
+    """A waiting gang's place in line, among those that wait in its queue, from 1."""
+
+    queue: str
+    position: int
+
 
 class JobStatus(Struct, frozen=True, gc=False, array_like=True):
     """A gang that runs or waits: a row of `gangline jobs`."""

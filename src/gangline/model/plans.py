@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.pods import GangId, Pod
-from gangline.model.reasons import Denial, Reason
+from gangline.model.reasons import Denial, DenialKind, Reason
 from gangline.model.scale_ups import Placeholders, ScaleUp, Shortfall
 from gangline.model.volumes import Volume, VolumeClaim
 
@@ -36,6 +36,8 @@ class Waiting(Struct, frozen=True):
     denials: tuple[tuple[Denial, int], ...] = ()
     reserved: Reserved | None = None
     shortfall: Shortfall | None = None
+    # The commonest of those denials on a few nodes. A live pass gives them, for users who can read only their pods.
+    sampled_denials: tuple[DenialKind, ...] = ()
 
 
 class EvictionReason(StrEnum):

@@ -56,12 +56,29 @@ class Cause(Struct, frozen=True, order=True):
     kind: CauseKind
     subject: str = ""  # the taint, resource, port, topology key or gang
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether it is a node's state that usually ends: a cordon, a rest, a Reservation, or a condition's taint."""
+        is_condition = self.kind is CauseKind.TAINT and self.subject.startswith("node.kubernetes.io/")
+        return is_condition or self.kind in (CauseKind.CORDON, CauseKind.RESTING, CauseKind.DATED, CauseKind.DATED_SOON)
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether it only says that the pod, or this scheduler, was never meant for the node."""
+        return self.kind in (CauseKind.POOL, CauseKind.NODE_SELECTOR, CauseKind.NODE_AFFINITY)
+
 
 class Obstacle(Struct, frozen=True):
     """The nodes that exactly these causes keep a member off."""
 
     causes: tuple[Cause, ...]
     nodes: int
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether these nodes are out for a while, and might otherwise suit."""
+        unsuited = (cause.is_selection or cause.kind is CauseKind.TOO_SMALL for cause in self.causes)
+        return any(cause.is_passing for cause in self.causes) and not any(unsuited)
 
 
 class Remedy(Struct, frozen=True):
@@ -153,7 +170,8 @@ class Unschedulable(Reason, frozen=True):
     all_within: str = ""  # a label on which all the parts must agree with each other
     is_elastic: bool = False  # these are members above the minimum, which runs or has room
     blocked: BlockedClaim | None = None  # no further node would help
-    held_back: "Denial | None" = None  # a setting keeps it from evicting
+    never_fits: bool = False  # not even on these nodes with nothing else running
+    held_back: "Denial | None" = None  # a setting, or its queue's use, keeps it from evicting anybody
     capped: "tuple[OverLimit, ...]" = ()  # what keeps it off other GPU models
     # With either of these, no node is diagnosed:
     hold: Hold | None = None

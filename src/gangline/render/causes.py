@@ -116,13 +116,13 @@ _CURES = {
 }
 
 
-def nodes_with(causes: Sequence[Cause], nodes: int) -> str:
-    """So many nodes and all that closes them, as in `3 Insufficient nvidia.com/gpu`."""
+def nodes_with(causes: Sequence[Cause], nodes: int, joined_by: str = "and") -> str:
+    """So many nodes and all that keeps a pod off them, as in `3 Insufficient nvidia.com/gpu`."""
     others = [cause for cause in causes if not _is_pod_slots(cause)]
     phrases = _phrases(others, _OF_NODES) + [_NO_POD_SLOT] * any(map(_is_pod_slots, causes))
     if nodes == 1:
         phrases = [phrase.replace("were", "was", phrase.startswith("were ")) for phrase in phrases]
-    return f"{nodes} {' and '.join(phrases)}"
+    return f"{nodes} {f' {joined_by} '.join(phrases)}"
 
 
 def causes_in_words(causes: Iterable[Cause]) -> str:

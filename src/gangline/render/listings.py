@@ -16,7 +16,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
-    """The gangs with why their pods wait: those that wait first, by queue and place in line, and then by start."""
+    """The gangs with why their pods wait, in the order of a listing."""
     entries: dict[GangId, Waiting] = {}
     for entry in plan.waiting:
         if entry.gang not in entries or len(entry.pods) > len(entries[entry.gang].pods):
@@ -27,7 +27,12 @@ def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
         else job
         for job in jobs
     )
-    return sorted(told, key=lambda job: (not job.waits, job.queue, job.position or job.started or 0, job.gang))
+    return in_listing_order(told)
+
+
+def in_listing_order(jobs: Iterable[JobStatus]) -> list[JobStatus]:
+    """Those that wait first, by queue and place in line, and then the others by their start."""
+    return sorted(jobs, key=lambda job: (not job.waits, job.queue, job.position or job.started or 0, job.gang))
 
 
 def jobs_document(jobs: Iterable[JobStatus], starts: Mapping[GangId, float], rough_from: float | None) -> Document:
@@ -83,7 +88,7 @@ def _job(job: JobStatus, start: float | None) -> Document:
         "state": "Waiting" if job.waits else "Running",
         "gpus": number(job.gpus),
         "model": model_in_words(job) or None,
-        "position": job.position,
+        "position": job.position or None,
         "expectedStart": time_or_null(start if job.waits else None),
         "reason": job.reason,
         "message": job.message or None,

@@ -9,7 +9,8 @@ from gangline.model.plans import Reserved, Waiting
 from gangline.model.reasons import Cause, CauseKind, ClaimTrouble, Fit, HoldKind, Reason, Unschedulable
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 from gangline.render.causes import causes_in_words, cure_of, listed, nodes_with
-from gangline.render.queue_messages import held_back_in_words, queue_message
+from gangline.render.others_names import without_others_names
+from gangline.render.queue_messages import are_ordinary, held_back_in_words, queue_message, sampled_in_words
 from gangline.render.scale_ups import shortfall_in_words
 
 _OBSTACLES_IN_A_MESSAGE = 3
@@ -28,14 +29,30 @@ _HOLDS = {
 }
 
 
-def waiting_message(entry: Waiting) -> str:
+def waiting_message(entry: Waiting, for_its_namespace: bool = False) -> str:
     """Why these pods wait, and what is asked or reserved for them.
 
-    That comes first, since a long message is cut on a pod.
+    The cause that matters most comes first. The count of nodes comes late, since a long message is cut on a pod.
     """
+    reason, sampled = cause_of(entry.reason), sampled_in_words(entry.sampled_denials)
     asked = [shortfall_in_words(entry.shortfall)] if entry.shortfall else []
     reserved = [reserved_in_words(entry.reserved)] if entry.reserved else []
-    return "; ".join([*asked, *reserved, message(entry.reason)])
+    if not isinstance(reason, Unschedulable):
+        return "; ".join([*asked, message(reason), *reserved])
+    if for_its_namespace:
+        reason = without_others_names(reason, entry.gang.namespace)
+    first, last = ([], sampled) if are_ordinary(entry.sampled_denials) else (sampled, [])
+    return "; ".join(
+        [*asked, *main_cause(reason), *first, *reserved, _unschedulable(reason), *other_models(reason), *last]
+    )
+
+
+def main_cause(reason: Unschedulable) -> Iterator[str]:
+    """What matters more than the count of nodes, if anything does."""
+    if reason.never_fits:
+        yield f"{'these pods' if reason.is_elastic else 'it'} can never fit these nodes, even with nothing else running"
+    elif reason.held_back:
+        yield held_back_in_words(reason.held_back)
 
 
 def reserved_in_words(reserved: Reserved) -> str:
@@ -46,8 +63,7 @@ def reserved_in_words(reserved: Reserved) -> str:
 def message(reason: Reason) -> str:
     match reason := cause_of(reason):
         case Unschedulable():
-            held_back = [held_back_in_words(reason.held_back)] if reason.held_back else []
-            return "; ".join([_unschedulable(reason), *other_models(reason), *held_back])
+            return "; ".join([*main_cause(reason), _unschedulable(reason), *other_models(reason)])
         case reasons.WaitingForRoom(nodes):
             return f"room is held on {counted(nodes, 'node')}; it starts once the pods in its way have terminated"
         case reasons.WaitingForMembers(evicted=True):
@@ -105,10 +121,15 @@ def room(fit: Fit, cluster_nodes: int) -> str:
 
 
 def obstacles(fit: Fit, most: int) -> Iterator[str]:
-    for obstacle in fit.obstacles[:most]:
+    """What keeps a member off the other nodes. Those that it never selected share the last clause."""
+    selected = [each for each in fit.obstacles if not any(cause.is_selection for cause in each.causes)]
+    for obstacle in selected[:most]:
         yield nodes_with(_without_echo(obstacle.causes, CauseKind.TOPOLOGY, of=CauseKind.MISSING_LABEL), obstacle.nodes)
-    if rest := sum(obstacle.nodes for obstacle in fit.obstacles[most:]):
+    if rest := sum(obstacle.nodes for obstacle in selected[most:]):
         yield f"{rest} didn't fit for other reasons"
+    if others := [each for each in fit.obstacles if each not in selected]:
+        causes = sorted({cause for each in others for cause in each.causes if cause.is_selection})
+        yield nodes_with(causes, sum(each.nodes for each in others), joined_by="or")
 
 
 def unmatched(fit: Fit, cluster_nodes: int) -> Iterator[str]:
@@ -195,10 +216,10 @@ def _unschedulable(reason: Unschedulable) -> str:
     if not short:
         return together(reason)
     fit = short[0]
-    closed = ", ".join(obstacles(fit, _OBSTACLES_IN_A_MESSAGE))
+    others = ", ".join(obstacles(fit, _OBSTACLES_IN_A_MESSAGE))
     parts = [
         need(fit, reason.is_elastic),
-        room(fit, reason.cluster_nodes) + f": {closed}" * bool(closed),
+        room(fit, reason.cluster_nodes) + f": {others}" * bool(others),
         *unmatched(fit, reason.cluster_nodes),
         *rests(fit, 1),
     ]

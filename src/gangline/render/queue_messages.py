@@ -54,6 +54,27 @@ _DENIALS = {
     DenialKind.DELETE_REFUSED: "cannot be deleted: the API server refuses",
     DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
 }
+_IN_BRIEF = {
+    DenialKind.NONE: "could go but would not make enough room",
+    DenialKind.WOULD_LOSE_ROOM: "hold room that would be taken from it again",
+    DenialKind.PREEMPTOR_ABOVE_SHARE: "could go only for a queue that is within its share",
+    DenialKind.NOTHING_GOVERNED: "could go only for a resource that quotas govern",
+    DenialKind.WITHIN_QUOTA: "are within their queue's quota",
+    DenialKind.AT_FAIR_SHARE: "are within their queue's fair share",
+    DenialKind.USES_NOTHING_COMPARED: "use none of what its quota covers",
+    DenialKind.NOT_RECLAIMABLE: "are in a queue that is not reclaimable",
+    DenialKind.QUEUE_GONE: "are in a queue that is gone",
+    DenialKind.PRIORITY: "have the same or a higher priority",
+    DenialKind.LOSS_BUDGET: "would lose more work than its wait allows so far",
+    DenialKind.MIN_RUNTIME: "are within their queue's minRuntime",
+    DenialKind.ON_A_RESERVATION: "are on nodes that a Reservation gives to their queue",
+    DenialKind.NOT_PREEMPTIBLE: "are not preemptible",
+    DenialKind.SYSTEM: "are system pods",
+    DenialKind.OUTSIDE: "also run outside this scheduler's pool",
+    DenialKind.DISRUPTION_BUDGET: "are kept by a PodDisruptionBudget",
+    DenialKind.DELETE_REFUSED: "cannot be deleted",
+    DenialKind.OTHER_SCHEDULER: "belong to another scheduler",
+}
 _UNDECIDED = "of queue {subject} could be evicted, but the search gave up before it knew whether that would help"
 _UNTIL = {
     DenialKind.DISRUPTION_BUDGET: ", at least until budgetGrace ends at {until}",
@@ -129,7 +150,24 @@ def _denial_in_words(denial: Denial, pods: int, uses: Sequence[float], search_ga
 
 
 def held_back_in_words(bar: Denial) -> str:
-    return _DENIALS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
+    if bar.kind is not DenialKind.PREEMPTOR_ABOVE_SHARE:
+        return _DENIALS[bar.kind].replace("stay,", "nobody is evicted for it,").format(until=format_time(bar.until))
+    use, quota, share = (format_amount(bar.resource, amount) for amount in (bar.use, bar.quota, bar.share))
+    figures = f"{use} {bar.resource}; quota {quota}, fair share {share}"
+    return f"queue {bar.subject} is above its share with this gang ({figures}); nothing may be evicted for it"
+
+
+def sampled_in_words(kinds: Sequence[DenialKind]) -> list[str]:
+    """Why nothing is evicted for a gang, in one clause or none. It names nobody, since any tenant may read it."""
+    if DenialKind.NEVER_PREEMPTS in kinds:
+        return [held_back_in_words(Denial(DenialKind.NEVER_PREEMPTS))]
+    phrases = list(dict.fromkeys(_IN_BRIEF[kind] for kind in kinds if kind in _IN_BRIEF))
+    return [f"nothing is evicted for it, since pods in its way {', or '.join(phrases)}"] * bool(phrases)
+
+
+def are_ordinary(kinds: Sequence[DenialKind]) -> bool:
+    """Whether these say only that the cluster is full."""
+    return set(kinds) <= {DenialKind.PRIORITY, DenialKind.OTHER_SCHEDULER, DenialKind.SYSTEM}
 
 
 def eviction_in_words(eviction: Eviction) -> str:

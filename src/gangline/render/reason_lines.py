@@ -24,6 +24,7 @@ def details(reason: Reason) -> Iterator[str]:
         yield sentence(messages.message(reason))
         yield from _advice(reason)
         return
+    yield from map(sentence, messages.main_cause(reason))
     short = [fit for fit in reason.fits if fit.room < fit.members]
     if reason.is_elastic:
         yield "These are elastic pods. Each starts after the gang's minimum, when there is room for it."

@@ -30,7 +30,7 @@ from gangline.engine.scheduling.run import PassLoop, run_pass
 from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
 from gangline.model.dated import ReservationStatus
-from gangline.model.listings import JobStatus, NodeStatus
+from gangline.model.listings import JobStatus, NodeStatus, Place
 from gangline.model.names import natural_order
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId, Pod
@@ -162,6 +162,10 @@ class Engine(Lookups):
         self._cluster.advance(now)
         return list(listings.job_statuses(self._cluster))
 
+    def places_in_line(self, now: float) -> dict[GangId, Place]:
+        self._cluster.advance(now)
+        return listings.places_in_line(self._cluster)
+
     def node_statuses(self, now: float) -> list[NodeStatus]:
         """The nodes of the pool, with node-2 before node-10."""
         self._cluster.advance(now)
@@ -237,7 +241,7 @@ def _revised_refusals(memory: _Memory, context: PassContext) -> Refusals:
 def _with_reasons(
     plan: Plan, loop: PassLoop, memory: _Memory, explain: Container[GangId], reasons: Reasons, budget: PassBudget | None
 ) -> Plan:
-    context, news, explainer = loop.context, memory.news, Explainer(loop, explain, memory.outlook.revise)
+    context, news, explainer = loop.context, memory.news, Explainer(loop, explain, memory.outlook.revise, bool(budget))
     plan, doubted = memory.outlook.update(loop, plan)
     news.doubt(doubted)
     if reasons is Reasons.ALL:

@@ -12,7 +12,7 @@ from gangline.engine.plugins.packing import free_gpus, installed_gpus
 from gangline.engine.tables.capacity import is_down
 from gangline.model.gangs import Gang, order_of
 from gangline.model.gpus import part_of_a_card
-from gangline.model.listings import Holder, JobStatus, NodeState, NodeStatus
+from gangline.model.listings import Holder, JobStatus, NodeState, NodeStatus, Place
 from gangline.model.nodes import Node
 from gangline.model.pods import GangId, Pod
 
@@ -25,9 +25,19 @@ def cards_of(cluster: ClusterState, pod: Pod) -> float:
     return sum(amount for _, amount in asked)
 
 
+def places_in_line(cluster: ClusterState) -> dict[GangId, Place]:
+    """The place of each gang whose minimum waits."""
+    in_line, places = Counter[str](), {}
+    for gang in sorted(cluster.gang_index.waiting.values(), key=order_of):
+        if (not gang.running or gang.is_incomplete) and not all(pod.is_placeholder for pod in gang.waiting()):
+            in_line[gang.queue] += 1
+            places[gang.id] = Place(gang.queue, in_line[gang.queue])
+    return places
+
+
 def job_statuses(cluster: ClusterState) -> Iterator[JobStatus]:
     """Our gangs, in their order within each queue."""
-    nodes, in_line = cluster.nodes, Counter[str]()
+    nodes, places = cluster.nodes, places_in_line(cluster)
     with_gpus = nodes.in_pool() & (installed_gpus(nodes) > 0)
     of_model = {model: nodes.models().among((model,)) & with_gpus for model in sorted(filter(None, nodes.gpu_models))}
     of_model = {model: rows for model, rows in of_model.items() if rows.any()}
@@ -42,8 +52,7 @@ def job_statuses(cluster: ClusterState) -> Iterator[JobStatus]:
         waiting = [pod for pod in gang.waiting() if not pod.is_placeholder]
         if not waiting and not gang.running:
             continue
-        waits = bool(waiting) and (not gang.running or gang.is_incomplete)
-        in_line[gang.queue] += waits
+        waits = gang.id in places
         cards = [cards_of(cluster, pod) for pod in gang.running]
         models = {model_on.get(pod.node, "") for pod, held in zip(gang.running, cards, strict=True) if held} - {""}
         if waits:
@@ -63,7 +72,7 @@ def job_statuses(cluster: ClusterState) -> Iterator[JobStatus]:
             _finite(gang.created),
             _finite(min((pod.started for pod in gang.running), default=math.inf)),
             _declared_end(gang),
-            in_line[gang.queue] if waits else None,
+            places[gang.id].position if waits else None,
             not gang.protection,
             (gang.running or waiting)[0].job_key,
         )

@@ -17,9 +17,10 @@ from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.dated import ways_to_start
 from gangline.engine.placement.diagnosis import diagnose
+from gangline.engine.placement.empty import viable_when_empty
 from gangline.engine.placement.search import SearchResult
 from gangline.engine.placement.variants import least_charge
-from gangline.engine.preemption.denials import count_denials
+from gangline.engine.preemption.denials import above_its_share, count_denials
 from gangline.engine.preemption.victim_set import PAUSED, VictimSet
 from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.scheduling.run import PassLoop
@@ -42,12 +43,17 @@ from gangline.model.reasons import (
 # Has the last word on a gang's reasons. The flag says that their numbers are not needed.
 Revise = Callable[[GangState, list[Waiting], bool], Iterable[Waiting]]
 
+_NODES_IN_A_SAMPLE, _DENIALS_IN_A_SAMPLE = 12, 3
+
 
 class Explainer:
-    """Gives the reasons at the end of one pass. For the gangs in `explained`, it also says why nobody is evicted."""
+    """Gives the reasons at the end of one pass.
 
-    def __init__(self, loop: PassLoop, explained: Container[GangId], revise: Revise) -> None:
-        self._revise = revise
+    For the gangs in `explained` it also says why nobody is evicted, and if it `samples` it says so roughly for all.
+    """
+
+    def __init__(self, loop: PassLoop, explained: Container[GangId], revise: Revise, samples: bool) -> None:
+        self._revise, self._samples = revise, samples
         self.reserved = loop.reservations.summary()
         self._loop, self._context, self._explained = loop, loop.context, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
@@ -68,10 +74,11 @@ class Explainer:
         return tuple((len(each.pods), _without_numbers(each.reason), each.reserved, each.shortfall) for each in entries)
 
     def cap_named(self, key: ClassKey) -> Hashable:
-        """The cap that is the reason of a parked class, if any is."""
+        """The cap that is the reason of a parked class, if any is, and whether its queue is above its share."""
         quota, variants = self._context.quota, key.variants(self._context.cluster)
-        excesses = (self._cap(QuotaRequest(quota, each.request, each.least_charge)) for each in variants)
-        return tuple(excess and _without_numbers(excess) for excess in excesses)
+        requests = [QuotaRequest(quota, each.request, each.least_charge) for each in variants]
+        excesses = map(self._cap, requests)
+        return tuple(excess and _without_numbers(excess) for excess in excesses), bool(self._above_share(requests))
 
     def _cap(self, request: QuotaRequest) -> OverLimit | None:
         """The first cap that is exceeded. Others' reserve counts only where there is room but for it."""
@@ -131,7 +138,20 @@ class Explainer:
             _in_order(state, (pod for pods in members.values() for pod in pods)),
             reason,
             tuple(sorted(denials.items())),
+            sampled_denials=self._sample(state, reason, variants) if could_evict and self._samples else (),
         )
+
+    def _sample(self, state: GangState, reason: Reason, variants: list[QuotaRequest]) -> tuple[DenialKind, ...]:
+        if self._is_brief or not isinstance(reason, Unschedulable) or not reason.fits:
+            return ()
+        if reason.never_fits or reason.held_back or reason.blocked:
+            return ()
+        kinds = Counter[DenialKind]()
+        for request in variants:
+            nodes = max(_NODES_IN_A_SAMPLE // len(variants), 1)
+            for denial, pods in self._why_none_is_evicted(state, request, nodes).items():
+                kinds[denial.kind] += pods
+        return tuple(sorted(kinds, key=lambda kind: (-kinds[kind], kind))[:_DENIALS_IN_A_SAMPLE])
 
     def _reason(
         self, state: GangState, members: Members, gang: GangRequest, variants: list[QuotaRequest], is_unique: bool
@@ -156,6 +176,8 @@ class Explainer:
         diagnosis = self._naming_a_claim(self._diagnosis(state, shown, is_unique), members)
         if capped and not self._is_brief:
             diagnosis = replace(diagnosis, capped=capped)
+        if not self._is_brief and self._never_fits(gang, diagnosis):
+            return replace(diagnosis, never_fits=True)
         if state.postponed:
             return replace(diagnosis, held_back=state.postponed)
         pause = state.pause if state.result else None
@@ -165,7 +187,26 @@ class Explainer:
             and any(any(policy_for(self._context, each).sources.queues()) for each in variants)
         ):
             return replace(diagnosis, held_back=pause)
-        return diagnosis
+        above = self._above_share(variants)
+        return replace(diagnosis, held_back=above) if above else diagnosis
+
+    def _above_share(self, variants: list[QuotaRequest]) -> Denial | None:
+        """The first variant's figures, if none may evict anybody for its queue's use."""
+        if not self._context.quota.is_shared or not all(denials := [above_its_share(each) for each in variants]):
+            return None
+        first = denials[0] if denials else None
+        return first and (Denial(first.kind) if self._is_brief else self._context.cluster.charging.for_users(first))
+
+    def _never_fits(self, gang: GangRequest, diagnosis: Unschedulable) -> bool:
+        """Whether no end of other work could make room. Nodes that are out for a while, or yet to be bought, could."""
+        context, obstacles = self._context, (each for fit in diagnosis.fits for each in fit.obstacles)
+        if context.settings.cluster_grows or diagnosis.blocked or not context.nodes.count:
+            return False
+        if any(each.is_passing for each in obstacles):
+            return False
+        return not viable_when_empty(
+            context.cluster.empty, gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing
+        )
 
     def _diagnosis(self, state: GangState, gang: GangRequest, is_unique: bool) -> Unschedulable:
         context = self._context
@@ -200,15 +241,18 @@ class Explainer:
         is_needed = others < (1 if diagnosis.is_elastic else diagnosis.needed)
         return replace(diagnosis, blocked=blocked[0][0]) if blocked and is_needed else diagnosis
 
-    def _why_none_is_evicted(self, state: GangState, request: QuotaRequest) -> Counter[Denial]:
+    def _why_none_is_evicted(
+        self, state: GangState, request: QuotaRequest, most_nodes: int | None = None
+    ) -> Counter[Denial]:
         since = waits_since(state.members) if state.minimum_is else state.gang.waits_since
         context, gang = self._context, replace(request.gang, waits_since=since)  # the charge follows from the request
-        if gang not in self._denials or not context.settings.batching:
+        if (key := (gang, most_nodes)) not in self._denials or not context.settings.batching:
             policy = policy_for(context, QuotaRequest(context.quota, gang, request.charge))
             may_break_budgets = may_ever_break_budgets(context, gang) and policy.wait.is_past_budget_grace()
-            self._denials[gang] = count_denials(VictimSet(self._loop.table, policy, may_break_budgets), gang.pod_sets)
+            victims = VictimSet(self._loop.table, policy, may_break_budgets)
+            self._denials[key] = count_denials(victims, gang.pod_sets, most_nodes)
         counts = Counter[Denial]()
-        for denial, pods in self._denials[gang].items():
+        for denial, pods in self._denials[key].items():
             its_own = state.pause if denial == PAUSED else state.postponed if denial.kind is DenialKind.NONE else None
             counts[its_own or context.cluster.charging.for_users(denial)] += pods
         return counts

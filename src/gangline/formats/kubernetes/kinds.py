@@ -55,9 +55,13 @@ class Kind(Generic[Wired]):
     def path(self) -> str:
         return f"{self._group_path}/{self.plural}"
 
+    def path_in(self, namespace: str) -> str:
+        """Where its objects in one namespace are, or all of them if it has no namespaces."""
+        return f"{self._group_path}{f'/namespaces/{namespace}' * self.namespaced}/{self.plural}"
+
     def path_of(self, key: str) -> str:
         namespace, _, name = key.removeprefix(self.prefix).rpartition("/")
-        return f"{self._group_path}{f'/namespaces/{namespace}' * self.namespaced}/{self.plural}/{name}"
+        return f"{self.path_in(namespace)}/{name}"
 
     def key_of(self, metadata: wire.Metadata) -> str:
         return self.prefix + (metadata.key if self.namespaced else metadata.name)

@@ -67,23 +67,34 @@ def read_heading(item: Item, warn: Callable[[str], None]) -> Heading:
             f" ({API_VERSION}); upgrade gangline"
         )
     fields = wire.decode(item.raw, _Fields)
-    flags = wire.decode(msgspec.json.encode(fields.settings), _Flags)
-    names, pool = flags.scheduler_names or [DEFAULT_SCHEDULER_NAME], read_selector(wire.LabelSelector({}, flags.pool))
-    settings, others = from_fields(fields.settings, Settings(frozenset(names), pool))
-    if unknown := ", ".join(key for key in others if key not in _Flags.__struct_encode_fields__):
+    settings, others = read_settings(fields.settings)
+    if unknown := ", ".join(others):
         warn(f"{item.file}: this gangline lacks the snapshot's settings {unknown[:200]}, so its plan may differ")
     return Heading(parse_time(fields.captured_at), settings, fields.memory)
 
 
+def read_settings(document: dict[str, Any]) -> tuple[Settings, list[str]]:
+    """The settings that `settings_document` wrote, and the keys that this release lacks."""
+    flags = wire.decode(msgspec.json.encode(document), _Flags)
+    names, pool = flags.scheduler_names or [DEFAULT_SCHEDULER_NAME], read_selector(wire.LabelSelector({}, flags.pool))
+    settings, others = from_fields(document, Settings(frozenset(names), pool))
+    return settings, [key for key in others if key not in _Flags.__struct_encode_fields__]
+
+
+def settings_document(settings: Settings) -> dict[str, object]:
+    """The settings as their file would give them, with the scheduler names and the pool."""
+    pool = [wire.Expression(each.key, each.operator, list(each.values)) for each in settings.pool]
+    return {"schedulerNames": sorted(settings.scheduler_names), "pool": pool, **to_fields(settings)}
+
+
 def encoded(snapshot: Snapshot) -> Iterator[bytes]:
     (captured, settings, memory), records = snapshot
-    pool = [wire.Expression(each.key, each.operator, list(each.values)) for each in settings.pool]
     heading = {
         "apiVersion": API_VERSION,
         "kind": KIND,
         "version": VERSION,
         "capturedAt": format_microseconds(captured),
-        "settings": {"schedulerNames": sorted(settings.scheduler_names), "pool": pool, **to_fields(settings)},
+        "settings": settings_document(settings),
         "memory": memory,
     }
     yield msgspec.json.encode(heading)[:-1] + b',"items":['

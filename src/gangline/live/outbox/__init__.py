@@ -67,6 +67,10 @@ class Outbox:
         """Whether so many binds are queued that a new one would wait for seconds."""
         return self._binder.is_long
 
+    async def follow_the_line(self) -> None:
+        if not self._stopping:
+            await self._statuses.follow_the_line()
+
     def waiting_for_volumes(self) -> Iterable[Pod]:
         return self._volume_binder.pods()
 

@@ -20,26 +20,33 @@ from gangline.live.errors import ApiError
 from gangline.live.logs import RecurringWarning
 from gangline.live.loop import until_set
 from gangline.live.outbox.events import Events
+from gangline.live.outbox.places import Places
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.tenants import RoundRobin, note_tenants
-from gangline.live.slices import Deferred
+from gangline.live.slices import Deferred, in_slices
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import FIELD_MANAGER, GangId
 from gangline.model.reasons import (
     VOLCANO_GATE,
     Invalid,
+    OverLimit,
+    QueueSuspended,
     Reason,
     SchedulingGated,
     SearchBudgetSpent,
     Unschedulable,
     WaitingForMembers,
+    WaitingForNodes,
     WaitingForRoom,
 )
 from gangline.render.messages import waiting_message
+from gangline.render.places import place_clause, split_place
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
 
 _MAX_MESSAGE_BYTES = 1024
+_PODS_THAT_SHOW_THE_PLACE = 8  # of a gang. The place changes often, and a gang may have thousands.
+_IN_LINE = (Unschedulable, OverLimit, SearchBudgetSpent, WaitingForNodes, WaitingForRoom, QueueSuspended)
 _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
 # In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
 _NEW_NUMBERS_BACKOFF = Backoff(10, 300)
@@ -63,7 +70,7 @@ class Statuses:
 
     def __init__(self, api: Api, cache: Cache, events: Events, limiter: RateLimiter) -> None:
         self._api, self._cache, self._events, self._limiter = api, cache, events, limiter
-        self._deferred = Deferred()
+        self._deferred, self._places = Deferred(), Places(cache)
         self._due: dict[str, float] = {}  # a `_Write` counts only while this agrees with it
         self._heap: list[_Write] = []  # those that are not due yet
         self._nominations, self._conditions = RoundRobin[_Write](), RoundRobin[_Write]()
@@ -77,6 +84,8 @@ class Statuses:
         by_gang: dict[GangId, list[Waiting]] = {}
         for entry in plan.changed:
             by_gang.setdefault(entry.gang, []).append(entry)
+        if by_gang:
+            self._places.count()
         for bind in plan.binds:
             self._deferred.discard(bind.pod.membership.gang)
         for gang, entries in by_gang.items():
@@ -92,7 +101,20 @@ class Statuses:
         self._deferred.clear()
 
     def report(self, waiting: WaitingPod, reason: str, text: str, node: str) -> None:
+        waiting.shows_its_place = False
         self._want(waiting, SchedulingStatus(reason, cut_to_bytes(text, _MAX_MESSAGE_BYTES), node))
+
+    async def follow_the_line(self) -> None:
+        """Rewrites the messages whose place in line is out of date."""
+
+        def revise(waiting: WaitingPod) -> None:
+            if waiting.shows_its_place and (wanted := waiting.wanted) and not waiting.assumed_on:
+                message = self._with_its_place(waiting, split_place(wanted.message)[0])
+                if message != wanted.message and self._cache.is_current(waiting):
+                    self._want(waiting, wanted._replace(message=message))
+
+        self._places.count()
+        await in_slices(revise, list(self._cache.waiting.values()))
 
     async def write_nomination(self, waiting: WaitingPod) -> bool:
         """Writes the pod's nomination at once, outside the rate limit. Returns whether the pod now has it."""
@@ -144,15 +166,23 @@ class Statuses:
     def _want_all(self, entries: list[Waiting], nominations: Mapping[str, str]) -> None:
         is_outside = self._cache.engine.is_outside_the_pool
         for entry in entries:
-            text = cut_to_bytes(waiting_message(entry), _MAX_MESSAGE_BYTES)
+            is_in_line = isinstance(entry.reason, _IN_LINE)
+            text = cut_to_bytes(waiting_message(entry, for_its_namespace=True), _MAX_MESSAGE_BYTES)
             # The API server reports gates itself, but cannot know that nothing will lift Volcano's.
             is_reported = isinstance(entry.reason, SchedulingGated) and VOLCANO_GATE not in entry.reason.gates
             reason = "" if is_reported else condition_reason(entry.reason)
-            for pod in entry.pods:
+            for number, pod in enumerate(entry.pods):
                 if (waiting := self._cache.waiting.get(pod.key)) and waiting.pod.uid == pod.uid:
                     # A nomination to a node outside the pool is some other instance's.
                     node = nominations.get(pod.key) or pod.nominated * is_outside(pod.nominated)
-                    self._want(waiting, SchedulingStatus(reason, text, node))
+                    waiting.shows_its_place = is_in_line and number < _PODS_THAT_SHOW_THE_PLACE
+                    message = self._with_its_place(waiting, text) if waiting.shows_its_place else text
+                    self._want(waiting, SchedulingStatus(reason, message, node))
+
+    def _with_its_place(self, waiting: WaitingPod, text: str) -> str:
+        shown = split_place(waiting.reported.message)[1]
+        clause = place_clause(self._places.to_show(waiting.pod.membership.gang, shown))
+        return cut_to_bytes(text, _MAX_MESSAGE_BYTES - len(clause.encode())) + clause
 
     def _want(self, waiting: WaitingPod, report: SchedulingStatus) -> None:
         self._cache.want(waiting, report)
