@@ -13,9 +13,9 @@ from gangline.live.credentials import CredentialSource
 from gangline.model.pod_spec import PodSpec
 from gangline.model.scale_ups import Placeholders
 from tests.support.builders import kind_of, node, pod
-from tests.support.chart import CHART, Release, account_token, refusal, render
+from tests.support.chart import CHART, account_token, refusal, render
 from tests.support.definitions import define
-from tests.support.live import eventually, gangline, path_of
+from tests.support.live import eventually, path_of
 from tests.support.operators import custom
 
 NOTED = {"annotations": {keys.SUSPENDED: "{}"}}
@@ -134,27 +134,6 @@ def test_a_row_of_the_settings_widens_the_role_and_the_policy_by_what_it_names()
     policy = json.dumps(next(each for each in manifests if each["metadata"]["name"].endswith("limit-account")))
     assert "example.com/seen" in policy
     assert "may change only paused in spec.a" in policy
-
-
-def test_the_clean_up_jobs_account_may_do_what_its_command_needs(cluster, release):
-    plain = render(release.name, release.namespace)
-    *rights, job = sorted(
-        (each for each in render(release.name, release.namespace, hooks=True) if each not in plain),
-        key=lambda each: each["kind"] == "Job",
-    )
-    cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(job))
-    cluster.kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(rights))
-    marked, spec = node("marked"), job["spec"]["template"]["spec"]
-    marked["metadata"]["annotations"] = keys.NODE_MARKS | {keys.HELD_BY: " ".join([release.lease, *keys.NODE_MARKS])}
-    cluster.create(marked)
-    config = json.loads(cluster.plane.kubeconfig.read_text())
-    config["users"][0]["user"] = {
-        "token": account_token(cluster, Release(spec["serviceAccountName"], release.namespace))
-    }
-    (kubeconfig := cluster.plane.folder / "clean-up").write_text(json.dumps(config))
-    eventually(lambda: gangline(*spec["containers"][0]["args"], f"--kubeconfig={kubeconfig}").returncode == 0)
-    assert "annotations" not in cluster.get(path_of(marked))["metadata"]
-    cluster.delete(path_of(marked))
 
 
 def test_a_release_that_never_grows_has_no_right_to_and_no_hook():

@@ -11,7 +11,7 @@ from gangline.formats.quantities import format_time
 from gangline.live.autoscalers import STATUS_MAP, STATUS_MAPS
 from gangline.sandbox.autoscaler import Autoscaler, Pool
 from tests.support.builders import gang, node, nodes, pod, pods, queue
-from tests.support.live import PODS, behaving, eventually, gangline
+from tests.support.live import LEASES, PODS, behaving, eventually, gangline
 
 ZONE = "topology.kubernetes.io/zone"
 KEPT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
@@ -154,6 +154,42 @@ def test_a_new_leader_takes_over_the_placeholders_and_a_stop_removes_them(cluste
     second = run()
     eventually(lambda: {each["metadata"]["uid"] for each in placeholders(cluster)} == made)
     assert second.stop() == 0
+    assert (placeholders(cluster), any(node_marks(cluster).values())) == ([], False)
+
+
+def test_a_standby_removes_what_a_killed_leader_has_left_for_a_gang_that_is_gone(cluster, run, grow, new_proxy):
+    grow(8, boot_time=600)
+    cluster.create(zoned("a"), in_one_zone(2))
+    leader = run("--lease-seconds=60")
+    eventually(lambda: len(placeholders(cluster)) == 2 and all(node_marks(cluster).values()))
+    run(f"--lease={cluster.release.lease}", kubeconfig=new_proxy().kubeconfig).logs("standing by")
+    leader.kill()
+    cluster.delete(PODS, gracePeriodSeconds=0)
+    assert placeholders(cluster)
+    cluster.patch(f"{LEASES.format('gangline')}/gangline", {"spec": {"leaseDurationSeconds": 1}})
+    eventually(lambda: not placeholders(cluster) and not any(node_marks(cluster).values()))
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", "/namespaces/gangline/pods"), ("PATCH", "/nodes/n0")])
+def test_a_stop_also_removes_what_is_just_being_written(cluster, run, grow, proxy, method, path):
+    held, written = [], []
+
+    async def write_late(request, forward):
+        """The first such write reaches the server only after the scheduler has had time to clean up."""
+        if held or request.method != method or not request.path.endswith(path):
+            return await forward()
+        held.append(await request.read())
+        await asyncio.sleep(2)
+        written.append(await forward())
+        return written[0]
+
+    grow(8, boot_time=600)
+    cluster.create(zoned("a"), in_one_zone(2))
+    proxy.intercept = lambda request, forward: asyncio.shield(write_late(request, forward))
+    scheduler = run()
+    eventually(lambda: held)
+    assert scheduler.stop() == 0
+    eventually(lambda: written)
     assert (placeholders(cluster), any(node_marks(cluster).values())) == ([], False)
 
 

@@ -31,6 +31,7 @@ class NodeMarks:
         self._wanted: frozenset[str] | None = None  # None until the first plan
         self._not_before: dict[str, float] = {}  # when each node may next be written to
         self._sent: dict[str, dict[str, str]] = {}  # the marks that the watch may not have shown yet
+        self._writing = asyncio.Lock()  # a mark that is being written would outlive `remove_all`
         self._woken = asyncio.Event()
         self._warning = RecurringWarning("cannot mark nodes against scale-down")
 
@@ -60,7 +61,8 @@ class NodeMarks:
     async def remove_all(self) -> None:
         """Removes our marks, and adds no more."""
         self._wanted = None
-        await unmark_nodes(self._api, self._lease, self._signs.node_marks | self._sent)
+        async with self._writing:
+            await unmark_nodes(self._api, self._lease, self._signs.node_marks | self._sent)
 
     def _patch_for(self, node: str) -> Mapping[str, str | None]:
         """The annotations to change on a node, if any."""
@@ -75,7 +77,8 @@ class NodeMarks:
             self._not_before[node] = clock.monotonic() + _AGAIN_SECONDS
             self._sent[node] = {key: value for key, value in patch.items() if value}
             try:
-                await _annotate(self._api, node, patch)
+                async with self._writing:
+                    await _annotate(self._api, node, patch)
             except ApiError as error:
                 self._warning.report(str(error), node=node)
 

@@ -39,6 +39,7 @@ class PlaceholderWriter:
         self._tried: dict[tuple[str, str], float] = {}  # when each kind of write was last sent for a name
         self._owners: list[object] | None = None
         self._to_make, self._to_delete = asyncio.Event(), asyncio.Event()
+        self._making = asyncio.Lock()  # a pod that is being made would outlive `delete_all`
         self._warning = RecurringWarning("cannot write placeholders")
 
     def want(self, requests: Iterable[NodeRequest]) -> None:
@@ -74,9 +75,10 @@ class PlaceholderWriter:
 
     async def delete_all(self) -> None:
         """Deletes them, and makes no more."""
-        has_any, self._wanted = self._wanted or self._existing(), {}
+        has_any, self._wanted = self._wanted or self._tried or self._existing(), {}
         if has_any:
-            await delete_placeholders(self._api, self._lease)
+            async with self._making:
+                await delete_placeholders(self._api, self._lease)
 
     async def _keep(self, woken: asyncio.Event, work: Callable[[], Awaitable[bool]]) -> None:
         is_unfinished = False
@@ -120,7 +122,8 @@ class PlaceholderWriter:
             await self._limiter.wait()
             request, manifest = (self._wanted or {}).get(name, (None, {}))
             if request and request.pod.key not in refused:
-                error = await self._send(self._make(name, manifest, name in existing))
+                async with self._making:
+                    error = await self._send(self._make(name, manifest, name in existing))
                 if error and not error.is_transient:
                     refused.add(request.pod.key)
                     self._refused(request)
