@@ -120,7 +120,7 @@ def test_unfinished_writes_are_in_the_snapshot(tmp_path, monkeypatch):
     cache.assume_fields((CLAIM.model, "default/c"), {"selected_node": "n1"})
     cache.assume_fields((Volume, "v"), {"claim": "default/c"})
     asyncio.run(record(cache, tmp_path))
-    engine, heading = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
+    engine, heading, *_ = inputs.read(inputs.Source([str(next(tmp_path.iterdir()))], None, None), {})
     read_back, held = ({(type(item), item.key): item for item in each.objects()} for each in (engine, cache.engine))
     assert read_back.keys() == held.keys()
     assert [key for (_, key), item in read_back.items() if item != held[_, key]] == ["default/odd"]

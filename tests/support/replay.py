@@ -39,7 +39,7 @@ class Replay:
 
     def _through_a_file(self, snapshot):
         self._path.write_bytes(b"".join(encoded(snapshot)))
-        engine, heading = inputs.read(inputs.Source([str(self._path)], None, None), {})
+        engine, heading, *_ = inputs.read(inputs.Source([str(self._path)], None, None), {})
         return self._path.read_text(), inputs.Loaded(engine, heading.captured, memory=heading.memory)
 
 
