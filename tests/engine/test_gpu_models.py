@@ -8,6 +8,7 @@ from tests.support.builders import (
     MODEL,
     NOW,
     PREFERRED,
+    REQUIRED,
     apart,
     booting,
     budget,
@@ -34,6 +35,12 @@ def machine(name, model, gpu=8, offers=None, **labels):
 
 def on(model):
     return {"nodeSelector": {MODEL: model}}
+
+
+def on_any(*terms):
+    """Required node affinity, with the models of each term."""
+    terms = [{"matchExpressions": [expression(MODEL, "In", *models)]} for models in terms]
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}
 
 
 def asking(resource):
@@ -266,10 +273,35 @@ def test_nobody_is_evicted_for_a_gang_that_booting_nodes_of_its_model_will_hold(
     assert (planned.evicted, [each.node for each in planned.plan.placeholders]) == ([], ["new"])
 
 
-def test_a_limit_holds_for_a_model_that_no_node_has_yet():
-    waiting = pods("p", 3, gpu=8, queue="a", **on("H100"))
-    reasons = Planned(machine("l", "L4"), queue("a", limit={H100: 16}), waiting).reasons
-    assert reasons == {"p-0": "Unschedulable", "p-1": "Unschedulable", "p-2": "OverLimit"}
+def unschedulable(planned):
+    return sorted(name for name, reason in planned.reasons.items() if reason == "Unschedulable")
+
+
+@pytest.mark.parametrize(
+    ("choice", "within"),
+    [(on("H100"), 2), (on_any(["H100"]), 2), (on_any(["H100", "A100"]), 3), (on_any(["H100"], ["A100"]), 3)],
+)
+def test_a_limit_holds_for_a_model_that_no_node_has_yet(choice, within):
+    waiting = pods("p", 4, gpu=8, queue="a", **choice)
+    planned = Planned(machine("l", "L4"), queue("a", limit={H100: 16, A100: 8}), waiting)
+    assert unschedulable(planned) == [f"p-{index}" for index in range(within)]
+
+
+@pytest.mark.parametrize(("limit", "within"), [({H100: 8, L4: 16}, 3), ({H100: 8}, 5), ({H100: 8, GPU: 16}, 2)])
+def test_waiting_pods_that_take_any_model_use_up_the_limit_of_each(limit, within):
+    full = queue("b", 16), pods("r", 2, gpu=8, on=["h", "l"], queue="b")
+    planned = Planned(TWO, *full, queue("a", limit=limit), pods("p", 5, gpu=8, queue="a"))
+    assert unschedulable(planned) == [f"p-{index}" for index in range(within)]
+
+
+def test_elastic_pods_use_up_the_limit_of_their_gangs_model():
+    members = gang("g", 4, 1, gpu=8, queue="a", on=["h", None, None, None])
+    assert unschedulable(Planned(TWO, queue("a", limit={H100: 16}), members)) == ["g-1"]
+
+
+def test_a_gang_asks_for_nodes_if_its_limits_leave_open_only_a_model_that_has_too_few():
+    cluster = TWO, machine("l2", "L4"), queue("a", limit={H100: 16, L4: 0}), gang("g", 2, gpu=8, queue="a")
+    assert unschedulable(Planned(*cluster, cluster_grows=True)) == ["g-0", "g-1"]
 
 
 def test_short_names_join_products_and_the_label_is_a_setting():

@@ -77,7 +77,10 @@ class _Variants:
     def find(self) -> Sequence[PodSets]:
         ways = list(self.ways(keeps_models=True))
         is_lone = count_of(self._pod_sets) == 1 and not self._pod_sets[0].shape.tag_filters  # so each has a node for it
-        if is_lone or ways == [self._pod_sets] or (len(ways) == 1 and self._cluster.charging.by_model):
+        if is_lone or ways == [self._pod_sets]:
+            return ways
+        # Where the cluster grows, a model that is too small may be the only one that the gang's limits leave open.
+        if self._cluster.charging.by_model and (len(ways) == 1 or self._cluster.settings.cluster_grows):
             return ways
         if possible := [way for way in ways if viable_when_empty(self._cluster.empty, way, self._missing)]:
             return possible
@@ -120,13 +123,13 @@ class _Variants:
             return list(dict.fromkeys(Flavor(None, flavor.parts) for flavor in offered)) or [_ANY]
         if in_use:
             return [each for each in offered if each.model in in_use.models] or [Flavor(in_use.models[0])]
-        return offered or [Flavor(self._selected(likeness))]
+        return offered or [Flavor(model) for model in self._selected(likeness)] or [_ANY]
 
-    def _selected(self, likeness: Likeness) -> str | None:
-        """The model that such members' node selector names. Its limit holds for nodes that are yet to be bought."""
-        settings, selectors = self._cluster.settings, (x.selector for x in likeness[0] if isinstance(x, NodeAffinity))
-        value = next((each.values[0] for each in chain(*selectors) if each.key == settings.gpu_model_label), None)
-        return value and dict(settings.gpu_models).get(value, value)
+    def _selected(self, likeness: Likeness) -> list[str]:
+        """The models that such members select by name. Their limits hold for nodes that are yet to be bought."""
+        settings, short = self._cluster.settings, dict(self._cluster.settings.gpu_models)
+        named = (x.values_named(settings.gpu_model_label) for x in likeness[0] if isinstance(x, NodeAffinity))
+        return sorted({short.get(value, value) for value in chain(*named)})[:_MAX_VARIANTS]
 
     def _holds(self, pod_sets: PodSets, flavor: Flavor) -> bool:
         kept = tuple(self._on(each, flavor) for each in pod_sets)

@@ -9,7 +9,7 @@ from gangline.engine.plugins.interface import NodeFilter, Subject
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.reasons import Cause, CauseKind
-from gangline.model.selectors import NodeTerm, Selector
+from gangline.model.selectors import NodeTerm, Operator, Selector
 
 
 class NodeAffinity(NodeFilter, frozen=True):
@@ -22,6 +22,16 @@ class NodeAffinity(NodeFilter, frozen=True):
     def sign(cls, subject: Subject) -> Self | None:
         spec = subject.spec
         return cls(spec.node_selector, spec.node_terms) if spec.node_selector or spec.node_terms is not None else None
+
+    def values_named(self, label: str) -> set[str]:
+        """The values of which a node must have one for this label. There are none if it need not."""
+        values = set[str]()
+        for term in self.terms or (NodeTerm(),):
+            required = (each for each in (*self.selector, *term.labels) if each.key == label)
+            if not (lists := [set(each.values) for each in required if each.operator is Operator.IN]):
+                return set()
+            values |= set.intersection(*lists)
+        return values
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
         for requirement in self.selector:

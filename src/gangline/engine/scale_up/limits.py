@@ -3,6 +3,7 @@
 Waiting gangs use up the limits in order: first all minimums, then the elastic pods. For work that is not preemptible
 the quota is a limit too. Gangs that ask the same of the same limits stand in one *line*, and once one of them does not
 fit, neither does any behind it. So the work grows with the lines and with what fits, and not with the backlog.
+A gang that takes several GPU models is counted on the first for which the limits have room.
 """
 
 import heapq
@@ -10,12 +11,16 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
-from gangline.engine.cluster.request import count_of
+from msgspec.structs import replace
+
+from gangline.engine.cluster.request import count_of, models_in_use
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey, EquivalenceClasses
 from gangline.engine.placement.pod_sets import selections
+from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang, GangOrder, order_of
@@ -41,7 +46,8 @@ class _Cap(NamedTuple):
         return self.size - use.get(self.resource, 0)
 
 
-_Asked = tuple[tuple[_Cap, int], ...]
+_OnOneModel = tuple[tuple[_Cap, int], ...]
+_Asked = tuple[_OnOneModel, ...]  # of which one counts; none if some model is under no cap
 
 
 class _Need(NamedTuple):
@@ -60,7 +66,7 @@ class _Lines:
 
     minimums: dict[_Asked, list[GangOrder]] = field(default_factory=dict)
     elastic: dict[_Asked, list[GangOrder]] = field(default_factory=dict)
-    total: Counter[_Cap] = field(default_factory=Counter)  # of all in the lines
+    total: Counter[_Cap] = field(default_factory=Counter)  # of all in the lines, each on its first model
     gangs: set[GangId] = field(default_factory=set)
     # None if the caps hold all. Else the minimums that fit, as 0, and how many elastic pods do:
     within: dict[GangId, int] | None = None
@@ -112,7 +118,7 @@ class Limits:
         else:
             pods, asked = elastic - within.get(gang, 0), need.each_elastic
         left = self._lines[need.top].left
-        for cap, amount in asked if pods else ():
+        for cap, amount in chain(*asked) if pods else ():
             if amount > left[cap]:
                 name, is_behind_others = cap.queue.name, amount <= cap.unused
                 excess = OverLimit(cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others)
@@ -144,7 +150,8 @@ class Limits:
         (lines.gangs.add if sign > 0 else lines.gangs.remove)(order.id)
         for kind, asked, times in ((lines.minimums, need.minimum, 1), (lines.elastic, need.each_elastic, need.elastic)):
             if asked:
-                lines.total.update({cap: sign * times * amount for cap, amount in asked})
+                lines.total.update({cap: 0 for cap, _ in chain(*asked)})
+                lines.total.update({cap: sign * times * amount for cap, amount in asked[0]})
                 line = kind.setdefault(asked, [])
                 if sign > 0:
                     insort(line, order)
@@ -162,11 +169,14 @@ class Limits:
             return
         within = lines.within = {}
 
+        def room_on(model: _OnOneModel) -> int:
+            return min(left[cap] // amount for cap, amount in model)
+
         def room_for(asked: _Asked) -> int:
-            return min(left[cap] // amount for cap, amount in asked)
+            return max(map(room_on, asked))
 
         def take(asked: _Asked, times: int) -> None:
-            for cap, amount in asked:
+            for cap, amount in next(model for model in asked if room_on(model) >= times):
                 left[cap] -= amount * times
 
         for gang, asked in _in_order(lines.minimums, room_for):
@@ -201,29 +211,24 @@ def _need_of(quota: QuotaTree, key: ClassKey) -> _Need | None:
     if not (is_protected or any(each.spec.limit for each in leaf.path)) or not key.is_schedulable or key.refusal(quota):
         return None
 
-    def asked(charge: Amounts) -> _Asked:
+    def on_one_model(charge: Amounts) -> _OnOneModel:
         caps = [_Cap(CapKind.LIMIT, queue, resource) for queue in leaf.path for resource in queue.spec.limit]
         for queue in (each for each in leaf.path if is_protected and each.has_quotas):
             caps += [_Cap(CapKind.PROTECTED_QUOTA, queue, r) for r in queue.governed if queue.counts(r, charge)]
         return tuple((cap, charge[cap.resource]) for cap in caps if charge.get(cap.resource))
 
-    minimum, variants = next(selections(request.pod_sets, request.missing)), key.variants(quota.cluster)
+    def asked(charges: Iterable[Amounts]) -> _Asked:
+        models = sorted(dict.fromkeys(map(on_one_model, charges)), key=len)
+        return tuple(models) if all(models) else ()
+
+    cluster, minimum = quota.cluster, next(selections(request.pod_sets, request.missing))
+    in_use = models_in_use(cluster, cluster.gang_index.gangs[request.own], ()) if request.own else ()
+    variants, members = variants_of(cluster, replace(request, models_in_use=in_use)), count_of(minimum)
     largest = next((index for index, each in enumerate(request.pod_sets) if each not in minimum), None)
-    elastic = [] if largest is None else [dict(each.request.pod_sets[largest].shape.charge) for each in variants]
-    each_elastic = asked(_on_any_model(elastic)) if elastic else ()
-    members = count_of(minimum)
+    elastic = [] if largest is None else [dict(each.pod_sets[largest].shape.charge) for each in variants]
     return _Need(
-        leaf.path[-1],
-        asked(_on_any_model([each.least_charge for each in variants])),
-        members,
-        each_elastic,
-        count_of(request.pod_sets) - members,
+        leaf.path[-1], asked(map(least_charge, variants)), members, asked(elastic), count_of(request.pod_sets) - members
     )
-
-
-def _on_any_model(charges: list[dict[str, int]]) -> Amounts:
-    """What a gang is sure to be charged, whichever of its variants it takes."""
-    return {resource: min(each.get(resource, 0) for each in charges) for resource in charges[0]}
 
 
 def _could_start(context: PassContext, gang: Gang) -> bool:
