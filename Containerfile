@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 COPY . /source
 RUN python -m pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source \
  && python -m venv --without-pip /opt/gangline \
- && python -m pip --python /opt/gangline/bin/python install --no-cache-dir --only-binary :all: /wheel/*.whl
+ && python -m pip --python /opt/gangline/bin/python install --no-cache-dir --only-binary :all: "$(echo /wheel/*.whl)[postgres]"
 
 FROM ${BASE}
 COPY --from=build /opt/gangline /opt/gangline

@@ -17,7 +17,7 @@ if [ "${1:-}" != inside-the-sandbox ]; then
     show gangline plan -f examples/cluster.yaml
     show gangline explain pretrain -f examples/cluster.yaml
     printf '\n2. The same gangs, on a real API server with simulated nodes.\n'
-    show gangline sandbox --nodes 0 -- sh examples/demo.sh inside-the-sandbox
+    show gangline sandbox --nodes 0 --page -- sh examples/demo.sh inside-the-sandbox
     printf '\nThe sandbox is gone again. To keep one: .venv/bin/gangline sandbox\n'
     exit
 fi
@@ -38,3 +38,15 @@ show kubectl apply -f examples/reclaim.yaml
 kubectl wait --for=condition=Ready --timeout=60s pod/detector >/dev/null
 pods
 show gangline queues
+
+printf '\n5. Who was evicted, and for whom, is on record.\n'
+for _ in $(seq 60); do
+    gangline history --outcome Evicted -o csv | grep -q detector && break
+    sleep 0.5
+done
+show gangline history
+
+if [ -t 0 ] && [ -t 1 ]; then
+    printf '\nAll of this is on a page too: %s\nPress Enter to end the demo. ' "$GANGLINE_PAGE"
+    read -r _
+fi

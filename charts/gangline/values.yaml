@@ -33,6 +33,29 @@ tolerations: []
 affinity: {}
 podAnnotations: {}
 
+# The web page and the history (docs/page.md), in a pod of their own. It takes the image, nodeSelector, tolerations
+# and nodeAffinity from above.
+serve:
+  enabled: true
+  replicas: 1  # or 0
+  port: 8421
+  retention: 400d  # "0" keeps everything
+  # The volume of the SQLite file. It is kept after an uninstall.
+  storage:
+    size: 5Gi
+    className: ""  # empty: the cluster's default
+    existingClaim: ""
+  # A Secret whose key `url` is postgresql://USER:PASSWORD@HOST/NAME. With it there is no volume.
+  databaseSecret: ""
+  # A kubernetes.io/tls Secret, to serve HTTPS.
+  tlsSecret: ""
+  # Addresses or ranges from which X-Forwarded-User and X-Forwarded-Groups are believed.
+  trustedProxies: []
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {memory: 4Gi}
+  podAnnotations: {}
+
 # Gives the lease's requests the API server's priority level for leader election.
 flowSchema:
   enabled: true

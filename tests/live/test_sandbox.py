@@ -40,6 +40,10 @@ def test_a_job_runs_in_the_sandbox_and_ctrl_c_leaves_nothing(sandbox, tmp_path):
         )
     )
     assert len(processes_naming(tmp_path)) == 3
+    export, _, database = sandbox.stdout.readline().strip().partition("=")
+    assert export == "export GANGLINE_DATABASE"
+    kubectl("delete", "-f", ROOT / "examples" / "job.yaml")
+    eventually(lambda: " Deleted" in gangline("history", GANGLINE_DATABASE=database).stdout)
     sandbox.send_signal(signal.SIGINT)
     assert sandbox.wait(30) == 0
     assert processes_naming(tmp_path) == []
@@ -100,6 +104,7 @@ def test_the_demo_runs():
         "Running",
     ]
     assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("detector ")] == ["Running"]
+    assert "Reclaimed for default/detector" in done.stdout
 
 
 def test_a_sandbox_with_no_nodes_grows_for_a_job():

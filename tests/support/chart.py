@@ -38,6 +38,8 @@ def helm(*arguments, kubeconfig=os.devnull, values=None):
 
 
 def render(name="gangline", namespace="gangline", hooks=False, **values):
+    """The page's objects are left out, unless the values speak of it."""
+    values = {"serve": {"enabled": False}} | values
     flags = [f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}", *["--no-hooks"] * (not hooks)]
     return [
         manifest for manifest in yaml.safe_load_all(helm("template", name, CHART, *flags, values=values)) if manifest
@@ -70,7 +72,8 @@ def install_chart(cluster, name="gangline", namespace="gangline", **values):
     There are no replicas, since no kubelet here can run the image.
     """
     flags = ["--install", "--reset-values", f"--namespace={namespace}", "--create-namespace"]
-    helm("upgrade", name, CHART, *flags, kubeconfig=cluster.plane.kubeconfig, values={"replicas": 0} | values)
+    idle = {"replicas": 0, "serve": {"replicas": 0, "storage": {"existingClaim": "none"}}}
+    helm("upgrade", name, CHART, *flags, kubeconfig=cluster.plane.kubeconfig, values=idle | values)
     eventually(lambda: not refusal(cluster, cluster.api.get(QUEUES)))
     eventually(lambda: cluster.call(Discovery(cluster.api).served([QUEUE])))
     return Release(name, namespace)
@@ -83,8 +86,8 @@ def uninstall_chart(cluster, release):
     )
 
 
-def account_token(cluster, release, seconds=24 * 3600):
-    path = f"/api/v1/namespaces/{release.namespace}/serviceaccounts/{release.account}/token"
+def account_token(cluster, release, seconds=24 * 3600, suffix=""):
+    path = f"/api/v1/namespaces/{release.namespace}/serviceaccounts/{release.account}{suffix}/token"
     answer = cluster.call(cluster.api.post(path, {"spec": {"expirationSeconds": seconds}}))
     return json.loads(answer)["status"]["token"]
 

@@ -31,7 +31,7 @@ PODS = "/api/v1/namespaces/default/pods"
 
 def isolated_environment(**more):
     """No command of a test may find a cluster of the machine's."""
-    kept = {key: value for key, value in os.environ.items() if not key.startswith("KUBERNETES_")}
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(("KUBERNETES_", "GANGLINE_"))}
     return kept | {"KUBECONFIG": os.devnull} | more
 
 

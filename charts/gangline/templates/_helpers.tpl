@@ -8,6 +8,10 @@
 gangline.{{ .Release.Namespace }}.{{ .Release.Name }}
 {{- end }}
 
+{{- define "gangline.serveName" -}}
+{{ include "gangline.name" . | trunc 57 | trimSuffix "-" }}-serve
+{{- end }}
+
 {{- define "gangline.selectorLabels" -}}
 app.kubernetes.io/name: gangline
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

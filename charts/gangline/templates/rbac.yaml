@@ -9,6 +9,7 @@ kind: ClusterRole
 metadata:
   {{- include "gangline.clusterMetadata" . | nindent 2 }}
 rules:
+  {{- block "gangline.readRules" . }}
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
@@ -42,6 +43,7 @@ rules:
     verbs: [list]
   # To find cluster-autoscaler.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  {{- end }}
   {{- if include "gangline.mayAskForNodes" . }}
   # To hear an autoscaler's answers, and to keep held nodes from scale-down.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}

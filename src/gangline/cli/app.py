@@ -185,6 +185,90 @@ def nodes(
 
 
 @app.command()
+def history(
+    name: Annotated[str, typer.Argument(metavar="[NAME]", help="Only jobs that have this in their name.")] = "",
+    outcome: Annotated[str, typer.Option(metavar="NAME", help="Only runs that ended so, such as Evicted.")] = "",
+    limit: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The last N; 0 for all. Default: 50 in a table, else all.")
+    ] = None,
+    namespace: options.Namespace = "",
+    queue: options.Queue = "",
+    user: options.User = "",
+    model: options.Model = "",
+    since: options.Since = "",
+    until: options.Until = "",
+    database: options.Database = None,
+    output: options.TableOutput = options.Tables.TABLE,
+) -> None:
+    """List finished runs, with how each ended and for whom."""
+    from gangline.cli import history_commands
+
+    gc.enable()
+    if "/" in name:
+        namespace, name = name.split("/", 1)
+    search = history_commands.search_from(
+        since, until, outcome, namespace=namespace, queue=queue, user=user, model=model, name=name
+    )
+    history_commands.history(database or options.DEFAULT_DATABASE, search, limit, output)
+
+
+@app.command()
+def usage(
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="queue, namespace, user or model. Repeats. Default: queue,user,model."),
+    ] = None,
+    namespace: options.Namespace = "",
+    queue: options.Queue = "",
+    user: options.User = "",
+    model: options.Model = "",
+    since: options.Since = "",
+    until: options.Until = "",
+    database: options.Database = None,
+    output: options.TableOutput = options.Tables.TABLE,
+) -> None:
+    """Sum the GPU-hours that were used, by queue, user and model."""
+    from gangline.cli import history_commands
+
+    search = history_commands.search_from(since, until, namespace=namespace, queue=queue, user=user, model=model)
+    history_commands.usage(database or options.DEFAULT_DATABASE, search, by or ["queue,user,model"], output)
+
+
+@app.command()
+def serve(
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1, at port 8421 if that is free.")
+    ] = None,
+    database: options.Database = None,
+    retention: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How long to keep history; 0 for ever. Default: as before, or 400d."),
+    ] = None,
+    auth: Annotated[
+        options.Auth, typer.Option(help="token: one in the printed address. kubernetes: each user's own.")
+    ] = options.Auth.TOKEN,
+    trusted_proxy: Annotated[
+        list[str] | None, typer.Option(metavar="CIDR", help="Believe X-Forwarded-User from these addresses. Repeats.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this certificate.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    files: options.Files = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    scheduler_names: options.SchedulerNames = None,
+    node_selector: options.NodeSelector = None,
+    now: options.Now = None,
+) -> None:
+    """Record history, and serve the web page. Writes nothing to the cluster."""
+    from gangline.cli import inputs, serve_command
+
+    source, proxies = inputs.Source(files, kubeconfig, context), trusted_proxy or []
+    flags = serve_command.Flags(source, config, now, listen, database, retention, auth, proxies, tls_cert, tls_key)
+    serve_command.run(flags, lambda: inputs.choices_from(config, scheduler_names, node_selector))
+
+
+@app.command()
 def snapshot(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Where to save it; - is stdout, and .gz compresses.")],
     redact: Annotated[bool, typer.Option("--redact", help="Replace names and labels, for a public report.")] = False,
@@ -267,7 +351,10 @@ def convert(
 @app.command()
 def simulate(
     trace: Annotated[
-        str, typer.Argument(metavar="TRACE", help="SWF, `sacct --parsable2` or CSV; may be gzipped, or - for stdin.")
+        str,
+        typer.Argument(
+            metavar="TRACE", help="SWF, `sacct --parsable2` or CSV, which may be gzipped or -; or `serve`'s database."
+        ),
     ],
     files: Annotated[
         list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="Nodes and queues. Repeats.")
@@ -292,6 +379,8 @@ def simulate(
     ] = "0",
     jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each job.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts.")] = None,
+    since: options.Since = "",
+    until: options.Until = "",
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Replay a job history on a virtual clock, and print utilisation, waits and evictions."""
@@ -310,6 +399,8 @@ def simulate(
         checkpoint,
         jobs,
         report,
+        since,
+        until,
     )
     show = simulate_output.print_json if output is options.Format.JSON else simulate_output.print_tables
     simulate_command.run(flags, show)
@@ -379,6 +470,9 @@ def sandbox(
         str, typer.Option(metavar="DURATION", help="How long an added node stays once it is not needed.")
     ] = "30s",
     no_scheduler: Annotated[bool, typer.Option("--no-scheduler", help="Leave scheduling to your own `run`.")] = False,
+    page: Annotated[
+        bool | None, typer.Option("--page/--no-page", help="Serve the web page. Default: unless there is a COMMAND.")
+    ] = None,
     config: options.Config = None,
     scheduler_names: options.SchedulerNames = None,
     node_selector: options.NodeSelector = None,
@@ -392,7 +486,8 @@ def sandbox(
     settings = inputs.settings_from(config, scheduler_names, node_selector)
     contents = contents_of(files or [], nodes, gpus, warn)
     pool = sandbox_command.pool_of(len(contents.nodes), max_nodes, gpus, boot_time, scale_down_after)
-    raise typer.Exit(sandbox_command.run(contents, None if no_scheduler else settings, command, pool))
+    page = not command if page is None else page
+    raise typer.Exit(sandbox_command.run(contents, None if no_scheduler else settings, command, pool, page))
 
 
 @app.command()

@@ -21,6 +21,23 @@ class Manifests(StrEnum):
     JSON = "json"
 
 
+class Tables(StrEnum):
+    """The values of `-o` for a command whose rows may go to a spreadsheet."""
+
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+class Auth(StrEnum):
+    """The values of `serve --auth`."""
+
+    TOKEN = "token"
+    KUBERNETES = "kubernetes"
+
+
+DEFAULT_DATABASE = "gangline-history.db"
+
 Files = Annotated[
     list[str] | None,
     Option("--filename", "-f", metavar="FILE", help="Read a JSON or YAML file, a folder, or - for stdin. Repeats."),
@@ -51,3 +68,14 @@ Namespace = Annotated[str, Option("--namespace", "-n", metavar="NAME", help="Onl
 Queue = Annotated[str, Option("--queue", metavar="NAME", help="Only this queue's jobs.")]
 User = Annotated[str, Option("--user", metavar="NAME", help="Only this user's jobs.")]
 Model = Annotated[str, Option("--model", metavar="NAME", help="Only this GPU model.")]
+TableOutput = Annotated[Tables, Option("--output", "-o", help="table, json, or csv for a spreadsheet.")]
+Database = Annotated[
+    str | None,
+    Option(
+        metavar="FILE or URL",
+        envvar="GANGLINE_DATABASE",
+        help=f"The history: a SQLite file, or postgresql://... Default: {DEFAULT_DATABASE}.",
+    ),
+]
+Since = Annotated[str, Option(metavar="TIME", help="From this time, day or month in UTC, or so long ago, as in 7d.")]
+Until = Annotated[str, Option(metavar="TIME", help="Up to this, which is left out.")]

@@ -7,12 +7,12 @@ from gangline.cli.dated_output import reservation_section
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import say, some_of, write_json, write_table
 from gangline.formats.quantities import format_roughly
-from gangline.model.gpus import AT, stand_for_each_other
-from gangline.model.queues import DEFAULT_QUEUE, Figures
+from gangline.model.gpus import stand_for_each_other
+from gangline.model.queues import Figures
 from gangline.model.reports import IdleGpus, QueueStatus
-from gangline.model.resources import PODS
 from gangline.render.documents import queues_document
 from gangline.render.queue_messages import fault_in_words
+from gangline.render.queue_rows import queues_shown, resources_shown
 
 _BAR_WIDTH = 16
 # Use within the quota, use beyond it, fair share that is not used, and the rest of the cluster.
@@ -25,10 +25,8 @@ def print_json(loaded: Loaded) -> None:
 
 def print_tree(loaded: Loaded) -> None:
     report = loaded.engine.report(loaded.now)
-    statuses, capacity = list(report.queues), report.capacity
+    statuses, capacity = queues_shown(report, loaded.engine.queues), report.capacity
     glyphs = _BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else _ASCII
-    if loaded.engine.queues and DEFAULT_QUEUE not in loaded.engine.queues:  # hidden if nobody made it or uses it
-        statuses = [s for s in statuses if s.queue.name != DEFAULT_QUEUE or s.demand.get(PODS)]
     rows = [row for status in statuses for row in _rows(status, capacity, glyphs)]
     write_table(("QUEUE", "RESOURCE", "USE", "QUOTA", "SHARE", "DEMAND", "LIMIT", "OF THE CLUSTER"), rows)
     say()
@@ -62,13 +60,7 @@ def _rows(status: QueueStatus, capacity: Figures, glyphs: str) -> Iterator[tuple
     if not status.in_service:
         yield name, "", "", "", "", "", "", "out of service"
         return
-    listed = dict.fromkeys([*status.governed, *queue.limit])
-    # A model that the queue has nothing to do with gets no row, and one that no quota governs gets one for its use.
-    idle = {
-        r for r in listed if AT in r and not (r in queue.limit or any(a.get(r) for a in (queue.quota, status.demand)))
-    }
-    used = [r for r in sorted(status.use) if AT in r and r not in listed]
-    for resource in [*(r for r in listed if r not in idle), *used] or list(listed)[:1]:
+    for resource in resources_shown(status):
         use, quota, share, demand = (a.get(resource, 0) for a in (status.use, queue.quota, status.share, status.demand))
         limit = format_roughly(resource, queue.limit[resource]) if resource in queue.limit else "-"
         numbers = [format_roughly(resource, amount) for amount in (use, quota, share, demand)]

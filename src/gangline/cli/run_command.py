@@ -41,7 +41,7 @@ class Flags:
 
 
 def run(flags: Flags, settings: Settings) -> None:
-    address, lease = None if flags.listen is None else _address(flags.listen), _lease(flags, settings)
+    address, lease = None if flags.listen is None else parse_address(flags.listen), _lease(flags, settings)
     recorder = _recorder(flags)
     source = CredentialSource(flags.kubeconfig, flags.context)
 
@@ -68,10 +68,14 @@ def run(flags: Flags, settings: Settings) -> None:
                     task.cancel()
                     await asyncio.wait([task])
 
-    # With its defaults, the collector goes through all modules and all pods again and again while the cluster is read.
+    collect_seldom()
+    run_until_signalled(schedule())
+
+
+def collect_seldom() -> None:
+    """With its defaults, the collector goes through all modules and pods again and again while the cluster is read."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_OF_THE_YOUNGEST, _COLLECTIONS_OF_THE_MIDDLE)
-    run_until_signalled(schedule())
 
 
 def clean_up(flags: Flags, settings: Settings) -> None:
@@ -104,7 +108,7 @@ def _recorder(flags: Flags) -> Recorder | None:
     return Recorder(flags.snapshots, flags.keep_snapshots or _SNAPSHOTS_KEPT) if flags.snapshots else None
 
 
-def _address(text: str) -> tuple[str, int]:
+def parse_address(text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
         raise InputError(f"--listen: {text!r} is not HOST:PORT (such as 127.0.0.1:8080, or :8080 for every address)")

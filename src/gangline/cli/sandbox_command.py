@@ -6,11 +6,16 @@ import shlex
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
+
+from msgspec.structs import asdict
 
 from gangline.formats.errors import InputError, concerning
 from gangline.formats.quantities import parse_duration
+from gangline.live.api import connect
+from gangline.live.credentials import CredentialSource
 from gangline.live.loop import run_until_signalled, stop_signals
 from gangline.model.settings import Settings
 from gangline.render.messages import counted
@@ -22,6 +27,7 @@ from gangline.sandbox.control_plane import ControlPlane, control_plane
 
 _INTERRUPTED = 130
 _GRACE_SECONDS = 3
+_PAGE = "GANGLINE_PAGE"
 
 
 def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_down_after: str) -> Pool | None:
@@ -35,7 +41,7 @@ def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_
     return None if max_nodes is None else Pool(max_nodes - nodes, gpus, boot_seconds, idle_seconds)
 
 
-def run(contents: Contents, settings: Settings | None, command: list[str] | None, pool: Pool | None) -> int:
+def run(contents: Contents, settings: Settings | None, command: list[str] | None, pool: Pool | None, page: bool) -> int:
     """Returns the exit status."""
     # Until the event loop takes the signals over, each unwinds the stack, which stops what has been started.
     for number in stop_signals():
@@ -46,12 +52,15 @@ def run(contents: Contents, settings: Settings | None, command: list[str] | None
         with control_plane() as plane:
 
             async def serve() -> int:
-                async with simulated_cluster(plane, contents, settings, pool):
+                async with (
+                    simulated_cluster(plane, contents, settings, pool),
+                    _page(plane, settings) if page else nullcontext({}) as of_the_page,
+                ):
+                    variables = {"KUBECONFIG": str(plane.kubeconfig), **of_the_page}
                     if command:
-                        return await _run_command(command, plane, kubectl)
-                    _announce(
-                        plane, kubectl, f"{counted(len(contents.nodes), 'node')} and {counted(contents.gpus, 'GPU')}"
-                    )
+                        return await _run_command(command, variables, kubectl)
+                    size = f"{counted(len(contents.nodes), 'node')} and {counted(contents.gpus, 'GPU')}"
+                    _announce(variables, kubectl, size)
                     return await asyncio.Future[int]()  # until a signal
 
             status = run_until_signalled(serve())
@@ -60,18 +69,36 @@ def run(contents: Contents, settings: Settings | None, command: list[str] | None
         return _INTERRUPTED
 
 
-def _announce(plane: ControlPlane, kubectl: Path, size: str) -> None:
+@asynccontextmanager
+async def _page(plane: ControlPlane, settings: Settings | None) -> AsyncIterator[dict[str, str]]:
+    """Records history and serves the page during the block. Gives the variables that say where they are."""
+    from gangline.cli.serve_command import local_door
+    from gangline.history.database import Database
+    from gangline.serve.service import serve_cluster
+
+    door, is_ready, choices = local_door(), asyncio.Event(), asdict(settings) if settings else {}
+    with closing(Database(str(plane.folder / "history.db"), writes=True)) as database:
+        database.upgrade()
+        async with connect(CredentialSource(plane.kubeconfig, None)) as api, asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(serve_cluster(api, lambda: choices, database, door, on_ready=is_ready.set))
+            await is_ready.wait()
+            yield {"GANGLINE_DATABASE": database.name, _PAGE: door.address}
+            serving.cancel()
+
+
+def _announce(variables: dict[str, str], kubectl: Path, size: str) -> None:
     print(f"The sandbox is up, with {size}. Ctrl-C removes it.\nIn another terminal:\n", file=sys.stderr)
-    print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
+    for name in (name for name in variables if name != _PAGE):
+        print(f"export {name}={shlex.quote(variables[name])}")
     if shutil.which("kubectl") is None:
         print(f'export PATH="$PATH":{shlex.quote(str(kubectl.parent))}')
     sys.stdout.flush()
-    print(file=sys.stderr)
+    print(f"\nThe page is at {variables[_PAGE]}\n" if _PAGE in variables else "", file=sys.stderr)
 
 
-async def _run_command(command: list[str], plane: ControlPlane, kubectl: Path) -> int:
+async def _run_command(command: list[str], variables: dict[str, str], kubectl: Path) -> int:
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(kubectl.parent)])
-    environment = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "PATH": path}
+    environment = os.environ | variables | {"PATH": path}
     # On a terminal the command shares our process group, so that it can read keys and Ctrl-C reaches all of it.
     has_own_group = not sys.stdin.isatty()
     try:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -32,6 +33,8 @@ from gangline.simulate.study import Run, Study
 Render = Callable[[Study], str]
 Warn = Callable[[str], None]
 
+_SQLITE = b"SQLite format 3\0"
+
 
 class _Setup(NamedTuple):
     """What one replay runs on, and its name."""
@@ -56,6 +59,8 @@ class Flags:
     checkpoint: str
     jobs: Path | None
     report: Path | None
+    since: str
+    until: str
 
 
 def run(flags: Flags, show: Callable[[Study], None]) -> None:
@@ -70,20 +75,42 @@ def run(flags: Flags, show: Callable[[Study], None]) -> None:
         raise InputError("standard input can give the trace or -f, not both")
     if "-" in flags.versus:
         raise InputError("--versus: give the name of a file")
-    trace = read_trace(flags.trace, flags.queue_from)
+    name, trace = _read(flags)
     for note in trace.notes:
         warn(note)
     choices = inputs.choices_from(None, None, flags.node_selector)
     source = inputs.Source(flags.files, None, None)
     engine = inputs.read(source, choices)[0] if flags.files else Engine(Settings())
     runs = [_replay(each, trace, grace, checkpoint) for each in _setups(flags, trace, engine, changes)]
-    study = Study("standard input" if flags.trace == "-" else Path(flags.trace).name, trace, runs)
+    study = Study(name, trace, runs)
     for path, render in outputs:
         try:
             path.write_text(render(study), "utf-8", "backslashreplace", newline="")
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
     show(study)
+
+
+def _read(flags: Flags) -> tuple[str, Trace]:
+    """The trace, and what to call it."""
+    if _is_a_history(flags.trace):
+        from gangline.cli import history_commands
+
+        name, trace = history_commands.trace(flags.trace, flags.since, flags.until, flags.queue_from)
+        return Path(name).name, trace
+    if flags.since or flags.until:
+        raise InputError("--since and --until choose from the database of `gangline serve`, and this is a trace")
+    name = "standard input" if flags.trace == "-" else Path(flags.trace).name
+    return name, read_trace(flags.trace, flags.queue_from)
+
+
+def _is_a_history(name: str) -> bool:
+    """A pipe is not looked into, since it can be read only once."""
+    with suppress(OSError):
+        if Path(name).is_file():
+            with Path(name).open("rb") as file:
+                return file.read(len(_SQLITE)) == _SQLITE
+    return name.startswith(("postgres://", "postgresql://", "postgresql+"))
 
 
 def _setups(flags: Flags, trace: Trace, engine: Engine, changes: dict[str, dict[str, object]]) -> list[_Setup]:

@@ -17,10 +17,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
     """The gangs with why their pods wait, in the order of a listing."""
-    entries: dict[GangId, Waiting] = {}
-    for entry in plan.waiting:
-        if entry.gang not in entries or len(entry.pods) > len(entries[entry.gang].pods):
-            entries[entry.gang] = entry
+    entries = main_entries(plan)
     told = (
         replace(job, reason=found.reason.code, message=waiting_message(found))
         if (found := entries.get(job.gang))
@@ -28,6 +25,15 @@ def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
         for job in jobs
     )
     return in_listing_order(told)
+
+
+def main_entries(plan: Plan) -> dict[GangId, Waiting]:
+    """For each gang, the reason for which most of its pods wait."""
+    entries: dict[GangId, Waiting] = {}
+    for entry in plan.waiting:
+        if entry.gang not in entries or len(entry.pods) > len(entries[entry.gang].pods):
+            entries[entry.gang] = entry
+    return entries
 
 
 def in_listing_order(jobs: Iterable[JobStatus]) -> list[JobStatus]:

@@ -4,12 +4,11 @@ import csv
 import io
 
 from gangline.formats.quantities import format_decimal
-from gangline.formats.text import printable
+from gangline.formats.text import as_cell
 from gangline.simulate.statistics import HOUR, queue_of
 from gangline.simulate.study import Study
 
 _COLUMNS = ("job", "submit", "start", "end", "wait", "gpus", "queue", "evictions", "gpu_hours_lost", "config", "model")
-_BEGINS_A_FORMULA = ("=", "+", "-", "@")
 
 
 def job_table(study: Study) -> str:
@@ -22,13 +21,13 @@ def job_table(study: Study) -> str:
             lost = len(life.lost), _number(life.gpu_seconds_lost / HOUR)
             writer.writerow(
                 [
-                    _text(life.job.id),
+                    as_cell(life.job.id),
                     *times,
                     life.job.gpus,
-                    _text(queue_of(life)),
+                    as_cell(queue_of(life)),
                     *lost,
-                    _text(run.config),
-                    _text(life.model),
+                    as_cell(run.config),
+                    as_cell(life.model),
                 ]
             )
     return text.getvalue()
@@ -36,9 +35,3 @@ def job_table(study: Study) -> str:
 
 def _number(value: float) -> str:
     return format_decimal(value, 6)
-
-
-def _text(text: str) -> str:
-    """A user's text as a cell. A spreadsheet shows one that begins with an apostrophe, and does not run it."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(_BEGINS_A_FORMULA) else text

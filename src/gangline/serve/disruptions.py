@@ -1,0 +1,40 @@
+"""Reads a pod's DisruptionTarget condition, which is all that the cluster keeps of why it was evicted."""
+
+import re
+
+from gangline.formats.kubernetes import wire
+from gangline.history.records import Ending, Outcome
+from gangline.model.plans import EvictionReason
+from gangline.model.pods import EVICTION_SIGNATURE
+
+# These read what `render.queue_messages.eviction_in_words` writes. A gang's name may be any text.
+_COST = re.compile(r"; [0-9.]+ GPU-hours of work are lost")
+_PREEMPTOR = re.compile(r"^(\w+) for gang ([^/]+)/(.*) of queue ([^\s,]+)(.*)$", re.DOTALL)
+_REASONS = {
+    r"^preempted ": EvictionReason.PREEMPTED,
+    r"^reclaimed ": EvictionReason.RECLAIMED,
+    r" back to its minimum$": EvictionReason.GANG_INCOMPLETE,
+    r" overrun ": EvictionReason.OVERRAN,
+    r" a Reservation ": EvictionReason.RESERVED,
+}
+_OTHERS = {
+    "EvictionByEvictionAPI": "evicted through the API, as by a drain",
+    "DeletionByTaintManager": "its node got a NoExecute taint",
+    "DeletionByPodGC": "its node is gone",
+    "TerminationByKubelet": "stopped by its node's kubelet",
+    "PreemptionByScheduler": "preempted by another scheduler",
+}
+
+
+def disruption_of(status: wire.PodStatus) -> Ending | None:
+    """Of another's condition only the reason is kept, since its message may name anyone's pods."""
+    condition = status.condition("DisruptionTarget")
+    if condition is None or condition.status != "True":
+        return None
+    if not condition.message.startswith(EVICTION_SIGNATURE):
+        return Ending(Outcome.DISRUPTED, _OTHERS.get(condition.reason, condition.reason))
+    grounds = _COST.split(condition.message.removeprefix(EVICTION_SIGNATURE))[0]
+    preemptor = _PREEMPTOR.match(grounds)
+    ours = f"{preemptor[1]} {preemptor[5]}" if preemptor else grounds
+    reason = next((reason for words, reason in _REASONS.items() if re.search(words, ours)), Outcome.DISRUPTED)
+    return Ending(reason, grounds, *(preemptor.group(2, 3, 4) if preemptor else ()))
