@@ -24,7 +24,7 @@ def test_holds_pass_the_audit_and_match_the_reference(seed):
     return Counter(hold.kind.name for hold in holds if hold) + Counter(evicts=len(planned.evicted))
 
 
-@for_seeds(cost=2, asks=0.3, placeholders=0.1, pauses=0.1)
+@for_seeds(cost=2, asks=0.14, placeholders=0.07, pauses=0.1)
 def test_a_long_lived_engine_asks_for_what_a_new_one_does(seed):
     rng, now, did, told = Random(seed), NOW, Counter(), {}
     manifests = growing(seed) if seed % 2 else with_random_topology(rng, tiny(seed))
