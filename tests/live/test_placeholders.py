@@ -39,4 +39,4 @@ async def test_gangs_are_taken_whole_and_namespaces_take_turns():
 
 @on_virtual_time
 async def test_a_gang_beyond_the_bound_is_taken_in_part_if_it_is_alone():
-    assert await made_for(a1=MAX_PLACEHOLDERS + 1) == {"a/a1": MAX_PLACEHOLDERS}
+    assert await made_for(a1=10**12) == {"a/a1": MAX_PLACEHOLDERS}

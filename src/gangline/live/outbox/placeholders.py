@@ -7,6 +7,8 @@ from http import HTTPStatus
 from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from gangline.formats.kubernetes import keys, wire
 from gangline.formats.kubernetes.scale_ups import owner_label, placeholder_pods
 from gangline.live import clock
@@ -51,8 +53,9 @@ class PlaceholderWriter:
             for number, each in enumerate(request.placeholders):
                 assert request.scale_up
                 attempt = request.pod.uid, int(request.scale_up.since), int(request.scale_up.domain_since), number
-                pods = placeholder_pods(self._lease, str(request.pod.membership.gang), each, attempt)
-                wanted |= {name: (request, pods[name]) for name in list(pods)[: MAX_PLACEHOLDERS - len(wanted)]}
+                taken = replace(each, count=min(each.count, MAX_PLACEHOLDERS - len(wanted)))
+                pods = placeholder_pods(self._lease, str(request.pod.membership.gang), taken, attempt)
+                wanted |= {name: (request, manifest) for name, manifest in pods.items()}
         self._wanted = wanted
         self._to_make.set()
         self._to_delete.set()
