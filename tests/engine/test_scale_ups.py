@@ -173,6 +173,24 @@ def test_a_gang_that_has_paused_leaves_the_limit_to_the_next():
     assert [entry.reason.code for entry in cluster.wait(900).plan.waiting] == ["WaitingForNodes", "Unschedulable"]
 
 
+@pytest.mark.parametrize(("limit", "then"), [(8, "WaitingForNodes"), (16, "Unschedulable")])
+def test_a_lone_pod_that_gets_no_node_pauses_only_if_it_keeps_another_from_the_limit(limit, then):
+    stuck = pod("stuck", gpu=8, queue="q", age=90, nodeSelector={"rack": "misspelt"})
+    stuck["status"]["conditions"] = [to_builtins(condition_of(ScaleUp(NOW, is_declined=True)))]
+    cluster = Growing(node("cpu"), queue("q", limit=limit), stuck, pod("p", gpu=8, queue="q"))
+    assert cluster.wait(899).plan.waiting[0].reason.code == "Unschedulable"
+    assert [entry.reason.code for entry in cluster.wait(1).plan.waiting] == [then, "Unschedulable"]
+    assert cluster.wait(900).wait(0).plan.waiting[0].reason.code == "Unschedulable"
+
+
+@pytest.mark.parametrize(("limit", "held_at_first"), [(32, 0), (48, 4)])
+def test_idle_nodes_are_kept_for_a_gang_that_reserves_them_only_while_it_asks(limit, held_at_first):
+    running = pods("r", 2, gpu=8, on=["n0", "n1"], queue="q", notes={"max-runtime": "10d"})
+    cluster = Growing(nodes(4, gpu=8), queue("q", limit=limit), running, gang("g", 4, gpu=8, queue="q", age=4000))
+    assert cluster.plan.waiting[0].reserved
+    assert [len(cluster.wait(seconds).plan.held_nodes) for seconds in (0, 900)] == [held_at_first, 0]
+
+
 def test_evictions_wait_three_minutes_or_until_the_autoscaler_declines():
     crowded = nodes(2, gpu=8), pods("low", 2, gpu=8, on=["n0", "n1"]), gang("g", 2, gpu=8, priority=9)
     assert Growing(*crowded).wait(119).reasons == {"Unschedulable"}

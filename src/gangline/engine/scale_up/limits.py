@@ -71,6 +71,7 @@ class _Lines:
     # None if the caps hold all. Else the minimums that fit, as 0, and how many elastic pods do:
     within: dict[GangId, int] | None = None
     left: dict[_Cap, int] = field(default_factory=dict)
+    short: frozenset[_Cap] = frozenset()  # the caps that do not hold all
 
 
 class Limits:
@@ -99,10 +100,11 @@ class Limits:
             tops.update(each.path[-1] for each in (*moved, *self._moved, *map(quota.leaf_of, self._stale_queues)))
         self._stale, self._stale_queues, changed = set(), set(), set[GangId]()
         for lines in filter(None, map(self._lines.get, tops)):
-            before = lines.within
+            before, short = lines.within, lines.short
             self._use_up(context, lines)
             if before is not None and lines.within is not None:
                 changed.update(gang for gang, _ in before.items() ^ lines.within.items())
+                changed.update(lines.within if lines.short != short else ())
             elif before is not lines.within:
                 changed |= lines.gangs
         return changed
@@ -124,6 +126,13 @@ class Limits:
                 excess = OverLimit(cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others)
                 return pods, context.cluster.charging.for_users(excess)
         return None
+
+    def holds_up_others(self, gang: GangId) -> bool:
+        """Whether it has a place under a cap that has no room for all the gangs that wait."""
+        _, need = self._needs.get(gang, (None, None))
+        if need is None or gang not in ((lines := self._lines[need.top]).within or ()):
+            return False
+        return any(cap in lines.short for cap, _ in chain(*need.minimum))
 
     def _sort_in(self, context: PassContext) -> set[QuotaNode]:
         """Puts the gangs that have changed in their lines. Returns the top-level queues of those lines."""
@@ -164,7 +173,8 @@ class Limits:
 
     def _use_up(self, context: PassContext, lines: _Lines) -> None:
         left = lines.left = {cap: cap.unused for cap in lines.total}
-        if all(amount <= left[cap] for cap, amount in lines.total.items() if amount):
+        lines.short = frozenset(cap for cap, amount in lines.total.items() if amount > max(left[cap], 0))
+        if not lines.short:
             lines.within = None
             return
         within = lines.within = {}

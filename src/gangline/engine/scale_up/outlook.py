@@ -77,8 +77,9 @@ class Outlook:
         return replace(entry, shortfall=Shortfall(scale_up, self._context.now - scale_up.since, *lacking, shown))
 
     def _held_nodes(self, loop: PassLoop) -> frozenset[str]:
-        """Those with room that is nominated, held or reserved for one of our gangs, unless it has paused.
+        """Those with room that is nominated, held or reserved for one of our gangs.
 
+        Several are reserved only while the gang asks for nodes, since only that ends: the free ones idle meanwhile.
         So are those that a dated reservation has for some queues, from `reserveHorizon` before its start.
         """
         context = loop.context
@@ -90,8 +91,9 @@ class Outlook:
         }
         for gang, reservation in loop.reservations.made.items():
             scale_up = self._requests.of[gang].request.scale_up if gang in self._requests.of else None
-            if not (scale_up and scale_up.is_paused):
-                rows.update(np.flatnonzero(reservation.capacity.nodes).tolist())
+            reserved = np.flatnonzero(reservation.capacity.nodes).tolist()
+            if (not scale_up.is_paused) if scale_up else len(reserved) == 1:
+                rows.update(reserved)
         dated = (each.nodes for each in context.cluster.dated.current.values() if each.holders and each.is_near)
         return frozenset(context.nodes.names[row] for row in rows).union(*dated)
 

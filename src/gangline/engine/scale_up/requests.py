@@ -100,7 +100,7 @@ class NodeRequests:
             return None
         carrier = next((pod for pod in real if pod.scale_up), real[0])
         need = self.need_of(context, loop.gangs.get(name) or GangState(context, gang))
-        asking = _asking(context, need, reserved, order_of(gang), carrier)
+        asking = _asking(context, need, reserved, order_of(gang), carrier, self._limits.holds_up_others(name))
         return asking if asking.request.scale_up or carrier.scale_up else None
 
     def _was_not_reached(self, loop: PassLoop, gang: Gang) -> bool:
@@ -143,7 +143,14 @@ def _reserve_in_the_way(context: PassContext, precheck: Precheck, key: ClassKey)
     return IdleReserve(excess.resource, max(shapes, key=lambda shape: dict(shape.charge).get(excess.resource, 0)))
 
 
-def _asking(context: PassContext, need: Need, reserved: IdleReserve | None, order: GangOrder, carrier: Pod) -> Asking:
+def _asking(
+    context: PassContext,
+    need: Need,
+    reserved: IdleReserve | None,
+    order: GangOrder,
+    carrier: Pod,
+    holds_up_others: bool,
+) -> Asking:
     """The gang's request, given the one that its pod carries."""
     now, was = context.now, carrier.scale_up
     if not need.members:
@@ -154,7 +161,8 @@ def _asking(context: PassContext, need: Need, reserved: IdleReserve | None, orde
         scale_up, due = (progress.resumed(was, now), math.inf) if is_over else (was, was.resumes_at)
         return Asking(order, NodeRequest(carrier, scale_up), True, due)
     could_idle_nodes = need.key or reserved or (need.is_minimum and sum(each.count for each in need.members) > 1)
-    if not could_idle_nodes:
+    # A lone pod that no node suits would keep its place under the limit for ever, and nothing would be bought.
+    if not could_idle_nodes and not (was and holds_up_others):
         return Asking(order, NodeRequest(carrier, was if was and was.is_declined and not was.key else None))
     scale_up, due = progress.advanced(was or ScaleUp(math.floor(now)), need, now)
     if scale_up.is_paused:

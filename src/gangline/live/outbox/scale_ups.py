@@ -140,7 +140,7 @@ class ScaleUps:
         gang = engine.waiting_gangs.get(engine.pods[key].membership.gang)
         if gang is None or not (members := [pod for pod in gang.schedulable if not pod.is_placeholder]):
             return
-        was = gang.scale_up or ScaleUp(math.floor(gang.waits_since if len(members) == 1 else clock.now()))
+        was = gang.scale_up or ScaleUp(math.floor(clock.now()))
         since = was.since if gang.scale_up else -math.inf
         if not (was.is_declined or was.is_paused or was.key):
             refused = sum(self._refused.get(pod.uid, -math.inf) > since - 1 for pod in members)
