@@ -65,6 +65,11 @@ def test_never_is_not_said_where_nodes_can_be_bought():
     assert "never" not in Planned(nodes(2, gpu=8), gang("p", 3, gpu=8), cluster_grows=True).message("p-0")
 
 
+def test_the_share_is_no_cause_where_there_are_too_few_nodes():
+    manifests = nodes(2, gpu=8), queue("a", 8), queue("b", 8), gang("p", 3, gpu=8, queue="a")
+    assert "share" not in Planned(*manifests, cluster_grows=True).message("p-0")
+
+
 def test_the_nodes_that_it_never_selected_are_one_clause():
     others = [node("small", pool="cpu"), node("tainted", gpu=8, pool="x", taints=["a=b:NoSchedule"]), node("y", gpu=8)]
     planned = Planned(

@@ -176,8 +176,8 @@ class Explainer:
         diagnosis = self._naming_a_claim(self._diagnosis(state, shown, is_unique), members)
         if capped and not self._is_brief:
             diagnosis = replace(diagnosis, capped=capped)
-        if not self._is_brief and self._never_fits(gang, diagnosis):
-            return replace(diagnosis, never_fits=True)
+        if not self._is_brief and not self._fits_when_empty(gang):
+            return replace(diagnosis, never_fits=self._is_for_good(diagnosis))  # no right to evict would help
         if state.postponed:
             return replace(diagnosis, held_back=state.postponed)
         pause = state.pause if state.result else None
@@ -197,16 +197,16 @@ class Explainer:
         first = denials[0] if denials else None
         return first and (Denial(first.kind) if self._is_brief else self._context.cluster.charging.for_users(first))
 
-    def _never_fits(self, gang: GangRequest, diagnosis: Unschedulable) -> bool:
-        """Whether no end of other work could make room. Nodes that are out for a while, or yet to be bought, could."""
+    def _fits_when_empty(self, gang: GangRequest) -> bool:
+        minimum = Minimum(1) if gang.is_elastic else gang.missing
+        return viable_when_empty(self._context.cluster.empty, gang.pod_sets, minimum)
+
+    def _is_for_good(self, diagnosis: Unschedulable) -> bool:
+        """Whether these are all the nodes that there will be: none is out for a while, or yet to be bought."""
         context, obstacles = self._context, (each for fit in diagnosis.fits for each in fit.obstacles)
         if context.settings.cluster_grows or diagnosis.blocked or not context.nodes.count:
             return False
-        if any(each.is_passing for each in obstacles):
-            return False
-        return not viable_when_empty(
-            context.cluster.empty, gang.pod_sets, Minimum(1) if gang.is_elastic else gang.missing
-        )
+        return not any(each.is_passing for each in obstacles)
 
     def _diagnosis(self, state: GangState, gang: GangRequest, is_unique: bool) -> Unschedulable:
         context = self._context
