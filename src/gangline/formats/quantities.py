@@ -4,18 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from fractions import Fraction
 from functools import lru_cache
 
 from gangline.formats.errors import InputError
+from gangline.model.quantities import BINARY, DECIMAL, quantity_value
 from gangline.model.queues import UNLIMITED
 from gangline.model.resources import CPU, MAX_AMOUNT, MEMORY
 
-_BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
-_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_QUANTITY = re.compile(
-    r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))", re.A
-)
 # A lone `m` is left out, since it may be meant as a thousandth.
 _MISSPELLED_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?!(?-i:m)$)([KMGTPE])(i?)B?", re.A | re.I)
 
@@ -30,14 +25,12 @@ DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern}){{1,16}})", re.A)
 @lru_cache(maxsize=4096)
 def parse_thousandths(text: str) -> int:
     """A quantity in thousandths. The API server rounds up to those, so sums of them are exact."""
-    match = _QUANTITY.fullmatch(text.strip())
-    if not match:
+    value = quantity_value(text.strip())
+    if value is None:
         raise InputError(f"{text[:40]!r} is not a quantity{_advice(text.strip())}")
-    number, exponent, suffix = match.groups()
-    scale = _BINARY.get(suffix) or Fraction(10) ** (_DECIMAL[suffix] if exponent is None else int(exponent))
-    if Fraction(number) < 0:
+    if value < 0:
         raise InputError(f"{text.strip()!r} is negative")
-    return math.ceil(Fraction(number) * scale * 1000)
+    return math.ceil(value * 1000)
 
 
 def _advice(text: str) -> str:
@@ -60,7 +53,7 @@ def format_amount(resource: str, amount: float) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if _is_bytes(resource):
-        units = _BINARY | {suffix: 10**power for suffix, power in _DECIMAL.items() if power > 0}
+        units = BINARY | {suffix: 10**power for suffix, power in DECIMAL.items() if power > 0}
         exact = [(amount // size, suffix) for suffix, size in units.items() if amount and amount % size == 0]
         return "{}{}".format(*min(exact, default=(amount, "")))
     return str(amount)

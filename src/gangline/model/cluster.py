@@ -5,6 +5,7 @@ from itertools import chain, repeat
 from msgspec import Struct
 
 from gangline.model.dated import DatedReservation
+from gangline.model.devices import DeviceObject
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Owner, PriorityClass, TrainingRuntime
@@ -79,4 +80,5 @@ ClusterObject = (
     | Levels
     | HyperNode
     | StorageObject
+    | DeviceObject
 )

@@ -4,11 +4,13 @@ import re
 from fractions import Fraction
 
 from gangline.model.nodes import Node
-from gangline.model.resources import GPU
+from gangline.model.resources import GPU, Requests
 from gangline.model.settings import PRODUCT_LABEL, Settings
 
 AT = "@"  # between a resource and a model, as in nvidia.com/gpu@H100
 WHOLE = Fraction(1)
+# A claim's part of a card is counted in so many, which halves to eighths all divide, and is charged under this name.
+PARTS, GPU_PART = 840, "gangline.dev/part-of-a-card"
 REPLICAS = ".replicas"  # after a resource, the label that says how many times each device is offered
 
 _SHARED = ".shared"  # after a resource, its time-slices, where the device plugin renames those
@@ -37,8 +39,8 @@ def stand_for_each_other(one: str, other: str) -> bool:
 
 
 def model_of(node: Node, settings: Settings) -> str:
-    """The model of a node's GPUs, by its short name if it has one. It is empty for a node without the label."""
-    value = node.labels.get(settings.gpu_model_label, "")
+    """The model of a node's GPUs, by its short name if it has one. Without the label, it is what its devices say."""
+    value = node.labels.get(settings.gpu_model_label, node.device_model)
     return next((short for label, short in settings.gpu_models if label == value), value)
 
 
@@ -57,6 +59,22 @@ def part_of_a_card(resource: str, node: Node) -> Fraction:
     replicas = node.labels.get(resource.removesuffix(_SHARED) + REPLICAS, "1")
     is_shared = replicas != "1" and _COUNT.fullmatch(replicas) and not node.allocatable.get(resource + _SHARED)
     return part / int(replicas) if is_shared else part
+
+
+def part_of_a_profile(profile: str, product: str) -> Fraction:
+    """How much of a card a MIG device is, by a profile such as 3g.40gb."""
+    size = _MIG_RESOURCE.fullmatch(f"nvidia.com/mig-{profile}")
+    return min(
+        Fraction(int(size[1]) if size else 1, 4 if _HAS_FOUR_SLICES.search(product.replace(" ", "-")) else 7), WHOLE
+    )
+
+
+def in_whole_cards(charge: Requests) -> Requests:
+    """A charge with any part of a card rounded up."""
+    amounts = dict(charge)
+    if amounts.pop(GPU_PART, 0):
+        amounts[GPU] = amounts.get(GPU, 0) + 1
+    return tuple(sorted(amounts.items()))
 
 
 def words_of_slicing(product: str) -> list[str]:

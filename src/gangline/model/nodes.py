@@ -56,6 +56,7 @@ class Node(Struct, frozen=True, gc=False):
     cordoned: bool = False
     features: frozenset[str] = frozenset()  # that its kubelet declares
     created: float = -math.inf  # when it registered
+    device_model: str = ""  # of the GPUs in its ResourceSlices; the engine fills it in
 
     @property
     def key(self) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gangline.model.devices import Allocation, Consumer, ResourceClaim
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Denial, DenialKind, Reason
 from gangline.model.scale_ups import Placeholders, ScaleUp, Shortfall
@@ -100,6 +102,25 @@ class VolumeChoice(Struct, frozen=True):
     volume: Volume | None  # None: one is provisioned for that node
 
 
+class ClaimChoice(Struct, frozen=True):
+    """What one of a pod's resource claims must have before the pod binds."""
+
+    claim: ResourceClaim  # as the pass saw it; one for extended resources has no UID until it is made
+    pod: str
+    consumer: Consumer
+    node: str
+    allocation: Allocation | None  # the one that it has or is to get; None if the search for it gave up
+
+    @property
+    def is_new(self) -> bool:
+        return self.claim.allocation is None and self.allocation is not None
+
+    def written(self, claim: ResourceClaim) -> ResourceClaim:
+        """The claim once it is allocated and reserved."""
+        reserved = tuple(dict.fromkeys([*claim.reserved_for, self.consumer]))
+        return replace(claim, allocation=claim.allocation or self.allocation, reserved_for=reserved)
+
+
 # A choice that a plugin has made for a pod, which must be written before the pod binds.
 Prebind = VolumeChoice
 
@@ -150,6 +171,7 @@ class Plan(Struct, frozen=True):
     evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is allowed when its time comes
     incomplete: tuple[Incomplete, ...] = ()
     prebinds: tuple[Prebind, ...] = ()  # to be settled before their pods' gangs bind
+    claims: tuple[ClaimChoice, ...] = ()  # likewise
     shapes: int = 0
     placeholders: tuple[Placement, ...] = ()  # room that is held, and written nowhere, as for pods that are yet to come
     in_the_way: frozenset[GangId] = frozenset()  # gangs that would be evicted if their binds had arrived
@@ -164,4 +186,4 @@ class Plan(Struct, frozen=True):
     @property
     def actions(self) -> tuple[object, ...]:
         """What it would have done, leaving aside what it says."""
-        return self.binds, self.nominations, self.evictions, self.prebinds
+        return self.binds, self.nominations, self.evictions, self.prebinds, self.claims

@@ -1,5 +1,7 @@
 """What a pod asks of its node and its neighbours."""
 
+from collections.abc import Hashable
+
 from msgspec import Struct
 
 from gangline.model.nodes import Toleration
@@ -55,3 +57,7 @@ class PodSpec(Struct, frozen=True, cache_hash=True):
     preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()
     preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has negative weights
     features: tuple[str, ...] = ()  # that its node must declare
+    claim_templates: tuple[str, ...] = ()  # from which such a pod gets resource claims
+    # The engine fills these in for a pod with devices, and adds its cards to `requests`:
+    devices: Hashable = None
+    charged: Requests | None = None  # in place of the requests

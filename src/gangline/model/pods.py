@@ -5,6 +5,7 @@ from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
+from gangline.model.devices import PodClaim
 from gangline.model.pod_spec import PodSpec
 from gangline.model.reasons import Blocker
 from gangline.model.scale_ups import ScaleUp
@@ -165,6 +166,7 @@ class Pod(Struct, frozen=True, gc=False):
     blocker: Blocker | None = None
     mounts: tuple[Mount, ...] = ()
     inline_volumes: tuple[AttachedVolume, ...] = ()  # those that it names itself, with no claim
+    claims: tuple[PodClaim, ...] = ()  # resource claims
     link: Link | None = None
     rank: Rank | None = None
     trouble: str = ""  # what went wrong when a scheduler last tried to bind it, as its condition has it

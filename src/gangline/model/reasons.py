@@ -31,9 +31,15 @@ class CauseKind(IntEnum):
     VOLUME_ZONE = auto()
     NO_VOLUME = auto()
     NO_DRIVER = auto()
+    RESOURCE_CLAIM = auto()
+    ALLOCATED_ELSEWHERE = auto()
+    NO_DEVICES = auto()
     NOT_OFFERED = auto()
     TOO_SMALL = auto()
     IN_USE = auto()
+    DEVICES_TAKEN = auto()
+    DEVICES_UNLIKE = auto()
+    DEVICES_ALIKE = auto()
     HOST_PORT = auto()
     DISK = auto()
     CLAIM_IN_USE = auto()
@@ -50,11 +56,22 @@ class CauseKind(IntEnum):
     RESERVED = auto()
 
 
+class DeviceCount(Struct, frozen=True, order=True):
+    """How one request of a resource claim fares on a node."""
+
+    request: str
+    needed: int
+    matching: int
+    taken: int  # of those; a shareable one counts if too little of it is left
+    tainted: int = 0  # further ones
+
+
 class Cause(Struct, frozen=True, order=True):
     """One thing that keeps a pod off a node, such as a certain taint."""
 
     kind: CauseKind
-    subject: str = ""  # the taint, resource, port, topology key or gang
+    subject: str = ""  # the taint, resource, port, topology key, attribute or gang
+    devices: tuple[DeviceCount, ...] = ()  # of the requests that fail
 
     @property
     def is_passing(self) -> bool:
@@ -124,6 +141,13 @@ class ClaimTrouble(Enum):
     DELETED = auto()
     LOST = auto()
     UNBOUND = auto()  # and does not wait for a pod
+    # Of resource claims alone:
+    NOT_MADE = auto()  # from its template, by the controller
+    NO_TEMPLATE = auto()
+    NO_CLASS = auto()
+    FULL = auto()  # it is reserved for as many pods as it can be
+    ERROR = auto()
+    UNSUPPORTED = auto()
 
 
 class BlockedClaim(Struct, frozen=True):
@@ -131,6 +155,8 @@ class BlockedClaim(Struct, frozen=True):
 
     claim: str
     trouble: ClaimTrouble
+    is_for_devices: bool = False
+    detail: str = ""  # the class, or the error
 
 
 class HoldKind(Enum):

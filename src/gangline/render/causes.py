@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gangline.model.reasons import Cause, CauseKind
+from gangline.model.reasons import Cause, CauseKind, DeviceCount
 from gangline.model.resources import PODS
 
 # These follow a number of nodes. They are kube-scheduler's words where it has some, since people search for those.
@@ -24,6 +24,12 @@ _OF_NODES = {
     CauseKind.VOLUME_ZONE: "had no available volume zone ({})",
     CauseKind.NO_VOLUME: "didn't find available persistent volumes to bind (class {})",
     CauseKind.NO_DRIVER: "didn't have the CSI driver {} installed",
+    CauseKind.RESOURCE_CLAIM: "were ruled out by a ResourceClaim that cannot be used",
+    CauseKind.ALLOCATED_ELSEWHERE: "couldn't reach the devices that its ResourceClaim has",
+    CauseKind.NO_DEVICES: "had too few devices for its claims, even when empty{}",
+    CauseKind.DEVICES_TAKEN: "couldn't allocate all claims{}",
+    CauseKind.DEVICES_UNLIKE: "had no free devices that share a {}",
+    CauseKind.DEVICES_ALIKE: "had too few free devices that differ in {}",
     CauseKind.NOT_OFFERED: "Insufficient {} (no node offers it)",
     CauseKind.TOO_SMALL: "Insufficient {} (even when empty)",
     CauseKind.IN_USE: "Insufficient {}",
@@ -42,6 +48,7 @@ _OF_NODES = {
     CauseKind.HELD: "were held for nominated pods",
     CauseKind.RESERVED: "were reserved for {}",
 }
+_OF_DEVICES = CauseKind.NO_DEVICES, CauseKind.DEVICES_TAKEN, CauseKind.DEVICES_UNLIKE, CauseKind.DEVICES_ALIKE
 _NO_POD_SLOT = "Too many pods"
 _RULES = {
     CauseKind.POOL: "being outside this scheduler's pool",
@@ -61,6 +68,12 @@ _RULES = {
     CauseKind.VOLUME_ZONE: "its volumes' label {}",
     CauseKind.NO_VOLUME: "having no volume of class {} to bind or provision",
     CauseKind.NO_DRIVER: "lacking the CSI driver {}",
+    CauseKind.RESOURCE_CLAIM: "a ResourceClaim that cannot be used",
+    CauseKind.ALLOCATED_ELSEWHERE: "the reach of the devices that its ResourceClaim has",
+    CauseKind.NO_DEVICES: "having too few devices{}",
+    CauseKind.DEVICES_TAKEN: "devices in use{}",
+    CauseKind.DEVICES_UNLIKE: "having no free devices that share a {}",
+    CauseKind.DEVICES_ALIKE: "having too few free devices that differ in {}",
     CauseKind.NOT_OFFERED: "{}, which no node offers",
     CauseKind.TOO_SMALL: "having too little {}",
     CauseKind.IN_USE: "{} in use",
@@ -98,6 +111,11 @@ _CURES = {
     CauseKind.VOLUME_ZONE: "its volumes were in another {}",
     CauseKind.NO_VOLUME: "more nodes had volumes of class {} that suit its claims",
     CauseKind.NO_DRIVER: "more nodes had the CSI driver {}",
+    CauseKind.RESOURCE_CLAIM: "its ResourceClaims could be used",
+    CauseKind.ALLOCATED_ELSEWHERE: "its ResourceClaims were allocated anew",
+    CauseKind.DEVICES_TAKEN: "other claims freed devices",
+    CauseKind.DEVICES_UNLIKE: "its devices did not have to share a {}",
+    CauseKind.DEVICES_ALIKE: "its devices did not have to differ in {}",
     CauseKind.DISK: "no other pod wrote to disk {}",
     CauseKind.CLAIM_IN_USE: "no other pod used claim {}",
     CauseKind.VOLUME_LIMIT: "fewer volumes of {} were attached",
@@ -142,8 +160,19 @@ def _phrases(causes: Iterable[Cause], templates: dict[CauseKind, str]) -> list[s
     subjects: dict[str, list[str]] = {}
     for cause in causes:
         subject = "pod capacity" if _is_pod_slots(cause) else cause.subject or "no key"
+        if cause.kind in _OF_DEVICES:
+            counts = "; ".join(map(_count, cause.devices)) if templates is not _CURES else ""
+            subject = cause.subject + f" ({counts})" * bool(counts)
         subjects.setdefault(templates[cause.kind], []).append(subject)
     return [template.format(listed(names)) for template, names in subjects.items()]
+
+
+def _count(count: DeviceCount) -> str:
+    """As in `request gpu needs 4: 8 devices match, 6 are taken`."""
+    figures = [f"{count.matching} {'device matches' if count.matching == 1 else 'devices match'}"]
+    figures += [f"{count.taken} {'is' if count.taken == 1 else 'are'} taken"] * bool(count.taken)
+    figures += [f"{count.tainted} more {'is' if count.tainted == 1 else 'are'} tainted"] * bool(count.tainted)
+    return f"request {count.request} needs {count.needed}: {', '.join(figures)}"
 
 
 def _is_pod_slots(cause: Cause) -> bool:

@@ -25,6 +25,7 @@ def plan_document(plan: Plan) -> Document:
         "scaleUps": [_scale_up(each, each.shortfall) for each in plan.waiting if each.shortfall],
         "heldNodes": sorted(plan.held_nodes),
         "volumes": [{"claim": c.claim.key, "volume": c.volume and c.volume.key, "node": c.node} for c in plan.prebinds],
+        "claims": [{"claim": claim, "node": node, "devices": devices} for claim, node, devices in allocations(plan)],
         "incomplete": [
             {
                 "gang": str(each.gang),
@@ -35,6 +36,17 @@ def plan_document(plan: Plan) -> Document:
             for each in plan.incomplete
         ],
     }
+
+
+def allocations(plan: Plan) -> list[tuple[str, str, list[str]]]:
+    """The claims that a plan allocates, each with its first pod's node and its devices."""
+    found: dict[str, tuple[str, str, list[str]]] = {}
+    for each in plan.claims:
+        if each.is_new and each.allocation:
+            found.setdefault(
+                each.claim.key, (each.claim.key, each.node, [str(x.device) for x in each.allocation.devices])
+            )
+    return list(found.values())
 
 
 def explanation_document(

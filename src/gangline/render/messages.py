@@ -22,6 +22,17 @@ _CLAIM_TROUBLES = {
     ClaimTrouble.LOST: "is bound to a volume that does not exist",
     ClaimTrouble.UNBOUND: "is not bound yet, and does not wait for its first pod",
 }
+_RESOURCE_CLAIM_TROUBLES = {
+    ClaimTrouble.MISSING: "the ResourceClaim {claim} does not exist",
+    ClaimTrouble.NOT_ITS_OWN: "the ResourceClaim {claim} was made for another pod",
+    ClaimTrouble.DELETED: "the ResourceClaim {claim} is being deleted",
+    ClaimTrouble.NOT_MADE: "Kubernetes has yet to make its ResourceClaim from the template {claim}",
+    ClaimTrouble.NO_TEMPLATE: "the ResourceClaimTemplate {claim} does not exist",
+    ClaimTrouble.NO_CLASS: "the ResourceClaim {claim} needs the DeviceClass {detail}, which does not exist",
+    ClaimTrouble.FULL: "the ResourceClaim {claim} can be reserved for no more than 256 pods",
+    ClaimTrouble.ERROR: "in the ResourceClaim {claim}, {detail}",
+    ClaimTrouble.UNSUPPORTED: "the ResourceClaim {claim} has {detail}",
+}
 _HOLDS = {
     HoldKind.BOOTING: "room is held for it on nodes that are booting; it waits for those until {until} at the latest",
     HoldKind.SLOW_POD: "room is held for it behind a pod that has over ten minutes left to stop",
@@ -210,6 +221,8 @@ def _unschedulable(reason: Unschedulable) -> str:
         return queue_message(reason.reserve)
     if not reason.cluster_nodes:
         return "the cluster has no nodes"
+    if (blocked := reason.blocked) and blocked.is_for_devices:
+        return _RESOURCE_CLAIM_TROUBLES[blocked.trouble].format(claim=blocked.claim, detail=blocked.detail)
     if reason.blocked:
         return f"the PersistentVolumeClaim {reason.blocked.claim} {_CLAIM_TROUBLES[reason.blocked.trouble]}"
     short = [fit for fit in reason.fits if fit.room < fit.members]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
-from gangline.model.plans import Eviction, Placement, Plan, Prebind
+from gangline.model.plans import ClaimChoice, Eviction, Placement, Plan, Prebind
 from gangline.model.pods import FIELD_MANAGER, Pod
 
 MAX_PASSES = 100
@@ -31,9 +31,7 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
     _record_reserved_nodes(cluster)
     for request in plan.node_requests:
         cluster.put(replace(cluster.as_given(request.pod), scale_up=request.scale_up))
-    for prebind in plan.prebinds:
-        for item in cluster.objects_after(prebind):
-            cluster.put(item)
+    _assume_choices(cluster, plan)
     for bind in plan.binds:
         pod = cluster.as_given(bind.pod)
         if (facts := bind.pod.membership.facts).start_size:
@@ -54,21 +52,33 @@ def _record_reserved_nodes(cluster: ClusterState) -> None:
             cluster.put(replace(aside.reservation, nodes=aside.nodes))
 
 
+def _assume_choices(cluster: ClusterState, plan: Plan) -> None:
+    for prebind in plan.prebinds:
+        for item in cluster.objects_after(prebind):
+            cluster.put(item)
+    for choice in (each for each in plan.claims if each.allocation):
+        cluster.put(cluster.devices.claim_after(choice))
+
+
 def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> tuple[Plan, bool]:
     """The binds that last, all evictions and who waits at the end; and whether the passes came to rest."""
     binds: dict[str, Placement] = {}
     evictions: list[Eviction] = []
     prebinds: list[Prebind] = []
+    claims: list[ClaimChoice] = []
     for _ in range(MAX_PASSES):
         plan = schedule()
         evictions += plan.evictions
         prebinds += plan.prebinds
         victims = {eviction.pod.key for eviction in plan.evictions}
+        claims = [each for each in claims if each.pod not in victims] + [*plan.claims]
         binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
         assume(cluster, plan, now)
         if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
             break
-    return replace(plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds)), is_at_rest
+    return replace(
+        plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds), claims=tuple(claims)
+    ), is_at_rest
 
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
@@ -78,10 +88,13 @@ def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now
         for key in cluster.terminating
         if not cluster.is_stuck(key) or key in victims
     ]
+    freed = cluster.devices.claims_without(pod.key for pod in leaving)
+    for claim in freed:
+        cluster.put(claim)
     for pod in leaving:
         if pod.key in victims and pod.policy.comes_back:
             waiting = replace(pod, node="", created=now, started=math.inf, stalled=math.inf)
             cluster.put(replace(waiting, deleted=None, disrupted=False, evicted_by_us=False))
         else:
             cluster.remove(Pod, pod.key)
-    return bool(leaving)
+    return bool(leaving or freed)

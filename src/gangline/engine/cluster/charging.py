@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gangline.engine.tables.arrays import Ints
 from gangline.engine.tables.gpus import Flavor, parts_column
 from gangline.engine.tables.nodes import NodeTable, is_gpu
-from gangline.model.gpus import AT, WHOLE, is_slice, model_in, of_model, without_model
+from gangline.model.gpus import AT, GPU_PART, PARTS, WHOLE, in_whole_cards, is_slice, model_in, of_model, without_model
 from gangline.model.queues import UNLIMITED, Amounts, Queue
 from gangline.model.reasons import Denial, OverLimit
 from gangline.model.resources import GPU, MAX_AMOUNT, PODS, Requests, add_to, kai_gpus
@@ -41,12 +41,14 @@ class Charging(Struct, frozen=True, cache_hash=True):
         named = {r for each in queues.values() for amounts in (each.quota, each.limit, each.reserve) for r in amounts}
         as_kai = any(each.counts_all_gpus for each in queues.values())
         charging = cls(nodes.gpu_patterns, any(AT in resource for resource in named), as_kai)
+        if nodes.has_parts and not as_kai:
+            charging = replace(charging, units=PARTS)
         if not nodes.slices or GPU not in map(without_model, named):
             return charging
         # A slice that has quotas of its own is not counted twice.
         apart = {without_model(resource) for each in queues.values() for resource in each.quota} - {GPU}
         parts = [(resource, part) for resource, part in nodes.slices if resource not in apart]
-        units = 1 if as_kai else min(math.lcm(*(part.denominator for _, part in parts)), _MAX_UNITS)
+        units = 1 if as_kai else min(math.lcm(charging.units, *(part.denominator for _, part in parts)), _MAX_UNITS)
         return replace(charging, slices=frozenset(resource for resource, _ in parts) - {GPU}, units=units)
 
     @property
@@ -59,10 +61,11 @@ class Charging(Struct, frozen=True, cache_hash=True):
         if flavor.is_reserved:
             return tuple([each for each in requests if each[0] == PODS])
         if not self.varies and not self.slices:
-            return requests
+            return in_whole_cards(requests) if self.as_kai else requests
         charge, parts = dict(requests), dict(flavor.parts or ())
         cards = [(r, amount) for r, amount in requests if r == GPU or r in self.slices]
-        if total := sum(amount * self._rate(r, parts.get(r, WHOLE)) for r, amount in cards):
+        claimed = -(-charge.pop(GPU_PART, 0) * self.units // PARTS)
+        if total := claimed + sum(amount * self._rate(r, parts.get(r, WHOLE)) for r, amount in cards):
             charge[GPU] = min(total, MAX_AMOUNT)
         if self.by_model and flavor.model:
             add_to(charge, [(of_model(r, flavor.model), n) for r, n in charge.items() if is_gpu(r, self.gpu_patterns)])

@@ -18,6 +18,7 @@ class Forecast(View):
     def __init__(self, later: View, freed: Mapping[str, NDArray[Any]]) -> None:
         super().__init__(later.nodes, batching=False)
         self.tags, self.pools, self.unowned_slots = later.tags, later.pools, later.unowned_slots
+        self.of_stores = later.of_stores
         for resource, allocatable in later.nodes.allocatable.items():
             free = self._free[resource] = later.free(resource).copy()
             if resource in freed:

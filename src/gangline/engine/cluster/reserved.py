@@ -72,6 +72,9 @@ class ReservedCapacity:
             closed = np.zeros(len(self.nodes), bool)
             for result in (x for x in results if x.blocking and x.blocking.tags and not x.can_be_eased):
                 closed |= result.room == 0
+            for plugin in shape.tag_filters:
+                if (competes := plugin.competes(self.members)) is not None:
+                    closed |= competes
             closed[self.nominated_rows] = False
             self._closed[shape] = closed if closed.any() else None
         return self._closed[shape]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.cluster.charging import Charging, gpu_resources_in
 from gangline.engine.cluster.reach import Filters, Reach
 from gangline.engine.plugins.dated import Dated
+from gangline.engine.plugins.devices.filters import FreeDevices
 from gangline.engine.plugins.flavor import OnFlavor
 from gangline.engine.plugins.interface import NodeFilter, Plugin, PodFilter, Scorer, Subject
 from gangline.engine.plugins.packing import gpus_in
@@ -17,6 +18,7 @@ from gangline.engine.plugins.topology import OneDomain
 from gangline.engine.tables.gpus import Flavor
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Footprint
+from gangline.model.gpus import in_whole_cards
 from gangline.model.pod_spec import PodSpec
 from gangline.model.resources import Requests, is_device
 
@@ -43,8 +45,9 @@ class Shape:
         self.counted, self.plugins = counted, plugins
         self.requests, self.amounts = requests, dict(requests)  # what must fit on a node; quota code never reads these
         self.charge = charging.charge(counted, self.flavor)  # what its queue is charged; fit code never reads this
-        self.gpus = gpus_in(requests, charging.gpu_patterns)  # for packing, lost work and metrics
-        self.gpu_requests = gpu_resources_in(requests, charging.gpu_patterns)
+        cards = in_whole_cards(counted) if any(isinstance(each, FreeDevices) for each in plugins) else requests
+        self.gpus = gpus_in(cards, charging.gpu_patterns)  # for packing, lost work and metrics
+        self.gpu_requests = gpu_resources_in(cards, charging.gpu_patterns)
         self.gpu_resources = tuple([resource for resource, _ in self.gpu_requests])
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
         self.dated = next((each for each in self.node_filters if isinstance(each, Dated)), None)

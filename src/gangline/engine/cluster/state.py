@@ -26,6 +26,7 @@ from gangline.engine.gangs.index import GangIndex
 from gangline.engine.gangs.owners import OwnerIndex
 from gangline.engine.gangs.queues import QueueSources
 from gangline.engine.gangs.surroundings import Surroundings
+from gangline.engine.plugins.devices.store import DeviceStore
 from gangline.engine.plugins.interface import ClusterTables, PlacedPod, Store, Subject
 from gangline.engine.plugins.registry import STORES
 from gangline.engine.tables.changes import ClusterChanges
@@ -93,7 +94,7 @@ class ClusterState:
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
         self.pods: dict[str, Pod] = {}  # as grouped, with the placeholders
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
-        self.leaving = 0  # pods that are in the now view only, as of the last `advance`
+        self.leaving = 0  # pods and claims that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self.replicas, self.booting = ReplicaIndex(), BootingNodes(self.nodes)
@@ -102,7 +103,7 @@ class ClusterState:
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
         self.charging = Charging(settings.gpu_resources)
-        self._charged_slices: frozenset[object] = frozenset()  # the nodes' slices when that was worked out
+        self._charged_slices: object = frozenset(), False  # the nodes' slices and parts when that was worked out
         self._shapes = Shapes(self.charging)
         self._variants, self._variants_of = Memo(settings.batching, _MAX_VARIED_REQUESTS), (-1, self.charging)
         self.usable_nodes = UsableNodes(self.nodes)
@@ -112,6 +113,7 @@ class ClusterState:
         tables = ClusterTables(self.nodes, self.now, self.later, self.residents, self.nominees)
         self._stores = tuple(store(tables) for store in STORES)
         self._store_of = {kind: store for store in self._stores for kind in store.kinds}
+        self.devices = DeviceStore(tables, settings.scheduler_names)
         self._facts: dict[str, tuple[Hashable, ...]] = {}  # what the stores say of each pod, if anything
         for item in objects:
             self.put(item)
@@ -170,10 +172,14 @@ class ClusterState:
     def refresh(self) -> None:
         """Brings shapes and gangs up to date. One change may touch very many, so it is done once for a burst."""
         self.refresh_queues()
-        if self.nodes.slices.keys() != self._charged_slices:
+        for node in self.devices.refresh_nodes(self.pods, self.changes):
+            self._set_node(node.name, node)
+        if (self.nodes.slices.keys(), self.nodes.has_parts) != self._charged_slices:
             self._refresh_charging(False)
         for key, pod in self.owners.refresh():
-            self._set_pod(key, pod)
+            self._take_pod(key, pod)
+        for pod in self.devices.refresh_pods(self.changes):
+            self._set_pod(pod.key, pod)
         for gang in self.gang_index.refresh(self.changes):
             self._outdate_running(pod.key for pod in gang.running)
         self._refresh_stores()
@@ -283,7 +289,9 @@ class ClusterState:
 
     def why_blocked(self, pod: Pod) -> BlockedClaim | None:
         """The claim that keeps this pod off every node, if a store knows of one."""
-        return next(filter(None, (store.why_blocked(pod.key) for store in self._stores)), None)
+        return next(
+            filter(None, (store.why_blocked(pod.key) for store in self._stores)), self.devices.why_blocked(pod.key)
+        )
 
     def prebinds(self, placed: Iterable[PlacedPod]) -> tuple[Prebind, ...]:
         """The stores' final choices for the pods that a pass has placed, which come in the order of placing."""
@@ -298,7 +306,7 @@ class ClusterState:
 
     def _mark_stuck_pods(self, now: float) -> list[float]:
         """Puts the stuck pods in the later view and takes the others out. Returns when each will next change sides."""
-        deadlines, self.leaving = [], 0
+        deadlines, self.leaving = [], self.devices.leaving
         for key in self.terminating:
             entry = self._entries[key]
             is_stuck, until = _stuck_until(entry.pod, now, self.settings.stuck_after)
@@ -382,13 +390,18 @@ class ClusterState:
             self.owners.add_pod(new)
             self._rests.add_pod(new)
             self.replicas.add(new)
-        self._set_pod(item.key, new)
+        self._take_pod(item.key, new)
+
+    def _take_pod(self, key: str, pod: Pod | None) -> None:
+        """Enters a pod now or, if it may have devices, at the next refresh."""
+        if not self.devices.take_pod(key, pod):
+            self._set_pod(key, pod)
 
     def _set_object(self, old: Any, new: Any) -> None:
         """As `_replace`, for anything but a pod."""
         match item := new or old:
             case Node():
-                self._set_node(item.key, new)
+                self._set_node(item.key, self.devices.take_node(item.key, new))
                 self._to_sign |= self._terms.node_labels_changed(key for x in (old, new) if x for key in x.labels)
             case PastRejections():
                 self._rests.set_past(item.key, new)
@@ -409,6 +422,8 @@ class ClusterState:
                 self.dated.set(item.key, new)
             case TrainingRuntime() | Move():
                 pass
+            case _ if isinstance(item, DeviceStore.kinds):
+                self.devices.set_object(old, new)
             case _ if store := self._store_of.get(type(item)):
                 store.set_object(old, new)
             case _:
@@ -537,14 +552,15 @@ class ClusterState:
 
     def _refresh_charging(self, queues_count_otherwise: bool) -> None:
         """Signs every pod again if queues or nodes have changed what GPUs cost."""
-        charging, self._charged_slices = Charging.of(self.queues, self.nodes), frozenset(self.nodes.slices)
+        charging = Charging.of(self.queues, self.nodes)
+        self._charged_slices = frozenset(self.nodes.slices), self.nodes.has_parts
         if is_new := charging != self.charging:
             self.charging, self._shapes, self.changes.layout = charging, Shapes(charging), True
         for entry in self._entries.values() if is_new or queues_count_otherwise else ():
             self._charge_again(entry, is_certain=is_new)
 
     def _has_gpus(self, pod: Pod) -> bool:
-        return any(self.nodes.is_gpu(resource) for resource, _ in pod.spec.requests)
+        return bool(pod.claims) or any(self.nodes.is_gpu(resource) for resource, _ in pod.spec.requests)
 
     def _could_fit(self, pods: Iterable[tuple[PodSpec, int]]) -> bool:
         shapes = [

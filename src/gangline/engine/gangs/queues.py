@@ -92,7 +92,8 @@ class QueueSources:
     def charge_of(self, pod: Pod) -> Requests:
         """What the pod costs its queue."""
         is_kais = self.counting_all_gpus and self.queue_of(pod) in self.counting_all_gpus
-        return as_kai_counts(pod.spec.requests) if is_kais else pod.spec.requests
+        requests = pod.spec.requests if pod.spec.charged is None else pod.spec.charged
+        return as_kai_counts(requests) if is_kais else requests
 
     def repair_timeout_of(self, pod: Pod) -> float:
         """How long the pod's gang may run below its minimum, by its queue or else by the settings."""

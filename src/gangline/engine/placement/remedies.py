@@ -19,7 +19,7 @@ ResultsWithout = Callable[[frozenset[Cause]], list[FilterResult]]
 
 
 def is_hopeless(causes: tuple[Cause, ...]) -> bool:
-    return any(cause.kind in (CauseKind.NOT_OFFERED, CauseKind.TOO_SMALL) for cause in causes)
+    return any(cause.kind in (CauseKind.NOT_OFFERED, CauseKind.TOO_SMALL, CauseKind.NO_DEVICES) for cause in causes)
 
 
 def remedies_among(

@@ -7,7 +7,7 @@ A filter's result says how many more such pods each node, or each topology domai
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -95,6 +95,8 @@ class BlockingPods:
     excess: Ints | None = None  # by domain, how many must go; None: all of them
     pool: Hashable = None  # then it is the pods with any tag of this pool but `tags`; `Slot`s count as places
     weights: Mapping[Tag, int] | None = None  # then it is the pods whose tags' weights add up to more than 0
+    # Then no count of the pool's tags tells, and this does: whether a row would open without pods, by row and tags.
+    opens: Callable[[int, Iterable[tuple[int, frozenset[Tag]]]], bool] | None = None
 
     def weight_of(self, tag: Tag) -> int:
         """What one of `tags` counts for."""
@@ -250,6 +252,10 @@ class PodFilter(Plugin, frozen=True):
     def guards(self, view: View) -> Iterable[FilterResult]:
         """The results that keep such a pod from spoiling a nomination. A symmetric filter's usual results do that."""
         return self.results(view)
+
+    def competes(self, members: View) -> Mask | None:
+        """The nodes where such a pod could take what these members need, though no request or guard shows it."""
+        return None
 
     def itemised(self, view: View) -> Iterable[FilterResult]:
         """The same as `results`, but with one for each cause where those merge several for speed."""

@@ -3,6 +3,7 @@
 from gangline.engine.plugins.anti_affinity import AntiAffinity
 from gangline.engine.plugins.dated import Dated, LastChoice
 from gangline.engine.plugins.declared_features import DeclaredFeatures
+from gangline.engine.plugins.devices.filters import AllocatedClaims, DevicePreferences, FreeDevices, OfferedDevices
 from gangline.engine.plugins.interface import Plugin, Store
 from gangline.engine.plugins.node_affinity import NodeAffinity
 from gangline.engine.plugins.pod_affinity import PodAffinity
@@ -28,7 +29,10 @@ FILTERS: tuple[type[Plugin], ...] = (
     BoundVolumes,
     ObtainableVolumes,
     InstalledDrivers,
+    AllocatedClaims,
+    OfferedDevices,
     Resources,
+    FreeDevices,
     HostPorts,
     InlineDisks,
     ExclusiveClaims,
@@ -39,5 +43,13 @@ FILTERS: tuple[type[Plugin], ...] = (
     PodAffinity,
     AntiAffinity,
 )
-SCORERS: tuple[type[Plugin], ...] = (Rejections, LastChoice, SoftTaints, PreferredNodes, PreferredPods, SoftSpread)
+SCORERS: tuple[type[Plugin], ...] = (
+    Rejections,
+    LastChoice,
+    SoftTaints,
+    PreferredNodes,
+    PreferredPods,
+    SoftSpread,
+    DevicePreferences,
+)
 STORES: tuple[type[Store], ...] = (VolumeStore,)

@@ -52,6 +52,8 @@ def deficits_on(view: View, shape: Shape, results: list[FilterResult], row: int)
         if not result.room[row]:
             if result.blocking is None:
                 return None
+            if result.blocking.opens:
+                continue  # it is for `tested_victims`
             if result.blocking.pool is not None:
                 deficits.append(_pooled_tags(view, result.blocking, row))
             elif result.blocking.tags:
@@ -95,7 +97,7 @@ def victims_for(
         if victims.would_allow(order, optimistic):
             yield tuple(order)
         return
-    are_alike = len({(_likeness(victim), amounts) for victim, amounts in frees.items()}) == 1
+    are_alike = len({(likeness(victim), amounts) for victim, amounts in frees.items()}) == 1
     if are_alike and all(map(operator.ge, frees[order[0]], needed)):
         # Or any one will do, and only the cost tells them apart.
         if victims.would_allow(order[:1], optimistic):
@@ -177,16 +179,21 @@ def _is_worth_trying(
 ) -> bool:
     if not any(has and need > 0 for has, need in zip(frees, lacking, strict=True)):
         return False
-    gang = victim.gang
-    if gang and any(other.gang is gang and not (other.is_part and victim.is_part) for other in chosen):
-        return False  # a whole gang, and a part of it
-    likeness = _likeness(victim)
-    is_new = likeness not in tried
-    tried.add(likeness)
+    if clashes(victim, chosen):
+        return False
+    like = likeness(victim)
+    is_new = like not in tried
+    tried.add(like)
     return is_new
 
 
-def _likeness(victim: Victim) -> Hashable:
+def clashes(victim: Victim, chosen: Sequence[Victim]) -> bool:
+    """Whether it and one of these are a whole gang and a part of that."""
+    gang = victim.gang
+    return bool(gang) and any(other.gang is gang and not (other.is_part and victim.is_part) for other in chosen)
+
+
+def likeness(victim: Victim) -> Hashable:
     """A value that is equal for victims that only their cost tells apart. The cheaper of those is as good."""
     gang = victim.gang
     roles = (gang.id, *(each.pod.membership.role for each in victim.assignments)) if gang and victim.is_elastic else ()

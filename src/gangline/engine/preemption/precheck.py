@@ -109,6 +109,8 @@ class Precheck:
                 )
             viable = viable_nodes(self._later, list(unplaced.values()), targets_for(unplaced, count_of(rooms)))
         if viable is None:
+            # Devices can come free on a node whose pods stay as they are, which `refusals` would not see.
+            self._is_by_node &= not any(x.blocking and x.blocking.opens for u in unplaced.values() for x in u.results)
             self._lacking.update(rooms)
             return None
         return {pod_set: rooms[pod_set] * viable[each] for pod_set, each in unplaced.items()}

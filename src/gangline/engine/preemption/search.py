@@ -32,6 +32,7 @@ from gangline.engine.preemption.node_victims import Victims, deficits_on, victim
 from gangline.engine.preemption.precheck import Precheck, Rooms, Shortfall, could_take
 from gangline.engine.preemption.priority_ranks import ranks_by_level
 from gangline.engine.preemption.reprieve import reprieve
+from gangline.engine.preemption.tested_victims import tested_victims
 from gangline.engine.preemption.victim_set import Cost, VictimSet
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.tables.arrays import Ints, Mask
@@ -372,7 +373,10 @@ class VictimSearch:
         just_the_cheapest: bool = False,
     ) -> Iterator[Victims]:
         deficits = deficits_on(self._transaction.later, shape, results, row)
-        if deficits:
+        tested = next((x.blocking for x in results if x.blocking and x.blocking.opens and not x.room[row]), None)
+        if tested and deficits is not None:
+            yield from tested_victims(row, deficits, tested, self.victims, optimistic, budget, just_the_cheapest)
+        elif deficits:
             yield from victims_for(deficits, self.victims, optimistic, budget, just_the_cheapest)
         elif deficits is not None:
             yield ()

@@ -22,7 +22,7 @@ def plan_of(loop: PassLoop) -> Plan:
     held = {key: each for key, each in context.assignments.items() if only_holds_room(context, each)}
     real = [each for key, each in context.assignments.items() if key not in held]
     nominees = sorted((each for each in real if each.kind is AssignmentKind.NOMINATE), key=lambda each: each.pod.key)
-    placed = (PlacedPod(key, each.row, each.kind is AssignmentKind.BIND) for key, each in context.assignments.items())
+    placed = [PlacedPod(key, each.row, each.kind is AssignmentKind.BIND) for key, each in context.assignments.items()]
     return Plan(
         binds=placements(each for each in real if each.kind is AssignmentKind.BIND),
         nominations=placements(each for each in nominees if cluster.is_ours(each.pod)),
@@ -30,6 +30,7 @@ def plan_of(loop: PassLoop) -> Plan:
         evictions=loop.evictions.in_order(),
         incomplete=tuple(left_incomplete(context, loop.gangs)),
         prebinds=cluster.prebinds(placed),
+        claims=tuple(cluster.devices.choose(placed)),
         placeholders=placements(held.values()),
         in_the_way=context.feedback.in_the_way,
         parked=loop.pending.end_pass(context),

@@ -82,6 +82,7 @@ class NodeTable:
         self.allocatable: dict[str, Ints] = {}
         self.gpu_resources: list[str] = []  # those that have a column
         self.slices: Counter[tuple[str, Fraction]] = Counter()  # how many nodes offer each, with its part of a card
+        self.has_parts = False  # a claim could get a part of a card
         self._models: Counter[str] = Counter()  # how many nodes with GPUs have each
         self.avoided: frozenset[str] = frozenset()  # the nodes to try last, because pods keep failing there
         self.resting: Mapping[str, float] = {}  # the nodes that take no pod for now, and until when
@@ -97,7 +98,7 @@ class NodeTable:
         self._memo = Memo(settings.batching)
         self._masks = Memo(settings.batching, _MAX_MASKS)
         self._last_mask: tuple[Hashable, Mask] = None, self.present
-        self._batching = settings.batching
+        self.batching = settings.batching
 
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
@@ -235,7 +236,7 @@ class NodeTable:
         """As `remember`, in a bit for each node, so that there is room for one for every waiting shape."""
         if key != self._last_mask[0]:  # one pod's turn asks for the same several times
             bits = self._masks.remember(key, lambda: np.packbits(compute()), self.size // 64)
-            self._last_mask = key if self._batching else None, np.unpackbits(bits, count=self.size).view(bool)
+            self._last_mask = key if self.batching else None, np.unpackbits(bits, count=self.size).view(bool)
         return self._last_mask[1]
 
     def offer(self, kind: type[T]) -> T:

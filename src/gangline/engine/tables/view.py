@@ -53,8 +53,9 @@ class View:
         self.tags: dict[Tag, dict[int, int]] = {}
         self.pools: dict[Hashable, dict[int, dict[PooledTag, int]]] = {}  # then by row
         self.unowned_slots: dict[Hashable, dict[str, int]] = {}  # taken by no pod; by pool, then by node name
+        self.of_stores: dict[Hashable, Any] = {}  # what else it holds; whoever changes that must call `touch`
         self._free: dict[str, Ints] = {}
-        self._batching = batching
+        self.batching = batching
         self._least_free: dict[str, int] = {}  # no node has less; some may have had so little only for a time
         self._is_open = False
         self._loaded: dict[Requests, dict[int, int]] = {}  # until then, like pods are only counted
@@ -76,6 +77,10 @@ class View:
         self._touched += counts
         if len(self._touched) > 4 * self.nodes.size + 1024:
             self._forget_derived()
+
+    def touch(self, rows: Iterable[int]) -> None:
+        """Has what is derived for these nodes worked out again."""
+        self.add(Footprint((), frozenset()), dict.fromkeys(rows, 0))
 
     def open(self) -> None:
         """Ends the first load, during which what is free is not worked out pod by pod."""
@@ -114,7 +119,7 @@ class View:
         """The nodes that have these requests free. Do not write to it."""
         fits, least = self.nodes.present, self._least_free
         for resource, amount in requests:
-            if resource not in least and resource in self._free and self._batching:
+            if resource not in least and resource in self._free and self.batching:
                 least[resource] = int(self._free[resource].min(where=self.nodes.present, initial=MAX_AMOUNT))
             if amount > least.get(resource, 0):
                 fits = fits & (self.free(resource) >= amount)

@@ -6,11 +6,12 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
-from gangline.formats.kubernetes import dated, moves, objects, volumes, wire
+from gangline.formats.kubernetes import dated, devices, moves, objects, volumes, wire
 from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
 from gangline.formats.workloads.rows import OwnerKind, Row
 from gangline.formats.workloads.table import table_of
+from gangline.model import devices as dra
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.dated import DatedReservation
@@ -46,7 +47,11 @@ class Kind(Generic[Wired]):
     @property
     def is_optional(self) -> bool:
         """Whether a cluster may well lack it."""
-        return self in OUR_KINDS or self.model in (ForeignQueue, PodGroup, Workload, HyperNode, Levels, TrainingRuntime)
+        return (
+            self.group == devices.GROUP
+            or self in OUR_KINDS
+            or self.model in (ForeignQueue, PodGroup, Workload, HyperNode, Levels, TrainingRuntime)
+        )
 
     def decode(self, data: wire.Json) -> Wired:
         return self.reduce(data) if self.reduce else wire.decode(data, self.schema)
@@ -106,6 +111,20 @@ STORAGE_KINDS: tuple[Kind[Any], ...] = (
     VOLUME,
     CLAIM,
 )
+RESOURCE_CLAIM = Kind("ResourceClaim", devices.API_VERSION, "resourceclaims", True,
+                      devices.ResourceClaim, dra.ResourceClaim, devices.read_claim)
+DEVICE_KINDS: tuple[Kind[Any], ...] = (
+    RESOURCE_CLAIM,
+    Kind("ResourceClaimTemplate", devices.API_VERSION, "resourceclaimtemplates", True,
+         devices.ClaimTemplate, dra.ClaimTemplate, devices.read_template),
+    Kind("DeviceClass", devices.API_VERSION, "deviceclasses", False,
+         devices.DeviceClass, dra.DeviceClass, devices.read_class),
+    Kind("ResourceSlice", devices.API_VERSION, "resourceslices", False,
+         devices.ResourceSlice, dra.ResourceSlice, devices.read_slice),
+    *(Kind("DeviceTaintRule", version, "devicetaintrules", False,
+           devices.DeviceTaintRule, dra.DeviceTaintRule, devices.read_rule)
+      for version in devices.RULE_VERSIONS),
+)
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False,
                       wire.PriorityClass, PriorityClass, objects.read_priority_class)
 VOLCANO_GROUP = Kind("PodGroup", volcano.API_VERSION, "podgroups", True,
@@ -150,7 +169,15 @@ def kinds_for(settings: ReaderSettings = _USUAL) -> tuple[Kind[Any], ...]:
     first_of_each = {(kind.api_version, kind.name): kind for kind in reversed(owners)}
     pods = replace(POD, read=partial(objects.read_pod, settings=settings))
     own: tuple[Kind[Any], ...] = NAMESPACE, *OUR_KINDS, NODE, JOB, *REPLICATED_KINDS, BUDGET, PRIORITY_CLASS
-    return (*own, *STORAGE_KINDS, *DIALECT_KINDS, *RUNTIME_KINDS, *reversed(first_of_each.values()), pods)
+    return (
+        *own,
+        *STORAGE_KINDS,
+        *DEVICE_KINDS,
+        *DIALECT_KINDS,
+        *RUNTIME_KINDS,
+        *reversed(first_of_each.values()),
+        pods,
+    )
 
 
 @lru_cache(maxsize=4)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gangline.formats import dialects
 from gangline.formats.dialects import peer_keys, volcano
 from gangline.formats.kubernetes import keys, pod_times, volumes, wire
+from gangline.formats.kubernetes.devices import read_pod_claims
 from gangline.formats.kubernetes.membership import read_membership
 from gangline.formats.kubernetes.owner_keys import ignored_on_owner, read_gang_keys
 from gangline.formats.kubernetes.pod_policy import read_policy
@@ -97,6 +98,7 @@ def read_pod(pod: wire.Pod, settings: ReaderSettings = _USUAL) -> Pod:
         scale_up=None if spec.node_name else read_scale_up(status),
         mounts=mounts,
         inline_volumes=inline_volumes,
+        claims=read_pod_claims(pod) if spec.resource_claims or status.extended_resource_claim_status else (),
     )
 
 

@@ -47,6 +47,7 @@ def _essence(pod: wire.Pod) -> wire.Pod:
             spec.affinity,
             spec.topology_spread_constraints,
             spec.host_users,
+            resource_claims=[each for each in spec.resource_claims if each.resource_claim_template_name],
         ),
         wire.PodStatus(
             status.container_statuses,
@@ -70,18 +71,21 @@ def _needs_of(essence: bytes) -> PodSpec:
         requests=pod_requests(spec, pod.status),
         tolerations=tuple(sorted({Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations})),
         node_selector=read_selector(wire.LabelSelector(spec.node_selector)),
-        node_terms=tuple(map(_node_term, required_nodes.node_selector_terms)) if required_nodes else None,
+        node_terms=tuple(map(read_node_term, required_nodes.node_selector_terms)) if required_nodes else None,
         ports=tuple(sorted(set(_host_ports(spec)))),
         affinity=tuple(_pod_term(term, pod.metadata) for term in affinity.pod_affinity.required),
         anti_affinity=tuple(_pod_term(term, pod.metadata) for term in affinity.pod_anti_affinity.required),
         spread=tuple(_spread(constraint, pod.metadata) for constraint in spec.topology_spread_constraints),
-        preferred_nodes=tuple((term.weight, _node_term(term.preference)) for term in affinity.node_affinity.preferred),
+        preferred_nodes=tuple(
+            (term.weight, read_node_term(term.preference)) for term in affinity.node_affinity.preferred
+        ),
         preferred_pods=tuple(
             (sign * term.weight, _pod_term(term.pod_affinity_term, pod.metadata))
             for sign, terms in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
             for term in terms.preferred
         ),
         features=_features(spec),
+        claim_templates=tuple(each.resource_claim_template_name for each in spec.resource_claims),
     )
 
 
@@ -112,7 +116,7 @@ def read_selector(selector: wire.LabelSelector) -> Selector:
     return _requirements(equalities + selector.match_expressions)
 
 
-def _node_term(term: wire.NodeSelectorTerm) -> NodeTerm:
+def read_node_term(term: wire.NodeSelectorTerm) -> NodeTerm:
     return NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
 
 

@@ -10,8 +10,6 @@ from gangline.model.reasons import Unsupported
 def find_unsupported(
     pod: wire.Pod, pod_spec: PodSpec, foreign: DialectFields | None, asked: Unhonoured
 ) -> Unsupported | None:
-    if pod.spec.resource_claims:
-        return Unsupported("a resource claim (spec.resourceClaims)")
     if foreign and foreign.unsupported:
         return Unsupported(foreign.unsupported)
     if asked.unsupported:

@@ -287,6 +287,13 @@ class SchedulingGroup(Wire):
     pod_group_name: str = ""
 
 
+class PodClaim(Named):
+    """An entry of a pod's `resourceClaims`, or of its status of them."""
+
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire):
     """A pod's `spec`."""
 
@@ -310,7 +317,7 @@ class PodSpec(Wire):
     termination_grace_period_seconds: Annotated[int, Meta(ge=-(2**62), le=2**63 - 1)] | None = None
     scheduling_gates: list[Named] = []
     volumes: list[dict[str, Raw]] = []
-    resource_claims: list[Present] = []
+    resource_claims: list[PodClaim] = []
     scheduling_group: SchedulingGroup | None = None
     workload_ref: Present | None = None
 
@@ -384,6 +391,8 @@ class PodStatus(Wire):
     conditions: list[Condition] = []
     nominated_node_name: str = ""
     start_time: str | None = None
+    resource_claim_statuses: list[PodClaim] = []
+    extended_resource_claim_status: PodClaim | None = None
 
     def condition(self, kind: str) -> Condition | None:
         for condition in self.conditions:

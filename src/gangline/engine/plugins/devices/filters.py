@@ -1,0 +1,238 @@
+"""The filters and the scorer for pods with resource claims."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from gangline.engine.plugins.devices.allocator import Candidates
+from gangline.engine.plugins.devices.catalog import Catalog
+from gangline.engine.plugins.devices.needs import DEVICES, Needs, Nominated, Wants
+from gangline.engine.plugins.devices.rooms import MAX_ROOM, Rooms, Situation
+from gangline.engine.plugins.devices.shortages import cause_in
+from gangline.engine.plugins.interface import (
+    BlockingPods,
+    DomainScore,
+    FilterResult,
+    NodeFilter,
+    PodFilter,
+    Scorer,
+    Subject,
+)
+from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows, room_where
+from gangline.engine.tables.nodes import NodeTable
+from gangline.engine.tables.view import PooledTag, Tag, View
+from gangline.model.reasons import Cause, CauseKind
+from gangline.model.selectors import NodeTerm
+
+_TAKEN = Cause(CauseKind.DEVICES_TAKEN)
+_MAX_CAUSES = 6  # with their figures; the other nodes share one without
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def needs_of(subject: Subject) -> Needs | None:
+    needs = subject.spec.devices
+    return needs if isinstance(needs, Needs) else None
+
+
+class AllocatedClaims(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes that its allocated claims reach, and off all while one of its claims is unusable."""
+
+    reaches: tuple[tuple[NodeTerm, ...], ...]
+    is_blocked: bool
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        needs = needs_of(subject)
+        return cls(needs.reaches, needs.is_blocked) if needs and (needs.reaches or needs.is_blocked) else None
+
+    def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
+        if self.is_blocked:
+            yield Cause(CauseKind.RESOURCE_CLAIM), nodes.present
+        for terms in self.reaches:
+            yield Cause(CauseKind.ALLOCATED_ELSEWHERE), ~np.any([~nodes.present, *map(nodes.matching, terms)], axis=0)
+
+
+class OfferedDevices(NodeFilter, frozen=True):
+    """Keeps a pod to the nodes whose devices could meet its claims, if no other pod had any."""
+
+    wants: tuple[Wants, ...]
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        needs = needs_of(subject)
+        return cls(needs.wants) if needs and needs.wants else None
+
+    def allowed(self, nodes: NodeTable) -> Mask:
+        def compute() -> Mask:
+            rooms, needs, allowed = Rooms(View(nodes, nodes.batching)), Needs(self.wants), nodes.present.copy()
+            for row in np.flatnonzero(nodes.present).tolist():
+                allowed[row] = rooms.room(row, needs, False, 1) > 0
+            return allowed
+
+        return nodes.remember(self, compute)
+
+    def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
+        rooms = Rooms(View(nodes, nodes.batching))
+        return _by_cause(rooms, Needs(self.wants), nodes.present & ~self.allowed(nodes), CauseKind.NO_DEVICES)
+
+
+class FreeDevices(PodFilter, frozen=True):
+    """Keeps a pod to the nodes where devices are left for its claims, beside those of the pods placed."""
+
+    needs: Needs
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        needs = needs_of(subject)
+        return cls(Needs(needs.wants, needs.holds, has_choices=needs.has_choices)) if needs else None
+
+    def tags(self) -> Iterator[Tag]:
+        return self.needs.tags()
+
+    def nominee_tags(self) -> list[Tag]:
+        return [Nominated(DEVICES, each) for each in self.needs.wants]
+
+    def topology_keys(self) -> list[str]:
+        is_coupled = self.needs.is_wide or any(each.shared_as for each in self.needs.wants)
+        return (
+            [_HOSTNAME] if is_coupled else []
+        )  # the first pod's node matters to the others, so the search may go back
+
+    def results(self, view: View) -> Iterator[FilterResult]:
+        return self._results(view, binds=False)
+
+    def guards(self, view: View) -> Iterator[FilterResult]:
+        return self._results(view, binds=True)
+
+    def itemised(self, view: View) -> Iterator[FilterResult]:
+        if not self.needs.wants and not self.needs.holds:
+            return
+        results, offered = list(self.results(view)), OfferedDevices(self.needs.wants).allowed(view.nodes)
+        room = np.min([each.room for each in results if each.cause == _TAKEN], axis=0)
+        causes = _by_cause(self._rooms(view), self.needs, offered & (room == 0), CauseKind.DEVICES_TAKEN)
+        yield from (FilterResult(cause, room_where(~refused)) for cause, refused in causes)
+        yield FilterResult(_TAKEN, np.where(room > 0, room, PLENTY))
+        yield from (each for each in results if each.cause != _TAKEN)
+
+    def competes(self, members: View) -> Mask | None:
+        """A reservation keeps resources. Where those do not tell the whole, any device that both could use is kept."""
+        rooms, closed = Rooms(members), np.zeros(members.nodes.size, bool)
+        for row in members.pools.get(DEVICES, {}):
+            theirs = {each.want.candidates for each in rooms.placed_on([row], False)}
+            asked = rooms.asked(row, Needs(self.needs.wants), False)
+            closed[row] = asked is None or _could_clash(theirs, {each.candidates for each in asked[1] + asked[2]})
+        return closed
+
+    def _rooms(self, view: View) -> Rooms:
+        return Rooms(view, joining=self.needs.holds)
+
+    def _results(self, view: View, binds: bool) -> Iterator[FilterResult]:
+        needs, rooms = self.needs, self._rooms(view)
+        if not needs.wants and not needs.holds:
+            return
+        is_coupled = needs.is_wide or bool(rooms.wide_rows)
+        everywhere = view.nodes.present.astype(np.int64) if is_coupled else None
+        blocking = BlockingPods(frozenset(), everywhere, pool=DEVICES, opens=partial(self._opens, view))
+        # Counting exactly is too dear where pods take parts of cards, and impossible where they draw on other nodes'.
+        is_one_by_one = is_coupled or needs.has_choices or any(each.shared_as for each in needs.wants)
+        most = 1 if is_one_by_one else MAX_ROOM
+        room = _by_row(rooms, (self, binds, most), is_coupled, lambda row: rooms.room(row, needs, binds, most))
+        if not is_one_by_one:
+            yield FilterResult(_TAKEN, room, blocking=blocking, traits=_traits(view))
+            return
+        yield FilterResult(_TAKEN, room_where(room > 0), first_pod_only=True, blocking=blocking, traits=_traits(view))
+        bound = _by_row(rooms, (self, "bound"), needs.is_wide, lambda row: rooms.bound(row, needs))
+        yield FilterResult(_TAKEN, bound, blocking=blocking)
+        for tag in (each for each in needs.wants if each.shared_as and not each.is_wide):
+            is_first, each_node = tag not in view.tags, np.arange(1, view.nodes.size + 1)
+            room = room_where(view.nodes.present if is_first else view.tagged([tag]))
+            cause = Cause(CauseKind.SHARED_CLAIM, tag.shared_as)
+            yield FilterResult(cause, room, (tag, is_first), first_pod_only=is_first, joins=each_node)
+
+    def _opens(self, view: View, row: int, gone: Iterable[tuple[int, frozenset[Tag]]]) -> bool:
+        """Whether the node would take one such pod, were pods with these tags gone from these rows."""
+        changed: dict[int, Counter[PooledTag]] = {}
+        for other, tags in gone:
+            if other not in changed:
+                changed[other] = Counter(view.pools.get(DEVICES, {}).get(other, {}))
+            changed[other].subtract(tag for tag in tags if isinstance(tag, PooledTag) and tag.pool == DEVICES)
+        rooms = Rooms(view, {other: +tags for other, tags in changed.items()}, self.needs.holds)
+        return rooms.room(row, self.needs, False, 1) > 0
+
+
+class DevicePreferences(Scorer, frozen=True):
+    """Prefers the nodes that meet a pod's earlier subrequests, and then those where it begins no further card."""
+
+    needs: Needs
+
+    @classmethod
+    def sign(cls, subject: Subject) -> Self | None:
+        needs = needs_of(subject)
+        return cls(Needs(needs.wants)) if needs and needs.has_choices else None
+
+    def domain_scores(self, view: View) -> Iterator[DomainScore]:
+        rooms = Rooms(view)
+        is_coupled = self.needs.is_wide or bool(rooms.wide_rows)
+        points = _by_row(rooms, self, is_coupled, lambda row: rooms.points(row, self.needs))
+        yield DomainScore(1, np.arange(view.nodes.size), points, own=False)
+
+
+def _by_row(rooms: Rooms, key: object, is_coupled: bool, compute: Callable[[int], int]) -> Ints:
+    """A value for each node. Unless nodes are coupled, it is worked out again only for those that have changed."""
+    view = rooms.view
+    key = key, rooms.catalog.version
+
+    def on_one(row: int) -> int:
+        return compute(row) if view.nodes.nodes[row] else 0
+
+    def on(rows: Rows) -> Ints:
+        return np.fromiter(map(on_one, np.arange(view.nodes.size)[rows].tolist()), np.int64)
+
+    return view.remember(key, lambda: on(slice(None))) if is_coupled else view.derive(key, on, on_one)
+
+
+def _traits(view: View) -> Ints:
+    """No two nodes that have devices count as alike: equal room for each shape need not be equal room for a mix."""
+    nodes = view.nodes
+    return nodes.remember("with devices", lambda: nodes.named(nodes.offer(Catalog).devices) * (nodes.name_ranks() + 1))
+
+
+def _by_cause(rooms: Rooms, needs: Needs, closed: Mask, kind: CauseKind) -> Iterator[tuple[Cause, Mask]]:
+    causes: dict[tuple[Situation, object], Cause] = {}
+    rows: dict[Cause, list[int]] = {}
+    for row in np.flatnonzero(closed).tolist():
+        cause = Cause(kind)
+        if (asked := rooms.asked(row, needs, False)) and asked[3]:
+            situation, wants = asked[0], asked[1] + asked[2]
+            if (situation, wants) not in causes:
+                claims = list(zip(rooms.specs_of(row, needs), wants, strict=True))
+                causes[situation, wants] = cause_in(situation, claims, kind)
+            cause = causes[situation, wants]
+        rows.setdefault(cause, []).append(row)
+    for rank, cause in enumerate(sorted(rows, key=lambda each: (-len(rows[each]), each))):
+        refused = np.zeros(len(closed), bool)
+        refused[rows[cause]] = True
+        yield cause if rank < _MAX_CAUSES else Cause(kind), refused
+
+
+def _could_clash(theirs: set[Candidates], ours: set[Candidates]) -> bool:
+    """Whether some claims compete for cards in a way that a count of those does not show."""
+
+    def cards_of(claims: set[Candidates]) -> set[str]:
+        options = (option for each in claims for option in each.options if not option.is_admin)
+        return {each.use.card for option in options for each in option.candidates}
+
+    def is_a_count(claim: Candidates) -> bool:
+        options = [option for option in claim.options if any(each.use.card in both for each in option.candidates)]
+        uses = [each.use for option in options for each in option.candidates]
+        are_cards = all(use.is_a_card and use.counted_as and not use.is_wide for use in uses)
+        has_no_rule = not claim.are_distinct and len(claim.options) == len(claim.requests)
+        return not options or (
+            are_cards and has_no_rule and all({x.use.card for x in o.candidates} == both for o in options)
+        )
+
+    both = cards_of(theirs) & cards_of(ours)
+    return bool(both) and not all(map(is_a_count, theirs | ours))
