@@ -30,6 +30,9 @@ rules:
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications/status], verbs: [patch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
@@ -42,6 +45,9 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update]}
+  # create and delete are for the claims that stand for extended resources. Kubernetes 1.36 asks for /binding.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [queues/status, reservations/status], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [moves], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}

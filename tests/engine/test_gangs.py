@@ -115,9 +115,10 @@ def test_a_gated_member_holds_its_gang_only_if_it_is_needed():
 
 
 def test_an_unsupported_member_is_named_to_the_others():
-    planned = Planned(node("n0"), gang("g", 1, 2, part="a"), gang("g", 1, 2, part="b", resourceClaims=[{"name": "x"}]))
+    shares = [{"name": "main", "resources": {"limits": {"nvidia.com/gpumem": "1"}}}]
+    planned = Planned(node("n0"), gang("g", 1, 2, part="a"), gang("g", 1, 2, part="b", containers=shares))
     assert planned.reasons == {"a-0": "Unsupported", "b-0": "Unsupported"}
-    assert planned.message("a-0").startswith("member b-0 uses a resource claim")
+    assert planned.message("a-0").startswith("member b-0 uses a GPU fraction")
 
 
 def test_a_gang_whose_size_nothing_gives_is_invalid():

@@ -115,15 +115,9 @@ def test_marks_that_make_no_sense(fields, problem):
     assert problem in read(pod("p", **fields)).blocker.problem
 
 
-@pytest.mark.parametrize(
-    ("fields", "feature"),
-    [
-        ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
-        ({"containers": [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]}, "fraction"),
-    ],
-)
-def test_what_is_unsupported(fields, feature):
-    assert feature in read(pod("p", **fields)).blocker.feature
+def test_what_is_unsupported():
+    containers = [{"resources": {"limits": {"volcano.sh/vgpu-number": "1"}}}]
+    assert "fraction" in read(pod("p", containers=containers)).blocker.feature
 
 
 def test_volumes_that_fit_any_node_are_supported():

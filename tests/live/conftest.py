@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gangline.formats.kubernetes.kinds import OUR_KINDS
+from gangline.formats.kubernetes.kinds import DEVICE_KINDS, OUR_KINDS
 from gangline.sandbox.control_plane import control_plane
 from gangline.sandbox.kubelet import Kubelet
 from tests.support.builders import kind_of
@@ -40,7 +40,7 @@ def submit(cluster):
     def create(*manifests):
         for manifest in manifests:
             manifest["metadata"].pop("ownerReferences", None)
-            if (kind := kind_of(manifest)).is_optional and kind not in installed:
+            if (kind := kind_of(manifest)).is_optional and kind not in (*installed, *DEVICE_KINDS):
                 installed.append(kind)
                 define(cluster, kind)
             cluster.create(manifest)

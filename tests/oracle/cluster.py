@@ -12,7 +12,7 @@ from gangline.model.queues import Queue
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
-from tests.oracle.gpus import Gpus
+from tests.oracle.gpus import Gpus, amounts_charged
 from tests.oracle.queues import Charge, QueueTree, is_device
 
 _DOWN = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
@@ -54,7 +54,7 @@ class Cluster:
         ]
 
         offered = {resource for node in nodes.values() for resource, amount in node.allocatable.items() if amount}
-        self.gpus = Gpus(nodes.values(), every(Queue), settings)
+        self.gpus = Gpus(nodes.values(), every(Queue), settings, self.filters.devices.has_parts)
         self.planned: dict[str, Node] = {}  # where the plan that is being judged puts each pod
         self._open_to: dict[object, list[Node]] = {}
         self.tree = QueueTree(map(self.gpus.in_units, every(Queue)), {"cpu", "memory", *filter(is_device, offered)})
@@ -92,7 +92,7 @@ class Cluster:
             queue, priority = pod.policy.queue or self._default_queue(pod.namespace), pod.priority
         else:
             queue, priority = self.gang_of(pod).queue, self.gang_of(pod).priority
-        amounts = _as_kai_counts(dict(pod.spec.requests)) if queue in self._kais else dict(pod.spec.requests)
+        amounts = _as_kai_counts(dict(pod.spec.requests)) if queue in self._kais else dict(amounts_charged(pod))
         node = node or (self.nodes.get(pod.node) if pod.node else self.planned.get(pod.key))
         return Charge(self.tree.leaf(queue), priority, tuple(sorted(self.gpus.charge(amounts, node).items())))
 

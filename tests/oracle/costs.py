@@ -8,6 +8,7 @@ from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
 from tests.oracle import require
 from tests.oracle.cluster import Cluster
+from tests.oracle.gpus import amounts_charged
 
 _RIGHTS = {
     "Preempted": {"Priority", "Stalled"},
@@ -19,7 +20,9 @@ _RIGHTS = {
 
 def gpus_of(cluster: Cluster, pods: Iterable[Pod]) -> int:
     patterns = cluster.settings.gpu_resources
-    return sum(n for pod in pods for r, n in pod.spec.requests if any(fnmatchcase(r, each) for each in patterns))
+    return sum(
+        math.ceil(n) for pod in pods for r, n in amounts_charged(pod) if any(fnmatchcase(r, each) for each in patterns)
+    )
 
 
 def work_lost(cluster: Cluster, victim: Sequence[Pod]) -> int:

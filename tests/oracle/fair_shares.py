@@ -83,7 +83,7 @@ class _EmptyCluster:
 
     def __init__(self, cluster: Cluster, kept_to: Mapping[object, list[Node]]) -> None:
         """Some kinds of member are `kept_to` some of the nodes."""
-        self._filters, self._nodes = cluster.filters, list(cluster.nodes.values())
+        self._filters, self._nodes = cluster.filters.when_empty(), list(cluster.nodes.values())
         self._kept_to, self._likeness = kept_to, cluster.gpus.likeness
         self._suitable: dict[object, list[Node]] = {}
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
 
 import re2
 
@@ -11,6 +12,7 @@ from gangline.model.pod_spec import HostPort, PodTerm, Spread
 from gangline.model.pods import Pod
 from gangline.model.selectors import PodSelector, Selector
 from gangline.model.topologies import HYPERNODE_TIER, WITHIN, HyperNode, Members, TopologyConstraint
+from tests.oracle.devices import Devices
 from tests.oracle.volumes import Volumes
 
 Placed = Sequence[tuple[Pod, Node]]
@@ -38,7 +40,9 @@ class Occupancy:
 
 def looks_beyond_its_node(pod: Pod) -> bool:
     spec = pod.spec
-    return bool(spec.affinity or spec.anti_affinity or spec.spread or spec.topology_constraints or pod.mounts)
+    return bool(
+        spec.affinity or spec.anti_affinity or spec.spread or spec.topology_constraints or pod.mounts or spec.devices
+    )
 
 
 class Filters:
@@ -46,6 +50,7 @@ class Filters:
 
     def __init__(self, objects: Sequence[ClusterObject], pool: Selector = (), resting: Container[str] = ()) -> None:
         self.volumes, self._pool, self._resting = Volumes(objects, matches), pool, resting
+        self.devices = Devices(objects, matches)
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._hypernodes = [item for item in objects if isinstance(item, HyperNode)]
@@ -55,12 +60,19 @@ class Filters:
             elif isinstance(item, Namespace):
                 self._namespaces[item.name] = item
 
+    def when_empty(self) -> "Filters":
+        """The same for a cluster whose devices no claim has."""
+        empty = copy(self)
+        empty.devices = self.devices.when_empty()
+        return empty
+
     def broken(self, pod: Pod, node: Node, placed: Placed, is_now: bool = True) -> list[str]:
         """The rules that putting the pod on the node would break."""
         here = [other for other, its_node in placed if its_node is node]
         verdicts = {
             "pool": matches(self._pool, node.labels),
             **self.volumes.verdicts(pod, node, placed, is_now),
+            "devices": self.devices.fit(pod, node, placed, is_now),
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
             "rest": node.name not in self._resting,
             "taints": _tolerates_node(pod, node),

@@ -20,7 +20,7 @@ GPU = "nvidia.com/gpu"
 class Gpus:
     """Amounts of nvidia.com/gpu, and of its models, are in the largest unit of which each slice is a whole number."""
 
-    def __init__(self, nodes: Iterable[Node], queues: list[Queue], settings: Settings) -> None:
+    def __init__(self, nodes: Iterable[Node], queues: list[Queue], settings: Settings, has_parts: bool) -> None:
         self._settings = settings
         named = {resource for queue in queues for resource in (*queue.quota, *queue.limit, *queue.reserve)}
         self.by_model = any("@" in resource for resource in named)
@@ -29,15 +29,17 @@ class Gpus:
         offered = [(r, node) for node in nodes for r, amount in node.allocatable.items() if amount and _is_card(r)]
         counted = [each for each in offered if each[0] not in apart and any(r.split("@")[0] == GPU for r in named)]
         self._slices = {resource for resource, _ in counted} - {GPU}
-        self._units = 1 if self.as_kai else math.lcm(*(_part(*each).denominator for each in counted))
+        self._units = (
+            1 if self.as_kai else math.lcm(840 if has_parts else 1, *(_part(*each).denominator for each in counted))
+        )
         self.depend_on_the_node = self.by_model or self._units > 1
 
     def model(self, node: Node) -> str:
-        label = node.labels.get(self._settings.gpu_model_label, "")
+        label = node.labels.get(self._settings.gpu_model_label, node.device_model)
         return dict(self._settings.gpu_models).get(label, label)
 
     def asked_by(self, pod: Pod) -> tuple[tuple[str, int], ...]:
-        return tuple(each for each in pod.spec.requests if self._is_gpu(each[0]) or _is_card(each[0]))
+        return tuple((r, math.ceil(n)) for r, n in amounts_charged(pod) if self._is_gpu(r) or _is_card(r))
 
     def likeness(self, pod: Pod) -> object:
         """Equal for the members that must have one model."""
@@ -51,8 +53,8 @@ class Gpus:
                 if self.as_kai:
                     charge[GPU] += amount * _compute_slices(resource)
                 else:
-                    charge[GPU] += amount * int(
-                        self._units * _part(resource, node) if node and self._units > 1 else self._units
+                    charge[GPU] += int(
+                        amount * self._units * (_part(resource, node) if node and self._units > 1 else 1)
                     )
         if self.by_model and node and (model := self.model(node)):
             charge.update({f"{r}@{model}": amount for r, amount in charge.items() if self._is_gpu(r)})
@@ -69,6 +71,14 @@ class Gpus:
 
     def _is_gpu(self, resource: str) -> bool:
         return any(fnmatchcase(resource, pattern) for pattern in self._settings.gpu_resources)
+
+
+def amounts_charged(pod: Pod) -> tuple[tuple[str, int | Fraction], ...]:
+    """A pod's requests or, if it has devices, what those come to."""
+    amounts = dict(pod.spec.requests if pod.spec.charged is None else pod.spec.charged)
+    if part := amounts.pop("gangline.dev/part-of-a-card", 0):
+        amounts[GPU] = amounts.get(GPU, 0) + Fraction(part, 840)
+    return tuple(sorted(amounts.items()))
 
 
 def _is_card(resource: str) -> bool:

@@ -52,14 +52,13 @@ def _models(cluster: Cluster, placed: Iterable[tuple[Pod, Node]]) -> Mapping[obj
 def _one_model_each_holds(cluster: Cluster, members: Sequence[Pod]) -> bool:
     """Whether first fit places them all on the empty cluster, with one model for each kind of member."""
     kinds, models = list(like_members(cluster, members)), sorted(set(map(cluster.gpus.model, cluster.nodes.values())))
+    filters = cluster.filters.when_empty()
     for chosen in product(models, repeat=len(kinds)):
         model_of, placed = dict(zip(kinds, chosen, strict=True)), Occupancy()
         for pod in members:
             model = model_of.get(cluster.gpus.likeness(pod))
             nodes = (node for node in cluster.nodes.values() if model in (None, cluster.gpus.model(node)))
-            node = next(
-                (node for node in nodes if not cluster.filters.broken(pod, node, placed.around(pod, node))), None
-            )
+            node = next((node for node in nodes if not filters.broken(pod, node, placed.around(pod, node))), None)
             if node is None:
                 break
             placed.add(pod, node)

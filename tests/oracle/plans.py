@@ -13,9 +13,11 @@ from tests.oracle.budgets import check_budgets
 from tests.oracle.cluster import Cluster
 from tests.oracle.costs import check_costs
 from tests.oracle.declared_ends import check_declared_ends
+from tests.oracle.devices import Devices
 from tests.oracle.evictions import check_evictions
 from tests.oracle.fair_shares import possible_shares
-from tests.oracle.filters import Occupancy
+from tests.oracle.filters import Occupancy, matches
+from tests.oracle.gpus import amounts_charged
 from tests.oracle.holds import check_holds
 from tests.oracle.models import check_models
 from tests.oracle.outcome import Outcome
@@ -35,8 +37,13 @@ class Audit:
         settings: Settings,
         now: float,
         default_queues: Mapping[str, str] | None = None,
+        given: Sequence[ClusterObject] = (),
     ) -> None:
+        """Where there are devices, nodes and pods come with their cards counted, and `given` has them without."""
         self.cluster = Cluster(objects, settings, now, default_queues or {})
+        if given:
+            self.cluster.filters.devices = Devices(given, matches)
+            self._check_charges()
 
     def check_free(self, now: Free, later: Free) -> None:
         cluster = self.cluster
@@ -71,6 +78,17 @@ class Audit:
         """Checks what the plan says that its evictions cost."""
         check_costs(self.cluster, plan.evictions)
 
+    def _check_charges(self) -> None:
+        """Each claim that running pods have is charged once, by its devices."""
+        devices, running = self.cluster.filters.devices, [each for each in self.cluster.now if each[0].spec.devices]
+        claims = {claim for pod, node in running for claim in devices.claims_of(pod, node) or () if claim.allocation}
+        held = sum(devices.gpus_in(claim.allocation.devices) for claim in claims)
+        allocated = (pod for pod, node in running if all(x.allocation for x in devices.claims_of(pod, node) or ()))
+        charged = sum(
+            dict(amounts_charged(pod)).get("nvidia.com/gpu", 0) for pod in allocated if devices.has_claims(pod)
+        )
+        require(held == charged, f"running pods have {held} GPUs by claims, and are charged {charged}")
+
     def _check_lists(self, plan: Plan) -> None:
         listed = Counter([bind.pod.key for bind in plan.binds] + [p.key for entry in plan.waiting for p in entry.pods])
         unbound = Counter(p.key for gang in self.cluster.gangs.values() for p in gang.waiting if not p.is_placeholder)
@@ -89,7 +107,7 @@ class Audit:
             broken = filters.broken(pod, node, now.around(pod, node))
             require(not broken, f"{pod.key} on {node.name} breaks {', '.join(broken)}")
             now.add(pod, node)
-        for fault in filters.volumes.faults(outcome.bound, plan.prebinds):
+        for fault in (*filters.volumes.faults(outcome.bound, plan.prebinds), *filters.devices.faults(plan)):
             raise AuditError(fault)
         for pod, node in outcome.nominees:
             broken = outcome.broken(pod, node, outcome.occupancy.around(pod, node))

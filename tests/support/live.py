@@ -15,7 +15,7 @@ import urllib.error
 import urllib.request
 from contextlib import AsyncExitStack, contextmanager, suppress
 
-from gangline.formats.kubernetes.kinds import OUR_KINDS, STORAGE_KINDS
+from gangline.formats.kubernetes.kinds import DEVICE_KINDS, OUR_KINDS, STORAGE_KINDS
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
 from gangline.live.errors import ApiError
@@ -167,10 +167,10 @@ class Cluster:
             with suppress(ApiError):  # the kind may not be installed
                 self.delete(kind.path)
         eventually(lambda: not self.get("/api/v1/pods")["items"])
-        for kind in STORAGE_KINDS[::-1]:
+        for kind in (*STORAGE_KINDS[::-1], *DEVICE_KINDS[:4], DEVICE_KINDS[-1]):
             for item in self.get(kind.path)["items"]:
                 with suppress(ApiError):  # a controller was quicker
-                    self.delete(path := path_of(item | {"kind": kind.name}))
+                    self.delete(path := path_of(item | {"kind": kind.name, "apiVersion": kind.api_version}))
                     self.patch(path, {"metadata": {"finalizers": None}})
 
 

@@ -6,6 +6,8 @@ import json
 from msgspec.structs import replace
 
 from gangline.engine.api import Engine
+from gangline.model.devices import ResourceClaim, ResourceSlice
+from gangline.model.nodes import Node
 from gangline.model.plans import Feedback
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
@@ -58,8 +60,14 @@ class AuditedEngine(Engine):
         return plan
 
     def audit(self, now=NOW):
-        """The audit of this moment. It takes the engine's word for operators' gangs and other schedulers' queues."""
+        """The audit of this moment. It takes the engine's word for operators' gangs and other schedulers' queues.
+
+        It does so too for how many cards nodes and pods with devices count as, and then checks the devices themselves.
+        """
         cluster, objects = self.cluster, list(self.objects())
+        if any(isinstance(item, ResourceSlice | ResourceClaim) for item in objects):
+            others = [item for item in objects if not isinstance(item, Pod | Node)]
+            return Audit([*others, *self.pods.values(), *self.nodes()], self.settings, now, given=objects)
         is_grouped = cluster.owners.members or any(pod.is_placeholder for pod in self.pods.values())
         if not is_grouped and not cluster.queue_sources.foreign:
             return Audit(objects, self.settings, now)

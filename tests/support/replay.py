@@ -6,7 +6,7 @@ from random import Random
 
 from gangline.cli import inputs
 from gangline.cli.snapshot_command import outcome
-from gangline.engine.api import Engine
+from gangline.engine.api import Engine, verdicts_of
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
 from gangline.formats.snapshots.memory import Memory
@@ -31,7 +31,9 @@ class Replay:
         if memory is None:
             assert (loaded.engine.settings, list(loaded.engine.objects())) == (settings, objects)
             assert self.plan == inputs.plan_of(inputs.Loaded(Engine(settings, objects), NOW))
-        public, renaming = redacted(snapshot, [item for item in objects if isinstance(item, Pod)], Random(seed))
+        public, renaming = redacted(
+            snapshot, [item for item in objects if isinstance(item, Pod)], Random(seed), verdicts_of
+        )
         self.redacted, loaded = self._through_a_file(public)
         assert outcome(inputs.plan_of(loaded)) == outcome(self.plan, renaming.name, renaming.node)
         self.redacted_settings = loaded.engine.settings

@@ -35,6 +35,9 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs, trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
@@ -54,6 +57,9 @@ rules:
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update]}
+  # create and delete are for the claims that stand for extended resources. Kubernetes 1.36 asks for /binding.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [queues/status, reservations/status], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [moves], verbs: [create, delete]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}

@@ -8,7 +8,7 @@ from random import SystemRandom
 from gangline.cli import inputs
 from gangline.cli.inputs import Loaded
 from gangline.cli.terminal import warn
-from gangline.engine.api import Engine
+from gangline.engine.api import Engine, verdicts_of
 from gangline.formats.errors import InputError
 from gangline.formats.files import ClusterFiles
 from gangline.formats.snapshots.document import Heading, Snapshot, encoded
@@ -61,7 +61,7 @@ def outcome(plan: Plan, name: Callable[[str], str] = str, node: Callable[[str], 
 def _redacted(snapshot: Snapshot, loaded: Loaded) -> Snapshot:
     """A row in the settings can make names in ways that redaction cannot follow, so the result is tried out."""
     pods = [item for item in loaded.engine.objects() if isinstance(item, Pod)]
-    public, renaming = redacted(snapshot, pods, SystemRandom())
+    public, renaming = redacted(snapshot, pods, SystemRandom(), verdicts_of)
     expected = outcome(inputs.plan_of(loaded), renaming.name, renaming.node)
     if differing := {fate[0] for fate in expected ^ outcome(inputs.plan_of(replayed(public)))}:
         warn(f"the redacted snapshot's plan differs from the real one for {counted(len(differing), 'pod')}")

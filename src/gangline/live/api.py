@@ -48,7 +48,8 @@ class _Request(NamedTuple):
             return "application/json"
         if self.data and self.data.startswith(b"["):
             return "application/json-patch+json"
-        return f"application/{'strategic-merge-patch' if self.path.startswith('/api/') else 'merge-patch'}+json"
+        is_strategic = self.path.startswith(("/api/", "/apis/resource.k8s.io/"))
+        return f"application/{'strategic-merge-patch' if is_strategic else 'merge-patch'}+json"
 
 
 class Api:
@@ -76,7 +77,7 @@ class Api:
     async def patch(self, path: str, body: object, manager: str = FIELD_MANAGER, dry_run: bool = False) -> bytes:
         """Sends a JSON patch if the body is a list, and otherwise a merge patch.
 
-        Core objects get a strategic merge, which keeps the conditions that the patch does not name.
+        Core objects and claims get a strategic merge, which keeps the entries of a list that the patch does not name.
         """
         return await self._request("PATCH", path, {"dryRun": "All"} if dry_run else {"fieldManager": manager}, body)
 

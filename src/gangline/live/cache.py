@@ -25,8 +25,10 @@ from gangline.live.kubelets import Kubelets
 from gangline.live.owners import Owner, Owners
 from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject, DeletedPod, PastRejections
+from gangline.model.devices import DeviceTaintRule, ResourceClaim, ResourceSlice
 from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
+from gangline.model.plans import ClaimChoice, with_choices
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import Blocker, WaitingForGroup
 from gangline.model.scale_ups import ScaleUp
@@ -120,6 +122,9 @@ class Cache:
         self._node_generations: dict[str, int] = {}
         self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
         self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
+        self._assumed_claims: dict[str, list[ClaimChoice]] = {}  # by claim
+        self.sees_claims = False  # they are listed and watched, though there may be none
+        self.devices_changed_at = 0  # the `generation` at which a slice or a taint rule last did
 
     def set_in_sync(self, kind: str, in_sync: bool) -> None:
         if not in_sync:
@@ -133,8 +138,13 @@ class Cache:
         self.seen[key] = item
         if key in self._assumed_fields and all(getattr(item, field) for field in self._assumed_fields[key]):
             del self._assumed_fields[key]  # it shows ours, or someone else's
-        if self._update_state(key) and isinstance(item, Node):
-            self._note_node_change(item.name)
+        if isinstance(item, ResourceClaim) and item.key in self._assumed_claims:
+            self._keep_assumed(item.key, lambda each: _is_awaited(each, item))
+        if self._update_state(key):
+            if isinstance(item, Node):
+                self._note_node_change(item.name)
+            elif isinstance(item, ResourceSlice | DeviceTaintRule):
+                self._note_device_change()
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         is_ours = self.engine.is_ours(pod)
@@ -180,6 +190,10 @@ class Cache:
         elif kind is Node:
             self.signs.remove_node(key)
             self._note_node_change(key)
+        elif kind is ResourceSlice:
+            self._note_device_change()
+        elif kind is ResourceClaim:
+            self._assumed_claims.pop(key, None)
         if self.engine.remove(kind, key):
             self.changed.set()
         if self._mirror:
@@ -224,6 +238,7 @@ class Cache:
         self.stopped_waiting.set()
         self._assumed_deleted.clear()
         self._assumed_fields.clear()
+        self.forget_claim([each for choices in self._assumed_claims.values() for each in choices])
         for key in keys:
             self._update_state(key)
 
@@ -282,6 +297,30 @@ class Cache:
             self._assumed_fields.pop(key, None)
         self._update_state(key)
 
+    def assume_claim(self, choices: list[ClaimChoice]) -> None:
+        """Counts these choices for one claim as written, until the watch shows them or they are forgotten."""
+        claim = choices[0].claim
+        seen = self.seen.setdefault((ResourceClaim, claim.key), claim)  # one that we are to make is not there yet
+        assert isinstance(seen, ResourceClaim)
+        if awaited := [each for each in choices if each.allocation and _is_awaited(each, seen)]:
+            self._assumed_claims.setdefault(claim.key, []).extend(awaited)
+        self._update_state((ResourceClaim, claim.key))
+
+    def has_assumed_choices(self, claim: str) -> bool:
+        return claim in self._assumed_claims
+
+    def is_claim_assumed(self, choice: ClaimChoice) -> bool:
+        return any(each is choice for each in self._assumed_claims.get(choice.claim.key, ()))
+
+    def forget_claim(self, choices: list[ClaimChoice]) -> None:
+        forgotten = set(map(id, choices))
+        for key in {each.claim.key for each in choices}:
+            self._keep_assumed(key, lambda each: id(each) not in forgotten)
+            seen = self.seen.get((ResourceClaim, key))
+            if isinstance(seen, ResourceClaim) and not seen.uid and key not in self._assumed_claims:
+                self.remove(ResourceClaim, key)
+            self._update_state((ResourceClaim, key))
+
     def forget_old_pods(self) -> None:
         """Drops the deleted pods that no longer matter."""
         for key in self._deletion_times.take_lapsed(clock.now(), self.engine):
@@ -328,6 +367,13 @@ class Cache:
         if isinstance(waiting.blocker, WaitingForGroup):
             self.forget(waiting)
 
+    def _keep_assumed(self, claim: str, keeps: Callable[[ClaimChoice], bool]) -> None:
+        if left := list(filter(keeps, self._assumed_claims.pop(claim, ()))):
+            self._assumed_claims[claim] = left
+
+    def _note_device_change(self) -> None:
+        self.devices_changed_at = self.generation = self.generation + 1
+
     def _note_node_change(self, node: str) -> None:
         self.generation += 1
         self._node_generations[node] = self.generation
@@ -347,10 +393,13 @@ class Cache:
         return is_changed
 
     def _overlaid_keys(self) -> list[Key]:
-        return [*self._assumed_fields, *((Pod, key) for key in (*self.waiting, *self._assumed_deleted))]
+        claims = [(ResourceClaim, key) for key in self._assumed_claims]
+        return [*self._assumed_fields, *claims, *((Pod, key) for key in (*self.waiting, *self._assumed_deleted))]
 
     def _overlaid(self, key: Key) -> ClusterObject:
         item = self.seen[key]
+        if isinstance(item, ResourceClaim):
+            return with_choices(item, self._assumed_claims.get(item.key, ()))
         if not isinstance(item, Pod):
             return replace(item, **self._assumed_fields[key]) if key in self._assumed_fields else item
         if item.key in self.waiting:
@@ -361,6 +410,11 @@ class Cache:
 def annotation_bytes(annotations: Mapping[str, str]) -> int:
     """Their size, as the API server counts it."""
     return sum(len(key.encode()) + len(value.encode()) for key, value in annotations.items())
+
+
+def _is_awaited(choice: ClaimChoice, claim: ResourceClaim) -> bool:
+    """Whether a claim is the one that was chosen for, and does not show that choice yet."""
+    return choice.claim.uid in ("", claim.uid) and not (claim.allocation and choice.consumer in claim.reserved_for)
 
 
 def _may_get_a_group(pod: Pod, job: Job | None) -> bool:

@@ -31,6 +31,7 @@ from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.logs import log
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
+from gangline.model.devices import ResourceClaim
 from gangline.model.owners import Job, PriorityClass, Replicated, TrainingRuntime, Workload
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
@@ -75,6 +76,8 @@ class Informer:
             self._keys or not self.kind.is_optional
         )
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)
+        if self.kind.model is ResourceClaim:
+            self._cache.sees_claims = watching
 
     def put(self, item: Raw) -> None:
         try:
@@ -139,7 +142,7 @@ class Informers:
     """The informers of all kinds. Call `read` once, and then `follow`."""
 
     def __init__(self, api: Api, cache: Cache) -> None:
-        self.pods_listed_at = -math.inf  # when `read` began to list them
+        self.pods_listed_at = -math.inf  # when `read` began to list them, and their claims
         self._api, self._cache, self._discovery = api, cache, Discovery(api)
         self._versions: dict[Informer, str | None] = {}  # to watch from
         self._absent: set[Informer] = set()
@@ -150,11 +153,11 @@ class Informers:
     async def read(self) -> None:
         """Lists everything once: the pods last, after all that they refer to, and the other kinds side by side."""
         *kinds, pods = kinds_for(self._cache.engine.settings.for_readers)
+        self.pods_listed_at = clock.monotonic()
         await self._list(kinds[0])  # alone, so that a server that cannot be used is asked only once
         plain = (kind for kind in kinds[1:] if not kind.is_optional and kind not in STORAGE_KINDS)
         optional = [kind for kind in kinds if kind.is_optional]
         await _all_of([*map(self._list, plain), self._list_storage(), self._list_if_served(optional)])
-        self.pods_listed_at = clock.monotonic()
         await self._list(pods)
 
     async def follow(self) -> None:
@@ -165,11 +168,11 @@ class Informers:
                 self._watches[informer] = self._tasks.create_task(self._follow(informer, version))
 
     def list_pods_again(self) -> None:
-        """Restarts the pod informer with a fresh list. No pass runs until that is complete."""
-        informer = next(informer for informer in self._watches if informer.kind.model is Pod)
-        self._watches[informer].cancel()
-        informer.set_watching(False)
-        self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
+        """Restarts the informers of pods and their claims with fresh lists. No pass runs until those are complete."""
+        for informer in [each for each in self._watches if each.kind.model in (Pod, ResourceClaim)]:
+            self._watches[informer].cancel()
+            informer.set_watching(False)
+            self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
 
     def _new_informer(self, kind: Kind[Any]) -> Informer:
         versions = self._by_kind.setdefault((kind.model, kind.prefix), [])

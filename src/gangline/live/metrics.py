@@ -53,7 +53,9 @@ DISAGREEMENTS = _counter("gangline_disagreements", "Gangs on which a dry run dis
 
 PASS_SECONDS = Histogram("gangline_pass_seconds", "Time to decide one pass", buckets=_PASS_BUCKETS)
 BINDS = Counter("gangline_binds", "Pods bound")
-BIND_FAILURES = _counter("gangline_bind_failures", "Pods that had to back off", "cause", ("refused", "volumes", "lost"))
+BIND_FAILURES = _counter(
+    "gangline_bind_failures", "Pods that had to back off", "cause", ("refused", "volumes", "claims", "lost")
+)
 SHUNNED_NODES = Gauge("gangline_shunned_nodes", "Nodes that are tried last, because pods keep failing there")
 UNMET_RESERVATIONS = Gauge("gangline_unmet_reservations", "Reservations for queues that cannot be met as things stand")
 

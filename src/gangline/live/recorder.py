@@ -57,7 +57,7 @@ class Recorder:
 
         def snapshot() -> Snapshot:
             for key, seen, planned in overlays:
-                records[key] = overlaid(records[key], seen, planned)
+                records[key] = overlaid(records.get(key), seen, planned)
             return Snapshot(heading, list(records.values()))
 
         begin = functools.cache(lambda: asyncio.wrap_future(self._begin(snapshot, named)))

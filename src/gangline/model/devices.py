@@ -170,6 +170,12 @@ class ResourceClaim(Struct, frozen=True, gc=False):
     compute_domain: str = ""
     conditions: frozenset[tuple[DeviceId, str]] = frozenset()  # those that drivers report as true
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether its devices' drivers report all their binding conditions."""
+        devices = self.allocation.devices if self.allocation else ()
+        return all((each.device, name) in self.conditions for each in devices for name in each.binding_conditions)
+
     def without(self, pods: Container[str]) -> "ResourceClaim":
         """The claim as its controller leaves it once these pods have gone."""
         namespace = self.key.partition("/")[0]

@@ -1,6 +1,6 @@
 """What a pass decides."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -115,10 +115,13 @@ class ClaimChoice(Struct, frozen=True):
     def is_new(self) -> bool:
         return self.claim.allocation is None and self.allocation is not None
 
-    def written(self, claim: ResourceClaim) -> ResourceClaim:
-        """The claim once it is allocated and reserved."""
-        reserved = tuple(dict.fromkeys([*claim.reserved_for, self.consumer]))
-        return replace(claim, allocation=claim.allocation or self.allocation, reserved_for=reserved)
+
+def with_choices(claim: ResourceClaim, choices: Sequence[ClaimChoice]) -> ResourceClaim:
+    """A claim once it is allocated and reserved."""
+    if not choices:
+        return claim
+    reserved = tuple(dict.fromkeys([*claim.reserved_for, *(each.consumer for each in choices)]))
+    return replace(claim, allocation=claim.allocation or choices[0].allocation, reserved_for=reserved)
 
 
 # A choice that a plugin has made for a pod, which must be written before the pod binds.

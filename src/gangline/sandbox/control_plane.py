@@ -17,7 +17,18 @@ from gangline.sandbox.processes import Child, free_ports
 _START_SECONDS = 120
 _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,disruption,namespace,"
-    "persistentvolume-binder,pvc-protection,pv-protection"
+    "persistentvolume-binder,pvc-protection,pv-protection,resourceclaim-controller"
+)
+# These are on by default from Kubernetes 1.36.
+DEVICE_FEATURES = ",".join(
+    f"DRA{name}=true"
+    for name in (
+        "PartitionableDevices",
+        "ConsumableCapacity",
+        "DeviceBindingConditions",
+        "DeviceTaints",
+        "ExtendedResource",
+    )
 )
 
 
@@ -84,7 +95,8 @@ class ControlPlane:
                 f"--service-account-signing-key-file={key}",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-cluster-ip-range=10.96.0.0/24",
-                "--feature-gates=SizeBasedListCostEstimate=false",
+                f"--feature-gates=SizeBasedListCostEstimate=false,{DEVICE_FEATURES}",
+                "--runtime-config=resource.k8s.io/v1alpha3=true",  # for DeviceTaintRules
                 # No controller makes service accounts here, and no kubelet reports that a node is ready.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             ],
@@ -107,6 +119,7 @@ class ControlPlane:
                 "--leader-elect=false",
                 f"--flex-volume-plugin-dir={self.folder / 'flex'}",
                 f"--controllers={_CONTROLLERS}",
+                f"--feature-gates={DEVICE_FEATURES}",
                 "--kube-api-qps=200",
                 "--kube-api-burst=400",
             ],

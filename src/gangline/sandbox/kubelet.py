@@ -9,13 +9,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import wire
-from gangline.formats.kubernetes.kinds import NODE, POD, pod_path
+from gangline.formats.kubernetes.kinds import NODE, POD, RESOURCE_CLAIM, pod_path
 from gangline.formats.kubernetes.objects import read_node, read_pod
 from gangline.formats.quantities import format_time
 from gangline.live.api import Api
@@ -24,6 +25,7 @@ from gangline.live.errors import ApiError
 from gangline.live.logs import log
 from gangline.live.retries import Retry
 from gangline.live.watch import follow
+from gangline.model.devices import ClaimSource
 from gangline.model.nodes import Node
 from gangline.model.pod_spec import ANY_ADDRESS
 from gangline.model.pods import Pod
@@ -124,13 +126,25 @@ class Kubelet:
         found = await Retry(_EACH_SECOND, on=lambda _: True).call(
             lambda: self._with_a_slot(lambda: self._api.get(f"{NODE.path}/{pod.node}"))
         )
+        node, are_reserved = read_node(wire.decode(found, wire.Node)), await self._are_claims_reserved(pod)
         neighbours = self._admitted.setdefault(pod.node, {})
         neighbours.pop(pod.uid, None)
-        if refusal := _refusal(pod, read_node(wire.decode(found, wire.Node)), neighbours.values()):
+        if refusal := _refusal(pod, node, neighbours.values()) if are_reserved else "FailedPrepareDynamicResources":
             log.warning("the kubelet rejected a pod", pod=pod.key, node=pod.node, reason=refusal)
             await self._report(pod, "Failed", reason=refusal, message=f"Pod was rejected: {refusal}")
             return False
         neighbours[pod.uid] = pod
+        return True
+
+    async def _are_claims_reserved(self, pod: Pod) -> bool:
+        for entry in pod.claims:
+            get = partial(self._api.get, RESOURCE_CLAIM.path_of(f"{pod.namespace}/{entry.name}"))
+            try:
+                claim = RESOURCE_CLAIM.decode(await Retry(_EACH_SECOND).call(partial(self._with_a_slot, get)))
+            except ApiError:
+                return False
+            if not any(each.uid == pod.uid or each.resource != "pods" for each in claim.status.reserved_for):
+                return False
         return True
 
     async def _stop(self, pod: Pod, source: wire.Pod, behaviour: Behaviour) -> None:
@@ -181,7 +195,10 @@ class Kubelet:
 
 
 def _refusal(pod: Pod, node: Node, others: Collection[Pod]) -> str | None:
+    has_a_claim_for_them = any(each.source is ClaimSource.EXTENDED for each in pod.claims)
     for resource, amount in pod.spec.requests:
+        if has_a_claim_for_them and "/" in resource and not node.allocatable.get(resource):
+            continue
         used = sum(dict(other.spec.requests).get(resource, 0) for other in others)
         if amount + used > node.allocatable.get(resource, 0):
             return f"OutOf{resource}"

@@ -18,6 +18,7 @@ from gangline.engine.api.settle import MAX_PASSES
 from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
 from gangline.engine.cluster.rests import REJECTIONS_MATTER_FOR
 from gangline.engine.pending.budget import Allowance, PassBudget
+from gangline.engine.plugins.devices.selectors import verdicts_of
 
 __all__ = [
     "MAX_PASSES",
@@ -32,4 +33,5 @@ __all__ = [
     "copies_of",
     "drained",
     "is_drained",
+    "verdicts_of",
 ]

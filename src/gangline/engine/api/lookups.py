@@ -18,9 +18,11 @@ from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.quota.faults import warnings_by_queue
 from gangline.engine.quota.tree import QueueHierarchy
 from gangline.model.cluster import ClusterObject
+from gangline.model.devices import ResourceClaim
 from gangline.model.gangs import Gang
 from gangline.model.nodes import Node
 from gangline.model.owners import Job, PodGroup, Workload
+from gangline.model.plans import ClaimChoice
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Fault, ForeignQueue, Queue
 from gangline.model.reasons import Cause
@@ -63,6 +65,18 @@ class Lookups:
     def resting_nodes(self) -> Mapping[str, float]:
         """The nodes that rested when the clock was last moved, and until when."""
         return self._cluster.nodes.resting
+
+    def resource_claim(self, key: str) -> ResourceClaim | None:
+        return self._cluster.devices.index.claims.get(key)
+
+    def config_of_class(self, name: str) -> tuple[bytes, ...]:
+        found = self._cluster.devices.catalog.classes.get(name)
+        return found.config if found else ()
+
+    def classes_in(self, choice: ClaimChoice) -> dict[str, str]:
+        """For the claim of a pod's extended resources, those resources, each with its class."""
+        pod = self.pod_as_given(choice.pod)
+        return self._cluster.devices.classes_in(choice, pod.spec.requests if pod else ())
 
     def is_gpu(self, resource: str) -> bool:
         return self._cluster.nodes.is_gpu(resource)
@@ -122,6 +136,14 @@ class Lookups:
     def claims(self) -> Mapping[str, PodClaims]:
         """The state of each pod's volume claims, for the pods that have any."""
         return self._refreshed.store(VolumeStore).resolved
+
+    def flaw_in_claim(self, key: str) -> str:
+        """What has made an allocated claim's devices unfit for a pod that is yet to bind, if anything."""
+        return self._refreshed.devices.flaw_in(key)
+
+    def idle_claims(self) -> Iterable[tuple[ResourceClaim, list[Pod]]]:
+        """The allocated claims that no running pod has, each with the pods that wait for it."""
+        return self._refreshed.devices.idle_claims() if self._cluster.devices.index.claims else ()
 
     @property
     def pod_groups(self) -> Mapping[str, PodGroup]:

@@ -414,8 +414,17 @@ def compute_domain_of(config: Iterable[Config]) -> str:
     return ""
 
 
+def channel_of(domain: str) -> Raw:
+    """All that is kept of a ComputeDomain's configuration."""
+    return Raw(msgspec.json.encode({"kind": CHANNEL_CONFIG, "domainID": domain}))
+
+
 def _read_spec(spec: Spec) -> ClaimSpec:
-    return _spec_of(msgspec.json.encode(DeviceClaim(spec.devices.requests, spec.devices.constraints)))
+    """It never fails, or the devices of a claim that is allocated all the same would seem free."""
+    try:
+        return _spec_of(msgspec.json.encode(DeviceClaim(spec.devices.requests, spec.devices.constraints)))
+    except InputError as error:
+        return ClaimSpec(unsupported=f"a field that cannot be read, {error}")
 
 
 @lru_cache(maxsize=1024)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from gangline.formats.dialects import coscheduling, kai, peer_keys, volcano
-from gangline.formats.kubernetes import keys, ranks, topology_requests, volumes
+from gangline.formats.kubernetes import devices, keys, ranks, topology_requests, volumes
 from gangline.formats.workloads import exclusive
 from gangline.formats.workloads.expressions import parsed
 from gangline.formats.workloads.rows import Row, rows
@@ -27,7 +27,12 @@ LITERALS = frozenset(
         ),
         *(keys.DO_NOT_DISRUPT, keys.SAFE_TO_EVICT, keys.KUEUE_GROUP_SIZE, keys.KUEUE_FAST_ADMISSION),
         *(volcano.MINIMUM, volcano.PREEMPTABLE, kai.MINIMUM, coscheduling.OLD_MINIMUM),
-        *(volumes.DEFAULT_CLASS, topology_requests.KAI_SEGMENT_SIZE, topology_requests.VOLCANO_TIER),
+        *(
+            devices.EXTENDED_CLAIM,
+            volumes.DEFAULT_CLASS,
+            topology_requests.KAI_SEGMENT_SIZE,
+            topology_requests.VOLCANO_TIER,
+        ),
         *(topology_requests.LWS_SIZE, topology_requests.LWS_SUBGROUP_SIZE),
         *(volcano.HIERARCHY_WEIGHTS, coscheduling.KOORDINATOR_MINIMUM),
     }

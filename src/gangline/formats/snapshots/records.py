@@ -6,14 +6,15 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats.kubernetes import scale_ups, volumes, wire
-from gangline.formats.kubernetes.kinds import OUTLINE, Kind, deleted_pod_kind
+from gangline.formats.kubernetes import claim_writes, devices, scale_ups, volumes, wire
+from gangline.formats.kubernetes.kinds import OUTLINE, RESOURCE_CLAIM, Kind, deleted_pod_kind
 from gangline.formats.quantities import format_microseconds
 from gangline.formats.snapshots.metadata_keys import annotations_read
 from gangline.formats.snapshots.trimming import nominated_by, trimmed
 from gangline.formats.sources import Item
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.cluster import ClusterObject
+from gangline.model.devices import ResourceClaim
 from gangline.model.pods import Pod
 from gangline.model.settings import ReaderSettings
 from gangline.model.volumes import Volume, VolumeClaim
@@ -62,8 +63,36 @@ def deleted_record_of(pod: Record, time: float, settings: ReaderSettings) -> Rec
     return record.holding(replace(record.decoded(), time=format_microseconds(time)))
 
 
-def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Record:
+def _record_of_a_new(claim: ResourceClaim) -> Record:
+    """The record of a claim for extended resources that is about to be made."""
+    assert claim.owner
+    requests = [
+        {"name": each.name, "exactly": {"deviceClassName": each.device_class, "count": each.count}}
+        for (each,) in claim.spec.requests
+    ]
+    return Record(RESOURCE_CLAIM, msgspec.json.encode(claim_writes.extended_claim(claim.key, claim.owner, requests)))
+
+
+def _status_of(claim: ResourceClaim, was: devices.ClaimStatus) -> devices.ClaimStatus:
+    assert claim.allocation
+    results = [
+        claim_writes.result_of(x) | {"shareID": "share" * (x.consumed is not None)} for x in claim.allocation.devices
+    ]
+    allocation = {
+        "devices": {"results": results},
+        "nodeSelector": claim_writes.node_selector_of(claim.allocation.nodes),
+    }
+    consumers = [devices.Consumer(each.resource, each.name, each.uid) for each in claim.reserved_for]
+    return replace(
+        was, allocation=was.allocation or msgspec.convert(allocation, devices.Allocation), reserved_for=consumers
+    )
+
+
+def overlaid(record: Record | None, seen: ClusterObject, planned: ClusterObject) -> Record:
     """The record as it will be once the writes that turn `seen` into `planned` have arrived."""
+    if record is None:
+        assert isinstance(seen, ResourceClaim)
+        record = _record_of_a_new(seen)
     item = record.decoded()
     if isinstance(seen, Pod) and isinstance(planned, Pod):
         if planned.node != seen.node:
@@ -74,6 +103,8 @@ def overlaid(record: Record, seen: ClusterObject, planned: ClusterObject) -> Rec
         item.status.conditions = others + ([scale_ups.condition_of(planned.scale_up)] if planned.scale_up else [])
         item.status.nominated_node_name = planned.nominated
         item.metadata.managed_fields = nominated_by(planned.nominated_by)
+    elif isinstance(planned, ResourceClaim):
+        item.status = _status_of(planned, item.status)
     elif isinstance(planned, VolumeClaim):
         item.metadata.annotations[volumes.SELECTED_NODE] = planned.selected_node
     elif isinstance(planned, Volume):

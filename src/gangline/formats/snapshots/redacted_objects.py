@@ -10,7 +10,8 @@ from msgspec import Raw, Struct
 from msgspec.structs import fields, replace
 
 from gangline.formats.dialects import volcano
-from gangline.formats.kubernetes import scale_ups, volumes, wire
+from gangline.formats.kubernetes import devices, scale_ups, volumes, wire
+from gangline.formats.snapshots.redacted_devices import DeviceRedactor
 from gangline.formats.snapshots.renaming import Renaming
 from gangline.formats.snapshots.trimming import NOT_KEPT
 from gangline.formats.workloads.rows import rows
@@ -27,7 +28,7 @@ _KEYS = {
     *("required_topology_level", "preferred_topology_level", "driver", "drivers", "provisioner", "attacher"),
 }
 _LITERALS = {
-    *("time", "finished_at", "start", "end", "expires"),
+    *("time", "finished_at", "allocation_timestamp", "start", "end", "expires"),
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
     *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),
@@ -39,8 +40,8 @@ _NODES = {"node_name", "nominated_node_name", "nodes"}
 class ObjectRedactor:
     """Replaces the names in an object, field by field."""
 
-    def __init__(self, renaming: Renaming) -> None:
-        self._renaming = renaming
+    def __init__(self, renaming: Renaming, of_devices: DeviceRedactor) -> None:
+        self._renaming, self._of_devices = renaming, of_devices
         self._built_in_rows = {row.name for row in rows("[]")}
         self._by_field: dict[str, Rename] = {
             **dict.fromkeys(_KEYS, renaming.key),
@@ -58,7 +59,9 @@ class ObjectRedactor:
         if isinstance(item, wire.Node | volumes.VolumeLimits):
             new.metadata.name = renaming.node(name)
         else:
-            new.metadata.name = (renaming.key if isinstance(item, volumes.StorageDriver) else renaming.name)(name)
+            new.metadata.name = (
+                renaming.key if isinstance(item, volumes.StorageDriver | devices.DeviceClass) else renaming.name
+            )(name)
         if isinstance(item, volcano.HyperNode) and isinstance(new, volcano.HyperNode):
             for old, member in zip(item.spec.members, new.spec.members, strict=True):
                 if old.type == "Node" and old.selector.exact_match:
@@ -69,6 +72,8 @@ class ObjectRedactor:
         return name if name in self._built_in_rows else self._renaming.name(name)
 
     def _struct(self, item: Any, rename: Rename) -> Any:
+        if whole := self._of_devices.whole(item):
+            return whole
         if isinstance(item, wire.Expression):
             return self._renaming.expression(item)
         if isinstance(item, wire.Condition) and (
@@ -88,7 +93,9 @@ class ObjectRedactor:
             for name, holds_amounts in _open_fields(kind)
             if (value := getattr(item, name))
         }
-        return replace(item, **changed)
+        new = replace(item, **changed)
+        self._of_devices.amend(item, new)
+        return new
 
     def _scale_up(self, given: ScaleUp) -> ScaleUp:
         labels = given.key.split(WITHIN)
@@ -103,7 +110,7 @@ class ObjectRedactor:
         renaming = self._renaming
         if holds_amounts:
             return {renaming.resource(key): renaming.literal(str(amount)) for key, amount in value.items()}
-        if name in _LABEL_MAPS:
+        if name in _LABEL_MAPS and isinstance(value, dict):
             return renaming.labels(value)
         if name == "volumes":
             return list(map(self._volume, value))

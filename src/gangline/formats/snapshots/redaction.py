@@ -12,17 +12,18 @@ from gangline.formats.kubernetes import wire
 from gangline.formats.snapshots.document import Heading, Snapshot
 from gangline.formats.snapshots.memory import Memory
 from gangline.formats.snapshots.pseudonyms import words_in
+from gangline.formats.snapshots.redacted_devices import DeviceRedactor, Judge
 from gangline.formats.snapshots.redacted_objects import ObjectRedactor
 from gangline.formats.snapshots.redacted_settings import redacted_settings
 from gangline.formats.snapshots.renaming import Renaming
 from gangline.model.pods import GangId, Pod
 
 
-def redacted(snapshot: Snapshot, pods: Iterable[Pod], chance: Random) -> tuple[Snapshot, Renaming]:
+def redacted(snapshot: Snapshot, pods: Iterable[Pod], chance: Random, judge: Judge) -> tuple[Snapshot, Renaming]:
     """Returns the snapshot with its names replaced, and the renaming. `pods` are those in it, as read."""
     (captured, settings, memory), records = snapshot
     renaming, items = Renaming(settings.workloads), [record.decoded() for record in records]
-    redact = ObjectRedactor(renaming)
+    redact = ObjectRedactor(renaming, DeviceRedactor(renaming, items, judge))
     _resolve_patterns(items)
 
     def heading() -> Heading:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gangline.formats.dialects.peer_keys import is_peers
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import rejections, scale_ups, volumes, wire
+from gangline.formats.kubernetes import devices, rejections, scale_ups, volumes, wire
 from gangline.formats.kubernetes.objects import JOB_ENDS
 from gangline.formats.kubernetes.pod_times import GATED, STALLS
 from gangline.formats.workloads import trainer
@@ -38,6 +38,8 @@ def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
         return _runtime(item, annotations)
     elif isinstance(item, volumes.Volume) and (claim := item.spec.claim_ref):
         item.spec = replace(item.spec, claim_ref=wire.Metadata(claim.name, claim.namespace, claim.uid))
+    elif isinstance(item, devices.DeviceClass | devices.ResourceClaim | devices.ClaimTemplate):
+        _trim_devices(item)
     elif isinstance(item, wire.Job):
         ends = [_dated(each) for each in item.status.conditions if each.type in JOB_ENDS]
         item.status = replace(item.status, conditions=ends)
@@ -46,6 +48,25 @@ def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
 
 def nominated_by(manager: str) -> list[wire.ManagedFields]:
     return [wire.ManagedFields(manager, fields_v1=_NOMINATED)] if manager else []
+
+
+def _trim_devices(item: devices.DeviceClass | devices.ResourceClaim | devices.ClaimTemplate) -> None:
+    """Drivers' parameters can hold anything. Only a ComputeDomain's ID is kept of them."""
+
+    def of(spec: devices.Spec) -> devices.Spec:
+        domain = devices.compute_domain_of(spec.devices.config)
+        config = [devices.Config(devices.Opaque(devices.COMPUTE_DOMAIN_DRIVER, devices.channel_of(domain)))] * bool(
+            domain
+        )
+        return devices.Spec(replace(spec.devices, config=config))
+
+    if isinstance(item, devices.DeviceClass):
+        item.spec = replace(item.spec, config=[])
+    elif isinstance(item, devices.ClaimTemplate):
+        item.spec = devices.TemplateSpec(of(item.spec.spec))
+    else:
+        statuses = [replace(each, conditions=list(map(_dated, each.conditions))) for each in item.status.devices]
+        item.spec, item.status = of(item.spec), replace(item.status, devices=statuses)
 
 
 def _metadata(metadata: wire.Metadata, annotations: Container[str]) -> wire.Metadata:

@@ -24,6 +24,7 @@ _KEYS = """
     cores nvidia.com/gpu.product present shared amd.com/gpu google.com/tpu habana.ai/gaudi aws.amazon.com/neuron efa
     rdma kubernetes.io/no-provisioner aws-ebs azure-disk cinder gce-pd portworx-volume ebs.csi.aws.com
     disk.csi.azure.com cinder.csi.openstack.org pd.csi.storage.gke.io pxd.portworx.com
+    deviceclass.resource.kubernetes.io gpu.nvidia.com/type profile uuid parentUUID productName mig nvidia.com/gpu.clique
 """
 _VALUES = """
     driver scheduler status Ready SchedulingGated SuccessCriteriaMet Complete FailureTarget All Notebook
@@ -35,6 +36,7 @@ _VALUES = """
     DisruptionTarget PodScheduled PodResizePending SchedulerError UnexpectedAdmissionError Infeasible Deferred
     ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate
     DaemonSet Deployment ReplicaSet StatefulSet CronJob ReplicationController SparkApplication Workflow TaskRun
+    ExactCount NoSchedule NoExecute None Equal Exists mig pods podgroups PodGroup Pod
 """
 
 

@@ -12,6 +12,7 @@ from gangline.live.api import Api
 from gangline.live.cache import Cache
 from gangline.live.outbox.bind_backoff import BindBackoff
 from gangline.live.outbox.binder import Binder
+from gangline.live.outbox.claim_writer import ClaimWriter
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.evictor import Evictor, Hook
@@ -43,14 +44,16 @@ class Outbox:
         dry_runs, bind_backoff = DryRunBinds(api), BindBackoff(cache, self._statuses)
         self._evictor = Evictor(api, cache, self._statuses, self._events, dry_runs, bind_backoff)
         self._volume_binder = VolumeBinder(api, cache, self._statuses, dry_runs, bind_backoff)
-        self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff)
+        self._claim_writer = ClaimWriter(api, cache, self._statuses)
+        self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff, self._claim_writer)
         self._scale_ups = ScaleUps(api, cache, lease, limiter)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
         self.reservation_statuses = ReservationStatuses(api, limiter)
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         note_tenants(self._cache, (each.pod for each in (*plan.binds, *plan.nominations)))
-        self._binder.submit(self._volume_binder.submit(plan, may_begin=not self._stopping))
+        self._binder.submit(self._volume_binder.submit(plan, may_begin=not self._stopping), plan.claims)
+        self._claim_writer.release_stranded(plan)
         if self._stopping:
             self._statuses.drop_deferred()
         else:
@@ -84,6 +87,7 @@ class Outbox:
             for part in (
                 self._binder,
                 self._volume_binder,
+                self._claim_writer,
                 self._evictor,
                 self._statuses,
                 self._scale_ups,

@@ -9,6 +9,7 @@ from itertools import chain, count
 
 from gangline.live.cache import Cache, WaitingPod
 from gangline.live.outbox.bind_backoff import Problems
+from gangline.live.outbox.claim_writer import ClaimWrite
 from gangline.model.pods import GangId, Pod
 
 
@@ -33,14 +34,22 @@ class Batch:
     number: int  # in the order planned, across lines
     planned_at: int = 0  # the cache's `generation` then
     awaited: "dict[Line, int]" = field(default_factory=dict)  # in other lines, the last batch whose pods it may need
+    claims: list[ClaimWrite] = field(default_factory=list)  # they are written as the last step of its dry run
     dry_run: asyncio.Task[Problems] | None = None
     dry_run_problems: Problems | None = None  # None until the dry run is done, or known not to be needed
     is_overdue: bool = False  # its dry run has taken long
+    has_failed_claims: bool = False  # those are the problems
+    devices_checked_at: int = 0  # likewise a `generation`
+    has_flaws: bool = False  # some of its devices had then gone, or been tainted
     sent: int = 0
     answered: int = 0
     any_bound: bool = False
     problem: str = ""
     is_refused: bool = False
+
+    @property
+    def may_be_refused_in_part(self) -> bool:
+        return len(self.binds) > 1 or self.binds[0].waiting.bind_failures > 0
 
     @property
     def depends_on_pods(self) -> bool:

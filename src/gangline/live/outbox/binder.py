@@ -22,11 +22,12 @@ from gangline.live.loop import until_true
 from gangline.live.metrics import BINDS, WAIT_SECONDS, queue_label
 from gangline.live.outbox.bind_backoff import BindBackoff, Problems
 from gangline.live.outbox.bind_lines import Batch, Bind, Line, Lines
+from gangline.live.outbox.claim_writer import ClaimWriter
 from gangline.live.outbox.dry_run_binds import BIND_RETRY, DryRunBinds, post_binding
 from gangline.live.outbox.events import Events
 from gangline.live.retries import Retry
 from gangline.model.gangs import Gang
-from gangline.model.plans import Placement
+from gangline.model.plans import ClaimChoice, Placement
 from gangline.model.pods import GangId
 
 _IN_FLIGHT_FOR_A_TENANT, _IN_FLIGHT = 32, 48  # one whose binds hang leaves the others some
@@ -42,11 +43,17 @@ class Binder:
     """Sends each tenant's binds in the order planned. Tenants take turns."""
 
     def __init__(
-        self, api: Api, cache: Cache, events: Events, dry_runs: DryRunBinds, bind_backoff: BindBackoff
+        self,
+        api: Api,
+        cache: Cache,
+        events: Events,
+        dry_runs: DryRunBinds,
+        bind_backoff: BindBackoff,
+        claims: ClaimWriter,
     ) -> None:
         self._api, self._cache, self._events = api, cache, events
         self._dry_runs, self._bind_backoff = dry_runs, bind_backoff
-        self._lines = Lines(cache)
+        self._lines, self._claims = Lines(cache), claims
         self._turns: OrderedDict[Line, int] = OrderedDict()  # those that may have a bind ready, and how many are sent
         self._held_up: set[Line] = set()  # by another line
         self._retrying: set[Line] = set()
@@ -63,7 +70,10 @@ class Binder:
     def is_long(self) -> bool:
         return self._lines.pods > _LONG_QUEUE
 
-    def submit(self, placements: Iterable[Placement]) -> None:
+    def submit(self, placements: Iterable[Placement], claims: Iterable[ClaimChoice] = ()) -> None:
+        choices: dict[str, list[ClaimChoice]] = {}
+        for choice in claims:
+            choices.setdefault(choice.pod, []).append(choice)
         cache, gangs = self._cache, dict[GangId, list[Bind]]()
         if not self._lines.pods and not self._lines.begun:
             cache.forget_node_changes()
@@ -79,8 +89,10 @@ class Binder:
             for bind in batch.binds:
                 bind.waiting.wanted, bind.waiting.placed = None, bind.pod
                 cache.assume(bind.waiting, bind.node)
-            batch.planned_at = cache.generation
-            if len(batch.binds) > 1 or batch.binds[0].waiting.bind_failures:
+            batch.planned_at = batch.devices_checked_at = cache.generation
+            if choices:
+                batch.claims = self._claims.assume(x for bind in batch.binds for x in choices.get(bind.pod.key, ()))
+            if batch.may_be_refused_in_part or batch.claims:
                 batch.line.untried.append(batch)
             else:
                 batch.dry_run_problems = {}
@@ -164,7 +176,11 @@ class Binder:
 
         A long queue takes seconds, in which a node can be cordoned, or another scheduler can put a pod on it.
         """
-        return self._cache.is_current(bind.waiting) and not self._cache.node_changed_since(batch.planned_at, bind.node)
+        cache = self._cache
+        if batch.claims and cache.devices_changed_at > batch.devices_checked_at:
+            batch.has_flaws, batch.devices_checked_at = bool(self._claims.flaws(batch.claims)), cache.generation
+        is_as_planned = not batch.has_flaws and not cache.node_changed_since(batch.planned_at, bind.node)
+        return cache.is_current(bind.waiting) and is_as_planned
 
     def _behind(self, failed: Batch) -> list[Batch]:
         """The queued batches to plan again after this one has failed.
@@ -181,10 +197,17 @@ class Binder:
         withdrawn, cache = self._lines.withdraw(batches), self._cache
         self._forget(bind.waiting for batch in withdrawn for bind in batch.binds)
         for batch in withdrawn:
+            self._claims.withdraw(batch.claims)
             if batch.dry_run:
                 batch.dry_run.cancel()
             if problems := {pod: text for pod, text in (batch.dry_run_problems or {}).items() if cache.is_current(pod)}:
-                self._bind_backoff.back_off(batch.gang, batch.targets(), problems, "refused", is_dry_run=True)
+                self._bind_backoff.back_off(
+                    batch.gang,
+                    batch.targets(),
+                    problems,
+                    "claims" if batch.has_failed_claims else "refused",
+                    is_dry_run=True,
+                )
             self._wake(batch.line)
         self._wake_the_held_up()
 
@@ -198,8 +221,12 @@ class Binder:
     async def _dry_run(self, batch: Batch, is_long: bool) -> Problems:
         patience = asyncio.get_running_loop().call_later(_DRY_RUN_PATIENCE_SECONDS, self._let_others_overtake, batch)
         try:
-            is_needed = not is_long or await self._dry_runs.are_needed()
-            return await self._dry_runs.problems(batch.targets()) if is_needed else {}
+            is_needed = batch.may_be_refused_in_part and (not is_long or await self._dry_runs.are_needed())
+            problems = await self._dry_runs.problems(batch.targets()) if is_needed else {}
+            if batch.claims and not problems:
+                problems = await self._claims.write(batch.claims)
+                batch.has_failed_claims = bool(problems)
+            return problems
         finally:
             patience.cancel()
 

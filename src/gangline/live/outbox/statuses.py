@@ -43,6 +43,7 @@ from gangline.render.messages import waiting_message
 from gangline.render.places import place_clause, split_place
 
 WAITING_FOR_VOLUMES = "WaitingForVolumes"
+WAITING_FOR_DEVICES = "WaitingForDevices"
 
 _MAX_MESSAGE_BYTES = 1024
 _PODS_THAT_SHOW_THE_PLACE = 8  # of a gang. The place changes often, and a gang may have thousands.
@@ -253,7 +254,9 @@ def condition_reason(reason: Reason) -> str:
 
 def live_reason(reason: Reason) -> str:
     """The reason's code, but not `Unschedulable` if a claim blocks the pod, since no node would help."""
-    return WAITING_FOR_VOLUMES if isinstance(reason, Unschedulable) and reason.blocked else reason.code
+    if isinstance(reason, Unschedulable) and reason.blocked:
+        return WAITING_FOR_DEVICES if reason.blocked.is_for_devices else WAITING_FOR_VOLUMES
+    return reason.code
 
 
 def _changes(waiting: WaitingPod) -> dict[str, Any]:

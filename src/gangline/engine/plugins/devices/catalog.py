@@ -246,9 +246,8 @@ class Catalog:
     def _is_too_dear(self, selector: Selector) -> bool:
         if selector not in self._too_dear:
             could_be = selector.cost * self._totals["devices"] > MAX_TOTAL_COST
-            groups = self._groups() if could_be else ()
-            distinct = {selector.key_of(group.driver, each) for group in groups for each in group.devices}
-            self._too_dear[selector] = selector.cost * len(distinct) > MAX_TOTAL_COST
+            devices = ((group.driver, each) for group in self._groups() for each in group.devices)
+            self._too_dear[selector] = could_be and selector.is_too_dear_for(devices)
         return self._too_dear[selector]
 
     def _class_selectors(self) -> dict[str, tuple[Selector, ...]]:

@@ -6,7 +6,7 @@ The interpreter bounds loops, but neither memory nor the sum over devices, so co
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -70,6 +70,9 @@ class Selector:
         except KeyError:
             read.update({name: self._words is None or name.partition("/")[2] in self._words for name, _ in parts})
             return self.key_of(driver, device)
+
+    def is_too_dear_for(self, devices: Iterable[tuple[str, Device]]) -> bool:
+        return self.cost * len({self.key_of(*each) for each in devices}) > MAX_TOTAL_COST
 
     def verdict(self, driver: str, device: Device) -> bool | str:
         """Whether it selects the device, or else the error."""
@@ -150,3 +153,11 @@ def _growth_by(called: str, arguments: list[str], longest: int) -> int:
     if called == "replace" and len(arguments) == 4 and is_string(arguments[2]) and arguments[3] in "),":
         return max(len(arguments[2]) - 1, 1)
     return max(longest // _STRING_SIZE, 1) * 2 if called in ("split", "findAll") else longest
+
+
+def verdicts_of(text: str, devices: Sequence[tuple[str, Device]]) -> list[bool | None] | None:
+    """A text's verdict on each device of a driver, where None is an error. None if the text cannot be used."""
+    selector = Selector(text)
+    if selector.problem or selector.is_too_dear_for(devices):
+        return None
+    return [None if isinstance(verdict := selector.verdict(*each), str) else verdict for each in devices]

@@ -20,9 +20,10 @@ from gangline.engine.plugins.interface import ClusterTables, PlacedPod
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.devices import CLIQUE_LABEL, ClaimSpec, ClaimTemplate, DeviceObject, ResourceClaim
 from gangline.model.nodes import Node
-from gangline.model.plans import ClaimChoice
+from gangline.model.plans import ClaimChoice, with_choices
 from gangline.model.pods import Pod
 from gangline.model.reasons import BlockedClaim, ClaimTrouble, Unsupported
+from gangline.model.resources import Requests
 
 
 class DeviceStore:
@@ -110,7 +111,16 @@ class DeviceStore:
 
     def claim_after(self, choice: ClaimChoice) -> ResourceClaim:
         """The claim once a choice has been written."""
-        return choice.written(self.index.claims.get(choice.claim.key) or choice.claim)
+        return with_choices(self.index.claims.get(choice.claim.key) or choice.claim, [choice])
+
+    def classes_in(self, choice: ClaimChoice, requests: Requests) -> dict[str, str]:
+        """Which of a pod's requests its claim for extended resources is for, each with its class."""
+        in_claim = {each.name: each.device_class for request in choice.claim.spec.requests for each in request}
+        if choice.is_new:
+            return in_claim
+        specs = ((r, self.catalog.claim_for(r, n)) for r, n in requests if not self.catalog.own(choice.node, r))
+        classes = {resource: spec.requests[0][0].device_class for resource, spec in specs if spec}
+        return {resource: name for resource, name in classes.items() if name in in_claim.values()}
 
     def claims_without(self, pods: Iterable[str]) -> list[ResourceClaim]:
         """The claims that their controller would change, as they are once these pods, and all that are gone, have."""
