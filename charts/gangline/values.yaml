@@ -89,6 +89,8 @@ admission:
     enabled: false
     # "*" matches anything.
     resources: ["*/gpu", "nvidia.com/gpu.*", "nvidia.com/mig-*", "gpu.intel.com/i915"]
+    # Any resource claim counts too. A policy cannot see what a claim is for.
+    resourceClaims: true
     exemptNamespaces: [kube-system]
     # Accepted beside schedulerNames, such as another release's.
     otherSchedulerNames: []

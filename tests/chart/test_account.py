@@ -6,16 +6,20 @@ import pytest
 import yaml
 
 from gangline.formats.kubernetes import keys
+from gangline.formats.kubernetes.claim_writes import extended_claim
+from gangline.formats.kubernetes.devices import FINALIZER
 from gangline.formats.kubernetes.scale_ups import placeholder_pods
 from gangline.formats.workloads.rows import rows
 from gangline.live.api import connect
 from gangline.live.credentials import CredentialSource
+from gangline.model.devices import Consumer
 from gangline.model.pod_spec import PodSpec
 from gangline.model.scale_ups import Placeholders
 from tests.support.builders import kind_of, node, pod
 from tests.support.chart import CHART, account_token, refusal, render
 from tests.support.definitions import define
 from tests.support.live import eventually, path_of
+from tests.support.devices import claim, request
 from tests.support.operators import custom
 
 NOTED = {"annotations": {keys.SUSPENDED: "{}"}}
@@ -43,15 +47,21 @@ def refusal_of(cluster, release):
     account = cluster.enter(connect(CredentialSource(kubeconfig, None)))
     paths = {"pod": f"{path_of(victim)}/status", "pytorchjob": path_of(pytorch), "rayjob": path_of(ray)}
 
-    paths["node"] = path_of(machine)
+    paths["node"], paths["claim"] = path_of(machine), path_of(claim("object"))
+    cluster.create(claim("object") | {"metadata": {"name": "object", "namespace": "default", "finalizers": ["a.b/c"]}})
 
     def refusal_of(kind, patch):
         if kind == "new pod":
             return refusal(cluster, account.post(f"/api/v1/namespaces/{release.namespace}/pods", patch, dry_run=True))
+        if kind == "new claim":
+            return refusal(cluster, account.post(paths["claim"].rpartition("/")[0], patch, dry_run=True))
+        if kind == "deleted claim":
+            return refusal(cluster, account.delete(paths["claim"], {"dryRun": ["All"]}))
         return refusal(cluster, account.patch(paths[kind], patch, dry_run=True))
 
     eventually(lambda: "limit-account" in refusal_of("rayjob", {"spec": {"entrypoint": "b"}}))
     eventually(lambda: "limit-scale-up" in refusal_of("node", {"spec": {"unschedulable": False}}))
+    eventually(lambda: "limit-claims" in refusal_of("deleted claim", None))
     return refusal_of
 
 
@@ -65,9 +75,11 @@ def refusal_of(cluster, release):
         ("rayjob", {"metadata": NOTED, "spec": {"suspend": True, "shutdownAfterJobFinishes": True}}),
         ("node", {"metadata": {"annotations": keys.NODE_MARKS | {keys.HELD_BY: "a/b"}}}),
         ("new pod", PLACEHOLDER),
+        ("claim", {"metadata": {"finalizers": [FINALIZER]}}),
+        ("new claim", extended_claim("default/new", Consumer("object", "uid"), [request()])),
     ],
 )
-def test_it_may_do_what_an_eviction_or_a_scale_up_needs(refusal_of, kind, patch):
+def test_it_may_do_what_an_eviction_a_scale_up_or_an_allocation_needs(refusal_of, kind, patch):
     assert refusal_of(kind, patch) == ""
 
 
@@ -89,6 +101,10 @@ def test_it_may_do_what_an_eviction_or_a_scale_up_needs(refusal_of, kind, patch)
         ("node", {"metadata": {"annotations": {"other": "x"}}}),
         ("node", {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}),
         ("new pod", placeholder_with(schedulerName="default-scheduler")),
+        ("claim", {"metadata": {"finalizers": [FINALIZER], "labels": {"a": "b"}}}),
+        ("claim", {"metadata": {"finalizers": None}}),
+        ("new claim", claim("new")),
+        ("deleted claim", None),
         ("new pod", placeholder_with(nodeName="n0")),
         ("new pod", placeholder_with(containers=[{"name": "main", "image": "app"}])),
         ("new pod", placeholder_with(volumes=[{"name": "data", "emptyDir": {}}])),

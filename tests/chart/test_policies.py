@@ -165,6 +165,8 @@ def limited(resource, amount="1"):
     [
         {"gpu": 1},
         limited("amd.com/gpu"),
+        limited("deviceclass.resource.kubernetes.io/gpu.nvidia.com"),
+        {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
         limited("nvidia.com/mig-1g.5gb"),
         {"initContainers": [container("first", gpu=1)]},
         {"containers": [{"name": "plain", "image": "app"}, container(gpu=1)]},

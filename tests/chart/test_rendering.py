@@ -54,7 +54,12 @@ def test_by_default_two_replicas_share_a_lease(default):
     assert only(default, "Deployment")["spec"]["replicas"] == 2
     assert only(default, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
     policies = [each["metadata"]["name"] for each in default if each["kind"] == "ValidatingAdmissionPolicy"]
-    assert sorted(name.rpartition(".")[2] for name in policies) == ["limit-account", "limit-scale-up", "protect-pods"]
+    assert sorted(name.rpartition(".")[2] for name in policies) == [
+        "limit-account",
+        "limit-claims",
+        "limit-scale-up",
+        "protect-pods",
+    ]
     assert pod_spec(default)["containers"][0]["args"] == [
         "run",
         "--listen=:8080",

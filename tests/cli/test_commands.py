@@ -31,6 +31,7 @@ def test_a_plan_as_json():
         "scaleUps": [],
         "heldNodes": [],
         "volumes": [],
+        "claims": [],
         "incomplete": [],
         "waiting": [{"gang": "default/b", "pods": ["default/b"], "reason": "WaitingForRoom", "estimatedStart": None}],
     }

@@ -207,7 +207,7 @@ def test_a_gang_that_outranks_only_a_stuck_pod_reserves_nothing():
         node("n0", gpu=4), pod("stuck", gpu=4, on="n0", deleted=-900), pod("p", gpu=4, age=900, priority=1)
     )
     assert [(entry.gang.name, entry.reserved) for entry in planned.plan.waiting] == [("p", None)]
-    assert planned.plan.actions == ((), (), (), ())
+    assert not any(planned.plan.actions)
 
 
 def overrunning(name="over", on="n0"):

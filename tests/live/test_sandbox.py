@@ -79,6 +79,16 @@ def test_the_nodes_and_queues_of_a_file_are_scheduled_by_model():
     assert (done.returncode, [name[:4] for name in done.stdout.split()]) == (0, ["h100"] * 3), done.stderr
 
 
+def test_the_examples_of_devices_run_beside_nodes_whose_gpus_are_published():
+    examples = ROOT / "examples" / "devices"
+    files = " ".join(f"-f {examples}/{name}.yaml" for name in ("whole-gpu", "fraction", "nvlink"))
+    running = "kubectl get pods --field-selector status.phase=Running -o name"
+    script = f"kubectl apply {files} >&2; until [ $({running} | wc -l) = 6 ]; do sleep 0.2; done"
+    flags = "-f", examples / "cluster.yaml", "--nodes=1", "--devices"
+    done = gangline("sandbox", *flags, "--", "timeout", "60", "sh", "-c", f"{script}; kubectl get resourceslices gpu-0")
+    assert (done.returncode, "gpu.nvidia.com" in done.stdout) == (0, True), done.stderr
+
+
 def test_stopping_the_sandbox_stops_all_that_its_command_started(tmp_path):
     marker = tmp_path / "marker"
     marker.touch()

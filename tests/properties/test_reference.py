@@ -15,6 +15,7 @@ from tests.support.builders import NOW
 from tests.support.networks import with_random_topology
 from tests.support.operators import random_workloads
 from tests.support.planning import read
+from tests.support.random_devices import RandomDevices
 from tests.support.troubles import random_troubles
 
 _WORLDS = [
@@ -58,6 +59,11 @@ def test_a_long_lived_engine_plans_as_a_new_reference(seed):
 @for_seeds(cost=3, parks=0.3, binds=0.3, evicts=0.1)
 def test_a_long_lived_engine_follows_gpu_models_as_a_new_reference(seed):
     return compared_through_changes(Random(seed), worlds.with_models, seed)
+
+
+@for_seeds(cost=3, parks=0.3, binds=0.3, evicts=0.1)
+def test_a_long_lived_engine_follows_claims_and_devices_as_a_new_reference(seed):
+    return compared_through_changes(Random(seed), lambda seed: RandomDevices(seed).manifests, seed)
 
 
 def compared_through_changes(rng, world, seed):

@@ -9,7 +9,7 @@ placeholders of any release, which no scheduler binds.
 {{- $name := print (include "gangline.clusterName" .) ".require-scheduler" }}
 {{- $schedulers := concat .Values.schedulerNames $policy.otherSchedulerNames | uniq }}
 {{- $patterns := list }}
-{{- range $policy.resources }}
+{{- range concat $policy.resources (ternary (list "deviceclass.resource.kubernetes.io/*") list $policy.resourceClaims) }}
 {{- $patterns = regexQuoteMeta . | replace "\\*" ".*" | append $patterns }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -36,6 +36,9 @@ spec:
     # By now the API server has copied each limit that had no request into the requests.
     - name: asksForGpus
       expression: >-
+        {{- if $policy.resourceClaims }}
+        size(object.spec.?resourceClaims.orValue([])) > 0 ||
+        {{- end }}
         (object.spec.containers + object.spec.?initContainers.orValue([]))
         .map(container, dyn(container).?resources.?requests.orValue({}))
         .exists(requests, requests.exists(name,

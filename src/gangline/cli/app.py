@@ -455,13 +455,15 @@ def sandbox(
         typer.Argument(metavar="-- COMMAND", help="Run this against the sandbox, then exit with its status."),
     ] = None,
     files: Annotated[
-        list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help="Nodes and Queues to create. Repeats.")
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Nodes, devices and Queues to create. Repeats."),
     ] = None,
     nodes: Annotated[
         int | None,
         typer.Option(min=0, max=100_000, metavar="N", help="How many plain nodes. Default: 4, or none with -f."),
     ] = None,
     gpus: Annotated[int, typer.Option(min=0, max=1024, metavar="N", help="GPUs on each of those.")] = 8,
+    devices: Annotated[bool, typer.Option("--devices", help="Publish those GPUs as devices, for claims.")] = False,
     max_nodes: Annotated[
         int | None, typer.Option(min=0, max=1000, metavar="N", help="Add and remove nodes as an autoscaler, up to N.")
     ] = None,
@@ -484,7 +486,7 @@ def sandbox(
 
     gc.enable()
     settings = inputs.settings_from(config, scheduler_names, node_selector)
-    contents = contents_of(files or [], nodes, gpus, warn)
+    contents = contents_of(files or [], nodes, gpus, devices, warn)
     pool = sandbox_command.pool_of(len(contents.nodes), max_nodes, gpus, boot_time, scale_down_after)
     page = not command if page is None else page
     raise typer.Exit(sandbox_command.run(contents, None if no_scheduler else settings, command, pool, page))

@@ -84,7 +84,7 @@ def _summary(difference: Difference) -> str:
     }
     parts = [f"{counted(len(pods), 'pod')} would {what}" for what, pods in counts.items() if pods]
     if broken := difference.broken:
-        gangs = f"{counted(len(broken), 'gang')} with {counted(sum(each.gpus for each in broken), 'GPU')}"
+        gangs = f"{counted(len(broken), 'gang')} with {counted(round(sum(each.gpus for each in broken), 3), 'GPU')}"
         parts.append(f"{gangs} would be left below {'its' if len(broken) == 1 else 'their'} minimum")
     if found.shares:
         parts.append(f"the fair share of {counted(len({move.queue for move in found.shares}), 'queue')} would move")

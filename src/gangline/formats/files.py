@@ -12,7 +12,7 @@ import msgspec
 
 from gangline.formats.dialects import volcano
 from gangline.formats.errors import InputError, concerning
-from gangline.formats.kubernetes import expansion, keys, wire
+from gangline.formats.kubernetes import compute_domains, devices, expansion, keys, wire
 from gangline.formats.kubernetes.expansion import Manifest
 from gangline.formats.kubernetes.kinds import CLAIM, OUTLINE, Kind, deleted_pod_kind, kinds_for
 from gangline.formats.kubernetes.manifests import AS_IF_ADMITTED, Manifests
@@ -25,6 +25,7 @@ from gangline.formats.workloads import trainer, volcano_jobs
 from gangline.formats.workloads.outlines import Outline
 from gangline.formats.workloads.table import table_of
 from gangline.model.cluster import ClusterObject
+from gangline.model.devices import ClaimTemplate
 from gangline.model.owners import Dialect, PodGroup, TrainingRuntime, Workload, group_key
 from gangline.model.pods import Pod
 from gangline.model.settings import ReaderSettings
@@ -68,6 +69,7 @@ class ClusterFiles:
         self._skipped: Counter[str] = Counter()
         self._for_kueue: set[str] = set()  # the pods and groups that have been warned of
         self._operators_objects: dict[tuple[str, str], Item] = {}  # by kind and key
+        self._channels: list[tuple[str, devices.ClaimTemplate]] = []  # of ComputeDomains, each with its file
         saved_records = saved.records if saved else ()
         for item in chain(map(Record.as_item, saved_records), read_items(paths, self.warnings.append)):
             try:
@@ -75,6 +77,9 @@ class ClusterFiles:
             except InputError as error:
                 what = "the snapshot" if is_heading(item) else f"{item.kind} {item.name or 'with no name'}"
                 raise InputError(f"{item.file}: {what}: {error}") from None
+        for file, template in self._channels:
+            if (ClaimTemplate, template.metadata.key) not in self._objects:
+                self._add(file, self._kinds.by_name["ResourceClaimTemplate"], template)
         self._manifests.expand(self._add_pods, self._completed)
         self._defaults.fill_in()
         if self.snapshot:
@@ -104,6 +109,9 @@ class ClusterFiles:
 
     def _read(self, item: Item) -> None:
         kind, makes_pods = self._kinds.find(item.kind, item.api_version)
+        if (item.api_version.partition("/")[0], item.kind) == (compute_domains.GROUP, compute_domains.KIND):
+            self._channels += [(item.file, each) for each in [compute_domains.template_for(item.raw)] if each]
+            return
         if kind is None and not makes_pods:
             if self._takes_others and self._takes_others(item.kind, item.api_version, item.raw):
                 return

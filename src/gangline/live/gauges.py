@@ -83,7 +83,7 @@ async def show_waits(
 
 async def show_requests(engine: Engine, waiting: Mapping[GangId, list[Waiting]], held_nodes: Iterable[str]) -> None:
     """Sets the gauges of the GPUs that an autoscaler is asked for, and of those that idle for waiting gangs."""
-    gpus, label_of = Counter[tuple[str, ...]](), cache(partial(queue_label, engine))
+    gpus, label_of = defaultdict[tuple[str, ...], float](float), cache(partial(queue_label, engine))
     gangs, asking = dict(engine.waiting_gangs) if engine.settings.cluster_grows else {}, list[str]()
 
     def count(gang: GangId) -> None:
@@ -111,7 +111,7 @@ def show_stalled(engine: Engine, unstarted: Iterable[str], now: float) -> None:
     """Sets the gauge of GPUs held by gangs that have finished, or whose member has failed or not started."""
     pods, gangs, label_of = map(engine.pods.__getitem__, unstarted), engine.gangs, cache(partial(queue_label, engine))
     causes = {pod.membership.gang: "unstarted" for pod in pods if now - pod.started >= _UNSTARTED_AFTER_SECONDS}
-    gpus: Counter[tuple[str, ...]] = Counter()
+    gpus = defaultdict[tuple[str, ...], float](float)
     causes |= {key: "failed" for key, gang in engine.incomplete_gangs.items() if not gang.facts.may_have_grown}
     for key, gang in engine.stalled_gangs.items():
         has_failed = any(not pod.occupies for pod in gang.stalled)

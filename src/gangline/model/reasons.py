@@ -298,6 +298,7 @@ class Unsupported(Reason, frozen=True):
 
     feature: str
     member: str = ""
+    gpu_memory: int | None = None  # for a part of a GPU, which a claim can ask for instead: in MiB, or 0 if not known
 
 
 class SchedulerError(Reason, frozen=True):

@@ -65,7 +65,7 @@ class BrokenGang(NamedTuple):
     """A running gang that a change would leave below its minimum."""
 
     gang: GangId
-    gpus: int  # that it had
+    gpus: float  # that it had
     evicted_at: float | None  # None if no eviction of the rest of it is due
 
 

@@ -33,6 +33,10 @@ _RESOURCE_CLAIM_TROUBLES = {
     ClaimTrouble.ERROR: "in the ResourceClaim {claim}, {detail}",
     ClaimTrouble.UNSUPPORTED: "the ResourceClaim {claim} has {detail}",
 }
+_CLAIM_INSTEAD = (
+    "; give it a resource claim instead, with the request"
+    " `exactly: {deviceClassName: gpu.nvidia.com, capacity: {requests: {memory: %s}}}`"
+)
 _HOLDS = {
     HoldKind.BOOTING: "room is held for it on nodes that are booting; it waits for those until {until} at the latest",
     HoldKind.SLOW_POD: "room is held for it behind a pod that has over ten minutes left to stop",
@@ -94,8 +98,10 @@ def message(reason: Reason) -> str:
             return _gated(gates)
         case reasons.Invalid(problem, member) | reasons.SchedulerError(problem, member):
             return f"member {member}: {problem}" if member else problem
-        case reasons.Unsupported(feature, member):
-            return f"{f'member {member}' if member else 'it'} uses {feature}, which gangline does not support"
+        case reasons.Unsupported(feature, member, gpu_memory):
+            instead = "" if gpu_memory is None else _CLAIM_INSTEAD % (f"{gpu_memory}Mi" if gpu_memory else "SIZE")
+            who = f"member {member}" if member else "it"
+            return f"{who} uses {feature}, which gangline does not support{instead}"
         case reasons.SearchBudgetSpent(steps):
             return _gave_up(steps)
     return queue_message(reason)
@@ -204,7 +210,7 @@ def ignored_in_words(ignored: Iterable[tuple[str, str]]) -> Iterator[str]:
         yield f"{first}{f' and {len(others)} more' * bool(others)}: gangline does not honour {field}"
 
 
-def counted(number: int, one: str, many: str = "") -> str:
+def counted(number: float, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
 
 

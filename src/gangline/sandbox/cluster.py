@@ -9,7 +9,7 @@ import yaml
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes.definitions import definitions
-from gangline.formats.kubernetes.kinds import NODE, OUR_KINDS, QUEUE
+from gangline.formats.kubernetes.kinds import NODE, OUR_KINDS
 from gangline.live.api import Api, connect
 from gangline.live.backoff import Backoff
 from gangline.live.credentials import CredentialSource
@@ -41,7 +41,7 @@ async def simulated_cluster(
         try:
             await install_our_kinds(api)
             await post_all(api, ((NODE.path, node) for node in contents.nodes))
-            await post_all(api, ((QUEUE.path, queue) for queue in contents.queues))
+            await post_all(api, ((kind.path, each) for kind, each in contents.others))
             if autoscaler:
                 await autoscaler.announce()
         except ApiError as error:

@@ -8,10 +8,17 @@ import msgspec
 
 from gangline.formats.kubernetes import wire
 from gangline.live.api import Api
+from gangline.model.devices import NVIDIA_DRIVER
+from gangline.model.resources import GPU
 
 ZONE, ZONES = "topology.kubernetes.io/zone", "abc"
 _NODES_PER_RACK = 4
 _AT_ONCE = 16
+MAX_IN_A_SLICE = 128
+GPU_CLASS = {
+    "selectors": [{"cel": {"expression": f"device.driver == '{NVIDIA_DRIVER}'"}}],
+    "extendedResourceName": GPU,
+}
 
 
 def gpu_node(index: int, gpus: int) -> dict[str, Any]:
@@ -28,6 +35,22 @@ def gpu_node(index: int, gpus: int) -> dict[str, Any]:
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
         "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
+def gpu_slice(node: str, gpus: int) -> dict[str, Any]:
+    """The spec of a ResourceSlice of cards that can be shared by their memory, as NVIDIA's driver would publish it."""
+    card = {
+        "allowMultipleAllocations": True,
+        "attributes": {"type": {"string": "gpu"}, "productName": {"string": "NVIDIA H100 80GB HBM3"}},
+        "capacity": {"memory": {"value": "80Gi"}},
+    }
+    pool, devices = {"name": node, "generation": 1, "resourceSliceCount": 1}, range(gpus)
+    return {
+        "driver": NVIDIA_DRIVER,
+        "nodeName": node,
+        "pool": pool,
+        "devices": [card | {"name": f"gpu-{x}"} for x in devices],
     }
 
 

@@ -93,23 +93,27 @@ class _Future:
         due = min(plan.expires or math.inf, self._evicted_at[0] + _MINUTE if is_rationed else math.inf)
         return due if due > self._now else self._now + 1
 
-    def _skip_ahead(self, passes_left: int) -> list[tuple[float, int]]:
+    def _skip_ahead(self, passes_left: int) -> list[tuple[float, float]]:
         """Goes past as many ends as each of the remaining passes must, if every awaited gang is to start in them."""
         gangs = self._engine.waiting_gangs
         to_come = sum(len(gangs[key].schedulable) for key in self._awaited if key in gangs)
         count = min(-(-2 * to_come // passes_left), -(-len(self._ends) // min(passes_left, 4)))
         return self._go_to(heapq.nsmallest(max(count, 1), self._ends)[-1].time)
 
-    def _go_to(self, time: float) -> list[tuple[float, int]]:
+    def _go_to(self, time: float) -> list[tuple[float, float]]:
         """Moves the clock, and ends the pods that are due. Returns the time and the GPUs of each."""
-        self._now, freed = max(time, self._now), []
+        engine, self._now, due = self._engine, max(time, self._now), []
         while self._evicted_at and self._evicted_at[0] + _MINUTE <= self._now:
             self._evicted_at.popleft()
         while self._ends and self._ends[0].time <= self._now:
             end = heapq.heappop(self._ends)
-            if end.run == self._runs[end.pod] and (pod := self._engine.pod_as_given(end.pod)):
-                freed.append((end.time, self._engine.gpus_of([pod])))
-                self._end(pod, end.time)
+            if end.run == self._runs[end.pod] and (pod := engine.pod_as_given(end.pod)):
+                due.append((end.time, pod))
+        freed = [(at, engine.gpus_of([engine.pods[pod.key] if pod.claims else pod])) for at, pod in due]
+        for claim in engine.claims_without(pod.key for _, pod in due):
+            engine.put(claim)
+        for at, pod in due:
+            self._end(pod, at)
         return freed
 
     def _end(self, pod: Pod, time: float) -> None:
@@ -121,7 +125,7 @@ class _Future:
         else:
             self._engine.remove(Pod, pod.key)
 
-    def _carry_out(self, plan: Plan, freed: Sequence[tuple[float, int]]) -> None:
+    def _carry_out(self, plan: Plan, freed: Sequence[tuple[float, float]]) -> None:
         """`freed` are the ends that this pass followed together, if it did."""
         engine, now = self._engine, self._now
         started = _spread(plan, engine, freed, now)
@@ -160,9 +164,9 @@ class _Future:
         return self._now + max(self._now - started, _MINUTE)
 
 
-def _spread(plan: Plan, engine: Engine, freed: Sequence[tuple[float, int]], now: float) -> dict[GangId, float]:
+def _spread(plan: Plan, engine: Engine, freed: Sequence[tuple[float, float]], now: float) -> dict[GangId, float]:
     """A start for each gang that is bound: when the ends had freed its part of their GPUs, in the plan's order."""
-    taken: dict[GangId, int] = {}
+    taken: dict[GangId, float] = {}
     for bind in plan.binds:
         taken[bind.pod.membership.gang] = taken.get(bind.pod.membership.gang, 0) + engine.gpus_of([bind.pod])
     totals = list(accumulate(gpus for _, gpus in freed))

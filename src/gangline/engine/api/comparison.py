@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 
-from gangline.engine.plugins.packing import gpus_in
+from gangline.engine.plugins.packing import gpus_held
 from gangline.model.gangs import Gang
 from gangline.model.plans import EvictionReason, Plan
 from gangline.model.pods import GangId
@@ -45,7 +45,7 @@ def broken_gangs(
         if len(kept) < len(gang.running) and not key.is_lone and _is_short(gang, Counter(kept + placed.get(key, []))):
             broken.setdefault(key, None)
     return [
-        BrokenGang(key, sum(gpus_in(pod.spec.requests, settings.gpu_resources) for pod in gangs[key].running), when)
+        BrokenGang(key, gpus_held((pod.spec for pod in gangs[key].running), settings.gpu_resources), when)
         for key, when in sorted(broken.items())
         if key not in were_broken and key in gangs
     ]

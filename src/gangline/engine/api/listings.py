@@ -8,7 +8,7 @@ from functools import cache
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.fit import big_enough
-from gangline.engine.plugins.packing import free_gpus, installed_gpus
+from gangline.engine.plugins.packing import free_gpus, gpus_held, installed_gpus
 from gangline.engine.tables.capacity import is_down
 from gangline.model.gangs import Gang, order_of
 from gangline.model.gpus import part_of_a_card
@@ -19,6 +19,8 @@ from gangline.model.pods import GangId, Pod
 
 def cards_of(cluster: ClusterState, pod: Pod) -> float:
     """A pod's GPUs. On a node, a slice is its part of a card."""
+    if pod.spec.charged is not None:
+        return gpus_held([pod.spec], cluster.settings.gpu_resources)
     asked = [(resource, amount) for resource, amount in pod.spec.requests if cluster.nodes.is_gpu(resource)]
     if cluster.nodes.slices and (node := cluster.nodes.get(pod.node)):
         return float(sum(amount * part_of_a_card(resource, node) for resource, amount in asked))
@@ -92,7 +94,8 @@ def _holders(cluster: ClusterState, row: int) -> tuple[Holder, ...]:
     """Our gangs on a node, and the other pods that have GPUs there."""
     held: dict[tuple[GangId, str, str], float] = {}
     for pod in cluster.residents.get(row, {}).values():
-        gpus, gang_id = cluster.shape_of(pod).gpus, pod.membership.gang
+        gpus = cluster.shape_of(pod).gpus if pod.spec.charged is None else cards_of(cluster, pod)
+        gang_id = pod.membership.gang
         if cluster.is_ours(pod):
             gang = cluster.gang_index.gangs.get(gang_id)
             key = (gang_id, gang.queue, gang.user) if gang else (gang_id, cluster.queue_of(pod), pod.user)

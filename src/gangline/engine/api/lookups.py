@@ -12,7 +12,7 @@ from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.gangs.queues import merge
 from gangline.engine.placement.diagnosis import causes_at
 from gangline.engine.placement.fit import room_on_nodes
-from gangline.engine.plugins.packing import gpus_in
+from gangline.engine.plugins.packing import gpus_held
 from gangline.engine.plugins.volumes.claims import PodClaims
 from gangline.engine.plugins.volumes.store import VolumeStore
 from gangline.engine.quota.faults import warnings_by_queue
@@ -85,8 +85,8 @@ class Lookups:
         """A node's GPU model, or nothing."""
         return self._cluster.nodes.model_of(self.node(node))
 
-    def gpus_of(self, pods: Iterable[Pod]) -> int:
-        return sum(gpus_in(pod.spec.requests, self.settings.gpu_resources) for pod in pods)
+    def gpus_of(self, pods: Iterable[Pod]) -> float:
+        return gpus_held((pod.spec for pod in pods), self.settings.gpu_resources)
 
     @property
     def queues(self) -> Mapping[str, Queue]:
@@ -140,6 +140,10 @@ class Lookups:
     def flaw_in_claim(self, key: str) -> str:
         """What has made an allocated claim's devices unfit for a pod that is yet to bind, if anything."""
         return self._refreshed.devices.flaw_in(key)
+
+    def claims_without(self, pods: Iterable[str]) -> list[ResourceClaim]:
+        """The claims that their controller would change once these pods had gone, as they would then be."""
+        return self._refreshed.devices.claims_without(pods) if self._cluster.devices.index.claims else []
 
     def idle_claims(self) -> Iterable[tuple[ResourceClaim, list[Pod]]]:
         """The allocated claims that no running pod has, each with the pods that wait for it."""

@@ -83,6 +83,7 @@ def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> t
 
 def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
     """Removes all but the stuck ones, and tells whether there were any. A victim that comes back waits anew."""
+    cluster.refresh()
     leaving = [
         cluster.as_given(cluster.pods[key])
         for key in cluster.terminating

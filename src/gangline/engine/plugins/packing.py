@@ -17,6 +17,7 @@ Asking for cpu and memory can only strand more. So fields 1 to 5, for a pod that
 under the cost of every pod with as many GPUs. Those pods share it, however else they differ.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from msgspec import Struct
 from gangline.engine.tables.arrays import EVERY_ROW, Ints, Mask, Rows
 from gangline.engine.tables.nodes import NodeTable, is_gpu
 from gangline.engine.tables.view import View
+from gangline.model.gpus import GPU_PART, PARTS
+from gangline.model.pod_spec import PodSpec
 from gangline.model.resources import CPU, MEMORY, PODS, Requests
 
 _ZERO = np.int64(0)
@@ -190,6 +193,14 @@ def _least_per_gpu(nodes: NodeTable) -> list[tuple[str, Ints | int]]:
     return nodes.remember(
         "least per gpu", lambda: [(each, of(each)) for each in (CPU, MEMORY) if np.any(nodes.allocatable.get(each, 0))]
     )
+
+
+def gpus_held(specs: Iterable[PodSpec], patterns: tuple[str, ...]) -> float:
+    """How many GPUs such pods have or ask for. Claims count by their devices, and may come to a part of one."""
+    charges = [spec.requests if spec.charged is None else spec.charged for spec in specs]
+    parts = sum(amount for charge in charges for resource, amount in charge if resource == GPU_PART)
+    whole = sum(gpus_in(charge, patterns) for charge in charges)
+    return round(whole + parts / PARTS, 3) if parts % PARTS else whole + parts // PARTS
 
 
 @lru_cache(maxsize=1024)

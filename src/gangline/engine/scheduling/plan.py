@@ -30,7 +30,7 @@ def plan_of(loop: PassLoop) -> Plan:
         evictions=loop.evictions.in_order(),
         incomplete=tuple(left_incomplete(context, loop.gangs)),
         prebinds=cluster.prebinds(placed),
-        claims=tuple(cluster.devices.choose(placed)),
+        claims=tuple(cluster.devices.choose([each for each in placed if each.key not in held])),
         placeholders=placements(held.values()),
         in_the_way=context.feedback.in_the_way,
         parked=loop.pending.end_pass(context),

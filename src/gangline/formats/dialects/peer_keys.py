@@ -74,13 +74,13 @@ _QUIET_PATTERN = re.compile(
     r"provreq\.kueue\.x-k8s\.io/.*|internal\.scheduling\.koordinator\.sh/.*|hami\.io/.*-(allocated|to-allocate)"
 )
 
-_FRACTION, _CHOICE, _NUMA = "a GPU fraction", "a choice among a node's devices", "NUMA alignment"
+FRACTION, _CHOICE, _NUMA = "a GPU fraction", "a choice among a node's devices", "NUMA alignment"
 # Annotations that placing the pod would break: what each asks for, and what in its value does so, if not anything.
 DEMANDS: dict[str, tuple[str, tuple[str, ...]]] = {
-    **dict.fromkeys(("gpu-fraction", "gpu-memory"), (_FRACTION, ())),
+    **dict.fromkeys(("gpu-fraction", "gpu-memory"), (FRACTION, ())),
     "volcano.sh/numa-topology-policy": (_NUMA, ("restricted", "single-numa-node")),
     "nvidia.com/numa-bind": (_NUMA, ("true",)),
-    "nvidia.com/vgpu-mode": (_FRACTION, ()),
+    "nvidia.com/vgpu-mode": (FRACTION, ()),
     "scheduling.koordinator.sh/numa-topology-spec": (_NUMA, ("Restricted", "SingleNUMANode")),
     "scheduling.koordinator.sh/resource-spec": ("pinned cpus", ("requiredCPUBindPolicy",)),
     "scheduling.koordinator.sh/reservation-affinity": ("a Koordinator Reservation", ()),
@@ -92,7 +92,7 @@ DEMANDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "gang.scheduling.koordinator.sh/network-topology-spec": ("Koordinator's network topology", ("MustGather",)),
 }
 _DEMAND_PATTERNS = {
-    re.compile(r"(nvidia\.com|kai\.scheduler)/container\..+\.gpu-(memory|compute)\..+"): _FRACTION,
+    re.compile(r"(nvidia\.com|kai\.scheduler)/container\..+\.gpu-(memory|compute)\..+"): FRACTION,
     # HAMi's, under each vendor's domain.
     re.compile(r"[^/]+/(no-?)?use-((gpu|dcu|mlu)(type|uuid)|(gpu|neuron|xpu)-uuid|va|biren)"): _CHOICE,
 }
@@ -161,7 +161,7 @@ def ignored_keys(metadata: wire.Metadata, read: tuple[str, ...] = ()) -> tuple[s
 def unsupported_resource(resource: str) -> str:
     """What a request for this resource stands for, if we cannot honour it."""
     if _FRACTION_RESOURCES.fullmatch(resource):
-        return f"{_FRACTION} (the resource {resource})"
+        return f"{FRACTION} (the resource {resource})"
     return f"{_CHOICE} (the resource {resource})" if resource in _DEVICE_RESOURCES else ""
 
 

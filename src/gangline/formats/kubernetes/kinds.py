@@ -113,14 +113,16 @@ STORAGE_KINDS: tuple[Kind[Any], ...] = (
 )
 RESOURCE_CLAIM = Kind("ResourceClaim", devices.API_VERSION, "resourceclaims", True,
                       devices.ResourceClaim, dra.ResourceClaim, devices.read_claim)
+DEVICE_CLASS = Kind("DeviceClass", devices.API_VERSION, "deviceclasses", False,
+                    devices.DeviceClass, dra.DeviceClass, devices.read_class)
+RESOURCE_SLICE = Kind("ResourceSlice", devices.API_VERSION, "resourceslices", False,
+                      devices.ResourceSlice, dra.ResourceSlice, devices.read_slice)
 DEVICE_KINDS: tuple[Kind[Any], ...] = (
     RESOURCE_CLAIM,
     Kind("ResourceClaimTemplate", devices.API_VERSION, "resourceclaimtemplates", True,
          devices.ClaimTemplate, dra.ClaimTemplate, devices.read_template),
-    Kind("DeviceClass", devices.API_VERSION, "deviceclasses", False,
-         devices.DeviceClass, dra.DeviceClass, devices.read_class),
-    Kind("ResourceSlice", devices.API_VERSION, "resourceslices", False,
-         devices.ResourceSlice, dra.ResourceSlice, devices.read_slice),
+    DEVICE_CLASS,
+    RESOURCE_SLICE,
     *(Kind("DeviceTaintRule", version, "devicetaintrules", False,
            devices.DeviceTaintRule, dra.DeviceTaintRule, devices.read_rule)
       for version in devices.RULE_VERSIONS),

@@ -51,7 +51,8 @@ _IN_LINE = (Unschedulable, OverLimit, SearchBudgetSpent, WaitingForNodes, Waitin
 _GATHERING_SECONDS = 1  # a controller makes a gang's pods one by one; most are complete by then
 # In a busy cluster a message's numbers change with every pass. The wait between such writes doubles.
 _NEW_NUMBERS_BACKOFF = Backoff(10, 300)
-_SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__)  # a pod may also be seen just before its owner
+# A pod may also be seen just before its owner, or its claim.
+_SOON_OVER = (WaitingForMembers.__name__, Invalid.__name__, WAITING_FOR_DEVICES)
 _AT_ONCE = -math.inf
 _RETRY_SECONDS = 1
 # The API server drops an event after an hour, and `kubectl describe` shows no condition's message.

@@ -32,20 +32,22 @@ class Allocations:
 
     def __init__(self) -> None:
         self.by_claim: dict[str, Holding] = {}
-        self.leaving = 0  # claims
+        self.leaving: set[str] = set()  # claims
         self.now: dict[str, Taken] = {}
         self.lasting: dict[str, Taken] = {}
 
-    def set(self, claim: str, holding: Holding | None) -> set[str]:
+    def put(self, claim: str, holding: Holding | None) -> set[str]:
         """Replaces what a claim has. Returns the nodes where that changes anything."""
         old = self.by_claim.pop(claim, None)
         if holding:
             self.by_claim[claim] = holding
         if old == holding:
             return set()
+        self.leaving.discard(claim)
+        if holding and holding.tenure is Tenure.LEAVING:
+            self.leaving.add(claim)
         for each, sign in ((old, -1), (holding, 1)):
             if each:
-                self.leaving += sign * (each.tenure is Tenure.LEAVING)
                 for table in (self.now, self.lasting) if each.tenure is Tenure.LASTING else (self.now,):
                     _count(table, each.uses, sign)
         return {node for each in (old, holding) if each for node, _ in each.uses}

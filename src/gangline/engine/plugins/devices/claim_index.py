@@ -82,7 +82,7 @@ class ClaimIndex:
                 self.pods[key] = self._look_up(pod)
                 claims.update(self._index(self.pods[key], True))
         for key in claims:
-            nodes |= self.allocations.set(key, self._holding(key))
+            nodes |= self.allocations.put(key, self._holding(key))
             pods.update(self.users.get(key, ()))
         for found in [self.pods[key] for key in pods if key in self.pods]:
             pods.update(self._set_cards(found, self._cards_of(found)))

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from gangline.engine.plugins.devices.allocations import ANY_NODE, TakenIn, Tenure
+from gangline.engine.plugins.devices.allocations import ANY_NODE, TakenIn
 from gangline.engine.plugins.devices.allocator import is_free, take
 from gangline.engine.plugins.devices.catalog import Catalog
 from gangline.engine.plugins.devices.choices import choose_devices
@@ -47,7 +47,7 @@ class DeviceStore:
     @property
     def leaving(self) -> int:
         """How many claims have devices that are free later, and not yet now, though their pods have gone."""
-        return self.index.allocations.leaving
+        return len(self.index.allocations.leaving)
 
     def set_object(self, old: Any, new: Any) -> None:
         keeper = self.index if isinstance(new or old, ResourceClaim | ClaimTemplate) else self.catalog
@@ -125,7 +125,7 @@ class DeviceStore:
     def claims_without(self, pods: Iterable[str]) -> list[ResourceClaim]:
         """The claims that their controller would change, as they are once these pods, and all that are gone, have."""
         index, gone = self.index, set(pods)
-        leaving = [key for key, each in index.allocations.by_claim.items() if each.tenure is Tenure.LEAVING]
+        leaving = sorted(index.allocations.leaving)
         theirs = {x.key for key in gone if key in index.pods for x in index.pods[key].claims if x.key in index.claims}
         freed = [replace(index.claims[key], allocation=None, reserved_for=()) for key in leaving]
         return freed + [index.claims[key].without(gone) for key in sorted(theirs.difference(leaving))]
