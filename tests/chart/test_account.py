@@ -18,8 +18,8 @@ from gangline.model.scale_ups import Placeholders
 from tests.support.builders import kind_of, node, pod
 from tests.support.chart import CHART, account_token, refusal, render
 from tests.support.definitions import define
-from tests.support.live import eventually, path_of
 from tests.support.devices import claim, request
+from tests.support.live import eventually, path_of
 from tests.support.operators import custom
 
 NOTED = {"annotations": {keys.SUSPENDED: "{}"}}

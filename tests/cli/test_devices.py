@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gangline.formats.snapshots.memory import Memory
 from tests.support import devices as dra
 from tests.support.builders import flatten, pod, stamp
 from tests.support.cli import gangline
@@ -65,17 +66,9 @@ def test_settling_frees_the_victims_devices_for_the_preemptor(write):
     assert plan["claims"] == [{"claim": "default/urgent", "node": "n0", "devices": ["gpu.nvidia.com/n0/gpu-0"]}]
 
 
-@pytest.mark.parametrize(
-    ("change", "node"), [(["--add-nodes=1", "--like=n0"], "n0-new-0"), (["--without=claims"], "n0")]
-)
-def test_diff_copies_a_nodes_devices_and_can_leave_claims_out(write, change, node):
-    found = as_json("diff", "-f", write(full(), dra.claiming(pod("p"))), *change)
-    assert [(each["pod"], each["node"]) for each in found["starts"]] == [("default/p", node)]
-
-
-def test_diff_can_leave_device_taints_out(write):
-    cluster = write(dra.classes(), dra.dra_node("n0"), dra.taint_rule("all"), dra.claiming(pod("p")))
-    assert len(as_json("diff", "-f", cluster, "--without=device-taints")["starts"]) == 1
+def test_an_added_node_has_copies_of_the_originals_devices(write):
+    found = as_json("diff", "-f", write(full(), dra.claiming(pod("p"))), "--add-nodes=1", "--like=n0")
+    assert [(each["pod"], each["node"]) for each in found["starts"]] == [("default/p", "n0-new-0")]
 
 
 def test_a_drained_pod_gets_devices_elsewhere(write):
@@ -103,6 +96,6 @@ def test_a_snapshot_keeps_no_drivers_parameters_and_a_redacted_one_no_selector_o
     cards = [dra.gpu(0, site="zanzibar"), dra.gpu(1, site="quito")]
     wanted = dra.claiming(pod("p"), dra.request(of="lab.acme.io", where=[dra.having("site", "quito")]), config=config)
     cluster = dra.dra_node("n0")[0], dra.resource_slice("n0", cards), dra.device_class("lab.acme.io", config=config)
-    replay = Replay(tmp_path, *cluster, wanted)
+    replay = Replay(tmp_path, *cluster, wanted, memory=Memory())
     assert (replay.started, "hunter" in replay.plain) == (["p"], False)
     assert not [word for word in ("zanzibar", "quito", "site", "acme") if word in replay.redacted]

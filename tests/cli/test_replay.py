@@ -10,6 +10,7 @@ from gangline.cli import diff_command, inputs
 from gangline.engine.api import Engine
 from gangline.engine.api.what_if import WITHOUT
 from gangline.model.settings import Settings
+from tests.support import devices as dra
 from tests.support.builders import (
     GPU,
     NOW,
@@ -174,6 +175,8 @@ BLOCKED = {
     "spread": [_N0, pod("p", topologySpreadConstraints=[spread("zone")])],
     "topology": [_N0, *gang("p", 1, notes={"topology-required": "rack"})],
     "volumes": [_N0, pod("p", volumes=mounting("gone"))],
+    "claims": [_N0, *dra.using(pod("p"), "gone")],
+    "device-taints": [*dra.classes(), *dra.dra_node("n0"), dra.taint_rule("all"), pod("p", gpu=1)],
     "gates": [_N0, pod("p", schedulingGates=[{"name": "hold"}])],
     "limits": [_N0, queue("default", limit=0), pod("p", gpu=1)],
     "reserves": [_N0, queue("a", 1, reserve=1), pod("p", gpu=1)],

@@ -116,6 +116,11 @@ def test_shares_fill_the_cards_that_are_in_use_so_that_whole_ones_stay_free():
     assert list(given(planned).values()) == [["b/gpu-1"]] * 3
 
 
+def test_a_share_that_must_begin_a_card_leaves_whole_nodes_free():
+    cluster = [*dra_node("a", 2, shared=True), *dra_node("b", 2, shared=True), *holding(pod("r", on="b"), 0, memory=80)]
+    assert given(planned_with(cluster, claiming(pod("part"), request(memory=20)))) == {"part": ["b/gpu-1"]}
+
+
 def test_mig_devices_fill_one_card_and_close_it_to_a_claim_for_the_whole():
     small = claiming(pods("small", 3, age=90), request(of=dra.MIG, where=[having("profile", "1g.10gb")]))
     planned = planned_with(node("n0"), dra.partitioned("n0", 2), small, claiming(pods("whole", 2)))
@@ -153,7 +158,7 @@ def test_a_gang_reclaims_devices_and_the_work_lost_counts_them():
     running = [*holding(pod("old", on="n0", queue="b", age=9000), 0, 1), *holding(pod("new", on="n0", queue="b"), 2, 3)]
     planned = planned_with(dra_node("n0", 4), queue("a", 2), queue("b", 2), running, claiming(gang("g", 2, queue="a")))
     assert (planned.evicted, planned.nominations) == (["new"], {"g-0": "n0", "g-1": "n0"})
-    assert planned.plan.evictions[0].gpu_seconds_lost == 120
+    assert planned.plan.evictions[0].work_lost == 120
 
 
 def test_only_the_pod_whose_device_suits_is_evicted():

@@ -123,6 +123,7 @@ class Fit(Struct, frozen=True):
     obstacles: tuple[Obstacle, ...]
     remedies: tuple[Remedy, ...]
     rests: tuple[Rest, ...] = ()  # of nodes that are otherwise open to them, the soonest to end first
+    has_claims: bool = False  # resource claims, of which `requests` has only the whole GPUs
 
 
 class Shortage(Struct, frozen=True):

@@ -125,7 +125,7 @@ def _gave_up(steps: int) -> str:
 
 def need(fit: Fit, is_elastic: bool = False) -> str:
     members = counted(fit.members, "elastic pod" if is_elastic else "member") + _of_role(fit.role)
-    wanted = requests_in_words(fit.requests)
+    wanted = requests_in_words(fit.requests, fit.has_claims)
     return f"{members} needs {wanted}" if fit.members == 1 else f"{members} need {wanted} each"
 
 
@@ -195,9 +195,10 @@ def together(reason: Unschedulable) -> str:
     return f"no placement takes {counted(reason.needed, 'member')} together: {'; '.join(why)}"
 
 
-def requests_in_words(requests: Requests) -> str:
+def requests_in_words(requests: Requests, has_claims: bool = False) -> str:
     devices_first = sorted(requests, key=lambda request: ("/" not in request[0], request[0] not in (CPU, MEMORY)))
     parts = [f"{format_amount(resource, amount)} {resource}" for resource, amount in devices_first if resource != PODS]
+    parts += ["claimed devices"] * (has_claims and not any("/" in resource for resource, _ in requests))
     return listed(parts) if parts else "a pod slot"
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gangline.formats.errors import InputError, concerning
-from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import DEVICE_CLASS, NODE, QUEUE, RESOURCE_SLICE, Kind
 from gangline.formats.kubernetes.requests import amounts
 from gangline.formats.sources import read_items
@@ -52,7 +51,9 @@ def contents_of(
         if kind is NODE:
             nodes[name] = simulated(given)
         else:
-            spec = msgspec.to_builtins(given.spec) if kind is QUEUE else wire.decode(item.raw, Manifest).get("spec")
+            spec = msgspec.json.decode(msgspec.json.encode(given.spec))
+            if kind is RESOURCE_SLICE:  # the server has no default for it
+                spec["pool"]["resourceSliceCount"] = given.spec.pool.resource_slice_count
             others[kind.name, name] = _manifest(kind, name, spec)
     if skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))

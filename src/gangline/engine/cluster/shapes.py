@@ -48,6 +48,8 @@ class Shape:
         cards = in_whole_cards(counted) if any(isinstance(each, FreeDevices) for each in plugins) else requests
         self.gpus = gpus_in(cards, charging.gpu_patterns)  # for packing, lost work and metrics
         self.gpu_requests = gpu_resources_in(cards, charging.gpu_patterns)
+        # A part of a card is not among the requests. It packs as the card that it may begin.
+        self.packed = requests if cards is requests else tuple(sorted((dict(self.gpu_requests) | self.amounts).items()))
         self.gpu_resources = tuple([resource for resource, _ in self.gpu_requests])
         self.node_filters = tuple(each for each in plugins if isinstance(each, NodeFilter))
         self.dated = next((each for each in self.node_filters if isinstance(each, Dated)), None)

@@ -20,6 +20,7 @@ from gangline.engine.placement.fit import (
     room_under,
 )
 from gangline.engine.placement.remedies import is_hopeless, remedies_among
+from gangline.engine.plugins.devices.filters import FreeDevices
 from gangline.engine.plugins.interface import FilterResult, NodeFilter, closed
 from gangline.engine.plugins.resting import Resting
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, room_where
@@ -141,6 +142,7 @@ def _fit(transaction: Transaction, pod_set: PodSet, fellows: Fellows[PodSet], me
         obstacles,
         remedies,
         rests,
+        any(isinstance(each, FreeDevices) and any(x.claims for x in each.needs.wants) for each in filters),
     )
 
 

@@ -75,7 +75,7 @@ class Placer:
             return []
         if (points := points_on_nodes(transaction, shape)) is not None:
             among &= points == points[among].max()
-        row = packing.cheapest(transaction.later, shape.requests, among, self.bias)
+        row = packing.cheapest(transaction.later, shape.packed, among, self.bias)
         transaction.add(shape, {row: 1}, self.kind)
         return [row]
 
@@ -98,7 +98,7 @@ class _Ranking:
         self._rows = (self._room > 0).nonzero()[0]
         if not len(self._rows):
             return
-        self._cost = packing.cost(self._view, shape.requests) + self._bias
+        self._cost = packing.cost(self._view, shape.packed) + self._bias
         self._points = node_points(transaction.nodes, shape)
         for score in domain_scores(transaction, shape):
             if score.own and count > 1:
@@ -125,7 +125,7 @@ class _Ranking:
             costs = peaks = self._cost[rows]
         else:
             grid, earlier = rows[:, None], np.arange(depth)
-            series = packing.cost_after(self._view, self._shape.requests, grid, earlier) + self._bias[grid]
+            series = packing.cost_after(self._view, self._shape.packed, grid, earlier) + self._bias[grid]
             fits = earlier < self._room[grid]
             costs, peaks = series[fits], np.maximum.accumulate(series, axis=1)[fits]
             rows = np.broadcast_to(grid, fits.shape)[fits]

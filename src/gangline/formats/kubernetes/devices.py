@@ -91,7 +91,7 @@ class Attribute(_Value, frozen=True):
 class Range(_Value, frozen=True):
     """The amounts of a capacity that may be asked for."""
 
-    min: Quantity = 0
+    min: Quantity | None = None
     max: Quantity | None = None
     step: Quantity = 0
 
@@ -518,7 +518,7 @@ def _capacity(driver: str, name: str, source: Capacity) -> tuple[str, devices.Ca
     policy = source.request_policy or RequestPolicy()
     span, default = policy.valid_range, None if policy.default is None else _thousandths(policy.default)
     most = None if span is None or span.max is None else _thousandths(span.max)
-    valid_range = (_thousandths(span.min), most, _thousandths(span.step)) if span else None
+    valid_range = (_thousandths(span.min or 0), most, _thousandths(span.step)) if span else None
     values = tuple(sorted(map(_thousandths, policy.valid_values)))
     return devices.full_name(driver, name), devices.Capacity(
         name, _thousandths(source.value), default, values, valid_range
