@@ -84,6 +84,14 @@ admission:
     daemonSetControllers:
       - system:serviceaccount:kube-system:daemon-set-controller
       - system:kube-controller-manager
+    # Their members may change max-runtime and preemptible on a running pod, to extend or protect its gang.
+    administratorGroups: []
+  # Holds gangline.dev/user, in pods and pod templates, to the submitter's name.
+  verifyUser:
+    enabled: false
+    # Those who make pods for others: add each operator's account, and JupyterHub's.
+    trustedUsers: ["system:kube-controller-manager"]
+    trustedGroups: ["system:serviceaccounts:kube-system", "system:nodes"]
   # Refuses pods that ask for GPUs and would bypass gangline.
   requireScheduler:
     enabled: false

@@ -4,6 +4,8 @@ It shares the model's data with the engine and none of its logic, not even the m
 `plans.Audit` is the way in.
 """
 
+FOR_NOBODY = ("GangIncomplete", "OutOfTime")  # the reasons for an eviction that has no preemptor
+
 
 class AuditError(AssertionError):
     """A plan breaks a rule."""

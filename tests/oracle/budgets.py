@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
-from tests.oracle import require
+from tests.oracle import FOR_NOBODY, require
 from tests.oracle.cluster import Cluster
 from tests.oracle.filters import matches
 
@@ -26,7 +26,7 @@ def broken_budgets(cluster: Cluster, evicted: Sequence[Pod]) -> Iterable[tuple[s
 def check_budgets(cluster: Cluster, evictions: Sequence[Eviction]) -> None:
     named = {eviction.pod.key: eviction.breaks_budget for eviction in evictions if eviction.breaks_budget}
     for eviction in evictions:
-        is_incomplete = eviction.reason == "GangIncomplete"
+        is_incomplete = eviction.reason in FOR_NOBODY
         require(not (is_incomplete and eviction.breaks_budget), "an incomplete gang breaks no disruption budget")
     rightly = set()
     for key, covered, allowed in broken_budgets(cluster, [eviction.pod for eviction in evictions]):

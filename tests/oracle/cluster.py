@@ -13,6 +13,7 @@ from gangline.model.settings import Settings
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
 from tests.oracle.gpus import Gpus, amounts_charged
+from tests.oracle.limits import with_its_queues_runtime
 from tests.oracle.queues import Charge, QueueTree, is_device
 
 _DOWN = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
@@ -62,6 +63,9 @@ class Cluster:
         self._homes = {each.name: home for each in every(Namespace) if (home := each.labels.get("gangline.dev/queue"))}
         self._default_queues = {"": "default", **default_queues, **self._homes}
 
+        self.pods = [self._under_its_queue(pod) if self.is_ours(pod) else pod for pod in self.pods]
+        by_key = {pod.key: pod for pod in self.pods}
+        self.now, self.later = ([(by_key[pod.key], node) for pod, node in view] for view in (self.now, self.later))
         members: dict[GangId, list[Pod]] = {}
         for pod in filter(self.is_ours, self.pods):
             members.setdefault(pod.membership.gang, []).append(pod)
@@ -94,7 +98,8 @@ class Cluster:
             queue, priority = self.gang_of(pod).queue, self.gang_of(pod).priority
         amounts = _as_kai_counts(dict(pod.spec.requests)) if queue in self._kais else dict(amounts_charged(pod))
         node = node or (self.nodes.get(pod.node) if pod.node else self.planned.get(pod.key))
-        return Charge(self.tree.leaf(queue), priority, tuple(sorted(self.gpus.charge(amounts, node).items())))
+        user = self.limited_user(self.gang_of(pod)) if pod.deleted is None else ""
+        return Charge(self.tree.leaf(queue), priority, tuple(sorted(self.gpus.charge(amounts, node).items())), user)
 
     def offered(self, amounts: Mapping[str, int], node: Node) -> Counter[str]:
         """What so much of a node's resources counts for in the queues' sums."""
@@ -175,6 +180,14 @@ class Cluster:
     def grace(self, pod: Pod) -> float:
         """How long it gets to stop, if it is evicted."""
         return min(pod.policy.grace, self.setting(self.gang_of(pod), "max_grace_period", math.inf))
+
+    def limited_user(self, gang: Gang) -> str:
+        """Its user, if its queue has a limit for each."""
+        has_limit = gang.queue in self.tree.queues and self.setting(gang, "user_limit", {})
+        return (max(pod.policy.user for pod in gang.live) or gang.id.namespace) if has_limit and gang.live else ""
+
+    def _under_its_queue(self, pod: Pod) -> Pod:
+        return with_its_queues_runtime(pod, self.tree, pod.policy.queue or self._default_queue(pod.namespace))
 
     def _default_queue(self, namespace: str) -> str:
         return self._default_queues.get(namespace) or self._default_queues[""]

@@ -15,6 +15,7 @@ _RIGHTS = {
     "Reclaimed": {"WithinQuota", "WithinShare", "Stalled"},
     "Overran": {"Overrun"},
     "GangIncomplete": {None},
+    "OutOfTime": {None},
 }
 
 
@@ -48,8 +49,10 @@ def check_costs(cluster: Cluster, evictions: Sequence[Eviction]) -> None:
         require(eviction.grace == (grace if grace < pod.policy.grace else None), f"{pod.key} has {grace}s to stop")
 
         # A pod that its controller would replace may still be gone for good with its job, or with its owner.
-        has_no_job = gang.facts.finished is not None or any(
-            member.key in evicted and not member.policy.comes_back for member in gang.running
+        has_no_job = (
+            eviction.reason == "OutOfTime"
+            or gang.facts.finished is not None
+            or any(member.key in evicted and not member.policy.comes_back for member in gang.running)
         )
         is_true = pod.policy.comes_back if eviction.comes_back else has_no_job
         require(is_true, f"the plan is wrong about whether {pod.key} comes back")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from gangline.model.plans import Plan
 from gangline.model.pods import Pod
-from tests.oracle import require
+from tests.oracle import FOR_NOBODY, require
 from tests.oracle.cluster import Cluster
 from tests.oracle.filters import Occupancy
 
@@ -19,9 +19,9 @@ def is_about_to_end(cluster: Cluster, victim: Sequence[Pod]) -> bool:
 
 def check_declared_ends(cluster: Cluster, plan: Plan) -> None:
     """Only where one gang waits and no queue has a cap: otherwise the room may be another's, or of no use."""
-    evictions = [eviction for eviction in plan.evictions if eviction.reason != "GangIncomplete"]
+    evictions = [eviction for eviction in plan.evictions if eviction.reason not in FOR_NOBODY]
     waiting = [gang for gang in cluster.gangs.values() if gang.waiting]
-    has_caps = any(queue.limit or queue.reserve for queue in cluster.tree.queues.values())
+    has_caps = any(queue.limit or queue.reserve or queue.user_limit for queue in cluster.tree.queues.values())
     if not evictions or len(waiting) != 1 or has_caps or plan.foreign_nominations:
         return
     (gang,), stopped = waiting, max(cluster.grace(eviction.pod) for eviction in evictions)

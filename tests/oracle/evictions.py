@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gangline.model.plans import Eviction, Plan
 from gangline.model.pods import GangId, Pod
-from tests.oracle import require
+from tests.oracle import FOR_NOBODY, require
 from tests.oracle.cluster import Cluster
 from tests.oracle.gangs import Gang
 
@@ -18,7 +18,7 @@ def check_evictions(cluster: Cluster, plan: Plan) -> None:
     require(evicted <= running, f"{min(evicted - running, default='')} is not a running pod of ours")
     _check_settings(cluster, plan.evictions)
 
-    for key in {eviction.pod.membership.gang for eviction in plan.evictions}:
+    for key in {eviction.pod.membership.gang for eviction in plan.evictions if eviction.reason != "OutOfTime"}:
         gang = cluster.gangs[key]
         require(not gang.protection and not any(map(cluster.is_outside, gang.running)), f"gang {key} is protected")
         goes_whole = all(pod.key in evicted for pod in gang.running)
@@ -31,9 +31,9 @@ def check_evictions(cluster: Cluster, plan: Plan) -> None:
         if reason == "GangIncomplete":
             require(victim == preemptor, f"gang {victim} is evicted as incomplete, but for {preemptor}")
             _check_incomplete(cluster, cluster.gangs[victim])
-        else:
+        elif reason != "OutOfTime":
             _check_victim(cluster, cluster.gangs[victim], cluster.gangs[preemptor], reason, pods)
-    for key in {preemptor for _, preemptor, reason in cases if reason != "GangIncomplete"}:
+    for key in {preemptor for _, preemptor, reason in cases if reason not in FOR_NOBODY}:
         gang = cluster.gangs[key]
         is_helped = any(pod.key in starting and pod.key not in bound for pod in gang.waiting)
         require(is_helped and gang.is_whole(starting, evicted), f"pods are evicted in vain for gang {key}")

@@ -38,7 +38,30 @@ def possible_shares(cluster: Cluster) -> Iterator[Shares]:
     for count in range(len(doubtful) + 1):
         for left_out in combinations(doubtful, count):
             counted = [[way for empty, demand in choices if (way := empty.way(demand, left_out))] for choices in gangs]
-            yield _share_out(cluster.tree, demand_of(cluster, placed, list(filter(None, counted)), capacity), capacity)
+            counted = list(_within_user_limits(cluster, list(filter(None, counted))))
+            yield _share_out(cluster.tree, demand_of(cluster, placed, counted, capacity), capacity)
+
+
+def _within_user_limits(cluster: Cluster, gangs: list[list[Way]]) -> Iterator[list[Way]]:
+    """The gangs, in their order, whose user's limit has room for the least that their minimum could request."""
+
+    def in_line(ways: list[Way]) -> tuple:
+        gang = cluster.gang_of(ways[0][0][0])
+        return not gang.running or gang.has_minimum(gang.running), -gang.priority, gang.created, gang.id
+
+    usage = Usage(cluster.tree, cluster.charges(cluster.in_use()))
+    for ways in sorted(gangs, key=in_line):
+        gang = cluster.gang_of(ways[0][0][0])
+        leaf, user, missing = (
+            cluster.tree.leaf(gang.queue),
+            cluster.limited_user(gang),
+            gang.missing(gang.running, True),
+        )
+        limit = cluster.setting(gang, "user_limit", {}) if user else {}
+        asked = {r: missing * min(dict(pod.spec.requests).get(r, 0) for pod in gang.placeable) for r in limit}
+        if all(not amount or usage.of((leaf, user), r) + amount <= limit[r] for r, amount in asked.items()):
+            usage.add([Charge(leaf, 0, tuple(asked.items()), user)])
+            yield ways
 
 
 def _choices_of_models(cluster: Cluster, gang: Gang) -> list["_EmptyCluster"]:

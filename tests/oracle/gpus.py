@@ -22,7 +22,11 @@ class Gpus:
 
     def __init__(self, nodes: Iterable[Node], queues: list[Queue], settings: Settings, has_parts: bool) -> None:
         self._settings = settings
-        named = {resource for queue in queues for resource in (*queue.quota, *queue.limit, *queue.reserve)}
+        named = {
+            resource
+            for queue in queues
+            for resource in (*queue.quota, *queue.limit, *queue.reserve, *(queue.user_limit or ()))
+        }
         self.by_model = any("@" in resource for resource in named)
         self.as_kai = any(queue.counts_all_gpus for queue in queues)
         apart = {resource.split("@")[0] for queue in queues for resource in queue.quota} - {GPU}
@@ -64,6 +68,7 @@ class Gpus:
         def scaled(amounts):
             return {r: amount * self.units_of(r) for r, amount in amounts.items()}
 
+        queue = replace(queue, user_limit=queue.user_limit and scaled(queue.user_limit))
         return replace(queue, quota=scaled(queue.quota), limit=scaled(queue.limit), reserve=scaled(queue.reserve))
 
     def units_of(self, resource: str) -> int:

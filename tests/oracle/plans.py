@@ -8,7 +8,7 @@ from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
-from tests.oracle import AuditError, require
+from tests.oracle import FOR_NOBODY, AuditError, require
 from tests.oracle.budgets import check_budgets
 from tests.oracle.cluster import Cluster
 from tests.oracle.costs import check_costs
@@ -19,6 +19,7 @@ from tests.oracle.fair_shares import possible_shares
 from tests.oracle.filters import Occupancy, matches
 from tests.oracle.gpus import amounts_charged
 from tests.oracle.holds import check_holds
+from tests.oracle.limits import check_enforced_ends
 from tests.oracle.models import check_models
 from tests.oracle.outcome import Outcome
 from tests.oracle.turn_order import TurnOrder
@@ -66,6 +67,7 @@ class Audit:
         for cap in outcome.broken_caps():
             raise AuditError(cap)
         check_evictions(self.cluster, plan)
+        check_enforced_ends(self.cluster, plan)
         check_holds(self.cluster, plan)
         check_budgets(self.cluster, plan.evictions)
         for victim in self._victims(plan, outcome):
@@ -133,7 +135,7 @@ class Audit:
 
     def _victims(self, plan: Plan, outcome: Outcome) -> Iterator[Sequence[Pod]]:
         """The gangs, elastic pods and subgroups that go for others."""
-        for key in dict.fromkeys(e.pod.membership.gang for e in plan.evictions if e.reason != "GangIncomplete"):
+        for key in dict.fromkeys(e.pod.membership.gang for e in plan.evictions if e.reason not in FOR_NOBODY):
             gang = self.cluster.gangs[key]
             evicted = [pod for pod in gang.running if pod.key in outcome.evicted]
             goes_whole = len(evicted) == len(gang.running) and gang.facts.finished is None

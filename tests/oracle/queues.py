@@ -1,5 +1,6 @@
 """The queue tree, what its queues use, and the caps on that, by docs/queues.md."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -131,6 +132,7 @@ class Charge(NamedTuple):
     leaf: str
     priority: int
     requests: tuple[tuple[str, int], ...]
+    user: str = ""  # where its queue has a limit for each
 
     def of(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)
@@ -156,7 +158,7 @@ class Usage:
         for charge, count in Counter(charges).items():
             for resource, amount in charge.requests:
                 self._by_priority[charge.leaf, resource][charge.priority] += amount * count * times
-                for name in self.tree.paths[charge.leaf]:
+                for name in (*self.tree.paths[charge.leaf], *[(charge.leaf, charge.user)] * bool(charge.user)):
                     self._by_queue[name, resource] += amount * count * times
 
     def changed(self, more: Iterable[Charge] = (), less: Iterable[Charge] = ()) -> "Usage":
@@ -168,7 +170,8 @@ class Usage:
     def resources(self) -> set[str]:
         return {resource for _, resource in self._by_queue}
 
-    def of(self, name: str, resource: str) -> int:
+    def of(self, name: str | tuple[str, str], resource: str) -> int:
+        """The use of a queue, or of one user in a leaf."""
         return self._by_queue[name, resource] + (self._base.of(name, resource) if self._base else 0)
 
     def below(self, leaf: str, priority: int, resource: str) -> int:
@@ -193,6 +196,11 @@ def broken_caps(usage: Usage, new: Counter[Charge], reservable: Mapping[str, int
     for name, resource in sorted(asked):
         if (used := usage.of(name, resource)) > tree.up_to_limit(name, resource, used):
             yield f"queue {name} would be over its limit of {resource}"
+    for leaf, user, resource in sorted(
+        {(each.leaf, each.user, r) for each in new if each.user for r, _ in each.requests}
+    ):
+        if usage.of((leaf, user), resource) > tree.inherited(leaf, "user_limit", {}).get(resource, math.inf):
+            yield f"user {user} would be over the userLimit of {resource} in queue {leaf}"
     for resource in sorted(tree.reserved & {resource for _, resource in asked}):
         if usage.spoken_for(resource) > max(reservable[resource], usage.changed(less=new).spoken_for(resource)):
             yield f"a reserve of {resource} would be lent"

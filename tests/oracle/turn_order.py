@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from gangline.model.plans import Eviction, Plan
 from gangline.model.pods import GangId, Pod
+from tests.oracle import FOR_NOBODY
 from tests.oracle.cluster import Cluster
 from tests.oracle.eviction_rights import EvictionRights, Turn, Victim
 from tests.oracle.fair_shares import Shares
@@ -52,7 +53,7 @@ class TurnOrder:
         self._evictions: dict[GangId, list[Eviction]] = defaultdict(list)  # by preemptor
         self._incomplete: list[Pod] = []  # these go at a moment that the plan does not tell
         for eviction in plan.evictions:
-            if eviction.reason == "GangIncomplete":
+            if eviction.reason in FOR_NOBODY:
                 self._incomplete.append(eviction.pod)
             else:
                 self._evictions[eviction.preemptor].append(eviction)

@@ -47,8 +47,8 @@ def hunt(engine, plan_at, rng):
 
 
 def _come_to_rest(engine, plan_at, rng, start):
-    """Victims linger for a pass or two, and then come back as waiting pods."""
-    evicted = 0
+    """Victims linger for a pass or two, and then come back as waiting pods, unless they were out of time."""
+    evicted, ended = 0, set()
     for second in range(_MOST_PASSES):
         now = start + second
         plan = plan_at(now)
@@ -57,9 +57,9 @@ def _come_to_rest(engine, plan_at, rng, start):
         if not (plan.binds or plan.evictions or leaving):
             return now, evicted
         engine.assume(plan, now)
-        for pod in leaving:
-            if rng.random() < 0.7:
-                come_back(engine, pod, now)
+        ended.update(each.pod.key for each in plan.evictions if each.reason == "OutOfTime")
+        for pod in (pod for pod in leaving if rng.random() < 0.7):
+            engine.remove(Pod, pod.key) if pod.key in ended else come_back(engine, pod, now)
     raise AssertionError("evictions never end")
 
 

@@ -4,6 +4,7 @@ from random import Random
 
 from tests.support.eviction_terms import with_random_terms
 from tests.support.gpu_models import with_random_models
+from tests.support.limits import with_random_limits
 from tests.support.mid_clusters import MidCluster
 from tests.support.networks import with_random_topology
 from tests.support.random_clusters import RandomCluster
@@ -40,13 +41,19 @@ def contended(seed):
     return tiny(seed) if seed % 5 else mid_sized(seed)
 
 
+def limited(seed):
+    """Contended, with several users and limits on them and on runtimes."""
+    return with_random_limits(Random(seed), contended(seed))
+
+
 def with_models(seed):
     """Contended, on several GPU models."""
     return with_random_models(Random(seed), contended(seed))
 
 
 def _with_terms(rng, manifests):
-    return with_random_terms(rng, manifests) if rng.random() < 0.6 else manifests
+    manifests = with_random_terms(rng, manifests) if rng.random() < 0.6 else manifests
+    return with_random_limits(rng, manifests) if rng.random() < 0.2 else manifests
 
 
 def exclusive(seed):

@@ -78,6 +78,21 @@ spec:
                   description: The most that its evicted pods get to stop. The default is the parent's, else what they ask.
                   type: string
                   pattern: *duration
+                userLimit:
+                  description: A hard cap for each user in each leaf. The default is the parent's.
+                  type: object
+                  additionalProperties: *quantity
+                defaultRuntime:
+                  description: For pods that declare none. The default is the parent's, else maxRuntime; 0 is none.
+                  type: string
+                  pattern: *duration
+                maxRuntime:
+                  description: A pod that declares more does not start. The default is the parent's; 0 is none.
+                  type: string
+                  pattern: *duration
+                enforceRuntime:
+                  description: Whether a gang past its runtime is evicted for good. The default is the parent's, else false.
+                  type: boolean
                 namespaces:
                   description: Who may submit. The default is all.
                   type: array

@@ -53,11 +53,15 @@ spec:
           + variables.gangBy
           + ('gangline.dev/min-members' in variables.oldAnnotations ? ['pod-template-hash'] : []))
         .filter(key, variables.labels[?key] != variables.oldLabels[?key])
+    - name: byAdministrator
+      expression: >-
+        request.userInfo.?groups.orValue([]).exists(each, each in {{ $policy.administratorGroups | default list | toJson }})
     - name: changedAnnotations
       expression: >-
         (variables.annotations.filter(key, key.startsWith('gangline.dev/'))
           + variables.oldAnnotations.filter(key, key.startsWith('gangline.dev/')))
         .filter(key, !(key in ['gangline.dev/checkpointed-at', 'gangline.dev/detached'])
+          && !(key in ['gangline.dev/max-runtime', 'gangline.dev/preemptible'] && variables.byAdministrator)
           && variables.annotations[?key] != variables.oldAnnotations[?key])
     # Empty if the pod keeps its controller or loses it, as when the garbage collector orphans it.
     - name: newControllers

@@ -80,6 +80,15 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
 
 
+def format_duration(seconds: float) -> str:
+    """A duration as `parse_duration` reads it, such as 1d12h."""
+    parts = []
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        count, seconds = divmod(seconds, size)
+        parts += [f"{count:.0f}{unit}"] * bool(count)
+    return "".join(parts) + (f"{format_decimal(seconds, 3)}s" if seconds or not parts else "")
+
+
 def format_decimal(number: float, places: int) -> str:
     """The number with no exponent and no trailing zeros."""
     return f"{number:.{places}f}".rstrip("0").rstrip(".")

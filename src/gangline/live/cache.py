@@ -22,6 +22,7 @@ from gangline.live import clock
 from gangline.live.autoscaler_signs import AutoscalerSigns
 from gangline.live.deleted_pods import DeletionTimes, is_worth_remembering
 from gangline.live.kubelets import Kubelets
+from gangline.live.out_of_time import OutOfTimePods
 from gangline.live.owners import Owner, Owners
 from gangline.model.bind_failures import with_bind_failure
 from gangline.model.cluster import ClusterObject, DeletedPod, PastRejections
@@ -30,7 +31,7 @@ from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.plans import ClaimChoice, with_choices
 from gangline.model.pods import FIELD_MANAGER, Pod
-from gangline.model.reasons import Blocker, WaitingForGroup
+from gangline.model.reasons import Blocker, OutOfTime, WaitingForGroup
 from gangline.model.scale_ups import ScaleUp
 from gangline.model.settings import Settings
 
@@ -109,6 +110,7 @@ class Cache:
         self.waiting: dict[str, WaitingPod] = {}
         self.marked: dict[str, MarkedPod] = {}
         self.owners = Owners(table_of(engine.settings.workloads))
+        self._out_of_time = OutOfTimePods(self.owners)
         self.kubelets, self.signs = Kubelets(), AutoscalerSigns()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
         self.awaits_groups = False
@@ -155,6 +157,7 @@ class Cache:
                 self.before_pod(pod, source)
         self.owners.put_pod(pod, source.metadata)
         self.signs.put_pod(pod.key, source)
+        pod = self._follow_enforced_ends(pod, source) if is_ours else pod
         self.marked.pop(pod.key, None)
         detachment = source.metadata.annotations.get(keys.DETACHED) if pod.node else None
         if is_ours and pod.deleted is None and (detachment is not None or (pod.evicted_by_us and pod.occupies)):
@@ -326,11 +329,25 @@ class Cache:
         for key in self._deletion_times.take_lapsed(clock.now(), self.engine):
             self.remove(DeletedPod, key)
 
+    def _follow_enforced_ends(self, pod: Pod, source: wire.Pod) -> Pod:
+        """The pod, blocked if it would run again what ran out of time. So are the waiting members of such a gang."""
+        if pod.waits:
+            is_new = pod.key not in self.waiting or self.waiting[pod.key].pod.uid != pod.uid
+            return replace(pod, blocker=OutOfTime()) if self._out_of_time.holds_back(pod, is_new) else pod
+        if self._out_of_time.is_newly_evicted(pod, source.status):
+            gang = self.engine.waiting_gangs.get(self.engine.pods.get(pod.key, pod).membership.gang)
+            for waiting in filter(None, (self.waiting.get(each.key) for each in (gang.schedulable if gang else ()))):
+                self._out_of_time.hold_back(waiting.pod)
+                waiting.pod = replace(waiting.pod, blocker=OutOfTime())
+                self.put(waiting.pod)
+        return pod
+
     def _remember(self, key: str, successor: str | None) -> None:
         """Keeps what must outlive a pod, which is about to go or to be replaced by one with this UID."""
         pod = self.seen.get((Pod, key))
         if not isinstance(pod, Pod) or pod.uid == successor:
             return
+        self._out_of_time.remove(pod)
         if is_worth_remembering(pod, self.engine):
             now = round(clock.now(), 6)  # as a snapshot has it
             self._deletion_times.add(key, now)

@@ -54,6 +54,8 @@ class Gang(Struct, frozen=True):
     choices: tuple[SubgroupChoice, ...] = ()
     # We have nominated its first stage. Nothing records where the room for its later stages is.
     is_nominated_in_part: bool = False
+    limited_user: str = ""  # its user, if its queue has a limit for each
+    out_of_time_at: float = math.inf  # when it is evicted, if its queue enforces runtimes
 
     @property
     def user(self) -> str:

@@ -36,6 +36,8 @@ class Job(Struct, frozen=True):
     is_deleted: bool = False
     ignored: tuple[str, ...] = ()  # other schedulers' keys that have no effect
     kueue_queue: str = ""  # the LocalQueue for which it is suspended
+    deadline: float = math.inf  # its activeDeadlineSeconds
+    started: float = math.inf  # from when those count
 
 
 class Replicated(Struct, frozen=True):

@@ -49,6 +49,7 @@ class EvictionReason(StrEnum):
     RECLAIMED = "Reclaimed"
     GANG_INCOMPLETE = "GangIncomplete"
     OVERRAN = "Overran"
+    OUT_OF_TIME = "OutOfTime"
     RESERVED = "Reserved"
 
 
@@ -73,7 +74,7 @@ class Eviction(Struct, frozen=True):
     breaks_budget: str = ""  # the PodDisruptionBudget, as namespace/name
     comes_back: bool = True  # something will make the pod again
     queue: str = ""  # the preemptor's
-    right: EvictionRight | None = None  # None for an incomplete gang
+    right: EvictionRight | None = None  # None for a gang that is incomplete or out of time
     grace: float | None = None  # its queue's `maxGracePeriod`, where that is shorter than its own grace period
 
 
@@ -84,6 +85,13 @@ class Incomplete(Struct, frozen=True):
     running: int
     missing: int
     evicted_at: float | None  # None if it is protected, or may just be finishing
+
+
+class EndsSoon(Struct, frozen=True):
+    """A running gang whose enforced end is near enough for a warning."""
+
+    gang: GangId
+    time: float
 
 
 class NodeRequest(Struct, frozen=True):
@@ -173,6 +181,7 @@ class Plan(Struct, frozen=True):
     changed: tuple[Waiting, ...] = ()  # of those, at least the ones whose reason is not what the last plan said
     evictions: tuple[Eviction, ...] = ()  # if they are carried out in this order, each is allowed when its time comes
     incomplete: tuple[Incomplete, ...] = ()
+    ending_soon: tuple[EndsSoon, ...] = ()
     prebinds: tuple[Prebind, ...] = ()  # to be settled before their pods' gangs bind
     claims: tuple[ClaimChoice, ...] = ()  # likewise
     shapes: int = 0

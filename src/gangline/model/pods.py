@@ -53,6 +53,7 @@ class PodPolicy(Struct, frozen=True, gc=False):
     do_not_disrupt: bool = False  # its user has asked autoscalers to leave it alone
     grace: float = DEFAULT_GRACE  # how long it may take to stop
     user: str = ""  # as its own keys name them
+    ends_itself: bool = False  # its runtime is what is left until its Job's deadline, when Kubernetes ends it
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):

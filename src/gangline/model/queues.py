@@ -1,5 +1,6 @@
 """Queues, as declared and as they stand."""
 
+import math
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
@@ -33,6 +34,10 @@ class Queue(Struct, frozen=True):
     suspend: bool = False
     patience: float | None = None  # how long its gangs wait for cheap victims
     max_grace_period: float | None = None  # the most that its evicted pods get to stop
+    user_limit: Amounts | None = None
+    default_runtime: float | None = None
+    max_runtime: float | None = None
+    enforce_runtime: bool | None = None
     unreadable: str = ""  # why a live cluster's Queue could not be read
     uid: str = ""
     counts_all_gpus: bool = False  # as in KAI, AMD's GPUs and MIG devices are charged as nvidia.com/gpu
@@ -59,6 +64,32 @@ def queues_below(name: str, queues: Iterable[Queue]) -> frozenset[str]:
     for _ in range(MAX_DEPTH if name else 0):
         found |= {child for child, parent in parents if parent in found}
     return frozenset(found - {name})
+
+
+class JobLimits(NamedTuple):
+    """What a queue allows each user and each gang, with what it inherits."""
+
+    queue: str
+    user_limit: Amounts
+    default_runtime: float  # no longer than the maximum
+    max_runtime: float
+    enforces_runtime: bool
+
+
+def inherited_limits(name: str, queues: Mapping[str, Queue]) -> JobLimits | None:
+    """None if the queue has none, or is out of service."""
+    path: list[Queue] = []
+    while name:
+        if name not in queues or queues[name].unreadable or len(path) >= MAX_DEPTH:
+            return None
+        path.append(queues[name])
+        name = queues[name].parent
+    user_limit = next((each.user_limit for each in path if each.user_limit is not None), {})
+    default = next((each.default_runtime for each in path if each.default_runtime is not None), 0) or math.inf
+    longest = next((each.max_runtime for each in path if each.max_runtime is not None), 0) or math.inf
+    enforces = next((each.enforce_runtime for each in path if each.enforce_runtime is not None), False)
+    has_any = user_limit or enforces or min(default, longest) < math.inf
+    return JobLimits(path[0].name, user_limit, min(default, longest), longest, enforces) if has_any else None
 
 
 class ForeignQueue(Struct, frozen=True):

@@ -245,6 +245,7 @@ class CapKind(Enum):
     """The kinds of bound on what a queue may use."""
 
     LIMIT = auto()
+    USER_LIMIT = auto()
     PROTECTED_QUOTA = auto()  # work that cannot be evicted must fit in the quota
     RESERVE = auto()  # what is left is reserved for other queues
 
@@ -259,6 +260,7 @@ class OverLimit(Reason, frozen=True):
     left: float
     cap: float
     is_behind_others: bool = False  # `left` is what the waiting work ahead of it will leave
+    user: str = ""  # whose limit it is
 
     @property
     def excess(self) -> int:
@@ -302,6 +304,25 @@ class Unsupported(Reason, frozen=True):
     gpu_memory: int | None = None  # for a part of a GPU, which a claim can ask for instead: in MiB, or 0 if not known
 
 
+class RuntimeOverLimit(Reason, frozen=True):
+    """The pod declares a longer runtime than its queue allows."""
+
+    queue: str
+    declared: float
+    allowed: float
+    member: str = ""
+
+    @property
+    def code(self) -> str:
+        return OverLimit.__name__
+
+
+class OutOfTime(Reason, frozen=True):
+    """Its gang was evicted for passing its runtime, and does not start again."""
+
+    member: str = ""
+
+
 class SchedulerError(Reason, frozen=True):
     """Carrying out the plan for it has failed, and it backs off."""
 
@@ -319,7 +340,7 @@ class WaitingForGroup(Reason, frozen=True):
         return WaitingForMembers.__name__
 
 
-Blocker = Invalid | Unsupported | SchedulerError | WaitingForGroup
+Blocker = Invalid | Unsupported | RuntimeOverLimit | OutOfTime | SchedulerError | WaitingForGroup
 
 
 class DenialKind(IntEnum):

@@ -23,6 +23,7 @@ class TraceJob(Struct, frozen=True, gc=False):
     model: str = ""  # the GPU models that it takes, with | between them; empty for any
     component_models: tuple[str, ...] = ()  # of each component, where they differ
     checkpoint: float | None = None  # how long it works between checkpoints; None leaves it to the replay
+    user: str = ""
 
 
 class Skipped(Struct, frozen=True):

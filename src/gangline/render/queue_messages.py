@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gangline.formats.quantities import format_amount, format_decimal, format_time
+from gangline.formats.quantities import format_amount, format_decimal, format_duration, format_time
 from gangline.model import reasons
 from gangline.model.gangs import Gang
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Incomplete, Waiting
 from gangline.model.queues import Fault, FaultKind
 from gangline.model.reasons import CapKind, Denial, DenialKind, OverLimit, Reason
+
+OUT_OF_TIME = "evicted for good, since its time is up"
 
 _FAULTS = {
     FaultKind.UNREADABLE: "queue {queue} cannot be read: {subject}",
@@ -96,6 +98,11 @@ def queue_message(reason: Reason) -> str:
     match reason:
         case OverLimit():
             return _over_limit(reason)
+        case reasons.RuntimeOverLimit(queue, declared, allowed, member):
+            who, asked, most = f"member {member}" if member else "it", *map(format_duration, (declared, allowed))
+            return f"{who} declares a runtime of {asked}, and queue {queue} has a maxRuntime of {most}"
+        case reasons.OutOfTime():
+            return "its gang was evicted when its time was up; to run it again, submit it again or delete its pods"
         case reasons.QueueNotFound(queue, fault):
             return (
                 f"queue {queue} is out of service: {fault_in_words(fault)}" if fault else f"there is no queue {queue}"
@@ -177,6 +184,8 @@ def eviction_in_words(eviction: Eviction) -> str:
 
 def grounds_in_words(eviction: Eviction) -> str:
     """For whom a pod is evicted, and by what right."""
+    if eviction.reason is EvictionReason.OUT_OF_TIME:
+        return f"{OUT_OF_TIME}: queue {eviction.queue} enforces the runtime of gang {eviction.preemptor}"
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
         return f"evicted because gang {eviction.preemptor} could not get back to its minimum"
     verb = eviction.reason.lower() if eviction.reason in _VERBS else "evicted"
@@ -195,7 +204,7 @@ def harms_in_words(evictions: Sequence[Eviction]) -> Iterator[str]:
     """What these evictions do besides losing work."""
     for budget in budgets_broken(evictions):
         yield f"the PodDisruptionBudget {budget} is broken"
-    if gone := sum(not eviction.comes_back for eviction in evictions):
+    if gone := sum(not each.comes_back and each.reason is not EvictionReason.OUT_OF_TIME for each in evictions):
         which = "the pod" if len(evictions) == 1 else f"{gone} of the {len(evictions)} pods"
         yield f"{which} will not come back, since nothing creates {'it' if gone == 1 else 'them'} again"
     if graces := [eviction.grace for eviction in evictions if eviction.grace is not None]:
@@ -217,6 +226,13 @@ def incomplete_in_words(gang: Incomplete) -> str:
     return f"{state}; unless it gets them back, it is evicted at {format_time(gang.evicted_at)}"
 
 
+def ends_soon_in_words(gang: Gang) -> str:
+    return (
+        f"gang {gang.id} is evicted for good at {format_time(gang.out_of_time_at)}, since queue {gang.queue} enforces"
+        f" its runtime of {format_duration(gang.policy.runtime)}; save its work before then"
+    )
+
+
 def stall_in_words(gang: Gang) -> str:
     """For a gang that is finished or stalled."""
     causes = ["its job has ended"] * gang.is_finished
@@ -234,6 +250,8 @@ def _over_limit(reason: OverLimit) -> str:
     if reason.kind is CapKind.RESERVE:
         return f"{need}, and {left} can be lent: {cap} is reserved and idle ({reason.queue})"
     when = ", once the work ahead of it has started" * reason.is_behind_others
+    if reason.kind is CapKind.USER_LIMIT:
+        return f"{need}, and user {reason.user} has {left} left of the userLimit of {cap} in queue {reason.queue}{when}"
     if reason.kind is CapKind.LIMIT:
         return f"{need}, and queue {reason.queue} has {left} left of its limit of {cap}{when}"
     return (

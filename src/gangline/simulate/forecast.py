@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gangline.engine.api import Engine, Reasons
-from gangline.model.plans import Feedback, Plan
+from gangline.model.plans import EvictionReason, Feedback, Plan
 from gangline.model.pods import GangId, Phase, Pod, Protection
 
 _MINUTE = 60
@@ -134,7 +134,10 @@ class _Future:
             gone = now + (eviction.pod.policy.grace if eviction.grace is None else eviction.grace)
             if victim := engine.pod_as_given(eviction.pod.key):
                 engine.put(replace(victim, deleted=gone))
-                self._victims.add(victim.key)
+                if eviction.reason is EvictionReason.OUT_OF_TIME:
+                    self._victims.discard(victim.key)
+                else:
+                    self._victims.add(victim.key)
                 self._await_end(victim, gone)
             self._evicted_at.append(now)
         for bind in plan.binds:

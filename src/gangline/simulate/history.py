@@ -22,6 +22,11 @@ class Life(Struct, frozen=True, gc=False):
     start: float  # of the run that finished
     lost: tuple[LostRun, ...] = ()
     model: str = ""  # of the GPUs of the run that finished
+    is_out_of_time: bool = False  # it was evicted for good, and its job has the runtime that it got
+
+    @property
+    def evictions(self) -> list[EvictionReason]:
+        return [run.reason for run in self.lost] + [EvictionReason.OUT_OF_TIME] * self.is_out_of_time
 
     @property
     def kept(self) -> float:

@@ -52,7 +52,11 @@ class Machine:
 
     @classmethod
     def pool(cls, gpus: int, engine: Engine) -> "Machine":
-        if any(AT in r for queue in engine.queues.values() for r in (*queue.quota, *queue.limit, *queue.reserve)):
+        if any(
+            AT in r
+            for queue in engine.queues.values()
+            for r in (*queue.quota, *queue.limit, *queue.reserve, *(queue.user_limit or ()))
+        ):
             raise InputError("-f: the queues name GPU models, which one pool does not have; give nodes too")
         named = Counter(r for q in engine.queues.values() for r in (*q.quota, *q.limit) if engine.is_gpu(r))
         resource = max(sorted(named), key=named.__getitem__, default=_USUAL_GPU)
@@ -94,7 +98,7 @@ class Machine:
         sizes = self._split(job)
         membership = Membership(GangId(_NAMESPACE, name, "trace"), sizes.total(), created=job.submit)
         protection = Protection.NONE if job.preemptible else Protection.NOT_PREEMPTIBLE
-        policy = PodPolicy(self.queue_of(job), protection, runtime=job.declared, grace=grace)
+        policy = PodPolicy(self.queue_of(job), protection, runtime=job.declared, grace=grace, user=job.user)
         return [
             Pod(
                 key=f"{_NAMESPACE}/{name}-{rank}",

@@ -66,6 +66,7 @@ class Replay:
         self._idle = machine.gpus
         self._evicted_at: deque[float] = deque()  # for each pod of the last minute
         self._evictions_in_a_row: Counter[str] = Counter()
+        self._enforces_runtimes = any(queue.enforce_runtime for queue in machine.queues.values())
         self._could_evict = _could_evict(jobs, machine)
         self._now, self._next_pass, self._passes = 0.0, math.inf, 0
 
@@ -91,6 +92,8 @@ class Replay:
 
     def _is_worth_a_pass(self) -> bool:
         """Whether a pass could change anything. With no eviction, it can only start a job that idle GPUs would hold."""
+        if self._enforces_runtimes:
+            return True
         return bool(self._waiting_sizes) and (self._could_evict or min(self._waiting_sizes) <= self._idle)
 
     def _pass(self) -> None:
@@ -178,6 +181,9 @@ class Replay:
         if not active.evicted_as:
             self._lives[name] = Life(self._active.pop(name).job, active.start, tuple(active.lost), active.model)
             self._evictions_in_a_row.clear()
+        elif active.evicted_as is EvictionReason.OUT_OF_TIME:
+            job = replace(active.job, runtime=active.job.runtime - active.left + when - active.start)
+            self._lives[name] = Life(job, active.start, tuple(self._active.pop(name).lost), active.model, True)
         elif self._evictions_in_a_row[name] < _MAX_EVICTIONS_IN_A_ROW:
             self._evictions_in_a_row[name] += not active.kept
             active.lost.append(LostRun(active.start, when, active.evicted_as, active.kept))

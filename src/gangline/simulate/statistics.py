@@ -63,7 +63,7 @@ def summarise(lives: Sequence[Life], gpus: int) -> Summary:
         (overall.gpu_hours + overall.gpu_hours_lost) / offered,
         overall.gpu_hours / offered,
         overall,
-        dict(Counter(run.reason.value for life in lives for run in life.lost)),
+        dict(Counter(reason.value for life in lives for reason in life.evictions)),
         {queue: figures_of(theirs) for queue, theirs in by_queue(lives).items()},
         {size: figures_of(theirs) for size, theirs in by_size(lives).items()},
         {model: figures_of(theirs) for model, theirs in _grouped(lives, lambda life: life.model) if model},
@@ -80,7 +80,7 @@ def figures_of(lives: Sequence[Life]) -> Figures:
         sum(life.job.gpus * life.job.runtime for life in lives) / HOUR,
         Waits(float(waits.mean()), median, p95, longest, float(weighted)),
         float(slowdowns.mean()),
-        sum(len(life.lost) for life in lives),
+        sum(len(life.evictions) for life in lives),
         sum(life.gpu_seconds_lost for life in lives) / HOUR,
     )
 

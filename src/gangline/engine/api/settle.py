@@ -6,8 +6,9 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
-from gangline.model.plans import ClaimChoice, Eviction, Placement, Plan, Prebind
+from gangline.model.plans import ClaimChoice, Eviction, EvictionReason, Placement, Plan, Prebind
 from gangline.model.pods import FIELD_MANAGER, Pod
+from gangline.model.reasons import OutOfTime
 
 MAX_PASSES = 100
 
@@ -42,8 +43,15 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
         cluster.put(
             replace(pod, node=bind.node, started=now, nominated="", nominated_by="", ungated=-math.inf, scale_up=None)
         )
+    _assume_evictions(cluster, plan, now + grace)
+
+
+def _assume_evictions(cluster: ClusterState, plan: Plan, gone: float) -> None:
+    for gang in {each.preemptor for each in plan.evictions if each.reason is EvictionReason.OUT_OF_TIME}:
+        for pod in (pod for pod in cluster.gang_index.gangs[gang].waiting() if not pod.is_placeholder):
+            cluster.put(replace(cluster.as_given(pod), blocker=OutOfTime()))
     for eviction in plan.evictions:
-        cluster.put(replace(cluster.as_given(eviction.pod), deleted=now + grace, disrupted=True, evicted_by_us=True))
+        cluster.put(replace(cluster.as_given(eviction.pod), deleted=gone, disrupted=True, evicted_by_us=True))
 
 
 def _record_reserved_nodes(cluster: ClusterState) -> None:
@@ -74,14 +82,15 @@ def settle(cluster: ClusterState, schedule: Callable[[], Plan], now: float) -> t
         claims = [each for each in claims if each.pod not in victims] + [*plan.claims]
         binds = {key: bind for key, bind in binds.items() if key not in victims} | {b.pod.key: b for b in plan.binds}
         assume(cluster, plan, now)
-        if is_at_rest := not _let_terminating_pods_go(cluster, victims, now) and not plan.binds:
+        ended = {each.pod.key for each in plan.evictions if each.reason is EvictionReason.OUT_OF_TIME}
+        if is_at_rest := not _let_terminating_pods_go(cluster, victims, ended, now) and not plan.binds:
             break
     return replace(
         plan, binds=tuple(binds.values()), evictions=tuple(evictions), prebinds=tuple(prebinds), claims=tuple(claims)
     ), is_at_rest
 
 
-def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now: float) -> bool:
+def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], ended: Container[str], now: float) -> bool:
     """Removes all but the stuck ones, and tells whether there were any. A victim that comes back waits anew."""
     cluster.refresh()
     leaving = [
@@ -93,7 +102,7 @@ def _let_terminating_pods_go(cluster: ClusterState, victims: Container[str], now
     for claim in freed:
         cluster.put(claim)
     for pod in leaving:
-        if pod.key in victims and pod.policy.comes_back:
+        if pod.key in victims and pod.policy.comes_back and pod.key not in ended:
             waiting = replace(pod, node="", created=now, started=math.inf, stalled=math.inf)
             cluster.put(replace(waiting, deleted=None, disrupted=False, evicted_by_us=False))
         else:

@@ -20,6 +20,7 @@ def _parts(cluster: ClusterState, now: float) -> dict[str, object]:
             gang_index.waiting.keys(),
             gang_index.incomplete.keys(),
             gang_index.giving_way.keys(),
+            gang_index.enforced_ends.in_order,
         ),
         "use": {
             (queue, key): {resource: amount for resource, amount in usage.use.items() if amount}

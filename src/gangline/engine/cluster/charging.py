@@ -38,7 +38,7 @@ class Charging(Struct, frozen=True, cache_hash=True):
 
     @classmethod
     def of(cls, queues: Mapping[str, Queue], nodes: NodeTable) -> "Charging":
-        named = {r for each in queues.values() for amounts in (each.quota, each.limit, each.reserve) for r in amounts}
+        named = {r for q in queues.values() for r in (*q.quota, *q.limit, *q.reserve, *(q.user_limit or ()))}
         as_kai = any(each.counts_all_gpus for each in queues.values())
         charging = cls(nodes.gpu_patterns, any(AT in resource for resource in named), as_kai)
         if nodes.has_parts and not as_kai:
@@ -104,7 +104,13 @@ class Charging(Struct, frozen=True, cache_hash=True):
         if self.units == 1:
             return queues
         return {
-            name: replace(each, quota=scaled(each.quota), limit=scaled(each.limit), reserve=scaled(each.reserve))
+            name: replace(
+                each,
+                quota=scaled(each.quota),
+                limit=scaled(each.limit),
+                reserve=scaled(each.reserve),
+                user_limit=each.user_limit and scaled(each.user_limit),
+            )
             for name, each in queues.items()
         }
 

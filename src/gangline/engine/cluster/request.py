@@ -66,6 +66,7 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     models_in_use: tuple[ModelsInUse, ...] = ()
     wants_free_room: bool = False  # nobody is to give way, since other models have yet to be tried
     reservations: tuple[str, ...] = ()  # the dated ones on whose nodes it may evict other queues' work
+    user: str = ""  # set only if its queue has a limit for each
     # Set only for a search, and no part of its key: what is refused to a gang is refused to any that has waited less.
     waits_since: float = -math.inf
 
@@ -92,6 +93,7 @@ def request_of(
         gang.id if gang.running or is_nominated or gang.choices else None,
         tuple(newly_protected.items()),
         is_paused,
+        user=gang.limited_user,
     )
 
 

@@ -4,7 +4,7 @@ It holds two views. *Now* has every pod that is on a node. *Later* leaves out th
 unless they are stuck, and during a pass it also holds the nominees.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from gangline.engine.cluster.rests import Rests
 from gangline.engine.cluster.returning import ReturningPods
 from gangline.engine.cluster.running import RunningPod, RunningPods
 from gangline.engine.cluster.shapes import Shape, Shapes, selector_terms_of
+from gangline.engine.gangs import runtimes
 from gangline.engine.gangs.index import GangIndex
 from gangline.engine.gangs.owners import OwnerIndex
 from gangline.engine.gangs.queues import QueueSources
@@ -43,7 +44,7 @@ from gangline.model.owners import Job, TrainingRuntime
 from gangline.model.plans import Prebind
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod, Protection
-from gangline.model.queues import ForeignQueue, Queue
+from gangline.model.queues import ForeignQueue, JobLimits, Queue
 from gangline.model.reasons import BlockedClaim
 from gangline.model.resources import Requests
 from gangline.model.selectors import matches
@@ -85,7 +86,10 @@ class ClusterState:
         timeout_of = self.queue_sources.repair_timeout_of
         self.owners = OwnerIndex(settings.scheduler_names, Surroundings(timeout_of, self._has_gpus, self._could_fit))
         self.gang_index = GangIndex(
-            self.queue_sources.queue_of, lambda pod: self._entries[pod.key].shape.charge, timeout_of
+            self.queue_sources.queue_of,
+            lambda pod: self._entries[pod.key].shape.charge,
+            timeout_of,
+            self.queue_sources.limits_of,
         )
         self.changes = ClusterChanges()  # since they were last taken
         self.given: dict[tuple[type, str], ClusterObject] = {}  # every object, as it was put
@@ -93,6 +97,7 @@ class ClusterState:
         self.budgets = BudgetIndex()
         self.residents: dict[int, dict[str, Pod]] = {}  # the pods on each node row
         self.pods: dict[str, Pod] = {}  # as grouped, with the placeholders
+        self._before_limits: dict[str, Pod] = {}  # those that their queue's runtimes have changed
         self.nominees: dict[str, Pod] = {}  # waiting pods that name a node, whichever scheduler they belong to
         self.leaving = 0  # pods and claims that are in the now view only, as of the last `advance`
         self._entries: dict[str, _Entry] = {}
@@ -190,7 +195,9 @@ class ClusterState:
     def refresh_queues(self) -> None:
         """Brings only `queues` and `queue_of` up to date."""
         default_queues, counted_all_gpus = self.queue_sources.default_queues, self.queue_sources.counting_all_gpus
+        limits = self.queue_sources.limits
         if self.queue_sources.refresh():
+            self._follow_limits(limits, default_queues)
             self.gang_index.outdate_queues(default_queues, self.queue_sources.default_queues)
             self.owners.outdate_holds()
             self.changes.layout = True
@@ -453,6 +460,8 @@ class ClusterState:
 
     def _set_pod(self, key: str, pod: Pod | None) -> None:
         """Enters a pod, as given or as grouped, in place of the one with its key. None only takes that one away."""
+        if self.queue_sources.limits or self._before_limits:
+            pod = self._under_its_limits(key, pod)
         old = self.pods.get(key)
         if old == pod:
             return
@@ -470,6 +479,22 @@ class ClusterState:
             store.set_pod(key, was, matters)
         if pod:
             self._add_pod(pod, matters is not None)
+
+    def _under_its_limits(self, key: str, pod: Pod | None) -> Pod | None:
+        self._before_limits.pop(key, None)
+        limits = self.queue_sources.limits_of(self.queue_of(pod)) if pod and self.is_ours(pod) else None
+        limited = runtimes.under(limits, pod) if pod and limits else pod
+        if pod and limited is not pod:
+            self._before_limits[key] = pod
+        return limited
+
+    def _follow_limits(self, before: Mapping[str, JobLimits], default_queues: Mapping[str, str]) -> None:
+        """Enters the pods again if the limits of their queues may have changed."""
+        limits = self.queue_sources.limits
+        if limits != before or (limits and default_queues != self.queue_sources.default_queues):
+            self.gang_index.outdate({name for name in {*before, *limits} if before.get(name) != limits.get(name)})
+            for key, pod in list(self.pods.items()):
+                self._set_pod(key, self._before_limits.get(key, pod))
 
     def _update_in_place(self, old: Pod, pod: Pod) -> None:
         """Replaces a running pod that occupies the same as before, as when a bind comes back through the watch.

@@ -243,6 +243,8 @@ class PassContext:
             protection = gang.protection if assignment.kind is AssignmentKind.RUN else gang.policy.protection
             key = gang.queue, gang.priority, protection, assignment.shape
             alike[key] = alike.get(key, 0) + times
+            if gang.limited_user:
+                self.quota.charge_user(self.quota.leaf_of(gang.queue), gang.user, assignment.shape.charge, times)
         for (queue, priority, protection, shape), count in alike.items():
             self.quota.charge(self.quota.leaf_of(queue), priority, protection, shape.charge, count)
 

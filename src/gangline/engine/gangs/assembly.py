@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from gangline.engine.gangs.members import has_succeeded, lost_at, unreplaced
 from gangline.engine.gangs.minimums import Need, minimum_of, missing_from, need_of
+from gangline.engine.gangs.runtimes import enforced_end
 from gangline.model.gangs import Gang, Minimum
 from gangline.model.plans import Waiting
 from gangline.model.pods import FIELD_MANAGER, GangId, Phase, Pod, PodPolicy, Protection
+from gangline.model.queues import JobLimits
 from gangline.model.reasons import Invalid, Reason, SchedulingGated, WaitingForMembers, WaitingForRoom
 from gangline.model.topologies import Rank
 
@@ -27,9 +29,11 @@ class Assembler:
         repair_timeout_of: Callable[[Pod], float],
         owners_created: Mapping[str, float],
         outside: set[str],
+        limits_of: Callable[[str], JobLimits | None],
     ) -> None:
         self._queue_of, self._repair_timeout_of = queue_of, repair_timeout_of
         self._owners_created, self._outside = owners_created, outside
+        self._limits_of = limits_of
 
     def assemble(self, key: GangId, members: list[Pod]) -> Gang | None:
         """The gang that these members make, or None if none of them waits or runs."""
@@ -74,6 +78,9 @@ class Assembler:
             counted_as=need.counted_as,
             choices=() if blocked or awaits else need.choices,
         )
+        if limits := self._limits_of(gang.queue):
+            end = enforced_end(gang, self._outside) if limits.enforces_runtime else math.inf
+            gang = replace(gang, limited_user=gang.user if limits.user_limit else "", out_of_time_at=end)
         if _has_a_nominated_first_stage(gang.schedulable):
             gang = replace(gang, is_nominated_in_part=True)
         if facts.finished is not None and running:
@@ -177,6 +184,7 @@ def _strictest(members: list[Pod]) -> PodPolicy:
         any(each.do_not_disrupt for each in policies),
         max(each.grace for each in policies),
         max(each.user for each in policies),
+        all(each.ends_itself for each in policies),
     )
 
 

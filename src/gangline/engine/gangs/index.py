@@ -1,12 +1,14 @@
 """Who belongs to which gang, and what each gang still lacks before it may start."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from gangline.engine.gangs.assembly import Assembler
+from gangline.engine.gangs.runtimes import EnforcedEnds
 from gangline.engine.gangs.usage import UsageByQueue
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.gangs import Gang
 from gangline.model.pods import GangId, Pod
+from gangline.model.queues import JobLimits
 from gangline.model.resources import Requests
 
 
@@ -18,19 +20,20 @@ class GangIndex:
         queue_of: Callable[[Pod], str],
         charge_of: Callable[[Pod], Requests],
         repair_timeout_of: Callable[[Pod], float],
+        limits_of: Callable[[str], JobLimits | None],
     ) -> None:
         self.gangs: dict[GangId, Gang] = {}  # those with a waiting or running member
         self.waiting: dict[GangId, Gang] = {}  # those with a waiting member
         self.incomplete: dict[GangId, Gang] = {}  # those that run below their minimum
         self.giving_way: dict[GangId, Gang] = {}  # those that are finished or stalled, and so will give way
-        self.usage = UsageByQueue()
+        self.usage, self.enforced_ends = UsageByQueue(), EnforcedEnds()
         self._charge_of = charge_of
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._members: dict[GangId, dict[str, Pod]] = {}
         self._owners_created: dict[str, float] = {}
         self._gangs_of_owner: dict[str, dict[str, GangId]] = {}  # by the owner's UID, then by pod
         self._outdated: set[GangId] = set()
-        self._assembler = Assembler(queue_of, repair_timeout_of, self._owners_created, self.outside)
+        self._assembler = Assembler(queue_of, repair_timeout_of, self._owners_created, self.outside, limits_of)
 
     def add(self, pod: Pod) -> None:
         gang = pod.membership.gang
@@ -64,6 +67,10 @@ class GangIndex:
         moved = {namespace for namespace, _ in before.items() ^ after.items()}
         self._outdated.update(gang for gang in self._members if moved and ("" in moved or gang.namespace in moved))
 
+    def outdate(self, queues: Container[str]) -> None:
+        """Has the gangs of these queues assembled again."""
+        self._outdated.update(key for key, gang in self.gangs.items() if gang.queue in queues)
+
     def set_outside(self, node: str, is_outside: bool, residents: Iterable[Pod]) -> None:
         """Sets whether a node, with these pods on it, is outside the pool."""
         if is_outside != (node in self.outside):
@@ -94,6 +101,7 @@ class GangIndex:
                     self.giving_way[key] = gang
                 if old and _eviction_inputs(old) != _eviction_inputs(gang):
                     moved.append(gang)
+            self.enforced_ends.replace(old, gang)
             for each in (old, gang):
                 if each and each.running:
                     changes.queues.add(each.queue)

@@ -1,5 +1,7 @@
 """The queue, priority and protection that an owner group's pods take from their owners and their PodGroup."""
 
+import math
+
 from msgspec.structs import replace
 
 from gangline.engine.gangs.directory import DEFAULT_CLASS, Lookups
@@ -34,7 +36,7 @@ class OwnerPolicy:
         self.ignored.update((group.key, name) for name in (group.ignored if group else ()) if group)
         words = "the minimum of role {}, whose template does not name this scheduler"
         self.ignored.update((whose, words.format(part.role)) for part in owners.foreign_parts)
-        self._group, self._lookups = group, lookups
+        self._group, self._lookups, self._jobs = group, lookups, owners.jobs
         sources: list[Job | Replicated | Workload] = [each for each in (job, replicated, workload, owners.top) if each]
         self.ignored.update((whose, name) for each in sources for name in each.ignored)
         if group and group.omits_subgroups and owners.parts and not any(part.after_ready for part in owners.parts):
@@ -51,7 +53,8 @@ class OwnerPolicy:
                 self.topology_request = owner.topology_request
         if self._protection and any(link_of(pod).started_preemptible for pod in owners.running):
             self.ignored.add((whose, "protection that its owner got after its pods had started"))
-        gives_policy = self._queue or self._protection or self._priority_class
+        has_deadline = any(each.deadline < math.inf for each in owners.jobs.values())
+        gives_policy = has_deadline or self._queue or self._protection or self._priority_class
         # Whether the pods differ from how they were given, whatever their minimum is.
         self.says_more = bool(gives_policy or self.topology_request or link.workload) or any(
             each.dialect or each.topology_request for each in map(link_of, pods)
@@ -72,6 +75,8 @@ class OwnerPolicy:
             protection=max(pod.policy.protection, protection or Protection.NONE, of_owners or Protection.NONE),
             may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
         )
+        if (job := self._jobs.get(pod.controller)) and (left := _until_the_deadline(job, pod)) < policy.runtime:
+            policy = replace(policy, runtime=left, ends_itself=True)
         return replace(pod, policy=policy, priority=priority)
 
     def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:
@@ -83,3 +88,9 @@ class OwnerPolicy:
             return pod.priority
         default = None if name else self._lookups.find(PriorityClass, DEFAULT_CLASS)
         return default.value if default else _KAI_PRIORITIES.get(name, pod.priority or _KAI_PRIORITIES[""])
+
+
+def _until_the_deadline(job: Job, pod: Pod) -> float:
+    """The longest that a pod can run from its start. Its Job's deadline counts from the Job's own."""
+    spent = pod.started - job.started if job.started < pod.started < math.inf else 0
+    return max(job.deadline - spent, 1)

@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from gangline.model.cluster import Namespace
 from gangline.model.owners import SCHEDULER_NAMES, Dialect
 from gangline.model.pods import Pod
-from gangline.model.queues import DEFAULT_QUEUE, QUEUE_LABEL, UNLIMITED, ForeignQueue, Queue, inherited_repair_timeout
+from gangline.model.queues import (
+    DEFAULT_QUEUE,
+    QUEUE_LABEL,
+    UNLIMITED,
+    ForeignQueue,
+    JobLimits,
+    Queue,
+    inherited_limits,
+    inherited_repair_timeout,
+)
 from gangline.model.resources import CPU, MEMORY, Requests, add_to, as_kai_counts, is_device
 from gangline.model.settings import Settings
 
@@ -28,6 +37,7 @@ class QueueSources:
         self.home_queues: dict[str, str] = {}  # by namespace: its pods may name no other, unless that lists it
         self.default_queues: dict[str, str] = {}  # by namespace, for pods that name none; under "", for all others
         self.counting_all_gpus: frozenset[str] = frozenset()  # the queues that count GPUs as KAI does
+        self.limits: dict[str, JobLimits] = {}  # of the queues that have any
         self._settings = settings
         self._own: dict[str, Queue] = {}
         self._namespaces: dict[str, Namespace] = {}  # those that name a queue
@@ -75,6 +85,7 @@ class QueueSources:
         self._dialects, before = dialects, (self.queues, self.home_queues, self.default_queues)
         foreign, namespaces = [each for each in self.foreign.values() if each.dialect in dialects], self._namespaces
         self.queues = merge(self._own, foreign)
+        self.limits = {name: limits for name in self.queues if (limits := inherited_limits(name, self.queues))}
         self.counting_all_gpus = frozenset(name for name, queue in self.queues.items() if queue.counts_all_gpus)
         self.home_queues = {name: home for name, each in namespaces.items() if (home := each.labels.get(QUEUE_LABEL))}
         is_kai = SCHEDULER_NAMES[Dialect.KAI] in self._settings.scheduler_names and _KAI_DEFAULT_QUEUE in self.queues
@@ -88,6 +99,9 @@ class QueueSources:
     def queue_of(self, pod: Pod) -> str:
         """The name of the pod's queue: the one that it names, or else its namespace's default. It need not exist."""
         return pod.policy.queue or self.default_queues.get(pod.namespace) or self.default_queues[""]
+
+    def limits_of(self, queue: str) -> JobLimits | None:
+        return self.limits.get(queue)
 
     def charge_of(self, pod: Pod) -> Requests:
         """What the pod costs its queue."""

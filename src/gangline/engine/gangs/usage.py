@@ -18,6 +18,7 @@ class Usage:
 
     use: dict[str, int] = field(default_factory=dict)  # the sum of their charges
     gangs: dict[GangId, list[ChargedPod]] = field(default_factory=dict)
+    by_user: dict[str, dict[str, int]] = field(default_factory=dict)  # likewise, if each user has a limit
     _by_node: dict[str, dict[str, int]] = field(default_factory=dict)  # only what has been asked for
 
     def by_node(self, resource: str) -> dict[str, int]:
@@ -29,9 +30,11 @@ class Usage:
             self._count_by_node(resource, (pod for pods in self.gangs.values() for pod in pods), 1)
         return self._by_node[resource]
 
-    def count(self, pods: list[ChargedPod], times: int) -> None:
+    def count(self, pods: list[ChargedPod], user: str, times: int) -> None:
         for _, charge in pods:
             add_to(self.use, charge, times)
+            if user:
+                add_for(self.by_user, user, charge, times)
         for resource in self._by_node:
             self._count_by_node(resource, pods, times)
 
@@ -40,6 +43,13 @@ class Usage:
         for pod, _ in pods:
             if total := amounts.pop(pod.node, 0) + times * dict(pod.spec.requests).get(resource, 0):
                 amounts[pod.node] = total
+
+
+def add_for(by_user: dict[str, dict[str, int]], user: str, charge: Iterable[tuple[str, int]], times: int) -> None:
+    """Adds to one user's sums. A user who has nothing left is dropped."""
+    add_to(by_user.setdefault(user, {}), charge, times)
+    if not any(by_user[user].values()):
+        del by_user[user]
 
 
 class UsageByQueue:
@@ -53,12 +63,12 @@ class UsageByQueue:
             usages, key = self.by_queue.setdefault(gang.queue, {}), (gang.priority, gang.protection)
             usage = usages[key] = usages.get(key) or Usage()
             usage.gangs[gang.id] = pods
-            usage.count(pods, 1)
+            usage.count(pods, gang.limited_user, 1)
 
     def remove(self, gang: Gang) -> None:
         usages, key = self.by_queue.get(gang.queue, {}), (gang.priority, gang.protection)
         if (usage := usages.get(key)) and (pods := usage.gangs.pop(gang.id, None)):
-            usage.count(pods, -1)
+            usage.count(pods, gang.limited_user, -1)
             if not usage.gangs:
                 del usages[key]
             if not usages:

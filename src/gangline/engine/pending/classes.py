@@ -1,5 +1,7 @@
 """Waiting gangs in equivalence classes: those that differ only in their place in line."""
 
+import heapq
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,10 +12,12 @@ from gangline.engine.pending.demand import waiting_demand
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.variants import variants_of
 from gangline.engine.quota.demand import GangDemand, WaitingDemand
+from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang, order_of
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Reason, WaitingForMembers
+from gangline.model.resources import add_to
 
 
 def countable_members(gang: Gang) -> Iterable[Pod]:
@@ -56,6 +60,12 @@ class ClassKey:
     def least_charge(self) -> dict[str, int]:
         """What the minimum is charged, if it is made of the smallest members."""
         return charge_of(next(selections(self.request.pod_sets, self.request.missing)))
+
+    @cached_property
+    def least_requested(self) -> dict[str, int]:
+        """What the minimum is sure to request, whichever members and nodes make it up."""
+        amounts = [each.shape.amounts for each in self.request.pod_sets]
+        return {r: min(each.get(r, 0) for each in amounts) * self.request.missing.total for r in amounts[0]}
 
     @cached_property
     def has_one_charge(self) -> bool:
@@ -119,13 +129,37 @@ class EquivalenceClasses:
 
     def demand_in(self, quota: QuotaTree, queue: str) -> WaitingDemand:
         """What the gangs that wait in this queue, and that it takes, would be charged."""
-        total, is_taken = WaitingDemand(), dict[tuple[str, bool], bool]()
+        total, is_taken, by_user = WaitingDemand(), dict[tuple[str, bool], bool](), dict[str, list[EquivalenceClass]]()
         for each in self._by_queue.get(queue, ()):
             if (who := (each.key.namespace, each.key.is_part_bound)) not in is_taken:
                 is_taken[who] = not each.key.refusal(quota)
             if is_taken[who] and (demand := self.demand_of(each)):
-                total.add(demand, len(each.gangs))
+                if each.key.request.user:
+                    by_user.setdefault(each.key.request.user, []).append(each)
+                else:
+                    total.add(demand, len(each.gangs))
+        for user, theirs in by_user.items():
+            for each, count in self._within_the_limit(quota.leaf_of(queue), user, theirs).items():
+                if demand := self.demand_of(each):
+                    total.add(demand, count)
         return total
+
+    def _within_the_limit(
+        self, leaf: QuotaNode, user: str, classes: list[EquivalenceClass]
+    ) -> Counter[EquivalenceClass]:
+        """How many gangs of each of one user's classes count: those in line that the user's limit has room for."""
+        use, counts = dict(leaf.use_by_user.get(user, {})), Counter[EquivalenceClass]()
+        heap = [(order_of(each.in_order[0]), each) for each in classes]
+        heapq.heapify(heap)
+        while heap:
+            _, each = heapq.heappop(heap)
+            asked = each.key.least_requested
+            if all(use.get(r, 0) + asked[r] <= limit for r, limit in leaf.user_limit.items() if asked.get(r)):
+                add_to(use, asked.items())
+                counts[each] += 1
+                if counts[each] < len(each.gangs):
+                    heapq.heappush(heap, (order_of(each.in_order[counts[each]]), each))
+        return counts
 
     def demand_of(self, each: EquivalenceClass) -> GangDemand | None:
         """What one gang of this class counts for. It is nothing if the gang could never fit."""

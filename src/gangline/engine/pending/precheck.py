@@ -19,6 +19,7 @@ from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.sources import Sources
 from gangline.engine.tables.arrays import Ints
 from gangline.model.gangs import Minimum
+from gangline.model.reasons import CapKind
 
 _MAX_SHAPES = 16  # for more, the bounds cost as much as a search
 
@@ -138,6 +139,8 @@ class Precheck:
             return ()
         if not key.has_one_charge or self._context.foreign_nominees or sources.could_lose(leaf):
             return None
+        if gang.user and not self._context.giving_way and _is_at_its_users_limit(request):
+            return (*leaf.path,)  # only a victim in its own queue could get it under that
         no_fit, also = (
             ResourceNoFit.of(gang.pod_sets, gang.missing.total),
             (EVERY_PASS,) if self._context.giving_way else (),
@@ -169,6 +172,10 @@ class Precheck:
     def _giving_way(self, resource: str) -> list[dict[str, int]]:
         pods = (pod for gang in self._context.giving_way.values() for pod in gang.running)
         return [{pod.node: self._context.cluster.shape_of(pod).amounts.get(resource, 0)} for pod in pods]
+
+
+def _is_at_its_users_limit(request: QuotaRequest) -> bool:
+    return any(excess.kind is CapKind.USER_LIMIT for excess in request.limits_exceeded())
 
 
 def never_fits(key: ClassKey) -> FilterNoFit:

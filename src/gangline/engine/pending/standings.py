@@ -59,9 +59,10 @@ class MovedQueues:
 
 
 def _figures_of(queue: QuotaNode) -> object:
-    return queue.use, queue.protected_use, queue.use_by_priority, queue.share
+    return queue.use, queue.protected_use, queue.use_by_priority, queue.use_by_user, queue.share
 
 
 def _copy_of(queue: QuotaNode) -> object:
     by_priority = {priority: use.copy() for priority, use in queue.use_by_priority.items()}
-    return queue.use.copy(), queue.protected_use.copy(), by_priority, queue.share.copy()
+    by_user = {user: use.copy() for user, use in queue.use_by_user.items()}
+    return queue.use.copy(), queue.protected_use.copy(), by_priority, by_user, queue.share.copy()

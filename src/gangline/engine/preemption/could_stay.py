@@ -9,6 +9,7 @@ from gangline.engine.placement.fit import guard_results
 from gangline.engine.plugins.interface import BlockingPods
 from gangline.engine.quota.limits import caps_exceeded_again
 from gangline.engine.quota.tree import QuotaNode
+from gangline.model.gangs import Gang
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
@@ -40,6 +41,13 @@ def conflicts_with(context: PassContext, victim: Victim) -> Iterator[Conflict]:
     for queue, resource in caps_exceeded_again(context.quota, victim.leaf, charge):
         if any(map(conflict := partial(_is_charged_to, context, queue, resource), context.assignments.values())):
             yield conflict
+    if user := gang.limited_user:
+        use = victim.leaf.use_by_user.get(user, {})
+        for r in (
+            r for r, limit in victim.leaf.user_limit.items() if r in charge and use.get(r, 0) + charge[r] > limit
+        ):
+            if any(map(conflict := partial(_is_charged_to_user, context, gang, r), context.assignments.values())):
+                yield conflict
     yield from _by_tags(context, running)
 
 
@@ -74,6 +82,12 @@ def _is_charged_to(context: PassContext, queue: QuotaNode | None, resource: str,
         return False
     gang = context.cluster.gang_index.gangs[each.pod.membership.gang]
     return queue is None or queue in context.quota.leaf_of(gang.queue).path
+
+
+def _is_charged_to_user(context: PassContext, victim: Gang, resource: str, each: Assignment) -> bool:
+    """Whether it adds to the use of the victim's user in the victim's queue."""
+    gang = context.cluster.gang_index.gangs[each.pod.membership.gang] if context.cluster.is_ours(each.pod) else None
+    return bool(gang and (gang.queue, gang.user) == (victim.queue, victim.user)) and resource in dict(each.shape.charge)
 
 
 def _has_tags(each: Assignment) -> bool:

@@ -87,7 +87,7 @@ class Evictions:
                 )
                 self.ceilings[queue, r] = min(ceiling, self.ceilings.get((queue, r), ceiling))
 
-    def evict(self, rights: Rights, preemptor: GangId, leaf: QuotaNode) -> None:
+    def evict(self, rights: Rights, preemptor: GangId, leaf: QuotaNode, is_out_of_time: bool = False) -> None:
         """Plans the eviction of victims that are out of the views already."""
         running, evictions, budgets = [], [], list[str]()
         for victim, right in rights.items():
@@ -99,9 +99,10 @@ class Evictions:
             governed = sum([amount for resource, amount in victim.charge.minimum if resource in victim.leaf.governed])
             per_gpu = victim.disruption.work_lost(self._context.now) / max(sum(each.shape.gpus for each in theirs), 1)
             reason, most_grace = _reason(right, victim.leaf is leaf), victim.leaf.max_grace_period
+            reason = EvictionReason.OUT_OF_TIME if is_out_of_time else reason
             lost = [each.pod for each in theirs if not each.pod.policy.comes_back]
             gone = {pod.uid for pod in lost} - {""}
-            job_ends = victim.gang.is_finished or any(pod.membership.is_essential for pod in lost)
+            job_ends = is_out_of_time or victim.gang.is_finished or any(pod.membership.is_essential for pod in lost)
             for each in theirs:
                 key, policy = each.pod.key, each.pod.policy
                 grace = most_grace if most_grace is not None and most_grace < policy.grace else None
@@ -225,7 +226,9 @@ def distinct(victims: Iterable[Victim]) -> Iterable[Victim]:
     def likeness(victim: Victim) -> object:
         first = victim.assignments[0]
         return (
-            (victim.leaf, first.row, first.shape) if len(victim.assignments) == 1 and not victim.is_elastic else victim
+            (victim.leaf, victim.charge.user, first.row, first.shape)
+            if len(victim.assignments) == 1 and not victim.is_elastic
+            else victim
         )
 
     return {likeness(victim): victim for victim in victims}.values()

@@ -62,7 +62,7 @@ class GangVictims:
         """Some of its pods as a victim. `minimum` is those of them that are not elastic, if any are."""
         running = [each for each in part if each.kind is AssignmentKind.RUN]
         total, budgets = _charge_of(part), self._context.cluster.budgets
-        charge = VictimCharge(total, total if minimum is None else _charge_of(minimum))
+        charge = VictimCharge(total, total if minimum is None else _charge_of(minimum), self._gang.limited_user)
         lowered = (key for each in running for key in budgets.lowered_by(each.pod))
         if running:
             disruption = self._disruption(running, not is_part)

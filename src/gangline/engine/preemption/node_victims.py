@@ -70,7 +70,10 @@ def deficit_under(context: PassContext, excess: OverLimit, rows: Sequence[int]) 
     def held_by(each: Assignment) -> int:
         if not cluster.is_ours(each.pod) or (scope is None and not is_open[each.row]):
             return 0
-        leaf = quota.leaf_of(cluster.gang_index.gangs[each.pod.membership.gang].queue)
+        gang = cluster.gang_index.gangs[each.pod.membership.gang]
+        if excess.user and (gang.queue, gang.limited_user) != (excess.queue, excess.user):
+            return 0
+        leaf = quota.leaf_of(gang.queue)
         return dict(each.shape.charge).get(excess.resource, 0) if scope is None or scope in leaf.path else 0
 
     return Deficit(excess.excess, rows, held_by)

@@ -48,7 +48,12 @@ class PossibleVictims:
         """Whether each entry is in the queue whose limit is exceeded, or below it. For a reserve, any may help."""
         if excess.kind is CapKind.RESERVE:
             return np.ones(len(self.entries), bool)
-        return self.depth >= len(self.entries.table.candidates.context.quota.hierarchy.nodes[excess.queue].path)
+        table = self.entries.table
+        counts: Mask = self.depth >= len(table.candidates.context.quota.hierarchy.nodes[excess.queue].path)
+        if excess.user:
+            theirs = self.entries.index[counts].tolist()
+            counts[counts] = [table.victims[index].charge.user == excess.user for index in theirs]
+        return counts
 
     def most_lost_with(self, resource: str, queues: Ints, on_model: str = "") -> Floats:
         """For each entry, the most of a resource that its leaf or its branch could lose, if it were the last to go.

@@ -29,7 +29,9 @@ def warnings_by_queue(hierarchy: QueueHierarchy, cluster: ClusterState) -> dict[
     for queue, faults in found.items():
         spec = queue.spec
         # A limit of 0 on a model that is misspelt would leave the real one open.
-        named = sorted({r for x in (spec.quota, spec.limit, spec.reserve) for r in x if x[r] or AT in r})
+        named = sorted(
+            {r for x in (spec.quota, spec.limit, spec.reserve, spec.user_limit or {}) for r in x if x[r] or AT in r}
+        )
         faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r, meant=meant(r)) for r in named if not offered(r))
     for resource in hierarchy.roots[0].governed:
         promised = {q: q.promised(resource) for q in hierarchy.roots if 0 < q.promised(resource) < UNLIMITED}

@@ -13,6 +13,7 @@ class VictimCharge(NamedTuple):
 
     total: Requests
     minimum: Requests  # what is left of that once its elastic pods have gone, which is when it is judged
+    user: str = ""  # set only if its queue has a limit for each
 
 
 class FreedUsage:
@@ -26,6 +27,7 @@ class FreedUsage:
         # Of all:
         self.totals: dict[QueuePriority, dict[str, int]] = {}
         self._by_queue: dict[QuotaNode, dict[str, int]] = {}  # for each leaf and every queue above it
+        self.by_user: dict[tuple[QuotaNode, str], dict[str, int]] = {}
 
     @classmethod
     def of_one(cls, leaf: QuotaNode, priority: int, charge: VictimCharge) -> Self:
@@ -38,6 +40,8 @@ class FreedUsage:
         key = leaf, priority
         for queue in leaf.path:
             add_to(self._by_queue.setdefault(queue, {}), charge.total, times)
+        if charge.user:
+            add_to(self.by_user.setdefault((leaf, charge.user), {}), charge.total, times)
         totals = self.totals.setdefault(key, {})
         add_to(totals, charge.total, times)
         if times < 0 and not any(totals.values()):

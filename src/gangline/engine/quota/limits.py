@@ -42,12 +42,14 @@ class QuotaRequest:
             yield from self._above_protected_quota()
         if self.quota.has_caps:
             yield from self._above_limits(freed)
+            if self.gang.user:
+                yield from self._above_its_users_limit(freed)
             yield from self._into_others_reserves(freed)
 
     def is_beyond_help(self) -> bool:
         """Whether it breaks a cap whoever is evicted."""
         return any(
-            excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is CapKind.LIMIT and excess.asked > excess.cap)
+            excess.kind is CapKind.PROTECTED_QUOTA or (excess.kind is not CapKind.RESERVE and excess.asked > excess.cap)
             for excess in self.limits_exceeded()
         )
 
@@ -66,6 +68,14 @@ class QuotaRequest:
                 asked = self.charge.get(resource, 0)
                 if asked and (over := self.ends_at(queue, resource, freed) - limit) > 0:
                     yield OverLimit(CapKind.LIMIT, queue.name, resource, asked, asked - over, limit)
+
+    def _above_its_users_limit(self, freed: FreedUsage) -> Iterator[OverLimit]:
+        leaf, user = self.leaf, self.gang.user
+        use, gone = leaf.use_by_user.get(user, {}), freed.by_user.get((leaf, user), {})
+        for resource, limit in leaf.user_limit.items():
+            asked, left = self.charge.get(resource, 0), limit - use.get(resource, 0) + gone.get(resource, 0)
+            if asked and asked > left:
+                yield OverLimit(CapKind.USER_LIMIT, leaf.name, resource, asked, left, limit, user=user)
 
     def _into_others_reserves(self, freed: FreedUsage) -> Iterator[OverLimit]:
         quota = self.quota

@@ -32,6 +32,7 @@ class QuotaNode:
     repair_timeout: float | None = None
     patience: float | None = None
     max_grace_period: float | None = None
+    user_limit: Amounts = field(default_factory=dict)
     # Kept by the quota tree:
     share: dict[str, int] = field(default_factory=dict)
     work: dict[str, int] = field(default_factory=dict)  # running and waiting
@@ -39,6 +40,7 @@ class QuotaNode:
     use: dict[str, int] = field(default_factory=dict)
     protected_use: dict[str, int] = field(default_factory=dict)
     use_by_priority: dict[int, dict[str, int]] = field(default_factory=dict)  # on leaves only
+    use_by_user: dict[str, dict[str, int]] = field(default_factory=dict)  # on those with a limit for each
 
     @property
     def name(self) -> str:
@@ -148,6 +150,7 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.repair_timeout = inherited_repair_timeout(spec.name, {each.name: each for each in specs})
         queue.patience = next((each.patience for each in specs if each.patience is not None), None)
         queue.max_grace_period = next((s.max_grace_period for s in specs if s.max_grace_period is not None), None)
+        queue.user_limit = next((each.user_limit for each in specs if each.user_limit is not None), {})
         _link(queue.children, queue.path, ungoverned)
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from gangline.engine.cluster.reach import Filters
 from gangline.engine.cluster.state import ClusterState
-from gangline.engine.gangs.usage import Usage
+from gangline.engine.gangs.usage import Usage, add_for
 from gangline.engine.quota.capacity import OpenNodes, capacity_of, idle, models_on_offer
 from gangline.engine.quota.demand import ByFilters, ModelChoice, Option, WaitingDemand, add_asked
 from gangline.engine.quota.fair_share import FairShare
@@ -43,7 +43,7 @@ class QuotaTree:
         queues = list(self.hierarchy.walk())
         # With no Queue at all there is nobody to share with, and no pass needs the shares.
         self.is_shared = bool(cluster.queues)
-        self.has_caps = any(spec.limit or spec.reserve for spec in cluster.queues.values())
+        self.has_caps = any(spec.limit or spec.reserve or spec.user_limit for spec in cluster.queues.values())
         self.changes = ChangeLog[QuotaNode]()  # the queues whose use or share has moved, from the last `revise` on
         self.use: dict[str, int] = {}  # of all
         self.capacity: dict[str, int] = {}  # what there is to share
@@ -121,6 +121,10 @@ class QuotaTree:
         self.changes += leaf.path
         self._outdated.add(leaf)
         self._unjudged.add(leaf)
+
+    def charge_user(self, leaf: QuotaNode, user: str, charge: Charge, times: int = 1) -> None:
+        """Goes with `charge`, where the leaf has a limit for each user."""
+        add_for(leaf.use_by_user, user, charge, times)
 
     @contextmanager
     def assuming(self, leaf: QuotaNode, priority: int, protection: Protection, charge: Charge) -> Iterator[None]:
@@ -221,8 +225,11 @@ class QuotaTree:
         for queue in leaf.path:
             add_to(queue.protected_use, protected, -1)
         leaf.use_by_priority.clear()
+        leaf.use_by_user.clear()
         for priority, protection, usage in self.running_in(leaf):
             self.charge(leaf, priority, protection, usage.use.items())
+            for user, amounts in usage.by_user.items():
+                self.charge_user(leaf, user, amounts.items())
         demand = dict(returning)
         for pod in terminating:
             if self.cluster.is_stuck(pod.key):

@@ -35,14 +35,18 @@ class _Cap(NamedTuple):
     kind: CapKind
     queue: QuotaNode
     resource: str
+    user: str = ""
 
     @property
     def size(self) -> int:
+        if self.user:
+            return self.queue.user_limit[self.resource]
         return (self.queue.spec.limit if self.kind is CapKind.LIMIT else self.queue.quota).get(self.resource, 0)
 
     @property
     def unused(self) -> int:
         use = self.queue.use if self.kind is CapKind.LIMIT else self.queue.protected_use
+        use = self.queue.use_by_user.get(self.user, {}) if self.user else use
         return self.size - use.get(self.resource, 0)
 
 
@@ -123,7 +127,9 @@ class Limits:
         for cap, amount in chain(*asked) if pods else ():
             if amount > left[cap]:
                 name, is_behind_others = cap.queue.name, amount <= cap.unused
-                excess = OverLimit(cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others)
+                excess = OverLimit(
+                    cap.kind, name, cap.resource, amount, left[cap], cap.size, is_behind_others, cap.user
+                )
                 return pods, context.cluster.charging.for_users(excess)
         return None
 
@@ -218,11 +224,13 @@ def _need_of(quota: QuotaTree, key: ClassKey) -> _Need | None:
     """None if no cap applies to such gangs."""
     request = key.request
     is_protected, leaf = request.protection is Protection.NOT_PREEMPTIBLE, quota.leaf_of(request.queue)
-    if not (is_protected or any(each.spec.limit for each in leaf.path)) or not key.is_schedulable or key.refusal(quota):
+    has_caps = is_protected or request.user or any(each.spec.limit for each in leaf.path)
+    if not has_caps or not key.is_schedulable or key.refusal(quota):
         return None
 
     def on_one_model(charge: Amounts) -> _OnOneModel:
         caps = [_Cap(CapKind.LIMIT, queue, resource) for queue in leaf.path for resource in queue.spec.limit]
+        caps += [_Cap(CapKind.USER_LIMIT, leaf, resource, request.user) for resource in leaf.user_limit if request.user]
         for queue in (each for each in leaf.path if is_protected and each.has_quotas):
             caps += [_Cap(CapKind.PROTECTED_QUOTA, queue, r) for r in queue.governed if queue.counts(r, charge)]
         return tuple((cap, charge[cap.resource]) for cap in caps if charge.get(cap.resource))

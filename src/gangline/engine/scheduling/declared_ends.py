@@ -75,8 +75,9 @@ class DeclaredEnds:
         """The rows where the members would fit if these pods were gone, and the running victims stayed."""
         context, transaction, freed = self._context, self._context.transaction, FreedUsage()
         for each in ending:
-            leaf = context.quota.leaf_of(context.cluster.gang_index.gangs[each.pod.membership.gang].queue)
-            freed.add(leaf, 0, VictimCharge(each.shape.charge, each.shape.charge), 1, is_exempt=True)
+            gang = context.cluster.gang_index.gangs[each.pod.membership.gang]
+            charge = VictimCharge(each.shape.charge, each.shape.charge, gang.limited_user)
+            freed.add(context.quota.leaf_of(gang.queue), 0, charge, 1, is_exempt=True)
         if any(QuotaRequest(context.quota, victims.request.gang, charge_of(pod_sets)).limits_exceeded(freed)):
             return None
         with transaction.savepoint():

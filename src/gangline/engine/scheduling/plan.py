@@ -7,6 +7,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment
 from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.plugins.interface import PlacedPod
+from gangline.engine.scheduling.out_of_time import ending_soon
 from gangline.engine.scheduling.repair import left_incomplete
 from gangline.engine.scheduling.run import PassLoop
 from gangline.model.plans import Placement, Plan
@@ -29,6 +30,7 @@ def plan_of(loop: PassLoop) -> Plan:
         foreign_nominations=placements(each for each in nominees if not cluster.is_ours(each.pod)),
         evictions=loop.evictions.in_order(),
         incomplete=tuple(left_incomplete(context, loop.gangs)),
+        ending_soon=ending_soon(context),
         prebinds=cluster.prebinds(placed),
         claims=tuple(cluster.devices.choose([each for each in placed if each.key not in held])),
         placeholders=placements(held.values()),

@@ -20,7 +20,7 @@ def past_repair(context: PassContext, candidates: Candidates, gangs: Mapping[Gan
         deadline = None if gang.id in gangs and gangs[gang.id].is_skipped else _repair_deadline(context, gang)
         if deadline is not None and deadline <= context.now and not pause_on_all_evictions(context, gang.id):
             victim = candidates.whole(gang)
-            if victim and not candidates.is_undeletable(victim) and not _is_kept_by_a_budget(context, gang):
+            if victim and not candidates.is_undeletable(victim) and not is_kept_by_a_budget(context, gang):
                 return victim
     return None
 
@@ -29,7 +29,7 @@ def left_incomplete(context: PassContext, gangs: Mapping[GangId, GangState]) -> 
     """The gangs that the plan leaves running below their minimum."""
     for gang in _unrepaired(context, gangs):
         if gang.running[0].key not in context.evictions:
-            deadline = None if _is_kept_by_a_budget(context, gang) else _repair_deadline(context, gang)
+            deadline = None if is_kept_by_a_budget(context, gang) else _repair_deadline(context, gang)
             yield Incomplete(gang.id, len(gang.running), gang.missing.total, deadline)
 
 
@@ -39,7 +39,7 @@ def _unrepaired(context: PassContext, gangs: Mapping[GangId, GangState]) -> Iter
             yield gang
 
 
-def _is_kept_by_a_budget(context: PassContext, gang: Gang) -> bool:
+def is_kept_by_a_budget(context: PassContext, gang: Gang) -> bool:
     pods = () if gang.is_evicted_in_part else gang.running
     counts = Counter(key for pod in pods for key in context.cluster.budgets.lowered_by(pod))
     return any(count > context.disruptions_left(key) for key, count in counts.items())

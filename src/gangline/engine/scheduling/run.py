@@ -22,11 +22,13 @@ from gangline.engine.scheduling.awaiting_boot import AwaitingBoot
 from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
 from gangline.engine.scheduling.order import ActiveQueue, Turn
+from gangline.engine.scheduling.out_of_time import out_of_time
 from gangline.engine.scheduling.repair import left_incomplete, past_repair
 from gangline.engine.scheduling.rivals import Rivals
 from gangline.engine.scheduling.room import RoomSearch
 from gangline.model.gangs import Gang
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
+from gangline.model.reasons import OutOfTime
 
 # Only a chain of gangs, each helped by one behind it in line, takes many. The next pass goes on with it.
 _MAX_ROUNDS = 64
@@ -84,6 +86,7 @@ class PassLoop:
 
     def run(self) -> None:
         context, queue = self.context, self._queue
+        self._evict_what_is_out_of_time()
         for _ in range(_MAX_ROUNDS):
             freed, placements = context.freed, context.placements
             queue.begin_round()
@@ -210,6 +213,21 @@ class PassLoop:
         """Drops the nominations that relied on a pod that is gone, and the evictions that freed room makes needless."""
         note_lost_nominations(self._queue, nominations.review(self.context))
         self._reprieves.of_all()
+
+    def _evict_what_is_out_of_time(self) -> None:
+        """Comes before any turn, so that nobody else is evicted for room that this frees."""
+        context = self.context
+        for victim in out_of_time(context, self.table.candidates):
+            assert victim.gang
+            assert victim.leaf
+            context.remove_from_views(victim.assignments)
+            self.evictions.evict({victim: None}, victim.gang.id, victim.leaf, is_out_of_time=True)
+            displace(context, self._queue, self.reservations, [victim])
+            if state := self.gangs.get(victim.gang.id):
+                state.refusal, state.members = OutOfTime(), {}
+        if context.evictions:
+            self._review_the_plan()
+            self._share_out_freed_room(to_nominees=True)
 
     def _evict_an_incomplete_gang(self) -> bool:
         """Evicts one at most, since the room that it frees may repair the next. Tells whether it did."""

@@ -26,7 +26,7 @@ from gangline.model.owners import Job, PriorityClass, Replicated
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod, PodPolicy, Protection
 from gangline.model.queues import Queue
-from gangline.model.reasons import Invalid
+from gangline.model.reasons import Invalid, OutOfTime
 from gangline.model.resources import MAX_AMOUNT, PODS
 from gangline.model.settings import ReaderSettings
 from gangline.model.topologies import Topology, TopologyRequest
@@ -91,7 +91,7 @@ def read_pod(pod: wire.Pod, settings: ReaderSettings = _USUAL) -> Pod:
         # Before Kubernetes 1.35 a nomination stays on the pod after it is bound.
         nominated="" if spec.node_name else status.nominated_node_name,
         nominated_by=metadata.nominator if status.nominated_node_name and not spec.node_name else "",
-        blocker=invalid or bad_policy or find_unsupported(pod, pod_spec, foreign, asked),
+        blocker=invalid or bad_policy or _out_of_time(pod) or find_unsupported(pod, pod_spec, foreign, asked),
         link=link,
         rank=read_rank(metadata),
         trouble="" if spec.node_name else _trouble(status),
@@ -169,6 +169,8 @@ def read_job(job: wire.Job) -> Job:
         is_deleted=bool(metadata.deletion_timestamp),
         ignored=ignored_on_owner(metadata),
         kueue_queue=metadata.labels.get(keys.KUEUE_QUEUE, "") if job.spec.suspend else "",
+        deadline=job.spec.active_deadline_seconds or math.inf,
+        started=parse_time(job.status.start_time) if job.status.start_time and not job.spec.suspend else math.inf,
     )
 
 
@@ -222,6 +224,10 @@ def read_queue(queue: wire.Queue) -> Queue:
         spec.suspend,
         _duration(spec.patience),
         _duration(spec.max_grace_period),
+        user_limit=None if spec.user_limit is None else amounts(spec.user_limit, "userLimit"),
+        default_runtime=_duration(spec.default_runtime),
+        max_runtime=_duration(spec.max_runtime),
+        enforce_runtime=spec.enforce_runtime,
         uid=queue.metadata.uid,
     )
 
@@ -242,6 +248,12 @@ def _started(pod: wire.Pod) -> float:
     scheduled = pod.status.condition("PodScheduled")
     time = pod.status.start_time or (scheduled.last_transition_time if scheduled else None)
     return parse_time(time) if time else pod.metadata.created
+
+
+def _out_of_time(pod: wire.Pod) -> OutOfTime | None:
+    """The reason that we gave a pod that replaces one that ran out of time goes on holding it back."""
+    scheduled = None if pod.spec.node_name else pod.status.condition("PodScheduled")
+    return OutOfTime() if scheduled and scheduled.reason == OutOfTime.__name__ else None
 
 
 def _trouble(status: wire.PodStatus) -> str:

@@ -489,6 +489,7 @@ class JobSpec(Wire):
     parallelism: Count | None = None
     completions: Count | None = None
     suspend: bool = False
+    active_deadline_seconds: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     scheduling: JobScheduling = field(default_factory=JobScheduling)
 
     @property
@@ -503,6 +504,7 @@ class JobStatus(Wire):
     succeeded: int = 0
     active: int = 0
     failed: int = 0
+    start_time: str | None = None
     conditions: list[Condition] = []
 
 
@@ -541,6 +543,10 @@ class QueueSpec(Wire, forbid_unknown_fields=True):
     suspend: bool = False
     patience: str | None = None
     max_grace_period: str | None = None
+    user_limit: Quantities | None = None
+    default_runtime: str | None = None
+    max_runtime: str | None = None
+    enforce_runtime: bool | None = None
 
 
 class Queue(Object):

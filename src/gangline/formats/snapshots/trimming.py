@@ -19,6 +19,7 @@ from gangline.formats.kubernetes.pod_times import GATED, STALLS
 from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline
 from gangline.model.pods import EVICTION_SIGNATURE
+from gangline.model.reasons import OutOfTime
 
 NOT_KEPT = "the snapshot does not keep the message"
 
@@ -127,7 +128,7 @@ def _condition(condition: wire.Condition) -> wire.Condition | None:
             return wire.Condition(condition.type, condition.status, message=EVICTION_SIGNATURE * is_ours)
         case "Ready":
             return _dated(condition)
-        case "PodScheduled" if condition.reason == GATED:
+        case "PodScheduled" if condition.reason in (GATED, OutOfTime.__name__):
             return replace(condition, message="")
         case "PodScheduled":
             has_failed = condition.reason == "SchedulerError" and bool(condition.message)

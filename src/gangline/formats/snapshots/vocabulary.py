@@ -33,7 +33,7 @@ _VALUES = """
     system-cluster-critical system-node-critical train build inference non-preemptible
     True False Unknown Always Never PreemptLowerPriority TCP UDP SCTP Ignore
     Pending Running Succeeded Failed Inqueue Completed Open Closed Closing Available Bound Released Lost
-    DisruptionTarget PodScheduled PodResizePending SchedulerError UnexpectedAdmissionError Infeasible Deferred
+    DisruptionTarget PodScheduled PodResizePending SchedulerError OutOfTime UnexpectedAdmissionError Infeasible Deferred
     ReadWriteOnce ReadWriteOncePod ReadWriteMany ReadOnlyMany Block Filesystem WaitForFirstConsumer Immediate
     DaemonSet Deployment ReplicaSet StatefulSet CronJob ReplicationController SparkApplication Workflow TaskRun
     ExactCount NoSchedule NoExecute None Equal Exists mig pods podgroups PodGroup Pod

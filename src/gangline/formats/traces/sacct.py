@@ -18,9 +18,10 @@ _RESOURCES = ("alloctres", "allocgres", "reqtres", "reqgres")
 _CPUS = ("alloccpus", "ncpus", "reqcpus")
 _NODES = ("nnodes", "allocnodes", "reqnodes")
 _QUEUES = ("account", "partition")
+_USERS = ("user", "uid")
 _MOMENTS = ("submit", "eligible", "start", "end")
 _DURATIONS = ("elapsed", "elapsedraw", "timelimit", "timelimitraw")
-_READ = (*IDS, *_RESOURCES, *_CPUS, *_NODES, *_MOMENTS, *_DURATIONS, "cluster")
+_READ = (*IDS, *_RESOURCES, *_CPUS, *_NODES, *_MOMENTS, *_DURATIONS, *_USERS, "cluster")
 _NEEDED = {
     "Submit": ["submit", "eligible"],
     "End": ["end", "elapsed", "elapsedraw"],
@@ -28,7 +29,7 @@ _NEEDED = {
 }
 _UNSET = ("", "Unknown", "None")
 _UNFINISHED = ("RUNNING", "SUSPENDED")
-_FORMAT = "--format=JobID,Account,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,State"
+_FORMAT = "--format=JobID,User,Account,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,State"
 # gres/gpu=8, gres/gpu:a100=8, and before Slurm 20.11 gpu:8 or gpu:a100:8. Not gres/gpumem.
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=:,]+)?[=:](\d{1,12})(?=$|[,(])", re.A)
 _DAY_NUMBER = re.compile(r"\d{5}[.,]\d+", re.A)
@@ -150,6 +151,7 @@ class _Reader:
             queue=_first(row, self._queues),
             recorded_start=start,
             model=_model(row),
+            user=_first(row, _USERS),
         )
 
     def _arrival(self, row: dict[str, str], start: float | None) -> float:

@@ -18,7 +18,7 @@ from gangline.model.traces import Trace, TraceJob
 DELIMITERS = ",;\t|"
 
 _REQUIRED = ("job", "submit", "runtime", "gpus")
-_COLUMNS = (*_REQUIRED, "pods", "queue", "priority", "max_runtime", "preemptible", "model", "checkpoint")
+_COLUMNS = (*_REQUIRED, "pods", "queue", "priority", "max_runtime", "preemptible", "model", "checkpoint", "user")
 _NUMERIC = ("submit", "runtime", "gpus", "pods", "priority", "max_runtime", "checkpoint")
 _TITLE_LINES = 20  # at most so many come before the header
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -134,6 +134,7 @@ class _Reader:
             preemptible=_truth(row.get("preemptible", "true")),
             model="" if row.get("model", "").lower() == "any" else row.get("model", ""),
             checkpoint=self._duration(row, "checkpoint") if "checkpoint" in row else None,
+            user=row.get("user", ""),
         )
         if job.gpus > 0 and not 0 <= job.pods <= job.gpus:
             raise UnusableRowError("pods is not between 1 and gpus")

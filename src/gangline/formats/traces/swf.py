@@ -156,6 +156,7 @@ class _Reader:
             declared=max(requested, runtime),  # the log's scheduler killed at the limit, and logged it a little late
             queue="" if queue == "-1" else queue,
             recorded_start=submit + wait if wait >= 0 else None,
+            user="" if (user := fields[_QUEUE_FIELDS["user"]]) == "-1" else user,
         )
 
     def _number(self, text: str) -> float:

@@ -24,6 +24,7 @@ from gangline.live.outbox.scale_ups import ScaleUps
 from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.tenants import note_tenants
 from gangline.live.outbox.volume_binder import VolumeBinder
+from gangline.live.outbox.warnings import EndWarnings
 from gangline.model.plans import Feedback, Plan
 from gangline.model.pods import Pod
 
@@ -40,6 +41,7 @@ class Outbox:
         limiter = RateLimiter(lambda: self._binder.is_busy)
         self._cache, self._stopping = cache, False
         self._events = Events(api, limiter)
+        self._warnings = EndWarnings(cache, self._events)
         self._statuses = Statuses(api, cache, self._events, limiter)
         dry_runs, bind_backoff = DryRunBinds(api), BindBackoff(cache, self._statuses)
         self._evictor = Evictor(api, cache, self._statuses, self._events, dry_runs, bind_backoff)
@@ -58,6 +60,7 @@ class Outbox:
             self._statuses.drop_deferred()
         else:
             self._statuses.submit(plan)
+        self._warnings.submit(plan)
         self._evictor.submit(plan, before_deleting)
         self._scale_ups.submit(plan)
 

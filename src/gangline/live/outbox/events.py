@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gangline.formats.quantities import format_microseconds
@@ -60,6 +60,12 @@ class Events:
             first.pod.namespace, owner, "Normal", first.reason, "Preempting", note, clock.now_ns(), preemptor
         )
         self._put(event)
+
+    def ends_soon(self, pods: Sequence[Pod], owners: Iterable[Reference], note: str) -> None:
+        for regarding in (*owners, *map(_pod_reference, pods)):
+            self._put(
+                _Event(pods[0].namespace, regarding, "Warning", "TimeRunningOut", "Warning", note, clock.now_ns(), None)
+            )
 
     def evicting(self, preemptor: Pod, note: str) -> None:
         self._add(preemptor, "Normal", "Evicting", "Preempting", note)

@@ -1,0 +1,50 @@
+"""Default, maximum and enforced runtimes, by docs/limits.md."""
+
+import math
+
+from msgspec.structs import replace
+
+from gangline.model.plans import Plan
+from gangline.model.pods import Pod, Protection
+from gangline.model.reasons import Invalid
+from tests.oracle import require
+from tests.oracle.gangs import Gang
+from tests.oracle.queues import QueueTree
+
+
+def with_its_queues_runtime(pod: Pod, tree: QueueTree, queue: str) -> Pod:
+    """The pod with the runtime that counts for it, and blocked if it waits and declares too much."""
+    if queue not in tree.queues:
+        return pod
+    default, most = (tree.inherited(queue, field, 0) or math.inf for field in ("default_runtime", "max_runtime"))
+    if pod.policy.runtime == math.inf:
+        return replace(pod, policy=replace(pod.policy, runtime=min(default, most)))
+    if pod.policy.runtime > most and pod.waits and not pod.is_placeholder:
+        return replace(pod, blocker=pod.blocker or Invalid("too long"))
+    return pod
+
+
+def check_enforced_ends(cluster, plan: Plan) -> None:
+    """Whoever is evicted as out of time is, and goes whole and for good. No other such gang is left without a cause."""
+    ended = {each.preemptor for each in plan.evictions if each.reason == "OutOfTime"}
+    due = {key for key, gang in cluster.gangs.items() if _out_of_time_at(cluster, gang) <= cluster.time}
+    require(ended <= due, f"gang {min(ended - due, default='')} is not out of time")
+    for key in ended:
+        theirs = [each for each in plan.evictions if each.pod.membership.gang == key]
+        is_whole = sum(each.reason == "OutOfTime" for each in theirs) == len(cluster.gangs[key].running)
+        require(is_whole and not any(each.comes_back for each in theirs), f"gang {key} does not go whole and for good")
+        placed = (each.pod.membership.gang for each in (*plan.binds, *plan.nominations))
+        require(key not in placed, f"gang {key} is out of time, and starts again")
+    settings = cluster.settings
+    if not (settings.pause_evictions or settings.max_evictions_per_minute or cluster.budgets):
+        require(due <= ended, f"gang {min(due - ended, default='')} is out of time, and runs on")
+
+
+def _out_of_time_at(cluster, gang: Gang) -> float:
+    is_exempt = any(pod.policy.protection is Protection.SYSTEM or cluster.is_outside(pod) for pod in gang.running)
+    if is_exempt or not gang.running or gang.queue not in cluster.tree.queues:
+        return math.inf
+    if not cluster.setting(gang, "enforce_runtime", False) or all(pod.policy.ends_itself for pod in gang.live):
+        return math.inf
+    members = [pod for pod in gang.live if not pod.holds_for_a_replacement]
+    return min(pod.started for pod in gang.running) + max(pod.policy.runtime for pod in members)
