@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"```console\n\$ gangline ([^\n]*examples/time[^\n]*)\n(.*?)```", re.S)
 
 
-@pytest.mark.parametrize("guide", ["limits"])
+@pytest.mark.parametrize("guide", ["limits", "calendar", "moves"])
 def test_a_guide_shows_the_real_output(guide, monkeypatch):
     monkeypatch.chdir(ROOT)
     shown = BLOCK.findall((ROOT / "docs" / f"{guide}.md").read_text())

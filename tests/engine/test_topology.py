@@ -258,3 +258,9 @@ def test_one_members_topology_holds_for_all_and_ends_with_it():
     planned = Planned(cluster, members)
     planned.engine.put(plain)
     assert (planned.binds, len(planned.engine.schedule(NOW).binds)) == ({}, 2)
+
+
+def test_a_lone_pod_spares_the_rack_that_a_waiting_gang_needs():
+    cluster = [*racks(a=2), node("b0", gpu=8, rack="b")]
+    planned = Planned(cluster, pod("lone", gpu=8, age=99), gang("g", 2, gpu=8, notes=MUST))
+    assert planned.count("lone", "g") == [1, 2]

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
+from gangline.model.dated import DatedReservation
 from gangline.model.nodes import Node
 from gangline.model.owners import Job
 from gangline.model.pods import GangId, Phase, Pod
 from gangline.model.queues import Queue
 from gangline.model.settings import Settings
+from tests.oracle.dated import Dates
 from tests.oracle.filters import Filters, Placed, matches
 from tests.oracle.gangs import Gang
 from tests.oracle.gpus import Gpus, amounts_charged
@@ -38,6 +40,9 @@ class Cluster:
         self.filters = Filters(objects, settings.pool, resting)
         self.nodes = nodes = self.filters.nodes
         self.budgets = every(DisruptionBudget)
+        self.dates = Dates(every(DatedReservation), nodes, every(Queue), settings, time)
+        if self.dates.coming:
+            self.filters.is_kept_out = self._is_kept_out
         # Sorted, since the searches here are bounded, and a verdict must not depend on the order of the objects.
         self.pods, self.deleted = sorted(every(Pod), key=lambda pod: pod.key), every(DeletedPod)
 
@@ -90,7 +95,21 @@ class Cluster:
     def gang_of(self, pod: Pod) -> Gang:
         return self.gangs[pod.membership.gang]
 
+    def queue_of(self, pod: Pod) -> str:
+        return pod.policy.queue or self._default_queue(pod.namespace)
+
+    def is_on_a_reservation(self, pod: Pod, node: Node | None = None) -> bool:
+        """Whether its node, or this one, is reserved for its queue now."""
+        name = node.name if node else pod.node or (self.planned[pod.key].name if pod.key in self.planned else "")
+        return self.is_ours(pod) and self.dates.is_reserved_for(self.queue_of(pod), name)
+
     def charge(self, pod: Pod, node: Node | None = None) -> Charge:
+        """On a node that is reserved for its queue, it counts only as a pod."""
+        usual = self.usual_charge(pod, node)
+        is_free = self.dates.active and self.is_on_a_reservation(pod, node)
+        return usual._replace(requests=(("pods", 1),)) if is_free else usual
+
+    def usual_charge(self, pod: Pod, node: Node | None = None) -> Charge:
         """A live pod counts with its gang. One that is terminating has left it."""
         if pod.deleted is not None:
             queue, priority = pod.policy.queue or self._default_queue(pod.namespace), pod.priority
@@ -140,7 +159,9 @@ class Cluster:
 
     def free(self, placed: Placed) -> Counter[str]:
         """What these pods leave on the nodes that take new ones."""
-        left = {node.name: Counter(node.allocatable) for node in self.schedulable}
+        left = {
+            node.name: Counter(node.allocatable) for node in self.schedulable if not self.dates.is_set_aside(node.name)
+        }
         for pod, node in placed:
             if node.name in left:
                 left[node.name].subtract(dict(pod.spec.requests))
@@ -188,6 +209,9 @@ class Cluster:
 
     def _under_its_queue(self, pod: Pod) -> Pod:
         return with_its_queues_runtime(pod, self.tree, pod.policy.queue or self._default_queue(pod.namespace))
+
+    def _is_kept_out(self, pod: Pod, node: Node) -> bool:
+        return not pod.node and self.is_ours(pod) and self.dates.keeps_out(pod, self.queue_of(pod), node.name)
 
     def _default_queue(self, namespace: str) -> str:
         return self._default_queues.get(namespace) or self._default_queues[""]

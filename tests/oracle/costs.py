@@ -13,6 +13,8 @@ from tests.oracle.gpus import amounts_charged
 _RIGHTS = {
     "Preempted": {"Priority", "Stalled"},
     "Reclaimed": {"WithinQuota", "WithinShare", "Stalled"},
+    "Reserved": {"Reservation"},
+    "Moved": {"Movable"},
     "Overran": {"Overrun"},
     "GangIncomplete": {None},
     "OutOfTime": {None},

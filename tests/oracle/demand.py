@@ -27,13 +27,16 @@ def capacity_of(cluster: Cluster) -> Counter[str]:
     foreign, ours, uncharged = defaultdict(Counter), defaultdict(Counter), defaultdict(Counter)
     for pod, node in cluster.later:
         (ours if cluster.is_ours(pod) else foreign)[node.name].update(dict(pod.spec.requests))
-        if cluster.is_ours(pod) and cluster.is_uncharged(pod):
+        if cluster.is_ours(pod) and (cluster.is_uncharged(pod) or cluster.is_on_a_reservation(pod)):
             uncharged[node.name].update(dict(pod.spec.requests))
     capacity, schedulable = Counter(), {node.name for node in cluster.schedulable}
     for name, node in cluster.nodes.items():
         left = Counter(node.allocatable) - foreign[name]
         held = Counter() if name in cluster.outside else (left & ours[name]) - uncharged[name]
-        capacity += cluster.offered({r: left[r] if name in (usable[r] or schedulable) else held[r] for r in left}, node)
+        is_shared = not cluster.dates.is_set_aside(name)
+        capacity += cluster.offered(
+            {r: left[r] if is_shared and name in (usable[r] or schedulable) else held[r] for r in left}, node
+        )
     return capacity
 
 
@@ -42,7 +45,7 @@ def demand_of(cluster: Cluster, placed: list[Charge], gangs: Sequence[Sequence[W
     by_leaf = defaultdict(list)
     for way in _one_way_each(cluster, placed, gangs, capacity):
         for pod, node in way:
-            by_leaf[cluster.charge(pod).leaf].append((pod, cluster.charge(pod, node)))
+            by_leaf[cluster.charge(pod).leaf].append((pod, cluster.usual_charge(pod, node)))
     waiting = [Charge(leaf, 0, tuple(_capped(cluster, leaf, theirs).items())) for leaf, theirs in by_leaf.items()]
     return Usage(cluster.tree, [*placed, *waiting])
 
@@ -56,7 +59,10 @@ def _one_way_each(
     for charge in placed:
         demand[charge.leaf].update(dict(charge.requests))
     for ways in gangs:
-        leaf, sums = cluster.charge(ways[0][0][0]).leaf, [total(cluster.charge(*each) for each in way) for way in ways]
+        leaf, sums = (
+            cluster.charge(ways[0][0][0]).leaf,
+            [total(cluster.usual_charge(*each) for each in way) for way in ways],
+        )
         common = Counter({r: min(each[r] for each in sums) for r in sums[0]})
         demand[leaf] += common
         options = {tuple(sorted((each - common).items())): way for each, way in zip(sums, ways, strict=True)}

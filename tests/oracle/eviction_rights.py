@@ -81,7 +81,7 @@ class EvictionRights:
         for right in rights:
             denials[right] = self._against(right, victim, so_far) or self._against_breaking_a_budget(right, victim)
             if not denials[right]:
-                is_ending = is_about_to_end(self._cluster, victim.pods)
+                is_ending = right != "Stalled" and is_about_to_end(self._cluster, victim.pods)
                 return right, "it is declared to end within its grace period" if is_ending else None
         return rights[-1], "; ".join(dict.fromkeys(denials.values()))
 
@@ -89,6 +89,8 @@ class EvictionRights:
         gang = self._cluster.gang_of(victim.pods[0])
         if right == "Stalled":
             return None if self._cluster.gives_way(gang) else "it does not give way"
+        if right == "Reservation":  # it rests on no queue's use, and `evictions` has judged it
+            return None
         if right == "Overrun":
             return self._against_evicting_an_overrun()
         if (self._tree.leaf(gang.queue) == self._leaf) != (right == "Priority"):

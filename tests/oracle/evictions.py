@@ -57,6 +57,15 @@ def _check_victim(cluster: Cluster, gang: Gang, preemptor: Gang, reason: str, po
         is_young = gang.facts.finished is None and ran_for < cluster.setting(gang, "min_runtime", 0)
         require(not is_young, f"gang {gang.id} is within minRuntime")
     is_same_queue = cluster.tree.leaf(gang.queue) == cluster.tree.leaf(preemptor.queue)
+    shapes = [(cluster.is_on_a_reservation(pod), cluster.gpus.asked_by(pod)) for pod in pods]
+    if any(there for there, _ in shapes) and all(there or not gpus for there, gpus in shapes):
+        require(reason != "Reclaimed" or cluster.gives_way(gang), f"gang {gang.id} is reclaimed from its reservation")
+    if reason == "Reserved":
+        theirs = [each for each in cluster.dates.active if cluster.dates.lists(each, preemptor.queue)]
+        nodes = {node for each in theirs if not cluster.dates.lists(each, gang.queue) for node in each.nodes}
+        require(any(pod.node in nodes for pod in pods), f"gang {gang.id} is on no node reserved for {preemptor.id}")
+    if reason in ("Reserved", "Moved"):
+        return
     if reason != "Overran":
         require(reason == ("Preempted" if is_same_queue else "Reclaimed"), f"gang {gang.id} is not {reason}")
         return

@@ -72,7 +72,7 @@ def _choices_of_models(cluster: Cluster, gang: Gang) -> list["_EmptyCluster"]:
         in_use, alike = {gpus.model(cluster.nodes[name]) for name in theirs}, defaultdict(list)
         for node in cluster.nodes.values():
             if not (gpus.by_model and in_use) or gpus.model(node) in in_use:
-                cards = cluster.charge(pod, node).of("nvidia.com/gpu")
+                cards = cluster.usual_charge(pod, node).of("nvidia.com/gpu")
                 alike[
                     gpus.model(node) * gpus.by_model,
                     cards < gpus.charge(dict(pod.spec.requests), None)["nvidia.com/gpu"],
@@ -139,7 +139,7 @@ class _EmptyCluster:
         return _Demand([], list(kinds.values()))
 
     def _nodes_for(self, pod: Pod) -> list[Node]:
-        key = pod.key if pod.mounts or pod.inline_volumes else pod.spec
+        key = pod.key if pod.mounts or pod.inline_volumes else (pod.spec, pod.policy, pod.namespace)
         if key not in self._suitable:
             self._suitable[key] = [
                 node

@@ -1,7 +1,7 @@
 """The hard constraints, for one pod on one node."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from copy import copy
 
 import re2
@@ -51,6 +51,7 @@ class Filters:
     def __init__(self, objects: Sequence[ClusterObject], pool: Selector = (), resting: Container[str] = ()) -> None:
         self.volumes, self._pool, self._resting = Volumes(objects, matches), pool, resting
         self.devices = Devices(objects, matches)
+        self.is_kept_out: Callable[[Pod, Node], bool] = lambda pod, node: False  # by a dated reservation
         self.nodes: dict[str, Node] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._hypernodes = [item for item in objects if isinstance(item, HyperNode)]
@@ -75,6 +76,7 @@ class Filters:
             "devices": self.devices.fit(pod, node, placed, is_now),
             "cordon": not node.cordoned or _tolerated(pod, "node.kubernetes.io/unschedulable", "", "NoSchedule"),
             "rest": node.name not in self._resting,
+            "reservation": not self.is_kept_out(pod, node),
             "taints": _tolerates_node(pod, node),
             "features": all(feature in node.features for feature in pod.spec.features),
             "node affinity": _selects_node(pod, node),

@@ -21,6 +21,7 @@ from tests.oracle.gpus import amounts_charged
 from tests.oracle.holds import check_holds
 from tests.oracle.limits import check_enforced_ends
 from tests.oracle.models import check_models
+from tests.oracle.moves import check_moves
 from tests.oracle.outcome import Outcome
 from tests.oracle.turn_order import TurnOrder
 
@@ -72,8 +73,10 @@ class Audit:
         check_budgets(self.cluster, plan.evictions)
         for victim in self._victims(plan, outcome):
             require(outcome.is_in_the_way(victim), f"{victim[0].key} is in nobody's way")
+        check_moves(self.cluster, plan, outcome)
         if plan.evictions:
-            self._check_rights(plan, outcome)
+            if not plan.move:
+                self._check_rights(plan, outcome)
             check_declared_ends(self.cluster, plan)
 
     def check_costs(self, plan: Plan) -> None:

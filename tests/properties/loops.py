@@ -1,6 +1,6 @@
 """The hunt for eviction loops: with steady demand, evictions must end.
 
-python -m tests.properties.loops 50000    # so many tiny clusters, half with GPU models, and without the audit
+python -m tests.properties.loops 50000    # so many small clusters, of each kind in turn, and without the audit
 """
 
 import math
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gangline.engine.api import Engine, Reasons
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
-from tests.properties.worlds import tiny
+from tests.properties.worlds import dated, movable, tiny
 from tests.support.builders import NOW
 from tests.support.gpu_models import with_random_models
 from tests.support.planning import read
@@ -68,7 +68,8 @@ def _pods_on_nodes(engine):
 
 
 def _evicts(seed):
-    manifests = with_random_models(Random(seed), tiny(seed // 2)) if seed % 2 else tiny(seed // 2)
+    world = (tiny, lambda each: with_random_models(Random(seed), tiny(each)), dated, movable)[seed % 4]
+    manifests = world(seed // 4)
     engine = Engine(Settings(), map(read, manifests))
     return any(hunt(engine, lambda now: engine.schedule(now, reasons=Reasons.NONE), Random(seed)))
 

@@ -2,6 +2,7 @@
 
 from random import Random
 
+from tests.support.calendars import scattered, with_movable_queues, with_random_reservations
 from tests.support.eviction_terms import with_random_terms
 from tests.support.gpu_models import with_random_models
 from tests.support.limits import with_random_limits
@@ -65,6 +66,20 @@ def growing(seed):
     """Tiny or constrained, with booting nodes and pods that take long to stop."""
     manifests = tiny(seed // 4) if seed % 4 else constrained(seed // 4, nodes=3, gangs=7)
     return with_room_to_come(Random(seed), manifests)
+
+
+def dated(seed):
+    """Any of the others, with dated reservations."""
+    world = (tiny, movable, contended, with_models, movable, lambda seed: constrained(seed, nodes=4, gangs=7))[seed % 6]
+    return with_random_reservations(Random(seed), world(seed // 6))
+
+
+def movable(seed):
+    """Mostly with scattered room, and else contended, with queues whose work may be moved."""
+    rng = Random(seed)
+    if seed % 5 == 0:
+        return with_movable_queues(rng, contended(seed // 5))
+    return with_random_terms(rng, scattered(rng)) if seed % 5 == 1 else scattered(rng)
 
 
 def varied(rng, manifests):

@@ -6,6 +6,7 @@ import json
 from msgspec.structs import replace
 
 from gangline.engine.api import Engine
+from gangline.model.dated import DatedReservation
 from gangline.model.devices import ResourceClaim, ResourceSlice
 from gangline.model.nodes import Node
 from gangline.model.plans import Feedback
@@ -62,9 +63,14 @@ class AuditedEngine(Engine):
     def audit(self, now=NOW):
         """The audit of this moment. It takes the engine's word for operators' gangs and other schedulers' queues.
 
-        It does so too for how many cards nodes and pods with devices count as, and then checks the devices themselves.
+        It does so too for each reservation's nodes, and for how many cards nodes and pods with devices count as, and
+        then checks the devices themselves.
         """
-        cluster, objects = self.cluster, list(self.objects())
+        cluster, chosen = self.cluster, {each.reservation.name: each.nodes for each in self.reservations(now)}
+        objects = [
+            replace(item, nodes=frozenset(chosen[item.name])) if isinstance(item, DatedReservation) else item
+            for item in self.objects()
+        ]
         if any(isinstance(item, ResourceSlice | ResourceClaim) for item in objects):
             others = [item for item in objects if not isinstance(item, Pod | Node)]
             return Audit([*others, *self.pods.values(), *self.nodes()], self.settings, now, given=objects)

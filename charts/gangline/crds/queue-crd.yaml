@@ -93,6 +93,9 @@ spec:
                 enforceRuntime:
                   description: Whether a gang past its runtime is evicted for good. The default is the parent's, else false.
                   type: boolean
+                movable:
+                  description: Whether its running work may be moved to gather scattered room. The default is the parent's, else false.
+                  type: boolean
                 namespaces:
                   description: Who may submit. The default is all.
                   type: array

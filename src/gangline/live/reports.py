@@ -87,6 +87,7 @@ class Reports:
         metrics.UNMET_RESERVATIONS.set(sum(not each.is_met for each in statuses if each.reservation.queues))
         if self._outbox:
             self._outbox.reservation_statuses.submit(statuses, bool(engine.settings.pool))
+            self._outbox.moves.delete(engine.spent_moves(clock.now()))
 
     async def _report_stalled(self) -> None:
         engine, kubelets, now = self._cache.engine, self._cache.kubelets, clock.now()

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.model.devices import Allocation, Consumer, ResourceClaim
+from gangline.model.moves import Move
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import Denial, DenialKind, Reason
 from gangline.model.scale_ups import Placeholders, ScaleUp, Shortfall
@@ -51,6 +52,7 @@ class EvictionReason(StrEnum):
     OVERRAN = "Overran"
     OUT_OF_TIME = "OutOfTime"
     RESERVED = "Reserved"
+    MOVED = "Moved"
 
 
 class EvictionRight(StrEnum):
@@ -62,6 +64,7 @@ class EvictionRight(StrEnum):
     OVERRUN = "Overrun"  # the victim is past its declared runtime
     STALLED = "Stalled"  # the victim is of a finished or dead gang, which gives way to anyone
     RESERVATION = "Reservation"  # the victim is on nodes that are reserved for the preemptor's queue
+    MOVABLE = "Movable"  # the victim's queue allows it, and the plan has other room for it
 
 
 class Eviction(Struct, frozen=True):
@@ -76,6 +79,7 @@ class Eviction(Struct, frozen=True):
     queue: str = ""  # the preemptor's
     right: EvictionRight | None = None  # None for a gang that is incomplete or out of time
     grace: float | None = None  # its queue's `maxGracePeriod`, where that is shorter than its own grace period
+    moves_to: str = ""  # the node where room is held for it, if it is moved
 
 
 class Incomplete(Struct, frozen=True):
@@ -168,6 +172,7 @@ class Effort:
     searches: int = field(default=0, compare=False)  # for room, with or without victims
     nodes_priced: int = field(default=0, compare=False)  # in those searches
     start_searches: int = field(default=0, compare=False)  # for reservations
+    move_searches: int = field(default=0, compare=False)
     refusals_kept: int = field(default=0, compare=False)  # searches that were spared, as no node had gained enough
 
 
@@ -191,6 +196,7 @@ class Plan(Struct, frozen=True):
     expires: float | None = None  # when the plan could differ although no object has changed
     effort: Effort | None = None
     skipped: Skipped = Skipped()
+    move: Move | None = None  # to be recorded before its pods, which are all the plan's victims, are evicted
     # With `clusterGrows`, and only in a plan that gives reasons:
     node_requests: tuple[NodeRequest, ...] = ()  # in the gangs' order
     held_nodes: frozenset[str] = frozenset()  # to be kept from scale-down

@@ -41,6 +41,7 @@ class Queue(Struct, frozen=True):
     unreadable: str = ""  # why a live cluster's Queue could not be read
     uid: str = ""
     counts_all_gpus: bool = False  # as in KAI, AMD's GPUs and MIG devices are charged as nvidia.com/gpu
+    movable: bool | None = None  # its running work may be moved to gather scattered room
 
     @property
     def key(self) -> str:

@@ -363,6 +363,7 @@ class DenialKind(IntEnum):
     USES_NOTHING_COMPARED = auto()
     NOT_RECLAIMABLE = auto()
     ON_A_RESERVATION = auto()
+    NOT_MOVABLE = auto()
     QUEUE_GONE = auto()
     PRIORITY = auto()
     LOSS_BUDGET = auto()  # `quota` is the GPU-seconds that victims may lose

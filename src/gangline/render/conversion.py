@@ -73,6 +73,7 @@ def _spec(queue: Queue) -> dict[str, Any]:
         "repairTimeout": (_duration(queue.repair_timeout), None),
         "patience": (_duration(queue.patience), None),
         "maxGracePeriod": (_duration(queue.max_grace_period), None),
+        "movable": (queue.movable, None),
         "namespaces": (None if queue.namespaces is None else sorted(queue.namespaces), None),
         "suspend": (queue.suspend or bool(queue.unreadable), False),
     }

@@ -129,6 +129,7 @@ def _eviction(eviction: Eviction) -> Document:
         "gpuSecondsLost": round(eviction.work_lost, 3),
         "breaksBudget": eviction.breaks_budget or None,
         "comesBack": eviction.comes_back,
+        "movesTo": eviction.moves_to or None,
     }
 
 

@@ -45,6 +45,7 @@ _DENIALS = {
     DenialKind.USES_NOTHING_COMPARED: "of queue {subject} are using no {resource}, which this gang asks for",
     DenialKind.NOT_RECLAIMABLE: "are in queue {subject}, which is not reclaimable",
     DenialKind.ON_A_RESERVATION: "of queue {subject} are on nodes that a Reservation gives to that queue",
+    DenialKind.NOT_MOVABLE: "cannot be moved",
     DenialKind.QUEUE_GONE: "are left alone, since queue {subject} is gone or takes no work",
     DenialKind.PRIORITY: "are in its own queue {subject}, at the same or a higher priority",
     DenialKind.LOSS_BUDGET: "of queue {subject} would lose more than the {hours} GPU-hours that its wait allows so far",
@@ -83,13 +84,14 @@ _UNTIL = {
     DenialKind.LOSS_BUDGET: "; a gang within its quota has no such bound once its queue's patience ends, at {until}",
 }
 _SINGULAR = {"stay,": "stays,", "are": "is", "belong": "belongs"}
-_VERBS = (EvictionReason.PREEMPTED, EvictionReason.RECLAIMED)
+_VERBS = (EvictionReason.PREEMPTED, EvictionReason.RECLAIMED, EvictionReason.MOVED)
 _RIGHTS = {
     EvictionRight.PRIORITY: "which has a higher priority",
     EvictionRight.WITHIN_QUOTA: "which is within its quota",
     EvictionRight.WITHIN_SHARE: "which is within its fair share",
     EvictionRight.OVERRUN: "because the victim has overrun its declared runtime",
     EvictionRight.RESERVATION: "for which a Reservation has set the victim's nodes aside",
+    EvictionRight.MOVABLE: "which is within its quota; room is held for the victim on other nodes",
     EvictionRight.STALLED: "because the victim's job has ended or cannot run",
 }
 

@@ -31,6 +31,7 @@ from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
 from gangline.model.dated import ReservationStatus
 from gangline.model.listings import JobStatus, NodeStatus, Place
+from gangline.model.moves import Move
 from gangline.model.names import natural_order
 from gangline.model.plans import Effort, Feedback, Plan
 from gangline.model.pods import GangId, Pod
@@ -179,6 +180,13 @@ class Engine(Lookups):
         """How the dated reservations stand, as in the report."""
         self._cluster.advance(now)
         return reservation_statuses(self._cluster, now)
+
+    def spent_moves(self, now: float) -> list[Move]:
+        """The Moves that hold no room any more. One for another pool is left alone until it expires."""
+        cluster, outside = self._cluster, self._cluster.gang_index.outside
+        cluster.advance(now)
+        spent = (move for name, move in cluster.moves.declared.items() if name not in cluster.moves.holding)
+        return [each for each in spent if each.expires <= now or not any(pod.node in outside for pod in each.pods)]
 
     def idle_gpus(self, now: float) -> dict[str, IdleGpus]:
         """The idle GPUs of each kind, and where no waiting pod could use them."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from gangline.engine.cluster.state import ClusterState
+from gangline.model.moves import Move
 from gangline.model.plans import ClaimChoice, Eviction, EvictionReason, Placement, Plan, Prebind
 from gangline.model.pods import FIELD_MANAGER, Pod
 from gangline.model.reasons import OutOfTime
@@ -29,7 +30,7 @@ def assume(cluster: ClusterState, plan: Plan, now: float, grace: float = 0) -> N
             cluster.put(
                 replace(cluster.as_given(nomination.pod), nominated=nomination.node, nominated_by=FIELD_MANAGER)
             )
-    _record_reserved_nodes(cluster)
+    _record_reservations_and_moves(cluster, plan)
     for request in plan.node_requests:
         cluster.put(replace(cluster.as_given(request.pod), scale_up=request.scale_up))
     _assume_choices(cluster, plan)
@@ -54,7 +55,11 @@ def _assume_evictions(cluster: ClusterState, plan: Plan, gone: float) -> None:
         cluster.put(replace(cluster.as_given(eviction.pod), deleted=gone, disrupted=True, evicted_by_us=True))
 
 
-def _record_reserved_nodes(cluster: ClusterState) -> None:
+def _record_reservations_and_moves(cluster: ClusterState, plan: Plan) -> None:
+    for name in cluster.moves.declared.keys() - cluster.moves.holding:
+        cluster.remove(Move, name)
+    if plan.move:
+        cluster.put(plan.move)
     for aside in list(cluster.dated.current.values()):
         if aside.reservation.gpus and cluster.dated.declared.get(aside.reservation.name) == aside.reservation:
             cluster.put(replace(aside.reservation, nodes=aside.nodes))

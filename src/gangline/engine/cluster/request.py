@@ -67,6 +67,7 @@ class GangRequest(Struct, frozen=True, cache_hash=True):
     wants_free_room: bool = False  # nobody is to give way, since other models have yet to be tried
     reservations: tuple[str, ...] = ()  # the dated ones on whose nodes it may evict other queues' work
     user: str = ""  # set only if its queue has a limit for each
+    moves_others: bool = False  # its only victims are to be those that can be moved
     # Set only for a search, and no part of its key: what is refused to a gang is refused to any that has waited less.
     waits_since: float = -math.inf
 

@@ -16,6 +16,7 @@ from gangline.engine.cluster.charging import Charging
 from gangline.engine.cluster.dated import DatedReservations, Terms
 from gangline.engine.cluster.dated_nodes import Residents
 from gangline.engine.cluster.empty import fit_the_empty_cluster
+from gangline.engine.cluster.moves import MoveIndex
 from gangline.engine.cluster.reach import UsableNodes
 from gangline.engine.cluster.replicas import ReplicaIndex
 from gangline.engine.cluster.rests import Rests
@@ -75,7 +76,7 @@ class ClusterState:
     """
 
     def __init__(self, settings: Settings, objects: Iterable[ClusterObject] = ()) -> None:
-        self.settings = settings
+        self.settings, self._scheduler = settings, min(settings.scheduler_names)
         self.nodes = NodeTable(settings)
         self.now = View(self.nodes, settings.batching)
         self.later = View(self.nodes, settings.batching)
@@ -104,7 +105,7 @@ class ClusterState:
         self.terminating: dict[str, float] = {}  # when each was due to be gone
         self.replicas, self.booting = ReplicaIndex(), BootingNodes(self.nodes)
         self._rests, self._returning = Rests(), ReturningPods()
-        self.dated = DatedReservations(self.nodes, settings.reserve_horizon)
+        self.dated, self.moves = DatedReservations(self.nodes, settings.reserve_horizon), MoveIndex(self.pods)
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
         self.charging = Charging(settings.gpu_resources)
@@ -165,11 +166,12 @@ class ClusterState:
         Returns when it next matters: for a stuck pod, a resting or booting node, or room that is held.
         """
         self.owners.advance(now)
+        self.moves.advance(now)
         self.refresh()
         deadlines = [*self._mark_stuck_pods(now), *self._mark_resting_nodes(now), self.owners.next_deadline]
         if self.dated.declared or self.dated.current:
             deadlines.append(self._follow_reservations(now))
-        deadlines += self._await_returning_pods(now)
+        deadlines += [*self._await_returning_pods(now), self.moves.next_expiry]
         self.changes.layout |= self.booting.advance(now)
         deadlines += [self.booting.until] if self.booting.gpus else []
         return min(filter(None, deadlines), default=None)
@@ -185,6 +187,8 @@ class ClusterState:
             self._take_pod(key, pod)
         for pod in self.devices.refresh_pods(self.changes):
             self._set_pod(pod.key, pod)
+        for key, pod in self.moves.refresh(self._scheduler):
+            self._set_pod(key, pod)
         for gang in self.gang_index.refresh(self.changes):
             self._outdate_running(pod.key for pod in gang.running)
         self._refresh_stores()
@@ -243,6 +247,17 @@ class ClusterState:
         shape = self._entries[pod.key].shape
         shape = self._as_charged(pod, shape.base, self.nodes.nodes[row]) if self.charging.varies else shape
         return self.as_reserved_on(pod, shape, self.nodes.names[row]) if self.dated.holders_on else shape
+
+    def shape_of_a_replacement(self, pod: Pod) -> Shape | None:
+        """That of a pod made in place of this running one, on its GPU model. None if it cannot be told."""
+        facts = [store.facts_of_a_replacement(pod.key) for store in self._stores]
+        if None in facts or pod.claims or pod.spec.devices:  # a Move cannot hold devices
+            return None
+        known = (*(fact for theirs in facts for fact in theirs or ()), *self._terms_of(replace(pod, node="")))
+        subject = Subject(pod.spec, self._terms.selecting(pod.key), False, known)
+        shape = self._shapes.sign(subject, self.queue_sources.charge_of(pod))
+        flavor = Flavor(self.nodes.model_of(self.nodes.get(pod.node)), self.shape_of(pod).flavor.parts)
+        return self._shapes.confined(shape, flavor) if self.has_flavors and shape.gpu_requests else shape
 
     def as_reserved_on(self, pod: Pod, shape: Shape, node: str) -> Shape:
         """The shape, with no charge if a reservation gives this node to the pod's queue."""
@@ -427,8 +442,8 @@ class ClusterState:
                 self._to_sign |= self._terms.set_namespace(item.key, new and new.labels)
             case DatedReservation():
                 self.dated.set(item.key, new)
-            case TrainingRuntime() | Move():
-                pass
+            case Move():
+                self.moves.set(item.key, new)
             case _ if isinstance(item, DeviceStore.kinds):
                 self.devices.set_object(old, new)
             case _ if store := self._store_of.get(type(item)):
@@ -437,7 +452,8 @@ class ClusterState:
                 self._set_owner(old, new)
 
     def _set_owner(self, old: Any, new: Any) -> None:
-        self.owners.set_object(old, new)
+        if not isinstance(new or old, TrainingRuntime):
+            self.owners.set_object(old, new)
         if isinstance(old, Job):
             self.gang_index.set_owner(old.uid, None)
         if isinstance(new, Job):
@@ -465,6 +481,9 @@ class ClusterState:
         old = self.pods.get(key)
         if old == pod:
             return
+        if self.moves.declared:
+            for each in filter(None, (old, pod)):
+                self.moves.note(each)
         stays = old is not None and pod is not None and _occupancy(old) == _occupancy(pod)
         if old and pod and stays and pod.occupies:
             self._update_in_place(old, pod)

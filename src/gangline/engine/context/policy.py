@@ -23,6 +23,9 @@ from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
 from gangline.model.resources import add_to
 
+MOST_MOVED = 16  # victims, for one gang
+NOT_MOVABLE = Denial(DenialKind.NOT_MOVABLE)
+
 
 class VictimPolicy:
     """One gang's right to preempt lower priorities, to reclaim from borrowers, and to evict gangs that give way.
@@ -160,9 +163,26 @@ class ReservationPolicy(VictimPolicy):
         return EvictionRight.RESERVATION if is_in_the_way else super().exemption(victim)
 
 
+class MovePolicy(VictimPolicy):
+    """The right of a gang within its quota to move a few gangs of `movable` queues. It replaces all others."""
+
+    exempts_work_due_before = math.inf
+
+    def exemption(self, victim: Victim) -> EvictionRight | None:
+        return EvictionRight.MOVABLE if victim.leaf and victim.leaf.is_movable else None
+
+    def denies_alone(self, victim: Victim, *, optimistic: bool) -> Denial | None:
+        return NOT_MOVABLE
+
+    def denies(self, freed: FreedUsage, *, optimistic: bool, final: bool) -> Denial | None:
+        return NOT_MOVABLE if freed.charges or freed.exempt > MOST_MOVED else None
+
+
 def policy_for(context: PassContext, request: QuotaRequest, wait: Wait | None = None) -> VictimPolicy:
     """The rights of the gang that makes this request. Several searches for one gang may share a `wait`."""
     wait = wait or Wait(request.gang.waits_since, context.now, request.leaf, context.settings)
+    if request.gang.moves_others:
+        return MovePolicy(request, wait, context.now)
     if names := request.gang.reservations:
         return ReservationPolicy(request, wait, context.now, [context.cluster.dated.current[name] for name in names])
     right = request.gang.overrun_right

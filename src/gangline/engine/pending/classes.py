@@ -56,6 +56,12 @@ class ClassKey:
 
         return cluster.remember_variants(self, compute)
 
+    @property
+    def topology_keys(self) -> set[str]:
+        """Those of which such gangs require or prefer one domain."""
+        constraints = (each for pod_set in self.request.pod_sets for each in pod_set.shape.topology_constraints)
+        return {key for each in constraints for key in (each.required, *each.preferred) if key}
+
     @cached_property
     def least_charge(self) -> dict[str, int]:
         """What the minimum is charged, if it is made of the smallest members."""
@@ -109,6 +115,7 @@ class EquivalenceClasses:
         self.by_key: dict[ClassKey, EquivalenceClass] = {}
         self.of: dict[GangId, EquivalenceClass] = {}
         self._by_queue: dict[str, set[EquivalenceClass]] = {}
+        self.topology_keys = Counter[str]()  # how many classes ask to keep to a domain of each
         self._cluster = cluster
         self.revise(cluster.gang_index.waiting)
 
@@ -177,10 +184,14 @@ class EquivalenceClasses:
         if found is None:
             found = self.by_key[key] = EquivalenceClass(key)
             self._by_queue.setdefault(key.request.queue, set()).add(found)
+            if keys := key.topology_keys:
+                self.topology_keys += Counter(keys)
         return found
 
     def _drop(self, empty: EquivalenceClass) -> None:
         del self.by_key[empty.key]
+        if keys := empty.key.topology_keys:
+            self.topology_keys -= Counter(keys)
         queue = empty.key.request.queue
         self._by_queue[queue].remove(empty)
         if not self._by_queue[queue]:

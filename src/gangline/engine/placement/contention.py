@@ -1,5 +1,6 @@
 """The parts of the packing cost that look beyond one node. They stay fixed while one gang is placed."""
 
+import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ _FULL_PRESSURE = 16
 _MAX_PRESSURE = 4 * _FULL_PRESSURE
 # Only the nodes of the first gangs in line are followed, which bounds the work of a pass.
 _MAX_NODE_SETS = 256
+_MAX_WANTED_KEYS = 3
 
 
 @dataclass(slots=True)
@@ -38,13 +40,22 @@ class _ContendedNodes:
 class Contention:
     """Steers each gang away from the nodes that choosier gangs behind it need, and toward the fullest domains."""
 
-    def __init__(self, transaction: Transaction, waiting: Mapping[GangId, tuple[Sequence[PodSet], Minimum]]) -> None:
+    def __init__(
+        self,
+        transaction: Transaction,
+        waiting: Mapping[GangId, tuple[Sequence[PodSet], Minimum]],
+        wanted_keys: Mapping[str, int],
+    ) -> None:
+        """`wanted_keys` are the topology keys of all waiting gangs, each with how much it is asked for."""
         self.version = 0  # moves whenever the pressure does
         self._view, self._nodes, self._topology = transaction.later, transaction.nodes, transaction.settings.topology
         self._node_sets: dict[bytes, _ContendedNodes] = {}
         self._wanted_gpus: dict[GangId, list[tuple[_ContendedNodes, int]]] = {}  # by gang
         self._pressure = np.zeros(self._nodes.size, np.int64)
         self._cost: Ints | None = None
+        # Where the settings give no topology, theirs breaks ties. It is as of now, so that no search pays for it.
+        keys = _narrowest_first(self._nodes, wanted_keys) if waiting and wanted_keys and not self._topology else ()
+        self._by_their_domains = packing.DOMAIN.holding(self._fullest_domain_first(keys)) if keys else None
         if len(waiting) > 1:
             self._add(waiting)
 
@@ -61,9 +72,11 @@ class Contention:
         """What to add to each node's packing cost."""
         if self._cost is None:
             self._cost = packing.CONTENTION.holding(self._pressure)
+            if self._by_their_domains is not None:
+                self._cost += self._by_their_domains
         if not self._topology:
             return self._cost
-        return self._cost + packing.DOMAIN.holding(self._fullest_domain_first())
+        return self._cost + packing.DOMAIN.holding(self._fullest_domain_first(self._topology))
 
     def _add(self, waiting: Mapping[GangId, tuple[Sequence[PodSet], Minimum]]) -> None:
         known: dict[PodSet, tuple[int, _ContendedNodes | None]] = {}
@@ -98,13 +111,13 @@ class Contention:
     def _nodes_with_free_gpus(self) -> int:
         return int(np.count_nonzero(packing.free_gpus(self._view)))
 
-    def _fullest_domain_first(self) -> Ints:
+    def _fullest_domain_first(self, keys: tuple[str, ...]) -> Ints:
         """Each node's place by the free GPUs of its domain at each level, narrowest first. Equal ones go by name."""
         nodes = self._nodes
-        numbers, rows = nodes.remember("topology combinations", lambda: _combinations(nodes, self._topology))
+        numbers, rows = nodes.remember(("topology combinations", keys), lambda: _combinations(nodes, keys))
         free_gpus = packing.free_gpus(self._view)
         levels = []
-        for key in self._topology:
+        for key in keys:
             column = nodes.label(key)
             free = sum_by(column.codes, free_gpus, column.size)
             free[0] = np.iinfo(np.int64).max  # a node outside every domain comes last
@@ -112,6 +125,19 @@ class Contention:
         places = np.empty(len(rows), np.int64)
         places[np.lexsort(levels[::-1])] = np.arange(len(rows))
         return places[numbers]
+
+
+def _narrowest_first(nodes: NodeTable, wanted: Mapping[str, int]) -> tuple[str, ...]:
+    """The few keys that are most asked for, of those that divide the nodes into domains of several."""
+    most = tuple(heapq.nsmallest(_MAX_WANTED_KEYS, wanted, key=lambda key: (-wanted[key], key)))
+
+    def compute() -> tuple[str, ...]:
+        domains = {
+            key: len(nodes.label(key).values_in_use()) for key in nodes.levels(most) if not nodes.is_per_node(key)
+        }
+        return tuple(sorted(domains, key=lambda key: (-domains[key], key)))
+
+    return nodes.remember(("narrowest first", most), compute)
 
 
 def _combinations(nodes: NodeTable, keys: tuple[str, ...]) -> tuple[Ints, Ints]:

@@ -340,6 +340,10 @@ class Store(ABC):
     def facts_of(self, key: str) -> Hashable | None:
         """What its filters may know of a pod, or None. Like pods must get equal values, or they cannot be batched."""
 
+    def facts_of_a_replacement(self, key: str) -> tuple[Hashable, ...] | None:
+        """The fact, if any, of a pod that would be made in place of this running one. None if that cannot be told."""
+        return () if self.facts_of(key) is None else None
+
     @abstractmethod
     def why_blocked(self, key: str) -> BlockedClaim | None:
         """The claim that keeps a pod off every node. Facts leave its name out, but a message needs it."""

@@ -18,7 +18,11 @@ from gangline.engine.quota.tree import QuotaNode
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight, Feedback
 from gangline.model.pods import GangId
 
-_REASONS = {EvictionRight.OVERRUN: EvictionReason.OVERRAN, EvictionRight.RESERVATION: EvictionReason.RESERVED}
+_REASONS = {
+    EvictionRight.OVERRUN: EvictionReason.OVERRAN,
+    EvictionRight.RESERVATION: EvictionReason.RESERVED,
+    EvictionRight.MOVABLE: EvictionReason.MOVED,
+}
 _WHATEVER_THE_QUOTAS = {EvictionRight.STALLED, *_REASONS}
 
 

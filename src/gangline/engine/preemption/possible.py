@@ -120,6 +120,7 @@ class _Judge:
         chosen = table.list_on(nodes)
         is_exempt = table.due <= self._policy.exempts_work_due_before
         chosen &= self._in_a_source() | is_exempt
+        chosen = victims.narrowed(table, chosen)
         entries = self._entries = Entries(table, np.flatnonzero(chosen), victims.context.now)
         self._depth, self._branch = self._parting.depth[entries.leaf], self._parting.branch[entries.leaf]
         self._is_exempt = is_exempt[entries.index]

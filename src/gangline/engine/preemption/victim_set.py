@@ -13,7 +13,7 @@ from gangline.engine.context.victim import Victim
 from gangline.engine.preemption.victim_table import VictimTable
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.tree import QuotaNode
-from gangline.engine.tables.arrays import Ints
+from gangline.engine.tables.arrays import Ints, Mask
 from gangline.model.plans import EvictionRight
 from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
@@ -68,6 +68,10 @@ class VictimSet:
         context = self.context
         has_exemptions = context.giving_way or self.policy.exempts_work_due_before > -math.inf
         return bool(has_exemptions or context.foreign_nominees) or any(self.policy.sources.queues())
+
+    def narrowed(self, table: VictimTable, entries: Mask) -> Mask:
+        """Of these entries, those whose victims it could have, where it knows more than the policy's bounds."""
+        return entries
 
     def price_by(self, ranks: Ints | None, by_loss: bool = False) -> None:
         self.ranks, self.goes_by_loss = ranks, by_loss

@@ -33,6 +33,7 @@ class QuotaNode:
     patience: float | None = None
     max_grace_period: float | None = None
     user_limit: Amounts = field(default_factory=dict)
+    is_movable: bool = False
     # Kept by the quota tree:
     share: dict[str, int] = field(default_factory=dict)
     work: dict[str, int] = field(default_factory=dict)  # running and waiting
@@ -151,6 +152,7 @@ def _link(siblings: list[QuotaNode], above: tuple[QuotaNode, ...], ungoverned: t
         queue.patience = next((each.patience for each in specs if each.patience is not None), None)
         queue.max_grace_period = next((s.max_grace_period for s in specs if s.max_grace_period is not None), None)
         queue.user_limit = next((each.user_limit for each in specs if each.user_limit is not None), {})
+        queue.is_movable = next((each.movable for each in specs if each.movable is not None), False)
         _link(queue.children, queue.path, ungoverned)
 
 

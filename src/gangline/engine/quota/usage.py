@@ -44,6 +44,7 @@ class QuotaTree:
         # With no Queue at all there is nobody to share with, and no pass needs the shares.
         self.is_shared = bool(cluster.queues)
         self.has_caps = any(spec.limit or spec.reserve or spec.user_limit for spec in cluster.queues.values())
+        self.has_movable = any(queue.is_movable for queue in queues)
         self.changes = ChangeLog[QuotaNode]()  # the queues whose use or share has moved, from the last `revise` on
         self.use: dict[str, int] = {}  # of all
         self.capacity: dict[str, int] = {}  # what there is to share

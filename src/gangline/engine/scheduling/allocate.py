@@ -1,5 +1,7 @@
 """Carries out one gang's turn: searches for room, and writes down what was found."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import nullcontext
 
@@ -12,7 +14,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context import nominations
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState, waits_since, without
-from gangline.engine.pending.failures import FailedSearches
+from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
@@ -26,6 +28,7 @@ from gangline.engine.scheduling.declared_ends import DeclaredEnds
 from gangline.engine.scheduling.displace import displace
 from gangline.engine.scheduling.holds import HoldingSearch
 from gangline.engine.scheduling.model_search import ModelSearch
+from gangline.engine.scheduling.moves import Moves
 from gangline.engine.scheduling.order import ActiveQueue
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.engine.scheduling.second_node import SecondNode
@@ -55,14 +58,16 @@ class Allocator:
         refusals: Refusals,
         evictions: Evictions,
         reservations: Reservations,
-        failures: FailedSearches,
+        pending: PendingGangs,
     ) -> None:
         self._context, self._queue, self._evictions, self._reservations = context, queue, evictions, reservations
         waiting = {gang: (state.pod_sets, state.gang.missing) for gang, state in queue.gangs.items()}
-        self._contention = Contention(context.transaction, waiting)
-        self._search = CachedSearch(context, refusals, self._contention, failures)
+        wanted_keys = pending.classes.topology_keys if len(pending.classes.of) > 1 else Counter[str]()
+        self._contention = Contention(context.transaction, waiting, wanted_keys)
+        self._search = CachedSearch(context, refusals, self._contention, pending.failures)
         self._models = ModelSearch(context, self._search, self._contention)
-        self._holding = HoldingSearch(context, DatedSearch(context, refusals.table, self._search, self._models))
+        self._dated = DatedSearch(context, refusals.table, self._search, self._models)
+        self._holding = HoldingSearch(context, self._dated)
         self._declared_ends = DeclaredEnds(context)
         self._second_node = SecondNode(context, self._contention.bias)
         self._waiting_for_pods: dict[Tag, dict[GangState, None]] = {}  # refused gangs, by a tag that could help them
@@ -111,6 +116,21 @@ class Allocator:
             return False
         state.elastic_tried_at = self._circumstances(state)
         return True
+
+    def is_worth_moving(self, moves: Moves) -> bool:
+        """False if work is about to end where the gang needs it to, or if its nodes are about to close to it."""
+        allocation, gang = moves.allocation, moves.state.gang.id
+        assert allocation.victims
+        bias = self._contention.bias()
+        end = self._declared_ends.worth_waiting_for(gang, moves.request, allocation.victims, allocation.choices, bias)
+        self._context.wake_at(math.inf if end is None else end + 1)
+        return end is None and not self._dated.closes_too_soon(gang, allocation, allocation.victims)
+
+    def accept_moves(self, state: GangState, allocation: Allocation) -> None:
+        """Nominates a gang's minimum to the room that moves make for it."""
+        self._accept(state, allocation, _chosen(state.members, allocation, {}), {}, is_elastic=False)
+        state.result = SearchResult.PLACED
+        self._reservations.end(state.gang.id)
 
     def _place_singles(self, state: GangState) -> bool:
         """Places the elastic pods of one set that are in no subgroup. Tells whether it placed any."""

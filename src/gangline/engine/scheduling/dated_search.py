@@ -55,7 +55,7 @@ class DatedSearch:
             if found.result is not SearchResult.PLACED:
                 failure, found = found.result, self._models.run(gang, request, nominated, respected)
                 found.result = found.result if found.result is SearchResult.PLACED else max(failure, found.result)
-            if found.victims and self._closes_too_soon(gang, found, found.victims):
+            if found.victims and self.closes_too_soon(gang, found, found.victims):
                 return Allocation(SearchResult.REFUSED)
             savepoint.keep()
             return found
@@ -89,7 +89,8 @@ class DatedSearch:
                 yield replace(each, wants_free_room=True)
         yield from variants
         if not request.is_elastic and request.missing.total > 1:
-            yield from filter(None, map(self._in_part, variants))
+            for in_part in filter(None, map(self._in_part, variants)):
+                yield from variants_of(context.cluster, in_part)  # the other nodes may have further models
 
     def _in_part(self, reserved: GangRequest) -> GangRequest | None:
         """The request for its minimum, with only as many members kept to the reserved nodes as those could take."""
@@ -115,7 +116,7 @@ class DatedSearch:
                     pods |= {each.pod.key: each for each in victim.assignments}
         return list(pods.values())
 
-    def _closes_too_soon(self, gang: GangId, found: Allocation, victims: VictimSet) -> bool:
+    def closes_too_soon(self, gang: GangId, found: Allocation, victims: VictimSet) -> bool:
         """Whether a reservation would keep the members from their nodes by the time that the victims had gone."""
         context, graces = self._context, [each.disruption.grace for each in victims.victims if each.is_running]
         its, nodes = context.cluster.gang_index.gangs[gang], {row for _, rows in found.choices for row in rows}

@@ -7,6 +7,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment
 from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.plugins.interface import PlacedPod
+from gangline.engine.scheduling.moves import move_of
 from gangline.engine.scheduling.out_of_time import ending_soon
 from gangline.engine.scheduling.repair import left_incomplete
 from gangline.engine.scheduling.run import PassLoop
@@ -28,7 +29,8 @@ def plan_of(loop: PassLoop) -> Plan:
         binds=placements(each for each in real if each.kind is AssignmentKind.BIND),
         nominations=placements(each for each in nominees if cluster.is_ours(each.pod)),
         foreign_nominations=placements(each for each in nominees if not cluster.is_ours(each.pod)),
-        evictions=loop.evictions.in_order(),
+        evictions=(evictions := loop.evictions.in_order()),
+        move=move_of(context, evictions),
         incomplete=tuple(left_incomplete(context, loop.gangs)),
         ending_soon=ending_soon(context),
         prebinds=cluster.prebinds(placed),

@@ -21,6 +21,7 @@ from gangline.engine.scheduling.allocate import Allocator
 from gangline.engine.scheduling.awaiting_boot import AwaitingBoot
 from gangline.engine.scheduling.call_off import call_off
 from gangline.engine.scheduling.displace import displace, note_lost_nominations
+from gangline.engine.scheduling.moves import Mover, note_destinations
 from gangline.engine.scheduling.order import ActiveQueue, Turn
 from gangline.engine.scheduling.out_of_time import out_of_time
 from gangline.engine.scheduling.repair import left_incomplete, past_repair
@@ -77,7 +78,7 @@ class PassLoop:
         self.table, self.evictions, self.reservations = refusals.table, Evictions(context), Reservations(context)
         self._may_reserve = ReservationCandidates(context, starving, self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
-        self._allocator = Allocator(context, self._queue, refusals, self.evictions, self.reservations, pending.failures)
+        self._allocator = Allocator(context, self._queue, refusals, self.evictions, self.reservations, pending)
         self._reprieves = LaterReprieves(context, self.evictions)
         self._rivals = Rivals(context, self._queue, self.evictions)
         self._had_their_chance: set[GangState] = set()  # to reserve for elastic pods
@@ -116,6 +117,9 @@ class PassLoop:
             self.admit(self.pending.wake(context))
         else:
             self.withhold(())
+        # 8. If nobody is evicted, work may be moved for one gang that has no other way to start.
+        if context.quota.has_movable and not context.evictions:
+            self._move_others()
         self._wake_when_time_matters()
 
     def withhold(self, gangs: Iterable[GangId]) -> None:
@@ -239,6 +243,15 @@ class PassLoop:
         displace(self.context, self._queue, self.reservations, [victim])
         self._review_the_plan()
         return True
+
+    def _move_others(self) -> None:
+        mover = Mover(self.context, self.pending, self.gangs, self.reservations, self.table)
+        if moves := mover.find(self._allocator.is_worth_moving):
+            if (gang := moves.state.gang).id not in self.gangs:
+                self.pending.wake_alone(gang)
+                self.gangs[gang.id] = moves.state
+            self._allocator.accept_moves(moves.state, moves.allocation)
+            note_destinations(self.context, moves)
 
     def _wake_when_time_matters(self) -> None:
         """Asks for a pass when an incomplete gang's time is up, or another gang has waited long enough to reserve."""

@@ -229,6 +229,7 @@ def read_queue(queue: wire.Queue) -> Queue:
         max_runtime=_duration(spec.max_runtime),
         enforce_runtime=spec.enforce_runtime,
         uid=queue.metadata.uid,
+        movable=spec.movable,
     )
 
 

@@ -547,6 +547,7 @@ class QueueSpec(Wire, forbid_unknown_fields=True):
     default_runtime: str | None = None
     max_runtime: str | None = None
     enforce_runtime: bool | None = None
+    movable: bool | None = None
 
 
 class Queue(Object):

@@ -50,7 +50,7 @@ class Outbox:
         self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff, self._claim_writer)
         self._scale_ups = ScaleUps(api, cache, lease, limiter)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
-        self.reservation_statuses = ReservationStatuses(api, limiter)
+        self.reservation_statuses, self.moves = ReservationStatuses(api, limiter), self._evictor.moves
 
     def submit(self, plan: Plan, before_deleting: Hook | None = None) -> None:
         note_tenants(self._cache, (each.pod for each in (*plan.binds, *plan.nominations)))

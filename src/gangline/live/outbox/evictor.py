@@ -3,7 +3,7 @@
 Victims count as terminating from when they are planned, so later passes choose no others. Then, for each preemptor:
 
 1. Its binds are tried as dry runs.
-2. Its nominations are written, so that a restart finds the room held.
+2. Its nominations are written, so that a restart finds the room held. So is the Move, if the victims are moved.
 3. Every victim gets the `DisruptionTarget` condition.
 4. Every further write is tried as a dry run.
 5. The victims are removed, gang by gang (`deleter.py`).
@@ -31,11 +31,13 @@ from gangline.live.outbox.bind_backoff import BindBackoff
 from gangline.live.outbox.deleter import Deleter, Victim, is_gone
 from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
+from gangline.live.outbox.moves import MoveRecords
 from gangline.live.outbox.statuses import Statuses
 from gangline.live.outbox.tenants import Slots
 from gangline.live.owners import Reference
 from gangline.live.retries import repeat_until_true
 from gangline.live.slices import gather_in_slices
+from gangline.model.moves import Move
 from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId
 from gangline.render.queue_messages import cost_in_words
@@ -58,6 +60,7 @@ class _Preemption:
     victims: list[Victim]
     nominees: list[tuple[WaitingPod, str]]  # with the nodes planned; none for a gang that is evicted as incomplete
     before_deleting: Hook | None
+    move: Move | None
 
 
 class Evictor:
@@ -81,6 +84,7 @@ class Evictor:
         self._victim_backoff = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
         self._preemptor_backoff = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
         self._deleter = Deleter(api, cache, self._slots, lambda pod: self._victim_backoff.add(pod.key))
+        self.moves = MoveRecords(api, cache)
         self._begun = 0
         self._one_ended = asyncio.Event()
 
@@ -98,9 +102,13 @@ class Evictor:
         preemptions: dict[GangId, _Preemption] = {}
         for victim in [] if self._deleter.stopping else list(map(self._deleter.victim, plan.evictions)):
             preemptor = victim.eviction.preemptor
-            preemptions.setdefault(preemptor, _Preemption(preemptor, [], [], before_deleting)).victims.append(victim)
+            preemptions.setdefault(
+                preemptor, _Preemption(preemptor, [], [], before_deleting, plan.move)
+            ).victims.append(victim)
             self._cache.assume_deleted(victim.pod)
             self._recent_victims += 1
+        if plan.move and preemptions:
+            self._cache.put(plan.move)  # its room is held from now on, and not from when it is written
         for nomination in plan.nominations:
             if preemption := preemptions.get(nomination.pod.membership.gang):
                 preemption.nominees.append((self._cache.waiting[nomination.pod.key], nomination.node))
@@ -113,6 +121,7 @@ class Evictor:
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._deleter.marks.deliver())
+            tasks.create_task(self.moves.deliver())
             tasks.create_task(self._deleter.suspensions.deliver())
             while True:
                 preemption = await self._preemptions.get()
@@ -184,7 +193,9 @@ class Evictor:
         nominations = (
             repeat_until_true(partial(nominate, waiting), _NOMINATION_TRIES) for waiting, _ in preemption.nominees
         )
-        if not all(await gather_in_slices(nominations)):
+        if not all(await gather_in_slices(nominations)) or (
+            preemption.move and not await self.moves.record(preemption.move)
+        ):
             self._preemptor_backoff.add(preemption.preemptor)
             return False
         if not is_still_valid():
@@ -232,7 +243,8 @@ class Evictor:
             self._events.evicting(
                 waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}; {cost}"
             )
-        if preemptor and self._loop_breaker.record(preemptor, evictions, clock.monotonic()):
+        # A move leaves nobody waiting, so it closes no loop.
+        if preemptor and not preemption.move and self._loop_breaker.record(preemptor, evictions, clock.monotonic()):
             loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
             note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
             log.error("EVICTION LOOP", problem=note)

@@ -104,7 +104,7 @@ class ClaimIndex:
         self.outdated.clear()
         return changed
 
-    def mounts_of(self, key: str) -> Mounts | None:
+    def mounts_of(self, key: str, as_if_waiting: bool = False) -> Mounts | None:
         """What the filters may know of the pod's volumes, or None if it has none."""
         found = self.resolved.get(key)
         if found is None:
@@ -113,7 +113,7 @@ class ClaimIndex:
         shared = frozenset(filter(self._is_shared, limited))
         own = tuple(sorted(Counter(volume.driver for volume in limited - shared).items()))
         exclusive = frozenset(c.key for c in found.claims if ONE_POD in c.request.modes and self._is_shared(c.key))
-        if found.pod.node:
+        if found.pod.node and not as_if_waiting:
             return Mounts(exclusive_claims=exclusive, own_volumes=own, shared_volumes=shared)
         if found.blocked:
             return Mounts(is_blocked=True)

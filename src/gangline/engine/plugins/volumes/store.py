@@ -69,6 +69,13 @@ class VolumeStore(Store):
     def facts_of(self, key: str) -> Mounts | None:
         return self._claims.mounts_of(key)
 
+    def facts_of_a_replacement(self, key: str) -> tuple[Mounts, ...] | None:
+        mounts = self._claims.mounts_of(key, as_if_waiting=True)
+        if mounts is None:
+            return ()
+        # It would get new ephemeral volumes, for which there may be no supply.
+        return None if any(each.is_ephemeral for each in self.resolved[key].pod.mounts) else (mounts,)
+
     def why_blocked(self, key: str) -> BlockedClaim | None:
         found = self._claims.resolved.get(key)
         return found.blocked if found else None

@@ -1,0 +1,42 @@
+"""Moving running work, so that scattered room comes together."""
+
+import pytest
+
+from tests.support.builders import NOW, budget, nodes, pod, queue
+from tests.support.planning import Planned
+
+HOUR = 3600
+
+
+def scattered(movable=True, quota=8, waited=HOUR, **fields):
+    running = [
+        pod(name, gpu=4, on=on, queue="a", age=age, **{"owner": ("Job", name), "labels": {"app": "a"}} | fields)
+        for name, on, age in (("old", "n0", 9 * HOUR), ("young", "n1", 2 * HOUR))
+    ]
+    queues = queue("a", 8, movable=movable), queue("b", quota)
+    return [*nodes(2, gpu=8), *queues, *running, pod("p", gpu=8, queue="b", age=waited)]
+
+
+def test_the_pod_that_loses_least_moves_and_runs_again():
+    planned = Planned(scattered())
+    assert [(each.pod.name, each.reason, each.moves_to) for each in planned.plan.evictions] == [
+        ("young", "Moved", "n0")
+    ]
+    settled, _ = planned.engine.settle(NOW)
+    assert {bind.pod.name: bind.node for bind in settled.binds} == {"p": "n1", "young": "n0"}
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        scattered(movable=False),
+        scattered(quota=7),
+        scattered(waited=599),
+        scattered(owner=None),
+        scattered(notes={"preemptible": "false"}),
+        [*scattered(), budget("a", 0, app="a")],
+    ],
+    ids=["not movable", "above quota", "too soon", "would not come back", "protected", "a disruption budget"],
+)
+def test_what_keeps_work_in_its_place(cluster):
+    assert Planned(cluster).evicted == []
