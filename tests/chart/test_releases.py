@@ -16,7 +16,8 @@ RIGHTS = {
     "scheduling.volcano.sh/podgroups": f"{READ} patch",
     **{f"{kind.group}/{kind.plural}": f"{READ} get patch" for kind in kinds_for() if kind.group == "kubeflow.org"},
     "ray.io/rayjobs": f"{READ} get patch",
-    "sparkoperator.k8s.io/sparkapplications": f"{READ} get patch",
+    "sparkoperator.k8s.io/sparkapplications": f"{READ} get",
+    "sparkoperator.k8s.io/sparkapplications/status": "patch",
     "scheduling.k8s.io/priorityclasses": READ,
     "pods": f"{READ} get delete",
     "pods/binding": "create",
@@ -32,7 +33,8 @@ RIGHTS = {
     "apps/deployments": READ,
     "apps/statefulsets": READ,
     "policy/poddisruptionbudgets": READ,
-    "gangline.dev/queues": READ,
+    "gangline.dev/queues": f"{READ} get",  # as any user may
+    "gangline.dev/reservations": f"{READ} get",
     "gangline.dev/queues/status": "patch",
     "gangline.dev/reservations/status": "patch",
     "gangline.dev/moves": f"{READ} create delete",
@@ -134,7 +136,7 @@ def test_a_second_release_is_installed_upgraded_and_removed_beside_the_first(clu
     values = {"schedulerNames": ["second"], "pool": "pool=b"}
     second = install_chart(cluster, "second", dryRun=True, **values)
     cluster.create({"apiVersion": "gangline.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "kept"}})
-    assert {verb for verb, _ in rights(cluster, second, "gangline")} == {"list", "watch"}
+    assert {verb for verb, _ in rights(cluster, second, "gangline")} == {"get", "list", "watch"}
 
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
     extra = {"apiGroups": ["example.com"], "resources": ["trainings"], "verbs": ["list"]}

@@ -68,7 +68,8 @@ def test_conditions_and_events_say_why_and_are_written_once(cluster, proxy, run)
     # Conditions are written in the order in which they are due, and none is due later than this gang's.
     cluster.create(gang("marker", 1, 2))
     eventually(lambda: cluster.events("marker-0"))
-    written = [path.removeprefix(PODS) if path.startswith(PODS) else "event" for path, _ in proxy.writes()[writes:]]
+    paths = [path for path, _ in proxy.writes()[writes:] if "/configmaps" not in path]
+    written = [path.removeprefix(PODS) if path.startswith(PODS) else "event" for path in paths]
     assert written == ["/last/binding", "event", "/marker-0/status", "event"]
 
 
@@ -158,7 +159,7 @@ def test_plan_and_explain_agree_between_the_cluster_and_kubectls_output(cluster,
         for form in ("json", "yaml"):
             dump = cluster.kubectl("get", "nodes,ns,queues,jobs,pdb,pods", "-A", "-o", form)
             answers.append(gangline(command, "-o", "json", "-f", "-", stdin=dump).stdout)
-        live, from_json, from_yaml = (json.loads(answer) | {"stats": None} for answer in answers)
+        live, from_json, from_yaml = (json.loads(answer) | {"stats": 0, "schedulerRuns": 0} for answer in answers)
         assert live == from_json == from_yaml
         assert [entry["gang"] for entry in live["waiting"]] == ["default/pretrain", "default/rollout"]
     assert proxy.writes() == []

@@ -161,6 +161,8 @@ class FakeApi:
         return b"{}"
 
     async def patch(self, path, body, dry_run=False):
+        if path.startswith("/api/v1/namespaces/kube-public/configmaps/"):  # the published settings
+            return b"{}"
         path, changes = path.removesuffix("/status"), body["status"]
         await self._receive(_action_of(changes), path)
         pod = self._stored(path)
