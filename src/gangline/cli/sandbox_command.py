@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -52,11 +52,10 @@ def run(contents: Contents, settings: Settings | None, command: list[str] | None
         with control_plane() as plane:
 
             async def serve() -> int:
-                async with (
-                    simulated_cluster(plane, contents, settings, pool),
-                    _page(plane, settings) if page else nullcontext({}) as of_the_page,
-                ):
-                    variables = {"KUBECONFIG": str(plane.kubeconfig), **of_the_page}
+                async with simulated_cluster(plane, contents, settings, pool), AsyncExitStack() as stack:
+                    variables = {"KUBECONFIG": str(plane.kubeconfig)}
+                    if page:
+                        variables |= await stack.enter_async_context(_page(plane, settings))
                     if command:
                         return await _run_command(command, variables, kubectl)
                     size = f"{counted(len(contents.nodes), 'node')} and {counted(contents.gpus, 'GPU')}"

@@ -199,7 +199,7 @@ class Explainer:
 
     def _fits_when_empty(self, gang: GangRequest) -> bool:
         minimum = Minimum(1) if gang.is_elastic else gang.missing
-        return viable_when_empty(self._context.cluster.empty, gang.pod_sets, minimum)
+        return bool(viable_when_empty(self._context.cluster.empty, gang.pod_sets, minimum))
 
     def _is_for_good(self, diagnosis: Unschedulable) -> bool:
         """Whether these are all the nodes that there will be: none is out for a while, or yet to be bought."""
