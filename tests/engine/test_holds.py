@@ -39,6 +39,12 @@ def test_the_wait_for_booting_nodes_ends(node_age, gang_age):
     assert planned.evicted == ["b-0", "b-1"]
 
 
+@pytest.mark.parametrize(("gang_age", "evicted"), [(1300, []), (2100, ["b-0", "b-1"])])
+def test_the_wait_for_booting_nodes_runs_from_the_end_of_patience(gang_age, evicted):
+    waiting = gang("g", 2, gpu=8, queue="own", age=gang_age)
+    assert Planned(BORROWED, new_nodes(2), waiting, reclaim_patience=1200).evicted == evicted
+
+
 def test_a_node_with_no_gpus_of_another_type_is_not_booting():
     others = [booting(each, has_gpus=False) for each in nodes(2, "cpu", **{"node.kubernetes.io/instance-type": "m7"})]
     assert Planned(BORROWED, others, gang("g", 2, gpu=8, queue="own")).evicted == ["b-0", "b-1"]

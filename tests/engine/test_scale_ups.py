@@ -154,6 +154,28 @@ def test_a_reserve_of_one_model_is_asked_for_in_that_model():
     assert Growing(node("n0", gpu=8, **model), *queues, pod("p", gpu=8, queue="dev")).asked == [(1, ("In", "H100"))]
 
 
+def of_models(*models):
+    return [node(f"n{index}", gpu=8, **{"nvidia.com/gpu.product": model}) for index, model in enumerate(models)]
+
+
+def test_a_gang_that_would_fit_across_two_models_asks_for_one_and_then_by_its_own_pods():
+    quota = {f"{GPU}@A100": 16, f"{GPU}@H100": 16}
+    cluster = Growing(of_models("A100", "H100"), queue("q", quota), gang("g", 2, gpu=8, queue="q"))
+    assert (cluster.asked, cluster.reasons) == ([(2, ("In", "A100"))], {"WaitingForNodes"})
+    assert cluster.message.startswith("waiting for 1 more node in GPU model A100")
+    assert cluster.decline().asked == [(2, ("In", "H100"))]
+    assert (cluster.decline().asked, cluster.reasons) == ([], {"Unschedulable"})
+
+
+def test_only_a_model_that_the_gang_could_get_is_asked_for():
+    quota = {f"{GPU}@A100": 8, f"{GPU}@H100": 16}
+    limited = Growing(of_models("A100", "H100"), queue("q", quota, limit=quota), gang("g", 2, gpu=8, queue="q"))
+    assert limited.asked == [(2, ("In", "H100"))]
+    assert limited.decline().asked == []
+    busy = pod("busy", gpu=8, on="n1")
+    assert Growing(of_models("A100", "H100", "H100"), busy, gang("g", 2, gpu=8)).asked == [(2, ("In", "H100"))]
+
+
 def test_a_gang_that_gets_no_node_pauses_for_a_time_that_doubles():
     cluster = Growing(nodes(3, gpu=8), gang("g", 6, gpu=8))
     assert cluster.wait(800).add(node("late", gpu=8)).wait(899).reasons == {"Unschedulable"}

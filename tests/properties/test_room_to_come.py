@@ -11,7 +11,7 @@ from gangline.model.reasons import Unschedulable
 from gangline.model.settings import Settings
 from tests.properties.seeds import for_seeds
 from tests.properties.test_reference import change_something
-from tests.properties.worlds import growing, tiny
+from tests.properties.worlds import growing, tiny, with_models
 from tests.support.builders import NOW
 from tests.support.networks import with_random_topology
 from tests.support.planning import Planned, read
@@ -27,7 +27,8 @@ def test_holds_pass_the_audit_and_match_the_reference(seed):
 @for_seeds(cost=2, asks=0.14, placeholders=0.07, pauses=0.1)
 def test_a_long_lived_engine_asks_for_what_a_new_one_does(seed):
     rng, now, did, told = Random(seed), NOW, Counter(), {}
-    manifests = growing(seed) if seed % 2 else with_random_topology(rng, tiny(seed))
+    world = growing if seed % 2 else with_models if seed % 4 else lambda seed: with_random_topology(rng, tiny(seed))
+    manifests = world(seed)
     engine = Engine(Settings(cluster_grows=True), map(read, manifests))
     others = [*map(read, growing(seed + 1))]
     for _ in range(8):

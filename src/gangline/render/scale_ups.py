@@ -35,7 +35,7 @@ def _lacking(shortfall: Shortfall) -> str:
 def _where(scale_up: ScaleUp) -> str:
     if not scale_up.key:
         return ""
-    level = narrowest_label(scale_up.key).rpartition("/")[2]
+    level = narrowest_label(scale_up.key).rpartition("/")[2].replace("gpu.product", "GPU model")
     return f" in {level} {narrowest_label(scale_up.domain)}" if scale_up.domain else f" in any one {level}"
 
 

@@ -5,15 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from gangline.engine.cluster.request import Members, PodSet, count_of
+from gangline.engine.cluster.request import GangRequest, Members, PodSet, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState, without
 from gangline.engine.placement.fit import allowed_nodes, room_for, room_on_nodes
 from gangline.engine.placement.once_booted import gpus_offered, once_booted
 from gangline.engine.placement.pod_sets import selections
+from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.engine.plugins.topology import tag_of
+from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.tables.arrays import PLENTY, Floats, Ints, Mask
+from gangline.model.reasons import CapKind
 from gangline.model.selectors import Operator
 from gangline.model.topologies import HYPERNODE_TIER
 
@@ -25,7 +28,7 @@ class Need:
 
     def __init__(self, context: PassContext, state: GangState, beyond: int) -> None:
         """The last `beyond` members are left out, since a limit forbids them."""
-        self._context, gang = context, state.gang
+        self._context, self._state, gang = context, state, state.gang
         assigned = context.by_gang.get(gang.id, {})
         placed = {key for key, each in assigned.items() if not each.hold}
         self.is_minimum = state.minimum_is is None or (state.minimum_is is AssignmentKind.NOMINATE and not placed)
@@ -44,11 +47,49 @@ class Need:
 
     @cached_property
     def key(self) -> str:
-        """The topology key of which it needs one domain, if an autoscaler must and can be told which."""
+        """The node label of which it needs one value, if an autoscaler must and can be told which."""
+        return self._context.settings.gpu_model_label if self.is_for_one_model else self._topology_key
+
+    @cached_property
+    def is_for_one_model(self) -> bool:
+        """Whether its members must get one GPU model, while the autoscaler would count room for them on several."""
+        cluster, with_gpus = self._context.cluster, [each for each in self.members if each.shape.gpu_requests]
+        if self._topology_key or not (cluster.has_flavors and self.is_minimum and with_gpus):
+            return False
+        if count_of(with_gpus) == 1 and not self._state.gang.running:
+            return False
+        suits = np.logical_and.reduce([self._capacity(each) > 0 for each in with_gpus])
+        return len(np.unique(cluster.nodes.models().codes[suits])) > 1 and bool(self._variants)
+
+    def is_confined(self, pod_set: PodSet) -> bool:
+        """Whether these members must share a value of `key`."""
+        return bool(pod_set.shape.gpu_requests) if self.is_for_one_model else _requires(pod_set, self.key)
+
+    @cached_property
+    def _variants(self) -> dict[str, GangRequest]:
+        """The gang's request on each model that may take all its GPU members."""
+        found = {}
+        for variant in variants_of(self._context.cluster, self._state.request()):
+            model, *others = {each.shape.flavor.model for each in variant.pod_sets if each.shape.gpu_requests}
+            if model and not others:
+                found[model] = variant
+        return found
+
+    def _on_open_models(self) -> Mask:
+        """The nodes of the models on which no limit stands in its way."""
+
+        def is_open(variant: GangRequest) -> bool:
+            excesses = QuotaRequest(self._context.quota, variant, least_charge(variant)).limits_exceeded()
+            return all(excess.kind is CapKind.RESERVE for excess in excesses)
+
+        return self._context.nodes.models().among(tuple(m for m, each in self._variants.items() if is_open(each)))
+
+    @cached_property
+    def _topology_key(self) -> str:
         key = next((c.required for each in self.members for c in each.shape.topology_constraints if c.required), "")
         if key in ("", HOSTNAME) or key.startswith(HYPERNODE_TIER):
             return ""
-        bound = {each: pods for each, pods in self.members.items() if requires(each, key)}
+        bound = {each: pods for each, pods in self.members.items() if _requires(each, key)}
         is_free = count_of(bound) == 1 and not any(self.joined(each, key) for each in bound)
         selectors = [pods[0].spec.node_selector for pods in bound.values()]
         is_pinned = all(
@@ -73,9 +114,8 @@ class Need:
             room = np.bincount(column.codes, np.minimum(self._room(each), each.count), column.size)
             short += np.maximum(each.count - room, 0)
             suits |= self._capacity(each) > 0
-        present, suitable = (
-            np.bincount(column.codes[mask], minlength=column.size) for mask in (nodes.in_pool(), suits)
-        )
+        known = nodes.in_pool() & self._on_open_models() if self.is_for_one_model else nodes.in_pool()
+        present, suitable = (np.bincount(column.codes[mask], minlength=column.size) for mask in (known, suits))
         ranked = ((short[code], not suitable[code], value) for value, code in column.code_of.items() if value)
         return [value for *_, value in sorted(ranked) if present[column.code_of[value]]]
 
@@ -96,7 +136,7 @@ class Need:
         """How many members have no room in this domain, how many nodes those need, and how many GPUs."""
         members, gpus, nodes = 0, 0, 0.0
         for each in self.members:
-            within = self._within(domain if requires(each, self.key) else "")
+            within = self._within(domain if self.is_confined(each) else "")
             short = max(each.count - int(np.minimum(self._room(each), each.count)[within].sum()), 0)
             per_node = int(self._capacity(each).max(initial=0))
             members, gpus = members + short, gpus + short * each.shape.gpus
@@ -131,6 +171,6 @@ class Need:
         return nodes.remember(("capacity", shape), compute)
 
 
-def requires(pod_set: PodSet, key: str) -> bool:
+def _requires(pod_set: PodSet, key: str) -> bool:
     """Whether these members must share a domain of this key."""
     return bool(key) and any(each.required == key for each in pod_set.shape.topology_constraints)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.context.context import PassContext
 from gangline.engine.placement.fit import allowed_room, room_for
-from gangline.engine.scale_up.needs import HOSTNAME, Need, requires
+from gangline.engine.scale_up.needs import HOSTNAME, Need
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod
 from gangline.model.scale_ups import Placeholders, ScaleUp
@@ -35,13 +35,16 @@ def in_one_domain(context: PassContext, need: Need, scale_up: ScaleUp) -> Iterat
     """
     key = scale_up.key
     if not scale_up.domain:
-        first, label = next(pods[0] for each, pods in need.members.items() if requires(each, key)), narrowest_label(key)
+        first, label = (
+            next(pods[0] for each, pods in need.members.items() if need.is_confined(each)),
+            narrowest_label(key),
+        )
         elsewhere = Requirement(label, Operator.NOT_IN, tuple(sorted(set(map(narrowest_label, scale_up.tried)))))
         yield _like(context, first, 1, (Requirement(label, Operator.EXISTS), *[elsewhere] * bool(scale_up.tried)))
         return
     for each, pods in need.members.items():
         domain = need.joined(each, key) or scale_up.domain
-        labels = zip(key.split(WITHIN), domain.split(WITHIN), strict=False) if requires(each, key) else ()
+        labels = zip(key.split(WITHIN), domain.split(WITHIN), strict=False) if need.is_confined(each) else ()
         pin = tuple(Requirement(label, Operator.IN, (value,)) for label, value in labels if value)
         yield _like(context, pods[0], len(pods), pin)
 

@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from gangline.engine.scale_up.needs import Need, requires
+from gangline.engine.scale_up.needs import Need
 from gangline.model.scale_ups import PATIENCE, ScaleUp
 
 _PATIENCE_WITH_A_DOMAIN = 600.0
@@ -26,7 +26,7 @@ def advanced(scale_up: ScaleUp, need: Need, now: float) -> tuple[ScaleUp, float]
         return paused, paused.resumes_at
     if not need.key or (scale_up.is_last and not scale_up.key):
         return replace(scale_up, key="", domain="", domain_since=0), gives_up_at
-    bound = [each for each in need.members if requires(each, need.key)]
+    bound = [each for each in need.members if need.is_confined(each)]
     if all(joined := [need.joined(each, need.key) for each in bound]):
         scale_up = _moved_to(scale_up, need.key, joined[0], now)
         return replace(scale_up, is_last=scale_up.is_declined), gives_up_at
@@ -50,7 +50,8 @@ def _in_the_next_domain(scale_up: ScaleUp, need: Need, now: float) -> ScaleUp:
     domains = need.domains_by_room()
     if len(scale_up.tried) < _MOST_DOMAINS:
         untried = next((each for each in domains if each not in scale_up.tried), "")
-        if untried or scale_up.domain or not has_failed:
+        may_find_another = (scale_up.domain or not has_failed) and not need.is_for_one_model  # a limit may forbid it
+        if untried or may_find_another:
             return _moved_to(scale_up, need.key, untried, now)
     if need.key in _KNOWN_BEFOREHAND:  # every one is full for now, so it waits in the best
         best = _moved_to(scale_up, need.key, domains[0] if domains else "", now)

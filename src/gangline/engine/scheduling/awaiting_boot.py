@@ -13,7 +13,7 @@ from gangline.engine.pending.classes import EquivalenceClass
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.precheck import ParkKind
 from gangline.engine.placement.once_booted import could_use_booting_nodes, may_fit_once_booted
-from gangline.engine.scheduling.holds import WAIT_FOR_BOOTING
+from gangline.engine.scheduling.holds import end_of_wait_for_booting
 from gangline.engine.tables.changes import ClusterChanges
 from gangline.model.gangs import Gang, GangOrder, order_of
 from gangline.model.pods import GangId
@@ -61,7 +61,7 @@ class AwaitingBoot:
         while place < len(self._line):
             name = self._line[place].id
             alike = self._pending.classes.of[name]
-            if context.now >= alike.gangs[name].waits_since + WAIT_FOR_BOOTING:
+            if context.now >= end_of_wait_for_booting(context, alike.key.request.queue, alike.gangs[name].waits_since):
                 del self._line[place], self._places[name]
                 continue
             reason, place = self._pending.parked.get(alike), place + 1

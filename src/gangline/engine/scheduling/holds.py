@@ -29,8 +29,7 @@ from gangline.model.gangs import Minimum
 from gangline.model.pods import HELD, Pod
 from gangline.model.reasons import Denial, DenialKind, Hold, HoldKind
 
-WAIT_FOR_BOOTING = 900.0
-
+_WAIT_FOR_BOOTING = 900.0
 _MOST_TRIED = 16  # of the victims that booting nodes might spare, from the smallest
 
 _Respected = tuple[ReservedCapacity, ...]
@@ -95,7 +94,7 @@ class HoldingSearch:
 
     def _waits_for_booting_until(self, request: GangRequest) -> float | None:
         """None if it has waited long enough, or could use none of the booting nodes."""
-        context, until = self._context, min(request.waits_since, self._context.now) + WAIT_FOR_BOOTING
+        context, until = self._context, end_of_wait_for_booting(self._context, request.queue, request.waits_since)
         return until if context.now < until and could_use_booting_nodes(context.cluster, request.pod_sets) else None
 
     def _booting_nodes_spare_a_victim(self, state: GangState, found: Allocation, respected: _Respected) -> bool:
@@ -183,6 +182,13 @@ class HoldingSearch:
             return Allocation(SearchResult.REFUSED)
         first.hold = Hold(HoldKind.SLOW_POD, until)
         return self._take(first)
+
+
+def end_of_wait_for_booting(context: PassContext, queue: str, waits_since: float) -> float:
+    """When a gang stops counting on booting nodes. The time runs from when it may claim its quota at any cost."""
+    patience = context.quota.leaf_of(queue).patience
+    patience = context.settings.reclaim_patience if patience is None else patience
+    return min(waits_since, context.now) + patience + _WAIT_FOR_BOOTING
 
 
 def _evicts(found: Allocation) -> bool:
