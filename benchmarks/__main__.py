@@ -30,13 +30,15 @@ _PARTS = (
     "packing",
     "backfill",
     "lost_work",
+    "expected_start",
+    "page",
 )
 
 
 def run_part(part: str, options: argparse.Namespace) -> bool:
     """In a process of its own, so that it leaves no memory behind. False if it failed."""
     print(f"\n## {part}\n", flush=True)
-    flag = {"packing": "openb", "backfill": "swf", "lost_work": "traces"}.get(part)
+    flag = {"packing": "openb", "backfill": "swf", "lost_work": "traces", "expected_start": "traces"}.get(part)
     if flag and not getattr(options, flag):
         print(f"Skipped: it needs --{flag}.")
         return True
@@ -65,7 +67,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(_PARTS)}")
     parser.add_argument("--openb", type=Path, metavar="FOLDER", help="Alibaba's trace, for packing")
     parser.add_argument("--swf", type=Path, metavar="FILE", help="a job log, for backfill")
-    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="traces of GPU clusters, for lost_work")
+    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="traces of GPU clusters, for two parts")
     parser.add_argument("--report-only", action="store_true", help="run nothing: only the targets and the chart")
     parser.add_argument("--figures", type=Path, metavar="FILE", default=_ROOT / "build" / "figures.json")
     parser.add_argument("--chart", type=Path, metavar="FILE", default=_ROOT / "docs" / "speed.svg")

@@ -63,9 +63,9 @@ class Runner(Child):
         return {name: float(value) for name, value in series}
 
 
-def gangline(plane: ControlPlane) -> Runner:
+def gangline(plane: ControlPlane, *more: str) -> Runner:
     address = f"127.0.0.1:{free_ports(1)[0]}"
-    flags = [f"--kubeconfig={plane.kubeconfig}", f"--listen={address}"]
+    flags = [f"--kubeconfig={plane.kubeconfig}", f"--listen={address}", *more]
     return Runner(plane, [sys.executable, "-m", "gangline", "run", *flags], f"http://{address}")
 
 

@@ -144,6 +144,10 @@ TARGETS = (
     Target("... the longest wait against EASY", "backfill/1/longest", "under", 1.25, "{:.2f} times".format),
     Target("... the time to replay it", "backfill/1/seconds", "under", 120),
     *_lost_work(),
+    Target("the page on 5,000 nodes and a million runs: the slowest view", "page/slowest_view", "under", 1),
+    Target(
+        "... the scheduler's CPU for a pass, against none", "page/beside/cpu over page/after/cpu", "under", 1.1, _times
+    ),
 )
 
 
