@@ -10,6 +10,7 @@ from gangline.model.pods import EVICTION_SIGNATURE, GangId
 from gangline.render.queue_messages import eviction_in_words
 from gangline.serve.disruptions import disruption_of
 from tests.support.builders import NOW, gang, pod, queue, stamp
+from tests.support.devices import classes, dra_node, holding
 from tests.support.planning import read
 from tests.support.recording import HOUR, deleted, ended, evicted, reclaimed
 
@@ -40,6 +41,17 @@ def test_use_is_counted_while_it_runs_by_the_hour_and_the_model(history):
     assert history.hours("model") == {"H100": 6, "L4": 6}
     assert history.hours(until=NOW + HOUR) == {"default": 4}
     assert history.hours(since=NOW + HOUR, model="L4") == {"default": 4}
+
+
+def test_claimed_gpus_count_even_if_the_claim_is_seen_after_its_pod_and_goes_before_it(history):
+    whole, share = holding(pod("whole", on="d", age=0), 0, 1), holding(pod("share", on="d", age=0), 2, memory=20)
+    history.put(classes(), dra_node("d", shared=True), whole[1], share).tick().at(2).put(whole[0]).tick()
+    history.at(HOUR).remove(whole, share).tick()
+    assert sorted((run.gang, run.gpus, run.model) for run in history.runs()) == [
+        ("share", 0.25, "H100"),
+        ("whole", 2, "H100"),
+    ]
+    assert history.hours() == {"default": 2.25}
 
 
 def test_another_schedulers_pods_and_those_that_never_started_are_no_runs(history):

@@ -17,6 +17,7 @@ from gangline.serve.watched import WatchedCluster
 _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 10  # with no news; a crash leaves a gap that begins up to so long before it
 _RETRY_SECONDS = 5
+_CLAIM_SECONDS = 10
 _SILENT_WRITER_SECONDS = 60
 _REMOVAL_SECONDS = 3600
 _LAST_WRITE_SECONDS = 10
@@ -28,7 +29,7 @@ class Recorder:
     def __init__(self, cluster: WatchedCluster, writer: Writer) -> None:
         self._cluster, self._writer = cluster, writer
         self._tracker: Tracker | None = None
-        self._new: dict[str, None] = {}  # the keys of pods on nodes that the tracker has yet to see
+        self._new: dict[str, float] = {}  # the pods on nodes that the tracker has yet to see, and since when
         self._unsaved: Batch | None = None  # while the database is down, the tracker keeps what comes after it
         self._storing = asyncio.Lock()
         self._watched_until, self._is_in_a_gap = 0.0, False
@@ -99,7 +100,7 @@ class Recorder:
         if self._is_in_a_gap:
             tracker.note_gap(self._watched_until, now)
         self._watched_until, self._is_in_a_gap = now, False
-        self._add(tracker, list(self._new))
+        self._add(tracker, self._known_enough())
 
     async def _store(self, tracker: Tracker) -> None:
         """A write is not abandoned half way, since only its end tells whether to send it again."""
@@ -128,15 +129,21 @@ class Recorder:
         if self._tracker and self._tracker.knows(pod):
             self._tracker.update(pod, self._cluster.disruptions.get(pod.uid), clock.now())
         elif self._tracker and pod.node and self._cluster.engine.is_ours(pod):
-            self._new[pod.key] = None
+            self._new.setdefault(pod.key, clock.monotonic())
 
     def _before_pod_goes(self, pod: Pod) -> None:
         if self._tracker is None:
             return
         if pod.key in self._new:
-            self._add(self._tracker, list(self._new) if self._is_watching else [pod.key])
+            self._add(self._tracker, {pod.key, *(self._known_enough() if self._is_watching else ())})
         last_seen = None if self._is_watching else self._watched_until
         self._tracker.remove(pod.uid, self._cluster.disruptions.get(pod.uid), clock.now(), last_seen)
+
+    def _known_enough(self) -> list[str]:
+        """The new pods, less those whose GPUs may be in a resource claim that its own watch has yet to show."""
+        engine, due = self._cluster.engine, clock.monotonic() - _CLAIM_SECONDS
+        pods = ((engine.pods[key], since) for key, since in self._new.items())
+        return [pod.key for pod, since in pods if not pod.claims or since <= due or engine.cards_of(pod)]
 
     def _add(self, tracker: Tracker, keys: Iterable[str]) -> None:
         """New pods wait for this, since grouping them costs as much as their gangs are large."""
