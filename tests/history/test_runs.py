@@ -127,7 +127,9 @@ def test_a_tenant_reads_no_name_of_another_namespace(history):
 @pytest.mark.parametrize("name", ["big", "a; b of queue c, overrun back to its minimum"])
 @pytest.mark.parametrize("reason", EvictionReason)
 def test_each_reason_is_read_back_from_what_the_scheduler_writes(reason, name):
-    right = EvictionRight.RESERVATION if reason is EvictionReason.RESERVED else EvictionRight.WITHIN_QUOTA
+    right = {"Reserved": EvictionRight.RESERVATION, "Moved": EvictionRight.MOVABLE}.get(
+        reason, EvictionRight.WITHIN_QUOTA
+    )
     words = eviction_in_words(Eviction(read(pod("p")), GangId("ml", name), reason, 60, queue="q", right=right))
     condition = wire.Condition("DisruptionTarget", "True", message=EVICTION_SIGNATURE + words)
     found = disruption_of(wire.PodStatus(conditions=[condition]))

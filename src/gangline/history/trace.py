@@ -17,6 +17,7 @@ from gangline.history.database import Database
 from gangline.history.queries import Search, coverage, fields_of, recording_in
 from gangline.history.records import Run, is_eviction
 from gangline.history.tables import GROUPINGS, gaps_in_words
+from gangline.model.plans import EvictionReason
 from gangline.model.traces import Trace, TraceJob
 from gangline.render.messages import counted
 
@@ -47,7 +48,7 @@ def trace_of(database: Database, search: Search, now: float, queue_from: str | N
                 continue
             if run.ended is None:
                 unfinished.add(index)
-            elif is_eviction(run.outcome):
+            elif is_eviction(run.outcome) and run.outcome != EvictionReason.OUT_OF_TIME:
                 evicted.setdefault((run.namespace, run.job), deque()).append((index, run))
             if len(jobs) > MAX_LINES:
                 raise InputError(f"it has more than {MAX_LINES:,} jobs, the limit for a trace; give --since")
@@ -78,6 +79,7 @@ def _job(run: Run, runtime: float, queue: str) -> TraceJob:
         pods=min(run.pods, gpus),
         declared=run.declared or math.inf,
         queue=queue,
+        user=run.user,
         priority=run.priority,
         preemptible=run.is_preemptible,
         recorded_start=run.started,

@@ -6,16 +6,19 @@ from gangline.formats.kubernetes import wire
 from gangline.history.records import Ending, Outcome
 from gangline.model.plans import EvictionReason
 from gangline.model.pods import EVICTION_SIGNATURE
+from gangline.render.queue_messages import OUT_OF_TIME
 
 # These read what `render.queue_messages.eviction_in_words` writes. A gang's name may be any text.
 _COST = re.compile(r"; [0-9.]+ GPU-hours of work are lost")
 _PREEMPTOR = re.compile(r"^(\w+) for gang ([^/]+)/(.*) of queue ([^\s,]+)(.*)$", re.DOTALL)
 _REASONS = {
+    f"^{OUT_OF_TIME}:": EvictionReason.OUT_OF_TIME,
     r"^preempted ": EvictionReason.PREEMPTED,
     r"^reclaimed ": EvictionReason.RECLAIMED,
     r" back to its minimum$": EvictionReason.GANG_INCOMPLETE,
     r" overrun ": EvictionReason.OVERRAN,
     r" a Reservation ": EvictionReason.RESERVED,
+    r" room is held for the victim ": EvictionReason.MOVED,
 }
 _OTHERS = {
     "EvictionByEvictionAPI": "evicted through the API, as by a drain",
