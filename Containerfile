@@ -1,4 +1,4 @@
-# docs/install.md says how to build and push this image.
+# docs/guides/install.md says how to build and push this image.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build

@@ -1,6 +1,6 @@
 """Follows each preemptor from its evictions to its start, and judges whoever takes its room on the way.
 
-The judge counts GPUs by the words of docs/queues.md. Only the fair shares are the engine's, and the tests audit those.
+The judge counts GPUs by the words of the manual. Only the fair shares are the engine's, and the tests audit those.
 Where the order of turns within a pass would matter, the doubt goes to the gang that took the room.
 """
 

@@ -1,4 +1,4 @@
-# For --config. Every key is optional; docs/settings.md has the defaults.
+# For --config. Every key is optional; docs/reference/settings.md has the defaults.
 topology: [rack, topology.kubernetes.io/zone]
 gpuResources: [nvidia.com/gpu, amd.com/gpu]
 gpuModelLabel: nvidia.com/gpu.product
@@ -19,7 +19,7 @@ reserveHorizon: 12h
 volumeTimeout: 10m
 resyncEvery: 5m
 stallAfter: 2m
-workloads:  # docs/workloads.md describes a row
+workloads:  # docs/guides/workloads.md describes a row
   - name: DaskCluster
     pods: ["dask.org/cluster-name, dask.org/component in (scheduler, worker)"]  # not a DaskJob's runner
     owner: labels['dask.org/cluster-name']

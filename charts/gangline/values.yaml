@@ -1,4 +1,4 @@
-# docs/install.md explains these.
+# docs/guides/install.md explains these.
 
 # The values of spec.schedulerName that this release takes. No two releases may share one.
 schedulerNames: [gangline]
@@ -6,9 +6,9 @@ schedulerNames: [gangline]
 pool: ""
 # Log what would be done: one replica, no lease, no right to write, no admission policy and no alerts.
 dryRun: false
-# The settings file (docs/settings.md). A change takes effect without a restart.
+# The settings file (docs/reference/settings.md). A change takes effect without a restart.
 settings: {}
-# Save a snapshot before each eviction (docs/replay.md), in an emptyDir at /var/lib/gangline/snapshots.
+# Save a snapshot before each eviction (docs/guides/replay.md), in an emptyDir at /var/lib/gangline/snapshots.
 snapshots:
   enabled: false
   keep: 5
@@ -33,7 +33,7 @@ tolerations: []
 affinity: {}
 podAnnotations: {}
 
-# The web page and the history (docs/page.md), in a pod of their own. It takes the image, nodeSelector, tolerations
+# The web page and the history (docs/guides/page.md), in a pod of their own. It takes the image, nodeSelector, tolerations
 # and nodeAffinity from above.
 serve:
   enabled: true
@@ -60,7 +60,7 @@ serve:
 flowSchema:
   enabled: true
 
-# After an uninstall, a Job removes the marks that keep nodes from scale-down (docs/autoscalers.md).
+# After an uninstall, a Job removes the marks that keep nodes from scale-down (docs/guides/autoscalers.md).
 cleanUp:
   enabled: true
 
@@ -112,7 +112,7 @@ prometheusRule:
   enabled: false
   labels: {}
   # Where your copy of the runbook is. Each alert adds its own anchor.
-  runbookUrl: docs/runbook.md
+  runbookUrl: docs/guides/runbook.md
   # Names of alerts to leave out.
   without: []
 

@@ -1,4 +1,4 @@
-"""When binds are repeated, and how long a refused pod backs off: the delays in docs/running.md, on a virtual clock."""
+"""When binds are repeated, and how long a refused pod backs off: the delays in the manual, on a virtual clock."""
 
 from asyncio import sleep
 

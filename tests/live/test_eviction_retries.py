@@ -1,4 +1,4 @@
-"""When the steps of an eviction are repeated or called off: the delays in docs/running.md, on a virtual clock."""
+"""When the steps of an eviction are repeated or called off: the delays in the manual, on a virtual clock."""
 
 from asyncio import sleep
 

@@ -1,4 +1,4 @@
-"""Resource claims, by docs/devices.md: it tries every way to give out devices.
+"""Resource claims, by docs/guides/devices.md: it tries every way to give out devices.
 
 It reads only selectors of the forms `device.driver == 'x'` and `device.attributes['x'].y == 'z'`, joined by &&.
 """

@@ -1,4 +1,4 @@
-"""Whether one preemptor may evict some victims, by "Rights" in docs/queues.md and "Overrunning" in reservations.md."""
+"""Whether one preemptor may evict some victims, by "Rights" and "Overrunning" in the manual."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

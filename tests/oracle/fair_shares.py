@@ -1,4 +1,4 @@
-"""Demand and fair shares, by "Fair share" in docs/queues.md."""
+"""Demand and fair shares, by "Fair share" in docs/guides/queues.md."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A gang's members, and what follows from them by docs/gangs.md."""
+"""A gang's members, and what follows from them by docs/guides/gangs.md."""
 
 import math
 from collections import Counter

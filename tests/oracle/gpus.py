@@ -1,4 +1,4 @@
-"""What GPUs cost a queue on each node, by docs/gpu-models.md."""
+"""What GPUs cost a queue on each node, by docs/guides/gpu-models.md."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Booting nodes, and the nominations that may not be written, by docs/autoscalers.md."""
+"""Booting nodes, and the nominations that may not be written, by docs/guides/autoscalers.md."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Default, maximum and enforced runtimes, by docs/limits.md."""
+"""Default, maximum and enforced runtimes, by docs/guides/limits.md."""
 
 import math
 

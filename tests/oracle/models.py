@@ -1,4 +1,4 @@
-"""Like members of a gang get one GPU model, by docs/gpu-models.md."""
+"""Like members of a gang get one GPU model, by docs/guides/gpu-models.md."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Whether a plan's moves are allowed, by docs/moves.md."""
+"""Whether a plan's moves are allowed, by docs/guides/moves.md."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""The queue tree, what its queues use, and the caps on that, by docs/queues.md."""
+"""The queue tree, what its queues use, and the caps on that, by docs/guides/queues.md."""
 
 import math
 from collections import Counter, defaultdict

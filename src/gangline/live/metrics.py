@@ -1,4 +1,4 @@
-"""What `/metrics` serves; docs/metrics.md describes it. No metric has a label per pod, gang or node."""
+"""What `/metrics` serves; docs/reference/metrics.md describes it. No metric has a label per pod, gang or node."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""What an operator may tune. docs/settings.md describes each field."""
+"""What an operator may tune. docs/reference/settings.md describes each field."""
 
 from typing import NamedTuple
 

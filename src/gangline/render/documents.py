@@ -1,4 +1,4 @@
-"""Plans, reports and comparisons as the JSON documents that docs/commands.md describes. Keys are never removed."""
+"""Plans, reports and comparisons as the JSON that docs/reference/commands.md describes. Keys are never removed."""
 
 from collections.abc import Container, Iterable, Mapping
 

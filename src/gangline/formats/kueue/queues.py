@@ -1,4 +1,4 @@
-"""Queues that allow what Kueue's ClusterQueues and cohorts do. docs/from-kueue.md has the rules."""
+"""Queues that allow what Kueue's ClusterQueues and cohorts do. docs/guides/from-kueue.md has the rules."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
