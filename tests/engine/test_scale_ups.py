@@ -138,7 +138,8 @@ def test_later_stages_are_asked_for():
     driver = pod("driver", gpu=4)
     driver["metadata"]["annotations"]["scheduling.k8s.io/group-name"] = "app"
     cluster = Growing(node("n0", gpu=8), group, driver)
-    assert (cluster.asked, cluster.reasons) == ([(8,)], {"Unschedulable"})
+    assert (cluster.asked, cluster.reasons) == ([(2,)], {"Unschedulable"})
+    assert cluster.plan.node_requests[0].placeholders[0].spec.requests == ((GPU, 4),)
 
 
 def test_an_idle_reserve_is_asked_for_once():

@@ -13,7 +13,7 @@ from gangline.engine.gangs.owner_group import OwnerGroup
 from gangline.engine.gangs.owner_policy import OwnerPolicy
 from gangline.engine.gangs.replacements import Replacements
 from gangline.engine.gangs.sizing import Size, Sizing
-from gangline.engine.gangs.stages import MAX_PLACEHOLDERS, Placeholder
+from gangline.engine.gangs.stages import MAX_PLACEHOLDERS, YET_TO_BE_CREATED, Placeholder
 from gangline.engine.gangs.surroundings import Clock, Surroundings
 from gangline.engine.gangs.topology import TopologyConstraints
 from gangline.model.pods import HELD, NO_FACTS, GangId, Membership, OwnerFacts, Pod
@@ -160,7 +160,7 @@ def _placeholder_pods(
         totals[each.role] += each.pods
     policy = replace(sample.policy, may_evict=sample.policy.may_evict and may_evict)
     for number, each in enumerate(placeholders):
-        role = f"{each.role} (yet to be created)".strip()
+        role = f"{each.role} {YET_TO_BE_CREATED}".strip()
         minimum = (sample.membership.minimum or 0) + totals.total()
         membership = replace(
             sample.membership,

@@ -23,6 +23,7 @@ from gangline.model.selectors import Labels
 MAX_PLACEHOLDERS = 10_000
 
 _NEVER_READY_SECONDS = 3600
+YET_TO_BE_CREATED = "(yet to be created)"  # ends a placeholder's role, and is all of it for `minResources`
 _MAX_SLICES = 512
 _LEAST_SLICE = {CPU: 1000, MEMORY: 2**30}
 

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.context.context import PassContext
+from gangline.engine.gangs.stages import YET_TO_BE_CREATED
 from gangline.engine.placement.fit import allowed_room, room_for
 from gangline.engine.scale_up.needs import HOSTNAME, Need
 from gangline.model.pod_spec import PodSpec
@@ -23,9 +26,21 @@ class IdleReserve(NamedTuple):
 
 
 def for_later_stages(context: PassContext, need: Need) -> Iterator[Placeholders]:
-    for pods in need.members.values():
+    largest = max((each.shape.gpus for each, pods in need.members.items() if not pods[0].is_placeholder), default=0)
+    for each, pods in need.members.items():
         if later := [pod for pod in pods if pod.is_placeholder and not pod.holds_for_a_replacement]:
-            yield _like(context, later[0], len(later), ())
+            shown = _like(context, later[0], len(later), ())
+            is_from_min_resources = later[0].membership.role == YET_TO_BE_CREATED and each.shape.gpus == 1
+            yield _joined(shown, largest) if is_from_min_resources and largest and len(later) % largest == 0 else shown
+
+
+def _joined(small: Placeholders, each: int) -> Placeholders:
+    """The same room in placeholders that are so many times as large.
+
+    cluster-autoscaler scatters small ones over the nodes that it has just bought, and then buys more for a large pod.
+    """
+    requests = tuple((resource, amount * each) for resource, amount in small.spec.requests)
+    return replace(small, spec=replace(small.spec, requests=requests), count=small.count // each)
 
 
 def in_one_domain(context: PassContext, need: Need, scale_up: ScaleUp) -> Iterator[Placeholders]:
