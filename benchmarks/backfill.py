@@ -1,21 +1,20 @@
 """gangline against textbook EASY backfilling, on a trace in the Standard Workload Format.
 
 Both get the same jobs, the same declared runtimes and one pool of the header's size. EASY is written out here.
+With the runtimes hidden, which EASY needs, the yardstick is to start whatever fits.
 """
 
 import math
 import os
 import time
 from collections import deque
-from contextlib import nullcontext
 from itertools import product
-from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from benchmarks import figures
+from benchmarks.whatever_fits import whatever_fits
 from gangline.engine.api import Engine
-from gangline.engine.scheduling.order import ActiveQueue
 from gangline.formats.quantities import parse_duration
 from gangline.formats.traces import read_trace
 from gangline.model.settings import Settings
@@ -60,10 +59,9 @@ def reservation(job, running, free):
 
 
 def gangline(jobs, size, patience, order):
-    """The order of filling gaps is no setting, so the other one is had by never putting backfill first."""
     settings = Settings() if patience == "default" else Settings(reserve_after=parse_duration(patience))
-    with patch.object(ActiveQueue, "put_backfill_first") if order == "oldest" else nullcontext():
-        return Replay(jobs, Machine.pool(size, Engine(settings)), settings, grace=0).run().lives
+    settings = replace(settings, order=order)
+    return Replay(jobs, Machine.pool(size, Engine(settings)), settings, grace=0).run().lives
 
 
 def main():
@@ -71,19 +69,21 @@ def main():
     parser.add_argument("trace")
     parser.add_argument("--arrivals", type=float, nargs="+", default=[0.9, 1, 1.1], help="factors for submit times")
     parser.add_argument("--patience", nargs="+", default=["default"], help="values of reserveAfter")
-    parser.add_argument("--order", nargs="+", default=["shortest"], choices=["shortest", "oldest"])
-    parser.add_argument("--undeclared", action="store_true", help="hide the declared runtimes from gangline")
+    parser.add_argument("--order", nargs="+", default=["learnt"], choices=["learnt", "age"])
+    parser.add_argument("--runtimes", nargs="+", default=["declared", "hidden"], choices=["declared", "hidden"])
     parser.add_argument("--jobs", type=int, nargs=2, default=[0, None], metavar=("FROM", "TO"), help="a slice")
     options = parser.parse_args()
     trace = read_trace(options.trace)
     fitting = [job for job in trace.jobs[slice(*options.jobs)] if job.gpus <= trace.gpus]
     print(f"{len(fitting)} jobs, {trace.gpus} GPUs, {os.cpu_count()} cores")
-    print(f"{'arrivals':9}{'scheduler':20}{'slowdown':>9}{'of EASY':>9}{'longest h':>11}{'of EASY':>9}{'seconds':>9}")
-    for factor in options.arrivals:
+    print(f"{'arrivals':9}{'scheduler':20}{'slowdown':>9}{'ratio':>9}{'longest h':>11}{'ratio':>9}{'seconds':>9}")
+    for runtimes, factor in product(options.runtimes, options.arrivals):
+        is_hidden = runtimes == "hidden"
+        peer, prefix = ("whatever fits", "undeclared/") if is_hidden else ("EASY", "")
         jobs = [replace(job, submit=round(job.submit * factor)) for job in fitting]
-        base = figures_of(easy(jobs, trace.gpus))
-        print(f"{factor:<9}{'EASY':20}{base.mean_bounded_slowdown:9.1f}{base.wait_seconds.longest / HOUR:20.1f}")
-        jobs = [replace(job, declared=math.inf) for job in jobs] if options.undeclared else jobs
+        base = figures_of(whatever_fits(jobs, [trace.gpus]) if is_hidden else easy(jobs, trace.gpus))
+        print(f"{factor:<9}{peer:20}{base.mean_bounded_slowdown:9.1f}{base.wait_seconds.longest / HOUR:20.1f}")
+        jobs = [replace(job, declared=math.inf) for job in jobs] if is_hidden else jobs
         for patience, order in product(options.patience, options.order):
             started = time.perf_counter()
             ours = figures_of(gangline(jobs, trace.gpus, patience, order))
@@ -95,7 +95,7 @@ def main():
                 flush=True,
             )
             ratios = {"slowdown": slowdown / base.mean_bounded_slowdown, "longest": longest / base.wait_seconds.longest}
-            figures.save(options.save, f"backfill/{factor}", **ratios, seconds=time.perf_counter() - started)
+            figures.save(options.save, f"backfill/{prefix}{factor}", **ratios, seconds=time.perf_counter() - started)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The GPU-hours that evictions lose, on traces of shared GPU clusters.
+"""The GPU-hours that evictions lose, and the waits against starting whatever fits, on traces of shared GPU clusters.
 
 The folder holds each trace as NAME.csv.gz, with its nodes and queues in NAME.yaml. One replay is chaotic, so each
 trace is played at several loads and the mean counts.
@@ -16,10 +16,12 @@ from msgspec.structs import replace
 from benchmarks import figures
 from benchmarks.checks import require
 from benchmarks.figures import duration, rounded
+from benchmarks.whatever_fits import whatever_fits
 from gangline.cli import inputs
 from gangline.formats.errors import InputError
 from gangline.formats.traces import read_trace
 from gangline.model.pods import DEFAULT_GRACE
+from gangline.model.resources import GPU
 from gangline.simulate.history import Life
 from gangline.simulate.machine import Machine
 from gangline.simulate.replay import Replay
@@ -44,6 +46,10 @@ class Result(NamedTuple):
     jobs: int
     percent_lost: float
     mean_wait: float
+    # Against whatever fits:
+    wait_ratio: float
+    slowdown_ratio: float
+    longest_ratio: float
     most_evictions: int
     seconds: float
 
@@ -62,7 +68,10 @@ def replay(case: Case) -> Result:
     require(_most_in_use(lives) <= machine.gpus, f"{case.name} used more GPUs than there are")
     overall = figures_of(lives)
     lost = 100 * overall.gpu_hours_lost / (overall.gpu_hours + overall.gpu_hours_lost)
-    return Result(len(jobs), lost, overall.wait_seconds.mean, max(len(life.lost) for life in lives), seconds)
+    plain = figures_of(whatever_fits(jobs, [node.allocatable.get(GPU, 0) for node in machine.nodes]))
+    ours, theirs = ((x.wait_seconds.mean, x.mean_bounded_slowdown, x.wait_seconds.longest) for x in (overall, plain))
+    ratios = (max(mine, 1) / max(other, 1) for mine, other in zip(ours, theirs, strict=True))
+    return Result(len(jobs), lost, overall.wait_seconds.mean, *ratios, max(len(life.lost) for life in lives), seconds)
 
 
 def _most_in_use(lives: tuple[Life, ...]) -> int:
@@ -75,13 +84,15 @@ def _most_in_use(lives: tuple[Life, ...]) -> int:
 
 
 def _summary(results: list[Result]) -> Result:
-    """The means of the loss and the wait, and the worst of the rest."""
-    jobs, lost, waits, evictions, seconds = zip(*results, strict=True)
-    return Result(sum(jobs), statistics.mean(lost), statistics.mean(waits), max(evictions), max(seconds))
+    """The means of the loss and the wait, the geometric means of the ratios, and the worst of the rest."""
+    jobs, lost, waits, *ratios, evictions, seconds = zip(*results, strict=True)
+    means = statistics.mean(lost), statistics.mean(waits), *map(statistics.geometric_mean, ratios)
+    return Result(sum(jobs), *means, max(evictions), max(seconds))
 
 
 def _print(patience: str, trace: str, load: object, result: Result) -> None:
-    cells = f"{result.percent_lost:.2f}%", f"{rounded(result.mean_wait / 60)} min", result.most_evictions
+    ratios = (f"{each:.2f}" for each in (result.wait_ratio, result.slowdown_ratio, result.longest_ratio))
+    cells = f"{result.percent_lost:.2f}%", f"{rounded(result.mean_wait / 60)} min", *ratios, result.most_evictions
     figures.print_row(patience, trace, load, f"{result.jobs:,}", *cells, duration(result.seconds))
 
 
@@ -97,7 +108,16 @@ def main() -> None:
         parser.error(f"{options.folder} has no NAME{_SUFFIX}")
     if not all(load > 0 for load in options.loads):
         parser.error("a load must be above 0")
-    columns = "Jobs", "GPU-hours lost", "Mean wait", "Most evictions of a job", "Replay"
+    columns = (
+        "Jobs",
+        "GPU-hours lost",
+        "Mean wait",
+        "Times whatever fits",
+        "Slowdown",
+        "Longest",
+        "Most evictions of a job",
+        "Replay",
+    )
     figures.print_heading("Patience", "Trace", "Load", *columns)
     with ProcessPoolExecutor(options.parallel) as pool:
         for patience in options.patience:

@@ -97,6 +97,13 @@ def _live_busy() -> Iterator[Target]:
 
 
 def _lost_work() -> Iterator[Target]:
+    for what, name, most in (
+        ("mean wait", "wait", 1.05),
+        ("slowdown", "slowdown", 0.6),
+        ("longest wait", "longest", 2),
+    ):
+        figure, in_words = f"lost_work/default/{name}_ratio", "{:.2f} times".format
+        yield Target(f"GPU traces: {what} against whatever fits", figure, "at most", most, in_words)
     for case, patience, percent in (("by default", "default", 2), ("with `reclaimPatience: 4h`", "4h", 1)):
         figure, in_words = f"lost_work/{patience}/percent_lost", "{:.2f}%".format
         yield Target(f"GPU traces, {case}: GPU-hours lost", figure, "at most", percent, in_words)
@@ -143,6 +150,14 @@ TARGETS = (
     Target("the KTH log: slowdown against EASY", "backfill/1/slowdown", "under", 0.85, "{:.2f} times".format),
     Target("... the longest wait against EASY", "backfill/1/longest", "under", 1.25, "{:.2f} times".format),
     Target("... the time to replay it", "backfill/1/seconds", "under", 120),
+    Target(
+        "... with no runtimes: slowdown against whatever fits",
+        "backfill/undeclared/1/slowdown",
+        "at most",
+        1,
+        "{:.2f} times".format,
+    ),
+    Target("... the longest wait against that", "backfill/undeclared/1/longest", "at most", 0.5, "{:.2f} times".format),
     *_lost_work(),
     Target("the page on 5,000 nodes and a million runs: the slowest view", "page/slowest_view", "under", 1),
     Target(

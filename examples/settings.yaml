@@ -14,6 +14,7 @@ maxEvictionsPerMinute: 500
 evictionDelay: null  # 0s, or 3m where the cluster grows
 clusterGrows: null  # true if an autoscaler is found
 userKeys: [hub.jupyter.org/username]
+order: learnt
 reserveAfter: 10m
 reserveHorizon: 12h
 volumeTimeout: 10m

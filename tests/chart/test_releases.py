@@ -37,6 +37,7 @@ RIGHTS = {
     "gangline.dev/reservations": f"{READ} get",
     "gangline.dev/queues/status": "patch",
     "gangline.dev/reservations/status": "patch",
+    "gangline.dev/usagesummaries": f"{READ} get create update",
     "gangline.dev/moves": f"{READ} create delete",
     "storage.k8s.io/storageclasses": READ,
     "storage.k8s.io/csinodes": READ,

@@ -26,7 +26,7 @@ def head(created=0, gpus=1):
 
 
 def order_of(tree, heads):
-    order = QueueOrder(tree)
+    order = QueueOrder(tree, ClusterState(Settings()).learnt)
     order.revise(tree.walk(), heads.get)
     return order
 
@@ -51,7 +51,7 @@ def test_quota_then_share_then_use_then_age(use, share, winner):
 def test_a_revised_order_agrees_with_a_new_one_and_leaves_a_copy_alone():
     tree = tree_of(queue("a", 4), queue("b", 4), queue("a0", 2, parent="a"), queue("a1", 2, parent="a"))
     rng, leaves = Random(0), [tree.nodes[name] for name in ("a0", "a1", "b")]
-    heads, order = {}, QueueOrder(tree)
+    heads, order = {}, QueueOrder(tree, ClusterState(Settings()).learnt)
     for _ in range(300):
         leaf, copy, before = rng.choice(leaves), order.copy(), order.first()
         heads[leaf] = rng.choice([None, head(leaves.index(leaf)), head(leaves.index(leaf) + 3, gpus=3)])
@@ -90,7 +90,7 @@ def test_a_class_has_one_starving_gang_and_the_young_come_of_age_in_order():
     assert [starving.holds_at(NOW - age) for age in (601, 600, 501, 500)] == [False, True, True, False]
 
 
-def test_parked_gangs_take_their_turns_by_the_use_of_the_day():
+def test_a_parked_gang_keeps_its_reservation_while_its_queue_is_below_its_share():
     def held(name, gpus, team):
         return pod(name, gpu=gpus, on="n0", queue=team, notes={"max-runtime": "1h"})
 
@@ -101,4 +101,6 @@ def test_parked_gangs_take_their_turns_by_the_use_of_the_day():
     engine = engine_of(node("n0", gpu=8), queue("a", 8), queue("b", 8), held("a", 1, "a"), held("b", 2, "b"), waiting)
     assert reserves() == ["a-waits"]
     engine.put(read(held("more", 2, "a")))
+    assert reserves() == ["a-waits"]
+    engine.put(read(held("still-more", 2, "a")))
     assert reserves() == ["b-waits"]

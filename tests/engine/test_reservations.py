@@ -96,7 +96,8 @@ def test_guesses_choose_the_node_until_they_have_failed_and_then_the_emptiest_is
 @pytest.mark.parametrize(
     ("waited", "others", "due"),
     [
-        (2 * HOUR, [], 11 * HOUR + 1),  # the guess lapses
+        (2 * HOUR, [], 10 * HOUR),  # its horizon doubles
+        (13 * HOUR, [], 11 * HOUR),  # and again
         (900, [], 2700),  # it is distrusted
         (2 * HOUR, [pod("long", gpu=1, **lasting("90m"))], 1800),  # the gap has grown
         (2 * HOUR, [pod("other", cpu=1, on="n0", age=0, **lasting("2h"))], 1801),  # it passes a declared end

@@ -35,6 +35,7 @@ UNUSUAL = {
     "max_evictions_per_minute": 3,
     "eviction_delay": 0.001,
     "cluster_grows": True,
+    "order": "age",
     "reserve_after": 30.0,
     "reserve_horizon": 60.0,
     "volume_timeout": 86400.0,

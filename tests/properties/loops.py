@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gangline.engine.api import Engine, Reasons
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
-from tests.properties.worlds import dated, movable, tiny
+from tests.properties.worlds import dated, limited, movable, tiny
 from tests.support.builders import NOW
 from tests.support.gpu_models import with_random_models
 from tests.support.planning import read
@@ -68,8 +68,8 @@ def _pods_on_nodes(engine):
 
 
 def _evicts(seed):
-    world = (tiny, lambda each: with_random_models(Random(seed), tiny(each)), dated, movable)[seed % 4]
-    manifests = world(seed // 4)
+    world = (tiny, lambda each: with_random_models(Random(seed), tiny(each)), dated, movable, limited)[seed % 5]
+    manifests = world(seed // 5)
     engine = Engine(Settings(), map(read, manifests))
     return any(hunt(engine, lambda now: engine.schedule(now, reasons=Reasons.NONE), Random(seed)))
 

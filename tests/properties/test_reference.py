@@ -22,6 +22,7 @@ _WORLDS = [
     worlds.tiny,
     worlds.tiny,
     worlds.contended,
+    worlds.limited,
     worlds.exclusive,
     worlds.growing,
     lambda seed: worlds.constrained(seed, nodes=3, gangs=7),

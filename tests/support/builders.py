@@ -63,6 +63,23 @@ def reservation(name, start, end, nodes=None, age=None, **spec):
     return manifest | {"spec": {"start": stamp(start), "end": stamp(end)} | spec, "status": {"nodes": nodes or []}}
 
 
+def usage_summary(runtimes=None, recent=None):
+    """`runtimes` are seconds by user and GPUs, and `recent` GPU-seconds by queue and user."""
+    times = {"time": stamp(-60), "lastSubmitted": stamp(-7200), "lastStarted": stamp(-3600)}
+    spec = {
+        "runtimes": [{"user": user, "gpus": gpus, "seconds": n} for (user, gpus), n in (runtimes or {}).items()],
+        "recentUse": [
+            {"queue": name, "user": user, "gpuSeconds": n} | times for (name, user), n in (recent or {}).items()
+        ],
+    }
+    return {
+        "apiVersion": "gangline.dev/v1alpha1",
+        "kind": "UsageSummary",
+        "metadata": {"name": "gangline"},
+        "spec": spec,
+    }
+
+
 def budget(name, allowed, **labels):
     spec, status = {"selector": {"matchLabels": labels}}, {"disruptionsAllowed": allowed}
     return {"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec, "status": status}

@@ -1,7 +1,7 @@
 """The settings file of `--config`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import yaml
 from msgspec import Meta, Raw, Struct, json
@@ -48,6 +48,7 @@ class SettingsFile(Struct, rename="camel", forbid_unknown_fields=True):
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_delay: str | None = None
     cluster_grows: bool | None = None
+    order: Literal["learnt", "age"] = _DEFAULTS.order
     reserve_after: str | None = None
     reserve_horizon: str | None = None
     volume_timeout: str | None = None

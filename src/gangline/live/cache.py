@@ -113,6 +113,7 @@ class Cache:
         self._out_of_time = OutOfTimePods(self.owners)
         self.kubelets, self.signs = Kubelets(), AutoscalerSigns()
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
+        self.on_pod_end: Callable[[Pod, Pod | None], None] | None = None  # sees each of ours that stops running
         self.awaits_groups = False
         self.changed = asyncio.Event()
         self.has_arrivals = False  # some pod has begun to wait since the last pass
@@ -150,6 +151,7 @@ class Cache:
 
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         is_ours = self.engine.is_ours(pod)
+        self._tell_of_an_end(pod.key, pod)
         self._remember(pod.key, pod.uid)
         if is_ours:
             self.kubelets.observe(pod, source.status)
@@ -177,6 +179,7 @@ class Cache:
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         if kind is Pod:
+            self._tell_of_an_end(key, None)
             self._remember(key, None)
         self.seen.pop((kind, key), None)
         self._assumed_fields.pop((kind, key), None)
@@ -341,6 +344,13 @@ class Cache:
                 waiting.pod = replace(waiting.pod, blocker=OutOfTime())
                 self.put(waiting.pod)
         return pod
+
+    def _tell_of_an_end(self, key: str, new: Pod | None) -> None:
+        old = self.seen.get((Pod, key))
+        if self.on_pod_end and isinstance(old, Pod) and old.occupies and old.deleted is None:
+            last = new if new and new.uid == old.uid else None
+            if last is None or not last.occupies or last.deleted is not None:
+                self.on_pod_end(old, last)
 
     def _remember(self, key: str, successor: str | None) -> None:
         """Keeps what must outlive a pod, which is about to go or to be replaced by one with this UID."""

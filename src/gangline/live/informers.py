@@ -18,6 +18,7 @@ from gangline.formats.kubernetes.kinds import (
     REPLICATED_KINDS,
     RESERVATION,
     STORAGE_KINDS,
+    USAGE_SUMMARY,
     Kind,
     kinds_for,
 )
@@ -33,12 +34,14 @@ from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
 from gangline.model.devices import ResourceClaim
 from gangline.model.owners import Job, PriorityClass, Replicated, TrainingRuntime, Workload
+from gangline.model.past_use import PastUse
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
 
 _WITHOUT_ACCESS: dict[Kind[Any], str] = {
     JOB: "a gang's age is that of its oldest waiting member",
     PRIORITY_CLASS: "a PodGroup has its members' priority",
+    USAGE_SUMMARY: "no runtimes are guessed",
     RESERVATION: "no nodes are set aside",
     MOVE: "no room is held for pods that were moved before it started",
     **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue, protection or minimum from them"),
@@ -69,10 +72,10 @@ class Informer:
     def set_watching(self, watching: bool) -> None:
         """Tells the cache whether this kind is in sync. No pass runs while a kind is not.
 
-        Two sorts never hold passes up: owners, which only size and order gangs, and an optional kind with no objects,
-        which may be one that we cannot read.
+        Two sorts never hold passes up: owners and past use, which only size and order gangs, and an optional kind
+        with no objects, which may be one that we cannot read.
         """
-        holds_up = self.kind.model not in (Job, Replicated, Workload, PriorityClass, TrainingRuntime) and (
+        holds_up = self.kind.model not in (Job, Replicated, Workload, PriorityClass, TrainingRuntime, PastUse) and (
             self._keys or not self.kind.is_optional
         )
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)

@@ -9,6 +9,7 @@ from gangline.model.devices import DeviceObject
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Owner, PriorityClass, TrainingRuntime
+from gangline.model.past_use import PastUse
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.selectors import Labels, Selector
@@ -73,6 +74,7 @@ ClusterObject = (
     | ForeignQueue
     | DatedReservation
     | Move
+    | PastUse
     | DisruptionBudget
     | Owner
     | PriorityClass

@@ -1,6 +1,6 @@
 """What an operator may tune. docs/reference/settings.md describes each field."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -39,6 +39,7 @@ class Settings(Struct, frozen=True):
     max_evictions_per_minute: int | None = None
     eviction_delay: float | None = None  # None leaves it to `cluster_grows`
     cluster_grows: bool | None = None  # None: if `run` finds an autoscaler
+    order: Literal["learnt", "age"] = "learnt"
     reserve_after: float = 600.0
     reserve_horizon: float = 12 * 3600.0
     volume_timeout: float = 600.0

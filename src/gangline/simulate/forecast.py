@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.engine.api import Engine, Reasons
-from gangline.model.plans import EvictionReason, Feedback, Plan
+from gangline.engine.api import EndedRuns, Engine, Reasons
+from gangline.model.plans import Eviction, EvictionReason, Feedback, Plan
 from gangline.model.pods import GangId, Phase, Pod, Protection
 
 _MINUTE = 60
@@ -54,6 +54,7 @@ class _Future:
         self._awaited = {key for key, gang in engine.waiting_gangs.items() if gang.schedulable and gang.missing.total}
         self._starts: dict[GangId, float] = {}
         self._ends: list[_End] = []  # a heap
+        self._ending = EndedRuns()
         self._runs: dict[str, int] = {}
         self._victims: set[str] = set()
         self._evicted_at: deque[float] = deque()  # for each pod of the last minute
@@ -109,11 +110,15 @@ class _Future:
             end = heapq.heappop(self._ends)
             if end.run == self._runs[end.pod] and (pod := engine.pod_as_given(end.pod)):
                 due.append((end.time, pod))
+                if pod.deleted is None:
+                    self._ending.note_end(engine, pod, end.time, is_cut_short=False)
         freed = [(at, engine.gpus_of([engine.pods[pod.key] if pod.claims else pod])) for at, pod in due]
         for claim in engine.claims_without(pod.key for _, pod in due):
             engine.put(claim)
         for at, pod in due:
             self._end(pod, at)
+        if runs := self._ending.take(engine, self._now):
+            engine.put(engine.past_use.after(runs))
         return freed
 
     def _end(self, pod: Pod, time: float) -> None:
@@ -129,9 +134,11 @@ class _Future:
         """`freed` are the ends that this pass followed together, if it did."""
         engine, now = self._engine, self._now
         started = _spread(plan, engine, freed, now)
+        for eviction in plan.evictions:
+            self._ending.note_end(engine, eviction.pod, now + _grace_of(eviction), is_cut_short=True)
         engine.assume(plan, now)
         for eviction in plan.evictions:
-            gone = now + (eviction.pod.policy.grace if eviction.grace is None else eviction.grace)
+            gone = now + _grace_of(eviction)
             if victim := engine.pod_as_given(eviction.pod.key):
                 engine.put(replace(victim, deleted=gone))
                 if eviction.reason is EvictionReason.OUT_OF_TIME:
@@ -155,16 +162,23 @@ class _Future:
             heapq.heappush(self._ends, _End(time, pod.key, run))
 
     def _expected_end(self, pod: Pod, started: float) -> float:
-        """As declared. With no runtime, or past it, a pod lasts as long again, as it does for a reservation."""
+        """As declared. With no runtime, or past it, a pod lasts as long as is learnt, and at least as long again."""
         started = min(started, self._now)
         if self._now <= started + pod.policy.runtime < math.inf:
             return started + pod.policy.runtime
         is_endless = pod.policy.is_service or pod.policy.protection > Protection.OUTSIDE
         if not pod.node and pod.policy.runtime < math.inf:
             return self._now
-        if is_endless or not pod.node or self._now - started > self._engine.settings.reserve_horizon:
+        if is_endless or self._now - started > self._engine.settings.reserve_horizon:
             return math.inf
-        return self._now + max(self._now - started, _MINUTE)
+        learnt = started + self._engine.guessed_runtime(pod.membership.gang)
+        if not pod.node:
+            return max(learnt, self._now)
+        return max(self._now + max(self._now - started, _MINUTE), learnt if learnt < math.inf else 0)
+
+
+def _grace_of(eviction: Eviction) -> float:
+    return eviction.pod.policy.grace if eviction.grace is None else eviction.grace
 
 
 def _spread(plan: Plan, engine: Engine, freed: Sequence[tuple[float, float]], now: float) -> dict[GangId, float]:

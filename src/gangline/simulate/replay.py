@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gangline.engine.api import Engine, Reasons
 from gangline.formats.traces.rows import Skips
+from gangline.model.past_use import EndedRun, PastUse
 from gangline.model.plans import EvictionReason, Feedback, Plan
 from gangline.model.pods import Pod
 from gangline.model.settings import Settings
@@ -52,7 +53,7 @@ class Replay:
         self._machine, self._grace, self._checkpoint = machine, grace, checkpoint
         self._checkpoints: list[tuple[float, str, float]] = []  # each running job's next, with the start of its run
         self._engine = Engine(replace(settings, pool=()), [*machine.nodes, *machine.queues.values()])
-        self._skips = Skips()
+        self._skips, self._past = Skips(), PastUse()
         self._coming: deque[tuple[str, TraceJob]] = deque()
         for index, job in enumerate(jobs):
             if reason := machine.why_unfit(job):
@@ -176,6 +177,7 @@ class Replay:
             return
         assert active.start is not None
         self._idle += active.job.gpus
+        self._learn_from(active, active.start, when)
         for key in active.pods:
             self._engine.remove(Pod, key)
         if not active.evicted_as:
@@ -190,6 +192,13 @@ class Replay:
             self._submit(name)
         else:
             self._skips.add(self._active.pop(name).job.line, "given up, as it was evicted again and again")
+
+    def _learn_from(self, active: _Active, start: float, end: float) -> None:
+        job, pod = active.job, self._engine.pod_as_given(active.pods[0])
+        assert pod
+        run = EndedRun(self._machine.queue_of(job), pod.user, job.gpus, job.submit, start, end, bool(active.evicted_as))
+        self._past = self._past.after([run])
+        self._engine.put(self._past)
 
     def _explain_the_rest(self) -> None:
         """Records why the remaining jobs still wait, though the cluster is empty."""

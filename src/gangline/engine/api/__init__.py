@@ -13,6 +13,7 @@ Example, with one node of 8 GPUs and a waiting gang of two pods of 4:
 """
 
 from gangline.engine.api.comparison import broken_gangs, compare
+from gangline.engine.api.ended_runs import EndedRuns
 from gangline.engine.api.engine import Engine, Reasons
 from gangline.engine.api.settle import MAX_PASSES
 from gangline.engine.api.what_if import WITHOUT, copies_of, drained, is_drained
@@ -25,6 +26,7 @@ __all__ = [
     "REJECTIONS_MATTER_FOR",
     "WITHOUT",
     "Allowance",
+    "EndedRuns",
     "Engine",
     "PassBudget",
     "Reasons",

@@ -161,11 +161,11 @@ class Engine(Lookups):
     def job_statuses(self, now: float) -> list[JobStatus]:
         """Our gangs that run or wait, without their reasons, which a plan has."""
         self._cluster.advance(now)
-        return list(listings.job_statuses(self._cluster))
+        return list(listings.job_statuses(self._cluster, now))
 
     def places_in_line(self, now: float) -> dict[GangId, Place]:
         self._cluster.advance(now)
-        return listings.places_in_line(self._cluster)
+        return listings.places_in_line(self._cluster, now)
 
     def node_statuses(self, now: float) -> list[NodeStatus]:
         """The nodes of the pool, with node-2 before node-10."""

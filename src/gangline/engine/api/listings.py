@@ -1,7 +1,6 @@
 """The gangs and the nodes as they stand, a row for each."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,6 +8,7 @@ from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.placement.fit import big_enough
 from gangline.engine.plugins.packing import free_gpus, gpus_held, installed_gpus
+from gangline.engine.scheduling.places import in_turn
 from gangline.engine.tables.capacity import is_down
 from gangline.model.gangs import Gang, order_of
 from gangline.model.gpus import part_of_a_card
@@ -27,19 +27,22 @@ def cards_of(cluster: ClusterState, pod: Pod) -> float:
     return sum(amount for _, amount in asked)
 
 
-def places_in_line(cluster: ClusterState) -> dict[GangId, Place]:
-    """The place of each gang whose minimum waits."""
-    in_line, places = Counter[str](), {}
+def places_in_line(cluster: ClusterState, now: float) -> dict[GangId, Place]:
+    """The place of each gang whose minimum waits, if each in its queue started in its turn."""
+    lines: dict[str, list[Gang]] = {}
     for gang in sorted(cluster.gang_index.waiting.values(), key=order_of):
         if (not gang.running or gang.is_incomplete) and not all(pod.is_placeholder for pod in gang.waiting()):
-            in_line[gang.queue] += 1
-            places[gang.id] = Place(gang.queue, in_line[gang.queue])
-    return places
+            lines.setdefault(gang.queue, []).append(gang)
+    return {
+        gang: Place(queue, position)
+        for queue, gangs in lines.items()
+        for position, gang in enumerate(in_turn(cluster, queue, gangs, now), 1)
+    }
 
 
-def job_statuses(cluster: ClusterState) -> Iterator[JobStatus]:
+def job_statuses(cluster: ClusterState, now: float) -> Iterator[JobStatus]:
     """Our gangs, in their order within each queue."""
-    nodes, places = cluster.nodes, places_in_line(cluster)
+    nodes, places = cluster.nodes, places_in_line(cluster, now)
     with_gpus = nodes.in_pool() & (installed_gpus(nodes) > 0)
     of_model = {model: nodes.models().among((model,)) & with_gpus for model in sorted(filter(None, nodes.gpu_models))}
     of_model = {model: rows for model, rows in of_model.items() if rows.any()}

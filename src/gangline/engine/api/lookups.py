@@ -1,5 +1,6 @@
 """What can be asked of the engine about the cluster as it stands."""
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 
@@ -22,6 +23,7 @@ from gangline.model.devices import ResourceClaim
 from gangline.model.gangs import Gang
 from gangline.model.nodes import Node
 from gangline.model.owners import Job, PodGroup, Workload
+from gangline.model.past_use import PastUse
 from gangline.model.plans import ClaimChoice
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Fault, ForeignQueue, Queue
@@ -45,6 +47,14 @@ class Lookups:
         """A pod without what its owners add to it."""
         pod = self._cluster.given.get((Pod, key))
         return pod if isinstance(pod, Pod) else None
+
+    def last_known_gang(self, pod: str) -> tuple[Gang, int] | None:
+        """The gang in which a pod ran when gangs were last assembled, and its GPUs."""
+        return self._cluster.last_known_gang(pod)
+
+    @property
+    def past_use(self) -> PastUse:
+        return self._cluster.learnt.past
 
     def is_ours(self, pod: Pod) -> bool:
         return self._cluster.is_ours(pod)
@@ -158,6 +168,11 @@ class Lookups:
 
     def members_of(self, group: PodGroup) -> Collection[Pod]:
         return [pod for pod in self._refreshed.owners.members.get(group.gang, {}).values() if not pod.is_placeholder]
+
+    def guessed_runtime(self, gang: GangId) -> float:
+        """What is learnt of such gangs. Infinite if nothing is."""
+        found = self.gangs.get(gang) if self._cluster.learnt.past.runtimes else None
+        return self._cluster.learnt.runtime_of(found) if found else math.inf
 
     def gpus_by_queue(self) -> dict[str, float]:
         """The GPUs that running pods use, by the name of their queue, whether or not that exists."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.engine.cluster.learnt import Learnt, UserAndSize
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.tables.arrays import Floats, Mask, grown
 from gangline.engine.tables.view import Footprint
@@ -28,6 +29,7 @@ _COLUMNS = {
     "evictable": bool,
     "queue": np.int64,
     "priority": np.float64,
+    "kind": np.int64,
 }
 
 
@@ -44,6 +46,7 @@ class RunningPod(NamedTuple):
     evictable: bool
     queue: str | None  # None if no queue is charged for it
     priority: int
+    kind: UserAndSize | None = None  # what its runtime is guessed by
 
 
 class RunningPods:
@@ -57,6 +60,8 @@ class RunningPods:
         self.queues: list[str | None] = [None]  # by the code in that column, so never empty. Those gone stay.
         self.slot_of: dict[str, int] = {}
         self._queue_codes: dict[str | None, int] = {None: 0}
+        self.kinds: dict[UserAndSize | None, int] = {}  # the codes in that column. Those gone stay.
+        self._guesses: tuple[Learnt | None, Floats] = None, np.zeros(0)  # by that code
         self._unused: list[int] = []
 
     def set(self, key: str, pod: RunningPod | None) -> None:
@@ -73,7 +78,8 @@ class RunningPods:
         slot = self.slot_of[key] = self._unused.pop()
         if (queue := self._queue_codes.setdefault(pod.queue, len(self.queues))) == len(self.queues):
             self.queues.append(pod.queue)
-        for column, value in zip(self.columns.values(), (True, *pod[1:-2], queue, pod.priority), strict=True):
+        kind = self.kinds.setdefault(pod.kind, len(self.kinds))
+        for column, value in zip(self.columns.values(), (True, *pod[1:-3], queue, pod.priority, kind), strict=True):
             column[slot] = value
         self.footprints[slot] = pod.shape.footprint
         self._fill(self.requests, slot, pod.shape.requests)
@@ -81,6 +87,13 @@ class RunningPods:
 
     def slots(self, keys: Iterable[str]) -> list[int]:
         return [self.slot_of[key] for key in keys if key in self.slot_of]
+
+    def guessed_runtimes(self, learnt: Learnt) -> Floats:
+        """By slot."""
+        if self._guesses[0] is not learnt or len(self._guesses[1]) != len(self.kinds):
+            self._guesses = learnt, np.array(list(map(learnt.guess_for, self.kinds)), float)
+        guesses: Floats = self._guesses[1][self.columns["kind"]]
+        return guesses
 
     def first_declared_end(self) -> float:
         """Of the pods that may be evicted."""

@@ -16,6 +16,7 @@ from gangline.engine.cluster.charging import Charging
 from gangline.engine.cluster.dated import DatedReservations, Terms
 from gangline.engine.cluster.dated_nodes import Residents
 from gangline.engine.cluster.empty import fit_the_empty_cluster
+from gangline.engine.cluster.learnt import GangSizes, Learnt
 from gangline.engine.cluster.moves import MoveIndex
 from gangline.engine.cluster.reach import UsableNodes
 from gangline.engine.cluster.replicas import ReplicaIndex
@@ -39,9 +40,11 @@ from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
 from gangline.model.dated import DatedReservation
+from gangline.model.gangs import Gang
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Job, TrainingRuntime
+from gangline.model.past_use import PastUse
 from gangline.model.plans import Prebind
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod, Protection
@@ -106,6 +109,8 @@ class ClusterState:
         self.replicas, self.booting = ReplicaIndex(), BootingNodes(self.nodes)
         self._rests, self._returning = Rests(), ReturningPods()
         self.dated, self.moves = DatedReservations(self.nodes, settings.reserve_horizon), MoveIndex(self.pods)
+        self._sizes, self._summaries = GangSizes(self._gpus_of), dict[str, PastUse]()
+        self.learnt = Learnt(PastUse(), self._sizes)
         self.returning: list[tuple[str, Requests]] = []  # the queue and charge of each, as of the last `advance`
         self._terms = TermIndex(self.nodes.has_label)
         self.charging = Charging(settings.gpu_resources)
@@ -189,7 +194,8 @@ class ClusterState:
             self._set_pod(pod.key, pod)
         for key, pod in self.moves.refresh(self._scheduler):
             self._set_pod(key, pod)
-        for gang in self.gang_index.refresh(self.changes):
+        self._sizes.keep_at_most(2 * len(self.gang_index.gangs))
+        for gang in self.gang_index.refresh(self.changes, returns_all=bool(self.learnt.past.runtimes)):
             self._outdate_running(pod.key for pod in gang.running)
         self._refresh_stores()
         for key in self._to_sign:
@@ -236,7 +242,14 @@ class ClusterState:
             evictable=gang is not None and not protection,
             queue=gang.queue if gang and pod.node not in self.gang_index.outside else None,
             priority=gang.priority if gang else pod.priority,
+            kind=self.learnt.kind_of(gang) if gang else None,
         )
+
+    def last_known_gang(self, key: str) -> tuple[Gang, int] | None:
+        """Without a refresh: the gang in which this pod ran at the last one, and its GPUs."""
+        pod = self.pods.get(key)
+        gang = self.gang_index.gangs.get(pod.membership.gang) if pod and self.is_ours(pod) else None
+        return (gang, self._sizes.of(gang)) if gang and gang.running else None
 
     def shape_of(self, pod: Pod) -> Shape:
         """The shape of a pod that is on a node or may be put on one. No other pod has one."""
@@ -400,7 +413,7 @@ class ClusterState:
             self._returning.replace(old, new if new and self.is_ours(new.pod) else None)
             return
         if not isinstance(item, Pod):
-            self._set_object(old, new)
+            (self._set_past_use if isinstance(item, PastUse) else self._set_object)(old, new)
             return
         if old and self.is_ours(old):
             self.queue_sources.remove_pod(old)
@@ -450,6 +463,18 @@ class ClusterState:
                 store.set_object(old, new)
             case _:
                 self._set_owner(old, new)
+
+    def _set_past_use(self, old: PastUse | None, new: PastUse | None) -> None:
+        """There should be one. Of several, the first by name counts."""
+        self._summaries.pop(old.key if old else "", None)
+        self._summaries |= {new.key: new} if new else {}
+        past = self._summaries[min(self._summaries)] if self._summaries else PastUse()
+        if bool(past.runtimes) != bool(self.learnt.past.runtimes):
+            self._running_pods, self._stale_running = None, set()
+        self.learnt = Learnt(past, self._sizes)
+
+    def _gpus_of(self, pod: Pod) -> int:
+        return sum([amount for resource, amount in pod.spec.requests if self.nodes.is_gpu(resource)])
 
     def _set_owner(self, old: Any, new: Any) -> None:
         if not isinstance(new or old, TrainingRuntime):
@@ -668,8 +693,9 @@ class ClusterState:
         """Notes that `running_pods` must read these pods again."""
         if self._running_pods is not None:
             self._stale_running.update(keys)
-            # Nobody has asked for it in a long while, or it is mostly the names of queues that are gone.
-            if max(len(self._stale_running), len(self._running_pods.queues)) > len(self._entries) + 1024:
+            # Nobody has asked for it in a long while, or it is mostly the names of queues and users that are gone.
+            names = max(len(self._running_pods.queues), len(self._running_pods.kinds))
+            if max(len(self._stale_running), names) > len(self._entries) + 1024:
                 self._running_pods, self._stale_running = None, set()
 
     def _set_node(self, name: str, node: Node | None) -> None:

@@ -15,6 +15,7 @@ from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.slow_pods import SlowPods
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
+from gangline.engine.cluster.users import Users
 from gangline.engine.quota.usage import QuotaTree
 from gangline.engine.tables.arrays import Floats, Ints
 from gangline.engine.tables.capacity import free_after
@@ -81,6 +82,7 @@ class PassContext:
         self.freed = Freed(0, 0)
         self._lifted: dict[str, Assignment] = {}
         self._savepoints = 0
+        self.users = Users(cluster)
         self._assigned: tuple[int, dict[str, Floats]] = (
             0,
             {},
@@ -197,6 +199,13 @@ class PassContext:
         for (shape, kind), counts in _counted(assignments).items():
             self.transaction.remove(shape, counts, kind)
 
+    def yields_to_short_work(self, gang: Gang) -> bool:
+        """Whether work that is guessed to be short goes before this gang, even if that has waited longest."""
+        if self.settings.order == "age":
+            return False
+        self.wake_at(until := self.cluster.learnt.yields_until(gang, self.settings.reserve_horizon))
+        return self.now < until
+
     def nominations_of(self, gang: GangId) -> list[Assignment]:
         return [each for each in self.by_gang.get(gang, {}).values() if each.kind is AssignmentKind.NOMINATE]
 
@@ -233,7 +242,7 @@ class PassContext:
 
     def _charge(self, assignments: Sequence[Assignment], times: int) -> None:
         self.changes += assignments
-        alike: dict[tuple[str, int, Protection, Shape], int] = {}
+        alike: dict[tuple[str, str, int, Protection, Shape], int] = {}
         is_ours, gangs = self.cluster.is_ours, self.cluster.gang_index.gangs
         for assignment in assignments:
             if not is_ours(assignment.pod):
@@ -241,11 +250,12 @@ class PassContext:
                 continue
             gang = gangs[assignment.pod.membership.gang]
             protection = gang.protection if assignment.kind is AssignmentKind.RUN else gang.policy.protection
-            key = gang.queue, gang.priority, protection, assignment.shape
+            key = gang.queue, gang.user, gang.priority, protection, assignment.shape
             alike[key] = alike.get(key, 0) + times
             if gang.limited_user:
                 self.quota.charge_user(self.quota.leaf_of(gang.queue), gang.user, assignment.shape.charge, times)
-        for (queue, priority, protection, shape), count in alike.items():
+        for (queue, user, priority, protection, shape), count in alike.items():
+            self.users.charge(queue, user, shape.charge, count)
             self.quota.charge(self.quota.leaf_of(queue), priority, protection, shape.charge, count)
 
 

@@ -1,5 +1,6 @@
 """How far one waiting gang has got in this pass."""
 
+import math
 from collections.abc import Container, Hashable
 from functools import cached_property
 
@@ -24,7 +25,7 @@ from gangline.engine.placement.search import SearchResult
 from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.model.gangs import Gang, Minimum, SubgroupChoice, order_of
 from gangline.model.pods import Pod
-from gangline.model.reasons import Denial, DenialKind, WaitingForMembers
+from gangline.model.reasons import Denial, DenialKind, OverLimit, WaitingForMembers
 
 _MAX_LOST_ROOM = 2
 
@@ -44,6 +45,8 @@ class GangState:
         self.lost_room = 0  # how often this pass has called off its evictions, since it could not keep the room
         self.withdrawn_in = -1  # the last round in which some of its binds were withdrawn
         self.overrun_right: OverrunRight | None = None  # set once work that has overrun is all that it waits for
+        self.waited_longest_since = math.inf  # set if it has had its turn as the gang that has waited longest
+        self.kept_out: OverLimit | None = None  # set if its last turn found its limit reserved for another gang
         self._has_subgroups = any(pod.membership.subgroup for pod in gang.schedulable)
         self._was_running = bool(gang.running)
         self.reset()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from gangline.engine.gangs.assembly import Assembler
+from gangline.engine.gangs.holdings import Holdings
 from gangline.engine.gangs.runtimes import EnforcedEnds
 from gangline.engine.gangs.usage import UsageByQueue
 from gangline.engine.tables.changes import ClusterChanges
@@ -26,7 +27,7 @@ class GangIndex:
         self.waiting: dict[GangId, Gang] = {}  # those with a waiting member
         self.incomplete: dict[GangId, Gang] = {}  # those that run below their minimum
         self.giving_way: dict[GangId, Gang] = {}  # those that are finished or stalled, and so will give way
-        self.usage, self.enforced_ends = UsageByQueue(), EnforcedEnds()
+        self.usage, self.holdings, self.enforced_ends = UsageByQueue(), Holdings(), EnforcedEnds()
         self._charge_of = charge_of
         self.outside: set[str] = set()  # nodes that are not in the pool; pods there are neither charged nor evicted
         self._members: dict[GangId, dict[str, Pod]] = {}
@@ -77,7 +78,7 @@ class GangIndex:
             self.outside ^= {node}
             self._outdated.update(pod.membership.gang for pod in residents)
 
-    def refresh(self, changes: ClusterChanges) -> list[Gang]:
+    def refresh(self, changes: ClusterChanges, returns_all: bool = False) -> list[Gang]:
         """Assembles the outdated gangs, and returns those whose queue, priority, age or protection has changed."""
         moved = []
         for key in self._outdated:
@@ -87,11 +88,12 @@ class GangIndex:
             self.giving_way.pop(key, None)
             if old := self.gangs.pop(key, None):
                 self.usage.remove(old)
+                self.holdings.remove(old)
             if gang := self._assembler.assemble(key, list(self._members.get(key, {}).values())):
                 self.gangs[key] = gang
-                self.usage.add(
-                    gang, [(pod, self._charge_of(pod)) for pod in gang.running if pod.node not in self.outside]
-                )
+                charged = [(pod, self._charge_of(pod)) for pod in gang.running if pod.node not in self.outside]
+                self.usage.add(gang, charged)
+                self.holdings.add(gang, charged)
                 if gang.schedulable or gang.blocked:
                     self.waiting[key] = gang
                     changes.gangs.add(key)
@@ -99,7 +101,7 @@ class GangIndex:
                     self.incomplete[key] = gang
                 if gang.running and (gang.is_finished or gang.stalled):
                     self.giving_way[key] = gang
-                if old and _eviction_inputs(old) != _eviction_inputs(gang):
+                if old and (returns_all or _eviction_inputs(old) != _eviction_inputs(gang)):
                     moved.append(gang)
             self.enforced_ends.replace(old, gang)
             for each in (old, gang):

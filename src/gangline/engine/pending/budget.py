@@ -223,26 +223,31 @@ class MeteredLimit(PassLimit):
                     chosen.admitted.extend(each.gangs.values())
                     account.gangs_left -= len(each.gangs)
             return
-        checked, admitted = set[EquivalenceClass](), set[GangId]()
+        checked, parked, admitted = set[EquivalenceClass](), set[EquivalenceClass](), set[GangId]()
         skips = account.skips - _take_retries(account, classes)
+
+        def let_in(gang: Gang, each: EquivalenceClass) -> bool:
+            """Tells whether it is new to the pass. A class's first comes too: it is the one to reserve."""
+            if each not in checked:
+                checked.add(each)
+                if not self._passes(account, each, is_parked):
+                    parked.add(each)
+                    admitted.update(each.gangs)
+            is_new = gang.id not in admitted
+            chosen.admitted.extend({x.id: x for x in (each.in_order[0], gang) if x.id not in admitted}.values())
+            admitted.update((each.in_order[0].id, gang.id))
+            return is_new
+
+        for gang, each in _first_of_each_user(classes, min(account.gangs_left, account.prechecks_left // 2)):
+            let_in(gang, each)
         heap = [
             (order_of(each.in_order[at]), at, each) for each in classes if (at := _next(each, 0, skips)) is not None
         ]
         heapq.heapify(heap)
         while heap and account.gangs_left > 0 and (heap[0][2] in checked or account.prechecks_left > 0):
             _, at, each = heapq.heappop(heap)
-            if each not in checked:
-                checked.add(each)
-                if not self._passes(account, each, is_parked):
-                    admitted.update(each.gangs)
-                    continue
-                if at:  # the first was refused by an earlier pass, but is still the one to reserve
-                    chosen.admitted.append(each.in_order[0])
-                    admitted.add(each.in_order[0].id)
-            chosen.admitted.append(each.in_order[at])
-            admitted.add(each.in_order[at].id)
-            account.gangs_left -= 1
-            if (following := _next(each, at + 1, skips)) is not None:
+            account.gangs_left -= let_in(each.in_order[at], each)
+            if each not in parked and (following := _next(each, at + 1, skips)) is not None:
                 heapq.heappush(heap, (order_of(each.in_order[following]), following, each))
         chosen.unchecked.extend(each for each in classes if each not in checked)
         left_out = {gang for each in classes for gang in each.gangs} - admitted
@@ -310,6 +315,16 @@ def _take_retries(account: _Account, classes: list[EquivalenceClass]) -> set[Gan
     account.gangs_left += len(first)
     account.prechecks_left += len(first)
     return first
+
+
+def _first_of_each_user(classes: list[EquivalenceClass], most: int) -> list[tuple[Gang, EquivalenceClass]]:
+    """If there are several users. They come on top of the allowance, so that one's flood hides no other's gang."""
+    first: dict[str, tuple[Gang, EquivalenceClass]] = {}
+    for each in classes:
+        for user, gangs in each.by_user.items():
+            if user not in first or order_of(gangs[0]) < order_of(first[user][0]):
+                first[user] = gangs[0], each
+    return heapq.nsmallest(most, first.values(), key=lambda each: order_of(each[0])) if len(first) > 1 else []
 
 
 def _next(alike: EquivalenceClass, start: int, skips: Container[GangId]) -> int | None:

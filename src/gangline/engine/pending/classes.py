@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from gangline.engine.pending.demand import waiting_demand
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.variants import variants_of
 from gangline.engine.quota.demand import GangDemand, WaitingDemand
+from gangline.engine.quota.limits import QuotaRequest
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.usage import QuotaTree
 from gangline.model.gangs import Gang, order_of
@@ -92,6 +93,14 @@ class EquivalenceClass:
         return sorted(self.gangs.values(), key=order_of)
 
     @cached_property
+    def by_user(self) -> dict[str, list[Gang]]:
+        """Each user's in order."""
+        found: dict[str, list[Gang]] = {}
+        for gang in self.in_order:
+            found.setdefault(gang.user, []).append(gang)
+        return found
+
+    @cached_property
     def waits_since(self) -> float:
         return min(gang.waits_since for gang in self.gangs.values())
 
@@ -105,6 +114,7 @@ class EquivalenceClass:
 
     def _forget_order(self) -> None:
         self.__dict__.pop("in_order", None)
+        self.__dict__.pop("by_user", None)
         self.__dict__.pop("waits_since", None)
 
 
@@ -150,6 +160,17 @@ class EquivalenceClasses:
                 if demand := self.demand_of(each):
                     total.add(demand, count)
         return total
+
+    def long_waiting(
+        self, quota: QuotaTree, leaf: QuotaNode, cutoff: float
+    ) -> Iterator[tuple[Gang, list[QuotaRequest]]]:
+        """Of each class in a leaf that could start some day, its first gang that has waited since the cutoff."""
+        for each in self._by_queue.get(leaf.name, ()):
+            key = each.key
+            has_waited = each.waits_since <= cutoff and key.is_schedulable and key.request.missing.total
+            if has_waited and self.demand_of(each) and not key.refusal(quota):
+                first = next(gang for gang in each.in_order if gang.waits_since <= cutoff)
+                yield first, [QuotaRequest(quota, x.request, x.least_charge) for x in key.variants(self._cluster)]
 
     def _within_the_limit(
         self, leaf: QuotaNode, user: str, classes: list[EquivalenceClass]

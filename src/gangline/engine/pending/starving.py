@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -20,7 +21,7 @@ from gangline.engine.tables.log import ChangeLog
 from gangline.model.gangs import Gang, GangOrder, order_of
 from gangline.model.queues import Amounts
 
-_BY_WAIT = attrgetter("waits_since")
+_BY_WAIT, _BY_ORDER = attrgetter("waits_since"), attrgetter("order")
 
 
 class ReservationCandidate(NamedTuple):
@@ -55,6 +56,7 @@ class StarvingGangs:
         overruns: Overruns | None,
     ) -> None:
         self._cutoff, self.overruns, self._cluster = cutoff, overruns, quota.cluster
+        self._hierarchy, self._learnt = quota.hierarchy, quota.cluster.learnt
         self.by_leaf: dict[QuotaNode, list[ReservationCandidate]] = {}
         # These had room when they were parked, so each pass must look whether they lack it.
         self.over_limit: list[EquivalenceClass] = []
@@ -74,7 +76,7 @@ class StarvingGangs:
         self._young.sort(key=_BY_WAIT)
         for theirs in self.by_leaf.values():
             theirs.sort()
-        self._order = QueueOrder(quota.hierarchy)
+        self._order = QueueOrder(quota.hierarchy, self._learnt)
         self._moved = {queue for leaf in self.by_leaf for queue in leaf.path}  # since the order was last revised
         self._next_cutoff = next((each.waits_since for each in self.young()), math.inf)
 
@@ -85,15 +87,16 @@ class StarvingGangs:
     def candidates_in(self, alike: EquivalenceClass, cutoff: float) -> Iterator[ReservationCandidate]:
         """A class's gangs up to the first that has waited long enough. The rest could do nothing that it cannot.
 
-        Gangs that may evict different overruns are told apart, and each kind has its own first.
+        Each user has their own first, and so do gangs that may evict different overruns.
         """
-        by_right: dict[OverrunRight | None, list[Gang]] = {None: alike.in_order}
+        lines: Iterable[list[Gang]] = alike.by_user.values()
         if self.overruns and self.overruns.exist:
-            by_right = {}
+            by_right: dict[tuple[str, OverrunRight | None], list[Gang]] = {}
             for gang in alike.in_order:
-                by_right.setdefault(self.overruns.right_of(gang), []).append(gang)
+                by_right.setdefault((gang.user, self.overruns.right_of(gang)), []).append(gang)
+            lines = by_right.values()
         pod_sets, charges = alike.key.request.pod_sets, [x.least_charge for x in alike.key.variants(self._cluster)]
-        for gangs in by_right.values():
+        for gangs in lines:
             for position, gang in enumerate(gangs):
                 yield ReservationCandidate(order_of(gang), gang, pod_sets, charges, gang.waits_since, gangs, position)
                 if gang.waits_since <= cutoff:
@@ -115,9 +118,18 @@ class StarvingGangs:
 
     def queue_order(self) -> QueueOrder:
         """The order of the queues if nobody else were in line. It is the caller's to change."""
+        if self._learnt is not self._cluster.learnt:
+            self._learnt = self._cluster.learnt
+            self._order = QueueOrder(self._hierarchy, self._learnt)
+            self._moved = {queue for leaf in self.by_leaf for queue in leaf.path}
         self._order.revise(self._moved, lambda leaf: self.by_leaf[leaf][0].head if leaf in self.by_leaf else None)
         self._moved.clear()
         return self._order.copy()
+
+    @cached_property
+    def by_user(self) -> dict[tuple[str, str], list[ReservationCandidate]]:
+        """By queue and user, each in order."""
+        return _by_user(each for theirs in self.by_leaf.values() for each in theirs)
 
     @cached_property
     def samples(self) -> list[Sequence[PodSet]]:
@@ -135,6 +147,8 @@ class ReservationCandidates:
         self.changes = ChangeLog[QuotaNode]()  # the leaves whose first parked candidate may be another
         self._quota, self._cutoff = context.quota, context.now - context.settings.reserve_after
         self._in_line: dict[GangOrder, Sequence[PodSet]] = {}  # the others
+        self._admitted: dict[tuple[str, str], list[GangState]] = {}  # those in line at first, by queue and user
+        self._over_limit: list[ReservationCandidate] = []
         self._called: dict[GangOrder, ReservationCandidate] = {}
         self._young: list[ReservationCandidate] = []
         self._samples: list[Sequence[PodSet]] = []  # of the parked ones that `starving.samples` lacks
@@ -144,6 +158,7 @@ class ReservationCandidates:
                 continue
             if gang.waits_since <= self._cutoff:
                 self._in_line[state.order] = state.pod_sets
+                self._admitted.setdefault((gang.queue, gang.user), []).append(state)
             elif gang.waits_since < math.inf:
                 self._young.append(ReservationCandidate(state.order, gang, state.pod_sets, (), gang.waits_since))
         precheck = Precheck(context)
@@ -154,6 +169,7 @@ class ReservationCandidates:
                     self._young.append(candidate)
                 else:
                     self._add(candidate)
+                    self._over_limit.append(candidate)
 
     def __bool__(self) -> bool:
         return bool(self.parked or self._in_line)
@@ -162,12 +178,26 @@ class ReservationCandidates:
         """The gangs that have not waited long enough, in the order in which they will have."""
         return heapq.merge(sorted(self._young, key=_BY_WAIT), self.starving.young(), key=_BY_WAIT)
 
-    def call_first(self, leaf: QuotaNode) -> ReservationCandidate:
-        """Moves a leaf's first parked candidate into the line, since its turn has come."""
-        first, *rest = self.parked[leaf]
-        self._set(leaf, rest)
-        self._in_line[first.order], self._called[first.order] = first.pod_sets, first
-        return first
+    def by_user(self) -> Iterator[Iterator[ReservationCandidate]]:
+        """Each user's in each queue, in order, as the pass began."""
+        parked, over_limit = self.starving.by_user, _by_user(sorted(self._over_limit))
+        for key in parked.keys() | over_limit.keys() | self._admitted.keys():
+            admitted = (
+                ReservationCandidate(x.order, x.gang, x.pod_sets, x.least_charges, x.gang.waits_since)
+                for x in self._admitted.get(key, ())
+                if x.order in self._in_line and x.members and not x.minimum_is
+            )
+            yield heapq.merge(parked.get(key, ()), over_limit.get(key, ()), admitted, key=_BY_ORDER)
+
+    def has_a_chance(self, candidate: ReservationCandidate) -> bool:
+        return candidate.order in self._in_line or self._position_of(candidate) is not None
+
+    def call(self, candidate: ReservationCandidate) -> None:
+        """Moves a candidate into the line if it is parked, since its turn has come."""
+        if (position := self._position_of(candidate)) is not None:
+            parked = self.parked[leaf := self._quota.leaf_of(candidate.gang.queue)]
+            self._set(leaf, parked[:position] + parked[position + 1 :])
+            self._in_line[candidate.order], self._called[candidate.order] = candidate.pod_sets, candidate
 
     def take_chance(self, order: GangOrder) -> bool:
         """Whether this gang may reserve now. It may not again."""
@@ -197,6 +227,11 @@ class ReservationCandidates:
         for leaf, theirs in list(self.parked.items()):
             self._set(leaf, [each for each in theirs if not is_out(each.pod_sets)])
 
+    def _position_of(self, candidate: ReservationCandidate) -> int | None:
+        parked = self.parked.get(self._quota.leaf_of(candidate.gang.queue), ())
+        position = bisect_left(parked, candidate.order, key=_BY_ORDER)
+        return position if position < len(parked) and parked[position].order == candidate.order else None
+
     def _add(self, candidate: ReservationCandidate) -> None:
         leaf = self._quota.leaf_of(candidate.gang.queue)
         self._set(leaf, sorted([*self.parked.get(leaf, ()), candidate]))
@@ -206,3 +241,10 @@ class ReservationCandidates:
         if not parked:
             del self.parked[leaf]
         self.changes += leaf.path
+
+
+def _by_user(candidates: Iterable[ReservationCandidate]) -> dict[tuple[str, str], list[ReservationCandidate]]:
+    found: dict[tuple[str, str], list[ReservationCandidate]] = {}
+    for each in candidates:
+        found.setdefault((each.gang.queue, each.gang.user), []).append(each)
+    return found

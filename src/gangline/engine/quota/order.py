@@ -1,7 +1,8 @@
 """Which leaf queue has the next turn.
 
-Down the queue tree: a sibling that stays within its quota with its next gang, else one that stays within its fair
-share, and among equals the one that uses least of its share.
+Down the queue tree: a sibling that stays within its quota with its next gang, else one whose next gang is guessed to be
+short, else one that stays within its fair share. Among equals it is the one that uses least of its share, and then the
+one that has used least lately.
 """
 
 import heapq
@@ -9,12 +10,16 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from gangline.engine.cluster.learnt import Learnt
 from gangline.engine.quota.tree import QueueHierarchy, QuotaNode
 from gangline.model.gangs import GangOrder
 from gangline.model.gpus import AT
 from gangline.model.queues import Amounts
 
 _WITHIN_QUOTA, _WITHIN_SHARE, _ABOVE_SHARE = range(3)
+_SHORT = _WITHIN_SHARE - 0.5
+
+Rank = tuple[bool, bool, int, bool]
 
 
 class OrderKey(NamedTuple):
@@ -23,13 +28,21 @@ class OrderKey(NamedTuple):
     is_elastic: bool  # every minimum comes before any elastic pod
     is_whole: bool  # false for a gang that is bound in part
     negated_priority: int
+    is_long: bool  # false for work that is guessed to be short
     runtime: float  # counted only for work that may backfill, so that the shortest goes first
     negated_gpus: int  # likewise, so that of those the largest does
     gang: GangOrder
 
+    @property
+    def rank(self) -> Rank:
+        """What counts for more than whose turn it is."""
+        return self[:4]
 
-def order_key(gang: GangOrder, is_elastic: bool = False, runtime: float = math.inf, gpus: int = 0) -> OrderKey:
-    return OrderKey(is_elastic, gang.is_whole, gang.negated_priority, runtime, -gpus, gang)
+
+def order_key(
+    gang: GangOrder, is_elastic: bool = False, runtime: float = math.inf, gpus: int = 0, is_short: bool = False
+) -> OrderKey:
+    return OrderKey(is_elastic, gang.is_whole, gang.negated_priority, not is_short, runtime, -gpus, gang)
 
 
 Head = tuple[OrderKey, Sequence[Amounts]]  # the first in a leaf's line, and what each of its variants would be charged
@@ -39,8 +52,10 @@ Tiers = tuple[float, ...]
 class _QueueKey(NamedTuple):
     """A queue's place among its siblings. The lowest is first."""
 
-    tier: int
+    tier: float
+    runtime: float  # counted only for short work
     part_of_share_used: float
+    recent_use: float  # for each unit of its weight
     head: OrderKey
     leaf: QuotaNode  # whose turn it would be
 
@@ -48,13 +63,15 @@ class _QueueKey(NamedTuple):
 class QueueOrder:
     """The queues that have a gang in line, in order. Only those that are named to `revise` are judged again."""
 
-    def __init__(self, hierarchy: QueueHierarchy) -> None:
-        self._hierarchy = hierarchy
+    def __init__(self, hierarchy: QueueHierarchy, learnt: Learnt) -> None:
+        self._hierarchy, self._learnt = hierarchy, learnt
+        self._recent: dict[QuotaNode, int] = {}
         self._keys: dict[QuotaNode, _QueueKey | None] = {}
         self._below: dict[QuotaNode | None, list[tuple[_QueueKey, QuotaNode]]] = {}  # heaps, with outdated keys too
 
     def copy(self) -> "QueueOrder":
-        order = QueueOrder(self._hierarchy)
+        order = QueueOrder(self._hierarchy, self._learnt)
+        order._recent = self._recent
         order._keys, order._below = self._keys.copy(), {parent: heap.copy() for parent, heap in self._below.items()}
         return order
 
@@ -63,7 +80,7 @@ class QueueOrder:
         for queue in sorted(queues, key=lambda queue: -len(queue.path)):
             leaf = self.first(queue) if queue.children else queue
             head = leaf and head_of(leaf)
-            key = _key_of(queue, leaf, *head) if leaf and head else None
+            key = self._key_of(queue, leaf, *head) if leaf and head else None
             is_new, self._keys[queue] = key != self._keys.get(queue), key
             if key and is_new:
                 self._push(key, queue)
@@ -77,6 +94,24 @@ class QueueOrder:
                 return key.leaf
             heapq.heappop(heap)
         return None
+
+    def goes_early(self, leaf: QuotaNode, if_short: bool) -> bool:
+        """Whether a leaf, or a queue above it, stays within its quota with the leaf's next gang, or that is short."""
+        keys = (self._keys.get(queue) for queue in leaf.path)
+        return any(key and key.tier <= (_SHORT if if_short else _WITHIN_QUOTA) for key in keys)
+
+    def _key_of(self, queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charges: Sequence[Amounts]) -> _QueueKey:
+        tier, used = _standing(queue, charges[0]) if len(charges) == 1 else min([_standing(queue, x) for x in charges])
+        recent = self._recent_use(queue) / max(queue.spec.weight, 1)
+        if head.is_long:
+            return _QueueKey(tier, math.inf, used, recent, head, leaf)
+        return _QueueKey(min(tier, _SHORT), head.runtime, used, recent, head, leaf)
+
+    def _recent_use(self, queue: QuotaNode) -> int:
+        if queue not in self._recent:
+            below = sum(map(self._recent_use, queue.children))
+            self._recent[queue] = below if queue.children else self._learnt.use_by_queue[queue.name]
+        return self._recent[queue]
 
     def _push(self, key: _QueueKey, queue: QuotaNode) -> None:
         heap, siblings = self._below.setdefault(queue.parent, []), self._hierarchy.siblings_of(queue)
@@ -99,9 +134,13 @@ def tiers_of(leaf: QuotaNode, charge: Amounts) -> Tiers:
     return tuple([tier_in(queue) for queue in reversed(leaf.path)])
 
 
-def _key_of(queue: QuotaNode, leaf: QuotaNode, head: OrderKey, charges: Sequence[Amounts]) -> _QueueKey:
-    tier, used = _standing(queue, charges[0]) if len(charges) == 1 else min([_standing(queue, x) for x in charges])
-    return _QueueKey(tier, used, head, leaf)
+def is_below_its_share(leaf: QuotaNode, charges: Sequence[Amounts]) -> bool:
+    """Whether a leaf and all above it are, on what one of these charges would count against."""
+    return any(all(_standing(queue, charge)[1] < 1 for queue in leaf.path) for charge in charges)
+
+
+def stays_within_quota(leaf: QuotaNode, charges: Sequence[Amounts]) -> bool:
+    return any(_standing(leaf, charge)[0] == _WITHIN_QUOTA for charge in charges)
 
 
 def _standing(queue: QuotaNode, charge: Amounts) -> tuple[int, float]:

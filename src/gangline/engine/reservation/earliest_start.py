@@ -92,7 +92,8 @@ class StartSearch:
         in_use = packing.installed_gpus(later.nodes) - packing.free_gpus(later)
         with self._ends.forecast(gone) as view:
             choices = self._search(view, in_use, {pod_set: _room(later, pod_set) for pod_set in self._pod_sets})
-        return self._start(soonest.time, False, soonest.gone, choices, later) if choices else soonest
+        emptiest = self._start(soonest.time, False, soonest.gone, choices, later) if choices else soonest
+        return soonest if (emptiest.nodes == soonest.nodes).all() else emptiest
 
     def _search(self, view: View, cost: Ints, hints: Hints) -> NodeChoices:
         transaction = Transaction(self._cluster, view)

@@ -19,6 +19,7 @@ from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.tables.arrays import Floats, Ints, Mask
 from gangline.engine.tables.view import Footprint, PooledTag
+from gangline.model.gangs import Gang
 from gangline.model.gpus import AT
 from gangline.model.resources import is_device
 
@@ -45,10 +46,36 @@ class PlannedPods:
         return running
 
 
-class ExpectedEnds:
-    """For each slot of `RunningPods`, when that pod is expected to be gone. With no runtime, it lasts as long again."""
+def horizon_for(context: PassContext, since: float) -> float:
+    """How long a pod that declares no runtime may have run, and still be waited for.
 
-    def __init__(self, context: PassContext, running: RunningPods, request: QuotaRequest) -> None:
+    It doubles as the gang's wait does, or long work that began meanwhile could keep the gang from ever reserving.
+    """
+    horizon = context.settings.reserve_horizon
+    while 0 < horizon <= context.now - since < math.inf:
+        horizon *= 2
+    context.wake_at(since + horizon)
+    return horizon
+
+
+def ends_in_time(context: PassContext, gang: Gang, start: float, is_known: bool) -> bool:
+    """Whether a gang that began now would have ended by another's start. A guess counts only against a guess."""
+    runtime = gang.policy.runtime
+    if not is_known:
+        if not gang.policy.protection:
+            runtime = min(runtime, context.cluster.learnt.runtime_of(gang))
+        if context.now + runtime > start:  # a guessed gap grows by a second in each, at most
+            context.wake_at(context.now + max(context.now + runtime - start, 1))
+    return context.now + runtime <= start
+
+
+class ExpectedEnds:
+    """For each slot of `RunningPods`, when that pod is expected to be gone.
+
+    With no declared runtime, it lasts as long again, or as long as its user's gangs have if that is more.
+    """
+
+    def __init__(self, context: PassContext, running: RunningPods, request: QuotaRequest, horizon: float) -> None:
         self._context, self._running, self._request = context, running, request
         columns, now, own = running.columns, context.now, request.gang.own
         gang = context.cluster.gang_index.gangs[own] if own else None
@@ -60,8 +87,13 @@ class ExpectedEnds:
         self._declared = np.where(self._counted, self._started + columns["runtime"], math.inf)
         self.is_known: Mask = (self._declared >= now) & (self._declared < math.inf)
         so_far = np.maximum(now - self._started, 1)
-        has_a_guess = self._counted & ~columns["endless"] & (so_far <= context.settings.reserve_horizon)
-        self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, now + so_far, math.inf))
+        self._horizons = np.where(columns["runtime"] < math.inf, context.settings.reserve_horizon, horizon)
+        has_a_guess = self._counted & ~columns["endless"] & (so_far <= self._horizons)
+        guessed = now + so_far
+        if context.cluster.learnt.past.runtimes and len(so_far):
+            learnt = self._started + running.guessed_runtimes(context.cluster.learnt)
+            guessed = np.where(learnt < math.inf, np.maximum(guessed, learnt), guessed)
+        self.times: Floats = np.where(self.is_known, self._declared, np.where(has_a_guess, guessed, math.inf))
         self.has_overruns = False
         # When a pod will next overrun, or one that has will lose the protection of `minRuntime`.
         self.next_overrun = float(self._declared.min(where=self._declared >= now, initial=math.inf)) + 1
@@ -72,7 +104,7 @@ class ExpectedEnds:
         is_guess = ~self.is_known & (self.times < math.inf)
         latest = self.times.max(where=is_guess & (self.times <= start), initial=-math.inf)
         overtaken = self.times.min(where=self.is_known & (self.times >= start), initial=math.inf)
-        lapses = self._started.min(where=is_guess, initial=math.inf) + self._context.settings.reserve_horizon
+        lapses = (self._started + self._horizons).min(where=is_guess, initial=math.inf)
         return float(min(self._context.now + (overtaken - latest) / 2, lapses)) + 1
 
     def count_evictions(self) -> bool:

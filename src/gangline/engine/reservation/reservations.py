@@ -19,12 +19,13 @@ from gangline.engine.placement.fit import big_enough
 from gangline.engine.placement.variants import confined, least_charge
 from gangline.engine.quota.freed import FreedUsage, VictimCharge
 from gangline.engine.quota.limits import QuotaRequest
-from gangline.engine.quota.order import Tiers, tiers_of
+from gangline.engine.quota.order import Tiers, stays_within_quota, tiers_of
 from gangline.engine.quota.reclaim import ReclaimRules
 from gangline.engine.quota.tree import QuotaNode
 from gangline.engine.quota.wait import Wait
 from gangline.engine.reservation.earliest_start import EarliestStart, StartSearch
-from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods
+from gangline.engine.reservation.expected_ends import ExpectedEnds, PlannedPods, ends_in_time, horizon_for
+from gangline.engine.reservation.limits import LongWaiting, ReservedLimits
 from gangline.model.gangs import Gang, GangOrder, Minimum
 from gangline.model.plans import Reserved
 from gangline.model.pods import GangId, Protection
@@ -57,19 +58,32 @@ class Reservation:
     awaits_overruns: bool  # and nothing else: it could start now, by evicting them
     number: int  # how many were made before it
 
-    def is_ahead_of(self, order: GangOrder) -> bool:
+    def is_ahead_of(self, order: GangOrder, user: str) -> bool:
         """Whether it comes before the minimum of a gang of its own queue, as one for elastic pods never does."""
-        return self.state.order < order and not self.request.gang.is_growth
+        own = self.state.order
+        is_ahead = own < order if user == self.state.gang.user else own[:2] <= order[:2]
+        return is_ahead and not self.request.gang.is_growth
+
+    def stays_ahead_of(self, gang: Gang, order: GangOrder) -> bool:
+        """Whether it would do so however long that gang waited."""
+        state = self.state
+        is_firm = (
+            gang.user == state.gang.user or state.order[:2] < order[:2] or state.waited_longest_since < gang.waits_since
+        )
+        return is_firm and self.is_ahead_of(order, gang.user)
 
 
 class Reservations:
     """The reservations of one pass."""
 
-    def __init__(self, context: PassContext) -> None:
+    def __init__(self, context: PassContext, long_waiting: LongWaiting) -> None:
         self.made: dict[GangId, Reservation] = {}
         self._context, self._planned, self._count = context, PlannedPods(context), 0
+        self.limits = ReservedLimits(context, self._planned, long_waiting)
         self._made_before: dict[tuple[GangId, bool], int] = {}  # at each gang's first turn, and its elastic pods'
-        self._failed: dict[GangRequest, int] = {}  # with the length of the context's change log
+        self._failed: dict[
+            tuple[GangRequest, float], int
+        ] = {}  # by request and horizon, with the length of the context's change log
         self._overlaps: dict[Hashable, bool] = {}
         self._evictable: dict[Hashable, bool] = {}  # would-be backfill, as judged at one length of the change log
         self._policies: dict[Reservation, VictimPolicy] = {}
@@ -119,7 +133,12 @@ class Reservations:
             reservation
             for reservation in self.made.values()
             if reservation.number < ahead
-            and (is_elastic or state.leaf is not reservation.state.leaf or reservation.is_ahead_of(state.order))
+            and (
+                is_elastic
+                or state.leaf is not reservation.state.leaf
+                or reservation.is_ahead_of(state.order, state.gang.user)
+            )
+            and not _yields_to(reservation, state)
             and (reservation.capacity.members.tags or self._could_use(pod_sets, reservation))
             and not self._may_backfill(state, pod_sets, reservation)
         ]
@@ -137,13 +156,16 @@ class Reservations:
     def rule_out(self, gang: Gang, order: GangOrder, pod_sets: Sequence[PodSet]) -> bool:
         """Whether a gang would not reserve however long it waited, since one ahead in its queue has its nodes."""
         leaf = self._context.quota.leaf_of(gang.queue)
-        ahead = (each for each in self.made.values() if each.state.leaf is leaf and each.is_ahead_of(order))
+        ahead = (each for each in self.made.values() if each.state.leaf is leaf and each.stays_ahead_of(gang, order))
         return any(self._could_use(pod_sets, each) for each in ahead)
 
     def summary(self) -> dict[GangId, Reserved]:
         """What the plan says of each."""
+        yields = self._context.yields_to_short_work  # then no start can be promised
         return {
-            gang: Reserved(int(each.capacity.nodes.sum()), each.start if each.is_known else None)
+            gang: Reserved(
+                int(each.capacity.nodes.sum()), each.start if each.is_known and not yields(each.state.gang) else None
+            )
             for gang, each in self.made.items()
         }
 
@@ -158,14 +180,17 @@ class Reservations:
         is_patient = Wait(since, context.now, state.leaf, context.settings).is_patient
         is_paused = not (counts_evictions and state.may_evict)
         request = replace(request, is_paused=is_paused, waits_since=math.inf if is_patient else -math.inf)
-        if context.settings.batching and self._failed.get(request) == len(context.changes):
+        horizon = horizon_for(context, since)
+        if context.settings.batching and self._failed.get((request, horizon)) == len(context.changes):
             return None
         distrusts_at = since + _DISTRUST_AFTER * context.settings.reserve_after
+        if context.cluster.learnt.past.runtimes:  # those favour no work for its youth
+            distrusts_at = max(distrusts_at, since + context.settings.reserve_horizon)
         variants = (QuotaRequest(context.quota, x, least_charge(x)) for x in ways_to_start(context.cluster, request))
-        offers = filter(None, (self._offer(each, context.now >= distrusts_at) for each in variants))
+        offers = filter(None, (self._offer(each, horizon, context.now >= distrusts_at) for each in variants))
         offer = min(offers, key=_soonest_first, default=None)
         if offer is None:
-            self._failed[request] = len(context.changes)
+            self._failed[request, horizon] = len(context.changes)
             return None
         start, slots = offer.start, context.cluster.running_pods().slot_of
         if not start.is_known:
@@ -178,7 +203,7 @@ class Reservations:
             state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count
         )
 
-    def _offer(self, request: QuotaRequest, distrusts_guesses: bool) -> _Offer | None:
+    def _offer(self, request: QuotaRequest, horizon: float, distrusts_guesses: bool) -> _Offer | None:
         """The earliest start, if the gang is entitled to it. `distrusts_guesses` only changes its nodes."""
         context, gang = self._context, request.gang
         if request.is_beyond_help():
@@ -186,7 +211,7 @@ class Reservations:
         if any(request.limits_exceeded()) and not cannot_fit(context.cluster.later, gang.pod_sets, gang.missing):
             return None  # it waits for a cap, not for room
         context.effort.start_searches += 1
-        ends = ExpectedEnds(context, self._planned.with_running(), request)
+        ends = ExpectedEnds(context, self._planned.with_running(), request, horizon)
         evicts = not gang.is_paused and ends.count_evictions()
         context.wake_at(ends.next_overrun)
         start = StartSearch(context.cluster, ends, gang).run(distrusts_guesses)
@@ -195,7 +220,7 @@ class Reservations:
         is_due = evicts and start.is_known and start.time <= context.now
         if is_due and not ends.has_overruns:  # the estimate is wrong: the victim search has just failed
             return self._offer(
-                QuotaRequest(context.quota, replace(gang, is_paused=True), request.charge), distrusts_guesses
+                QuotaRequest(context.quota, replace(gang, is_paused=True), request.charge), horizon, distrusts_guesses
             )
         return _Offer(request, start, ends, is_due)
 
@@ -212,9 +237,9 @@ class Reservations:
         return not any(request.limits_exceeded(freed))
 
     def _when_gap_suffices(self, state: GangState, reservation: Reservation) -> float:
-        """When this gang could end, or be evicted, before a guessed start. That gap grows by a second in each."""
-        gap, needs = reservation.start - self._context.now, (state.gang.policy.runtime, state.leaf.min_runtime)
-        return self._context.now + min((max(need - gap, 1) for need in needs if need > gap), default=math.inf)
+        """When this gang could be evicted before a guessed start. That gap grows by a second in each."""
+        lacking = state.leaf.min_runtime - (reservation.start - self._context.now)
+        return self._context.now + max(lacking, 1) if lacking > 0 else math.inf
 
     def _could_use(self, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         for pod_set in pod_sets:
@@ -229,7 +254,7 @@ class Reservations:
     def _may_backfill(self, state: GangState, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         """Whether these members will have ended by the reserved start, or could be evicted then."""
         context, gang, now, reserver = self._context, state.gang, self._context.now, reservation.request
-        if now + gang.policy.runtime <= reservation.start:
+        if ends_in_time(context, gang, reservation.start, reservation.is_known):
             return True
         if state.leaf is reserver.leaf and gang.priority >= reserver.gang.priority:
             return False
@@ -268,3 +293,11 @@ class Reservations:
 def _soonest_first(offer: _Offer) -> tuple[float, bool, Tiers]:
     """Orders the offers for a gang's variants."""
     return offer.start.time, not offer.start.is_known, tiers_of(offer.request.leaf, offer.request.charge)
+
+
+def _yields_to(reservation: Reservation, state: GangState) -> bool:
+    """Whether the gang that reserves would borrow, and this one, of another queue, has the quota for its minimum."""
+    if state.leaf is reservation.state.leaf or state.minimum_is:
+        return False
+    borrows = not stays_within_quota(reservation.state.leaf, [reservation.request.charge])
+    return borrows and stays_within_quota(state.leaf, state.least_charges)

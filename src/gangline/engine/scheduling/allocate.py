@@ -18,6 +18,7 @@ from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.placement.contention import Contention
 from gangline.engine.placement.pod_sets import match_pods
 from gangline.engine.placement.search import SearchResult
+from gangline.engine.placement.variants import least_charge, variants_of
 from gangline.engine.preemption.evictions import Evictions
 from gangline.engine.preemption.grounds import Grounds
 from gangline.engine.preemption.refusals import Refusals
@@ -35,7 +36,7 @@ from gangline.engine.scheduling.second_node import SecondNode
 from gangline.engine.tables.view import Tag
 from gangline.model.gangs import Minimum
 from gangline.model.pods import FIELD_MANAGER, GangId, Pod
-from gangline.model.reasons import Denial, DenialKind
+from gangline.model.reasons import Denial, DenialKind, OverLimit
 
 _RequestOf = Callable[[GangState, Members], GangRequest]
 _NOTHING_TO_LIFT = nullcontext()
@@ -136,7 +137,7 @@ class Allocator:
         """Places the elastic pods of one set that are in no subgroup. Tells whether it placed any."""
         self._contention.forget(state.gang.id)
         for pod_set, pods in state.elastic_singles().items():
-            if self._queue.has_others_than(state.leaf):
+            if self._queue.has_others_than(state.leaf) or self._reservations.limits.bear_on(state):
                 pods = [next((pod for pod in pods if pod.key in self._context.assignments), pods[0])]
             members = {pod_set.of_size(len(pods)): pods}
             if self._try(state, members, _elastic_request, is_elastic=True).result is SearchResult.PLACED:
@@ -210,6 +211,9 @@ class Allocator:
         """Searches for room for these members, with their own nominations out of the way, and takes what it finds."""
         context, pods = self._context, [pod for theirs in members.values() for pod in theirs]
         own = [context.assignments[pod.key] for pod in pods if pod.key in context.assignments]
+        state.kept_out = None if own else self._reserved_limit_against(state, request_of, members)
+        if state.kept_out:
+            return Allocation(SearchResult.REFUSED)
         nominated = self._nominated_rows(pods, own)
         rows: dict[tuple[Shape, str], list[int]] = {}
         if nominated:
@@ -234,6 +238,13 @@ class Allocator:
         if in_the_way:
             raise PreemptorsInTheWayError(in_the_way)
         return allocation
+
+    def _reserved_limit_against(self, state: GangState, request_of: _RequestOf, members: Members) -> OverLimit | None:
+        if not self._reservations.limits.bear_on(state):
+            return None
+        request = request_of(state, members)
+        charges = list(map(least_charge, variants_of(self._context.cluster, request)))
+        return self._reservations.limits.against(state, request, charges)
 
     def _search_for(
         self, state: GangState, request: GangRequest, nominated: NominatedRows, respected: tuple[ReservedCapacity, ...]

@@ -188,4 +188,4 @@ def move_of(context: PassContext, evictions: tuple[Eviction, ...]) -> Move | Non
 def _is_refused(state: GangState) -> bool:
     """A search that gave up has not shown that there is no other way."""
     has_failed = state.result in (SearchResult.REFUSED, SearchResult.EXHAUSTED)
-    return has_failed and state.minimum_is is None and not (state.is_skipped or state.postponed)
+    return has_failed and state.minimum_is is None and not (state.is_skipped or state.postponed or state.kept_out)

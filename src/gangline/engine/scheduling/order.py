@@ -1,23 +1,30 @@
 """Whose turn is next.
 
-Gangs that are bound in part, or restarting, go first. Then `quota/order.py` picks a queue. In a queue, gangs go by
-priority and age, and every minimum comes before any elastic pod. Behind a reservation, short work may go first.
+Gangs that are bound in part, or restarting, go first. Then `quota/order.py` picks a queue, but only work within its
+quota comes before the gang that has waited longest (`longest_waiting.py`). In a queue, every minimum comes before any
+elastic pod, and gangs go by priority, by user (`line.py`) and by age. Work that is guessed to be short goes early,
+and once nobody is left to reserve, all gangs go by their runtimes.
 """
 
 import heapq
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from gangline.engine.cluster.learnt import SHORT
 from gangline.engine.cluster.request import charge_of, count_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
-from gangline.engine.pending.starving import ReservationCandidates
+from gangline.engine.pending.starving import ReservationCandidate, ReservationCandidates
 from gangline.engine.placement.pod_sets import selections
 from gangline.engine.placement.variants import confined
-from gangline.engine.quota.order import Head, OrderKey, QueueOrder, order_key
+from gangline.engine.quota.order import Head, OrderKey, QueueOrder, order_key, stays_within_quota
 from gangline.engine.quota.tree import QuotaNode
+from gangline.engine.scheduling.line import Line
+from gangline.engine.scheduling.longest_waiting import LongestWaiting
 from gangline.model.gangs import GangOrder, Minimum
 from gangline.model.pods import GangId, Pod
 from gangline.model.queues import Amounts
@@ -40,9 +47,13 @@ class ActiveQueue:
         self._context, self._candidates = context, candidates
         self._states: dict[GangOrder, GangState] = {}
         self._part_bound: list[GangOrder] = []  # a heap
-        self._due: dict[QuotaNode, list[OrderKey]] = {}  # heaps
+        self._due: dict[QuotaNode, Line] = {}
+        self._longest = LongestWaiting(context, candidates)
+        self._first: ReservationCandidate | None = None  # of those, as the order of the queues knows it
         self._pushed: set[tuple[bool, GangOrder]] = set()
-        self._backfilling: set[GangOrder] = set()
+        self._first_yields = False  # to short work
+        self._by_guesses = bool(context.cluster.learnt.past.runtimes) and context.settings.order != "age"
+        self._backfilling: dict[GangOrder, OrderKey] = {}
         self._queues: QueueOrder | None = None  # until two leaves compete
         # The queues that the order has yet to judge again:
         self._changed: set[QuotaNode] = set()
@@ -74,12 +85,21 @@ class ActiveQueue:
         if self._part_bound:
             is_elastic, order = False, heapq.heappop(self._part_bound)
         else:
-            leaf = self._next_leaf()
-            if self._is_headed_by_a_parked_gang(leaf):
-                candidate = self._candidates.call_first(leaf)
+            first, since = (self._candidates and self._longest.first()) or (None, math.inf)
+            leaf = self._leaf_given(first)
+            if candidate := self._candidate_at_the_head(leaf):
+                self._candidates.call(candidate)
                 # The pass may have woken it since.
-                self.push_minimum(self._states.get(candidate.order) or GangState(self._context, candidate.gang))
-            key = heapq.heappop(self._due[leaf])
+                self.push_minimum(
+                    state := self._states.get(candidate.order) or GangState(self._context, candidate.gang)
+                )
+                state.waited_longest_since = since if candidate is first else math.inf
+                if state.gang.goes_first:
+                    return self.pop()
+                user, key = state.gang.user, self._key(candidate.order, False)
+            else:
+                user, key = self._due[leaf].first()
+            self._due[leaf].remove(user, key)
             is_elastic, order = key.is_elastic, key.gang
             self._changed.update(leaf.path)
             if not self._due[leaf]:
@@ -96,16 +116,26 @@ class ActiveQueue:
         parked = self._candidates.parked
         return len(self._due) > (leaf in self._due) or len(parked) > (leaf in parked)
 
-    def put_backfill_first(self, states: Iterable[GangState]) -> None:
-        """Lets these go first within their priority: the shortest, and of those the largest."""
-        self._backfilling = {state.order for state in states}
+    def put_backfill_first(self, is_in_a_gap: Callable[[GangState], bool]) -> None:
+        """Lets the gangs with a guessed runtime go first within their priority, and those in a gap that declare one.
+
+        The shortest is first, and of those the largest.
+        """
+        learnt = self._context.cluster.learnt
+        for state in self.gangs.values():
+            if state.minimum_is or not state.members or state.order in self._backfilling:
+                continue
+            if learnt.runtime_of(state.gang) < math.inf or (
+                state.gang.policy.runtime < math.inf and is_in_a_gap(state)
+            ):
+                self._go_by_runtime(state)
         for leaf in {self._states[order].leaf for order in self._backfilling} & self._due.keys():
-            self._due[leaf] = sorted(self._key(key.gang, key.is_elastic) for key in self._due[leaf])
+            self._due[leaf].sort_again(lambda key: self._key(key.gang, key.is_elastic))
             self._changed.update(leaf.path)
 
     def reorder(self) -> None:
         """Orders the queues afresh. It is cheaper than revising the order after many candidates have been dropped."""
-        self._queues = QueueOrder(self._context.quota.hierarchy)
+        self._queues = QueueOrder(self._context.quota.hierarchy, self._context.cluster.learnt)
         self._changed.update(queue for leaf in (*self._due, *self._candidates.parked) for queue in leaf.path)
 
     def _push(self, state: GangState, is_elastic: bool) -> None:
@@ -116,17 +146,40 @@ class ActiveQueue:
         if state.gang.goes_first and not is_elastic:
             heapq.heappush(self._part_bound, state.order)
         else:
-            heapq.heappush(self._due.setdefault(state.leaf, []), self._key(state.order, is_elastic))
+            if state.leaf not in self._due:
+                self._due[state.leaf] = Line(partial(self._context.users.standing_of, state.leaf.name))
+            if self._by_guesses and not is_elastic and self._context.cluster.learnt.is_short(state.gang):
+                self._go_by_runtime(state)
+            self._due[state.leaf].push(state.gang.user, self._key(state.order, is_elastic))
             self._changed.update(state.leaf.path)
 
-    def _key(self, order: GangOrder, is_elastic: bool) -> OrderKey:
-        if order not in self._backfilling:
-            return order_key(order, is_elastic)
-        state = self._states[order]
-        least = next(selections(state.pod_sets, state.gang.missing), ())
-        return order_key(
-            order, is_elastic, state.gang.policy.runtime, sum(each.shape.gpus * each.count for each in least)
+    def _go_by_runtime(self, state: GangState) -> None:
+        gang, least = state.gang, next(selections(state.pod_sets, state.gang.missing), ())
+        guess, gpus = self._context.cluster.learnt.runtime_of(gang), sum(x.shape.gpus * x.count for x in least)
+        self._backfilling[state.order] = order_key(
+            state.order, False, min(guess, gang.policy.runtime), gpus, guess <= SHORT
         )
+
+    def _key(self, order: GangOrder, is_elastic: bool) -> OrderKey:
+        return (not is_elastic and self._backfilling.get(order)) or order_key(order, is_elastic)
+
+    def _leaf_given(self, first: ReservationCandidate | None) -> QuotaNode:
+        """The leaf whose turn it is, if this gang has waited longest."""
+        leaf_of = self._context.quota.leaf_of
+        if first is not self._first:
+            self._changed.update(
+                queue for each in (first, self._first) if each for queue in leaf_of(each.gang.queue).path
+            )
+            self._first, self._first_yields = (
+                first,
+                first is not None and self._context.yields_to_short_work(first.gang),
+            )
+        if first is None:
+            return self._next_leaf()
+        own = leaf_of(first.gang.queue)
+        if stays_within_quota(own, first.charges) or (leaf := self._next_leaf()) is own:
+            return own
+        return leaf if self._queues and self._queues.goes_early(leaf, if_short=self._first_yields) else own
 
     def _next_leaf(self) -> QuotaNode:
         leaf: QuotaNode | None = next(iter(self._due or self._candidates.parked))
@@ -139,14 +192,22 @@ class ActiveQueue:
         assert leaf
         return leaf
 
-    def _is_headed_by_a_parked_gang(self, leaf: QuotaNode) -> bool:
-        parked, due = self._candidates.parked.get(leaf), self._due.get(leaf)
-        return parked is not None and (due is None or order_key(parked[0].order) <= due[0])
+    def _candidate_at_the_head(self, leaf: QuotaNode) -> ReservationCandidate | None:
+        """The gang that has waited longest, or a parked one, if the leaf's next turn is for that."""
+        parked, line, first = self._candidates.parked.get(leaf), self._due.get(leaf), self._first
+        if first and self._context.quota.leaf_of(first.gang.queue) is leaf:
+            others = [order_key(each.order) for each in (parked or ())[:1]] + ([line.first()[1]] if line else [])
+            is_short = not self._first_yields or self._context.cluster.learnt.is_short(first.gang)
+            if all(order_key(first.order, is_short=is_short).rank <= key.rank for key in others):
+                return first
+        if parked and line and line.place_of(*line.first()) < line.place_of(parked[0].gang.user, parked[0].head[0]):
+            return None
+        return parked[0] if parked else None
 
     def _head_of(self, leaf: QuotaNode) -> Head | None:
-        if self._is_headed_by_a_parked_gang(leaf):
-            return self._candidates.parked[leaf][0].head
-        key = self._due[leaf][0] if leaf in self._due else None
+        if candidate := self._candidate_at_the_head(leaf):
+            return candidate.head
+        key = self._due[leaf].first()[1] if leaf in self._due else None
         return key and (key, self._charges_of(self._states[key.gang], key.is_elastic))
 
     def _charges_of(self, state: GangState, is_elastic: bool) -> Sequence[Amounts]:

@@ -159,6 +159,8 @@ class Explainer:
         is_elastic = gang.is_elastic
         if is_elastic and state.leaf.suspended_by:
             return QueueSuspended(state.leaf.suspended_by)
+        if state.kept_out:
+            return self._context.cluster.charging.for_users(state.kept_out)
         if state.result is SearchResult.BUDGET_SPENT and not is_elastic:
             return SearchBudgetSpent(self._context.settings.search_budget)
         if not state.result and not is_elastic and self._was_not_reached(state):

@@ -75,7 +75,11 @@ class PassLoop:
     ) -> None:
         self.context, self.pending, self._limit = context, pending, limit
         self.gangs = {gang.id: GangState(context, gang) for gang in admitted}
-        self.table, self.evictions, self.reservations = refusals.table, Evictions(context), Reservations(context)
+        self.table, self.evictions = refusals.table, Evictions(context)
+        cutoff = context.now - context.settings.reserve_after
+        self.reservations = Reservations(
+            context, lambda leaf: pending.classes.long_waiting(context.quota, leaf, cutoff)
+        )
         self._may_reserve = ReservationCandidates(context, starving, self.gangs.values())
         self._queue = ActiveQueue(context, self.gangs, self._may_reserve)
         self._allocator = Allocator(context, self._queue, refusals, self.evictions, self.reservations, pending)
@@ -91,6 +95,7 @@ class PassLoop:
         for _ in range(_MAX_ROUNDS):
             freed, placements = context.freed, context.placements
             queue.begin_round()
+            self._put_backfill_first()
             # 3. Each gang has its turn. A refusal skips that gang and no other.
             while turn := queue.pop():
                 # 4. Its minimum is bound, else nominated, else nominated with evictions.
@@ -160,11 +165,14 @@ class PassLoop:
             self._keep(reservation)
         elif self.gangs.get(state.gang.id, state).minimum_is:
             self._may_reserve.pass_on(state.order)
-        if self.reservations.made and not self._may_reserve:  # no sooner, or short work would overtake a candidate
-            timed = (
-                each for each in self.gangs.values() if each.gang.policy.runtime < math.inf and not each.minimum_is
-            )
-            self._queue.put_backfill_first(each for each in timed if self.reservations.overlap(each.pod_sets))
+        self._put_backfill_first()
+
+    def _put_backfill_first(self) -> None:
+        """Does so once nobody is left to reserve, and no sooner, or short work would overtake such a gang."""
+        context, reservations = self.context, self.reservations
+        has_runtimes = reservations.made or context.cluster.learnt.past.runtimes
+        if has_runtimes and not self._may_reserve and context.settings.order != "age":
+            self._queue.put_backfill_first(lambda state: reservations.overlap(state.pod_sets))
 
     def _reserve_for_elastic_pods(self, state: GangState) -> None:
         """Gives a running gang whose elastic pods have been refused its one chance in this pass."""

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
-from gangline.formats.kubernetes import dated, devices, moves, objects, volumes, wire
+from gangline.formats.kubernetes import dated, devices, moves, objects, past_use, volumes, wire
 from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
 from gangline.formats.workloads.rows import OwnerKind, Row
@@ -18,6 +18,7 @@ from gangline.model.dated import DatedReservation
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, TrainingRuntime, Workload
+from gangline.model.past_use import PastUse
 from gangline.model.pods import Pod
 from gangline.model.queues import ForeignQueue, Queue
 from gangline.model.settings import ReaderSettings
@@ -93,7 +94,9 @@ QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queu
 RESERVATION = Kind("Reservation", QUEUE.api_version, "reservations", False,
                    dated.Reservation, DatedReservation, dated.read_reservation)
 MOVE = Kind("Move", QUEUE.api_version, "moves", False, moves.Move, Move, moves.read_move)
-OUR_KINDS: tuple[Kind[Any], ...] = QUEUE, RESERVATION, MOVE
+USAGE_SUMMARY = Kind("UsageSummary", QUEUE.api_version, "usagesummaries", False,
+                     past_use.UsageSummary, PastUse, past_use.read_usage_summary)
+OUR_KINDS: tuple[Kind[Any], ...] = QUEUE, RESERVATION, MOVE, USAGE_SUMMARY
 BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True,
               wire.DisruptionBudget, DisruptionBudget, objects.read_budget)
 VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, volumes.Volume, storage.Volume, volumes.read_volume)

@@ -32,7 +32,7 @@ _LITERALS = {
     *("creation_timestamp", "deletion_timestamp", "last_transition_time", "start_time", "resource_version"),
     *("min_runtime", "repair_timeout", "preempt_min_runtime", "reclaim_min_runtime", "preemption_delay"),
     *("patience", "max_grace_period", "staleness_grace_period", "capacity", "maximum_volume_size"),
-    *("default_runtime", "max_runtime"),
+    *("default_runtime", "max_runtime", "last_submitted", "last_started"),
     *("quantity", "per_pod", "per_container"),
 }
 _NODES = {"node_name", "nominated_node_name", "nodes"}

@@ -17,6 +17,7 @@ from gangline.live.outbox.dry_run_binds import DryRunBinds
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.evictor import Evictor, Hook
 from gangline.live.outbox.group_statuses import GroupStatuses
+from gangline.live.outbox.past_use import PastUseWriter
 from gangline.live.outbox.queue_statuses import QueueStatuses
 from gangline.live.outbox.rate_limiter import RateLimiter
 from gangline.live.outbox.reservation_statuses import ReservationStatuses
@@ -49,6 +50,7 @@ class Outbox:
         self._claim_writer = ClaimWriter(api, cache, self._statuses)
         self._binder: Binder = Binder(api, cache, self._events, dry_runs, bind_backoff, self._claim_writer)
         self._scale_ups = ScaleUps(api, cache, lease, limiter)
+        self._past_use = PastUseWriter(api, cache)
         self.queue_statuses, self.group_statuses = QueueStatuses(api, limiter), GroupStatuses(api, limiter)
         self.reservation_statuses, self.moves = ReservationStatuses(api, limiter), self._evictor.moves
 
@@ -97,6 +99,7 @@ class Outbox:
                 self.queue_statuses,
                 self.group_statuses,
                 self.reservation_statuses,
+                self._past_use,
                 self._events,
             ):
                 tasks.create_task(part.deliver())

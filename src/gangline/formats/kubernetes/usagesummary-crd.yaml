@@ -1,0 +1,1 @@
+../../../../charts/gangline/crds/usagesummary-crd.yaml
