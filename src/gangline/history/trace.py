@@ -84,5 +84,4 @@ def _job(run: Run, runtime: float, queue: str) -> TraceJob:
         preemptible=run.is_preemptible,
         recorded_start=run.started,
         model=run.model.replace("+", "|"),
-        user=run.user,
     )
