@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="traces of GPU clusters, for two parts")
     parser.add_argument("--report-only", action="store_true", help="run nothing: only the targets and the chart")
     parser.add_argument("--figures", type=Path, metavar="FILE", default=_ROOT / "build" / "figures.json")
-    parser.add_argument("--chart", type=Path, metavar="FILE", default=_ROOT / "docs" / "speed.svg")
+    parser.add_argument("--chart", type=Path, metavar="FILE", default=_ROOT / "docs" / "internals" / "speed.svg")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in _PARTS]:
         parser.error(f"no such part: {', '.join(unknown)}")
