@@ -90,12 +90,16 @@ class _CallOff:
     def _in_the_place_of(self, victim: Victim, preemption: Preemption) -> Assignment | None:
         """The last pod to be placed where the victim could not stay. Room that an earlier pass gave goes last."""
         context = self._context
-        conflicts = list(conflicts_with(context, victim))
-        since = context.changes[preemption.made_at :] if conflicts else []
-        suspects = (
-            each
-            for each in reversed(since)
-            if context.assignments.get(each.pod.key) is each and any(conflict(each) for conflict in conflicts)
+        if not (conflicts := list(conflicts_with(context, victim))):
+            return None
+
+        def suspects_among(assignments: Iterable[Assignment]) -> list[Assignment]:
+            current = (each for each in assignments if context.assignments.get(each.pod.key) is each)
+            return [each for each in current if any(conflict(each) for conflict in conflicts)]
+
+        # An earlier pod is in its place if the victim that made room for that pod was reprieved once this one had gone.
+        suspects = suspects_among(reversed(context.changes[preemption.made_at :])) or suspects_among(
+            reversed(context.assignments.values())
         )
         return min(suspects, key=lambda each: each.pod.nominated == context.nodes.names[each.row], default=None)
 
