@@ -187,6 +187,7 @@ def _of_runs(search: Search) -> Iterator[ColumnElement[bool]]:
     if search.visible is not None:
         yield runs.c.namespace.in_(search.visible)
     if search.model:
+        yield runs.c.model.contains(search.model, autoescape=True)  # far cheaper, and it refuses most
         yield ("+" + runs.c.model + "+").contains(f"+{search.model}+", autoescape=True)
     if search.outcome:
         yield runs.c.outcome.not_in(_NOT_EVICTIONS) if search.outcome == EVICTED else runs.c.outcome == search.outcome

@@ -76,6 +76,8 @@ class Asking(NamedTuple):
 
     def without_names(self, text: str) -> str:
         """The text, less each `namespace/name` that is not for this viewer."""
+        if self.viewer.visible is None:
+            return text
         sees, namespaces = self.viewer.sees, self.listing.namespaces
         for gang in self.listing.oddly_named:
             text = text if sees(gang.namespace) else text.replace(str(gang), HIDDEN)

@@ -68,8 +68,8 @@ class Board:
 
     def start_of(self, job: JobStatus) -> float | None:
         """A waiting gang's expected start, if one is in sight."""
-        start = self.now() if job.gang in self.explanations.starting else self.forecast.starts.get(job.gang)
-        return max(start, self.now()) if job.waits and start is not None else None
+        start = 0 if job.gang in self.explanations.starting else self.forecast.starts.get(job.gang)
+        return max(start, self.now()) if start is not None and job.waits else None
 
     async def keep_fresh(self) -> None:
         """Runs until it is cancelled."""

@@ -1,7 +1,7 @@
 """A process that holds a copy of the cluster's objects, and answers questions about them with an engine of its own.
 
 A pass on a busy cluster takes seconds, and on a thread it would slow every request. Calls and answers are pickled over
-the child's standard input and output. It ends when that input closes, so it does not outlive a parent that was killed.
+the child's standard input and output. It does not outlive a parent that was killed.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import os
 import pickle
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -134,9 +135,17 @@ def _framed(value: object) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
 
+def _end_with(parent: int) -> None:
+    """A call can take minutes, and only then would the closed input show."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(0)
+
+
 def main() -> None:
     """The child's program."""
     os.nice(_NICENESS)  # requests, and a scheduler on the same machine, come first
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     copy, source = Copy(), sys.stdin.buffer
