@@ -20,7 +20,7 @@ reserveHorizon: 12h
 volumeTimeout: 10m
 resyncEvery: 5m
 stallAfter: 2m
-workloads:  # docs/guides/workloads.md describes a row
+workloads:  # docs/reference/workload-rows.md describes a row
   - name: DaskCluster
     pods: ["dask.org/cluster-name, dask.org/component in (scheduler, worker)"]  # not a DaskJob's runner
     owner: labels['dask.org/cluster-name']

@@ -1,4 +1,4 @@
-# docs/guides/install.md explains these.
+# docs/reference/chart.md explains these.
 
 # The values of spec.schedulerName that this release takes. No two releases may share one.
 schedulerNames: [gangline]

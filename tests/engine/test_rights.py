@@ -1,4 +1,4 @@
-"""The clauses of "Rights" in docs/guides/queues.md, each with the case on either side of it."""
+"""The clauses of "Rights" in docs/reference/eviction.md, each with the case on either side of it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The order of "Choosing victims" in docs/guides/queues.md. In each case the loser is better by what comes later."""
+"""The order of "Choosing victims" in the manual. In each case the loser is better by what comes later."""
 
 import pytest
 

@@ -1,6 +1,6 @@
 """An eviction costs a job nothing. Jobs have their real controller here; for operators, the tests play its part.
 
-What they hold us to was seen under the operators' versions that docs/guides/workloads.md lists.
+What they hold us to was seen under the operators' versions that docs/internals/operators.md lists.
 """
 
 import asyncio

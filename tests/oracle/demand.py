@@ -1,4 +1,4 @@
-"""Capacity, and what the gangs that count come to as demand, by "Fair share" in docs/guides/queues.md."""
+"""Capacity, and what the gangs that count come to as demand, by docs/reference/fair-share.md."""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Demand and fair shares, by "Fair share" in docs/guides/queues.md."""
+"""Demand and fair shares, by docs/reference/fair-share.md."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Which of the nominations that a pass finds hold room, by docs/guides/gangs.md."""
+"""Which of the nominations that a pass finds hold room, by docs/reference/placement.md."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -36,6 +36,7 @@ def _environment() -> Environment:
         stamp=format_time,
         span=_span,
         figure=_figure,
+        gpus=lambda amount: f"{_figure(amount)} GPU" + "s" * (amount != 1),
         model=model_in_words,
         sentence=sentence,
         spaced=_spaced,

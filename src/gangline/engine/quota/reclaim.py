@@ -1,4 +1,4 @@
-"""The rules for preempting within a queue and reclaiming across queues. docs/guides/queues.md states them for users.
+"""The rules for preempting within a queue and reclaiming across queues. The manual states them for users.
 
 Most clauses close a loop in which queues evict each other for ever. Loosen none without the hunt for loops in
 tests/properties. Everything is judged on a whole set of victims, against use that still includes them.

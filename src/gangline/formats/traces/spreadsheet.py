@@ -1,4 +1,4 @@
-"""Our own CSV, as a spreadsheet saves it. docs/guides/simulate.md lists its columns."""
+"""Our own CSV, as a spreadsheet saves it. docs/reference/traces.md lists its columns."""
 
 import csv
 import math

@@ -1,4 +1,4 @@
-# Which pods are one gang, and how many of them must start together. docs/guides/workloads.md describes the fields.
+# Which pods are one gang, and how many of them must start together. docs/reference/workload-rows.md describes the fields.
 - name: Kubeflow job
   pods: [training.kubeflow.org/job-name]
   owner: labels['training.kubeflow.org/job-name']
