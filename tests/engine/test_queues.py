@@ -146,11 +146,19 @@ def test_a_resource_that_no_node_offers_is_named(field):
     ]
 
 
+def test_a_misspelt_resource_is_no_fault_of_the_siblings():
+    assert faults_of(node("n0", gpu=8), queue("a", {"nvidia.com/gpus": 4}), queue("b", 2), queue("c", 2)) == [
+        "queue a names nvidia.com/gpus, which no node offers; the nearest is nvidia.com/gpu",
+        "the quota of queue a leaves out nvidia.com/gpu, so all its use of that is borrowed",
+    ]
+
+
 def test_top_level_quotas_above_the_cluster_are_named():
     assert faults_of(nodes(2, gpu=4), queue("a", 4), queue("b", 4), queue("child", 4, parent="b")) == []
     assert faults_of(nodes(2, gpu=4), queue("a", 4), queue("b", 5)) == [
         "the top-level quotas add up to 9 nvidia.com/gpu, and the nodes offer 8"
     ]
+    assert not engine_of(nodes(2, gpu=4), queue("a", 4), queue("b", 5), cluster_grows=True).queue_faults()
 
 
 def test_faulty_queues_harm_no_other():

@@ -32,8 +32,10 @@ def warnings_by_queue(hierarchy: QueueHierarchy, cluster: ClusterState) -> dict[
         named = sorted(
             {r for x in (spec.quota, spec.limit, spec.reserve, spec.user_limit or {}) for r in x if x[r] or AT in r}
         )
+        # What no node offers is named once, for the queue that has it, and not for each sibling that lacks it.
+        faults[:] = [each for each in faults if each.kind != FaultKind.QUOTA_LEAVES_OUT or offered(each.subject)]
         faults += (Fault(FaultKind.NOT_OFFERED, queue.name, r, meant=meant(r)) for r in named if not offered(r))
-    for resource in hierarchy.roots[0].governed:
+    for resource in () if cluster.settings.cluster_grows else hierarchy.roots[0].governed:
         promised = {q: q.promised(resource) for q in hierarchy.roots if 0 < q.promised(resource) < UNLIMITED}
         if 0 < offered(resource) < (total := sum(promised.values())):
             for queue in promised:
