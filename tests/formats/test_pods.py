@@ -104,6 +104,7 @@ def test_a_rolling_update_is_one_gang_and_look_alike_values_are_two():
         *[({"notes": {"min-members": text}}, "whole number") for text in ("two", "0", "-1", "2.5", "", "9" * 5000)],
         ({"notes": {"min-members": 2}}, "add the label gangline.dev/gang"),
         ({"notes": {"min-member": 2}, "owner": ("Job", "j")}, "did you mean gangline.dev/min-members?"),
+        ({"notes": {"required-topology": "zone"}}, "did you mean gangline.dev/topology-required?"),
         ({"labels": {"gangline.io/gang": "g"}}, "did you mean gangline.dev/gang?"),
         ({"notes": {"gang-by": "absent"}}, "does not have"),
         ({"notes": {"gang": "g"}}, "must be a label"),

@@ -217,5 +217,7 @@ def _meant_by(key: str) -> str | None:
     prefix, _, name = key.partition("/")
     if key in _KNOWN_KEYS or not prefix.startswith("gangl"):
         return None
-    close = get_close_matches(name.lower(), [known.removeprefix(keys.PREFIX) for known in _KNOWN_KEYS], n=1, cutoff=0.8)
+    names = [known.removeprefix(keys.PREFIX) for known in _KNOWN_KEYS]
+    reordered = [each for each in names if sorted(each.split("-")) == sorted(name.lower().split("-"))]
+    close = reordered or get_close_matches(name.lower(), names, n=1, cutoff=0.8)
     return keys.PREFIX + close[0] if close else None
