@@ -20,6 +20,12 @@ def on(manifests, *arguments):
     return done
 
 
+def test_only_files_that_lack_nodes_are_told_how_to_save_a_cluster():
+    saved = on([pod("p")], "snapshot", "-")
+    assert "kubectl get nodes" in saved.stderr
+    assert gangline("plan", "-f", "-", stdin=saved.stdout).stderr == "warning: the cluster has no nodes\n"
+
+
 def test_a_plan_as_json():
     cluster = [*nodes(2, gpu=1), pod("dying", gpu=1, on="n1", deleted=30), pod("a", gpu=1), pod("b", gpu=1)]
     plan = json.loads(on(cluster, "plan", "-o", "json").stdout)

@@ -121,7 +121,9 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
     if source.on_top:
         for item in with_files(engine, source.on_top):
             engine.put(item)
-    if not engine.nodes():
+    if not engine.nodes() and (snapshot or not source.files):
+        warn("the cluster has no nodes")
+    elif not engine.nodes():
         warn(f"there are no nodes; to save a cluster, use `kubectl get {_SAVED_KINDS} -A -o json`")
     elif not engine.pool_size():
         warn("no node matches --node-selector")
