@@ -2,6 +2,7 @@
 
 import pytest
 
+from gangline.formats.errors import InputError
 from gangline.model.devices import ResourceClaim
 from gangline.model.pods import Pod
 from gangline.render.documents import allocations
@@ -53,6 +54,22 @@ def test_a_device_is_taken_while_a_claim_lists_it_whatever_became_of_its_pods():
     planned = planned_with(dra_node("n0", 1), left, claiming(pod("p", priority=9)))
     assert (planned.binds, planned.nominations) == ({}, {})
     assert "request gpu needs 1: 1 device matches, 1 is taken" in planned.message("p")
+
+
+@pytest.mark.parametrize("asked", [{"memory": "900Gi"}, {"mem": "1Gi"}])
+def test_the_message_says_when_it_is_the_capacity_that_no_device_has(asked):
+    planned = planned_with(dra_node("n0", 2), claiming(pod("p"), request(capacity={"requests": asked})))
+    assert "0 devices match, 2 more cannot give the capacity that it asks for" in planned.message("p")
+
+
+def test_a_request_in_the_form_of_v1beta1_is_told_what_to_change():
+    planned = planned_with(dra_node("n0"), claiming(pod("p"), {"name": "gpu", "deviceClassName": dra.NVIDIA}))
+    assert "v1beta1 (put its `deviceClassName` and the rest under `exactly`)" in planned.message("p")
+
+
+def test_a_template_with_one_spec_is_refused_and_not_read_as_claiming_nothing():
+    with pytest.raises(InputError, match=r"must be under `spec\.spec`"):
+        planned_with(dra.claim_template("t") | {"spec": dra.claim("t")["spec"]})
 
 
 def test_a_pod_is_nominated_until_the_controller_has_freed_the_devices_of_one_that_has_gone():

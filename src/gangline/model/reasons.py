@@ -64,6 +64,7 @@ class DeviceCount(Struct, frozen=True, order=True):
     matching: int
     taken: int  # of those; a shareable one counts if too little of it is left
     tainted: int = 0  # further ones
+    lacking: int = 0  # further ones, which cannot give the capacity that it asks for
 
 
 class Cause(Struct, frozen=True, order=True):

@@ -172,6 +172,7 @@ def _count(count: DeviceCount) -> str:
     figures = [f"{count.matching} {'device matches' if count.matching == 1 else 'devices match'}"]
     figures += [f"{count.taken} {'is' if count.taken == 1 else 'are'} taken"] * bool(count.taken)
     figures += [f"{count.tainted} more {'is' if count.tainted == 1 else 'are'} tainted"] * bool(count.tainted)
+    figures += [f"{count.lacking} more cannot give the capacity that it asks for"] * bool(count.lacking)
     return f"request {count.request} needs {count.needed}: {', '.join(figures)}"
 
 

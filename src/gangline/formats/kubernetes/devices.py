@@ -226,6 +226,7 @@ class Request(wire.Wire):
     name: str = ""
     exactly: Exact | None = None
     first_available: list[Exact] = []
+    device_class_name: str = ""  # only v1beta1 has it
 
 
 class Constraint(wire.Wire):
@@ -308,6 +309,7 @@ class TemplateSpec(wire.Wire):
     """A ResourceClaimTemplate's `spec`."""
 
     spec: Spec = field(default_factory=Spec)
+    devices: wire.Present | None = None  # a slip for `spec.devices`
 
 
 class ClaimTemplate(wire.Object):
@@ -366,6 +368,8 @@ def read_claim(source: ResourceClaim) -> devices.ResourceClaim:
 
 
 def read_template(source: ClaimTemplate) -> devices.ClaimTemplate:
+    if source.spec.devices:
+        raise InputError("its `devices` must be under `spec.spec`")
     spec = source.spec.spec
     return devices.ClaimTemplate(source.metadata.key, _read_spec(spec), compute_domain_of(spec.devices.config))
 
@@ -455,6 +459,9 @@ def _unsupported(requests: list[Request], constraints: list[Constraint]) -> str:
         return f"more than {devices.MAX_DEVICES} requests or constraints"
     for request in requests:
         alternatives = [request.exactly] if request.exactly else request.first_available
+        if not alternatives and request.device_class_name:
+            cure = "put its `deviceClassName` and the rest under `exactly`"
+            return f"the request {request.name} in the form of v1beta1 ({cure})"
         if not alternatives:
             return f"the request {request.name}, with neither `exactly` nor `firstAvailable`"
         for each in alternatives:

@@ -66,6 +66,7 @@ class Option(Struct, frozen=True, cache_hash=True):
     is_admin: bool = False
     packs: bool = False  # some candidates are parts of cards
     tainted: int = 0  # further devices, which it does not tolerate
+    lacking: int = 0  # further devices, which cannot give the capacity that it asks for
 
 
 class Candidates(Struct, frozen=True, cache_hash=True):

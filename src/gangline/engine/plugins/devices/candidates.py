@@ -129,7 +129,10 @@ class ClaimCandidates:
         tolerated.sort(key=lambda each: bool(each.use.result.binding_conditions))  # those keep a pod waiting
         count = min(request.count or max(len(suiting), 1), MAX_DEVICES + 1)
         packs = not request.is_admin and not all(each.use.is_a_card for each in tolerated)
-        option = Option(request.name, count, tuple(tolerated), tuple(constraints), request.is_admin, packs, tainted)
+        lacking = sum(mask.bit_count() for _, mask, _ in groups) - len(suiting)
+        option = Option(
+            request.name, count, tuple(tolerated), tuple(constraints), request.is_admin, packs, tainted, lacking
+        )
         for place, constraint in enumerate(constraints.values() if request.count == ALL and suiting else ()):
             seen = {each.values[place] for each in suiting}
             if 0 in seen or len(seen) != (len(suiting) if constraint.is_distinct else 1):

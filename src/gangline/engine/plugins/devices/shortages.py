@@ -31,7 +31,7 @@ def cause_in(situation: Situation, claims: Sequence[tuple[ClaimSpec, Want]], kin
 
 def _count(option: Option, usage: Usage) -> DeviceCount:
     taken = 0 if option.is_admin else sum(not is_free(usage, each.use) for each in option.candidates)
-    return DeviceCount(option.name, option.count, len(option.candidates), taken, option.tainted)
+    return DeviceCount(option.name, option.count, len(option.candidates), taken, option.tainted, option.lacking)
 
 
 def _with_only(candidates: Candidates, constraint: int) -> Candidates:
