@@ -1,7 +1,8 @@
 """Our hard constraints against the real kube-scheduler's, on random clusters.
 
 kube-scheduler passes the nodes that its filters accept to an extender. Ours notes them and accepts none.
-ORACLE_SEEDS=100-160 compares on other clusters than the usual four. Odd seeds have volumes.
+ORACLE_SEEDS=100-160 compares on other clusters than the usual four. Odd seeds have volumes, and even ones make a
+second cluster, with resource claims.
 """
 
 import json
@@ -11,11 +12,12 @@ from random import Random
 import pytest
 from aiohttp import web
 
-from gangline.sandbox.control_plane import control_plane
+from gangline.sandbox.control_plane import DEVICE_FEATURES, control_plane
 from tests.support.builders import namespace, pod
 from tests.support.cli import gangline
 from tests.support.live import driving, eventually, path_of
 from tests.support.random_clusters import RandomCluster
+from tests.support.random_devices import RandomDevices
 from tests.support.storage import with_random_storage
 
 SEEDS = range(*map(int, os.environ.get("ORACLE_SEEDS", "0-4").split("-")))
@@ -39,7 +41,8 @@ class Oracle:
 
     def feasible_nodes(self):
         self._seen.clear()
-        scheduler = self.cluster.plane.launch("kube-scheduler", [f"--config={self._config}", "--secure-port=0"])
+        flags = [f"--config={self._config}", "--secure-port=0", f"--feature-gates={DEVICE_FEATURES}"]
+        scheduler = self.cluster.plane.launch("kube-scheduler", flags)
         waiting = eventually(self._all_refused, seconds=90)
         scheduler.stop()
         return {key: self._seen.get(key, []) for key in waiting}
@@ -112,3 +115,23 @@ def test_feasible_nodes_are_kube_schedulers(oracle, seed):
     from_manifests = gangline("explain", "-o", "json", "-f", "-", stdin=json.dumps(manifests))
     for done in (from_server, from_manifests):
         assert {row["pod"]: row["feasibleNodes"] for row in json.loads(done.stdout)["pods"]} == theirs
+
+
+def submit_with_claims(cluster, manifests):
+    """Claims get their status last, since it names pods by the UIDs that the server gives them."""
+    submit(cluster, manifests)
+    uids = {name: each["metadata"]["uid"] for name, each in cluster.pods().items()}
+    for claim in (each for each in manifests if each["kind"] == "ResourceClaim" and "status" in each):
+        consumers = [each | {"uid": uids[each["name"]]} for each in claim["status"]["reservedFor"]]
+        cluster.patch(f"{path_of(claim)}/status", {"status": claim["status"] | {"reservedFor": consumers}})
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_feasible_nodes_for_resource_claims_are_kube_schedulers(oracle, seed):
+    oracle.cluster.clear()
+    submit_with_claims(oracle.cluster, RandomDevices(seed, nodes=8, running=14, gangs=80, portable=True).manifests)
+    # First, since kube-scheduler releases the claims of pods that fit nowhere.
+    ours = json.loads(gangline("explain", "-o", "json", "--kubeconfig", oracle.cluster.plane.kubeconfig).stdout)
+    theirs = oracle.feasible_nodes()
+    assert any(theirs.values())
+    assert {row["pod"]: row["feasibleNodes"] for row in ours["pods"]} == theirs

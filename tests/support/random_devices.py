@@ -88,7 +88,8 @@ class RandomDevices:
         )
         self.manifests.append(dra.allocated(made, on.name, results, *([] if fate == "unreserved" else pods)))
         self.manifests += [] if fate in ("gone", "unreserved") else pods
-        self._shared += [name] * (fate in ("shared", "unreserved", "ends"))
+        # kube-scheduler releases an unreserved claim of a pod that it cannot place, which changes others' answers.
+        self._shared += [name] * (fate in ("shared", "ends") or (fate == "unreserved" and not self._portable))
 
     def _add_waiting(self, name):
         rng, fields = self._rng, self._fields()
