@@ -24,6 +24,7 @@ _PARTS = (
     "start_up",
     "load",
     "live_binds",
+    "devices",
     "responsiveness",
     "live_busy",
     "stuck_gangs",

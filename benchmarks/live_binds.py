@@ -26,7 +26,7 @@ _RUNS = {
     Workload.ANTI_AFFINITY: ("gangline", "kube-scheduler"),
     Workload.UNLIKE: ("kube-scheduler",),
 }
-_ALGORITHM = "scheduler_scheduling_algorithm_duration_seconds"
+ALGORITHM = "scheduler_scheduling_algorithm_duration_seconds"
 _BOUND = re.compile(rb'\{"type":"ADDED".*?"name":"([^"]+)".*"nodeName":"([^"]+)"')
 
 
@@ -59,7 +59,7 @@ async def measure(plane: ControlPlane, name: str, workload: Workload, pods: int)
             result |= {"peak_mib": runner.peak_mib(), "cpu": runner.cpu_seconds()}
             if name == "kube-scheduler":
                 metrics = await runner.metrics()
-                result["decide_per_pod"] = metrics[f"{_ALGORITHM}_sum"] / metrics[f"{_ALGORITHM}_count"]
+                result["decide_per_pod"] = metrics[f"{ALGORITHM}_sum"] / metrics[f"{ALGORITHM}_count"]
     check_workload(node_of, awaited, workload)
     return result | ({"rate": pods / (ended - started)} if awaited == pods else {})
 

@@ -20,7 +20,14 @@ from gangline.sandbox.nodes import post_all
 
 PODS = "/api/v1/namespaces/default/pods"
 TIME_LIMIT = 1200
-_PATHS = {"Node": "/api/v1/nodes", "Queue": "/apis/gangline.dev/v1alpha1/queues"}
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+_PATHS = {
+    "Node": "/api/v1/nodes",
+    "Queue": "/apis/gangline.dev/v1alpha1/queues",
+    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "ResourceClaim": CLAIMS,
+}
 _SETTLE_SECONDS = 2
 _VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 
@@ -66,7 +73,7 @@ def restored(data: Path) -> Iterator[ControlPlane]:
 
 async def settled_version(api: Api) -> str:
     """The version to watch pods from, once a server that has just started has filled its caches."""
-    for path in (_PATHS["Node"], PODS):
+    for path in (_PATHS["Node"], _PATHS["ResourceSlice"], CLAIMS, PODS):
         await api.get(path, {"resourceVersion": 0, "labelSelector": "nothing=matches"})
     await asyncio.sleep(_SETTLE_SECONDS)
     return str(json.loads(await api.get(PODS, {"limit": 1}))["metadata"]["resourceVersion"])

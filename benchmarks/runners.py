@@ -91,5 +91,6 @@ def kube_scheduler(plane: ControlPlane, *plugin_config: Manifest) -> Runner:
     return Runner(plane, [find_binary("kube-scheduler"), *flags], f"https://127.0.0.1:{port}")
 
 
-def bare_client(plane: ControlPlane, pods: int) -> Runner:
-    return Runner(plane, [sys.executable, "-m", "benchmarks.bare_client", plane.kubeconfig, str(pods)])
+def bare_client(plane: ControlPlane, pods: int, with_claims: bool = False) -> Runner:
+    arguments = [plane.kubeconfig, str(pods), *["claims"] * with_claims]
+    return Runner(plane, [sys.executable, "-m", "benchmarks.bare_client", *arguments])

@@ -96,6 +96,16 @@ def _live_busy() -> Iterator[Target]:
     yield Target("... memory at the end, against half time", "live_busy/churn/growth", "at most", 1.05, _times)
 
 
+def _devices() -> Iterator[Target]:
+    rate = "devices/gangline/rate over devices/kube-scheduler/rate"
+    yield Target("live binds with claims: against kube-scheduler", rate, "at least", 3, _times)
+    for case, name in (("gangs", "small"), ("lone pods", "small-lone")):
+        speed = f"devices/kube-scheduler/decide_per_pod over devices/{name}/decide_per_pod"
+        yield Target(f"... speed of deciding, for {case}", speed, "at least", 50, _times)
+    yield Target("load 40,000 devices and place 10,000 claims", "devices/large/process", "under", 10)
+    yield Target("... the peak memory", "devices/large/peak_mib", "under", 1024, _mib)
+
+
 def _lost_work() -> Iterator[Target]:
     for what, name, most in (
         ("mean wait", "wait", 1.05),
@@ -130,6 +140,7 @@ TARGETS = (
         0.7,
         _times,
     ),
+    *_devices(),
     *_live_busy(),
     Target("a gang of 10,000 on 100,000 nodes", "decisions/huge-gang/decide", "under", 1),
     Target("... its peak memory", "decisions/huge-gang/peak_mib", "under", 1024, _mib),

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine.plugins.devices.allocator import Candidates
 from gangline.engine.plugins.devices.catalog import Catalog
@@ -25,6 +26,7 @@ from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import PooledTag, Tag, View
 from gangline.model.reasons import Cause, CauseKind
+from gangline.model.resources import GPU
 from gangline.model.selectors import NodeTerm
 
 _TAKEN = Cause(CauseKind.DEVICES_TAKEN)
@@ -87,7 +89,7 @@ class FreeDevices(PodFilter, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         needs = needs_of(subject)
-        return cls(Needs(needs.wants, needs.holds, has_choices=needs.has_choices)) if needs else None
+        return cls(replace(needs, reaches=(), is_blocked=False)) if needs else None
 
     def tags(self) -> Iterator[Tag]:
         return self.needs.tags()
@@ -139,12 +141,12 @@ class FreeDevices(PodFilter, frozen=True):
         # Counting exactly is too dear where pods take parts of cards, and impossible where they draw on other nodes'.
         is_one_by_one = is_coupled or needs.has_choices or any(each.shared_as for each in needs.wants)
         most = 1 if is_one_by_one else MAX_ROOM
-        room = _by_row(rooms, (self, binds, most), is_coupled, lambda row: rooms.room(row, needs, binds, most))
+        room = _by_row(rooms, needs, (self, binds, most), is_coupled, lambda row: rooms.room(row, needs, binds, most))
         if not is_one_by_one:
             yield FilterResult(_TAKEN, room, blocking=blocking, traits=_traits(view))
             return
         yield FilterResult(_TAKEN, room_where(room > 0), first_pod_only=True, blocking=blocking, traits=_traits(view))
-        bound = _by_row(rooms, (self, "bound"), needs.is_wide, lambda row: rooms.bound(row, needs))
+        bound = _by_row(rooms, needs, (self, "bound"), needs.is_wide, lambda row: rooms.bound(row, needs))
         yield FilterResult(_TAKEN, bound, blocking=blocking)
         for tag in (each for each in needs.wants if each.shared_as and not each.is_wide):
             is_first, each_node = tag not in view.tags, np.arange(1, view.nodes.size + 1)
@@ -171,47 +173,65 @@ class DevicePreferences(Scorer, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         needs = needs_of(subject)
-        return cls(Needs(needs.wants)) if needs and needs.has_choices else None
+        return cls(Needs(needs.wants, cards=needs.cards)) if needs and needs.has_choices else None
 
     def domain_scores(self, view: View) -> Iterator[DomainScore]:
         rooms = Rooms(view)
         is_coupled = self.needs.is_wide or bool(rooms.wide_rows)
-        points = _by_row(rooms, self, is_coupled, lambda row: rooms.points(row, self.needs))
+        points = _by_row(rooms, self.needs, self, is_coupled, lambda row: rooms.points(row, self.needs))
         yield DomainScore(1, np.arange(view.nodes.size), points, own=False)
 
 
-def _by_row(rooms: Rooms, key: object, is_coupled: bool, compute: Callable[[int], int]) -> Ints:
-    """A value for each node. Unless nodes are coupled, it is worked out again only for those that have changed."""
-    view = rooms.view
+def _by_row(rooms: Rooms, needs: Needs, key: object, is_coupled: bool, compute: Callable[[int], int]) -> Ints:
+    """A value for each node. Unless nodes are coupled, it is worked out again only for those that have changed.
+
+    It is zero where too few cards are free, as on most nodes of a busy cluster.
+    """
+    view, nodes = rooms.view, rooms.view.nodes
     key = key, rooms.catalog.version
 
-    def on_one(row: int) -> int:
-        return compute(row) if view.nodes.nodes[row] else 0
+    def is_worth_asking(rows: Rows | int) -> Mask:
+        lacks_cards = needs.cards and _with_devices(nodes)[rows] & (view.free(GPU)[rows] < needs.cards)
+        worth: Mask = nodes.present[rows] & np.logical_not(lacks_cards)
+        return worth
 
     def on(rows: Rows) -> Ints:
-        return np.fromiter(map(on_one, np.arange(view.nodes.size)[rows].tolist()), np.int64)
+        worth = is_worth_asking(rows)
+        values = np.zeros(len(worth), np.int64)
+        values[worth] = list(map(compute, np.arange(nodes.size)[rows][worth].tolist()))
+        return values
 
-    return view.remember(key, lambda: on(slice(None))) if is_coupled else view.derive(key, on, on_one)
+    if is_coupled:
+        return view.remember(key, lambda: on(slice(None)))
+    return view.derive(key, on, lambda row: compute(row) if is_worth_asking(row) else 0)
+
+
+def _with_devices(nodes: NodeTable) -> Mask:
+    return nodes.remember("with devices", lambda: nodes.named(nodes.offer(Catalog).devices))
 
 
 def _traits(view: View) -> Ints:
     """No two nodes that have devices count as alike: equal room for each shape need not be equal room for a mix."""
     nodes = view.nodes
-    return nodes.remember("with devices", lambda: nodes.named(nodes.offer(Catalog).devices) * (nodes.name_ranks() + 1))
+    return nodes.remember("traits of devices", lambda: _with_devices(nodes) * (nodes.name_ranks() + 1))
 
 
 def _by_cause(rooms: Rooms, needs: Needs, closed: Mask, kind: CauseKind) -> Iterator[tuple[Cause, Mask]]:
     causes: dict[tuple[Situation, object], Cause] = {}
     rows: dict[Cause, list[int]] = {}
+
+    def cause_on(row: int) -> Cause:
+        if not (asked := rooms.asked(row, needs, False)) or not asked[3]:
+            return Cause(kind)
+        situation, wants = asked[0], asked[1] + asked[2]
+        if (situation, wants) not in causes:
+            claims = list(zip(rooms.specs_of(row, needs), wants, strict=True))
+            causes[situation, wants] = cause_in(situation, claims, kind)
+        return causes[situation, wants]
+
+    known = rooms.view.remember((needs, kind, rooms.catalog.version), dict[int, Cause])  # many shapes have like claims
     for row in np.flatnonzero(closed).tolist():
-        cause = Cause(kind)
-        if (asked := rooms.asked(row, needs, False)) and asked[3]:
-            situation, wants = asked[0], asked[1] + asked[2]
-            if (situation, wants) not in causes:
-                claims = list(zip(rooms.specs_of(row, needs), wants, strict=True))
-                causes[situation, wants] = cause_in(situation, claims, kind)
-            cause = causes[situation, wants]
-        rows.setdefault(cause, []).append(row)
+        rows.setdefault(known.get(row) or known.setdefault(row, cause_on(row)), []).append(row)
     for rank, cause in enumerate(sorted(rows, key=lambda each: (-len(rows[each]), each))):
         refused = np.zeros(len(closed), bool)
         refused[rows[cause]] = True

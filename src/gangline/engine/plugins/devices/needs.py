@@ -51,6 +51,7 @@ class Needs(Struct, frozen=True, cache_hash=True):
     reaches: tuple[tuple[NodeTerm, ...], ...] = ()  # of its allocated claims
     is_blocked: bool = False
     has_choices: bool = False  # as in `Weight`
+    cards: int = 0  # the least nvidia.com/gpu that its own wants take
 
     @property
     def is_wide(self) -> bool:

@@ -84,7 +84,7 @@ class Rooms:
         self.catalog, self._names = view.nodes.offer(Catalog), view.nodes.names
         self._taken: TakenIn | None = view.of_stores.get(DEVICES)
         self._by_row = view.pools.get(DEVICES, {})
-        self._answers = view.nodes.offer(Answers) if view.batching else Memo(False)
+        self._answers = view.nodes.offer(Answers) if view.nodes.batching else Memo(False)
 
     @cached_property
     def wide_rows(self) -> list[int]:

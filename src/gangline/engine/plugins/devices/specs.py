@@ -29,6 +29,7 @@ from gangline.model.gpus import PARTS
 from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import GangId, Pod
 from gangline.model.reasons import BlockedClaim, ClaimTrouble
+from gangline.model.resources import GPU
 from gangline.model.selectors import NodeTerm
 
 
@@ -63,7 +64,7 @@ class SpecWithDevices:
         self._holds: list[Holds] = []
         self._reaches: list[tuple[NodeTerm, ...]] = []
         self._weights: list[Weight] = []  # of its own claims
-        self._has_choices = False
+        self._has_choices, self._wanted_cards = False, 0
         for claim in found.claims:
             self._add(claim, sharers.get(claim.key))
         self._add_cards(found)
@@ -86,6 +87,7 @@ class SpecWithDevices:
                 self._own.append(claim.spec)
                 self._weights.append(weight)
                 self._cards.update(dict(weight.least))
+                self._wanted_cards += dict(weight.least).get(GPU, 0)
 
     def _add_allocated(self, claim: ResourceClaim, is_shared: bool, pays: bool) -> None:
         assert claim.allocation
@@ -186,11 +188,10 @@ class SpecWithDevices:
         is_wide = any(each.is_wide for each in self._weights)
         own = [Wants(DEVICES, tuple(self._own), extended, "", is_wide)] if self._own or extended else []
         wants, holds = (*own, *self._shared), _merged(self._holds)
-        needs = (
-            Needs(wants, holds)
-            if pod.node
-            else Needs(wants, holds, tuple(self._reaches), self.blocked is not None, self._has_choices)
-        )
+        needs = Needs(wants, holds)
+        if not pod.node:
+            cards = self._wanted_cards + dict(extended).get(GPU, 0)
+            needs = Needs(wants, holds, tuple(self._reaches), self.blocked is not None, self._has_choices, cards)
         constraints = spec.topology_constraints
         domain = next(filter(None, (each.compute_domain for each in found.claims)), "")
         if domain and self._nodes.has_label(CLIQUE_LABEL):
