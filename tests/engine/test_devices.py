@@ -78,6 +78,11 @@ def test_a_pod_is_nominated_until_the_controller_has_freed_the_devices_of_one_th
     assert (planned.binds, planned.nominations) == ({}, {"p": "n0"})
 
 
+def test_a_pod_that_names_a_claim_on_another_node_takes_no_device_of_its_own_node():
+    cluster = [*dra_node("a", 1), *dra_node("b", 1), *holding(pod("r", on="a"), 0), *dra.using(pod("odd", on="b"), "r")]
+    assert engine_of(dra.classes(), cluster, claiming(pod("p"))).schedule(NOW).binds
+
+
 def test_a_gpu_and_a_nic_share_a_pcie_root_and_the_message_says_when_none_do():
     wanted = claiming(pod("p"), request(), request("nic", of=dra.NET), match=dra.ROOT)
     assert given(planned_with(with_nics("n0", "ab", "b"), wanted)) == {"p": ["n0/gpu-1", "n0/nic-0"]}

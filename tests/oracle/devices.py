@@ -241,7 +241,7 @@ class Devices:
         own = self._own(node, _GPU)
         asked = dict(self._pods.get(pod.key, pod).spec.requests).get(_GPU, 0)
         if (
-            not self.offered
+            not (self.offered or self._classes)
             or not asked
             or (not own and any(x.extended_resource == _GPU for x in self._classes.values()))
         ):

@@ -19,7 +19,7 @@ def objects_of(seed, **sizes):
     return [read(each) for each in RandomDevices(seed, **sizes).manifests]
 
 
-@for_seeds(allocates=0.3, evicts=0.1)
+@for_seeds(allocates=0.3, evicts=0.1, also=[564370164374])
 def test_plans_pass_the_audit_and_neither_batching_nor_order_changes_them(seed):
     planned = Planned(RandomDevices(seed).manifests)
     assert plan_of(Random(seed).sample(planned.objects, len(planned.objects))) == planned.plan

@@ -253,6 +253,10 @@ class PodFilter(Plugin, frozen=True):
         """The results that keep such a pod from spoiling a nomination. A symmetric filter's usual results do that."""
         return self.results(view)
 
+    def guards_on(self, view: View, row: int) -> Iterable[FilterResult]:
+        """As `guards`, for a caller that reads only this node's room."""
+        return self.guards(view)
+
     def competes(self, members: View) -> Mask | None:
         """The nodes where such a pod could take what these members need, though no request or guard shows it."""
         return None

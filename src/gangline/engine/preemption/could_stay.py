@@ -5,11 +5,11 @@ from functools import partial
 
 from gangline.engine.context.context import Assignment, PassContext, requests_by_row
 from gangline.engine.context.victim import Victim
-from gangline.engine.placement.fit import guard_results
 from gangline.engine.plugins.interface import BlockingPods
 from gangline.engine.quota.limits import caps_exceeded_again
 from gangline.engine.quota.tree import QuotaNode
 from gangline.model.gangs import Gang
+from gangline.engine.tables.view import PooledTag
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
@@ -55,11 +55,14 @@ def _by_tags(context: PassContext, running: list[Assignment]) -> list[Conflict]:
     found: list[Conflict] = []
     with context.transaction.savepoint():
         for each in running:
-            for result in guard_results(context.transaction, each.shape) if each.shape.footprint.tags else ():
+            filters = each.shape.pod_filters if each.shape.footprint.tags and context.transaction.nominees else ()
+            for result in [x for plugin in filters for x in plugin.guards_on(context.cluster.later, each.row)]:
                 if result.room[each.row]:
                     continue
                 blocking = result.blocking
-                if blocking is None or blocking.pool is not None or blocking.excess is not None:
+                if blocking and blocking.opens:
+                    found.append(partial(_is_in_the_pool, blocking, each.row))
+                elif blocking is None or blocking.pool is not None or blocking.excess is not None:
                     found.append(_has_tags)
                 # Running pods may well break each other's terms.
                 elif any(map(conflict := partial(_repels, blocking, each.row), context.assignments.values())):
@@ -92,6 +95,13 @@ def _is_charged_to_user(context: PassContext, victim: Gang, resource: str, each:
 
 def _has_tags(each: Assignment) -> bool:
     return bool(each.shape.footprint.tags)
+
+
+def _is_in_the_pool(blocking: BlockingPods, row: int, each: Assignment) -> bool:
+    is_near = each.row == row or blocking.domains is not None
+    return is_near and any(
+        isinstance(tag, PooledTag) and tag.pool == blocking.pool for tag in each.shape.footprint.tags
+    )
 
 
 def _repels(blocking: BlockingPods, row: int, each: Assignment) -> bool:

@@ -109,6 +109,14 @@ class FreeDevices(PodFilter, frozen=True):
     def guards(self, view: View) -> Iterator[FilterResult]:
         return self._results(view, binds=True)
 
+    def guards_on(self, view: View, row: int) -> Iterator[FilterResult]:
+        """Running pods have as many shapes as there are sets of devices, so asking on every node would be dear."""
+        rooms = self._rooms(view)
+        if self.needs.wants:
+            yield from self.guards(view)
+        elif self.needs.holds and not rooms.room(row, self.needs, True, 1):
+            yield FilterResult(_TAKEN, room_where(np.arange(view.nodes.size) != row), blocking=self._blocking(rooms))
+
     def itemised(self, view: View) -> Iterator[FilterResult]:
         if not self.needs.wants and not self.needs.holds:
             return
@@ -135,9 +143,8 @@ class FreeDevices(PodFilter, frozen=True):
         needs, rooms = self.needs, self._rooms(view)
         if not needs.wants and not needs.holds:
             return
-        is_coupled = needs.is_wide or bool(rooms.wide_rows)
-        everywhere = view.nodes.present.astype(np.int64) if is_coupled else None
-        blocking = BlockingPods(frozenset(), everywhere, pool=DEVICES, opens=partial(self._opens, view))
+        blocking = self._blocking(rooms)
+        is_coupled = blocking.domains is not None
         # Counting exactly is too dear where pods take parts of cards, and impossible where they draw on other nodes'.
         is_one_by_one = is_coupled or needs.has_choices or any(each.shared_as for each in needs.wants)
         most = 1 if is_one_by_one else MAX_ROOM
@@ -153,6 +160,10 @@ class FreeDevices(PodFilter, frozen=True):
             room = room_where(view.nodes.present if is_first else view.tagged([tag]))
             cause = Cause(CauseKind.SHARED_CLAIM, tag.shared_as)
             yield FilterResult(cause, room, (tag, is_first), first_pod_only=is_first, joins=each_node)
+
+    def _blocking(self, rooms: Rooms) -> BlockingPods:
+        everywhere = rooms.view.nodes.present.astype(np.int64) if self.needs.is_wide or rooms.wide_rows else None
+        return BlockingPods(frozenset(), everywhere, pool=DEVICES, opens=partial(self._opens, rooms.view))
 
     def _opens(self, view: View, row: int, gone: Iterable[tuple[int, frozenset[Tag]]]) -> bool:
         """Whether the node would take one such pod, were pods with these tags gone from these rows."""

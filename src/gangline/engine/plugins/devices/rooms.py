@@ -259,13 +259,13 @@ class Rooms:
 
     def _shared_want(self, tag: Wants, row: int, binds: bool) -> Want:
         """A claim whose pods are on several nodes can have only the devices that reach them all."""
-        spec, rows = tag.claims[0], self._rows_of(tag)
+        spec, rows = tag.claims[0], self._rows_of(tag) if tag.is_wide else [row]
         candidates, nominated = self._candidates(spec, self._names[row]), Nominated(DEVICES, tag)
         for other in (each for each in rows if each != row):
             options = self._candidates(spec, self._names[other]).options
             theirs = {x.use for option in options for x in option.candidates if self._could_span(x.use)}
             candidates = candidates.changed(lambda each, theirs=theirs: each if each.use in theirs else None)  # type: ignore[misc]
-        has_a_bind = any(self.tags_on(each)[tag] > self.tags_on(each).get(nominated, 0) for each in rows)
+        has_a_bind = any(self.tags_on(each).get(tag, 0) > self.tags_on(each).get(nominated, 0) for each in rows)
         return Want(candidates, binds or (has_a_bind and self._is_later))
 
     def _could_span(self, use: Use) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import reduce
 from operator import and_
 
-from gangline.engine.plugins.devices.allocations import Tenure
+from gangline.engine.plugins.devices.allocations import ANY_NODE, Tenure
 from gangline.engine.plugins.devices.candidates import ClaimCandidates, Weight, charge_of
 from gangline.engine.plugins.devices.catalog import Catalog
 from gangline.engine.plugins.devices.claim_index import ClaimIndex
@@ -99,7 +99,9 @@ class SpecWithDevices:
             missing = (x for x in claim.allocation.devices if not x.is_admin and not self._catalog.find(x))
             for resource in filter(None, (DRIVER_RESOURCES.get(each.device.driver) for each in missing)):
                 self._parts[resource] += PARTS
-        if holding.tenure is not Tenure.LASTING and uses:
+        # A pod that was given its node by hand may run far from its claim's devices, and frees none of its own node's.
+        is_elsewhere = pod.node and any(node not in (pod.node, ANY_NODE) for node, _ in holding.uses)
+        if holding.tenure is not Tenure.LASTING and uses and not is_elsewhere:
             is_its_own = not is_shared and any(is_pod(each, pod) for each in claim.reserved_for)
             self._holds.append(Holds(DEVICES, uses, "" if is_its_own else claim.key))
         if not pod.node:
