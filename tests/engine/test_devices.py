@@ -106,6 +106,13 @@ def test_the_pods_of_a_shared_claim_go_where_its_devices_are_and_pay_once():
     assert (planned.where("g"), given(planned)) == (["n1"] * 3, {"both": ["n1/gpu-0"]})
 
 
+def test_the_nodes_of_a_rack_share_its_pool_and_no_other():
+    racks = [*dra_node("a0", rack="a"), *dra_node("a1", rack="a"), *dra_node("b0", rack="b"), *dra_node("b1", rack="b")]
+    pools = [resource_slice({"rack": rack}, [dra.device("link")], dra.NET, rack) for rack in "ab"]
+    planned = planned_with(racks, pools, claiming(pods("p", 3), request(of=dra.NET)))
+    assert sorted(given(planned).values()) == [["a/link"], ["b/link"]]
+
+
 def test_a_claim_is_reserved_for_no_more_than_256_pods():
     engine = engine_of(dra.classes(), dra_node("n0", 1, slots=300), dra.claim("c"), dra.using(pods("p", 257), "c"))
     plan = engine.schedule(NOW)

@@ -316,21 +316,23 @@ def test_a_gang_preempts_for_devices_and_its_nomination_holds_them(cluster, run)
     assert given(cluster).keys() == {"high-0", "high-1", "high-2"}
 
 
-def test_a_pod_binds_once_its_binding_conditions_hold_and_is_allocated_again_if_one_fails(cluster, run):
+def test_a_pod_waits_for_binding_conditions_is_allocated_again_if_one_fails_and_gives_way_meanwhile(cluster, run):
     conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Failed"]}
     cluster.create(node("n0"), dra.resource_slice("n0", [dra.gpu(0, spec=conditions)]), dra.claiming(pod("p")))
 
-    def report(kind):
+    def report(kind, name):
         condition = {"type": kind, "status": "True", "reason": kind, "lastTransitionTime": "2026-01-01T00:00:00Z"}
         status = {"driver": dra.NVIDIA, "pool": "n0", "device": "gpu-0", "conditions": [condition | {"message": ""}]}
-        cluster.patch(f"{CLAIMS}/p/status", {"status": {"devices": [status]}})
+        cluster.patch(f"{CLAIMS}/{name}/status", {"status": {"devices": [status]}})
 
     scheduler = run()
     eventually(lambda: cluster.condition("p").get("reason") == "WaitingForDevices")
     assert stored(cluster, "p")["status"]["allocation"]["allocationTimestamp"]
-    report("Failed")
+    report("Failed", "p")
     scheduler.logs("released a claim")
     eventually(lambda: given(cluster) and "devices" not in stored(cluster, "p")["status"])
     assert not cluster.bound()
-    report("Attached")
-    eventually(cluster.running)
+    cluster.create(dra.claiming(pod("urgent", priority=5)))
+    eventually(lambda: given(cluster).keys() == {"urgent"})
+    report("Attached", "urgent")
+    eventually(lambda: cluster.running() == {"urgent"})

@@ -4,14 +4,16 @@ from random import Random
 
 from msgspec.structs import replace
 
+from gangline.cli.snapshot_command import outcome
 from gangline.engine.api import Engine
 from gangline.model.devices import ResourceClaim
 from gangline.model.settings import Settings
 from tests.oracle.filters import Filters
+from tests.properties import worlds
 from tests.properties.seeds import for_seeds
 from tests.support.builders import NOW
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
-from tests.support.random_devices import RandomDevices
+from tests.support.random_devices import RandomDevices, through_claims
 from tests.support.replay import Replay
 
 
@@ -19,11 +21,19 @@ def objects_of(seed, **sizes):
     return [read(each) for each in RandomDevices(seed, **sizes).manifests]
 
 
-@for_seeds(allocates=0.3, evicts=0.1, also=[564370164374])
+@for_seeds(allocates=0.3, evicts=0.1)
 def test_plans_pass_the_audit_and_neither_batching_nor_order_changes_them(seed):
     planned = Planned(RandomDevices(seed).manifests)
     assert plan_of(Random(seed).sample(planned.objects, len(planned.objects))) == planned.plan
     return {"allocates": planned.plan.claims, "evicts": planned.evicted}
+
+
+@for_seeds(binds=0.2, evicts=0.1)
+def test_whole_cards_are_planned_alike_through_claims_and_through_a_device_plugin(seed):
+    manifests = (worlds.tiny if seed % 3 else worlds.contended)(seed)
+    plain, claimed = (plan_of(map(read, each)) for each in (manifests, through_claims(manifests, seed % 2)))
+    assert outcome(claimed) == outcome(plain)
+    return {"binds": plain.binds, "evicts": plain.evictions}
 
 
 @for_seeds(narrows=0.3)

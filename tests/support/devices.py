@@ -116,8 +116,8 @@ def claim(name, *requests, match=None, ns="default", **devices):
     return _object("ResourceClaim", name, {"devices": devices}, ns)
 
 
-def claim_template(name, *requests, **fields):
-    return _object("ResourceClaimTemplate", name, {"spec": claim(name, *requests, **fields)["spec"]}, "default")
+def claim_template(name, *requests, ns="default", **fields):
+    return _object("ResourceClaimTemplate", name, {"spec": claim(name, *requests, **fields)["spec"]}, ns)
 
 
 def channel(domain):

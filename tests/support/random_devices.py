@@ -1,12 +1,13 @@
 """Small random clusters whose GPUs and NICs come through claims."""
 
+from copy import deepcopy
 from random import Random
 
 from gangline.model.nodes import Node
 from tests.oracle.devices import Devices
 from tests.oracle.filters import matches
 from tests.support import devices as dra
-from tests.support.builders import flatten, gang, node, pod, queue
+from tests.support.builders import GPU, flatten, gang, node, pod, queue
 from tests.support.planning import read
 
 
@@ -21,9 +22,8 @@ class RandomDevices:
         self.manifests = [*dra.classes(), *flatten(*map(self._node, self._names)), *map(self._queue, self._queues)]
         if self._has_wide:
             links = [dra.device(f"link-{index}", kind="fabric") for index in range(self._rng.randint(1, 3))]
-            self.manifests.append(
-                dra.resource_slice(self._rng.choice([None, {"rack": "r0"}]), links, dra.NET, "fabric")
-            )
+            reaches = self._rng.choice([[None], [{"rack": "r0"}], [{"rack": "r0"}, {"rack": "r1"}]])
+            self.manifests += [dra.resource_slice(x, links, dra.NET, f"fabric-{n}") for n, x in enumerate(reaches)]
         if self._rng.random() < 0.15:
             self.manifests.append(dra.taint_rule("rule", pool=self._rng.choice(self._names), device="gpu-0"))
         self._shared = []
@@ -105,3 +105,30 @@ class RandomDevices:
             self.manifests += [made, *dra.using(pods, name)]
         else:
             self.manifests += dra.using(pods, rng.choice(self._shared)) if kind == "joins" and self._shared else pods
+
+
+def through_claims(manifests, are_extended):
+    """The cluster with each GPU as a device. Waiting pods keep their plain requests if these `are_extended`."""
+    manifests, made, free = deepcopy(manifests), dra.classes(), {}
+    for each in (each for each in manifests if each["kind"] == "Node"):
+        name, count = each["metadata"]["name"], int(each["status"]["allocatable"].pop(GPU, 0))
+        free[name] = list(range(count))
+        made += [dra.resource_slice(name, [dra.gpu(index, model="") for index in range(count)])] * bool(count)
+    for each in (each for each in manifests if each["kind"] == "Pod"):
+        metadata, on, resources = each["metadata"], each["spec"].get("nodeName"), each["spec"]["containers"][0]
+        count = int(resources["resources"]["requests"].get(GPU, 0))
+        if not count or (are_extended and not on):
+            continue
+        for amounts in resources["resources"].values():
+            del amounts[GPU]
+        name, namespace = metadata["name"], metadata["namespace"]
+        claim = dra.claim(name, dra.request(count=count), ns=namespace)
+        claim["metadata"]["ownerReferences"] = [
+            {"kind": "Pod", "name": name, "uid": metadata["uid"], "controller": True}
+        ]
+        if on and each["status"]["phase"] not in ("Succeeded", "Failed"):
+            claim = dra.allocated(claim, on, [dra.result(on, f"gpu-{free[on].pop()}") for _ in range(count)], each)
+        made += [claim, dra.claim_template(f"gpus-{count}", dra.request(count=count), ns=namespace)]
+        dra.using(each, templates=[f"gpus-{count}"])
+        each["status"]["resourceClaimStatuses"] = [{"name": f"gpus-{count}", "resourceClaimName": name}]
+    return manifests + made

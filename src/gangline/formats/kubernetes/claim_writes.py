@@ -51,8 +51,7 @@ def allocation_of(allocation: Allocation, spec: Json, config_of: Callable[[str],
 
 
 def reservation_for(consumer: Consumer) -> Json:
-    group = {} if consumer.resource == "pods" else {"apiGroup": "scheduling.k8s.io"}
-    return group | {"resource": consumer.resource, "name": consumer.name, "uid": consumer.uid}
+    return {"resource": consumer.resource, "name": consumer.name, "uid": consumer.uid}
 
 
 def node_selector_of(terms: tuple[NodeTerm, ...] | None) -> Json | None:

@@ -58,6 +58,7 @@ class Outbox:
         note_tenants(self._cache, (each.pod for each in (*plan.binds, *plan.nominations)))
         self._binder.submit(self._volume_binder.submit(plan, may_begin=not self._stopping), plan.claims)
         self._claim_writer.release_stranded(plan)
+        self._binder.give_way(plan.in_the_way)
         if self._stopping:
             self._statuses.drop_deferred()
         else:

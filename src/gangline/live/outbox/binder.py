@@ -100,6 +100,11 @@ class Binder:
             self._begin_dry_runs(line)
             self._wake(line)
 
+    def give_way(self, gangs: Iterable[GangId]) -> None:
+        """Withdraws those of these gangs that wait for their devices. As nominees, they can be displaced."""
+        if waiting := [x for gang in gangs for x in self._lines.queued_of(gang) if self._claims.are_unready(x.claims)]:
+            self._withdraw(waiting)
+
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as cleanup:
             cleanup.callback(lambda: self._withdraw(self._lines.queued()))
@@ -201,13 +206,9 @@ class Binder:
             if batch.dry_run:
                 batch.dry_run.cancel()
             if problems := {pod: text for pod, text in (batch.dry_run_problems or {}).items() if cache.is_current(pod)}:
-                self._bind_backoff.back_off(
-                    batch.gang,
-                    batch.targets(),
-                    problems,
-                    "claims" if batch.has_failed_claims else "refused",
-                    is_dry_run=True,
-                )
+                # No dry run before an eviction would show that claims fail, so the gang must not evict again at once.
+                cause, is_dry_run = ("claims", False) if batch.has_failed_claims else ("refused", True)
+                self._bind_backoff.back_off(batch.gang, batch.targets(), problems, cause, is_dry_run)
             self._wake(batch.line)
         self._wake_the_held_up()
 

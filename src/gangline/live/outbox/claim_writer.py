@@ -100,6 +100,9 @@ class ClaimWriter:
         flaws = ((each, self._flaw_in(each.key)) for each in writes if self._is_for_waiting_pods(each.key))
         return {each.waiting: f"claim {each.key} must be allocated again: {flaw}" for each, flaw in flaws if flaw}
 
+    def are_unready(self, writes: Iterable[ClaimWrite]) -> bool:
+        return any(map(self._awaits_conditions, writes))
+
     def release_stranded(self, plan: Plan) -> None:
         """Call it once the plan's binds are assumed.
 

@@ -9,7 +9,7 @@ from gangline.engine.plugins.devices.allocator import Picks
 from gangline.engine.plugins.devices.candidates import RETRIES_FOR_ONE_POD
 from gangline.engine.plugins.devices.catalog import Catalog
 from gangline.engine.plugins.devices.needs import Needs, Wants
-from gangline.engine.plugins.devices.pod_claims import PodClaims, group_of
+from gangline.engine.plugins.devices.pod_claims import PodClaims
 from gangline.engine.plugins.devices.rooms import Rooms
 from gangline.engine.plugins.interface import ClusterTables, PlacedPod
 from gangline.model.devices import AllocatedDevice, Allocation, ClaimSpec, Consumer, ResourceClaim
@@ -42,8 +42,7 @@ def choose_devices(
             if claim.allocation is None and claim.key not in chosen:
                 picks = take(tags.get(claim.key) or tags[""], claim.spec, row)
                 chosen[claim.key] = None if picks is None else _allocation(catalog, node, picks)
-            consumer = group_of(claim) or Consumer(pod.name, pod.uid)
-            yield ClaimChoice(claim, key, consumer, node, claim.allocation or chosen[claim.key])
+            yield ClaimChoice(claim, key, Consumer(pod.name, pod.uid), node, claim.allocation or chosen[claim.key])
         extended = [(r, n) for r, n in tags[""].extended if not catalog.own(node, r)] if "" in tags else []
         if specs := [spec for each in extended if (spec := catalog.claim_for(*each))]:
             each_ones = [take(tags[""], spec, row) for spec in specs]
@@ -57,7 +56,8 @@ def _solutions(tables: ClusterTables, rows: set[int]) -> dict[_Key, list[Picks]]
     """The devices for the binds on these rows. If the nominees cannot all be served beside them, the binds go first."""
     later, now, found = Rooms(tables.later), Rooms(tables.now), dict[_Key, list[Picks]]()
     wide = sorted({*later.wide_rows, *now.wide_rows}, key=tables.nodes.names.__getitem__)
-    for together in [[row] for row in rows.difference(wide)] + [wide] * (not rows.isdisjoint(wide)):
+    rivals = later.rivals if wide == later.wide_rows else [wide]
+    for together in [[row] for row in rows.difference(wide)] + [each for each in rivals if not rows.isdisjoint(each)]:
         solution = later.solve(together, _RETRIES)
         solved = now.solve(together, _RETRIES) if solution is None else [x for x in solution if x[0].want.binds]
         for each, picks in reversed(solved or ()):

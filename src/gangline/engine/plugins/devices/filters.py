@@ -1,7 +1,7 @@
 """The filters and the scorer for pods with resource claims."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import Self
 
@@ -22,7 +22,7 @@ from gangline.engine.plugins.interface import (
     Scorer,
     Subject,
 )
-from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows, room_where
+from gangline.engine.tables.arrays import EVERY_ROW, PLENTY, Ints, Mask, Rows, room_where
 from gangline.engine.tables.nodes import NodeTable
 from gangline.engine.tables.view import PooledTag, Tag, View
 from gangline.model.reasons import Cause, CauseKind
@@ -65,7 +65,7 @@ class OfferedDevices(NodeFilter, frozen=True):
     @classmethod
     def sign(cls, subject: Subject) -> Self | None:
         needs = needs_of(subject)
-        return cls(needs.wants) if needs and needs.wants else None
+        return cls(_unnamed(needs.wants)) if needs and needs.wants else None
 
     def allowed(self, nodes: NodeTable) -> Mask:
         def compute() -> Mask:
@@ -120,7 +120,7 @@ class FreeDevices(PodFilter, frozen=True):
     def itemised(self, view: View) -> Iterator[FilterResult]:
         if not self.needs.wants and not self.needs.holds:
             return
-        results, offered = list(self.results(view)), OfferedDevices(self.needs.wants).allowed(view.nodes)
+        results, offered = list(self.results(view)), OfferedDevices(_unnamed(self.needs.wants)).allowed(view.nodes)
         room = np.min([each.room for each in results if each.cause == _TAKEN], axis=0)
         causes = _by_cause(self._rooms(view), self.needs, offered & (room == 0), CauseKind.DEVICES_TAKEN)
         yield from (FilterResult(cause, room_where(~refused)) for cause, refused in causes)
@@ -148,12 +148,12 @@ class FreeDevices(PodFilter, frozen=True):
         # Counting exactly is too dear where pods take parts of cards, and impossible where they draw on other nodes'.
         is_one_by_one = is_coupled or needs.has_choices or any(each.shared_as for each in needs.wants)
         most = 1 if is_one_by_one else MAX_ROOM
-        room = _by_row(rooms, needs, (self, binds, most), is_coupled, lambda row: rooms.room(row, needs, binds, most))
+        room = _by_row(rooms, needs, (binds, most), partial(rooms.room, binds=binds, most=most))
         if not is_one_by_one:
             yield FilterResult(_TAKEN, room, blocking=blocking, traits=_traits(view))
             return
         yield FilterResult(_TAKEN, room_where(room > 0), first_pod_only=True, blocking=blocking, traits=_traits(view))
-        bound = _by_row(rooms, needs, (self, "bound"), needs.is_wide, lambda row: rooms.bound(row, needs))
+        bound = _by_row(rooms, needs, "bound", rooms.bound)
         yield FilterResult(_TAKEN, bound, blocking=blocking)
         for tag in (each for each in needs.wants if each.shared_as and not each.is_wide):
             is_first, each_node = tag not in view.tags, np.arange(1, view.nodes.size + 1)
@@ -188,33 +188,42 @@ class DevicePreferences(Scorer, frozen=True):
 
     def domain_scores(self, view: View) -> Iterator[DomainScore]:
         rooms = Rooms(view)
-        is_coupled = self.needs.is_wide or bool(rooms.wide_rows)
-        points = _by_row(rooms, self.needs, self, is_coupled, lambda row: rooms.points(row, self.needs))
+        points = _by_row(rooms, self.needs, "points", rooms.points)
         yield DomainScore(1, np.arange(view.nodes.size), points, own=False)
 
 
-def _by_row(rooms: Rooms, needs: Needs, key: object, is_coupled: bool, compute: Callable[[int], int]) -> Ints:
-    """A value for each node. Unless nodes are coupled, it is worked out again only for those that have changed.
+def _by_row(rooms: Rooms, needs: Needs, question: Hashable, answer: Callable[[int, Needs], int]) -> Ints:
+    """A value for each node. Where that depends on the node alone, it is worked out again only after a change there.
 
     It is zero where too few cards are free, as on most nodes of a busy cluster.
     """
     view, nodes = rooms.view, rooms.view.nodes
-    key = key, rooms.catalog.version
 
     def is_worth_asking(rows: Rows | int) -> Mask:
         lacks_cards = needs.cards and _with_devices(nodes)[rows] & (view.free(GPU)[rows] < needs.cards)
         worth: Mask = nodes.present[rows] & np.logical_not(lacks_cards)
         return worth
 
-    def on(rows: Rows) -> Ints:
+    def on(asked: Needs, rows: Rows) -> Ints:
         worth = is_worth_asking(rows)
         values = np.zeros(len(worth), np.int64)
-        values[worth] = list(map(compute, np.arange(nodes.size)[rows][worth].tolist()))
+        values[worth] = [answer(row, asked) for row in np.arange(nodes.size)[rows][worth].tolist()]
         return values
 
-    if is_coupled:
-        return view.remember(key, lambda: on(slice(None)))
-    return view.derive(key, on, lambda row: compute(row) if is_worth_asking(row) else 0)
+    if needs.is_wide:
+        return view.remember((needs, question, rooms.catalog.version), partial(on, needs, EVERY_ROW))
+    # A shared claim's name matters only where its pods are, so like claims share the work for all other nodes.
+    alike = replace(needs, wants=_unnamed(needs.wants)) if any(each.shared_as for each in needs.wants) else needs
+    key = alike, question, rooms.catalog.version
+    values = view.derive(key, partial(on, alike), lambda row: answer(row, alike) if is_worth_asking(row) else 0)
+    if apart := [*rooms.wide_rows, *(row for x in needs.wants if x.shared_as for row in view.tags.get(x, ()))]:
+        values = values.copy()
+        values[apart] = on(needs, np.array(apart))
+    return values
+
+
+def _unnamed(wants: tuple[Wants, ...]) -> tuple[Wants, ...]:
+    return tuple([replace(x, shared_as=str(place)) if x.shared_as else x for place, x in enumerate(wants)])
 
 
 def _with_devices(nodes: NodeTable) -> Mask:

@@ -16,8 +16,6 @@ from gangline.model.reasons import BlockedClaim, ClaimTrouble
 from gangline.model.resources import GPU, Requests
 from gangline.model.topologies import TopologyConstraint, narrowest_label
 
-_POD_GROUPS = "podgroups"
-
 
 @dataclass(slots=True)
 class PodClaims:
@@ -41,7 +39,7 @@ class PodClaims:
             return
         if claim.is_deleted:
             self.block(key, ClaimTrouble.DELETED)
-        elif entry.source is ClaimSource.MADE and not (is_pod(claim.owner, self.pod) or group_of(claim)):
+        elif entry.source is ClaimSource.MADE and not is_pod(claim.owner, self.pod):
             self.block(key, ClaimTrouble.NOT_ITS_OWN)
         if all(each.key != key for each in self.claims):
             self.claims.append(claim)
@@ -60,11 +58,6 @@ def is_pod(consumer: Consumer | None, pod: Pod) -> bool:
     if consumer is None or (consumer.resource, consumer.name) != ("pods", pod.name):
         return False
     return consumer.uid == pod.uid or not (consumer.uid and pod.uid)
-
-
-def group_of(claim: ResourceClaim) -> Consumer | None:
-    """The PodGroup that the claim was made for, if it was. It is reserved for that, and not for each pod."""
-    return claim.owner if claim.owner and claim.owner.resource == _POD_GROUPS else None
 
 
 def in_one_clique(constraints: tuple[TopologyConstraint, ...], domain: str) -> tuple[TopologyConstraint, ...]:

@@ -27,6 +27,7 @@ from gangline.engine.plugins.devices.allocator import (
 from gangline.engine.plugins.devices.candidates import RETRIES_FOR_ONE_POD, ClaimCandidates
 from gangline.engine.plugins.devices.catalog import Catalog
 from gangline.engine.plugins.devices.needs import DEVICES, WIDE, Holds, Needs, Nominated, Spans, Wants
+from gangline.engine.plugins.devices.pools import PoolId
 from gangline.engine.tables.arrays import PLENTY
 from gangline.engine.tables.memo import Memo
 from gangline.engine.tables.view import PooledTag, View
@@ -85,6 +86,8 @@ class Rooms:
         self._taken: TakenIn | None = view.of_stores.get(DEVICES)
         self._by_row = view.pools.get(DEVICES, {})
         self._answers = view.nodes.offer(Answers) if view.nodes.batching else Memo(False)
+        self._beside: dict[object, tuple[Taken, Taken]] = {}
+        self._solved: dict[int, list[tuple[Placed, list[Use]]] | None] = {}
 
     @cached_property
     def wide_rows(self) -> list[int]:
@@ -137,28 +140,27 @@ class Rooms:
             if not is_by_class:  # its allocatable amounts are the whole truth
                 return Situation(NOTHING, None), (), (), PLENTY
         binds = binds and self._is_later
-        is_wide = needs.is_wide or (bool(self.wide_rows) and row in self.wide_rows)
+        is_wide = needs.is_wide or row in self._pools_wanted
         own = next((each for each in needs.wants if not each.shared_as), None)
         shared = {each.shared_as: each for each in needs.wants if each.shared_as}
         placed = [each for each in self.placed_on([row], is_wide) if each.tag.shared_as not in shared]
         once = tuple([self._shared_want(tag, row, binds) for tag in shared.values()])
         each = tuple([Want(self._candidates(spec, name), binds) for spec in self._specs(own, name)]) if own else ()
         wants = Counter(each.want for each in placed)
-        taken = self._taken_on(row, is_wide)
-        taken_now = self._taken_now(name, is_wide) if binds or any(x.binds for x in (*wants, *once)) else None
+        taken = self._taken_on(row, False)
+        taken_now = self._taken_now(name) if binds or any(x.binds for x in (*wants, *once)) else None
         if is_wide:
-            if self._jointly is None:
+            here = frozenset({each.tag.shared_as for each in placed if each.tag.shared_as} | shared.keys())
+            pools = frozenset().union(*(_wide_pools(x.candidates) for x in (*wants, *once, *each)))
+            pools |= {use.result.device[:2] for x in self._joining for use in x.uses if use.is_wide}
+            if (wide := self._wide_beside(row if row in self._pools_wanted else -1, here, pools)) is None:
                 return None
-            here = {each.tag.shared_as for each in placed if each.tag.shared_as} | shared.keys()
-            others = [x for x in self._jointly if row not in x[0].rows and x[0].tag.shared_as not in here]
-            taken = _with(taken, (use for _, uses in others for use in uses))
-            if taken_now is not None:
-                taken_now = _with(taken_now, (use for x, uses in others if x.want.binds for use in uses))
+            taken, taken_now = _joined(taken, wide[0]), None if taken_now is None else _joined(taken_now, wide[1])
         return Situation(taken, taken_now, frozenset(wants.items())), once, each, self._by_plugins(row, own)
 
     def solve(self, rows: Sequence[int], retries: int) -> list[tuple[Placed, Picks]] | None:
         """Devices for all that is wanted on these nodes, together."""
-        is_wide, names = len(rows) > 1 or rows[0] in self.wide_rows, self._names
+        is_wide, names = len(rows) > 1 or rows[0] in self._pools_wanted, self._names
         placed = sorted(
             self.placed_on(rows, is_wide), key=lambda x: (_hardest_first(x.want), names[x.rows[0]], x.tag.shared_as)
         )
@@ -166,7 +168,7 @@ class Rooms:
             apart = [Want(each.want.candidates.on(names[each.rows[0]]), each.want.binds) for each in placed]
             found = allocate(self._across(rows).items(apart), retries)
         else:
-            taken_now = self._taken_now(names[rows[0]], False) if self._is_later else None
+            taken_now = self._taken_now(names[rows[0]]) if self._is_later else None
             situation, wants = Situation(self._taken_on(rows[0], False), taken_now), tuple(x.want for x in placed)
             found = self._answers.remember(
                 (situation, wants, retries), lambda: allocate(situation.items(wants), retries), 0
@@ -175,11 +177,11 @@ class Rooms:
 
     def _across(self, rows: Sequence[int]) -> Situation:
         """What is taken on all these nodes, under the names that `Use.on` gives."""
-        taken, taken_now = dict(self._wide_taken), dict(self._taken_now(ANY_NODE, False))
+        taken, taken_now = dict(self._wide_taken), dict(self._taken_now(ANY_NODE))
         for row in rows:
             name = self._names[row]
             taken.update({use.on(name): count for use, count in self._taken_on(row, False)})
-            taken_now.update({use.on(name): count for use, count in self._taken_now(name, False)})
+            taken_now.update({use.on(name): count for use, count in self._taken_now(name)})
         return Situation(frozenset(taken.items()), frozenset(taken_now.items()) if self._is_later else None)
 
     def specs_of(self, row: int, needs: Needs) -> list[ClaimSpec]:
@@ -215,13 +217,56 @@ class Rooms:
         return self._taken is not None and not self._taken.is_now
 
     @cached_property
-    def _jointly(self) -> list[tuple[Placed, list[Use]]] | None:
-        """The wide devices that the pods in the view would get."""
-        found = self.solve(self.wide_rows, RETRIES_FOR_ONE_POD) if self.wide_rows else []
-        if found is None:
-            return None
-        wide = ((each, [x.use for x in picks if x.use.is_wide and not x.option.is_admin]) for each, picks in found)
-        return [each for each in wide if each[1]]
+    def _pools_wanted(self) -> dict[int, frozenset[PoolId]]:
+        """For each of `wide_rows`, the wide pools that its pods may draw on."""
+
+        def of(row: int) -> frozenset[PoolId]:
+            name, tags = self._names[row], (each for each in self.tags_on(row) if isinstance(each, Wants))
+            return frozenset().union(
+                *(_wide_pools(self._candidates(x, name)) for y in tags for x in self._specs(y, name))
+            )
+
+        return {row: of(row) for row in self.wide_rows}
+
+    @cached_property
+    def rivals(self) -> list[list[int]]:
+        """`wide_rows` in sets that draw on no pool in common, such as those of each rack."""
+        joined: list[frozenset[PoolId]] = []
+        for pools in dict.fromkeys(self._pools_wanted.values()):
+            joined = [x for x in joined if not x & pools] + [pools.union(*(x for x in joined if x & pools))]
+        sets: dict[object, list[int]] = {}
+        for row, pools in self._pools_wanted.items():
+            sets.setdefault(next((each for each in joined if each & pools), row), []).append(row)
+        return list(sets.values())
+
+    def _wide_beside(self, row: int, shared: frozenset[str], pools: frozenset[PoolId]) -> tuple[Taken, Taken] | None:
+        """What is taken of these wide pools, later and now, leaving aside this node's wants and these shared claims."""
+        if (key := (row, shared, pools)) not in self._beside:
+            sets = [rows for rows in self.rivals if any(self._pools_wanted[each] & pools for each in rows)]
+            if None in (found := list(map(self._jointly, sets))):
+                return None
+            others = [
+                x for each in found for x in each or () if row not in x[0].rows and x[0].tag.shared_as not in shared
+            ]
+            taken = _with(self._wide_taken, (use for _, uses in others for use in uses))
+            now = _with(self._taken_now(ANY_NODE), (use for x, uses in others if x.want.binds for use in uses))
+            self._beside[key] = _of_pools(taken, pools), _of_pools(now, pools)
+        return self._beside[key]
+
+    def _jointly(self, rows: list[int]) -> list[tuple[Placed, list[Use]]] | None:
+        """The wide devices that the pods on these nodes would get."""
+
+        def compute() -> list[tuple[Placed, list[Use]]] | None:
+            if (found := self.solve(rows, RETRIES_FOR_ONE_POD)) is None:
+                return None
+            return [(x, [y.use for y in picks if y.use.is_wide and not y.option.is_admin]) for x, picks in found]
+
+        if rows[0] not in self._solved:
+            names, wide = self._names, (self._wide_taken, self._taken_now(ANY_NODE), self._is_later)
+            on_each = ((x, *self.tags_on(x).items(), self._taken_on(x, False), self._taken_now(names[x])) for x in rows)
+            key = self.catalog.version, self.view.nodes.version, wide, *on_each
+            self._solved[rows[0]] = self._answers.remember(key, compute, 0)
+        return self._solved[rows[0]]
 
     @cached_property
     def _wide_taken(self) -> Taken:
@@ -234,15 +279,14 @@ class Rooms:
     def _taken_on(self, row: int, with_wide: bool) -> Taken:
         name, known = self._names[row], self._taken
         if known and known.is_now:
-            return self._taken_now(name, with_wide)
-        lasting = known.allocations.lasting.get(name, NOTHING) if known else NOTHING
-        taken = _with(lasting, (use for use in self._held(self.tags_on(row).items()) if not use.is_wide))
-        return taken | self._wide_taken if with_wide else taken
+            taken = self._taken_now(name)
+        else:
+            lasting = known.allocations.lasting.get(name, NOTHING) if known else NOTHING
+            taken = _with(lasting, (use for use in self._held(self.tags_on(row).items()) if not use.is_wide))
+        return _joined(taken, self._wide_taken) if with_wide else taken
 
-    def _taken_now(self, name: str, with_wide: bool) -> Taken:
-        table = self._taken.allocations.now if self._taken else {}
-        taken = table.get(name, NOTHING)
-        return taken | table.get(ANY_NODE, NOTHING) if with_wide else taken
+    def _taken_now(self, name: str) -> Taken:
+        return self._taken.allocations.now.get(name, NOTHING) if self._taken else NOTHING
 
     def _held(self, tags: Iterable[tuple[PooledTag, int]]) -> Iterator[Use]:
         shared = set()
@@ -302,6 +346,19 @@ def _with(taken: Taken, uses: Iterable[Use]) -> Taken:
     for use in uses:
         counts[use] = counts.get(use, 0) + 1
     return frozenset(counts.items())
+
+
+def _joined(own: Taken, wide: Taken) -> Taken:
+    return own | wide if own else wide  # which keeps its hash
+
+
+def _of_pools(taken: Taken, pools: frozenset[PoolId]) -> Taken:
+    return frozenset(each for each in taken if each[0].result.device[:2] in pools)
+
+
+@lru_cache(maxsize=4096)
+def _wide_pools(candidates: Candidates) -> frozenset[PoolId]:
+    return frozenset(x.use.result.device[:2] for each in candidates.options for x in each.candidates if x.use.is_wide)
 
 
 def as_usage(taken: Taken) -> Usage:

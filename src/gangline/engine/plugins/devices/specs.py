@@ -13,7 +13,6 @@ from gangline.engine.plugins.devices.pod_claims import (
     PodClaims,
     as_charge,
     as_requests,
-    group_of,
     in_one_clique,
     is_pod,
     with_devices,
@@ -46,7 +45,7 @@ class Sharers:
         self.payers = {*([payer.key] if payer else ()), *(() if staying else first_of_each.values())}
         reserved = {each.name for each in claim.reserved_for}
         unreserved = [pod.key for pod in waiting if pod.name not in reserved]
-        self.beyond = set() if group_of(claim) else set(unreserved[max(MAX_CONSUMERS - len(reserved), 0) :])
+        self.beyond = set(unreserved[max(MAX_CONSUMERS - len(reserved), 0) :])
 
 
 class SpecWithDevices:
