@@ -8,8 +8,8 @@ from gangline.engine.context.victim import Victim
 from gangline.engine.plugins.interface import BlockingPods
 from gangline.engine.quota.limits import caps_exceeded_again
 from gangline.engine.quota.tree import QuotaNode
-from gangline.model.gangs import Gang
 from gangline.engine.tables.view import PooledTag
+from gangline.model.gangs import Gang
 from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
