@@ -37,7 +37,8 @@ def full(**fields):
 
 def test_the_guides_examples_print_what_it_says(monkeypatch):
     monkeypatch.chdir(ROOT)
-    blocks = (each.partition("```")[0] for each in (ROOT / "docs" / "devices.md").read_text().split("```console\n")[1:])
+    guide = (ROOT / "docs" / "guides" / "devices.md").read_text()
+    blocks = (each.partition("```")[0] for each in guide.split("```console\n")[1:])
     shown = [block.partition("\n") for block in blocks]
     assert shown
     for command, _, output in shown:

@@ -50,7 +50,7 @@ def test_feasible_nodes_are_those_where_some_allocation_exists(seed):
     return {"narrows": narrows}
 
 
-@for_seeds(cost=2, binds=0.3)
+@for_seeds(cost=4, binds=0.3, also=[1000142356321])
 def test_an_engine_updated_change_by_change_equals_a_fresh_one(seed):
     rng, engine, binds = Random(seed), AuditedEngine(), 0
     for step in range(3):

@@ -37,6 +37,7 @@ _GANGS_TRIED_AHEAD = 128
 _LONG_QUEUE = 1000
 _DRY_RUN_PATIENCE_SECONDS = 2
 _LAST_REPAIR_SECONDS = 5
+_GAVE_WAY = "its devices were not ready before a gang that may evict it needed its room"
 
 
 class Binder:
@@ -101,9 +102,11 @@ class Binder:
             self._wake(line)
 
     def give_way(self, gangs: Iterable[GangId]) -> None:
-        """Withdraws those of these gangs that wait for their devices. As nominees, they can be displaced."""
-        if waiting := [x for gang in gangs for x in self._lines.queued_of(gang) if self._claims.are_unready(x.claims)]:
-            self._withdraw(waiting)
+        """Backs off those of these gangs that wait for their devices, so that their claims are released."""
+        for batch in [x for gang in gangs for x in self._lines.queued_of(gang) if self._claims.are_unready(x.claims)]:
+            self._withdraw([batch])
+            if problems := dict.fromkeys(filter(self._cache.is_current, batch.targets()), _GAVE_WAY):
+                self._bind_backoff.back_off(batch.gang, batch.targets(), problems, "claims", is_dry_run=True)
 
     async def deliver(self) -> None:
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as cleanup:

@@ -162,7 +162,8 @@ class Rooms:
         """Devices for all that is wanted on these nodes, together."""
         is_wide, names = len(rows) > 1 or rows[0] in self._pools_wanted, self._names
         placed = sorted(
-            self.placed_on(rows, is_wide), key=lambda x: (_hardest_first(x.want), names[x.rows[0]], x.tag.shared_as)
+            self.placed_on(rows, is_wide),
+            key=lambda x: (_hardest_first(x.want), names[x.rows[0]], _as_text(x.tag, x.spec)),
         )
         if is_wide:
             apart = [Want(each.want.candidates.on(names[each.rows[0]]), each.want.binds) for each in placed]
@@ -408,6 +409,12 @@ def _points(situation: Situation, wants: tuple[Want, ...]) -> int:
         return len({use.card for use in uses if not in_use(usage, use)})
 
     return 2 * (passed_over(before) - passed_over(after)) + (begun(after) <= begun(before))
+
+
+@lru_cache(maxsize=4096)
+def _as_text(tag: Wants, spec: ClaimSpec) -> str:
+    """It breaks ties, since the order of a node's tags depends on that of events."""
+    return repr((tag.shared_as, tag, spec))
 
 
 def _hardest_first(want: Want) -> tuple[object, ...]:
