@@ -32,11 +32,19 @@ def reprieve(
     transaction, size = placer.transaction, placer.transaction.nodes.size
     budget, minimum = Budget(transaction.settings.search_budget), Minimum(count_of(pod_sets))
     bounds, hints = _room_bounds(transaction, pod_sets), as_hints(choices, size)
-    for victim in sorted(victims.victims, key=victims.sort_key, reverse=True):
+    to_offer, barred = sorted(victims.victims, key=victims.sort_key), list[Victim]()
+    has_returned = False  # since the first of those was barred
+    while to_offer or (barred and has_returned):
+        if not to_offer:  # the right to evict another may have rested on them, and that one has come back
+            to_offer, barred, has_returned = barred[::-1], [], False
+        victim = to_offer.pop()
         if any(bound.needs_gone(victim) for bound in bounds):
             continue
         # Past the budget it is enough that it is in the way where the members are now.
-        if (budget.steps <= 0 and _overfills(transaction.later, victim, hints)) or not may_return(victim):
+        if budget.steps <= 0 and _overfills(transaction.later, victim, hints):
+            continue
+        if not may_return(victim):
+            barred.append(victim)
             continue
         with transaction.savepoint() as savepoint:
             victims.give_back(victim)
@@ -46,7 +54,7 @@ def reprieve(
             if fits:
                 savepoint.keep()
                 on_return(victim)
-                choices = search.choices()
+                choices, has_returned = search.choices(), bool(barred)
                 bounds, hints = _room_bounds(transaction, pod_sets), as_hints(choices, size)
     return choices
 
