@@ -301,7 +301,8 @@ def test_elastic_pods_use_up_the_limit_of_their_gangs_model():
 
 def test_a_gang_asks_for_nodes_if_its_limits_leave_open_only_a_model_that_has_too_few():
     cluster = TWO, machine("l2", "L4"), queue("a", limit={H100: 16, L4: 0}), gang("g", 2, gpu=8, queue="a")
-    assert unschedulable(Planned(*cluster, cluster_grows=True)) == ["g-0", "g-1"]
+    (request,) = Planned(*cluster, cluster_grows=True).plan.node_requests
+    assert (request.scale_up.domain, [each.count for each in request.placeholders]) == ("H100", [2])
 
 
 def test_short_names_join_products_and_the_label_is_a_setting():
