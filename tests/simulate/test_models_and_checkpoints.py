@@ -2,6 +2,7 @@ import pytest
 
 from gangline.simulate.models import labels_meant
 from gangline.simulate.statistics import summarise
+from tests.support import devices as dra
 from tests.support.builders import GPU, MODEL, node, queue
 from tests.support.replays import job, machine, replayed, starts
 
@@ -45,6 +46,12 @@ def test_a_job_is_split_for_the_nodes_of_its_model_and_a_component_has_its_own()
     both = job("both", HOUR, 10, 12, components=((8, 1), (4, 1)), component_models=("H100", "L4"))
     history = replayed(machine(*nodes), job("x", 0, 10, 8, model="L4"), both)
     assert [life.model for life in history.lives] == ["L4", "H100+L4"]
+
+
+def test_a_node_whose_gpus_are_devices_has_their_model():
+    cluster = dra.classes(), node("d"), dra.resource_slice("d", [dra.gpu(index, model="GB200") for index in range(4)])
+    history = replayed(machine(*TWO, *cluster), job("x", 0, 10, 4, model="gb200"), job("y", 0, 10, 4, model="gb200"))
+    assert (starts(history), [life.model for life in history.lives]) == ({"x": 0, "y": 10}, ["GB200"] * 2)
 
 
 def test_a_model_that_no_node_has_is_named():

@@ -66,7 +66,8 @@ class Machine:
     def of_nodes(cls, engine: Engine) -> "Machine":
         """A machine of the engine's nodes, with the kind of GPU that they have most of.
 
-        A trace tells nothing of tolerations, so taints are dropped.
+        A trace tells nothing of tolerations, so taints are dropped. Jobs select a model by its label, so a node
+        whose devices alone name one is given that label.
         """
         nodes = [n for n in engine.nodes() if not n.cordoned and matches(engine.settings.pool, n.labels)]
         kinds = sorted({resource for node in nodes for resource in node.allocatable if engine.is_gpu(resource)})
@@ -74,7 +75,14 @@ class Machine:
         if not any(offered.values()):
             raise InputError("-f: no node that takes pods has a GPU in status.allocatable")
         resource = max(offered, key=offered.__getitem__)
-        with_gpus = [replace(node, taints=()) for node in nodes if node.allocatable.get(resource)]
+        label = engine.settings.gpu_model_label
+        with_gpus = [
+            replace(node, taints=(), labels={label: node.device_model, **node.labels})
+            if node.device_model
+            else replace(node, taints=())
+            for node in nodes
+            if node.allocatable.get(resource)
+        ]
         return cls(with_gpus, engine.queues, resource, False, engine.settings)
 
     def queue_of(self, job: TraceJob) -> str:
