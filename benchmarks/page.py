@@ -81,8 +81,9 @@ class Page:
                         return body
                 await asyncio.sleep(2)
 
-    async def ask_for_all(self, job: str) -> None:
-        for _ in range(_ROUNDS):
+    async def ask_for_all(self, job: str, seconds: int) -> None:
+        until = time.perf_counter() + seconds
+        while time.perf_counter() < until or len(self.times["", "admin"]) < _ROUNDS:
             for view, viewer in ((view, viewer) for view in _VIEWS for viewer in _VIEWERS):
                 began = time.perf_counter()
                 status, _ = await self.get(view.format(job=job), viewer)
@@ -110,7 +111,7 @@ async def passes_during(scheduler: runners.Runner, work: Awaitable[object]) -> F
 async def measure(plane: ControlPlane, scheduler: runners.Runner, database: str, seconds: int, save: Path) -> None:
     async def phases() -> Figures:
         await probes.any_bind.wait()
-        await asyncio.sleep(2 * seconds)  # the first passes explain the whole backlog
+        await asyncio.sleep(seconds)  # the first passes explain the whole backlog
         found = {"before": await passes_during(scheduler, asyncio.sleep(seconds))}
         began, page = time.perf_counter(), Page(plane, database)
         with page.runner:
@@ -119,7 +120,7 @@ async def measure(plane: ControlPlane, scheduler: runners.Runner, database: str,
             await page.runner.during(page.until("", b"Next to start"))
             first_starts = time.perf_counter() - began
             job = json.loads(await page.until("jobs.json", b"Waiting"))["jobs"][0]["gang"]
-            found["beside"] = await passes_during(scheduler, page.ask_for_all(job))
+            found["beside"] = await passes_during(scheduler, page.ask_for_all(job, seconds))
             whole = {"start_up": start_up, "first_starts": first_starts, "mib": page.resident_mib()}
         found["after"] = await passes_during(scheduler, asyncio.sleep(seconds))
         _print(page, found, whole, save)
@@ -154,7 +155,7 @@ async def _identity(plane: ControlPlane) -> str:
 
 def main() -> None:
     parser = figures.parser_for(__doc__)
-    for name, default in (("nodes", 5000), ("pods", 50_000), ("runs", 1_000_000), ("seconds", 30)):
+    for name, default in (("nodes", 5000), ("pods", 50_000), ("runs", 1_000_000), ("seconds", 60)):
         parser.add_argument(f"--{name}", type=figures.positive, default=default, help=f"default: {default:,}")
     parser.add_argument("--database", metavar="URL", help="an empty PostgreSQL database; default: a SQLite file")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the cluster and the file for the next run")
