@@ -4,10 +4,13 @@ The cluster is a busy one on a real API server. `gangline run` schedules it, wit
 same, and small pods that arrive five times a second keep passes coming. They are timed before `gangline serve` starts,
 while it answers one request after another, and after it has stopped. Each view is asked for by an administrator, and
 by a user who may see no names, for whom a search must read the whole history.
+
+The scheduler has one core to itself, as its own pod would. All else, the API server included, shares the others.
 """
 
 import asyncio
 import json
+import os
 import shutil
 import statistics
 import sys
@@ -160,6 +163,8 @@ def main() -> None:
     parser.add_argument("--database", metavar="URL", help="an empty PostgreSQL database; default: a SQLite file")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the cluster and the file for the next run")
     options = parser.parse_args()
+    own_core, *other_cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, other_cores or [own_core])
     with tempfile.TemporaryDirectory() as temporary:
         cluster, folder = BusyCluster(options.nodes, _TEAMS, 0, 0, by_model=True), options.keep or Path(temporary)
         data = planes.saved(folder / "etcd", manifests_of(cluster, options.pods))
@@ -174,6 +179,7 @@ def main() -> None:
             database = options.database or str(shutil.copy(kept, plane.folder))
             (settings := plane.folder / "settings.yaml").write_text("pauseEvictions: true")
             with runners.gangline(plane, f"--config={settings}") as scheduler:
+                os.sched_setaffinity(scheduler.process.pid, [own_core])  # before it has started a thread
                 loop.run(measure(plane, scheduler, database, options.seconds, options.save))
 
 
