@@ -126,6 +126,17 @@ def test_a_sandbox_with_no_nodes_grows_for_a_job():
     assert (done.returncode, "found an autoscaler" in done.stderr) == (0, True)
 
 
+def test_a_sandbox_with_devices_grows_by_as_many_nodes_as_the_claims_need():
+    files = " ".join(f"-f {ROOT}/examples/devices/{name}.yaml" for name in ("whole-gpu", "fraction"))
+    running = "kubectl get pods --field-selector status.phase=Running -o name"
+    script = (
+        f"kubectl apply {files} >&2; until [ $({running} | wc -l) = 4 ]; do sleep 0.2; done; kubectl get no -o name"
+    )
+    flags = "--nodes=0", "--max-nodes=8", "--boot-time=1s", "--devices", "--gpus=1"
+    done = gangline("sandbox", *flags, "--", "timeout", "60", "sh", "-c", script)
+    assert (done.returncode, len(done.stdout.split())) == (0, 4), done.stderr  # no two of 48Gi fit a card
+
+
 def test_the_most_nodes_may_not_be_fewer_than_those_at_the_start():
     done = gangline("sandbox", "--max-nodes=2")
     assert (done.returncode, done.stderr) == (2, "error: --max-nodes is 2, but must be at least --nodes, which is 4\n")

@@ -487,7 +487,7 @@ def sandbox(
     gc.enable()
     settings = inputs.settings_from(config, scheduler_names, node_selector)
     contents = contents_of(files or [], nodes, gpus, devices, warn)
-    pool = sandbox_command.pool_of(len(contents.nodes), max_nodes, gpus, boot_time, scale_down_after)
+    pool = sandbox_command.pool_of(len(contents.nodes), max_nodes, gpus, devices, boot_time, scale_down_after)
     page = not command if page is None else page
     raise typer.Exit(sandbox_command.run(contents, None if no_scheduler else settings, command, pool, page))
 

@@ -30,7 +30,9 @@ _GRACE_SECONDS = 3
 _PAGE = "GANGLINE_PAGE"
 
 
-def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_down_after: str) -> Pool | None:
+def pool_of(
+    nodes: int, max_nodes: int | None, gpus: int, as_devices: bool, boot_time: str, scale_down_after: str
+) -> Pool | None:
     """The nodes that the sandbox may add, as the flags give them."""
     with concerning("--boot-time"):
         boot_seconds = parse_duration(boot_time)
@@ -38,7 +40,7 @@ def pool_of(nodes: int, max_nodes: int | None, gpus: int, boot_time: str, scale_
         idle_seconds = parse_duration(scale_down_after)
     if max_nodes is not None and max_nodes < nodes:
         raise InputError(f"--max-nodes is {max_nodes}, but must be at least --nodes, which is {nodes}")
-    return None if max_nodes is None else Pool(max_nodes - nodes, gpus, boot_seconds, idle_seconds)
+    return None if max_nodes is None else Pool(max_nodes - nodes, gpus, boot_seconds, idle_seconds, as_devices)
 
 
 def run(contents: Contents, settings: Settings | None, command: list[str] | None, pool: Pool | None, page: bool) -> int:

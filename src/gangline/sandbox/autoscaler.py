@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Raw, json
 
 from gangline.formats.errors import InputError
-from gangline.formats.kubernetes import keys, wire
-from gangline.formats.kubernetes.kinds import NODE, POD, pod_path
+from gangline.formats.kubernetes import devices, keys, wire
+from gangline.formats.kubernetes.kinds import NODE, POD, RESOURCE_CLAIM, RESOURCE_SLICE, pod_path
 from gangline.formats.kubernetes.objects import read_node, read_pod
 from gangline.formats.quantities import format_time
 from gangline.live.api import Api
@@ -28,7 +28,8 @@ from gangline.model.nodes import Node
 from gangline.model.pods import Pod
 from gangline.model.resources import GPU
 from gangline.model.selectors import matches
-from gangline.sandbox.nodes import ZONE, ZONES, gpu_node
+from gangline.sandbox.claimed_gpus import with_cards, with_claims
+from gangline.sandbox.nodes import ZONE, ZONES, gpu_node, gpu_slice
 
 _SCAN_SECONDS = 0.5
 _GROWN = "sandbox.gangline.dev/grown"  # the label of the nodes that it has added, and may remove
@@ -42,6 +43,7 @@ class Pool(NamedTuple):
     gpus: int
     boot_time: float = 5
     scale_down_after: float = 30
+    as_devices: bool = False  # their GPUs are published in ResourceSlices
     zones: str = ZONES
 
 
@@ -107,13 +109,20 @@ class Autoscaler:
     async def _read(self) -> tuple[dict[str, _Room], list[Pod]]:
         """The nodes, and the pods to find room for."""
         rooms, pending = dict[str, _Room](), list[Pod]()
+        published = await self._list(RESOURCE_SLICE.path) if self._pool.as_devices else []
+        slices = [devices.read_slice(wire.decode(item, devices.ResourceSlice)) for item in published]
         for item in await self._list(NODE.path):
             source = wire.decode(item, wire.Node)
             node, is_kept = read_node(source), bool(keys.NODE_MARKS.items() & source.metadata.annotations.items())
+            node = with_cards(node, slices) if self._pool.as_devices else node
             rooms[node.name] = _Room(node, Counter(node.allocatable), is_kept)
-        for item in await self._list(POD.path):
-            wired = wire.decode(item, wire.Pod)
-            pod, condition = read_pod(wired), wired.status.condition("PodScheduled")
+        sources = [wire.decode(item, wire.Pod) for item in await self._list(POD.path)]
+        pods = list(map(read_pod, sources))
+        if self._pool.as_devices:
+            claims = (wire.decode(item, devices.ResourceClaim) for item in await self._list(RESOURCE_CLAIM.path))
+            pods = with_claims(pods, map(devices.read_claim, claims))
+        for wired, pod in zip(sources, pods, strict=True):
+            condition = wired.status.condition("PodScheduled")
             if pod.occupies and (room := rooms.get(pod.node)):
                 room.take(pod)
                 room.pods.append(pod)
@@ -141,7 +150,10 @@ class Autoscaler:
             manifest["spec"] = {"taints": [_NOT_READY]}
             manifest["metadata"]["labels"] |= {ZONE: zone, _GROWN: "true"}
             node = read_node(wire.decode(json.encode(manifest), wire.Node))
+            node = with_cards(node, ()) if self._pool.as_devices else node
             if (room := _Room(node, Counter(node.allocatable))).fits(pod):
+                if self._pool.as_devices:
+                    await self._publish(manifest)
                 await self._api.post(NODE.path, manifest)
                 log.info("added a node", node=node.name, zone=zone, pod=pod.key)
                 self._booting[node.name], rooms[node.name] = time.time() + self._pool.boot_time, room
@@ -149,6 +161,14 @@ class Autoscaler:
                 await self._tell(pod, *GRANTS[0], f"added {node.name}")
                 return room
         return None
+
+    async def _publish(self, node: dict[str, Any]) -> None:
+        """Moves a new node's GPUs from its manifest into a ResourceSlice."""
+        name = node["metadata"]["name"]
+        node["status"] = gpu_node(0, 0)["status"]
+        await self._api.post(
+            RESOURCE_SLICE.path, {"metadata": {"name": name}, "spec": gpu_slice(name, self._pool.gpus)}
+        )
 
     async def _tell(self, pod: Pod, source: str, reason: str, message: str) -> None:
         event = {
@@ -167,6 +187,8 @@ class Autoscaler:
         for name, since in self._unneeded.items():
             if now - since >= self._pool.scale_down_after:
                 await self._api.delete(NODE.path_of(name), {})
+                if self._pool.as_devices:
+                    await self._api.delete(RESOURCE_SLICE.path_of(name), {})
                 for pod in rooms[name].pods:
                     await self._api.delete(pod_path(pod), {"gracePeriodSeconds": 0})
                 log.info("removed a node", node=name, pods=len(rooms[name].pods))

@@ -15,6 +15,7 @@ ZONE, ZONES = "topology.kubernetes.io/zone", "abc"
 _NODES_PER_RACK = 4
 _AT_ONCE = 16
 MAX_IN_A_SLICE = 128
+CARD_GIB = 80
 GPU_CLASS = {
     "selectors": [{"cel": {"expression": f"device.driver == '{NVIDIA_DRIVER}'"}}],
     "extendedResourceName": GPU,
@@ -43,7 +44,7 @@ def gpu_slice(node: str, gpus: int) -> dict[str, Any]:
     card = {
         "allowMultipleAllocations": True,
         "attributes": {"type": {"string": "gpu"}, "productName": {"string": "NVIDIA H100 80GB HBM3"}},
-        "capacity": {"memory": {"value": "80Gi"}},
+        "capacity": {"memory": {"value": f"{CARD_GIB}Gi"}},
     }
     pool, devices = {"name": node, "generation": 1, "resourceSliceCount": 1}, range(gpus)
     return {
