@@ -14,6 +14,11 @@ def cures_of(planned, name):
     return list(cures(planned.why[name].fits[0]))
 
 
+def test_nobody_is_told_to_tolerate_a_node_that_is_not_ready():
+    planned = Planned(node("n0", gpu=8, taints=["node.kubernetes.io/not-ready:NoSchedule"]), pod("p", gpu=8))
+    assert cures_of(planned, "p")[0] == "more nodes were ready"
+
+
 def test_what_stops_a_gang_and_what_would_let_it_start():
     planned = Planned(nodes(5, gpu=8), nodes(12, "t", gpu=8, taints=["team=a:NoSchedule"]), gang("g", 8, gpu=8))
     assert planned.message("g-0") == (

@@ -148,7 +148,9 @@ def causes_in_words(causes: Iterable[Cause]) -> str:
 
 
 def cure_of(causes: Iterable[Cause]) -> str:
-    return listed(_phrases(causes, _CURES))
+    given = list(causes)
+    others = [cause for cause in given if not _is_unready(cause)]
+    return listed(["more nodes were ready"] * (len(others) < len(given)) + _phrases(others, _CURES))
 
 
 def listed(items: Iterable[str]) -> str:
@@ -178,3 +180,9 @@ def _count(count: DeviceCount) -> str:
 
 def _is_pod_slots(cause: Cause) -> bool:
     return cause.subject == PODS and cause.kind in (CauseKind.IN_USE, CauseKind.TOO_SMALL)
+
+
+def _is_unready(cause: Cause) -> bool:
+    """Tolerating these taints is no cure: the pod would be bound to a node that cannot run it."""
+    key = cause.subject.partition(":")[0]
+    return cause.kind is CauseKind.TAINT and key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
