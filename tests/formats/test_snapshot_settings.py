@@ -1,6 +1,7 @@
 """Fails when a field is added to Settings, until snapshots carry it and redaction renames what it names."""
 
 import json
+from typing import Literal, get_origin
 
 import pytest
 from msgspec.structs import fields
@@ -56,7 +57,7 @@ def test_each_setting_is_saved_and_redacted(tmp_path, field):
     public = getattr(replay.redacted_settings, field.name)
     assert getattr(replay.settings, field.name) == value
     assert PRIVATE not in replay.redacted
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) or get_origin(field.type) is Literal:
         assert public == value
     else:
         assert PRIVATE in repr(value)
