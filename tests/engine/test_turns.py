@@ -60,6 +60,15 @@ def test_reserved_room_goes_only_to_work_within_its_own_quota(held, started):
     assert small == [started]
 
 
+@pytest.mark.parametrize(("held", "started"), [(5, [0, 0]), (0, [1, 0])])
+def test_room_is_kept_for_an_elastic_pod_above_its_share_and_is_then_its_own(held, started):
+    cluster = node("n0", gpu=8), node("n1", gpu=4), queue("a", 0), queue("b", 0)
+    running = pods("r", held, gpu=1, on="n0", queue="a"), pods("s", 3, gpu=1, on="n1", queue="a")
+    head = gang("g", 1, 1, part="head", gpu=1, on="n1", queue="b", age=HOUR)
+    waiting = gang("g", 1, 1, part="worker", gpu=8, queue="b", age=900), pods("small", 8, gpu=1, queue="a")
+    assert Planned(*cluster, *running, head, *waiting).count("worker", "small") == started
+
+
 def at_the_limit(small, **limit):
     running = pods("running", 2, gpu=1, on="n0", notes={"max-runtime": "1h"})
     return Planned(node("n0", gpu=16), queue("default", **limit), running, gang("big", 4, gpu=1, age=900), small)
@@ -107,6 +116,14 @@ def test_a_gang_lets_short_work_pass_for_four_times_its_own_runtime(waited, firs
     assert (list(planned.binds), places(planned)[0]) == ([first], first)
 
 
+@pytest.mark.parametrize(("waited", "started"), [(47 * HOUR, 1), (48 * HOUR, 0)])
+def test_after_two_days_a_gap_is_opened_only_by_the_longest_of_the_last_runs(waited, started):
+    past = usage_summary({("medium", 1): 3000})
+    past["spec"]["runtimes"][0]["longestSeconds"] = 2 * HOUR
+    work = pod("r", gpu=2, on="n0", age=HOUR), pod("big", gpu=4, age=waited), pod("medium", gpu=1, **by("medium"))
+    assert Planned(node("n0", gpu=4), past, *work).count("medium") == [started]
+
+
 def test_no_guess_has_a_part_in_a_promised_start():
     planned = gap(pod("medium", gpu=1, **by("medium")), running={"max_runtime": "2h"})
     assert (planned.binds, planned.plan.waiting[0].reserved.start) == ({}, NOW + HOUR)
@@ -130,8 +147,8 @@ def test_runtimes_are_learnt_by_user_and_size_and_the_summary_stays_small():
     past = PastUse().after(
         [EndedRun("q", "ada", 8, 0, 0, 1000), EndedRun("q", "ada", 8, 0, 0, 100), EndedRun("q", "bo", 0, 0, 0, 5)]
     )
-    guesses = [past.runtime_of(*kind) for kind in (("ada", 8), ("ada", 1), ("new", 1), ("new", 0))]
-    assert guesses == [501.2, 501.2, 501.2, 5]
+    guesses = [past.runtime_of(*kind).usual for kind in (("ada", 8), ("ada", 1), ("new", 1), ("new", 0))]
+    assert (guesses, past.runtime_of("ada", 8).longest) == ([501.2, 501.2, 501.2, 5], 700)
     assert past.after([EndedRun("q", "ada", 8, 0, 0, 9, is_cut_short=True)]).runtimes == past.runtimes
     crowded = past.after(EndedRun("q", f"user-{index}", 1, 0, 0, 60) for index in range(2 * MAX_ENTRIES))
     assert (len(crowded.runtimes), len(crowded.recent)) == (MAX_ENTRIES, MAX_ENTRIES)

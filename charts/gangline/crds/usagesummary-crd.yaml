@@ -30,6 +30,7 @@ spec:
                       user: {type: string, description: The default is anyone.}
                       gpus: {type: integer, minimum: 0, description: The default is any number above 0.}
                       seconds: {type: number, minimum: 1, maximum: 1000000000000}
+                      longestSeconds: {type: number, minimum: 1, maximum: 1000000000000, description: Of the last few.}
                 recentUse:
                   type: array
                   items:

@@ -14,7 +14,7 @@ ANY_GPUS = -1  # as a size, it stands for every gang that has some
 ANYONE = ""
 
 _MAX_NAME = 253
-_WEIGHT = 0.3  # of the latest runtime, in a geometric mean
+_WEIGHT = 0.3  # of the latest runtime
 _HALF_LIFE = 86400
 
 
@@ -28,6 +28,17 @@ class EndedRun(NamedTuple):
     started: float
     ended: float
     is_cut_short: bool = False  # it was evicted, or is a service, so its length tells nothing of others'
+
+
+class LearntRuntime(NamedTuple):
+    """Of one user's gangs of one size, in seconds."""
+
+    usual: float  # a moving geometric mean
+    longest: float  # of the last few
+
+    def after(self, seconds: float) -> "LearntRuntime":
+        usual, longest = self.usual ** (1 - _WEIGHT) * seconds**_WEIGHT, max(self.longest * (1 - _WEIGHT), seconds)
+        return LearntRuntime(round(usual, 1), round(longest, 1))
 
 
 class RecentUse(NamedTuple):
@@ -47,14 +58,14 @@ class PastUse(Struct, frozen=True):
     """Learnt runtimes and recent use. Its mappings are in the order in which their entries last changed."""
 
     name: str = "gangline"
-    runtimes: dict[tuple[str, int], float] = {}  # seconds, by user and GPUs
+    runtimes: dict[tuple[str, int], LearntRuntime] = {}  # by user and GPUs
     recent: dict[tuple[str, str], RecentUse] = {}  # by queue and user
 
     @property
     def key(self) -> str:
         return self.name
 
-    def runtime_of(self, user: str, gpus: int) -> float | None:
+    def runtime_of(self, user: str, gpus: int) -> LearntRuntime | None:
         """The guess for a gang: from its user's of that size, else of any size, else from everyone's."""
         for key in _keys(user, gpus):
             if key in self.runtimes:
@@ -67,7 +78,7 @@ class PastUse(Struct, frozen=True):
         for run in (run for run in runs if max(len(run.user), len(run.queue)) <= _MAX_NAME):
             seconds, who = max(run.ended - run.started, 1), (run.queue, run.user)
             for key in () if run.is_cut_short else dict.fromkeys(_keys(run.user, run.gpus)):
-                runtimes[key] = round(runtimes.pop(key, seconds) ** (1 - _WEIGHT) * seconds**_WEIGHT, 1)
+                runtimes[key] = runtimes.pop(key, LearntRuntime(seconds, seconds)).after(seconds)
             time, latest = run.ended // 1, (run.started // 1, run.submitted // 1)
             before = recent.pop(who, RecentUse(0, time, latest[1], latest[0]))
             time, (started, submitted) = max(time, before.time), max(latest, (before.started, before.submitted))

@@ -45,11 +45,22 @@ class Learnt:
         return None if has_none else (gang.user, self._sizes.of(gang))
 
     def guess_for(self, kind: UserAndSize | None) -> float:
-        return (self.past.runtime_of(*kind) if kind else None) or math.inf
+        found = self.past.runtime_of(*kind) if kind else None
+        return found.usual if found else math.inf
 
     def runtime_of(self, gang: Gang) -> float:
         """The guess, which is infinite if there is none."""
         return self.guess_for(self.kind_of(gang))
+
+    def cost_of(self, gang: Gang) -> float:
+        """What short work is ordered by: its expected GPU-seconds or, with no guess, its declared runtime."""
+        guess, declared = self.runtime_of(gang), gang.policy.runtime
+        return declared if guess == math.inf else min(guess, declared) * max(self._sizes.of(gang), 1)
+
+    def longest_of(self, gang: Gang) -> float:
+        """The cautious guess: the longest of the last few such runs."""
+        found = self.past.runtime_of(*kind) if (kind := self.kind_of(gang)) else None
+        return found.longest if found else math.inf
 
     def is_short(self, gang: Gang) -> bool:
         """Whether it declares no runtime, and is guessed to be short."""

@@ -23,6 +23,8 @@ from gangline.model.gangs import Gang
 from gangline.model.gpus import AT
 from gangline.model.resources import is_device
 
+_CAUTIOUS_AFTER = 4  # times `reserveHorizon`
+
 
 class PlannedPods:
     """Shows this pass's binds and nominees among the running pods, as starting now, until the pass is rolled back."""
@@ -58,12 +60,17 @@ def horizon_for(context: PassContext, since: float) -> float:
     return horizon
 
 
-def ends_in_time(context: PassContext, gang: Gang, start: float, is_known: bool) -> bool:
-    """Whether a gang that began now would have ended by another's start. A guess counts only against a guess."""
-    runtime = gang.policy.runtime
+def ends_in_time(context: PassContext, gang: Gang, start: float, is_known: bool, since: float) -> bool:
+    """Whether a gang that began now would have ended by the start of another, which has waited since that time.
+
+    A guess counts only against a guess. Each that is too low puts the start off, so after a long wait a cautious
+    one counts.
+    """
+    runtime, learnt = gang.policy.runtime, context.cluster.learnt
     if not is_known:
         if not gang.policy.protection:
-            runtime = min(runtime, context.cluster.learnt.runtime_of(gang))
+            is_cautious = context.now - since >= _CAUTIOUS_AFTER * context.settings.reserve_horizon
+            runtime = min(runtime, learnt.longest_of(gang) if is_cautious else learnt.runtime_of(gang))
         if context.now + runtime > start:  # a guessed gap grows by a second in each, at most
             context.wake_at(context.now + max(context.now + runtime - start, 1))
     return context.now + runtime <= start

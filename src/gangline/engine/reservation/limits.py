@@ -94,7 +94,7 @@ class ReservedLimits:
                 return False
         elif not state.minimum_is and state.order <= order_of(kept.gang):
             return False
-        return not ends_in_time(context, gang, kept.start, kept.is_known)
+        return not ends_in_time(context, gang, kept.start, kept.is_known, kept.gang.waits_since)
 
     def _kept_of(self, cap: _Cap) -> _Kept | None:
         kept = self._kept.get(cap)

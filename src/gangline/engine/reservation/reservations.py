@@ -57,6 +57,7 @@ class Reservation:
     capacity: ReservedCapacity
     awaits_overruns: bool  # and nothing else: it could start now, by evicting them
     number: int  # how many were made before it
+    waits_since: float
 
     def is_ahead_of(self, order: GangOrder, user: str) -> bool:
         """Whether it comes before the minimum of a gang of its own queue, as one for elastic pods never does."""
@@ -133,6 +134,7 @@ class Reservations:
             reservation
             for reservation in self.made.values()
             if reservation.number < ahead
+            and reservation.state is not state
             and (
                 is_elastic
                 or state.leaf is not reservation.state.leaf
@@ -185,7 +187,7 @@ class Reservations:
             return None
         distrusts_at = since + _DISTRUST_AFTER * context.settings.reserve_after
         if context.cluster.learnt.past.runtimes:  # those favour no work for its youth
-            distrusts_at = max(distrusts_at, since + context.settings.reserve_horizon)
+            distrusts_at = math.inf
         variants = (QuotaRequest(context.quota, x, least_charge(x)) for x in ways_to_start(context.cluster, request))
         offers = filter(None, (self._offer(each, horizon, context.now >= distrusts_at) for each in variants))
         offer = min(offers, key=_soonest_first, default=None)
@@ -200,7 +202,7 @@ class Reservations:
         cause = Cause(CauseKind.RESERVED, str(state.gang.id))
         capacity = ReservedCapacity(cause, start.nodes, start.withheld, start.members, backfilled)
         return Reservation(
-            state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count
+            state, offer.request, start.time, start.is_known, capacity, offer.awaits_overruns, self._count, since
         )
 
     def _offer(self, request: QuotaRequest, horizon: float, distrusts_guesses: bool) -> _Offer | None:
@@ -254,10 +256,12 @@ class Reservations:
     def _may_backfill(self, state: GangState, pod_sets: Sequence[PodSet], reservation: Reservation) -> bool:
         """Whether these members will have ended by the reserved start, or could be evicted then."""
         context, gang, now, reserver = self._context, state.gang, self._context.now, reservation.request
-        if ends_in_time(context, gang, reservation.start, reservation.is_known):
+        if ends_in_time(context, gang, reservation.start, reservation.is_known, reservation.waits_since):
             return True
         if state.leaf is reserver.leaf and gang.priority >= reserver.gang.priority:
             return False
+        if state.leaf is not reserver.leaf and context.cluster.learnt.runtime_of(gang) < math.inf:
+            return False  # it is expected to be still there, and would only lose its work
         is_protected = gang.policy.protection or now + state.leaf.min_runtime > reservation.start
         if is_protected or not reservation.state.may_evict:
             return False

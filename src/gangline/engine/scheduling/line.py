@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gangline.engine.cluster.users import UserStanding
 from gangline.engine.quota.order import OrderKey, Rank
 
-Place = tuple[Rank, UserStanding, OrderKey]  # the lowest is first
+Place = tuple[Rank, tuple[float, int], float, float, OrderKey]  # the lowest is first
 
 
 class Line:
@@ -50,7 +50,8 @@ class Line:
             del self._turns[user]
 
     def place_of(self, user: str, key: OrderKey) -> Place:
-        return key.rank, self._standing_of(user), key
+        standing = self._standing_of(user)
+        return key.rank, standing.holds, key.runtime, standing.recent_use, key
 
     def sort_again(self, key_of: Callable[[OrderKey], OrderKey]) -> None:
         self._turns = {user: sorted(map(key_of, keys)) for user, keys in self._turns.items()}

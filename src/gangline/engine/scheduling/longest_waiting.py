@@ -6,9 +6,11 @@ starts, and a user who holds much has no such claim for a long while.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from gangline.engine.cluster.request import charge_of
 from gangline.engine.context.context import PassContext
+from gangline.engine.context.gang_state import GangState, waits_since
 from gangline.engine.pending.starving import ReservationCandidate, ReservationCandidates
 from gangline.engine.quota.order import is_below_its_share
 from gangline.model.gangs import GangOrder
@@ -45,6 +47,30 @@ class LongestWaiting:
             else:
                 heapq.heappop(self._heap)
         return None
+
+    def to_grow(self, admitted: Collection[GangState]) -> GangState | None:
+        """The running gang whose next elastic pod has waited longest, if no minimum has waited longer.
+
+        Its queue's minimums come before it, so it reserves early only if none of those waits, and another queue's do.
+        """
+        context, growing, leaves = self._context, list[GangState](), set(self._candidates.parked)
+        for state in admitted if context.quota.is_shared else ():
+            if not state.minimum_is:
+                leaves.add(state.leaf)
+            elif state.gang.running and state.members and not context.by_gang.get(state.gang.id):
+                growing.append(state)
+        members = ((state, state.next_elastic()) for state in growing if leaves and state.leaf not in leaves)
+        waiting = [
+            (waits_since(pods), state.order, state)
+            for state, pods in members
+            if pods
+            and not (state.leaf.suspended_by or state.gang.awaits)
+            and is_below_its_share(state.leaf, [charge_of(tuple(pods))])
+        ]
+        if not waiting:
+            return None
+        (since, _, state), first = min(waiting), self.first()
+        return state if first is None or since < first[1] else None
 
     def _push_next(self, theirs: Iterator[ReservationCandidate]) -> None:
         assert self._heap is not None

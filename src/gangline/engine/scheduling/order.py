@@ -107,6 +107,9 @@ class ActiveQueue:
         self._pushed.remove((is_elastic, order))
         return Turn(self._states[order], is_elastic)
 
+    def longest_waiting_to_grow(self) -> GangState | None:
+        return self._longest.to_grow(self.gangs.values())
+
     def state_of(self, pod: Pod) -> GangState | None:
         """The state of a nominee's gang. None for another scheduler's pod."""
         return self.gangs[pod.membership.gang] if self._context.cluster.is_ours(pod) else None
@@ -155,9 +158,9 @@ class ActiveQueue:
 
     def _go_by_runtime(self, state: GangState) -> None:
         gang, least = state.gang, next(selections(state.pod_sets, state.gang.missing), ())
-        guess, gpus = self._context.cluster.learnt.runtime_of(gang), sum(x.shape.gpus * x.count for x in least)
+        learnt, gpus = self._context.cluster.learnt, sum(x.shape.gpus * x.count for x in least)
         self._backfilling[state.order] = order_key(
-            state.order, False, min(guess, gang.policy.runtime), gpus, guess <= SHORT
+            state.order, False, learnt.cost_of(gang), gpus, learnt.runtime_of(gang) <= SHORT
         )
 
     def _key(self, order: GangOrder, is_elastic: bool) -> OrderKey:

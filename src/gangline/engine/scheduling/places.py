@@ -23,7 +23,7 @@ def in_turn(cluster: ClusterState, queue: str, gangs: list[Gang], now: float) ->
     line, first = Line(partial(users.standing_of, queue)), _longest_waiting(cluster, users, gangs, now)
     for gang in (gang for gang in gangs if gang is not first):
         guess = cluster.learnt.runtime_of(gang)
-        key = order_key(order_of(gang), False, min(guess, gang.policy.runtime), 0, guess <= SHORT)
+        key = order_key(order_of(gang), False, cluster.learnt.cost_of(gang), 0, guess <= SHORT)
         line.push(gang.user, key if by_runtime else order_key(order_of(gang)))
     learnt, horizon = cluster.learnt, cluster.settings.reserve_horizon
     is_early = first is not None and (learnt.yields_until(first, horizon) <= now or learnt.is_short(first))

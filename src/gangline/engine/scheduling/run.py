@@ -92,6 +92,8 @@ class PassLoop:
     def run(self) -> None:
         context, queue = self.context, self._queue
         self._evict_what_is_out_of_time()
+        if state := queue.longest_waiting_to_grow():
+            self._reserve_for_elastic_pods(state, is_early=True)
         for _ in range(_MAX_ROUNDS):
             freed, placements = context.freed, context.placements
             queue.begin_round()
@@ -174,12 +176,14 @@ class PassLoop:
         if has_runtimes and not self._may_reserve and context.settings.order != "age":
             self._queue.put_backfill_first(lambda state: reservations.overlap(state.pod_sets))
 
-    def _reserve_for_elastic_pods(self, state: GangState) -> None:
-        """Gives a running gang whose elastic pods have been refused its one chance in this pass."""
+    def _reserve_for_elastic_pods(self, state: GangState, is_early: bool = False) -> None:
+        """Gives a running gang its one chance in this pass: once its elastic pods are refused, or before all turns."""
         if state.minimum_is is AssignmentKind.BIND and state.gang.running and state not in self._had_their_chance:
             self._had_their_chance.add(state)
             if reservation := self.reservations.find_for_elastic_pods(state):
                 self._keep(reservation)
+            if is_early:  # it may yet start that pod, and then reserve for the next
+                self._had_their_chance.remove(state)
 
     def _keep(self, reservation: Reservation) -> None:
         self.reservations.end(reservation.state.gang.id)

@@ -7,15 +7,16 @@ from msgspec import Meta, field
 
 from gangline.formats.kubernetes import wire
 from gangline.formats.quantities import format_time, parse_time
-from gangline.model.past_use import ANY_GPUS, ANYONE, PastUse, RecentUse, latest_of
+from gangline.model.past_use import ANY_GPUS, ANYONE, LearntRuntime, PastUse, RecentUse, latest_of
 
 
-class LearntRuntime(wire.Wire):
+class RuntimeOfAUser(wire.Wire):
     """An entry of `spec.runtimes`."""
 
     seconds: Annotated[float, Meta(ge=1, le=1e12)]
     user: str = ANYONE
     gpus: Annotated[int, Meta(ge=ANY_GPUS)] = ANY_GPUS
+    longest_seconds: Annotated[float, Meta(ge=0, le=1e12)] = 0
 
 
 class UseOfAQueue(wire.Wire):
@@ -32,7 +33,7 @@ class UseOfAQueue(wire.Wire):
 class UsageSummarySpec(wire.Wire):
     """The `spec` of our UsageSummary."""
 
-    runtimes: list[LearntRuntime] = []
+    runtimes: list[RuntimeOfAUser] = []
     recent_use: list[UseOfAQueue] = []
 
 
@@ -43,7 +44,9 @@ class UsageSummary(wire.Object):
 
 
 def read_usage_summary(source: UsageSummary) -> PastUse:
-    runtimes = {(each.user, each.gpus): each.seconds for each in source.spec.runtimes}
+    runtimes = {
+        (x.user, x.gpus): LearntRuntime(x.seconds, x.longest_seconds or x.seconds) for x in source.spec.runtimes
+    }
     recent = {
         (x.queue, x.user): RecentUse(x.gpu_seconds, *map(parse_time, (x.time, x.last_submitted, x.last_started)))
         for x in source.spec.recent_use
@@ -54,7 +57,7 @@ def read_usage_summary(source: UsageSummary) -> PastUse:
 def usage_summary_manifest(past: PastUse, version: str = "") -> dict[str, object]:
     """`version` is the resourceVersion of the object that it is to replace."""
     spec = UsageSummarySpec(
-        [LearntRuntime(seconds, user, gpus) for (user, gpus), seconds in past.runtimes.items()],
+        [RuntimeOfAUser(x.usual, user, gpus, x.longest) for (user, gpus), x in past.runtimes.items()],
         [
             UseOfAQueue(queue, user, use.gpu_seconds, *map(format_time, (use.time, use.submitted, use.started)))
             for (queue, user), use in past.recent.items()
