@@ -208,6 +208,13 @@ def test_a_whole_card_is_freed_where_the_fewest_shares_are_lost():
     assert planned_with(dra_node("n0", 2, shared=True), *shares, claiming(pod("p", priority=5))).evicted == ["r3"]
 
 
+def test_a_share_loses_only_its_part_of_a_cards_work():
+    shares = [holding(pod(f"r{n}", on="n0", age=600), 0, memory=20) for n in range(4)]
+    whole = holding(pod("whole", on="n0", age=900), 1)
+    planned = planned_with(dra_node("n0", 2, shared=True), *shares, whole, claiming(pod("p", priority=5)))
+    assert [(each.pod.name[0], each.work_lost) for each in planned.plan.evictions] == [("r", 150)] * 4
+
+
 def test_a_nomination_holds_the_very_device_that_its_pod_needs():
     cluster = [*mixed("n0", "H100", "H100", "L4"), *holding(pod("leaving", on="n0", deleted=20), 0)]
     nominee = claiming(pod("nominee", nominated="n0"), request(count=2, where=[H100]))

@@ -21,11 +21,11 @@ _RIGHTS = {
 }
 
 
-def gpus_of(cluster: Cluster, pods: Iterable[Pod]) -> int:
+def gpus_of(cluster: Cluster, pods: Iterable[Pod], parts_of_a_card: int = 1) -> float:
+    """Each pod's are rounded up to such parts."""
     patterns = cluster.settings.gpu_resources
-    return sum(
-        math.ceil(n) for pod in pods for r, n in amounts_charged(pod) if any(fnmatchcase(r, each) for each in patterns)
-    )
+    amounts = (n for pod in pods for r, n in amounts_charged(pod) if any(fnmatchcase(r, each) for each in patterns))
+    return sum(math.ceil(n * parts_of_a_card) for n in amounts) / parts_of_a_card
 
 
 def work_lost(cluster: Cluster, victim: Sequence[Pod]) -> int:
@@ -34,7 +34,7 @@ def work_lost(cluster: Cluster, victim: Sequence[Pod]) -> int:
     if gang.was_being_evicted() or gang.facts.finished is not None or cluster.gives_way(gang):
         return 0
     saved = max(pod.policy.checkpointed for pod in gang.live)
-    return math.floor(sum(gpus_of(cluster, [p]) * max(cluster.time - max(p.started, saved), 0) for p in victim))
+    return math.floor(sum(gpus_of(cluster, [p], 64) * max(cluster.time - max(p.started, saved), 0) for p in victim))
 
 
 def check_costs(cluster: Cluster, evictions: Sequence[Eviction]) -> None:

@@ -18,7 +18,7 @@ from gangline.engine.plugins.topology import OneDomain
 from gangline.engine.tables.gpus import Flavor
 from gangline.engine.tables.terms import SelectorTerm
 from gangline.engine.tables.view import Footprint
-from gangline.model.gpus import in_whole_cards
+from gangline.model.gpus import GPU_PART, PARTS, in_whole_cards
 from gangline.model.pod_spec import PodSpec
 from gangline.model.resources import Requests, is_device
 
@@ -46,7 +46,10 @@ class Shape:
         self.requests, self.amounts = requests, dict(requests)  # what must fit on a node; quota code never reads these
         self.charge = charging.charge(counted, self.flavor)  # what its queue is charged; fit code never reads this
         cards = in_whole_cards(counted) if any(isinstance(each, FreeDevices) for each in plugins) else requests
-        self.gpus = gpus_in(cards, charging.gpu_patterns)  # for packing, lost work and metrics
+        self.gpus = gpus_in(cards, charging.gpu_patterns)  # for packing and metrics
+        # For lost work. A part is rounded up to 64ths, so that products with times stay exact.
+        part = dict(counted).get(GPU_PART, 0) if self.gpus and cards is not requests else 0
+        self.cards = self.gpus - (PARTS - part) * 64 // PARTS / 64 if part else self.gpus
         self.gpu_requests = gpu_resources_in(cards, charging.gpu_patterns)
         # A part of a card is not among the requests. It packs as the card that it may begin.
         self.packed = requests if cards is requests else tuple(sorted((dict(self.gpu_requests) | self.amounts).items()))

@@ -22,7 +22,7 @@ class Disruption(NamedTuple):
     pods: int = 0
     grace: float = 0  # the longest that any of them may take to stop
     # Of the pods that have begun, with the time of each one's start or checkpoint:
-    gpus: int = 0
+    gpus: float = 0
     starts_by_gpu: float = 0
     begun: int = 0
     starts: float = 0

@@ -101,7 +101,7 @@ class Evictions:
             running += theirs
             budgets += victim.budgets
             governed = sum([amount for resource, amount in victim.charge.minimum if resource in victim.leaf.governed])
-            per_gpu = victim.disruption.work_lost(self._context.now) / max(sum(each.shape.gpus for each in theirs), 1)
+            per_gpu = victim.disruption.work_lost(self._context.now) / (sum(each.shape.cards for each in theirs) or 1)
             reason, most_grace = _reason(right, victim.leaf is leaf), victim.leaf.max_grace_period
             reason = EvictionReason.OUT_OF_TIME if is_out_of_time else reason
             lost = [each.pod for each in theirs if not each.pod.policy.comes_back]
@@ -113,7 +113,7 @@ class Evictions:
                 comes_back = policy.comes_back and not job_ends and each.pod.controller not in gone
                 evictions.append(
                     Eviction(
-                        each.pod, preemptor, reason, per_gpu * each.shape.gpus, "", comes_back, leaf.name, right, grace
+                        each.pod, preemptor, reason, per_gpu * each.shape.cards, "", comes_back, leaf.name, right, grace
                     )
                 )
                 self._order[key] = _EvictionOrder(

@@ -136,7 +136,7 @@ class GangVictims:
         gang, leaf, now = self._gang, self._leaf, self._context.now
         if self._gives_way or gang.is_finished or gang.is_evicted_in_part:
             return Disruption(pods=len(running))
-        gpus, starts_by_gpu, begun, starts, grace = 0, 0.0, 0, 0.0, 0.0
+        gpus, starts_by_gpu, begun, starts, grace = 0.0, 0.0, 0, 0.0, 0.0
         is_to_be_spared = leaf.is_implicit  # its queue would not take it again
         for each in running:
             policy, start = each.pod.policy, max(each.pod.started, gang.policy.checkpointed)
@@ -145,7 +145,7 @@ class GangVictims:
             if start > now:
                 self.valid_until = min(self.valid_until, start)
             else:
-                gpus, starts_by_gpu = gpus + each.shape.gpus, starts_by_gpu + start * each.shape.gpus
+                gpus, starts_by_gpu = gpus + each.shape.cards, starts_by_gpu + start * each.shape.cards
                 begun, starts = begun + 1, starts + start
         if all(each.pod.evicted_by_us for each in running):  # chosen before, and so first again
             return Disruption(pods=len(running), gpus=gpus, starts_by_gpu=starts_by_gpu, begun=begun, starts=starts)

@@ -57,7 +57,7 @@ class HeldRoom:
 
         def work_lost(pod: Pod) -> float:
             ran = min(due[pod.key] - pod.deletion_grace, now) - max(pod.started, pod.policy.checkpointed)
-            return 0 if pod.membership.gang in idle else max(ran, 0) * cluster.shape_of(pod).gpus
+            return 0 if pod.membership.gang in idle else max(ran, 0) * cluster.shape_of(pod).cards
 
         return _Losses(self._context, ((pod, work_lost(pod)) for pod in pods))
 
