@@ -94,6 +94,12 @@ def test_another_programs_database_is_left_alone(tmp_path):
         (f"postgresql://me@127.0.0.1:{{port}}/history?password={PASSWORD}", "onnection"),
         (f"postgresql://me:a@{PASSWORD}@127.0.0.1:{{port}}/history", "write that as %40"),
         (f"postgresql://me:{PASSWORD}@127.0.0.1:port/history", "cannot be read"),
+        (f"postgresql://me:a@b/{PASSWORD}@127.0.0.1:{{port}}/history", "write that as %40"),
+        (f" postgresql://me:{PASSWORD}@127.0.0.1:{{port}}/history\n", "onnection"),
+        (f"'postgresql://me:{PASSWORD}@127.0.0.1:{{port}}/history'", "begins with postgresql://"),
+        (f"jdbc:postgresql://127.0.0.1:{{port}}/history?password={PASSWORD}", "begins with postgresql://"),
+        (f"postgresql:/me:{PASSWORD}@127.0.0.1:{{port}}/history", "begins with postgresql://"),
+        (f"host=127.0.0.1 user=me password={PASSWORD}", "begins with postgresql://"),
     ],
 )
 def test_a_wrong_place_is_named_without_its_password(tmp_path, given, named):

@@ -20,6 +20,8 @@ _BUSY_SECONDS = 30
 _CONNECT_SECONDS = 10
 _MIGRATION_LOCK = 0x67616E67  # any number that every release agrees on
 _POSTGRES_DEFAULTS = {"connect_timeout": str(_CONNECT_SECONDS), "tcp_user_timeout": "30000"}
+_MEANT_AS_A_URL = re.compile(r"://|postgres(ql)?:|\bpassword\s*=", re.IGNORECASE)
+_NEITHER = "the database must be the path of a SQLite file, or a URL that begins with postgresql://"
 
 
 class DatabaseError(InputError):
@@ -95,15 +97,17 @@ class Database:
 
 
 def _url_of(place: str) -> URL:
-    if not re.match(r"[A-Za-z][\w+]*://", place):
+    if not re.match(r"\s*[A-Za-z][\w+]*://", place):
+        if _MEANT_AS_A_URL.search(place):  # as a path, it would be logged and be made a file's name, password and all
+            raise InputError(_NEITHER)
         return URL.create("sqlite", database=str(Path(place).expanduser()))
     try:
-        url = make_url(place)
+        url = make_url(place.strip())  # a Secret that is made from a file ends in a newline
     except (ArgumentError, ValueError):
         raise InputError("the database's URL cannot be read; write postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
     if url.get_backend_name() not in ("postgres", "postgresql"):
-        raise InputError("the database must be the path of a SQLite file, or a URL that begins with postgresql://")
-    if "@" in (url.host or ""):  # the rest of the password, which every error would quote
+        raise InputError(_NEITHER)
+    if "@" in f"{url.host}{url.database}":  # the rest of the password, which every error would quote
         raise InputError("the database's URL has an @ in its password; write that as %40")
     return url.set(drivername="postgresql+psycopg", query=_POSTGRES_DEFAULTS | dict(url.query))
 
