@@ -22,6 +22,16 @@ def test_a_booking_records_its_nodes_and_replaces_one_that_fails(cluster, run):
     eventually(lambda: recorded() == ["n1", "n2"])
 
 
+def test_a_status_lists_what_would_still_run_without_names_since_every_user_may_read_it(cluster, run):
+    booking, now = reservation("firmware", 0, 0), datetime.now(UTC)
+    booking["spec"] |= {key: f"{now + timedelta(days):%Y-%m-%dT%H:%M:%SZ}" for key, days in (("start", 1), ("end", 2))}
+    cluster.create(nodes(1, gpu=8), pod("secret", gpu=8, on="n0"), booking)
+    run()
+    status = eventually(lambda: cluster.get(RESERVATION.path_of("firmware")).get("status"))
+    assert status["stillRunning"] == [{"queue": "default", "pods": 1, "gpus": 8, "evictable": False}]
+    assert status["problems"] == ["1 gang is not declared to have left its nodes, and maintenance evicts nobody"]
+
+
 def test_a_jobs_pod_is_moved_and_its_record_goes_once_it_runs_again(cluster, run, tmp_path):
     cluster.create(nodes(2, gpu=2), queue("a", 2, movable=True), queue("b", 2))
     cluster.create(pod("fixed", gpu=1, on="n0", queue="a"), pod("filler", gpu=1, on="n0", queue="b"))

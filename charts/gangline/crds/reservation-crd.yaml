@@ -71,7 +71,6 @@ spec:
                   items:
                     type: object
                     properties:
-                      gang: {type: string}
                       queue: {type: string}
                       pods: {type: integer}
                       gpus: {type: integer}

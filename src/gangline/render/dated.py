@@ -53,7 +53,7 @@ def problems_in_words(status: ReservationStatus) -> Iterator[str]:
     if work := status.in_the_way:
         when = "still on" if status.phase is ReservationPhase.ACTIVE else "not declared to have left"
         why = "maintenance evicts nobody" if status.reservation.is_maintenance else "cannot be evicted"
-        names = _some_of([each.name for each in work])
+        names = _some_of([each.name for each in work]) if work[0].name else counted(len(work), "gang")
         yield f"{names} {'is' if len(work) == 1 else 'are'} {when} its nodes, and {why}"
 
 
@@ -68,9 +68,9 @@ def state_in_words(status: ReservationStatus) -> str:
 
 
 def _still_running(work: StillRunning) -> dict[str, object]:
-    known = {"queue": work.queue, "endsAt": None if work.ends is None else format_time(work.ends)}
-    figures = {"gang": work.name, "pods": work.pods, "gpus": work.gpus, "evictable": work.is_evictable}
-    return figures | {key: value for key, value in known.items() if value}
+    known = {"gang": work.name, "queue": work.queue, "endsAt": None if work.ends is None else format_time(work.ends)}
+    figures: dict[str, object] = {"pods": work.pods, "gpus": work.gpus, "evictable": work.is_evictable}
+    return {key: value for key, value in known.items() if value} | figures
 
 
 def _some_of(names: Sequence[str]) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from gangline.formats.kubernetes.kinds import RESERVATION
 from gangline.live.api import Api
 from gangline.live.outbox.rate_limiter import RateLimiter
@@ -26,7 +28,7 @@ class ReservationStatuses:
         """A scheduler with a pool leaves those that select none of it to the scheduler of another."""
         self._writer.want(
             {
-                Target(each.reservation.name, each.reservation.uid): status_document(each, _MOST_LISTED)
+                Target(each.reservation.name, each.reservation.uid): status_document(_unnamed(each), _MOST_LISTED)
                 for each in statuses
                 if each.selected or not has_a_pool
             }
@@ -41,3 +43,8 @@ class ReservationStatuses:
             {"op": "add", "path": "/status", "value": status},
         ]
         await self._api.patch(f"{RESERVATION.path_of(reservation.key)}/status", steps)
+
+
+def _unnamed(status: ReservationStatus) -> ReservationStatus:
+    """Without the names of the work on its nodes, since every user may read a Reservation."""
+    return replace(status, still_running=tuple(replace(each, name="") for each in status.still_running))
