@@ -336,3 +336,13 @@ def test_a_pod_waits_for_binding_conditions_is_allocated_again_if_one_fails_and_
     eventually(lambda: given(cluster).keys() == {"urgent"})
     report("Attached", "urgent")
     eventually(lambda: cluster.running() == {"urgent"})
+
+
+def test_a_pod_whose_claim_is_cleared_before_its_bind_is_allocated_again(cluster, run):
+    attaching = dra.gpu(0, spec={"bindingConditions": ["Attached"], "bindingFailureConditions": ["Failed"]})
+    cluster.create(node("n0"), dra.resource_slice("n0", [attaching]), dra.claiming(pod("p")))
+    run()
+    eventually(lambda: cluster.condition("p").get("reason") == "WaitingForDevices")
+    cluster.patch(f"{CLAIMS}/p/status", {"status": {"allocation": None, "reservedFor": None}})
+    eventually(lambda: cluster.bound() or given(cluster))
+    assert (cluster.bound(), given(cluster)) == ({}, {"p": ["n0/gpu-0"]})

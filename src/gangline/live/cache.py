@@ -127,7 +127,7 @@ class Cache:
         self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
         self._assumed_claims: dict[str, list[ClaimChoice]] = {}  # by claim
         self.sees_claims = False  # they are listed and watched, though there may be none
-        self.devices_changed_at = 0  # the `generation` at which a slice or a taint rule last did
+        self.devices_changed_at = 0  # the `generation` at which a slice, a taint rule or a reservation last did
 
     def set_in_sync(self, kind: str, in_sync: bool) -> None:
         if not in_sync:
@@ -138,6 +138,8 @@ class Cache:
 
     def put(self, item: ClusterObject) -> None:
         key = type(item), item.key
+        if isinstance(item, ResourceClaim):
+            self._note_lost_reservations(item.key, item)
         self.seen[key] = item
         if key in self._assumed_fields and all(getattr(item, field) for field in self._assumed_fields[key]):
             del self._assumed_fields[key]  # it shows ours, or someone else's
@@ -181,6 +183,8 @@ class Cache:
         if kind is Pod:
             self._tell_of_an_end(key, None)
             self._remember(key, None)
+        elif kind is ResourceClaim:
+            self._note_lost_reservations(key, None)
         self.seen.pop((kind, key), None)
         self._assumed_fields.pop((kind, key), None)
         if self.records:
@@ -397,6 +401,13 @@ class Cache:
     def _keep_assumed(self, claim: str, keeps: Callable[[ClaimChoice], bool]) -> None:
         if left := list(filter(keeps, self._assumed_claims.pop(claim, ()))):
             self._assumed_claims[claim] = left
+
+    def _note_lost_reservations(self, key: str, new: ResourceClaim | None) -> None:
+        """Has queued binds checked again, if the claim was reserved for a waiting pod and no longer is."""
+        if isinstance(old := self.seen.get((ResourceClaim, key)), ResourceClaim):
+            lost = set(old.reserved_for).difference(new.reserved_for if new else ())
+            if any(f"{key.partition('/')[0]}/{each.name}" in self.waiting for each in lost):
+                self._note_device_change()
 
     def _note_device_change(self) -> None:
         self.devices_changed_at = self.generation = self.generation + 1

@@ -97,7 +97,7 @@ class ClaimWriter:
 
     def flaws(self, writes: Iterable[ClaimWrite]) -> Problems:
         """Why some of these claims' devices can no longer be used. Those that a pod already runs on are left alone."""
-        flaws = ((each, self._flaw_in(each.key)) for each in writes if self._is_for_waiting_pods(each.key))
+        flaws = ((each, self._flaw_after(each)) for each in writes)
         return {each.waiting: f"claim {each.key} must be allocated again: {flaw}" for each, flaw in flaws if flaw}
 
     def are_unready(self, writes: Iterable[ClaimWrite]) -> bool:
@@ -193,6 +193,14 @@ class ClaimWriter:
         except (ApiError, InputError):
             return True
         return found is not None and any(each.consumer in found[0].reserved_for for each in write.choices)
+
+    def _flaw_after(self, write: ClaimWrite) -> str:
+        """The server would bind a pod whose claim somebody has cleared since we wrote it."""
+        claim = self._cache.engine.resource_claim(write.key)
+        reserved = set(claim.reserved_for if claim and claim.allocation else ())
+        if any(each.consumer not in reserved and each.pod in self._cache.waiting for each in write.choices):
+            return "it is no longer reserved for the pod"
+        return self._flaw_in(write.key) if self._is_for_waiting_pods(write.key) else ""
 
     def _flaw_in(self, key: str) -> str:
         claim = self._cache.engine.resource_claim(key)
