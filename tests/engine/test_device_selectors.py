@@ -33,6 +33,9 @@ OURS, MEMORY = "device.attributes['gpu.nvidia.com']", "device.capacity['gpu.nvid
         ("has(device.attributes['other.com'].name) || 'other.com' in device.attributes", False),
         (f"{OURS}.cores", None),
         ("sets.contains([1, 2], [1]) && [1, 2].sum() == 3 && cidr('10.0.0.0/8').containsIP('10.1.1.1')", True),
+        (f"matches({OURS}.uuid, 'U-0$') && !{OURS}.type.matches('^pu') && ''.matches('')", True),
+        (f"['^L', '^H'].exists(each, {OURS}.productName.matches(each))", True),
+        (f"{OURS}.type.matches('(')", None),
     ],
 )
 def test_a_verdict_is_kubernetes(text, verdict):
@@ -51,14 +54,24 @@ def test_a_verdict_is_kubernetes(text, verdict):
             "Unschedulable",
             "a selector of request gpu fails on the device gpu.nvidia.com/n0/gpu-0",
         ),
+        (OURS + r".uuid.matches(r'\pL{400}')", "Unschedulable", "pattern too large"),
     ],
-    ids=["broken", "long", "loops", "doubling", "error"],
+    ids=["broken", "long", "loops", "doubling", "error", "pattern"],
 )
 def test_a_bad_selector_fails_its_own_pod_and_no_other(text, reason, words):
     bad = dra.claiming(pod("bad", age=90), dra.request(where=[text]))
     plan = engine_of(dra.classes(), dra.dra_node("n0"), bad, dra.claiming(pod("good"))).schedule(NOW)
     assert ([each.pod.name for each in plan.binds], plan.waiting[0].reason.code) == (["good"], reason)
     assert words in message(plan.waiting[0].reason)
+
+
+def test_a_claims_selectors_share_one_limit_on_their_cost():
+    def code_with(count):
+        texts = [f"{OURS}.all(a, {OURS}.all(b, {OURS}.all(c, {n} >= 0 && a == a && b == b)))" for n in range(count)]
+        claims = dra.claiming(pod("p"), dra.request(where=texts))
+        return [each.reason.code for each in engine_of(dra.classes(), dra.dra_node("n0"), claims).schedule(NOW).waiting]
+
+    assert (code_with(1), code_with(12)) == ([], ["Unsupported"])
 
 
 def test_an_allocated_claim_that_cannot_be_read_still_has_its_devices():

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.engine.plugins.devices.allocator import Use
 from gangline.engine.plugins.devices.candidates import ClaimCandidates, NodeDevices, Weight
 from gangline.engine.plugins.devices.pools import DRIVER_RESOURCES, Group, Pool, PoolId, reaches
-from gangline.engine.plugins.devices.selectors import MAX_TOTAL_COST, Selector
+from gangline.engine.plugins.devices.selectors import MAX_TOTAL_COST, Selector, are_too_dear
 from gangline.model.devices import (
     CLASS_RESOURCE,
     AllocatedDevice,
@@ -51,7 +51,7 @@ class Catalog:
         self._selecting: set[PoolId] = set()  # those that reach nodes otherwise
         self._totals: Counter[str] = Counter()  # of devices, of groups with parts of GPUs, and of each driver's pools
         self._selectors: dict[str, Selector] = {}
-        self._too_dear: dict[Selector, bool] = {}
+        self._too_dear: dict[frozenset[Selector], bool] = {}  # by a claim's
         self._claims: dict[ClaimSpec, ClaimCandidates | Trouble] = {}
         self._layouts: dict[Hashable, Hashable] = {}
         self._stale_pools: set[PoolId] = set()
@@ -213,7 +213,7 @@ class Catalog:
 
     def _update_claims(self, changes: CatalogChanges) -> None:
         were_dear, self._too_dear = self._too_dear, {}
-        if any(self._is_too_dear(selector) != was for selector, was in were_dear.items()):
+        if any(self._are_too_dear(selectors) != was for selectors, was in were_dear.items()):
             changes.claims.update(self._claims)
             self._claims.clear()
         for spec, claim in self._claims.items():
@@ -232,23 +232,21 @@ class Catalog:
             if request.device_class not in self.classes:
                 return ClaimTrouble.NO_CLASS, request.device_class
             selectors[request] = self._compiled((*self.classes[request.device_class].selectors, *request.selectors))
-            for each in selectors[request]:
-                if (
-                    problem := each.problem
-                    or self._is_too_dear(each) * "it costs too much on so many different devices"
-                ):
-                    return ClaimTrouble.UNSUPPORTED, f"a selector in request {request.name} ({problem})"
+            if problem := next((each.problem for each in selectors[request] if each.problem), ""):
+                return ClaimTrouble.UNSUPPORTED, f"a selector in request {request.name} ({problem})"
+        if self._are_too_dear(frozenset(each for its in selectors.values() for each in its)):
+            return ClaimTrouble.UNSUPPORTED, "selectors that cost too much on so many different devices"
         claim = ClaimCandidates(spec, selectors)
         for name, devices in self.devices.items():
             claim.update(name, devices)
         return claim
 
-    def _is_too_dear(self, selector: Selector) -> bool:
-        if selector not in self._too_dear:
-            could_be = selector.cost * self._totals["devices"] > MAX_TOTAL_COST
+    def _are_too_dear(self, selectors: frozenset[Selector]) -> bool:
+        if selectors not in self._too_dear:
+            could_be = sum(each.cost for each in selectors) * self._totals["devices"] > MAX_TOTAL_COST
             devices = ((group.driver, each) for group in self._groups() for each in group.devices)
-            self._too_dear[selector] = could_be and selector.is_too_dear_for(devices)
-        return self._too_dear[selector]
+            self._too_dear[selectors] = could_be and are_too_dear(selectors, list(devices))
+        return self._too_dear[selectors]
 
     def _class_selectors(self) -> dict[str, tuple[Selector, ...]]:
         """By the extended resource that each class answers for."""

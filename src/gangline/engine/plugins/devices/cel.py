@@ -7,7 +7,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -23,6 +23,10 @@ _VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_PART}(?:\.{_PART}
 _LOOSE_VERSION = re.compile(r"v?([0-9]{1,19})(?:\.([0-9]{1,19}))?(?:\.([0-9]{1,19})([-+].*)?)?")
 _STATUS = re.compile(r"^[A-Z_]+: (ERROR: <input>:)?| \[[A-Z_]+\]$| \(in container ''\)")
 _MAX_VERSION_LENGTH = 256
+_MAX_PATTERN_BYTES = 2**18  # once compiled, which then takes a few milliseconds at most
+
+# To be called in place of the interpreter's `matches`, which compiles its pattern anew for each device, at any size.
+MATCHES = "matchesBounded"
 
 _Function = tuple[str, str, Callable[..., Any]]  # its name, with a dot in front for a method; its types; itself
 
@@ -166,12 +170,25 @@ def _lists() -> Iterator[_Function]:
     yield "sets.intersects", "llb", lambda one, other: not set(one).isdisjoint(other)
 
 
-def _texts() -> Iterator[_Function]:
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> Any:
+    """A regular expression, or what is wrong with it."""
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.max_mem = False, _MAX_PATTERN_BYTES
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        return f"in a regular expression: {error.args[0].decode(errors='replace')}"
+
+
+def _texts() -> Iterator[_Function]:
+    def matches_of(text: str, pattern: str) -> Any:
+        if isinstance(compiled := _compiled(pattern), str):
+            raise ValueError(compiled)
+        return compiled.finditer(text)
 
     def find_all(text: str, pattern: str, most: int = -1) -> list[str]:
-        return [match.group() for match in re2.finditer(pattern, text, options)][: None if most < 0 else most]
+        return [match.group() for match in matches_of(text, pattern)][: None if most < 0 else most]
 
     def address(value: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
         return ipaddress.ip_address(_text_of(value, "a", "an IP address"))
@@ -185,6 +202,8 @@ def _texts() -> Iterator[_Function]:
         except ValueError:
             return False
 
+    for name in (MATCHES, f".{MATCHES}"):
+        yield name, "ssb", lambda text, pattern: any(matches_of(text, pattern))
     yield from ((".findAll", "ssl", find_all), (".findAll", "ssil", find_all))
     yield ".find", "sss", lambda text, pattern: next(iter(find_all(text, pattern, 1)), "")
     yield "ip", "sy", lambda text: f"a{ipaddress.ip_address(text)}".encode()

@@ -8,14 +8,16 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import Any
 
 from gangline.model.devices import Device
 
 MAX_LENGTH = 10 * 1024  # these two are the API server's limits, which files have not been through
 MAX_COST = 1_000_000
-MAX_TOTAL_COST = 30_000_000  # over all distinct devices: a few seconds at the worst
+MAX_TOTAL_COST = 30_000_000  # for one claim, over all distinct devices
 _MAX_VERDICTS = 4096
+_EVALUATING, _COMPILING = 50, 5000  # steps: to hand the interpreter a device; for a regular expression
 _LOOP_SIZE = 32  # the most attributes that a device has
 _STRING_SIZE = 64  # the longest that one can be
 
@@ -27,6 +29,7 @@ _TOKEN = re.compile(
 _LOOPS = frozenset({"all", "exists", "exists_one", "map", "filter", "sortBy"})
 _BINDINGS = frozenset({"bind", "map", "optMap", "optFlatMap"})  # a value that is used n times can grow n-fold
 _MULTIPLYING = frozenset({"replace", "join", "format", "split", "findAll", "distinct"})
+_SEARCHES = frozenset({"matches", "find", "findAll"})
 _DOMAIN = r"device \. (?:attributes|capacity) \[ \$ \]"  # in a text of spaced tokens, where $ is a string
 
 
@@ -53,9 +56,9 @@ class Selector:
         self._domains = {each.lstrip("rR").strip("'\"") for each in tokens if is_string(each)}
         self._words = {*tokens, *self._domains} if _reads_only_by_name(tokens) else None
         self._is_read: dict[str, bool] = {}
-        self.cost = _cost_of(tokens)
+        self.cost = _EVALUATING + _cost_of(tokens)
         try:
-            self._program = cel.Program("".join(_with_padded_domains(tokens_of(text))))
+            self._program = cel.Program("".join(_rewritten(tokens_of(text), cel.MATCHES)))
         except cel.CelError as error:
             self.problem = f"it does not compile: {error}"
         if self.cost > MAX_COST and not self.problem:
@@ -70,9 +73,6 @@ class Selector:
         except KeyError:
             read.update({name: self._words is None or name.partition("/")[2] in self._words for name, _ in parts})
             return self.key_of(driver, device)
-
-    def is_too_dear_for(self, devices: Iterable[tuple[str, Device]]) -> bool:
-        return self.cost * len({self.key_of(*each) for each in devices}) > MAX_TOTAL_COST
 
     def verdict(self, driver: str, device: Device) -> bool | str:
         """Whether it selects the device, or else the error."""
@@ -104,10 +104,15 @@ class Selector:
             return str(error)
 
 
-def _with_padded_domains(tokens: list[str]) -> list[str]:
-    """An unknown domain reads as an empty map, though `in` denies it. So indexing goes to copies that have them all."""
-    places = [index for index, each in enumerate(tokens) if not each.isspace()]
-    for before, place, after in zip(places, places[1:], places[2:], strict=False):
+def _rewritten(tokens: list[str], matches: str) -> list[str]:
+    """The text as it is run, with this function in place of `matches`.
+
+    An unknown domain reads as an empty map, though `in` denies it. So indexing goes to copies that have them all.
+    """
+    places = [index for index, each in enumerate(tokens) if not each.isspace() and not each.startswith("//")]
+    for before, place, after in zip(places[:1] + places, places, places[1:], strict=False):
+        if (tokens[place], tokens[after]) == ("matches", "("):
+            tokens[place] = matches
         if tokens[place] in ("attributes", "capacity") and (tokens[before], tokens[after]) == (".", "["):
             tokens[place] += "_"
     return tokens
@@ -136,6 +141,8 @@ def _cost_of(tokens: list[str]) -> int:
         if token == "(":
             called, arguments = tokens[place - 1], tokens[place + 1 : place + 5]
             times.append(min(times[-1] * (loop_size if called in _LOOPS else 1), MAX_COST))
+            if called in _SEARCHES and not (arguments and is_string(arguments[0]) and arguments[1:2] in ([")"], [","])):
+                steps += times[-1] * _COMPILING  # its pattern may be another for each device
             if called in _BINDINGS and arguments:
                 growth *= max(uses[arguments[0]] - 1, 1)
             elif called == "range":
@@ -155,9 +162,15 @@ def _growth_by(called: str, arguments: list[str], longest: int) -> int:
     return max(longest // _STRING_SIZE, 1) * 2 if called in ("split", "findAll") else longest
 
 
+def are_too_dear(selectors: Iterable[Selector], devices: Sequence[tuple[str, Device]]) -> bool:
+    """Whether they cost too much together, on all these devices of their drivers."""
+    costs = (each.cost * len({each.key_of(*device) for device in devices}) for each in selectors)
+    return any(total > MAX_TOTAL_COST for total in accumulate(costs))
+
+
 def verdicts_of(text: str, devices: Sequence[tuple[str, Device]]) -> list[bool | None] | None:
     """A text's verdict on each device of a driver, where None is an error. None if the text cannot be used."""
     selector = Selector(text)
-    if selector.problem or selector.is_too_dear_for(devices):
+    if selector.problem or are_too_dear([selector], devices):
         return None
     return [None if isinstance(verdict := selector.verdict(*each), str) else verdict for each in devices]
