@@ -1,9 +1,15 @@
 """The other commands go by what the running scheduler has published, and a tenant's by what it wrote on the pods."""
 
+import asyncio
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
+from gangline.live.publication import Published, running_for
+from gangline.model.selectors import Operator, Requirement
+from gangline.model.settings import Settings
+from gangline.serve.settings_in_force import SettingsInForce
 from tests.support.builders import gang, namespace, node, pod, queue
 from tests.support.live import eventually, gangline
 
@@ -99,3 +105,19 @@ def test_a_tenant_is_told_where_it_has_no_rights(cluster, tenant):
     done = gangline("jobs", "-n", "kube-system", f"--kubeconfig={tenant}")
     assert done.returncode == 2, done.stderr
     assert "nor of the namespace kube-system; give yours with --namespace" in done.stderr
+
+
+def test_one_pools_scheduler_does_not_stand_in_for_anothers_that_has_stopped():
+    a, b = (Settings(pool=(Requirement("pool", Operator.IN, (name,)),)) for name in "ab")
+    published = [Published("x/a", a, (), runs=False), Published("x/b", b, (), runs=True)]
+    assert running_for(published, {"pool": a.pool}) == []
+    assert running_for(published, {"pool": b.pool}) == running_for(published, {}) == published[1:]
+
+
+def test_serve_keeps_to_its_scheduler_while_that_restarts_beside_another(monkeypatch):
+    ours, other = Settings(), Settings(scheduler_names=frozenset({"batch"}))
+    in_force = SettingsInForce(None, dict)
+    for runs in (True, False, True):
+        published = [Published("x/ours", ours, (), runs), Published("x/other", other, (), True)]
+        monkeypatch.setattr("gangline.serve.settings_in_force.read_published", AsyncMock(return_value=published))
+        assert (asyncio.run(in_force.look()), in_force.scheduler_runs) == (ours, runs)

@@ -112,11 +112,10 @@ async def read_published(api: Api) -> list[Published] | None:
 def running_for(published: list[Published], choices: dict[str, object]) -> list[Published]:
     """The running schedulers that a command's --scheduler-name and --node-selector may mean, the likeliest first."""
     names = choices.get("scheduler_names")
-    meant = [
-        p for p in published if p.runs and (not isinstance(names, frozenset) or names & p.settings.scheduler_names)
-    ]
+    meant = [each for each in published if not isinstance(names, frozenset) or names & each.settings.scheduler_names]
     meant = [each for each in meant if each.settings.pool == choices.get("pool")] or meant
-    return sorted(meant, key=lambda each: (DEFAULT_SCHEDULER_NAME not in each.settings.scheduler_names, each.lease))
+    running = (each for each in meant if each.runs)
+    return sorted(running, key=lambda each: (DEFAULT_SCHEDULER_NAME not in each.settings.scheduler_names, each.lease))
 
 
 async def _runs(api: Api, data: _Data) -> bool:

@@ -21,6 +21,7 @@ class SettingsInForce:
         self.scheduler_runs: bool | None = None  # None if we may not know
         self._api, self._choose, self._choices = api, choose, choose()
         self._published: Settings | None = None
+        self._others: set[str] = set()  # the leases of those that ran beside it, and so do not take its place
         self._warning = RecurringWarning("keeping the settings as they were")
 
     async def look(self) -> Settings:
@@ -29,7 +30,8 @@ class SettingsInForce:
         except InputError as error:
             self._warning.report(str(error))
         published = await read_published(self._api)
-        running = running_for(published or [], self._choices)
+        running = [each for each in running_for(published or [], self._choices) if each.lease not in self._others]
+        self._others.update(each.lease for each in running[1:])
         self.scheduler_runs = None if published is None else bool(running)
         if not running and self._published is None:
             running = running_for([each._replace(runs=True) for each in published or []], self._choices)
