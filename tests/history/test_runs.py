@@ -7,6 +7,7 @@ from gangline.history import queries
 from gangline.history.records import Ending
 from gangline.model.plans import Eviction, EvictionReason, EvictionRight
 from gangline.model.pods import EVICTION_SIGNATURE, GangId
+from gangline.render.others_names import preemptor_for_the_victim
 from gangline.render.queue_messages import eviction_in_words
 from gangline.serve.disruptions import disruption_of
 from tests.support.builders import NOW, gang, pod, queue, stamp
@@ -135,3 +136,15 @@ def test_each_reason_is_read_back_from_what_the_scheduler_writes(reason, name):
     found = disruption_of(wire.PodStatus(conditions=[condition]))
     for_whom = () if reason in ("GangIncomplete", "OutOfTime") else ("ml", name, "q")
     assert found == Ending(reason, found.detail, *for_whom)
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_a_preemptor_of_another_namespace_is_found_by_its_uid_after_a_restart_too(history, is_there):
+    victim, (nominee, _) = pod("victim", gpu=1, on="h"), gang("big", 2, gpu=1, ns="ml")
+    eviction = Eviction(read(victim), GangId("ml", "big"), EvictionReason.RECLAIMED, queue="b")
+    words = eviction_in_words(eviction, preemptor_for_the_victim(eviction, read(nominee)))
+    history.put(victim).tick().kill()
+    history.at(HOUR).put(evicted(victim, HOUR, EVICTION_SIGNATURE + words), [nominee] * is_there).start()
+    [run] = history.remove(victim).tick().runs()
+    assert (run.outcome, run.for_gang, run.for_queue) == ("Reclaimed", "big" * is_there, "b")
+    assert (run.detail == "reclaimed for gang ml/big of queue b") == is_there

@@ -11,7 +11,7 @@ from gangline.model.selectors import Operator, Requirement
 from gangline.model.settings import Settings
 from gangline.serve.settings_in_force import SettingsInForce
 from tests.support.builders import gang, namespace, node, pod, queue
-from tests.support.live import eventually, gangline
+from tests.support.live import PODS, eventually, gangline
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1/namespaces/default"
 
@@ -105,6 +105,25 @@ def test_a_tenant_is_told_where_it_has_no_rights(cluster, tenant):
     done = gangline("jobs", "-n", "kube-system", f"--kubeconfig={tenant}")
     assert done.returncode == 2, done.stderr
     assert "nor of the namespace kube-system; give yours with --namespace" in done.stderr
+
+
+def test_an_eviction_tells_neither_side_a_name_of_the_others_namespace(cluster, run):
+    cluster.create(namespace("rivals"), node("n0", gpu=8), pod("victim", gpu=8, on="n0"))
+    cluster.patch(f"{PODS}/victim", {"metadata": {"annotations": {"sandbox.gangline.dev/stop-in": "30s"}}})
+    eventually(cluster.running)
+    cluster.create(pod("secret", gpu=8, ns="rivals", priority=10))
+    run()
+
+    def events(of, reason):
+        found = cluster.get(f"/apis/events.k8s.io/v1/namespaces/{of}/events")["items"]
+        return [each for each in found if each["reason"] == reason]
+
+    ours = json.dumps([eventually(lambda: events("default", "Preempted")), cluster.pods()["victim"]])
+    theirs = json.dumps(eventually(lambda: events("rivals", "Evicting")))
+    assert ("secret" in ours, "rivals" in ours, "default/victim" in theirs) == (False, False, False)
+    uid = cluster.get("/api/v1/namespaces/rivals/pods/secret")["metadata"]["uid"]
+    assert ours.count(f"preempted for another namespace's pod {uid} of queue default") == 2
+    assert "evicting 1 gang of another namespace to make room" in theirs
 
 
 def test_one_pools_scheduler_does_not_stand_in_for_anothers_that_has_stopped():

@@ -179,13 +179,13 @@ def are_ordinary(kinds: Sequence[DenialKind]) -> bool:
     return set(kinds) <= {DenialKind.PRIORITY, DenialKind.OTHER_SCHEDULER, DenialKind.SYSTEM}
 
 
-def eviction_in_words(eviction: Eviction) -> str:
+def eviction_in_words(eviction: Eviction, for_whom: str = "") -> str:
     """Why one pod is evicted, and what that costs."""
-    return f"{grounds_in_words(eviction)}; {cost_in_words([eviction])}"
+    return f"{grounds_in_words(eviction, for_whom)}; {cost_in_words([eviction])}"
 
 
-def grounds_in_words(eviction: Eviction) -> str:
-    """For whom a pod is evicted, and by what right."""
+def grounds_in_words(eviction: Eviction, for_whom: str = "") -> str:
+    """For whom a pod is evicted, and by what right. `for_whom` stands in for the preemptor's name."""
     if eviction.reason is EvictionReason.OUT_OF_TIME:
         return f"{OUT_OF_TIME}: queue {eviction.queue} enforces the runtime of gang {eviction.preemptor}"
     if eviction.reason is EvictionReason.GANG_INCOMPLETE:
@@ -193,7 +193,7 @@ def grounds_in_words(eviction: Eviction) -> str:
     verb = eviction.reason.lower() if eviction.reason in _VERBS else "evicted"
     right = EvictionRight.OVERRUN if eviction.reason is EvictionReason.OVERRAN else eviction.right
     queue = f" of queue {eviction.queue}" if eviction.queue else ""
-    return f"{verb} for gang {eviction.preemptor}{queue}" + (f", {_RIGHTS[right]}" if right else "")
+    return f"{verb} for {for_whom or f'gang {eviction.preemptor}'}{queue}" + (f", {_RIGHTS[right]}" if right else "")
 
 
 def cost_in_words(evictions: Sequence[Eviction]) -> str:

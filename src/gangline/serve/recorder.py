@@ -127,7 +127,7 @@ class Recorder:
 
     def _on_pod(self, pod: Pod) -> None:
         if self._tracker and self._tracker.knows(pod):
-            self._tracker.update(pod, self._cluster.disruptions.get(pod.uid), clock.now())
+            self._tracker.update(pod, self._cluster.disruption(pod), clock.now())
         elif self._tracker and pod.node and self._cluster.engine.is_ours(pod):
             self._new.setdefault(pod.key, clock.monotonic())
 
@@ -137,7 +137,7 @@ class Recorder:
         if pod.key in self._new:
             self._add(self._tracker, {pod.key, *(self._known_enough() if self._is_watching else ())})
         last_seen = None if self._is_watching else self._watched_until
-        self._tracker.remove(pod.uid, self._cluster.disruptions.get(pod.uid), clock.now(), last_seen)
+        self._tracker.remove(pod.uid, self._cluster.disruption(pod), clock.now(), last_seen)
 
     def _known_enough(self) -> list[str]:
         """The new pods, less those whose GPUs may be in a resource claim that its own watch has yet to show."""
@@ -161,7 +161,7 @@ class Recorder:
                     not (gang.protection if gang else pod.policy.protection),
                     engine.model_of(pod.node),
                     engine.cards_of(pod),
-                    self._cluster.disruptions.get(pod.uid),
+                    self._cluster.disruption(pod),
                 )
             )
         tracker.add(sightings, clock.now())

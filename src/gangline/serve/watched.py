@@ -8,8 +8,8 @@ from gangline.history.records import Ending
 from gangline.live import clock
 from gangline.live.cache import Cache, Key
 from gangline.model.cluster import ClusterObject
-from gangline.model.pods import Pod
-from gangline.serve.disruptions import disruption_of
+from gangline.model.pods import GangId, Pod
+from gangline.serve.disruptions import disruption_of, with_its_preemptor
 
 
 class WatchedCluster(Cache):
@@ -17,13 +17,19 @@ class WatchedCluster(Cache):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self.disruptions: dict[str, Ending] = {}  # by the pod's UID
+        self._disruptions: dict[str, Ending] = {}  # by the pod's UID
+        self._pod_keys: dict[str, str] = {}  # likewise
         self.on_change: Callable[[Key], None] = lambda key: None
         self.on_pod: Callable[[Pod], None] = lambda pod: None
         self.before_pod_goes: Callable[[Pod], None] = lambda pod: None
 
     def pod(self, key: str) -> Pod | None:
         return pod if isinstance(pod := self.seen.get((Pod, key)), Pod) else None
+
+    def disruption(self, pod: Pod) -> Ending | None:
+        """What its DisruptionTarget condition says."""
+        found = self._disruptions.get(pod.uid)
+        return found and with_its_preemptor(found, self._gang_of)
 
     def is_in_sync(self) -> bool:
         return not self.out_of_sync
@@ -43,9 +49,10 @@ class WatchedCluster(Cache):
         if (old := self.pod(pod.key)) and old.uid != pod.uid:
             self._let_go(old)
         if disruption := disruption_of(source.status):
-            self.disruptions[pod.uid] = disruption
+            self._disruptions[pod.uid] = disruption
         else:
-            self.disruptions.pop(pod.uid, None)
+            self._disruptions.pop(pod.uid, None)
+        self._pod_keys[pod.uid] = pod.key
         super().put_pod(pod, source)
         self.on_pod(pod)
 
@@ -57,4 +64,9 @@ class WatchedCluster(Cache):
 
     def _let_go(self, pod: Pod) -> None:
         self.before_pod_goes(pod)
-        self.disruptions.pop(pod.uid, None)
+        self._disruptions.pop(pod.uid, None)
+        self._pod_keys.pop(pod.uid, None)
+
+    def _gang_of(self, uid: str) -> GangId | None:
+        pod = self.engine.pods.get(self._pod_keys.get(uid, ""))
+        return pod.membership.gang if pod else None

@@ -16,6 +16,7 @@ from gangline.live.owners import Reference
 from gangline.model.plans import Eviction
 from gangline.model.pods import Pod
 from gangline.render.messages import counted
+from gangline.render.others_names import preemptor_for_the_victim
 from gangline.render.queue_messages import cost_in_words, eviction_in_words, grounds_in_words
 
 _MAX_QUEUED = 20_000
@@ -49,13 +50,15 @@ class Events:
         self._add(pod, "Warning", "FailedScheduling", "Scheduling", note)
 
     def evicted(self, eviction: Eviction, preemptor: Pod | None) -> None:
-        note = f"{eviction_in_words(eviction)}; it ran on node {eviction.pod.node}"
+        for_whom = preemptor_for_the_victim(eviction, preemptor)
+        note = f"{eviction_in_words(eviction, for_whom)}; it ran on node {eviction.pod.node}"
         self._add(eviction.pod, "Normal", eviction.reason, "Preempting", note, preemptor)
 
     def evicted_from(self, owner: Reference, evictions: Sequence[Eviction], preemptor: Pod | None) -> None:
         """Tells a Job or other owner of its evicted pods, which will soon be gone with their own events."""
         first = evictions[0]
-        note = f"{counted(len(evictions), 'pod')} {grounds_in_words(first)}; {cost_in_words(evictions)}"
+        grounds = grounds_in_words(first, preemptor_for_the_victim(first, preemptor))
+        note = f"{counted(len(evictions), 'pod')} {grounds}; {cost_in_words(evictions)}"
         event = _Event(
             first.pod.namespace, owner, "Normal", first.reason, "Preempting", note, clock.now_ns(), preemptor
         )
@@ -104,6 +107,7 @@ class Events:
 
     def _body(self, event: _Event) -> object:
         name = event.regarding.name
+        related = event.related if event.related and event.related.namespace == event.namespace else None
         return {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
@@ -115,7 +119,7 @@ class Events:
             "action": event.action,
             "note": cut_to_bytes(event.note, _MAX_NOTE_BYTES),
             "regarding": _in_namespace(event.regarding, event.namespace),
-            "related": event.related and _in_namespace(_pod_reference(event.related), event.related.namespace),
+            "related": related and _in_namespace(_pod_reference(related), event.namespace),
             "reportingController": "gangline.dev/scheduler",
             "reportingInstance": self._instance,
         }

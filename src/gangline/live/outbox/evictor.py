@@ -40,6 +40,8 @@ from gangline.live.slices import gather_in_slices
 from gangline.model.moves import Move
 from gangline.model.plans import Eviction, Feedback, Plan
 from gangline.model.pods import GangId
+from gangline.render.messages import counted
+from gangline.render.others_names import eviction_for_the_preemptor
 from gangline.render.queue_messages import cost_in_words
 
 _IN_FLIGHT_FOR_A_TENANT, _IN_FLIGHT = 16, 32
@@ -236,19 +238,19 @@ class Evictor:
             self._events.evicted(eviction, preemptor)
         for owner, its_own in _by_owner(deleted).items():
             self._events.evicted_from(owner, its_own, preemptor)
-        victims = _named(str(eviction.pod.membership.gang) for eviction in evictions)
-        log_evictions("evicted", evictions, victims)
-        cost = cost_in_words(evictions)
+        gangs = [eviction.pod.membership.gang for eviction in evictions]
+        log_evictions("evicted", evictions, _named(map(str, gangs)))
+        victims = _named_to(preemption.preemptor.namespace, gangs)
+        cost = cost_in_words(list(map(eviction_for_the_preemptor, evictions)))
         for waiting, _ in preemption.nominees:
             self._events.evicting(
                 waiting.pod, f"evicting {victims} to make room for gang {preemption.preemptor}; {cost}"
             )
         # A move leaves nobody waiting, so it closes no loop.
         if preemptor and not preemption.move and self._loop_breaker.record(preemptor, evictions, clock.monotonic()):
-            loop = f"gang {preemption.preemptor} and {victims} keep evicting each other"
-            note = f"{loop}; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
-            log.error("EVICTION LOOP", problem=note)
-            self._events.eviction_loop(preemptor, note)
+            loop = f"keep evicting each other; nobody is evicted for them for {WINDOW_SECONDS // 60} minutes"
+            log.error("EVICTION LOOP", problem=f"gang {preemption.preemptor} and {_named(map(str, gangs))} {loop}")
+            self._events.eviction_loop(preemptor, f"gang {preemption.preemptor} and {victims} {loop}")
             asyncio.get_running_loop().call_later(WINDOW_SECONDS + 1, self._cache.changed.set)
 
 
@@ -275,6 +277,16 @@ def _by_owner(victims: Iterable[Victim]) -> dict[Reference, list[Eviction]]:
         for owner in victim.told():
             evictions.setdefault(owner, []).append(victim.eviction)
     return evictions
+
+
+def _named_to(namespace: str, gangs: Sequence[GangId]) -> str:
+    """The gangs of this namespace by name, and the others by their number."""
+    own, others = (
+        _named(str(x) for x in gangs if x.namespace == namespace),
+        {x for x in gangs if x.namespace != namespace},
+    )
+    rest = counted(len(others), "gang of another namespace", "gangs of other namespaces") if others else ""
+    return " and ".join(filter(None, (own, rest)))
 
 
 def _named(gangs: Iterable[str]) -> str:

@@ -23,6 +23,7 @@ from gangline.live.outbox.detachment import detaching, read_detachment, reattach
 from gangline.live.owners import Metadata, read_metadata
 from gangline.model.plans import Eviction
 from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod
+from gangline.render.others_names import preemptor_for_the_victim
 from gangline.render.queue_messages import eviction_in_words
 
 _LAST_SECONDS = 2
@@ -45,7 +46,7 @@ class Marks:
         """Sets the condition, and returns the pod's metadata as it then is."""
         async with self._withdrawing:  # a withdrawal that is on its way must land first
             self._has_set = True
-        return read_metadata(await self._write(eviction.pod, {}, "True", eviction_in_words(eviction)))
+        return read_metadata(await self._write(eviction.pod, {}, "True", self._why(eviction)))
 
     async def detach(self, eviction: Eviction, metadata: Metadata, dry_run: bool = False) -> None:
         """Detaches the pod, if its controller needs that. `metadata` is the last that we have seen of it.
@@ -59,7 +60,7 @@ class Marks:
                 return
             changes |= {} if dry_run else {"resourceVersion": metadata.resource_version}
             try:
-                await self._write(pod, changes, "True", eviction_in_words(eviction), dry_run)
+                await self._write(pod, changes, "True", self._why(eviction), dry_run)
                 return
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT or not tries_left:
@@ -103,6 +104,11 @@ class Marks:
             await asyncio.sleep(_WATCH_LAG_SECONDS)
             if not self._cache.marked:
                 return
+
+    def _why(self, eviction: Eviction) -> str:
+        gang = self._cache.engine.gangs.get(eviction.preemptor)
+        nominee = next(iter(gang.schedulable), None) if gang else None
+        return eviction_in_words(eviction, preemptor_for_the_victim(eviction, nominee))
 
     async def _withdraw(self, key: str) -> None:
         async with self._withdrawing:
