@@ -175,7 +175,7 @@ def test_a_kill_after_each_write_neither_strands_a_device_nor_gives_it_twice(clu
 
     while len(cluster.bound()) < 2:
         before = state()
-        scheduler = run("--no-lease")
+        scheduler = run()
         proxy.intercept = killing(scheduler, before)
         eventually(lambda scheduler=scheduler: scheduler.process.returncode is not None)
         kills += 1
