@@ -2,6 +2,8 @@
 
 import pytest
 
+from gangline.engine.plugins.devices import allocator
+from gangline.engine.plugins.devices.candidates import RETRIES_FOR_ONE_POD
 from gangline.formats.errors import InputError
 from gangline.model.devices import ResourceClaim
 from gangline.model.pods import Pod
@@ -301,3 +303,12 @@ def test_a_refusal_is_not_kept_past_the_release_of_a_claim_that_no_pod_has():
 def test_another_schedulers_fraction_is_given_the_claim_to_write(fields, memory):
     claim = f"exactly: {{deviceClassName: gpu.nvidia.com, capacity: {{requests: {{memory: {memory}}}}}}}"
     assert claim in Planned(node("n0", gpu=1), pod("p", **fields)).message("p")
+
+
+@pytest.mark.parametrize(("requests", "fits"), [(8, True), (9, False)])
+def test_more_requests_than_devices_are_refused_without_trying_every_order(monkeypatch, requests, fits):
+    taken, take = [], allocator.take
+    monkeypatch.setattr(allocator, "take", lambda *arguments: taken.append(1) or take(*arguments))
+    all_but_one = (request(f"r{n}", where=[f"!({having('uuid', f'GPU-{n}')})"]) for n in range(requests))
+    plan = engine_of(dra.classes(), dra_node("n0", 8), claiming(pod("p"), *all_but_one)).schedule(NOW)
+    assert (bool(plan.binds), len(taken) < RETRIES_FOR_ONE_POD) == (fits, True)

@@ -163,7 +163,35 @@ def allocate(items: Sequence[Item], retries: int) -> list[Picks] | None:
 
     The usages are left in no particular state.
     """
+    if any(len(each.candidates.requests) > 2 and not _has_enough(each) for each in items):
+        return None
     return _Search(items, retries).run()
+
+
+def _has_enough(item: Item) -> bool:
+    """Whether the requests that take devices whole could each have their own, constraints aside.
+
+    The search would have to try every order to refute that. A bipartite matching does it at once.
+    """
+    holders: dict[str, list[str]] = {}  # by device, the devices that would also suit the request which has it
+
+    def give(suiting: list[str], tried: set[str]) -> bool:
+        for device in suiting:
+            if device not in tried:
+                tried.add(device)
+                if device not in holders or give(holders[device], tried):
+                    holders[device] = suiting
+                    return True
+        return False
+
+    for request in item.candidates.requests:
+        uses = [each.use for option in request for each in option.candidates]
+        if all(use.result.consumed is None for use in uses) and not any(option.is_admin for option in request):
+            free = [use.device for use in uses if all(is_free(usage, use) for usage in item.usages)]
+            count = min((option.count for option in request), default=0)
+            if len(holders) + count > MAX_DEVICES or not all(give(free, set()) for _ in range(count)):
+                return False
+    return True
 
 
 class _Claim:
