@@ -141,8 +141,6 @@ def _postgres(url: URL) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True)
     except ImportError:
-        raise InputError(
-            "PostgreSQL needs psycopg: install the extra, as in pip install 'gangline[postgres]'"
-        ) from None
+        raise InputError("PostgreSQL needs psycopg: install gangline with its `postgres` extra") from None
     except ArgumentError as error:
         raise InputError(f"the database's URL cannot be used: {error}") from None
