@@ -33,10 +33,12 @@ def places_in_line(cluster: ClusterState, now: float) -> dict[GangId, Place]:
     for gang in sorted(cluster.gang_index.waiting.values(), key=order_of):
         if (not gang.running or gang.is_incomplete) and not all(pod.is_placeholder for pod in gang.waiting()):
             lines.setdefault(gang.queue, []).append(gang)
+    cutoff = now - cluster.settings.reserve_after
+    queues_compete = sum(any(gang.waits_since <= cutoff for gang in gangs) for gangs in lines.values()) > 1
     return {
         gang: Place(queue, position)
         for queue, gangs in lines.items()
-        for position, gang in enumerate(in_turn(cluster, queue, gangs, now), 1)
+        for position, gang in enumerate(in_turn(cluster, queue, gangs, now, queues_compete), 1)
     }
 
 

@@ -13,14 +13,14 @@ from gangline.model.pods import GangId
 from gangline.model.resources import add_to
 
 
-def in_turn(cluster: ClusterState, queue: str, gangs: list[Gang], now: float) -> Iterator[GangId]:
+def in_turn(cluster: ClusterState, queue: str, gangs: list[Gang], now: float, queues_compete: bool) -> Iterator[GangId]:
     """`gangs` are by priority and age. One that has waited long goes first, to reserve, and the rest as behind that."""
     by_runtime = cluster.learnt.past.runtimes and cluster.settings.order != "age"
     if not by_runtime and len({gang.user for gang in gangs}) == 1:
         yield from (gang.id for gang in gangs)
         return
     users = Users(cluster)
-    line, first = Line(partial(users.standing_of, queue)), _longest_waiting(cluster, users, gangs, now)
+    line, first = Line(partial(users.standing_of, queue)), _longest_waiting(cluster, users, gangs, now, queues_compete)
     for gang in (gang for gang in gangs if gang is not first):
         guess = cluster.learnt.runtime_of(gang)
         key = order_key(order_of(gang), False, cluster.learnt.cost_of(gang), 0, guess <= SHORT)
@@ -38,14 +38,14 @@ def in_turn(cluster: ClusterState, queue: str, gangs: list[Gang], now: float) ->
         yield gang.id
 
 
-def _longest_waiting(cluster: ClusterState, users: Users, gangs: list[Gang], now: float) -> Gang | None:
+def _longest_waiting(cluster: ClusterState, users: Users, gangs: list[Gang], now: float, queues_compete: bool) -> Gang | None:
     """With no claim among them, it is the first of the user who holds least."""
     cutoff = now - cluster.settings.reserve_after
     firsts = {gang.user: gang for gang in reversed(gangs) if gang.schedulable and gang.waits_since <= cutoff}.values()
     if claiming := [gang for gang in firsts if users.claims_from(gang, _charge_of(cluster, gang)) <= now]:
         return min(
             claiming,
-            key=lambda gang: (users.wait_counts_from(gang, _charge_of(cluster, gang), now, True), order_of(gang)),
+            key=lambda gang: (users.wait_counts_from(gang, _charge_of(cluster, gang), now, queues_compete), order_of(gang)),
         )
     least = min((users.standing_of(gangs[0].queue, user), user) for user in {gang.user for gang in gangs})[1]
     return next((gang for gang in firsts if gang.user == least), None)
