@@ -77,6 +77,12 @@ def test_a_pod_that_declares_too_much_waits_until_its_queue_allows_it():
     assert (len(engine.audited_plan().binds), engine.verify(NOW)) == (2, [])
 
 
+@pytest.mark.parametrize(("notes", "evicted"), [({}, []), ({"max-runtime": "5m"}, ["late"])])
+def test_passing_a_default_runtime_is_no_overrun(notes, evicted):
+    work = pod("late", gpu=1, on="n0", age=700, notes=notes), pod("big", gpu=2, age=900)
+    assert Planned(node("n0", gpu=2), queue("default", defaultRuntime="5m"), *work).evicted == evicted
+
+
 def strict(**spec):
     return node("n0", gpu=4), queue("default", defaultRuntime="1h", enforceRuntime=True, **spec)
 

@@ -18,7 +18,7 @@ def with_its_queues_runtime(pod: Pod, tree: QueueTree, queue: str) -> Pod:
         return pod
     default, most = (tree.inherited(queue, field, 0) or math.inf for field in ("default_runtime", "max_runtime"))
     if pod.policy.runtime == math.inf:
-        return replace(pod, policy=replace(pod.policy, runtime=min(default, most)))
+        return replace(pod, policy=replace(pod.policy, runtime=min(default, most), has_a_default_runtime=True))
     if pod.policy.runtime > most and pod.waits and not pod.is_placeholder:
         return replace(pod, blocker=pod.blocker or Invalid("too long"))
     return pod
@@ -27,6 +27,8 @@ def with_its_queues_runtime(pod: Pod, tree: QueueTree, queue: str) -> Pod:
 def check_enforced_ends(cluster, plan: Plan) -> None:
     """Whoever is evicted as out of time is, and goes whole and for good. No other such gang is left without a cause."""
     ended = {each.preemptor for each in plan.evictions if each.reason == "OutOfTime"}
+    for pod in (each.pod for each in plan.evictions if each.reason == "Overran"):
+        require(not pod.policy.has_a_default_runtime, f"{pod.key} declares no runtime, and is evicted as an overrun")
     due = {key for key, gang in cluster.gangs.items() if _out_of_time_at(cluster, gang) <= cluster.time}
     require(ended <= due, f"gang {min(ended - due, default='')} is not out of time")
     for key in ended:

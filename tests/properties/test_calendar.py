@@ -1,4 +1,4 @@
-"""Dated reservations and moves, on random clusters."""
+"""Dated reservations, moves and limits, on random clusters."""
 
 from random import Random
 
@@ -14,7 +14,7 @@ from tests.properties.loops import come_back, hunt
 from tests.properties.seeds import for_seeds
 from tests.properties.test_reference import compared_through_changes
 from tests.properties.test_snapshots import check_snapshot
-from tests.properties.worlds import dated, movable
+from tests.properties.worlds import dated, limited, movable
 from tests.support.builders import NOW, pod
 from tests.support.planning import AuditedEngine, Planned, plan_of, read
 from tests.support.variations import random_settings
@@ -104,3 +104,9 @@ def test_a_plan_expires_by_the_next_start_or_end(seed):
 @for_seeds(cost=8, evicts=0.1)
 def test_a_snapshot_keeps_reservations_and_moves(tmp_path, seed):
     return check_snapshot(tmp_path, movable(seed // 2) if seed % 2 else dated(seed // 2), seed=seed)
+
+
+@for_seeds(cost=4, also=[1042, 1201, 1233], evicts=0.15)
+def test_with_limits_and_learnt_runtimes_evictions_end(seed):
+    engine = AuditedEngine(map(read, limited(seed)), Settings(reserve_after=Random(seed).choice([0, 600])))
+    return {"evicts": any(hunt(engine, engine.audited_plan, Random(seed)))}

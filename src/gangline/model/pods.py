@@ -54,6 +54,7 @@ class PodPolicy(Struct, frozen=True, gc=False):
     grace: float = DEFAULT_GRACE  # how long it may take to stop
     user: str = ""  # as its own keys name them
     ends_itself: bool = False  # its runtime is what is left until its Job's deadline, when Kubernetes ends it
+    has_a_default_runtime: bool = False  # it is its queue's, so the pod has broken no word by passing it
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):

@@ -27,6 +27,7 @@ _COLUMNS = {
     "runtime": np.float64,
     "endless": bool,
     "evictable": bool,
+    "can_overrun": bool,
     "queue": np.int64,
     "priority": np.float64,
     "kind": np.int64,
@@ -44,6 +45,7 @@ class RunningPod(NamedTuple):
     runtime: float  # as declared
     endless: bool  # for want of that, it is guessed never to end
     evictable: bool
+    can_overrun: bool  # it is evictable, and any runtime is its own
     queue: str | None  # None if no queue is charged for it
     priority: int
     kind: UserAndSize | None = None  # what its runtime is guessed by
@@ -96,10 +98,10 @@ class RunningPods:
         return guesses
 
     def first_declared_end(self) -> float:
-        """Of the pods that may be evicted."""
+        """Of the pods that may be evicted for passing it."""
         columns = self.columns
         ends = columns["started"] + columns["runtime"]
-        return float(ends.min(where=columns["used"] & columns["evictable"], initial=math.inf))
+        return float(ends.min(where=columns["used"] & columns["can_overrun"], initial=math.inf))
 
     def _fill(self, columns: dict[str, Floats], slot: int, amounts: Requests) -> None:
         for resource, amount in amounts:
@@ -148,7 +150,7 @@ class Overruns:
     def __init__(self, running: RunningPods, now: float) -> None:
         columns = running.columns
         late = np.flatnonzero(columns["started"] + columns["runtime"] < now)
-        late = late[columns["used"][late] & columns["evictable"][late]]
+        late = late[columns["used"][late] & columns["can_overrun"][late]]
         self.exist = bool(len(late))
         self.times = sorted(set(columns["started"][late].tolist())), sorted(set(columns["created"][late].tolist()))
 

@@ -240,6 +240,7 @@ class ClusterState:
             pod.policy.runtime,
             endless=pod.policy.is_service or protection > Protection.OUTSIDE,
             evictable=gang is not None and not protection,
+            can_overrun=gang is not None and not (protection or pod.policy.has_a_default_runtime),
             queue=gang.queue if gang and pod.node not in self.gang_index.outside else None,
             priority=gang.priority if gang else pod.priority,
             kind=self.learnt.kind_of(gang) if gang else None,

@@ -139,6 +139,8 @@ class OverrunPolicy(VictimPolicy):
         gang, running = victim.gang, [each.pod for each in victim.running()]
         if gang is None or not running or any(pod.started + pod.policy.runtime >= self._now for pod in running):
             return False
+        if any(pod.policy.has_a_default_runtime for pod in running):
+            return False
         is_own = victim.leaf is self.request.leaf
         is_retry = any(gang.may_have_retried(each.pod) for each in victim.assignments)
         started, outranks = min(pod.started for pod in running), gang.priority > self.request.gang.priority

@@ -21,7 +21,7 @@ def under(limits: JobLimits, pod: Pod) -> Pod:
     """
     policy = pod.policy
     if policy.runtime == math.inf and limits.default_runtime < math.inf:
-        return replace(pod, policy=replace(policy, runtime=limits.default_runtime))
+        return replace(pod, policy=replace(policy, runtime=limits.default_runtime, has_a_default_runtime=True))
     if policy.runtime <= limits.max_runtime:
         return pod
     if pod.waits and not pod.blocker and not pod.is_placeholder:

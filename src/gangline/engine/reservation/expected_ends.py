@@ -133,7 +133,7 @@ class ExpectedEnds:
             covered = right.covers(
                 self._started, columns["created"], columns["retried"], is_own, priorities > gang.priority
             )
-            overruns = is_evictable & (self._declared < now) & covered
+            overruns = is_evictable & columns["can_overrun"] & (self._declared < now) & covered
         may_go = overruns | (is_own & (priorities < gang.priority) & (leaf in sources.of_governed))
         slots = np.flatnonzero(
             self._counted & np.array([each in sources.of_governed for each in leaves])[queues] & ~is_own

@@ -38,14 +38,19 @@ def in_turn(cluster: ClusterState, queue: str, gangs: list[Gang], now: float, qu
         yield gang.id
 
 
-def _longest_waiting(cluster: ClusterState, users: Users, gangs: list[Gang], now: float, queues_compete: bool) -> Gang | None:
+def _longest_waiting(
+    cluster: ClusterState, users: Users, gangs: list[Gang], now: float, queues_compete: bool
+) -> Gang | None:
     """With no claim among them, it is the first of the user who holds least."""
     cutoff = now - cluster.settings.reserve_after
     firsts = {gang.user: gang for gang in reversed(gangs) if gang.schedulable and gang.waits_since <= cutoff}.values()
     if claiming := [gang for gang in firsts if users.claims_from(gang, _charge_of(cluster, gang)) <= now]:
         return min(
             claiming,
-            key=lambda gang: (users.wait_counts_from(gang, _charge_of(cluster, gang), now, queues_compete), order_of(gang)),
+            key=lambda gang: (
+                users.wait_counts_from(gang, _charge_of(cluster, gang), now, queues_compete),
+                order_of(gang),
+            ),
         )
     least = min((users.standing_of(gangs[0].queue, user), user) for user in {gang.user for gang in gangs})[1]
     return next((gang for gang in firsts if gang.user == least), None)
