@@ -106,11 +106,12 @@ def test_a_gang_past_its_runtime_goes_whole_and_for_good_and_spares_other_victim
     ("fields", "more", "settings"),
     [
         ({"notes": {"max-runtime": "3h"}}, [], {}),
+        ({"notes": {"max-runtime": "3days"}}, [], {}),
         ({"owner": ("DaemonSet", "d")}, [], {}),
         ({"labels": {"app": "a"}}, [budget("a", 0, app="a")], {}),
         ({}, [], {"pause_evictions": True}),
     ],
-    ids=["extended past the maximum", "a daemon", "a disruption budget", "a pause"],
+    ids=["extended past the maximum", "a mistyped extension", "a daemon", "a disruption budget", "a pause"],
 )
 def test_what_keeps_a_gang_past_the_default(fields, more, settings):
     late = pod("late", gpu=1, on="n0", age=2 * HOUR, **fields)
@@ -140,3 +141,20 @@ def test_a_jobs_deadline_counts_from_the_jobs_start(tmp_path):
 def test_kubernetes_enforces_a_jobs_deadline_unless_it_was_put_off_past_the_maximum(deadline, evicted):
     work = with_deadline(deadline, 3 * HOUR), job_pods("j", 1, gpu=1, on="n0", age=3 * HOUR)
     assert Planned(*strict(maxRuntime="2h"), *work).evicted == evicted
+
+
+def test_an_administrator_extends_a_job_by_its_pods_and_its_deadline():
+    extended = job_pods("j", 1, gpu=1, on="n0", age=3 * HOUR, notes={"max-runtime": "9h"})
+    assert Planned(*strict(maxRuntime="2h"), with_deadline(9 * HOUR, 3 * HOUR + 5), extended).evicted == []
+
+
+def test_a_deadline_that_could_be_put_off_does_not_hide_what_a_pod_declares():
+    work = with_deadline(HOUR, 5), job_pods("j", 1, gpu=1, notes={"max-runtime": "30d"})
+    assert Planned(*strict(maxRuntime="2h"), *work).reasons == {"j-0": "OverLimit"}
+
+
+@pytest.mark.parametrize(("age", "evicted"), [(2 * HOUR - 1, []), (2 * HOUR, ["old-0"])])
+def test_a_waiting_member_extends_its_gang_only_to_the_maximum(age, evicted):
+    added = gang("g", 1, 1, part="new", gpu=1, notes={"max-runtime": "30d"})
+    running = gang("g", 1, 1, part="old", gpu=1, on="n0", age=age)
+    assert Planned(*strict(maxRuntime="2h"), running, added).evicted == evicted

@@ -14,12 +14,12 @@ from tests.oracle.queues import QueueTree
 
 def with_its_queues_runtime(pod: Pod, tree: QueueTree, queue: str) -> Pod:
     """The pod with the runtime that counts for it, and blocked if it waits and declares too much."""
-    if queue not in tree.queues:
+    if queue not in tree.queues or (pod.node and pod.policy.has_unreadable_runtime):
         return pod
     default, most = (tree.inherited(queue, field, 0) or math.inf for field in ("default_runtime", "max_runtime"))
     if pod.policy.runtime == math.inf:
         return replace(pod, policy=replace(pod.policy, runtime=min(default, most), has_a_default_runtime=True))
-    if pod.policy.runtime > most and pod.waits and not pod.is_placeholder:
+    if max(pod.policy.runtime, pod.policy.own_runtime) > most and pod.waits and not pod.is_placeholder:
         return replace(pod, blocker=pod.blocker or Invalid("too long"))
     return pod
 
@@ -49,4 +49,6 @@ def _out_of_time_at(cluster, gang: Gang) -> float:
     if not cluster.setting(gang, "enforce_runtime", False) or all(pod.policy.ends_itself for pod in gang.live):
         return math.inf
     members = [pod for pod in gang.live if not pod.holds_for_a_replacement]
-    return min(pod.started for pod in gang.running) + max(pod.policy.runtime for pod in members)
+    most = cluster.setting(gang, "max_runtime", 0) or math.inf
+    runtimes = [pod.policy.runtime if pod.node else min(pod.policy.runtime, most) for pod in members]
+    return min(pod.started for pod in gang.running) + max(runtimes)

@@ -55,6 +55,8 @@ class PodPolicy(Struct, frozen=True, gc=False):
     user: str = ""  # as its own keys name them
     ends_itself: bool = False  # its runtime is what is left until its Job's deadline, when Kubernetes ends it
     has_a_default_runtime: bool = False  # it is its queue's, so the pod has broken no word by passing it
+    own_runtime: float = 0  # what the pod itself declares, if that deadline comes sooner
+    has_unreadable_runtime: bool = False
 
 
 class GangId(Struct, frozen=True, order=True, cache_hash=True, gc=False):

@@ -79,7 +79,7 @@ class Assembler:
             choices=() if blocked or awaits else need.choices,
         )
         if limits := self._limits_of(gang.queue):
-            end = enforced_end(gang, self._outside) if limits.enforces_runtime else math.inf
+            end = enforced_end(gang, limits, self._outside) if limits.enforces_runtime else math.inf
             gang = replace(gang, limited_user=gang.user if limits.user_limit else "", out_of_time_at=end)
         if _has_a_nominated_first_stage(gang.schedulable):
             gang = replace(gang, is_nominated_in_part=True)

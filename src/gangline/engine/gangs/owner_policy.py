@@ -76,7 +76,8 @@ class OwnerPolicy:
             may_evict=pod.policy.may_evict and all(each.may_evict for each in (group, named) if each),
         )
         if (job := self._jobs.get(pod.controller)) and (left := _until_the_deadline(job, pod)) < policy.runtime:
-            policy = replace(policy, runtime=left, ends_itself=True)
+            own = policy.runtime if policy.runtime < math.inf else 0
+            policy = replace(policy, runtime=left, ends_itself=True, own_runtime=own)
         return replace(pod, policy=policy, priority=priority)
 
     def _priority(self, pod: Pod, link: Link, group: PodGroup | None, name: str) -> int:

@@ -16,27 +16,30 @@ from gangline.model.reasons import RuntimeOverLimit
 def under(limits: JobLimits, pod: Pod) -> Pod:
     """The pod with its queue's default runtime, or blocked for declaring too much.
 
-    One that runs keeps what it declares, since an administrator may have extended it. But anyone who can edit a Job can
-    put off its deadline, so that counts only up to the maximum.
+    One that runs keeps what it declares, since an administrator may have extended it, or have mistyped that. But anyone
+    who can edit a Job can put off its deadline, so that alone counts only up to the maximum.
     """
     policy = pod.policy
+    if pod.node and policy.has_unreadable_runtime:
+        return pod
     if policy.runtime == math.inf and limits.default_runtime < math.inf:
         return replace(pod, policy=replace(policy, runtime=limits.default_runtime, has_a_default_runtime=True))
-    if policy.runtime <= limits.max_runtime:
+    if (declared := max(policy.runtime, policy.own_runtime)) <= limits.max_runtime:
         return pod
     if pod.waits and not pod.blocker and not pod.is_placeholder:
-        return replace(pod, blocker=RuntimeOverLimit(limits.queue, policy.runtime, limits.max_runtime))
-    if policy.ends_itself and limits.enforces_runtime:
+        return replace(pod, blocker=RuntimeOverLimit(limits.queue, declared, limits.max_runtime))
+    if policy.ends_itself and not policy.own_runtime and limits.enforces_runtime:
         return replace(pod, policy=replace(policy, runtime=limits.max_runtime, ends_itself=False))
     return pod
 
 
-def enforced_end(gang: Gang, outside: Container[str]) -> float:
-    """When a gang of a queue that enforces runtimes is out of time."""
+def enforced_end(gang: Gang, limits: JobLimits, outside: Container[str]) -> float:
+    """When a gang of a queue that enforces runtimes is out of time. Only a running member takes it past the maximum."""
     is_exempt = any(pod.policy.protection is Protection.SYSTEM or pod.node in outside for pod in gang.running)
     if is_exempt or gang.policy.ends_itself:
         return math.inf
-    return min((pod.started for pod in gang.running), default=math.inf) + gang.policy.runtime
+    runtime = max([min(gang.policy.runtime, limits.max_runtime), *(pod.policy.runtime for pod in gang.running)])
+    return min((pod.started for pod in gang.running), default=math.inf) + runtime
 
 
 class EnforcedEnds:

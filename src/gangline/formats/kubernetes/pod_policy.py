@@ -52,6 +52,7 @@ def read_policy(
         _asks_not_to_be_disrupted(metadata),
         _grace(spec),
         _user(metadata, user_keys),
+        has_unreadable_runtime=bad_runtime is not None,
     )
     return policy, invalid or bad_runtime
 
