@@ -39,6 +39,13 @@ def test_a_booking_evicts_only_when_its_queue_needs_the_room():
     assert sorted((each.pod.name, each.reason) for each in evictions) == [("a-0", "Reserved"), ("a-1", "Reserved")]
 
 
+@pytest.mark.parametrize(("left", "evicted"), [(40, []), (41, ["theirs"])])
+def test_a_booking_evicts_nobody_who_would_stop_only_once_it_has_ended(left, evicted):
+    booking = reservation("now", -HOUR, left, ["n0"], gpus=8, queues=["launch"])
+    work = pod("theirs", gpu=8, queue="a", on="n0", age=DAY), pod("late", gpu=8, queue="launch")
+    assert Planned(node("n0", gpu=8), queue("a", 8), queue("launch", 0), booking, *work).evicted == evicted
+
+
 def test_work_in_a_booking_is_not_reclaimed():
     planned = booked(pod("theirs", gpu=8, queue="launch", on="n0"), pods("a", 3, gpu=8, queue="a"))
     assert (planned.evicted, planned.where("a")) == ([], ["n2"])

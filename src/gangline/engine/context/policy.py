@@ -23,6 +23,7 @@ from gangline.model.pods import GangId
 from gangline.model.reasons import Denial, DenialKind
 from gangline.model.resources import add_to
 
+TO_BIND = 10  # seconds, beyond the victims' grace period, that a node must stay open to their preemptor
 MOST_MOVED = 16  # victims, for one gang
 NOT_MOVABLE = Denial(DenialKind.NOT_MOVABLE)
 
@@ -157,10 +158,12 @@ class ReservationPolicy(VictimPolicy):
         self._reservations = reservations
 
     def exemption(self, victim: Victim) -> EvictionRight | None:
-        gang = victim.gang
+        # Once a reservation has ended, the gang has no claim on the room, and the victim would have gone in vain.
+        gang, gone = victim.gang, self._now + (victim.disruption.grace + TO_BIND if victim.is_running else 0)
         is_in_the_way = gang and any(
             gang.queue not in reserved.holders and any(each.pod.node in reserved.nodes for each in victim.assignments)
             for reserved in self._reservations
+            if gone < reserved.reservation.end
         )
         return EvictionRight.RESERVATION if is_in_the_way else super().exemption(victim)
 

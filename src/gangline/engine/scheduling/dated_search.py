@@ -18,7 +18,7 @@ from gangline.engine.cluster.request import GangRequest, PodSet, count_of
 from gangline.engine.cluster.reserved import ReservedCapacity
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
-from gangline.engine.context.policy import policy_for
+from gangline.engine.context.policy import TO_BIND, policy_for
 from gangline.engine.placement.dated import on_its_reservations
 from gangline.engine.placement.pod_sets import selections_of
 from gangline.engine.placement.ranking import Placer
@@ -33,8 +33,6 @@ from gangline.engine.scheduling.model_search import ModelSearch
 from gangline.engine.scheduling.room import Allocation, NominatedRows
 from gangline.model.gangs import Minimum
 from gangline.model.pods import GangId
-
-_TO_BIND = 10  # seconds, beyond the victims' grace period, that a node must stay open to their preemptor
 
 _Respected = tuple[ReservedCapacity, ...]
 
@@ -124,7 +122,7 @@ class DatedSearch:
             its.queue, its.policy.runtime, map(context.nodes.names.__getitem__, nodes)
         )
         # If that has passed, it is of another member, which has a longer runtime than these.
-        return bool(graces) and context.now <= closes <= context.now + max(graces) + _TO_BIND
+        return bool(graces) and context.now <= closes <= context.now + max(graces) + TO_BIND
 
 
 def _with_whole_sets(found: Allocation) -> Allocation:
