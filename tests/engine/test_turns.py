@@ -1,7 +1,10 @@
 """The order over time: users and queues take turns, reservations do not leak, and runtimes are learnt."""
 
+import json
+
 import pytest
 
+from gangline.formats.kubernetes.past_use import usage_summary_manifest
 from gangline.model.past_use import MAX_ENTRIES, EndedRun, PastUse
 from tests.engine.test_pass_budget import Live
 from tests.support.builders import GPU, NOW, gang, node, nodes, pod, pods, queue, usage_summary
@@ -152,3 +155,11 @@ def test_runtimes_are_learnt_by_user_and_size_and_the_summary_stays_small():
     assert past.after([EndedRun("q", "ada", 8, 0, 0, 9, is_cut_short=True)]).runtimes == past.runtimes
     crowded = past.after(EndedRun("q", f"user-{index}", 1, 0, 0, 60) for index in range(2 * MAX_ENTRIES))
     assert (len(crowded.runtimes), len(crowded.recent)) == (MAX_ENTRIES, MAX_ENTRIES)
+
+
+@pytest.mark.parametrize("letter", ["a", "<", "\x01", "名", "🙂"])
+def test_no_names_make_the_summary_too_large_to_store(letter):
+    names = (f"{index:04}{letter * length}" for length in (40, 249) for index in range(MAX_ENTRIES))
+    past = PastUse().after(EndedRun("q" * 253, name, 1, NOW, NOW, NOW + 60) for name in names)
+    stored = json.dumps(usage_summary_manifest(past), ensure_ascii=False).replace("<", "\\u003c").encode()
+    assert (len(past.recent), len(stored) < 2**20) == (MAX_ENTRIES, True)

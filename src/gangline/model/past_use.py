@@ -1,5 +1,6 @@
 """What finished gangs have shown: how long each user's gangs run, and who has used the cluster lately."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,8 @@ MAX_ENTRIES = 1000  # of each kind; those that have been left alone the longest 
 ANY_GPUS = -1  # as a size, it stands for every gang that has some
 ANYONE = ""
 
-_MAX_NAME = 253
+_MAX_NAME = 253  # bytes as stored, so that a full summary stays within what etcd takes
+_MAY_BE_ESCAPED, _ESCAPE_BYTES = re.compile(r'[^ -~]|["\\<>&]'), 6
 _WEIGHT = 0.3  # of the latest runtime
 _HALF_LIFE = 86400
 
@@ -75,7 +77,7 @@ class PastUse(Struct, frozen=True):
     def after(self, runs: Iterable[EndedRun]) -> "PastUse":
         """With these runs too. Times and figures are rounded as they are stored."""
         runtimes, recent = dict(self.runtimes), dict(self.recent)
-        for run in (run for run in runs if max(len(run.user), len(run.queue)) <= _MAX_NAME):
+        for run in (run for run in runs if max(_stored_size(run.user), _stored_size(run.queue)) <= _MAX_NAME):
             seconds, who = max(run.ended - run.started, 1), (run.queue, run.user)
             for key in () if run.is_cut_short else dict.fromkeys(_keys(run.user, run.gpus)):
                 runtimes[key] = runtimes.pop(key, LearntRuntime(seconds, seconds)).after(seconds)
@@ -89,6 +91,11 @@ class PastUse(Struct, frozen=True):
 def latest_of(entries: dict[Key, Value]) -> dict[Key, Value]:
     excess = len(entries) - MAX_ENTRIES
     return dict(islice(entries.items(), excess, None)) if excess > 0 else entries
+
+
+def _stored_size(name: str) -> int:
+    """The most bytes that it takes in the API server's JSON."""
+    return len(name) + (_ESCAPE_BYTES - 1) * len(_MAY_BE_ESCAPED.findall(name))
 
 
 def _keys(user: str, gpus: int) -> tuple[tuple[str, int], ...]:
