@@ -8,12 +8,12 @@ from tests.support.planning import Planned
 HOUR = 3600
 
 
-def scattered(movable=True, quota=8, waited=HOUR, **fields):
+def scattered(movable=True, quota=8, waited=HOUR, limits=None, **fields):
     running = [
         pod(name, gpu=4, on=on, queue="a", age=age, **{"owner": ("Job", name), "labels": {"app": "a"}} | fields)
         for name, on, age in (("old", "n0", 9 * HOUR), ("young", "n1", 2 * HOUR))
     ]
-    queues = queue("a", 8, movable=movable), queue("b", quota)
+    queues = queue("a", 8, movable=movable, **limits or {}), queue("b", quota)
     return [*nodes(2, gpu=8), *queues, *running, pod("p", gpu=8, queue="b", age=waited)]
 
 
@@ -34,9 +34,23 @@ def test_the_pod_that_loses_least_moves_and_runs_again():
         scattered(waited=599),
         scattered(owner=None),
         scattered(notes={"preemptible": "false"}),
+        scattered(limits={"maxRuntime": "1d"}, notes={"max-runtime": "3d"}),
         [*scattered(), budget("a", 0, app="a")],
     ],
-    ids=["not movable", "above quota", "too soon", "would not come back", "protected", "a disruption budget"],
+    ids=[
+        "not movable",
+        "above quota",
+        "too soon",
+        "would not come back",
+        "protected",
+        "would be over the maximum runtime",
+        "a disruption budget",
+    ],
 )
 def test_what_keeps_work_in_its_place(cluster):
     assert Planned(cluster).evicted == []
+
+
+@pytest.mark.parametrize("notes", [{}, {"max-runtime": "1d"}])
+def test_work_within_the_maximum_runtime_moves(notes):
+    assert Planned(scattered(limits={"maxRuntime": "1d"}, notes=notes)).evicted == ["young"]

@@ -263,7 +263,13 @@ class ClusterState:
         return self.as_reserved_on(pod, shape, self.nodes.names[row]) if self.dated.holders_on else shape
 
     def shape_of_a_replacement(self, pod: Pod) -> Shape | None:
-        """That of a pod made in place of this running one, on its GPU model. None if it cannot be told."""
+        """That of a pod made in place of this running one, on its GPU model. None if it cannot be told.
+
+        Nor is there one if that pod would declare more than its queue allows.
+        """
+        limits, job = self.queue_sources.limits_of(self.queue_of(pod)), self.owners.find(Job, pod.controller)
+        if limits and runtimes.declared_anew(self._before_limits.get(pod.key, pod), job) > limits.max_runtime:
+            return None
         facts = [store.facts_of_a_replacement(pod.key) for store in self._stores]
         if None in facts or pod.claims or pod.spec.devices:  # a Move cannot hold devices
             return None

@@ -8,6 +8,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from gangline.model.gangs import Gang
+from gangline.model.owners import Job
 from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.queues import JobLimits
 from gangline.model.reasons import RuntimeOverLimit
@@ -31,6 +32,13 @@ def under(limits: JobLimits, pod: Pod) -> Pod:
     if policy.ends_itself and not policy.own_runtime and limits.enforces_runtime:
         return replace(pod, policy=replace(policy, runtime=limits.max_runtime, ends_itself=False))
     return pod
+
+
+def declared_anew(pod: Pod, job: Job | None) -> float:
+    """What a pod made in place of this one would be held to the maximum by. It is 0 if that declares nothing."""
+    if job and pod.policy.ends_itself:
+        return pod.policy.own_runtime or job.deadline
+    return pod.policy.runtime if pod.policy.runtime < math.inf else 0
 
 
 def enforced_end(gang: Gang, limits: JobLimits, outside: Container[str]) -> float:
