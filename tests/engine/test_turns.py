@@ -127,6 +127,13 @@ def test_after_two_days_a_gap_is_opened_only_by_the_longest_of_the_last_runs(wai
     assert Planned(node("n0", gpu=4), past, *work).count("medium") == [started]
 
 
+@pytest.mark.parametrize(("waited", "started"), [(335 * HOUR, 1), (336 * HOUR, 0)])
+def test_after_two_weeks_no_guess_opens_a_gap_since_a_user_can_keep_theirs_low(waited, started):
+    past = PastUse().after(EndedRun("default", "u1", 1, 0, 0, seconds) for seconds in (24 * HOUR, *[20] * 30))
+    work = pod("r", gpu=2, on="n0", age=HOUR), pod("big", gpu=4, age=waited), pod("long", gpu=1, **by("u1"))
+    assert Planned(node("n0", gpu=4), usage_summary_manifest(past), *work).count("long") == [started]
+
+
 def test_no_guess_has_a_part_in_a_promised_start():
     planned = gap(pod("medium", gpu=1, **by("medium")), running={"max_runtime": "2h"})
     assert (planned.binds, planned.plan.waiting[0].reserved.start) == ({}, NOW + HOUR)

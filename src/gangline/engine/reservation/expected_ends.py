@@ -23,7 +23,7 @@ from gangline.model.gangs import Gang
 from gangline.model.gpus import AT
 from gangline.model.resources import is_device
 
-_CAUTIOUS_AFTER = 4  # times `reserveHorizon`
+_CAUTIOUS_AFTER, _NO_GUESSES_AFTER = 4, 28  # times `reserveHorizon`
 
 
 class PlannedPods:
@@ -64,12 +64,13 @@ def ends_in_time(context: PassContext, gang: Gang, start: float, is_known: bool,
     """Whether a gang that began now would have ended by the start of another, which has waited since that time.
 
     A guess counts only against a guess. Each that is too low puts the start off, so after a long wait a cautious
-    one counts.
+    one counts. A user can keep even that low with many short runs, so in the end none does.
     """
     runtime, learnt = gang.policy.runtime, context.cluster.learnt
     if not is_known:
-        if not gang.policy.protection:
-            is_cautious = context.now - since >= _CAUTIOUS_AFTER * context.settings.reserve_horizon
+        waited, horizon = context.now - since, context.settings.reserve_horizon
+        if not gang.policy.protection and waited < _NO_GUESSES_AFTER * horizon:
+            is_cautious = waited >= _CAUTIOUS_AFTER * horizon
             runtime = min(runtime, learnt.longest_of(gang) if is_cautious else learnt.runtime_of(gang))
         if context.now + runtime > start:  # a guessed gap grows by a second in each, at most
             context.wake_at(context.now + max(context.now + runtime - start, 1))
