@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.builders import GPU, MODEL, flatten, gang, node, pod, queue, stamp
+from tests.support.builders import GPU, MODEL, flatten, gang, node, pod, queue, reservation, stamp
 from tests.support.cli import gangline
 
 HOUR = {"max-runtime": "1h"}
@@ -107,3 +107,15 @@ def test_a_time_slice_counts_as_its_part_of_a_card():
 
 def test_a_users_name_cannot_move_the_cursor():
     assert "\\x1b[2J" in run("jobs", cluster=[node("n", gpu=1), pod("p", notes={"user": "a\x1b[2J"})]).stdout
+
+
+def test_nodes_in_a_reservation_that_has_begun_are_not_summed_as_free():
+    cluster = [node(name, gpu=8, rack=name) for name in "abc"]
+    cluster += queue("launch"), reservation("down", -60, 60, nodeSelector={"rack": "a"})
+    cluster += (
+        reservation(rack, start, 600, nodeSelector={"rack": rack}, queues=["launch"])
+        for rack, start in (("b", -60), ("c", 60))
+    )
+    lines = run("nodes", cluster=cluster).stdout.splitlines()
+    assert [line.split()[1] for line in lines[1:4]] == ["Maintenance", "Reserved", "Ready"]
+    assert lines[-1] == "8 of 24 GPUs free; 1 node is wholly free"

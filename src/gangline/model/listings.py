@@ -50,6 +50,8 @@ class NodeState(StrEnum):
     CORDONED = "Cordoned"
     NOT_READY = "NotReady"
     RESTING = "Resting"
+    MAINTENANCE = "Maintenance"  # in an active dated reservation that is for no queue
+    RESERVED = "Reserved"  # in one that is for some
 
 
 class Holder(Struct, frozen=True, gc=False, array_like=True):

@@ -91,7 +91,7 @@ def node_statuses(cluster: ClusterState) -> Iterator[NodeStatus]:
     rows = zip(nodes.nodes, *(column.tolist() for column in columns), strict=False)
     for row, (node, is_ours, gpus, free, down) in enumerate(rows):
         if node and is_ours:
-            state = _state(node, down, node.name in nodes.resting)
+            state = _state(node, down, node.name in nodes.resting, cluster.dated.holders_on.get(node.name))
             yield NodeStatus(node.name, nodes.model_of(node), gpus, max(free, 0), state, _holders(cluster, row))
 
 
@@ -112,10 +112,14 @@ def _holders(cluster: ClusterState, row: int) -> tuple[Holder, ...]:
     return tuple(Holder(*key, gpus) for key, gpus in sorted(held.items(), key=lambda item: (-item[1], item[0])))
 
 
-def _state(node: Node, is_down: bool, rests: bool) -> NodeState:
+def _state(node: Node, is_down: bool, rests: bool, reserved_for: frozenset[str] | None) -> NodeState:
     if is_down:
         return NodeState.NOT_READY
-    return NodeState.CORDONED if node.cordoned else NodeState.RESTING if rests else NodeState.READY
+    if node.cordoned or rests:
+        return NodeState.CORDONED if node.cordoned else NodeState.RESTING
+    if reserved_for is None:
+        return NodeState.READY
+    return NodeState.RESERVED if reserved_for else NodeState.MAINTENANCE
 
 
 def _declared_end(gang: Gang) -> float | None:
