@@ -72,3 +72,8 @@ def test_a_gang_that_is_partly_on_its_booking_keeps_to_one_model():
     booking = reservation("now", -60, DAY, ["a0"], gpus=4, queues=["default"])
     busy = pod("busy", gpu=4, on="a1", schedulerName="other")
     assert Planned(machines, booking, busy, gang("g", 2, gpu=4)).count("g") == [0]
+
+
+def test_a_pod_with_no_runtime_is_not_said_to_have_declared_one():
+    planned = Planned(node("n0", gpu=8), reservation("repairs", HOUR, DAY), pod("p", gpu=1))
+    assert planned.message("p").endswith("needed for Reservation repairs (the pod is not declared to end by then)")

@@ -1,10 +1,13 @@
 """A queue's limits on each user, and its default, maximum and enforced runtimes."""
 
+import json
+
 import pytest
 
 from gangline.model.pods import Pod
 from gangline.model.queues import Queue
-from tests.support.builders import GPU, KEY, MODEL, NOW, budget, gang, node, pod, pods, queue, stamp
+from tests.support.builders import GPU, KEY, MODEL, NOW, budget, flatten, gang, node, pod, pods, queue, stamp
+from tests.support.cli import gangline
 from tests.support.operators import job, job_pods
 from tests.support.planning import AuditedEngine, Planned, read
 from tests.support.replay import Replay
@@ -158,3 +161,13 @@ def test_a_waiting_member_extends_its_gang_only_to_the_maximum(age, evicted):
     added = gang("g", 1, 1, part="new", gpu=1, notes={"max-runtime": "30d"})
     running = gang("g", 1, 1, part="old", gpu=1, on="n0", age=age)
     assert Planned(*strict(maxRuntime="2h"), running, added).evicted == evicted
+
+
+@pytest.mark.parametrize("field", ["limit", "userLimit"])
+def test_a_gang_that_is_larger_than_a_limit_is_told_so_and_not_who_is_in_its_way(field):
+    capped = queue("default", limit=4) if field == "limit" else queue("default", userLimit={GPU: 4})
+    manifests = flatten(node("n0", gpu=16), capped, pod("other", gpu=1, on="n0"), gang("g", 2, gpu=4))
+    done = gangline("explain", "g", "-f", "-", stdin=json.dumps(manifests))
+    assert done.stdout.splitlines()[1:] == [
+        f"  It needs 8 {GPU}, which is more than the whole {field} of 4 in queue default."
+    ]

@@ -11,7 +11,7 @@ _OF_NODES = {
     CauseKind.CORDON: "were unschedulable (cordoned)",
     CauseKind.RESTING: "were resting after the kubelet rejected pods",
     CauseKind.DATED: "were set aside by Reservation {}",
-    CauseKind.DATED_SOON: "were needed for Reservation {} before the pod is declared to end",
+    CauseKind.DATED_SOON: "were needed for Reservation {} (the pod is not declared to end by then)",
     CauseKind.NOT_RESERVED: "were outside its queue's Reservation {}",
     CauseKind.TAINT: "had untolerated taint {}",
     CauseKind.NODE_SELECTOR: "didn't match Pod's node affinity/selector ({})",

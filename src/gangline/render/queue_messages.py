@@ -251,6 +251,9 @@ def _over_limit(reason: OverLimit) -> str:
     need = f"it needs {asked} {reason.resource}"
     if reason.kind is CapKind.RESERVE:
         return f"{need}, and {left} can be lent: {cap} is reserved and idle ({reason.queue})"
+    if 0 < reason.cap < reason.asked and reason.kind in (CapKind.USER_LIMIT, CapKind.LIMIT):
+        limit = "userLimit" if reason.kind is CapKind.USER_LIMIT else "limit"
+        return f"{need}, which is more than the whole {limit} of {cap} in queue {reason.queue}"
     when = ", once the work ahead of it has started" * reason.is_behind_others
     if reason.kind is CapKind.USER_LIMIT:
         return f"{need}, and user {reason.user} has {left} left of the userLimit of {cap} in queue {reason.queue}{when}"

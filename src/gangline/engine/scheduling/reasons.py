@@ -132,7 +132,8 @@ class Explainer:
         could_evict = state.minimum_is is not AssignmentKind.NOMINATE and not state.leaf.suspended_by
         reason, denials = self._reason(state, members, gang, variants, is_unique), Counter[Denial]()
         for request in variants if could_evict and state.gang.id in self._explained else ():
-            denials.update(self._why_none_is_evicted(state, request))
+            if not request.is_beyond_help():
+                denials.update(self._why_none_is_evicted(state, request))
         return Waiting(
             state.gang.id,
             _in_order(state, (pod for pods in members.values() for pod in pods)),
