@@ -171,3 +171,9 @@ def test_a_gang_that_is_larger_than_a_limit_is_told_so_and_not_who_is_in_its_way
     assert done.stdout.splitlines()[1:] == [
         f"  It needs 8 {GPU}, which is more than the whole {field} of 4 in queue default."
     ]
+
+
+@pytest.mark.parametrize("field", ["defaultRuntime", "maxRuntime", "minRuntime", "maxGracePeriod"])
+def test_a_time_as_slurm_writes_it_is_refused_with_its_field(field):
+    done = gangline("queues", "-f", "-", stdin=json.dumps(queue("a", **{field: "1-00:00:00"})))
+    assert f"Queue a: {field}: '1-00:00:00' is not a duration" in done.stderr

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gangline.formats import dialects
 from gangline.formats.dialects import peer_keys, volcano
+from gangline.formats.errors import concerning
 from gangline.formats.kubernetes import keys, pod_times, volumes, wire
 from gangline.formats.kubernetes.devices import read_pod_claims
 from gangline.formats.kubernetes.membership import read_membership
@@ -218,23 +219,24 @@ def read_queue(queue: wire.Queue) -> Queue:
         spec.weight,
         spec.priority,
         spec.reclaimable,
-        _duration(spec.min_runtime),
-        _duration(spec.repair_timeout),
+        _duration(spec.min_runtime, "minRuntime"),
+        _duration(spec.repair_timeout, "repairTimeout"),
         None if spec.namespaces is None else frozenset(spec.namespaces),
         spec.suspend,
-        _duration(spec.patience),
-        _duration(spec.max_grace_period),
+        _duration(spec.patience, "patience"),
+        _duration(spec.max_grace_period, "maxGracePeriod"),
         user_limit=None if spec.user_limit is None else amounts(spec.user_limit, "userLimit"),
-        default_runtime=_duration(spec.default_runtime),
-        max_runtime=_duration(spec.max_runtime),
+        default_runtime=_duration(spec.default_runtime, "defaultRuntime"),
+        max_runtime=_duration(spec.max_runtime, "maxRuntime"),
         enforce_runtime=spec.enforce_runtime,
         uid=queue.metadata.uid,
         movable=spec.movable,
     )
 
 
-def _duration(text: str | None) -> float | None:
-    return None if text is None else parse_duration(text)
+def _duration(text: str | None, field: str) -> float | None:
+    with concerning(field):
+        return None if text is None else parse_duration(text)
 
 
 def read_budget(budget: wire.DisruptionBudget) -> DisruptionBudget:
