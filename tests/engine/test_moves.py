@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.builders import NOW, budget, nodes, pod, queue
+from tests.engine.test_limits import with_deadline
+from tests.support.builders import HOST, NOW, budget, nodes, pod, queue, reservation
+from tests.support.operators import job_pods
 from tests.support.planning import Planned
 
 HOUR = 3600
@@ -54,3 +56,12 @@ def test_what_keeps_work_in_its_place(cluster):
 @pytest.mark.parametrize("notes", [{}, {"max-runtime": "1d"}])
 def test_work_within_the_maximum_runtime_moves(notes):
     assert Planned(scattered(limits={"maxRuntime": "1d"}, notes=notes)).evicted == ["young"]
+
+
+@pytest.mark.parametrize(("start", "evicted"), [(9 * HOUR, []), (11 * HOUR, ["j-0"])])
+def test_a_replacement_is_judged_by_its_jobs_whole_deadline_as_any_waiting_pod_is(start, evicted):
+    cluster = nodes(2, gpu=8), queue("default", 8, movable=True), queue("b", 8)
+    repairs = reservation("repairs", start, 20 * HOUR, ["n0"], nodeSelector={HOST: "n0"})
+    job = with_deadline(10 * HOUR, 8 * HOUR), job_pods("j", 1, gpu=4, on="n1", age=HOUR)
+    others = pod("stays", gpu=4, on="n0"), pod("p", gpu=8, queue="b", age=HOUR)
+    assert Planned(*cluster, repairs, *job, *others).evicted == evicted

@@ -262,18 +262,24 @@ class ClusterState:
         shape = self._as_charged(pod, shape.base, self.nodes.nodes[row]) if self.charging.varies else shape
         return self.as_reserved_on(pod, shape, self.nodes.names[row]) if self.dated.holders_on else shape
 
+    def replacement_of(self, pod: Pod) -> Pod:
+        """A running pod as one made in its place would wait, with the runtime that would count for that."""
+        anew = runtimes.made_anew(self._before_limits.get(pod.key, pod), self.owners.find(Job, pod.controller))
+        limits = self.queue_sources.limits_of(self.queue_of(pod))
+        return runtimes.under(limits, anew) if limits else anew
+
     def shape_of_a_replacement(self, pod: Pod) -> Shape | None:
         """That of a pod made in place of this running one, on its GPU model. None if it cannot be told.
 
         Nor is there one if that pod would declare more than its queue allows.
         """
-        limits, job = self.queue_sources.limits_of(self.queue_of(pod)), self.owners.find(Job, pod.controller)
-        if limits and runtimes.declared_anew(self._before_limits.get(pod.key, pod), job) > limits.max_runtime:
+        limits, anew = self.queue_sources.limits_of(self.queue_of(pod)), self.replacement_of(pod)
+        if limits and runtimes.declared_by(anew) > limits.max_runtime:
             return None
         facts = [store.facts_of_a_replacement(pod.key) for store in self._stores]
         if None in facts or pod.claims or pod.spec.devices:  # a Move cannot hold devices
             return None
-        known = (*(fact for theirs in facts for fact in theirs or ()), *self._terms_of(replace(pod, node="")))
+        known = (*(fact for theirs in facts for fact in theirs or ()), *self._terms_of(anew))
         subject = Subject(pod.spec, self._terms.selecting(pod.key), False, known)
         shape = self._shapes.sign(subject, self.queue_sources.charge_of(pod))
         flavor = Flavor(self.nodes.model_of(self.nodes.get(pod.node)), self.shape_of(pod).flavor.parts)

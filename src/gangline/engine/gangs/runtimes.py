@@ -25,7 +25,7 @@ def under(limits: JobLimits, pod: Pod) -> Pod:
         return pod
     if policy.runtime == math.inf and limits.default_runtime < math.inf:
         return replace(pod, policy=replace(policy, runtime=limits.default_runtime, has_a_default_runtime=True))
-    if (declared := max(policy.runtime, policy.own_runtime)) <= limits.max_runtime:
+    if (declared := declared_by(pod)) <= limits.max_runtime:
         return pod
     if pod.waits and not pod.blocker and not pod.is_placeholder:
         return replace(pod, blocker=RuntimeOverLimit(limits.queue, declared, limits.max_runtime))
@@ -34,11 +34,17 @@ def under(limits: JobLimits, pod: Pod) -> Pod:
     return pod
 
 
-def declared_anew(pod: Pod, job: Job | None) -> float:
-    """What a pod made in place of this one would be held to the maximum by. It is 0 if that declares nothing."""
-    if job and pod.policy.ends_itself:
-        return pod.policy.own_runtime or job.deadline
-    return pod.policy.runtime if pod.policy.runtime < math.inf else 0
+def declared_by(pod: Pod) -> float:
+    """What is held to the maximum: the pod's own runtime, even if its Job's deadline comes sooner."""
+    return max(pod.policy.runtime, pod.policy.own_runtime)
+
+
+def made_anew(pod: Pod, job: Job | None) -> Pod:
+    """A running pod with no node. Until it starts, all of its Job's deadline counts."""
+    policy = pod.policy
+    if job and policy.ends_itself:
+        policy = replace(policy, runtime=min(job.deadline, policy.own_runtime or math.inf))
+    return replace(pod, node="", policy=policy)
 
 
 def enforced_end(gang: Gang, limits: JobLimits, outside: Container[str]) -> float:

@@ -130,5 +130,6 @@ class MoveSearch(VictimSearch):
 def _closes_too_soon(context: PassContext, pod: Pod, row: int) -> bool:
     """Whether a dated reservation would keep the pod's replacement from this node."""
     cluster = context.cluster
-    closes = cluster.dated.closes_at(cluster.queue_of(pod), pod.policy.runtime, [context.nodes.names[row]])
+    runtime = cluster.replacement_of(pod).policy.runtime
+    closes = cluster.dated.closes_at(cluster.queue_of(pod), runtime, [context.nodes.names[row]])
     return closes <= context.now + pod.policy.grace + TO_COME_BACK
