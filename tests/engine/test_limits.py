@@ -177,3 +177,12 @@ def test_a_gang_that_is_larger_than_a_limit_is_told_so_and_not_who_is_in_its_way
 def test_a_time_as_slurm_writes_it_is_refused_with_its_field(field):
     done = gangline("queues", "-f", "-", stdin=json.dumps(queue("a", **{field: "1-00:00:00"})))
     assert f"Queue a: {field}: '1-00:00:00' is not a duration" in done.stderr
+
+
+@pytest.mark.parametrize("is_enforced", [True, False])
+def test_explain_tells_a_running_gang_its_enforced_end(is_enforced):
+    course = queue("default", maxRuntime="1h", enforceRuntime=is_enforced)
+    manifests = flatten(node("n0", gpu=8), course, gang("g", 2, gpu=1, on="n0", age=600))
+    done = gangline("explain", "g", "-f", "-", "--now", stamp(0), stdin=json.dumps(manifests))
+    assert "2 pods bound" in done.stdout
+    assert (f"is evicted for good at {stamp(3000)}" in done.stdout) == is_enforced

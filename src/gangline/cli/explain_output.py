@@ -25,6 +25,7 @@ from gangline.render.places import place_in_words
 from gangline.render.queue_messages import (
     cost_in_words,
     denials_in_words,
+    ends_soon_in_words,
     grounds_in_words,
     incomplete_in_words,
     stall_in_words,
@@ -123,8 +124,14 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
             say(f"  {sentence(incomplete_in_words(gang))}")
         if idle := stalled.pop(members[0].membership.gang, None):
             say(f"  It does no work: {stall_in_words(idle)}.")
-        for line in _asides(outcome, members[0]):
+        for line in (*_enforced_end(outcome, members[0]), *_asides(outcome, members[0])):
             say(f"  {line}")
+
+
+def _enforced_end(outcome: Outcome, pod: Pod) -> Iterator[str]:
+    gang = outcome.engine.gangs.get(pod.membership.gang)
+    if gang and outcome.now < gang.out_of_time_at < math.inf and pod in gang.running:
+        yield sentence(ends_soon_in_words(gang))
 
 
 def _first_lines(outcome: Outcome, asked: Selection) -> list[str]:
