@@ -13,7 +13,8 @@ def test_a_job_is_warned_and_evicted_and_does_not_start_again_even_after_a_resta
     cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
 
     def held_back():
-        return {name for name in cluster.pods() if (cluster.condition(name) or {}).get("reason") == "OutOfTime"}
+        conditions = ((name, x) for name, its in cluster.pods().items() for x in its["status"].get("conditions", []))
+        return {name for name, x in conditions if (x["type"], x.get("reason")) == ("PodScheduled", "OutOfTime")}
 
     def told():
         return {each["reason"] for each in cluster.get("/apis/events.k8s.io/v1/namespaces/default/events")["items"]}
