@@ -21,14 +21,14 @@ def objects_of(seed, **sizes):
     return [read(each) for each in RandomDevices(seed, **sizes).manifests]
 
 
-@for_seeds(allocates=0.3, evicts=0.1)
+@for_seeds(cost=3, allocates=0.3, evicts=0.1)
 def test_plans_pass_the_audit_and_neither_batching_nor_order_changes_them(seed):
     planned = Planned(RandomDevices(seed).manifests)
     assert plan_of(Random(seed).sample(planned.objects, len(planned.objects))) == planned.plan
     return {"allocates": planned.plan.claims, "evicts": planned.evicted}
 
 
-@for_seeds(binds=0.2, evicts=0.1)
+@for_seeds(cost=2, binds=0.2, evicts=0.1)
 def test_whole_cards_are_planned_alike_through_claims_and_through_a_device_plugin(seed):
     manifests = (worlds.tiny if seed % 3 else worlds.contended)(seed)
     plain, claimed = (plan_of(map(read, each)) for each in (manifests, through_claims(manifests, seed % 2)))
@@ -36,7 +36,7 @@ def test_whole_cards_are_planned_alike_through_claims_and_through_a_device_plugi
     return {"binds": plain.binds, "evicts": plain.evictions}
 
 
-@for_seeds(narrows=0.3)
+@for_seeds(cost=2, narrows=0.3)
 def test_feasible_nodes_are_those_where_some_allocation_exists(seed):
     objects = objects_of(seed, nodes=5, running=10)
     engine, filters, narrows = Engine(Settings(), objects), Filters(objects), False
@@ -50,7 +50,7 @@ def test_feasible_nodes_are_those_where_some_allocation_exists(seed):
     return {"narrows": narrows}
 
 
-@for_seeds(cost=4, binds=0.3, also=[1000142356321])
+@for_seeds(cost=20, binds=0.3, also=[1000142356321])
 def test_an_engine_updated_change_by_change_equals_a_fresh_one(seed):
     rng, engine, binds = Random(seed), AuditedEngine(), 0
     for step in range(3):
@@ -70,7 +70,7 @@ def test_an_engine_updated_change_by_change_equals_a_fresh_one(seed):
     return {"binds": binds}
 
 
-@for_seeds(cost=2, evicts=0.1)
+@for_seeds(cost=5, evicts=0.1)
 def test_plans_come_to_rest_and_give_no_device_twice(seed):
     engine = AuditedEngine(objects_of(seed))
     plan, is_at_rest = engine.settle(NOW)
@@ -82,7 +82,7 @@ def test_plans_come_to_rest_and_give_no_device_twice(seed):
     return {"evicts": plan.evictions}
 
 
-@for_seeds(cost=4, binds=0.3)
+@for_seeds(cost=8, binds=0.3)
 def test_a_redacted_snapshot_gives_the_same_plan(seed, tmp_path):
     replay = Replay(tmp_path, RandomDevices(seed).manifests, seed=seed)
     assert "fabric" not in replay.redacted

@@ -62,7 +62,7 @@ def test_a_long_lived_engine_follows_gpu_models_as_a_new_reference(seed):
     return compared_through_changes(Random(seed), worlds.with_models, seed)
 
 
-@for_seeds(cost=3, parks=0.3, binds=0.3, evicts=0.1)
+@for_seeds(cost=5, parks=0.3, binds=0.3, evicts=0.1)
 def test_a_long_lived_engine_follows_claims_and_devices_as_a_new_reference(seed):
     return compared_through_changes(Random(seed), lambda seed: RandomDevices(seed).manifests, seed)
 
