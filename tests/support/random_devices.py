@@ -1,6 +1,6 @@
 """Small random clusters whose GPUs and NICs come through claims."""
 
-from copy import deepcopy
+import json
 from random import Random
 
 from gangline.model.nodes import Node
@@ -109,7 +109,7 @@ class RandomDevices:
 
 def through_claims(manifests, are_extended):
     """The cluster with each GPU as a device. Waiting pods keep their plain requests if these `are_extended`."""
-    manifests, made, free = deepcopy(manifests), dra.classes(), {}
+    manifests, made, free = json.loads(json.dumps(manifests)), dra.classes(), {}
     for each in (each for each in manifests if each["kind"] == "Node"):
         name, count = each["metadata"]["name"], int(each["status"]["allocatable"].pop(GPU, 0))
         free[name] = list(range(count))
