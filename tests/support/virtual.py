@@ -141,6 +141,8 @@ class FakeApi:
     async def post(self, path, body, dry_run=False):
         if path.endswith("/leases"):
             return await self.put(f"{path}/{body['metadata']['name']}", body)
+        if path.endswith("/usagesummaries"):
+            return b"{}"
         if path.endswith("/events"):
             return await self._receive("event", body["regarding"]["name"])
         path = path.removesuffix("/binding")
