@@ -134,6 +134,21 @@ def with_deadline(seconds, started):
     return owner
 
 
+@pytest.mark.parametrize(("ago", "evicted", "warned"), [(5, [], [NOW + 595]), (600, ["old"], [])])
+def test_work_that_an_edit_puts_out_of_time_is_warned_first(tmp_path, ago, evicted, warned):
+    parent = queue("all", maxRuntime="1h", enforceRuntime=True)
+    parent["metadata"]["managedFields"] = [{"time": stamp(-ago)}, {"time": stamp(0), "subresource": "status"}]
+    cluster = node("n0", gpu=1), parent, queue("a", parent="all"), pod("old", gpu=1, on="n0", age=86400, queue="a")
+    planned = Planned(*cluster)
+    assert (planned.evicted, [each.time for each in planned.plan.ending_soon]) == (evicted, warned)
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": cluster}))
+    for flags in ([], ["--redact"]):
+        snapshot = gangline("snapshot", "-", "-f", tmp_path / "cluster.json", "--now", stamp(0), *flags).stdout
+        (tmp_path / "snapshot.json").write_text(snapshot)
+        plan = json.loads(gangline("plan", "-f", tmp_path / "snapshot.json", "-o", "json").stdout)
+        assert len(plan["evictions"]) == len(evicted)
+
+
 def test_a_jobs_deadline_counts_from_the_jobs_start(tmp_path):
     work = with_deadline(HOUR, 1000), job_pods("j", 1, gpu=1, on="n0", age=60), pod("big", gpu=4, age=900)
     assert [entry.reserved.start for entry in Planned(node("n0", gpu=4), *work).plan.waiting] == [NOW + 2600]

@@ -51,4 +51,5 @@ def _out_of_time_at(cluster, gang: Gang) -> float:
     members = [pod for pod in gang.live if not pod.holds_for_a_replacement]
     most = cluster.setting(gang, "max_runtime", 0) or math.inf
     runtimes = [pod.policy.runtime if pod.node else min(pod.policy.runtime, most) for pod in members]
-    return min(pod.started for pod in gang.running) + max(runtimes)
+    edited = max(cluster.tree.queues[name].edited for name in cluster.tree.paths[gang.queue])
+    return max(min(pod.started for pod in gang.running) + max(runtimes), edited + min(max(runtimes), 600))

@@ -42,6 +42,7 @@ class Queue(Struct, frozen=True):
     uid: str = ""
     counts_all_gpus: bool = False  # as in KAI, AMD's GPUs and MIG devices are charged as nvidia.com/gpu
     movable: bool | None = None  # its running work may be moved to gather scattered room
+    edited: float = -math.inf
 
     @property
     def key(self) -> str:
@@ -75,6 +76,7 @@ class JobLimits(NamedTuple):
     default_runtime: float  # no longer than the maximum
     max_runtime: float
     enforces_runtime: bool
+    edited: float  # when it or a queue above it last was, if it enforces runtimes
 
 
 def inherited_limits(name: str, queues: Mapping[str, Queue]) -> JobLimits | None:
@@ -90,7 +92,8 @@ def inherited_limits(name: str, queues: Mapping[str, Queue]) -> JobLimits | None
     longest = next((each.max_runtime for each in path if each.max_runtime is not None), 0) or math.inf
     enforces = next((each.enforce_runtime for each in path if each.enforce_runtime is not None), False)
     has_any = user_limit or enforces or min(default, longest) < math.inf
-    return JobLimits(path[0].name, user_limit, min(default, longest), longest, enforces) if has_any else None
+    edited = max((each.edited for each in path if enforces), default=-math.inf)
+    return JobLimits(path[0].name, user_limit, min(default, longest), longest, enforces, edited) if has_any else None
 
 
 class ForeignQueue(Struct, frozen=True):

@@ -13,6 +13,8 @@ from gangline.model.pods import GangId, Pod, Protection
 from gangline.model.queues import JobLimits
 from gangline.model.reasons import RuntimeOverLimit
 
+WARNING_SECONDS = 600
+
 
 def under(limits: JobLimits, pod: Pod) -> Pod:
     """The pod with its queue's default runtime, or blocked for declaring too much.
@@ -48,12 +50,16 @@ def made_anew(pod: Pod, job: Job | None) -> Pod:
 
 
 def enforced_end(gang: Gang, limits: JobLimits, outside: Container[str]) -> float:
-    """When a gang of a queue that enforces runtimes is out of time. Only a running member takes it past the maximum."""
+    """When a gang of a queue that enforces runtimes is out of time. Only a running member takes it past the maximum.
+
+    An edit of its queue may have only just given it that end, and still leaves it the time of a warning.
+    """
     is_exempt = any(pod.policy.protection is Protection.SYSTEM or pod.node in outside for pod in gang.running)
     if is_exempt or gang.policy.ends_itself:
         return math.inf
     runtime = max([min(gang.policy.runtime, limits.max_runtime), *(pod.policy.runtime for pod in gang.running)])
-    return min((pod.started for pod in gang.running), default=math.inf) + runtime
+    started = min((pod.started for pod in gang.running), default=math.inf)
+    return max(started + runtime, limits.edited + min(runtime, WARNING_SECONDS))
 
 
 class EnforcedEnds:

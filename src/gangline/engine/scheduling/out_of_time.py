@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import pause_on_all_evictions
 from gangline.engine.context.victim import Victim
+from gangline.engine.gangs.runtimes import WARNING_SECONDS
 from gangline.engine.preemption.candidates import Candidates
 from gangline.engine.scheduling.repair import is_kept_by_a_budget
 from gangline.model.plans import EndsSoon
-
-_WARNING_SECONDS = 600
 
 
 def out_of_time(context: PassContext, candidates: Candidates) -> Iterator[Victim]:
@@ -29,5 +28,5 @@ def ending_soon(context: PassContext) -> tuple[EndsSoon, ...]:
     if not ends.in_order:
         return ()
     context.wake_at(ends.first_after(now))
-    context.wake_at(ends.first_after(now + _WARNING_SECONDS) - _WARNING_SECONDS)
-    return tuple(EndsSoon(gang, time) for time, gang in ends.until(now + _WARNING_SECONDS) if time > now)
+    context.wake_at(ends.first_after(now + WARNING_SECONDS) - WARNING_SECONDS)
+    return tuple(EndsSoon(gang, time) for time, gang in ends.until(now + WARNING_SECONDS) if time > now)

@@ -231,6 +231,7 @@ def read_queue(queue: wire.Queue) -> Queue:
         enforce_runtime=spec.enforce_runtime,
         uid=queue.metadata.uid,
         movable=spec.movable,
+        edited=parse_time(edited) if (edited := queue.metadata.edited) else -math.inf,
     )
 
 

@@ -116,6 +116,11 @@ class Metadata(Wire):
         )
 
     @property
+    def edited(self) -> str | None:
+        """When anything but the object's status last changed."""
+        return max((each.time for each in self.managed_fields if not each.subresource and each.time), default=None)
+
+    @property
     def nominator(self) -> str:
         """The manager that wrote a pod's nomination."""
         return next((entry.manager for entry in self.managed_fields if NOMINATION_FIELD in bytes(entry.fields_v1)), "")

@@ -30,9 +30,12 @@ def trimmed(item: wire.Object, annotations: Container[str]) -> wire.Object:
     if isinstance(item, wire.Pod):
         return _pod(item, annotations)
     written = item.metadata.status_written if isinstance(item, Outline | wire.Job) else None
+    edited = item.metadata.edited if isinstance(item, wire.Queue) else None
     item = replace(item, metadata=_metadata(item.metadata, annotations))
-    if written:
-        item.metadata.managed_fields = [wire.ManagedFields(subresource="status", time=written)]
+    if written or edited:
+        item.metadata.managed_fields = [
+            wire.ManagedFields(subresource="status" * bool(written), time=written or edited)
+        ]
     if isinstance(item, Outline):
         item.parts = [replace(part, template=_pod(part.template, annotations)) for part in item.parts]
     elif isinstance(item, trainer.Runtime):
