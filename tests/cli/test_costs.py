@@ -62,6 +62,7 @@ def test_the_json_gives_the_whole_cost():
     assert plan_document(Plan((), (), (), evictions=(COSTLY,)))["evictions"] == [
         {"pod": "default/chat", "node": "n0", "for": "ml/p", "reason": "Reclaimed", "forQueue": "lab"}
         | {"right": "WithinQuota", "gpuSecondsLost": 9000, "breaksBudget": "ml/chat", "comesBack": False}
+        | {"movesTo": None}
     ]
 
 
@@ -133,6 +134,7 @@ def test_a_plan_gives_the_whole_cost_from_the_manifests():
     assert json.loads(said((*cluster, pod("p", gpu=2, queue="lab", age=600)), "plan", "-o", "json"))["evictions"] == [
         {"pod": "default/chat", "node": "n0", "for": "default/p", "reason": "Reclaimed", "forQueue": "lab"}
         | {"right": "WithinQuota", "gpuSecondsLost": 9000, "breaksBudget": "default/chat", "comesBack": False}
+        | {"movesTo": None}
     ]
     spared = json.loads(said(RECLAIM, "plan", "-o", "json"))["evictions"]
     assert [(each["breaksBudget"], each["comesBack"]) for each in spared] == [(None, True)] * 2

@@ -118,7 +118,7 @@ def test_a_manifest_that_cannot_be_expanded_gets_one_message(manifest, problem):
     )
 
 
-DOCS = (Path(__file__).parents[2] / "docs" / "workloads.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/reference/workload-rows.md").read_text()
 ROW = DOCS.partition("```yaml\n")[2].partition("    labels:")[0]
 ROWS_LABELS = "    labels: {dask.org/cluster-name: name, dask.org/component: role}"
 

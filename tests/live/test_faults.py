@@ -51,6 +51,8 @@ def test_a_bind_whose_answer_is_lost_still_holds_its_room(cluster, proxy, run):
     async def intercept(request, forward):
         if deaf and "watch" in request.query:  # so that only reading the pod can tell
             return refusal(503, "no watches")
+        if "/kube-public/" in request.path:  # the account may publish only under the chart's lease
+            return refusal(503, "not published")
         response = await forward()
         if request.path.endswith("/binding"):
             request.transport.abort()

@@ -118,7 +118,10 @@ def test_an_eviction_tells_neither_side_a_name_of_the_others_namespace(cluster, 
         found = cluster.get(f"/apis/events.k8s.io/v1/namespaces/{of}/events")["items"]
         return [each for each in found if each["reason"] == reason]
 
-    ours = json.dumps([eventually(lambda: events("default", "Preempted")), cluster.pods()["victim"]])
+    def told():
+        return [each for each in cluster.events("victim") if each["reason"] == "Preempted"]
+
+    ours = json.dumps([eventually(told), cluster.pods()["victim"]])
     theirs = json.dumps(eventually(lambda: events("rivals", "Evicting")))
     assert ("secret" in ours, "rivals" in ours, "default/victim" in theirs) == (False, False, False)
     uid = cluster.get("/api/v1/namespaces/rivals/pods/secret")["metadata"]["uid"]

@@ -103,7 +103,7 @@ def test_every_metric_is_documented_and_the_chart_asks_for_no_other(run):
     scheduler = run(LISTEN)
     served = set(re.findall(r"# TYPE (gangline_\w+)", scheduler.page("metrics")))
     served = {name for name in served if not name.endswith("_created")}
-    assert set(re.findall(r"`(gangline_\w+)", (CHART.parents[1] / "docs" / "metrics.md").read_text())) == served
+    assert set(re.findall(r"`(gangline_\w+)", (CHART.parents[1] / "docs/reference/metrics.md").read_text())) == served
     for file in (CHART / "monitoring").iterdir():
         assert set(re.findall(r"(gangline_\w+?)(?:_bucket|_count|_sum)?\b", file.read_text())) <= served
 

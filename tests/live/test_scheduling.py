@@ -68,8 +68,7 @@ def test_conditions_and_events_say_why_and_are_written_once(cluster, proxy, run)
     # Conditions are written in the order in which they are due, and none is due later than this gang's.
     cluster.create(gang("marker", 1, 2))
     eventually(lambda: cluster.events("marker-0"))
-    paths = [path for path, _ in proxy.writes()[writes:] if "/configmaps" not in path]
-    written = [path.removeprefix(PODS) if path.startswith(PODS) else "event" for path in paths]
+    written = [path.removeprefix(PODS) if path.startswith(PODS) else "event" for path, _ in proxy.writes()[writes:]]
     assert written == ["/last/binding", "event", "/marker-0/status", "event"]
 
 

@@ -1,4 +1,4 @@
-"""What Reservations close, to whom and when, by docs/dated-reservations.md."""
+"""What Reservations close, to whom and when, by docs/guides/calendar.md."""
 
 import math
 from collections.abc import Iterable, Mapping

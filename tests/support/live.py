@@ -26,6 +26,7 @@ GANGLINE = [sys.executable, "-m", "gangline"]
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 QUEUES = "/apis/gangline.dev/v1alpha1/queues"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
+PUBLISHED = "/api/v1/namespaces/kube-public/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -157,6 +158,9 @@ class Cluster:
 
     def clear(self):
         self.end_leases()
+        for published in self.get(PUBLISHED)["items"]:  # a scheduler that was killed would count as running
+            if "lease" in published.get("data", {}):
+                self.patch(f"{PUBLISHED}/{published['metadata']['name']}", {"data": None})
         self.delete("/apis/batch/v1/namespaces/default/jobs", propagationPolicy="Background")
         for plural in ("deployments", "replicasets"):
             self.delete(f"/apis/apps/v1/namespaces/default/{plural}", propagationPolicy="Background")

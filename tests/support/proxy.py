@@ -50,9 +50,10 @@ class Proxy:
         self._lagging = path
 
     def writes(self, suffix=""):
-        """Leaves the lease out."""
-        written = [(path, body) for method, path, body in self.requests if method != "GET" and "/leases" not in path]
-        return [(path, body) for path, body in written if path.endswith(suffix)]
+        """Leaves out the scheduler's own records, which it writes in its own time."""
+        own = "/leases", "/kube-public/configmaps", "/usagesummaries"
+        written = [(path, body) for method, path, body in self.requests if method != "GET"]
+        return [(path, body) for path, body in written if path.endswith(suffix) and not any(x in path for x in own)]
 
     async def _handle(self, request):
         body = await request.read()
