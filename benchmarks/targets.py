@@ -73,6 +73,9 @@ def _backlog() -> Iterator[Target]:
         yield Target("... gangs whose search budget is spent", f"backlog/{name}/budget_spent", "at most", 1, _percent)
         if name == "busy-200":
             yield Target("... quota met", f"backlog/{name}/quota_met", "at least", 93, _percent)
+    for nodes in (200, 500, 2000):
+        ratio = f"backlog/busy-{nodes}-models/median over backlog/busy-{nodes}/median"
+        yield Target(f"quotas by model on {nodes:,} busy nodes: against none", ratio, "at most", 1.5, _times)
     yield Target("refuse 600 hopeless gangs", "backlog/hopeless/slowest", "under", 1)
     yield Target("10,000 pods of jobs that share no node", "backlog/exclusive/slowest", "under", 10)
     yield Target("... their peak memory", "backlog/exclusive/peak_mib", "under", 400, _mib)
