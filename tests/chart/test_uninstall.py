@@ -32,7 +32,9 @@ def test_no_placeholder_and_no_mark_is_left(cluster, tmp_path):
     held = node("held", gpu=8, pool="brief", **{ZONE: "a"})
     in_one_zone = {"gpu": 8, "notes": {"topology-required": ZONE}, "schedulerName": "brief"}
     leaving = pod("leaving", gpu=8, on="held", labels={"job": "leaving"})
-    cluster.create(held, leaving, gang("fits", 1, priority=9, **in_one_zone), gang("asks", 2, **in_one_zone))
+    cluster.create(
+        held, leaving, gang("fits", 1, priority=9, gpu=8, schedulerName="brief"), gang("asks", 2, **in_one_zone)
+    )
     cluster.delete(path_of(leaving), gracePeriodSeconds=300)
     (settings := tmp_path / "settings").write_text("clusterGrows: true")
     flags = [f"--lease={release.lease}", f"--config={settings}", "--scheduler-name=brief"]
