@@ -104,6 +104,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("kind: Pod\napiVersion: V1", "'V1' is not an apiVersion"),
         (json.dumps(pod("p", gpu=0.5)), "0.5 is not a whole number"),
         (json.dumps(pod("p", labels={"a": 1})), "put the value in quotes"),
+        ("kind: Node\nmetadata: {name: n}\nspec: {unschedulable: yes}", "write true or false"),
         ("kind: Pod.", "'Pod.' is not a kind"),
         ("\n", "it is empty"),
         ("kind: !!int Pod", "broken YAML"),
@@ -116,7 +117,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("&a [*a]", "broken YAML"),
         (BOMB, "aliases expand to more than"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_bad_input_names_the_file_and_the_cause(load, tmp_path, content, problem):
     with pytest.raises(InputError) as caught:

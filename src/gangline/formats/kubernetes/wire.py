@@ -29,6 +29,7 @@ def decode(data: Json, kind: type[T]) -> T:
             return msgspec.convert(_without_nulls(msgspec.json.decode(data)), kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         hint = "; put the value in quotes" if re.match("Expected `str`, got `(int|float|bool)`", str(error)) else ""
+        hint = "; write true or false" if str(error).startswith("Expected `bool") else hint
         raise InputError(str(error).replace("`$.", "`") + hint) from None
     except RecursionError:
         raise InputError("it is nested too deeply") from None
