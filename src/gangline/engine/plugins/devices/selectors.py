@@ -15,7 +15,7 @@ from gangline.model.devices import Device
 
 MAX_LENGTH = 10 * 1024  # these two are the API server's limits, which files have not been through
 MAX_COST = 1_000_000
-MAX_TOTAL_COST = 30_000_000  # for one claim, over all distinct devices
+MAX_TOTAL_COST = 6_000_000  # for one claim, over all distinct devices
 _MAX_VERDICTS = 4096
 _EVALUATING, _COMPILING = 50, 5000  # steps: to hand the interpreter a device; for a regular expression
 _LOOP_SIZE = 32  # the most attributes that a device has
