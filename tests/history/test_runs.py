@@ -55,6 +55,16 @@ def test_claimed_gpus_count_even_if_the_claim_is_seen_after_its_pod_and_goes_bef
     assert history.hours() == {"default": 2.25}
 
 
+@pytest.mark.parametrize(("stop", "outcome"), [(deleted, "Deleted"), (reclaimed, "Reclaimed")])
+def test_a_gang_that_is_stopped_in_its_first_second_is_one_run_that_did_not_fail(history, stop, outcome):
+    pods = gang("train", 3, gpu=4, on="h", age=0)
+    history.put(pods)
+    for each in pods:
+        history.put(stop(each, 0), ended(stop(each, 0), 0, "Failed"))
+    history.tick()
+    assert [(run.outcome, run.pods) for run in history.runs()] == [(outcome, 3)]
+
+
 def test_another_schedulers_pods_and_those_that_never_started_are_no_runs(history):
     pods = [pod("theirs", gpu=1, on="h", schedulerName="default-scheduler"), pod("waited", gpu=1)]
     history.put(pods).tick().at(HOUR).remove(pods).tick()

@@ -35,6 +35,7 @@ class Recorder:
         self._watched_until, self._is_in_a_gap = 0.0, False
         self._next_heartbeat = self._next_removal = -math.inf
         cluster.on_pod, cluster.before_pod_goes = self._on_pod, self._before_pod_goes
+        cluster.before_pod_stops = self._before_pod_stops
 
     async def take_over(self, if_silent_for: float = 0) -> None:
         """Becomes the writer, and records what has changed since the last one. The cluster must have been read."""
@@ -130,6 +131,11 @@ class Recorder:
             self._tracker.update(pod, self._cluster.disruption(pod), clock.now())
         elif self._tracker and pod.node and self._cluster.engine.is_ours(pod):
             self._new.setdefault(pod.key, clock.monotonic())
+
+    def _before_pod_stops(self, pod: Pod) -> None:
+        """Pods' times are whole seconds, so afterwards one that was deleted could not be told from one that failed."""
+        if self._tracker and pod.key in self._new and self._is_watching:
+            self._add(self._tracker, self._known_enough())
 
     def _before_pod_goes(self, pod: Pod) -> None:
         if self._tracker is None:

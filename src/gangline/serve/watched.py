@@ -21,6 +21,7 @@ class WatchedCluster(Cache):
         self._pod_keys: dict[str, str] = {}  # likewise
         self.on_change: Callable[[Key], None] = lambda key: None
         self.on_pod: Callable[[Pod], None] = lambda pod: None
+        self.before_pod_stops: Callable[[Pod], None] = lambda pod: None
         self.before_pod_goes: Callable[[Pod], None] = lambda pod: None
 
     def pod(self, key: str) -> Pod | None:
@@ -48,6 +49,8 @@ class WatchedCluster(Cache):
     def put_pod(self, pod: Pod, source: wire.Pod) -> None:
         if (old := self.pod(pod.key)) and old.uid != pod.uid:
             self._let_go(old)
+        elif old and old.deleted is None and pod.deleted is not None:
+            self.before_pod_stops(old)
         if disruption := disruption_of(source.status):
             self._disruptions[pod.uid] = disruption
         else:
