@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gangline.cli import options
-from gangline.formats.errors import ForbiddenError, InputError
+from gangline.formats.errors import InputError
 from gangline.formats.text import printable
 
 BAD_INPUT = 2
@@ -87,11 +87,7 @@ def explain(
 
     choices = inputs.choices_from(config, scheduler_names, node_selector, no_batching)
     source = inputs.Source(files, kubeconfig, context, with_files)
-    try:
-        loaded = inputs.load(source, choices, now)
-    except ForbiddenError:
-        if with_files or now:
-            raise
+    if (loaded := inputs.load_if_allowed(source, choices, now)) is None:
         from gangline.cli import tenant_view
 
         tenant_view.explain(source, choices, name, namespace, output is options.Format.JSON)
@@ -147,11 +143,7 @@ def jobs(
 
     choices = inputs.choices_from(config, scheduler_names, node_selector)
     source, wanted = inputs.Source(files, kubeconfig, context, with_files), Filter(namespace, queue, user, model)
-    try:
-        loaded = inputs.load(source, choices, now)
-    except ForbiddenError:
-        if with_files or now:
-            raise
+    if (loaded := inputs.load_if_allowed(source, choices, now)) is None:
         from gangline.cli import tenant_view
 
         tenant_view.jobs(source, choices, wanted, output is options.Format.JSON)

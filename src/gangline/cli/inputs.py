@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gangline.cli.terminal import warn
 from gangline.engine.api import MAX_PASSES, Engine
-from gangline.formats.errors import InputError, concerning
+from gangline.formats.errors import ForbiddenError, InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.quantities import parse_time
 from gangline.formats.selectors import parse_selector
@@ -131,6 +131,16 @@ def load(source: Source, choices: Choices, now: str | None, records: Records | N
         moment = snapshot.captured if snapshot else time.time() if source.files else _server_time()
     memory = snapshot.memory if snapshot else Memory()
     return Loaded(engine, moment, time.perf_counter() - started, memory, scheduler_runs)
+
+
+def load_if_allowed(source: Source, choices: Choices, now: str | None) -> Loaded | None:
+    """None if the user may not read the whole cluster, and asks only what one namespace's pods can tell."""
+    try:
+        return load(source, choices, now)
+    except ForbiddenError:
+        if source.on_top or now:
+            raise
+        return None
 
 
 def read(source: Source, choices: Choices, records: Records | None = None, kueue: "KueueObjects | None" = None) -> Read:

@@ -2,7 +2,6 @@
 
 import gc
 import time
-from collections import Counter
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -12,10 +11,10 @@ from gangline.cli.terminal import say, some_of, warn, write_columns, write_json
 from gangline.engine.api import Engine
 from gangline.formats.errors import concerning
 from gangline.formats.quantities import format_decimal, parse_duration
-from gangline.model.listings import Filter, JobStatus, NodeState
+from gangline.model.listings import Filter, JobStatus
 from gangline.model.names import nearest
 from gangline.model.queues import DEFAULT_QUEUE, queues_below
-from gangline.render.listings import jobs_document, model_in_words, nodes_document, span_in_words, with_reasons
+from gangline.render.listings import jobs_document, model_in_words, nodes_document, span_in_words, stocks, with_reasons
 from gangline.render.messages import counted
 from gangline.simulate.forecast import Forecast, forecast
 
@@ -65,17 +64,11 @@ def nodes(loaded: inputs.Loaded, wanted: Filter, as_json: bool) -> None:
             for n in shown
         ),
     )
-    gpus, free, idle = Counter[str](), Counter[str](), Counter[str]()
-    for node in (node for node in shown if node.gpus):
-        gpus[node.model] += node.gpus
-        if node.state is NodeState.READY:
-            free[node.model] += node.free
-            idle[node.model] += node.free == node.gpus
-    if gpus:
+    if by_model := sorted(stocks(shown)):
         say()
-    for model in sorted(gpus):
-        whole = counted(idle[model], "node is", "nodes are")
-        say(f"{f'{model}: ' * bool(model)}{free[model]} of {gpus[model]} GPUs free; {whole} wholly free")
+    for each in by_model:
+        model, whole = f"{each.model}: " * bool(each.model), counted(each.free_nodes, "node is", "nodes are")
+        say(f"{model}{each.free} of {each.gpus} GPUs free; {whole} wholly free")
 
 
 def resolved(wanted: Filter, engine: Engine, named_queues: Collection[str]) -> Filter:

@@ -18,7 +18,6 @@ from gangline.formats.quantities import parse_duration
 from gangline.history.database import Database
 from gangline.history.hours import DAY
 from gangline.live.api import connect
-from gangline.live.credentials import CredentialSource
 from gangline.live.logs import log
 from gangline.live.loop import run_until_signalled
 from gangline.serve.access import LocalAccess, Network
@@ -80,7 +79,7 @@ def _cluster(flags: Flags, choose: Callable[[], inputs.Choices]) -> None:
     retention, door = _retention(flags.retention), _door(flags)
 
     async def serve() -> None:
-        async with connect(CredentialSource(flags.source.kubeconfig, flags.source.context)) as api:
+        async with connect(flags.source.credentials) as api:
             with closing(Database(flags.database or DEFAULT_DATABASE, writes=True)) as database:
                 database.upgrade()
                 log.info("reading the cluster", server=api.server, database=database.name)

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Table, case, func, literal, li
 from gangline.history import schema
 from gangline.history.database import Database
 from gangline.history.hours import A_MONDAY, DAY, HOUR, WEEK, covering, end_of, start_of
-from gangline.history.records import Evicted, Gap, Outcome, Recording, Run
+from gangline.history.records import NOT_EVICTIONS, Evicted, Gap, Recording, Run
 
 Ended = TypeVar("Ended", Run, Evicted)
 
@@ -20,7 +20,6 @@ EVICTED = "Evicted"  # as a filter, any outcome that is an eviction
 _RUNS_PER_PAGE = 2000
 _MAX_GAPS = 1000
 _MAX_BARS = 100
-_NOT_EVICTIONS = Outcome.COMPLETED, Outcome.FAILED, Outcome.DELETED, Outcome.UNKNOWN
 
 
 class Search(Struct, frozen=True):
@@ -190,7 +189,7 @@ def _of_runs(search: Search) -> Iterator[ColumnElement[bool]]:
         yield runs.c.model.contains(search.model, autoescape=True)  # far cheaper, and it refuses most
         yield ("+" + runs.c.model + "+").contains(f"+{search.model}+", autoescape=True)
     if search.outcome:
-        yield runs.c.outcome.not_in(_NOT_EVICTIONS) if search.outcome == EVICTED else runs.c.outcome == search.outcome
+        yield runs.c.outcome.not_in(NOT_EVICTIONS) if search.outcome == EVICTED else runs.c.outcome == search.outcome
     if search.name:
         yield runs.c.gang.contains(search.name, autoescape=True)
 

@@ -16,9 +16,12 @@ class Outcome(StrEnum):
     UNKNOWN = "Unknown"  # its pods went while nobody watched
 
 
+NOT_EVICTIONS = Outcome.COMPLETED, Outcome.FAILED, Outcome.DELETED, Outcome.UNKNOWN
+
+
 def is_eviction(outcome: str) -> bool:
     """Whether gangline, or something else that is not the job's owner, took its room."""
-    return outcome not in ("", Outcome.COMPLETED, Outcome.FAILED, Outcome.DELETED, Outcome.UNKNOWN)
+    return outcome not in ("", *NOT_EVICTIONS)
 
 
 class Ending(NamedTuple):

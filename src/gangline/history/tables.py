@@ -10,7 +10,8 @@ from gangline.formats.text import as_cell
 from gangline.history.hours import HOUR
 from gangline.history.queries import Coverage, Use
 from gangline.history.records import Run
-from gangline.render.listings import Document, number, span_in_words, time_or_null
+from gangline.render.documents import Document, time_or_null
+from gangline.render.listings import number, span_in_words
 from gangline.render.messages import counted
 
 GROUPINGS = "queue", "namespace", "user", "model"

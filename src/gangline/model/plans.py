@@ -81,6 +81,11 @@ class Eviction(Struct, frozen=True):
     grace: float | None = None  # its queue's `maxGracePeriod`, where that is shorter than its own grace period
     moves_to: str = ""  # the node where room is held for it, if it is moved
 
+    @property
+    def grace_period(self) -> float:
+        """How long the pod gets to stop."""
+        return self.pod.policy.grace if self.grace is None else self.grace
+
 
 class Incomplete(Struct, frozen=True):
     """A gang that the plan leaves running below its minimum."""

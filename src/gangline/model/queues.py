@@ -1,7 +1,7 @@
 """Queues, as declared and as they stand."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -60,12 +60,18 @@ def inherited_repair_timeout(name: str, queues: Mapping[str, Queue]) -> float | 
     return None
 
 
-def queues_below(name: str, queues: Iterable[Queue]) -> frozenset[str]:
-    """The names of this queue's children, of theirs, and so on."""
-    parents, found = [(each.name, each.parent) for each in queues if each.parent], {name}
-    for _ in range(MAX_DEPTH if name else 0):
-        found |= {child for child, parent in parents if parent in found}
-    return frozenset(found - {name})
+def at_or_below(names: Iterable[str], queues: Collection[Queue]) -> frozenset[str]:
+    """These names, with those of their queues' children, of theirs, and so on."""
+    found = set(names)
+    for _ in range(MAX_DEPTH if found else 0):
+        if not (below := {queue.name for queue in queues if queue.parent in found} - found):
+            break
+        found |= below
+    return frozenset(found)
+
+
+def queues_below(name: str, queues: Collection[Queue]) -> frozenset[str]:
+    return at_or_below([name] if name else [], queues) - {name}
 
 
 class JobLimits(NamedTuple):

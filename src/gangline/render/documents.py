@@ -31,7 +31,7 @@ def plan_document(plan: Plan) -> Document:
                 "gang": str(each.gang),
                 "running": each.running,
                 "missing": each.missing,
-                "evictedAt": _time(each.evicted_at),
+                "evictedAt": time_or_null(each.evicted_at),
             }
             for each in plan.incomplete
         ],
@@ -102,7 +102,7 @@ def comparison_document(found: Comparison, drained: Iterable[Pod], broken: Itera
         "spared": [_member(each.pod) | _eviction(each) for each in found.spared],
         "reasons": list(map(_wait, found.reasons)),
         "drained": [_member(pod) | {"node": pod.node, "comesBack": pod.policy.comes_back} for pod in drained],
-        "brokenGangs": [{"gang": str(b.gang), "gpus": b.gpus, "evictedAt": _time(b.evicted_at)} for b in broken],
+        "brokenGangs": [{"gang": str(b.gang), "gpus": b.gpus, "evictedAt": time_or_null(b.evicted_at)} for b in broken],
         "reservations": list(map(reservation_document, found.reservations)),
         "shares": [
             {"queue": queue, "resource": r, "before": format_amount(r, old), "after": format_amount(r, new)}
@@ -139,7 +139,7 @@ def _waiting(entry: Waiting) -> Document:
 
 def _reason(entry: Waiting) -> Document:
     start = entry.reserved.start if entry.reserved else None
-    return {"reason": entry.reason.code, "message": waiting_message(entry), "estimatedStart": _time(start)}
+    return {"reason": entry.reason.code, "message": waiting_message(entry), "estimatedStart": time_or_null(start)}
 
 
 def _scale_up(entry: Waiting, shortfall: Shortfall) -> Document:
@@ -147,7 +147,7 @@ def _scale_up(entry: Waiting, shortfall: Shortfall) -> Document:
     return {
         "gang": str(entry.gang),
         "state": "Paused" if scale_up.is_paused else "Declined" if scale_up.is_hopeless else "Asked",
-        "since": _time(scale_up.since),
+        "since": time_or_null(scale_up.since),
         "topologyKey": scale_up.key or None,
         "domain": scale_up.domain or None,
         "members": shortfall.members,
@@ -184,5 +184,5 @@ def _queue(status: QueueStatus) -> Document:
     }
 
 
-def _time(time: float | None) -> str | None:
+def time_or_null(time: float | None) -> str | None:
     return None if time is None else format_time(time)

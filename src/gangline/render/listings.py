@@ -1,18 +1,37 @@
 """Gangs and nodes as the JSON of `jobs` and `nodes`, and in the words that their tables and the page share."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.formats.quantities import format_time
-from gangline.model.listings import JobStatus, NodeStatus
+from gangline.model.listings import JobStatus, NodeState, NodeStatus
 from gangline.model.plans import Plan, Waiting
 from gangline.model.pods import GangId
+from gangline.render.documents import Document, time_or_null
 from gangline.render.messages import waiting_message
 
-Document = dict[str, object]
-
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+class Stock(NamedTuple):
+    """The GPUs of one model."""
+
+    model: str
+    gpus: int
+    used: int
+    free: int  # on nodes that take pods
+    free_nodes: int
+
+
+def stocks(nodes: Iterable[NodeStatus]) -> list[Stock]:
+    """The largest first."""
+    sums: dict[str, list[int]] = {}
+    for node in (node for node in nodes if node.gpus):
+        free = node.free * (node.state is NodeState.READY)
+        figures = node.gpus, node.gpus - node.free, free, free == node.gpus
+        sums[node.model] = [a + b for a, b in zip(sums.get(node.model, [0] * 4), figures, strict=True)]
+    return [Stock(model, *figures) for model, figures in sorted(sums.items(), key=lambda item: (-item[1][0], item[0]))]
 
 
 def with_reasons(jobs: Iterable[JobStatus], plan: Plan) -> list[JobStatus]:
@@ -80,10 +99,6 @@ def number(amount: float) -> float:
     """GPUs or hours for JSON: to a thousandth, and with no point if they are whole."""
     amount = round(amount, 3)
     return int(amount) if amount == int(amount) else amount
-
-
-def time_or_null(time: float | None) -> str | None:
-    return None if time is None else format_time(time)
 
 
 def _job(job: JobStatus, start: float | None) -> Document:

@@ -63,7 +63,7 @@ class Asking(NamedTuple):
         return link(self.view if view is None else view, **{**self.query, **changes})
 
     def filter(self) -> Filter:
-        below = queues_below(self.get("queue"), (each.queue for each in self.listing.report.queues))
+        below = queues_below(self.get("queue"), [each.queue for each in self.listing.report.queues])
         return Filter(self.get("namespace"), self.get("queue"), self.get("user"), self.get("model"), below)
 
     def page(self, rows: Sequence[T], parameter: str = "page", size: int = _ROWS_PER_PAGE) -> Page[T]:

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from gangline.formats.quantities import format_roughly
 from gangline.model.gpus import model_in, stand_for_each_other, without_model
-from gangline.model.listings import JobStatus, NodeState
+from gangline.model.listings import JobStatus
 from gangline.model.pods import GangId
 from gangline.model.queues import UNLIMITED
 from gangline.model.reports import QueueStatus
 from gangline.model.resources import GPU
-from gangline.render.documents import queues_document
-from gangline.render.listings import Document, jobs_document
+from gangline.render.documents import Document, queues_document
+from gangline.render.listings import jobs_document, stocks
 from gangline.render.queue_messages import fault_in_words
 from gangline.render.queue_rows import resources_shown
 from gangline.serve.asking import Asking, Context, NotFoundError
@@ -32,16 +32,6 @@ class JobRow(NamedTuple):
     start: float | None
     is_foreseen: bool  # else its start has yet to be looked for
     starts_now: bool
-
-
-class Stock(NamedTuple):
-    """The GPUs of one model."""
-
-    model: str
-    gpus: int
-    used: int
-    free: int  # on nodes that take pods
-    free_nodes: int
 
 
 class Meter(NamedTuple):
@@ -86,7 +76,7 @@ def queues(asking: Asking) -> Context:
     waiting = [job for job in listing.jobs if job.waits]
     starts = ((start, n) for n, job in enumerate(waiting) if (start := asking.board.start_of(job)) is not None)
     return {
-        "stocks": stocks(asking),
+        "stocks": stocks(listing.nodes),
         "page": page,
         "rows": [row for row in rows if row.meters or not wanted.model],
         "running": totals[False],
@@ -149,15 +139,6 @@ async def job(asking: Asking) -> Context:
         ],
         "threats": [(v.pods, asking.without_names(v.words)) for v in victims if v.gang == status.gang],
     }
-
-
-def stocks(asking: Asking) -> list[Stock]:
-    sums: dict[str, list[int]] = {}
-    for node in (node for node in asking.listing.nodes if node.gpus):
-        free = node.free * (node.state is NodeState.READY)
-        figures = node.gpus, node.gpus - node.free, free, free == node.gpus
-        sums[node.model] = [a + b for a, b in zip(sums.get(node.model, [0] * 4), figures, strict=True)]
-    return [Stock(model, *figures) for model, figures in sorted(sums.items(), key=lambda item: (-item[1][0], item[0]))]
 
 
 def _matching(asking: Asking) -> list[JobStatus]:

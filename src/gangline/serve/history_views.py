@@ -14,7 +14,7 @@ from gangline.history.hours import HOUR, start_of
 from gangline.history.periods import OUTCOMES, parse_outcome, parse_period
 from gangline.history.queries import Coverage, Search, Series
 from gangline.history.records import Evicted, Run
-from gangline.render.listings import Document
+from gangline.render.documents import Document
 from gangline.serve.asking import Asking, Context, NotFoundError
 from gangline.serve.colours import COUNT, OTHER, colours_for
 

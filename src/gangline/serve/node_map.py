@@ -10,7 +10,8 @@ from gangline.formats.quantities import format_decimal
 from gangline.model.listings import Filter, Holder, NodeState, NodeStatus
 from gangline.model.names import natural_order
 from gangline.model.pods import GangId
-from gangline.render.listings import Document, nodes_document
+from gangline.render.documents import Document
+from gangline.render.listings import nodes_document
 from gangline.serve.access import HIDDEN
 from gangline.serve.asking import Asking, Context, NotFoundError, link
 from gangline.serve.colours import OTHER, colours_for

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gangline.engine.api import EndedRuns, Engine, Reasons
-from gangline.model.plans import Eviction, EvictionReason, Feedback, Plan
+from gangline.model.plans import EvictionReason, Feedback, Plan
 from gangline.model.pods import GangId, Phase, Pod, Protection
 
 _MINUTE = 60
@@ -135,10 +135,10 @@ class _Future:
         engine, now = self._engine, self._now
         started = _spread(plan, engine, freed, now)
         for eviction in plan.evictions:
-            self._ending.note_end(engine, eviction.pod, now + _grace_of(eviction), is_cut_short=True)
+            self._ending.note_end(engine, eviction.pod, now + eviction.grace_period, is_cut_short=True)
         engine.assume(plan, now)
         for eviction in plan.evictions:
-            gone = now + _grace_of(eviction)
+            gone = now + eviction.grace_period
             if victim := engine.pod_as_given(eviction.pod.key):
                 engine.put(replace(victim, deleted=gone))
                 if eviction.reason is EvictionReason.OUT_OF_TIME:
@@ -175,10 +175,6 @@ class _Future:
         if not pod.node:
             return max(learnt, self._now)
         return max(self._now + max(self._now - started, _MINUTE), learnt if learnt < math.inf else 0)
-
-
-def _grace_of(eviction: Eviction) -> float:
-    return eviction.pod.policy.grace if eviction.grace is None else eviction.grace
 
 
 def _spread(plan: Plan, engine: Engine, freed: Sequence[tuple[float, float]], now: float) -> dict[GangId, float]:

@@ -13,7 +13,7 @@ from gangline.engine.plugins.dated import Dated, LastChoice, ReservedNodes, rese
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
 from gangline.model.dated import DatedReservation
-from gangline.model.queues import MAX_DEPTH, Queue
+from gangline.model.queues import Queue, at_or_below
 
 _MAX_KNOWN_TERMS = 10_000
 
@@ -59,7 +59,7 @@ class DatedReservations:
         if inputs == self._inputs:
             return False
         self.current = {}
-        holders = {name: _at_or_below(self.declared[name].queues, queues) for name in phases}
+        holders = {name: at_or_below(self.declared[name].queues, queues.values()) for name in phases}
         chosen = NodeChoice(self._nodes, residents, now, holders).for_all([self.declared[name] for name in phases])
         for name, (is_active, is_near) in phases.items():
             has_others = is_active and bool(holders[name]) and residents.any_of_others(chosen[name], holders[name])
@@ -134,12 +134,3 @@ class DatedReservations:
                 soon.append((name, ()))
         closed = [Dated(tuple(active), tuple(soon), tuple(own))] if active or soon or own else []
         return (*closed, LastChoice(tuple(last))) if last else tuple(closed)
-
-
-def _at_or_below(names: frozenset[str], queues: Mapping[str, Queue]) -> frozenset[str]:
-    found = set(names)
-    for _ in range(MAX_DEPTH if names else 0):
-        if not (below := {name for name, queue in queues.items() if queue.parent in found} - found):
-            break
-        found |= below
-    return frozenset(found)

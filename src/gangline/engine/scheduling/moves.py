@@ -20,7 +20,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
-from gangline.engine.pending.classes import ClassKey, EquivalenceClass
+from gangline.engine.pending.classes import EquivalenceClass
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.precheck import ParkKind
 from gangline.engine.placement.pod_sets import Selection, selections_of
@@ -39,6 +39,7 @@ from gangline.model.gangs import Gang
 from gangline.model.moves import Move, MovedPod
 from gangline.model.plans import Eviction
 from gangline.model.pods import GangId, Pod
+from gangline.model.queues import Amounts
 
 # These bound a pass.
 _GANGS = 4  # that are searched for
@@ -75,7 +76,8 @@ class Mover:
             request = replace(state.request(), moves_others=True, waits_since=state.gang.waits_since)
             for variant in variants_of(self._context.cluster, request):
                 selection = next(selections_of(variant))
-                if self._may_move(variant, selection) and self._room.could_hold(selection, count_of(selection)):
+                may_move = self._may_move(variant, charge_of(selection))
+                if may_move and self._room.could_hold(selection, count_of(selection)):
                     with self._context.transaction.savepoint() as savepoint:
                         found = self._search(state, variant, selection)
                         if found and is_worth_it(found):
@@ -90,7 +92,9 @@ class Mover:
             key = alike.key
             if not (key.is_schedulable and key.request.missing.total and key.request.may_preempt):
                 continue
-            variants = [each for each in key.variants(context.cluster) if self._is_entitled(each)]
+            variants = [
+                each for each in key.variants(context.cluster) if self._may_move(each.request, each.least_charge)
+            ]
             if not variants or key.refusal(context.quota):
                 continue
             if (due := alike.waits_since + context.settings.reserve_after) > context.now:
@@ -105,12 +109,8 @@ class Mover:
             if state.may_evict and state.members:
                 yield state
 
-    def _is_entitled(self, key: ClassKey) -> bool:
-        request = QuotaRequest(self._context.quota, key.request, key.least_charge)
-        return is_within_quota(request) and not any(request.limits_exceeded())
-
-    def _may_move(self, request: GangRequest, selection: Selection) -> bool:
-        charged = QuotaRequest(self._context.quota, request, charge_of(selection))
+    def _may_move(self, request: GangRequest, charge: Amounts) -> bool:
+        charged = QuotaRequest(self._context.quota, request, charge)
         return is_within_quota(charged) and not any(charged.limits_exceeded())
 
     def _refused_in(self, alike: EquivalenceClass) -> Iterator[Gang]:
@@ -177,10 +177,8 @@ def move_of(context: PassContext, evictions: tuple[Eviction, ...]) -> Move | Non
                 each.moves_to,
             )
         )
-        grace = pod.policy.grace if each.grace is None else each.grace
-        longest = max(
-            longest, grace + max(cluster.queue_sources.repair_timeout_of(pod), context.settings.repair_timeout)
-        )
+        to_come_back = max(cluster.queue_sources.repair_timeout_of(pod), context.settings.repair_timeout)
+        longest = max(longest, each.grace_period + to_come_back)
     preemptor = str(evictions[0].preemptor)
     return Move(f"move-{time}-{crc32(preemptor.encode()):08x}", time, time + math.ceil(longest), tuple(pods), preemptor)
 
