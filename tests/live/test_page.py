@@ -85,6 +85,7 @@ def test_a_job_waits_evicts_runs_and_is_in_the_history_after_a_kill(cluster, run
         expect(page.locator("#pause")).to_have_text("Offline")
         cluster.patch(f"{path_of(owner)}/status", {"status": {"phase": "Succeeded"}})
         served = serve(port=served.port)
+        expect(page.locator("h1")).to_have_text("Sign in")  # the token is new; that reload would abort our next request
         page.goto(served.address.replace("?", "history?"))
         expect(page.locator("td.why")).to_have_count(2)
         expect(page.locator("#gaps")).to_contain_text("Nothing was recorded for")
