@@ -65,6 +65,36 @@ def test_a_gang_that_is_stopped_in_its_first_second_is_one_run_that_did_not_fail
     assert [(run.outcome, run.pods) for run in history.runs()] == [(outcome, 3)]
 
 
+@pytest.mark.parametrize("grace", [30, 0])  # the kubelet's own last delete leaves none
+@pytest.mark.parametrize(("stop", "outcome"), [(deleted, "Deleted"), (reclaimed, "Reclaimed")])
+def test_a_gang_first_seen_after_it_exited_in_the_second_of_its_deletion_did_not_fail(history, stop, outcome, grace):
+    pods = [deleted(stop(each, 0), 0, grace) for each in gang("train", 3, gpu=4, on="h", age=0)]
+    history.put([ended(each, 0, "Failed") for each in pods]).tick()
+    assert [(run.outcome, run.pods) for run in history.runs()] == [(outcome, 3)]
+
+
+@pytest.mark.parametrize(
+    ("phase", "exited", "grace", "outcome"),
+    [("Failed", 9, 30, "Failed"), ("Succeeded", 10, 0, "Completed"), ("Succeeded", 10, 30, "Deleted")],
+)
+def test_a_pod_first_seen_both_ended_and_deleted_goes_by_which_came_first(history, phase, exited, grace, outcome):
+    history.at(11).put(deleted(ended(pod("p", gpu=1, on="h", age=0), exited, phase), 10, grace)).tick()
+    assert [run.outcome for run in history.runs()] == [outcome]
+
+
+@pytest.mark.parametrize(
+    ("stop", "outcome"),
+    [(deleted, "Deleted"), (reclaimed, "Reclaimed"), (lambda each, at: ended(each, at, "Failed"), "Failed")],
+    ids=["deleted", "evicted", "failed"],
+)
+@pytest.mark.parametrize("last_delete", [2, 3])
+def test_a_pod_whose_claim_is_not_seen_yet_ends_as_it_first_showed(history, stop, outcome, last_delete):
+    _, one = holding(pod("one", on="d", age=0), 0, 1)
+    history.put(classes(), dra_node("d"), one).tick().at(2).put(stop(one, 2)).tick()
+    history.at(3).put(deleted(ended(stop(one, 2), 2, "Failed"), last_delete, grace=0)).tick().at(60).tick()
+    assert [(run.outcome, run.ended - NOW) for run in history.runs()] == [(outcome, 2)]
+
+
 def test_another_schedulers_pods_and_those_that_never_started_are_no_runs(history):
     pods = [pod("theirs", gpu=1, on="h", schedulerName="default-scheduler"), pod("waited", gpu=1)]
     history.put(pods).tick().at(HOUR).remove(pods).tick()

@@ -34,6 +34,7 @@ class Sighting(NamedTuple):
     model: str
     gpus: float
     disruption: Ending | None  # what its DisruptionTarget condition says
+    first_stop: Pod | None = None  # as it first showed an end or a deletion; later states may hide which came first
 
 
 @dataclass(slots=True)
@@ -60,6 +61,8 @@ class _Tracked:
     def takes(self, pod: Pod, started: float) -> bool:
         """Whether a pod of its gang belongs to this run, and not to the next."""
         if self.working or self.run.stopped is None or started < self.run.stopped:
+            return True
+        if min(pod.ended, _told_to_stop(pod)) <= self.run.stopped:  # its whole life was in the run's last second
             return True
         return pod.created < self.run.started and started <= self.run.stopped + _TOGETHER_SECONDS
 
@@ -113,6 +116,8 @@ class Tracker:
             self._meter.change(tracked.account_of(member), started, member.gpus)
             self._grown_runs.add(run.id)
             self._note(member)
+            if each.first_stop:
+                self.update(each.first_stop, each.disruption, now)
             self.update(pod, each.disruption, now)
 
     def update(self, pod: Pod, disruption: Ending | None, now: float) -> None:
@@ -121,13 +126,13 @@ class Tracker:
         if member.ended is not None:
             return
         ended = math.inf if pod.phase is Phase.ACTIVE else min(max(pod.ended, member.started), now)
-        told = math.inf if pod.deleted is None else min(max(pod.deleted - pod.deletion_grace, member.started), now)
+        told = math.inf if pod.deleted is None else min(max(_told_to_stop(pod), member.started), now)
         if member.stopped is None and min(told, ended) < math.inf:
             member.due = pod.deleted
             run = self._runs[member.run].run
             if run.started < pod.policy.checkpointed <= now:
                 run.checkpointed = max(pod.policy.checkpointed, run.checkpointed or 0)
-            self._stop(member, min(told, ended), _ending_of(pod, disruption, was_told=told < ended))
+            self._stop(member, min(told, ended), _ending_of(pod, disruption, _was_told(pod, told, ended)))
         if ended < math.inf:
             self._end(member, ended)
 
@@ -214,6 +219,21 @@ class Tracker:
                 del self._runs[member.run]
                 if self._latest.get(tracked.gang) is tracked:
                     del self._latest[tracked.gang]
+
+
+def _told_to_stop(pod: Pod) -> float:
+    return math.inf if pod.deleted is None else pod.deleted - pod.deletion_grace
+
+
+def _was_told(pod: Pod, told: float, ended: float) -> bool:
+    """Whether its deletion came before its end. Pods' times are whole seconds, so the two may be equal.
+
+    Only a pod that still runs is given a grace period, but its kubelet's own last delete takes that away again. A
+    pod with none is taken to have failed of the deletion, since an owner seldom answers a failure within its second.
+    """
+    if told != ended:
+        return told < ended
+    return pod.deletion_grace > 0 or (pod.phase is Phase.FAILED and not pod.is_rejected)
 
 
 def _ending_of(pod: Pod, disruption: Ending | None, was_told: bool) -> Ending:

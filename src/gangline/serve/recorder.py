@@ -11,7 +11,7 @@ from gangline.history.tracker import Sighting, Tracker
 from gangline.history.writer import ReplacedError, Writer
 from gangline.live import clock
 from gangline.live.logs import RecurringWarning, log
-from gangline.model.pods import Pod
+from gangline.model.pods import Phase, Pod
 from gangline.serve.watched import WatchedCluster
 
 _TICK_SECONDS = 0.5
@@ -30,6 +30,7 @@ class Recorder:
         self._cluster, self._writer = cluster, writer
         self._tracker: Tracker | None = None
         self._new: dict[str, float] = {}  # the pods on nodes that the tracker has yet to see, and since when
+        self._first_stops: dict[str, Pod] = {}  # those of them that have stopped, as they first showed it
         self._unsaved: Batch | None = None  # while the database is down, the tracker keeps what comes after it
         self._storing = asyncio.Lock()
         self._watched_until, self._is_in_a_gap = 0.0, False
@@ -42,6 +43,7 @@ class Recorder:
         if taken := await asyncio.to_thread(self._writer.take_over, clock.now(), if_silent_for):
             (tracker, recorded_until), now = taken, clock.now()
             self._tracker, self._unsaved, self._new, self._watched_until = tracker, None, {}, now
+            self._first_stops = {}
             pods = [item for item in self._cluster.seen.values() if isinstance(item, Pod)]
             if recorded_until is not None:
                 tracker.note_gap(recorded_until, now)
@@ -131,9 +133,11 @@ class Recorder:
             self._tracker.update(pod, self._cluster.disruption(pod), clock.now())
         elif self._tracker and pod.node and self._cluster.engine.is_ours(pod):
             self._new.setdefault(pod.key, clock.monotonic())
+            if pod.deleted is not None or pod.phase is not Phase.ACTIVE:
+                self._first_stops.setdefault(pod.key, pod)
 
     def _before_pod_stops(self, pod: Pod) -> None:
-        """Pods' times are whole seconds, so afterwards one that was deleted could not be told from one that failed."""
+        """Pods' times are whole seconds, so afterwards its gang's other new pods could pass for the next run's."""
         if self._tracker and pod.key in self._new and self._is_watching:
             self._add(self._tracker, self._known_enough())
 
@@ -168,6 +172,7 @@ class Recorder:
                     engine.model_of(pod.node),
                     engine.cards_of(pod),
                     self._cluster.disruption(pod),
+                    self._first_stops.pop(key, None),
                 )
             )
         tracker.add(sightings, clock.now())
