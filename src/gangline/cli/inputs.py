@@ -17,13 +17,13 @@ from gangline.formats.errors import ForbiddenError, InputError, concerning
 from gangline.formats.files import ClusterFiles
 from gangline.formats.quantities import parse_time
 from gangline.formats.selectors import parse_selector
-from gangline.formats.settings import read_changes
+from gangline.formats.settings import read_changes, with_growth_inferred
 from gangline.formats.snapshots.document import Heading
 from gangline.formats.snapshots.memory import Memory
 from gangline.formats.snapshots.records import Records
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId
 from gangline.model.settings import Settings
 from gangline.render.messages import counted, ignored_in_words
 from gangline.render.queue_messages import fault_in_words
@@ -155,9 +155,7 @@ def read(source: Source, choices: Choices, records: Records | None = None, kueue
         warn(warning)
     if files.snapshot:
         settings = replace(files.snapshot.settings, **choices)
-    if settings.cluster_grows is None and any(isinstance(each, Pod) and each.scale_up for each in files.objects):
-        settings = replace(settings, cluster_grows=True)  # the scheduler that wrote to these pods had found so
-    return Read(Engine(settings, files.objects), files.snapshot)
+    return Read(Engine(with_growth_inferred(settings, files.objects), files.objects), files.snapshot)
 
 
 def with_files(engine: Engine, paths: Sequence[str]) -> list[ClusterObject]:
@@ -238,9 +236,9 @@ def _from_cluster(source: Source, choices: Choices, records: Records | None, kue
             await informers.Informers(connection, known).read()
             if kueue:
                 await read_kueue(connection, kueue)
-            is_asked = any(each.pod.scale_up for each in known.waiting.values())
-            if settings.cluster_grows is None and (is_asked or await autoscalers.AutoscalerSearch(connection).look()):
-                return Read(known.rebuilt(replace(settings, cluster_grows=True)), None, runs)
-        return Read(known.engine, None, runs)
+            inferred = with_growth_inferred(settings, (each.pod for each in known.waiting.values()))
+            if inferred.cluster_grows is None and await autoscalers.AutoscalerSearch(connection).look():
+                inferred = replace(settings, cluster_grows=True)
+        return Read(known.engine if inferred == settings else known.rebuilt(inferred), None, runs)
 
     return loop.run(listed())

@@ -1,5 +1,6 @@
 """The settings file of `--config`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +14,8 @@ from gangline.formats.quantities import format_decimal, parse_duration
 from gangline.formats.sources import limits, split_documents
 from gangline.formats.sources.yaml_documents import SEPARATE_THEM
 from gangline.formats.workloads.rows import Row
+from gangline.model.cluster import ClusterObject
+from gangline.model.pods import Pod
 from gangline.model.settings import Settings
 
 _DEFAULTS = Settings()
@@ -100,6 +103,13 @@ def from_fields(given: dict[str, object], flags: Settings) -> tuple[Settings, li
     """Returns the settings, and the keys that this release lacks, which a later one's snapshot may have."""
     known = {key: value for key, value in given.items() if key in _FIELDS}
     return parse_settings(json.encode(known), flags), [key for key in given if key not in known]
+
+
+def with_growth_inferred(settings: Settings, objects: Iterable[ClusterObject]) -> Settings:
+    """Turns an unset `clusterGrows` on if a pod asks for nodes: the scheduler that wrote that had found it so."""
+    if settings.cluster_grows is None and any(isinstance(each, Pod) and each.scale_up for each in objects):
+        return replace(settings, cluster_grows=True)
+    return settings
 
 
 def _values_in(data: bytes) -> dict[str, object]:

@@ -16,13 +16,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from msgspec.structs import replace
-
 from gangline.engine.api import Engine
+from gangline.formats.settings import with_growth_inferred
 from gangline.formats.snapshots.memory import Memory
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
-from gangline.model.pods import GangId, Pod
+from gangline.model.pods import GangId
 from gangline.model.settings import Settings
 from gangline.serve.findings import Explanations, Listing, explanations_of, listing_of
 from gangline.simulate.forecast import Forecast, forecast
@@ -63,9 +62,7 @@ class Copy:
     def explanations(self, settings: Settings, now: float, memory: Memory, asked: frozenset[GangId]) -> Explanations:
         """Plans with a new engine, which `forecast` may then use up."""
         self._planned, objects = None, self._objects.values()
-        if settings.cluster_grows is None and any(isinstance(each, Pod) and each.scale_up for each in objects):
-            settings = replace(settings, cluster_grows=True)  # the scheduler that wrote to these pods had found so
-        engine = Engine(settings, objects)
+        engine = Engine(with_growth_inferred(settings, objects), objects)
         engine.advance(now)
         explained = set(engine.waiting_gangs) if len(engine.waiting_gangs) <= _ALL_ARE_EXPLAINED_UP_TO else asked
         plan = engine.schedule(now, memory.feedback(engine.pods), explain=explained)
