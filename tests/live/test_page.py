@@ -80,6 +80,7 @@ def test_a_job_waits_evicts_runs_and_is_in_the_history_after_a_kill(cluster, run
         settings.write_text("pauseEvictions: false")
         expect(page.locator("#state")).to_have_text("Running")
         eventually(lambda: runs_in(tmp_path / "history.db"))
+        eventually(lambda: "owner" in cluster.running())  # else its kubelet could overwrite the phase that is set below
 
         served.kill()
         expect(page.locator("#pause")).to_have_text("Offline")
@@ -120,11 +121,18 @@ def test_one_tenant_sees_no_name_of_another(cluster, run, serve):
     cluster.create(node("n0", gpu=8), queue("a", 0), queue("b", 8), pod("victim", gpu=8, ns="ours", queue="a"))
     run()
     served = serve("--auth=kubernetes", "--trusted-proxy=127.0.0.1")
-    eventually(lambda: [job["state"] for job in served.get("jobs.json", ours).json["jobs"]] == ["Running"])
+
+    def states():
+        jobs = served.get("jobs.json", ours).json["jobs"]
+        return sorted((job["gang"] or "hidden", job["state"], bool(job["reason"])) for job in jobs)
+
+    eventually(lambda: served.get("jobs.json", ours).json["schedulerRuns"])  # until then each page has a notice
+    eventually(lambda: states() == [("ours/victim", "Running", False)])
     cluster.create(pod("secret-job", gpu=8, **hidden), pod("secret-next", gpu=8, **hidden))
     eventually(lambda: served.get("history.json", ours).json["runs"])
     cluster.create(pod("again", gpu=8, ns="ours", queue="a"), reservation("firmware", 2**31 - NOW, 2**32 - NOW))
-    eventually(lambda: sum(bool(job["reason"]) for job in served.get("jobs.json", ours).json["jobs"]) == 2)
+    at_rest = [("hidden", "Running", False), ("hidden", "Waiting", True), ("ours/again", "Waiting", True)]
+    eventually(lambda: states() == at_rest)
     eventually(lambda: "secret-team/secret-" in served.get("calendar", theirs).text)
     eventually(lambda: "secret-user" in served.get("usage.csv?by=user", theirs).text)
 
@@ -154,8 +162,9 @@ def test_one_tenant_sees_no_name_of_another(cluster, run, serve):
 
 
 def test_it_follows_the_scheduler_and_outlasts_the_api_server(cluster, run, serve, reader, tmp_path):
-    def users():
-        return [job["user"] for job in served.get("jobs.json", cluster.plane.token).json.get("jobs", [])]
+    def jobs():
+        found = served.get("jobs.json", cluster.plane.token).json.get("jobs", [])
+        return [(job["user"], job["state"]) for job in found]
 
     def front():
         return served.get("", cluster.plane.token).text
@@ -166,7 +175,7 @@ def test_it_follows_the_scheduler_and_outlasts_the_api_server(cluster, run, serv
     assert served.get("jobs", X_Forwarded_User="admin", X_Forwarded_Groups="system:masters").status == 401
     eventually(lambda: "No scheduler is running" in front())
     run("--config", settings, "--scheduler-name=batch")
-    eventually(lambda: users() == ["ada"] and "No scheduler is running" not in front())
+    eventually(lambda: jobs() == [("ada", "Running")] and "No scheduler is running" not in front())
 
     async def refuse_reads(request, forward):
         return await forward() if request.method == "POST" else refusal(503, "down")
@@ -174,7 +183,7 @@ def test_it_follows_the_scheduler_and_outlasts_the_api_server(cluster, run, serv
     reader.intercept = refuse_reads
     cluster.call(reader.drop_watches())
     eventually(lambda: "The API server cannot be reached" in front())
-    assert users() == ["ada"]
+    assert jobs() == [("ada", "Running")]
     cluster.delete(path_of(pod("p")), gracePeriodSeconds=0)
     reader.intercept = None
-    eventually(lambda: users() == [] and served.get("history.json", cluster.plane.token).json["runs"])
+    eventually(lambda: jobs() == [] and served.get("history.json", cluster.plane.token).json["runs"])
