@@ -1,5 +1,7 @@
 """Resource claims on random clusters. The audit gives devices out by trying every way."""
 
+import json
+import re
 from random import Random
 
 from msgspec.structs import replace
@@ -26,6 +28,20 @@ def test_plans_pass_the_audit_and_neither_batching_nor_order_changes_them(seed):
     planned = Planned(RandomDevices(seed).manifests)
     assert plan_of(Random(seed).sample(planned.objects, len(planned.objects))) == planned.plan
     return {"allocates": planned.plan.claims, "evicts": planned.evicted}
+
+
+@for_seeds(cost=6, allocates=0.3)
+def test_like_nodes_share_their_answers_and_the_plan_stays_the_same(seed):
+    """Each node has four copies, with its devices and without its pods."""
+    manifests = RandomDevices(seed).manifests
+    originals = [each for each in manifests if each["kind"] == "Node" or each.get("spec", {}).get("driver")]
+    copies = [
+        json.loads(re.sub(r"\bn(\d+)", rf"n\1-{copy}", json.dumps(each))) for each in originals for copy in range(4)
+    ]
+    objects = list({(type(each), each.key): each for each in map(read, manifests + copies)}.values())
+    plan, reference = (Engine(Settings(batching=batching), objects).schedule(NOW) for batching in (True, False))
+    assert (plan.actions, plan.claims, plan.waiting) == (reference.actions, reference.claims, reference.waiting)
+    return {"allocates": any("-" in each.node for each in plan.claims)}
 
 
 @for_seeds(cost=2, binds=0.2, evicts=0.1)

@@ -1,23 +1,21 @@
 """The devices that suit one claim, node by node, and what the claim comes to as a count of cards."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gangline.engine.plugins.devices.allocator import Candidate, Candidates, Item, Option, Use, allocate
+from gangline.engine.plugins.devices.like_nodes import NO_DEVICES, LikeNodes, NodeDevices
 from gangline.engine.plugins.devices.pools import Group, bits_of
 from gangline.engine.plugins.devices.selectors import Selector
+from gangline.engine.tables.arrays import Ints
+from gangline.engine.tables.nodes import NodeTable
 from gangline.model.devices import ALL, MAX_DEVICES, Attribute, ClaimSpec, DeviceRequest
 from gangline.model.resources import Requests
 
 RETRIES_FOR_ONE_POD = 20_000
-
-
-class NodeDevices(NamedTuple):
-    """The devices that reach one node."""
-
-    groups: tuple[Group, ...]
-    broken_pool: str = ""  # what is wrong with one, if anything
 
 
 class Weight(NamedTuple):
@@ -38,22 +36,32 @@ class _Built(NamedTuple):
 
 
 class ClaimCandidates:
-    """One claim's candidates on each node that has devices. `update` must be told of each node that changes."""
+    """One claim's candidates on each node that has devices. `update` must be told of each change to `like_nodes`."""
 
-    def __init__(self, spec: ClaimSpec, selectors: Mapping[DeviceRequest, tuple[Selector, ...]]) -> None:
+    def __init__(
+        self, spec: ClaimSpec, selectors: Mapping[DeviceRequest, tuple[Selector, ...]], like_nodes: LikeNodes
+    ) -> None:
         """`selectors` are each request's, its class's first."""
-        self.spec, self.selectors = spec, selectors
-        self.errors: dict[str, str] = {}  # by node
+        self.spec, self.selectors, self.like_nodes = spec, selectors, like_nodes
         self._requests = [each for request in spec.requests for each in request]
         self._attributes = sorted({each.attribute for each in spec.constraints})
-        self._by_node: dict[str, _Built] = {}
+        # By the numbers of `like_nodes`:
+        self._built: dict[int, _Built] = {}
+        self._failing: set[int] = set()
         self._by_profile: dict[Hashable, _Built] = {}
         self._weights: Counter[Weight] = Counter()
         self._weight: Weight | None = None
         self._nowhere = self._build(())
+        for number in like_nodes.members:
+            self.update(number)
 
     def on(self, node: str) -> Candidates:
-        return self._by_node.get(node, self._nowhere).candidates
+        return self._built.get(self.like_nodes.number_of.get(node, NO_DEVICES), self._nowhere).candidates
+
+    def by_row(self, nodes: NodeTable) -> Ints:
+        """A small number for each row, equal only where the candidates are."""
+        (numbers, positions), seen = self.like_nodes.by_row(nodes), dict[int, int]()
+        return np.array([seen.setdefault(id(self._built.get(each)), len(seen)) for each in numbers])[positions]
 
     @property
     def weight(self) -> Weight:
@@ -61,13 +69,29 @@ class ClaimCandidates:
             self._weight = _joined([each for each in self._weights if each.is_possible])
         return self._weight
 
-    def update(self, node: str, devices: NodeDevices | None) -> None:
-        self.errors.pop(node, None)
-        if old := self._by_node.pop(node, None):
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._failing)
+
+    def nodes_with_errors(self) -> Iterator[str]:
+        return (node for number in self._failing for node in self.like_nodes.members[number])
+
+    def error_on(self, devices: NodeDevices) -> str:
+        return self._match(devices)[1]
+
+    def update(self, number: int) -> None:
+        self._failing.discard(number)
+        if old := self._built.pop(number, None):
             self._weights -= {old.weight: 1}
         self._weight = None
-        if devices is None:
-            return
+        if devices := self.like_nodes.example(number):
+            self._built[number], error = self._match(devices)
+            self._weights[self._built[number].weight] += 1
+            if error:
+                self._failing.add(number)
+
+    def _match(self, devices: NodeDevices) -> tuple[_Built, str]:
+        """The candidates among these devices, and the first error."""
         verdicts = [[group.selected(self.selectors[each]) for each in self._requests] for group in devices.groups]
         matching = [
             (g, masks) for g, its in zip(devices.groups, verdicts, strict=True) if any(masks := [x[0] for x in its])
@@ -81,13 +105,10 @@ class ClaimCandidates:
         ]
         profile = tuple([(group.layout, *masks, its) for (group, masks), its in zip(matching, values, strict=True)])
         if (built := self._by_profile.get(profile)) is None:
-            if len(self._by_profile) > 2 * len(self._by_node) + 16:
+            if len(self._by_profile) > 2 * len(self._built) + 16:
                 self._by_profile.clear()
             built = self._by_profile[profile] = self._build([(*x, y) for x, y in zip(matching, values, strict=True)])
-        self._by_node[node] = built
-        self._weights[built.weight] += 1
-        if error := self._first_error(devices, verdicts, built):
-            self.errors[node] = error
+        return built, self._first_error(devices, verdicts, built)
 
     def _first_error(self, devices: NodeDevices, verdicts: list[list[tuple[int, str]]], built: _Built) -> str:
         """A subrequest's error counts only where the search would get as far as that one."""

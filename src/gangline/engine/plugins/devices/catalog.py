@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from gangline.engine.plugins.devices.allocator import Use
-from gangline.engine.plugins.devices.candidates import ClaimCandidates, NodeDevices, Weight
+from gangline.engine.plugins.devices.candidates import ClaimCandidates, Weight
+from gangline.engine.plugins.devices.like_nodes import AttributesRead, LikeNodes, NodeDevices
 from gangline.engine.plugins.devices.pools import DRIVER_RESOURCES, Group, Pool, PoolId, reaches
 from gangline.engine.plugins.devices.selectors import MAX_TOTAL_COST, Selector, are_too_dear
 from gangline.model.devices import (
@@ -38,7 +39,7 @@ class Catalog:
     """The devices on offer, whoever has them. Filters find it through `NodeTable.offer`."""
 
     def __init__(self) -> None:
-        self.version = 0
+        self.version, self.batching = 0, True
         self.classes: dict[str, DeviceClass] = {}
         self.answering: dict[str, str] = {}  # the class that answers for each extended resource
         self.resources: frozenset[str] = frozenset()  # those, and all others that devices count as
@@ -53,6 +54,9 @@ class Catalog:
         self._selectors: dict[str, Selector] = {}
         self._too_dear: dict[frozenset[Selector], bool] = {}  # by a claim's
         self._claims: dict[ClaimSpec, ClaimCandidates | Trouble] = {}
+        self._attributes: set[str] = set()  # the names that any device has had, of capacities too
+        self._distinct: dict[tuple[str, ...], int] = {}  # devices, as told apart by these
+        self._like_nodes: dict[AttributesRead, LikeNodes] = {}
         self._layouts: dict[Hashable, Hashable] = {}
         self._stale_pools: set[PoolId] = set()
         self._stale_nodes: set[str] = set()
@@ -125,6 +129,9 @@ class Catalog:
             found = self._claims[spec] = self._look_up(spec)
         return found
 
+    def has_looked_up(self, spec: ClaimSpec) -> bool:
+        return spec in self._claims
+
     def find(self, result: AllocatedDevice) -> tuple[Group, int] | None:
         pool = self.pools.get(result.device[:2])
         return pool.find(result.device.name) if pool else None
@@ -139,7 +146,7 @@ class Catalog:
     def refresh(self) -> CatalogChanges:
         had_resources, answering = self.resources, self.answering
         if is_everything := self._classes_changed:
-            self._claims.clear()
+            self._forget_claims()
             newest_last = sorted(self.classes.values(), key=lambda each: (-each.created, each.key), reverse=True)
             self.answering = {each.extended_resource: each.key for each in newest_last if each.extended_resource}
         changes = CatalogChanges(self._stale_nodes, self._stale_pools, set(), is_everything)
@@ -164,6 +171,8 @@ class Catalog:
             texts.update(text for each in self.classes.values() for text in each.selectors)
             self._selectors = {text: each for text, each in self._selectors.items() if text in texts}
             self._too_dear.clear()
+            kept = {each.like_nodes for each in self._claims.values() if isinstance(each, ClaimCandidates)}
+            self._like_nodes = {read: each for read, each in self._like_nodes.items() if each in kept}
             for group in self._groups():
                 group.verdicts.clear()
 
@@ -212,17 +221,29 @@ class Catalog:
         return found if any(found) else None
 
     def _update_claims(self, changes: CatalogChanges) -> None:
-        were_dear, self._too_dear = self._too_dear, {}
-        if any(self._are_too_dear(selectors) != was for selectors, was in were_dear.items()):
+        were_dear, self._too_dear, self._distinct, known = self._too_dear, {}, {}, len(self._attributes)
+        groups = (group for key in changes.pools if key in self.pools for group in self.pools[key].groups)
+        self._attributes.update(
+            *(x for group in groups for each in group.devices for x in (each.attributes, each.capacity))
+        )
+        if len(self._attributes) > known or any(self._are_too_dear(x) != was for x, was in were_dear.items()):
             changes.claims.update(self._claims)
-            self._claims.clear()
+            self._forget_claims()
+        changed = {
+            each: [number for name in changes.nodes for number in each.update(name, self.devices.get(name))]
+            for each in self._like_nodes.values()
+        }
         for spec, claim in self._claims.items():
             if isinstance(claim, ClaimCandidates):
-                weight: Weight | None = None if claim.errors else claim.weight
-                for name in changes.nodes:
-                    claim.update(name, self.devices.get(name))
-                if claim.errors or claim.weight != weight:
+                weight: Weight | None = None if claim.has_errors else claim.weight
+                for number in changed[claim.like_nodes]:
+                    claim.update(number)
+                if claim.has_errors or claim.weight != weight:
                     changes.claims.add(spec)
+
+    def _forget_claims(self) -> None:
+        self._claims.clear()
+        self._like_nodes.clear()
 
     def _look_up(self, spec: ClaimSpec) -> ClaimCandidates | Trouble:
         if spec.unsupported:
@@ -234,19 +255,30 @@ class Catalog:
             selectors[request] = self._compiled((*self.classes[request.device_class].selectors, *request.selectors))
             if problem := next((each.problem for each in selectors[request] if each.problem), ""):
                 return ClaimTrouble.UNSUPPORTED, f"a selector in request {request.name} ({problem})"
-        if self._are_too_dear(frozenset(each for its in selectors.values() for each in its)):
+        if self._are_too_dear(every_selector := frozenset(each for its in selectors.values() for each in its)):
             return ClaimTrouble.UNSUPPORTED, "selectors that cost too much on so many different devices"
-        claim = ClaimCandidates(spec, selectors)
-        for name, devices in self.devices.items():
-            claim.update(name, devices)
-        return claim
+        read = AttributesRead(
+            self._read_by(every_selector),
+            tuple(sorted(self._attributes.intersection(each.attribute for each in spec.constraints))),
+        )
+        if read not in self._like_nodes:
+            self._like_nodes[read] = LikeNodes(read, self.devices, self.batching)
+        return ClaimCandidates(spec, selectors, self._like_nodes[read])
 
     def _are_too_dear(self, selectors: frozenset[Selector]) -> bool:
         if selectors not in self._too_dear:
             could_be = sum(each.cost for each in selectors) * self._totals["devices"] > MAX_TOTAL_COST
-            devices = ((group.driver, each) for group in self._groups() for each in group.devices)
-            self._too_dear[selectors] = could_be and are_too_dear(selectors, list(devices))
+            self._too_dear[selectors] = could_be and are_too_dear(selectors, self._count_distinct)
         return self._too_dear[selectors]
+
+    def _count_distinct(self, selector: Selector) -> int:
+        if (read := self._read_by([selector])) not in self._distinct:
+            devices = ((group.driver, each) for group in self._groups() for each in group.devices)
+            self._distinct[read] = selector.count_distinct(devices)
+        return self._distinct[read]
+
+    def _read_by(self, selectors: Collection[Selector]) -> tuple[str, ...]:
+        return tuple(sorted(name for name in self._attributes if any(each.reads(name) for each in selectors)))
 
     def _class_selectors(self) -> dict[str, tuple[Selector, ...]]:
         """By the extended resource that each class answers for."""

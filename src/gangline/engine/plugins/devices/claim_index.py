@@ -79,7 +79,7 @@ class ClaimIndex:
                 pods.update(self._set_cards(old, []))
                 claims.update(self._index(old, False))
             if pod:
-                self.pods[key] = self._look_up(pod)
+                self.pods[key] = self.look_up(pod)
                 claims.update(self._index(self.pods[key], True))
         for key in claims:
             nodes |= self.allocations.put(key, self._holding(key))
@@ -88,6 +88,27 @@ class ClaimIndex:
             pods.update(self._set_cards(found, self._cards_of(found)))
         self.outdated, self._stale_claims = {}, set()
         return pods, nodes
+
+    def look_up(self, pod: Pod) -> PodClaims:
+        found, entries = PodClaims(pod), pod.claims
+        if pod.is_placeholder:
+            entries = tuple(PodClaim(str(n), ClaimSource.EXPECTED, x) for n, x in enumerate(pod.spec.claim_templates))
+        for entry in entries:
+            key = f"{pod.namespace}/{entry.name}"
+            if entry.source is ClaimSource.EXPECTED and f"{pod.key}-{entry.name}" in self.claims:  # a plan has made it
+                entry, key = PodClaim(f"{pod.name}-{entry.name}", ClaimSource.NAMED), f"{pod.key}-{entry.name}"
+            if entry.source is ClaimSource.EXPECTED:
+                found.read += f"template {pod.namespace}/{entry.template}", f"{pod.key}-{entry.name}"
+                found.expect(entry, self._templates.get(f"{pod.namespace}/{entry.template}"))
+            elif entry.source is ClaimSource.AWAITED:
+                found.block(f"{pod.namespace}/{entry.template}", ClaimTrouble.NOT_MADE)
+            else:
+                found.read.append(key)
+                claim = self.claims.get(key)
+                if entry.source is not ClaimSource.EXTENDED or _is_usable(claim, pod):
+                    found.add(entry, claim)
+        self._add_extended(found)
+        return found
 
     def _index(self, found: PodClaims, is_in: bool) -> list[str]:
         """Enters a pod or takes it out. Returns its claims."""
@@ -112,27 +133,6 @@ class ClaimIndex:
         holdings = filter(None, (self.allocations.by_claim.get(each.key) for each in found.claims))
         uses = (each for holding in holdings for each in holding.uses) if found.pod.node else ()
         return list({(node, use.card): None for node, use in uses if node == found.pod.node and use.counted_as})
-
-    def _look_up(self, pod: Pod) -> PodClaims:
-        found, entries = PodClaims(pod), pod.claims
-        if pod.is_placeholder:
-            entries = tuple(PodClaim(str(n), ClaimSource.EXPECTED, x) for n, x in enumerate(pod.spec.claim_templates))
-        for entry in entries:
-            key = f"{pod.namespace}/{entry.name}"
-            if entry.source is ClaimSource.EXPECTED and f"{pod.key}-{entry.name}" in self.claims:  # a plan has made it
-                entry, key = PodClaim(f"{pod.name}-{entry.name}", ClaimSource.NAMED), f"{pod.key}-{entry.name}"
-            if entry.source is ClaimSource.EXPECTED:
-                found.read += f"template {pod.namespace}/{entry.template}", f"{pod.key}-{entry.name}"
-                found.expect(entry, self._templates.get(f"{pod.namespace}/{entry.template}"))
-            elif entry.source is ClaimSource.AWAITED:
-                found.block(f"{pod.namespace}/{entry.template}", ClaimTrouble.NOT_MADE)
-            else:
-                found.read.append(key)
-                claim = self.claims.get(key)
-                if entry.source is not ClaimSource.EXTENDED or _is_usable(claim, pod):
-                    found.add(entry, claim)
-        self._add_extended(found)
-        return found
 
     def _add_extended(self, found: PodClaims) -> None:
         """Finds the claim for its extended resources, which its status need not name yet, and the rest of those."""

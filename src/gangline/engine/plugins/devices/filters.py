@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.plugins.devices.allocator import Candidates
-from gangline.engine.plugins.devices.catalog import Catalog
+from gangline.engine.plugins.devices.like_rows import like_rows, with_devices
 from gangline.engine.plugins.devices.needs import DEVICES, Needs, Nominated, Wants
 from gangline.engine.plugins.devices.rooms import MAX_ROOM, Rooms, Situation
 from gangline.engine.plugins.devices.shortages import cause_in
@@ -70,11 +70,11 @@ class OfferedDevices(NodeFilter, frozen=True):
     def allowed(self, nodes: NodeTable) -> Mask:
         def compute() -> Mask:
             rooms, needs, allowed = Rooms(View(nodes, nodes.batching)), Needs(self.wants), nodes.present.copy()
-            for row in np.flatnonzero(nodes.present).tolist():
-                allowed[row] = rooms.room(row, needs, False, 1) > 0
+            examples, positions = like_rows(rooms, needs, np.flatnonzero(nodes.present))
+            allowed[nodes.present] = np.array([rooms.room(row, needs, False, 1) > 0 for row in examples])[positions]
             return allowed
 
-        return nodes.remember(self, compute)
+        return nodes.remember_mask(self, compute)
 
     def refusals(self, nodes: NodeTable) -> Iterator[tuple[Cause, Mask]]:
         rooms = Rooms(View(nodes, nodes.batching))
@@ -200,14 +200,15 @@ def _by_row(rooms: Rooms, needs: Needs, question: Hashable, answer: Callable[[in
     view, nodes = rooms.view, rooms.view.nodes
 
     def is_worth_asking(rows: Rows | int) -> Mask:
-        lacks_cards = needs.cards and _with_devices(nodes)[rows] & (view.free(GPU)[rows] < needs.cards)
+        lacks_cards = needs.cards and with_devices(nodes)[rows] & (view.free(GPU)[rows] < needs.cards)
         worth: Mask = nodes.present[rows] & np.logical_not(lacks_cards)
         return worth
 
     def on(asked: Needs, rows: Rows) -> Ints:
         worth = is_worth_asking(rows)
         values = np.zeros(len(worth), np.int64)
-        values[worth] = [answer(row, asked) for row in np.arange(nodes.size)[rows][worth].tolist()]
+        examples, positions = like_rows(rooms, asked, np.arange(nodes.size)[rows][worth])
+        values[worth] = np.array([answer(row, asked) for row in examples], np.int64)[positions]
         return values
 
     if needs.is_wide:
@@ -226,19 +227,14 @@ def _unnamed(wants: tuple[Wants, ...]) -> tuple[Wants, ...]:
     return tuple([replace(x, shared_as=str(place)) if x.shared_as else x for place, x in enumerate(wants)])
 
 
-def _with_devices(nodes: NodeTable) -> Mask:
-    return nodes.remember("with devices", lambda: nodes.named(nodes.offer(Catalog).devices))
-
-
 def _traits(view: View) -> Ints:
     """No two nodes that have devices count as alike: equal room for each shape need not be equal room for a mix."""
     nodes = view.nodes
-    return nodes.remember("traits of devices", lambda: _with_devices(nodes) * (nodes.name_ranks() + 1))
+    return nodes.remember("traits of devices", lambda: with_devices(nodes) * (nodes.name_ranks() + 1))
 
 
 def _by_cause(rooms: Rooms, needs: Needs, closed: Mask, kind: CauseKind) -> Iterator[tuple[Cause, Mask]]:
     causes: dict[tuple[Situation, object], Cause] = {}
-    rows: dict[Cause, list[int]] = {}
 
     def cause_on(row: int) -> Cause:
         if not (asked := rooms.asked(row, needs, False)) or not asked[3]:
@@ -250,12 +246,13 @@ def _by_cause(rooms: Rooms, needs: Needs, closed: Mask, kind: CauseKind) -> Iter
         return causes[situation, wants]
 
     known = rooms.view.remember((needs, kind, rooms.catalog.version), dict[int, Cause])  # many shapes have like claims
-    for row in np.flatnonzero(closed).tolist():
-        rows.setdefault(known.get(row) or known.setdefault(row, cause_on(row)), []).append(row)
-    for rank, cause in enumerate(sorted(rows, key=lambda each: (-len(rows[each]), each))):
-        refused = np.zeros(len(closed), bool)
-        refused[rows[cause]] = True
-        yield cause if rank < _MAX_CAUSES else Cause(kind), refused
+    (examples, positions), numbers = like_rows(rooms, needs, np.flatnonzero(closed)), dict[Cause, int]()
+    found = (known.get(row) or known.setdefault(row, cause_on(row)) for row in examples)
+    by_row = np.full(len(closed), -1)
+    by_row[closed] = np.array([numbers.setdefault(each, len(numbers)) for each in found], np.int64)[positions]
+    sizes = np.bincount(by_row[closed]).tolist()
+    for rank, cause in enumerate(sorted(numbers, key=lambda each: (-sizes[numbers[each]], each))):
+        yield cause if rank < _MAX_CAUSES else Cause(kind), by_row == numbers[cause]
 
 
 def _could_clash(theirs: set[Candidates], ours: set[Candidates]) -> bool:

@@ -190,6 +190,12 @@ class Rooms:
         shared_first = sorted(needs.wants, key=lambda each: not each.shared_as)
         return [spec for each in shared_first for spec in self._specs(each, self._names[row])]
 
+    def taken_by_pods_on(self, row: int) -> tuple[Taken, Taken] | None:
+        """What is taken on a node, in this view and now. None if its pods also want devices that are not picked yet."""
+        if any(isinstance(each, Wants) for each in self.tags_on(row)):
+            return None
+        return self._taken_on(row, False), self._taken_now(self._names[row])
+
     def tags_on(self, row: int) -> Tags:
         return self._changed[row] if row in self._changed else self._by_row.get(row, _NO_TAGS)
 

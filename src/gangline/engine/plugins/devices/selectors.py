@@ -6,7 +6,7 @@ The interpreter bounds loops, but neither memory nor the sum over devices, so co
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any
@@ -64,6 +64,10 @@ class Selector:
         if self.cost > MAX_COST and not self.problem:
             self.problem = f"its estimated cost is above {MAX_COST:,}"
 
+    def reads(self, name: str) -> bool:
+        """Whether it can read the attribute or capacity with this full name."""
+        return self._words is None or name.partition("/")[2] in self._words
+
     def key_of(self, driver: str, device: Device) -> Hashable:
         """All that it can read of a device."""
         read = self._is_read
@@ -71,8 +75,12 @@ class Selector:
         try:
             return driver, device.is_shareable, *[each for each in parts if read[each[0]]]
         except KeyError:
-            read.update({name: self._words is None or name.partition("/")[2] in self._words for name, _ in parts})
+            read.update({name: self.reads(name) for name, _ in parts})
             return self.key_of(driver, device)
+
+    def count_distinct(self, devices: Iterable[tuple[str, Device]]) -> int:
+        """How many of these devices of their drivers it can tell apart."""
+        return len({self.key_of(*device) for device in devices})
 
     def verdict(self, driver: str, device: Device) -> bool | str:
         """Whether it selects the device, or else the error."""
@@ -89,12 +97,13 @@ class Selector:
         attributes: dict[str, dict[str, Any]] = {}
         capacity: dict[str, dict[str, Any]] = {}
         for full_name, (kind, value) in device.attributes.items():
-            if kind != "unknown":
+            if kind != "unknown" and self._is_read[full_name]:
                 domain, _, name = full_name.partition("/")
                 attributes.setdefault(domain, {})[name] = cel.version(str(value)) if kind == "version" else value
         for full_name, each in device.capacity.items():
-            domain, _, name = full_name.partition("/")
-            capacity.setdefault(domain, {})[name] = cel.quantity(Fraction(each.value, 1000))
+            if self._is_read[full_name]:
+                domain, _, name = full_name.partition("/")
+                capacity.setdefault(domain, {})[name] = cel.quantity(Fraction(each.value, 1000))
         empty: dict[str, Any] = {domain: {} for domain in (*self._domains, driver)}
         given = {"driver": driver, "allowMultipleAllocations": device.is_shareable}
         padded = {"attributes_": empty | attributes, "capacity_": empty | capacity}
@@ -162,15 +171,15 @@ def _growth_by(called: str, arguments: list[str], longest: int) -> int:
     return max(longest // _STRING_SIZE, 1) * 2 if called in ("split", "findAll") else longest
 
 
-def are_too_dear(selectors: Iterable[Selector], devices: Sequence[tuple[str, Device]]) -> bool:
-    """Whether they cost too much together, on all these devices of their drivers."""
-    costs = (each.cost * len({each.key_of(*device) for device in devices}) for each in selectors)
+def are_too_dear(selectors: Iterable[Selector], count_distinct: Callable[[Selector], int]) -> bool:
+    """Whether they cost too much together, on all the devices that each can tell apart."""
+    costs = (each.cost * count_distinct(each) for each in selectors)
     return any(total > MAX_TOTAL_COST for total in accumulate(costs))
 
 
 def verdicts_of(text: str, devices: Sequence[tuple[str, Device]]) -> list[bool | None] | None:
     """A text's verdict on each device of a driver, where None is an error. None if the text cannot be used."""
     selector = Selector(text)
-    if selector.problem or are_too_dear([selector], devices):
+    if selector.problem or are_too_dear([selector], lambda each: each.count_distinct(devices)):
         return None
     return [None if isinstance(verdict := selector.verdict(*each), str) else verdict for each in devices]

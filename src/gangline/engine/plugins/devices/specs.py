@@ -157,18 +157,19 @@ class SpecWithDevices:
         if not isinstance(found, ClaimCandidates):
             self._block(claim, *found)
             return None
-        if found.errors and not self._pod.node:
+        if found.has_errors and not self._pod.node:
             self.has_errors = True
-            if error := self._nodes.remember((spec, self._pod.spec), lambda: self._first_error(found.errors)):
+            if error := self._nodes.remember((spec, self._pod.spec), lambda: self._first_error(found)):
                 self._block(claim, ClaimTrouble.ERROR, error)
         return found.weight
 
-    def _first_error(self, errors: dict[str, str]) -> str:
+    def _first_error(self, claim: ClaimCandidates) -> str:
         """An error on one node fails the pod on all, as in kube-scheduler, unless the pod could not go there anyway."""
         subject, nodes = Subject(self._pod.spec, frozenset(), False, ()), self._nodes
         filters = (plugin.sign(subject) for plugin in (Pool, Cordon, Taints, NodeAffinity))
         allowed = reduce(and_, (each.allowed(nodes) for each in filters if each is not None))
-        return next((errors[name] for name in sorted(errors) if allowed[nodes.row_of[name]]), "")
+        first = min((name for name in claim.nodes_with_errors() if allowed[nodes.row_of[name]]), default=None)
+        return claim.error_on(self._catalog.devices[first]) if first else ""
 
     def _by_class(self, spec: ClaimSpec) -> Counter[str]:
         """What a claim that no node could meet is charged, so that no nodes are bought beyond a limit."""

@@ -34,6 +34,7 @@ class DeviceStore:
     def __init__(self, tables: ClusterTables, scheduler_names: frozenset[str]) -> None:
         self._tables, self._nodes, self._ours = tables, tables.nodes, scheduler_names
         self.catalog = tables.nodes.offer(Catalog)
+        self.catalog.batching = tables.nodes.batching
         self.index = ClaimIndex(self.catalog)
         tables.now.of_stores[DEVICES] = TakenIn(self.index.allocations, is_now=True)
         tables.later.of_stores[DEVICES] = TakenIn(self.index.allocations, is_now=False)
@@ -52,6 +53,15 @@ class DeviceStore:
     def set_object(self, old: Any, new: Any) -> None:
         keeper = self.index if isinstance(new or old, ResourceClaim | ClaimTemplate) else self.catalog
         keeper.set_object(old, new)
+
+    def must_look_up(self, item: object) -> bool:
+        """Whether an object could give a pod a claim to allocate, like which none has been looked up."""
+        index, is_known = self.index, self.catalog.has_looked_up
+        if isinstance(item, Pod) and item.claims:
+            return not all(each.allocation or is_known(each.spec) for each in index.look_up(item).claims)
+        if isinstance(item, ClaimTemplate) or (isinstance(item, ResourceClaim) and not item.allocation):
+            return bool(index.pods or index.outdated) and not is_known(item.spec)
+        return False
 
     def take_node(self, name: str, node: Node | None) -> Node | None:
         """Takes a node as given, and returns it as it is to be entered."""
