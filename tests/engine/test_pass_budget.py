@@ -14,7 +14,8 @@ class Live:
 
     def __init__(self, *manifests, **allowance):
         self.engine = engine_of(*manifests)
-        self.budget = PassBudget(count().__next__, Allowance(3, 999, 999, for_rivals=999)._replace(**allowance))
+        usual = Allowance(3, 9999, 999, for_rivals=999, for_prechecks=9999)
+        self.budget = PassBudget(count().__next__, usual._replace(**allowance))
 
     def step(self, now=NOW):
         self.plan = self.engine.schedule(now, reasons=Reasons.CHANGED, budget=self.budget)
@@ -49,6 +50,12 @@ def test_a_tenants_searches_go_on_in_order_and_then_end():
 def test_another_tenants_pod_is_bound_in_the_first_pass():
     live = Live(*hard(8), pod("tiny", cpu=1, queue="c"))
     assert (live.step(), live.budget.unreached) == (["tiny"], 5)
+
+
+def test_slow_prechecks_are_left_to_the_next_pass_in_order():
+    unlike = [pod(f"p{i}", gpu=1, cpu=1 + i, age=50 - i) for i in range(5)]
+    live = Live(node("n0", gpu=8), unlike, pod("late", gpu=1, ns="other", age=1), for_a_tenant=999, for_prechecks=2)
+    assert [live.step() for _ in range(3)] == [["late", "p0", "p1"], ["p2", "p3"], ["p4"]]
 
 
 def test_a_namespace_is_a_tenant_of_its_own_in_one_queue():

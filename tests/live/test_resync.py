@@ -84,12 +84,8 @@ async def test_a_resync_brings_the_numbers_in_a_message_up_to_date():
 
 @on_virtual_time
 async def test_what_changes_during_a_resync_is_not_taken_for_a_fault(repairs, monkeypatch):
-    async def slowly(items, _, step):
-        for item in items:
-            step([item])
-            await sleep(0.3)
-
-    monkeypatch.setattr(resync, "_in_steps", slowly)
+    monkeypatch.setattr(resync, "_OBJECTS_IN_A_STEP", 1)
+    monkeypatch.setattr(resync, "_rest_after", lambda began: sleep(0.3))
     api = FakeApi(nodes(2, gpu=2), pods("p", 20, gpu=1))
     async with scheduling(api, resync_every=1):
         for index in range(40):

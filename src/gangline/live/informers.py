@@ -29,6 +29,7 @@ from gangline.live.api import Api
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
 from gangline.live.errors import NO_ANSWER, ApiError
+from gangline.live.intake import Intake
 from gangline.live.logs import log
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
@@ -52,9 +53,11 @@ _WITHOUT_ACCESS: dict[Kind[Any], str] = {
 class Informer:
     """Applies one kind's lists and watch events to the cache."""
 
-    def __init__(self, kind: Kind[Any], cache: Cache, versions: Collection["Informer"] = ()) -> None:
+    def __init__(
+        self, kind: Kind[Any], cache: Cache, versions: Collection["Informer"] = (), intake: Intake | None = None
+    ) -> None:
         """`versions` are the informers of every version of this kind, which see the same objects."""
-        self.kind, self._cache, self._versions = kind, cache, versions
+        self.kind, self._cache, self._versions, self._intake = kind, cache, versions, intake
         self._keys: set[str] = set()
         self._unconfirmed: set[str] = set()  # while listing: known before, and not seen again yet
         self._unreadable: set[str] = set()
@@ -90,11 +93,17 @@ class Informer:
             self._put_unreadable(item, str(error))
             return
         self._seen(value.key)
-        self._put(value, self.kind, wired)
-        self._cache.owners.put(self.kind, value.key, item, value)
+        if self._intake:
+            self._intake.offer(value, partial(self._put_readable, item, wired, value))
+        else:
+            self._put_readable(item, wired, value)
 
     def delete(self, item: Raw) -> None:
         self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
+
+    def _put_readable(self, item: Raw, wired: Any, value: ClusterObject) -> None:
+        self._put(value, self.kind, wired)
+        self._cache.owners.put(self.kind, value.key, item, value)
 
     def _put(self, value: ClusterObject, kind: Kind[Any], wired: Any) -> None:
         cache = self._cache
@@ -113,6 +122,8 @@ class Informer:
         if key not in self._unreadable:
             log.warning("cannot read an object", kind=self.kind.name, name=key, problem=problem)
         self._seen(key)
+        if self._intake:
+            self._intake.discard(self.kind.model, key)
         if value := stand_in(self.kind, partial_object, problem):
             saved = Unreadable(
                 partial_object.metadata,
@@ -137,6 +148,8 @@ class Informer:
         self._unreadable.discard(key)
         self._unconfirmed.discard(key)
         if not any(key in other._keys for other in self._versions):  # else it is only this version that has gone
+            if self._intake:
+                self._intake.discard(self.kind.model, key)
             self._cache.remove(self.kind.model, key)
             self._cache.owners.remove(self.kind, key)
 
@@ -144,9 +157,10 @@ class Informer:
 class Informers:
     """The informers of all kinds. Call `read` once, and then `follow`."""
 
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, cache: Cache, intake: Intake | None = None) -> None:
+        """With an `intake`, some objects reach the cache only when that is asked to take them."""
         self.pods_listed_at = -math.inf  # when `read` began to list them, and their claims
-        self._api, self._cache, self._discovery = api, cache, Discovery(api)
+        self._api, self._cache, self._intake, self._discovery = api, cache, intake, Discovery(api)
         self._versions: dict[Informer, str | None] = {}  # to watch from
         self._absent: set[Informer] = set()
         self._by_kind: dict[tuple[type, str], list[Informer]] = {}
@@ -179,7 +193,7 @@ class Informers:
 
     def _new_informer(self, kind: Kind[Any]) -> Informer:
         versions = self._by_kind.setdefault((kind.model, kind.prefix), [])
-        versions.append(Informer(kind, self._cache, versions))
+        versions.append(Informer(kind, self._cache, versions, self._intake))
         return versions[-1]
 
     async def _list_storage(self) -> None:

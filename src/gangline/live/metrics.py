@@ -63,6 +63,7 @@ WAIT_SECONDS = Histogram("gangline_wait_seconds", "From a pod's creation to its 
 WAITING_PODS = Table("gangline_waiting_pods", "Pods that wait", ["queue", "reason"])
 LONGEST_WAIT = Table("gangline_longest_wait_seconds", "The age of the oldest pod that waits, gates aside", ["queue"])
 PARKED_GANGS = Gauge("gangline_parked_gangs", "Waiting gangs that passes leave out until something could help them")
+HELD_OBJECTS = Gauge("gangline_held_objects", "Pods and claims that wait to be taken in, for want of time")
 UNREACHED_GANGS = Gauge(
     "gangline_unreached_gangs", "Waiting gangs that the last pass left to the next, for want of time"
 )

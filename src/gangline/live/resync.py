@@ -18,7 +18,7 @@ from gangline.model.plans import Plan, Skipped
 
 T = TypeVar("T")
 
-_OBJECTS_IN_A_STEP = 200
+_OBJECTS_IN_A_STEP, _STEP_SECONDS = 200, 0.05
 _WAITING_IN_A_STEP, _MAX_PASSES = 25, 100
 _BETWEEN_REASONS_SECONDS = 0.1
 _WHILE_PARKING = Allowance(for_a_tenant=0.04, in_all=0.04)  # nobody waits for these passes, but all wait behind them
@@ -72,11 +72,12 @@ class Resync:
     async def _check(self, kept: Engine, fresh: Engine) -> None:
         cache = self._cache
 
-        def load(keys: Sequence[Key]) -> None:
-            cache.copy_to(fresh, keys)
-            fresh.advance(clock.now())
+        def load(key: Key) -> bool:
+            is_slow = key in cache.seen and fresh.must_look_up(cache.seen[key])
+            cache.copy_to(fresh, [key])
+            return is_slow
 
-        await _in_steps(list(cache.seen), _OBJECTS_IN_A_STEP, load)
+        await _in_steps(fresh, list(cache.seen), load)
         budget = PassBudget(clock.cpu, _WHILE_PARKING)
         for _ in range(_MAX_PASSES if cache.waiting else 0):
             began = clock.monotonic()
@@ -112,20 +113,23 @@ class Resync:
 async def _empty(engine: Engine) -> None:
     """Frees an engine's objects bit by bit. It has reference cycles, so the collector would free them all at once."""
 
-    def remove(items: Sequence[ClusterObject]) -> None:
-        for item in items:
-            engine.remove(type(item), item.key)
-        engine.advance(clock.now())
+    def remove(item: ClusterObject) -> bool:
+        return engine.remove(type(item), item.key) and engine.must_look_up(item)
 
     engine.forget_passes()
-    await _in_steps(list(engine.objects())[::-1], _OBJECTS_IN_A_STEP, remove)
+    await _in_steps(engine, list(engine.objects())[::-1], remove)
 
 
-async def _in_steps(items: Sequence[T], size: int, step: Callable[[Sequence[T]], None]) -> None:
-    for start in range(0, len(items), size):
-        began = clock.monotonic()
-        step(items[start : start + size])
-        await _rest_after(began)
+async def _in_steps(engine: Engine, items: Sequence[T], change: Callable[[T], bool]) -> None:
+    """Changes an engine by each item. `change` tells whether that may have left much work, which is then timed."""
+    began = clock.monotonic()
+    for done, item in enumerate(items, 1):
+        if change(item):
+            engine.refresh()
+        if done % _OBJECTS_IN_A_STEP == 0 or done == len(items) or clock.monotonic() - began > _STEP_SECONDS:
+            engine.advance(clock.now())
+            await _rest_after(began)
+            began = clock.monotonic()
 
 
 async def _rest_after(began: float) -> None:

@@ -13,6 +13,7 @@ from gangline.live.autoscalers import AutoscalerSearch
 from gangline.live.backoff import Backoff
 from gangline.live.cache import Cache
 from gangline.live.informers import Informers
+from gangline.live.intake import Intake
 from gangline.live.leader import Leader
 from gangline.live.lease import Lease, default_lease
 from gangline.live.logs import log
@@ -48,7 +49,8 @@ class Scheduler:
         self._cache = Cache(Engine(settings), {} if recorder else None)
         self._recorder, self._autoscaler, self._given = recorder, AutoscalerSearch(api), settings
         self._cache.awaits_groups = True
-        self._informers = Informers(api, self._cache)
+        self._intake = Intake(self._cache)
+        self._informers = Informers(api, self._cache, self._intake)
         self._leader: Leader | None = None
         self._heartbeat: float | None = None  # none until the cluster has been read
         self._stopping = False
@@ -102,6 +104,7 @@ class Scheduler:
         polls = _STANDBY_POLLS.delays()
         while self._stopping or not self._lease_term():
             self._heartbeat = clock.monotonic()
+            self._intake.take()
             self._cache.engine.advance(clock.now())  # which keeps the gangs assembled
             self._cache.forget_node_changes()
             self._cache.kubelets.forget_old(clock.now())
@@ -145,12 +148,13 @@ class Scheduler:
             if cache.out_of_sync:
                 cache.changed.clear()  # it is set again when the last watch is back
             else:
+                self._intake.take()
                 cache.has_arrivals = False
                 leader.step()
             took = clock.monotonic() - started
             await self._rest(leader.outbox, min(took, took_before))
             took_before = took
-            due = math.inf if cache.out_of_sync else leader.expires - clock.now()
+            due = math.inf if cache.out_of_sync else min(leader.expires - clock.now(), self._intake.seconds_until_due)
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
     async def _rest(self, outbox: Outbox | None, seconds: float) -> None:

@@ -82,6 +82,10 @@ class Engine(Lookups):
         """Takes an object away. Tells whether it was there."""
         return self._cluster.remove(kind, key)
 
+    def refresh(self) -> None:
+        """Does the work that changes have left to do."""
+        self._follow_changes()
+
     def advance(self, now: float) -> None:
         """Does the work that changes and the time have left to do, so that the next pass need not."""
         self._cluster.advance(now)

@@ -59,6 +59,10 @@ class Lookups:
     def is_ours(self, pod: Pod) -> bool:
         return self._cluster.is_ours(pod)
 
+    def must_look_up(self, item: ClusterObject) -> bool:
+        """Whether putting it may take time in proportion to the cluster, at once or in the next refresh."""
+        return self._cluster.must_look_up(item)
+
     def job(self, uid_or_key: str) -> Job | None:
         return self._cluster.owners.find(Job, uid_or_key)
 

@@ -153,6 +153,13 @@ class ClusterState:
             self._replace(old, None)
         return old is not None
 
+    def must_look_up(self, item: ClusterObject) -> bool:
+        """Whether it has a new selector or claim, which would have to be matched with all pods or devices."""
+        if isinstance(item, Pod) and not (item.occupies or (item.waits and self.is_ours(item))):
+            return False
+        has_new_terms = isinstance(item, Pod) and not self._terms.has_all(selector_terms_of(item.spec))
+        return has_new_terms or self.devices.must_look_up(item)
+
     def as_given(self, pod: Pod) -> Pod:
         """The pod as it was put, without what its owners add to it."""
         given = self.given[Pod, pod.key]

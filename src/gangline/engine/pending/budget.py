@@ -31,6 +31,7 @@ class Allowance(NamedTuple):
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
     for_rivals: float = 0.1  # to see whether a skipped gang would take a preemptor's room
+    for_prechecks: float = 0.1  # of each tenant
 
 
 class _Tenant(NamedTuple):
@@ -61,6 +62,7 @@ class _Account:
     is_outdated: bool  # the cluster has changed since some of the `skips` were refused
     retries_left: int  # of those, how many may still be let in
     spent: float = 0
+    spent_on_prechecks: float = 0
     has_progressed: bool = False
     lost_a_retry: bool = False  # a gang that it had refused was due another turn, and got none
     is_withheld: bool = False
@@ -218,11 +220,13 @@ class MeteredLimit(PassLimit):
             and len(classes) <= account.prechecks_left
             and sum([len(each.gangs) for each in classes]) <= account.gangs_left
         ):
-            for each in classes:
-                if self._passes(account, each, is_parked):
-                    chosen.admitted.extend(each.gangs.values())
-                    account.gangs_left -= len(each.gangs)
-            return
+            before = account.prechecks_left, account.spent_on_prechecks
+            passing = [each for each in classes if account.prechecks_left and self._passes(account, each, is_parked)]
+            if not self._has_no_time_to_check(account):
+                chosen.admitted.extend(gang for each in passing for gang in each.gangs.values())
+                account.gangs_left -= sum([len(each.gangs) for each in passing])
+                return
+            account.prechecks_left, account.spent_on_prechecks = before  # and it begins again, in order
         checked, parked, admitted = set[EquivalenceClass](), set[EquivalenceClass](), set[GangId]()
         skips = account.skips - _take_retries(account, classes)
 
@@ -239,7 +243,8 @@ class MeteredLimit(PassLimit):
             return is_new
 
         for gang, each in _first_of_each_user(classes, min(account.gangs_left, account.prechecks_left // 2)):
-            let_in(gang, each)
+            if account.prechecks_left > 0:
+                let_in(gang, each)
         heap = [
             (order_of(each.in_order[at]), at, each) for each in classes if (at := _next(each, 0, skips)) is not None
         ]
@@ -255,10 +260,15 @@ class MeteredLimit(PassLimit):
         account.unreached |= left_out - account.skips
 
     def _passes(self, account: _Account, each: EquivalenceClass, is_parked: IsParked) -> bool:
-        account.prechecks_left -= 1
+        began = self.budget.meter()
         if parked := is_parked(each):
             account.parked.append(each)
+        account.spent_on_prechecks += self.budget.meter() - began
+        account.prechecks_left = 0 if self._has_no_time_to_check(account) else account.prechecks_left - 1
         return not parked
+
+    def _has_no_time_to_check(self, account: _Account) -> bool:
+        return account.spent_on_prechecks >= account.times * self._allowance.for_prechecks
 
     def _leave_to_the_precheck(self, account: _Account, is_parked: IsParked) -> None:
         """Forgets the gangs that the next pass will park.

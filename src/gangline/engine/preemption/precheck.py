@@ -159,7 +159,7 @@ class Precheck:
         """What limits a set whoever is evicted, and wherever its fellow members go."""
         for result in _results(self._context.transaction, pod_set):
             others = (other for other in self._pod_sets if other is not pod_set)
-            is_eased = any(result.is_eased_by(other.shape.footprint.tags) for other in others)
+            is_eased = result.eased_by and any(result.is_eased_by(other.shape.footprint.tags) for other in others)
             self._is_blockable[pod_set] |= result.blocking is not None and bool(
                 result.blocking.tags or result.blocking.pool
             )
@@ -177,9 +177,12 @@ class Precheck:
         if len(rooms) == 1:
             return contested
         is_short = np.zeros(len(contested), bool)
-        for resource in {resource for each in rooms for resource in each.shape.amounts}:
-            asked = sum(room * float(each.shape.amounts.get(resource, 0)) for each, room in rooms.items())
-            is_short |= self._later.free(resource) < asked
+        asked: dict[str, Floats] = {}
+        for each, room in rooms.items():
+            for resource, amount in each.shape.requests:
+                asked[resource] = asked.get(resource, 0) + room * float(amount)
+        for resource, amounts in asked.items():
+            is_short |= self._later.free(resource) < amounts
         for each, blockable in self._is_blockable.items():
             is_short |= (rooms[each] > 0) & blockable
         return contested & is_short

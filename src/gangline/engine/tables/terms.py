@@ -60,6 +60,9 @@ class TermIndex:
         """The terms that select this pod."""
         return frozenset(self._selecting.get(key, ()))
 
+    def has_all(self, terms: frozenset[SelectorTerm]) -> bool:
+        return self._uses.keys() >= terms
+
     def add_pod(self, pod: Pod) -> None:
         self._pods[pod.key] = pod
         candidates, terms = set[SelectorTerm](), self._terms_by_label
