@@ -41,7 +41,7 @@ rules:
     verbs: [list]
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
-  - {apiGroups: [gangline.dev], resources: [queues, reservations, moves, usagesummaries], verbs: [list, watch]}
+  - {apiGroups: [gangline.dev], resources: [queues, reservations, moves, enforcedends, usagesummaries], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update]}
@@ -49,7 +49,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [queues/status, reservations/status], verbs: [patch]}
-  - {apiGroups: [gangline.dev], resources: [moves], verbs: [create, delete]}
+  - {apiGroups: [gangline.dev], resources: [moves, enforcedends], verbs: [create, delete]}
   - {apiGroups: [gangline.dev], resources: [usagesummaries], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

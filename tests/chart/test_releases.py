@@ -38,6 +38,7 @@ RIGHTS = {
     "gangline.dev/queues/status": "patch",
     "gangline.dev/reservations/status": "patch",
     "gangline.dev/usagesummaries": f"{READ} get create update",
+    "gangline.dev/enforcedends": f"{READ} create delete",
     "gangline.dev/moves": f"{READ} create delete",
     "storage.k8s.io/storageclasses": READ,
     "storage.k8s.io/csinodes": READ,

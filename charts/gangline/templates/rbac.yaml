@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [gangline.dev], resources: [queues, reservations, moves, usagesummaries], verbs: [list, watch]}
+  - {apiGroups: [gangline.dev], resources: [queues, reservations, moves, enforcedends, usagesummaries], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups], verbs: [list, watch]}
   # Other schedulers' objects, and operators'. None of these need be installed.
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups, elasticquotas], verbs: [list, watch]}
@@ -61,7 +61,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, patch, create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [gangline.dev], resources: [queues/status, reservations/status], verbs: [patch]}
-  - {apiGroups: [gangline.dev], resources: [moves], verbs: [create, delete]}
+  - {apiGroups: [gangline.dev], resources: [moves, enforcedends], verbs: [create, delete]}
   - {apiGroups: [gangline.dev], resources: [usagesummaries], verbs: [get, create, update]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

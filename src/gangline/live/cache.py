@@ -31,7 +31,7 @@ from gangline.model.nodes import Node
 from gangline.model.owners import SCHEDULER_NAMES, Dialect, Job
 from gangline.model.plans import ClaimChoice, with_choices
 from gangline.model.pods import FIELD_MANAGER, Pod
-from gangline.model.reasons import Blocker, OutOfTime, WaitingForGroup
+from gangline.model.reasons import Blocker, WaitingForGroup
 from gangline.model.scale_ups import ScaleUp
 from gangline.model.settings import Settings
 
@@ -338,16 +338,16 @@ class Cache:
 
     def _follow_enforced_ends(self, pod: Pod, source: wire.Pod) -> Pod:
         """The pod, blocked if it would run again what ran out of time. So are the waiting members of such a gang."""
-        if pod.waits:
-            is_new = pod.key not in self.waiting or self.waiting[pod.key].pod.uid != pod.uid
-            return replace(pod, blocker=OutOfTime()) if self._out_of_time.holds_back(pod, is_new) else pod
-        if self._out_of_time.is_newly_evicted(pod, source.status):
+
+        def waiting_members() -> list[Pod]:
             gang = self.engine.waiting_gangs.get(self.engine.pods.get(pod.key, pod).membership.gang)
-            for waiting in filter(None, (self.waiting.get(each.key) for each in (gang.schedulable if gang else ()))):
-                self._out_of_time.hold_back(waiting.pod)
-                waiting.pod = replace(waiting.pod, blocker=OutOfTime())
-                self.put(waiting.pod)
-        return pod
+            return [self.waiting[each.key].pod for each in (gang.waiting() if gang else ()) if each.key in self.waiting]
+
+        for other in self._out_of_time.observe(pod, source, waiting_members):
+            if (waiting := self.waiting.get(other.key)) and waiting.pod.uid == other.uid:
+                waiting.pod = other
+                self.put(other)
+        return self._out_of_time.judged(pod)
 
     def _tell_of_an_end(self, key: str, new: Pod | None) -> None:
         old = self.seen.get((Pod, key))

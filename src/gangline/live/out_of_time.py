@@ -1,78 +1,71 @@
 """Keeps a job that ran out of time from starting again: the pods that are made in place of the evicted ones wait.
 
-Every replica follows this from the pods alone. Once a waiting pod's condition gives that reason, the condition holds it
-back, so nothing here has to outlive a restart.
+Every replica follows this from the pods, and from the EnforcedEnds that the leader makes before it removes any.
 """
 
-from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from gangline.formats.kubernetes import wire
+from msgspec.structs import replace
+
+from gangline.formats.errors import InputError
+from gangline.formats.kubernetes import keys, wire
+from gangline.formats.quantities import parse_time
 from gangline.live import clock
+from gangline.live.ended_pods import Stage
 from gangline.live.owners import Owners
-from gangline.model.pods import EVICTION_SIGNATURE, Pod
+from gangline.model.pods import EVICTION_SIGNATURE, Phase, Pod
+from gangline.model.reasons import OutOfTime
 from gangline.render.queue_messages import OUT_OF_TIME
 
-_REPLACED_WITHIN_SECONDS = 600  # of a pod's going; what its owner makes later, its user has asked for
+_CLOCK_ERROR_SECONDS = 1  # we date a mark, and the server dates a pod
 
 
 class OutOfTimePods:
-    """The pods that were evicted as out of time, and those that must wait for that. All go by their UIDs."""
+    """Reads what each of our pods shows of an enforced end."""
 
     def __init__(self, owners: Owners) -> None:
-        self._owners = owners
-        self._evicted: dict[str, str] = {}  # with the owner of each
-        self._unreplaced: dict[str, set[str]] = {}  # by owner
-        self._gone: deque[tuple[float, str]] = deque()
-        self._held_back: set[str] = set()
+        self._owners, self._ended = owners, owners.ended_pods
 
-    def is_newly_evicted(self, pod: Pod, status: wire.PodStatus) -> bool:
-        """Takes note of a pod on a node. An eviction that is called off is forgotten."""
-        mark = status.condition("DisruptionTarget") if pod.evicted_by_us else None
-        if not (mark and mark.message.startswith(EVICTION_SIGNATURE + OUT_OF_TIME)):
-            if pod.uid in self._evicted and pod.deleted is None:
-                self._forget(pod.uid)
-            return False
-        if pod.uid in self._evicted:
-            return False
-        owner = self._evicted[pod.uid] = self._owner_of(pod)
-        if owner:
-            self._unreplaced.setdefault(owner, set()).add(pod.uid)
-        return True
+    def observe(self, pod: Pod, source: wire.Pod, waiting_members: Callable[[], Iterable[Pod]]) -> list[Pod]:
+        """Returns the other waiting pods that are now held back, or no longer are, as they are to be scheduled."""
+        ended, mark = self._ended, source.status.condition("DisruptionTarget") if pod.evicted_by_us else None
+        is_marked = mark is not None and mark.message.startswith(EVICTION_SIGNATURE + OUT_OF_TIME)
+        if not (ended or is_marked):
+            return []
+        owner, stage, since = self._owners.topmost_of(pod), ended.stage_of(pod), _time_of(mark)
+        if stage is not None and pod.phase is not Phase.ACTIVE:
+            ended.remove_pod(pod)
+        elif stage is not None:
+            ended.put_member(pod, owner, since, self._stage_of(pod, source, is_marked))
+        elif is_marked and pod.occupies and pod.deleted is None:  # one that is deleted has a record, or has had
+            ended.put_member(pod, owner, since, Stage.MARKED)
+        else:
+            ended.put_other(pod, owner)
+        if is_marked and stage is not Stage.MARKED and ended.stage_of(pod) is Stage.MARKED:
+            for member in (each for each in waiting_members() if not ended.holds_back(each)):
+                ended.put_member(member, self._owners.topmost_of(member), since, Stage.WAITING)
+        return [self.judged(each) for each in ended.take_judged_anew() if each.uid != pod.uid]
 
-    def hold_back(self, pod: Pod) -> None:
-        self._held_back.add(pod.uid)
-
-    def holds_back(self, pod: Pod, is_new: bool) -> bool:
-        """Whether a waiting pod must go on waiting. Each evicted pod holds back one new pod of its owner."""
-        if is_new and self._evicted:
-            self._forget_old()
-            if theirs := self._unreplaced.get(self._owner_of(pod)):
-                self._stop_awaiting(next(iter(theirs)))
-                self._held_back.add(pod.uid)
-        return pod.uid in self._held_back
+    def judged(self, pod: Pod) -> Pod:
+        return replace(pod, blocker=OutOfTime()) if pod.waits and self._ended.holds_back(pod) else pod
 
     def remove(self, pod: Pod) -> None:
-        self._held_back.discard(pod.uid)
-        if pod.uid in self._evicted:
-            self._gone.append((clock.monotonic(), pod.uid))
+        self._ended.remove_pod(pod)
 
-    def _owner_of(self, pod: Pod) -> str:
-        """The topmost that we know, since an operator may make those below it again."""
-        owners = self._owners.owners_of(pod)
-        uids = {owner.reference.uid for owner in owners}
-        topmost = (owner for owner in owners if uids.isdisjoint(each.uid for each in owner.controllers))
-        return next((owner.reference.uid for owner in topmost), pod.controller)
+    def _stage_of(self, pod: Pod, source: wire.Pod, is_marked: bool) -> Stage:
+        """That of a known member. One that a crash left behind may be finished off for another reason."""
+        if not pod.node:
+            return Stage.WAITING
+        if self._ended.stage_of(pod) is Stage.SPARED and not (is_marked or self._ended.is_recorded(pod)):
+            return Stage.SPARED
+        if pod.deleted is not None:
+            return Stage.GOING
+        return Stage.MARKED if pod.evicted_by_us or keys.DETACHED in source.metadata.annotations else Stage.SPARED
 
-    def _forget_old(self) -> None:
-        while self._gone and self._gone[0][0] < clock.monotonic() - _REPLACED_WITHIN_SECONDS:
-            self._forget(self._gone.popleft()[1])
 
-    def _forget(self, uid: str) -> None:
-        self._stop_awaiting(uid)
-        del self._evicted[uid]
-
-    def _stop_awaiting(self, uid: str) -> None:
-        theirs = self._unreplaced.get(self._evicted[uid], set())
-        theirs.discard(uid)
-        if not theirs:
-            self._unreplaced.pop(self._evicted[uid], None)
+def _time_of(mark: wire.Condition | None) -> float:
+    with suppress(InputError):
+        if mark and mark.last_transition_time:
+            return parse_time(mark.last_transition_time) - _CLOCK_ERROR_SECONDS
+    return clock.now() - _CLOCK_ERROR_SECONDS

@@ -10,9 +10,11 @@ from msgspec import Struct, field
 
 from gangline.formats.errors import InputError
 from gangline.formats.kubernetes import keys, wire
-from gangline.formats.kubernetes.kinds import JOB, Kind
+from gangline.formats.kubernetes.kinds import ENFORCED_END, JOB, Kind
 from gangline.formats.workloads.evictions import EvictionRow, RestartRow, SuspendRow
 from gangline.formats.workloads.table import Table
+from gangline.live.ended_pods import EndedPods
+from gangline.model.enforced_ends import EnforcedEnd
 from gangline.model.owners import Workload
 from gangline.model.pods import Pod
 
@@ -82,12 +84,13 @@ class Owner(NamedTuple):
 
 
 class Owners:
-    """The operators' objects with the pods of each, and the Jobs that one failed pod can end."""
+    """The operators' objects with the pods of each, the Jobs that one failed pod can end, and what is out of time."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
         self.suspended: dict[str, Owner] = {}
         self.one_suspended = asyncio.Event()
+        self.ended_pods = EndedPods()
         self._owners: dict[str, Owner] = {}
         self._by_alias: dict[str, set[str]] = {}
         self._pod_aliases: dict[str, str] = {}
@@ -95,7 +98,9 @@ class Owners:
         self._failing_jobs: set[str] = set()
 
     def put(self, kind: Kind[Any], key: str, item: wire.Json, value: object) -> None:
-        """Notes an object, if it is a Job or an operator's. `value` is what was read from it, if it could be read."""
+        """Notes a Job, an operator's object or an EnforcedEnd. `value` is what was read from it, if it could be."""
+        if isinstance(value, EnforcedEnd):
+            self.ended_pods.put_record(value)
         if kind is not JOB and kind.model is not Workload:
             return
         self.remove(kind, key)
@@ -108,6 +113,8 @@ class Owners:
     def remove(self, kind: Kind[Any], key: str) -> None:
         if kind is JOB:
             self._failing_jobs.discard(key)
+        elif kind is ENFORCED_END:
+            self.ended_pods.remove_record(key)
         elif kind.model is Workload and (owner := self._owners.pop(key, None)):
             self.suspended.pop(key, None)
             _discard(self._by_alias, owner.alias, key)
@@ -130,6 +137,13 @@ class Owners:
         """There may be several: a RayCluster and its RayJob go by one alias."""
         alias = self._pod_aliases.get(pod.key)
         return [self._owners[key] for key in sorted(self._by_alias.get(alias, ()))] if alias else []
+
+    def topmost_of(self, pod: Pod) -> str:
+        """The UID of the topmost owner that we know, since an operator may make those below it again."""
+        owners = self.owners_of(pod)
+        uids = {owner.reference.uid for owner in owners}
+        topmost = (owner for owner in owners if uids.isdisjoint(each.uid for each in owner.controllers))
+        return next((owner.reference.uid for owner in topmost), pod.controller)
 
     def pods_of(self, owner: Owner) -> Collection[str]:
         return self._pods_by_alias.get(owner.alias, ())

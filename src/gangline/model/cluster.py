@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gangline.model.dated import DatedReservation
 from gangline.model.devices import DeviceObject
+from gangline.model.enforced_ends import EnforcedEnd
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Owner, PriorityClass, TrainingRuntime
@@ -74,6 +75,7 @@ ClusterObject = (
     | ForeignQueue
     | DatedReservation
     | Move
+    | EnforcedEnd
     | PastUse
     | DisruptionBudget
     | Owner

@@ -40,6 +40,7 @@ from gangline.engine.tables.terms import TermIndex
 from gangline.engine.tables.view import Footprint, View
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace, PastRejections
 from gangline.model.dated import DatedReservation
+from gangline.model.enforced_ends import EnforcedEnd
 from gangline.model.gangs import Gang
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
@@ -497,7 +498,7 @@ class ClusterState:
         return sum([amount for resource, amount in pod.spec.requests if self.nodes.is_gpu(resource)])
 
     def _set_owner(self, old: Any, new: Any) -> None:
-        if not isinstance(new or old, TrainingRuntime):
+        if not isinstance(new or old, TrainingRuntime | EnforcedEnd):  # those are for readers, and for a live cache
             self.owners.set_object(old, new)
         if isinstance(old, Job):
             self.gang_index.set_owner(old.uid, None)

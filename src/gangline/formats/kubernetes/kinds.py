@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from gangline.formats.dialects import coscheduling, kai, upstream, volcano
-from gangline.formats.kubernetes import dated, devices, moves, objects, past_use, volumes, wire
+from gangline.formats.kubernetes import dated, devices, enforced_ends, moves, objects, past_use, volumes, wire
 from gangline.formats.workloads import trainer
 from gangline.formats.workloads.outlines import Outline, outline_of, read_outline
 from gangline.formats.workloads.rows import OwnerKind, Row
@@ -15,6 +15,7 @@ from gangline.model import devices as dra
 from gangline.model import volumes as storage
 from gangline.model.cluster import ClusterObject, DeletedPod, DisruptionBudget, Namespace
 from gangline.model.dated import DatedReservation
+from gangline.model.enforced_ends import EnforcedEnd
 from gangline.model.moves import Move
 from gangline.model.nodes import Node
 from gangline.model.owners import Dialect, Job, PodGroup, PriorityClass, Replicated, TrainingRuntime, Workload
@@ -94,9 +95,11 @@ QUEUE = Kind("Queue", "gangline.dev/v1alpha1", "queues", False, wire.Queue, Queu
 RESERVATION = Kind("Reservation", QUEUE.api_version, "reservations", False,
                    dated.Reservation, DatedReservation, dated.read_reservation)
 MOVE = Kind("Move", QUEUE.api_version, "moves", False, moves.Move, Move, moves.read_move)
+ENFORCED_END = Kind("EnforcedEnd", QUEUE.api_version, "enforcedends", False,
+                    enforced_ends.EnforcedEnd, EnforcedEnd, enforced_ends.read_enforced_end)
 USAGE_SUMMARY = Kind("UsageSummary", QUEUE.api_version, "usagesummaries", False,
                      past_use.UsageSummary, PastUse, past_use.read_usage_summary)
-OUR_KINDS: tuple[Kind[Any], ...] = QUEUE, RESERVATION, MOVE, USAGE_SUMMARY
+OUR_KINDS: tuple[Kind[Any], ...] = QUEUE, RESERVATION, MOVE, ENFORCED_END, USAGE_SUMMARY
 BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True,
               wire.DisruptionBudget, DisruptionBudget, objects.read_budget)
 VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, volumes.Volume, storage.Volume, volumes.read_volume)

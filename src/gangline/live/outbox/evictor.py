@@ -5,7 +5,7 @@ Victims count as terminating from when they are planned, so later passes choose 
 1. Its binds are tried as dry runs.
 2. Its nominations are written, so that a restart finds the room held. So is the Move, if the victims are moved.
 3. Every victim gets the `DisruptionTarget` condition.
-4. Every further write is tried as a dry run.
+4. Every further write is tried as a dry run. A gang that is out of time gets its EnforcedEnd.
 5. The victims are removed, gang by gang (`deleter.py`).
 
 Until the first delete, anything unexpected calls the preemption off, and the next pass plans afresh.
@@ -30,6 +30,7 @@ from gangline.live.metrics import BRAKED_GANGS, EVICTIONS, LOST_GPU_SECONDS, que
 from gangline.live.outbox.bind_backoff import BindBackoff
 from gangline.live.outbox.deleter import Deleter, Victim, is_gone
 from gangline.live.outbox.dry_run_binds import DryRunBinds
+from gangline.live.outbox.enforced_ends import EndRecords
 from gangline.live.outbox.events import Events
 from gangline.live.outbox.moves import MoveRecords
 from gangline.live.outbox.statuses import Statuses
@@ -38,7 +39,7 @@ from gangline.live.owners import Reference
 from gangline.live.retries import repeat_until_true
 from gangline.live.slices import gather_in_slices
 from gangline.model.moves import Move
-from gangline.model.plans import Eviction, Feedback, Plan
+from gangline.model.plans import Eviction, EvictionReason, Feedback, Plan
 from gangline.model.pods import GangId
 from gangline.render.messages import counted
 from gangline.render.others_names import eviction_for_the_preemptor
@@ -86,7 +87,7 @@ class Evictor:
         self._victim_backoff = KeyedBackoff[str](_REFUSAL_BACKOFF, cache.changed.set)
         self._preemptor_backoff = KeyedBackoff[GangId](_REFUSAL_BACKOFF, cache.changed.set)
         self._deleter = Deleter(api, cache, self._slots, lambda pod: self._victim_backoff.add(pod.key))
-        self.moves = MoveRecords(api, cache)
+        self.moves, self._ends = MoveRecords(api, cache), EndRecords(api, cache)
         self._begun = 0
         self._one_ended = asyncio.Event()
 
@@ -124,6 +125,7 @@ class Evictor:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._deleter.marks.deliver())
             tasks.create_task(self.moves.deliver())
+            tasks.create_task(self._ends.deliver())
             tasks.create_task(self._deleter.suspensions.deliver())
             while True:
                 preemption = await self._preemptions.get()
@@ -210,7 +212,20 @@ class Evictor:
             self._deleter.back_off(pod, error)
         if refusals:  # else it would go through every other pod in the cluster at once
             self._preemptor_backoff.add(preemption.preemptor)
-        return not failures and is_still_valid() and await self._after_the_hook(preemption, is_still_valid)
+        if failures or not is_still_valid() or not await self._record_an_enforced_end(preemption):
+            return False
+        return is_still_valid() and await self._after_the_hook(preemption, is_still_valid)
+
+    async def _record_an_enforced_end(self, preemption: _Preemption) -> bool:
+        """Returns whether the victims may go. They do for any other reason."""
+        pods = [each.pod for each in preemption.victims if each.eviction.reason is EvictionReason.OUT_OF_TIME]
+        if not pods:
+            return True
+        async with self._slots.of(preemption.victims[0].tenant):
+            is_recorded = await self._ends.record(preemption.preemptor, pods)
+        for pod in () if is_recorded else pods:
+            self._victim_backoff.add(pod.key)
+        return is_recorded
 
     async def _after_the_hook(self, preemption: _Preemption, is_still_valid: Callable[[], bool]) -> bool:
         if preemption.before_deleting:

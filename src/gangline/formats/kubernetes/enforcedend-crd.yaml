@@ -1,0 +1,1 @@
+../../../../charts/gangline/crds/enforcedend-crd.yaml
