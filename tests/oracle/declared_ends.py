@@ -1,16 +1,24 @@
 """Nobody is evicted for room that declared runtimes will free before the victims could have stopped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gangline.model.plans import Plan
 from gangline.model.pods import Pod
 from tests.oracle import FOR_NOBODY, require
 from tests.oracle.cluster import Cluster
 from tests.oracle.filters import Occupancy
+from tests.oracle.limits import out_of_time_at
 
 
 def ends_within(cluster: Cluster, pods: Iterable[Pod], seconds: float) -> bool:
-    return all(cluster.time < pod.started + pod.policy.runtime < cluster.time + seconds for pod in pods)
+    """Whether each does, by its own runtime or by its gang's enforced end."""
+
+    def ends_of(pod: Pod) -> Iterator[float]:
+        yield pod.started + pod.policy.runtime
+        if gang := cluster.gangs.get(pod.membership.gang):
+            yield out_of_time_at(cluster, gang)
+
+    return all(any(cluster.time < end < cluster.time + seconds for end in ends_of(pod)) for pod in pods)
 
 
 def is_about_to_end(cluster: Cluster, victim: Sequence[Pod]) -> bool:

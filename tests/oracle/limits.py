@@ -29,7 +29,7 @@ def check_enforced_ends(cluster, plan: Plan) -> None:
     ended = {each.preemptor for each in plan.evictions if each.reason == "OutOfTime"}
     for pod in (each.pod for each in plan.evictions if each.reason == "Overran"):
         require(not pod.policy.has_a_default_runtime, f"{pod.key} declares no runtime, and is evicted as an overrun")
-    due = {key for key, gang in cluster.gangs.items() if _out_of_time_at(cluster, gang) <= cluster.time}
+    due = {key for key, gang in cluster.gangs.items() if out_of_time_at(cluster, gang) <= cluster.time}
     require(ended <= due, f"gang {min(ended - due, default='')} is not out of time")
     for key in ended:
         theirs = [each for each in plan.evictions if each.pod.membership.gang == key]
@@ -42,7 +42,7 @@ def check_enforced_ends(cluster, plan: Plan) -> None:
         require(due <= ended, f"gang {min(due - ended, default='')} is out of time, and runs on")
 
 
-def _out_of_time_at(cluster, gang: Gang) -> float:
+def out_of_time_at(cluster, gang: Gang) -> float:
     is_exempt = any(pod.policy.protection is Protection.SYSTEM or cluster.is_outside(pod) for pod in gang.running)
     if is_exempt or not gang.running or gang.queue not in cluster.tree.queues:
         return math.inf

@@ -26,7 +26,7 @@ from gangline.model.pods import GangId, Pod
 
 
 class DeclaredEnds:
-    """The running pods of one pass that have said when they will end, and which gang waits for each."""
+    """The running pods of one pass that have a declared or an enforced end, and which gang waits for each."""
 
     def __init__(self, context: PassContext) -> None:
         self._context = context
@@ -40,8 +40,8 @@ class DeclaredEnds:
         if not working or not self._ends:
             return None
         for victim in sorted(working, key=lambda victim: victim.name):
-            end = max(_end_of(each.pod) for each in victim.running())
-            if context.now <= end <= context.now + victim.disruption.grace:
+            end = max(self._end_of(each.pod) for each in victim.running())
+            if end <= context.now + victim.disruption.grace:
                 return end
         horizon = context.now + max(victim.disruption.grace for victim in working)
         ending = [
@@ -55,13 +55,20 @@ class DeclaredEnds:
             return None
         awaited = [each for each in ending if each.row in rows] or ending
         self._awaited_by.update((each.pod.key, gang) for each in awaited)
-        return max(_end_of(each.pod) for each in awaited)
+        return max(self._end_of(each.pod) for each in awaited)
 
     @cached_property
     def _ends(self) -> list[tuple[float, Pod]]:
         pods = (pod for gang in self._context.cluster.gang_index.gangs.values() for pod in gang.running)
-        ends = ((_end_of(pod), pod) for pod in pods if pod.policy.runtime < math.inf)
-        return sorted((each for each in ends if self._context.now <= each[0] < math.inf), key=itemgetter(0))
+        ends = ((self._end_of(pod), pod) for pod in pods if pod.policy.runtime < math.inf)
+        return sorted((each for each in ends if each[0] < math.inf), key=itemgetter(0))
+
+    def _end_of(self, pod: Pod) -> float:
+        """The sooner of its own declared end and its gang's enforced one. One that has passed is not counted on."""
+        context = self._context
+        gang = context.cluster.gang_index.gangs.get(pod.membership.gang)
+        ends = pod.started + pod.policy.runtime, gang.out_of_time_at if gang else math.inf
+        return min((end for end in ends if context.now <= end), default=math.inf)
 
     def _on_each_model(self, request: GangRequest, chosen: list[PodSet]) -> Iterator[list[PodSet]]:
         """The members that a search has placed, as they would be in each variant of the request."""
@@ -90,7 +97,3 @@ class DeclaredEnds:
             return (
                 {row for _, rows in search.choices() for row in rows} if search.run({}) is SearchResult.PLACED else None
             )
-
-
-def _end_of(pod: Pod) -> float:
-    return pod.started + pod.policy.runtime
