@@ -201,3 +201,18 @@ def test_explain_tells_a_running_gang_its_enforced_end(is_enforced):
     done = gangline("explain", "g", "-f", "-", "--now", stamp(0), stdin=json.dumps(manifests))
     assert "2 pods bound" in done.stdout
     assert (f"is evicted for good at {stamp(3000)}" in done.stdout) == is_enforced
+
+
+def test_a_gang_that_is_out_of_time_has_no_place_in_line(tmp_path):
+    ended = gang("ended", 2, gpu=1, age=HOUR)
+    ended[0]["status"]["conditions"] = [{"type": "PodScheduled", "status": "False", "reason": "OutOfTime"}]
+    items = [node("n0", gpu=4), *ended, pod("first", gpu=8, age=90), pod("second", gpu=8)]
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": items}))
+    flags = "-f", tmp_path / "cluster.json", "--now", stamp(0)
+    jobs = json.loads(gangline("jobs", *flags, "-o", "json").stdout)["jobs"]
+    assert [(each["gang"], each["state"], each["position"]) for each in jobs] == [
+        ("default/first", "Waiting", 1),
+        ("default/second", "Waiting", 2),
+        ("default/ended", "Waiting", None),
+    ]
+    assert "It is number 2 in line" in gangline("explain", "second", *flags).stdout

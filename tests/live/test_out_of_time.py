@@ -46,6 +46,8 @@ def test_a_job_is_warned_and_evicted_and_does_not_start_again_even_after_a_resta
     run()
     eventually(lambda: "later" in cluster.running())
     assert (set(cluster.bound()), len(held_back(cluster))) == ({"later"}, 2)
+    cluster.create(pod("next", gpu=2))
+    assert eventually(lambda: cluster.condition("next"))["message"].endswith("number 1 in line in queue default")
     for name in held_back(cluster):
         cluster.delete(f"{PODS}/{name}")
     eventually(lambda: len(cluster.bound()) == 3)

@@ -16,7 +16,7 @@ from gangline.formats.errors import InputError
 from gangline.live import api, clock, loop
 from gangline.live.cache import Cache, SchedulingStatus
 from gangline.live.one_namespace import read_namespace
-from gangline.model.listings import UNKNOWN_POSITION, Filter, JobStatus, Place
+from gangline.model.listings import NO_POSITION, Filter, JobStatus, Place
 from gangline.model.pods import Pod
 from gangline.model.reasons import SchedulingGated, WaitingForRoom
 from gangline.model.settings import Settings
@@ -106,7 +106,7 @@ def _as_told(view: View, job: JobStatus) -> JobStatus:
     if not pods:
         return job
     (reason, message), place = view.why(max(_alike(view, pods), key=len)[0]), view.place_of(pods)
-    position = place.position if place else UNKNOWN_POSITION if job.waits else None
+    position = place.position if place else NO_POSITION if job.waits else None
     return replace(job, reason=reason, message=message, position=position, queue=place.queue if place else job.queue)
 
 
@@ -145,5 +145,5 @@ def _document(view: View, asked: explain_command.Selection) -> dict[str, object]
         for pod in alike:
             nominated = view.statuses[pod.key].nominated or None
             pods.append(told | {"pod": pod.key, "feasibleNodes": None, "node": None, "nominatedNode": nominated})
-    document = {"pods": pods, "waiting": gangs, "evictions": [], "scaleUps": [], "stalled": []}
+    document = {"pods": pods, "waiting": gangs, "evictions": [], "scaleUps": [], "stalled": [], "reservations": []}
     return without_pods_document(view.engine, asked) | document | {"schedulerRuns": view.scheduler_runs}

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gangline.model.pods import GangId
 
-UNKNOWN_POSITION = 0  # it waits, but its pods do not say where
+NO_POSITION = 0  # it waits, but has no place in line, or its pods do not say which
 
 
 class Place(Struct, frozen=True, gc=False):

@@ -57,7 +57,11 @@ def main_entries(plan: Plan) -> dict[GangId, Waiting]:
 
 def in_listing_order(jobs: Iterable[JobStatus]) -> list[JobStatus]:
     """Those that wait first, by queue and place in line, and then the others by their start."""
-    return sorted(jobs, key=lambda job: (not job.waits, job.queue, job.position or job.started or 0, job.gang))
+
+    def order_of(job: JobStatus) -> tuple[bool, str, bool, float, GangId]:
+        return not job.waits, job.queue, not job.position, job.position or job.started or 0, job.gang
+
+    return sorted(jobs, key=order_of)
 
 
 def jobs_document(jobs: Iterable[JobStatus], starts: Mapping[GangId, float], rough_from: float | None) -> Document:

@@ -12,9 +12,10 @@ from gangline.engine.scheduling.places import in_turn
 from gangline.engine.tables.capacity import is_down
 from gangline.model.gangs import Gang, order_of
 from gangline.model.gpus import part_of_a_card
-from gangline.model.listings import Holder, JobStatus, NodeState, NodeStatus, Place
+from gangline.model.listings import NO_POSITION, Holder, JobStatus, NodeState, NodeStatus, Place
 from gangline.model.nodes import Node
 from gangline.model.pods import GangId, Pod
+from gangline.model.reasons import OutOfTime
 
 
 def cards_of(cluster: ClusterState, pod: Pod) -> float:
@@ -28,10 +29,13 @@ def cards_of(cluster: ClusterState, pod: Pod) -> float:
 
 
 def places_in_line(cluster: ClusterState, now: float) -> dict[GangId, Place]:
-    """The place of each gang whose minimum waits, if each in its queue started in its turn."""
+    """The place of each gang whose minimum waits, if each in its queue started in its turn.
+
+    One that is out of time will have no turn, and has no place.
+    """
     lines: dict[str, list[Gang]] = {}
     for gang in sorted(cluster.gang_index.waiting.values(), key=order_of):
-        if (not gang.running or gang.is_incomplete) and not all(pod.is_placeholder for pod in gang.waiting()):
+        if _minimum_waits(gang) and not _is_out_of_time(gang):
             lines.setdefault(gang.queue, []).append(gang)
     cutoff = now - cluster.settings.reserve_after
     queues_compete = sum(any(gang.waits_since <= cutoff for gang in gangs) for gangs in lines.values()) > 1
@@ -59,7 +63,7 @@ def job_statuses(cluster: ClusterState, now: float) -> Iterator[JobStatus]:
         waiting = [pod for pod in gang.waiting() if not pod.is_placeholder]
         if not waiting and not gang.running:
             continue
-        waits = gang.id in places
+        waits, place = _minimum_waits(gang), places.get(gang.id)
         cards = [cards_of(cluster, pod) for pod in gang.running]
         models = {model_on.get(pod.node, "") for pod, held in zip(gang.running, cards, strict=True) if held} - {""}
         if waits:
@@ -79,7 +83,7 @@ def job_statuses(cluster: ClusterState, now: float) -> Iterator[JobStatus]:
             _finite(gang.created),
             _finite(min((pod.started for pod in gang.running), default=math.inf)),
             _declared_end(gang),
-            places[gang.id].position if waits else None,
+            place.position if place else NO_POSITION if waits else None,
             not gang.protection,
             (gang.running or waiting)[0].job_key,
         )
@@ -93,6 +97,14 @@ def node_statuses(cluster: ClusterState) -> Iterator[NodeStatus]:
         if node and is_ours:
             state = _state(node, down, node.name in nodes.resting, cluster.dated.holders_on.get(node.name))
             yield NodeStatus(node.name, nodes.model_of(node), gpus, max(free, 0), state, _holders(cluster, row))
+
+
+def _minimum_waits(gang: Gang) -> bool:
+    return (not gang.running or gang.is_incomplete) and not all(pod.is_placeholder for pod in gang.waiting())
+
+
+def _is_out_of_time(gang: Gang) -> bool:
+    return not gang.schedulable and any(isinstance(entry.reason, OutOfTime) for entry in gang.blocked)
 
 
 def _holders(cluster: ClusterState, row: int) -> tuple[Holder, ...]:
