@@ -2,7 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from gangline.formats.kubernetes.kinds import MOVE, RESERVATION
+from gangline.live.errors import ApiError
 from tests.support.builders import KEY, nodes, pod, queue, reservation
 from tests.support.live import eventually
 from tests.support.operators import template
@@ -30,6 +33,11 @@ def test_a_status_lists_what_would_still_run_without_names_since_every_user_may_
     status = eventually(lambda: cluster.get(RESERVATION.path_of("firmware")).get("status"))
     assert status["stillRunning"] == [{"queue": "default", "pods": 1, "gpus": 8, "evictable": False}]
     assert status["problems"] == ["1 gang is not declared to have left its nodes, and maintenance evicts nobody"]
+
+
+def test_the_server_refuses_a_queue_with_no_name(cluster):
+    with pytest.raises(ApiError, match=r"spec\.queues\[0\]"):
+        cluster.create(reservation("typo", 0, 60, queues=[""]))
 
 
 def test_a_jobs_pod_is_moved_and_its_record_goes_once_it_runs_again(cluster, run, tmp_path):

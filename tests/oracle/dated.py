@@ -42,7 +42,7 @@ class Dates:
     def lists(self, reservation: DatedReservation, queue: str) -> bool:
         """Whether it names this queue, or one above it."""
         for _ in range(33):
-            if queue in reservation.queues:
+            if queue and queue in reservation.queues:
                 return True
             queue = self._parents.get(queue, "")
         return False

@@ -50,7 +50,7 @@ spec:
                 queues:
                   description: Who may use the nodes, with the queues below them. With none, it is maintenance.
                   type: array
-                  items: {type: string}
+                  items: {type: string, minLength: 1}
                   x-kubernetes-list-type: set
             status:
               description: Written by the scheduler.

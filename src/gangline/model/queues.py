@@ -62,16 +62,16 @@ def inherited_repair_timeout(name: str, queues: Mapping[str, Queue]) -> float | 
 
 def at_or_below(names: Iterable[str], queues: Collection[Queue]) -> frozenset[str]:
     """These names, with those of their queues' children, of theirs, and so on."""
-    found = set(names)
+    found, children = set(names), [queue for queue in queues if queue.parent]
     for _ in range(MAX_DEPTH if found else 0):
-        if not (below := {queue.name for queue in queues if queue.parent in found} - found):
+        if not (below := {queue.name for queue in children if queue.parent in found} - found):
             break
         found |= below
     return frozenset(found)
 
 
 def queues_below(name: str, queues: Collection[Queue]) -> frozenset[str]:
-    return at_or_below([name] if name else [], queues) - {name}
+    return at_or_below([name], queues) - {name}
 
 
 class JobLimits(NamedTuple):
