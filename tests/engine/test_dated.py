@@ -77,3 +77,22 @@ def test_a_gang_that_is_partly_on_its_booking_keeps_to_one_model():
 def test_a_pod_with_no_runtime_is_not_said_to_have_declared_one():
     planned = Planned(node("n0", gpu=8), reservation("repairs", HOUR, DAY), pod("p", gpu=1))
     assert planned.message("p").endswith("needed for Reservation repairs (the pod is not declared to end by then)")
+
+
+def test_an_empty_name_stands_for_no_queue():
+    cluster = node("n0", gpu=8), queue("a"), reservation("typo", -60, DAY, queues=[""]), pod("p", gpu=1, queue="a")
+    assert Planned(*cluster).reasons == {"p": "Unschedulable"}
+    assert status_of(*cluster)["problems"] == ['there is no queue ""']
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "holder", "promised"),
+    [(4, 9, "launch", False), (4, 9, "default", True), (5, 9, "launch", True), (2.5, 2.75, "launch", True)],
+    ids=["closed by then", "its own", "it ends in time", "over by then"],
+)
+def test_no_start_is_promised_on_nodes_that_a_booking_will_have_closed(start, end, holder, promised):
+    booking = reservation("b", start * HOUR, end * HOUR, queues=[holder])
+    running = pod("r", gpu=8, on="n0", age=HOUR, notes={"max-runtime": "4h"})
+    waiting = pod("p", gpu=8, age=900, notes={"max-runtime": "2h"})
+    (entry,) = Planned(node("n0", gpu=8), queue("launch"), booking, running, waiting).plan.waiting
+    assert entry.reserved.start == (NOW + 3 * HOUR if promised else None)

@@ -12,6 +12,7 @@ from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.api import Engine
 from gangline.formats.quantities import format_time
 from gangline.model import reasons
+from gangline.model.dated import Bearing
 from gangline.model.listings import Place
 from gangline.model.owners import Dialect, PodGroup
 from gangline.model.plans import Plan, Waiting
@@ -19,6 +20,7 @@ from gangline.model.pods import Phase, Pod
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Reason
 from gangline.render import messages
+from gangline.render.dated import bearing_document, bearing_in_words
 from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
 from gangline.render.places import place_in_words
@@ -34,6 +36,7 @@ from gangline.render.reason_lines import details, sentence
 from gangline.render.scale_ups import shortfall_in_words
 
 _MAX_DENIALS = 8
+_MAX_DATES = 4
 _CREATION_HINTS = {
     "Job": "Its Job makes no more pods than its parallelism and completions allow.",
     "StatefulSet": "A StatefulSet makes its pods all at once only with podManagementPolicy: Parallel.",
@@ -58,10 +61,17 @@ def print_json(outcome: Outcome, asked: Selection) -> None:
         for key in sorted({pod.membership.gang for pod in pods})
         if (gang := engine.stalled_gangs.get(key))
     ]
+    bearings_on = engine.bearings(outcome.now)
+    dates = [
+        {"gang": str(entry.gang), **bearing_document(bearing, outcome.now)}
+        for entry in outcome.plan.waiting
+        if any(pod.key in waiting for pod in entry.pods)
+        for bearing in bearings_on(entry)
+    ]
     write_json(
         explanation_document(outcome.plan, waiting, feasible, {pod.key for pod in pods})
         | without_pods_document(engine, asked)
-        | {"stalled": stalled, "schedulerRuns": outcome.scheduler_runs}
+        | {"stalled": stalled, "reservations": dates, "schedulerRuns": outcome.scheduler_runs}
     )
 
 
@@ -91,6 +101,7 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
     fates = {key: f"would be {grounds_in_words(eviction)}" for key, eviction in victims.items()}
     incomplete = {gang.gang: gang for gang in plan.incomplete}
     stalled, places = dict(engine.stalled_gangs), engine.places_in_line(outcome.now)
+    bearings_on = engine.bearings(outcome.now)
     alike: dict[tuple[Hashable, Reason | None, str], list[Pod]] = {}
     for pod in pods:
         entry = entry_of.get(pod.key)
@@ -110,6 +121,7 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
                 *details(reason),
                 *_circumstances(engine, members, planned),
                 *_reservation(members, entry_of),
+                *_dates(bearings_on(entry_of[members[0].key]), outcome.now),
                 *_place(places.get(members[0].membership.gang)),
                 *_evictions(plan, entry_of[members[0].key]),
                 *_moment_of_figures(plan, entry_of[members[0].key]),
@@ -191,6 +203,12 @@ def _circumstances(engine: Engine, members: list[Pod], planned: dict[str, str]) 
 def _requests(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:
     shortfalls = (entry_of[pod.key].shortfall for pod in members)
     yield from dict.fromkeys(sentence(shortfall_in_words(each, is_relative=True)) for each in shortfalls if each)
+
+
+def _dates(bearings: list[Bearing], now: float) -> Iterator[str]:
+    yield from (sentence(bearing_in_words(each, now)) for each in bearings[:_MAX_DATES])
+    if rest := bearings[_MAX_DATES:]:
+        yield f"{counted(len(rest), 'later Reservation has', 'later Reservations have')} nodes that suit it too."
 
 
 def _place(place: Place | None) -> Iterator[str]:

@@ -33,6 +33,18 @@ class DatedReservation(Struct, frozen=True):
         return self.start < other.end and other.start < self.end
 
 
+class Bearing(Struct, frozen=True):
+    """What one reservation means for the start of one waiting gang."""
+
+    reservation: DatedReservation
+    nodes: int  # of its nodes, those that suit the gang
+    closes_at: float = math.inf  # the last time at which the gang may start there before it; never, for its own queue
+
+    @property
+    def is_for_its_queue(self) -> bool:
+        return self.closes_at == math.inf
+
+
 class ReservationPhase(StrEnum):
     """Where the time stands in a reservation. The values are public."""
 

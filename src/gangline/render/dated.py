@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gangline.formats.quantities import format_time
-from gangline.model.dated import ReservationPhase, ReservationStatus, StillRunning
+from gangline.model.dated import Bearing, ReservationPhase, ReservationStatus, StillRunning
 from gangline.render.causes import listed
 from gangline.render.messages import counted
 
@@ -49,7 +49,7 @@ def problems_in_words(status: ReservationStatus) -> Iterator[str]:
     if status.conflicts:
         yield f"it needs nodes that Reservation {_some_of(status.conflicts)} has for some of that time"
     if status.unknown_queues:
-        yield f"there is no queue {_some_of(status.unknown_queues)}"
+        yield "there is no queue " + _some_of([name or '""' for name in status.unknown_queues])
     if work := status.in_the_way:
         when = "still on" if status.phase is ReservationPhase.ACTIVE else "not declared to have left"
         why = "maintenance evicts nobody" if status.reservation.is_maintenance else "cannot be evicted"
@@ -65,6 +65,32 @@ def state_in_words(status: ReservationStatus) -> str:
         return "it is over"
     gpus = sum(each.gpus for each in status.still_running)
     return f"it can be met, by evicting up to {counted(gpus, 'GPU')}" if gpus else "it can be met"
+
+
+def bearing_in_words(bearing: Bearing, now: float) -> str:
+    """What a reservation means for a gang that waits."""
+    reservation, nodes = bearing.reservation, counted(bearing.nodes, "node that suits it", "nodes that suit it")
+    name = f"Reservation {reservation.name}{' (maintenance)' * reservation.is_maintenance}"
+    start, end = format_time(reservation.start), format_time(reservation.end)
+    if bearing.is_for_its_queue:
+        return f"{name} gives its queue {nodes} from {start} until {end}; it needs no quota there"
+    effect = f"keeps it off {nodes} until {end}"
+    if reservation.start <= now:
+        return f"{name} {effect}"
+    if bearing.closes_at < now:
+        return f"{name} begins at {start}, and {effect}"
+    return f"{name} begins at {start}; unless the gang starts by {format_time(bearing.closes_at)}, that {effect}"
+
+
+def bearing_document(bearing: Bearing, now: float) -> dict[str, object]:
+    return {
+        "name": bearing.reservation.name,
+        "start": format_time(bearing.reservation.start),
+        "end": format_time(bearing.reservation.end),
+        "nodes": bearing.nodes,
+        "closesAt": None if bearing.is_for_its_queue else format_time(max(bearing.closes_at, 0)),
+        "message": bearing_in_words(bearing, now),
+    }
 
 
 def _still_running(work: StillRunning) -> dict[str, object]:

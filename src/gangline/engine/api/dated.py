@@ -1,18 +1,24 @@
-"""How each dated reservation stands: its nodes, whether it can be met, and what will still be running."""
+"""How each dated reservation stands: its nodes, whether it can be met, what will still be running, and who waits."""
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from gangline.engine.cluster.dated import SetAside
 from gangline.engine.cluster.dated_nodes import selected_by
+from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.state import ClusterState
 from gangline.engine.plugins.packing import installed_gpus
+from gangline.engine.plugins.resources import with_room
 from gangline.engine.tables.capacity import schedulable
-from gangline.model.dated import ReservationPhase, ReservationStatus, StillRunning
+from gangline.engine.tables.nodes import NodeTable
+from gangline.model.dated import Bearing, ReservationPhase, ReservationStatus, StillRunning
+from gangline.model.plans import Waiting
 from gangline.model.pods import Pod, Protection
 from gangline.model.queues import DEFAULT_QUEUE
+from gangline.model.reasons import OverLimit, Unschedulable, WaitingForNodes
 
 
 def reservation_statuses(cluster: ClusterState, now: float) -> tuple[ReservationStatus, ...]:
@@ -24,6 +30,46 @@ def reservation_statuses(cluster: ClusterState, now: float) -> tuple[Reservation
         else ReservationStatus(each, ReservationPhase.ENDED, selected=int(selected_by(cluster.nodes, each).sum()))
         for each in sorted(cluster.dated.declared.values(), key=lambda each: (each.start, each.name))
     )
+
+
+class Bearings:
+    """The reservations that could decide when waiting gangs start. The cluster must have been advanced."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster, self._of_like_gangs = cluster, cache(self._work_out)
+
+    def __call__(self, entry: Waiting) -> list[Bearing]:
+        """The soonest first. Those that come after a start that is promised decide nothing."""
+        cluster = self._cluster
+        reason = entry.reason.cause if isinstance(entry.reason, WaitingForNodes) else entry.reason
+        if not (cluster.dated.current and isinstance(reason, Unschedulable | OverLimit)):
+            return []
+        gang = cluster.gang_index.gangs[entry.gang]
+        shapes = frozenset(cluster.shape_of(pod) for pod in entry.pods if pod.key in cluster.pods)
+        promised = entry.reserved.start if entry.reserved and entry.reserved.start is not None else math.inf
+        return [
+            each
+            for each in self._of_like_gangs(shapes, gang.queue, gang.policy.runtime)
+            if min(each.closes_at, each.reservation.start) < promised
+            and (each.is_for_its_queue or isinstance(reason, Unschedulable))
+        ]
+
+    def _work_out(self, shapes: frozenset[Shape], queue: str, runtime: float) -> list[Bearing]:
+        dated, suiting = self._cluster.dated, {name for x in shapes for name in _suiting(self._cluster.nodes, x)}
+        coming = (each for each in dated.current.values() if queue in each.holders and not each.is_active)
+        own = (Bearing(each.reservation, count) for each in coming if (count := len(each.nodes & suiting)))
+        found = *own, *dated.closures(queue, runtime, suiting)
+        return sorted(found, key=lambda each: (each.reservation.start, each.reservation.name))
+
+
+def _suiting(nodes: NodeTable, shape: Shape) -> list[str]:
+    """The nodes that would take such a pod if they were empty, and neither set aside, cordoned nor down."""
+    is_open = nodes.present.copy()
+    for cause, refused in (each for plugin in shape.node_filters for each in plugin.refusals(nodes)):
+        if not cause.is_passing:
+            is_open &= ~refused
+    rows = with_room(shape.requests, lambda resource: nodes.allocatable.get(resource, 0), is_open)
+    return [nodes.names[row] for row in np.flatnonzero(rows).tolist()]
 
 
 def _status(cluster: ClusterState, aside: SetAside, now: float) -> ReservationStatus:

@@ -1,6 +1,6 @@
 """The scheduler's decisions as one object: cluster objects and the time go in, and plans come out."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import itemgetter
@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from gangline.engine.api import listings, reports, settle, verify
-from gangline.engine.api.dated import reservation_statuses
+from gangline.engine.api.dated import Bearings, reservation_statuses
 from gangline.engine.api.lookups import Lookups
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
@@ -29,11 +29,11 @@ from gangline.engine.scheduling.reasons import Explainer
 from gangline.engine.scheduling.run import PassLoop, run_pass
 from gangline.engine.scheduling.withhold import to_withhold
 from gangline.model.cluster import ClusterObject
-from gangline.model.dated import ReservationStatus
+from gangline.model.dated import Bearing, ReservationStatus
 from gangline.model.listings import JobStatus, NodeStatus, Place
 from gangline.model.moves import Move
 from gangline.model.names import natural_order
-from gangline.model.plans import Effort, Feedback, Plan
+from gangline.model.plans import Effort, Feedback, Plan, Waiting
 from gangline.model.pods import GangId, Pod
 from gangline.model.reports import IdleGpus, Report
 from gangline.model.settings import Settings
@@ -184,6 +184,11 @@ class Engine(Lookups):
         """How the dated reservations stand, as in the report."""
         self._cluster.advance(now)
         return reservation_statuses(self._cluster, now)
+
+    def bearings(self, now: float) -> Callable[[Waiting], list[Bearing]]:
+        """For each entry of a plan for this time, the dated reservations that could decide when it starts."""
+        self._cluster.advance(now)
+        return Bearings(self._cluster)
 
     def spent_moves(self, now: float) -> list[Move]:
         """The Moves that hold no room any more. One for another pool is left alone until it expires."""

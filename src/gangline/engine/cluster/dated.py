@@ -5,14 +5,14 @@ charged. When either changes the pod is signed again, so no cache above the shap
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gangline.engine.cluster.dated_nodes import NodeChoice, Residents
 from gangline.engine.plugins.dated import Dated, LastChoice, ReservedNodes, reserved_nodes
 from gangline.engine.tables.arrays import Mask
 from gangline.engine.tables.nodes import NodeTable
-from gangline.model.dated import DatedReservation
+from gangline.model.dated import Bearing, DatedReservation
 from gangline.model.queues import Queue, at_or_below
 
 _MAX_KNOWN_TERMS = 10_000
@@ -94,10 +94,15 @@ class DatedReservations:
 
     def closes_at(self, queue: str, runtime: float, nodes: Iterable[str]) -> float:
         """The last time at which such a pod may start on all these nodes, which are open to it now."""
+        return min((each.closes_at for each in self.closures(queue, runtime, nodes)), default=math.inf)
+
+    def closures(self, queue: str, runtime: float, nodes: Iterable[str]) -> Iterator[Bearing]:
+        """The reservations that keep such a pod off some of these nodes, or will."""
         wanted = {node for node in nodes if runtime < math.inf or not self.is_reserved_for(queue, node)}
         lead = self._horizon if runtime == math.inf else runtime
-        ahead = (each for each in self.current.values() if queue not in each.holders and each.nodes & wanted)
-        return min((each.reservation.start - lead for each in ahead), default=math.inf)
+        for each in self.current.values():
+            if queue not in each.holders and (theirs := each.nodes & wanted):
+                yield Bearing(each.reservation, len(theirs), each.reservation.start - lead)
 
     def is_reserved_for(self, queue: str, node: str) -> bool:
         return queue in self.holders_on.get(node, ())

@@ -163,13 +163,21 @@ class Reservations:
 
     def summary(self) -> dict[GangId, Reserved]:
         """What the plan says of each."""
-        yields = self._context.yields_to_short_work  # then no start can be promised
         return {
-            gang: Reserved(
-                int(each.capacity.nodes.sum()), each.start if each.is_known and not yields(each.state.gang) else None
-            )
+            gang: Reserved(int(each.capacity.nodes.sum()), each.start if self._can_be_promised(each) else None)
             for gang, each in self.made.items()
         }
+
+    def _can_be_promised(self, reservation: Reservation) -> bool:
+        """Not by a guess, nor while it yields to short work, nor if a dated reservation closes its nodes by then."""
+        context, gang, start = self._context, reservation.state.gang, reservation.start
+        if not reservation.is_known or context.yields_to_short_work(gang):
+            return False
+        if not context.cluster.dated.current:
+            return True
+        nodes = (context.nodes.names[row] for row in reservation.capacity.nodes.nonzero()[0].tolist())
+        closures = context.cluster.dated.closures(gang.queue, gang.policy.runtime, nodes)
+        return not any(each.closes_at < start < each.reservation.end for each in closures)
 
     @cached_property
     def _overruns(self) -> Overruns:
