@@ -116,7 +116,7 @@ def test_a_report_without_its_extra_is_refused_before_the_replay(trace):
     command = [sys.executable, "-c", script, "simulate", trace, "--report", trace.with_name("r.html")]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert re.fullmatch(r"error: --report needs jinja2: .*gangline\[report\]'\n", done.stderr)
+    assert done.stderr == "error: --report needs jinja2: install gangline with its `report` extra\n"
 
 
 def test_a_heterogeneous_job_starts_whole_with_each_components_pods(tmp_path):

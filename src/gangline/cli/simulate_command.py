@@ -215,7 +215,5 @@ def _report() -> Render:
     try:
         from gangline.simulate.report import page
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"--report needs {error.name}: install the extra, as in pip install 'gangline[report]'"
-        ) from None
+        raise InputError(f"--report needs {error.name}: install gangline with its `report` extra") from None
     return page
