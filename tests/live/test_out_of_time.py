@@ -54,8 +54,8 @@ def test_a_job_is_warned_and_evicted_and_does_not_start_again_even_after_a_resta
 
 
 # Two marks, the record, two detachments, two deletes, and the conditions of two new pods.
-@pytest.mark.parametrize("writes", range(2, 10))
-def test_a_job_does_not_start_again_after_a_kill_at_any_write(cluster, proxy, run, writes):
+@pytest.mark.parametrize(("writes", "has_a_standby"), [*((each, False) for each in range(2, 10)), (7, True)])
+def test_a_job_does_not_start_again_after_a_kill_at_any_write(cluster, proxy, run, writes, has_a_standby):
     made, one_at_a_time, deleted = count(1), asyncio.Lock(), []
 
     async def intercept(request, forward):
@@ -71,13 +71,16 @@ def test_a_job_does_not_start_again_after_a_kill_at_any_write(cluster, proxy, ru
                 scheduler.kill()
             return response
 
-    submit_a_job(cluster, "2s")
-    eventually(lambda: len(cluster.pods()) == 2)
     proxy.intercept, scheduler = intercept, run()
+    if has_a_standby:
+        scheduler.logs("event=scheduling")
+        standby = run("--listen", "127.0.0.1:0")
+        eventually(lambda: standby.metric("in_sync") == 1)
+    submit_a_job(cluster, "2s")
     eventually(lambda: scheduler.process.returncode is not None)
     eventually(lambda: len(pods := cluster.pods()) == 2 and pods.keys().isdisjoint(deleted))
     proxy.intercept = None
-    run()
+    cluster.end_leases() if has_a_standby else run()
     eventually(lambda: is_held_back(cluster) or binds(proxy) > 2)
     assert binds(proxy) == 2
     eventually(lambda: not cluster.get(ENFORCED_END.path)["items"])
