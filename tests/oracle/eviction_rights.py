@@ -81,7 +81,8 @@ class EvictionRights:
         for right in rights:
             denials[right] = self._against(right, victim, so_far) or self._against_breaking_a_budget(right, victim)
             if not denials[right]:
-                is_ending = right != "Stalled" and is_about_to_end(self._cluster, victim.pods)
+                does_no_work = right == "Stalled" or self._cluster.gives_way(gang)
+                is_ending = not does_no_work and is_about_to_end(self._cluster, victim.pods)
                 return right, "it is declared to end within its grace period" if is_ending else None
         return rights[-1], "; ".join(dict.fromkeys(denials.values()))
 
