@@ -17,7 +17,7 @@ from gangline.engine.cluster.request import PodSet, count_of
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.victim import Victim
-from gangline.engine.placement.fit import big_enough, filter_results, is_full
+from gangline.engine.placement.fit import big_enough, filter_results, is_full, room_under
 from gangline.engine.placement.pod_sets import Hints, NodeChoices, as_hints
 from gangline.engine.placement.progress import Budget
 from gangline.engine.placement.ranking import Placer
@@ -71,6 +71,7 @@ class VictimSearch:
         self._placer, self._pod_sets, self._budget, self._table = placer, pod_sets, budget, table
         self._context, self._transaction, self._nodes = victims.context, placer.transaction, placer.transaction.nodes
         self._members = count_of(pod_sets)
+        self._needs_pods = any(each.shape.depends_on_pods for each in pod_sets)  # by affinity or spread
         self._for_caps = CapVictims(victims)
         self._has_reprieved, self._steps_for_a_reprieve = False, 1
         self._seen: set[Hashable] = set()
@@ -146,7 +147,9 @@ class VictimSearch:
     def _by_backtracking(self, rooms: Rooms) -> SearchResult:
         """Where there are too many ways to try them all, it gets a part of the budget: it finds one soon or never."""
         budget, main = self._budget, self._pod_sets[0]
-        ways = math.comb(int(np.count_nonzero(rooms[main])) + main.count - 1, main.count) * len(self._bounds.entries)
+        nodes = int(np.count_nonzero(rooms[main]))
+        places = min(int(np.minimum(rooms[main], main.count).sum()), nodes + main.count - 1)
+        ways = math.comb(places, main.count) * len(self._bounds.entries)
         withheld = budget.steps - budget.steps // _PART_OF_THE_BUDGET if ways > budget.steps > 0 else 0
         budget.steps -= withheld
         self._steps_for_a_reprieve = _STEPS_FOR_A_REPRIEVE if withheld else 1
@@ -299,12 +302,13 @@ class VictimSearch:
 
     def _backtrack(self, choices: NodeChoices, left: dict[PodSet, int], rooms: Rooms) -> bool:
         """Tries every next member, node and set of victims, the cheapest first."""
-        placed = Counter((pod_set, rows[0]) for pod_set, rows in choices)
+        pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
+        # Once all have a node, whether the victims may go does not depend on which: a reprieve moves the members.
+        placed = Counter((pod_set, rows[0]) for pod_set, rows in choices) if pod_sets or self._needs_pods else {}
         state = frozenset(placed.items()), frozenset(self.victims.victims)
         if state in self._seen:
             return False
         self._seen.add(state)
-        pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
         if not pod_sets and self._for_caps.are_too_many_to_try():
             self._budget.steps -= _STEPS_FOR_A_NODE
             return self._for_caps.make_good_the_reserves(optimistic=True) and self._conclude(choices)
@@ -318,7 +322,9 @@ class VictimSearch:
             )
             return any(self._go_on(option, choices, left, rooms) for option in options)
         pod_set, by_row = pod_sets[0], dict[int, list[_Option]]()
-        for option in sorted(self._options(pod_set, rooms[pod_set]), key=_cost):
+        is_last = sum(left.values()) == 1 and not self._needs_pods
+        rows = self._but_one_open_node(pod_set, rooms[pod_set]) if is_last else rooms[pod_set]
+        for option in sorted(self._options(pod_set, rows), key=_cost):
             by_row.setdefault(option.node.row, []).append(option)
         room = np.zeros_like(rooms[pod_set])
         room[list(by_row)] = rooms[pod_set][list(by_row)]
@@ -331,13 +337,20 @@ class VictimSearch:
             room[row] = 0  # every way with one more member there has been tried
         return False
 
+    def _but_one_open_node(self, pod_set: PodSet, room: Ints) -> Ints:
+        """The room without the nodes that need no victim, but for the first. A launcher may have hundreds."""
+        nodes, rows = self._nodes, np.flatnonzero(room_under(self._results(pod_set.shape), room))
+        fewer = room.copy()
+        fewer[rows[np.lexsort((nodes.name_ranks()[rows], nodes.named(nodes.avoided)[rows]))[1:]]] = 0
+        return fewer
+
     def _lacks_rights_it_could_earn(self) -> bool:
         """Whether these victims may not go.
 
         Then no reprieve would help: fewer earn less, and are tried in their turn.
         """
         victims = self.victims
-        is_plain = not victims.request.quota.has_caps and not any(each.shape.depends_on_pods for each in self._pod_sets)
+        is_plain = not victims.request.quota.has_caps and not self._needs_pods
         return is_plain and bool(victims.policy.denies(victims.freed, optimistic=False, final=True))
 
     def _go_on(self, option: _Option, choices: NodeChoices, left: dict[PodSet, int], rooms: Rooms) -> bool:
@@ -404,7 +417,7 @@ class VictimSearch:
         victims = self.victims
         for pod_set, rows in choices:
             self._transaction.remove(pod_set.shape, Counter(rows), AssignmentKind.NOMINATE)
-        if any(pod_set.shape.depends_on_pods for pod_set in self._pod_sets):
+        if self._needs_pods:
             # An earlier member may have had affinity for a later victim, or needed it to keep a spread even.
             choices = self._place_again(choices)
             if not choices:
