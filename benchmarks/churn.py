@@ -23,6 +23,7 @@ from benchmarks.clusters import GPU
 from benchmarks.figures import duration
 from benchmarks.lost_room import Pass, Preemptors, Verdict
 from benchmarks.new_pod import read
+from gangline.cli.run_command import collect_seldom
 from gangline.engine.api import Engine, Reasons
 from gangline.model.cluster import ClusterObject
 from gangline.model.plans import Plan
@@ -240,6 +241,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--losses", action="store_true", help="list the preemptors that lost their room")
     options = parser.parse_args()
+    collect_seldom()
     sizes = "Nodes", "Hours", "Passes", "Preemptors", "Lost their room", "Wrongly", "Bound, then evicted"
     figures.print_heading("Case", *sizes, "GPU-hours lost", "Median pass", "99th percentile")
     losses = []

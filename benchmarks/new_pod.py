@@ -16,6 +16,7 @@ from benchmarks import clusters, figures
 from benchmarks.checks import require
 from benchmarks.clusters import GPUS_PER_NODE, Manifest
 from benchmarks.figures import duration
+from gangline.cli.run_command import collect_seldom
 from gangline.engine.api import Engine, Reasons
 from gangline.formats.kubernetes.kinds import kinds_for
 from gangline.model.cluster import ClusterObject
@@ -83,6 +84,7 @@ def main() -> None:
     parser.add_argument("--case", choices=_WAITED, help="default: both")
     parser.add_argument("--profile", type=Path, metavar="FILE", help="save a cProfile of the last case's timed part")
     options = parser.parse_args()
+    collect_seldom()
     nodes = options.queues * _NODES_PER_QUEUE
     figures.print_heading("Case", "Nodes", "Running pods", "Queues", "Parked gangs", "Passes", "Median", "Longest")
     for case in [options.case] if options.case else _WAITED:

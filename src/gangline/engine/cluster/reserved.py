@@ -10,6 +10,7 @@ from gangline.engine.plugins.interface import FilterResult
 from gangline.engine.tables.arrays import PLENTY, Ints, Mask, Rows
 from gangline.engine.tables.view import Counts, View
 from gangline.model.reasons import Cause
+from gangline.model.resources import Requests
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +49,13 @@ class ReservedCapacity:
 
     def result(self, later: View, shape: Shape) -> FilterResult:
         """How many such pods each node takes without delaying the gang."""
-        asked = [(later.free(r), self.withheld[r], amount) for r, amount in shape.requests if r in self.withheld]
+        room = self.room(later, shape.requests)
+        closed = self._closed_to(shape) if self.members.tags and shape.tag_filters else None
+        return FilterResult(self.cause, room if closed is None else np.where(closed, 0, room))
+
+    def room(self, later: View, requests: Requests) -> Ints:
+        """As `result`, by the resources alone."""
+        asked = [(later.free(r), self.withheld[r], amount) for r, amount in requests if r in self.withheld]
 
         def room_on(rows: Rows) -> Ints:
             rows = np.arange(len(self.nodes))[rows]
@@ -61,9 +68,7 @@ class ReservedCapacity:
             amounts = ((free.item(row) - kept.item(row)) // amount for free, kept, amount in asked)
             return max(min(PLENTY, *amounts), 0) if asked and self.nodes[row] else PLENTY
 
-        room = later.derive((self.terms, shape.requests), room_on, room_on_one)
-        closed = self._closed_to(shape) if self.members.tags and shape.tag_filters else None
-        return FilterResult(self.cause, room if closed is None else np.where(closed, 0, room))
+        return later.derive((self.terms, requests), room_on, room_on_one)
 
     def _closed_to(self, shape: Shape) -> Mask | None:
         """The nodes where such a pod would repel the gang, or be repelled by it. None if there are none."""

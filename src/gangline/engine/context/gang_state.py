@@ -118,6 +118,12 @@ class GangState:
             return list(map(least_charge, variants_of(self._context.cluster, self.request())))
         return [charge_of(next(selections(self.pod_sets, self.gang.missing)))]
 
+    @cached_property
+    def is_under_a_budget(self) -> bool:
+        """Whether a disruption budget selects any of its waiting members."""
+        budgets = self._context.cluster.budgets
+        return bool(budgets.allowed) and any(map(budgets.lowered_by, self.gang.schedulable))
+
     def request(self) -> GangRequest:
         """The request for its minimum, as things stand."""
         context = self._context

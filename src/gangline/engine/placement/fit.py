@@ -1,6 +1,7 @@
 """What the filters and scorers say of one shape, at this point of a transaction."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -129,6 +130,23 @@ def lack_resources(view: View, pod_sets: Sequence[PodSet], needed: int) -> bool:
         shape = pod_set.shape
         usable = shape.resources.fits(view) & allowed_nodes(view.nodes, shape.node_filters)
         needed -= count_room(shape.requests, view.free, usable, pod_set.count)
+    return needed > 0
+
+
+def lack_unreserved_resources(transaction: Transaction, pod_sets: Sequence[PodSet], needed: int) -> bool:
+    """As `lack_resources` in the later view, without the reserved room. On a full cluster that is all that is free."""
+    later, respected = transaction.later, transaction.respected
+    if not respected:
+        return lack_resources(later, pod_sets, needed)
+
+    def places(shape: Shape) -> int:
+        room = np.minimum(allowed_room(later.nodes, shape), shape.resources.room(later))
+        return int(reduce(np.minimum, [each.room(later, shape.requests) for each in respected], room).sum())
+
+    terms = tuple([each.terms for each in respected])
+    for each in pod_sets:
+        key = terms, each.shape.node_filters, each.shape.requests
+        needed -= min(later.remember(key, partial(places, each.shape)), each.count)
     return needed > 0
 
 

@@ -140,8 +140,8 @@ class Reservations:
                 or state.leaf is not reservation.state.leaf
                 or reservation.is_ahead_of(state.order, state.gang.user)
             )
-            and not _yields_to(reservation, state)
             and (reservation.capacity.members.tags or self._could_use(pod_sets, reservation))
+            and not _yields_to(reservation, state)
             and not self._may_backfill(state, pod_sets, reservation)
         ]
         for reservation in respected:
@@ -271,9 +271,7 @@ class Reservations:
         if state.leaf is not reserver.leaf and context.cluster.learnt.runtime_of(gang) < math.inf:
             return False  # it is expected to be still there, and would only lose its work
         is_protected = gang.policy.protection or now + state.leaf.min_runtime > reservation.start
-        if is_protected or not reservation.state.may_evict:
-            return False
-        if context.cluster.budgets.allowed and any(map(context.cluster.budgets.lowered_by, gang.schedulable)):
+        if is_protected or not reservation.state.may_evict or state.is_under_a_budget:
             return False
         if self._judged_at != len(context.changes) or not context.settings.batching:
             self._judged_at, self._evictable, self._policies = len(context.changes), {}, {}

@@ -17,7 +17,7 @@ from gangline.engine.context.context import PassContext
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
 from gangline.engine.context.victim import Victim
 from gangline.engine.placement.bounds import most_that_fit
-from gangline.engine.placement.fit import allowed_room, filter_results, lack_resources
+from gangline.engine.placement.fit import allowed_room, filter_results, lack_resources, lack_unreserved_resources
 from gangline.engine.placement.pod_sets import Hints, NodeChoices, Selection, as_hints, selections_of
 from gangline.engine.placement.progress import Budget, Progress
 from gangline.engine.placement.ranking import Placer
@@ -117,7 +117,7 @@ class RoomSearch:
             within_caps = [(each, Minimum(count_of(each)), has_elastic_pods) for each in allowed]
         asked = request.pod_sets, request.missing.total
         # What does not fit later does not fit now either, without spoiling a nomination.
-        for kind in () if lack_resources(transaction.later, *asked) else self._kinds_for(request):
+        for kind in () if lack_unreserved_resources(transaction, *asked) else self._kinds_for(request):
             if kind is AssignmentKind.BIND and self._views_differ() and lack_resources(transaction.now, *asked):
                 continue
             for pod_sets, minimum, is_selection in within_caps:
