@@ -112,8 +112,10 @@ class Cache:
         self.owners = Owners(table_of(engine.settings.workloads))
         self._out_of_time = OutOfTimePods(self.owners)
         self.kubelets, self.signs = Kubelets(), AutoscalerSigns()
+        self._held_pods: dict[str, dict[str, Pod]] = {}  # ours that the intake holds, by namespace and key
         self.before_pod: Callable[[Pod, wire.Pod], None] | None = None  # sees each of our pods before the engine
-        self.on_pod_end: Callable[[Pod, Pod | None], None] | None = None  # sees each of ours that stops running
+        self.on_pod_end: Callable[[Pod, Pod | None], None] | None = None  # sees each that is deleted, and that stops
+        self.before_eviction: Callable[[Pod], None] | None = None  # sees each victim while the engine has it running
         self.awaits_groups = False
         self.changed = asyncio.Event()
         self.has_arrivals = False  # some pod has begun to wait since the last pass
@@ -178,6 +180,27 @@ class Cache:
             if self.waiting.pop(pod.key, None):
                 self.stopped_waiting.set()
         self.put(pod)
+
+    def note_held_pod(self, pod: Pod, source: wire.Pod) -> None:
+        """Matches a waiting pod that is yet to be put with the enforced ends, which could lapse meanwhile."""
+        if self.engine.is_ours(pod):
+            self._forget_held(pod.key, pod.uid)
+            self.owners.put_pod(pod, source.metadata)
+            self._held_pods.setdefault(pod.namespace, {})[pod.key] = pod
+            self._follow_enforced_ends(pod, source)
+
+    def held_members(self, member: Pod) -> list[Pod]:
+        """The pods of this one's gang that are yet to be put, as far as that shows before the engine groups them."""
+        if not (held := self._held_pods.get(member.namespace)):
+            return []
+        given = (self.engine.pod_as_given(member.key) or member).membership.gang
+        grouped = self.engine.pods.get(member.key, member).membership.gang
+        by_its_controller = member.controller if given.is_lone and not grouped.is_lone else None
+        return [
+            pod
+            for pod in held.values()
+            if pod.membership.gang == given or (pod.membership.gang.is_lone and pod.controller == by_its_controller)
+        ]
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
         if kind is Pod:
@@ -288,6 +311,8 @@ class Cache:
 
     def assume_deleted(self, pod: Pod) -> None:
         """Counts a victim as terminating, until the watch shows that it is."""
+        if self.before_eviction:
+            self.before_eviction(pod)
         self._assumed_deleted[pod.key] = pod.uid, clock.now()
         self._update_state((Pod, pod.key))
 
@@ -341,7 +366,8 @@ class Cache:
 
         def waiting_members() -> list[Pod]:
             gang = self.engine.waiting_gangs.get(self.engine.pods.get(pod.key, pod).membership.gang)
-            return [self.waiting[each.key].pod for each in (gang.waiting() if gang else ()) if each.key in self.waiting]
+            keys = (each.key for each in (gang.waiting() if gang else ()))
+            return [*(self.waiting[key].pod for key in keys if key in self.waiting), *self.held_members(pod)]
 
         for other in self._out_of_time.observe(pod, source, waiting_members):
             if (waiting := self.waiting.get(other.key)) and waiting.pod.uid == other.uid:
@@ -351,13 +377,23 @@ class Cache:
 
     def _tell_of_an_end(self, key: str, new: Pod | None) -> None:
         old = self.seen.get((Pod, key))
-        if self.on_pod_end and isinstance(old, Pod) and old.occupies and old.deleted is None:
+        if self.on_pod_end and isinstance(old, Pod) and old.occupies:
             last = new if new and new.uid == old.uid else None
-            if last is None or not last.occupies or last.deleted is not None:
+            if last is None or not last.occupies or (last.deleted is not None and old.deleted is None):
                 self.on_pod_end(old, last)
+
+    def _forget_held(self, key: str, successor: str | None) -> None:
+        """Call it when a pod is put, held again or removed. `successor` is the UID that has its name now."""
+        namespace = key.partition("/")[0]
+        if (held := self._held_pods.get(namespace)) and (pod := held.pop(key, None)):
+            if pod.uid != successor:
+                self._out_of_time.remove(pod)
+            if not held:
+                del self._held_pods[namespace]
 
     def _remember(self, key: str, successor: str | None) -> None:
         """Keeps what must outlive a pod, which is about to go or to be replaced by one with this UID."""
+        self._forget_held(key, successor)
         pod = self.seen.get((Pod, key))
         if not isinstance(pod, Pod) or pod.uid == successor:
             return

@@ -1,6 +1,7 @@
 """Adds the gangs that have ended to the UsageSummary, which all the schedulers of a cluster share."""
 
 import asyncio
+from functools import partial
 from http import HTTPStatus
 
 from gangline.engine.api import EndedRuns
@@ -27,24 +28,38 @@ class PastUseWriter:
         self._ending = EndedRuns()
         self._unwritten: list[EndedRun] = []
         self._cannot_write = RecurringWarning("cannot save learnt runtimes and recent use")
+        cache.on_pod_end = self._note_end  # from now on, since the first pass may come before `deliver`
+        cache.before_eviction = partial(self._ending.note_eviction, cache.engine)
 
     async def deliver(self) -> None:
-        self._cache.on_pod_end = self._note_end
         try:
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
                 if runs := self._take_runs():
                     await asyncio.sleep(await self._write(runs))
         finally:
-            self._cache.on_pod_end = None
+            self._cache.on_pod_end = self._cache.before_eviction = None
 
     def _note_end(self, pod: Pod, last: Pod | None) -> None:
-        """`pod` is as it ran, and `last` as it is now, unless it has gone."""
-        now, is_evicted = clock.now(), (last or pod).disrupted or self._cache.is_assumed_deleted(pod)
+        """`pod` is as it was, and `last` as it is now, unless it has gone. Our victims count until they stop."""
+        is_victim, is_terminating = self._ending.is_victim(pod.key), pod.deleted is not None
+        if (last and last.occupies) if is_victim else is_terminating:
+            return
+        now, is_evicted = clock.now(), is_terminating or (last or pod).disrupted or self._cache.is_assumed_deleted(pod)
         ended = min(last.ended, now) if last else now
         self._ending.note_end(self._cache.engine, pod, ended, is_evicted or bool(last and last.is_rejected))
 
+    def _follow_victims(self) -> None:
+        """Lets go of those that were spared, and of those that outlast their grace period and may never stop."""
+        for key in self._ending.victims:
+            pod = self._cache.seen.get((Pod, key))
+            if not isinstance(pod, Pod) or (pod.deleted is None and not self._cache.is_assumed_deleted(pod)):
+                self._ending.forget_eviction(key)
+            elif pod.deleted is not None and pod.deleted <= clock.now():
+                self._ending.note_end(self._cache.engine, pod, pod.deleted, is_cut_short=True)
+
     def _take_runs(self) -> list[EndedRun]:
+        self._follow_victims()
         self._unwritten += self._ending.take(self._cache.engine, clock.now())
         runs, self._unwritten = self._unwritten[-_MAX_UNWRITTEN:], []
         return runs
