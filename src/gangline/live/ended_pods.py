@@ -132,6 +132,7 @@ class EndedPods:
         self._forget_lapsed()
         if member := self._replaced_by.get(pod.uid):
             member.replacement = pod
+            self._look_again_at(member)
         elif pod.waits and owner in self._of_owner:
             self._offer(pod, owner)
 
@@ -143,6 +144,7 @@ class EndedPods:
             if is_remade or _is_provisional(member.replacement):
                 member.replacement = None
                 self._await(member)
+            self._look_again_at(member)
         if member := self._members.get(pod.uid):
             if member.stage is Stage.SPARED and not member.records:
                 self._forget(member)
@@ -210,8 +212,14 @@ class EndedPods:
         now = clock.now()
         while self._gone and (self._gone[0].gone == math.inf or self._gone[0].has_lapsed(now)):
             member = self._gone.popleft()
-            if self._members.get(member.uid) is member and member.has_lapsed(now) and not member.records:
+            is_done = member.has_lapsed(now) and member.is_settled(now) and not member.records
+            if is_done and self._members.get(member.uid) is member:
                 self._forget(member)
+
+    def _look_again_at(self, member: _Member) -> None:
+        """One that has lapsed is kept only until its replacement is settled, or has gone."""
+        if member.has_lapsed(clock.now()):
+            self._gone.appendleft(member)
 
     def _forget(self, member: _Member) -> None:
         self._stop_awaiting(member)

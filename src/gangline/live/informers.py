@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Collection, Iterable
+from collections.abc import Awaitable, Collection, Coroutine, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -12,6 +12,7 @@ from msgspec import Raw
 from gangline.formats.errors import ForbiddenError, InputError
 from gangline.formats.kubernetes import wire
 from gangline.formats.kubernetes.kinds import (
+    ENFORCED_END,
     JOB,
     MOVE,
     PRIORITY_CLASS,
@@ -26,11 +27,12 @@ from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand
 from gangline.formats.snapshots.records import live_record_of
 from gangline.live import clock
 from gangline.live.api import Api
+from gangline.live.backoff import REQUEST_BACKOFF
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
 from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.intake import Intake
-from gangline.live.logs import log
+from gangline.live.logs import RecurringWarning, log
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
 from gangline.model.devices import ResourceClaim
@@ -45,9 +47,11 @@ _WITHOUT_ACCESS: dict[Kind[Any], str] = {
     USAGE_SUMMARY: "no runtimes are guessed",
     RESERVATION: "no nodes are set aside",
     MOVE: "no room is held for pods that were moved before it started",
+    ENFORCED_END: "a job that ran out of time may start again after a restart",
     **dict.fromkeys(REPLICATED_KINDS, "their pods get no queue, protection or minimum from them"),
     **dict.fromkeys(STORAGE_KINDS, "every pod with a claim waits as if that did not exist"),
 }
+_LEADERS_RECORDS = ENFORCED_END, MOVE  # what a leader writes before it evicts, for whoever leads next
 
 
 class Informer:
@@ -93,10 +97,10 @@ class Informer:
             self._put_unreadable(item, str(error))
             return
         self._seen(value.key)
-        if self._intake:
-            self._intake.offer(value, partial(self._put_readable, item, wired, value))
-        else:
+        if not self._intake:
             self._put_readable(item, wired, value)
+        elif self._intake.offer(value, partial(self._put_readable, item, wired, value)) and isinstance(value, Pod):
+            self._cache.note_held_pod(value, wired)
 
     def delete(self, item: Raw) -> None:
         self._remove(self.kind.key_of(wire.decode_leniently(item).metadata))
@@ -185,11 +189,40 @@ class Informers:
                 self._watches[informer] = self._tasks.create_task(self._follow(informer, version))
 
     def list_pods_again(self) -> None:
-        """Restarts the informers of pods and their claims with fresh lists. No pass runs until those are complete."""
+        """Restarts the informers of pods and their claims with fresh lists. No pass runs until those are complete.
+
+        The last leader's records are listed first, even if there were none, since each pod is judged by them.
+        """
+        listed = {each: asyncio.Event() for each in self._watches if each.kind in _LEADERS_RECORDS}
+        for informer, done in listed.items():
+            self._restart(informer, self._follow_records(informer, done))
         for informer in [each for each in self._watches if each.kind.model in (Pod, ResourceClaim)]:
-            self._watches[informer].cancel()
             informer.set_watching(False)
-            self._watches[informer] = self._tasks.create_task(self._follow(informer, None))
+            self._restart(informer, self._follow_after(listed.values() if informer.kind.model is Pod else (), informer))
+
+    def _restart(self, informer: Informer, following: Coroutine[None, None, None]) -> None:
+        self._watches[informer].cancel()
+        self._watches[informer] = self._tasks.create_task(following)
+
+    async def _follow_records(self, informer: Informer, listed: asyncio.Event) -> None:
+        """Sets `listed` once they are, or once the kind turns out to be absent or forbidden."""
+        delays, warning, version = REQUEST_BACKOFF.delays(), RecurringWarning("cannot list, so no pass runs"), None
+        while True:
+            try:
+                version = await list_into(self._api, informer.kind.path, informer)
+                break
+            except ApiError as error:
+                if error.status == HTTPStatus.FORBIDDEN:
+                    break
+                warning.report(str(error), path=informer.kind.path)
+            await asyncio.sleep(next(delays))
+        listed.set()
+        await self._follow(informer, version)
+
+    async def _follow_after(self, listed: Iterable[asyncio.Event], informer: Informer) -> None:
+        for each in listed:
+            await each.wait()
+        await self._follow(informer, None)
 
     def _new_informer(self, kind: Kind[Any]) -> Informer:
         versions = self._by_kind.setdefault((kind.model, kind.prefix), [])
@@ -227,8 +260,9 @@ class Informers:
 
     async def _follow(self, informer: Informer, version: str | None) -> None:
         until_served = partial(self._discovery.until_served, informer.kind)
-        if informer in self._absent:
+        if informer in self._absent and version is None:
             await until_served()
+        self._absent.discard(informer)
         await follow(self._api, informer.kind.path, informer, version, until_served)
 
     def _refusal(self, what: str, error: ApiError) -> InputError:

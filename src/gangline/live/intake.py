@@ -2,7 +2,7 @@
 
 A selector or a claim that the engine has not met must be matched with all pods or devices. An object that brings one
 is held until just before the next pass, and then taken in if its namespace has time left. To the rest of the scheduler
-that is no different from a watch that lags.
+that is no different from a watch that lags, except that a held pod counts at once toward an enforced end.
 """
 
 import math
@@ -38,15 +38,16 @@ class Intake:
         now = clock.monotonic()
         return min((self._rests_until.get(namespace, now) - now for namespace in self._held), default=math.inf)
 
-    def offer(self, item: ClusterObject, put: Callable[[], None]) -> None:
-        """Calls `put`, now or in `take`, unless the object is offered again or discarded first."""
+    def offer(self, item: ClusterObject, put: Callable[[], None]) -> bool:
+        """Calls `put`, now or in `take`, unless it is offered again or discarded first. Tells whether it is held."""
         if self._cache.engine.must_look_up(item) and self._may_wait(item):
             self._held.setdefault(_namespace_of(item.key), OrderedDict())[type(item), item.key] = item, put
             self._cache.changed.set()
             self._cache.has_arrivals |= _namespace_of(item.key) not in self._rests_until
-        else:
-            self.discard(type(item), item.key)
-            put()
+            return True
+        self.discard(type(item), item.key)
+        put()
+        return False
 
     def discard(self, kind: type, key: str) -> None:
         if self._held and (held := self._held.get(_namespace_of(key))):

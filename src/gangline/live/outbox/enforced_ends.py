@@ -33,7 +33,7 @@ class EndRecords:
         gang, ended, topmost_of = self._cache.engine.gangs.get(key), self._ended, self._cache.owners.topmost_of
         waiting = [
             pod
-            for pod in (gang.waiting() if gang else ())
+            for pod in (*(gang.waiting() if gang else ()), *self._cache.held_members(running[0]))
             if not pod.is_placeholder and (ended.stage_of(pod) is Stage.WAITING or not ended.holds_back(pod))
         ]
         owners = {pod.uid: topmost_of(pod) for pod in (*running, *waiting)}
