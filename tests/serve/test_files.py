@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import re
 import socket
 import ssl
+from html import unescape
 
 import pytest
 import trustme
@@ -109,6 +111,44 @@ def test_a_waiting_job_has_its_place_its_start_and_its_reason(served, page):
     page.goto(f"{served.base}job?name=ml/next")
     expect(page.locator(".tile .big")).to_have_text(["in 2h", "1 of 1", "1m ago", "8 H100"])
     expect(page.locator("#why")).to_contain_text("Insufficient nvidia.com/gpu")
+
+
+@pytest.fixture(scope="module")
+def dated(tmp_path_factory):
+    over = pod("over", gpu=1, age=HOUR)
+    over["status"]["conditions"] = [{"type": "PodScheduled", "status": "False", "reason": "OutOfTime"}]
+    items = flatten(
+        node("n0", gpu=8),
+        pod("running", gpu=8, on="n0", notes={"max-runtime": "9h"}),
+        [over, pod("first", gpu=2, age=120), pod("second", gpu=4)],
+        [reservation(f"day-{day}", day * 24 * HOUR, day * 24 * HOUR + HOUR) for day in range(1, 7)],
+    )
+    file = tmp_path_factory.mktemp("dated") / "cluster.json"
+    file.write_text(json.dumps({"kind": "List", "items": items}))
+    served = Served(file.with_name("log"), "-f", file, f"--now={stamp(0)}")
+    eventually(lambda: any(job["reason"] for job in served.get("jobs.json").json["jobs"]))
+    yield served, file
+    served.stop()
+
+
+def text_of(html):
+    return " ".join(unescape(re.sub("<[^>]*>", " ", html)).split())
+
+
+def test_a_job_that_is_out_of_time_has_no_place_and_is_not_counted_in_the_line(dated):
+    served, _ = dated
+    assert re.findall('data-label="Place" class="n">(.*?)<', served.get("jobs").text) == ["1", "2", "\N{EN DASH}"]
+    over, second = (text_of(served.get(f"job?name=default/{name}").text) for name in ("over", "second"))
+    assert "Place in default none It ran out of time" in over
+    assert "Place in default 2 of 2 Those ahead ask for 2 GPUs" in second
+
+
+def test_a_jobs_page_tells_of_the_reservations_that_explain_does(dated):
+    served, file = dated
+    explained = " ".join(gangline("explain", "first", "-f", file, f"--now={stamp(0)}").stdout.split())
+    sentences = re.findall(r"(?:Reservation day-|\d later Reservations).*?\.(?= |$)", explained)
+    shown = text_of(served.get("job?name=default/first").text)
+    assert [each in shown for each in sentences] == [True] * 5
 
 
 def test_the_calendar_draws_a_reservation_on_its_days(served, page):

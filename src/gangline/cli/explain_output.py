@@ -12,7 +12,6 @@ from gangline.cli.terminal import nodes_with_counts, say, some_of, write_json
 from gangline.engine.api import Engine
 from gangline.formats.quantities import format_time
 from gangline.model import reasons
-from gangline.model.dated import Bearing
 from gangline.model.listings import Place
 from gangline.model.owners import Dialect, PodGroup
 from gangline.model.plans import Plan, Waiting
@@ -20,7 +19,7 @@ from gangline.model.pods import Phase, Pod
 from gangline.model.queues import DEFAULT_QUEUE
 from gangline.model.reasons import Reason
 from gangline.render import messages
-from gangline.render.dated import bearing_document, bearing_in_words
+from gangline.render.dated import bearing_document, bearing_lines
 from gangline.render.documents import explanation_document
 from gangline.render.messages import counted
 from gangline.render.places import place_in_words
@@ -36,7 +35,6 @@ from gangline.render.reason_lines import details, sentence
 from gangline.render.scale_ups import shortfall_in_words
 
 _MAX_DENIALS = 8
-_MAX_DATES = 4
 _CREATION_HINTS = {
     "Job": "Its Job makes no more pods than its parallelism and completions allow.",
     "StatefulSet": "A StatefulSet makes its pods all at once only with podManagementPolicy: Parallel.",
@@ -121,7 +119,7 @@ def print_text(outcome: Outcome, asked: Selection) -> None:
                 *details(reason),
                 *_circumstances(engine, members, planned),
                 *_reservation(members, entry_of),
-                *_dates(bearings_on(entry_of[members[0].key]), outcome.now),
+                *bearing_lines(bearings_on(entry_of[members[0].key]), outcome.now),
                 *_place(places.get(members[0].membership.gang)),
                 *_evictions(plan, entry_of[members[0].key]),
                 *_moment_of_figures(plan, entry_of[members[0].key]),
@@ -203,12 +201,6 @@ def _circumstances(engine: Engine, members: list[Pod], planned: dict[str, str]) 
 def _requests(members: list[Pod], entry_of: dict[str, Waiting]) -> Iterator[str]:
     shortfalls = (entry_of[pod.key].shortfall for pod in members)
     yield from dict.fromkeys(sentence(shortfall_in_words(each, is_relative=True)) for each in shortfalls if each)
-
-
-def _dates(bearings: list[Bearing], now: float) -> Iterator[str]:
-    yield from (sentence(bearing_in_words(each, now)) for each in bearings[:_MAX_DATES])
-    if rest := bearings[_MAX_DATES:]:
-        yield f"{counted(len(rest), 'later Reservation has', 'later Reservations have')} nodes that suit it too."
 
 
 def _place(place: Place | None) -> Iterator[str]:

@@ -6,8 +6,10 @@ from gangline.formats.quantities import format_time
 from gangline.model.dated import Bearing, ReservationPhase, ReservationStatus, StillRunning
 from gangline.render.causes import listed
 from gangline.render.messages import counted
+from gangline.render.reason_lines import sentence
 
 _NAMED = 3
+_MAX_BEARINGS = 4
 
 
 def reservation_document(status: ReservationStatus) -> dict[str, object]:
@@ -80,6 +82,13 @@ def bearing_in_words(bearing: Bearing, now: float) -> str:
     if bearing.closes_at < now:
         return f"{name} begins at {start}, and {effect}"
     return f"{name} begins at {start}; unless the gang starts by {format_time(bearing.closes_at)}, that {effect}"
+
+
+def bearing_lines(bearings: Sequence[Bearing], now: float) -> Iterator[str]:
+    """A sentence for each of the first few, and one for the rest."""
+    yield from (sentence(bearing_in_words(each, now)) for each in bearings[:_MAX_BEARINGS])
+    if rest := bearings[_MAX_BEARINGS:]:
+        yield f"{counted(len(rest), 'later Reservation has', 'later Reservations have')} nodes that suit it too."
 
 
 def bearing_document(bearing: Bearing, now: float) -> dict[str, object]:

@@ -126,7 +126,7 @@ async def job(asking: Asking) -> Context:
     if status.waiting_pods:
         asking.board.ask_about(status.gang)
     explanation = found.waiting.get(status.gang) if status.waiting_pods else None
-    in_line = [each for each in listing.jobs if each.waits and each.queue == status.queue]
+    in_line = [each for each in listing.jobs if each.position and each.queue == status.queue]
     victims = [each for each in found.victims if status.gang in (each.gang, each.preemptor)]
     return context | {
         "row": _row(asking, status),

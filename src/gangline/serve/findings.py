@@ -10,6 +10,7 @@ from gangline.model.listings import JobStatus, NodeStatus
 from gangline.model.plans import Eviction, Plan, Waiting
 from gangline.model.pods import GangId
 from gangline.model.reports import IdleGpus, QueueStatus, Report
+from gangline.render.dated import bearing_lines
 from gangline.render.listings import in_listing_order, main_entries
 from gangline.render.messages import reserved_in_words, waiting_message
 from gangline.render.queue_messages import cost_in_words, denials_in_words, grounds_in_words
@@ -82,13 +83,15 @@ def listing_of(engine: Engine, now: float) -> Listing:
     return Listing(now, jobs, nodes, report, queues, idle, domains, frozenset(namespaces), models, odd)
 
 
-def explanations_of(plan: Plan) -> Explanations:
+def explanations_of(engine: Engine, plan: Plan, now: float) -> Explanations:
+    bearings_on = engine.bearings(now)
     lines_of, evicted = cache(lambda reason: tuple(details(reason))), dict[tuple[GangId, GangId], list[Eviction]]()
 
     def explanation(entry: Waiting) -> Explanation:
         lines = [*lines_of(entry.reason)]
         lines += [sentence(shortfall_in_words(entry.shortfall))] if entry.shortfall else []
         lines += [sentence(reserved_in_words(entry.reserved))] if entry.reserved else []
+        lines += bearing_lines(bearings_on(entry), now)
         denials = tuple(words for words, _ in denials_in_words(entry)[:_MAX_DENIALS])
         return Explanation(entry.reason.code, waiting_message(entry), tuple(lines), denials)
 

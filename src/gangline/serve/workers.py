@@ -67,7 +67,7 @@ class Copy:
         explained = set(engine.waiting_gangs) if len(engine.waiting_gangs) <= _ALL_ARE_EXPLAINED_UP_TO else asked
         plan = engine.schedule(now, memory.feedback(engine.pods), explain=explained)
         self._planned = engine, plan, now
-        return explanations_of(plan)
+        return explanations_of(engine, plan, now)
 
     def forecast(self, seconds: float) -> Forecast:
         assert self._planned
