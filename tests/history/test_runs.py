@@ -11,7 +11,7 @@ from gangline.render.others_names import preemptor_for_the_victim
 from gangline.render.queue_messages import eviction_in_words
 from gangline.serve.disruptions import disruption_of
 from tests.support.builders import NOW, gang, pod, queue, stamp
-from tests.support.devices import classes, dra_node, holding
+from tests.support.devices import claim, claim_template, classes, dra_node, holding, request, using
 from tests.support.planning import read
 from tests.support.recording import HOUR, deleted, ended, evicted, reclaimed
 
@@ -53,6 +53,33 @@ def test_claimed_gpus_count_even_if_the_claim_is_seen_after_its_pod_and_goes_bef
         ("whole", 2, "H100"),
     ]
     assert history.hours() == {"default": 2.25}
+
+
+@pytest.mark.parametrize("is_freed", [False, True])
+@pytest.mark.parametrize(("cards", "memory", "gpus"), [((0, 1), None, 2), ((0,), 20, 0.25)])
+def test_a_pod_that_ends_before_its_claim_is_seen_has_its_gpus(history, is_freed, cards, memory, gpus):
+    held, one = holding(pod("one", on="d", age=0), *cards, memory=memory)
+    history.put(classes(), dra_node("d", shared=bool(memory)), one).tick().at(2).put(ended(one, 2)).tick()
+    history.at(3).put(held | {"status": {}} if is_freed else held).tick().at(60).tick()
+    assert [(run.gpus, run.gpu_seconds) for run in history.runs()] == [(gpus, 2 * gpus)]
+
+
+@pytest.mark.parametrize("goes", [False, True])
+def test_the_template_tells_the_gpus_of_a_claim_that_was_never_seen(history, goes):
+    one = pod("one", on="d", age=0, resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "two"}])
+    one["status"]["resourceClaimStatuses"] = [{"name": "gpus", "resourceClaimName": "one-gpus-x7"}]
+    history.put(classes(), dra_node("d"), claim_template("two", request(count=2)), one).tick().at(2)
+    (history.remove(one) if goes else history.put(ended(one, 2))).tick().at(60).tick()
+    assert [run.gpus for run in history.runs()] == [2]
+
+
+def test_a_claim_that_ended_pods_shared_counts_once(history):
+    members = using([ended(each, 2) for each in gang("g", 2, on="d", age=0)], "both")
+    held, stays = holding(pod("stays", on="d", age=0), 3)
+    beside = using(ended(pod("beside", on="d", age=0), 2), "stays")
+    history.at(3).put(classes(), dra_node("d"), claim("both", request(count=2)), members, held, stays, beside)
+    history.tick().at(60).tick()
+    assert sorted((run.gang, run.gpus) for run in history.runs()) == [("beside", 0), ("g", 2)]
 
 
 @pytest.mark.parametrize(("stop", "outcome"), [(deleted, "Deleted"), (reclaimed, "Reclaimed")])

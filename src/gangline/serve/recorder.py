@@ -4,6 +4,8 @@ import asyncio
 import math
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from gangline.formats.kubernetes.kinds import POD
 from gangline.history.database import DatabaseError
 from gangline.history.records import Batch
@@ -11,7 +13,7 @@ from gangline.history.tracker import Sighting, Tracker
 from gangline.history.writer import ReplacedError, Writer
 from gangline.live import clock
 from gangline.live.logs import RecurringWarning, log
-from gangline.model.pods import Phase, Pod
+from gangline.model.pods import GangId, Phase, Pod
 from gangline.serve.watched import WatchedCluster
 
 _TICK_SECONDS = 0.5
@@ -153,12 +155,25 @@ class Recorder:
         """The new pods, less those whose GPUs may be in a resource claim that its own watch has yet to show."""
         engine, due = self._cluster.engine, clock.monotonic() - _CLAIM_SECONDS
         pods = ((engine.pods[key], since) for key, since in self._new.items())
-        return [pod.key for pod, since in pods if not pod.claims or since <= due or engine.cards_of(pod)]
+        return [
+            pod.key
+            for pod, since in pods
+            if not pod.claims or since <= due or (engine.cards_of(pod) if pod.occupies else self._cards_of(pod, set()))
+        ]
+
+    def _cards_of(self, pod: Pod, counted: set[tuple[GangId, str]]) -> float:
+        """Also of a pod that the engine charges nothing for its claims. `counted` has those that others answer for."""
+        engine, gang = self._cluster.engine, pod.membership.gang
+        if not pod.claims or (pod.occupies and engine.cards_of(pod)) or not (given := engine.pod_as_given(pod.key)):
+            return engine.cards_of(pod)
+        own = tuple(each for each in given.claims if each.template or (gang, each.name) not in counted)
+        counted.update((gang, each.name) for each in own)
+        return engine.cards_it_ran_with(replace(given, claims=own))
 
     def _add(self, tracker: Tracker, keys: Iterable[str]) -> None:
         """New pods wait for this, since grouping them costs as much as their gangs are large."""
         engine, sightings = self._cluster.engine, list[Sighting]()
-        pods, gangs = engine.pods, engine.gangs
+        pods, gangs, counted = engine.pods, engine.gangs, set[tuple[GangId, str]]()
         for key in keys:
             del self._new[key]
             gang = gangs.get((pod := pods[key]).membership.gang)
@@ -170,7 +185,7 @@ class Recorder:
                     gang.priority if gang else pod.priority,
                     not (gang.protection if gang else pod.policy.protection),
                     engine.model_of(pod.node),
-                    engine.cards_of(pod),
+                    self._cards_of(pod, counted),
                     self._cluster.disruption(pod),
                     self._first_stops.pop(key, None),
                 )

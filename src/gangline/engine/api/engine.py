@@ -180,6 +180,11 @@ class Engine(Lookups):
         """A pod's GPUs. On a node, a slice is its part of a card."""
         return listings.cards_of(self._cluster, pod)
 
+    def cards_it_ran_with(self, pod: Pod) -> float:
+        """As `cards_of`, for a pod as given that has ended or whose claims are missing, as far as that still shows."""
+        self._cluster.refresh()
+        return listings.cards_of(self._cluster, replace(pod, spec=self._cluster.devices.spec_as_it_ran(pod)))
+
     def reservations(self, now: float) -> tuple[ReservationStatus, ...]:
         """How the dated reservations stand, as in the report."""
         self._cluster.advance(now)

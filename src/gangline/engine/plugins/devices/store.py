@@ -18,9 +18,18 @@ from gangline.engine.plugins.devices.rooms import as_usage
 from gangline.engine.plugins.devices.specs import Sharers, SpecWithDevices
 from gangline.engine.plugins.interface import ClusterTables, PlacedPod
 from gangline.engine.tables.changes import ClusterChanges
-from gangline.model.devices import CLIQUE_LABEL, ClaimSpec, ClaimTemplate, DeviceObject, ResourceClaim
+from gangline.model.devices import (
+    CLIQUE_LABEL,
+    ClaimSource,
+    ClaimSpec,
+    ClaimTemplate,
+    DeviceObject,
+    PodClaim,
+    ResourceClaim,
+)
 from gangline.model.nodes import Node
 from gangline.model.plans import ClaimChoice, with_choices
+from gangline.model.pod_spec import PodSpec
 from gangline.model.pods import Pod
 from gangline.model.reasons import BlockedClaim, ClaimTrouble, Unsupported
 from gangline.model.resources import Requests
@@ -111,6 +120,22 @@ class DeviceStore:
         pods = [pod for key in keys if (pod := self._with_devices(key, sharers, changes))]
         self.catalog.keep_only(self._readers.keys())
         return pods
+
+    def spec_as_it_ran(self, pod: Pod) -> PodSpec:
+        """For a pod as given that has ended, or whose claims are not there. Call it after a refresh.
+
+        A claim that has been freed counts as it asks, and one that is missing as its template does. One that it
+        shared with a pod that still runs is that one's.
+        """
+        index, entries = self.index, []
+        for entry in pod.claims:
+            key = f"{pod.namespace}/{entry.name}"
+            others = (index.pods[each].pod for each in index.users.get(key, ()) if each != pod.key)
+            if key not in index.claims and entry.template:
+                entries.append(PodClaim(entry.name, ClaimSource.EXPECTED, entry.template))
+            elif not any(other.node and other.started < pod.ended for other in others):
+                entries.append(entry)
+        return SpecWithDevices(index.look_up(replace(pod, claims=tuple(entries))), index, self._nodes, {}).spec
 
     def why_blocked(self, key: str) -> BlockedClaim | None:
         return self._blocked.get(key)
