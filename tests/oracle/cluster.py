@@ -187,8 +187,9 @@ class Cluster:
         return self.tree.inherited(self.tree.leaf(gang.queue), field, default)
 
     def gives_way(self, gang: Gang) -> bool:
-        """Whether it is finished or stalled, and its time has come."""
-        return gang.gives_way(self.time, self.setting(gang, "repair_timeout", self.settings.repair_timeout))
+        """Whether it is finished or stalled, and its time has come. A protected gang's never does."""
+        timeout = self.setting(gang, "repair_timeout", self.settings.repair_timeout)
+        return not gang.protection and gang.gives_way(self.time, timeout)
 
     def eviction_delay(self, gang: Gang) -> float:
         """Three minutes by default where the cluster grows, and none once the autoscaler will add nothing at all."""

@@ -106,7 +106,7 @@ def test_a_snapshot_keeps_reservations_and_moves(tmp_path, seed):
     return check_snapshot(tmp_path, movable(seed // 2) if seed % 2 else dated(seed // 2), seed=seed)
 
 
-@for_seeds(cost=4, also=[1042, 1201, 1233], evicts=0.15)
+@for_seeds(cost=4, also=[1042, 1201, 1233, 134337953235], evicts=0.15)
 def test_with_limits_and_learnt_runtimes_evictions_end(seed):
     engine = AuditedEngine(map(read, limited(seed)), Settings(reserve_after=Random(seed).choice([0, 600])))
     return {"evicts": any(hunt(engine, engine.audited_plan, Random(seed)))}
