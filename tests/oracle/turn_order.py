@@ -2,7 +2,8 @@
 
 A plan does not say when each bind and nomination was decided. That matters, because those count as use: queue b, with
 a quota of 4 and 4 running, is open to reclaim only once the pass has bound a fifth pod of it. Nor does a plan show
-the room that the pass gave to a gang and then took away again, which counted as use in between.
+the room that the pass gave to a gang and then took away again, which counted as use in between. Nor does it show
+a victim that was reprieved, once the pod that stood in its place could move to the room of a later victim.
 
 So the search takes the preemptors as they are listed, and counts each new pod as late as it can. Only when a turn is
 denied does it count more pods, or try another preemptor first, or go back on such a choice. Most plans need none of
@@ -197,6 +198,36 @@ class TurnOrder:
             counted = _Counted(*([pod for role, pod in chosen if role == field] for field in _Counted._fields))
             if len({pod.key for _, pod in chosen}) == len(chosen) and self._had_room_for(chain(*counted)):
                 yield counted
+        yield from self._before_reprieves(turn, [pod for role, pod in pool if role == "early"])
+
+    def _before_reprieves(self, turn: Turn, early: Sequence[Pod]) -> Iterator[_Counted]:
+        """With the nominees in the room of this turn's victims that could have had victims of their own until then.
+
+        Those victims are in use again, and the right must hold with them. But the cluster never had to hold both.
+        """
+        cluster, freed = self._cluster, {pod.node for pod in turn.evicted}
+        inside = [pod for pod in early if self._node_of[pod.key].name in freed and pod.key not in self._bound]
+        theirs = {pod.key: could for pod in inside if (could := self._could_have_evicted(pod))}
+        moved, others = [pod for pod in inside if pod.key in theirs], [pod for pod in early if pod not in inside]
+        reprieved = {pod.key: pod for pod in chain(*theirs.values())}.values()
+        room = total(cluster.charges(moved)) & total(cluster.charges(reprieved))
+        if moved and self._had_room_for(chain(others, moved), room):
+            yield _Counted([*others, *moved])
+
+    def _could_have_evicted(self, pod: Pod) -> list[Pod]:
+        """The pods that stay and that it outranks, or that borrow while its own queue is within its quota."""
+        cluster, tree, preemptor = self._cluster, self._cluster.tree, self._cluster.gang_of(pod)
+        leaf, with_it = tree.leaf(preemptor.queue), self._usage.changed(more=cluster.charges([pod]))
+
+        def borrows(name: str) -> bool:
+            return any(with_it.of(name, r) > tree.quota(name, r) for r in tree.governed(name))
+
+        def is_open(gang: Gang) -> bool:
+            other = tree.leaf(gang.queue)
+            return gang.priority < preemptor.priority if other == leaf else borrows(other) and not borrows(leaf)
+
+        gangs = (gang for gang in cluster.gangs.values() if not gang.protection and is_open(gang))
+        return [each for gang in gangs for each in gang.running if each.key not in self._outcome.evicted]
 
     def _helpful(self, turn: Turn) -> Iterator[tuple[str, Pod]]:
         """The pods that would raise the use of a victim's queue or the preemptor's, each with its `_Counted` field."""
@@ -231,12 +262,12 @@ class TurnOrder:
                         break
         return by_charge.values()
 
-    def _had_room_for(self, pods: Iterator[Pod]) -> bool:
-        """Whether the cluster as a whole could hold these beside what is in use."""
+    def _had_room_for(self, pods: Iterator[Pod], away: Counter[str] | None = None) -> bool:
+        """Whether the cluster as a whole could hold these beside what is in use, less what was `away` then."""
         tree = self._cluster.tree
         return all(
             amount + sum(self._usage.of(name, r) for name in tree.children[TOP]) <= self._outcome.reservable[r]
-            for r, amount in total(self._cluster.charges(pods)).items()
+            for r, amount in (total(self._cluster.charges(pods)) - (away or Counter())).items()
         )
 
     def _needless(self, turn: Turn, victims: Sequence[Victim], before: Usage) -> Iterator[str]:

@@ -32,7 +32,7 @@ def backlog(rng):
     return manifests
 
 
-@for_seeds(cost=5, also=(1091, 906693862581), calls_off=0.1, withdraws_others=0.02)
+@for_seeds(cost=5, also=(1091, 3490, 906693862581), calls_off=0.1, withdraws_others=0.02)
 def test_what_is_left_of_the_plan_is_lawful_and_stable(seed):
     withdrawn = []
 
