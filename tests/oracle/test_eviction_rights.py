@@ -43,6 +43,17 @@ def test_preempting_raises_a_queue_only_to_its_quota_or_share():
     assert "raises queue a above" in with_quota(2)
 
 
+def test_a_nominee_in_the_victims_room_counts_against_it_only_if_it_could_have_had_room_before():
+    def with_a_reprieve(is_preemptible):
+        low = pod("low", gpu=2, on="n1", queue="a", notes={"preemptible": is_preemptible})
+        work = pod("v", gpu=4, on="n0", queue="a", priority=5), pod("w", gpu=2, queue="a", priority=5), low
+        cluster = node("n0", gpu=4), node("n1", gpu=2), queue("a", 4), queue("b", 2), pod("p", gpu=1, queue="b")
+        return objection(*cluster, *work, nominations="p w", evictions=["v Reclaimed p"])
+
+    assert not with_a_reprieve("true")
+    assert "queue a is within its quota" in with_a_reprieve("false")
+
+
 def reclaiming(*queues, gpus=1, priorities=(0, 0, 0, 0), victims=None):
     """Queue b fills a node with four pods of one GPU. The first of them go for p, of queue a."""
     running = [pod(f"v{i}", gpu=1, on="n0", queue="b", priority=priority) for i, priority in enumerate(priorities)]
