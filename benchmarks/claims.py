@@ -18,7 +18,7 @@ def cluster(nodes: int, pods: int, are_lone: bool = False, memory: str = "") -> 
         node["status"]["allocatable"].pop(GPU, None)
         yield node
     yield from (_slice(clusters.node_name(index), bool(memory)) for index in range(nodes))
-    yield from (_claim(pod["metadata"]["name"], memory) for pod in clusters.waiting_pods(pods, Workload.PLAIN))
+    yield from (claim(pod["metadata"]["name"], memory) for pod in clusters.waiting_pods(pods, Workload.PLAIN))
     for pod in clusters.waiting_pods(pods, Workload.PLAIN):
         metadata, resources = pod["metadata"], pod["spec"]["containers"][0]["resources"]
         del resources["requests"][GPU]  # the limits are the same object
@@ -50,7 +50,7 @@ def _slice(node: str, is_shareable: bool) -> Manifest:
     return {"apiVersion": API, "kind": "ResourceSlice", "metadata": {"name": node}, "spec": spec}
 
 
-def _claim(name: str, memory: str) -> Manifest:
+def claim(name: str, memory: str) -> Manifest:
     exactly = {"deviceClassName": DRIVER} | ({"capacity": {"requests": {"memory": memory}}} if memory else {})
     spec = {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}
     return {

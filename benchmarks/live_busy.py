@@ -1,8 +1,10 @@
 """Whether a live gangline stays prompt, healthy and no larger on a full cluster with a backlog.
 
-  start     200 busy nodes: the time from the start of the process to its first bind
-  hopeless  600 gangs that can never start, on 100 nodes whose borrowers keep being replaced
-  churn     500 busy nodes, on which two jobs end and two arrive each second
+  start      200 busy nodes: the time from the start of the process to its first bind
+  hopeless   600 gangs that can never start, on 100 nodes whose borrowers keep being replaced
+  claims     another namespace submits 2,000 pods whose claims all differ, on 500 nodes
+  selectors  it submits 1,000 pods whose selectors all differ, and each select all of them
+  churn      500 busy nodes, on which two jobs end and two arrive each second
 
 From the first bind on, small pods without GPUs and health checks each arrive five times a second. A health check fails
 if it takes a second, as a kubelet's does. Memory at the end is set against that at half time, so `churn` needs to run
@@ -21,7 +23,7 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks import busy, clusters, figures, planes, runners
+from benchmarks import busy, claims, clusters, figures, odd_pods, planes, runners
 from benchmarks.checks import require
 from benchmarks.figures import Figures, duration
 from benchmarks.live_jobs import LiveJobs
@@ -31,8 +33,8 @@ from gangline.sandbox.cluster import install_our_kinds
 from gangline.sandbox.control_plane import ControlPlane, control_plane
 from gangline.sandbox.kubelet import Kubelet
 
-_MINUTES = {"start": 0.25, "hopeless": 1, "churn": 15}
-_NODES = {"start": 200, "hopeless": 100, "churn": 500}
+_MINUTES = {"start": 0.25, "hopeless": 1, "claims": 1, "selectors": 1, "churn": 15}
+_NODES = {"start": 200, "hopeless": 100, "claims": 500, "selectors": 500, "churn": 500}
 _PROBE_SECONDS, _CHURN_SECONDS, _HEALTH_SECONDS, _SETTLE_SECONDS = 0.2, 0.5, 1, 120
 _BOUND = re.compile(rb'\{"type":"ADDED".*?"name":"([^"]+)"')
 
@@ -179,19 +181,44 @@ async def beside_hopeless_gangs(plane: ControlPlane, api: Api, nodes: int, minut
     return result | {"bound": 0, "evicted": 0}
 
 
+async def beside_odd_pods(plane: ControlPlane, api: Api, nodes: int, minutes: float, with_claims: bool) -> Figures:
+    """They all arrive within the first ten seconds."""
+    per_batch = nodes // (5 if with_claims else 10)
+    batches = [range(start, start + per_batch) for start in range(0, 20 * per_batch, per_batch)][::-1]
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": odd_pods.NAMESPACE}}
+    await planes.create(api, [namespace, *claims.cluster(nodes, 0)])
+
+    async def submit_a_batch() -> None:
+        batch = batches.pop() if batches else range(0)
+        made = (x for each in batch for x in (odd_pods.with_a_claim if with_claims else odd_pods.selecting_all)(each))
+        await planes.create(api, sorted(made, key=lambda each: each["kind"] == "Pod"))
+
+    version = await planes.settled_version(api)
+    await api.post(planes.PODS, clusters.pod("first", 0))
+    result = await observe(plane, api, version, minutes, submit_a_batch, lambda: None)
+    path = planes.PODS.replace("default", odd_pods.NAMESPACE)
+    bound = len(json.loads(await api.get(path, {"fieldSelector": "spec.nodeName!="}))["items"])
+    require(bound >= per_batch, f"only {bound} of the other namespace's pods were bound")
+    return result | {"bound": bound, "evicted": 0}
+
+
 async def measure(plane: ControlPlane, case: str, nodes: int, seed: int, minutes: float) -> Figures:
     async with planes.api_of(plane) as api:
         await install_our_kinds(api)
         if case == "hopeless":
             return await beside_hopeless_gangs(plane, api, nodes, minutes)
+        if case in ("claims", "selectors"):
+            return await beside_odd_pods(plane, api, nodes, minutes, with_claims=case == "claims")
         return await on_a_busy_cluster(plane, api, nodes, seed, minutes, churns=case == "churn")
 
 
 def main() -> None:
     parser = figures.parser_for(__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"default: all of {', '.join(_MINUTES)}")
-    parser.add_argument("--minutes", type=float, help="how long to probe; default: 0.25, 1 and 15")
-    parser.add_argument("--nodes", type=figures.positive, help="default: 200, 100 and 500")
+    parser.add_argument(
+        "--minutes", type=float, help="how long to probe; default: 0.25 for start, 15 for churn, else 1"
+    )
+    parser.add_argument("--nodes", type=figures.positive, help="default: 200 for start, 100 for hopeless, else 500")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.minutes is not None and not 0 < options.minutes < math.inf:

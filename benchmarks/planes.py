@@ -26,6 +26,8 @@ _PATHS = {
     "Queue": "/apis/gangline.dev/v1alpha1/queues",
     "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
     "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "Namespace": "/api/v1/namespaces",
+    "Pod": PODS,
     "ResourceClaim": CLAIMS,
 }
 _SETTLE_SECONDS = 2
@@ -42,7 +44,7 @@ async def create(api: Api, manifests: Iterable[Manifest]) -> None:
 
 
 def _path(kind: str, manifest: Manifest) -> str:
-    return f"/api/v1/namespaces/{manifest['metadata']['namespace']}/pods" if kind == "Pod" else _PATHS[kind]
+    return _PATHS[kind].replace("/default/", f"/{manifest['metadata'].get('namespace')}/")
 
 
 def saved(data: Path, manifests: Iterable[Manifest]) -> Path:

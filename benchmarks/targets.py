@@ -94,6 +94,8 @@ def _live_busy() -> Iterator[Target]:
     yield Target("live on 200 busy nodes: the first bind", "live_busy/start/first_bind", "under", 1.3)
     yield Target("live beside 600 hopeless gangs: the longest bind", "live_busy/hopeless/longest", "under", 1)
     yield Target("... failed health checks", "live_busy/hopeless/failed_checks", "at most", 0, _count)
+    for case, what in (("claims", "2,000 different claims"), ("selectors", "1,000 selectors of the same pods")):
+        yield Target(f"live beside {what}: the longest bind", f"live_busy/{case}/longest", "under", 1)
     yield Target("live churn on 500 busy nodes: a bind, 99th percentile", "live_busy/churn/p99", "under", 1)
     yield Target("... failed health checks", "live_busy/churn/failed_checks", "at most", 0, _count)
     yield Target("... memory at the end, against half time", "live_busy/churn/growth", "at most", 1.05, _times)

@@ -152,20 +152,22 @@ class Scheduler:
                 cache.has_arrivals = False
                 leader.step()
             took = clock.monotonic() - started
-            await self._rest(leader.outbox, min(took, took_before))
+            await self._rest(leader.outbox, took, took_before)
             took_before = took
             due = math.inf if cache.out_of_sync else min(leader.expires - clock.now(), self._intake.seconds_until_due)
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
-    async def _rest(self, outbox: Outbox | None, seconds: float) -> None:
-        """Leaves watches and writes as much time as passes take.
+    async def _rest(self, outbox: Outbox | None, took: float, took_before: float) -> None:
+        """Leaves watches and writes as much time as passes take, and queued binds as much as the last one did.
 
         A new pod cuts that short, once no binds are queued.
         """
-        until = clock.monotonic() + seconds
+        began, usual = clock.monotonic(), min(took, took_before)
         least = _REST_BEHIND_BINDS_SECONDS if outbox and outbox.is_far_behind else _MIN_REST_SECONDS
-        await asyncio.sleep(max(least, seconds * _LEAST_PART_OF_A_REST))
-        while clock.monotonic() < until and (not self._cache.has_arrivals or (outbox and outbox.is_binding)):
+        await asyncio.sleep(max(least, usual * _LEAST_PART_OF_A_REST))
+        while clock.monotonic() < began + (
+            took if outbox and outbox.is_binding else 0 if self._cache.has_arrivals else usual
+        ):
             await asyncio.sleep(_MIN_REST_SECONDS)
 
     def _announce(self) -> None:
