@@ -15,7 +15,7 @@ from gangline.live.logs import RecurringWarning
 from gangline.model.cluster import ClusterObject
 from gangline.model.pods import Pod
 
-_SECONDS_A_PASS = 0.1  # of CPU time, in even parts for the namespaces that have objects held
+_SECONDS_A_PASS = 0.05  # of CPU time, in even parts for the namespaces that have objects held
 _SECONDS_AT_THE_START = 5  # the first plan should know every gang, if it can
 _REST_PER_SECOND_OVER = 4  # one object may take longer than a namespace's whole part
 

@@ -158,16 +158,16 @@ class Scheduler:
             await until_set(cache.changed, min(due, _MAX_REST_SECONDS))
 
     async def _rest(self, outbox: Outbox | None, took: float, took_before: float) -> None:
-        """Leaves watches and writes as much time as passes take, and queued binds as much as the last one did.
-
-        A new pod cuts that short, once no binds are queued.
-        """
+        """Leaves watches and writes as much time as passes take. A new pod cuts that short."""
         began, usual = clock.monotonic(), min(took, took_before)
+
+        def seconds() -> float:
+            for_binds = min(took, _REST_BEHIND_BINDS_SECONDS) if outbox and outbox.is_binding else 0
+            return for_binds if self._cache.has_arrivals else max(usual, for_binds)
+
         least = _REST_BEHIND_BINDS_SECONDS if outbox and outbox.is_far_behind else _MIN_REST_SECONDS
         await asyncio.sleep(max(least, usual * _LEAST_PART_OF_A_REST))
-        while clock.monotonic() < began + (
-            took if outbox and outbox.is_binding else 0 if self._cache.has_arrivals else usual
-        ):
+        while clock.monotonic() < began + seconds():
             await asyncio.sleep(_MIN_REST_SECONDS)
 
     def _announce(self) -> None:
