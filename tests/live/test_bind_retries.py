@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from gangline.live import clock
-from tests.support.builders import gang, node, pod
+from tests.support.builders import apart, gang, node, pod
 from tests.support.virtual import FakeApi, gaps, on_virtual_time, schedule_for, scheduling
 
 
@@ -80,6 +80,24 @@ async def test_a_dry_run_that_is_not_judged_is_repeated_and_no_member_is_bound_m
     tries = api.times("try bind", "g-1")
     assert gaps(tries) == pytest.approx([0.1, 0.4, 1.6, 0.5], abs=0.02)
     assert api.times("bind") == [tries[-1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("intruder", "stands"),
+    [({"gpu": 2}, True), ({"gpu": 3}, False), ({"affinity": apart(job="g")}, False)],
+    ids=["fits beside them", "takes their room", "repels them"],
+)
+@on_virtual_time
+async def test_planned_binds_stand_unless_a_pod_that_comes_to_their_node_is_in_the_way(intruder, stands):
+    api = FakeApi(node("n0", gpu=4), gang("g", 2, gpu=1))
+    answer = api.hang("try bind", "g-0")
+    async with scheduling(api):
+        await sleep(1)
+        api.cluster.put(pod("intruder", on="n0", schedulerName="other", **intruder))
+        await sleep(0.5)
+        answer.set()
+        await sleep(5)
+    assert (len(api.times("try bind", "g-0")), api.names("bind")) == (1, ["g-0", "g-1"] if stands else [])
 
 
 @on_virtual_time

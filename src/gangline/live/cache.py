@@ -125,6 +125,7 @@ class Cache:
         self._mirror: Engine | None = None
         self._deletion_times = DeletionTimes()
         self._node_generations: dict[str, int] = {}
+        self._room_generations: dict[str, int] = {}  # when each node last gained a pod that we did not plan for
         self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
         self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
         self._assumed_claims: dict[str, list[ClaimChoice]] = {}  # by claim
@@ -176,7 +177,7 @@ class Cache:
         else:
             known = self.engine.pod_as_given(pod.key)
             if pod.occupies and not (known and (known.node, known.spec) == (pod.node, pod.spec)):
-                self._note_node_change(pod.node)
+                self._room_generations[pod.node] = self.generation = self.generation + 1
             if self.waiting.pop(pod.key, None):
                 self.stopped_waiting.set()
         self.put(pod)
@@ -275,12 +276,18 @@ class Cache:
         for key in keys:
             self._update_state(key)
 
-    def node_changed_since(self, generation: int, node: str) -> bool:
-        """Whether the node has changed since that `generation`, or has had room taken that we did not plan for."""
-        return self._node_generations.get(node, 0) > generation
+    def is_still_as_planned(self, waiting: WaitingPod, node: str, generation: int) -> bool:
+        """Whether a pod still waits, and nothing since that `generation` could keep it from its node."""
+        if not self.is_current(waiting) or self._node_generations.get(node, 0) > generation:
+            return False
+        if self._room_generations.get(node, 0) <= generation:
+            return True
+        # Planning again for each pod that comes would never end, on a node where they keep coming.
+        return waiting.assumed_on == node and self.engine.is_sure_of_its_room(waiting.pod.key)
 
     def forget_node_changes(self) -> None:
         self._node_generations.clear()
+        self._room_generations.clear()
 
     def is_current(self, waiting: WaitingPod) -> bool:
         """Whether the pod still waits. It stops once the watch shows it bound, deleted or recreated."""

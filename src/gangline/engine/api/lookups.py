@@ -200,6 +200,15 @@ class Lookups:
         cluster = self._refreshed
         return causes_at(Transaction(cluster), cluster.shape_of(pod), cluster.nodes.row_of[node])
 
+    def is_sure_of_its_room(self, key: str) -> bool:
+        """Whether a pod on a node competes only for resources, of which there are enough, and with no nominee."""
+        cluster = self._refreshed
+        shape, node = cluster.shape_of(pod := cluster.pods[key]), cluster.nodes.get(pod.node)
+        if node is None or shape.tag_filters or any(each.nominated == pod.node for each in cluster.nominees.values()):
+            return False
+        row = cluster.nodes.row_of[pod.node]
+        return all(cluster.now.used[r][row] <= node.allocatable.get(r, 0) for r in shape.amounts)
+
     def ignored_fields(self) -> set[tuple[str, str]]:
         """What objects ask for that makes no difference: whose, and what."""
         return ignored_fields(self._refreshed)

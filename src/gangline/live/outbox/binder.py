@@ -187,8 +187,7 @@ class Binder:
         cache = self._cache
         if batch.claims and cache.devices_changed_at > batch.devices_checked_at:
             batch.has_flaws, batch.devices_checked_at = bool(self._claims.flaws(batch.claims)), cache.generation
-        is_as_planned = not batch.has_flaws and not cache.node_changed_since(batch.planned_at, bind.node)
-        return cache.is_current(bind.waiting) and is_as_planned
+        return not batch.has_flaws and cache.is_still_as_planned(bind.waiting, bind.node, batch.planned_at)
 
     def _behind(self, failed: Batch) -> list[Batch]:
         """The queued batches to plan again after this one has failed.
