@@ -18,7 +18,8 @@ def api():
 @on_virtual_time
 async def test_the_steps_come_in_order(api):
     await schedule_for(1, api)
-    actions = [request.action for request in api.requests if request.action not in ("event", "explain")]
+    on_pods = (request for request in api.requests if request.name in ("low", "high"))
+    actions = [request.action for request in on_pods if request.action not in ("event", "explain")]
     assert (set(actions[:2]), actions[2:]) == ({"try bind", "nominate"}, ["disrupt", "try delete", "delete", "bind"])
 
 

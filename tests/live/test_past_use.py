@@ -6,6 +6,7 @@ import pytest
 
 from gangline.formats.kubernetes.kinds import USAGE_SUMMARY
 from gangline.live import clock
+from gangline.model.settings import Settings
 from tests.support.builders import gang, node, pod, queue, stamp
 from tests.support.live import PODS, eventually, gangline
 from tests.support.virtual import FakeApi, on_virtual_time, scheduling
@@ -91,3 +92,14 @@ async def test_an_eviction_that_is_refused_ends_no_run():
         api.remove_pod("low-1")
         await asyncio.sleep(10)
     assert api.added() == [([4 * 1200], True)]
+
+
+@on_virtual_time
+async def test_an_evicted_gang_counts_after_the_engine_has_been_built_anew():
+    api = Summarised(node("n0", gpu=4))
+    async with scheduling(api) as scheduler:
+        await asyncio.sleep(1)
+        scheduler._apply(Settings())  # as when the settings file changes
+        api.cluster.put(*victim_and_preemptor())
+        await asyncio.sleep(100)
+    assert api.added() == [([pytest.approx(4000, abs=8)], False)]

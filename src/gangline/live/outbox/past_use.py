@@ -1,7 +1,6 @@
 """Adds the gangs that have ended to the UsageSummary, which all the schedulers of a cluster share."""
 
 import asyncio
-from functools import partial
 from http import HTTPStatus
 
 from gangline.engine.api import EndedRuns
@@ -29,7 +28,7 @@ class PastUseWriter:
         self._unwritten: list[EndedRun] = []
         self._cannot_write = RecurringWarning("cannot save learnt runtimes and recent use")
         cache.on_pod_end = self._note_end  # from now on, since the first pass may come before `deliver`
-        cache.before_eviction = partial(self._ending.note_eviction, cache.engine)
+        cache.before_eviction = lambda pod: self._ending.note_eviction(cache.engine, pod)  # that may be replaced
 
     async def deliver(self) -> None:
         try:
