@@ -301,3 +301,13 @@ def test_a_victim_is_given_back_although_its_queue_is_above_its_limit(limit):
     big = gang("big", 3, gpu=1, on=["n0", "n1", "n1"], queue="b")
     waiting = [pod("p", gpu=1, queue="a", age=90), pod("q", gpu=1, queue="a")]
     assert Planned(*cluster, small, big, waiting).evicted == ["big-0", "big-1", "big-2"]
+
+
+def test_victims_that_only_a_limit_needs_are_found_when_the_cheapest_may_not_go():
+    teams = [queue(name, quota, parent="top") for name, quota in (("a", 2), ("b", 6), ("c", 4))]
+    running = [
+        pod(f"r{i}", gpu=gpus, on="n0", queue=team, priority=priority, age=9000 + i)
+        for i, (team, gpus, priority) in enumerate([("c", 2, 0), ("a", 2, 0), ("c", 3, 5), ("b", 1, 0), ("b", 4, 5)])
+    ]
+    waiting = pod("w", gpu=2, queue="a", priority=3)
+    assert Planned(node("n0", gpu=64), queue("top", 12, limit=12), teams, running, waiting).evicted == ["r1"]

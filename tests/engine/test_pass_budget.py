@@ -58,6 +58,16 @@ def test_slow_prechecks_are_left_to_the_next_pass_in_order():
     assert [live.step() for _ in range(3)] == [["late", "p0", "p1"], ["p2", "p3"], ["p4"]]
 
 
+def test_slow_prechecks_get_down_the_line_while_the_cluster_keeps_changing():
+    stuck = [pod(f"big{i}", gpu=4, cpu=1 + i, age=50 - i) for i in range(3)]
+    cluster = node("n0", gpu=8), queue("default", limit=4), pod("kept", gpu=1, on="n0", priority=9)
+    live, bound = Live(*cluster, stuck, pod("small", cpu=1, age=10), for_a_tenant=999, for_prechecks=2), []
+    for turn in range(4):
+        bound += live.step()
+        live.engine.put(read(pod("changing", gpu=1 + turn % 2, on="n0", priority=9)))
+    assert bound == ["small"]
+
+
 def test_a_namespace_is_a_tenant_of_its_own_in_one_queue():
     live = Live(node("n0", gpu=64), pods("many", 20, gpu=1), pod("late", gpu=1, ns="other", age=1), gangs=2)
     assert live.step() == ["late", "many-0", "many-1"]

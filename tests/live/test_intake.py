@@ -14,7 +14,7 @@ from gangline.live.cache import Cache
 from gangline.live.informers import Informer
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, apart, flatten, gang, kind_of, node, nodes, pod
-from tests.support.devices import claiming, classes, dra_node, request
+from tests.support.devices import allocated, claiming, classes, dra_node, request, result
 from tests.support.live import path_of
 from tests.support.virtual import FakeApi, on_virtual_time, scheduling
 
@@ -98,3 +98,13 @@ async def test_a_nominee_is_never_held(slow):
         api.cluster.put(with_selectors(3), nominee)
         await sleep(60)
     assert bound(api) == {"odd-0", "nominee"}
+
+
+@on_virtual_time
+async def test_a_pod_whose_claim_is_allocated_is_never_held_so_its_devices_do_not_seem_to_come_free():
+    paced = intake.Intake(cache := Cache(Engine(Settings())))
+    its_claim, holder = claiming(pod("holder", affinity=apart(job="x")), request())
+    allocation = allocated(its_claim, "n0", [result("n0", "gpu-0")], holder)
+    for manifest in flatten(classes(), dra_node("n0", cards=1), allocation, holder):
+        Informer(kind_of(manifest), cache, intake=paced).put(Raw(json.dumps(manifest).encode()))
+    assert [each.pod.name for each in cache.engine.schedule(NOW).binds] == ["holder"]

@@ -90,7 +90,8 @@ class Intake:
         """Whether no room could be given twice meanwhile."""
         seen = self._cache.seen.get((type(item), item.key))
         if isinstance(item, Pod):
-            return item.waits and not item.nominated and (not isinstance(seen, Pod) or seen.uid == item.uid)
+            has_room = not item.waits or item.nominated or self._cache.engine.has_devices(item)
+            return not has_room and (not isinstance(seen, Pod) or seen.uid == item.uid)
         return seen is None
 
 

@@ -63,6 +63,9 @@ class Lookups:
         """Whether putting it may take time in proportion to the cluster, at once or in the next refresh."""
         return self._cluster.must_look_up(item)
 
+    def has_devices(self, pod: Pod) -> bool:
+        return self._cluster.devices.has_devices(pod)
+
     def job(self, uid_or_key: str) -> Job | None:
         return self._cluster.owners.find(Job, uid_or_key)
 

@@ -19,6 +19,7 @@ from gangline.model.plans import Skipped
 from gangline.model.pods import GangId
 
 _PART_FOR_RETRIES = 0.25  # of a tenant's allowance
+_PART_OUT_OF_ORDER = 0.5  # of its time for prechecks: for retries and users' first gangs, so that the rest get further
 _MOST_TIMES = 4  # the allowance, for the sake of second turns
 
 
@@ -243,7 +244,7 @@ class MeteredLimit(PassLimit):
             return is_new
 
         for gang, each in _first_of_each_user(classes, min(account.gangs_left, account.prechecks_left // 2)):
-            if account.prechecks_left > 0:
+            if not self._has_no_time_to_check(account, _PART_OUT_OF_ORDER):
                 let_in(gang, each)
         heap = [
             (order_of(each.in_order[at]), at, each) for each in classes if (at := _next(each, 0, skips)) is not None
@@ -251,7 +252,9 @@ class MeteredLimit(PassLimit):
         heapq.heapify(heap)
         while heap and account.gangs_left > 0 and (heap[0][2] in checked or account.prechecks_left > 0):
             _, at, each = heapq.heappop(heap)
-            account.gangs_left -= let_in(each.in_order[at], each)
+            is_a_retry = each not in checked and each.in_order[at].id in account.skips
+            if not (is_a_retry and self._has_no_time_to_check(account, _PART_OUT_OF_ORDER)):
+                account.gangs_left -= let_in(each.in_order[at], each)
             if each not in parked and (following := _next(each, at + 1, skips)) is not None:
                 heapq.heappush(heap, (order_of(each.in_order[following]), following, each))
         chosen.unchecked.extend(each for each in classes if each not in checked)
@@ -267,8 +270,8 @@ class MeteredLimit(PassLimit):
         account.prechecks_left = 0 if self._has_no_time_to_check(account) else account.prechecks_left - 1
         return not parked
 
-    def _has_no_time_to_check(self, account: _Account) -> bool:
-        return account.spent_on_prechecks >= account.times * self._allowance.for_prechecks
+    def _has_no_time_to_check(self, account: _Account, part: float = 1) -> bool:
+        return account.spent_on_prechecks >= part * account.times * self._allowance.for_prechecks
 
     def _leave_to_the_precheck(self, account: _Account, is_parked: IsParked) -> None:
         """Forgets the gangs that the next pass will park.

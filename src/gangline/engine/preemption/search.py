@@ -305,7 +305,7 @@ class VictimSearch:
         pod_sets = [pod_set for pod_set in self._pod_sets if left[pod_set]]
         # Once all have a node, whether the victims may go does not depend on which: a reprieve moves the members.
         placed = Counter((pod_set, rows[0]) for pod_set, rows in choices) if pod_sets or self._needs_pods else {}
-        state = frozenset(placed.items()), frozenset(self.victims.victims)
+        state = bool(pod_sets), frozenset(placed.items()), frozenset(self.victims.victims)
         if state in self._seen:
             return False
         self._seen.add(state)

@@ -72,6 +72,10 @@ class DeviceStore:
             return bool(index.pods or index.outdated) and not is_known(item.spec)
         return False
 
+    def has_devices(self, pod: Pod) -> bool:
+        """Whether any of its claims is allocated."""
+        return bool(pod.claims) and any(each.allocation for each in self.index.look_up(pod).claims)
+
     def take_node(self, name: str, node: Node | None) -> Node | None:
         """Takes a node as given, and returns it as it is to be entered."""
         self.catalog.set_node(name, node)
