@@ -43,13 +43,13 @@ def test_a_tenants_searches_go_on_in_order_and_then_end():
     live, passes = Live(*hard(8)), []
     for _ in range(3):
         live.step()
-        passes.append((live.searched(), live.budget.unreached, live.plan.expires == NOW))
+        passes.append((live.searched(), live.budget.unreached.total(), live.plan.expires == NOW))
     assert passes == [(["g0", "g1", "g2"], 5, True), (["g3", "g4", "g5"], 2, True), (["g6", "g7"], 0, False)]
 
 
 def test_another_tenants_pod_is_bound_in_the_first_pass():
     live = Live(*hard(8), pod("tiny", cpu=1, queue="c"))
-    assert (live.step(), live.budget.unreached) == (["tiny"], 5)
+    assert (live.step(), live.budget.unreached.total()) == (["tiny"], 5)
 
 
 def test_slow_prechecks_are_left_to_the_next_pass_in_order():
@@ -90,6 +90,22 @@ def test_a_pod_that_nobody_evicts_after_all_is_bound_once_all_have_been_reached(
     live.engine.put(read(pod("borrower", gpu=4, queue="c")))
     assert live.step() == []
     assert live.come_to_rest() == ["borrower"]
+
+
+def test_a_tenant_that_is_slow_by_its_own_doing_holds_back_anothers_bind_only_for_a_moment():
+    live = Live(*hard(30), node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", schedulerName="other"))
+    live.engine.put(read(pod("borrower", gpu=4, queue="c")))
+    assert [live.step(NOW + seconds) for seconds in (0, 0.1, 0.5)] == [[], [], ["borrower"]]
+    assert live.budget.unreached
+
+
+def test_such_a_tenant_still_holds_back_evictions_for_room_that_it_may_take():
+    low = pod("low", gpu=4, on="n9", queue="c", priority=-1)
+    live = Live(*hard(30), node("n9", gpu=4, cpu=64), low, pod("borrower", gpu=4, queue="c"))
+    live.engine.put(read(pod("last", gpu=4, queue="a", age=1)))
+    for seconds in range(3):
+        live.step(NOW + seconds)
+        assert (live.plan.evictions, {each.name for each in live.plan.skipped.withheld}) == ((), {"borrower"})
 
 
 def test_like_jobs_beyond_the_window_keep_their_places_in_line():

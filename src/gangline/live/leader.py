@@ -64,7 +64,7 @@ class Leader:
             feedback = self._feedback(now)
             plan = self._cache.engine.schedule(now, feedback, reasons=Reasons.CHANGED, budget=self._budget)
         if self._budget:
-            self._long_passes.record(clock.monotonic() - began, self._budget)
+            self._long_passes.record(clock.monotonic() - began, self._budget, plan.skipped.withheld)
         if self._resync.compare(plan, now):
             self._act_on(plan, now, feedback)
 

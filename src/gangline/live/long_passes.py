@@ -2,8 +2,7 @@
 
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from operator import itemgetter
 
 from gangline.engine.api import PassBudget
@@ -12,31 +11,31 @@ from gangline.live.logs import log
 from gangline.model.pods import GangId
 
 _LONG_SECONDS = 0.5
-_BETWEEN_LINES_SECONDS = 60
+_BETWEEN_LINES_SECONDS = 10
 _NAMED = 5
 
 
 class LongPasses:
-    """Writes at most a line a minute, since such passes come in runs."""
+    """Writes at most a line in ten seconds, since such passes come in runs."""
 
     def __init__(self) -> None:
         self._logged_at = -math.inf
 
-    def record(self, seconds: float, budget: PassBudget) -> None:
-        metrics.UNREACHED_GANGS.set(budget.unreached)
+    def record(self, seconds: float, budget: PassBudget, withheld: Collection[GangId]) -> None:
+        metrics.UNREACHED_GANGS.set(budget.unreached.total())
         now = clock.monotonic()
         if (seconds < _LONG_SECONDS and not budget.unreached) or now < self._logged_at + _BETWEEN_LINES_SECONDS:
             return
-        self._logged_at, by_namespace = now, defaultdict[str, float](float)
-        for gang, spent in budget.spent_on.items():
-            by_namespace[gang.namespace] += spent
+        self._logged_at = now
         log.info(
             "long pass",
             seconds=round(seconds, 2),
             searched=len(budget.spent_on),
-            left_to_the_next=budget.unreached,
+            left_to_the_next=budget.unreached.total(),
+            left_in=",".join(f"{name}:{count}" for name, count in budget.unreached.most_common(_NAMED)),
+            withheld=",".join(map(str, heapq.nsmallest(_NAMED, withheld))),
             slowest=_most_spent(budget.spent_on),
-            namespaces=_most_spent(by_namespace),
+            namespaces=_most_spent(budget.spent_by_namespace),
         )
 
 

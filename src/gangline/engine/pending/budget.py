@@ -7,7 +7,7 @@ If the cluster has changed meanwhile, the first of those in line are tried again
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,22 +20,25 @@ from gangline.model.pods import GangId
 
 _PART_FOR_RETRIES = 0.25  # of a tenant's allowance
 _PART_OUT_OF_ORDER = 0.5  # of its time for prechecks: for retries and users' first gangs, so that the rest get further
+_HOLDS_OTHERS_FOR = 0.3  # seconds for which a tenant that is slow by its own doing holds back others' binds
 _MOST_TIMES = 4  # the allowance, for the sake of second turns
 
 
 class Allowance(NamedTuple):
     """What one live pass may spend. Times are by the budget's meter."""
 
-    for_a_tenant: float = 0.15
+    for_a_tenant: float = 0.1
     in_all: float = 0.4  # past this, a tenant has only its even part of as much again
     for_reasons: float = 0.1
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
     for_rivals: float = 0.1  # to see whether a skipped gang would take a preemptor's room
-    for_prechecks: float = 0.1  # of each tenant
+    for_prechecks: float = 0.05  # of each tenant
 
 
-class _Tenant(NamedTuple):
+class Tenant(NamedTuple):
+    """A namespace in a queue."""
+
     queue: str
     namespace: str
 
@@ -45,6 +48,8 @@ class _Resumed:
     """Where the next pass goes on for a tenant whose gangs have not all been reached."""
 
     version: Hashable  # of the cluster, when the first of them was refused
+    since: float  # the time of the first of these passes
+    spent: float = 0  # in all of them; a pass that let in all the gangs that it may counts as a whole allowance
     refused: set[GangId] = field(default_factory=set)
     unreached: set[GangId] = field(default_factory=set)  # by any of these passes
     expires: float = math.inf  # when one of those refusals could end
@@ -71,6 +76,10 @@ class _Account:
     refused: set[GangId] = field(default_factory=set)
     unreached: set[GangId] = field(default_factory=set)
 
+    @property
+    def is_full(self) -> bool:
+        return self.gangs_left <= 0 or self.prechecks_left <= 0
+
 
 class PassBudget:
     """What a live scheduler keeps from pass to pass. The `meter` is read to tell what has been spent, as a clock is."""
@@ -78,11 +87,12 @@ class PassBudget:
     def __init__(self, meter: Callable[[], float], allowance: Allowance | None = None) -> None:
         self.meter, self.allowance = meter, allowance or Allowance()
         self.spent_on: dict[GangId, float] = {}  # in the last pass
-        self.unreached = 0  # gangs, by the last pass
-        self.resumed: dict[_Tenant, _Resumed] = {}
+        self.spent_by_namespace: dict[str, float] = {}  # likewise, with their prechecks
+        self.unreached = Counter[str]()  # the gangs of each namespace that the last pass did not reach
+        self.resumed: dict[Tenant, _Resumed] = {}
         # While the cluster stays at this version, some tenants have several times the allowance.
         self.version: Hashable = None
-        self.times: dict[_Tenant, int] = {}
+        self.times: dict[Tenant, int] = {}
         self.tried: set[GangId] = set()  # the waiting gangs that have had a turn at some time
 
     def timer(self, allowed: float) -> Callable[[], bool]:
@@ -104,17 +114,17 @@ class MeteredLimit(PassLimit):
             if each.is_complete and (each.version != version or each.expires <= now):
                 del budget.resumed[tenant]
         self.budget, self._allowance, self._classes = budget, budget.allowance, classes
-        self._accounts: dict[_Tenant, _Account] = {}
+        self._accounts: dict[Tenant, _Account] = {}
         self._not_let_in: set[GangId] = set()
         self._not_let_reserve: set[GangId] = set()
         self._began = self._last_reading = budget.meter()
         budget.spent_on = defaultdict(float)
 
     def choose(self, classes: Iterable[EquivalenceClass], is_parked: IsParked) -> Chosen:
-        chosen, by_tenant = Chosen([], []), dict[_Tenant, list[EquivalenceClass]]()
+        chosen, by_tenant = Chosen([], []), dict[Tenant, list[EquivalenceClass]]()
         for each in classes:
             if not each.key.request.own and each.key.is_schedulable and each.key.request.missing.total:
-                by_tenant.setdefault(_Tenant(each.key.request.queue, each.key.namespace), []).append(each)
+                by_tenant.setdefault(Tenant(each.key.request.queue, each.key.namespace), []).append(each)
             # The precheck of the others costs nothing, and nominees and running members need a state even with no turn.
             elif not is_parked(each):
                 chosen.admitted.extend(each.gangs.values())
@@ -160,11 +170,20 @@ class MeteredLimit(PassLimit):
         turns = tuple(sorted(self._most_turns.items()))
         return Skipped(frozenset(self._not_let_in), turns, frozenset(self._not_let_reserve))
 
-    def never_tried(self) -> set[EquivalenceClass]:
-        """The classes of the gangs that this pass has not reached, and that have never had a turn."""
-        return {
-            self._classes.of[gang] for each in self._accounts.values() for gang in each.unreached - self.budget.tried
-        }
+    def never_tried(self) -> dict[Tenant | None, set[EquivalenceClass]]:
+        """The classes of the gangs that this pass has not reached, and that have never had a turn.
+
+        Those of a tenant that may no longer hold back others' binds are under that tenant, and the rest under None.
+        """
+        found: dict[Tenant | None, set[EquivalenceClass]] = {}
+        for tenant, account in self._accounts.items():
+            resumed = self.budget.resumed.get(tenant)
+            is_slow = resumed and resumed.spent >= self._allowance.for_a_tenant
+            key = tenant if resumed and is_slow and self._now >= resumed.since + _HOLDS_OTHERS_FOR else None
+            found.setdefault(key, set()).update(
+                map(self._classes.of.__getitem__, account.unreached - self.budget.tried)
+            )
+        return found
 
     def tried_before(self) -> Iterator[Gang]:
         """The gangs that have had a turn at some time, and that this pass has denied one."""
@@ -188,13 +207,19 @@ class MeteredLimit(PassLimit):
         before, budget.resumed = budget.resumed, {}
         for tenant, account in self._accounts.items():
             if account.unreached or account.lost_a_retry or account.is_withheld or tenant in before:
-                due = min(due, self._resume(tenant, before.get(tenant) or _Resumed(self._version), is_parked, expires))
-        budget.unreached = sum(len(account.unreached) for account in self._accounts.values())
+                due = min(
+                    due,
+                    self._resume(tenant, before.get(tenant) or _Resumed(self._version, self._now), is_parked, expires),
+                )
+        budget.unreached, budget.spent_by_namespace = Counter(), defaultdict(float)
+        for tenant, account in self._accounts.items():
+            budget.unreached.update({tenant.namespace: len(account.unreached)} if account.unreached else {})
+            budget.spent_by_namespace[tenant.namespace] += account.spent + account.spent_on_prechecks
         if len(budget.tried) > 2 * len(self._classes.of):
             budget.tried &= self._classes.of.keys()
         return max(due, self._now)
 
-    def _resume(self, tenant: _Tenant, resumed: _Resumed, is_parked: IsParked, expires: float) -> float:
+    def _resume(self, tenant: Tenant, resumed: _Resumed, is_parked: IsParked, expires: float) -> float:
         """Adds this pass's refusals to the tenant's. Returns when it needs the next."""
         budget, account, before = self.budget, self._accounts[tenant], len(resumed.refused)
         if was_cut := bool(account.unreached):
@@ -202,6 +227,7 @@ class MeteredLimit(PassLimit):
         parked = [gang for each in account.parked for gang in each.gangs] if account.prechecks_left <= 0 else []
         budget.tried.update(parked)
         resumed.refused.update(account.refused, parked)
+        resumed.spent += max(account.spent + account.spent_on_prechecks, self._allowance.for_a_tenant * account.is_full)
         resumed.lost_a_retry |= account.lost_a_retry
         resumed.is_complete, budget.resumed[tenant] = not account.unreached, resumed
         resumed.unreached |= account.unreached
@@ -298,9 +324,9 @@ class MeteredLimit(PassLimit):
         )
 
     def _account_of(self, gang: Gang) -> _Account:
-        return self._account(_Tenant(gang.queue, gang.id.namespace))
+        return self._account(Tenant(gang.queue, gang.id.namespace))
 
-    def _account(self, tenant: _Tenant) -> _Account:
+    def _account(self, tenant: Tenant) -> _Account:
         if tenant not in self._accounts:
             resumed, allowance, times = (
                 self.budget.resumed.get(tenant),

@@ -10,7 +10,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
-from gangline.engine.pending.budget import MeteredLimit
+from gangline.engine.pending.budget import MeteredLimit, Tenant
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.fit import allowed_nodes
@@ -30,7 +30,7 @@ _MAX_FILTERS = 64  # if one queue's gangs choose their nodes in more ways, they 
 def to_withhold(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
     """The gangs whose room must wait for the next pass. It also tells the limit where that is to go on."""
     context, precheck = loop.context, Precheck(loop.context)
-    withheld = _at_risk(context, loop.table, loop.evictions, limit.never_tried())
+    withheld = {gang for only, theirs in limit.never_tried().items() for gang in _at_risk(loop, theirs, only)}
     gangs = [loop.gangs[gang].gang for gang in withheld]
     is_late, in_vain = limit.budget.timer(limit.budget.allowance.for_rivals), set[GangId]()
     for each in _preemptors_at_risk(context, loop.table, loop.evictions, limit.tried_before(), loop.pending.classes):
@@ -44,19 +44,21 @@ def to_withhold(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
     return frozenset(withheld | in_vain)
 
 
-def _at_risk(
-    context: PassContext, table: VictimTable, evictions: Evictions, unreached: Iterable[EquivalenceClass]
-) -> set[GangId]:
-    """The gangs that the pass binds or evicts for, and that one of these classes has a right to and may need gone."""
-    alike = _with_like_rights(context, unreached)
-    planned = [
-        each
-        for gang, theirs in (context.by_gang.items() if alike else ())
-        for each in theirs.values()
-        if each.kind is AssignmentKind.BIND or evictions.is_preemptor(gang)
-    ]
+def _at_risk(loop: PassLoop, unreached: set[EquivalenceClass], only: Tenant | None) -> set[GangId]:
+    """The gangs that the pass binds or evicts for, and that one of these classes has a right to and may need gone.
+
+    Given a tenant, only its own binds count. Another's that is evicted after all loses seconds, and a victim days.
+    """
+    context, table = loop.context, loop.table
+
+    def is_held_back(each: Assignment, gang: GangId) -> bool:
+        is_theirs = only is None or only == (context.cluster.gang_index.gangs[gang].queue, gang.namespace)
+        return loop.evictions.is_preemptor(gang) or (each.kind is AssignmentKind.BIND and is_theirs)
+
+    by_gang = context.by_gang.items() if unreached else ()
+    planned = [each for gang, theirs in by_gang for each in theirs.values() if is_held_back(each, gang)]
     found: set[GangId] = set()
-    for keys in map(list, alike if planned else ()):
+    for keys in map(list, _with_like_rights(context, unreached) if planned else ()):
         victims = _with_the_most_rights(context, table, keys)
         if victims.could_have_any():
             doubtful = [each for each in planned if each.pod.membership.gang not in found and _may_go(victims, each)]
