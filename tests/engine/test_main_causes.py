@@ -1,6 +1,6 @@
 """A message begins with the cause that matters."""
 
-import time
+from collections import Counter
 
 import pytest
 
@@ -12,9 +12,7 @@ from tests.support.planning import Planned, engine_of
 
 def on_the_pod(*manifests, **settings):
     """The messages of a live pass, by gang."""
-    plan = engine_of(*manifests, **settings).schedule(
-        NOW, reasons=Reasons.CHANGED, budget=PassBudget(time.process_time)
-    )
+    plan = engine_of(*manifests, **settings).schedule(NOW, reasons=Reasons.CHANGED, budget=PassBudget(lambda: 0))
     return {entry.gang.name: waiting_message(entry, for_its_namespace=True) for entry in plan.changed}
 
 
@@ -93,6 +91,15 @@ def test_a_pod_within_its_quota_is_told_what_protects_the_borrowers(more, cause)
     message = on_the_pod(nodes(40, gpu=8), queue("a", 8), more, borrowers, pod("p", gpu=8, queue="a"))["p"]
     assert message.startswith(f"nothing is evicted for it, since pods in its way {cause}; ")
     assert "secret-name" not in message
+
+
+def test_a_flood_of_unlike_gangs_gets_few_samples_and_takes_none_from_another_namespace():
+    borrower = pod("b", gpu=8, on="n0", queue="b", labels={"app": "b"})
+    flood = [pod(f"p{i}", gpu=8, cpu=1 + i, queue="a") for i in range(30)]
+    cluster = node("n0", gpu=8), queue("a", 8), queue("b", 0), budget("kept", 0, app="b"), borrower
+    engine = engine_of(*cluster, flood, pod("late", gpu=8, queue="a", ns="other", age=1))
+    plan = engine.schedule(NOW, reasons=Reasons.CHANGED, budget=PassBudget(lambda: 0))
+    assert Counter(each.gang.namespace for each in plan.changed if each.sampled_denials) == {"default": 24, "other": 1}
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ from gangline.model.reasons import (
 Revise = Callable[[GangState, list[Waiting], bool], Iterable[Waiting]]
 
 _NODES_IN_A_SAMPLE, _DENIALS_IN_A_SAMPLE = 12, 3
+_SAMPLES_FOR_A_TENANT = 24  # unlike gangs in one pass: each sample costs as much as a search
 
 
 class Explainer:
@@ -58,6 +59,7 @@ class Explainer:
         self._loop, self._context, self._explained = loop, loop.context, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
         self._denials: dict[Hashable, Counter[Denial]] = {}
+        self._sampled: dict[tuple[str, str], set[GangRequest]] = {}  # by queue and namespace
         self._precheck, self._is_brief = Precheck(self._context), False
 
     def waiting(self, state: GangState) -> Iterator[Waiting]:
@@ -147,6 +149,10 @@ class Explainer:
             return ()
         if reason.never_fits or reason.held_back or reason.blocked:
             return ()
+        sampled = self._sampled.setdefault((state.gang.queue, state.gang.id.namespace), set())
+        if len(sampled) >= _SAMPLES_FOR_A_TENANT and variants[0].gang not in sampled:
+            return ()
+        sampled.add(variants[0].gang)
         kinds = Counter[DenialKind]()
         for request in variants:
             nodes = max(_NODES_IN_A_SAMPLE // len(variants), 1)
