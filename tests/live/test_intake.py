@@ -14,7 +14,7 @@ from gangline.live.cache import Cache
 from gangline.live.informers import Informer
 from gangline.model.settings import Settings
 from tests.support.builders import NOW, apart, flatten, gang, kind_of, node, nodes, pod
-from tests.support.devices import allocated, claiming, classes, dra_node, request, result
+from tests.support.devices import allocated, claiming, classes, dra_node, holding, request, result
 from tests.support.live import path_of
 from tests.support.virtual import FakeApi, on_virtual_time, scheduling
 
@@ -108,3 +108,15 @@ async def test_a_pod_whose_claim_is_allocated_is_never_held_so_its_devices_do_no
     for manifest in flatten(classes(), dra_node("n0", cards=1), allocation, holder):
         Informer(kind_of(manifest), cache, intake=paced).put(Raw(json.dumps(manifest).encode()))
     assert [each.pod.name for each in cache.engine.schedule(NOW).binds] == ["holder"]
+
+
+@on_virtual_time
+async def test_a_pod_waits_with_its_held_claim_and_is_not_told_that_there_is_none(slow):
+    paced = intake.Intake(cache := Cache(Engine(Settings())))
+    slow()
+    unlike = (claiming(pod(f"p{each}"), request(memory=1 + each)) for each in range(9))
+    for manifest in flatten(classes(), dra_node("n0", shared=True), holding(pod("r", on="n0"), 0), *unlike):
+        Informer(kind_of(manifest), cache, intake=paced).put(Raw(json.dumps(manifest).encode()))
+    paced.take()
+    plan = cache.engine.schedule(NOW)
+    assert (0 < len(plan.binds) < 9, plan.waiting) == (True, ())

@@ -13,6 +13,7 @@ from gangline.live import clock, metrics
 from gangline.live.cache import Cache, Key
 from gangline.live.logs import RecurringWarning
 from gangline.model.cluster import ClusterObject
+from gangline.model.devices import ResourceClaim
 from gangline.model.pods import Pod
 
 _SECONDS_A_PASS = 0.05  # of CPU time, in even parts for the namespaces that have objects held
@@ -40,7 +41,7 @@ class Intake:
 
     def offer(self, item: ClusterObject, put: Callable[[], None]) -> bool:
         """Calls `put`, now or in `take`, unless it is offered again or discarded first. Tells whether it is held."""
-        if self._cache.engine.must_look_up(item) and self._may_wait(item):
+        if (self._cache.engine.must_look_up(item) or self._has_a_held_claim(item)) and self._may_wait(item):
             self._held.setdefault(_namespace_of(item.key), OrderedDict())[type(item), item.key] = item, put
             self._cache.changed.set()
             self._cache.has_arrivals |= _namespace_of(item.key) not in self._rests_until
@@ -85,6 +86,12 @@ class Intake:
                 engine.refresh()
                 left -= clock.cpu() - began
         return -left
+
+    def _has_a_held_claim(self, item: ClusterObject) -> bool:
+        """Such a pod would be told that its claim does not exist."""
+        if not isinstance(item, Pod) or not (held := self._held.get(item.namespace)):
+            return False
+        return any((ResourceClaim, f"{item.namespace}/{each.name}") in held for each in item.claims)
 
     def _may_wait(self, item: ClusterObject) -> bool:
         """Whether no room could be given twice meanwhile."""
