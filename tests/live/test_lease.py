@@ -57,7 +57,7 @@ def test_the_standby_is_warm_writes_nothing_and_takes_over_from_a_killed_leader(
     cluster.patch(LEASE, {"spec": {"leaseDurationSeconds": 1}})  # so that it runs out soon
     cluster.create(pod("second"))
     eventually(lambda: len(cluster.bound()) == 2)
-    assert set(lists) == {"/api/v1/pods", "/apis/resource.k8s.io/v1/resourceclaims"}
+    assert {path.rpartition("/")[2] for path in lists} == {"pods", "resourceclaims", "enforcedends", "moves"}
     assert its_proxy.writes("big/status") == []
 
 
