@@ -6,7 +6,7 @@ these assumptions laid over it, until the watch confirms the write or the outbox
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -250,11 +250,10 @@ class Cache:
         finally:
             self._mirror = None
 
-    def copy_to(self, engine: Engine, keys: Iterable[Key]) -> None:
-        """Puts those of these objects that still exist in another engine."""
-        for key in keys:
-            if key in self.seen:
-                engine.put(self._overlaid(key))
+    def copy_to(self, engine: Engine, key: Key) -> None:
+        """Puts an object in another engine, if it still exists."""
+        if key in self.seen:
+            engine.put(self._overlaid(key))
 
     def overlays(self) -> Iterator[tuple[Key, ClusterObject, ClusterObject]]:
         """The objects that an assumption changes: each key, the object as watched, and the object as planned."""
@@ -470,7 +469,7 @@ class Cache:
         if is_changed:
             self.changed.set()
         if self._mirror:
-            self.copy_to(self._mirror, [key])
+            self.copy_to(self._mirror, key)
         return is_changed
 
     def _overlaid_keys(self) -> list[Key]:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Collection, Coroutine, Iterable
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -27,12 +28,12 @@ from gangline.formats.kubernetes.unreadable import UNREADABLE, Unreadable, stand
 from gangline.formats.snapshots.records import live_record_of
 from gangline.live import clock
 from gangline.live.api import Api
-from gangline.live.backoff import REQUEST_BACKOFF
 from gangline.live.cache import Cache
 from gangline.live.discovery import Discovery
 from gangline.live.errors import NO_ANSWER, ApiError
 from gangline.live.intake import Intake
 from gangline.live.logs import RecurringWarning, log
+from gangline.live.retries import Retry
 from gangline.live.watch import follow, list_into
 from gangline.model.cluster import ClusterObject
 from gangline.model.devices import ResourceClaim
@@ -206,16 +207,17 @@ class Informers:
 
     async def _follow_records(self, informer: Informer, listed: asyncio.Event) -> None:
         """Sets `listed` once they are, or once the kind turns out to be absent or forbidden."""
-        delays, warning, version = REQUEST_BACKOFF.delays(), RecurringWarning("cannot list, so no pass runs"), None
-        while True:
-            try:
-                version = await list_into(self._api, informer.kind.path, informer)
-                break
-            except ApiError as error:
-                if error.status == HTTPStatus.FORBIDDEN:
-                    break
+        warning, version = RecurringWarning("cannot list, so no pass runs"), None
+
+        def is_worth_repeating(error: ApiError) -> bool:
+            if error.status != HTTPStatus.FORBIDDEN:
                 warning.report(str(error), path=informer.kind.path)
-            await asyncio.sleep(next(delays))
+            return error.status != HTTPStatus.FORBIDDEN
+
+        with suppress(ApiError):
+            version = await Retry(on=is_worth_repeating).call(
+                lambda: list_into(self._api, informer.kind.path, informer)
+            )
         listed.set()
         await self._follow(informer, version)
 

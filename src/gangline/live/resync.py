@@ -74,7 +74,7 @@ class Resync:
 
         def load(key: Key) -> bool:
             is_slow = key in cache.seen and fresh.must_look_up(cache.seen[key])
-            cache.copy_to(fresh, [key])
+            cache.copy_to(fresh, key)
             return is_slow
 
         await _in_steps(fresh, list(cache.seen), load)

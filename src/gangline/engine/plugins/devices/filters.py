@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.plugins.devices.allocator import Candidates
-from gangline.engine.plugins.devices.like_rows import like_rows, with_devices
+from gangline.engine.plugins.devices.like_rows import answers_on, with_devices
 from gangline.engine.plugins.devices.needs import DEVICES, Needs, Nominated, Wants
 from gangline.engine.plugins.devices.rooms import MAX_ROOM, Rooms, Situation
 from gangline.engine.plugins.devices.shortages import cause_in
@@ -70,8 +70,8 @@ class OfferedDevices(NodeFilter, frozen=True):
     def allowed(self, nodes: NodeTable) -> Mask:
         def compute() -> Mask:
             rooms, needs, allowed = Rooms(View(nodes, nodes.batching)), Needs(self.wants), nodes.present.copy()
-            examples, positions = like_rows(rooms, needs, np.flatnonzero(nodes.present))
-            allowed[nodes.present] = np.array([rooms.room(row, needs, False, 1) > 0 for row in examples])[positions]
+            rows = np.flatnonzero(nodes.present)
+            allowed[rows] = answers_on(rows, rooms, needs, lambda row: rooms.room(row, needs, False, 1)) > 0
             return allowed
 
         return nodes.remember_mask(self, compute)
@@ -207,8 +207,7 @@ def _by_row(rooms: Rooms, needs: Needs, question: Hashable, answer: Callable[[in
     def on(asked: Needs, rows: Rows) -> Ints:
         worth = is_worth_asking(rows)
         values = np.zeros(len(worth), np.int64)
-        examples, positions = like_rows(rooms, asked, np.arange(nodes.size)[rows][worth])
-        values[worth] = np.array([answer(row, asked) for row in examples], np.int64)[positions]
+        values[worth] = answers_on(np.arange(nodes.size)[rows][worth], rooms, asked, lambda row: answer(row, asked))
         return values
 
     if needs.is_wide:
@@ -246,10 +245,12 @@ def _by_cause(rooms: Rooms, needs: Needs, closed: Mask, kind: CauseKind) -> Iter
         return causes[situation, wants]
 
     known = rooms.view.remember((needs, kind, rooms.catalog.version), dict[int, Cause])  # many shapes have like claims
-    (examples, positions), numbers = like_rows(rooms, needs, np.flatnonzero(closed)), dict[Cause, int]()
-    found = (known.get(row) or known.setdefault(row, cause_on(row)) for row in examples)
-    by_row = np.full(len(closed), -1)
-    by_row[closed] = np.array([numbers.setdefault(each, len(numbers)) for each in found], np.int64)[positions]
+    numbers, by_row = dict[Cause, int](), np.full(len(closed), -1)
+
+    def number_on(row: int) -> int:
+        return numbers.setdefault(known.get(row) or known.setdefault(row, cause_on(row)), len(numbers))
+
+    by_row[closed] = answers_on(np.flatnonzero(closed), rooms, needs, number_on)
     sizes = np.bincount(by_row[closed]).tolist()
     for rank, cause in enumerate(sorted(numbers, key=lambda each: (-sizes[numbers[each]], each))):
         yield cause if rank < _MAX_CAUSES else Cause(kind), by_row == numbers[cause]

@@ -1,6 +1,6 @@
 """Nodes on which `Rooms` has the same answers for a pod: their devices suit it alike, and the same are taken."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import count
 
@@ -28,7 +28,13 @@ class _Serials:
         return self._next() if value is None else self._known.remember(value, self._next, 0)
 
 
-def like_rows(rooms: Rooms, needs: Needs, rows: Ints) -> tuple[list[int], Ints]:
+def answers_on(rows: Ints, rooms: Rooms, needs: Needs, answer: Callable[[int], int]) -> Ints:
+    """The answer for each of these rows. It is asked once for all that are alike."""
+    examples, positions = _like_rows(rooms, needs, rows)
+    return np.array([answer(row) for row in examples], np.int64)[positions]
+
+
+def _like_rows(rooms: Rooms, needs: Needs, rows: Ints) -> tuple[list[int], Ints]:
     """One of these rows for all that are alike, and the position among those of each row's."""
     if len(rows) <= _FEW_ROWS or needs.holds or not rooms.view.batching:
         return rows.tolist(), np.arange(len(rows))
