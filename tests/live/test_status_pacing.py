@@ -1,12 +1,13 @@
 """When statuses and events are written, and what wakes a pass, on a virtual clock."""
 
-from asyncio import sleep
+from asyncio import gather, sleep
 
 import pytest
 from prometheus_client import REGISTRY
 
 from gangline.engine.api import Engine
 from gangline.live import clock
+from gangline.live.outbox.rate_limiter import RateLimiter
 from tests.support.builders import NOW, gang, node, nodes, pod, pods, stamp
 from tests.support.virtual import FakeApi, gaps, on_virtual_time, schedule_for, scheduling
 
@@ -118,3 +119,17 @@ async def test_clearing_a_nomination_goes_ahead_of_a_backlog_of_conditions_also_
         await sleep(5)
     assert "nominatedNodeName" not in api.cluster.pods()["first"]["status"]
     assert api.times("nominate", "first")[-1] < 2.5 < api.times("explain")[-1]
+
+
+@on_virtual_time
+async def test_writes_are_slowed_only_for_as_long_as_binds_wait():
+    began, times = clock.monotonic(), []
+    limiter = RateLimiter(lambda: clock.monotonic() < began + 0.35)
+
+    async def write():
+        await limiter.wait()
+        times.append(clock.monotonic() - began)
+
+    await gather(*(write() for _ in range(20)))
+    assert times[:4] == pytest.approx([0, 0.1, 0.2, 0.3], abs=0.03)
+    assert times[4:] == pytest.approx([0.35] * 16, abs=0.03)
