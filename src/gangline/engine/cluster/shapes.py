@@ -112,6 +112,6 @@ class Shapes:
         return shape
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def selector_terms_of(spec: PodSpec) -> frozenset[SelectorTerm]:
     return frozenset(term for plugin in _PLUGINS for term in plugin.selector_terms(spec))

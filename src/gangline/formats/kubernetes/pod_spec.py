@@ -62,7 +62,7 @@ def _essence(pod: wire.Pod) -> wire.Pod:
     )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _needs_of(essence: bytes) -> PodSpec:
     pod = wire.decode(essence, wire.Pod)
     spec, affinity = pod.spec, pod.spec.affinity or _NO_AFFINITY
