@@ -1,6 +1,6 @@
 """The room that a reservation keeps from the work behind it in line."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -92,3 +92,12 @@ class ReservedCapacity:
                 for resource, amount in shape.requests:
                     if resource in self.withheld:
                         self.withheld[resource][row] -= times * min(amount * count, 2**62)
+
+
+def unreserved(later: View, reserved: Iterable[ReservedCapacity], resource: str) -> Ints:
+    """How much of a resource each node has free that none of these keeps."""
+    free = least = later.free(resource)
+    for each in reserved:
+        if resource in each.withheld:
+            least = np.minimum(least, np.maximum(free - each.withheld[resource] * each.nodes, 0))
+    return least

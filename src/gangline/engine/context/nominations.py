@@ -14,7 +14,7 @@ import numpy as np
 from gangline.engine.cluster.request import PodSet, request_of
 from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
-from gangline.engine.placement.fit import allowed_room
+from gangline.engine.placement.fit import allowed_nodes, allowed_room, lack_resources
 from gangline.engine.placement.once_booted import gpus_offered, once_booted
 from gangline.engine.placement.pod_sets import pods_for
 from gangline.engine.placement.ranking import Placer
@@ -92,6 +92,8 @@ def could_be_bound(context: PassContext, pod_sets: Iterable[PodSet], rows: list[
     cluster = context.cluster
     for pod_set in pod_sets:
         resources = pod_set.shape.resources
+        if lack_resources(cluster.now, (pod_set,), pod_set.count):
+            return False
         now = np.minimum(resources.room(cluster.now), allowed_room(context.nodes, pod_set.shape))
         room = np.minimum(now, resources.room(cluster.later))
         room[rows] = now[rows]
@@ -113,8 +115,14 @@ def _honour_alike(context: PassContext, nominations: list[Assignment]) -> list[A
     if gang := _capped_gang(context, nominations[0].pod):
         request = request_of(cluster, cluster.gang_index.gangs[gang], (), is_nominated=True)
         count = most_within_limits(context.quota, request, shape.charge, count)
+    hold = nominations[0].hold
+    if count == len(nominations) == 1 and not shape.tag_filters and not hold and context.settings.batching:
+        if not _has_the_resources(context, nominations[0]):
+            return nominations
+        context.assign(nominations)
+        return []
     placer = Placer(context.transaction, AssignmentKind.NOMINATE, np.zeros(size, np.int64))
-    within, hold = np.bincount([each.row for each in nominations], minlength=size), nominations[0].hold
+    within = np.bincount([each.row for each in nominations], minlength=size)
     if hold and hold.kind is HoldKind.BOOTING:
         with gpus_offered(cluster):
             rows = placer.fill(once_booted(cluster, PodSet(shape, "", count)).shape, count, within)
@@ -124,6 +132,13 @@ def _honour_alike(context: PassContext, nominations: list[Assignment]) -> list[A
     fitting = pods_for(rows, [each.pod for each in nominations], {key: each.row for key, each in by_pod.items()})
     context.assign([by_pod.pop(pod.key) for pod in fitting], in_views=True)
     return list(by_pod.values())
+
+
+def _has_the_resources(context: PassContext, nomination: Assignment) -> bool:
+    """Whether its node passes its node filters and has its requests free. It looks at no other node."""
+    shape, row, free = nomination.shape, nomination.row, context.cluster.later.free
+    is_allowed = bool(allowed_nodes(context.nodes, shape.node_filters)[row])
+    return is_allowed and all(free(resource).item(row) >= amount for resource, amount in shape.requests)
 
 
 def _precedence(pod: Pod, gang: Gang | None) -> _Precedence:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gangline.engine.cluster.request import PodSet
+from gangline.engine.cluster.request import GangRequest, PodSet
 from gangline.engine.context.context import PassContext
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.proofs import FilterNoFit, NoFit, ResourceNoFit
@@ -90,16 +90,16 @@ class Precheck:
 
     def _reason_for(self, key: ClassKey) -> ParkReason | None:
         """As `reason_to_park`, for one variant."""
-        request, no_fit = (
-            QuotaRequest(self._quota, key.request, key.least_charge),
-            self.lack_of_room(key.request.pod_sets, key.request.missing),
-        )
+        request, never = QuotaRequest(self._quota, key.request, key.least_charge), never_fits(key)
+        # On a busy cluster most gangs that are let in were last time too, and then room is not worth asking about.
+        if self._context.cluster.foreign.answers.get(never) is False and self._has_no_victims(key, request) is None:
+            return None
+        no_fit = self.lack_of_room(key.request.pod_sets, key.request.missing)
         if not no_fit and not (self._quota.is_shared and any(request.limits_exceeded())):
             return None
         read = (*filter(None, [no_fit]), *self._queues_that_cap(request, bool(no_fit)))
         if (also_read := self._has_no_victims(key, request, bool(no_fit))) is not None:
             return ParkReason(ParkKind.NO_ROOM if no_fit else ParkKind.OVER_LIMIT, read + also_read)
-        never = never_fits(key)
         return ParkReason(ParkKind.NEVER_FITS, (*read, never)) if no_fit and self.holds(never) else None
 
     def lack_of_room(self, pod_sets: tuple[PodSet, ...], missing: Minimum) -> NoFit | None:
@@ -121,8 +121,11 @@ class Precheck:
 
     def _work_out(self, proof: NoFit) -> bool:
         cluster = self._context.cluster
+        if isinstance(proof, FilterNoFit) and proof.is_for_good:
+            view = cluster.foreign
+            return view.answers.remember(proof, lambda: cannot_fit(view, proof.pod_sets, proof.minimum), rows=0)
         if isinstance(proof, FilterNoFit):
-            return cannot_fit(cluster.foreign if proof.is_for_good else cluster.later, proof.pod_sets, proof.minimum)
+            return cannot_fit(cluster.later, proof.pod_sets, proof.minimum)
         return proof.holds(cluster.nodes, self._free_or_borrowed if proof.counts_borrowed else cluster.later.free)
 
     def _queues_that_cap(self, request: QuotaRequest, lacks_room: bool) -> list[Hashable]:
@@ -132,7 +135,9 @@ class Precheck:
             queue for queue in request.leaf.path if queue is request.leaf or queue.spec.limit or request.gang.protection
         ]
 
-    def _has_no_victims(self, key: ClassKey, request: QuotaRequest, lacks_room: bool) -> tuple[Hashable, ...] | None:
+    def _has_no_victims(
+        self, key: ClassKey, request: QuotaRequest, lacks_room: bool = True
+    ) -> tuple[Hashable, ...] | None:
         """If no eviction could let the gang start, what that rests on. None if one might."""
         leaf, gang, sources = request.leaf, request.gang, Sources(ReclaimRules(request))
         if key.has_one_charge and request.is_beyond_help():
@@ -141,18 +146,15 @@ class Precheck:
             return None
         if gang.user and not self._context.giving_way and _is_at_its_users_limit(request):
             return (*leaf.path,)  # only a victim in its own queue could get it under that
-        no_fit, also = (
-            ResourceNoFit.of(gang.pod_sets, gang.missing.total),
-            (EVERY_PASS,) if self._context.giving_way else (),
-        )
-        if also and not no_fit.holds(self._context.nodes, self._free_or_giving_way):
+        also = (EVERY_PASS,) if self._context.giving_way else ()
+        if also and not _by_resources(gang).holds(self._context.nodes, self._free_or_giving_way):
             return None
         if sources.is_above_its_due:
             return (*also, *leaf.path) if sources.outranks_any else also
         if (
             lacks_room
             and not sources.outranks_any
-            and self.holds(no_fit := no_fit.despite_borrowers(sources.governed_on_nodes))
+            and self.holds(no_fit := _by_resources(gang).despite_borrowers(sources.governed_on_nodes))
         ):
             return (*also, no_fit)
         return None if any(sources.queues()) else (EVERY_PASS,)
@@ -172,6 +174,10 @@ class Precheck:
     def _giving_way(self, resource: str) -> list[dict[str, int]]:
         pods = (pod for gang in self._context.giving_way.values() for pod in gang.running)
         return [{pod.node: self._context.cluster.shape_of(pod).amounts.get(resource, 0)} for pod in pods]
+
+
+def _by_resources(gang: GangRequest) -> ResourceNoFit:
+    return ResourceNoFit.of(gang.pod_sets, gang.missing.total)
 
 
 def _is_at_its_users_limit(request: QuotaRequest) -> bool:

@@ -1,11 +1,12 @@
 """What the filters and scorers say of one shape, at this point of a transaction."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from gangline.engine.cluster.request import PodSet
+from gangline.engine.cluster.reserved import unreserved
 from gangline.engine.cluster.shapes import Shape
 from gangline.engine.cluster.transaction import AssignmentKind, Transaction
 from gangline.engine.plugins.interface import DomainScore, FilterResult, NodeFilter
@@ -138,15 +139,20 @@ def lack_unreserved_resources(transaction: Transaction, pod_sets: Sequence[PodSe
     later, respected = transaction.later, transaction.respected
     if not respected:
         return lack_resources(later, pod_sets, needed)
-
-    def places(shape: Shape) -> int:
-        room = np.minimum(allowed_room(later.nodes, shape), shape.resources.room(later))
-        return int(reduce(np.minimum, [each.room(later, shape.requests) for each in respected], room).sum())
-
     terms = tuple([each.terms for each in respected])
+
+    def free(resource: str) -> Ints:
+        return later.remember((terms, resource), lambda: unreserved(later, respected, resource))
+
+    def places(where: tuple[NodeFilter, ...], requests: Requests, most: int) -> int:
+        return count_room(requests, free, with_room(requests, free, allowed_nodes(later.nodes, where)), most)
+
     for each in pod_sets:
-        key = terms, each.shape.node_filters, each.shape.requests
-        needed -= min(later.remember(key, partial(places, each.shape)), each.count)
+        shape = each.shape
+        # Few gangs ask for the same cpu and memory, but many for the same devices, and those mostly settle it.
+        for_devices = shape.node_filters, shape.reach.devices, 1
+        if later.remember((terms, *for_devices), partial(places, *for_devices)):
+            needed -= places(shape.node_filters, shape.requests, each.count)
     return needed > 0
 
 

@@ -77,9 +77,12 @@ class QueueOrder:
 
     def revise(self, queues: Iterable[QuotaNode], head_of: Callable[[QuotaNode], Head | None]) -> None:
         """Judges these queues again. With each leaf, name all the queues above it."""
+        heads: dict[QuotaNode, Head | None] = {}
         for queue in sorted(queues, key=lambda queue: -len(queue.path)):
             leaf = self.first(queue) if queue.children else queue
-            head = leaf and head_of(leaf)
+            if leaf and leaf not in heads:
+                heads[leaf] = head_of(leaf)
+            head = leaf and heads[leaf]
             key = self._key_of(queue, leaf, *head) if leaf and head else None
             is_new, self._keys[queue] = key != self._keys.get(queue), key
             if key and is_new:

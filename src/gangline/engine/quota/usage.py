@@ -4,8 +4,9 @@ A pass charges what it plans. Before the next, `revise` counts again the leaves 
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from gangline.engine.cluster.reach import Filters
 from gangline.engine.cluster.state import ClusterState
@@ -22,6 +23,7 @@ from gangline.model.reasons import QueueForbidden, QueueNotFound, QueueSuspended
 from gangline.model.resources import CPU, MEMORY, add_to, is_device
 
 Charge = Collection[tuple[str, int]]
+Value = TypeVar("Value")
 
 _MAX_NODE_SETS = 4096
 
@@ -64,6 +66,7 @@ class QuotaTree:
         self._waiting: dict[QuotaNode, WaitingDemand] = {}
         self._chosen: dict[QuotaNode, dict[Option, int]] = {}  # the models on which its flexible gangs are counted
         self._open_nodes: dict[frozenset[Filters], OpenNodes] = {}
+        self._remembered: dict[QuotaNode, dict[Hashable, Any]] = {}  # by top-level queue
         self.revise(())
 
     def revise(self, changed: Iterable[str]) -> None:
@@ -85,7 +88,19 @@ class QuotaTree:
                 recounted |= self._choose_models()
             for leaf in recounted:
                 self._fair_share.set_demand(leaf, self._demand_of(leaf))
-            self.changes += self._fair_share.divide(self.capacity)
+            for moved in self._fair_share.divide(self.capacity):
+                self.changes.append(moved)
+                self._remembered.pop(moved.path[-1], None)
+
+    def remember(self, leaf: QuotaNode, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """A value that rests on the figures of a leaf and of the queues above it, kept until one of those moves."""
+        if not self.cluster.settings.batching:
+            return compute()
+        known = self._remembered.setdefault(leaf.path[-1], {})
+        value: Value | None = known.get((leaf, key))
+        if value is None:
+            value = known[leaf, key] = compute()
+        return value
 
     @property
     def borrowers(self) -> set[QuotaNode]:
@@ -122,6 +137,7 @@ class QuotaTree:
         self.changes += leaf.path
         self._outdated.add(leaf)
         self._unjudged.add(leaf)
+        self._remembered.pop(leaf.path[-1], None)
 
     def charge_user(self, leaf: QuotaNode, user: str, charge: Charge, times: int = 1) -> None:
         """Goes with `charge`, where the leaf has a limit for each user."""

@@ -130,6 +130,7 @@ class Reservations:
         ahead = self.note_turn(state, is_elastic)
         if not ahead:
             return ()
+        has_the_quota = not state.minimum_is and stays_within_quota(state.leaf, state.least_charges)
         respected = [
             reservation
             for reservation in self.made.values()
@@ -141,7 +142,7 @@ class Reservations:
                 or reservation.is_ahead_of(state.order, state.gang.user)
             )
             and (reservation.capacity.members.tags or self._could_use(pod_sets, reservation))
-            and not _yields_to(reservation, state)
+            and not (has_the_quota and _borrows_elsewhere(reservation, state.leaf))
             and not self._may_backfill(state, pod_sets, reservation)
         ]
         for reservation in respected:
@@ -305,9 +306,7 @@ def _soonest_first(offer: _Offer) -> tuple[float, bool, Tiers]:
     return offer.start.time, not offer.start.is_known, tiers_of(offer.request.leaf, offer.request.charge)
 
 
-def _yields_to(reservation: Reservation, state: GangState) -> bool:
-    """Whether the gang that reserves would borrow, and this one, of another queue, has the quota for its minimum."""
-    if state.leaf is reservation.state.leaf or state.minimum_is:
-        return False
-    borrows = not stays_within_quota(reservation.state.leaf, [reservation.request.charge])
-    return borrows and stays_within_quota(state.leaf, state.least_charges)
+def _borrows_elsewhere(reservation: Reservation, leaf: QuotaNode) -> bool:
+    """Whether the gang that reserves is of another queue, and would borrow. It yields to a minimum within quota."""
+    theirs = reservation.state.leaf
+    return theirs is not leaf and not stays_within_quota(theirs, [reservation.request.charge])

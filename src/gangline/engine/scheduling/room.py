@@ -196,6 +196,8 @@ class RoomSearch:
         last, self._node_order = self._node_order, None
         is_next = last and (last.key, last.changes) == (key, len(context.changes))
         kept = last.order if last and is_next and last.waits_since <= request.waits_since else None
+        if not kept and not victims.could_have_any():
+            return Allocation(SearchResult.REFUSED)
         search = VictimSearch(
             Placer(transaction, AssignmentKind.NOMINATE, bias), victims, selection, budget, self._table
         )

@@ -22,6 +22,7 @@ Tag = Hashable
 Counts = Mapping[int, int]  # pods by node row
 
 _FEW_ROWS = 12
+_MAX_ANSWERS = 16384
 
 
 class PooledTag(Struct, frozen=True, cache_hash=True):
@@ -62,6 +63,7 @@ class View:
         self._touched: list[int] = []
         self._derived = Memo(batching)
         self._remembered = Memo(batching)
+        self._answers = Memo(batching, _MAX_ANSWERS)
         self._remembered_at = -1, -1  # the length of `_touched`, and the version of the nodes
 
     def add(self, footprint: Footprint, counts: Counts, sign: int = 1) -> None:
@@ -109,6 +111,7 @@ class View:
         before = {pool: by_node.pop(node) for pool, by_node in self.unowned_slots.items() if node in by_node}
         for pool, count in counts.items():
             self.unowned_slots.setdefault(pool, {})[node] = count
+        self._remembered_at = -1, -1
         return any(counts.get(pool, 0) < count for pool, count in before.items())
 
     def free(self, resource: str) -> Ints:
@@ -200,10 +203,20 @@ class View:
 
         Do not write to it.
         """
+        self._forget_if_changed()
+        return self._remembered.remember(key, compute, self.nodes.size)
+
+    @property
+    def answers(self) -> Memo:
+        """As `remember`, for values so small that one can be kept for every waiting gang."""
+        self._forget_if_changed()
+        return self._answers
+
+    def _forget_if_changed(self) -> None:
         if self._remembered_at != (now := (len(self._touched), self.nodes.version)):
             self._remembered.clear()
+            self._answers.clear()
             self._remembered_at = now
-        return self._remembered.remember(key, compute, self.nodes.size)
 
     def _column_of(self, tag: Tag, counts: Counts) -> Ints:
         """A tag's counts as an array. It is kept, since a tag that is on every node may be asked for by every gang."""
@@ -247,7 +260,7 @@ class View:
         self._touched.clear()
         self._least_free.clear()
         self._derived.clear()
-        self._remembered.clear()
+        self._remembered_at = -1, -1
 
 
 def _tally(tallies: dict[Key, dict[Part, int]], key: Key, counts: Mapping[Part, int], each: int) -> None:
