@@ -25,10 +25,10 @@ class Live:
     def searched(self):
         return sorted(entry.gang.name for entry in self.plan.changed)
 
-    def come_to_rest(self):
-        bound = self.step()
-        while self.plan.expires == NOW:
-            bound += self.step()
+    def come_to_rest(self, now=NOW):
+        bound = self.step(now)
+        while self.plan.expires == now:
+            bound += self.step(now)
         return bound
 
 
@@ -97,6 +97,27 @@ def test_a_tenant_that_is_slow_by_its_own_doing_holds_back_anothers_bind_only_fo
     live.engine.put(read(pod("borrower", gpu=4, queue="c")))
     assert [live.step(NOW + seconds) for seconds in (0, 0.1, 0.5)] == [[], [], ["borrower"]]
     assert live.budget.unreached
+
+
+def test_a_tenant_that_is_not_slow_goes_on_holding_back_gpus_but_not_a_pod_without_any():
+    wide = [gang(f"g{i}", 2, gpu=8, cpu=60 + i / 10, queue="a", age=50 - i) for i in range(9)]
+    free = node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", schedulerName="other")
+    others = pod("borrower", gpu=4, queue="c"), pod("tiny", cpu=14, queue="c", ns="other")
+    live = Live(*hard(0), *free, *wide, *others, for_a_tenant=99, gangs_in_all=1)
+    assert [live.step(NOW + seconds) for seconds in (0, 0.5, 1)] == [[], ["tiny"], []]
+    assert live.come_to_rest(NOW + 1) == ["borrower"]
+
+
+def test_many_tenants_share_the_gangs_that_one_pass_lets_in():
+    crowds = [pods(f"t{i}", 5, cpu=1, ns=f"t{i}") for i in range(3)]
+    live = Live(node("n0", cpu=64), *crowds, pod("alone", cpu=1), for_a_tenant=99, gangs_in_all=7)
+    assert live.step() == ["alone", "t0-0", "t0-1", "t1-0", "t1-1", "t2-0", "t2-1"]
+    assert len(live.come_to_rest()) == 9
+
+
+def test_a_tenant_whose_pods_all_have_room_is_not_cut_short_by_others_searches():
+    live = Live(*hard(8), pods("tiny", 5, cpu=1, queue="b"), for_a_tenant=6, in_all=1)
+    assert (len(live.step()), live.budget.unreached.total()) == (5, 7)
 
 
 def test_such_a_tenant_still_holds_back_evictions_for_room_that_it_may_take():

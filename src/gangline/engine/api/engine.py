@@ -84,12 +84,27 @@ class Engine(Lookups):
 
     def refresh(self) -> None:
         """Does the work that changes have left to do."""
-        self._follow_changes()
+        changes, memory = self._cluster.take_changes(), self._memory
+        if memory is None or not isinstance(memory.pending, ParkedGangs):
+            self._memory = None
+            return
+        classes = memory.pending.classes
+        revised = classes.revise(changes.gangs)
+        memory.stale_queues |= changes.queues | {each.key.request.queue for each in revised}
+        if changes.layout:
+            classes.forget_demand()
+            memory.quota = memory.refusals = None
+        if memory.refusals:
+            memory.refusals.follow(changes)
+        memory.pending.follow(changes, revised)
+        memory.news.follow(changes, revised)
+        memory.outlook.follow(changes)
+        memory.awaiting_boot.follow(changes)
 
     def advance(self, now: float) -> None:
         """Does the work that changes and the time have left to do, so that the next pass need not."""
         self._cluster.advance(now)
-        self._follow_changes()
+        self.refresh()
 
     def reconsider(self, gangs: Iterable[GangId]) -> None:
         """Has the next pass check these waiting gangs again and give their reasons, even if they are parked."""
@@ -218,30 +233,12 @@ class Engine(Lookups):
 
     def _recall(self) -> _Memory:
         """The memory, up to date. The reference mode has a new one each time."""
-        self._follow_changes()
+        self.refresh()
         if self._memory is None:
             classes = EquivalenceClasses(self._cluster)
             pending = ParkedGangs(classes) if self.settings.batching else ReferenceGangs(classes)
             self._memory = _Memory(pending, News(pending), Outlook(classes), AwaitingBoot(pending), set())
         return self._memory
-
-    def _follow_changes(self) -> None:
-        changes, memory = self._cluster.take_changes(), self._memory
-        if memory is None or not isinstance(memory.pending, ParkedGangs):
-            self._memory = None
-            return
-        classes = memory.pending.classes
-        revised = classes.revise(changes.gangs)
-        memory.stale_queues |= changes.queues | {each.key.request.queue for each in revised}
-        if changes.layout:
-            classes.forget_demand()
-            memory.quota = memory.refusals = None
-        if memory.refusals:
-            memory.refusals.follow(changes)
-        memory.pending.follow(changes, revised)
-        memory.news.follow(changes, revised)
-        memory.outlook.follow(changes)
-        memory.awaiting_boot.follow(changes)
 
     def _revised_quota(self, memory: _Memory) -> QuotaTree:
         if memory.quota:
@@ -271,7 +268,7 @@ def _with_reasons(
         waiting_gangs = context.cluster.gang_index.waiting.items()
         states: Iterable[GangState] = (loop.gangs.get(key) or GangState(context, gang) for key, gang in waiting_gangs)
     else:
-        states = news.take(loop, explainer, budget.timer(budget.allowance.for_reasons) if budget else lambda: False)
+        states = news.take(loop, explainer, budget)
     told = sorted(((state.order, state.gang, list(explainer.waiting(state))) for state in states), key=itemgetter(0))
     waiting = tuple(entry for _, _, entries in told for entry in entries)
     shapes = len({context.cluster.shape_of(pod) for _, gang, _ in told for pod in gang.waiting()})

@@ -7,9 +7,11 @@ If the cluster has changed meanwhile, the first of those in line are tried again
 
 import heapq
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gangline.engine.pending.classes import EquivalenceClass, EquivalenceClasses
@@ -20,7 +22,7 @@ from gangline.model.pods import GangId
 
 _PART_FOR_RETRIES = 0.25  # of a tenant's allowance
 _PART_OUT_OF_ORDER = 0.5  # of its time for prechecks: for retries and users' first gangs, so that the rest get further
-_HOLDS_OTHERS_FOR = 0.3  # seconds for which a tenant that is slow by its own doing holds back others' binds
+_HOLDS_OTHERS_FOR = 0.3  # seconds for which a tenant holds back any bind of others
 _MOST_TIMES = 4  # the allowance, for the sake of second turns
 
 
@@ -28,12 +30,13 @@ class Allowance(NamedTuple):
     """What one live pass may spend. Times are by the budget's meter."""
 
     for_a_tenant: float = 0.1
-    in_all: float = 0.4  # past this, a tenant has only its even part of as much again
-    for_reasons: float = 0.1
+    in_all: float = 0.25  # past this, a tenant that lacks room has only its even part of as much again
+    for_reasons: float = 0.05
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
     for_rivals: float = 0.1  # to see whether a skipped gang would take a preemptor's room
     for_prechecks: float = 0.05  # of each tenant
+    gangs_in_all: int = 1024  # past this, tenants share it evenly; one with fewer than its part leaves the rest
 
 
 class Tenant(NamedTuple):
@@ -41,6 +44,26 @@ class Tenant(NamedTuple):
 
     queue: str
     namespace: str
+
+    @classmethod
+    def of(cls, gang: Gang) -> "Tenant":
+        return cls(gang.queue, gang.id.namespace)
+
+
+class Holds(Enum):
+    """Which of other tenants' binds must wait for a tenant's gangs, if those could take the room."""
+
+    ALL = auto()
+    WITH_GPUS = auto()  # once it has held them for a moment
+    NONE = auto()  # then, if it is slow by its own doing
+
+
+class Unreached(NamedTuple):
+    """One tenant's gangs that have yet to get their first turn."""
+
+    tenant: Tenant
+    classes: set[EquivalenceClass]
+    holds: Holds
 
 
 @dataclass(slots=True)
@@ -65,11 +88,13 @@ class _Account:
     gangs_left: int
     prechecks_left: int
     times: int  # the usual allowance
+    has_a_part: bool  # of `gangs_in_all`, which is less than its own allowance
     is_outdated: bool  # the cluster has changed since some of the `skips` were refused
     retries_left: int  # of those, how many may still be let in
     spent: float = 0
     spent_on_prechecks: float = 0
     has_progressed: bool = False
+    has_only_free_room: bool = True  # no turn of its has been refused, or has evicted
     lost_a_retry: bool = False  # a gang that it had refused was due another turn, and got none
     is_withheld: bool = False
     parked: list[EquivalenceClass] = field(default_factory=list)
@@ -78,7 +103,8 @@ class _Account:
 
     @property
     def is_full(self) -> bool:
-        return self.gangs_left <= 0 or self.prechecks_left <= 0
+        """Whether it has used up its own allowance of gangs or of prechecks."""
+        return not self.has_a_part and (self.gangs_left <= 0 or self.prechecks_left <= 0)
 
 
 class PassBudget:
@@ -115,6 +141,7 @@ class MeteredLimit(PassLimit):
                 del budget.resumed[tenant]
         self.budget, self._allowance, self._classes = budget, budget.allowance, classes
         self._accounts: dict[Tenant, _Account] = {}
+        self._most_gangs: int | None = None  # of each tenant; the gangs that wait as the pass begins decide it
         self._not_let_in: set[GangId] = set()
         self._not_let_reserve: set[GangId] = set()
         self._began = self._last_reading = budget.meter()
@@ -128,6 +155,9 @@ class MeteredLimit(PassLimit):
             # The precheck of the others costs nothing, and nominees and running members need a state even with no turn.
             elif not is_parked(each):
                 chosen.admitted.extend(each.gangs.values())
+        if self._most_gangs is None:
+            counts = [sum([len(each.gangs) for each in theirs]) for theirs in by_tenant.values()]
+            self._most_gangs = _even_part(self._allowance.gangs_in_all, counts, self._allowance.gangs)
         for tenant, theirs in by_tenant.items():
             self._choose_in_order(self._account(tenant), theirs, is_parked, chosen)
         self._last_reading = self.budget.meter()
@@ -153,8 +183,9 @@ class MeteredLimit(PassLimit):
             self._not_let_reserve.add(gang.id)
         return gang.id not in self._not_let_reserve
 
-    def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool) -> None:
+    def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool, has_evicted: bool) -> None:
         account = self._account_of(gang)
+        account.has_only_free_room &= not (is_refused or has_evicted)
         account.has_progressed |= (is_refused or has_placed) and gang.id not in account.skips
         if is_refused:
             account.refused.add(gang.id)
@@ -170,20 +201,14 @@ class MeteredLimit(PassLimit):
         turns = tuple(sorted(self._most_turns.items()))
         return Skipped(frozenset(self._not_let_in), turns, frozenset(self._not_let_reserve))
 
-    def never_tried(self) -> dict[Tenant | None, set[EquivalenceClass]]:
-        """The classes of the gangs that this pass has not reached, and that have never had a turn.
-
-        Those of a tenant that may no longer hold back others' binds are under that tenant, and the rest under None.
-        """
-        found: dict[Tenant | None, set[EquivalenceClass]] = {}
+    def never_tried(self) -> Iterator[Unreached]:
+        """For each tenant, the gangs that this pass has not reached, and that have never had a turn."""
         for tenant, account in self._accounts.items():
-            resumed = self.budget.resumed.get(tenant)
-            is_slow = resumed and resumed.spent >= self._allowance.for_a_tenant
-            key = tenant if resumed and is_slow and self._now >= resumed.since + _HOLDS_OTHERS_FOR else None
-            found.setdefault(key, set()).update(
-                map(self._classes.of.__getitem__, account.unreached - self.budget.tried)
-            )
-        return found
+            if gangs := account.unreached - self.budget.tried:
+                resumed, holds = self.budget.resumed.get(tenant), Holds.ALL
+                if resumed and self._now >= resumed.since + _HOLDS_OTHERS_FOR:
+                    holds = Holds.NONE if resumed.spent >= self._allowance.for_a_tenant else Holds.WITH_GPUS
+                yield Unreached(tenant, set(map(self._classes.of.__getitem__, gangs)), holds)
 
     def tried_before(self) -> Iterator[Gang]:
         """The gangs that have had a turn at some time, and that this pass has denied one."""
@@ -247,13 +272,13 @@ class MeteredLimit(PassLimit):
             and len(classes) <= account.prechecks_left
             and sum([len(each.gangs) for each in classes]) <= account.gangs_left
         ):
-            before = account.prechecks_left, account.spent_on_prechecks
+            before = account.prechecks_left, account.spent_on_prechecks, account.parked.copy()
             passing = [each for each in classes if account.prechecks_left and self._passes(account, each, is_parked)]
             if not self._has_no_time_to_check(account):
                 chosen.admitted.extend(gang for each in passing for gang in each.gangs.values())
                 account.gangs_left -= sum([len(each.gangs) for each in passing])
                 return
-            account.prechecks_left, account.spent_on_prechecks = before  # and it begins again, in order
+            account.prechecks_left, account.spent_on_prechecks, account.parked = before  # and it begins again, in order
         checked, parked, admitted = set[EquivalenceClass](), set[EquivalenceClass](), set[GangId]()
         skips = account.skips - _take_retries(account, classes)
 
@@ -318,13 +343,13 @@ class MeteredLimit(PassLimit):
 
     def _is_spent(self, account: _Account, part: float = 1) -> bool:
         allowance = self._allowance
-        is_long = self._last_reading - self._began >= allowance.in_all
+        is_long = self._last_reading - self._began >= allowance.in_all and not account.has_only_free_room
         return account.spent >= part * account.times * min(
             allowance.for_a_tenant, allowance.in_all / len(self._accounts) if is_long else math.inf
         )
 
     def _account_of(self, gang: Gang) -> _Account:
-        return self._account(Tenant(gang.queue, gang.id.namespace))
+        return self._account(Tenant.of(gang))
 
     def _account(self, tenant: Tenant) -> _Account:
         if tenant not in self._accounts:
@@ -334,15 +359,22 @@ class MeteredLimit(PassLimit):
                 self.budget.times.get(tenant, 1),
             )
             is_outdated = resumed is not None and resumed.version != self._version
+            gangs = self._most_gangs or allowance.gangs
             self._accounts[tenant] = _Account(
                 resumed.refused if resumed else set(),
-                allowance.gangs * times,
-                allowance.prechecks * times,
+                gangs * times,
+                math.ceil(allowance.prechecks * gangs / allowance.gangs) * times,
                 times,
+                gangs < allowance.gangs,
                 is_outdated,
-                retries_left=math.ceil(allowance.gangs * _PART_FOR_RETRIES) if is_outdated else 0,
+                retries_left=math.ceil(gangs * _PART_FOR_RETRIES) if is_outdated else 0,
             )
         return self._accounts[tenant]
+
+
+def _even_part(total: int, counts: list[int], most: int) -> int:
+    """The highest cap, from 1 to `most`, under which these counts add up to no more than the total."""
+    return max(bisect_right(range(1, most + 1), total, key=lambda cap: sum([min(n, cap) for n in counts])), 1)
 
 
 def _take_retries(account: _Account, classes: list[EquivalenceClass]) -> set[GangId]:

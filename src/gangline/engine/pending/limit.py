@@ -52,8 +52,8 @@ class PassLimit:
     def may_reserve(self, gang: Gang) -> bool:
         return gang.id not in self._not_reserving
 
-    def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool) -> None:
-        """Takes note of how a search ended. One that only confirms a nomination does neither."""
+    def note_outcome(self, gang: Gang, is_refused: bool, has_placed: bool, has_evicted: bool) -> None:
+        """Takes note of how a search ended. One that only confirms a nomination does none of these."""
 
     def end_turn(self, gang: Gang) -> None:
         """Takes note that all the work since the last turn was for this gang."""

@@ -69,6 +69,13 @@ class VictimSet:
         has_exemptions = context.giving_way or self.policy.exempts_work_due_before > -math.inf
         return bool(has_exemptions or context.foreign_nominees) or any(self.policy.sources.queues())
 
+    def could_have(self, victim: Victim) -> bool:
+        """False if its leaf's sums rule a victim out. It is quicker than `denial_of`."""
+        leaf, sources = victim.leaf, self.policy.sources
+        if leaf is None or sources.could_lose(leaf) or self.policy.exemption(victim):
+            return True
+        return not any(resource in sources.governed for resource, _ in victim.charge.total)
+
     def narrowed(self, table: VictimTable, entries: Mask) -> Mask:
         """Of these entries, those whose victims it could have, where it knows more than the policy's bounds."""
         return entries

@@ -1,9 +1,10 @@
 """Which gangs have a new reason to wait. The live scheduler writes reasons to pods, and only those."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from gangline.engine.context.context import PassContext
 from gangline.engine.context.gang_state import GangState
+from gangline.engine.pending.budget import PassBudget
 from gangline.engine.pending.classes import EquivalenceClass
 from gangline.engine.pending.gangs import PendingGangs
 from gangline.engine.pending.precheck import ParkKind
@@ -50,8 +51,8 @@ class News:
         self._of_class.clear()
         self._doubted = set(self._pending.classes.of)
 
-    def take(self, loop: PassLoop, explainer: Explainer, is_late: Callable[[], bool]) -> Iterator[GangState]:
-        """The gangs whose reason is new. Once it `is_late`, parked gangs are left to the next pass."""
+    def take(self, loop: PassLoop, explainer: Explainer, budget: PassBudget | None) -> Iterator[GangState]:
+        """The gangs whose reason is new. Parked gangs that the budget has no time for are left to the next pass."""
         context, pending = loop.context, self._pending
         doubted = self._doubted | {name for name, _ in explainer.reserved.items() ^ self._reserved.items()}
         doubted.update(*(each.gangs for each in self._changed_classes(explainer)))
@@ -68,6 +69,7 @@ class News:
                 self._due[gang] = None
             else:
                 self._doubted.add(gang)
+        is_late = budget.timer(budget.allowance.for_reasons) if budget else lambda: False
         for number, gang in enumerate(list(self._due)):
             if number and is_late():
                 context.wake_now()

@@ -13,6 +13,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.gang_state import GangState, waits_since, without
 from gangline.engine.context.nominations import only_holds_room
 from gangline.engine.context.policy import may_ever_break_budgets, policy_for
+from gangline.engine.pending.budget import Tenant
 from gangline.engine.pending.classes import ClassKey
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.dated import ways_to_start
@@ -59,7 +60,7 @@ class Explainer:
         self._loop, self._context, self._explained = loop, loop.context, explained
         self._diagnoses: dict[Hashable, Unschedulable] = {}
         self._denials: dict[Hashable, Counter[Denial]] = {}
-        self._sampled: dict[tuple[str, str], set[GangRequest]] = {}  # by queue and namespace
+        self._sampled: dict[Tenant, set[GangRequest]] = {}
         self._precheck, self._is_brief = Precheck(self._context), False
 
     def waiting(self, state: GangState) -> Iterator[Waiting]:
@@ -149,7 +150,7 @@ class Explainer:
             return ()
         if reason.never_fits or reason.held_back or reason.blocked:
             return ()
-        sampled = self._sampled.setdefault((state.gang.queue, state.gang.id.namespace), set())
+        sampled = self._sampled.setdefault(Tenant.of(state.gang), set())
         if len(sampled) >= _SAMPLES_FOR_A_TENANT and variants[0].gang not in sampled:
             return ()
         sampled.add(variants[0].gang)

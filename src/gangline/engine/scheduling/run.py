@@ -142,15 +142,17 @@ class PassLoop:
 
     def _search_for(self, turn: Turn) -> bool:
         """Places what a turn is for, and tells whether that was refused."""
-        state, placements = turn.state, self.context.placements
+        state, context = turn.state, self.context
         if state.gang.id not in self.gangs:  # it is parked, and in line only to reserve
             return True
         if not self._limit.may_search(state.gang):
             state.is_skipped = True
             return False
         place = self._allocator.place_elastic if turn.is_elastic else self._allocator.place_minimum
+        placements, evictions = context.placements, context.freed.evictions
         is_refused = self._rivals.around(state, place)
-        self._limit.note_outcome(state.gang, is_refused, self.context.placements != placements)
+        has_placed, has_evicted = context.placements != placements, context.freed.evictions != evictions
+        self._limit.note_outcome(state.gang, is_refused, has_placed, has_evicted)
         return is_refused
 
     def _reserve(self, state: GangState) -> None:

@@ -10,7 +10,7 @@ from gangline.engine.cluster.transaction import AssignmentKind
 from gangline.engine.context.context import Assignment, PassContext
 from gangline.engine.context.gang_state import GangState
 from gangline.engine.context.policy import policy_for
-from gangline.engine.pending.budget import MeteredLimit, Tenant
+from gangline.engine.pending.budget import Holds, MeteredLimit, Tenant, Unreached
 from gangline.engine.pending.classes import ClassKey, EquivalenceClass, EquivalenceClasses
 from gangline.engine.pending.precheck import Precheck
 from gangline.engine.placement.fit import allowed_nodes
@@ -30,7 +30,7 @@ _MAX_FILTERS = 64  # if one queue's gangs choose their nodes in more ways, they 
 def to_withhold(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
     """The gangs whose room must wait for the next pass. It also tells the limit where that is to go on."""
     context, precheck = loop.context, Precheck(loop.context)
-    withheld = {gang for only, theirs in limit.never_tried().items() for gang in _at_risk(loop, theirs, only)}
+    withheld = _at_risk(loop, list(limit.never_tried()))
     gangs = [loop.gangs[gang].gang for gang in withheld]
     is_late, in_vain = limit.budget.timer(limit.budget.allowance.for_rivals), set[GangId]()
     for each in _preemptors_at_risk(context, loop.table, loop.evictions, limit.tried_before(), loop.pending.classes):
@@ -44,26 +44,28 @@ def to_withhold(loop: PassLoop, limit: MeteredLimit) -> frozenset[GangId]:
     return frozenset(withheld | in_vain)
 
 
-def _at_risk(loop: PassLoop, unreached: set[EquivalenceClass], only: Tenant | None) -> set[GangId]:
-    """The gangs that the pass binds or evicts for, and that one of these classes has a right to and may need gone.
+def _at_risk(loop: PassLoop, unreached: list[Unreached]) -> set[GangId]:
+    """The gangs that the pass binds or evicts for, and that one of these has a right to and may need gone.
 
-    Given a tenant, only its own binds count. Another's that is evicted after all loses seconds, and a victim days.
+    Not every bind waits long for them. One that is evicted after all loses seconds, and a victim days.
     """
-    context, table = loop.context, loop.table
-
-    def is_held_back(each: Assignment, gang: GangId) -> bool:
-        is_theirs = only is None or only == (context.cluster.gang_index.gangs[gang].queue, gang.namespace)
-        return loop.evictions.is_preemptor(gang) or (each.kind is AssignmentKind.BIND and is_theirs)
-
-    by_gang = context.by_gang.items() if unreached else ()
-    planned = [each for gang, theirs in by_gang for each in theirs.values() if is_held_back(each, gang)]
-    found: set[GangId] = set()
-    for keys in map(list, _with_like_rights(context, unreached) if planned else ()):
-        victims = _with_the_most_rights(context, table, keys)
-        if victims.could_have_any():
-            doubtful = [each for each in planned if each.pod.membership.gang not in found and _may_go(victims, each)]
-            needs = _Needs(context, keys) if doubtful else None
-            found.update(each.pod.membership.gang for each in doubtful if needs and needs.may_need_gone(each))
+    context, found = loop.context, set[GangId]()
+    of_preemptors, binds, own_binds = list[Assignment](), list[Assignment](), dict[Tenant, list[Assignment]]()
+    for gang, theirs in context.by_gang.items() if unreached else ():
+        if loop.evictions.is_preemptor(gang):
+            of_preemptors += theirs.values()
+        elif bound := [each for each in theirs.values() if each.kind is AssignmentKind.BIND]:
+            own_binds.setdefault(Tenant.of(context.cluster.gang_index.gangs[gang]), []).extend(bound)
+            binds += bound
+    held = {Holds.ALL: binds, Holds.WITH_GPUS: [each for each in binds if each.shape.gpus], Holds.NONE: []}
+    for tenant, classes, holds in unreached:
+        planned = dict.fromkeys([*of_preemptors, *held[holds], *own_binds.get(tenant, ())])
+        for keys in map(list, _with_like_rights(context, classes) if planned else ()):
+            victims = _with_the_most_rights(context, loop.table, keys)
+            others = (each for each in planned if each.pod.membership.gang not in found)
+            if victims.could_have_any() and (doubtful := [each for each in others if _may_go(victims, each)]):
+                needs = _Needs(context, keys)
+                found.update(each.pod.membership.gang for each in doubtful if needs.may_need_gone(each))
     return found
 
 
@@ -115,7 +117,8 @@ def _with_the_most_rights(context: PassContext, table: VictimTable, keys: list[C
 
 
 def _may_go(victims: VictimSet, placed: Assignment) -> bool:
-    return any(placed in each.assignments and not victims.denial_of(each) for each in victims.candidates.at(placed.row))
+    its = (each for each in victims.candidates.at(placed.row) if placed in each.assignments)
+    return any(victims.could_have(each) and not victims.denial_of(each) for each in its)
 
 
 def _requests_of(pod_sets: Iterable[PodSet]) -> Counter[str]:
