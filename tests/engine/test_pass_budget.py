@@ -103,21 +103,38 @@ def test_a_tenant_that_is_not_slow_goes_on_holding_back_gpus_but_not_a_pod_witho
     wide = [gang(f"g{i}", 2, gpu=8, cpu=60 + i / 10, queue="a", age=50 - i) for i in range(9)]
     free = node("n9", gpu=8, cpu=64), pod("kept", gpu=4, on="n9", schedulerName="other")
     others = pod("borrower", gpu=4, queue="c"), pod("tiny", cpu=14, queue="c", ns="other")
-    live = Live(*hard(0), *free, *wide, *others, for_a_tenant=99, gangs_in_all=1)
+    live = Live(*hard(0), *free, *wide, *others, for_a_tenant=99, in_all=1)
     assert [live.step(NOW + seconds) for seconds in (0, 0.5, 1)] == [[], ["tiny"], []]
     assert live.come_to_rest(NOW + 1) == ["borrower"]
 
 
-def test_many_tenants_share_the_gangs_that_one_pass_lets_in():
-    crowds = [pods(f"t{i}", 5, cpu=1, ns=f"t{i}") for i in range(3)]
-    live = Live(node("n0", cpu=64), *crowds, pod("alone", cpu=1), for_a_tenant=99, gangs_in_all=7)
-    assert live.step() == ["alone", "t0-0", "t0-1", "t1-0", "t1-1", "t2-0", "t2-1"]
-    assert len(live.come_to_rest()) == 9
+def test_other_tenants_backlog_costs_a_tenant_none_of_the_room_that_it_is_first_in_line_for():
+    crowds = [pods(f"t{i}", 40, gpu=1, ns=f"t{i}", age=1) for i in range(30)]
+    first = pods("first", 60, gpu=1, priority=9, preemptionPolicy="Never")
+    assert {name.split("-")[0] for name in Live(node("n0", gpu=60), first, *crowds, for_a_tenant=99).step()} == {
+        "first"
+    }
 
 
-def test_a_tenant_whose_pods_all_have_room_is_not_cut_short_by_others_searches():
-    live = Live(*hard(8), pods("tiny", 5, cpu=1, queue="b"), for_a_tenant=6, in_all=1)
-    assert (len(live.step()), live.budget.unreached.total()) == (5, 7)
+def test_tenants_share_the_gangs_that_are_tried_again():
+    waiting = [gang(f"g{i}", 2, gpu=8, cpu=1 + i, queue="a", ns=ns, age=50 - i) for i in range(20) for ns in "xy"]
+    live = Live(*hard(0), *waiting, for_a_tenant=8, retries=2)
+    live.step()
+    live.engine.put(read(pod("other", on="n0", schedulerName="other")))
+    live.step()
+    assert {each.name for each in live.plan.skipped.left_out} == {f"g{i}" for i in range(1, 8)}
+
+
+def test_a_tenant_whose_pods_all_have_room_is_cut_short_later_than_those_that_search():
+    live = Live(*hard(8), pods("tiny", 20, cpu=1, queue="b"), for_a_tenant=99, in_all=6)
+    assert (len(live.step()), len(live.searched())) == (6, 3)
+
+
+def test_a_tenant_that_evicts_has_only_its_even_part_of_a_long_pass():
+    low = pods("low", 8, gpu=1, on="n0", priority=-1)
+    live = Live(node("n0", gpu=8), low, pods("high", 8, gpu=1), pod("tiny", ns="other"), for_a_tenant=99, in_all=4)
+    live.step()
+    assert len(live.plan.evictions) == 2
 
 
 def test_such_a_tenant_still_holds_back_evictions_for_room_that_it_may_take():

@@ -133,3 +133,6 @@ async def test_writes_are_slowed_only_for_as_long_as_binds_wait():
     await gather(*(write() for _ in range(20)))
     assert times[:4] == pytest.approx([0, 0.1, 0.2, 0.3], abs=0.03)
     assert times[4:] == pytest.approx([0.35] * 16, abs=0.03)
+    began = clock.monotonic()  # binds wait again, and the turns that were not needed hold up nobody
+    await write()
+    assert times[-1] < 0.03

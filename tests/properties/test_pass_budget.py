@@ -28,7 +28,7 @@ def test_short_passes_are_lawful_can_be_replayed_and_leave_nothing_undone(seed):
     engine = AuditedEngine(map(read, tiny(seed) if seed % 3 else mid_sized(seed)))
     allowance = Allowance(*(rng.choice(sizes) for sizes in ([1, 3, 99], [5, 99], [1, 99], [1, 2, 99], [1, 2, 99])))
     allowance = allowance._replace(for_rivals=allowance.for_reasons, for_prechecks=rng.choice([1, 3, 999, 999]))
-    budget = PassBudget(count().__next__, allowance._replace(gangs_in_all=Random(seed).choice([1, 4, 999, 999])))
+    budget = PassBudget(count().__next__, allowance._replace(retries=Random(seed).choice([1, 999])))
     for _ in range(_MOST_PASSES):
         plan = engine.schedule(NOW, reasons=Reasons.CHANGED, budget=budget)
         did.update(is_cut=plan.skipped != Skipped(), withholds=len(plan.skipped.withheld), evicts=len(plan.evictions))

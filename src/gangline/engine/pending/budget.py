@@ -7,7 +7,6 @@ If the cluster has changed meanwhile, the first of those in line are tried again
 
 import heapq
 import math
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -30,13 +29,13 @@ class Allowance(NamedTuple):
     """What one live pass may spend. Times are by the budget's meter."""
 
     for_a_tenant: float = 0.1
-    in_all: float = 0.25  # past this, a tenant that lacks room has only its even part of as much again
+    in_all: float = 0.25  # past this, a tenant has only its even part of as much again
     for_reasons: float = 0.05
     gangs: int = 512  # that are let in, for each tenant
     prechecks: int = 1024  # likewise
     for_rivals: float = 0.1  # to see whether a skipped gang would take a preemptor's room
     for_prechecks: float = 0.05  # of each tenant
-    gangs_in_all: int = 1024  # past this, tenants share it evenly; one with fewer than its part leaves the rest
+    retries: int = 1024  # refused gangs that are let in again, in even parts for the tenants that have any
 
 
 class Tenant(NamedTuple):
@@ -88,13 +87,12 @@ class _Account:
     gangs_left: int
     prechecks_left: int
     times: int  # the usual allowance
-    has_a_part: bool  # of `gangs_in_all`, which is less than its own allowance
     is_outdated: bool  # the cluster has changed since some of the `skips` were refused
     retries_left: int  # of those, how many may still be let in
     spent: float = 0
     spent_on_prechecks: float = 0
     has_progressed: bool = False
-    has_only_free_room: bool = True  # no turn of its has been refused, or has evicted
+    has_only_free_room: bool = True  # none of its gangs has been refused, or has evicted
     lost_a_retry: bool = False  # a gang that it had refused was due another turn, and got none
     is_withheld: bool = False
     parked: list[EquivalenceClass] = field(default_factory=list)
@@ -103,8 +101,7 @@ class _Account:
 
     @property
     def is_full(self) -> bool:
-        """Whether it has used up its own allowance of gangs or of prechecks."""
-        return not self.has_a_part and (self.gangs_left <= 0 or self.prechecks_left <= 0)
+        return self.gangs_left <= 0 or self.prechecks_left <= 0
 
 
 class PassBudget:
@@ -141,7 +138,11 @@ class MeteredLimit(PassLimit):
                 del budget.resumed[tenant]
         self.budget, self._allowance, self._classes = budget, budget.allowance, classes
         self._accounts: dict[Tenant, _Account] = {}
-        self._most_gangs: int | None = None  # of each tenant; the gangs that wait as the pass begins decide it
+        self._most_retries = min(
+            math.ceil(budget.allowance.gangs * _PART_FOR_RETRIES),
+            math.ceil(budget.allowance.retries / max(len(budget.resumed), 1)),
+        )
+        self._left_for_free_room = budget.allowance.in_all  # once the pass is long
         self._not_let_in: set[GangId] = set()
         self._not_let_reserve: set[GangId] = set()
         self._began = self._last_reading = budget.meter()
@@ -155,9 +156,6 @@ class MeteredLimit(PassLimit):
             # The precheck of the others costs nothing, and nominees and running members need a state even with no turn.
             elif not is_parked(each):
                 chosen.admitted.extend(each.gangs.values())
-        if self._most_gangs is None:
-            counts = [sum([len(each.gangs) for each in theirs]) for theirs in by_tenant.values()]
-            self._most_gangs = _even_part(self._allowance.gangs_in_all, counts, self._allowance.gangs)
         for tenant, theirs in by_tenant.items():
             self._choose_in_order(self._account(tenant), theirs, is_parked, chosen)
         self._last_reading = self.budget.meter()
@@ -179,6 +177,7 @@ class MeteredLimit(PassLimit):
     def may_reserve(self, gang: Gang) -> bool:
         # A gang whose search has spent the budget must still reserve, or smaller ones would take its room for ever.
         account = self._account_of(gang)
+        account.has_only_free_room = False
         if gang.id not in account.refused and self._is_spent(account):
             self._not_let_reserve.add(gang.id)
         return gang.id not in self._not_let_reserve
@@ -194,7 +193,10 @@ class MeteredLimit(PassLimit):
 
     def end_turn(self, gang: Gang) -> None:
         before, self._last_reading = self._last_reading, self.budget.meter()
-        self._account_of(gang).spent += self._last_reading - before
+        account = self._account_of(gang)
+        account.spent += self._last_reading - before
+        if account.has_only_free_room and self._is_long:
+            self._left_for_free_room -= self._last_reading - before
         self.budget.spent_on[gang.id] += self._last_reading - before
 
     def skipped(self) -> Skipped:
@@ -341,12 +343,15 @@ class MeteredLimit(PassLimit):
             return account.is_outdated and not self._is_spent(account, _PART_FOR_RETRIES)
         return not (account.has_progressed and self._is_spent(account))
 
+    @property
+    def _is_long(self) -> bool:
+        return self._last_reading - self._began >= self._allowance.in_all
+
     def _is_spent(self, account: _Account, part: float = 1) -> bool:
-        allowance = self._allowance
-        is_long = self._last_reading - self._began >= allowance.in_all and not account.has_only_free_room
-        return account.spent >= part * account.times * min(
-            allowance.for_a_tenant, allowance.in_all / len(self._accounts) if is_long else math.inf
-        )
+        # Among hundreds of tenants an even part is one turn, too little for one whose pods keep coming and all fit.
+        is_exempt = account.has_only_free_room and self._left_for_free_room > 0
+        even_part = self._allowance.in_all / len(self._accounts) if self._is_long and not is_exempt else math.inf
+        return account.spent >= part * account.times * min(self._allowance.for_a_tenant, even_part)
 
     def _account_of(self, gang: Gang) -> _Account:
         return self._account(Tenant.of(gang))
@@ -359,22 +364,15 @@ class MeteredLimit(PassLimit):
                 self.budget.times.get(tenant, 1),
             )
             is_outdated = resumed is not None and resumed.version != self._version
-            gangs = self._most_gangs or allowance.gangs
             self._accounts[tenant] = _Account(
                 resumed.refused if resumed else set(),
-                gangs * times,
-                math.ceil(allowance.prechecks * gangs / allowance.gangs) * times,
+                allowance.gangs * times,
+                allowance.prechecks * times,
                 times,
-                gangs < allowance.gangs,
                 is_outdated,
-                retries_left=math.ceil(gangs * _PART_FOR_RETRIES) if is_outdated else 0,
+                retries_left=self._most_retries if is_outdated else 0,
             )
         return self._accounts[tenant]
-
-
-def _even_part(total: int, counts: list[int], most: int) -> int:
-    """The highest cap, from 1 to `most`, under which these counts add up to no more than the total."""
-    return max(bisect_right(range(1, most + 1), total, key=lambda cap: sum([min(n, cap) for n in counts])), 1)
 
 
 def _take_retries(account: _Account, classes: list[EquivalenceClass]) -> set[GangId]:

@@ -21,6 +21,8 @@ from gangline.engine.tables.log import ChangeLog, LogReader
 from gangline.model.gangs import Gang
 from gangline.model.pods import GangId
 
+_ANSWERS_FOR_A_CLASS = 4  # one for each of its variants, as a rule
+
 
 @dataclass(slots=True)
 class _InPass:
@@ -79,6 +81,8 @@ class ParkedGangs(PendingGangs):
     def end_pass(self, context: PassContext) -> int:
         self._note_assignments(context)
         self.failures.end_pass(context)
+        if len(answers := context.cluster.foreign.answers) > _ANSWERS_FOR_A_CLASS * len(self.classes.by_key):
+            answers.clear()  # most are for gangs that have gone, and keep their shapes alive
         self._moved |= self._figures.among(self._quota_changes.take())
         self._rechecked.update(each for queue in self._moved for each in self._waking_on.get(queue, ()))
         return self._left_out(self._unparked)

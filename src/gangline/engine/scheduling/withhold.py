@@ -58,8 +58,13 @@ def _at_risk(loop: PassLoop, unreached: list[Unreached]) -> set[GangId]:
             own_binds.setdefault(Tenant.of(context.cluster.gang_index.gangs[gang]), []).extend(bound)
             binds += bound
     held = {Holds.ALL: binds, Holds.WITH_GPUS: [each for each in binds if each.shape.gpus], Holds.NONE: []}
-    for tenant, classes, holds in unreached:
-        planned = dict.fromkeys([*of_preemptors, *held[holds], *own_binds.get(tenant, ())])
+    # Tenants are judged together as far as they can be, or the cost would be that of tenants times pods.
+    cases = [
+        ({x for each in unreached if each.holds is kind for x in each.classes}, of_preemptors + held[kind])
+        for kind in Holds
+    ]
+    cases += [(each.classes, own_binds.get(each.tenant, [])) for each in unreached if each.holds is not Holds.ALL]
+    for classes, planned in cases:
         for keys in map(list, _with_like_rights(context, classes) if planned else ()):
             victims = _with_the_most_rights(context, loop.table, keys)
             others = (each for each in planned if each.pod.membership.gang not in found)

@@ -18,6 +18,9 @@ class Memo:
         self._enabled, self._max_entries = enabled, max_entries
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def get(self, key: Hashable) -> Any:
         """The value that is kept for this key, or None."""
         if (value := self._entries.get(key)) is not None:
