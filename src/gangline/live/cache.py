@@ -20,7 +20,7 @@ from gangline.formats.snapshots.records import Records, deleted_record_of
 from gangline.formats.workloads.table import table_of
 from gangline.live import clock
 from gangline.live.autoscaler_signs import AutoscalerSigns
-from gangline.live.deleted_pods import DeletionTimes, is_worth_remembering
+from gangline.live.deleted_pods import DeletionTimes, has_only_its_job, is_worth_remembering
 from gangline.live.kubelets import Kubelets
 from gangline.live.out_of_time import OutOfTimePods
 from gangline.live.owners import Owner, Owners
@@ -129,7 +129,7 @@ class Cache:
         self._assumed_deleted: dict[str, tuple[str, float]] = {}  # victims' UIDs, and since when
         self._assumed_fields: dict[Key, dict[str, str]] = {}  # fields that we are writing to claims and volumes
         self._assumed_claims: dict[str, list[ClaimChoice]] = {}  # by claim
-        self.sees_claims = False  # they are listed and watched, though there may be none
+        self.sees_claims = self.sees_jobs = False  # they are listed and watched, though there may be none
         self.devices_changed_at = 0  # the `generation` at which a slice, a taint rule or a reservation last did
 
     def set_in_sync(self, kind: str, in_sync: bool) -> None:
@@ -204,11 +204,7 @@ class Cache:
         ]
 
     def remove(self, kind: type[ClusterObject], key: str) -> None:
-        if kind is Pod:
-            self._tell_of_an_end(key, None)
-            self._remember(key, None)
-        elif kind is ResourceClaim:
-            self._note_lost_reservations(key, None)
+        self._before_removing(kind, key)
         self.seen.pop((kind, key), None)
         self._assumed_fields.pop((kind, key), None)
         if self.records:
@@ -367,6 +363,16 @@ class Cache:
         for key in self._deletion_times.take_lapsed(clock.now(), self.engine):
             self.remove(DeletedPod, key)
 
+    def _before_removing(self, kind: type[ClusterObject], key: str) -> None:
+        if kind is Pod:
+            self._tell_of_an_end(key, None)
+            self._remember(key, None)
+        elif kind is ResourceClaim:
+            self._note_lost_reservations(key, None)
+        elif isinstance(job := self.seen.get((kind, key)), Job):
+            for pod in self._deletion_times.take_those_of(job.uid):
+                self.remove(DeletedPod, pod)
+
     def _follow_enforced_ends(self, pod: Pod, source: wire.Pod) -> Pod:
         """The pod, blocked if it would run again what ran out of time. So are the waiting members of such a gang."""
 
@@ -404,9 +410,9 @@ class Cache:
         if not isinstance(pod, Pod) or pod.uid == successor:
             return
         self._out_of_time.remove(pod)
-        if is_worth_remembering(pod, self.engine):
+        if is_worth_remembering(pod, self.engine, self.sees_jobs):
             now = round(clock.now(), 6)  # as a snapshot has it
-            self._deletion_times.add(key, now)
+            self._deletion_times.add(key, now, pod.controller if has_only_its_job(pod) else "")
             self.put(DeletedPod(pod, now))
             if self.records is not None:
                 record = deleted_record_of(self.records[Pod, key], now, self.engine.settings.for_readers)

@@ -89,6 +89,8 @@ class Informer:
         self._cache.set_in_sync(self.kind.path, watching or not holds_up)
         if self.kind.model is ResourceClaim:
             self._cache.sees_claims = watching
+        elif self.kind is JOB:
+            self._cache.sees_jobs = watching
 
     def put(self, item: Raw) -> None:
         try:
