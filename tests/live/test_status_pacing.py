@@ -72,6 +72,17 @@ async def test_they_get_10_a_second_while_binds_wait():
 
 
 @on_virtual_time
+async def test_nominations_do_not_wait_for_binds():
+    leaving = [pod(f"old{index}", gpu=1, on="n0", deleted=30) for index in range(5)]
+    api = FakeApi(node("n0", gpu=5), leaving, gang("g", 2), pods("next", 5, gpu=1))
+    api.hang("try bind", "g-0")
+    await schedule_for(0.1, api)
+    assert [each["status"].get("nominatedNodeName") for name, each in api.cluster.pods().items() if "next" in name] == [
+        "n0"
+    ] * 5
+
+
+@on_virtual_time
 async def test_heartbeats_and_status_churn_cost_no_pass():
     def passes():
         return REGISTRY.get_sample_value("gangline_pass_seconds_count")

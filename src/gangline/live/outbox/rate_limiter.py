@@ -17,11 +17,13 @@ class RateLimiter:
         self._binds_are_waiting = binds_are_waiting
         self._next = self._next_beside_binds = 0.0
 
-    async def wait(self) -> None:
+    async def wait(self, yields_to_binds: bool = True) -> None:
         now = clock.monotonic()
         turn = max(self._next, now)
         self._next = turn + 1 / _WRITES_PER_SECOND
         await asyncio.sleep(turn - now)
+        if not yields_to_binds:
+            return
         turn = max(self._next_beside_binds, turn)
         self._next_beside_binds = turn + 1 / _WRITES_PER_SECOND_BESIDE_BINDS
         # On a busy cluster most passes bind something, in far less time than these turns would take.

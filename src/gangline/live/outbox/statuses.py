@@ -129,7 +129,7 @@ class Statuses:
             cleanup.callback(self.drop_deferred)
             while True:
                 if waiting := self._next_due():
-                    await self._limiter.wait()
+                    await self._limiter.wait(yields_to_binds="nominatedNodeName" not in _changes(waiting))
                     await self._write(waiting)
                 else:
                     self._woken.clear()
